@@ -1,4 +1,4 @@
-//! The lease that lets one process at a time run an operation, or lead the operator.
+//! The lease that lets one process at a time run an operation, or lead the operator or the scheduler.
 //!
 //! Every write to it is a compare-and-swap. Expiry is judged by watching the lease stand still on
 //! our own monotonic clock, never by comparing clocks. A holder stops writing well before anyone
@@ -30,6 +30,20 @@ pub struct Holder {
     pub identity: String,
     #[serde(rename = "renewTime")]
     pub renewed: Option<Timestamp>,
+    /// Another program, such as kube-scheduler, may hold a lease for longer than refit would.
+    #[serde(rename = "leaseDurationSeconds")]
+    seconds: u32,
+}
+
+impl Holder {
+    /// How long the lease must stand still before it is free.
+    fn term(&self) -> Duration {
+        if self.identity.is_empty() {
+            Duration::ZERO
+        } else {
+            LEASE_DURATION.max(Duration::from_secs(self.seconds.into()))
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -135,7 +149,7 @@ impl Lease {
                 (Some(stored), Some((seen, _))) if stored.spec != *seen => {
                     return Ok(Attempt::Alive(stored.spec));
                 }
-                (Some(stored), Some((_, since))) if asked > *since + LEASE_DURATION => {
+                (Some(stored), Some((_, since))) if asked > *since + stored.spec.term() => {
                     renew(&api, &address, &stored, identity).await
                 }
                 (Some(_), Some(_)) => {

@@ -31,7 +31,7 @@ pub use cloud::{Cloud, CloudError};
 pub use context::Event;
 pub use election::{Candidate, Leadership};
 pub use executor::{Executor, Intent, Outcome, Report};
-pub use feed::{Feed, News};
+pub use feed::{Feed, News, Object};
 pub use gather::{Gatherer, fetch_counterparts};
 pub use lease::{Holder, LEASE_DURATION};
 pub use preflight::{preflight, rights_by_job};

@@ -20,6 +20,16 @@ pub(crate) fn allocate(
     demand: &Demand<'_>,
     node: &Node,
 ) -> Result<Vec<Grant>, Rejection> {
+    assign(devices, demand, node, |screen, picks| grants(screen, picks, node))
+}
+
+/// Finds the devices, and has `describe` make an item of them for each claim of the demand.
+pub(crate) fn assign<T>(
+    devices: &Devices,
+    demand: &Demand<'_>,
+    node: &Node,
+    describe: impl FnOnce(&Screen<'_>, &[Pick<'_>]) -> Vec<T>,
+) -> Result<Vec<T>, Rejection> {
     if demand.claims.is_empty() {
         return Ok(Vec::new());
     }
@@ -32,7 +42,7 @@ pub(crate) fn allocate(
         first_assignment(&screen, &shortlists)
     };
     match found? {
-        Some(picks) => Ok(grants(&screen, &picks, node)),
+        Some(picks) => Ok(describe(&screen, &picks)),
         None => Err(unfit(&screen, &shortlists)),
     }
 }
@@ -78,7 +88,7 @@ fn search_in_any_order<'a>(
     }
 }
 
-fn grants(screen: &Screen<'_>, picks: &[Pick<'_>], node: &Node) -> Vec<Grant> {
+pub(crate) fn grants(screen: &Screen<'_>, picks: &[Pick<'_>], node: &Node) -> Vec<Grant> {
     let mut grants = vec![Grant::default(); screen.demand.claims.len()];
     for picks in picks.chunk_by(|a, b| a.need == b.need) {
         let Pick { claim, choice, .. } = picks[0];
@@ -101,7 +111,7 @@ fn grants(screen: &Screen<'_>, picks: &[Pick<'_>], node: &Node) -> Vec<Grant> {
     grants
 }
 
-fn only(node: &Node) -> NodeSelector {
+pub(crate) fn only(node: &Node) -> NodeSelector {
     let name = NodeRequirement {
         key: "metadata.name".to_owned(),
         operator: NodeOperator::In,

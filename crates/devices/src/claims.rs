@@ -28,6 +28,12 @@ pub(crate) struct Claim {
     pub state: State,
 }
 
+impl Claim {
+    pub(crate) fn own_name(&self) -> &str {
+        self.name.split_once('/').map_or(&self.name, |(_, own)| own)
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct State {
     pub grant: Option<Grant>,
@@ -110,6 +116,12 @@ impl Claims {
             None => self.all.push(claim),
         }
         self.set(id, state);
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        if let Some(id) = self.ids.remove(name) {
+            self.set(id, State::default());
+        }
     }
 
     pub(crate) fn reserve(&mut self, pod_uid: &str, allocation: Allocation) -> Undo {

@@ -1,6 +1,6 @@
 //! What a pod's unallocated claims ask for, resolved once and then used for every node.
 
-use refit_model::objects::{Taint, Toleration};
+use refit_model::objects::Taint;
 use refit_model::{Gate, Version};
 
 use crate::api::{Constraint, DeviceRequest, RuleSpec, Wish};
@@ -35,7 +35,7 @@ pub(crate) struct Choice<'a> {
     pub selectors: [Group<'a>; 2],
     /// Positions in [`Demand::matched_attributes`].
     pub constraints: Vec<usize>,
-    tolerations: &'a [Toleration],
+    pub wish: &'a Wish,
 }
 
 impl Choice<'_> {
@@ -123,7 +123,7 @@ impl<'a> Demand<'a> {
                 preference: if prioritized { preference(position) } else { 0 },
                 selectors: [class, own],
                 constraints,
-                tolerations: &wish.tolerations,
+                wish,
                 name,
             })
         });
@@ -139,7 +139,7 @@ impl<'a> Demand<'a> {
     ) -> Result<bool, Rejection> {
         let repels = |taint: &Taint| {
             (version < Version::V1_35 || taint.forbids())
-                && !taint.is_tolerated_by(choice.tolerations)
+                && !taint.is_tolerated_by(&choice.wish.tolerations)
         };
         for rule in self.rules.iter().filter(|rule| repels(rule.taint)) {
             if rule.covers(listing)? {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use refit_model::{Features, Gate};
+use refit_model::{Features, Gate, Kind};
 use serde_json::Value;
 
 use crate::api::{self, ClaimSpec, ClassSpec, Object, RuleSpec};
@@ -69,6 +69,24 @@ impl Devices {
             }
         }
         Ok(())
+    }
+
+    /// Not all of its memory is freed, so whoever removes objects for long should start afresh at times.
+    pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
+        match kind {
+            Kind::DeviceClass => drop(self.classes.remove(name)),
+            Kind::DeviceTaintRule => drop(self.rules.remove(name)),
+            Kind::ResourceSlice => self.inventory.remove(name),
+            Kind::ResourceClaim => self.claims.remove(&qualified(namespace, name)),
+            Kind::ResourceClaimTemplate => drop(self.templates.remove(&qualified(namespace, name))),
+            _ => {}
+        }
+    }
+
+    /// How many devices a claim keeps from others.
+    pub fn held_by(&self, namespace: &str, claim: &str) -> usize {
+        let found = self.claims.find(&qualified(namespace, claim));
+        found.and_then(|(_, claim)| claim.state.grant.as_ref()).map_or(0, |grant| grant.held.len())
     }
 
     /// Makes the claim that the controller would make for a pod, unless one of that name exists.

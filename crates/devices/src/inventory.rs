@@ -152,7 +152,7 @@ impl Inventory {
         self.pools.entry(key).or_default().insert(name, Slice { spec, ids, profiles });
     }
 
-    fn remove(&mut self, name: &str) {
+    pub(crate) fn remove(&mut self, name: &str) {
         if let Some(pool) = self.pool_of_slice.remove(name).and_then(|key| self.pools.get_mut(&key))
         {
             pool.remove(name);

@@ -3,10 +3,11 @@
 use refit_model::objects::Node;
 use refit_model::{Gate, Version};
 
-use crate::allocate::allocate;
+use crate::allocate::{allocate, assign};
 use crate::claims::{Claim, ClaimId, Grant};
 use crate::demand::Demand;
-use crate::{Allocation, Devices, Refusal, Rejection};
+use crate::results::allocations;
+use crate::{Allocation, Devices, Refusal, Rejection, Reservation};
 
 const MAX_CONSUMERS: usize = 256;
 
@@ -73,18 +74,37 @@ impl<'a> Request<'a> {
         Ok(Allocation { claims: claims.collect(), preference })
     }
 
-    /// Whether kube-scheduler would deallocate a claim after this plugin rejected all of `tried`.
-    pub fn would_deallocate<'n>(&self, mut tried: impl Iterator<Item = &'n Node>) -> bool {
+    /// What must be written for the pod to have the devices that [`Self::on_node`] finds.
+    pub fn reservations(&self, node: &Node) -> Result<Vec<Reservation>, Rejection> {
+        let mut allocations = assign(self.devices, &self.demand, node, |screen, picks| {
+            allocations(self.devices, screen, picks, node)
+        })?
+        .into_iter();
+        let mut reservations: Vec<Reservation> = Vec::new();
+        for (_, claim) in &self.claims {
+            let allocation = claim.state.grant.is_none().then(|| allocations.next()).flatten();
+            let is_reserved = claim.state.consumers.contains(&self.pod_uid)
+                || reservations.iter().any(|earlier| earlier.claim == claim.own_name());
+            if allocation.is_some() || !is_reserved {
+                reservations.push(Reservation { claim: claim.own_name().to_owned(), allocation });
+            }
+        }
+        Ok(reservations)
+    }
+
+    /// The claim to deallocate after this plugin has rejected all of `tried`: one that no other pod
+    /// has, and whose devices are out of reach.
+    pub fn stranded_claim<'n>(&self, mut tried: impl Iterator<Item = &'n Node>) -> Option<&str> {
         let is_ours_alone =
-            |claim: &Claim| claim.state.consumers.iter().all(|uid| *uid == self.pod_uid);
+            |claim: &&Claim| claim.state.consumers.iter().all(|uid| *uid == self.pod_uid);
         // A node on which the other claims fail never gets as far as blaming an allocated one.
-        tried.any(|node| {
-            self.unavailable_on(node).any(is_ours_alone)
-                && allocate(self.devices, &self.demand, node).is_ok()
+        tried.find_map(|node| {
+            let claim = self.unavailable_on(node).find(is_ours_alone)?;
+            allocate(self.devices, &self.demand, node).is_ok().then(|| claim.own_name())
         })
     }
 
-    fn unavailable_on(&self, node: &Node) -> impl Iterator<Item = &Claim> {
+    fn unavailable_on(&self, node: &Node) -> impl Iterator<Item = &'a Claim> {
         self.claims.iter().map(|(_, claim)| *claim).filter(|claim| {
             let mut selectors = claim.state.grant.iter().flat_map(|grant| &grant.node_selectors);
             !selectors.all(|selector| selector.matches(node))

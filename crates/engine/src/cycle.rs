@@ -2,12 +2,12 @@
 
 use refit_model::{Gate, words};
 
-use crate::config::Plugin;
+use crate::config::{Plugin, Rules};
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
-use crate::preemption::Preemption;
-use crate::ranking::{best_node, best_nodes};
+use crate::preemption::{Failure, Preemption};
+use crate::ranking::best_node;
 use crate::rules::{self, Attempt, Prepared, Scores};
 
 /// Why a pod gets no further than the start of its cycle.
@@ -37,36 +37,54 @@ pub enum Outcome {
     Unknown(String),
 }
 
+/// What becomes of a pod that gets through the start of its cycle.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Decision {
+    Fits(NodeId),
+    Fails(Failure),
+}
+
 impl Engine {
     /// Decides for a pending pod, and places it. A preemption takes effect at once.
     pub fn schedule(&mut self, pod: PodId) -> Outcome {
+        let Preemption { node, victims } = match self.decide(pod) {
+            Ok(Decision::Fits(node)) => Preemption { node, victims: Vec::new() },
+            Ok(Decision::Fails(Failure { preemption: Some(preemption), .. })) => preemption,
+            Ok(Decision::Fails(failure)) => return Outcome::Pending(failure.message),
+            Err(Halt::Unknown(reason)) => return Outcome::Unknown(reason),
+            Err(halt) => return Outcome::Pending(self.halt_message(pod, &halt)),
+        };
+        for victim in &victims {
+            self.evict(*victim);
+        }
+        Outcome::Placed { node, victims, cautions: self.place(pod, node) }
+    }
+
+    /// Changes nothing. A pod that no node can do for fails, and is never [`Halt::Refused`].
+    pub fn decide(&mut self, pod: PodId) -> Result<Decision, Halt> {
         // With no volume, device or nomination of its own, a pod fares as the last of its shape did.
-        let is_typical =
-            self.pods.belongings(pod).is_none() && !self.nominations.contains_key(&pod);
+        let is_typical = self.pods.belongings(pod).is_none() && self.nominations.of(pod).is_none();
         let shape = is_typical.then_some(self.pods.record(pod).shape);
-        if let Some(message) = shape.and_then(|shape| self.failures.get(&shape)) {
-            return Outcome::Pending(message.clone());
+        if let Some(failure) = shape.and_then(|shape| self.failures.get(&shape)) {
+            return Ok(Decision::Fails(failure.clone()));
         }
-        let chosen = self.prepare(pod).and_then(|prepared| match self.choose(pod, &prepared)? {
-            Some(node) => Ok(Ok(Preemption { node, victims: Vec::new() })),
-            None => self
-                .diagnose(pod, &prepared)
-                .map(|failure| failure.preemption.ok_or(failure.message)),
-        });
-        match chosen {
-            Ok(Ok(Preemption { node, victims })) => {
-                for victim in &victims {
-                    self.evict(*victim);
-                }
-                Outcome::Placed { node, victims, cautions: self.place(pod, node) }
+        let prepared = self.prepare(pod)?;
+        let failure = match self.choose(pod, &prepared) {
+            Ok(Some(node)) => return Ok(Decision::Fits(node)),
+            Ok(None) => self.diagnose(pod, &prepared)?,
+            Err(halt @ Halt::Refused(_)) => {
+                let plugin = rules::halting(&Attempt::new(self, pod, &prepared));
+                Failure::new(self.halt_message(pod, &halt), Rules::of(plugin.as_slice()))
             }
-            Ok(Err(message)) => {
-                self.failures.extend(shape.map(|shape| (shape, message.clone())));
-                Outcome::Pending(message)
-            }
-            Err(Halt::Unknown(reason)) => Outcome::Unknown(reason),
-            Err(halt) => Outcome::Pending(self.halt_message(pod, &halt)),
-        }
+            Err(halt) => return Err(halt),
+        };
+        self.failures.extend(shape.map(|shape| (shape, failure.clone())));
+        Ok(Decision::Fails(failure))
+    }
+
+    /// The node of [`Decision::Fits`]. Where there is none, this costs far less than finding out why.
+    pub fn best_fit(&mut self, pod: PodId) -> Option<NodeId> {
+        self.prepare(pod).and_then(|prepared| self.choose(pod, &prepared)).ok()?
     }
 
     /// Puts a pod on a node, fit or not, and binds its volumes and devices where that is possible.
@@ -114,9 +132,8 @@ impl Engine {
 
     fn choose(&mut self, pod: PodId, prepared: &Prepared) -> Result<Option<NodeId>, Halt> {
         let feasible = self.feasible(pod, prepared)?;
-        if let Some(nominated) = self.nominations.get(&pod).filter(|node| feasible.contains(**node))
-        {
-            return Ok(Some(*nominated));
+        if let Some(nominated) = self.nominations.of(pod).filter(|node| feasible.contains(*node)) {
+            return Ok(Some(nominated));
         }
         if feasible.len() <= 1 {
             return Ok(feasible.iter().next());
@@ -129,14 +146,11 @@ impl Engine {
                 Scores::Same(_) => None,
             });
         let columns: Vec<_> = columns.collect();
-        Ok(match &mut self.lots {
-            Some(lots) => lots.choice(best_nodes(&columns, &feasible)),
-            None => best_node(&columns, &feasible, self.nodes.len()),
-        })
+        Ok(best_node(&columns, &feasible, self.nodes.len(), self.lots.as_mut()))
     }
 
     pub(crate) fn feasible(&mut self, pod: PodId, prepared: &Prepared) -> Result<NodeSet, Halt> {
-        match (self.passing_filters(pod, prepared), self.nominations.get(&pod).copied()) {
+        match (self.passing_filters(pod, prepared), self.nominations.of(pod)) {
             // The nominated node is tried first, and if it will do, no other can cause an error.
             (Err(Halt::Error(_)), Some(node))
                 if self.rejection_either_way(pod, prepared, node)?.is_none() =>
@@ -149,31 +163,49 @@ impl Engine {
 
     fn passing_filters(&mut self, pod: PodId, prepared: &Prepared) -> Result<NodeSet, Halt> {
         let mut passing = self.nodes.present.clone();
-        // This comes first, so that a later filter cannot fail on a node that nominees rule out.
-        for node in self.nominated_nodes(pod) {
-            let rejection = self.rejection_beside_nominees(pod, prepared, node)?;
-            if rejection.is_some_and(|rejection| !rejection.is_error) {
-                passing.set(node, false);
-            }
+        // Trying a node with its nominees is costly, and most such nodes are full even without. But
+        // the filter for devices can fail, which it must not do on a node that nominees rule out.
+        let has_devices =
+            self.pods.belongings(pod).is_some_and(|found| !found.device_claims.is_empty());
+        if has_devices {
+            self.drop_nominees_nodes(pod, prepared, &mut passing)?;
         }
         for (_, filter) in rules::filters(&Attempt::new(self, pod, prepared))? {
             filter.narrow(&mut passing)?;
         }
+        if !has_devices {
+            self.drop_nominees_nodes(pod, prepared, &mut passing)?;
+        }
         Ok(passing)
     }
 
+    /// Takes out the nodes on which nominees leave the pod no place.
+    fn drop_nominees_nodes(
+        &mut self,
+        pod: PodId,
+        prepared: &Prepared,
+        nodes: &mut NodeSet,
+    ) -> Result<(), Halt> {
+        for node in self.nominated_nodes(nodes) {
+            let rejection = self.rejection_beside_nominees(pod, prepared, node)?;
+            if rejection.is_some_and(|rejection| !rejection.is_error) {
+                nodes.set(node, false);
+            }
+        }
+        Ok(())
+    }
+
     /// Pods nominated for a node count as present to any pod that is no more important.
-    pub(crate) fn rival_nominees(&self, pod: PodId) -> impl Iterator<Item = (PodId, NodeId)> {
+    pub(crate) fn rival_nominees(&self, pod: PodId, node: NodeId) -> impl Iterator<Item = PodId> {
         let priority = self.pods.shape(pod).priority;
-        let nominations = self.nominations.iter().map(|(nominee, node)| (*nominee, *node));
-        nominations.filter(move |(nominee, _)| {
+        self.nominations.on(node).filter(move |nominee| {
             *nominee != pod && self.pods.shape(*nominee).priority >= priority
         })
     }
 
-    pub(crate) fn nominated_nodes(&self, pod: PodId) -> Vec<NodeId> {
-        let mut nodes: Vec<NodeId> = self.rival_nominees(pod).map(|(_, node)| node).collect();
-        nodes.sort_unstable();
+    pub(crate) fn nominated_nodes(&self, among: &NodeSet) -> Vec<NodeId> {
+        let nominated = self.nominations.iter().map(|(node, _)| node);
+        let mut nodes: Vec<NodeId> = nominated.filter(|node| among.contains(*node)).collect();
         nodes.dedup();
         nodes
     }
@@ -185,11 +217,7 @@ impl Engine {
         node: NodeId,
         judge: impl FnOnce(&Self) -> T,
     ) -> Option<T> {
-        let nominees: Vec<PodId> = self
-            .rival_nominees(pod)
-            .filter(|(_, at)| *at == node)
-            .map(|(nominee, _)| nominee)
-            .collect();
+        let nominees: Vec<PodId> = self.rival_nominees(pod, node).collect();
         (!nominees.is_empty()).then(|| {
             self.trying(|engine| {
                 nominees.into_iter().for_each(|nominee| engine.put(nominee, node));

@@ -15,12 +15,16 @@ use rustc_hash::FxHashMap;
 
 use crate::config::Config;
 use crate::footprint::{self, CPU, MEMORY, PODS};
+use crate::live::Live;
 use crate::node_set::NodeId;
 use crate::pods::{PodId, PodTable};
+use crate::preemption::Failure;
 use crate::rules::{Caches, Terms};
 use crate::state::census::Census;
 use crate::state::ledger::{Ledger, whole};
 use crate::state::nodes::Nodes;
+use crate::state::nominations::Nominations;
+use crate::state::owners::Owners;
 use crate::state::volumes::{Unbound, Volumes};
 
 pub struct Engine {
@@ -32,18 +36,19 @@ pub struct Engine {
     pub(crate) places: Vec<Option<NodeId>>,
     /// By node.
     pub(crate) residents: Vec<Vec<PodId>>,
-    /// Pending pods for which room is being made.
-    pub(crate) nominations: BTreeMap<PodId, NodeId>,
+    pub(crate) nominations: Nominations,
     /// How many placed pods have each priority.
     pub(crate) priorities: BTreeMap<i32, i32>,
     pub(crate) budgets: Vec<DisruptionBudget>,
     pub(crate) ledger: Ledger,
     pub(crate) census: Census,
+    pub(crate) owners: Owners,
     pub(crate) volumes: Volumes,
     pub(crate) devices: Devices,
     pub(crate) caches: Caches,
-    /// By shape, the message for pods that have found no node since anything last changed.
-    pub(crate) failures: FxHashMap<usize, String>,
+    /// By shape, for pods that have found no node since anything last changed.
+    pub(crate) failures: FxHashMap<usize, Failure>,
+    pub(crate) live: Live,
     /// Set to draw lots among equal nodes, as kube-scheduler does.
     pub(crate) lots: Option<fastrand::Rng>,
     log: Vec<Change>,
@@ -107,14 +112,16 @@ impl Engine {
             pods,
             places: Vec::new(),
             residents: vec![Vec::new(); count],
-            nominations: BTreeMap::new(),
+            nominations: Nominations::default(),
             priorities: BTreeMap::new(),
             budgets: snapshot.budgets.clone(),
             ledger: Ledger::new(count),
             census: Census::new(snapshot.namespaces.clone()),
             volumes: Volumes::new(snapshot.storage.clone(), count),
             devices,
-            caches: Caches::new(snapshot),
+            owners: Owners::new(snapshot),
+            caches: Caches::default(),
+            live: Live::default(),
             failures: FxHashMap::default(),
             lots: None,
             log: Vec::new(),
@@ -137,14 +144,17 @@ impl Engine {
         for pod in (self.places.len()..self.pods.records.len()).map(PodId) {
             self.places.push(None);
             self.census.enrol(pod, &self.pods);
-            let record = self.pods.record(pod);
-            match (self.find_node(&record.node_name), self.find_node(&record.nominated_node_name)) {
-                (Some(node), _) => self.put(pod, node),
-                (None, nominated @ Some(_)) if record.node_name.is_empty() => {
-                    self.nominate(pod, nominated)
-                }
-                _ => {}
-            }
+            self.seat(pod);
+        }
+    }
+
+    /// Places or nominates a pod as its record says, if that node is known.
+    pub(crate) fn seat(&mut self, pod: PodId) {
+        let record = self.pods.record(pod);
+        if let Some(node) = self.find_node(&record.node_name) {
+            self.put(pod, node);
+        } else if record.node_name.is_empty() {
+            self.nominate(pod, self.find_node(&record.nominated_node_name));
         }
     }
 
@@ -200,8 +210,7 @@ impl Engine {
                 && self.pods.record(*pod).node_name.is_empty()
                 && !self.pods.class(*pod).is_terminating
         };
-        let mut pending: Vec<PodId> =
-            (0..self.places.len()).map(PodId).filter(is_pending).collect();
+        let mut pending: Vec<PodId> = self.pods.ids().filter(is_pending).collect();
         self.sort_as_queued(&mut pending);
         pending
     }
@@ -282,7 +291,7 @@ impl Engine {
             match change {
                 Change::Placed(pod, _) => self.move_pod(pod, None),
                 Change::Lifted(pod, node) => self.move_pod(pod, Some(node)),
-                Change::Nominated(pod, node) => drop(self.set_nomination(pod, node)),
+                Change::Nominated(pod, node) => drop(self.nominations.set(pod, node)),
                 Change::Cordoned(node, was) => self.nodes.cordoned.set(node, was),
                 Change::Removed(node) => self.nodes.present.set(node, true),
                 Change::Restored(node) => self.nodes.present.set(node, false),
@@ -312,7 +321,7 @@ impl Engine {
         result
     }
 
-    fn forget_failures(&mut self) {
+    pub(crate) fn forget_failures(&mut self) {
         if !self.failures.is_empty() {
             self.failures.clear();
         }
@@ -355,16 +364,9 @@ impl Engine {
     }
 
     pub(crate) fn nominate(&mut self, pod: PodId, node: Option<NodeId>) {
-        let previous = self.set_nomination(pod, node);
+        let previous = self.nominations.set(pod, node);
         if previous != node {
             self.record(Change::Nominated(pod, previous));
-        }
-    }
-
-    fn set_nomination(&mut self, pod: PodId, node: Option<NodeId>) -> Option<NodeId> {
-        match node {
-            Some(node) => self.nominations.insert(pod, node),
-            None => self.nominations.remove(&pod),
         }
     }
 

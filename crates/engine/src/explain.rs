@@ -76,7 +76,7 @@ impl Engine {
         let rejections = self.rejections(pod, &prepared)?;
         let mut obstacles =
             self.obstacles(pod, &prepared, rejections.iter().map(|(node, _)| *node))?;
-        for node in self.nominated_nodes(pod) {
+        for node in self.nominated_nodes(&self.nodes.present) {
             if let Some(crowded) =
                 self.beside_nominees(pod, node, |engine| engine.obstacles(pod, &prepared, [node]))
             {
@@ -101,7 +101,7 @@ impl Engine {
                 ..Explanation::default()
             });
         }
-        let nominated = self.nominations.get(&pod).copied().filter(|node| feasible.contains(*node));
+        let nominated = self.nominations.of(pod).filter(|node| feasible.contains(*node));
         let best = nodes.iter().rev().max_by_key(|report| report.total).map(|report| report.node);
         Ok(Explanation { chosen: nominated.or(best), nodes, ..Explanation::default() })
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// A node's place in the engine's columns, which is its rank by name.
+/// A node's place in the engine's columns. For the nodes of a snapshot, that is its rank by name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(crate) usize);
 

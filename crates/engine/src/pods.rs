@@ -3,6 +3,7 @@
 //! The table needs no cluster, so pods can be put into it as they are read and dropped at once.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::mem::take;
 
 use indexmap::IndexSet;
@@ -10,6 +11,8 @@ use refit_model::Kind;
 use refit_model::objects::{
     Affinity, DiskSource, Labels, NodeAffinity, Pod, PodSpec, SpreadConstraint, Toleration, Volume,
 };
+
+use rustc_hash::FxHashMap;
 
 use crate::footprint::{Footprint, ResourceNames};
 
@@ -26,6 +29,8 @@ pub struct PodTable {
     pub(crate) node_rules: IndexSet<NodeRules>,
     pub(crate) resources: ResourceNames,
     by_name: HashMap<String, PodId>,
+    /// The records of pods that were removed, which have an empty key until they are used again.
+    vacant: Vec<PodId>,
 }
 
 /// What is one pod's alone.
@@ -46,7 +51,7 @@ pub(crate) struct Record {
 }
 
 /// The volumes and devices of a pod that has any.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq)]
 pub(crate) struct Belongings {
     pub uid: String,
     pub claims: Vec<VolumeClaim>,
@@ -55,6 +60,7 @@ pub(crate) struct Belongings {
     pub device_claims: Vec<Result<String, String>>,
 }
 
+#[derive(PartialEq, Eq)]
 pub(crate) struct VolumeClaim {
     pub name: String,
     pub is_ephemeral: bool,
@@ -70,14 +76,14 @@ pub(crate) enum DiskType {
 }
 
 /// All that a selector can see of a pod.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Class {
     pub namespace: String,
     pub labels: Labels,
     pub is_terminating: bool,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct NodeRules {
     pub selector: Labels,
     pub affinity: NodeAffinity,
@@ -92,7 +98,7 @@ pub(crate) struct HostPort {
 }
 
 /// Everything about a pod that its replicas have too. The numbers index the table's other sets.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct Shape {
     pub class: usize,
@@ -120,13 +126,57 @@ pub(crate) struct Shape {
 impl PodTable {
     /// Returns `None` for a pod that has finished, which the scheduler does not see, and for a
     /// second pod of the same name.
-    pub fn insert(&mut self, mut pod: Pod) -> Option<PodId> {
-        let (id, key) =
-            (PodId(self.records.len()), [&pod.metadata.namespace, "/", pod.name()].concat());
+    pub fn insert(&mut self, pod: Pod) -> Option<PodId> {
+        let key = key(&pod.metadata.namespace, pod.name());
         if pod.is_finished() || self.by_name.contains_key(&key) {
             return None;
         }
-        self.by_name.insert(key.clone(), id);
+        let record = self.digest(key, pod);
+        Some(self.add(record))
+    }
+
+    pub(crate) fn add(&mut self, record: Record) -> PodId {
+        let id = self.vacant.pop().unwrap_or(PodId(self.records.len()));
+        self.by_name.insert(record.key.clone(), id);
+        match self.records.get_mut(id.0) {
+            Some(vacant) => *vacant = record,
+            None => self.records.push(record),
+        }
+        id
+    }
+
+    pub(crate) fn remove(&mut self, pod: PodId) {
+        let record = &mut self.records[pod.0];
+        record.belongings = None;
+        self.by_name.remove(&take(&mut record.key));
+        self.vacant.push(pod);
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = PodId> {
+        (0..self.records.len()).map(PodId).filter(|pod| !self.record(*pod).key.is_empty())
+    }
+
+    /// Drops all that only removed pods had. IDs of pods hold, and all other indexes change.
+    pub(crate) fn compact(&mut self) {
+        let Self { shapes, classes, footprints, tolerations, node_rules, .. } = self;
+        let old =
+            (take(shapes), take(classes), take(footprints), take(tolerations), take(node_rules));
+        let mut moved = FxHashMap::default();
+        for record in self.records.iter_mut().filter(|record| !record.key.is_empty()) {
+            record.held = carry(&old.2, footprints, record.held);
+            record.shape = *moved.entry(record.shape).or_insert_with(|| {
+                let mut shape = old.0[record.shape].clone();
+                shape.class = carry(&old.1, classes, shape.class);
+                shape.asked = carry(&old.2, footprints, shape.asked);
+                shape.tolerations = carry(&old.3, tolerations, shape.tolerations);
+                shape.node_rules = carry(&old.4, node_rules, shape.node_rules);
+                shapes.insert_full(shape).0
+            });
+        }
+    }
+
+    /// Interns what the pod has in common with others, and returns the rest.
+    pub(crate) fn digest(&mut self, key: String, mut pod: Pod) -> Record {
         let asked = Footprint::asked(&pod, &mut self.resources);
         let asked = self.footprints.insert_full(asked).0;
         let holds_what_it_asks = pod.statuses().next().is_none() && pod.spec.resources.is_empty();
@@ -139,7 +189,7 @@ impl PodTable {
         let is_preempted = pod
             .condition("DisruptionTarget")
             .is_some_and(|found| found.reason == "PreemptionByScheduler");
-        let record = Record {
+        Record {
             key,
             held,
             is_victim: is_preempted && pod.metadata.is_terminating(),
@@ -152,9 +202,7 @@ impl PodTable {
             node_name: take(&mut pod.spec.node_name),
             nominated_node_name: take(&mut pod.status.nominated_node_name),
             shape: self.intern_shape(pod, asked),
-        };
-        self.records.push(record);
-        Some(id)
+        }
     }
 
     fn intern_shape(&mut self, Pod { metadata, mut spec, .. }: Pod, asked: usize) -> usize {
@@ -201,7 +249,7 @@ impl PodTable {
     }
 
     pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<PodId> {
-        self.by_name.get(&[namespace, "/", name].concat()).copied()
+        self.by_name.get(&key(namespace, name)).copied()
     }
 
     pub(crate) fn record(&self, pod: PodId) -> &Record {
@@ -219,6 +267,14 @@ impl PodTable {
     pub(crate) fn belongings(&self, pod: PodId) -> Option<&Belongings> {
         self.record(pod).belongings.as_deref()
     }
+}
+
+pub(crate) fn key(namespace: &str, name: &str) -> String {
+    [namespace, "/", name].concat()
+}
+
+fn carry<T: Clone + Eq + Hash>(from: &IndexSet<T>, to: &mut IndexSet<T>, index: usize) -> usize {
+    to.get_index_of(&from[index]).unwrap_or_else(|| to.insert_full(from[index].clone()).0)
 }
 
 /// A plain init container has ended by the time another pod could want its port.

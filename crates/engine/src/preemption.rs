@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::Plugin;
+use crate::config::{Plugin, Rules};
 use crate::cycle::Halt;
 use crate::engine::Engine;
 use crate::node_set::NodeId;
@@ -23,9 +23,22 @@ pub struct Preemption {
     pub victims: Vec<PodId>,
 }
 
-pub(crate) struct Failure {
+/// Why a pod fits no node, and what could be done about it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    /// In kube-scheduler's words.
     pub message: String,
     pub preemption: Option<Preemption>,
+    /// Only a change that one of these cares about can help.
+    pub rules: Rules,
+    /// An allocated claim that keeps the pod off nodes that would otherwise do.
+    pub stranded_claim: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(message: String, rules: Rules) -> Self {
+        Self { message, preemption: None, rules, stranded_claim: None }
+    }
 }
 
 /// What the first filter to reject a node says.
@@ -33,6 +46,7 @@ pub(crate) struct Rejection {
     pub messages: Vec<Cow<'static, str>>,
     /// The filter failed instead of answering.
     pub is_error: bool,
+    plugin: Plugin,
     preemption_may_help: bool,
 }
 
@@ -84,7 +98,7 @@ impl Engine {
         if self.preempts(pod) { format!("{message} preemption: {preemption}") } else { message }
     }
 
-    fn preempts(&self, pod: PodId) -> bool {
+    pub(crate) fn preempts(&self, pod: PodId) -> bool {
         let profile = self.config.profile_of(&self.pods.shape(pod).scheduler);
         profile.is_some_and(|profile| self.config.profiles[profile].runs(Plugin::DefaultPreemption))
     }
@@ -93,22 +107,31 @@ impl Engine {
     pub(crate) fn diagnose(&mut self, pod: PodId, prepared: &Prepared) -> Result<Failure, Halt> {
         let rejections = self.rejections(pod, prepared)?;
         if rejections.is_empty() {
-            return Ok(Failure { message: NO_NODES.to_owned(), preemption: None });
+            return Ok(Failure::new(NO_NODES.to_owned(), Rules::of(&[Plugin::NodeName])));
         }
-        let mut histogram = Histogram::default();
-        rejections
-            .iter()
-            .for_each(|(_, rejection)| histogram.add(rejection.messages.iter().cloned()));
-        let message = histogram.sentence(rejections.len());
-        if !self.preempts(pod) {
-            return Ok(Failure { message, preemption: None });
+        let (mut histogram, mut rules) = (Histogram::default(), Rules::default());
+        for (_, rejection) in &rejections {
+            histogram.add(rejection.messages.iter().cloned());
+            rules.add(&[rejection.plugin]);
         }
-        Ok(match self.preempt(pod, prepared, &rejections)? {
-            Ok(preemption) => Failure { message, preemption: Some(preemption) },
-            Err(why_not) => {
-                Failure { message: self.with_preemption(pod, message, &why_not), preemption: None }
+        let mut failure = Failure::new(histogram.sentence(rejections.len()), rules);
+        failure.stranded_claim = self.stranded_claim(pod, &rejections);
+        if self.preempts(pod) {
+            match self.preempt(pod, prepared, &rejections, &mut failure.rules)? {
+                Ok(preemption) => failure.preemption = Some(preemption),
+                Err(why_not) => {
+                    failure.message = self.with_preemption(pod, failure.message, &why_not)
+                }
             }
-        })
+        }
+        Ok(failure)
+    }
+
+    fn stranded_claim(&self, pod: PodId, rejections: &[(NodeId, Rejection)]) -> Option<String> {
+        let request = rules::device_request(self, pod).ok()??;
+        let tried =
+            rejections.iter().filter(|(_, rejection)| rejection.plugin == Plugin::DynamicResources);
+        request.stranded_claim(tried.map(|(node, _)| self.nodes.get(*node))).map(str::to_owned)
     }
 
     /// Of every node that is rejected.
@@ -118,7 +141,7 @@ impl Engine {
         prepared: &Prepared,
     ) -> Result<Vec<(NodeId, Rejection)>, Halt> {
         let mut beside_nominees = BTreeMap::new();
-        for node in self.nominated_nodes(pod) {
+        for node in self.nominated_nodes(&self.nodes.present) {
             beside_nominees.extend(
                 self.rejection_beside_nominees(pod, prepared, node)?
                     .map(|rejection| (node, rejection)),
@@ -137,12 +160,13 @@ impl Engine {
 
     fn first_rejection(&self, filters: &Filters, node: NodeId) -> Option<Rejection> {
         let mut reasons = Vec::new();
-        filters.iter().find(|(_, filter)| {
+        let (plugin, _) = filters.iter().find(|(_, filter)| {
             filter.reasons(node, &mut reasons);
             !reasons.is_empty()
         })?;
         Some(Rejection {
             messages: reasons.iter().map(|reason| reason.message(self.features)).collect(),
+            plugin: *plugin,
             is_error: matches!(reasons[..], [Reason::DeviceError(_)]),
             preemption_may_help: reasons
                 .iter()
@@ -182,46 +206,66 @@ impl Engine {
         }
     }
 
-    fn ineligibility(&self, pod: PodId, nominated_node_may_do: bool) -> Option<&'static str> {
-        let shape = self.pods.shape(pod);
+    /// Whether preempted pods are still leaving the node that the pod is nominated for.
+    pub fn awaits_victims(&self, pod: PodId) -> bool {
+        let priority = self.pods.shape(pod).priority;
         let is_leaving = |other: &PodId| {
-            self.pods.record(*other).is_victim && self.pods.shape(*other).priority < shape.priority
+            self.pods.record(*other).is_victim && self.pods.shape(*other).priority < priority
         };
-        let awaits_victims = self
-            .nominations
-            .get(&pod)
-            .is_some_and(|node| self.residents[node.0].iter().any(is_leaving));
-        if !shape.may_preempt {
+        self.nominations.of(pod).is_some_and(|node| self.residents[node.0].iter().any(is_leaving))
+    }
+
+    /// Whether it awaits victims, and no more important pod has taken the room that they will leave.
+    pub fn nomination_may_help(&mut self, pod: PodId) -> bool {
+        let Some(node) = self.nominations.of(pod).filter(|_| self.awaits_victims(pod)) else {
+            return false;
+        };
+        let tried = self
+            .prepare(pod)
+            .and_then(|prepared| self.trying(|engine| engine.victims_on(pod, &prepared, node)));
+        matches!(tried, Ok(Ok(_)))
+    }
+
+    pub(crate) fn has_lesser_pods(&self, pod: PodId) -> bool {
+        self.priorities.range(..self.pods.shape(pod).priority).any(|(_, pods)| *pods > 0)
+    }
+
+    fn ineligibility(&self, pod: PodId, nominated_node_may_do: bool) -> Option<&'static str> {
+        if !self.pods.shape(pod).may_preempt {
             Some("not eligible due to preemptionPolicy=Never.")
-        } else if awaits_victims && nominated_node_may_do {
+        } else if nominated_node_may_do && self.awaits_victims(pod) {
             Some("not eligible due to a terminating pod on the nominated node.")
         } else {
             None
         }
     }
 
-    /// The best preemption, or why there is none.
+    /// The best preemption, or why there is none. The rules that stand in the way are added to `rules`.
     fn preempt(
         &mut self,
         pod: PodId,
         prepared: &Prepared,
         rejections: &[(NodeId, Rejection)],
+        rules: &mut Rules,
     ) -> Result<Result<Preemption, String>, Halt> {
-        let curable: Vec<NodeId> = rejections
+        let mut curable: Vec<NodeId> = rejections
             .iter()
             .filter(|(_, rejection)| rejection.preemption_may_help)
             .map(|(node, _)| *node)
             .collect();
         if let Some(why_not) = self.ineligibility(
             pod,
-            self.nominations.get(&pod).is_some_and(|node| curable.contains(node)),
+            self.nominations.of(pod).is_some_and(|node| curable.contains(&node)),
         ) {
             return Ok(Err(why_not.to_owned()));
         }
-        let priority = self.pods.shape(pod).priority;
-        let has_lesser_pods = self.priorities.range(..priority).any(|(_, pods)| *pods > 0);
+        let has_lesser_pods = self.has_lesser_pods(pod);
         let (percent, number) = self.config.profiles[prepared.profile].least_candidates;
         let enough = number.max(curable.len() * percent / 100);
+        if let Some(lots) = self.lots.as_mut().filter(|_| enough < curable.len()) {
+            let start = lots.usize(..curable.len());
+            curable.rotate_left(start);
+        }
 
         let mut histogram = Histogram::default();
         histogram.add(std::iter::repeat_n(NOT_HELPFUL.into(), rejections.len() - curable.len()));
@@ -236,7 +280,10 @@ impl Engine {
             match tried {
                 Ok(candidate) => candidates.push(candidate),
                 Err(Some(rejection)) if rejection.is_error => errors.extend(rejection.messages),
-                Err(Some(rejection)) => histogram.add(rejection.messages),
+                Err(Some(rejection)) => {
+                    rules.add(&[rejection.plugin]);
+                    histogram.add(rejection.messages);
+                }
                 Err(None) => histogram.add([NO_VICTIMS.into()]),
             }
             if candidates.len() >= enough

@@ -2,35 +2,35 @@
 
 use std::ops::{AddAssign, Mul};
 
+use fastrand::Rng;
+
 use crate::node_set::{NodeId, NodeSet};
 
 const CHUNK: usize = 128;
 
-/// The first of the best. Each column is a weight, and a score for every node.
+/// Each column is a weight, and a score for every node. Of the best, one is drawn by lot or else the
+/// first is taken.
 pub(crate) fn best_node(
     columns: &[(u32, Vec<u8>)],
     feasible: &NodeSet,
     nodes: usize,
+    lots: Option<&mut Rng>,
 ) -> Option<NodeId> {
     // Usual weights keep totals within 16 bits, of which a processor takes twice as many at once.
     let highest: u32 = columns.iter().map(|(weight, _)| 100 * weight).sum();
     if i16::try_from(highest).is_ok() {
-        best_in::<i16>(columns, feasible, nodes)
+        best_in::<i16>(columns, feasible, nodes, lots)
     } else {
-        best_in::<u32>(columns, feasible, nodes)
+        best_in::<u32>(columns, feasible, nodes, lots)
     }
 }
 
-/// All that share the highest total.
-pub(crate) fn best_nodes(columns: &[(u32, Vec<u8>)], feasible: &NodeSet) -> Vec<NodeId> {
-    let total = |node: NodeId| -> u32 {
-        columns.iter().map(|(weight, scores)| weight * u32::from(scores[node.0])).sum()
-    };
-    let best = feasible.iter().map(total).max();
-    feasible.iter().filter(|node| Some(total(*node)) == best).collect()
-}
-
-fn best_in<T>(columns: &[(u32, Vec<u8>)], feasible: &NodeSet, nodes: usize) -> Option<NodeId>
+fn best_in<T>(
+    columns: &[(u32, Vec<u8>)],
+    feasible: &NodeSet,
+    nodes: usize,
+    lots: Option<&mut Rng>,
+) -> Option<NodeId>
 where
     T: Copy + Ord + Default + AddAssign + Mul<Output = T> + From<u8> + TryFrom<u32>,
 {
@@ -44,6 +44,11 @@ where
         .runs()
         .map(|run| (highest(&totals[run.clone()]), run))
         .reduce(|first, next| if next.0 > first.0 { next } else { first })?;
+    if let Some(lots) = lots {
+        let tied: Vec<usize> =
+            feasible.runs().flatten().filter(|node| totals[*node] == best).collect();
+        return lots.choice(tied).map(NodeId);
+    }
     // Searching by chunks vectorises, where searching by nodes would not.
     let start =
         run.start + CHUNK * totals[run].chunks(CHUNK).position(|chunk| highest(chunk) == best)?;

@@ -31,6 +31,7 @@ gates! {
     MatchLabelKeysInPodTopologySpread: Some(Version::V1_33);
     NodeDeclaredFeatures: Some(Version::V1_36);
     PodLevelResources: Some(Version::V1_34);
+    PodObservedGenerationTracking: Some(Version::V1_34);
     StorageCapacityScoring: None;
     VolumeAttributesClass: Some(Version::V1_34);
 }

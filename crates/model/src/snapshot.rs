@@ -221,13 +221,13 @@ impl Snapshot {
             ),
             Kind::PriorityClass => self.priority_classes.push(parse(object)?),
             Kind::RuntimeClass => self.runtime_classes.push(parse(object)?),
-            Kind::PersistentVolumeClaim => drop(self.storage.claims.insert(key(), parse(object)?)),
-            Kind::PersistentVolume => drop(self.storage.volumes.insert(key().1, parse(object)?)),
-            Kind::StorageClass => drop(self.storage.classes.insert(key().1, parse(object)?)),
-            Kind::CSIStorageCapacity => self.storage.capacities.push(parse(object)?),
-            Kind::CSIDriver => self.storage.add_driver(object),
-            Kind::CSINode => self.storage.add_csi_node(object),
-            Kind::VolumeAttachment => self.storage.add_attachment(object),
+            Kind::PersistentVolumeClaim
+            | Kind::PersistentVolume
+            | Kind::StorageClass
+            | Kind::CSIStorageCapacity
+            | Kind::CSIDriver
+            | Kind::CSINode
+            | Kind::VolumeAttachment => self.storage.add(kind, object)?,
             Kind::DeviceClass
             | Kind::DeviceTaintRule
             | Kind::ResourceClaim

@@ -1,17 +1,15 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use http::StatusCode;
+use refit_server::{accept, converse, reply};
 use tokio::net::TcpListener;
 
-use crate::http::{accept, converse, reply};
 use crate::metrics::Metrics;
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Everything runs on one thread, so an answer shows that nothing has it stuck.
 pub(crate) async fn serve(listener: &TcpListener, metrics: &Metrics, is_ready: &dyn Fn() -> bool) {
     let answer = |path: &str| match path {
-        "/metrics" => reply(StatusCode::OK, OPEN_METRICS, metrics.text()),
+        "/metrics" => refit_server::metrics(&metrics.registry),
         "/readyz" if !is_ready() => {
             reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "not ready\n")
         }

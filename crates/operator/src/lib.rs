@@ -5,7 +5,7 @@
 
 mod events;
 mod health;
-mod http;
+
 mod in_place;
 mod leader;
 mod metrics;
@@ -28,7 +28,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use refit_cluster::{Api, Store};
 use refit_pools::Choice;
-use tokio::net::TcpListener;
+use refit_server::listen;
 
 use crate::metrics::Metrics;
 use crate::webhook::Webhook;
@@ -118,12 +118,4 @@ pub async fn run(
         () = until_stopped => {}
     }
     Ok(())
-}
-
-async fn listen(address: SocketAddr) -> Result<TcpListener, String> {
-    let listener = TcpListener::bind(address)
-        .await
-        .map_err(|error| format!("cannot listen on {address}: {error}"))?;
-    tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
-    Ok(listener)
 }

@@ -1,6 +1,5 @@
 //! What `/metrics` shows. No label names a pod, a claim or a workload.
 
-use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -10,7 +9,7 @@ use prometheus_client::registry::Registry;
 type Labels<const N: usize> = [(&'static str, String); N];
 
 pub(crate) struct Metrics {
-    registry: Registry,
+    pub registry: Registry,
     pub leader: Gauge,
     pub holds: Gauge,
     pub unhelped_pods: Gauge,
@@ -68,12 +67,5 @@ impl Metrics {
 
     pub(crate) fn count_review(&self, ruling: &str) {
         self.reviews.get_or_create(&[("ruling", ruling.to_owned())]).inc();
-    }
-
-    pub(crate) fn text(&self) -> String {
-        let mut text = String::new();
-        // Writing to a string cannot fail.
-        let _ = encode(&mut text, &self.registry);
-        text
     }
 }

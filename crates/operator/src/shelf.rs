@@ -4,8 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::StreamExt;
 use refit_cluster::{Api, Feed, News};
-use refit_model::{Kind, ObjectRef};
+use refit_model::Kind;
 use serde_json::Value;
 use tokio::time::sleep;
 use tracing::warn;
@@ -30,11 +31,7 @@ impl<T: Clone> Shelf<T> {
     }
 
     pub(crate) fn of(kind: Kind) -> Self {
-        Self::new(Feed {
-            api_versions: kind.api_versions(),
-            kind: kind.name(),
-            plural: kind.plural(),
-        })
+        Self::new(Feed::of(kind))
     }
 
     pub(crate) fn all(&self) -> Vec<T> {
@@ -72,17 +69,17 @@ impl<T: Clone> Shelf<T> {
         let take = |news| match news {
             News::Listing => list += 1,
             News::Present(object) => {
-                let object_ref = ObjectRef::of(&object);
-                let item = convert(object).unwrap_or_else(|problem| {
-                    warn!(object = %object_ref, namespace = object_ref.namespace, problem, "cannot read an object");
+                let (namespace, name) = (object.namespace(), object.name());
+                let item = object.whole().and_then(&convert).unwrap_or_else(|problem| {
+                    warn!(
+                        resource = self.feed.plural(),
+                        namespace, name, problem, "cannot read an object"
+                    );
                     None
                 });
-                put(key(&object_ref.namespace, &object_ref.name), item, list);
+                put(key(namespace, name), item, list);
             }
-            News::Gone(object) => {
-                let ObjectRef { namespace, name, .. } = ObjectRef::of(&object);
-                put(key(&namespace, &name), None, list);
-            }
+            News::Gone(object) => put(key(object.namespace(), object.name()), None, list),
             News::Listed => {
                 let gone: Vec<_> =
                     self.items.borrow_mut().extract_if(.., |_, (_, seen)| *seen != list).collect();
@@ -94,11 +91,11 @@ impl<T: Clone> Shelf<T> {
                     self.state.set(State::Refused);
                 }
                 if std::mem::replace(&mut last_trouble, error.to_string()) != last_trouble {
-                    warn!(resource = self.feed.plural, %error, "cannot watch");
+                    warn!(resource = self.feed.plural(), %error, "cannot watch");
                 }
             }
         };
-        self.feed.follow(api, take).await;
+        self.feed.news(api).map(take).collect::<()>().await;
     }
 }
 

@@ -4,10 +4,10 @@
 #![expect(clippy::print_stdout, reason = "the figures are the result")]
 
 use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use refit_testkit::{Api, Backlog, Cluster, Mix, StillPool, Version, eventually};
+use refit_testkit::{Api, Backlog, Cluster, Mix, StillPool, Usage, Version, eventually};
 use serde_json::{Value, json};
 
 const AUTOSCALERS: &str = "/apis/refit.dev/v1/nodeautoscalers";
@@ -110,12 +110,8 @@ impl Site {
     }
 
     fn memory(&self) {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.operator.id()));
-        let status = status.expect("the operator runs");
-        let peak = status.lines().find_map(|line| {
-            line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok()
-        });
-        println!("  peak memory: {} MiB", peak.expect("the kernel reports it") / 1024);
+        let usage = Usage::of(self.operator.id()).expect("the operator runs");
+        println!("  peak memory: {} MiB", usage.peak_mebibytes);
     }
 }
 

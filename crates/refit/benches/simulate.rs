@@ -12,7 +12,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use refit_testkit::{Backlog, Mix, Version, kube_scheduler_time_per_pod};
+use refit_testkit::{Backlog, Mix, Usage, Version, kube_scheduler_time_per_pod};
 use serde_json::Value;
 
 const HEADLINE: Backlog = Backlog { nodes: 5_000, pods: 150_000, mix: Mix::Mixed, seed: 1 };
@@ -74,12 +74,12 @@ fn measure(backlog: Backlog) -> Duration {
         .filter(|placement| placement["node"].is_string());
     assert_eq!(placed.count(), backlog.pods, "not every pod was placed");
 
-    let (Backlog { nodes, pods, mix, .. }, (time, kibibytes)) = (backlog, runs[RUNS / 2]);
+    let (Backlog { nodes, pods, mix, .. }, (time, mebibytes)) = (backlog, runs[RUNS / 2]);
     let mix = format!("{mix:?}").to_lowercase();
     println!(
         "{mix:9} {nodes:>7} {pods:>8} {time:>9.2?} {:>10.1?} {:>5} MiB",
         per_pod(time, backlog),
-        kibibytes / 1024
+        mebibytes
     );
     time
 }
@@ -106,13 +106,13 @@ fn judge_every_node(simulation: Duration) {
 
     let mut runs: Vec<_> = (0..RUNS).map(|_| timed("explain nodes", &snapshot, &result)).collect();
     runs.sort();
-    let (judged, (time, kibibytes)) = (read(&result), runs[RUNS / 2]);
+    let (judged, (time, mebibytes)) = (read(&result), runs[RUNS / 2]);
     let pods =
         judged["nodes"].as_array().into_iter().flatten().filter_map(|node| node["pods"].as_u64());
     assert_eq!(pods.sum::<u64>(), HEADLINE.pods as u64, "not every pod was judged");
     println!(
         "Judging every node takes {time:.2?} and {} MiB, {:.2} times as long as the simulation.",
-        kibibytes / 1024,
+        mebibytes,
         time.div_duration_f64(simulation)
     );
 }
@@ -131,7 +131,7 @@ fn write_snapshot(objects: impl Iterator<Item = Value>, path: &Path) -> std::io:
     file.flush()
 }
 
-/// The time from start to exit, and the peak resident memory in KiB.
+/// The time from start to exit, and the peak resident memory in MiB.
 fn timed(question: &str, snapshot: &Path, result: &Path) -> (Duration, u64) {
     let started = Instant::now();
     let mut command = Command::new(env!("CARGO_BIN_EXE_refit"));
@@ -147,11 +147,7 @@ fn timed(question: &str, snapshot: &Path, result: &Path) -> (Duration, u64) {
             assert!(status.success(), "refit failed");
             return (started.elapsed(), peak);
         }
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let high_water = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
-        peak = high_water.unwrap_or(peak);
+        peak = Usage::of(child.id()).map_or(peak, |usage| usage.peak_mebibytes);
         thread::sleep(Duration::from_millis(5));
     }
 }

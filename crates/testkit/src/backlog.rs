@@ -29,6 +29,9 @@ pub enum Mix {
     /// Like `Mixed`, with a soft hostname spread for the last third, but every pod has labels,
     /// requests and a selector of its own.
     Distinct,
+    /// Like `Plain`, but each node takes two pods and has one of a lower priority. So of two pods for
+    /// each node, half must preempt.
+    Preempting,
 }
 
 impl Backlog {
@@ -44,15 +47,28 @@ impl Backlog {
         let pods = order
             .into_iter()
             .map(move |index| apps[index / PODS_PER_APP].pod(index, self.mix, &mut rng));
-        (0..self.nodes).map(node).chain(replica_sets).chain(pods)
+        let is_crowded = self.mix == Mix::Preempting;
+        let nodes = (0..self.nodes).map(move |index| node(index, if is_crowded { 2 } else { 110 }));
+        let residents = (0..self.nodes).filter(move |_| is_crowded).map(resident);
+        nodes.chain(replica_sets).chain(residents).chain(pods)
     }
 }
 
-fn node(index: usize) -> Value {
+/// It goes the moment that it is deleted, with no kubelet.
+fn resident(index: usize) -> Value {
+    let container = json!({"name": "app", "image": "example.com/app:1", "resources": {"requests": requests(100, 128)}});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"namespace": "default", "name": format!("resident-{index}")},
+        "spec": {"nodeName": format!("node-{index}"), "priority": -1, "terminationGracePeriodSeconds": 0, "containers": [container]},
+    })
+}
+
+fn node(index: usize, pods: usize) -> Value {
     let name = format!("node-{index}");
     let cores = NODE_CORES[index / ZONES % NODE_CORES.len()];
-    let size =
-        json!({"cpu": cores.to_string(), "memory": format!("{}Gi", cores * 4), "pods": "110"});
+    let size = json!({"cpu": cores.to_string(), "memory": format!("{}Gi", cores * 4), "pods": pods.to_string()});
     let labels = json!({
         HOSTNAME: name,
         ZONE: format!("zone-{}", index % ZONES),
@@ -139,7 +155,7 @@ impl App {
         let mut spec = json!({"containers": [container]});
         let spread = |key: &str, action: &str| json!([{"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": action, "labelSelector": selector}]);
         match (mix, self.index % 3) {
-            (Mix::Plain, _) | (Mix::Mixed, 0) => {}
+            (Mix::Plain | Mix::Preempting, _) | (Mix::Mixed, 0) => {}
             (_, 0) => spec["topologySpreadConstraints"] = spread(HOSTNAME, "ScheduleAnyway"),
             (_, 1) => spec["topologySpreadConstraints"] = spread(ZONE, "DoNotSchedule"),
             _ => {

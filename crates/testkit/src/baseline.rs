@@ -1,16 +1,14 @@
 //! Timing the real kube-scheduler on a backlog, by its own metrics.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use refit_model::Kind;
 use serde_json::{Value, json};
 
-use crate::api::Api;
 use crate::cluster::Cluster;
-use crate::control_plane::{admin_kubeconfig, path_flag};
+
 use crate::scheduler::Scheduler;
 use crate::tools::Version;
 
@@ -36,7 +34,7 @@ pub fn kube_scheduler_time_per_pod(
     let cluster = Cluster::builder(version).inert().start()?;
     cluster.api().store_all(objects);
     let config = json!({"percentageOfNodesToScore": percentage_of_nodes_to_score});
-    let (mut scheduler, endpoint) = start_with_metrics(&cluster, &config)?;
+    let (mut scheduler, endpoint) = Scheduler::with_metrics(&cluster, &config)?;
 
     let (mut attempts, mut last_progress) = (0.0, Instant::now());
     loop {
@@ -62,21 +60,6 @@ pub fn kube_scheduler_time_per_pod(
             "kube-scheduler stalled after {attempts} of {pending} pods"
         );
     }
-}
-
-/// The second value is a client of the scheduler's own loopback port.
-fn start_with_metrics(cluster: &Cluster, config: &Value) -> Result<(Scheduler, Api)> {
-    let pki = &cluster.control_plane().context("the cluster is external")?.pki;
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-    let flags = [
-        format!("--secure-port={port}"),
-        "--bind-address=127.0.0.1".into(),
-        "--authorization-always-allow-paths=/metrics".into(),
-        path_flag("tls-cert-file", &pki.server.certificate),
-        path_flag("tls-private-key-file", &pki.server.key),
-    ];
-    let scheduler = Scheduler::start(cluster, cluster.kubeconfig(), config, &flags)?;
-    Ok((scheduler, Api::connect(&admin_kubeconfig(pki, port, cluster.state())?)?))
 }
 
 /// A series that has not appeared yet is 0.

@@ -194,7 +194,7 @@ fn etcd_flags(ports: Ports, state: &StateDir) -> Vec<String> {
     ]
 }
 
-pub(crate) fn admin_kubeconfig(pki: &Pki, port: u16, state: &StateDir) -> Result<PathBuf> {
+fn admin_kubeconfig(pki: &Pki, port: u16, state: &StateDir) -> Result<PathBuf> {
     let server = format!("https://127.0.0.1:{port}");
     let cluster = json!({"server": server, "certificate-authority": pki.authority});
     let user = json!({"client-certificate": pki.admin.certificate, "client-key": pki.admin.key});

@@ -1,14 +1,16 @@
 //! Programs that run beside a cluster's own, in its namespaces, and faults of those that it has.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, thread};
 
+use serde_json::json;
+
 use crate::control_plane::ControlPlane;
 use crate::sandbox::Daemon;
-use crate::{Cluster, Component, eventually, forwarder};
+use crate::{Api, Cluster, Component, eventually, forwarder, kubeconfig};
 
 const PATIENCE: Duration = Duration::from_mins(2);
 
@@ -16,6 +18,12 @@ const PATIENCE: Duration = Duration::from_mins(2);
 pub struct Guest {
     daemon: Daemon,
     log: PathBuf,
+}
+
+/// One that nothing on loopback has at the moment.
+pub fn free_port() -> u16 {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    listener.and_then(|listener| listener.local_addr()).expect("loopback has a free port").port()
 }
 
 impl Cluster {
@@ -37,6 +45,14 @@ impl Cluster {
         }
     }
 
+    /// For an HTTPS server on loopback beside a cluster without nodes, whatever its certificate.
+    pub fn client_of(&self, port: u16, token: Option<&str>) -> Api {
+        let path = self.state().fresh_path("kubeconfig");
+        let server = json!({"server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true});
+        let written = kubeconfig::write(&path, &server, &json!({"token": token}));
+        written.and_then(|()| Api::connect(&path)).expect("a client can be made")
+    }
+
     /// The whole reply to a `GET` on the cluster's own loopback address.
     pub fn fetch(&self, port: u16, path: &str) -> Option<String> {
         let network = fs::File::open(self.plane().sandbox.network_namespace()?).ok()?;
@@ -51,7 +67,7 @@ impl Cluster {
         thread::spawn(exchange).join().ok()?.ok()
     }
 
-    /// A signal such as `STOP` or `CONT`, for a part of the control plane of a cluster with nodes.
+    /// A signal such as `STOP` or `CONT`, for a part  of the control plane.
     pub fn signal(&self, component: Component, name: &str) {
         self.plane()
             .sandbox
@@ -82,9 +98,13 @@ impl Guest {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    pub fn signal(&self, name: &str) {
+        self.daemon.signal(name).expect("it is running");
+    }
+
     /// Returns once it has ended of the signal.
     pub fn end(&mut self, signal: &str) {
-        self.daemon.signal(signal).expect("it is running");
+        self.signal(signal);
         eventually("the guest to end", PATIENCE, || self.daemon.exit());
     }
 }

@@ -158,12 +158,17 @@ impl Daemon {
             .unwrap_or_else(|| Err(anyhow!("timed out after {START_TIMEOUT:?}{}", self.log_tail())))
     }
 
-    /// For one that `nsenter` runs as its child, in an isolated sandbox.
+    /// In an isolated sandbox the signal goes to the child of `nsenter`.
     pub(crate) fn signal(&self, name: &str) -> Result<()> {
         let parent = self.process.id();
-        let child = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))?;
-        let mut kill = Command::new("sh");
-        kill.args(["-c", r#"kill -s "$0" "$1""#, name, child.trim()]).run()?;
+        let is_wrapped = fs::read_to_string(format!("/proc/{parent}/comm"))
+            .is_ok_and(|name| name == "nsenter\n");
+        let target = if is_wrapped {
+            fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))?
+        } else {
+            parent.to_string()
+        };
+        Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, target.trim()]).run()?;
         if name == "CONT" {
             // It stops with its child.
             Command::new("sh").args(["-c", r#"kill -s CONT "$0""#, &parent.to_string()]).run()?;

@@ -57,7 +57,7 @@ impl ApiError {
         self.to_string().contains("more than one PodDisruptionBudget")
     }
 
-    pub(crate) fn has_cause(&self, reason: &str) -> bool {
+    pub fn has_cause(&self, reason: &str) -> bool {
         let Self::Refused(status) = self else { return false };
         status
             .details

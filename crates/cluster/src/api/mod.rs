@@ -77,7 +77,7 @@ impl Api {
 
     /// A handle whose requests do not queue behind this one's.
     pub fn with_own_queue(&self) -> Self {
-        Self::new(self.client(), self.context.to_string())
+        Self { slots: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)), ..self.clone() }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, address: &Address) -> Result<T, ApiError> {
@@ -193,7 +193,7 @@ impl Api {
     }
 
     /// Deletes the object only if it still has that UID. One that is gone is no error.
-    pub(crate) async fn delete(&self, address: Address, uid: &str) -> Result<(), ApiError> {
+    pub async fn delete(&self, address: Address, uid: &str) -> Result<(), ApiError> {
         self.delete_with(address, &serde_json::json!({"preconditions": {"uid": uid}})).await
     }
 

@@ -3,6 +3,7 @@
 use refit_model::objects::{NodeSelector, Toleration};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::{DeviceSelector, Unread};
 
@@ -19,6 +20,8 @@ pub(crate) struct ClaimSpec {
 pub(crate) struct DeviceClaim {
     pub requests: Vec<DeviceRequest>,
     pub constraints: Vec<Constraint>,
+    /// For the driver, by way of the allocation.
+    pub config: Vec<Value>,
     #[serde(flatten)]
     unread: Unread,
 }
@@ -63,10 +66,9 @@ impl ClaimSpec {
     }
 
     pub(crate) fn unmodelled_field(&self) -> Option<&str> {
-        let DeviceClaim { requests, constraints, unread } = &self.devices;
+        let DeviceClaim { requests, constraints, unread, .. } = &self.devices;
         (self.unread.names())
-            // Configuration is for the driver alone.
-            .chain(unread.names().filter(|name| *name != "config"))
+            .chain(unread.names())
             .chain(requests.iter().flat_map(|request| request.unread.names()))
             .chain(self.wishes().flat_map(|wish| wish.unread.names()))
             .chain(constraints.iter().flat_map(|constraint| constraint.unread.names()))

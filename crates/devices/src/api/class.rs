@@ -2,6 +2,7 @@
 
 use refit_model::objects::Taint;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::DeviceSelector;
 
@@ -10,6 +11,8 @@ use super::DeviceSelector;
 pub(crate) struct ClassSpec {
     pub selectors: Vec<DeviceSelector>,
     pub extended_resource_name: Option<String>,
+    /// For the driver, by way of each allocation.
+    pub config: Vec<Value>,
 }
 
 #[derive(Default, Deserialize)]

@@ -49,6 +49,41 @@ plugins! {
     NodeDeclaredFeatures: 0;
 }
 
+/// A set of plugins, such as those that rejected a pod.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rules(u32);
+
+impl Rules {
+    pub(crate) const ALL: Self = Self::of(&Plugin::ALL);
+
+    pub(crate) const fn of(plugins: &[Plugin]) -> Self {
+        match plugins {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1 << *first as u32 | Self::of(rest).0),
+        }
+    }
+
+    pub(crate) fn add(&mut self, plugins: &[Plugin]) {
+        self.0 |= Self::of(plugins).0;
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub(crate) fn shared_with(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub(crate) fn iter(self) -> impl Iterator<Item = Plugin> {
+        Plugin::ALL.into_iter().filter(move |plugin| self.0 >> *plugin as u32 & 1 == 1)
+    }
+
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.iter().map(Plugin::name)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Config {
     pub(crate) profiles: Vec<Profile>,
@@ -113,12 +148,22 @@ impl Curve {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { profiles: vec![Profile::named(DEFAULT_SCHEDULER)] }
+        Self::named(DEFAULT_SCHEDULER)
     }
 }
 
 impl Config {
-    pub(crate) fn profile_of(&self, scheduler: &str) -> Option<usize> {
+    /// The default profile under another name.
+    pub fn named(name: &str) -> Self {
+        Self { profiles: vec![Profile::named(name)] }
+    }
+
+    pub fn profile_names(&self) -> impl Iterator<Item = &str> {
+        self.profiles.iter().map(|profile| profile.name.as_str())
+    }
+
+    /// A position in [`Self::profile_names`].
+    pub fn profile_of(&self, scheduler: &str) -> Option<usize> {
         let name = if scheduler.is_empty() { DEFAULT_SCHEDULER } else { scheduler };
         self.profiles.iter().position(|profile| profile.name == name)
     }

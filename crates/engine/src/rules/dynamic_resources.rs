@@ -11,7 +11,7 @@ use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
 use crate::reason::Reason;
 
-fn request(engine: &Engine, pod: PodId) -> Result<Option<Request<'_>>, Halt> {
+pub(crate) fn request(engine: &Engine, pod: PodId) -> Result<Option<Request<'_>>, Halt> {
     let Some(belongings) =
         engine.pods.belongings(pod).filter(|found| !found.device_claims.is_empty())
     else {

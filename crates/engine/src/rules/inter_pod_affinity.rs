@@ -11,7 +11,7 @@ use crate::engine::Engine;
 use crate::node_set::NodeSet;
 use crate::pods::PodId;
 use crate::reason::Reason;
-use crate::state::census::{Effect, InfluenceId, Query, QueryId, Tally};
+use crate::state::census::{Census, Effect, InfluenceId, Query, QueryId, Tally};
 use crate::state::ledger::{float, whole};
 use crate::state::topology::Topology;
 
@@ -67,6 +67,12 @@ impl Terms {
                 terms
             },
         )
+    }
+
+    /// Whether the pod must be near, or away from, pods of that class.
+    pub(crate) fn bind_it_to(&self, class: usize, census: &Census) -> bool {
+        let mut required = self.with(Effect::Requires).chain(self.with(Effect::Forbids));
+        required.any(|(query, _)| census.is_match(class, query))
     }
 
     fn with(&self, wanted: Effect) -> impl Iterator<Item = (QueryId, &Topology)> {

@@ -22,19 +22,24 @@ mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
 
-pub(crate) use dynamic_resources::{forestalls_preemption, reserve as reserve_devices};
+pub(crate) use dynamic_resources::{
+    forestalls_preemption, request as device_request, reserve as reserve_devices,
+};
 pub(crate) use inter_pod_affinity::Terms;
 pub(crate) use scores::Scores;
-pub(crate) use volume_binding::bind as bind_volumes;
+pub(crate) use volume_binding::{
+    are_bound as are_volumes_bound, bind as bind_volumes, bindings as volume_bindings,
+};
 
+use std::mem::take;
 use std::sync::Arc;
 
 use refit_model::objects::Node;
-use refit_model::snapshot::Snapshot;
+
 use rustc_hash::FxHashMap;
 
 use self::node_affinity::Matched;
-use self::spread_constraints::{Constraints, Owners};
+use self::spread_constraints::Constraints;
 use self::taint_toleration::Tolerated;
 use crate::config::{Plugin, Profile};
 use crate::cycle::Halt;
@@ -110,6 +115,18 @@ pub(crate) fn filters<'a>(attempt: &Attempt<'a>) -> Result<Filters<'a>, Halt> {
             make(attempt).map(|made| made.map(|filter| (*plugin, filter))).transpose()
         })
         .collect()
+}
+
+/// The plugin whose `PreFilter` ends the attempt.
+pub(crate) fn halting(attempt: &Attempt) -> Option<Plugin> {
+    let mut running = FILTERS.iter().filter(|(plugin, _)| attempt.profile.runs(*plugin));
+    running.find(|(_, make)| make(attempt).is_err()).map(|(plugin, _)| *plugin)
+}
+
+/// Whether a hard spread constraint of the pod counts pods of that class.
+pub(crate) fn spreads_among(engine: &mut Engine, pod: PodId, profile: usize, class: usize) -> bool {
+    let constraints = Constraints::of(engine, pod, profile);
+    constraints.hard.iter().any(|constraint| engine.census.is_match(class, constraint.peers))
 }
 
 /// The scores that apply to a pod, not yet weighted. `feasible` is not empty.
@@ -224,7 +241,7 @@ fn memoised<T>(
 pub(crate) struct Caches {
     pub ports: node_ports::PortsInUse,
     resources: resource_cache::ResourceCache,
-    owners: Owners,
+
     tolerated: Memo<Tolerated>,
     matched: Memo<Matched>,
     enforced: Memo<Matched>,
@@ -233,8 +250,15 @@ pub(crate) struct Caches {
 }
 
 impl Caches {
-    pub(crate) fn new(snapshot: &Snapshot) -> Self {
-        Self { owners: Owners::new(snapshot), ..Self::default() }
+    /// For when nodes have come or gone, or their labels or taints have changed.
+    pub(crate) fn forget_nodes(&mut self) {
+        let (ports, resources) = (take(&mut self.ports), take(&mut self.resources));
+        *self = Self { ports, resources, ..Self::default() };
+    }
+
+    /// For when Services or controllers have changed.
+    pub(crate) fn forget_owners(&mut self) {
+        self.spread = Memo::default();
     }
 }
 

@@ -96,8 +96,8 @@ pub(super) fn named_nodes<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> 
         Some((_, false)) => return Err(Halt::Refused("pod affinity terms conflict".to_owned())),
         Some((named, true)) => {
             let mut untried = attempt.engine.nodes.all().without(named);
-            if let Some(nominated) = attempt.engine.nominations.get(&attempt.pod) {
-                untried.set(*nominated, false);
+            if let Some(nominated) = attempt.engine.nominations.of(attempt.pod) {
+                untried.set(nominated, false);
             }
             bans.add(untried, Reason::NotNamed);
         }

@@ -1,15 +1,13 @@
 //! Which spread constraints a pod has: its own, or the defaults for its Services and controller.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use refit_model::objects::{Labels, Selector, SpreadConstraint};
-use refit_model::snapshot::Snapshot;
-use refit_model::{Gate, Kind};
+use refit_model::Gate;
+use refit_model::objects::{Selector, SpreadConstraint};
 
 use super::memoised;
 use crate::engine::Engine;
-use crate::pods::{Class, PodId};
+use crate::pods::PodId;
 use crate::state::census::{Query, QueryId};
 use crate::state::topology::Topology;
 
@@ -53,7 +51,7 @@ impl Constraints {
                 let written = if shape.spread.is_empty() {
                     defaults(
                         listed.as_deref(),
-                        &engine.caches.owners.selector(class, shape.controller.as_ref()),
+                        &engine.owners.selector(class, shape.controller.as_ref()),
                     )
                 } else {
                     shape.spread.clone()
@@ -116,65 +114,4 @@ fn defaults(listed: Option<&[SpreadConstraint]>, selector: &Selector) -> Vec<Spr
     defaults
         .map(|default| SpreadConstraint { label_selector: Some(selector.clone()), ..default })
         .collect()
-}
-
-/// The selectors of Services and controllers.
-#[derive(Default)]
-pub(super) struct Owners {
-    /// By namespace and the selector's first label, so that a pod is tried against few.
-    services: HashMap<(String, String, String), Vec<Labels>>,
-    controllers: BTreeMap<(Kind, String, String), Selector>,
-}
-
-impl Owners {
-    pub(super) fn new(snapshot: &Snapshot) -> Self {
-        let mut owners = Self::default();
-        for ((namespace, _), selector) in &snapshot.services {
-            if let Some((key, value)) = selector.first_key_value() {
-                owners
-                    .services
-                    .entry((namespace.clone(), key.clone(), value.clone()))
-                    .or_default()
-                    .push(selector.clone());
-            }
-        }
-        for ((namespace, name), selector) in &snapshot.replication_controllers {
-            owners.controllers.insert(
-                (Kind::ReplicationController, namespace.clone(), name.clone()),
-                selector.clone().into(),
-            );
-        }
-        let replica_sets = snapshot
-            .replica_sets
-            .iter()
-            .map(|set| (Kind::ReplicaSet, &set.metadata, &set.spec.selector));
-        let stateful_sets =
-            snapshot.workloads.iter().filter(|workload| workload.kind == Kind::StatefulSet);
-        for (kind, meta, selector) in replica_sets
-            .chain(stateful_sets.map(|set| (set.kind, &set.metadata, &set.spec.selector)))
-        {
-            owners
-                .controllers
-                .insert((kind, meta.namespace.clone(), meta.name.clone()), selector.clone());
-        }
-        owners
-    }
-
-    /// What the pod's controller and all its Services select.
-    fn selector(&self, class: &Class, controller: Option<&(Kind, String)>) -> Selector {
-        let controller = controller.and_then(|(kind, name)| {
-            self.controllers.get(&(*kind, class.namespace.clone(), name.clone()))
-        });
-        let mut selector = controller.cloned().unwrap_or_default();
-        let labels = class.labels.iter().filter(|_| !self.services.is_empty());
-        let candidates = labels.filter_map(|(key, value)| {
-            self.services.get(&(class.namespace.clone(), key.clone(), value.clone()))
-        });
-        for service in candidates.flatten().filter(|service| {
-            service.iter().all(|(key, value)| class.labels.get(key) == Some(value))
-        }) {
-            service.iter().for_each(|(key, value)| selector.require(key, value, true));
-        }
-        selector
-    }
 }

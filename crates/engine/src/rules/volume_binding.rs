@@ -223,13 +223,11 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
     Some(Scores::Each(scores))
 }
 
-/// Binds the pod's waiting claims as the scheduler would on that node. Returns any cautions.
-pub(crate) fn bind(engine: &mut Engine, pod: PodId, node: NodeId) -> Vec<String> {
-    let plan = Claims::of(engine, pod)
-        .ok()
-        .flatten()
-        .and_then(|claims| claims.plan(engine.nodes.get(node)).ok())
-        .unwrap_or_default();
+/// How the pod's waiting claims would be met on that node.
+pub(crate) fn bindings(engine: &Engine, pod: PodId, node: NodeId) -> Vec<(Claim, Binding)> {
+    let claims = Claims::of(engine, pod).ok().flatten();
+    let plan =
+        claims.and_then(|claims| claims.plan(engine.nodes.get(node)).ok()).unwrap_or_default();
     let matched = plan
         .matched
         .iter()
@@ -238,11 +236,49 @@ pub(crate) fn bind(engine: &mut Engine, pod: PodId, node: NodeId) -> Vec<String>
         .provisioned
         .iter()
         .map(|(claim, covering)| ((*claim).clone(), Binding::Provision(*covering)));
+    matched.chain(provisioned).collect()
+}
+
+/// Binds them. Returns any cautions.
+pub(crate) fn bind(engine: &mut Engine, pod: PodId, node: NodeId) -> Vec<String> {
     let mut cautions = Vec::new();
-    for (claim, binding) in matched.chain(provisioned).collect::<Vec<_>>() {
+    for (claim, binding) in bindings(engine, pod, node) {
         let undo = engine.volumes.bind(claim, binding, engine.nodes.name(node));
         cautions.extend(engine.volumes.overcommitted_by(&undo));
         engine.record(Change::Bound(Box::new(undo)));
     }
     cautions
+}
+
+/// Whether the controllers have done what the scheduler asked of them. The error says why they never will.
+pub(crate) fn are_bound(engine: &Engine, pod: PodId, node: NodeId) -> Result<bool, String> {
+    let (volumes, node) = (&engine.volumes, &engine.nodes.get(node).metadata);
+    let mut are_all_bound = true;
+    for named in engine.pods.belongings(pod).iter().flat_map(|found| &found.claims) {
+        let name = &named.name;
+        let claim = volumes
+            .claim(&engine.pods.class(pod).namespace, name)
+            .filter(|claim| !claim.metadata.is_terminating());
+        let claim = claim.ok_or_else(|| format!("persistentvolumeclaim {name:?} was deleted"))?;
+        // A provisioner that gives up takes the annotation off.
+        let is_on_its_way = || {
+            !claim.spec.volume_name.is_empty()
+                || claim.metadata.annotation(Claim::SELECTED_NODE_ANNOTATION) == Some(&node.name)
+                || candidates(engine, claim)
+                    .first()
+                    .is_some_and(|volume| volume.spec.claim_ref.is_some())
+        };
+        match volumes.volume_of(claim).filter(|_| claim.is_bound()) {
+            Some(volume) if volume.is_reachable_from(&node.labels) => {}
+            Some(volume) => {
+                return Err(format!(
+                    "pv {:?} node affinity doesn't match node {:?}",
+                    volume.metadata.name, node.name
+                ));
+            }
+            None if is_on_its_way() => are_all_bound = false,
+            None => return Err(format!("provisioning failed for PVC {name:?}")),
+        }
+    }
+    Ok(are_all_bound)
 }

@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use refit_model::objects::{Labels, PodTerm, Selector};
 use rustc_hash::FxHashMap;
 
+use super::nodes::Nodes;
 use super::topology::Topology;
 use crate::node_set::NodeId;
 use crate::pods::{Class, PodId, PodTable};
@@ -73,7 +74,7 @@ struct LabelEntry {
 }
 
 pub(crate) struct Census {
-    namespaces: BTreeMap<String, Labels>,
+    pub namespaces: BTreeMap<String, Labels>,
     queries: IndexMap<Query, Counted>,
     classes: Vec<ClassEntry>,
     /// By `key=value`.
@@ -173,7 +174,7 @@ impl Census {
         }
     }
 
-    /// Makes a pod known, before it is ever placed. Pods are enrolled in the order of their IDs.
+    /// Makes a pod known, before it is ever placed. Classes must come in the order of their indexes.
     pub(crate) fn enrol(&mut self, pod: PodId, pods: &PodTable) {
         let index = pods.shape(pod).class;
         if index == self.classes.len() {
@@ -187,6 +188,31 @@ impl Census {
             self.classes.push(ClassEntry { pods: Vec::new(), queries });
         }
         self.classes[index].pods.push(pod);
+    }
+
+    /// For a pod that is not placed.
+    pub(crate) fn strike_off(&mut self, pod: PodId, pods: &PodTable) {
+        let members = &mut self.classes[pods.shape(pod).class].pods;
+        if let Some(index) = members.iter().position(|member| *member == pod) {
+            members.swap_remove(index);
+        }
+    }
+
+    pub(crate) fn query_count(&self) -> usize {
+        self.queries.len()
+    }
+
+    /// Whether any count could change with the labels of a namespace.
+    pub(crate) fn selects_namespaces(&self) -> bool {
+        let mut conditions = self.queries.keys().flat_map(|query| &query.conditions);
+        conditions.any(|found| found.namespace_selector.as_ref().is_some_and(|by| !by.is_empty()))
+    }
+
+    /// For when nodes' labels have changed.
+    pub(crate) fn renew_topologies(&mut self, nodes: &mut Nodes) {
+        for influence in self.queries.values_mut().flat_map(|counted| &mut counted.influences) {
+            influence.topology = nodes.topology(&influence.topology.key);
+        }
     }
 
     /// Starts counting for a query. `places` has the node of each pod that is placed.

@@ -1,5 +1,7 @@
 //! What each node has and what its pods hold, one column for each resource.
 
+use refit_model::objects::Node;
+
 use crate::footprint::{self, CPU, Footprint, MEMORY, ResourceId, ResourceNames};
 use crate::node_set::NodeId;
 use crate::state::nodes::Nodes;
@@ -30,6 +32,11 @@ pub(crate) fn whole(amount: f64) -> i64 {
     amount as i64
 }
 
+fn allocatable(node: &Node, resource: ResourceId, names: &ResourceNames) -> f64 {
+    let quantity = node.status.allocatable.get(names.name(resource));
+    float(footprint::amount(resource, quantity.copied().unwrap_or_default()))
+}
+
 impl Ledger {
     pub(crate) fn new(nodes: usize) -> Self {
         Self {
@@ -43,15 +50,21 @@ impl Ledger {
     /// Adds a column for each resource that has been named since the last call.
     pub(crate) fn cover(&mut self, names: &ResourceNames, nodes: &Nodes) {
         for resource in self.columns.len()..names.len() {
-            let allocatable = (0..nodes.len()).map(|node| {
-                let quantity = nodes.get(NodeId(node)).status.allocatable.get(names.name(resource));
-                float(footprint::amount(resource, quantity.copied().unwrap_or_default()))
-            });
+            let allocatable =
+                (0..nodes.len()).map(|node| allocatable(nodes.get(NodeId(node)), resource, names));
             self.columns.push(Column {
                 allocatable: allocatable.collect(),
                 requested: vec![0.0; nodes.len()],
             });
         }
+    }
+
+    /// For a node that has changed.
+    pub(crate) fn reappraise(&mut self, node: NodeId, names: &ResourceNames, nodes: &Nodes) {
+        for (resource, column) in self.columns.iter_mut().enumerate() {
+            column.allocatable[node.0] = allocatable(nodes.get(node), resource, names);
+        }
+        self.note_change(node);
     }
 
     #[inline]
@@ -74,6 +87,10 @@ impl Ledger {
         for resource in [CPU, MEMORY] {
             self.assumed[resource][node.0] += sign * float(footprint.assumed[resource]);
         }
+        self.note_change(node);
+    }
+
+    fn note_change(&mut self, node: NodeId) {
         let nodes = self.assumed[CPU].len();
         if self.changes.len() >= 2 * nodes {
             self.changes.drain(..nodes);

@@ -3,5 +3,7 @@
 pub(crate) mod census;
 pub(crate) mod ledger;
 pub(crate) mod nodes;
+pub(crate) mod nominations;
+pub(crate) mod owners;
 pub(crate) mod topology;
 pub(crate) mod volumes;

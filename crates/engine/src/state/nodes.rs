@@ -1,4 +1,4 @@
-//! The nodes, and indexes of what does not change about them.
+//! The nodes, and indexes of what seldom changes about them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,8 +10,9 @@ use super::topology::Topology;
 use crate::node_set::{NodeId, NodeSet};
 
 pub(crate) struct Nodes {
-    /// By name.
+    /// A vacant place, which a live engine keeps for nodes to come, has one with no name.
     objects: Vec<Node>,
+    by_name: HashMap<String, NodeId>,
     /// A node that is removed keeps its place in every column.
     pub present: NodeSet,
     pub cordoned: NodeSet,
@@ -26,35 +27,64 @@ impl Nodes {
     pub(crate) fn new(objects: Vec<Node>) -> Self {
         let count = objects.len();
         let mut nodes = Self {
-            objects: Vec::new(),
-            present: NodeSet::all(count),
+            objects,
+            by_name: HashMap::with_capacity(count),
+            present: NodeSet::none(count),
             cordoned: NodeSet::none(count),
             tainted: IndexMap::new(),
             images: HashMap::new(),
             topologies: HashMap::new(),
         };
-        for (index, node) in objects.iter().enumerate() {
-            let id = NodeId(index);
-            nodes.cordoned.set(id, node.spec.unschedulable);
-            if !node.spec.taints.is_empty() {
-                nodes
-                    .tainted
-                    .entry(node.spec.taints.clone())
-                    .or_insert_with(|| NodeSet::none(count))
-                    .set(id, true);
-            }
-            for image in &node.status.images {
-                for name in &image.names {
-                    nodes
-                        .images
-                        .entry(name.clone())
-                        .or_insert_with(|| (image.size_bytes, NodeSet::none(count)))
-                        .1
-                        .set(id, true);
+        (0..count).for_each(|node| nodes.index(NodeId(node), true));
+        nodes
+    }
+
+    /// Enters a node in every index but the topologies, or takes it out.
+    fn index(&mut self, id: NodeId, is_in: bool) {
+        let (count, node) = (self.objects.len(), &self.objects[id.0]);
+        if node.metadata.name.is_empty() {
+            return;
+        } else if is_in {
+            self.by_name.insert(node.metadata.name.clone(), id);
+        } else {
+            self.by_name.remove(&node.metadata.name);
+        }
+        self.present.set(id, is_in);
+        self.cordoned.set(id, is_in && node.spec.unschedulable);
+        if !node.spec.taints.is_empty() {
+            let alike = self.tainted.entry(node.spec.taints.clone());
+            alike.or_insert_with(|| NodeSet::none(count)).set(id, is_in);
+            self.tainted.retain(|_, nodes| is_in || !nodes.is_empty());
+        }
+        for image in &node.status.images {
+            for name in &image.names {
+                let known = self.images.entry(name.clone());
+                let (_, holders) =
+                    known.or_insert_with(|| (image.size_bytes, NodeSet::none(count)));
+                holders.set(id, is_in);
+                if holders.is_empty() {
+                    self.images.remove(name);
                 }
             }
         }
-        Self { objects, ..nodes }
+    }
+
+    /// Topologies of the labels that differ are made anew when they are next asked for.
+    pub(crate) fn replace(&mut self, id: NodeId, node: Node) {
+        let (old, new) = (&self.objects[id.0].metadata, &node.metadata);
+        self.topologies.retain(|key, _| old.label(key) == new.label(key));
+        self.index(id, false);
+        self.objects[id.0] = node;
+        self.index(id, true);
+    }
+
+    pub(crate) fn vacancy(&self) -> Option<NodeId> {
+        self.all().without(&self.present).iter().next()
+    }
+
+    /// Vacant places included.
+    pub(crate) fn into_objects(self) -> Vec<Node> {
+        self.objects
     }
 
     /// Removed nodes included.
@@ -71,10 +101,7 @@ impl Nodes {
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<NodeId> {
-        if name.is_empty() {
-            return None;
-        }
-        self.objects.binary_search_by(|node| node.metadata.name.as_str().cmp(name)).ok().map(NodeId)
+        self.by_name.get(name).copied()
     }
 
     pub(crate) fn none(&self) -> NodeSet {

@@ -42,6 +42,11 @@ impl Volumes {
         Self { storage, users: BTreeMap::new(), holders: vec![Vec::new(); nodes], promised }
     }
 
+    /// For when capacity objects have come or gone.
+    pub(crate) fn forget_promises(&mut self) {
+        self.promised = vec![Quantity::ZERO; self.storage.capacities.len()];
+    }
+
     pub(crate) fn claim(&self, namespace: &str, name: &str) -> Option<&Claim> {
         self.storage.claims.get(&key(namespace, name))
     }
@@ -51,9 +56,7 @@ impl Volumes {
     }
 
     pub(crate) fn is_in_use(&self, claim: &Claim) -> bool {
-        self.users
-            .get(&key(&claim.metadata.namespace, &claim.metadata.name))
-            .is_some_and(|users| *users > 0)
+        self.users.contains_key(&key(&claim.metadata.namespace, &claim.metadata.name))
     }
 
     pub(crate) fn holders(&self, node: NodeId) -> &[PodId] {
@@ -64,7 +67,11 @@ impl Volumes {
     pub(crate) fn count(&mut self, pod: PodId, pods: &PodTable, node: NodeId, change: i32) {
         let Some(belongings) = pods.belongings(pod) else { return };
         for claim in belongings.claims.iter().filter(|claim| !claim.is_ephemeral) {
-            *self.users.entry(key(&pods.class(pod).namespace, &claim.name)).or_default() += change;
+            let key = key(&pods.class(pod).namespace, &claim.name);
+            match self.users.remove(&key).unwrap_or(0) + change {
+                0 => {}
+                users => drop(self.users.insert(key, users)),
+            }
         }
         self.holders[node.0].retain(|holder| *holder != pod);
         self.holders[node.0].extend((change > 0).then_some(pod));

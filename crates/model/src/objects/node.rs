@@ -22,7 +22,7 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Image {
     pub names: Vec<String>,
@@ -56,6 +56,17 @@ struct Swap {
 impl Node {
     pub fn allocatable(&self, resource: Resource) -> Option<Quantity> {
         self.status.allocatable.get(resource.name()).copied()
+    }
+
+    /// Without what no scheduling rule reads, which is most of it and all that changes often.
+    pub fn for_scheduling(self) -> Self {
+        let Self { metadata: Meta { name, labels, .. }, spec, status } = self;
+        let NodeStatus { allocatable, images, .. } = status;
+        Self {
+            metadata: Meta { name, labels, ..Meta::default() },
+            spec: NodeSpec { provider_id: String::new(), ..spec },
+            status: NodeStatus { allocatable, images, ..NodeStatus::default() },
+        }
     }
 
     /// Like `v1.34.3`.

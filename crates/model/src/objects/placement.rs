@@ -14,13 +14,14 @@ pub struct Taint {
     pub effect: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     pub key: String,
     pub operator: String,
     pub value: String,
     pub effect: String,
+    pub toleration_seconds: Option<i64>,
 }
 
 impl Taint {
@@ -58,8 +59,8 @@ impl Toleration {
         Self {
             key: key.to_owned(),
             operator: "Exists".to_owned(),
-            value: String::new(),
             effect: effect.to_owned(),
+            ..Self::default()
         }
     }
 

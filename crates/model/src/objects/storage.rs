@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Condition, Labels, Meta, NodeSelector, ResourceList, Resources, Selector};
+use super::{Condition, Labels, Meta, NodeSelector, ResourceList, Resources, Selector, parse};
 use crate::{Kind, ObjectRef, Quantity};
 
 /// One entry of a pod's `volumes`.
@@ -251,7 +251,7 @@ impl StorageClass {
 }
 
 /// A `CSIStorageCapacity`.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StorageCapacity {
     pub storage_class_name: String,
@@ -281,32 +281,76 @@ impl Storage {
         self.claims.get(&(namespace.to_owned(), name.to_owned()))
     }
 
-    pub(crate) fn add_driver(&mut self, driver: &Value) {
-        if driver["spec"]["storageCapacity"] == true {
-            self.reporting_drivers.extend(text(&driver["metadata"]["name"]));
+    /// Kinds that have nothing to do with storage are passed over.
+    pub fn add(&mut self, kind: Kind, object: &Value) -> Result<(), String> {
+        let ObjectRef { namespace, name, .. } = ObjectRef::of(object);
+        match kind {
+            Kind::PersistentVolumeClaim => {
+                drop(self.claims.insert((namespace, name), parse(object)?))
+            }
+            Kind::PersistentVolume => drop(self.volumes.insert(name, parse(object)?)),
+            Kind::StorageClass => drop(self.classes.insert(name, parse(object)?)),
+            Kind::CSIStorageCapacity => self.capacities.push(parse(object)?),
+            Kind::CSIDriver if object["spec"]["storageCapacity"] == true => {
+                self.reporting_drivers.push(name)
+            }
+            Kind::CSINode => drop(self.attach_limits.insert(name, attach_limits(object))),
+            Kind::VolumeAttachment => {
+                if let Some((node, volume)) = attachment(object) {
+                    self.attachments.entry(node.to_owned()).or_default().push(volume.to_owned());
+                }
+            }
+            _ => {}
         }
+        Ok(())
     }
 
-    pub(crate) fn add_csi_node(&mut self, node: &Value) {
-        let limits =
-            node["spec"]["drivers"].as_array().into_iter().flatten().filter_map(|driver| {
-                Some((
-                    text(&driver["name"])?,
-                    driver["allocatable"]["count"].as_u64()?.try_into().ok()?,
-                ))
-            });
-        self.attach_limits
-            .insert(text(&node["metadata"]["name"]).unwrap_or_default(), limits.collect());
-    }
-
-    pub(crate) fn add_attachment(&mut self, attachment: &Value) {
-        let spec = &attachment["spec"];
-        let on_node =
-            self.attachments.entry(text(&spec["nodeName"]).unwrap_or_default()).or_default();
-        on_node.extend(text(&spec["source"]["persistentVolumeName"]));
+    /// Takes back an [`Self::add`] of the same object.
+    pub fn remove(&mut self, kind: Kind, object: &Value) {
+        let ObjectRef { namespace, name, .. } = ObjectRef::of(object);
+        match kind {
+            Kind::PersistentVolumeClaim => drop(self.claims.remove(&(namespace, name))),
+            Kind::PersistentVolume => drop(self.volumes.remove(&name)),
+            Kind::StorageClass => drop(self.classes.remove(&name)),
+            Kind::CSIStorageCapacity => {
+                if let Ok(capacity) = parse::<StorageCapacity>(object) {
+                    remove_one(&mut self.capacities, &capacity);
+                }
+            }
+            Kind::CSIDriver => remove_one(&mut self.reporting_drivers, &name),
+            Kind::CSINode => drop(self.attach_limits.remove(&name)),
+            Kind::VolumeAttachment => {
+                if let Some((node, volume)) = attachment(object)
+                    && let Some(on_node) = self.attachments.get_mut(node)
+                {
+                    remove_one(on_node, &volume.to_owned());
+                    if on_node.is_empty() {
+                        self.attachments.remove(node);
+                    }
+                }
+            }
+            _ => {}
+        }
     }
 }
 
-fn text(value: &Value) -> Option<String> {
-    value.as_str().map(str::to_owned)
+fn attach_limits(csi_node: &Value) -> BTreeMap<String, usize> {
+    let drivers = csi_node["spec"]["drivers"].as_array().into_iter().flatten();
+    let limit = |driver: &Value| {
+        let count = driver["allocatable"]["count"].as_u64()?.try_into().ok()?;
+        Some((driver["name"].as_str()?.to_owned(), count))
+    };
+    drivers.filter_map(limit).collect()
+}
+
+/// Its node and its volume.
+fn attachment(object: &Value) -> Option<(&str, &str)> {
+    let spec = &object["spec"];
+    spec["nodeName"].as_str().zip(spec["source"]["persistentVolumeName"].as_str())
+}
+
+fn remove_one<T: PartialEq>(items: &mut Vec<T>, unwanted: &T) {
+    if let Some(index) = items.iter().position(|item| item == unwanted) {
+        items.remove(index);
+    }
 }

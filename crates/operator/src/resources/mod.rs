@@ -64,7 +64,7 @@ pub(crate) async fn install(api: &Api) -> Result<(), ApiError> {
 }
 
 pub(crate) fn shelf<S: Spec>() -> Resources<S> {
-    Shelf::new(Feed { api_versions: vec![API_VERSION], kind: S::KIND, plural: S::PLURAL })
+    Shelf::new(Feed::custom(API_VERSION, S::KIND, S::PLURAL))
 }
 
 /// It never returns. `wake` hears of every change but those to a status.

@@ -2,15 +2,10 @@
 //! memory, so the operator needs no right to any Secret.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rcgen::{CertificateParams, KeyPair};
-use rustls::ServerConfig;
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::PrivatePkcs8KeyDer;
-use tokio_rustls::TlsAcceptor;
+use refit_server::Tls;
 
 /// Begins each certificate in a bundle. Readers of PEM pass over such lines.
 const EXPIRY: &str = "# expires ";
@@ -18,28 +13,17 @@ const EXPIRY: &str = "# expires ";
 /// Each restart leaves one behind. A live replica whose own is pushed out adds it again.
 const MOST_IN_A_BUNDLE: usize = 24;
 
-const CLOCK_SKEW: Duration = Duration::from_hours(1);
-
 #[derive(Clone)]
 pub(super) struct Certificate {
-    pub acceptor: TlsAcceptor,
+    pub tls: Tls,
     pub expires: Timestamp,
     pem: String,
 }
 
 impl Certificate {
     pub(super) fn new(host: &str, lifetime: Duration) -> Result<Self, Box<dyn Error>> {
-        let (key, mut params, now) =
-            (KeyPair::generate()?, CertificateParams::new([host.to_owned()])?, Timestamp::now());
-        let start = rcgen::date_time_ymd(1970, 1, 1) + now.as_duration().unsigned_abs();
-        (params.not_before, params.not_after) = (start - CLOCK_SKEW, start + lifetime);
-        let signed = params.self_signed(&key)?;
-        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        let config = ServerConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![signed.der().clone()], key.into())?;
-        Ok(Self { acceptor: Arc::new(config).into(), expires: now + lifetime, pem: signed.pem() })
+        let (tls, pem) = Tls::self_signed(host, lifetime)?;
+        Ok(Self { tls, expires: Timestamp::now() + lifetime, pem })
     }
 
     /// The bundle with this certificate in it. If it has to be added, those that have expired go.

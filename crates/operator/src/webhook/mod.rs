@@ -13,12 +13,13 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{Request, StatusCode};
+use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
+
 use jiff::Timestamp;
 use refit_cluster::{Api, FIELD_MANAGER, rollout_under_way};
 use refit_model::objects::{Workload, parse};
+use refit_server::{Request, Response, accept, reply};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, timeout};
@@ -26,7 +27,7 @@ use tracing::{info, warn};
 
 use self::certificate::Certificate;
 use self::ruling::{Ruling, Write};
-use crate::http::{Response, accept, converse, reply};
+
 use crate::{Replica, WebhookSettings};
 
 /// A review holds two objects, of at most 3 MiB each.
@@ -75,10 +76,8 @@ impl<'a> Webhook<'a> {
     /// It never returns.
     pub(crate) async fn serve(&self) {
         let connections = accept(&self.listener, async |stream| {
-            let acceptor = self.certificate.borrow().acceptor.clone();
-            if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await {
-                converse(stream, async |request| self.answer(request).await).await;
-            }
+            let tls = self.certificate.borrow().tls.clone();
+            tls.converse(stream, async |request| self.answer(request).await).await;
         });
         tokio::join!(connections, self.stay_trusted());
     }
@@ -124,7 +123,7 @@ impl<'a> Webhook<'a> {
         Ok(())
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response {
+    async fn answer(&self, request: Request) -> Response {
         let body =
             timeout(PATIENCE, Limited::new(request.into_body(), LARGEST_REVIEW).collect()).await;
         let review = body

@@ -14,6 +14,7 @@ mod planning;
 mod pool;
 mod resize;
 mod resume;
+mod scheduler;
 mod scheduling;
 mod simulate;
 mod snapshot;
@@ -64,6 +65,8 @@ pub(crate) enum Command {
     Undo(undo::Args),
     /// Keep running: make `kubectl apply` resize in place, and autoscale node pools and volumes
     Operator(operator::Args),
+    /// Keep running: bind the pods that name it as their scheduler
+    Scheduler(scheduler::Args),
 }
 
 impl Command {
@@ -84,6 +87,7 @@ impl Command {
             Self::Resume(args) => resume::resume(globals, args).await,
             Self::Abort(args) => resume::abort(globals, args).await,
             Self::Operator(args) => operator::run(globals, args).await,
+            Self::Scheduler(args) => scheduler::run(globals, args).await,
             Self::Undo(args) => undo::run(globals, args).await,
         }
     }

@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use refit_operator::{Endpoint, NodeSettings, Settings, WebhookSettings};
-use tracing::level_filters::LevelFilter;
 
 use super::cloud::ProviderFlags;
-use crate::cli::{Format, Globals, positive_duration};
+use crate::cli::{Globals, positive_duration};
 use crate::exit::{Error, Exit, Result};
-use crate::interrupt::Interrupts;
-use crate::output;
+use crate::{daemon, output};
 
 #[derive(clap::Args)]
 #[command(
@@ -87,10 +85,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         output::result(&documents.concat());
         return Ok(Exit::Done);
     }
-    start_logging(
-        globals.output,
-        if args.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO },
-    );
+    daemon::start_logging(globals.output, args.verbose);
     let api = globals.connect().await?;
     if args.uninstall {
         return Box::pin(refit_operator::uninstall(&api))
@@ -116,12 +111,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     if settings.in_place.is_some() && settings.webhook.is_none() {
         tracing::warn!("no change is held for a resize in place without --webhook-url");
     }
-    let Interrupts { mut first, second } = Interrupts::catch(|| {}).map_err(Error::failed)?;
-    let stop = async move { drop(first.wait_for(|stopped| *stopped).await) };
-    tokio::select! {
-        ended = Box::pin(refit_operator::run(&api, settings, stop)) => ended.map(|()| Exit::Done).map_err(Error::failed),
-        _ = second => Err(Error::failed("stopped at once; the next leader resumes its work")),
-    }
+    daemon::until_stopped(|stop| refit_operator::run(&api, settings, stop)).await
 }
 
 impl Args {
@@ -138,21 +128,4 @@ impl Args {
             certificate_lifetime: self.certificate_lifetime,
         })
     }
-}
-
-/// Libraries are left out: at their finer levels they log requests, with their tokens.
-fn start_logging(format: Format, level: LevelFilter) {
-    use tracing_subscriber::filter::Targets;
-    use tracing_subscriber::prelude::*;
-
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = if format == Format::Json {
-        lines.json().flatten_event(true).boxed()
-    } else {
-        lines.boxed()
-    };
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(Targets::new().with_target("refit", level))
-        .init();
 }

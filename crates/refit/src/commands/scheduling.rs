@@ -68,7 +68,7 @@ impl ClusterFlags {
 
 /// A scheduler's whole flag can be pasted in, so a gate that is of no account is no error unless it
 /// looks like a slip for one that is.
-fn gate(pair: &str) -> std::result::Result<(String, bool), String> {
+pub(super) fn gate(pair: &str) -> std::result::Result<(String, bool), String> {
     let (name, state) = pair.trim().split_once('=').ok_or("write it like DRADeviceTaints=true")?;
     let is_slip = |known: &str| {
         known != name && (known.eq_ignore_ascii_case(name) || words::is_one_slip_from(name, known))

@@ -1,16 +1,19 @@
-//! A small HTTP server, for the probes and for the webhook.
+//! Connections and replies.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use http::{Request, StatusCode, header};
+use http::{StatusCode, header};
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus_client::encoding::text::encode;
+use prometheus_client::registry::Registry;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
@@ -20,13 +23,10 @@ const MOST_CONNECTIONS: usize = 512;
 /// Longer than the API server keeps an idle connection, so that it is never the one to find it closed.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
-pub(crate) type Response = http::Response<Full<Bytes>>;
+pub type Request = http::Request<Incoming>;
+pub type Response = http::Response<Full<Bytes>>;
 
-pub(crate) fn reply(
-    status: StatusCode,
-    content_type: &'static str,
-    body: impl Into<Bytes>,
-) -> Response {
+pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
     response
@@ -35,8 +35,16 @@ pub(crate) fn reply(
     response
 }
 
+pub async fn listen(address: SocketAddr) -> Result<TcpListener, String> {
+    let listener = TcpListener::bind(address)
+        .await
+        .map_err(|error| format!("cannot listen on {address}: {error}"))?;
+    tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
+    Ok(listener)
+}
+
 /// It never returns.
-pub(crate) async fn accept(listener: &TcpListener, converse: impl AsyncFn(TcpStream)) {
+pub async fn accept(listener: &TcpListener, converse: impl AsyncFn(TcpStream)) {
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -50,9 +58,9 @@ pub(crate) async fn accept(listener: &TcpListener, converse: impl AsyncFn(TcpStr
 }
 
 /// Answers the requests of one connection.
-pub(crate) async fn converse(
+pub async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    answer: impl AsyncFn(Request<Incoming>) -> Response,
+    answer: impl AsyncFn(Request) -> Response,
 ) {
     let answer = &answer;
     let service = service_fn(|request| async move { Ok::<_, Infallible>(answer(request).await) });
@@ -60,4 +68,11 @@ pub(crate) async fn converse(
     server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     // A client that goes away is no news.
     let _ = server.serve_connection(TokioIo::new(stream), service).await;
+}
+
+pub fn metrics(registry: &Registry) -> Response {
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = encode(&mut text, registry);
+    reply(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", text)
 }

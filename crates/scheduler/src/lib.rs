@@ -1,0 +1,65 @@
+//! A live scheduler on refit's engine.
+//!
+//! One [`state::State`] owns the engine and the queue. It does no I/O: it is given news from watches
+//! and the results of writes, and hands out more writes. Every write names the version of the object
+//! that it was decided on, so it cannot land on anything else.
+
+mod configuration;
+mod endpoints;
+mod events;
+mod leader;
+mod metrics;
+mod mirror;
+mod pace;
+mod queue;
+mod state;
+mod status;
+mod term;
+mod writes;
+
+pub use configuration::Configuration;
+pub use endpoints::Serving;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use refit_cluster::Api;
+
+use crate::endpoints::Endpoints;
+use crate::metrics::Metrics;
+
+pub struct Settings {
+    pub configuration: Configuration,
+    /// These override the API server's.
+    pub gates: BTreeMap<String, bool>,
+    pub serving: Option<Serving>,
+}
+
+/// What the parts of one replica share.
+struct Replica {
+    settings: Settings,
+    metrics: Metrics,
+    /// Why it is not ready.
+    unreadiness: Cell<Option<&'static str>>,
+}
+
+/// Returns once `stop` has, and the lease is handed over. The error is for a start that cannot work.
+pub async fn run(
+    api: &Api,
+    settings: Settings,
+    stop: impl Future<Output = ()>,
+) -> Result<(), String> {
+    let metrics = Metrics::new(&settings.configuration);
+    let replica = Replica { settings, metrics, unreadiness: Cell::new(Some("it is starting")) };
+    let endpoints = Endpoints::open(api, &replica).await?;
+    let serve = async {
+        match &endpoints {
+            Some(endpoints) => endpoints.serve().await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        () = serve => Ok(()),
+        ended = Box::pin(leader::campaign(api, &replica, stop)) => ended,
+    }
+}

@@ -1,0 +1,78 @@
+//! How many writes may be under way, and which go first.
+
+use std::time::{Duration, Instant};
+
+/// Pods are decided no further ahead than this, so a decision is fresh when it is written, and an
+/// important pod never waits behind a backlog.
+const BINDS_AT_ONCE: usize = 32;
+const STATUSES_AT_ONCE: usize = 8;
+const EVENTS_AT_ONCE: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// With all that leads up to one: claims and preemptions.
+    Binds,
+    Statuses,
+    Events,
+}
+
+/// In requests.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Rate {
+    pub per_second: f64,
+    pub burst: f64,
+}
+
+pub(crate) struct Pace {
+    under_way: [usize; 3],
+    rate: Option<Rate>,
+    tokens: f64,
+    filled: Instant,
+}
+
+impl Pace {
+    pub(crate) fn new(rate: Option<Rate>, now: Instant) -> Self {
+        Self { under_way: [0; 3], rate, tokens: rate.map_or(0.0, |rate| rate.burst), filled: now }
+    }
+
+    pub(crate) fn refill(&mut self, now: Instant) {
+        if let Some(Rate { per_second, burst }) = self.rate {
+            self.tokens = burst.min(self.tokens + per_second * (now - self.filled).as_secs_f64());
+        }
+        self.filled = now;
+    }
+
+    /// While binds are at their limit, one status at a time still goes out, as autoscalers act on them.
+    pub(crate) fn admits(&self, lane: Lane) -> bool {
+        let limit = match (lane, self.under_way(Lane::Binds) >= BINDS_AT_ONCE) {
+            (Lane::Binds, _) => BINDS_AT_ONCE,
+            (Lane::Statuses, false) => STATUSES_AT_ONCE,
+            (Lane::Statuses, true) => 1,
+            (Lane::Events, false) => EVENTS_AT_ONCE,
+            (Lane::Events, true) => 0,
+        };
+        self.under_way(lane) < limit && self.wait_for(lane).is_none()
+    }
+
+    /// How long until the rate allows a write. Half of the burst is kept for binds.
+    pub(crate) fn wait_for(&self, lane: Lane) -> Option<Duration> {
+        let Rate { per_second, burst } = self.rate?;
+        let needed = if lane == Lane::Binds { 1.0 } else { f64::max(1.0, burst / 2.0) };
+        let seconds = (needed - self.tokens) / per_second;
+        (self.tokens < needed)
+            .then(|| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+    }
+
+    pub(crate) fn begin(&mut self, lane: Lane, requests: usize) {
+        self.under_way[lane as usize] += 1;
+        self.tokens -= f64::from(u32::try_from(requests).unwrap_or(u32::MAX));
+    }
+
+    pub(crate) fn end(&mut self, lane: Lane) {
+        self.under_way[lane as usize] -= 1;
+    }
+
+    pub(crate) fn under_way(&self, lane: Lane) -> usize {
+        self.under_way[lane as usize]
+    }
+}

@@ -1,0 +1,307 @@
+//! All that a leader knows and decides. It does no I/O.
+//!
+//! A pod of ours that has no node is in `pending`, and its [`Stage`] says who moves it on. It takes room
+//! in the engine from the moment that a node is chosen until its bind is known not to have landed.
+
+mod attempts;
+mod binding;
+mod news;
+mod preempting;
+mod reporting;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use refit_engine::{Engine, PodId, Rules};
+use refit_model::objects::Node;
+use refit_model::snapshot::Snapshot;
+use refit_model::{Features, Gate, Kind};
+use rustc_hash::FxHashMap;
+
+use crate::configuration::Configuration;
+use crate::events::Outbox;
+use crate::metrics::Metrics;
+use crate::mirror::{DEVICE_KINDS, Mirror};
+use crate::pace::{Lane, Pace};
+use crate::queue::Queue;
+use crate::status::Status;
+use crate::writes::{PodRef, Ticket, Write, Written};
+
+/// The longest between two turns, and how often gauges are brought up to date.
+const TICK: Duration = Duration::from_secs(1);
+
+const KINDS: [Kind; 15] = [
+    Kind::Node,
+    Kind::Pod,
+    Kind::Namespace,
+    Kind::Service,
+    Kind::ReplicationController,
+    Kind::ReplicaSet,
+    Kind::StatefulSet,
+    Kind::PodDisruptionBudget,
+    Kind::PersistentVolumeClaim,
+    Kind::PersistentVolume,
+    Kind::StorageClass,
+    Kind::CSIDriver,
+    Kind::CSINode,
+    Kind::CSIStorageCapacity,
+    Kind::VolumeAttachment,
+];
+
+pub(crate) struct State<'a> {
+    configuration: &'a Configuration,
+    metrics: &'a Metrics,
+    features: Features,
+    /// When this turn began.
+    now: Instant,
+    engine: Engine,
+    mirror: Mirror,
+    lists: BTreeMap<Kind, List>,
+    /// By name, the last list that each node was known to.
+    nodes: HashMap<Box<str>, u32>,
+    node_changes: BTreeMap<String, Option<Node>>,
+    pods: FxHashMap<PodId, Known>,
+    pending: FxHashMap<PodId, Box<Pending>>,
+    queue: Queue,
+    /// Those at [`Stage::Assumed`], with how long they may wait for their volumes.
+    assumed: BTreeMap<PodId, Instant>,
+    /// Those whose status may need writing. They are taken in turn, going round from the last.
+    unreported: BTreeSet<PodId>,
+    last_reported: Option<PodId>,
+    outbox: Outbox,
+    pace: Pace,
+    writes: Vec<Write>,
+    tickets: u64,
+    published: Option<Instant>,
+    is_stopping: bool,
+}
+
+#[derive(Default)]
+struct List {
+    number: u32,
+    has_ended_once: bool,
+}
+
+/// What is kept of every pod, beside the engine's record.
+struct Known {
+    uid: Box<str>,
+    generation: i64,
+    is_terminating: bool,
+    list: u32,
+}
+
+struct Pending {
+    version: String,
+    profile: usize,
+    stage: Stage,
+    status: Status,
+    attempts: u32,
+    /// Time behind a gate does not count.
+    first_attempt: Instant,
+    last_attempt: Instant,
+    /// Of its last `FailedScheduling` Event: a hash of the note, and the time.
+    announced: Option<(u64, Instant)>,
+}
+
+/// A number is that of the ticket whose write is awaited.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Queued,
+    Preempting(u64, Rules),
+    Deallocating(u64),
+    Reserving(u64),
+    /// It is bound as soon as its volumes are, and there is room for the write.
+    Assumed,
+    Binding(u64),
+    /// Its bind was refused for a change that the watch has yet to tell of.
+    Overtaken,
+    Bound,
+}
+
+impl<'a> State<'a> {
+    pub(crate) fn new(
+        configuration: &'a Configuration,
+        features: Features,
+        metrics: &'a Metrics,
+        now: Instant,
+    ) -> Result<Self, String> {
+        let mut engine = Engine::new(&Snapshot::default(), features, &configuration.engine)?;
+        engine.draw_lots(Some(fastrand::u64(..)));
+        let has_devices = features.has(Gate::DynamicResourceAllocation);
+        let is_read = |kind: &Kind| {
+            has_devices && (*kind != Kind::DeviceTaintRule || features.has(Gate::DRADeviceTaints))
+        };
+        let kinds = KINDS.into_iter().chain(DEVICE_KINDS.into_iter().filter(is_read));
+        Ok(Self {
+            configuration,
+            metrics,
+            features,
+            now,
+            engine,
+            mirror: Mirror::default(),
+            lists: kinds.map(|kind| (kind, List::default())).collect(),
+            nodes: HashMap::new(),
+            node_changes: BTreeMap::new(),
+            pods: FxHashMap::default(),
+            pending: FxHashMap::default(),
+            queue: Queue::new(configuration.backoff),
+            assumed: BTreeMap::new(),
+            unreported: BTreeSet::new(),
+            last_reported: None,
+            outbox: Outbox::default(),
+            pace: Pace::new(configuration.rate, now),
+            writes: Vec::new(),
+            tickets: 0,
+            published: None,
+            is_stopping: false,
+        })
+    }
+
+    /// What it must be given news of.
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.lists.keys().copied()
+    }
+
+    /// Nothing is decided before.
+    pub(crate) fn has_read_everything(&self) -> bool {
+        self.lists.values().all(|list| list.has_ended_once)
+    }
+
+    /// Does a few milliseconds of work. Returns the writes to send, and how soon the next turn is due
+    /// if no news comes.
+    pub(crate) fn turn(&mut self, now: Instant) -> (Vec<Write>, Duration) {
+        self.now = now;
+        if !self.has_read_everything() {
+            self.engine.take_shifts();
+            return (Vec::new(), TICK);
+        }
+        self.pace.refill(now);
+        self.catch_up();
+        if !self.is_stopping {
+            self.bind_assumed();
+            self.attempt_some();
+            self.wake();
+        }
+        self.report();
+        if self.published.is_none_or(|then| now >= then + TICK) {
+            self.publish();
+        }
+        (std::mem::take(&mut self.writes), self.pause())
+    }
+
+    pub(crate) fn conclude(&mut self, written: Written) {
+        self.pace.end(written.lane());
+        match written {
+            Written::Claims { ticket, held, amended } => {
+                self.conclude_claims(ticket, &held, amended)
+            }
+            Written::Bind(bind, bound) => self.conclude_bind(bind, bound),
+            Written::Preempt { ticket, nomination, eviction, errors } => {
+                nomination
+                    .inspect(|(status, has_landed)| self.conclude_status(status, *has_landed));
+                self.conclude_preemption(ticket, eviction, errors);
+            }
+            Written::Status(status, has_landed) => self.conclude_status(&status, has_landed),
+            Written::Event => {}
+        }
+    }
+
+    /// From now on it only reports what it has done.
+    pub(crate) fn stop(&mut self) {
+        self.is_stopping = true;
+    }
+
+    pub(crate) fn is_binding(&self) -> bool {
+        self.pace.under_way(Lane::Binds) > 0
+    }
+
+    fn catch_up(&mut self) {
+        for pod in self.engine.change_nodes(std::mem::take(&mut self.node_changes)) {
+            self.lose_node(pod);
+        }
+        self.wake();
+        self.queue.advance(self.now);
+        self.engine.tidy();
+        self.mirror.tidy(&mut self.engine);
+    }
+
+    /// A pod whose bind is on its way is left to that.
+    fn lose_node(&mut self, pod: PodId) {
+        if self.stage(pod).is_some_and(|stage| !matches!(stage, Stage::Binding(_) | Stage::Bound)) {
+            self.requeue(pod, "NodeDelete");
+        }
+    }
+
+    fn wake(&mut self) {
+        for shift in self.engine.take_shifts() {
+            let mut woken = self.engine.nominees_affected(&shift);
+            for (lot, pods) in self.queue.lots().filter(|(lot, _)| shift.concerns(lot.rules)) {
+                woken.extend(pods.filter(|pod| self.engine.may_help(&shift, *pod, lot.rules)));
+            }
+            woken.into_iter().for_each(|pod| self.queue.wake(pod, shift.event, self.now));
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        let has_pods = !self.is_stopping && self.queue.peek(true).is_some();
+        if has_pods && self.pace.admits(Lane::Binds) {
+            return Duration::ZERO;
+        }
+        let backoff = self.queue.next_due().map(|due| due - self.now);
+        let tokens = self.pace.wait_for(Lane::Binds).or(self.pace.wait_for(Lane::Statuses));
+        backoff.into_iter().chain(tokens).fold(TICK, Duration::min)
+    }
+
+    fn stage(&self, pod: PodId) -> Option<Stage> {
+        self.pending.get(&pod).map(|pending| pending.stage)
+    }
+
+    fn set_stage(&mut self, pod: PodId, stage: Stage) {
+        let Some(pending) = self.pending.get_mut(&pod) else { return };
+        pending.stage = stage;
+        if stage == Stage::Assumed {
+            self.assumed
+                .insert(pod, self.now + self.configuration.volume_timeouts[pending.profile]);
+        } else {
+            self.assumed.remove(&pod);
+        }
+    }
+
+    /// Drops whatever was begun for the pod, and has it tried again at once.
+    fn requeue(&mut self, pod: PodId, event: &'static str) {
+        self.engine.forget(pod);
+        self.set_stage(pod, Stage::Queued);
+        self.queue.activate(pod, event);
+    }
+
+    /// Moves the pod to a stage that awaits a write.
+    fn issue_ticket(&mut self, pod: PodId, stage: impl FnOnce(u64) -> Stage) -> Ticket {
+        self.tickets += 1;
+        self.set_stage(pod, stage(self.tickets));
+        Ticket {
+            pod,
+            number: self.tickets,
+            profile: self.pending[&pod].profile,
+            issued: Instant::now(),
+        }
+    }
+
+    fn send(&mut self, write: Write) {
+        self.pace.begin(write.lane(), write.requests());
+        self.writes.push(write);
+    }
+
+    fn pod_ref(&self, pod: PodId) -> PodRef {
+        let (namespace, name) = self.engine.pod_name(pod).split_once('/').unwrap_or_default();
+        PodRef { namespace: namespace.into(), name: name.into(), uid: self.pods[&pod].uid.clone() }
+    }
+
+    /// For a condition, where the API server keeps it.
+    fn generation(&self, pod: PodId) -> Option<i64> {
+        self.features.has(Gate::PodObservedGenerationTracking).then(|| self.pods[&pod].generation)
+    }
+
+    fn profile_name(&self, profile: usize) -> &'a str {
+        self.configuration.profile_names().nth(profile).unwrap_or_default()
+    }
+}

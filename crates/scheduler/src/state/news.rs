@@ -1,0 +1,169 @@
+//! Takes in what the watches tell.
+
+use jiff::Timestamp;
+use refit_cluster::Object;
+use refit_engine::{PodId, Update};
+use refit_model::Kind;
+use refit_model::objects::{Node, Pod};
+use tracing::warn;
+
+use super::{Known, Pending, Stage, State};
+use crate::mirror::Key;
+use crate::queue::Line;
+use crate::status::Status;
+
+impl State<'_> {
+    pub(crate) fn begin_list(&mut self, kind: Kind) {
+        self.lists.entry(kind).or_default().number += 1;
+    }
+
+    /// What the list did not name has gone, unseen.
+    pub(crate) fn end_list(&mut self, kind: Kind) {
+        let list = self.lists.entry(kind).or_default();
+        list.has_ended_once = true;
+        let list = list.number;
+        match kind {
+            Kind::Node => {
+                let gone = self.nodes.extract_if(|_, seen| *seen != list);
+                self.node_changes.extend(gone.map(|(name, _)| (name.into(), None)));
+            }
+            Kind::Pod => {
+                let gone =
+                    self.pods.iter().filter(|(_, known)| known.list != list).map(|(pod, _)| *pod);
+                gone.collect::<Vec<_>>().into_iter().for_each(|pod| self.drop_pod(pod));
+            }
+            _ => self.mirror.sweep(kind, list, &mut self.engine),
+        }
+    }
+
+    pub(crate) fn see(&mut self, kind: Kind, object: &Object) {
+        let (namespace, name, list) = (object.namespace(), object.name(), self.lists[&kind].number);
+        let seen = match kind {
+            Kind::Node => object.read().map(|node: Node| {
+                self.nodes.insert(name.into(), list);
+                self.node_changes.insert(name.to_owned(), Some(node.for_scheduling()));
+            }),
+            Kind::Pod => object.read().map(|pod| self.see_pod(pod, list)),
+            _ => object.whole().map(|whole| {
+                self.mirror.set(Key::new(kind, namespace, name), whole, list, &mut self.engine)
+            }),
+        };
+        if let Err(problem) = seen {
+            warn!(%kind, namespace, name, problem, "cannot read an object");
+        }
+    }
+
+    pub(crate) fn see_gone(&mut self, kind: Kind, namespace: &str, name: &str) {
+        match kind {
+            Kind::Node => {
+                self.nodes.remove(name);
+                self.node_changes.insert(name.to_owned(), None);
+            }
+            Kind::Pod => {
+                self.engine.find_pod(namespace, name).into_iter().for_each(|pod| self.drop_pod(pod))
+            }
+            _ => self.mirror.remove(&Key::new(kind, namespace, name), &mut self.engine),
+        }
+    }
+
+    fn see_pod(&mut self, pod: Pod, list: u32) {
+        let meta = &pod.metadata;
+        let is_over = pod.is_finished() || (meta.is_terminating() && !pod.is_scheduled());
+        let mut id = self.engine.find_pod(&meta.namespace, &meta.name);
+        if let Some(old) = id.take_if(|old| is_over || *self.pods[old].uid != meta.uid) {
+            self.drop_pod(old);
+        }
+        if is_over {
+            return;
+        }
+        let known = Known {
+            uid: meta.uid.as_str().into(),
+            generation: meta.generation,
+            is_terminating: meta.is_terminating(),
+            list,
+        };
+        let profile = self
+            .configuration
+            .engine
+            .profile_of(&pod.spec.scheduler_name)
+            .filter(|_| !pod.is_scheduled());
+        let id = match (id.filter(|id| self.pending.contains_key(id)), profile) {
+            (Some(id), Some(_)) => self.update_pending(id, pod),
+            (None, Some(profile)) => self.add_pending(pod, profile),
+            (_, None) => {
+                id.inspect(|id| self.drop_pending(*id));
+                self.engine.set_pod(pod).0
+            }
+        };
+        self.pods.insert(id, known);
+    }
+
+    fn add_pending(&mut self, pod: Pod, profile: usize) -> PodId {
+        let mut status = Status::default();
+        status.observe(&pod);
+        let line = if status.has_failed_before() { Line::Retry } else { Line::Fresh };
+        let created = pod.metadata.creation_timestamp.as_ref().and_then(|time| time.parse().ok());
+        let pending = Pending {
+            version: pod.metadata.resource_version.clone(),
+            profile,
+            stage: Stage::Queued,
+            status,
+            attempts: 0,
+            first_attempt: self.now,
+            last_attempt: self.now,
+            announced: None,
+        };
+        let (id, _) = self.engine.set_pod(pod);
+        self.pending.insert(id, Box::new(pending));
+        self.queue.add(
+            id,
+            self.engine.priority_of(id),
+            created.map_or(0, Timestamp::as_second),
+            line,
+            self.now,
+        );
+        id
+    }
+
+    fn update_pending(&mut self, id: PodId, mut pod: Pod) -> PodId {
+        let Some(pending) = self
+            .pending
+            .get_mut(&id)
+            .filter(|known| known.version != pod.metadata.resource_version)
+        else {
+            return id;
+        };
+        pending.version.clone_from(&pod.metadata.resource_version);
+        let stage = pending.stage;
+        let is_renominated = pending.status.observe(&pod) && stage == Stage::Queued;
+        if !is_renominated {
+            self.engine.nomination_of(id).clone_into(&mut pod.status.nominated_node_name);
+        }
+        self.unreported.extend(pending.status.is_owed().then_some(id));
+        let has_new_spec = pod.metadata.generation != self.pods[&id].generation;
+        // A bind that is on its way names the older version, so it cannot land.
+        match (self.engine.set_pod(pod).1, stage) {
+            (Update::Changed, _) => self.requeue(id, "UnscheduledPodUpdate"),
+            (Update::Same, Stage::Overtaken) => self.set_stage(id, Stage::Assumed),
+            (Update::Same, Stage::Queued) if is_renominated || has_new_spec => {
+                self.queue.wake(id, "UnscheduledPodUpdate", self.now)
+            }
+            (Update::Same, _) => {}
+        }
+        id
+    }
+
+    fn drop_pod(&mut self, pod: PodId) {
+        self.drop_pending(pod);
+        self.pods.remove(&pod);
+        self.engine.drop_pod(pod);
+    }
+
+    fn drop_pending(&mut self, pod: PodId) {
+        if self.pending.remove(&pod).is_some() {
+            self.queue.remove(pod);
+            self.assumed.remove(&pod);
+            self.unreported.remove(&pod);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Preemption. The pod is nominated at once, and waits out of the queue while its victims are deleted.
+
+use refit_cluster::ApiError;
+use refit_engine::{PodId, Preemption, Rules};
+use tracing::info;
+
+use super::{Stage, State};
+use crate::events::Reason;
+use crate::writes::{Eviction, Ticket, Victim, Write};
+
+impl State<'_> {
+    pub(super) fn preempt(&mut self, pod: PodId, preemption: &Preemption, rules: Rules) {
+        for outranked in self.engine.begin_preemption(pod, preemption) {
+            self.restate(outranked);
+            self.queue.wake(outranked, "NominationCleared", self.now);
+        }
+        self.metrics.chose_victims(preemption.victims.len());
+        let victims: Vec<Victim> =
+            preemption.victims.iter().filter_map(|victim| self.condemn(*victim)).collect();
+        let node = &self.engine.node(preemption.node).metadata.name;
+        let names: Vec<&str> =
+            victims.iter().map(|victim| self.engine.pod_name(victim.id)).collect();
+        info!(pod = self.engine.pod_name(pod), node, victims = names.join(" "), "preempting");
+        let eviction = Eviction {
+            scheduler: self.profile_name(self.pending[&pod].profile).to_owned(),
+            note: format!("Preempted by pod {} on node {node}", self.pods[&pod].uid),
+            victims,
+        };
+        let ticket = self.issue_ticket(pod, |number| Stage::Preempting(number, rules));
+        let nomination = self.status_write(pod);
+        self.send(Write::Preempt { ticket, nomination, eviction });
+    }
+
+    /// `None` if it need not be deleted: it is leaving already, or was never bound.
+    fn condemn(&mut self, id: PodId) -> Option<Victim> {
+        if matches!(self.stage(id), Some(Stage::Reserving(_) | Stage::Assumed)) {
+            self.requeue(id, "Preempted");
+            return None;
+        }
+        let is_leaving = self.engine.set_victim(id, true) || self.pods[&id].is_terminating;
+        (!is_leaving).then(|| Victim { id, pod: self.pod_ref(id), generation: self.generation(id) })
+    }
+
+    pub(super) fn conclude_preemption(
+        &mut self,
+        ticket: Ticket,
+        eviction: Eviction,
+        errors: Vec<Option<ApiError>>,
+    ) {
+        let mut problem = None;
+        for (Victim { id, pod, .. }, error) in eviction.victims.into_iter().zip(errors) {
+            let Some(error) = error else {
+                self.announce(pod, Reason::Preempted, eviction.note.clone(), ticket.profile);
+                continue;
+            };
+            problem = Some(format!("cannot preempt pod {}/{}: {error}", pod.namespace, pod.name));
+            if self.pods.get(&id).is_some_and(|known| known.uid == pod.uid) {
+                self.spare(id);
+            }
+        }
+        self.metrics.preempted(&ticket, problem.is_none());
+        match (self.stage(ticket.pod), problem) {
+            (Some(Stage::Preempting(number, _)), _) if number != ticket.number => {}
+            (Some(Stage::Preempting(..)), Some(problem)) => {
+                self.fail_with_error(ticket.pod, problem)
+            }
+            (Some(Stage::Preempting(_, rules)), None) if self.engine.awaits_victims(ticket.pod) => {
+                self.park(ticket.pod, rules)
+            }
+            (Some(Stage::Preempting(..)), None) => self.requeue(ticket.pod, "AssignedPodDelete"),
+            _ => {}
+        }
+    }
+
+    /// Other nominees may have counted on its leaving.
+    fn spare(&mut self, victim: PodId) {
+        self.engine.set_victim(victim, false);
+        for nominee in self.engine.nominees_beside(victim) {
+            self.queue.wake(nominee, "PreemptionFailure", self.now);
+        }
+    }
+}

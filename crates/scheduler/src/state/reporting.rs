@@ -1,0 +1,122 @@
+//! Says what has been decided: in pods' statuses, in Events and in gauges. All of it waits for binds.
+
+use std::hash::BuildHasher;
+use std::ops::Bound;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use refit_engine::PodId;
+use rustc_hash::FxBuildHasher;
+use tracing::{debug, warn};
+
+use super::{Stage, State};
+use crate::events::{Event, Reason};
+use crate::metrics::{ERROR, Setback};
+use crate::pace::Lane;
+use crate::status::Verdict;
+use crate::writes::{PodRef, StatusWrite, Write};
+
+/// Events expire after an hour, and a pod that is still pending should have one.
+const ANNOUNCE_AGAIN_AFTER: Duration = Duration::from_mins(30);
+
+static INSTANCE: LazyLock<String> =
+    LazyLock::new(|| std::env::var("HOSTNAME").unwrap_or_else(|_| std::process::id().to_string()));
+
+impl State<'_> {
+    /// Ends an attempt that has failed.
+    pub(super) fn give_verdict(&mut self, pod: PodId, kind: Setback, message: String) {
+        let (generation, subject, now) = (self.generation(pod), self.pod_ref(pod), self.now);
+        let Some(pending) = self.pending.get_mut(&pod) else { return };
+        let (profile, hash) = (pending.profile, FxBuildHasher.hash_one(&message));
+        self.metrics.attempted(profile, kind.result, pending.last_attempt);
+        pending.status.want(Some(Verdict {
+            reason: kind.reason.to_owned(),
+            message: message.clone(),
+            generation,
+        }));
+        self.unreported.insert(pod);
+        if pending
+            .announced
+            .is_some_and(|(last, at)| last == hash && now < at + ANNOUNCE_AGAIN_AFTER)
+        {
+            return;
+        }
+        pending.announced = Some((hash, now));
+        if kind == ERROR {
+            warn!(pod = self.engine.pod_name(pod), "{message}");
+        } else {
+            debug!(pod = self.engine.pod_name(pod), "{message}");
+        }
+        self.announce(subject, Reason::FailedScheduling, message, profile);
+    }
+
+    /// For a pod whose nomination has changed between its attempts.
+    pub(super) fn restate(&mut self, pod: PodId) {
+        if let Some(pending) = self.pending.get_mut(&pod) {
+            pending.status.restate();
+            self.unreported.insert(pod);
+        }
+    }
+
+    pub(super) fn announce(&mut self, pod: PodRef, reason: Reason, note: String, profile: usize) {
+        if self.outbox.push(Event { pod, reason, note, profile, time: Timestamp::now() }) {
+            self.metrics.dropped_event();
+        }
+    }
+
+    pub(super) fn report(&mut self) {
+        while self.pace.admits(Lane::Statuses)
+            && let Some(pod) = self.next_unreported()
+        {
+            if let Some(write) = self.status_write(pod) {
+                self.send(Write::Status(write));
+            }
+        }
+        while self.pace.admits(Lane::Events)
+            && let Some(event) = self.outbox.pop()
+        {
+            let object = event.object(self.profile_name(event.profile), &INSTANCE);
+            self.send(Write::Event { namespace: event.pod.namespace, object });
+        }
+    }
+
+    fn next_unreported(&mut self) -> Option<PodId> {
+        let after = self.last_reported.map_or(Bound::Unbounded, Bound::Excluded);
+        let pod =
+            *self.unreported.range((after, Bound::Unbounded)).next().or(self.unreported.first())?;
+        self.last_reported = self.unreported.take(&pod);
+        self.last_reported
+    }
+
+    pub(super) fn status_write(&mut self, id: PodId) -> Option<StatusWrite> {
+        let pending = self.pending.get_mut(&id)?;
+        let patch = pending.status.send(&pending.version, self.engine.nomination_of(id))?;
+        Some(StatusWrite { id, version: pending.version.clone(), pod: self.pod_ref(id), patch })
+    }
+
+    pub(super) fn conclude_status(&mut self, write: &StatusWrite, has_landed: bool) {
+        if let Some(pending) = self.pending.get_mut(&write.id).filter(|_| !has_landed) {
+            pending.status.came_to_nothing(&write.version);
+        }
+    }
+
+    pub(super) fn publish(&mut self) {
+        self.published = Some(self.now);
+        let count = |is_counted: fn(Stage) -> bool| {
+            self.pending.values().filter(|pending| is_counted(pending.stage)).count()
+        };
+        let assumed = count(|stage| {
+            !matches!(stage, Stage::Queued | Stage::Preempting(..) | Stage::Deallocating(_))
+        });
+        let placed = self.engine.placed_count();
+        self.metrics.set_cache([
+            ("nodes", self.nodes.len()),
+            ("pods", placed),
+            ("assumed_pods", assumed),
+        ]);
+        self.metrics
+            .set_backlog([("statuses", self.unreported.len()), ("events", self.outbox.len())]);
+        self.metrics.set_queue(&mut self.queue);
+    }
+}

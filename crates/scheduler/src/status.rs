@@ -1,0 +1,89 @@
+//! A pending pod's `PodScheduled` condition and nominated node: as seen, as wanted, and as sent.
+//!
+//! Only the latest verdict is ever written, and only if the pod does not have it already.
+
+use jiff::Timestamp;
+use refit_model::objects::Pod;
+use serde_json::{Value, json};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    pub reason: String,
+    pub message: String,
+    /// `None` where the API server would drop it.
+    pub generation: Option<i64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Status {
+    seen: Option<Verdict>,
+    seen_nomination: String,
+    wanted: Option<Verdict>,
+    /// The version of the pod that a write was sent against. No other can land until the next is seen.
+    sent_over: Option<String>,
+    sent_nomination: Option<String>,
+}
+
+impl Status {
+    /// Returns whether someone else has changed the nomination.
+    pub(crate) fn observe(&mut self, pod: &Pod) -> bool {
+        let condition = pod
+            .status
+            .conditions
+            .iter()
+            .find(|found| found.name == "PodScheduled" && found.status == "False");
+        self.seen = condition.map(|found| Verdict {
+            reason: found.reason.clone(),
+            message: found.message.clone(),
+            generation: found.observed_generation,
+        });
+        self.sent_over.take_if(|version| *version != pod.metadata.resource_version);
+        let nomination = &pod.status.nominated_node_name;
+        let is_ours = self.sent_nomination.take_if(|sent| sent == nomination).is_some();
+        std::mem::replace(&mut self.seen_nomination, nomination.clone()) != *nomination && !is_ours
+    }
+
+    pub(crate) fn has_failed_before(&self) -> bool {
+        self.seen.as_ref().is_some_and(|seen| seen.reason != "SchedulingGated")
+    }
+
+    /// `None` for a pod that has found a node, of which nothing more is to be said.
+    pub(crate) fn want(&mut self, verdict: Option<Verdict>) {
+        self.wanted = verdict;
+    }
+
+    /// For a pod whose nomination has changed, and not its verdict.
+    pub(crate) fn restate(&mut self) {
+        self.wanted = self.wanted.take().or_else(|| self.seen.clone());
+    }
+
+    pub(crate) fn is_owed(&self) -> bool {
+        self.wanted.is_some()
+    }
+
+    /// The patch to send now, if any.
+    pub(crate) fn send(&mut self, version: &str, nomination: &str) -> Option<Value> {
+        if self.sent_over.is_some() {
+            return None;
+        }
+        self.wanted.take_if(|wanted| {
+            self.seen.as_ref() == Some(wanted) && self.seen_nomination == nomination
+        });
+        let Verdict { reason, message, generation } = self.wanted.as_ref()?;
+        let mut condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message, "observedGeneration": generation});
+        if self.seen.is_none() {
+            condition["lastTransitionTime"] = format!("{:.0}", Timestamp::now()).into();
+        }
+        (self.sent_over, self.sent_nomination) =
+            (Some(version.to_owned()), Some(nomination.to_owned()));
+        let nomination = Some(nomination).filter(|name| !name.is_empty());
+        Some(
+            json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition], "nominatedNodeName": nomination}}),
+        )
+    }
+
+    /// The write against that version changed nothing, so no news will come of it.
+    pub(crate) fn came_to_nothing(&mut self, version: &str) {
+        self.sent_over.take_if(|sent| sent == version);
+    }
+}

@@ -1,0 +1,52 @@
+//! Binds a pod, provided that it is still the very version for which the node was chosen.
+
+use std::time::Instant;
+
+use refit_cluster::{Api, ApiError};
+use serde_json::json;
+
+use super::{PodRef, Ticket, look_up};
+
+#[derive(Debug)]
+pub(crate) struct Bind {
+    pub ticket: Ticket,
+    pub pod: PodRef,
+    pub version: String,
+    pub node: String,
+    /// For metrics, as the watch may have told of the pod's binding before the reply does.
+    pub attempts: u32,
+    pub first_attempt: Instant,
+    pub last_attempt: Instant,
+}
+
+#[derive(Debug)]
+pub(crate) enum Bound {
+    Yes,
+    /// It has changed or gone, as the watch will tell.
+    Overtaken,
+    No(ApiError),
+}
+
+impl Bind {
+    pub(super) async fn send(&self, api: &Api) -> Bound {
+        let metadata =
+            json!({"name": self.pod.name, "uid": self.pod.uid, "resourceVersion": self.version});
+        let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": self.node}});
+        let Err(error) = api.create(self.pod.address().join("binding"), &binding).await else {
+            return Bound::Yes;
+        };
+        match look_up(api, &self.pod.address()).await {
+            Ok(Some(pod))
+                if pod["metadata"]["uid"] == *self.pod.uid
+                    && pod["spec"]["nodeName"] == *self.node =>
+            {
+                Bound::Yes
+            }
+            Ok(Some(pod)) if pod["metadata"]["resourceVersion"] == *self.version => {
+                Bound::No(error)
+            }
+            Ok(_) => Bound::Overtaken,
+            Err(_) => Bound::No(error),
+        }
+    }
+}

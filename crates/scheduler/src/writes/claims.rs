@@ -1,0 +1,118 @@
+//! Writes to claims and volumes. Each takes the object as it was when the decision was made.
+
+use refit_cluster::{Address, Api, Patch};
+use refit_model::Kind;
+use refit_model::objects::Claim;
+use serde_json::{Value, json};
+
+use super::{PodRef, look_up};
+use crate::mirror::Key;
+
+const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+
+/// It lets the volume controller undo the binding if the claim ends up with another volume.
+const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+
+#[derive(Debug)]
+pub(crate) struct Amendment {
+    key: Key,
+    address: Address,
+    version: Value,
+    /// Merge patches, of the object and then of its status.
+    patches: [Option<Value>; 2],
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Amended {
+    /// Each object that was written to, or may have been, as it is now.
+    pub latest: Vec<(Key, Value)>,
+    pub error: Option<String>,
+}
+
+impl Amendment {
+    fn new(key: Key, object: &Value, patches: [Option<Value>; 2]) -> Self {
+        let api_version = object["apiVersion"].as_str().unwrap_or(key.kind.api_version());
+        let namespace = key.kind.is_namespaced().then_some(key.namespace.as_str());
+        let address = Address::resource(api_version, key.kind.plural(), namespace).join(&key.name);
+        Self { key, address, version: object["metadata"]["resourceVersion"].clone(), patches }
+    }
+
+    pub(crate) fn provision(key: Key, claim: &Value, node: &str) -> Self {
+        let patch = json!({"metadata": {"annotations": {Claim::SELECTED_NODE_ANNOTATION: node}}});
+        Self::new(key, claim, [Some(patch), None])
+    }
+
+    pub(crate) fn bind_volume(key: Key, volume: &Value, claim: &Value) -> Self {
+        let [namespace, name, uid] =
+            ["namespace", "name", "uid"].map(|field| &claim["metadata"][field]);
+        let owner = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": uid});
+        let mut patch = json!({"spec": {"claimRef": owner}});
+        if volume["spec"]["claimRef"].is_null() {
+            patch["metadata"] = json!({"annotations": {BOUND_BY_CONTROLLER: "yes"}});
+        }
+        Self::new(key, volume, [Some(patch), None])
+    }
+
+    pub(crate) fn reserve(
+        key: Key,
+        claim: &Value,
+        pod: &PodRef,
+        allocation: Option<Value>,
+    ) -> Self {
+        let with = |list: &Value, item| {
+            list.as_array().into_iter().flatten().cloned().chain([item]).collect::<Value>()
+        };
+        let finalizers = &claim["metadata"]["finalizers"];
+        let is_protected = finalizers.as_array().is_some_and(|all| all.contains(&FINALIZER.into()));
+        let protect = (allocation.is_some() && !is_protected)
+            .then(|| json!({"metadata": {"finalizers": with(finalizers, FINALIZER.into())}}));
+        let consumer = json!({"resource": "pods", "name": pod.name, "uid": pod.uid});
+        let mut status = json!({"reservedFor": with(&claim["status"]["reservedFor"], consumer)});
+        if let Some(allocation) = allocation {
+            status["allocation"] = allocation;
+        }
+        Self::new(key, claim, [protect, Some(json!({"status": status}))])
+    }
+
+    pub(crate) fn deallocate(key: Key, claim: &Value) -> Self {
+        let patch = json!({"status": {"allocation": null, "reservedFor": null, "devices": null}});
+        Self::new(key, claim, [None, Some(patch)])
+    }
+
+    pub(super) fn requests(&self) -> usize {
+        self.patches.iter().flatten().count()
+    }
+
+    async fn send(&self, api: &Api) -> Result<Value, refit_cluster::ApiError> {
+        let mut latest = json!({"metadata": {"resourceVersion": self.version}});
+        let addresses = [self.address.clone(), self.address.clone().join("status")];
+        for (address, patch) in addresses.into_iter().zip(self.patches.clone()) {
+            let Some(mut patch) = patch else { continue };
+            patch["metadata"]["resourceVersion"] = latest["metadata"]["resourceVersion"].take();
+            latest = api.patch(address, Patch::Merge, &patch).await?;
+        }
+        Ok(latest)
+    }
+}
+
+/// Stops at the first that fails.
+pub(super) async fn amend(api: &Api, amendments: Vec<Amendment>) -> Amended {
+    let mut amended = Amended::default();
+    for amendment in amendments {
+        match amendment.send(api).await {
+            Ok(latest) => amended.latest.push((amendment.key, latest)),
+            Err(error) => {
+                let plugin = if amendment.key.kind == Kind::ResourceClaim {
+                    "DynamicResources"
+                } else {
+                    "VolumeBinding"
+                };
+                amended.error = Some(format!("running PreBind plugin {plugin:?}: {error}"));
+                let latest = look_up(api, &amendment.address).await.ok().flatten();
+                amended.latest.extend(latest.map(|latest| (amendment.key, latest)));
+                break;
+            }
+        }
+    }
+    amended
+}

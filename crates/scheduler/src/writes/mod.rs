@@ -1,0 +1,192 @@
+//! The writes that the state hands out, and what it is told of each.
+
+mod bind;
+mod claims;
+mod preempt;
+
+pub(crate) use bind::{Bind, Bound};
+pub(crate) use claims::{Amended, Amendment};
+pub(crate) use preempt::{Eviction, Victim};
+
+use std::time::Duration;
+
+use futures::future::{OptionFuture, join_all};
+use refit_cluster::{Address, Api, ApiError, Patch};
+use refit_engine::PodId;
+use refit_model::Kind;
+use serde_json::Value;
+use tokio::time::sleep;
+use tracing::warn;
+
+use crate::mirror::Key;
+use crate::pace::Lane;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct PodRef {
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub uid: Box<str>,
+}
+
+/// Which attempt a write belongs to. By the time that it ends, the pod may have moved on or gone.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ticket {
+    pub pod: PodId,
+    pub number: u64,
+    pub profile: usize,
+    pub issued: std::time::Instant,
+}
+
+#[derive(Debug)]
+pub(crate) struct StatusWrite {
+    pub id: PodId,
+    pub pod: PodRef,
+    pub version: String,
+    pub patch: Value,
+}
+
+#[derive(Debug)]
+pub(crate) enum Write {
+    /// `held` are released once it has ended.
+    Claims {
+        ticket: Ticket,
+        held: Vec<Key>,
+        amendments: Vec<Amendment>,
+    },
+    Bind(Bind),
+    /// The nomination goes first, so that a later leader keeps the room for the pod.
+    Preempt {
+        ticket: Ticket,
+        nomination: Option<StatusWrite>,
+        eviction: Eviction,
+    },
+    Status(StatusWrite),
+    Event {
+        namespace: Box<str>,
+        object: Value,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum Written {
+    Claims {
+        ticket: Ticket,
+        held: Vec<Key>,
+        amended: Amended,
+    },
+    Bind(Bind, Bound),
+    Preempt {
+        ticket: Ticket,
+        nomination: Option<(StatusWrite, bool)>,
+        eviction: Eviction,
+        errors: Vec<Option<ApiError>>,
+    },
+    /// With whether it changed the pod.
+    Status(StatusWrite, bool),
+    Event,
+}
+
+impl PodRef {
+    pub(crate) fn address(&self) -> Address {
+        Address::one(Kind::Pod, &self.namespace, &self.name)
+    }
+}
+
+impl Write {
+    pub(crate) fn lane(&self) -> Lane {
+        match self {
+            Self::Claims { .. } | Self::Bind(_) | Self::Preempt { .. } => Lane::Binds,
+            Self::Status(_) => Lane::Statuses,
+            Self::Event { .. } => Lane::Events,
+        }
+    }
+
+    pub(crate) fn requests(&self) -> usize {
+        match self {
+            Self::Claims { amendments, .. } => amendments.iter().map(Amendment::requests).sum(),
+            Self::Preempt { eviction, .. } => 1 + 2 * eviction.victims.len(),
+            Self::Bind(_) | Self::Status(_) | Self::Event { .. } => 1,
+        }
+    }
+
+    pub(crate) async fn send(self, api: &Api) -> Written {
+        match self {
+            Self::Claims { ticket, held, amendments } => {
+                Written::Claims { ticket, held, amended: claims::amend(api, amendments).await }
+            }
+            Self::Bind(bind) => {
+                let bound = bind.send(api).await;
+                Written::Bind(bind, bound)
+            }
+            Self::Preempt { ticket, nomination, eviction } => {
+                let nomination =
+                    OptionFuture::from(nomination.map(|status| status.send(api))).await;
+                let errors = join_all(
+                    eviction
+                        .victims
+                        .iter()
+                        .map(async |victim| eviction.evict(api, victim).await.err()),
+                )
+                .await;
+                Written::Preempt { ticket, nomination, eviction, errors }
+            }
+            Self::Status(status) => {
+                let (status, has_landed) = status.send(api).await;
+                Written::Status(status, has_landed)
+            }
+            Self::Event { namespace, object } => {
+                let events = Address::resource("events.k8s.io/v1", "events", Some(&namespace));
+                match api.create(events, &object).await {
+                    // A conflict is the same Event, sent again. A namespace that is going takes no more.
+                    Err(error)
+                        if !(error.is_conflict()
+                            || error.is_not_found()
+                            || error.has_cause("NamespaceTerminating")) =>
+                    {
+                        warn!(%error, "cannot write an Event");
+                    }
+                    _ => {}
+                }
+                Written::Event
+            }
+        }
+    }
+}
+
+impl Written {
+    pub(crate) fn lane(&self) -> Lane {
+        match self {
+            Self::Claims { .. } | Self::Bind(..) | Self::Preempt { .. } => Lane::Binds,
+            Self::Status(..) => Lane::Statuses,
+            Self::Event => Lane::Events,
+        }
+    }
+}
+
+impl StatusWrite {
+    async fn send(self, api: &Api) -> (Self, bool) {
+        let has_landed = match api
+            .patch(self.pod.address().join("status"), Patch::Strategic, &self.patch)
+            .await
+        {
+            Ok(pod) => pod["metadata"]["resourceVersion"] != self.version.as_str(),
+            Err(error) => {
+                if !(error.is_conflict() || error.is_not_found()) {
+                    warn!(namespace = &*self.pod.namespace, pod = &*self.pod.name, %error, "cannot write a pod's status");
+                }
+                false
+            }
+        };
+        (self, has_landed)
+    }
+}
+
+/// A write that failed may have landed all the same. Until that is known, what it would take stays taken.
+async fn look_up(api: &Api, address: &Address) -> Result<Option<Value>, ApiError> {
+    loop {
+        match api.get_if_exists(address).await {
+            Err(error) if error.is_transient() => sleep(Duration::from_secs(1)).await,
+            found => return found,
+        }
+    }
+}

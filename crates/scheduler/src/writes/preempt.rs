@@ -1,0 +1,52 @@
+//! Removes a preemption's victims: by deletion, as upstream, since their budgets were only a preference.
+
+use jiff::Timestamp;
+use refit_cluster::{Api, ApiError, Patch};
+use refit_engine::PodId;
+use serde_json::json;
+
+use super::PodRef;
+
+#[derive(Debug)]
+pub(crate) struct Eviction {
+    pub scheduler: String,
+    /// For each victim's Event.
+    pub note: String,
+    pub victims: Vec<Victim>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Victim {
+    pub id: PodId,
+    pub pod: PodRef,
+    pub generation: Option<i64>,
+}
+
+impl Eviction {
+    pub(super) async fn evict(
+        &self,
+        api: &Api,
+        Victim { pod, generation, .. }: &Victim,
+    ) -> Result<(), ApiError> {
+        let condition = json!({
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": format!("{}: preempting to accommodate a higher priority pod", self.scheduler),
+            "lastTransitionTime": format!("{:.0}", Timestamp::now()),
+            "observedGeneration": generation,
+        });
+        let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
+        // Each of these is how a write fails if the pod has gone, or another has its name.
+        match api.patch(pod.address().join("status"), Patch::Strategic, &patch).await {
+            Err(error) if !(error.is_not_found() || error.is_conflict() || error.is_invalid()) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        match api.delete(pod.address(), &pod.uid).await {
+            Err(error) if error.is_conflict() => Ok(()),
+            deleted => deleted,
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! A small HTTP server, for probes, metrics and the webhook. It runs within its caller's task.
+
+mod http;
+mod tls;
+
+pub use self::http::{Request, Response, accept, converse, listen, metrics, reply};
+pub use self::tls::Tls;
