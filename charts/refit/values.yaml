@@ -21,6 +21,17 @@ volumes:
   enabled: false
 scanInterval: 15s
 
+# A Deployment and an account of its own. It shares the image, and the settings from priorityClassName
+# to podAnnotations, and extraEnv.
+scheduler:
+  enabled: false
+  name: refit  # the schedulerName that it answers to
+  config: {}   # fields of a KubeSchedulerConfiguration; one profile must have that name, or none
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  extraArgs: []
+
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 128Mi}

@@ -15,7 +15,8 @@ app.kubernetes.io/component: operator
 {{- if .Values.inPlace.enabled }}{{ $on = append $on "in-place" }}{{ end -}}
 {{- if .Values.nodes.enabled }}{{ $on = append $on "nodes" }}{{ end -}}
 {{- if .Values.volumes.enabled }}{{ $on = append $on "volumes" }}{{ end -}}
-{{- required "enable at least one of inPlace, nodes and volumes" (join "," $on) -}}
+{{- if not (or $on .Values.scheduler.enabled) }}{{ fail "enable at least one of inPlace, nodes, volumes and scheduler" }}{{ end -}}
+{{- join "," $on -}}
 {{- end }}
 
 {{- define "refit.pod" -}}
@@ -33,11 +34,43 @@ tolerations: {{ toJson .Values.tolerations }}
 name: refit
 image: {{ printf "%s:%s" (required "set image.repository" .Values.image.repository) (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-command: [refit, operator, --output=json]
 env: {{ toJson .Values.extraEnv }}
-resources: {{ toJson .Values.resources }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "refit.operator" -}}
+{{ include "refit.container" . }}
+command: [refit, operator, --output=json]
+resources: {{ toJson .Values.resources }}
+{{- end }}
+
+{{/* Takes a selector, as YAML. */}}
+{{- define "refit.spread" -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- . | nindent 8 }}
+{{- end }}
+
+{{/* Takes root, name, replicas and selector. */}}
+{{- define "refit.budget" -}}
+{{- if gt (int .replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .name }}
+  namespace: {{ .root.Release.Namespace }}
+  labels: {{- include "refit.labels" .root | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- .selector | nindent 6 }}
+{{- end }}
 {{- end }}

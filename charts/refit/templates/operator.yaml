@@ -1,3 +1,4 @@
+{{- if include "refit.features" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -16,15 +17,10 @@ spec:
       serviceAccountName: refit
       priorityClassName: {{ quote .Values.priorityClassName }}
       {{- include "refit.pod" . | nindent 6 }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- include "refit.selector" . | nindent 14 }}
+      {{- include "refit.spread" (include "refit.selector" .) | nindent 6 }}
       volumes: {{ toJson .Values.extraVolumes }}
       containers:
-        - {{- include "refit.container" . | nindent 10 }}
+        - {{- include "refit.operator" . | nindent 10 }}
           args:
             - --features={{ include "refit.features" . }}
             - --skip-crds
@@ -59,17 +55,5 @@ spec:
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
     - {name: webhook, port: 443, targetPort: webhook}
-{{- if gt (int .Values.replicas) 1 }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: refit
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "refit.labels" . | nindent 4 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {{- include "refit.selector" . | nindent 6 }}
+{{- include "refit.budget" (dict "root" . "name" "refit" "replicas" .Values.replicas "selector" (include "refit.selector" .)) }}
 {{- end }}

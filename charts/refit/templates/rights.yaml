@@ -1,4 +1,5 @@
-{{- include "refit.account" (dict "root" . "name" "refit" "annotations" (dict) "uninstalls" false) }}
+{{- if include "refit.features" . }}
+{{ include "refit.account" (dict "root" . "name" "refit" "annotations" (dict) "uninstalls" false) }}
 {{- if and .Values.nodes.enabled .Values.nodes.clusterApi }}
 {{- $namespace := splitList "/" .Values.nodes.clusterApi | first | quote }}
 ---
@@ -14,4 +15,5 @@ kind: RoleBinding
 metadata: {name: refit-machines, namespace: {{ $namespace }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit-machines}
 subjects: [{kind: ServiceAccount, name: refit, namespace: {{ .Release.Namespace }}}]
+{{- end }}
 {{- end }}

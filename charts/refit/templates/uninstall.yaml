@@ -17,5 +17,5 @@ spec:
       restartPolicy: Never
       {{- include "refit.pod" . | nindent 6 }}
       containers:
-        - {{- include "refit.container" . | nindent 10 }}
+        - {{- include "refit.operator" . | nindent 10 }}
           args: [--uninstall]

@@ -77,7 +77,7 @@ impl Cluster {
             .expect("it takes signals");
     }
 
-    /// Kills the API server, once, and starts another after the `outage`. That one runs while the
+    /// Kills the first API server, and starts another after the `outage`. That one runs while the
     /// guest is kept.
     pub fn restart_api_server(&self, outage: Duration) -> Guest {
         self.signal(Component::ApiServer, "KILL");

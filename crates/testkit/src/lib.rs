@@ -48,6 +48,7 @@ pub use component::Component;
 pub use disks::{Disks, Driver};
 pub use guest::{Guest, free_port};
 pub use limits::CgroupLimits;
+pub use merge::merge;
 pub use moto::Moto;
 pub use namespace::Namespace;
 pub use node::NodeSpec;

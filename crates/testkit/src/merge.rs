@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// Objects merge key by key; any other value replaces what was there.
-pub(crate) fn merge(base: &mut Value, overrides: Value) {
+pub fn merge(base: &mut Value, overrides: Value) {
     match (base, overrides) {
         (Value::Object(base), Value::Object(overrides)) => {
             for (key, value) in overrides {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::process::{self, Stdio};
+use std::process::{self, Command, Stdio};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{App, Cluster, eventually};
+use crate::command::CommandExt;
+use crate::{App, Cluster, Tool, eventually, tool};
 
 /// Generous, as many tests share few cores. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_mins(4);
@@ -157,6 +158,18 @@ impl<'a> Namespace<'a> {
             child.wait_with_output().expect("kubectl ends");
         assert!(status.success(), "kubectl {arguments}: {}", String::from_utf8_lossy(&stderr));
         String::from_utf8_lossy(&stdout).into_owned()
+    }
+
+    /// The program's output. The arguments are split at spaces.
+    #[track_caller]
+    pub fn run(&self, program: Tool, arguments: &str) -> String {
+        let mut command = Command::new(tool(program).expect("it can be installed"));
+        command.env("KUBECONFIG", self.cluster.kubeconfig()).env("HELM_NAMESPACE", &self.name);
+        command.env("HELM_CACHE_HOME", self.cluster.state().fresh_path("helm-cache"));
+        match command.args(arguments.split(' ')).run() {
+            Ok(output) => output,
+            Err(error) => panic!("{arguments}: {error:#}"),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use refit_model::objects::Pod;
 
+use crate::config::{Plugin, Rules};
 use crate::engine::Engine;
 use crate::pods::{self, PodId, Record};
 
@@ -51,9 +52,17 @@ impl Engine {
             None => new.node_name == old.node_name,
         };
         if !(is_same && stays) {
+            let keeps_node = stays
+                && place.is_some()
+                && !new.node_name.is_empty()
+                && old.belongings == new.belongings;
+            let (rules, earlier) = (self.rules_affected(old, &new), self.live.shifts.len());
             self.turn_out(pod);
             self.pods.records[pod.0] = new;
             self.take_in(pod);
+            if keeps_node {
+                self.live.shifts[earlier..].iter_mut().for_each(|shift| shift.narrow(rules));
+            }
             return Update::Changed;
         }
         let nominated = self
@@ -65,6 +74,21 @@ impl Engine {
         self.pods.records[pod.0] = new;
         self.move_nomination(pod, nominated);
         Update::Same
+    }
+
+    /// By a change to a pod that stays on its node. Most often that is the start of its termination.
+    fn rules_affected(&self, old: &Record, new: &Record) -> Rules {
+        let [old, new] = [old, new].map(|record| &self.pods.shapes[record.shape]);
+        let mut rules = Rules::of(&[Plugin::NodeResourcesFit, Plugin::PodTopologySpread]);
+        if self.pods.classes[old.class].labels != self.pods.classes[new.class].labels
+            || old.affinity != new.affinity
+        {
+            rules.add(&[Plugin::InterPodAffinity]);
+        }
+        if old.ports != new.ports {
+            rules.add(&[Plugin::NodePorts]);
+        }
+        rules
     }
 
     fn take_in(&mut self, pod: PodId) {

@@ -58,6 +58,10 @@ impl Shift {
         Self { claim: Some(claim), ..Self::of_all(event, rules) }
     }
 
+    pub(super) fn narrow(&mut self, rules: Rules) {
+        self.rules = self.rules.shared_with(rules);
+    }
+
     /// If not, it helps no pod that those rules rejected.
     pub fn concerns(&self, rejected_by: Rules) -> bool {
         !self.rules.shared_with(rejected_by).is_empty()

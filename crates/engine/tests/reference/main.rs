@@ -10,6 +10,7 @@
     reason = "the scores are defined by these conversions"
 )]
 
+mod live;
 mod pair;
 mod slow;
 

@@ -1,10 +1,9 @@
 //! `refit apply`, `--write`, and users' own tools afterwards.
 
 use std::fs;
-use std::process::Command;
 
 use indoc::formatdoc;
-use refit_testkit::{App, Namespace, Tool, tool};
+use refit_testkit::{App, Namespace, Tool};
 use serde_json::json;
 
 use crate::scene::{KINDS, LARGE, Refit, SMALL, Size, resize};
@@ -91,18 +90,6 @@ fn manifest(here: &Namespace, cpu_limit: &str) -> String {
     ", here.cluster.image()}
 }
 
-pub(crate) fn output_of(program: Tool, here: &Namespace, arguments: &str) -> String {
-    let home = tempfile::tempdir().unwrap();
-    let mut command = Command::new(tool(program).unwrap());
-    command
-        .env("KUBECONFIG", here.cluster.kubeconfig())
-        .env("HELM_NAMESPACE", &here.name)
-        .env("HELM_CACHE_HOME", home.path());
-    let output = command.args(arguments.split(' ')).output().unwrap();
-    assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 #[test]
 fn helm_output_is_resized_in_place_and_the_upgrade_rolls_nothing() {
     let here = scene!();
@@ -113,11 +100,7 @@ fn helm_output_is_resized_in_place_and_the_upgrade_rolls_nothing() {
     fs::write(folder.path().join("templates/web.yaml"), manifest(&here, "{{ .Values.cpu }}"))
         .unwrap();
     let helm = |verb: &str, cpu: &str| {
-        output_of(
-            Tool::Helm,
-            &here,
-            &format!("{verb} shop {} --set cpu={cpu}", folder.path().display()),
-        )
+        here.run(Tool::Helm, &format!("{verb} shop {} --set cpu={cpu}", folder.path().display()))
     };
     let app = App::new("Deployment", "web");
     helm("install", "100m");
@@ -138,7 +121,7 @@ fn write_edits_the_file_that_kustomize_then_builds() {
     let file = folder.path().join("web.yaml");
     fs::write(&file, manifest(&here, "100m")).unwrap();
     fs::write(folder.path().join("kustomization.yaml"), "resources: [web.yaml]").unwrap();
-    let build = || output_of(Tool::Kustomize, &here, &format!("build {}", folder.path().display()));
+    let build = || here.run(Tool::Kustomize, &format!("build {}", folder.path().display()));
     let (app, original) = (App::new("Deployment", "web"), build());
     here.kubectl("apply -f -", &original);
     here.await_ready(&app);

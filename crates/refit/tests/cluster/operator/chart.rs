@@ -11,7 +11,6 @@ use refit_testkit::{
 use serde_json::{Value, json};
 
 use super::{CHART, Watching};
-use crate::applying::output_of;
 use crate::scene::{LARGE, PATIENCE, Refit, SMALL, Size};
 
 const IMAGE: &str = "refit.test/refit:0.1.0";
@@ -64,11 +63,7 @@ fn install(system: &Namespace) {
     let restricted =
         json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     system.cluster.api().merge_patch(&format!("/api/v1/namespaces/{}", system.name), &restricted);
-    output_of(
-        Tool::Helm,
-        system,
-        &format!("install refit {CHART} --wait --values {}", file.display()),
-    );
+    system.run(Tool::Helm, &format!("install refit {CHART} --wait --values {}", file.display()));
 }
 
 fn helm_upgrades_in_place_and_an_image_change_rolls(here: &Namespace) {
@@ -82,9 +77,8 @@ fn helm_upgrades_in_place_and_an_image_change_rolls(here: &Namespace) {
         .unwrap();
     fs::write(folder.path().join("templates/web.yaml"), manifest.to_string()).unwrap();
     let upgrade = |cpu: &str, image: &str| {
-        output_of(
+        here.run(
             Tool::Helm,
-            here,
             &format!(
                 "upgrade --install --wait shop {} --set cpu={cpu},image={image}",
                 folder.path().display()
@@ -172,7 +166,7 @@ fn a_hold_outlives_no_uninstall(system: &Namespace, here: &Namespace, app: &App)
     here.patch(app, &Size { cpu_limit: 400, ..LARGE }.template_patch());
     assert_eq!(here.get(app)["spec"]["paused"], true);
 
-    output_of(Tool::Helm, system, "uninstall refit --wait");
+    system.run(Tool::Helm, "uninstall refit --wait");
     here.assert_at_rest(app, Size { cpu_limit: 400, ..LARGE });
     assert_eq!(
         api.get("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations")["items"],

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::site::Site;
-use crate::applying::output_of;
 use crate::intercept::Before;
 use crate::operator::CHART;
 use crate::run::signal;
@@ -38,10 +37,7 @@ impl<'a> Operated<'a> {
         let values = format!(
             "image.repository=none,inPlace.enabled=false,nodes.enabled=true,nodes.clusterApi={machines}"
         );
-        let rights = output_of(
-            Tool::Helm,
-            here,
-            &format!(
+        let rights = here.run(Tool::Helm, &format!(
                 "template {CHART} --set {values} -s templates/namespace.yaml -s templates/rights.yaml"
             ),
         );

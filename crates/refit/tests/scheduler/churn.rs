@@ -1,0 +1,219 @@
+//! 10,000 pods come and most go, in a cluster that is too small for them, while nodes are lost, leaders
+//! are killed and the API server restarts.
+
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+use refit_testkit::eventually;
+use serde_json::{Value, json};
+
+use crate::checker::{History, Life, ZONE, version};
+use crate::devices::{Gpus, using};
+use crate::site::{HOSTNAME, PATIENCE, Replica, Site, node, pod_path, pod_with, with};
+
+const PODS: usize = 10_000;
+const ROUND: usize = 500;
+const NODES: usize = 90;
+const GPUS: Gpus = Gpus("v1");
+
+/// A pod that is not spread is deleted this many rounds after it is made.
+const LIFETIME: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sort {
+    Spread,
+    Apart,
+    Port,
+    Device,
+    Tolerant,
+    Plain,
+}
+
+fn sort(index: usize) -> Sort {
+    match index % 20 {
+        0 | 1 => Sort::Spread,
+        2..=6 => Sort::Apart,
+        7 => Sort::Port,
+        8 => Sort::Device,
+        9..=11 => Sort::Tolerant,
+        _ => Sort::Plain,
+    }
+}
+
+/// Every third is `stable`: it is never lost, and spread pods use only those.
+fn machine(index: usize) -> Vec<Value> {
+    let (name, is_stable) = (format!("node-{index}"), index.is_multiple_of(3) && index < NODES);
+    let labels = json!({ZONE: format!("zone-{}", index / 3 % 3), "stable": is_stable.to_string()});
+    let taints = (index % 9 == 1).then(|| json!([{"key": "batch", "effect": "NoSchedule"}]));
+    let node =
+        with(node(&name, 8), json!({"metadata": {"labels": labels}, "spec": {"taints": taints}}));
+    [node].into_iter().chain(index.is_multiple_of(2).then(|| GPUS.slice(&name, 2))).collect()
+}
+
+fn arrival(index: usize) -> Vec<Value> {
+    let (name, app) = (format!("pod-{index}"), format!("{}-{}", sort(index) as u8, index / 250));
+    let (selector, millicores) =
+        (json!({"matchLabels": {"app": app}}), 100 + 50 * (index * 7 % 13));
+    let spec = match sort(index) {
+        Sort::Spread => {
+            json!({"nodeSelector": {"stable": "true"}, "topologySpreadConstraints": [{"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]})
+        }
+        Sort::Apart => {
+            json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": HOSTNAME, "labelSelector": selector}]}}})
+        }
+        Sort::Device => using(&name),
+        Sort::Tolerant => json!({"tolerations": [{"key": "batch", "operator": "Exists"}]}),
+        Sort::Port | Sort::Plain => json!({}),
+    };
+    let millicores = if sort(index) == Sort::Spread { 10 } else { millicores.try_into().unwrap() };
+    let mut pod =
+        with(pod_with(&name, millicores, spec), json!({"metadata": {"labels": {"app": app}}}));
+    if sort(index) == Sort::Port {
+        pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]);
+    }
+    [pod]
+        .into_iter()
+        .chain((sort(index) == Sort::Device).then(|| GPUS.claim(&name, json!({}))))
+        .collect()
+}
+
+struct Churn {
+    site: Site,
+    history: Mutex<History>,
+}
+
+#[test]
+fn nothing_is_overcommitted_or_allocated_twice_through_churn_and_faults() {
+    let churn = Churn { site: Site::start(), history: Mutex::default() };
+    let site = &churn.site;
+    site.store(&GPUS.class());
+    churn.add_nodes(0..NODES);
+    let start = || {
+        site.replica(
+            site.cluster.kubeconfig(),
+            json!({}),
+            &["--authorization-always-allow-paths=/metrics"],
+        )
+    };
+    let (mut replicas, mut _api_server) = ([start(), start()], None);
+    let mut was_ever_full = false;
+
+    for round in 0..PODS / ROUND {
+        let leader = await_leader(&replicas);
+        was_ever_full |= replicas[leader]
+            .metric(r#"scheduler_unschedulable_pods{plugin="NodeResourcesFit""#)
+            > 0;
+        let arrivals: Vec<Value> = (round * ROUND..(round + 1) * ROUND).flat_map(arrival).collect();
+        thread::scope(|scope| {
+            scope.spawn(|| round.checked_sub(LIFETIME).map(|old| churn.retire_round(old)));
+            let (early, late) = arrivals.split_at(ROUND / 2);
+            site.store_all(early);
+            // With binds under way.
+            match round {
+                5 | 14 => {
+                    replicas[leader].guest.end("KILL");
+                    replicas[leader] = start();
+                }
+                7 | 11 | 16 => churn.replace_nodes(round),
+                _ => {}
+            }
+            site.store_all(late);
+        });
+        if round == 9 {
+            _api_server = Some(site.cluster.restart_api_server(Duration::from_secs(2)));
+        }
+    }
+    (PODS / ROUND - LIFETIME..PODS / ROUND - 2).for_each(|round| churn.retire_round(round));
+    eventually("every pod that is left to be bound", PATIENCE, || {
+        (site.get("/api/v1/pods?fieldSelector=spec.nodeName=&limit=1")["items"] == json!([]))
+            .then_some(())
+    });
+
+    let mut history = churn.history.lock().unwrap();
+    let survivors = |path| {
+        site.get(path)["items"]
+            .as_array()
+            .unwrap()
+            .clone()
+            .into_iter()
+            .map(|object| Life { object, deleted: None })
+    };
+    history.pods.extend(survivors("/api/v1/pods"));
+    history.claims.extend(survivors("/apis/resource.k8s.io/v1/resourceclaims"));
+    let bound =
+        history.pods.iter().filter(|life| life.object["spec"]["nodeName"].is_string()).count();
+    assert_eq!(history.pods.len(), PODS);
+    assert!(was_ever_full && bound > PODS / 2, "the test was too easy: {bound} pods were bound");
+    assert_eq!(history.faults(), Vec::<String>::new());
+}
+
+fn await_leader(replicas: &[Replica]) -> usize {
+    eventually("a leader", PATIENCE, || {
+        replicas
+            .iter()
+            .position(|replica| replica.metric(r#"scheduler_cache_size{type="nodes"}"#) > 0)
+    })
+}
+
+impl Churn {
+    fn add_nodes(&self, indexes: impl Iterator<Item = usize>) {
+        let stored = self.site.store_all(&indexes.flat_map(machine).collect::<Vec<_>>());
+        self.history
+            .lock()
+            .unwrap()
+            .nodes
+            .extend(stored.into_iter().filter(|object| object["kind"] == "Node"));
+    }
+
+    /// Their pods are left behind until their time is up, as they are until the garbage collector comes.
+    fn replace_nodes(&self, round: usize) {
+        let lost = [2, 3, 4].map(|offset| (round + offset) * 3 + 2);
+        for object in lost.into_iter().flat_map(machine) {
+            self.site.remove(&object);
+        }
+        self.add_nodes((0..3).map(|index| NODES + 3 * round + index));
+    }
+
+    fn retire_round(&self, round: usize) {
+        let indexes: Vec<usize> = (round * ROUND..(round + 1) * ROUND)
+            .filter(|index| sort(*index) != Sort::Spread)
+            .collect();
+        thread::scope(|scope| {
+            for share in indexes.chunks(ROUND / 4) {
+                scope.spawn(|| share.iter().for_each(|index| self.retire(*index)));
+            }
+        });
+    }
+
+    /// It also plays the claim controller.
+    fn retire(&self, index: usize) {
+        let pod = self.end_life(&pod_path(&format!("pod-{index}")));
+        self.history.lock().unwrap().pods.push(pod);
+        if sort(index) == Sort::Device {
+            let path =
+                format!("/apis/resource.k8s.io/v1/namespaces/default/resourceclaims/pod-{index}");
+            let claim = self.end_life(&path);
+            let unprotected = json!({"metadata": {"finalizers": null}});
+            drop(
+                self.site
+                    .send("PATCH", &path, "application/merge-patch+json", Some(&unprotected))
+                    .unwrap(),
+            );
+            self.history.lock().unwrap().claims.push(claim);
+        }
+    }
+
+    /// The precondition makes sure that the object was last written as it is recorded.
+    fn end_life(&self, path: &str) -> Life {
+        loop {
+            let object = self.site.get(path);
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"resourceVersion": object["metadata"]["resourceVersion"]}});
+            match self.site.send("DELETE", path, "application/json", Some(&options)).unwrap() {
+                (409, _) => {}
+                (200, deleted) => return Life { object, deleted: Some(version(&deleted)) },
+                (status, body) => panic!("deleting {path} returned {status}: {body}"),
+            }
+        }
+    }
+}
