@@ -3,10 +3,11 @@
 use refit_model::{Gate, words};
 
 use crate::config::{Plugin, Rules};
+use crate::diagnosis::Failure;
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
-use crate::preemption::{Failure, Preemption};
+use crate::preemption::Preemption;
 use crate::ranking::best_node;
 use crate::rules::{self, Attempt, Prepared, Scores};
 

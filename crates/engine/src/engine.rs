@@ -14,11 +14,11 @@ use refit_model::{Features, ObjectRef, Quantity};
 use rustc_hash::FxHashMap;
 
 use crate::config::Config;
+use crate::diagnosis::Failure;
 use crate::footprint::{self, CPU, MEMORY, PODS};
 use crate::live::Live;
 use crate::node_set::NodeId;
 use crate::pods::{PodId, PodTable};
-use crate::preemption::Failure;
 use crate::rules::{Caches, Terms};
 use crate::state::census::Census;
 use crate::state::ledger::{Ledger, whole};

@@ -9,6 +9,7 @@
 
 mod config;
 mod cycle;
+mod diagnosis;
 mod engine;
 mod explain;
 mod footprint;
@@ -24,10 +25,11 @@ mod what_if;
 
 pub use config::{Config, Rules};
 pub use cycle::{Decision, Halt, Outcome};
+pub use diagnosis::Failure;
 pub use engine::{Checkpoint, Engine, NodeUse};
 pub use explain::{Explanation, NodeReport, Obstacle, Remedy};
 pub use live::{Assumption, Shift, Update, VolumeBinding};
 pub use node_set::NodeId;
 pub use pods::{PodId, PodTable};
-pub use preemption::{Failure, Preemption};
+pub use preemption::Preemption;
 pub use refit_devices::Reservation;

@@ -1,19 +1,17 @@
-//! What the scheduler does when no node fits: it words its message, and looks for pods to evict.
+//! Finds the pods whose removal would let a more important one in, at the least cost.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use crate::config::{Plugin, Rules};
+use crate::config::Rules;
 use crate::cycle::Halt;
+use crate::diagnosis::{Histogram, Rejection};
 use crate::engine::Engine;
 use crate::node_set::NodeId;
 use crate::pods::PodId;
-use crate::reason::Reason;
-use crate::rules::{self, Attempt, Filters, Prepared};
+use crate::rules::Prepared;
 
-const NO_NODES: &str = "no nodes available to schedule pods";
-const NOT_HELPFUL: &str = "Preemption is not helpful for scheduling";
+pub(crate) const NOT_HELPFUL: &str = "Preemption is not helpful for scheduling";
 const NO_VICTIMS: &str = "No preemption victims found for incoming pod";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,50 +21,12 @@ pub struct Preemption {
     pub victims: Vec<PodId>,
 }
 
-/// Why a pod fits no node, and what could be done about it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Failure {
-    /// In kube-scheduler's words.
-    pub message: String,
-    pub preemption: Option<Preemption>,
-    /// Only a change that one of these cares about can help.
-    pub rules: Rules,
-    /// An allocated claim that keeps the pod off nodes that would otherwise do.
-    pub stranded_claim: Option<String>,
-}
+/// Sorts the most important first: by priority, then by how long it has run.
+type Importance<'a> = (Reverse<i32>, bool, &'a str);
 
-impl Failure {
-    pub(crate) fn new(message: String, rules: Rules) -> Self {
-        Self { message, preemption: None, rules, stranded_claim: None }
-    }
-}
-
-/// What the first filter to reject a node says.
-pub(crate) struct Rejection {
-    pub messages: Vec<Cow<'static, str>>,
-    /// The filter failed instead of answering.
-    pub is_error: bool,
-    plugin: Plugin,
-    preemption_may_help: bool,
-}
-
-/// Counts nodes by reason.
-#[derive(Default)]
-struct Histogram(BTreeMap<Cow<'static, str>, usize>);
-
-impl Histogram {
-    fn add(&mut self, messages: impl IntoIterator<Item = Cow<'static, str>>) {
-        messages.into_iter().for_each(|message| *self.0.entry(message).or_default() += 1);
-    }
-
-    /// The entries are sorted as text, so 10 comes before 2.
-    fn sentence(&self, nodes: usize) -> String {
-        let mut entries: Vec<String> =
-            self.0.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
-        entries.sort();
-        format!("0/{nodes} nodes are available: {}.", entries.join(", "))
-    }
-}
+/// Budgets violated, the highest priority, the sum of priorities, the number of victims, and the most
+/// important one. Each part breaks the ties of the one before.
+type Cost<'a> = (usize, Option<i32>, i64, usize, Reverse<Option<Importance<'a>>>);
 
 struct Candidate {
     preemption: Preemption,
@@ -74,138 +34,6 @@ struct Candidate {
 }
 
 impl Engine {
-    pub(crate) fn halt_message(&self, pod: PodId, halt: &Halt) -> String {
-        let nodes = self.nodes.present.len();
-        match halt {
-            Halt::Held(text) | Halt::Error(text) | Halt::Unknown(text) => text.clone(),
-            Halt::Refused(_) if nodes == 0 => NO_NODES.to_owned(),
-            Halt::Refused(text) if rules::forestalls_preemption(self, pod, halt) => {
-                format!("0/{nodes} nodes are available: {text}.")
-            }
-            Halt::Refused(text) => {
-                let hopeless = Histogram([(NOT_HELPFUL.into(), nodes)].into()).sentence(nodes);
-                let preemption = self.ineligibility(pod, false).map_or(hopeless, str::to_owned);
-                self.with_preemption(
-                    pod,
-                    format!("0/{nodes} nodes are available: {text}."),
-                    &preemption,
-                )
-            }
-        }
-    }
-
-    fn with_preemption(&self, pod: PodId, message: String, preemption: &str) -> String {
-        if self.preempts(pod) { format!("{message} preemption: {preemption}") } else { message }
-    }
-
-    pub(crate) fn preempts(&self, pod: PodId) -> bool {
-        let profile = self.config.profile_of(&self.pods.shape(pod).scheduler);
-        profile.is_some_and(|profile| self.config.profiles[profile].runs(Plugin::DefaultPreemption))
-    }
-
-    /// For a pod that fits no node.
-    pub(crate) fn diagnose(&mut self, pod: PodId, prepared: &Prepared) -> Result<Failure, Halt> {
-        let rejections = self.rejections(pod, prepared)?;
-        if rejections.is_empty() {
-            return Ok(Failure::new(NO_NODES.to_owned(), Rules::of(&[Plugin::NodeName])));
-        }
-        let (mut histogram, mut rules) = (Histogram::default(), Rules::default());
-        for (_, rejection) in &rejections {
-            histogram.add(rejection.messages.iter().cloned());
-            rules.add(&[rejection.plugin]);
-        }
-        let mut failure = Failure::new(histogram.sentence(rejections.len()), rules);
-        failure.stranded_claim = self.stranded_claim(pod, &rejections);
-        if self.preempts(pod) {
-            match self.preempt(pod, prepared, &rejections, &mut failure.rules)? {
-                Ok(preemption) => failure.preemption = Some(preemption),
-                Err(why_not) => {
-                    failure.message = self.with_preemption(pod, failure.message, &why_not)
-                }
-            }
-        }
-        Ok(failure)
-    }
-
-    fn stranded_claim(&self, pod: PodId, rejections: &[(NodeId, Rejection)]) -> Option<String> {
-        let request = rules::device_request(self, pod).ok()??;
-        let tried =
-            rejections.iter().filter(|(_, rejection)| rejection.plugin == Plugin::DynamicResources);
-        request.stranded_claim(tried.map(|(node, _)| self.nodes.get(*node))).map(str::to_owned)
-    }
-
-    /// Of every node that is rejected.
-    pub(crate) fn rejections(
-        &mut self,
-        pod: PodId,
-        prepared: &Prepared,
-    ) -> Result<Vec<(NodeId, Rejection)>, Halt> {
-        let mut beside_nominees = BTreeMap::new();
-        for node in self.nominated_nodes(&self.nodes.present) {
-            beside_nominees.extend(
-                self.rejection_beside_nominees(pod, prepared, node)?
-                    .map(|rejection| (node, rejection)),
-            );
-        }
-        let attempt = Attempt::new(self, pod, prepared);
-        let filters = rules::filters(&attempt)?;
-        let rejected = self.nodes.present.iter().filter_map(|node| {
-            Some((
-                node,
-                beside_nominees.remove(&node).or_else(|| self.first_rejection(&filters, node))?,
-            ))
-        });
-        Ok(rejected.collect())
-    }
-
-    fn first_rejection(&self, filters: &Filters, node: NodeId) -> Option<Rejection> {
-        let mut reasons = Vec::new();
-        let (plugin, _) = filters.iter().find(|(_, filter)| {
-            filter.reasons(node, &mut reasons);
-            !reasons.is_empty()
-        })?;
-        Some(Rejection {
-            messages: reasons.iter().map(|reason| reason.message(self.features)).collect(),
-            plugin: *plugin,
-            is_error: matches!(reasons[..], [Reason::DeviceError(_)]),
-            preemption_may_help: reasons
-                .iter()
-                .all(|reason| reason.preemption_may_help(self.features)),
-        })
-    }
-
-    fn rejection(
-        &self,
-        pod: PodId,
-        prepared: &Prepared,
-        node: NodeId,
-    ) -> Result<Option<Rejection>, Halt> {
-        Ok(self.first_rejection(&rules::filters(&Attempt::new(self, pod, prepared))?, node))
-    }
-
-    pub(crate) fn rejection_beside_nominees(
-        &mut self,
-        pod: PodId,
-        prepared: &Prepared,
-        node: NodeId,
-    ) -> Result<Option<Rejection>, Halt> {
-        self.beside_nominees(pod, node, |engine| engine.rejection(pod, prepared, node))
-            .unwrap_or(Ok(None))
-    }
-
-    /// A node must do both with its nominees and without them, as they may never arrive.
-    pub(crate) fn rejection_either_way(
-        &mut self,
-        pod: PodId,
-        prepared: &Prepared,
-        node: NodeId,
-    ) -> Result<Option<Rejection>, Halt> {
-        match self.rejection_beside_nominees(pod, prepared, node)? {
-            None => self.rejection(pod, prepared, node),
-            rejected => Ok(rejected),
-        }
-    }
-
     /// Whether preempted pods are still leaving the node that the pod is nominated for.
     pub fn awaits_victims(&self, pod: PodId) -> bool {
         let priority = self.pods.shape(pod).priority;
@@ -230,7 +58,11 @@ impl Engine {
         self.priorities.range(..self.pods.shape(pod).priority).any(|(_, pods)| *pods > 0)
     }
 
-    fn ineligibility(&self, pod: PodId, nominated_node_may_do: bool) -> Option<&'static str> {
+    pub(crate) fn ineligibility(
+        &self,
+        pod: PodId,
+        nominated_node_may_do: bool,
+    ) -> Option<&'static str> {
         if !self.pods.shape(pod).may_preempt {
             Some("not eligible due to preemptionPolicy=Never.")
         } else if nominated_node_may_do && self.awaits_victims(pod) {
@@ -241,7 +73,7 @@ impl Engine {
     }
 
     /// The best preemption, or why there is none. The rules that stand in the way are added to `rules`.
-    fn preempt(
+    pub(crate) fn preempt(
         &mut self,
         pod: PodId,
         prepared: &Prepared,
@@ -269,30 +101,32 @@ impl Engine {
 
         let mut histogram = Histogram::default();
         histogram.add(std::iter::repeat_n(NOT_HELPFUL.into(), rejections.len() - curable.len()));
-        let mut candidates: Vec<Candidate> = Vec::new();
-        let mut errors = BTreeSet::new();
+        let (mut best, mut found, mut errors) = (None::<Candidate>, 0, BTreeSet::new());
         for node in curable {
-            let tried = if has_lesser_pods {
-                self.trying(|engine| engine.victims_on(pod, prepared, node))?
-            } else {
-                Err(None)
+            let Some(cheapest) = has_lesser_pods.then(|| self.cheapest_victim(pod, node)).flatten()
+            else {
+                histogram.add([NO_VICTIMS.into()]);
+                continue;
             };
-            match tried {
-                Ok(candidate) => candidates.push(candidate),
-                Err(Some(rejection)) if rejection.is_error => errors.extend(rejection.messages),
-                Err(Some(rejection)) => {
+            // A trial is costly, and no set of victims costs less than the node's cheapest alone.
+            if best.as_ref().is_some_and(|best| self.cost_of(best) <= self.cost(0, &[cheapest])) {
+                continue;
+            }
+            match self.trying(|engine| engine.victims_on(pod, prepared, node))? {
+                Ok(candidate) => {
+                    best = best.into_iter().chain([candidate]).min_by_key(|one| self.cost_of(one));
+                    found += 1;
+                }
+                Err(rejection) if rejection.is_error => errors.extend(rejection.messages),
+                Err(rejection) => {
                     rules.add(&[rejection.plugin]);
                     histogram.add(rejection.messages);
                 }
-                Err(None) => histogram.add([NO_VICTIMS.into()]),
             }
-            if candidates.len() >= enough
-                && candidates.iter().any(|candidate| candidate.budget_violations == 0)
-            {
+            if found >= enough && best.as_ref().is_some_and(|best| best.budget_violations == 0) {
                 break;
             }
         }
-        let best = candidates.into_iter().min_by(|a, b| self.cost(a).cmp(&self.cost(b)));
         let why_not = || match &Vec::from_iter(errors)[..] {
             [] => histogram.sentence(rejections.len()),
             [error] => error.to_string(),
@@ -301,23 +135,30 @@ impl Engine {
         Ok(best.map(|best| best.preemption).ok_or_else(why_not))
     }
 
+    fn lesser_pods(&self, pod: PodId, node: NodeId) -> impl Iterator<Item = PodId> {
+        let priority = self.pods.shape(pod).priority;
+        self.residents[node.0]
+            .iter()
+            .copied()
+            .filter(move |other| self.pods.shape(*other).priority < priority)
+    }
+
+    fn cheapest_victim(&self, pod: PodId, node: NodeId) -> Option<PodId> {
+        self.lesser_pods(pod, node).max_by_key(|other| self.importance(*other))
+    }
+
     /// Evicts every lesser pod, then reprieves all that it can, those under a spent budget first.
-    /// The error is what still rejects the node, or `None` if it has no lesser pod.
+    /// The error is what still rejects the node.
     fn victims_on(
         &mut self,
         pod: PodId,
         prepared: &Prepared,
         node: NodeId,
-    ) -> Result<Result<Candidate, Option<Rejection>>, Halt> {
-        let priority = self.pods.shape(pod).priority;
-        let mut lesser = self.residents[node.0].clone();
-        lesser.retain(|other| self.pods.shape(*other).priority < priority);
-        if lesser.is_empty() {
-            return Ok(Err(None));
-        }
+    ) -> Result<Result<Candidate, Rejection>, Halt> {
+        let mut lesser: Vec<PodId> = self.lesser_pods(pod, node).collect();
         lesser.iter().for_each(|other| self.lift(*other));
         if let Some(rejection) = self.rejection_either_way(pod, prepared, node)? {
-            return Ok(Err(Some(rejection)));
+            return Ok(Err(rejection));
         }
         lesser.sort_by_key(|other| (self.importance(*other), *other));
         let mut allowed: Vec<i64> =
@@ -341,8 +182,7 @@ impl Engine {
         Ok(Ok(Candidate { preemption: Preemption { node, victims }, budget_violations }))
     }
 
-    /// Sorts the most important first: by priority, then by how long it has run.
-    fn importance(&self, pod: PodId) -> (Reverse<i32>, bool, &str) {
+    fn importance(&self, pod: PodId) -> Importance<'_> {
         let record = self.pods.record(pod);
         let has_started = !record.node_name.is_empty() && !record.since.is_empty();
         (Reverse(self.pods.shape(pod).priority), !has_started, &record.since)
@@ -370,16 +210,18 @@ impl Engine {
         violates
     }
 
-    /// Each part breaks the ties of the one before.
-    fn cost(&self, candidate: &Candidate) -> impl Ord {
-        let victims = &candidate.preemption.victims;
+    fn cost_of(&self, candidate: &Candidate) -> Cost<'_> {
+        self.cost(candidate.budget_violations, &candidate.preemption.victims)
+    }
+
+    fn cost(&self, budget_violations: usize, victims: &[PodId]) -> Cost<'_> {
         let priority = |pod: &PodId| self.pods.shape(*pod).priority;
         // The offset makes every victim cost something, whatever its sign.
         let total: i64 =
             victims.iter().map(|victim| i64::from(priority(victim)) - i64::from(i32::MIN)).sum();
         let first = victims.first();
         (
-            candidate.budget_violations,
+            budget_violations,
             first.map(priority),
             total,
             victims.len(),
