@@ -3,6 +3,9 @@
 {{- $election := dict "resourceNamespace" "refit-system" "resourceName" (printf "scheduler-%s" $own.name) }}
 {{- $defaults := dict "apiVersion" "kubescheduler.config.k8s.io/v1" "kind" "KubeSchedulerConfiguration" "leaderElection" $election }}
 {{- $config := mergeOverwrite $defaults (deepCopy $own.config) }}
+{{- if eq (toString $config.leaderElection.leaderElect) "false" }}
+{{- fail "without an election, replicas would schedule at once, even in a rolling update; take out leaderElect" }}
+{{- end }}
 {{- $labels := dict "app.kubernetes.io/name" "refit" "app.kubernetes.io/component" "scheduler" }}
 {{- $selector := toYaml $labels }}
 {{- include "refit.schedulerAccount" (dict "root" . "lease" $config.leaderElection) | nindent 0 }}

@@ -1,6 +1,7 @@
 //! Every object of one resource, and then every change to them.
 
 use std::borrow::Cow;
+use std::future::ready;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
@@ -82,7 +83,7 @@ impl Feed {
             async |(feed, api, pause)| {
                 sleep(pause).await;
                 let (news, pause) = match feed.served_version(&api).await {
-                    Ok(Some(version)) => (feed.watch(&api, version).boxed(), ASK_AGAIN_AFTER),
+                    Ok(Some(version)) => (feed.watch(&api, version).boxed(), RETRY_AFTER),
                     Ok(None) => {
                         (stream::iter([News::Listing, News::Listed]).boxed(), ASK_AGAIN_AFTER)
                     }
@@ -106,7 +107,9 @@ impl Feed {
         let resource = ApiResource { group, version, api_version, kind, plural };
         let config =
             watcher::Config { field_selector: self.fields.map(str::to_owned), ..<_>::default() };
-        watcher(kube::Api::all_with(api.client(), &resource), config).then(
+        let events = watcher(kube::Api::all_with(api.client(), &resource), config);
+        // An upgrade may take the version away.
+        events.take_while(|event| ready(!event.as_ref().is_err_and(is_not_served))).then(
             move |event| async move {
                 match event {
                     Ok(Event::Init) => News::Listing,
@@ -133,6 +136,12 @@ impl Feed {
         }
         Ok(None)
     }
+}
+
+fn is_not_served(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+
+    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.code == 404)
 }
 
 impl Object {

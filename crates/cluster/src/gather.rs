@@ -86,21 +86,22 @@ impl<'a> Gatherer<'a> {
             };
             self.read(kind, namespace, take).await?;
         }
-        self.read_feature_gates().await;
+        let _ = self.read_feature_gates().await;
         snapshot.info = Some(self.info.clone());
         outcome.map(|()| snapshot)
     }
 
     /// The API server's gates stand in for the scheduler's, which are rarely set apart from them.
     /// They are in its metrics, so most callers may not read them, and then the release's defaults hold.
-    pub async fn read_feature_gates(&mut self) {
-        let metrics = self.api.get_text(&Address::of("/metrics")).await.unwrap_or_default();
+    pub async fn read_feature_gates(&mut self) -> Result<(), ApiError> {
+        let metrics = self.api.get_text(&Address::of("/metrics")).await?;
         let gates = metrics.lines().filter_map(|line| {
             line.strip_prefix("kubernetes_feature_enabled{name=\"")?.split_once('"')
         });
         let relevant = gates.filter(|(name, _)| Features::gate_names().any(|known| known == *name));
         self.info.feature_gates =
             relevant.map(|(name, rest)| (name.to_owned(), rest.ends_with(" 1"))).collect();
+        Ok(())
     }
 
     /// Reads the namespaced `kinds` into a snapshot. The `required` ones must be readable.

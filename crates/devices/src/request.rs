@@ -92,14 +92,19 @@ impl<'a> Request<'a> {
         Ok(reservations)
     }
 
-    /// The claim to deallocate after this plugin has rejected all of `tried`: one that no other pod
-    /// has, and whose devices are out of reach.
-    pub fn stranded_claim<'n>(&self, mut tried: impl Iterator<Item = &'n Node>) -> Option<&str> {
-        let is_ours_alone =
-            |claim: &&Claim| claim.state.consumers.iter().all(|uid| *uid == self.pod_uid);
+    /// The claim to deallocate after this plugin has rejected all of `tried`: one whose devices are out
+    /// of reach, and which is reserved only for pods that still wait for a node. Those are given by UID.
+    pub fn stranded_claim<'n>(
+        &self,
+        mut tried: impl Iterator<Item = &'n Node>,
+        is_waiting: impl Fn(&str) -> bool,
+    ) -> Option<&str> {
+        let is_unused = |claim: &&Claim| {
+            claim.state.consumers.iter().all(|uid| *uid == self.pod_uid || is_waiting(uid))
+        };
         // A node on which the other claims fail never gets as far as blaming an allocated one.
         tried.find_map(|node| {
-            let claim = self.unavailable_on(node).find(is_ours_alone)?;
+            let claim = self.unavailable_on(node).find(is_unused)?;
             allocate(self.devices, &self.demand, node).is_ok().then(|| claim.own_name())
         })
     }

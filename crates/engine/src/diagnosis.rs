@@ -1,7 +1,8 @@
 //! Why a pod fits no node, in kube-scheduler's words.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashSet};
 
 use crate::config::{Plugin, Rules};
 use crate::cycle::Halt;
@@ -85,8 +86,8 @@ impl Engine {
     }
 
     pub(crate) fn preempts(&self, pod: PodId) -> bool {
-        let profile = self.config.profile_of(&self.pods.shape(pod).scheduler);
-        profile.is_some_and(|profile| self.config.profiles[profile].runs(Plugin::DefaultPreemption))
+        self.profile_of(pod)
+            .is_some_and(|profile| self.config.profiles[profile].runs(Plugin::DefaultPreemption))
     }
 
     /// For a pod that fits no node.
@@ -117,7 +118,21 @@ impl Engine {
         let request = rules::device_request(self, pod).ok()??;
         let tried =
             rejections.iter().filter(|(_, rejection)| rejection.plugin == Plugin::DynamicResources);
-        request.stranded_claim(tried.map(|(node, _)| self.nodes.get(*node))).map(str::to_owned)
+        // An attempt that was given up leaves its pod among the claim's consumers.
+        let waiting = LazyCell::new(|| -> HashSet<&str> {
+            let is_waiting = |other: &PodId| {
+                self.places[other.0].is_none()
+                    && self.pods.record(*other).node_name.is_empty()
+                    && self.profile_of(*other).is_some()
+            };
+            self.pods
+                .ids()
+                .filter(is_waiting)
+                .filter_map(|other| Some(self.pods.belongings(other)?.uid.as_str()))
+                .collect()
+        });
+        let tried = tried.map(|(node, _)| self.nodes.get(*node));
+        request.stranded_claim(tried, |uid| waiting.contains(uid)).map(str::to_owned)
     }
 
     /// Of every node that is rejected.

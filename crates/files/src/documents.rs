@@ -3,8 +3,8 @@
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Options};
 
-use crate::Error;
 use crate::source::Source;
+use crate::{Error, limits};
 
 pub(crate) fn objects(source: &Source) -> Result<Vec<Value>, Error> {
     Ok(documents(source)?.into_iter().flat_map(objects_in).collect())
@@ -57,18 +57,7 @@ fn yaml_options(length: usize) -> Options {
     options.legacy_octal_numbers = true;
     options.duplicate_keys = DuplicateKeyPolicy::LastWins;
     options.with_snippet = false;
-    // The default budget suits a config file. Scaled to the input, it still stops an alias bomb.
-    if let Some(budget) = &mut options.budget {
-        for limit in [
-            &mut budget.max_events,
-            &mut budget.max_nodes,
-            &mut budget.max_documents,
-            &mut budget.max_total_scalar_bytes,
-        ] {
-            *limit += length;
-        }
-        budget.enforce_alias_anchor_ratio = false;
-    }
+    limits::bound_yaml(&mut options, length);
     options
 }
 

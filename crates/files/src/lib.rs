@@ -7,6 +7,7 @@ mod edit;
 mod encoding;
 mod input;
 mod large;
+mod limits;
 mod outline;
 mod source;
 pub mod terraform;

@@ -5,6 +5,8 @@ use std::ops::Range;
 use refit_model::ObjectRef;
 use serde_saphyr::granit_parser::{Event, Parser, StructureStyle};
 
+use crate::limits::LARGEST_OUTLINED;
+
 #[derive(Debug)]
 pub(crate) struct Node {
     /// A block collection ends with its last scalar, so no trailing comment is inside.
@@ -140,14 +142,18 @@ pub(crate) fn line_at(text: &str, offset: usize) -> usize {
     text[..offset].split('\n').count()
 }
 
+fn objects_if_affordable(text: &str) -> Vec<Node> {
+    if text.len() > LARGEST_OUTLINED { Vec::new() } else { objects(text) }
+}
+
 pub(crate) fn line_of_nth(text: &str, index: usize) -> Option<usize> {
-    objects(text).get(index).map(|node| line_at(text, node.span.start))
+    objects_if_affordable(text).get(index).map(|node| line_at(text, node.span.start))
 }
 
 /// The line of an object or, where `problem` starts with a path such as `spec.containers[0]: `,
 /// of the deepest part of that path which the text spells out.
 pub(crate) fn line_of(text: &str, object: &ObjectRef, problem: &str) -> Option<usize> {
-    let objects = objects(text);
+    let objects = objects_if_affordable(text);
     let mut node = objects.iter().rfind(|node| node.is(object))?;
     let paths = problem.split(": ").take_while(|part| !part.contains(' '));
     for step in paths.flat_map(|path| path.split(['.', '[', ']'])).filter(|step| !step.is_empty()) {

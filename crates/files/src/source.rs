@@ -1,11 +1,12 @@
 //! Finds and reads the files behind a path: a file, a folder, or `-` for standard input.
 
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use crate::Error;
 use crate::encoding::Encoding;
+use crate::limits::LARGEST_FILE_GIB;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -18,10 +19,11 @@ pub(crate) struct Source {
 impl Source {
     pub(crate) fn read(path: &Path) -> Result<Self, Error> {
         let (name, bytes) = if path == "-" {
-            let mut bytes = Vec::new();
-            ("standard input".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+            ("standard input".to_owned(), read_within_limit(io::stdin(), 0))
         } else {
-            (path.display().to_string(), fs::read(path))
+            let bytes =
+                File::open(path).and_then(|file| read_within_limit(&file, file.metadata()?.len()));
+            (path.display().to_string(), bytes)
         };
         let bytes =
             bytes.map_err(|error| Error::new(&name, None, format!("cannot be read: {error}")))?;
@@ -33,6 +35,21 @@ impl Source {
     pub(crate) fn error(&self, line: Option<usize>, message: impl std::fmt::Display) -> Error {
         Error::new(&self.name, line, message)
     }
+}
+
+/// `length` is 0 for a stream. Running out of memory is an error like any other.
+fn read_within_limit(reader: impl Read, length: u64) -> io::Result<Vec<u8>> {
+    let (limit, mut bytes) = (LARGEST_FILE_GIB << 30, Vec::new());
+    if length <= limit {
+        bytes.try_reserve_exact(length.try_into().unwrap_or(usize::MAX))?;
+        reader.take(limit + 1).read_to_end(&mut bytes)?;
+    }
+    if length.max(bytes.len() as u64) > limit {
+        return Err(io::Error::other(format!(
+            "it is over the limit of {LARGEST_FILE_GIB} GiB; split it into a folder of files"
+        )));
+    }
+    Ok(bytes)
 }
 
 /// The manifests in a folder, by name; any other path stands for itself.

@@ -1,6 +1,7 @@
 //! The command line's shape, and the flags that several commands share.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
@@ -26,6 +27,22 @@ pub(crate) struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub globals: Globals,
+}
+
+impl Cli {
+    /// Under the name of a kubectl plugin, its usage says `kubectl refit`.
+    pub(crate) fn from_arguments() -> Self {
+        let mut arguments: Vec<_> = std::env::args_os().collect();
+        let is_plugin = |program: &&mut OsString| {
+            Path::new(program).file_stem().is_some_and(|name| name == "kubectl-refit")
+        };
+        arguments
+            .first_mut()
+            .filter(is_plugin)
+            .into_iter()
+            .for_each(|program| *program = "kubectl refit".into());
+        Self::parse_from(arguments)
+    }
 }
 
 #[derive(Args)]

@@ -7,15 +7,15 @@ mod exit;
 mod flow;
 mod interrupt;
 mod output;
+#[cfg(test)]
+mod reference;
 mod terraform;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
+    let cli = cli::Cli::from_arguments();
     let exit = Box::pin(cli.command.run(&cli.globals)).await.unwrap_or_else(|error| {
         output::error(&error, cli.globals.output);
         error.exit

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use refit_engine::Engine;
 use refit_model::Kind;
+use refit_model::redact::LAST_APPLIED;
 use serde_json::{Value, json};
 use tracing::warn;
 
@@ -157,11 +158,12 @@ fn slim(kind: Kind, mut object: Value) -> Value {
             "labels",
             "annotations",
             "finalizers",
+            "ownerReferences",
             "deletionTimestamp",
         ]),
     }
     if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        annotations.remove(LAST_APPLIED);
     }
     object["metadata"] = metadata.into();
     object

@@ -24,6 +24,9 @@ const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 /// Bounds how long news keeps the state from its next turn.
 const NEWS_PER_TURN: usize = 512;
 
+/// A write that keeps failing, as behind a broken webhook, must soon make way for other pods'.
+const RETRIES: Duration = Duration::from_millis(300);
+
 /// At a shutdown, writes get this long to go out.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -53,8 +56,8 @@ pub(crate) async fn serve(
             &replica.metrics,
             Instant::now(),
         )?,
-        binds: api.with_own_queue(),
-        reports: api.with_own_queue(),
+        binds: api.with_own_queue().retrying_for(RETRIES),
+        reports: api.with_own_queue().retrying_for(RETRIES),
         writes: JoinSet::new(),
         troubles: BTreeMap::new(),
     };
@@ -148,23 +151,25 @@ impl Term<'_> {
 
 /// The API server's release and gates say which rules hold.
 async fn features(api: &Api, overrides: &BTreeMap<String, bool>) -> Result<Features, String> {
-    let mut gatherer = loop {
-        match Gatherer::new(api).await {
-            Ok(gatherer) => break gatherer,
-            Err(error) => warn!(%error, "cannot read the cluster's version"),
+    let (release, mut gates) = loop {
+        let read = async {
+            let mut gatherer = Gatherer::new(api).await?;
+            match gatherer.read_feature_gates().await {
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => {
+                    warn!(%error, "cannot read the feature gates, so they are taken to be the release's defaults")
+                }
+                Ok(()) => {}
+            }
+            Ok((gatherer.info().server_version.clone(), gatherer.info().feature_gates.clone()))
+        };
+        match read.await {
+            Ok(found) => break found,
+            Err(error) => warn!(%error, "cannot read the cluster's version and feature gates"),
         }
         sleep(Duration::from_secs(1)).await;
     };
-    gatherer.read_feature_gates().await;
-    let (release, mut gates) =
-        (&gatherer.info().server_version, gatherer.info().feature_gates.clone());
-    if gates.is_empty() {
-        warn!(
-            release,
-            "cannot read the API server's /metrics, so feature gates are taken to be this release's defaults"
-        );
-    }
     gates.extend(overrides.clone());
-    Features::new(release, &gates)
+    Features::new(&release, &gates)
         .ok_or_else(|| format!("the API server's version {release:?} is not one of Kubernetes"))
 }

@@ -28,7 +28,7 @@ const CONCURRENT_REQUESTS: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
 const BRIEF_RETRIES: Duration = Duration::from_secs(3);
 /// Once an operation has begun, giving up leaves a workload held, so it outlasts a server restart.
-const OUTAGE_RIDDEN_OUT: Duration = Duration::from_mins(2);
+pub(crate) const OUTAGE_RIDDEN_OUT: Duration = Duration::from_mins(2);
 const PAGE_SIZE: usize = 500;
 
 #[derive(Clone)]
@@ -37,6 +37,8 @@ pub struct Api {
     context: Arc<str>,
     slots: Arc<Semaphore>,
     fence: Option<Fence>,
+    /// How long a request that may well succeed later is sent again.
+    retries_for: Duration,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -54,6 +56,7 @@ impl Api {
             context: context.into(),
             slots: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)),
             fence: None,
+            retries_for: BRIEF_RETRIES,
         }
     }
 
@@ -72,12 +75,16 @@ impl Api {
 
     /// A handle for an operation, which tries no write unless it holds the lease at that moment.
     pub(crate) fn behind(&self, fence: Fence) -> Self {
-        Self { fence: Some(fence), ..self.clone() }
+        Self { fence: Some(fence), retries_for: OUTAGE_RIDDEN_OUT, ..self.clone() }
     }
 
     /// A handle whose requests do not queue behind this one's.
     pub fn with_own_queue(&self) -> Self {
         Self { slots: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)), ..self.clone() }
+    }
+
+    pub fn retrying_for(self, retries_for: Duration) -> Self {
+        Self { retries_for, ..self }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, address: &Address) -> Result<T, ApiError> {
@@ -101,9 +108,10 @@ impl Api {
     }
 
     /// One try at something optional that is not JSON.
-    pub(crate) async fn get_text(&self, address: &Address) -> Option<String> {
-        let request = Request::get(address.to_string()).body(Vec::new()).ok()?;
-        timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await.ok()?.ok()
+    pub(crate) async fn get_text(&self, address: &Address) -> Result<String, ApiError> {
+        let request =
+            Request::get(address.to_string()).body(Vec::new()).map_err(kube::Error::HttpError)?;
+        within(REQUEST_TIMEOUT, self.client.request_text(request)).await
     }
 
     pub async fn list<T: DeserializeOwned>(
@@ -210,8 +218,7 @@ impl Api {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<Value, ApiError> {
-        let give_up =
-            Instant::now() + if self.fence.is_some() { OUTAGE_RIDDEN_OUT } else { BRIEF_RETRIES };
+        let give_up = Instant::now() + self.retries_for;
         let mut pause = Duration::from_millis(100);
         loop {
             match self.attempt(method.clone(), address, content_type, body, REQUEST_TIMEOUT).await {
@@ -245,13 +252,16 @@ impl Api {
         {
             return Err(ApiError::LeaseLost);
         }
-        match timeout(patience, self.client.request(request)).await {
-            Ok(reply) => Ok(reply?),
-            Err(_) => {
-                Err(ApiError::Unreachable(format!("no reply within {}s", patience.as_secs())))
-            }
-        }
+        within(patience, self.client.request(request)).await
     }
+}
+
+async fn within<T>(
+    patience: Duration,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ApiError> {
+    let late = |_| ApiError::Unreachable(format!("no reply within {}s", patience.as_secs()));
+    Ok(timeout(patience, request).await.map_err(late)??)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(object: &Value) -> Result<T, ApiError> {

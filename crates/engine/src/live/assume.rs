@@ -137,7 +137,7 @@ impl Engine {
                 .is_some_and(|profile| self.config.profiles[profile].runs(plugin))
     }
 
-    pub(super) fn profile_of(&self, pod: PodId) -> Option<usize> {
+    pub(crate) fn profile_of(&self, pod: PodId) -> Option<usize> {
         self.config.profile_of(&self.pods.shape(pod).scheduler)
     }
 }

@@ -52,6 +52,11 @@ impl<'a> Claims<'a> {
                 return Err(Halt::Refused(format!(
                     "persistentvolumeclaim {name:?} is being deleted"
                 )));
+            } else if named.is_ephemeral && is_anothers(claim, &belongings.uid) {
+                let pod = engine.pod_name(pod);
+                return Err(Halt::Refused(format!(
+                    "PVC {namespace}/{name} was not created for pod {pod} (pod is not owner)"
+                )));
             } else if claim.is_bound() {
                 claims.bound.push((claim, volumes.volume_of(claim)));
             } else if volume.is_empty()
@@ -127,6 +132,14 @@ impl<'a> Claims<'a> {
         });
         covering.map(Some).ok_or(Reason::NoStorage(&claim.metadata.name))
     }
+}
+
+/// An earlier pod of the same name may have left it behind. What does not exist yet has no UID.
+fn is_anothers(claim: &Claim, pod_uid: &str) -> bool {
+    claim
+        .metadata
+        .controller()
+        .is_some_and(|owner| !["", pod_uid].contains(&owner.uid.as_str()) && !pod_uid.is_empty())
 }
 
 /// A volume that is reserved for the claim is its only choice.

@@ -1,4 +1,6 @@
 mod editing;
+mod fuzz;
+mod kubectl;
 mod reading;
 mod terraform;
 mod terraform_opentofu;

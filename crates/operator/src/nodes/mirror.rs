@@ -82,7 +82,7 @@ impl Mirror {
 /// The API server's version and feature gates.
 pub(super) async fn release(api: &Api) -> Result<Info, ApiError> {
     let mut gatherer = Gatherer::new(api).await?;
-    gatherer.read_feature_gates().await;
+    let _ = gatherer.read_feature_gates().await;
     Ok(gatherer.info().clone())
 }
 

@@ -3,6 +3,7 @@
 mod apply;
 mod autoscaler;
 mod cloud;
+mod completion;
 mod doctor;
 mod drain;
 mod expand;
@@ -67,6 +68,8 @@ pub(crate) enum Command {
     Operator(operator::Args),
     /// Keep running: bind the pods that name it as their scheduler
     Scheduler(scheduler::Args),
+    /// Print a shell's completion script
+    Completion(completion::Args),
 }
 
 impl Command {
@@ -88,6 +91,7 @@ impl Command {
             Self::Abort(args) => resume::abort(globals, args).await,
             Self::Operator(args) => operator::run(globals, args).await,
             Self::Scheduler(args) => scheduler::run(globals, args).await,
+            Self::Completion(args) => Ok(completion::run(args)),
             Self::Undo(args) => undo::run(globals, args).await,
         }
     }

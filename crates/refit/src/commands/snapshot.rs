@@ -54,7 +54,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             refused.push(kind.plural());
         }
     }
-    gatherer.read_feature_gates().await;
+    let _ = gatherer.read_feature_gates().await;
     if !args.no_kubelets {
         let questions = NodeQuestions {
             kubelet_settings: nodes.clone(),

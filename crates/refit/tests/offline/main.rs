@@ -1,7 +1,9 @@
 //! The binary with no cluster: plans from files, bad input, stored formats and the README.
 
 mod formats;
+mod hostile;
 mod input;
+mod install;
 mod plans;
 mod pools;
 mod readme;

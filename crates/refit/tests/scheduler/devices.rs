@@ -113,8 +113,15 @@ fn claims_are_allocated_as_kube_scheduler_does_shared_and_freed() {
 
     // Its node goes between the allocation and the bind.
     site.store_all(&[gpus.slice("b", 1), gpus.claim("stranded", json!({}))]);
+
     let api = site.clone();
+    let gated =
+        with(using("stranded"), json!({"schedulingGates": [{"name": "example.com/later"}]}));
+    let sharer = json!({"resource": "pods", "name": "sharer", "uid": site.store(&pod_with("sharer", 0, gated))["metadata"]["uid"]});
+    // As if another pod's attempt had been given up too.
     wire.once("unlucky/binding", move |_| {
+        let status = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims/stranded/status";
+        api.strategic_patch(status, &json!({"status": {"reservedFor": [sharer]}}));
         api.remove(&node("b", 4));
         api.store_all(&[node("c", 4), gpus.slice("c", 1)]);
         Some(refusal(403))

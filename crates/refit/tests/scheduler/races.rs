@@ -86,6 +86,7 @@ fn room_is_given_back_when_a_bind_fails_and_kept_when_only_its_reply_is_lost() {
     });
     site.store_all(&[pod("unanswered", 1000)]);
     site.await_event("unanswered", "Scheduled");
+    wire.once("late/status", |_| Some(refusal(403)));
     site.store(&pod("late", 1000));
     site.await_verdict("late", "Insufficient cpu");
     assert_eq!(wire.count("refused/binding"), 1);

@@ -3,7 +3,7 @@
 use refit_testkit::{Cluster, Version, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{HOSTNAME, PATIENCE, Site, node, pod_with};
+use crate::site::{HOSTNAME, PATIENCE, Site, node, pod_with, with};
 use crate::wire::{Wire, refusal};
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -50,12 +50,17 @@ fn claims_are_bound_or_provisioned_before_their_pods() {
     each_claim_gets_a_volume_of_its_own(&site, &wire);
     a_provisioner_may_give_up_and_be_asked_again(&site);
 
-    site.store(&claim("never", "made"));
-    site.store(&pod_with(
-        "hasty",
-        0,
-        crate::site::with(mounting("never"), json!({"schedulerName": "hasty"})),
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "heir", "uid": "of-an-earlier-pod", "controller": true});
+    site.store(&with(
+        claim("heir-scratch", "made"),
+        json!({"metadata": {"ownerReferences": [owner]}}),
     ));
+    let scratch = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim("", "made")["spec"]}}});
+    site.store(&pod_with("heir", 0, json!({"volumes": [scratch]})));
+    site.await_verdict("heir", "was not created for pod default/heir");
+
+    site.store(&claim("never", "made"));
+    site.store(&pod_with("hasty", 0, with(mounting("never"), json!({"schedulerName": "hasty"}))));
     site.await_verdict("hasty", "binding volumes: context deadline exceeded");
 }
 

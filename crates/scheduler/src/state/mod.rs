@@ -9,7 +9,7 @@ mod news;
 mod preempting;
 mod reporting;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use refit_engine::{Engine, PodId, Rules};
@@ -29,6 +29,10 @@ use crate::writes::{PodRef, Ticket, Write, Written};
 
 /// The longest between two turns, and how often gauges are brought up to date.
 const TICK: Duration = Duration::from_secs(1);
+
+/// Asking whether each change helps each parked pod has no bound, and their retries have. So beyond this
+/// many questions at once, pods are woken unasked.
+const MOST_QUESTIONS: usize = 100_000;
 
 const KINDS: [Kind; 15] = [
     Kind::Node,
@@ -68,6 +72,8 @@ pub(crate) struct State<'a> {
     /// Those whose status may need writing. They are taken in turn, going round from the last.
     unreported: BTreeSet<PodId>,
     last_reported: Option<PodId>,
+    /// Those whose status could not be written, with when to try again.
+    misreported: VecDeque<(Instant, PodId)>,
     outbox: Outbox,
     pace: Pace,
     writes: Vec<Write>,
@@ -148,6 +154,7 @@ impl<'a> State<'a> {
             assumed: BTreeMap::new(),
             unreported: BTreeSet::new(),
             last_reported: None,
+            misreported: VecDeque::new(),
             outbox: Outbox::default(),
             pace: Pace::new(configuration.rate, now),
             writes: Vec::new(),
@@ -197,11 +204,10 @@ impl<'a> State<'a> {
             }
             Written::Bind(bind, bound) => self.conclude_bind(bind, bound),
             Written::Preempt { ticket, nomination, eviction, errors } => {
-                nomination
-                    .inspect(|(status, has_landed)| self.conclude_status(status, *has_landed));
+                nomination.inspect(|(status, fate)| self.conclude_status(status, *fate));
                 self.conclude_preemption(ticket, eviction, errors);
             }
-            Written::Status(status, has_landed) => self.conclude_status(&status, has_landed),
+            Written::Status(status, fate) => self.conclude_status(&status, fate),
             Written::Event => {}
         }
     }
@@ -233,10 +239,15 @@ impl<'a> State<'a> {
     }
 
     fn wake(&mut self) {
+        let mut questions = 0;
         for shift in self.engine.take_shifts() {
             let mut woken = self.engine.nominees_affected(&shift);
             for (lot, pods) in self.queue.lots().filter(|(lot, _)| shift.concerns(lot.rules)) {
-                woken.extend(pods.filter(|pod| self.engine.may_help(&shift, *pod, lot.rules)));
+                let wakes_all = questions > MOST_QUESTIONS;
+                questions += pods.len();
+                woken.extend(
+                    pods.filter(|pod| wakes_all || self.engine.may_help(&shift, *pod, lot.rules)),
+                );
             }
             woken.into_iter().for_each(|pod| self.queue.wake(pod, shift.event, self.now));
         }

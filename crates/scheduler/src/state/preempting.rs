@@ -33,7 +33,7 @@ impl State<'_> {
 
     /// `None` if it need not be deleted: it is leaving already, or was never bound.
     fn condemn(&mut self, id: PodId) -> Option<Victim> {
-        if matches!(self.stage(id), Some(Stage::Reserving(_) | Stage::Assumed)) {
+        if matches!(self.stage(id), Some(Stage::Reserving(_) | Stage::Assumed | Stage::Overtaken)) {
             self.requeue(id, "Preempted");
             return None;
         }
@@ -59,16 +59,16 @@ impl State<'_> {
             }
         }
         self.metrics.preempted(&ticket, problem.is_none());
-        match (self.stage(ticket.pod), problem) {
-            (Some(Stage::Preempting(number, _)), _) if number != ticket.number => {}
-            (Some(Stage::Preempting(..)), Some(problem)) => {
-                self.fail_with_error(ticket.pod, problem)
+        let Ticket { pod, number, .. } = ticket;
+        let Some(Stage::Preempting(awaited, rules)) = self.stage(pod) else { return };
+        match problem {
+            _ if awaited != number => {}
+            Some(problem) => self.fail_with_error(pod, problem),
+            // It was not parked meanwhile, so no change could wake it.
+            None if self.engine.awaits_victims(pod) && self.engine.best_fit(pod).is_none() => {
+                self.park(pod, rules)
             }
-            (Some(Stage::Preempting(_, rules)), None) if self.engine.awaits_victims(ticket.pod) => {
-                self.park(ticket.pod, rules)
-            }
-            (Some(Stage::Preempting(..)), None) => self.requeue(ticket.pod, "AssignedPodDelete"),
-            _ => {}
+            None => self.requeue(pod, "AssignedPodDelete"),
         }
     }
 

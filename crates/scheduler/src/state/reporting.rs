@@ -15,7 +15,9 @@ use crate::events::{Event, Reason};
 use crate::metrics::{ERROR, Setback};
 use crate::pace::Lane;
 use crate::status::Verdict;
-use crate::writes::{PodRef, StatusWrite, Write};
+use crate::writes::{Fate, PodRef, StatusWrite, Write};
+
+const REPORT_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// Events expire after an hour, and a pod that is still pending should have one.
 const ANNOUNCE_AGAIN_AFTER: Duration = Duration::from_mins(30);
@@ -66,6 +68,9 @@ impl State<'_> {
     }
 
     pub(super) fn report(&mut self) {
+        while let Some((_, pod)) = self.misreported.pop_front_if(|(due, _)| *due <= self.now) {
+            self.unreported.insert(pod);
+        }
         while self.pace.admits(Lane::Statuses)
             && let Some(pod) = self.next_unreported()
         {
@@ -95,9 +100,12 @@ impl State<'_> {
         Some(StatusWrite { id, version: pending.version.clone(), pod: self.pod_ref(id), patch })
     }
 
-    pub(super) fn conclude_status(&mut self, write: &StatusWrite, has_landed: bool) {
-        if let Some(pending) = self.pending.get_mut(&write.id).filter(|_| !has_landed) {
+    pub(super) fn conclude_status(&mut self, write: &StatusWrite, fate: Fate) {
+        if let Some(pending) = self.pending.get_mut(&write.id).filter(|_| fate != Fate::Landed) {
             pending.status.came_to_nothing(&write.version);
+            self.misreported.extend(
+                (fate == Fate::Failed).then_some((self.now + REPORT_AGAIN_AFTER, write.id)),
+            );
         }
     }
 

@@ -45,6 +45,14 @@ pub(crate) struct StatusWrite {
     pub patch: Value,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Landed,
+    /// It made no difference, or the pod has moved on.
+    Void,
+    Failed,
+}
+
 #[derive(Debug)]
 pub(crate) enum Write {
     /// `held` are released once it has ended.
@@ -77,12 +85,11 @@ pub(crate) enum Written {
     Bind(Bind, Bound),
     Preempt {
         ticket: Ticket,
-        nomination: Option<(StatusWrite, bool)>,
+        nomination: Option<(StatusWrite, Fate)>,
         eviction: Eviction,
         errors: Vec<Option<ApiError>>,
     },
-    /// With whether it changed the pod.
-    Status(StatusWrite, bool),
+    Status(StatusWrite, Fate),
     Event,
 }
 
@@ -131,8 +138,8 @@ impl Write {
                 Written::Preempt { ticket, nomination, eviction, errors }
             }
             Self::Status(status) => {
-                let (status, has_landed) = status.send(api).await;
-                Written::Status(status, has_landed)
+                let (status, fate) = status.send(api).await;
+                Written::Status(status, fate)
             }
             Self::Event { namespace, object } => {
                 let events = Address::resource("events.k8s.io/v1", "events", Some(&namespace));
@@ -164,20 +171,20 @@ impl Written {
 }
 
 impl StatusWrite {
-    async fn send(self, api: &Api) -> (Self, bool) {
-        let has_landed = match api
+    async fn send(self, api: &Api) -> (Self, Fate) {
+        let fate = match api
             .patch(self.pod.address().join("status"), Patch::Strategic, &self.patch)
             .await
         {
-            Ok(pod) => pod["metadata"]["resourceVersion"] != self.version.as_str(),
+            Ok(pod) if pod["metadata"]["resourceVersion"] == self.version.as_str() => Fate::Void,
+            Ok(_) => Fate::Landed,
+            Err(error) if error.is_conflict() || error.is_not_found() => Fate::Void,
             Err(error) => {
-                if !(error.is_conflict() || error.is_not_found()) {
-                    warn!(namespace = &*self.pod.namespace, pod = &*self.pod.name, %error, "cannot write a pod's status");
-                }
-                false
+                warn!(namespace = &*self.pod.namespace, pod = &*self.pod.name, %error, "cannot write a pod's status");
+                Fate::Failed
             }
         };
-        (self, has_landed)
+        (self, fate)
     }
 }
 

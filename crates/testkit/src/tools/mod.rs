@@ -42,6 +42,7 @@ impl Version {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Helm,
+    Kubectl,
     Kustomize,
     OpenTofu,
 }
@@ -50,6 +51,7 @@ pub enum Tool {
 pub fn tool(tool: Tool) -> Result<PathBuf> {
     match tool {
         Tool::Helm => helm().program("helm"),
+        Tool::Kubectl => kubectl(Version::V1_34),
         Tool::Kustomize => kustomize().program("kustomize"),
         Tool::OpenTofu => opentofu().program("tofu"),
     }
