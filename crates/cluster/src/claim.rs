@@ -31,19 +31,18 @@ pub(crate) async fn rivals(
     places.extend([namespace, NODE_NAMESPACE]);
     places.remove("");
     let lists =
-        places.into_iter().map(async |place| match Store::new(api).list(Some(place)).await {
+        places.into_iter().map(async |place| match Store::new(api).unfinished(Some(place)).await {
             // With rights in one namespace, only that one's operations can be kept apart.
             Err(error) if error.is_forbidden() && place != home => Ok(Vec::new()),
             listed => listed,
         });
-    let records = try_join_all(lists).await?.into_iter().flatten().flatten();
-    let rivals =
-        records.filter(|record| !record.journal.phase.is_finished()).filter_map(|record| {
-            let object =
-                locks(record.scope(), &record.journal.tasks).intersection(&own).next()?.clone();
-            let busy = Finding::busy_in(&record.namespace, object, &record.id);
-            Some((record, busy))
-        });
+    let records = try_join_all(lists).await?.into_iter().flatten();
+    let rivals = records.filter_map(|record| {
+        let object =
+            locks(record.scope(), &record.journal.tasks).intersection(&own).next()?.clone();
+        let busy = Finding::busy_in(&record.namespace, object, &record.id);
+        Some((record, busy))
+    });
     Ok(rivals.collect())
 }
 

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use crate::api::{Api, ApiError};
 use crate::cloud::Cloud;
 use crate::context::{Context, Direction, Event, Failure, within};
-use crate::lease::{self, Attempt, Lease, Seat};
+use crate::lease::{self, Attempt, Lease};
 use crate::store::{Record, Store, StoreError};
 use crate::{claim, drain, expand, pool, preflight, resize};
 
@@ -127,7 +127,7 @@ impl Executor<'_> {
         intent: Intent,
     ) -> Result<Result<Lease, Finding>, ApiError> {
         if intent != Intent::Resume {
-            lease::request_abort(self.api, record).await?;
+            lease::request_abort(self.api, &record.seat()).await?;
         }
         let is_first = std::cell::Cell::new(true);
         let on_wait = |holder: &lease::Holder| {
@@ -136,7 +136,7 @@ impl Executor<'_> {
             }
         };
         loop {
-            match (Lease::acquire(self.api, &Seat::of(record), on_wait).await?, intent) {
+            match (Lease::acquire(self.api, &record.seat(), on_wait).await?, intent) {
                 (Attempt::Acquired(lease), _) => return Ok(Ok(lease)),
                 (Attempt::Alive(_), Intent::Abort | Intent::ForceAbort) => {}
                 (Attempt::Alive(holder), Intent::Resume) => {

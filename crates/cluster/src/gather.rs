@@ -1,6 +1,6 @@
 //! Reads what a plan needs from a live cluster, as far as the caller's rights go.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_model::objects::Pod;
@@ -13,7 +13,7 @@ use crate::kubelet;
 
 /// For more nodes than this, one list of everything is cheaper than a request for each.
 const FEW_NODES: usize = 40;
-const AT_ONCE: usize = 16;
+pub(crate) const AT_ONCE: usize = 16;
 
 pub struct Gatherer<'a> {
     api: &'a Api,
@@ -69,6 +69,13 @@ impl<'a> Gatherer<'a> {
             }
         }
         Ok(self.record(kind, namespace, result)?.is_none())
+    }
+
+    pub async fn read_cluster(&mut self) -> Result<Snapshot, ApiError> {
+        let mut pods = Vec::new();
+        let mut snapshot = self.read_everything(None, |pod| pods.push(pod)).await?;
+        snapshot.pods = pods;
+        Ok(snapshot)
     }
 
     /// A snapshot of every kind, with the pods handed over as they come.
@@ -257,42 +264,4 @@ fn add_all(snapshot: &mut Snapshot, objects: &[Value]) -> Result<(), ApiError> {
     objects
         .iter()
         .try_for_each(|object| snapshot.add(object).map_err(|problem| named(object, problem)))
-}
-
-/// Fetches the live object of each manifest, in order, and gives `namespace` to those that need
-/// one. An entry is `None` if there is no such object, and a refusal if it may not be read.
-pub async fn fetch_counterparts(
-    api: &Api,
-    manifests: &mut [Value],
-    namespace: &str,
-) -> Result<Vec<Result<Option<Value>, ApiError>>, ApiError> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let mut groups = BTreeMap::new();
-    let mut addresses = Vec::new();
-    for manifest in manifests {
-        let api_version = text(&manifest["apiVersion"]);
-        if !groups.contains_key(&api_version) {
-            let served: Option<Value> = api.get_if_exists(&Address::group(&api_version)).await?;
-            groups.insert(api_version.clone(), served.unwrap_or_default());
-        }
-        let mut served = groups[&api_version]["resources"].as_array().into_iter().flatten();
-        let resource = served
-            .find(|found| found["kind"] == manifest["kind"] && !text(&found["name"]).contains('/'));
-        addresses.push(resource.map(|resource| {
-            let metadata = &mut manifest["metadata"];
-            let namespace = (resource["namespaced"] == true)
-                .then(|| metadata["namespace"].as_str().unwrap_or(namespace).to_owned());
-            metadata["namespace"] = namespace.clone().into();
-            Address::resource(&api_version, &text(&resource["name"]), namespace.as_deref())
-                .join(&text(&metadata["name"]))
-        }));
-    }
-    let fetches = addresses.into_iter().map(|address| async move {
-        let Some(address) = address else { return Ok(Ok(None)) };
-        match api.get_if_exists(&address).await {
-            Err(error) if !error.is_forbidden() => Err(error),
-            found => Ok(found),
-        }
-    });
-    stream::iter(fetches).buffered(AT_ONCE).try_collect().await
 }

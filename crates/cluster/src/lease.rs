@@ -16,7 +16,6 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::api::{Address, Api, ApiError, Patch, absent_as_none, decode};
-use crate::store::Record;
 
 pub const LEASE_DURATION: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -82,18 +81,14 @@ pub(crate) enum Attempt {
     Alive(Holder),
 }
 
-fn address(record: &Record) -> Address {
-    Address::one(Kind::Lease, &record.namespace, &record.name())
-}
-
-pub(crate) async fn holder(api: &Api, record: &Record) -> Result<Option<Holder>, ApiError> {
-    Ok(api.get_if_exists::<Stored>(&address(record)).await?.map(|stored| stored.spec))
+pub(crate) async fn holder(api: &Api, seat: &Seat) -> Result<Option<Holder>, ApiError> {
+    Ok(api.get_if_exists::<Stored>(&seat.address()).await?.map(|stored| stored.spec))
 }
 
 /// Asks whoever runs the operation to roll it back.
-pub(crate) async fn request_abort(api: &Api, record: &Record) -> Result<(), ApiError> {
+pub(crate) async fn request_abort(api: &Api, seat: &Seat) -> Result<(), ApiError> {
     let patch = json!({"metadata": {"annotations": {ABORT_ANNOTATION: "true"}}});
-    absent_as_none(api.patch(address(record), Patch::Merge, &patch).await).map(drop)
+    absent_as_none(api.patch(seat.address(), Patch::Merge, &patch).await).map(drop)
 }
 
 impl Seat {
@@ -106,10 +101,12 @@ impl Seat {
         }
     }
 
-    /// Owned by the journal, so that a dead holder's lease goes when the journal does.
-    pub(crate) fn of(record: &Record) -> Self {
-        let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": record.name(), "uid": record.uid});
-        Self { owners: vec![owner], ..Self::new(&record.namespace, &record.name()) }
+    pub(crate) fn owned_by(self, owner: Value) -> Self {
+        Self { owners: vec![owner], ..self }
+    }
+
+    fn address(&self) -> Address {
+        Address::one(Kind::Lease, &self.namespace, &self.name)
     }
 
     fn new_lease(&self) -> Value {
@@ -129,8 +126,8 @@ impl Lease {
         seat: &Seat,
         on_wait: impl Fn(&Holder),
     ) -> Result<Attempt, ApiError> {
-        let Seat { namespace, name, identity, .. } = seat;
-        let (api, address) = (api.with_own_queue(), Address::one(Kind::Lease, namespace, name));
+        let Seat { namespace, identity, .. } = seat;
+        let (api, address) = (api.with_own_queue(), seat.address());
         let mut first_seen: Option<(Holder, Instant)> = None;
         loop {
             let asked = Instant::now();

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::api::{Address, Api, ApiError, Patch, decode};
-use crate::lease::{self, Holder};
+use crate::lease::{self, Holder, Seat};
 
 const JOURNAL_LABEL: &str = "refit.dev/journal";
 const NAME_PREFIX: &str = "refit-";
@@ -67,6 +67,13 @@ impl Record {
         format!("{NAME_PREFIX}{}", self.id)
     }
 
+    /// The lease is owned by the journal, so that a dead holder's goes when the journal does.
+    pub(crate) fn seat(&self) -> Seat {
+        let owner =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "name": self.name(), "uid": self.uid});
+        Seat::new(&self.namespace, &self.name()).owned_by(owner)
+    }
+
     fn address(&self) -> Address {
         Address::one(Kind::ConfigMap, &self.namespace, &self.name())
     }
@@ -120,9 +127,15 @@ impl<'a> Store<'a> {
         Ok(records)
     }
 
+    /// Of those that can be read.
+    pub async fn unfinished(&self, namespace: Option<&str>) -> Result<Vec<Record>, ApiError> {
+        let records = self.list(namespace).await?.into_iter().flatten();
+        Ok(records.filter(|record| !record.journal.phase.is_finished()).collect())
+    }
+
     /// Who last held the operation's lease, if anyone still does.
     pub async fn holder(&self, record: &Record) -> Result<Option<Holder>, ApiError> {
-        lease::holder(self.api, record).await
+        lease::holder(self.api, &record.seat()).await
     }
 
     pub(crate) async fn create(

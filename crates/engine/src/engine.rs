@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use refit_devices::Devices;
 use refit_model::objects::{DisruptionBudget, Node, Pod};
+use refit_model::scheduling::{Share, Use};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Features, ObjectRef, Quantity};
+use refit_model::{Features, ObjectRef};
 
 use rustc_hash::FxHashMap;
 
@@ -68,14 +69,6 @@ pub(crate) enum Change {
 
 #[must_use = "a checkpoint is closed by a rollback or a commit"]
 pub struct Checkpoint(usize);
-
-/// What a node's pods request, beside what it has.
-#[derive(Debug, Clone, Copy)]
-pub struct NodeUse {
-    pub cpu: (Quantity, Quantity),
-    pub memory: (Quantity, Quantity),
-    pub pods: (i64, i64),
-}
 
 impl Engine {
     /// Bound pods are placed, and pending ones only made known.
@@ -227,16 +220,18 @@ impl Engine {
         });
     }
 
-    pub fn node_use(&self, node: NodeId) -> NodeUse {
+    /// What its pods request, beside what it has.
+    pub fn node_use(&self, node: NodeId) -> Use {
         let amounts = |resource| {
             let column = self.ledger.column(resource);
             (whole(column.requested[node.0]), whole(column.allocatable[node.0]))
         };
-        let quantities = |resource| {
-            let (requested, allocatable) = amounts(resource);
-            (footprint::quantity(resource, requested), footprint::quantity(resource, allocatable))
+        let share = |resource| {
+            let [requested, allocatable] = <[i64; 2]>::from(amounts(resource))
+                .map(|amount| footprint::quantity(resource, amount));
+            Share { requested, allocatable }
         };
-        NodeUse { cpu: quantities(CPU), memory: quantities(MEMORY), pods: amounts(PODS) }
+        Use { nodes: 1, pods: amounts(PODS).0, cpu: share(CPU), memory: share(MEMORY) }
     }
 
     /// Takes a pod off its node and frees its devices. Its volumes stay bound.

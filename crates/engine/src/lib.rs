@@ -26,7 +26,7 @@ mod what_if;
 pub use config::{Config, Rules};
 pub use cycle::{Decision, Halt, Outcome};
 pub use diagnosis::Failure;
-pub use engine::{Checkpoint, Engine, NodeUse};
+pub use engine::{Checkpoint, Engine};
 pub use explain::{Explanation, NodeReport, Obstacle, Remedy};
 pub use live::{Assumption, Shift, Update, VolumeBinding};
 pub use node_set::NodeId;

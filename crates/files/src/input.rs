@@ -8,7 +8,7 @@ use refit_model::snapshot::{Info, Snapshot};
 use refit_model::{Kind, ObjectRef};
 use serde_json::Value;
 
-use crate::source::{Source, files_in};
+use crate::source::{Source, files_in, name_of};
 use crate::{Error, documents, large, outline};
 
 /// A snapshot, from `refit snapshot` or `kubectl get -o json|yaml`. Of two copies of an object, the
@@ -141,9 +141,7 @@ fn for_each_item(
         }
     }
     if is_empty {
-        let name =
-            if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-        return Err(Error::new(name, None, "holds no Kubernetes objects"));
+        return Err(Error::new(name_of(path), None, "holds no Kubernetes objects"));
     }
     Ok(())
 }

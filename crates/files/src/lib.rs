@@ -25,6 +25,10 @@ pub struct Error {
 }
 
 impl Error {
+    fn unreadable(file: impl std::fmt::Display, error: &std::io::Error) -> Self {
+        Self::new(file, None, format!("cannot be read: {error}"))
+    }
+
     fn new(
         file: impl std::fmt::Display,
         line: Option<usize>,

@@ -6,6 +6,7 @@ use refit_model::ObjectRef;
 use serde_saphyr::granit_parser::{Event, Parser, StructureStyle};
 
 use crate::limits::LARGEST_OUTLINED;
+use crate::source::line_at;
 
 #[derive(Debug)]
 pub(crate) struct Node {
@@ -136,10 +137,6 @@ fn collection(children: Vec<Node>, is_map: bool, is_flow: bool) -> Content {
         entries: std::iter::from_fn(|| children.next().zip(children.next())).collect(),
         is_flow,
     }
-}
-
-pub(crate) fn line_at(text: &str, offset: usize) -> usize {
-    text[..offset].split('\n').count()
 }
 
 fn objects_if_affordable(text: &str) -> Vec<Node> {

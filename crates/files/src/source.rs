@@ -18,15 +18,13 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn read(path: &Path) -> Result<Self, Error> {
-        let (name, bytes) = if path == "-" {
-            ("standard input".to_owned(), read_within_limit(io::stdin(), 0))
+        let bytes = if path == "-" {
+            read_within_limit(io::stdin(), 0)
         } else {
-            let bytes =
-                File::open(path).and_then(|file| read_within_limit(&file, file.metadata()?.len()));
-            (path.display().to_string(), bytes)
+            File::open(path).and_then(|file| read_within_limit(&file, file.metadata()?.len()))
         };
-        let bytes =
-            bytes.map_err(|error| Error::new(&name, None, format!("cannot be read: {error}")))?;
+        let name = name_of(path);
+        let bytes = bytes.map_err(|error| Error::unreadable(&name, &error))?;
         let (text, encoding) = Encoding::decode(bytes)
             .map_err(|line| Error::new(&name, line, "this is not valid text; save it as UTF-8"))?;
         Ok(Self { name, text, encoding })
@@ -57,7 +55,7 @@ pub(crate) fn files_in(path: &Path, recursive: bool) -> Result<Vec<PathBuf>, Err
     if path == "-" || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let unreadable = |error| Error::new(path.display(), None, format!("cannot be read: {error}"));
+    let unreadable = |error| Error::unreadable(path.display(), &error);
     let mut files = Vec::new();
     for entry in fs::read_dir(path).map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
@@ -73,4 +71,16 @@ pub(crate) fn files_in(path: &Path, recursive: bool) -> Result<Vec<PathBuf>, Err
     }
     files.sort();
     Ok(files)
+}
+
+pub(crate) fn name_of(path: &Path) -> String {
+    if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
+pub(crate) fn newline_of(text: &str) -> &'static str {
+    if text.contains("\r\n") { "\r\n" } else { "\n" }
 }

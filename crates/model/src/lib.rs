@@ -18,6 +18,7 @@ pub mod snapshot;
 pub mod words;
 
 mod features;
+mod finding;
 mod kind;
 mod quantity;
 mod resource;

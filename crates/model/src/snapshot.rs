@@ -293,6 +293,10 @@ impl Snapshot {
         pods
     }
 
+    pub fn quotas_in<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Quota> {
+        self.quotas.iter().filter(move |quota| quota.metadata.namespace == namespace)
+    }
+
     pub fn kubelet_settings(&self, node: &str) -> Option<KubeletSettings> {
         self.info.as_ref()?.kubelets.get(node).copied()
     }

@@ -3,6 +3,7 @@
 //! Every replica serves the webhook, and one leads. A leader keeps nothing in memory that matters:
 //! holds are on the workloads, operations in their journals, and the rest in statuses.
 
+mod campaign;
 mod events;
 mod health;
 
@@ -110,7 +111,7 @@ pub async fn run(
         )
     };
     let until_stopped = async {
-        leader::campaign(api, &replica, stop).await;
+        campaign::campaign(api, &replica, stop).await;
         OptionFuture::from(webhook.as_ref().map(Webhook::linger)).await;
     };
     tokio::select! {

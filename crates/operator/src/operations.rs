@@ -101,8 +101,7 @@ pub(crate) fn describe(findings: &[Finding]) -> String {
 
 /// Anyone's, among those in the operator's namespace.
 pub(crate) async fn unfinished(api: &Api) -> Result<Vec<Record>, ApiError> {
-    let records = Store::new(api).list(Some(NODE_NAMESPACE)).await?.into_iter().flatten();
-    Ok(records.filter(|record| !record.journal.phase.is_finished()).collect())
+    Store::new(api).unfinished(Some(NODE_NAMESPACE)).await
 }
 
 /// Resumes what an earlier leader left of its work in namespaces. One that is running keeps its lease.

@@ -9,7 +9,8 @@ use refit_model::objects::Workload;
 use refit_model::resize::Held;
 use tokio::time::timeout;
 
-use crate::leader::{self, Leader};
+use crate::campaign::candidate;
+use crate::leader::Leader;
 use crate::metrics::Metrics;
 use crate::operations::{Runner, unfinished};
 use crate::{in_place, webhook};
@@ -19,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(45);
 
 /// The custom resources stay, as they are the user's. The error says what is left.
 pub async fn uninstall(api: &Api) -> Result<(), String> {
-    let won = timeout(PATIENCE, leader::candidate(api).win()).await;
+    let won = timeout(PATIENCE, candidate(api).win()).await;
     let leadership = won
         .map_err(|_| "an operator is still running; stop it first")?
         .map_err(|error| error.to_string())?;

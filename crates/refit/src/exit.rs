@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use refit_cluster::{ApiError, CloudError, ConnectError, StoreError};
+use refit_cluster::{ApiError, CloudError, ConnectError, Outcome, Report, StoreError};
+use refit_model::journal::Phase;
 
 /// Scripts depend on these numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,6 +14,23 @@ pub(crate) enum Exit {
     BadInput = 2,
     /// Nothing was written.
     Blocked = 3,
+}
+
+impl Exit {
+    /// `wanted_rollback` is for `abort`, whose success a rollback is.
+    pub(crate) fn after(report: &Report, wanted_rollback: bool) -> Self {
+        let journal = &report.record.journal;
+        match report.outcome {
+            Outcome::Blocked(_) => Self::Blocked,
+            Outcome::Finished
+                if journal.problems.is_empty()
+                    && (journal.phase == Phase::RolledBack) == wanted_rollback =>
+            {
+                Self::Done
+            }
+            Outcome::Finished | Outcome::Unfinished(_) => Self::Failed,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -74,7 +74,7 @@ impl<'a> Flow<'a> {
         let mut reports = Vec::new();
         let ran = self.execute(api, async |executor| {
             for operation in &plan.operations {
-                if reports.iter().all(|report| output::report::exit(report, false) == Exit::Done) {
+                if reports.iter().all(|report| Exit::after(report, false) == Exit::Done) {
                     reports.push(executor.start(operation).await?);
                 }
             }
@@ -87,9 +87,9 @@ impl<'a> Flow<'a> {
                 Exit::Failed
             }
             (Ok(()), []) => Exit::Done,
-            (Ok(()), [only]) => output::report::exit(only, false),
+            (Ok(()), [only]) => Exit::after(only, false),
             // An earlier namespace has been changed, so nothing now counts as blocked.
-            (Ok(()), [.., last]) if output::report::exit(last, false) == Exit::Done => Exit::Done,
+            (Ok(()), [.., last]) if Exit::after(last, false) == Exit::Done => Exit::Done,
             (Ok(()), _) => Exit::Failed,
         };
         for skipped in &plan.operations[reports.len()..] {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use refit_model::Kind;
+use refit_model::objects::Meta;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -40,6 +41,10 @@ impl Address {
 
     pub fn one(kind: Kind, namespace: &str, name: &str) -> Self {
         Self::all(kind, Some(namespace)).join(name)
+    }
+
+    pub fn at(kind: Kind, meta: &Meta) -> Self {
+        Self::one(kind, &meta.namespace, &meta.name)
     }
 
     pub fn join(mut self, segment: &str) -> Self {

@@ -33,12 +33,7 @@ pub(super) fn names(nodes: &[Node]) -> BTreeSet<String> {
 
 impl Target<'_> {
     pub(super) async fn survey(&self) -> Result<Cluster, Failure> {
-        let mut pods = Vec::new();
-        let mut snapshot = Gatherer::new(&self.context.api)
-            .await?
-            .read_everything(None, |pod| pods.push(pod))
-            .await?;
-        snapshot.pods = pods;
+        let snapshot = Gatherer::new(&self.context.api).await?.read_cluster().await?;
         Ok(Cluster { snapshot, ..Cluster::default() })
     }
 

@@ -1,5 +1,6 @@
 //! One pool at its provider: reading it, finding its nodes, and writing to it under the lease.
 
+use crate::api::OUTAGE_RIDDEN_OUT;
 use std::time::Duration;
 
 use refit_model::Kind;
@@ -74,7 +75,7 @@ impl<'a> Target<'a> {
         &self,
         call: impl AsyncFn(&dyn Cloud) -> Result<(), CloudError>,
     ) -> Result<bool, Failure> {
-        if !self.context.lease.fence().opens_within(Duration::from_mins(2)).await {
+        if !self.context.lease.fence().opens_within(OUTAGE_RIDDEN_OUT).await {
             return Err(ApiError::LeaseLost.into());
         }
         self.context.has_unanswered_order.set(true);

@@ -9,6 +9,7 @@ use refit_model::objects::{Pod, REVISION_LABEL, ReplicaSet, Revision, Workload};
 use refit_model::resize::{Hold, Sizes};
 use serde_json::json;
 
+use super::children;
 use super::pods::Pods;
 use super::workload::Target;
 use crate::api::Patch;
@@ -44,7 +45,7 @@ pub(super) async fn adopt(
 async fn align_replica_sets(target: &Target<'_>) -> Result<Option<()>, Failure> {
     let (workload, change) = (target.observed().await?, target.change);
     target.expect_new_template(&workload)?;
-    let sets = target.replica_sets(&workload).await?;
+    let sets = children::replica_sets(&target.context.api, &workload).await?;
     if sets.iter().any(|set| set.status.observed_generation < set.metadata.generation) {
         return Ok(None);
     }
@@ -95,7 +96,7 @@ async fn relabel_pods(target: &Target<'_>, original_revision: &str) -> Result<Op
     };
     resizable.insert(original_revision.to_owned());
 
-    let mut pods: Vec<Pod> = target.children(Kind::Pod, &workload).await?;
+    let mut pods: Vec<Pod> = children::list(&target.context.api, &workload, Kind::Pod).await?;
     pods.retain(|pod| workload.controls(&pod.metadata));
     let outdated: Vec<&Pod> = pods.iter().filter(|pod| pod.revision() != current).collect();
     // Relabelling a pod of any other revision would hide a change, such as a new image.
@@ -132,7 +133,8 @@ async fn revisions(
     target: &Target<'_>,
     workload: &Workload,
 ) -> Result<Option<(String, BTreeSet<String>)>, Failure> {
-    let mut revisions: Vec<Revision> = target.children(Kind::ControllerRevision, workload).await?;
+    let mut revisions: Vec<Revision> =
+        children::list(&target.context.api, workload, Kind::ControllerRevision).await?;
     revisions.retain(|revision| workload.controls(&revision.metadata));
     let label = |revision: &Revision| revision.pod_label(workload.kind).to_owned();
     let current = match workload.kind {

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use refit_model::Kind;
-use refit_model::objects::{Pod, ReplicaSet, Workload};
+use refit_model::objects::{Pod, Workload};
 use refit_model::resize::{HOLD_ANNOTATION, Held};
-use serde::de::DeserializeOwned;
+
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use super::children;
 use crate::api::{Address, Api, ApiError, Patch, absent_as_none, decode};
 use crate::managers;
 
@@ -19,19 +20,10 @@ const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 const POLL: Duration = Duration::from_millis(50);
 
 /// A stalled controller holds nothing up for longer.
-const CONTROLLER_PATIENCE: Duration = Duration::from_secs(15);
+pub(super) const CONTROLLER_PATIENCE: Duration = Duration::from_secs(15);
 
 fn address(workload: &Workload) -> Address {
-    Address::one(workload.kind, &workload.metadata.namespace, &workload.metadata.name)
-}
-
-async fn children<T: DeserializeOwned>(
-    api: &Api,
-    workload: &Workload,
-    kind: Kind,
-) -> Result<Vec<T>, ApiError> {
-    let all = Address::all(kind, Some(&workload.metadata.namespace));
-    api.list(kind, all.with("labelSelector", &workload.spec.selector)).await
+    Address::at(workload.kind, &workload.metadata)
 }
 
 /// Once its controller has acted on the latest spec. The caller supplies the deadline.
@@ -46,15 +38,7 @@ async fn observed(api: &Api, workload: &Workload) -> Result<Workload, ApiError> 
 
 /// It only reads. The caller supplies the deadline.
 pub async fn rollout_under_way(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
-    let workload = observed(api, workload).await?;
-    let (sets, pods): (Vec<ReplicaSet>, Vec<Pod>) = match workload.kind {
-        Kind::Deployment => (children(api, &workload, Kind::ReplicaSet).await?, Vec::new()),
-        Kind::StatefulSet => (Vec::new(), children(api, &workload, Kind::Pod).await?),
-        _ => <_>::default(),
-    };
-    let pods: Vec<&Pod> =
-        pods.iter().filter(|pod| pod.is_active() && workload.owns(pod, &sets)).collect();
-    Ok(workload.unfinished_rollout(&sets, &pods).is_some())
+    Ok(children::unfinished_rollout(api, &observed(api, workload).await?).await?.is_some())
 }
 
 /// Whether its template is back as it was, so that nothing would roll, while some pod is not.
@@ -64,7 +48,7 @@ async fn has_strays(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
     else {
         return Ok(false);
     };
-    let pods: Vec<Pod> = children(api, workload, Kind::Pod).await?;
+    let pods: Vec<Pod> = children::list(api, workload, Kind::Pod).await?;
     Ok(pods
         .iter()
         .any(|pod| pod.is_active() && workload.owns(pod, &[]) && !from.hold_in(&pod.spec)))
@@ -98,16 +82,10 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
     if seen.kind != Kind::Deployment {
         return Ok(());
     }
-    // A Deployment copies its annotations to its ReplicaSet, and `rollout undo` copies them back.
     let _ = timeout(CONTROLLER_PATIENCE, observed(api, &decode(&object)?)).await;
-    for ReplicaSet { metadata, .. } in children(api, seen, Kind::ReplicaSet).await? {
-        if seen.controls(&metadata) && metadata.annotation(Held::ANNOTATION).is_some() {
-            let (set, patch) = (
-                Address::one(Kind::ReplicaSet, &metadata.namespace, &metadata.name),
-                json!({"metadata": {"annotations": unmarked}}),
-            );
-            absent_as_none(api.patch(set, Patch::Merge, &patch).await)?;
-        }
+    let patch = json!({"metadata": {"annotations": unmarked}});
+    for set in children::marked_sets(api, seen, Held::ANNOTATION).await? {
+        absent_as_none(api.patch(set, Patch::Merge, &patch).await)?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! cache replaces the pods.
 
 mod adopt;
+mod children;
 mod dry_run;
 mod health;
 mod held;

@@ -160,8 +160,7 @@ impl PodResize<'_> {
             let Some(pod) = self.watch.latest(self.pod).filter(|pod| pod.is_ready()) else {
                 return Ok(Some(()));
             };
-            let kind = Kind::PodDisruptionBudget;
-            let budgets: Vec<DisruptionBudget> = context.api.list(kind, context.all(kind)).await?;
+            let budgets: Vec<DisruptionBudget> = context.list(Kind::PodDisruptionBudget).await?;
             let Some(spent) =
                 budgets.iter().find(|budget| budget.covers(&pod) && !budget.allows_disruption())
             else {

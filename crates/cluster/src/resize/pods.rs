@@ -8,6 +8,7 @@ use kube::runtime::watcher;
 use refit_model::objects::Pod;
 use refit_model::resize::{PodChange, Progress, Sizes, Task};
 
+use super::children;
 use super::health::Baseline;
 use super::pod::PodResize;
 use super::workload::Target;
@@ -65,7 +66,7 @@ impl<'a> Pods<'a> {
                 )
                 .await?;
                 pods = watch.all();
-                let sets = target.replica_sets(&workload).await?;
+                let sets = children::replica_sets(&target.context.api, &workload).await?;
                 pods.retain(|pod| workload.owns(pod, &sets));
                 // Once the hold is dropped, some of them are of a template that was not planned for.
                 if self.task.is_operators() && !target.is_ours(&target.get().await?) {

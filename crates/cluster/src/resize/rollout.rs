@@ -1,5 +1,6 @@
 //! An ordinary rollout, for a size that cannot be reached in place.
 
+use super::children;
 use refit_model::Kind;
 use refit_model::objects::{Pod, Workload};
 
@@ -60,7 +61,7 @@ pub(super) async fn await_rollout(
 
 /// A StatefulSet waits for ever for a pod of the outgoing revision that is not ready.
 async fn delete_stuck_pods(target: &Target<'_>, workload: &Workload) -> Result<(), Failure> {
-    for pod in target.children::<Pod>(Kind::Pod, workload).await? {
+    for pod in children::list::<Pod>(&target.context.api, workload, Kind::Pod).await? {
         let is_outgoing =
             workload.controls(&pod.metadata) && pod.revision() != workload.status.update_revision;
         if is_outgoing && pod.is_active() && !pod.is_ready() {

@@ -2,13 +2,13 @@
 //!
 //! Every write names the resource version that it was decided on.
 
-use std::time::Duration;
-
 use refit_model::Kind;
-use refit_model::objects::{Pod, ReplicaSet, Workload};
+use refit_model::objects::Workload;
 use refit_model::resize::{HOLD_ANNOTATION, Held, Hold, Task, TemplateChange};
 use serde_json::{Value, json};
 
+use super::children;
+use super::held::CONTROLLER_PATIENCE;
 use crate::api::{Address, Patch};
 use crate::context::{Context, Failure, converge};
 use crate::managers;
@@ -80,31 +80,6 @@ impl<'a> Target<'a> {
         is_new.then_some(()).ok_or_else(reverted)
     }
 
-    pub(super) async fn replica_sets(
-        &self,
-        workload: &Workload,
-    ) -> Result<Vec<ReplicaSet>, Failure> {
-        if workload.kind != Kind::Deployment {
-            return Ok(Vec::new());
-        }
-        let mut sets: Vec<ReplicaSet> = self.children(Kind::ReplicaSet, workload).await?;
-        sets.retain(|set| workload.controls(&set.metadata));
-        Ok(sets)
-    }
-
-    /// The objects that its selector matches, whoever owns them.
-    pub(super) async fn children<T: serde::de::DeserializeOwned>(
-        &self,
-        kind: Kind,
-        workload: &Workload,
-    ) -> Result<Vec<T>, Failure> {
-        Ok(self
-            .context
-            .api
-            .list(kind, self.context.all(kind).with("labelSelector", &workload.spec.selector))
-            .await?)
-    }
-
     pub(super) async fn verify(&self) -> Result<(), Failure> {
         let workload = self.get().await?;
         if !self.change.from.hold_in(workload.pod_spec()) {
@@ -129,15 +104,7 @@ impl<'a> Target<'a> {
         if let Some(id) = workload.metadata.annotation(HOLD_ANNOTATION) {
             return Err(self.superseded(&format!("is held by operation {id}")));
         }
-        let sets = self.replica_sets(workload).await?;
-        let pods: Vec<Pod> = if workload.kind == Kind::StatefulSet {
-            self.children(Kind::Pod, workload).await?
-        } else {
-            Vec::new()
-        };
-        let pods: Vec<&Pod> =
-            pods.iter().filter(|pod| pod.is_active() && workload.owns(pod, &sets)).collect();
-        match workload.unfinished_rollout(&sets, &pods) {
+        match children::unfinished_rollout(&self.context.api, workload).await? {
             Some(reason) => Err(self.superseded(&format!("is in a rollout: {reason}"))),
             None => Ok(()),
         }
@@ -179,7 +146,7 @@ impl<'a> Target<'a> {
         })
         .await?;
         // A stalled controller may be why we are letting go, and what is left holds nothing up.
-        tokio::time::timeout(Duration::from_secs(15), self.tidy()).await.unwrap_or(Ok(()))
+        tokio::time::timeout(CONTROLLER_PATIENCE, self.tidy()).await.unwrap_or(Ok(()))
     }
 
     async fn lift(&self, workload: &Workload, hold: &Hold) -> Result<(), Failure> {
@@ -196,23 +163,15 @@ impl<'a> Target<'a> {
 
     async fn tidy(&self) -> Result<(), Failure> {
         self.disown().await?;
-        // A Deployment copies its annotations to its ReplicaSet, and `rollout undo` copies them back.
+
         let workload = converge(async || {
             Ok(Some(self.find().await?)
                 .filter(|found| found.as_ref().is_none_or(Workload::is_observed)))
         });
         let Some(workload) = workload.await? else { return Ok(()) };
-        for set in self.replica_sets(&workload).await? {
-            if set.metadata.annotation(HOLD_ANNOTATION).is_some() {
-                let patch = json!({"metadata": {"annotations": {HOLD_ANNOTATION: null}}});
-                self.context
-                    .patch_existing(
-                        self.context.one(Kind::ReplicaSet, &set.metadata.name),
-                        Patch::Merge,
-                        patch,
-                    )
-                    .await?;
-            }
+        let patch = json!({"metadata": {"annotations": {HOLD_ANNOTATION: null}}});
+        for set in children::marked_sets(&self.context.api, &workload, HOLD_ANNOTATION).await? {
+            self.context.patch_existing(set, Patch::Merge, patch.clone()).await?;
         }
         Ok(())
     }

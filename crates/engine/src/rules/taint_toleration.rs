@@ -29,13 +29,9 @@ impl Tolerated {
             index,
             |engine| {
                 let tolerations = &engine.pods.tolerations[index];
-                let cordon = Taint {
-                    key: "node.kubernetes.io/unschedulable".into(),
-                    effect: "NoSchedule".into(),
-                    ..Taint::default()
-                };
+
                 let mut tolerated = Self {
-                    cordons: cordon.is_tolerated_by(tolerations),
+                    cordons: Taint::cordon().is_tolerated_by(tolerations),
                     forbidden: engine.nodes.none(),
                     discouraged: Vec::new(),
                 };

@@ -13,7 +13,7 @@ use refit_model::{Field, Kind, ObjectRef, Quantity};
 use serde_json::Value;
 
 use crate::draft::{self, Draft};
-use crate::source::Source;
+use crate::source::{Source, line_at};
 use crate::{Error, documents, outline};
 
 /// An edited copy of a file, not yet saved.
@@ -88,9 +88,7 @@ impl ManifestEdit {
         let node =
             nodes.get(index).and_then(|node| node.at(spec_path)?.at(&[list])?.items().get(place));
         let refusal = || {
-            let line = node
-                .or(nodes.get(index))
-                .map(|node| outline::line_at(&source.text, node.span.start));
+            let line = node.or(nodes.get(index)).map(|node| line_at(&source.text, node.span.start));
             source.error(line, format!(
                 "the {field} of container {container} cannot be set without changing something else, \
                  as with an anchor or a merge key; spell its resources out, or leave out --write"

@@ -1,5 +1,6 @@
 //! Sets one scalar in YAML or JSON text, in the style of what surrounds it.
 
+use crate::source::newline_of;
 use std::ops::Range;
 
 use crate::outline::{Content, Node};
@@ -70,7 +71,7 @@ impl Splicer<'_> {
         let line_end = self.text[offset..]
             .find(['\r', '\n'])
             .map_or(self.text.len(), |length| offset + length);
-        let newline = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
+        let newline = newline_of(self.text);
         let lines = path
             .iter()
             .enumerate()

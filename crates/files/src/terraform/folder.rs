@@ -23,8 +23,7 @@ pub(super) enum Role {
 
 /// In order of precedence, lowest first.
 pub(super) fn files(dir: &Path) -> Result<Vec<(Role, PathBuf)>, Error> {
-    let entries = entries(dir)
-        .map_err(|error| Error::new(dir.display(), None, format!("cannot be read: {error}")))?;
+    let entries = entries(dir).map_err(|error| Error::unreadable(dir.display(), &error))?;
     let mut files = Vec::new();
     for path in entries {
         if path.is_file() {

@@ -1,5 +1,6 @@
 //! A root module: its parsed files, and whether an edit can trust them to be the whole story.
 
+use crate::source::{line_at, newline_of};
 use std::path::{Path, PathBuf};
 
 use super::folder::{self, Role};
@@ -116,11 +117,11 @@ impl File {
     }
 
     pub(super) fn newline(&self) -> &'static str {
-        if self.text().contains("\r\n") { "\r\n" } else { "\n" }
+        newline_of(self.text())
     }
 
     pub(super) fn place(&self, offset: usize) -> String {
-        let line = self.text().bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let line = line_at(self.text(), offset);
         format!("{}:{line}", self.draft.edited.name)
     }
 

@@ -10,11 +10,13 @@ pub use change::{Change, Method, PodMove};
 pub use options::Options;
 pub use removal::{Hindrance, NodeRemoval, Removals};
 pub use saved::{Detached, HeldAtZero};
-pub use task::{Eviction, Group, Pace, PodOwner, Scope, Task};
+pub use task::{Eviction, Group, Pace, Scope, Task};
+
+pub use crate::objects::PodOwner;
 
 /// A Deployment's ReplicaSet selects by this label, and a Service as a rule does not. A pod without
 /// it is replaced, and goes on serving.
-pub const DETACH_LABEL: &str = "pod-template-hash";
+pub const DETACH_LABEL: &str = crate::objects::TEMPLATE_HASH_LABEL;
 
 /// On a detached pod. The value is the operation's ID.
 pub const DETACH_MARK: &str = "refit.dev/detached-by";

@@ -1,5 +1,7 @@
 //! Whether cluster-autoscaler could remove a node, and if not exactly why.
 
+use std::fmt;
+
 use serde::Serialize;
 
 use crate::plan::{Findings, Verdict};
@@ -41,5 +43,14 @@ impl Hindrance {
     /// One that no pod is the cause of.
     pub fn of_node(code: &'static str, message: impl Into<String>) -> Self {
         Self { code, pod: None, message: message.into(), refit: None }
+    }
+}
+
+impl fmt::Display for Hindrance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.pod {
+            Some(pod) => write!(f, "pod {pod}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
     }
 }

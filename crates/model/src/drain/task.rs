@@ -1,13 +1,13 @@
 //! The work of moving pods off nodes. It is part of the journal's format.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Method;
-use crate::objects::Pod;
+use crate::objects::PodOwner;
 use crate::plan::Step;
 use crate::{Kind, ObjectRef, words};
 
@@ -60,14 +60,6 @@ pub struct Group {
     pub pace: Pace,
 }
 
-/// A Deployment rather than its ReplicaSet, and a bare pod itself.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PodOwner {
-    pub namespace: String,
-    pub kind: String,
-    pub name: String,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Pace {
@@ -87,36 +79,6 @@ pub struct Eviction {
     pub bypasses_budgets: bool,
     /// A pod that is still there this long after it should have stopped counts as gone.
     pub stuck_after_seconds: Option<u32>,
-}
-
-impl PodOwner {
-    pub fn of(pod: &Pod) -> Self {
-        let (kind, name) = match (pod.deployment(), pod.metadata.controller()) {
-            (Some(name), _) => (Kind::Deployment.name(), name),
-            (None, Some(owner)) => (&*owner.kind, &*owner.name),
-            (None, None) => (Kind::Pod.name(), pod.name()),
-        };
-        Self {
-            namespace: pod.metadata.namespace.clone(),
-            kind: kind.to_owned(),
-            name: name.to_owned(),
-        }
-    }
-
-    pub fn is(&self, kind: Kind) -> bool {
-        self.kind == kind.name()
-    }
-
-    pub fn object(&self) -> ObjectRef {
-        let Self { namespace, kind, name } = self.clone();
-        ObjectRef { kind, namespace, name }
-    }
-}
-
-impl fmt::Display for PodOwner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {}", self.object(), self.namespace)
-    }
 }
 
 impl Group {

@@ -58,8 +58,10 @@ pub struct VerticalAutoscaler {
 }
 
 impl VerticalAutoscaler {
-    pub fn targets(&self, kind: Kind, name: &str) -> bool {
-        refers_to(&self.spec["targetRef"], kind, name)
+    pub fn resizes(&self, kind: Kind, namespace: &str, name: &str) -> bool {
+        self.update_mode() != "Off"
+            && self.metadata.namespace == namespace
+            && refers_to(&self.spec["targetRef"], kind, name)
     }
 
     pub fn update_mode(&self) -> &str {

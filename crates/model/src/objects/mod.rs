@@ -5,38 +5,46 @@
 
 mod admission;
 mod autoscaler;
+mod budget;
+mod limit_range;
 mod meta;
 mod node;
+mod owner;
 mod packed;
 mod placement;
 mod pod;
 mod pod_spec;
 mod pod_spec_fields;
-mod policy;
+mod quota;
 mod selector;
 mod storage;
+mod taint;
 mod template;
 mod workload;
 
 pub use admission::{PriorityClass, RuntimeClass};
 pub use autoscaler::{HorizontalAutoscaler, UtilizationTarget, VerticalAutoscaler};
+pub use budget::DisruptionBudget;
+pub use limit_range::LimitRange;
 pub use meta::{Labels, Meta, Owner};
 pub use node::Node;
+pub use owner::PodOwner;
 pub use packed::PackedPod;
 pub use placement::{
     Affinity, NodeAffinity, NodeOperator, NodePreference, NodeRequirement, NodeSelector, NodeTerm,
-    PodTerm, SpreadConstraint, Taint, Toleration,
+    PodTerm, SpreadConstraint,
 };
 pub use pod::{Condition, ContainerStatus, Pod, PodStatus};
 pub use pod_spec::{Container, DeviceClaim, EnvVar, PodSpec, Qos, ResourceList, Resources};
-pub use policy::{DisruptionBudget, LimitRange, Quota};
+pub use quota::Quota;
 pub use selector::Selector;
 pub use storage::{
     Claim, ClaimSource, DiskSource, PersistentVolume, Storage, StorageCapacity, StorageClass,
     Volume,
 };
+pub use taint::{Taint, Toleration};
 pub use template::Template;
-pub use workload::{REVISION_LABEL, ReplicaSet, Revision, Workload};
+pub use workload::{REVISION_LABEL, ReplicaSet, Revision, TEMPLATE_HASH_LABEL, Workload};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -88,9 +88,8 @@ impl Node {
 
     /// It is ready, and nothing that starts a node is still at work on it.
     pub fn takes_pods(&self) -> bool {
-        let is_starting = |taint: &Taint| {
-            taint.is_passing() && taint.key != "node.kubernetes.io/unschedulable" && taint.forbids()
-        };
+        let is_starting =
+            |taint: &Taint| taint.is_passing() && taint.key != Taint::CORDON_KEY && taint.forbids();
         self.status.conditions.iter().any(|found| found.name == "Ready" && found.status == "True")
             && !self.spec.taints.iter().any(is_starting)
     }

@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use super::pod_spec_fields::IRRELEVANT;
-use super::{Pod, parse};
-use crate::drain::PodOwner;
+use super::{Pod, PodOwner, parse};
 
 const ANNOTATIONS: [&str; 4] =
     ["kubernetes.io/config.mirror", "cluster-autoscaler.", "karpenter.sh/", "refit.dev/"];

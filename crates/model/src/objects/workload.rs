@@ -4,11 +4,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Claim, Condition, Meta, Pod, Selector, Template};
-use crate::drain::DETACH_LABEL;
 use crate::{Kind, ObjectRef};
 
 /// The label by which a StatefulSet or DaemonSet tells whether a pod is up to date.
 pub const REVISION_LABEL: &str = "controller-revision-hash";
+
+/// On the ReplicaSets and pods of a Deployment.
+pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Workload {
@@ -188,7 +190,7 @@ impl Pod {
     /// A Deployment names each ReplicaSet after itself and the hash that it labels the pods with.
     pub fn deployment(&self) -> Option<&str> {
         let owner = self.metadata.controller().filter(|owner| owner.kind == "ReplicaSet")?;
-        owner.name.strip_suffix(self.metadata.label(DETACH_LABEL)?)?.strip_suffix('-')
+        owner.name.strip_suffix(self.metadata.label(TEMPLATE_HASH_LABEL)?)?.strip_suffix('-')
     }
 
     /// A DaemonSet's or a kubelet's own, which no drain moves.

@@ -149,6 +149,17 @@ impl PodSizes {
 }
 
 impl TemplateChange {
+    pub fn new(workload: &Workload, from: Sizes, to: Sizes) -> Self {
+        Self {
+            kind: workload.kind,
+            name: workload.metadata.name.clone(),
+            uid: workload.metadata.uid.clone(),
+            fingerprint: workload.spec.template.fingerprint(&to),
+            from,
+            to,
+        }
+    }
+
     pub fn object(&self, namespace: &str) -> ObjectRef {
         ObjectRef::new(self.kind, namespace, &self.name)
     }

@@ -79,7 +79,7 @@ pub(crate) async fn settle(
 }
 
 async fn still_held(api: &Api, seen: &Workload) -> Result<Option<Workload>, ApiError> {
-    let address = Address::one(seen.kind, &seen.metadata.namespace, &seen.metadata.name);
+    let address = Address::at(seen.kind, &seen.metadata);
     let found: Option<Workload> = api.get_if_exists(&address).await?;
     Ok(found.filter(|found| Held::marks(found) && found.spec.template.same_as(&seen.spec.template)))
 }

@@ -92,9 +92,5 @@ impl Tenure {
 }
 
 fn describe(reasons: &[Hindrance], most: usize) -> String {
-    let each = reasons.iter().take(most).map(|Hindrance { pod, message, .. }| match pod {
-        Some(pod) => format!("pod {pod}: {message}"),
-        None => message.clone(),
-    });
-    each.collect::<Vec<_>>().join("; ")
+    reasons.iter().take(most).map(ToString::to_string).collect::<Vec<_>>().join("; ")
 }

@@ -35,7 +35,7 @@ pub(super) struct Track {
     pub obstacle: Option<(&'static str, String)>,
     pub outlook: Outlook,
     pub tenure: Tenure,
-    pub last_growth: Option<Timestamp>,
+    last_growth: Option<Timestamp>,
     /// Until when it gets no order, and why.
     backoff: Option<(Timestamp, String)>,
     short_since: Option<Timestamp>,

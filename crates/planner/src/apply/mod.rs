@@ -7,7 +7,7 @@ mod storage;
 use refit_model::objects::{PodSpec, Template, parse};
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::Sizes;
-use refit_model::{Bound, Kind, ObjectRef, Resource};
+use refit_model::{Field, Kind, ObjectRef};
 use serde_json::{Value, json};
 
 use self::diff::Difference;
@@ -144,9 +144,8 @@ fn remove_sizes(pod_spec: &mut Value) {
     for list in ["containers", "initContainers"] {
         for container in pod_spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
         {
-            for (bound, resource) in
-                Bound::ALL.into_iter().flat_map(|bound| Resource::ALL.map(|one| (bound, one)))
-            {
+            for field in Field::ALL {
+                let (bound, resource) = (field.bound(), field.resource());
                 container
                     .pointer_mut(&format!("/resources/{}/{resource}", bound.key()))
                     .map(Value::take);

@@ -10,7 +10,7 @@ use refit_model::{Field, Quantity, Resource, duration};
 use super::members::Members;
 use super::shrinkage::rules;
 use super::{Assessment, Crowded, Fleet};
-use crate::drain::{EXPENDABLE_BELOW, Index, Judge, fewest};
+use crate::drain::{Index, Judge, fewest, is_expendable};
 use crate::scheduling::World;
 
 const DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
@@ -63,7 +63,7 @@ fn is_worth_a_node(fleet: &Fleet, pod: &Pod) -> bool {
     let delay = pod.metadata.annotation(DELAY).and_then(|text| duration::parse(text).ok());
     pod.status.nominated_node_name.is_empty()
         && !pod.belongs_to_node()
-        && pod.spec.priority.unwrap_or(0) >= EXPENDABLE_BELOW
+        && !is_expendable(pod)
         && !delay.is_some_and(|delay| fleet.is_younger(&pod.metadata, delay))
 }
 

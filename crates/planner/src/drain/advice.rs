@@ -50,12 +50,8 @@ pub(super) fn give(index: &Index, mover: &mut Mover) {
             "let preStop outlast the load balancer's health check",
         ));
     }
-    let cordon = Taint {
-        key: "node.kubernetes.io/unschedulable".into(),
-        effect: "NoSchedule".into(),
-        ..Taint::default()
-    };
-    if mover.method != Method::Remove && cordon.is_tolerated_by(&pod.spec.tolerations) {
+
+    if mover.method != Method::Remove && Taint::cordon().is_tolerated_by(&pod.spec.tolerations) {
         let message = "it tolerates a cordon, so a replacement may land on the old node and have to move again";
         advice.push(("ToleratesCordon", message.to_owned(), "narrow its tolerations"));
     }

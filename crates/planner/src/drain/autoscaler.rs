@@ -3,9 +3,9 @@
 //!
 //! Like it, this judges each node alone, and moves the pods as they are to the first node that fits.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use refit_engine::{Engine, Halt, NodeId};
+use refit_engine::{Halt, NodeId};
 use refit_model::drain::{AUTOSCALER_SHIELD, Hindrance, NodeRemoval, PodOwner, Removals};
 use refit_model::objects::{Node, Pod};
 use refit_model::plan::{Finding, Findings};
@@ -78,58 +78,8 @@ pub fn removals(
     Ok(Removals { nodes, findings })
 }
 
-/// Removes nodes as the autoscaler would in the end, the emptiest first, and moves their pods. It
-/// leaves each pool its `least`, and the nodes that are `new`.
-pub(crate) fn shrink(
-    world: &mut World,
-    rules: &AutoscalerRules,
-    new: &BTreeSet<NodeId>,
-    least: impl Fn(&str) -> usize,
-) {
-    let (snapshot, index) = (world.snapshot, Index::new(world.snapshot));
-    let mut judge = Judge::new(world, &index, rules);
-    let mut sizes = BTreeMap::<&str, usize>::new();
-    let mut candidates = Vec::new();
-    for node in snapshot.nodes.values() {
-        let Some(id) = judge.world.engine.find_node(&node.metadata.name) else { continue };
-        *sizes.entry(pool_of(node, rules.pool_label.as_deref())).or_default() += 1;
-        let utilization = judge.shares(node, id).iter().map(|share| share.percent()).max();
-        candidates.extend((!new.contains(&id)).then_some((utilization, id, node)));
-    }
-    candidates.sort_by_key(|(utilization, id, _)| (*utilization, *id));
-    for (_, id, node) in candidates {
-        let pool = pool_of(node, rules.pool_label.as_deref());
-        let size = sizes.entry(pool).or_default();
-        if *size > least(pool)
-            && judge.node(node).is_some_and(|found| found.removable == Some(true))
-            && vacate(&mut judge.world.engine, id)
-        {
-            *size -= 1;
-        }
-    }
-}
-
-/// Also the pods that only the simulation has put there. It changes nothing unless all find a place.
-pub(crate) fn vacate(engine: &mut Engine, node: NodeId) -> bool {
-    let checkpoint = engine.checkpoint();
-    let mut pods = engine.remove_node(node);
-    pods.retain(|pod| {
-        !matches!(engine.controller_of(*pod), Some((Kind::DaemonSet | Kind::Node, _)))
-            && engine.priority_of(*pod) >= EXPENDABLE_BELOW
-    });
-    for pod in pods {
-        let Ok(Some(found)) = engine.any_fit(pod, node) else {
-            engine.rollback(checkpoint);
-            return false;
-        };
-        engine.place(pod, found);
-    }
-    engine.commit(checkpoint);
-    true
-}
-
 pub(crate) struct Judge<'a, 'b, 'c> {
-    world: &'b mut World<'c>,
+    pub(super) world: &'b mut World<'c>,
     index: &'b Index<'a>,
     rules: &'b AutoscalerRules,
     /// Whether to find out why a pod has no place, which takes a look at every node.
@@ -222,7 +172,7 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
     }
 
     /// A node with GPUs is judged by those alone.
-    fn shares(&self, node: &Node, id: NodeId) -> Vec<Share> {
+    pub(super) fn shares(&self, node: &Node, id: NodeId) -> Vec<Share> {
         if let Some(allocatable) =
             node.status.allocatable.get(GPU).copied().filter(|count| count.is_positive())
         {
@@ -233,9 +183,7 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
             return vec![Share { requested: requested.sum(), allocatable }];
         }
         let found = self.world.engine.node_use(id);
-        [found.cpu, found.memory]
-            .map(|(requested, allocatable)| Share { requested, allocatable })
-            .into()
+        vec![found.cpu, found.memory]
     }
 
     /// The first rule that speaks decides.
@@ -355,6 +303,6 @@ fn must_move(pod: &Pod) -> bool {
         && !is_expendable(pod)
 }
 
-fn is_expendable(pod: &Pod) -> bool {
+pub(crate) fn is_expendable(pod: &Pod) -> bool {
     pod.spec.priority.unwrap_or(0) < EXPENDABLE_BELOW
 }

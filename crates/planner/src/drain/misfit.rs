@@ -92,14 +92,26 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
     Misfit { code: "Unschedulable", message, fix }
 }
 
-/// Like `300m cpu and 1Gi memory`.
 fn missing(engine: &Engine, report: &NodeReport, pod: PodId) -> String {
     let (found, asked) = (engine.node_use(report.node), engine.requests_of(pod));
     let each = Resource::ALL.into_iter().zip([found.cpu, found.memory]).zip(asked);
-    let lacking = each.filter_map(|((resource, (requested, allocatable)), asked)| {
-        let lack: Quantity = requested + asked - allocatable;
-        (asked.is_positive() && lack.is_positive())
-            .then(|| format!("{} {resource}", resource.rounded(lack)))
+    let lacking = each.map(|((resource, share), asked)| {
+        (
+            resource,
+            if asked.is_positive() {
+                share.requested + asked - share.allocatable
+            } else {
+                Quantity::ZERO
+            },
+        )
     });
-    lacking.collect::<Vec<_>>().join(" and ")
+    shortfall(lacking)
+}
+
+/// Like `300m cpu and 1Gi memory`.
+pub(super) fn shortfall(lacking: impl Iterator<Item = (Resource, Quantity)>) -> String {
+    let each = lacking
+        .filter(|(_, lack)| lack.is_positive())
+        .map(|(resource, lack)| format!("{} {resource}", resource.rounded(lack)));
+    each.collect::<Vec<_>>().join(" and ")
 }

@@ -15,14 +15,16 @@ mod owner_rules;
 mod pod_rules;
 mod replacement;
 mod room;
+mod scale_down;
 mod surge_quota;
 mod trial;
 
 pub use autoscaler::{AutoscalerRules, removals};
-pub(crate) use autoscaler::{EXPENDABLE_BELOW, Judge, shrink, vacate};
+pub(crate) use autoscaler::{EXPENDABLE_BELOW, Judge, is_expendable};
 pub(crate) use index::Index;
 pub use refit_model::drain::Options;
 pub(crate) use room::{Shortfall, fewest, make_room};
+pub(crate) use scale_down::{shrink, vacate};
 
 use std::collections::BTreeSet;
 
@@ -60,10 +62,8 @@ pub fn plan(
 /// As the node controller does it, with a taint that topology spread can see.
 pub(crate) fn cordon(snapshot: &mut Snapshot, names: &BTreeSet<String>) {
     for (_, node) in snapshot.nodes.iter_mut().filter(|(name, _)| names.contains(*name)) {
-        let (key, effect) =
-            ("node.kubernetes.io/unschedulable".to_owned(), "NoSchedule".to_owned());
-        node.spec.taints.retain(|taint| taint.key != key);
-        node.spec.taints.push(Taint { key, effect, ..Taint::default() });
+        node.spec.taints.retain(|taint| taint.key != Taint::CORDON_KEY);
+        node.spec.taints.push(Taint::cordon());
         node.spec.unschedulable = true;
     }
 }

@@ -27,10 +27,9 @@ pub(super) fn of(index: &Index, workload: Option<&Workload>, pod: &Pod) -> Pod {
     // A VPA sizes each pod as it is admitted, most likely as it did this one.
     let mut autoscalers = index.snapshot.vertical_autoscalers.iter();
     if autoscalers.any(|autoscaler| {
-        autoscaler.update_mode() != "Off"
-            && autoscaler.metadata.namespace == pod.metadata.namespace
-            && workload
-                .is_some_and(|workload| autoscaler.targets(workload.kind, &workload.metadata.name))
+        workload.is_some_and(|workload| {
+            autoscaler.resizes(workload.kind, &pod.metadata.namespace, &workload.metadata.name)
+        })
     }) {
         for container in spec.all_containers_mut() {
             if let Some(running) = pod.spec.container(&container.name) {

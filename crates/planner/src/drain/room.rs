@@ -1,5 +1,6 @@
 //! Makes room for a resize by moving other pods: the least important, and of those the fewest.
 
+use super::misfit::shortfall;
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodTable;
@@ -103,13 +104,9 @@ fn rivals(snapshot: &Snapshot, closed: &BTreeSet<String>) -> impl Iterator<Item 
 }
 
 fn hopeless(node: &str, left: Shortfall) -> Finding {
-    let lacking = Resource::ALL.into_iter().zip(left).filter(|(_, amount)| amount.is_positive());
-    let lacking: Vec<_> = lacking
-        .map(|(resource, amount)| format!("{} {resource}", resource.rounded(amount)))
-        .collect();
     let message = format!(
         "{} would be missing even with every pod moved that safely can be",
-        lacking.join(" and ")
+        shortfall(Resource::ALL.into_iter().zip(left))
     );
     let fix =
         format!("ask for less, or see what holds the others with `refit drain {node} --dry-run`");

@@ -14,9 +14,7 @@ use crate::quota::{COMPUTE_KEYS, QuotaLedger, cost};
 pub(super) fn pace(index: &Index, movers: &mut [Mover]) {
     let mut together = QuotaLedger::default();
     for mover in movers.iter_mut().filter(|mover| mover.method == Method::StartFirst) {
-        let quotas = index.snapshot.quotas.iter();
-        let quotas: Vec<&Quota> =
-            quotas.filter(|quota| quota.metadata.namespace == mover.owner.namespace).collect();
+        let quotas: Vec<&Quota> = index.snapshot.quotas_in(&mover.owner.namespace).collect();
         if quotas.is_empty() {
             continue;
         }

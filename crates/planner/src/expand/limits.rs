@@ -7,6 +7,7 @@ use refit_model::snapshot::Snapshot;
 use refit_model::{ObjectRef, Quantity};
 
 use super::subject::Subject;
+use crate::admission::limit_ranges;
 use crate::quota::QuotaLedger;
 
 pub(super) fn check_range(
@@ -15,8 +16,7 @@ pub(super) fn check_range(
     size: Quantity,
     findings: &mut Findings,
 ) {
-    let ranges = snapshot.limit_ranges.iter();
-    for range in ranges.filter(|range| range.metadata.namespace == object.namespace) {
+    for range in limit_ranges(snapshot, &object.namespace) {
         for item in range.items("PersistentVolumeClaim") {
             let breach = match (item.min.get("storage"), item.max.get("storage")) {
                 (Some(min), _) if size < *min => format!("below the minimum {min}"),
@@ -37,8 +37,7 @@ pub(super) fn charge_quotas(
     subject: &Subject,
     findings: &mut Findings,
 ) {
-    let namespace = &subject.object.namespace;
-    for quota in snapshot.quotas.iter().filter(|quota| quota.metadata.namespace == *namespace) {
+    for quota in snapshot.quotas_in(&subject.object.namespace) {
         let mut needed = BTreeMap::<String, Quantity>::new();
         for growth in subject.short_claims().filter(|growth| quota.covers_claim(growth.claim)) {
             // A quota charges the larger of the request and what the resizer has taken up.

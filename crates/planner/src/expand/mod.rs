@@ -51,11 +51,7 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
     for request in requests {
         match Subject::find(snapshot, request) {
             Some(subject) => subjects.push(subject),
-            None => plan.findings.blockers.push(Finding::new(
-                "NotFound",
-                request.target.object(),
-                "it does not exist",
-            )),
+            None => plan.findings.blockers.push(Finding::not_found(request.target.object())),
         }
     }
     // A selector matches both a StatefulSet and its claims.

@@ -3,6 +3,7 @@
 //! The engine is given more than can be needed, and a drain is played onto fewer and fewer. No other
 //! pool is counted on, as its room may be someone else's by then.
 
+use refit_model::scheduling::Use;
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::NodeId;
@@ -119,15 +120,9 @@ impl Sizing<'_> {
     }
 
     fn waste(&self, world: &World, index: &Index, taken: &[NodeId]) -> i128 {
-        let mut shares = [Share::default(); 2];
-        for found in taken.iter().map(|node| world.engine.node_use(*node)) {
-            for (share, (requested, allocatable)) in
-                shares.iter_mut().zip([found.cpu, found.memory])
-            {
-                (share.requested, share.allocatable) =
-                    (share.requested + requested, share.allocatable + allocatable);
-            }
-        }
+        let mut total = Use::default();
+        taken.iter().for_each(|node| total += world.engine.node_use(*node));
+        let mut shares = [total.cpu, total.memory];
         for pod in self
             .old
             .iter()

@@ -92,10 +92,7 @@ fn autoscalers(
         }
     }
     for vpa in &snapshot.vertical_autoscalers {
-        if vpa.metadata.namespace == *namespace
-            && vpa.targets(kind, name)
-            && vpa.update_mode() != "Off"
-        {
+        if vpa.resizes(kind, namespace, name) {
             let message = format!(
                 "VPA {} (mode {}) will overwrite this size",
                 vpa.metadata.name,

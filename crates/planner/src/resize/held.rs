@@ -57,14 +57,7 @@ pub fn finish_held(snapshot: &Snapshot, workload: &Workload, held: &Held) -> Pla
     pods.to.usual = subject.pod_sizes.usual.clone();
     subject.pods.iter().for_each(|resize| outcome::record(&mut pods, &subject, resize));
 
-    let template = TemplateChange {
-        kind: workload.kind,
-        name: workload.metadata.name.clone(),
-        uid: workload.metadata.uid.clone(),
-        fingerprint: workload.spec.template.fingerprint(&to),
-        from,
-        to,
-    };
+    let template = TemplateChange::new(workload, from, to);
     plan.add_task(
         namespace,
         plan::Task::Resize(Task::Held { template, hold: held.hold.clone(), pods }),

@@ -173,14 +173,7 @@ pub(super) fn record(change: &mut PodChange, subject: &Subject, resize: &PodResi
 }
 
 fn template_change(subject: &Subject, workload: &Workload) -> TemplateChange {
-    TemplateChange {
-        kind: workload.kind,
-        name: workload.metadata.name.clone(),
-        uid: workload.metadata.uid.clone(),
-        fingerprint: workload.spec.template.fingerprint(&subject.changes),
-        from: subject.changes.current_in(subject.spec),
-        to: subject.changes.clone(),
-    }
+    TemplateChange::new(workload, subject.changes.current_in(subject.spec), subject.changes.clone())
 }
 
 fn hold(subject: &Subject, workload: &Workload) -> Hold {

@@ -16,8 +16,7 @@ pub(super) fn charge(
     method: Method,
     findings: &mut Findings,
 ) {
-    let namespace = &subject.object.namespace;
-    for quota in snapshot.quotas.iter().filter(|quota| quota.metadata.namespace == *namespace) {
+    for quota in snapshot.quotas_in(&subject.object.namespace) {
         for (key, field) in COMPUTE_KEYS {
             let needed = growth(quota, field, subject, method);
             findings.blockers.extend(ledger.charge(quota, key, needed, &subject.object));

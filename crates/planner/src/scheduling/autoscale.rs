@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::{Engine, NodeId, PodId};
 use refit_model::pool::{Bounds, Price, ZONE, pool_of};
-use refit_model::scheduling::Share;
 use refit_model::snapshot::Snapshot;
 use refit_model::words;
 
@@ -103,10 +102,7 @@ pub(crate) fn grow(
             let checkpoint = engine.checkpoint();
             let taken = fill(engine, spare, pending);
             let found = engine.node_use(spare.id);
-            let used: i128 = [found.cpu, found.memory]
-                .map(|(requested, allocatable)| Share { requested, allocatable }.percent())
-                .iter()
-                .sum();
+            let used = found.cpu.percent() + found.memory.percent();
             engine.rollback(checkpoint);
             let value = price(&spare.pool).map(|price| value_for_money(engine, &taken, price));
             best = best.max((!taken.is_empty()).then_some((value, used, Reverse(index))));

@@ -3,6 +3,7 @@
 //! A workload that exists with the same template is only scaled. With another template its pods are
 //! taken away and all made anew, which is where a rollout would end.
 
+use refit_model::objects::TEMPLATE_HASH_LABEL;
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodId;
@@ -223,7 +224,7 @@ fn plan(snapshot: &mut Snapshot, mut maker: Maker, manifest: &Value) -> Result<P
     let keeps_its_pods = live
         .is_some_and(|live| has_same_template(&manifest["spec"]["template"], &live.spec.template));
     let current = sets().find(|set| keeps_its_pods && set.wants_pods());
-    let hash = current.and_then(|set| set.spec.template.metadata.label("pod-template-hash"));
+    let hash = current.and_then(|set| set.spec.template.metadata.label(TEMPLATE_HASH_LABEL));
     if let Some(revision) = hash
         .or(live.filter(|_| keeps_its_pods).map(|live| &*live.status.update_revision))
         .filter(|found| !found.is_empty())
@@ -242,7 +243,7 @@ fn plan(snapshot: &mut Snapshot, mut maker: Maker, manifest: &Value) -> Result<P
             let mut set = ReplicaSet::default();
             (set.metadata.namespace, set.metadata.name) = (maker.metadata.namespace.clone(), name);
             set.spec.selector = parse::<Workload>(manifest)?.spec.selector;
-            Selector::require(&mut set.spec.selector, "pod-template-hash", &maker.revision, true);
+            Selector::require(&mut set.spec.selector, TEMPLATE_HASH_LABEL, &maker.revision, true);
             snapshot.replica_sets.push(set);
         }
         (Kind::StatefulSet | Kind::ReplicaSet | Kind::ReplicationController, false, _) => {

@@ -1,6 +1,7 @@
 //! The pods that a workload's controller would make from its template.
 
 use refit_model::Kind;
+use refit_model::objects::TEMPLATE_HASH_LABEL;
 use refit_model::objects::{
     Claim, ClaimSource, Labels, Meta, Node, NodeOperator, NodeRequirement, NodeSelector, NodeTerm,
     Owner, Pod, PodSpec, REVISION_LABEL, Template, Toleration, Volume, parse,
@@ -131,7 +132,7 @@ impl Maker {
         let Meta { name: own, namespace, .. } = &self.metadata;
         let name = if self.kind == Kind::Pod { own.clone() } else { format!("{own}-{suffix}") };
         let added: &[(&str, &str)] = match self.kind {
-            Kind::Deployment => &[("pod-template-hash", &self.revision)],
+            Kind::Deployment => &[(TEMPLATE_HASH_LABEL, &self.revision)],
             Kind::DaemonSet => &[(REVISION_LABEL, &self.revision)],
             Kind::StatefulSet => &[
                 (REVISION_LABEL, &self.revision),

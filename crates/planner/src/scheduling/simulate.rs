@@ -6,9 +6,7 @@ use refit_engine::{Engine, NodeId, Outcome, PodId};
 use refit_model::objects::Selector;
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::pool_of;
-use refit_model::scheduling::{
-    Fit, NodeChange, Origin, Placement, PoolChange, Share, Simulation, Use,
-};
+use refit_model::scheduling::{Fit, NodeChange, Origin, Placement, PoolChange, Simulation, Use};
 use refit_model::{Kind, ObjectRef};
 use serde_json::Value;
 
@@ -107,7 +105,7 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
     let engine = &run.world.engine;
     for (id, node) in &mut nodes {
         node.before.take_if(|_| is_new.contains(id));
-        node.after = engine.find_node(&node.name).map(|id| use_of(engine, id));
+        node.after = engine.find_node(&node.name).map(|id| engine.node_use(id));
     }
     nodes.retain(|(_, node)| node.before.is_some() || node.after.is_some());
     let nodes: Vec<NodeChange> = nodes.into_iter().map(|(_, node)| node).collect();
@@ -343,15 +341,9 @@ fn node_before(engine: &Engine, id: NodeId, label: Option<&str>) -> NodeChange {
     NodeChange {
         name: node.metadata.name.clone(),
         pool: pool_of(node, label).to_owned(),
-        before: Some(use_of(engine, id)),
+        before: Some(engine.node_use(id)),
         after: None,
     }
-}
-
-fn use_of(engine: &Engine, node: NodeId) -> Use {
-    let found = engine.node_use(node);
-    let share = |(requested, allocatable)| Share { requested, allocatable };
-    Use { nodes: 1, pods: found.pods.0, cpu: share(found.cpu), memory: share(found.memory) }
 }
 
 fn pools(nodes: &[NodeChange]) -> Vec<PoolChange> {

@@ -2,6 +2,7 @@
 
 use refit_model::objects::{Taint, parse};
 use refit_model::pool::{Bounds, NewPool, Pool, Settings, State};
+use refit_model::redact::LAST_APPLIED;
 use serde_json::{Value, json};
 
 use crate::{CREATOR, items, number, strings, text};
@@ -17,7 +18,7 @@ const SIZE_FIELDS: [&str; 6] = ["instanceType", "vmSize", "flavor", "machineType
 /// Labels and annotations that belong to the original alone. With a deployment tool's marks, a copy
 /// would be pruned by it.
 const NOT_COPIED: [&str; 10] = [
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
     "machinedeployment.clusters.x-k8s.io/",
     "capacity.cluster-autoscaler.kubernetes.io/cpu",
     "capacity.cluster-autoscaler.kubernetes.io/memory",

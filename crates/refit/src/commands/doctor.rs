@@ -86,12 +86,13 @@ async fn rights(api: &Api, namespace: &str) -> Result<Vec<Check>> {
 }
 
 async fn operations(api: &Api) -> Check {
-    let records = match Store::new(api).list(None).await {
+    let unfinished = match Store::new(api).unfinished(None).await {
         Ok(records) => records,
         Err(error) => return Check::new("Operations", Status::Unknown, error.to_string()),
     };
-    let unfinished = records.iter().flatten().filter(|record| !record.journal.phase.is_finished());
-    match &*words::list(unfinished.map(|record| format!("{} in {}", record.id, record.namespace))) {
+    match &*words::list(
+        unfinished.iter().map(|record| format!("{} in {}", record.id, record.namespace)),
+    ) {
         "" => Check::new("Operations", Status::Ok, "none is unfinished"),
         list => Check::new("Operations", Status::Hint, format!("unfinished: {list}"))
             .fix("see `refit status -A`, and resume or abort what no longer runs"),

@@ -101,9 +101,7 @@ impl<'a> Planning<'a> {
         if !gatherer.may_list_everywhere(Kind::Pod).await? {
             return Ok(plan);
         }
-        let mut pods = Vec::new();
-        self.snapshot = gatherer.read_everything(None, |pod| pods.push(pod)).await?;
-        self.snapshot.pods = pods;
+        self.snapshot = gatherer.read_cluster().await?;
         Ok(resize::plan(&self.snapshot, requests, options))
     }
 }

@@ -116,7 +116,7 @@ async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&
     } else {
         flow.execute(&api, async |executor| executor.resume(record, intent).await).await?
     };
-    let mut exit = output::report::exit(&report, intent != Intent::Resume);
+    let mut exit = Exit::after(&report, intent != Intent::Resume);
     if let Some(files) = files.filter(|_| is_finished || report.record.journal.phase == Phase::Done)
         && let Err(problem) = files.save(cloud.as_deref()).await
     {

@@ -50,7 +50,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         ));
     }
     output::report::finish(globals.output, json!({}), &reports);
-    let are_done = reports.iter().all(|report| output::report::exit(report, false) == Exit::Done);
+    let are_done = reports.iter().all(|report| Exit::after(report, false) == Exit::Done);
     Ok(if are_done { Exit::Done } else { Exit::Failed })
 }
 

@@ -1,6 +1,6 @@
 //! The predicted outcome of a drain, and why nodes cannot be removed, as text.
 
-use refit_model::drain::{Change, Hindrance, Method, NodeRemoval, PodMove, Removals};
+use refit_model::drain::{Change, Method, NodeRemoval, PodMove, Removals};
 use refit_model::plan::Verdict;
 use refit_model::words;
 
@@ -61,7 +61,7 @@ fn one_node(page: &mut Page, node: &NodeRemoval) {
         words::count(node.pods, "pod")
     ));
     for reason in &node.reasons {
-        page.line(format!("  {}", sentence(reason)));
+        page.line(format!("  {}: {reason}", reason.code));
         reason
             .refit
             .iter()
@@ -75,13 +75,6 @@ fn one_node(page: &mut Page, node: &NodeRemoval) {
             "",
         ),
         Some(Verdict::Blocked) | None => {}
-    }
-}
-
-fn sentence(Hindrance { code, pod, message, .. }: &Hindrance) -> String {
-    match pod {
-        Some(pod) => format!("{code}: pod {pod}: {message}"),
-        None => format!("{code}: {message}"),
     }
 }
 

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 
 use super::{BAD, DOUBT, GOOD, Page, plan, progress};
 use crate::cli::Format;
-use crate::exit::Exit;
 
 pub(crate) fn event(event: &Event) {
     progress(&match event {
@@ -24,21 +23,6 @@ pub(crate) fn event(event: &Event) {
         Event::State { name, state } => format!("  {name}: {state}"),
         Event::RollingBack { reason } => format!("Rolling back: {reason}"),
     });
-}
-
-/// `wanted_rollback` is for `abort`, whose success a rollback is.
-pub(crate) fn exit(report: &Report, wanted_rollback: bool) -> Exit {
-    let journal = &report.record.journal;
-    match report.outcome {
-        Outcome::Blocked(_) => Exit::Blocked,
-        Outcome::Finished
-            if journal.problems.is_empty()
-                && (journal.phase == Phase::RolledBack) == wanted_rollback =>
-        {
-            Exit::Done
-        }
-        Outcome::Finished | Outcome::Unfinished(_) => Exit::Failed,
-    }
 }
 
 pub(crate) fn record_json(record: &Record) -> Value {

@@ -2,6 +2,7 @@
 
 mod growth;
 mod moves;
+mod removal;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};

@@ -9,9 +9,10 @@ use refit_model::{Kind, words};
 use refit_planner::autoscale::{Crowded, Fleet};
 use tokio::sync::watch;
 
+use super::removal::{Removal, plan_removal, sure};
 use super::{Controller, compute, locks_pool};
 use crate::events::Subject;
-use crate::nodes::chores::{self, Chore, Order, Removal, Work};
+use crate::nodes::chores::{self, Chore, Order, Work};
 use crate::operations::Ending;
 use crate::resources::fields::now;
 
@@ -54,7 +55,7 @@ impl Controller<'_> {
 
     async fn make_room(&mut self, fleet: &Arc<Fleet>, crowded: Crowded) {
         let (node, shared) = (crowded.node.clone(), Arc::clone(fleet));
-        match compute(move || chores::sure(shared.room(&crowded))).await.flatten() {
+        match compute(move || sure(shared.room(&crowded))).await.flatten() {
             Ok(operation) => self.hand_over(Chore::MakeRoom { node }, Work::Start(operation), None),
             Err(why) => {
                 if self.stuck.insert(node.clone(), fleet.now + RETRY_AFTER).is_none() {
@@ -83,7 +84,7 @@ impl Controller<'_> {
         let (pool, shared, until, timeout) =
             (seen.pool.clone(), Arc::clone(fleet), now + spec.backoff.0, spec.scale_down.timeout.0);
         let Ok(Removal { operation, setbacks }) =
-            compute(move || chores::plan_removal(&shared, &pool, &due)).await
+            compute(move || plan_removal(&shared, &pool, &due)).await
         else {
             return;
         };

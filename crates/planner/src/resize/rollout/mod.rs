@@ -6,6 +6,7 @@ mod pace;
 mod skew;
 
 use refit_engine::{Outcome, PodId};
+use refit_model::objects::TEMPLATE_HASH_LABEL;
 use refit_model::objects::{Meta, Pod, REVISION_LABEL, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::{Kind, words};
@@ -172,7 +173,7 @@ fn successor(old: &Pod, subject: &Subject, workload: &Workload) -> Pod {
     }
     let mut metadata = Meta { creation_timestamp: None, ..old.metadata.clone() };
     let label =
-        if workload.kind == Kind::Deployment { "pod-template-hash" } else { REVISION_LABEL };
+        if workload.kind == Kind::Deployment { TEMPLATE_HASH_LABEL } else { REVISION_LABEL };
     metadata.labels.insert(label.to_owned(), REVISION.to_owned());
     Pod { metadata, spec, ..Pod::default() }
 }

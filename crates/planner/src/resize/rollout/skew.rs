@@ -4,6 +4,7 @@
 //! Scores change with whatever else is running, so this leaves them out: a new pod may go to any
 //! domain that the constraint allows.
 
+use refit_model::objects::TEMPLATE_HASH_LABEL;
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
@@ -44,7 +45,7 @@ impl Stage for Domains {
 
 pub(super) fn warnings(snapshot: &Snapshot, subject: &Subject, pace: Pace) -> Vec<Finding> {
     let counts_old_pods = |spread: &&SpreadConstraint| {
-        spread.is_hard() && !spread.match_label_keys.iter().any(|key| key == "pod-template-hash")
+        spread.is_hard() && !spread.match_label_keys.iter().any(|key| key == TEMPLATE_HASH_LABEL)
     };
     let spreads = subject.spec.topology_spread_constraints.iter().filter(counts_old_pods);
     let warning = |spread: &SpreadConstraint| {

@@ -1,0 +1,57 @@
+//! Disruption budgets.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Labels, Meta, Pod, Selector};
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct DisruptionBudget {
+    pub metadata: Meta,
+    pub spec: BudgetSpec,
+    pub status: BudgetStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetSpec {
+    pub selector: Option<Selector>,
+    pub min_available: Value,
+    pub max_unavailable: Value,
+    pub unhealthy_pod_eviction_policy: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    pub observed_generation: i64,
+    pub disruptions_allowed: i64,
+    pub current_healthy: i64,
+    pub desired_healthy: i64,
+    pub expected_pods: i64,
+    /// Pods whose eviction is already counted.
+    pub disrupted_pods: Labels,
+}
+
+impl DisruptionBudget {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.metadata.namespace == pod.metadata.namespace
+            && self
+                .spec
+                .selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(&pod.metadata.labels))
+    }
+
+    pub fn allows_disruption(&self) -> bool {
+        self.status.observed_generation >= self.metadata.generation
+            && self.status.disruptions_allowed > 0
+    }
+
+    /// It would allow none even with every pod healthy.
+    pub fn never_allows_disruption(&self) -> bool {
+        let BudgetStatus { disruptions_allowed, desired_healthy, expected_pods, .. } = self.status;
+        disruptions_allowed == 0 && desired_healthy >= expected_pods
+    }
+}

@@ -1,0 +1,78 @@
+//! Runs the controllers for as long as this replica holds the lease.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::future::OptionFuture;
+use refit_cluster::{Api, Candidate, Leadership};
+use refit_model::plan::NODE_NAMESPACE;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::leader::Leader;
+use crate::{Replica, Settings, in_place, nodes, operations, volumes};
+
+const LEASE: &str = "refit-operator";
+
+/// At a shutdown, operations get this long to end. The next leader resumes the others.
+const GRACE: Duration = Duration::from_secs(15);
+
+pub(crate) fn candidate(api: &Api) -> Candidate {
+    Candidate::new(api, NODE_NAMESPACE, LEASE)
+}
+
+/// Leads whenever it can, until `stop` returns.
+pub(crate) async fn campaign(api: &Api, replica: &Replica, stop: impl Future<Output = ()>) {
+    let candidate = candidate(api);
+    let mut stop = pin!(async {
+        stop.await;
+        info!("stopping");
+        replica.is_stopping.set(true);
+    });
+    let set_leading = |is_leading: bool| {
+        replica.is_leading.set(is_leading);
+        replica.metrics.leader.set(is_leading.into());
+    };
+    while !replica.is_stopping.get() {
+        let leadership = tokio::select! {
+            leadership = win(&candidate) => leadership,
+            () = &mut stop => return,
+        };
+        info!("leading");
+        set_leading(true);
+        let leader = Leader::new(&leadership.api, &replica.metrics);
+        let wind_down = async {
+            stop.as_mut().await;
+            let _ = timeout(GRACE, leader.idle()).await;
+        };
+        tokio::select! {
+            biased;
+            () = leadership.lapse() => warn!("stepping down, as the lease could not be renewed"),
+            () = wind_down => {}
+            () = Box::pin(control(&leader, &replica.settings)) => {}
+        }
+        set_leading(false);
+        leadership.resign().await;
+    }
+}
+
+async fn win(candidate: &Candidate) -> Leadership {
+    loop {
+        match candidate.win().await {
+            Ok(leadership) => return leadership,
+            Err(error) => warn!(%error, "cannot take part in the election"),
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn control(leader: &Leader<'_>, settings: &Settings) {
+    tokio::join!(
+        operations::sweep(leader),
+        OptionFuture::from(settings.in_place.map(|timeout| in_place::control(leader, timeout))),
+        OptionFuture::from(
+            settings.nodes.as_ref().map(|settings| nodes::control(leader, settings))
+        ),
+        OptionFuture::from(settings.volumes.map(|interval| volumes::control(leader, interval))),
+    );
+}

@@ -1,0 +1,60 @@
+//! Removes nodes in a simulation, as cluster-autoscaler would in the end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use refit_engine::{Engine, NodeId};
+use refit_model::Kind;
+use refit_model::pool::pool_of;
+
+use super::autoscaler::{AutoscalerRules, EXPENDABLE_BELOW, Judge};
+use super::index::Index;
+use crate::scheduling::World;
+
+/// The emptiest go first, and their pods move. It leaves each pool its `least`, and the nodes that are `new`.
+pub(crate) fn shrink(
+    world: &mut World,
+    rules: &AutoscalerRules,
+    new: &BTreeSet<NodeId>,
+    least: impl Fn(&str) -> usize,
+) {
+    let (snapshot, index) = (world.snapshot, Index::new(world.snapshot));
+    let mut judge = Judge::new(world, &index, rules);
+    let mut sizes = BTreeMap::<&str, usize>::new();
+    let mut candidates = Vec::new();
+    for node in snapshot.nodes.values() {
+        let Some(id) = judge.world.engine.find_node(&node.metadata.name) else { continue };
+        *sizes.entry(pool_of(node, rules.pool_label.as_deref())).or_default() += 1;
+        let utilization = judge.shares(node, id).iter().map(|share| share.percent()).max();
+        candidates.extend((!new.contains(&id)).then_some((utilization, id, node)));
+    }
+    candidates.sort_by_key(|(utilization, id, _)| (*utilization, *id));
+    for (_, id, node) in candidates {
+        let pool = pool_of(node, rules.pool_label.as_deref());
+        let size = sizes.entry(pool).or_default();
+        if *size > least(pool)
+            && judge.node(node).is_some_and(|found| found.removable == Some(true))
+            && vacate(&mut judge.world.engine, id)
+        {
+            *size -= 1;
+        }
+    }
+}
+
+/// Also the pods that only the simulation has put there. It changes nothing unless all find a place.
+pub(crate) fn vacate(engine: &mut Engine, node: NodeId) -> bool {
+    let checkpoint = engine.checkpoint();
+    let mut pods = engine.remove_node(node);
+    pods.retain(|pod| {
+        !matches!(engine.controller_of(*pod), Some((Kind::DaemonSet | Kind::Node, _)))
+            && engine.priority_of(*pod) >= EXPENDABLE_BELOW
+    });
+    for pod in pods {
+        let Ok(Some(found)) = engine.any_fit(pod, node) else {
+            engine.rollback(checkpoint);
+            return false;
+        };
+        engine.place(pod, found);
+    }
+    engine.commit(checkpoint);
+    true
+}
