@@ -1,16 +1,31 @@
 //! Text to objects: JSON or YAML, one document or many, with lists unwrapped.
 
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Options};
 
 use crate::source::Source;
-use crate::{Error, limits};
+use crate::{Error, limits, yaml};
 
 pub(crate) fn objects(source: &Source) -> Result<Vec<Value>, Error> {
     Ok(documents(source)?.into_iter().flat_map(objects_in).collect())
 }
 
-pub(crate) fn objects_in(mut document: Value) -> Vec<Value> {
+/// `part` is one JSON value, and a slice of the source's text.
+pub(crate) fn objects_in_part(source: &Source, part: &str) -> Result<Vec<Value>, Error> {
+    serde_json::from_str(part).map(objects_in).map_err(|error| {
+        let before = &source.text[..part.as_ptr().addr() - source.text.as_ptr().addr()];
+        source.error(Some(before.matches('\n').count() + error.line()), json_problem(&error))
+    })
+}
+
+fn json_problem(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    match message.rsplit_once(" at line ").map_or(&*message, |(text, _)| text) {
+        "recursion limit exceeded" => limits::too_deep(),
+        why => format!("this is not valid JSON: {why}"),
+    }
+}
+
+fn objects_in(mut document: Value) -> Vec<Value> {
     let mut objects = Vec::new();
     tidy(&mut document);
     unwrap_lists(document, &mut objects);
@@ -20,49 +35,17 @@ pub(crate) fn objects_in(mut document: Value) -> Vec<Value> {
 fn documents(source: &Source) -> Result<Vec<Value>, Error> {
     let start = source.text.trim_start();
     if !start.starts_with(['{', '[']) {
-        return yaml(source);
+        return yaml::documents(source);
     }
     let json: Result<Vec<Value>, _> =
         serde_json::Deserializer::from_str(&source.text).into_iter().collect();
     // YAML in flow style starts like JSON, and only the first key's quotes tell them apart.
-    json.or_else(|error| match yaml(source) {
-        Err(_) if start[1..].trim_start().starts_with('"') => Err(source.error(
-            Some(error.line()),
-            format!("this is not valid JSON: {}", without_position(&error.to_string())),
-        )),
+    json.or_else(|error| match yaml::documents(source) {
+        Err(_) if start[1..].trim_start().starts_with('"') => {
+            Err(source.error(Some(error.line()), json_problem(&error)))
+        }
         flow => flow,
     })
-}
-
-fn yaml(source: &Source) -> Result<Vec<Value>, Error> {
-    serde_saphyr::from_multiple_with_options(&source.text, yaml_options(source.text.len())).map_err(
-        |error| {
-            let line = error.location().and_then(|location| usize::try_from(location.line()).ok());
-            let hint = if source.text.contains("{{") {
-                "; if it is a Helm template, pipe in `helm template`"
-            } else {
-                ""
-            };
-            source.error(
-                line,
-                format!("this is not valid YAML: {}{hint}", without_position(&error.to_string())),
-            )
-        },
-    )
-}
-
-/// kubectl reads YAML 1.1, where `0644` is octal, and takes the last of two equal keys.
-fn yaml_options(length: usize) -> Options {
-    let mut options = Options::default();
-    options.legacy_octal_numbers = true;
-    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
-    options.with_snippet = false;
-    limits::bound_yaml(&mut options, length);
-    options
-}
-
-fn without_position(message: &str) -> &str {
-    message.rsplit_once(" at line ").map_or(message, |(text, _)| text)
 }
 
 /// To Kubernetes, `resources:` with nothing after it is the same as no `resources`, and kubectl

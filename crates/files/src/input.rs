@@ -127,6 +127,7 @@ fn for_each_item(
         let source = Source::read(&file)?;
         for (index, item) in items(&source, typed_pods)?.enumerate() {
             is_empty = false;
+            let item = item?;
             let named = match &item {
                 Item::Object(object) => Some(identify(&source, index, object)?),
                 Item::Pod(_) => None,
@@ -146,17 +147,18 @@ fn for_each_item(
     Ok(())
 }
 
-fn items(source: &Source, typed_pods: bool) -> Result<Box<dyn Iterator<Item = Item> + '_>, Error> {
+type Items<'a> = Box<dyn Iterator<Item = Result<Item, Error>> + 'a>;
+
+fn items(source: &Source, typed_pods: bool) -> Result<Items<'_>, Error> {
     let Some(texts) = typed_pods.then(|| large::items(&source.text)).flatten() else {
-        return Ok(Box::new(documents::objects(source)?.into_iter().map(Item::Object)));
+        return Ok(Box::new(documents::objects(source)?.into_iter().map(Item::Object).map(Ok)));
     };
-    Ok(Box::new(texts.into_iter().flat_map(|text| {
-        let pod = large::as_pod(text).map(|pod| Item::Pod(Box::new(pod)));
-        // Text that is JSON but too deep for a value is refused later, as no object.
-        let general = pod.is_none().then(|| {
-            documents::objects_in(serde_json::from_str(text).unwrap_or(Value::Bool(false)))
-        });
-        pod.into_iter().chain(general.into_iter().flatten().map(Item::Object))
+    Ok(Box::new(texts.into_iter().flat_map(|text| match large::as_pod(text) {
+        Some(pod) => vec![Ok(Item::Pod(Box::new(pod)))],
+        None => match documents::objects_in_part(source, text) {
+            Ok(objects) => objects.into_iter().map(Item::Object).map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        },
     })))
 }
 

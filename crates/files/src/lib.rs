@@ -11,6 +11,7 @@ mod limits;
 mod outline;
 mod source;
 pub mod terraform;
+mod yaml;
 
 pub use edit::ManifestEdit;
 pub use input::{read_document, read_manifests, read_objects, read_snapshot, read_snapshot_with};

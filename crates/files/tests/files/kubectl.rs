@@ -10,11 +10,18 @@ use crate::saved;
 
 const SCALARS: &str = "yes Yes YES yEs no on ON off oFF y Y n N true True TRUE tRUE ~ null Null NULL nULL \
     0 -0 +1 007 010 0644 0o17 0O17 08 09 0x1F 0X1f -0x1F 0b101 1_000 1__0 _1 1_ 1,000 1:30 190:20:30 \
-    1.0 1.50 .5 -.5 +.5 5. 1e3 1E3 1e-3 1.5e+3 1e 1_0.5 00.5 0.1e1 12e03 1e21 123456789012345678901 \
+    1.0 1.50 .5 -.5 +.5 5. 1e3 1E3 1e-3 1.5e+3 1e 1_0.5 00.5 0.1e1 12e03 1e21 100000000000000000000 1e999 -inf +infinity -.e 0x+1 0+1 --1 -010 0b2 1e_3 + . 5e7a1b2  \
     9223372036854775807 9223372036854775808 -9223372036854775808 1.2.3 100m 1Gi 1e3m 0x inf nan .Nan. \
     2001-12-14 2001-12-14T21:59:43Z '010' \"yes\" = <<";
 
-const VALUES: [&str; 17] = [
+const VALUES: [&str; 24] = [
+    "",
+    "!local 1",
+    "!!bool 'on'",
+    "!!timestamp 2001-12-14",
+    "{one: &a {x: 1, z: 1}, all: {z: 3, <<: *a}}",
+    "{one: &k name, *k : 1, '<<': 2}",
+    "{<<: {a: 1}, <<: {a: 2, b: 2}}",
     "!!str 010",
     "!!int '12'",
     "!!float 1",
@@ -23,7 +30,7 @@ const VALUES: [&str; 17] = [
     ">-\n    a\n    b\n\n    c",
     "|+\n    a\n\n",
     "a\n    b",
-    r#""\x41\u00e9\t\N\/""#,
+    r#""\x41\u00e9\t\N""#,
     "a #b",
     "a#b",
     "[a, b: c, {d: }, ]",

@@ -92,6 +92,6 @@ fn an_alias_bomb_is_refused() {
     let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
     assert!(
         error(format!("a0: &a0 x\n{}", levels.collect::<Vec<_>>().concat()))
-            .contains("not valid YAML")
+            .contains("aliases expand")
     );
 }
