@@ -13,6 +13,7 @@ use crate::lease::{self, Holder, Seat};
 
 const JOURNAL_LABEL: &str = "refit.dev/journal";
 const NAME_PREFIX: &str = "refit-";
+const MOST_CONFLICTS: usize = 5;
 const DATA_KEY: &str = "journal.json";
 
 /// How many finished journals a namespace keeps, and so how far back `undo` reaches.
@@ -158,12 +159,18 @@ impl<'a> Store<'a> {
             "metadata": {"name": record.name(), "labels": {JOURNAL_LABEL: record.id}},
             "data": {DATA_KEY: record.journal.encode()},
         });
-        let created =
+        let mut conflicts = 0;
+        let created = loop {
             match self.api.create(Address::all(Kind::ConfigMap, Some(namespace)), &object).await {
-                // The name is ours alone, so an earlier try landed and only its reply was lost.
-                Err(error) if error.is_conflict() => self.api.get(&record.address()).await?,
-                reply => reply?,
-            };
+                // The name is ours alone. So an earlier try landed and only its reply was lost, or
+                // the conflict is over the namespace's quota.
+                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => conflicts += 1,
+                reply => break reply?,
+            }
+            if let Some(landed) = self.api.get_if_exists(&record.address()).await? {
+                break landed;
+            }
+        };
         record.uid = decode::<ConfigMap>(&created)?.metadata.uid;
         Ok(record)
     }

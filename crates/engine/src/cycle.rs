@@ -110,7 +110,13 @@ impl Engine {
             } else {
                 &shape.scheduler
             };
-            Halt::Unknown(format!("it is left to scheduler {name}, whose rules are not known"))
+            let hint = match words::suggestion(name, self.config.profile_names()) {
+                hint if hint.is_empty() => "; give them with --scheduler-config".to_owned(),
+                hint => hint,
+            };
+            Halt::Unknown(format!(
+                "it is left to scheduler {name}, whose rules are not known{hint}"
+            ))
         })?;
         if !shape.unknown_fields.is_empty() {
             let fields =

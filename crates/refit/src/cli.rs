@@ -109,7 +109,7 @@ pub(crate) struct RunFlags {
     #[arg(short, long)]
     pub yes: bool,
     /// Stop after the plan
-    #[arg(long)]
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_value = "none", default_missing_value = "server", hide_default_value = true, value_parser = dry_run, action = clap::ArgAction::Set)]
     pub dry_run: bool,
     /// Give up if it takes longer, soaking not counted [default: 5m for a resize in place, else 30m or more]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
@@ -153,4 +153,21 @@ pub(crate) fn positive_duration(text: &str) -> std::result::Result<Duration, Str
     Some(duration::parse(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "it must be above zero".to_owned())
+}
+
+pub(crate) fn label(pair: &str) -> std::result::Result<(String, String), &'static str> {
+    let (key, value) = pair
+        .split_once('=')
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or("write it like kind=batch")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// kubectl's values. There is only one kind of dry run.
+fn dry_run(mode: &str) -> std::result::Result<bool, &'static str> {
+    match mode {
+        "client" | "server" | "true" => Ok(true),
+        "none" | "false" => Ok(false),
+        _ => Err("write --dry-run alone, or with client, server or none"),
+    }
 }

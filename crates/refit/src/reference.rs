@@ -100,7 +100,7 @@ fn row(argument: &Arg) -> [String; 2] {
             .join(",");
         let notes = [("one of", choices), ("default", default)]
             .into_iter()
-            .filter(|(_, text)| !text.is_empty());
+            .filter(|(_, text)| !text.is_empty() && !argument.is_hide_default_value_set());
         meaning.extend(notes.map(|(label, text)| format!(" [{label}: {text}]")));
     }
     [format!("`{short}{argument}`"), meaning]

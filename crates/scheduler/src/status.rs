@@ -87,3 +87,19 @@ impl Status {
         self.sent_over.take_if(|sent| sent == version);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn verdicts_that_wait_are_merged_into_one_patch() {
+        let mut status = Status::default();
+        for message in ["first", "latest"] {
+            let (reason, message) = ("Unschedulable".to_owned(), message.to_owned());
+            status.want(Some(Verdict { reason, message, generation: None }));
+        }
+        assert_eq!(status.send("1", "").unwrap()["status"]["conditions"][0]["message"], "latest");
+        assert_eq!(status.send("1", ""), None);
+    }
+}

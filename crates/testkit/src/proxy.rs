@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
 use http::{Request, Response};
 use http_body_util::BodyExt;
@@ -30,6 +30,11 @@ pub trait Interceptor: Send + Sync + 'static {
 
     /// Runs once the API server has answered, and before the client sees the answer.
     fn after(&self, _request: &Exchange, _status: u16) {}
+
+    /// Whether the connection is then closed, so that the client never sees the answer.
+    fn loses_reply(&self, _request: &Exchange) -> bool {
+        false
+    }
 }
 
 /// A request as the client sent it.
@@ -163,7 +168,11 @@ impl Relay {
         let forwarded = Request::from_parts(head, exchange.body.clone().into());
         let response = self.upstream.send(forwarded).await?;
         let status = response.status().as_u16();
-        spawn_blocking(move || self.interceptor.after(&exchange, status)).await?;
+        let is_lost = spawn_blocking(move || {
+            self.interceptor.after(&exchange, status);
+            self.interceptor.loses_reply(&exchange)
+        });
+        ensure!(!is_lost.await?, "the reply is lost on purpose");
         Ok(response)
     }
 }

@@ -36,6 +36,16 @@ impl ApiError {
         self.code() == Some(409)
     }
 
+    pub(super) fn is_expired(&self) -> bool {
+        self.code() == Some(410)
+    }
+
+    /// The token with which the server offers the rest of a list that has expired.
+    pub(super) fn continuation(&self) -> Option<&str> {
+        let Self::Refused(status) = self else { return None };
+        status.metadata.as_ref()?.continue_.as_deref().filter(|token| !token.is_empty())
+    }
+
     pub fn is_invalid(&self) -> bool {
         self.code() == Some(422)
     }
@@ -89,4 +99,19 @@ pub(super) fn with_causes(error: &dyn Error) -> String {
     causes.fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ApiError;
+
+    #[test]
+    fn the_500_for_several_budgets_is_not_retried() {
+        let error = |message: &str| {
+            let status = serde_json::json!({"status": "Failure", "code": 500, "message": message});
+            ApiError::Refused(serde_json::from_value(status).unwrap())
+        };
+        assert!(error("etcdserver: leader changed").is_transient());
+        assert!(!error("This pod has more than one PodDisruptionBudget").is_transient());
+    }
 }

@@ -30,6 +30,7 @@ const BRIEF_RETRIES: Duration = Duration::from_secs(3);
 /// Once an operation has begun, giving up leaves a workload held, so it outlasts a server restart.
 pub(crate) const OUTAGE_RIDDEN_OUT: Duration = Duration::from_mins(2);
 const PAGE_SIZE: usize = 500;
+const MOST_EXPIRIES: usize = 5;
 
 #[derive(Clone)]
 pub struct Api {
@@ -153,9 +154,21 @@ impl Api {
         mut take: impl FnMut(Value) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
         let first = address.with("limit", PAGE_SIZE);
-        let mut next = Some(first.clone());
+        let (mut next, mut expiries) = (Some(first.clone()), 0);
         while let Some(address) = next {
-            let mut page = self.send(Method::GET, &address, "application/json", None).await?;
+            let mut page = match self.send(Method::GET, &address, "application/json", None).await {
+                // A list that outlasts the server's history goes on from the present.
+                Err(error) if error.is_expired() && expiries < MOST_EXPIRIES => {
+                    expiries += 1;
+                    next = Some(
+                        error
+                            .continuation()
+                            .map_or(address, |token| first.clone().with("continue", token)),
+                    );
+                    continue;
+                }
+                page => page?,
+            };
             let token = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
             next = token.map(|token| first.clone().with("continue", token));
             let version = page["apiVersion"].clone();

@@ -281,3 +281,18 @@ fn has_restarted(before: &Pod, after: &Pod, name: &str) -> bool {
     let statuses = before.status_of(name).zip(after.status_of(name));
     statuses.is_none_or(|(was, is)| is.restart_count > was.restart_count)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_that_its_kubelet_refuses_fails_the_resize() {
+        let refused: Pod =
+            decode(&json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}})).unwrap();
+        assert_eq!(
+            trouble(&Pod::default(), &refused, &Sizes::default()).as_deref(),
+            Some("its kubelet refused it (OutOfcpu)")
+        );
+    }
+}

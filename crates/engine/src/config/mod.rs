@@ -147,16 +147,15 @@ impl Curve {
 }
 
 impl Default for Config {
+    /// The default profile, for kube-scheduler's pods and for refit's.
     fn default() -> Self {
-        Self::named(DEFAULT_SCHEDULER)
+        Self { profiles: [DEFAULT_SCHEDULER, Self::OWN_SCHEDULER].map(Profile::named).into() }
     }
 }
 
 impl Config {
-    /// The default profile under another name.
-    pub fn named(name: &str) -> Self {
-        Self { profiles: vec![Profile::named(name)] }
-    }
+    /// What `refit scheduler` answers to, unless it is given another name.
+    pub const OWN_SCHEDULER: &str = "refit";
 
     pub fn profile_names(&self) -> impl Iterator<Item = &str> {
         self.profiles.iter().map(|profile| profile.name.as_str())

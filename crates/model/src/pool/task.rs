@@ -124,6 +124,7 @@ impl Task {
             }
             Action::Create { spec: NewPool { like, size, count, .. }, .. } => {
                 let nodes = words::count(*count as usize, "node");
+                let size = if size.is_empty() { "the same size" } else { size };
                 (
                     "createPool",
                     format!(

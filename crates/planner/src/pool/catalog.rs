@@ -15,6 +15,17 @@ pub(super) fn by_name(name: &str) -> Option<Size> {
     })
 }
 
+/// For a name that is not known, with an underscore or the prefix left out.
+pub(super) fn suggestion(name: &str) -> String {
+    let versioned = name.rsplit_once('v').map(|(start, version)| format!("{start}_v{version}"));
+    let spellings = versioned
+        .into_iter()
+        .chain([name.to_owned()])
+        .flat_map(|name| [format!("Standard_{name}"), name]);
+    let meant = spellings.into_iter().find(|spelling| by_name(spelling).is_some());
+    meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default()
+}
+
 /// Like `standard_d4ps_v5`: family, cores, features and version.
 fn azure(name: &str) -> Option<(u16, u64, bool)> {
     let (body, version) = name.strip_prefix("standard_")?.split_once("_v")?;

@@ -1,5 +1,6 @@
 //! Moves a pool's pods onto a copy of it with another machine size, or onto another pool.
 
+use super::catalog;
 use std::collections::BTreeSet;
 
 use refit_model::Resource;
@@ -260,11 +261,12 @@ impl Planner<'_> {
         let (name, size) = (&self.pool.name, &model.size.name);
         if model.basis == Basis::Unknown {
             let message = format!(
-                "how large {size} is; the plan takes it to be as large as {}",
-                self.pool.size
+                "how large {size} is, so the plan takes it to be as large as the pool's nodes are now{}",
+                catalog::suggestion(size)
             );
             findings.unknowns.push(
-                finding(name, "Size", message).fix("give it with --capacity cpu=4,memory=16Gi"),
+                finding(name, "Size", message)
+                    .fix("give its size, like --capacity cpu=4,memory=16Gi"),
             );
         }
         let before = self.nodes.first()?.metadata.label(ARCHITECTURE)?;

@@ -1,6 +1,7 @@
 //! Plans the work on node pools: a change of machine size, and adding, scaling and deleting.
 
 mod catalog;
+mod imagined;
 mod inventory;
 mod lifecycle;
 mod migrate;
@@ -8,6 +9,7 @@ mod node_model;
 mod rules;
 mod sizing;
 
+pub use imagined::ImaginedPool;
 pub use inventory::{Inventory, list};
 pub use lifecycle::{Addition, add, delete, pick, scale};
 pub use migrate::{Migration, Onto, migrate};

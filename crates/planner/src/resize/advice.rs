@@ -1,5 +1,6 @@
 //! Warnings: what will work, but not as one might expect.
 
+use super::slips;
 use refit_model::objects::{Container, PodSpec, UtilizationTarget};
 use refit_model::plan::Findings;
 use refit_model::resize::Method;
@@ -15,6 +16,7 @@ pub(super) fn give(
     method: Method,
     findings: &mut Findings,
 ) {
+    slips::warn(snapshot, subject, findings);
     if subject.changes_template() {
         let consequence = "restores the old size with a full rollout";
         findings.warnings.extend(ownership::deployer(

@@ -1,5 +1,6 @@
 //! What the API server accepts: for any pod, and for a resize by its release.
 
+use super::slips;
 use refit_model::objects::{Node, PodSpec, Qos};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
@@ -23,8 +24,16 @@ pub(super) fn check_validity(subject: &Subject, findings: &mut Findings) {
                         "container {}: the {request} {asked} is above the limit {ceiling}",
                         container.name
                     );
-                    let fix =
-                        format!("raise the limit too with {}, or ask for less", limit.flag(asked));
+                    let fix = match slips::meant(
+                        resource,
+                        if resource == Resource::Cpu { asked } else { ceiling },
+                    ) {
+                        Some(meant) => format!("did you mean {meant}?"),
+                        None => format!(
+                            "raise the limit too with {}, or ask for less",
+                            limit.flag(asked)
+                        ),
+                    };
                     findings
                         .blockers
                         .push(subject.finding_for(pod, "RequestAboveLimit", message).fix(fix));

@@ -14,6 +14,7 @@ mod quota;
 mod request;
 mod restarts;
 mod rollout;
+mod slips;
 mod subject;
 mod undo;
 mod workload_rules;

@@ -57,7 +57,9 @@ impl Autoscaling {
         }
         if let Some(pool) = self.bounds.keys().find(|pool| !zones.contains_key(*pool)) {
             let hint = words::suggestion(pool, zones.keys().map(String::as_str));
-            return Err(format!("there is no node of pool {pool} to model its others on{hint}"));
+            return Err(format!(
+                "there is no node of pool {pool} to model its others on, so describe it with --new-pool {pool}=SIZE{hint}"
+            ));
         }
         let mut spares = Vec::new();
         for (pool, zones) in zones {
@@ -115,6 +117,27 @@ pub(crate) fn grow(
         gained.push((spare, taken));
     }
     gained
+}
+
+/// The pools whose spares would take any of the pods.
+pub(super) fn would_help<'a>(
+    engine: &mut Engine,
+    spares: &'a [Spare],
+    pending: &[PodId],
+) -> BTreeSet<&'a str> {
+    let mut tried = BTreeSet::new();
+    let helps = |spare: &&Spare| {
+        let checkpoint = engine.checkpoint();
+        let taken = fill(engine, spare, pending);
+        engine.rollback(checkpoint);
+        !taken.is_empty()
+    };
+    spares
+        .iter()
+        .filter(|spare| tried.insert((&spare.pool, &spare.zone)))
+        .filter(helps)
+        .map(|spare| spare.pool.as_str())
+        .collect()
 }
 
 /// What the pods ask for, in bytes of memory, for each unit of the price.

@@ -16,6 +16,7 @@ use super::new_nodes::{self, NewNode};
 use super::world::{Cluster, World};
 use crate::admission::NotAdmitted;
 use crate::drain::{self, Landing};
+use crate::pool::ImaginedPool;
 
 #[derive(Default)]
 pub struct Scenario {
@@ -24,6 +25,8 @@ pub struct Scenario {
     pub namespace: String,
     /// By pool.
     pub added_nodes: Vec<(String, usize)>,
+    /// It starts with one node.
+    pub new_pool: Option<ImaginedPool>,
     /// Each is a node's name or a label selector.
     pub removed_nodes: Vec<String>,
     pub pool_label: Option<String>,
@@ -47,13 +50,23 @@ pub fn simulate(cluster: Cluster, scenario: &Scenario) -> Result<Simulation, Str
 /// Each pool that is autoscaled has up to that many `spare` nodes to take.
 fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simulation, String> {
     let (mut findings, label) = (Findings::default(), scenario.pool_label.as_deref());
-    let makes_pods = !scenario.manifests.is_empty() || !scenario.added_nodes.is_empty();
+    let makes_pods = !scenario.manifests.is_empty()
+        || !scenario.added_nodes.is_empty()
+        || scenario.new_pool.is_some();
     let features =
         cluster.survey(if makes_pods { &Manifests::KINDS } else { &[] }, &mut findings)?;
     let removed = removed_nodes(&cluster, &scenario.removed_nodes)?;
     let manifests =
         Manifests::add_to(&mut cluster.snapshot, &scenario.manifests, &scenario.namespace)?;
     let mut added = Vec::new();
+    if let Some(pool) = &scenario.new_pool {
+        let model = pool.node(&cluster.snapshot, label, &mut findings)?;
+        added.push(new_nodes::insert(
+            &mut cluster.snapshot,
+            &model,
+            format!("{}-new-1", pool.name),
+        ));
+    }
     for (pool, count) in &scenario.added_nodes {
         added.extend(new_nodes::add(&mut cluster.snapshot, pool, *count, label, &removed)?);
     }
@@ -223,13 +236,18 @@ impl Run<'_> {
             (autoscaling.bounds(pool).max as usize)
                 .saturating_sub(counts.get(pool).copied().unwrap_or(0))
         };
-        let gained = autoscale::grow(
-            engine,
-            &mut spares,
-            &mut pending.keys().copied().collect(),
-            allowance,
-            |_| None,
-        );
+        let mut waiting = pending.keys().copied().collect();
+        let gained = autoscale::grow(engine, &mut spares, &mut waiting, allowance, |_| None);
+        for pool in autoscale::would_help(engine, &spares, &waiting) {
+            let message = format!(
+                "it is at its maximum of {}, and another node would take a pod that is left",
+                autoscaling.bounds(pool).max
+            );
+            let object = refit_model::pool::object(pool);
+            self.findings
+                .warnings
+                .push(Finding::new("AtMaximum", object, message).fix("raise it with --bounds"));
+        }
         for pod in gained.into_iter().flat_map(|(_, pods)| pods) {
             let placement = &mut self.placements[pending[&pod]];
             (placement.verdict, placement.message) = (Fit::Fits, None);

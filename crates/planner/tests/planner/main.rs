@@ -1,6 +1,7 @@
 mod apply;
 mod autoscaling;
 mod blockers;
+mod doctor;
 mod draining;
 mod expanding;
 mod explaining;

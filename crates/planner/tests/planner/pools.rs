@@ -1,12 +1,15 @@
 //! Migrations and deletions, with the pools as a provider would describe them.
 
+use std::collections::BTreeSet;
+
+use refit_model::Kind;
 use refit_model::drain::Options;
 use refit_model::plan::{Change, Plan};
 use refit_model::pool::{Bounds, CloudRef, Machine, Mode, Pool, Provider};
 use refit_planner::pool::{self, Inventory, Migration, Onto};
 use serde_json::json;
 
-use crate::world::{World, codes};
+use crate::world::{World, asking, codes};
 
 /// Pool `default`, with nodes `a` and `b`.
 fn site(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
@@ -98,4 +101,51 @@ fn nodes_of_karpenter_or_of_no_pool_are_not_in_a_providers_pool_named_default() 
     let plan = migrate(&site, "Standard_D4s_v5");
     let drained: Vec<_> = plan.changes[1..].iter().map(|change| &*change.object().name).collect();
     assert_eq!(drained, ["a", "b"]);
+}
+
+#[test]
+fn a_pod_under_two_budgets_is_named_before_a_pool_is_created() {
+    let mut site = site(|_| {});
+    site.0.add_deployment("web", &asking("100m", json!({})), &["a"]);
+    for name in ["first", "second"] {
+        let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}});
+        site.0.add(Kind::PodDisruptionBudget, name, json!({"spec": spec}));
+    }
+    let plan = migrate(&site, "Standard_D4s_v5");
+    assert_eq!(codes(&plan.findings.blockers), ["SeveralBudgets"]);
+    assert!(plan.findings.blockers[0].message.contains("first and second"));
+    assert_eq!(plan.findings.blockers[0].pods, ["web-abc-0"]);
+    assert!(plan.steps().is_empty());
+}
+
+#[test]
+fn zone_rebalancing_is_suspended_while_nodes_go_and_restored_either_way() {
+    let (world, inventory) = site(|pool| pool.settings.rebalances = true);
+    let plan =
+        pool::scale(&world.cluster(), &inventory, "default", (Some(1), None), &Options::default())
+            .unwrap();
+    let steps = plan.steps();
+    let actions: Vec<_> = steps.iter().map(|step| step.action).collect();
+    assert_eq!(actions, ["configurePool", "drainPool", "removeNodes", "configurePool"]);
+    assert_eq!(steps[0].description, "suspend zone rebalancing");
+    assert_eq!(steps[3].description, "resume zone rebalancing");
+    let back = plan.operations[0].tasks[0].reversed();
+    assert_eq!(back.steps("")[0].description, "resume zone rebalancing");
+}
+
+#[test]
+fn the_count_is_worked_out_again_on_a_real_node() {
+    let needed = |memory: &str| {
+        let mut world = World::empty();
+        let app = json!({"name": "app", "resources": {"requests": {"memory": "240954Mi"}}});
+        world.add_node("old", json!({})).add_node("new", json!({}));
+        world.add_deployment("db", &json!({"containers": [app]}), &["old"; 4]);
+        world.object("old")["status"]["allocatable"]["memory"] = "1Ti".into();
+        world.object("new")["status"]["allocatable"]["memory"] = memory.into();
+        let [old, new] = ["old", "new"].map(|name| BTreeSet::from([name.to_owned()]));
+        pool::count_on_real_nodes(world.cluster(), &old, &new, &Options::default()).unwrap()
+    };
+    assert_eq!((needed("1007423Mi"), needed("961470Mi")), (1, 2));
+    let steps = migrate(&site(|_| {}), "Standard_D4s_v5").steps();
+    assert_eq!([steps[0].action, steps[1].action], ["createPool", "fitPool"]);
 }

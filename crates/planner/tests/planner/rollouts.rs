@@ -65,6 +65,7 @@ fn counting_old_pods_can_leave_a_skew_that_match_label_keys_prevents() {
     };
     let warnings = plan(&[]).findings.warnings;
     assert_eq!(codes(&warnings), ["QosChange", "Skew"]);
+    assert!(warnings[1].message.contains("a skew of 3"), "{}", warnings[1].message);
     assert!(warnings[1].fix.contains("matchLabelKeys: [pod-template-hash]"));
     assert_eq!(codes(&plan(&["pod-template-hash"]).findings.warnings), ["QosChange"]);
 }
@@ -91,4 +92,21 @@ fn an_unseen_cluster_or_a_foreign_scheduler_leaves_it_open() {
     assert!(only(&roll(&world, "1").findings.unknowns).contains("scheduler volcano"));
     world.info.all_namespaces = false;
     assert!(only(&roll(&world, "1").findings.unknowns).contains("other namespaces"));
+}
+
+#[test]
+fn a_spread_stateful_set_does_not_restart_while_a_replica_is_down() {
+    let spread =
+        json!([{"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]);
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    let mut world = World::with_pod_spec(&unsized_pod(
+        json!({"topologySpreadConstraints": spread, "volumes": volumes}),
+    ));
+    let is_refused = |world: &World| {
+        codes(&world.plan_with("requests.cpu=100m", ALLOW_RESTART).findings.blockers)
+            .contains(&"ScalingUp")
+    };
+    assert!(!is_refused(&world));
+    world.objects.retain(|object| object["metadata"]["name"] != "web-1");
+    assert!(is_refused(&world));
 }

@@ -57,9 +57,12 @@ pub(super) fn read(deployment: &Value, template: &Value) -> Pool {
         || all != count
         || current != count
     {
-        State::Changing(format!("Cluster API has {all} machines, {current} of them up to date"))
+        let why = failure(status).map(|why| format!("; {why}")).unwrap_or_default();
+        State::Changing(format!(
+            "Cluster API has {all} machines, {current} of them up to date{why}"
+        ))
     } else {
-        State::Settled
+        failure(status).map_or(State::Settled, State::Short)
     };
     let objection = if metadata["labels"].get("topology.cluster.x-k8s.io/owned").is_some() {
         Some("a ClusterClass topology manages it")
@@ -85,6 +88,13 @@ pub(super) fn read(deployment: &Value, template: &Value) -> Pool {
         objection: objection.map(str::to_owned),
         ..Pool::default()
     }
+}
+
+/// Machines that are only starting are not ready either, and their condition differs only in its words.
+fn failure(status: &Value) -> Option<String> {
+    let unready = items(&status["conditions"])
+        .find(|found| found["type"] == "MachinesReady" && found["status"] == "False")?;
+    Some(text(&unready["message"])).filter(|message| message.to_lowercase().contains("failed"))
 }
 
 pub(super) fn bounds_annotations(bounds: Option<Bounds>) -> Value {
@@ -152,4 +162,19 @@ pub(super) fn clone(
             if taints.is_empty() { Value::Null } else { taints.iter().map(each).collect() };
     }
     deployment
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rollout_under_way_is_a_change_to_wait_for() {
+        let state = |current: u32| {
+            let status = json!({"replicas": 2, "upToDateReplicas": current});
+            read(&json!({"spec": {"replicas": 2}, "status": status}), &Value::Null).state
+        };
+        assert!(matches!(state(1), State::Changing(_)));
+        assert_eq!(state(2), State::Settled);
+    }
 }

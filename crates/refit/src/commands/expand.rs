@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "selector")]
     all: bool,
     /// The new size, like 5Gi
-    #[arg(long, value_name = "SIZE", value_parser = Amount::parse_size)]
+    #[arg(long, alias = "size", value_name = "SIZE", value_parser = Amount::parse_size)]
     to: Option<Quantity>,
     /// How much to add to the capacity, like 20% or 10Gi
     #[arg(long, value_name = "PERCENT|SIZE", value_parser = Amount::parse_step)]

@@ -32,7 +32,7 @@ pub(crate) struct Args {
     #[arg(required_unless_present = "check_plan")]
     pool: Option<String>,
     /// Replace it with a copy whose machines have this size
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, alias = "size", value_name = "SIZE")]
     to_size: Option<String>,
     /// Move its pods to a pool that exists, and delete it if its provider can be reached
     #[arg(long, value_name = "POOL", conflicts_with = "to_size")]

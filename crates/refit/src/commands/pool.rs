@@ -1,5 +1,6 @@
 //! `refit pool`
 
+use crate::cli::label;
 use clap::builder::RangedI64ValueParser;
 use clap::{Subcommand, ValueEnum};
 use refit_model::objects::Taint;
@@ -197,12 +198,4 @@ impl Add {
 /// Kubernetes supports 5,000 nodes.
 pub(super) fn node_count(least: i64) -> RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(least..=5000)
-}
-
-fn label(pair: &str) -> std::result::Result<(String, String), &'static str> {
-    let (key, value) = pair
-        .split_once('=')
-        .filter(|(key, _)| !key.is_empty())
-        .ok_or("write it like kind=batch")?;
-    Ok((key.to_owned(), value.to_owned()))
 }

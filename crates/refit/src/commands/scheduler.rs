@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
+use refit_engine::Config;
 use refit_scheduler::{Configuration, Serving, Settings};
 
 use super::scheduling::gate;
@@ -10,7 +11,6 @@ use crate::cli::Globals;
 use crate::daemon;
 use crate::exit::{Error, Result};
 
-const DEFAULT_NAME: &str = "refit";
 const DEFAULT_PORT: u16 = 10259;
 
 #[derive(clap::Args)]
@@ -82,7 +82,7 @@ fn names(configuration: &Configuration) -> String {
 
 impl Args {
     fn configuration(&self) -> Result<Configuration> {
-        let name = self.name.as_deref().unwrap_or(DEFAULT_NAME);
+        let name = self.name.as_deref().unwrap_or(Config::OWN_SCHEDULER);
         let mut configuration = match &self.config {
             Some(path) => Configuration::from_object(refit_files::read_document(path)?, name)
                 .map_err(|problem| Error::bad_input(format!("{}: {problem}", path.display())))?,

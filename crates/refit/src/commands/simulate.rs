@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+use refit_model::objects::Taint;
 use refit_model::pool::Bounds;
+use refit_planner::pool::ImaginedPool;
 use refit_planner::scheduling::{self, Autoscaling, Scenario};
 
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
-use crate::cli::{Format, Globals};
+use crate::cli::{Format, Globals, label};
 use crate::exit::{Error, Exit, Result};
 use crate::output;
 
@@ -28,6 +30,15 @@ pub(crate) struct Args {
     /// Add that many nodes like those of the pool; may be repeated
     #[arg(long, value_name = "POOL=N", value_delimiter = ',', value_parser = pool_and_count)]
     add_nodes: Vec<(String, usize)>,
+    /// Add a pool of machines of that size, with one node to begin with
+    #[arg(long, value_name = "NAME=SIZE", value_parser = pool_and_size)]
+    new_pool: Option<(String, String)>,
+    /// Labels for the new pool's nodes
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label, requires = "new_pool")]
+    labels: Vec<(String, String)>,
+    /// Taints for the new pool's nodes
+    #[arg(long, value_name = "KEY=VALUE:EFFECT", value_delimiter = ',', requires = "new_pool")]
+    taints: Vec<Taint>,
     /// Remove the nodes that match, or the node of that name; may be repeated
     #[arg(long, value_name = "SELECTOR")]
     remove_nodes: Vec<String>,
@@ -57,6 +68,12 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         manifests,
         namespace: globals.namespace(api.as_ref()).to_owned(),
         added_nodes: args.add_nodes.clone(),
+        new_pool: args.new_pool.clone().map(|(name, size)| ImaginedPool {
+            name,
+            size,
+            labels: args.labels.iter().cloned().collect(),
+            taints: args.taints.clone(),
+        }),
         removed_nodes: args.remove_nodes.clone(),
         pool_label: rules.pool_label.clone(),
         autoscaling: args
@@ -75,6 +92,10 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         output::progress(&format!("Wrote {}.", path.display()));
     }
     Ok(Exit::Done)
+}
+
+fn pool_and_size(pair: &str) -> std::result::Result<(String, String), &'static str> {
+    label(pair).map_err(|_| "write it like batch=Standard_D4s_v5")
 }
 
 fn pool_and_count(pair: &str) -> std::result::Result<(String, usize), String> {

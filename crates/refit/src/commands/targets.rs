@@ -56,6 +56,9 @@ impl Verb {
     fn kind_and_name(&self, argument: &str) -> Result<(Kind, String), String> {
         match argument.split_once('/') {
             Some((word, name)) if !name.is_empty() => Ok((self.kind(word)?, name.to_owned())),
+            _ if argument.contains('=') => Err(format!(
+                "{argument:?} is not a target; join a flag's values with a comma, and no space"
+            )),
             _ => Err(format!("write {argument:?} as KIND/NAME, like {}", self.example)),
         }
     }

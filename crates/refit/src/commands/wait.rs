@@ -137,7 +137,11 @@ async fn follow_workload(
                 )));
             }
             None if is_updated && status.available_replicas >= wanted => {
-                break output::progress(&format!("{object} has nothing left to do."));
+                output::progress(&format!("{object} has nothing left to do."));
+                break last_word_of_operator(api, &workload)
+                    .await
+                    .iter()
+                    .for_each(|word| output::progress(word));
             }
             None => "rolling out",
         };
@@ -152,4 +156,19 @@ async fn follow_workload(
         workload = api.get(&Address::one(first.kind, &object.namespace, &object.name)).await?;
     }
     Ok(())
+}
+
+/// Whether the last change was made in place, if its Event is still there and may be read.
+async fn last_word_of_operator(api: &Api, Workload { metadata, .. }: &Workload) -> Option<String> {
+    let own = format!("involvedObject.uid={},source=refit-operator", metadata.uid);
+    let events = api
+        .list_raw(
+            Address::resource("v1", "events", Some(&metadata.namespace)).with("fieldSelector", own),
+        )
+        .await
+        .ok()?;
+    let last = events.iter().max_by_key(|event| event["lastTimestamp"].as_str())?;
+    let [time, reason, message] =
+        ["lastTimestamp", "reason", "message"].map(|key| last[key].as_str().unwrap_or_default());
+    Some(format!("The operator's last Event, at {time}: {reason}: {message}"))
 }

@@ -1,4 +1,4 @@
-use crate::{SHOP, refit};
+use crate::{SHOP, refit, shop};
 
 #[test]
 fn a_slip_exits_2_and_says_what_was_meant() {
@@ -12,6 +12,7 @@ fn a_slip_exits_2_and_says_what_was_meant() {
         ("deploy/web --limits cpu=0", "must be above zero"),
         ("deploy/web --limits cpu=1,cpu=2", "given twice"),
         ("deploy/web", "--requests"),
+        ("deploy/web --limits cpu=1 memory=1Gi", "with a comma"),
         ("deploy/wbe --limits cpu=1", "did you mean web?"),
         ("pod/nightly --limits cpu=1", "did you mean -n reports?"),
         ("deploymnet/web --limits cpu=1", "did you mean deployment?"),
@@ -43,4 +44,33 @@ fn a_broken_kubeconfig_is_not_quoted() {
     std::fs::write(&file, "users:\n- user: {token: hunter2\n").unwrap();
     let run = refit(&format!("status --kubeconfig {}", file.path().display()), "").exits(2);
     assert!(!run.stderr.contains("hunter2"), "{}", run.stderr);
+}
+
+#[test]
+fn an_amount_that_lacks_a_letter_is_questioned_in_a_manifest_too() {
+    let plan = |arguments: &str, input: &str| refit(&format!("{arguments} {SHOP}"), input).stdout;
+    assert!(plan("resize deploy/web --limits cpu=500", "").contains("did you mean 500m?"));
+    assert!(plan("resize deploy/web --limits memory=500Gi", "").contains("over ten times"));
+    assert!(!plan("resize deploy/web --requests cpu=250", "").contains("raise the limit"));
+
+    let shop: serde_json::Value = serde_json::from_str(&shop()).unwrap();
+    let mut web = shop["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|item| item["kind"] == "Deployment")
+        .unwrap()
+        .clone();
+    web["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"] =
+        "512m".into();
+    let said = plan("apply -f -", &web.to_string());
+    assert!(said.contains("did you mean 512Mi?") && !said.contains("raise the limit"), "{said}");
+}
+
+#[test]
+fn kubectls_ways_of_saying_dry_run_are_understood() {
+    for flag in ["--dry-run", "--dry-run=client", "--dry-run=server"] {
+        refit(&format!("resize {flag} deploy/web --limits cpu=1 {SHOP}"), "").exits(0);
+    }
+    refit(&format!("resize --dry-run=maybe deploy/web --limits cpu=1 {SHOP}"), "").exits(2);
 }

@@ -126,3 +126,29 @@ fn autoscaling_adds_the_node_that_a_pending_pod_needs_within_bounds() {
     assert_eq!(general("4:9"), (json!(4), json!("fits")));
     assert_eq!(general("3:3"), (json!(3), json!("pending")));
 }
+
+#[test]
+fn a_pool_that_does_not_exist_yet_is_predicted_within_its_bounds() {
+    let pod = json!({
+        "nodeSelector": {"agentpool": "nodepool3"},
+        "tolerations": [{"key": "kind", "value": "app"}],
+        "containers": [{"name": "app", "resources": {"requests": {"cpu": "900m"}}}],
+    });
+    let spec = json!({"replicas": 4, "selector": {"matchLabels": {"app": "a"}}, "template": {"metadata": {"labels": {"app": "a"}}, "spec": pod}});
+    let app = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "a"}, "spec": spec});
+    let simulate = |size: &str, most: u32| {
+        let pool = format!(
+            "--new-pool nodepool3={size} --taints kind=app:NoSchedule --autoscale --bounds nodepool3=1:{most}"
+        );
+        refit(&format!("simulate -f - {pool} {SHOP} -o json"), &app.to_string())
+    };
+    for (most, nodes, warnings) in [(5, 2, &["Estimate"][..]), (1, 1, &["Estimate", "AtMaximum"])] {
+        let result = simulate("Standard_D2_v3", most).exits(0).json();
+        assert_eq!(
+            [&result["pools"][2]["before"]["nodes"], &result["pools"][2]["after"]["nodes"]],
+            [0, nodes]
+        );
+        assert_eq!(codes(&result["warnings"]), warnings);
+    }
+    assert!(simulate("Standard_D2v3", 5).exits(2).stdout.contains("did you mean Standard_D2_v3?"));
+}

@@ -88,3 +88,14 @@ fn a_slip_exits_2_and_says_what_was_meant() {
         assert!(run.stderr.contains(expected), "{arguments}: {}", run.stderr);
     }
 }
+
+#[test]
+fn pods_of_refits_own_scheduler_are_explained() {
+    let explain = |scheduler: &str| {
+        let spec = serde_json::json!({"schedulerName": scheduler, "containers": [{"name": "app"}]});
+        let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
+        refit(&format!("explain -f - {SHOP} -o json"), &pod.to_string()).exits(0).json()
+    };
+    assert_eq!(explain("refit")["verdict"], "fits");
+    assert!(explain("refti")["unknowns"].to_string().contains("did you mean refit?"));
+}

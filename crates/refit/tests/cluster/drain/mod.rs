@@ -5,6 +5,7 @@ mod lane;
 
 mod blockers;
 mod crashes;
+mod faults;
 mod methods;
 mod nodes;
 mod room;

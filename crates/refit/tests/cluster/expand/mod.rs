@@ -2,6 +2,7 @@
 
 mod crashes;
 mod drivers;
+mod faults;
 mod online;
 mod restarts;
 mod sets;

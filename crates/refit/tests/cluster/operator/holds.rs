@@ -82,6 +82,7 @@ fn an_apply_keeps_every_container_however_often_it_is_repeated() {
             |pod: &Value| pod["status"]["containerStatuses"][0]["resources"] == LARGE.resources();
         assert!(here.pods(&app).values().all(applied), "the wait ended early");
         here.await_release(&app);
+        here.refit(&format!("wait {}", app.target())).says("The operator's last Event");
 
         let go_on = stall(here, &app);
         for (size, pace) in [(LARGER, 1), (LARGE, 1), (LARGER, 2)] {

@@ -84,7 +84,12 @@ fn a_pool_that_delivers_two_of_three_nodes_is_taken_back() {
         site.refit(&format!("{} --count 3 --timeout 25s", site.migration()))
             .exits(1)
             .says("Rolled back")
-            .says("of 3");
+            .says("of 3")
+            .says(if provider == Provider::Aks {
+                "Allocation failed"
+            } else {
+                "InsufficientInstanceCapacity"
+            });
         site.assert_has(&[&site.old], &app);
         assert_eq!(site.here.container_ids(&app), containers);
     });

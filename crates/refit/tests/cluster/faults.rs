@@ -1,0 +1,60 @@
+//! Resizes, applies and undos in a storm of faults.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use refit_testkit::App;
+use serde_json::{Value, json};
+
+use crate::intercept::{refit_behind, refusal};
+use crate::scene::{KINDS, LARGE, Refit, SMALL};
+use crate::storm::{Storm, rounds};
+
+#[test]
+fn resizes_end_done_or_rolled_back_through_faults() {
+    scene!(OwnCluster).stage().each(KINDS.into_iter().zip(0..), |here, (kind, seed)| {
+        let app = App::new(kind, "web");
+        here.deploy(&app);
+        let (containers, mut storm) =
+            (here.container_ids(&app), Storm::new(here, seed, Vec::new()));
+        let (manifest, [mut now, mut other]) =
+            (tempfile::NamedTempFile::new().unwrap(), [SMALL, LARGE]);
+        let mut has_history = false;
+        for command in rounds().flat_map(|_| ["resize", "apply", "undo"]) {
+            std::fs::write(
+                &manifest,
+                here.manifest(&app.clone().resources(other.resources())).to_string(),
+            )
+            .unwrap();
+            let arguments = match command {
+                "apply" => format!("apply -f {}", manifest.path().display()),
+                "undo" if has_history => command.to_owned(),
+                _ => format!("resize {} {}", app.target(), other.flags()),
+            };
+            if storm.run(&arguments).is_done() {
+                (now, other, has_history) = (other, now, true);
+            }
+            here.assert_at_rest(&app, now);
+            assert_eq!(here.container_ids(&app), containers);
+        }
+    });
+}
+
+#[test]
+fn a_list_that_expires_goes_on_with_the_token_that_the_server_offers() {
+    scene!(OwnCluster).stage().each([()], |here, ()| {
+        let range = |index| json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": format!("r{index}"), "namespace": here.name}});
+        here.cluster.api().store_all(&(0..520).map(range).collect::<Vec<_>>());
+        let has_expired = std::sync::Arc::new(AtomicBool::new(false));
+        let seen = has_expired.clone();
+        let run = refit_behind(here, "snapshot", move |request| {
+            let token = request.query.split('&').find_map(|pair| pair.strip_prefix("continue="))?;
+            let mut expiry = refusal(410, "the continue parameter is too old");
+            expiry.body["metadata"] = json!({"continue": token});
+            (!seen.swap(true, Ordering::Relaxed)).then_some(expiry)
+        });
+        let snapshot = run.exits(0).json();
+        let is_range = |item: &&Value| item["kind"] == "LimitRange";
+        assert_eq!(snapshot["items"].as_array().unwrap().iter().filter(is_range).count(), 520);
+        assert!(has_expired.load(Ordering::Relaxed));
+    });
+}

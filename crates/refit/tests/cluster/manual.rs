@@ -1,0 +1,174 @@
+//! Runs each `refit` command that the docs show, on the example cluster in a real API server.
+//!
+//! It has no kubelets and no provider, so what would change it is a dry run, and what needs a provider
+//! plans from the example's file.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use refit_model::Kind;
+use refit_testkit::{Cluster, Tool, Version, free_port, tool};
+use serde_json::{Value, json};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+const REFIT: &str = env!("CARGO_BIN_EXE_refit");
+
+/// With no operation to go on from, and no controller to wait for, these can only say so.
+const IN_VAIN: [(&str, &str); 3] = [
+    ("refit undo", "there is no operation to undo"),
+    ("refit resume ID", "there is no operation ID"),
+    ("refit wait statefulset", "rolling out"),
+];
+
+fn commands() -> Vec<String> {
+    let pages = fs::read_dir(format!("{ROOT}/docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([format!("{ROOT}/README.md").into()]);
+    let mut pages: Vec<_> = pages.collect();
+    pages.sort();
+    let text: String =
+        pages.iter().map(|page| fs::read_to_string(page).unwrap().replace("\\\n", "")).collect();
+    let lines =
+        text.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
+    let commands = lines.map(|line| line.split(" # ").next().unwrap().trim());
+    commands
+        .filter(|line| line.starts_with("refit ") || line.contains("| refit "))
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Returns its objects by `Kind/name`.
+fn load_shop(cluster: &Cluster) -> BTreeMap<String, Value> {
+    let shop: Value =
+        serde_json::from_slice(&fs::read(format!("{ROOT}/examples/shop.json")).unwrap()).unwrap();
+    for name in ["shop", "reports"] {
+        cluster.api().create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+    }
+    let key = |object: &Value, name: &Value| {
+        format!("{}/{}", object["kind"].as_str().unwrap(), name.as_str().unwrap())
+    };
+    let mut stored = BTreeMap::<String, Value>::new();
+    for mut object in shop["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|object| Kind::of(object).is_some())
+        .cloned()
+    {
+        if let Some(owner) = object.pointer_mut("/metadata/ownerReferences/0") {
+            owner["uid"] = stored[&key(owner, &owner["name"])]["metadata"]["uid"].clone();
+        }
+        // The example leaves out what no plan reads, and the server insists on these.
+        match Kind::of(&object) {
+            Some(Kind::PersistentVolume) => {
+                object["spec"]["accessModes"] = json!(["ReadWriteOnce"])
+            }
+            Some(Kind::HorizontalPodAutoscaler) => {
+                object["spec"]["scaleTargetRef"]["apiVersion"] = json!("apps/v1")
+            }
+            _ => {}
+        }
+        stored.insert(key(&object, &object["metadata"]["name"]), cluster.api().store(&object));
+    }
+    stored
+}
+
+fn write_users_files(folder: &Path, shop: &BTreeMap<String, Value>) {
+    let manifest = |key: &str| json!({"apiVersion": "apps/v1", "kind": shop[key]["kind"], "metadata": {"name": shop[key]["metadata"]["name"]}, "spec": shop[key]["spec"]});
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "job"}]});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"template": {"spec": pod}}});
+    let pool = json!({"name": "general", "vm_size": "Standard_D2_v2", "node_count": 3});
+    let files = [
+        ("k8s/web.yaml", manifest("Deployment/web")),
+        ("chart/Chart.yaml", json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0"})),
+        ("chart/templates/web.yaml", manifest("Deployment/web")),
+        ("release.yaml", manifest("Deployment/search")),
+        ("db.yaml", manifest("StatefulSet/db")),
+        ("job.yaml", job),
+        (
+            "profiles.yaml",
+            json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}),
+        ),
+        (
+            "infra/main.tf.json",
+            json!({"resource": {"azurerm_kubernetes_cluster_node_pool": {"general": pool}}}),
+        ),
+        (
+            "plan.json",
+            json!({"format_version": "1.2", "planned_values": {}, "resource_changes": []}),
+        ),
+    ];
+    for (name, content) in files {
+        fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
+        fs::write(folder.join(name), format!("{content:#}")).unwrap();
+    }
+}
+
+/// With what keeps it harmless here.
+fn adapted(line: &str) -> String {
+    let words: Vec<&str> = line.rsplit("refit ").next().unwrap().split(' ').collect();
+    let flags = match words[..] {
+        ["pool", "list", ..] | ["migrate", "--check-plan", ..] => String::new(),
+        ["pool" | "migrate", ..] => format!("--from {ROOT}/examples/shop.json"),
+        ["resize" | "expand" | "apply" | "drain" | "undo", ..] => "--dry-run".to_owned(),
+        ["wait", ..] => "--timeout=1s".to_owned(),
+        ["scheduler", ..] => "--secure-port=0".to_owned(),
+        _ => String::new(),
+    };
+    format!("{line} {flags}").replace("10.0.0.5:9443", &format!("127.0.0.1:{}", free_port()))
+}
+
+#[test]
+fn every_command_in_the_docs_runs() {
+    let (cluster, folder) =
+        (Cluster::builder(Version::V1_34).inert().start().unwrap(), tempfile::tempdir().unwrap());
+    write_users_files(folder.path(), &load_shop(&cluster));
+    assert!(
+        cluster
+            .kubectl()
+            .args(["config", "set-context", "--current", "--namespace=shop"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let programs = [REFIT.into(), tool(Tool::Helm).unwrap()]
+        .map(|program| program.parent().unwrap().display().to_string());
+    let shell = |line: &str| {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", line]).current_dir(&folder).env_clear().env("PATH", programs.join(":"));
+        shell
+            .env("KUBECONFIG", cluster.kubeconfig())
+            .env("HOME", folder.path())
+            .env("AWS_EC2_METADATA_DISABLED", "true");
+        shell
+    };
+    let (commands, mut failures) = (commands(), Vec::new());
+    assert!(commands.len() > 30, "{commands:?}");
+    for line in commands {
+        if line.starts_with("refit scheduler") || line.starts_with("refit operator --webhook") {
+            let mut daemon =
+                shell(&format!("exec {}", adapted(&line))).stderr(Stdio::piped()).spawn().unwrap();
+            let mut log = BufReader::new(daemon.stderr.take().unwrap()).lines();
+            if log.any(|entry| entry.unwrap().contains("leading")) {
+                crate::run::signal("TERM", daemon.id());
+            }
+            failures.extend((!daemon.wait().unwrap().success()).then_some(line));
+            continue;
+        }
+        let output = shell(&adapted(&line)).output().unwrap();
+        let said =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap()).concat();
+        let is_as_expected = match IN_VAIN.into_iter().find(|(start, _)| line.starts_with(start)) {
+            Some((_, words)) => said.contains(words),
+            // A blocked plan is an answer too.
+            None => matches!(output.status.code(), Some(0 | 3)),
+        };
+        failures.extend((!is_as_expected).then(|| format!("{line}\n{said}")));
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}

@@ -1,0 +1,106 @@
+//! What happens between the drain of a pool's nodes and their deletion.
+
+use std::sync::{Arc, Mutex, Once};
+use std::time::{Duration, Instant};
+
+use refit_testkit::{
+    App, Cluster, Exchange, Provider, Proxy, Reply, Version, kubelets_unavailable, skip,
+};
+use serde_json::json;
+
+use super::site::Site;
+use crate::intercept::{Before, refusal};
+use crate::run::{Run, Running};
+
+fn behind(site: &Site, proxy: &Proxy, arguments: &str) -> Run {
+    let command = format!("{arguments} {} -n {}", site.cloud.flag(), site.here.name);
+    Running::start_with(&site.cloud.env(), proxy.kubeconfig(), &command, "").finish()
+}
+
+#[test]
+fn each_pod_moves_once_and_nodes_leave_their_load_balancers_one_by_one() {
+    if let Some(reason) = kubelets_unavailable() {
+        return skip("the test of load balancers", &reason);
+    }
+    // In the shared cluster, the Service would make every other test wait too.
+    let cluster = Cluster::builder(Version::V1_34).elastic().start().unwrap();
+    let site = Site::new(&cluster, Provider::Aks, 2);
+    let app = site.app("web", 2);
+    site.here.deploy(&app);
+    let spec =
+        json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "ports": [{"port": 80}]});
+    site.here.add("Service", "edge", json!({"spec": spec}));
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let record = |is_it: fn(&Exchange) -> bool| {
+        let seen = Arc::clone(&seen);
+        Arc::new(Before(move |request: &Exchange| -> Option<Reply> {
+            seen.lock().unwrap().extend(is_it(request).then(Instant::now));
+            None
+        }))
+    };
+    site.cloud.intercept(record(|request| request.method == "DELETE"));
+    let exclusions = record(|request| {
+        String::from_utf8_lossy(&request.body).contains("exclude-from-external-load-balancers")
+    });
+    behind(&site, &Proxy::start(&cluster, exclusions).unwrap(), &site.migration()).exits(0);
+
+    let seen = seen.lock().unwrap().clone();
+    let [first, second, deleted, ..] = seen[..] else { panic!("{seen:?}") };
+    assert!(second - first >= Duration::from_secs(2) && deleted - second >= Duration::from_mins(1));
+    site.assert_has(&[&site.new], &app);
+    assert_eq!(
+        site.here.list("Event", "").iter().filter(|event| event["reason"] == "Scheduled").count(),
+        4
+    );
+}
+
+#[test]
+fn a_pod_that_arrives_after_the_drain_stops_the_delete() {
+    let cluster = elastic!();
+    let site = Site::new(&cluster, Provider::Aks, 1);
+    let node = site.cloud.nodes(&site.old).remove(0);
+    let late = site.here.manifest(&App::new("Pod", "late").pod(json!({"nodeName": node})));
+    let (api, path, once) = (cluster.api().clone(), site.here.path("Pod", ""), Once::new());
+    site.cloud.intercept(Arc::new(Before(move |request: &Exchange| {
+        let mut reply = None;
+        if request.method == "DELETE" {
+            once.call_once(|| {
+                api.create(&path, &late);
+                reply = Some(refusal(409, "OperationNotAllowed"));
+            });
+        }
+        reply
+    })));
+    site.refit(&site.migration()).exits(1).says("it is not deleted, as pod");
+    assert!(site.cloud.pools().contains_key(&site.old));
+    site.here.kubectl("delete pod late", "");
+    site.refit_alone("resume --yes").exits(0);
+    assert_eq!(site.cloud.casualties(), [""; 0]);
+}
+
+#[test]
+fn a_refused_scale_down_leaves_no_machine_marked() {
+    let cluster = elastic!();
+    let site = Site::new(&cluster, Provider::ClusterApi, 2);
+    let refuse = |request: &Exchange| {
+        let lowers = request.path.contains("/machinedeployments/")
+            && String::from_utf8_lossy(&request.body).contains("replicas");
+        lowers.then(|| refusal(403, "its count is locked"))
+    };
+    let proxy = Proxy::start(&cluster, Arc::new(Before(refuse))).unwrap();
+    behind(&site, &proxy, &format!("pool scale {} --count 1 --yes", site.old))
+        .exits(1)
+        .says("its count is locked");
+    let selector = format!("cluster.x-k8s.io/deployment-name={}", site.old);
+    let machines = cluster
+        .api()
+        .get(&format!("/apis/cluster.x-k8s.io/v1beta2/machines?labelSelector={selector}"))["items"]
+        .take();
+    assert_eq!(machines.as_array().unwrap().len(), 2);
+    assert!(
+        machines.as_array().unwrap().iter().all(|machine| !machine["metadata"]["annotations"]
+            .to_string()
+            .contains("delete-machine"))
+    );
+    site.refit_alone("abort --yes").exits(0);
+}

@@ -1,0 +1,165 @@
+//! Runs operations through a proxy that loses replies, delays them, and answers with errors.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{env, thread};
+
+use fastrand::Rng;
+use refit_testkit::{Exchange, Interceptor, Namespace, Proxy, Reply};
+use serde_json::Value;
+
+use crate::intercept::refusal;
+use crate::run::{Run, Running};
+
+/// How many times each operation is run.
+const ROUNDS: &str = "REFIT_FAULT_ROUNDS";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Ending {
+    Done,
+    RolledBack,
+    /// It failed before its journal was written, so it changed nothing.
+    NotBegun,
+    /// It said how to resume, and that led to one of the first two.
+    Resumed {
+        is_done: bool,
+    },
+}
+
+impl Ending {
+    pub(crate) fn is_done(self) -> bool {
+        matches!(self, Self::Done | Self::Resumed { is_done: true })
+    }
+}
+
+/// It prints its counts when it is dropped.
+pub(crate) struct Storm<'a> {
+    here: &'a Namespace<'a>,
+    variables: Vec<(String, String)>,
+    faults: Arc<Faults>,
+    proxy: Proxy,
+    endings: BTreeMap<(String, Ending), usize>,
+}
+
+struct Faults(Mutex<(Rng, BTreeMap<&'static str, usize>)>);
+
+impl Faults {
+    fn strikes(&self, name: &'static str, percent: u8) -> bool {
+        let (dice, counts) = &mut *self.0.lock().unwrap();
+        let strikes = dice.u8(..100) < percent;
+        *counts.entry(name).or_default() += usize::from(strikes);
+        strikes
+    }
+}
+
+impl Interceptor for Faults {
+    /// Only a write can conflict, and only a watch or a list can expire.
+    fn before(&self, request: &Exchange) -> Option<Reply> {
+        let (is_watch, is_list) =
+            (request.query.contains("watch="), request.query.contains("limit=500"));
+        let expiries = if is_watch { 25 } else { is_list.into() };
+        let odds = [
+            (409, "409", 5 * u8::from(request.is_write())),
+            (410, "410", expiries),
+            (429, "429", 4),
+            (500, "500", 4),
+        ];
+        let (status, ..) =
+            odds.into_iter().find(|(_, name, percent)| self.strikes(name, *percent))?;
+        Some(refusal(status, &format!("the test's {status} for {}", request.path)))
+    }
+
+    fn after(&self, _request: &Exchange, _status: u16) {
+        if self.strikes("delayed", 5) {
+            thread::sleep(Duration::from_millis(700));
+        }
+    }
+
+    fn loses_reply(&self, request: &Exchange) -> bool {
+        request.is_write() && self.strikes("lost", 15)
+    }
+}
+
+pub(crate) fn rounds() -> Range<u64> {
+    0..env::var(ROUNDS).map_or(1, |rounds| rounds.parse().unwrap())
+}
+
+impl<'a> Storm<'a> {
+    pub(crate) fn new(
+        here: &'a Namespace<'a>,
+        seed: u64,
+        variables: Vec<(String, String)>,
+    ) -> Self {
+        let faults = Arc::new(Faults(Mutex::new((Rng::with_seed(seed), BTreeMap::new()))));
+        let proxy = Proxy::start(here.cluster, faults.clone()).unwrap();
+        Self { here, variables, faults, proxy, endings: BTreeMap::new() }
+    }
+
+    pub(crate) fn run(&mut self, arguments: &str) -> Ending {
+        let before = self.operations();
+        let run = self.refit(self.proxy.kubeconfig(), &format!("{arguments} --yes"));
+        let ending = match self.operations().into_iter().find(|(id, _)| !before.contains_key(id)) {
+            None => Ending::NotBegun,
+            Some((_, phase)) if phase == "done" => Ending::Done,
+            Some((_, phase)) if phase == "rolledBack" => Ending::RolledBack,
+            Some((id, _)) => self.resume(&id, &run),
+        };
+        assert!(run.code != Some(0) || ending == Ending::Done, "{ending:?}: {run}");
+        assert!(matches!(run.code, Some(0 | 1 | 3)), "{run}");
+        let command = arguments.split(' ').take(if arguments.starts_with("pool") { 2 } else { 1 });
+        *self.endings.entry((command.collect::<Vec<_>>().join(" "), ending)).or_default() += 1;
+        ending
+    }
+
+    /// For a step that the next one rests on.
+    pub(crate) fn insist(&mut self, arguments: &str) {
+        assert!((0..8).any(|_| self.run(arguments).is_done()), "{arguments} never ends as done");
+    }
+
+    /// In the storm too, for as long as it says so.
+    fn resume(&self, id: &str, first: &Run) -> Ending {
+        first.says(&format!("refit resume {id}"));
+        for _ in 0..8 {
+            let run = self.refit(self.proxy.kubeconfig(), &format!("resume {id} --yes"));
+            match self.operations().get(id).map(String::as_str) {
+                None => return Ending::NotBegun,
+                Some(phase @ ("done" | "rolledBack")) => {
+                    return Ending::Resumed { is_done: phase == "done" };
+                }
+                Some(_) => assert_ne!(run.code, Some(0), "{run}"),
+            }
+        }
+        panic!("{id} cannot be finished: {first}");
+    }
+
+    fn refit(&self, kubeconfig: &std::path::Path, arguments: &str) -> Run {
+        Running::start_with(
+            &self.variables,
+            kubeconfig,
+            &format!("{arguments} -n {}", self.here.name),
+            "",
+        )
+        .finish()
+    }
+
+    /// Their phases, by ID.
+    fn operations(&self) -> BTreeMap<String, String> {
+        let listed = self.refit(self.here.cluster.kubeconfig(), "status -o json").json();
+        let text = |operation: &Value, key: &str| operation[key].as_str().unwrap().to_owned();
+        listed["operations"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|found| (text(found, "id"), text(found, "phase")))
+            .collect()
+    }
+}
+
+impl Drop for Storm<'_> {
+    #[expect(clippy::print_stderr, reason = "the counts are published")]
+    fn drop(&mut self) {
+        eprintln!("endings {:?}\nfaults {:?}", self.endings, self.faults.0.lock().unwrap().1);
+    }
+}
