@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use refit_model::objects::{Pod, parse};
 use refit_model::snapshot::{Info, Snapshot};
-use refit_model::{Kind, ObjectRef};
+use refit_model::{Kind, ObjectRef, words};
 use serde_json::Value;
 
 use crate::source::{Source, files_in, name_of};
@@ -170,11 +170,7 @@ fn identify(source: &Source, index: usize, object: &Value) -> Result<ObjectRef, 
             source.error(None, "this is a kustomization; pipe in `kustomize build` with -f -")
         );
     }
-    let meant = object["kind"]
-        .as_str()
-        .and_then(Kind::from_argument)
-        .filter(|kind| object["apiVersion"] == kind.api_version());
-    if let Some(meant) = meant.filter(|meant| object["kind"] != meant.name()) {
+    if let Some(meant) = misspelt_kind(object) {
         let message = format!("there is no kind {}; did you mean {meant}?", object["kind"]);
         return Err(source.error(outline::line_of_nth(&source.text, index), message));
     }
@@ -190,4 +186,14 @@ fn identify(source: &Source, index: usize, object: &Value) -> Result<ObjectRef, 
         }
         _ => Ok(ObjectRef::of(object)),
     }
+}
+
+/// Any other kind that refit does not know is passed over, so a slip would go unnoticed.
+fn misspelt_kind(object: &Value) -> Option<Kind> {
+    let typed = object["kind"].as_str().filter(|_| Kind::of(object).is_none())?;
+    let near = Kind::ALL.iter().copied().filter(|kind| words::is_one_slip_from(typed, kind.name()));
+    Kind::from_argument(typed)
+        .into_iter()
+        .chain(near)
+        .find(|kind| object["apiVersion"] == kind.api_version())
 }

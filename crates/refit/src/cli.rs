@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, ValueEnum};
 use refit_cluster::{Api, Connection};
 use refit_model::duration;
@@ -41,8 +42,20 @@ impl Cli {
             .filter(is_plugin)
             .into_iter()
             .for_each(|program| *program = "kubectl refit".into());
-        Self::parse_from(arguments)
+        Self::try_parse_from(arguments).unwrap_or_else(|error| with_size_tip(error).exit())
     }
+}
+
+/// For `--cpu` and `--memory`, clap's own tip is to pass them as values.
+fn with_size_tip(mut error: clap::Error) -> clap::Error {
+    let example = match error.get(ContextKind::InvalidArg).map(ToString::to_string).as_deref() {
+        Some("--cpu") => "cpu=250m",
+        Some("--memory") => "memory=256Mi",
+        _ => return error,
+    };
+    let tip = format!("`refit resize` takes --requests {example} and --limits {example}");
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    error
 }
 
 #[derive(Args)]

@@ -82,7 +82,9 @@ fn errors_name_the_line_and_the_fix() {
     );
     assert!(error(format!("{POD}---\n{}", POD.replace("0.5", "1"))).contains("given twice"));
     assert!(error(b"a: b\nc: \xE9\n").starts_with("app.yaml:2: this is not valid text"));
-    assert!(error(POD.replace("kind: Pod", "kind: pod")).ends_with("did you mean Pod?"));
+    for slip in ["kind: pod", "kind: Pdo"] {
+        assert!(error(POD.replace("kind: Pod", slip)).ends_with("did you mean Pod?"));
+    }
     assert!(error(format!("{POD}  priority: '3'\n")).ends_with("expected a whole number"));
     assert_eq!(error("# nothing\n"), "app.yaml: holds no Kubernetes objects");
 }

@@ -5,16 +5,19 @@ use std::cmp::Reverse;
 use refit_engine::{Halt, PodId};
 use refit_model::plan::{Finding, Findings};
 use refit_model::scheduling::{Detail, Explanation, Fit, NodeVerdict, SmallestChange};
+use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, ObjectRef, words};
 use serde_json::Value;
 
-use super::manifests::Manifests;
+use super::manifests::{Manifests, pods_by_controller};
 use super::world::{Cluster, World};
 use crate::admission::NotAdmitted;
 
 pub enum Subject<'a> {
     /// A pod of the cluster, by name.
     Existing(&'a str),
+    /// One of its pods: a pending one, if there is any.
+    Workload(Kind, &'a str),
     /// The one pod or workload among these. The rest are applied first.
     Manifests(&'a [Value]),
 }
@@ -37,6 +40,9 @@ pub fn explain(
             .engine
             .find_pod(namespace, name)
             .ok_or_else(|| no_such_pod(&world, namespace, name))?),
+        (Subject::Workload(kind, name), _) => {
+            Ok(pod_of(&cluster.snapshot, &world, *kind, namespace, name)?)
+        }
         (_, [only]) if only.kind == Kind::DaemonSet.name() => {
             return Err(format!("{only} has another pod for each node; use `refit simulate -f`"));
         }
@@ -64,6 +70,28 @@ pub fn explain(
             ..blank(name, findings)
         },
     })
+}
+
+fn pod_of(
+    snapshot: &Snapshot,
+    world: &World,
+    kind: Kind,
+    namespace: &str,
+    name: &str,
+) -> Result<PodId, String> {
+    let object = ObjectRef::new(kind, namespace, name);
+    let workload = snapshot
+        .workload(kind, namespace, name)
+        .ok_or_else(|| format!("there is no {object} in namespace {namespace}"))?;
+    let sets = snapshot.replica_sets.iter().filter(|set| workload.controls(&set.metadata));
+    let controllers = sets.map(|set| (Kind::ReplicaSet, &*set.metadata.name)).chain([(kind, name)]);
+    let pods = pods_by_controller(world);
+    let own = controllers
+        .filter_map(|(kind, name)| pods.get(&(namespace.to_owned(), kind, name.to_owned())));
+    own.flatten()
+        .copied()
+        .min_by_key(|pod| world.engine.node_of(*pod).is_some())
+        .ok_or_else(|| format!("{object} has no pod; give its manifest with -f"))
 }
 
 fn no_such_pod(world: &World, namespace: &str, name: &str) -> String {

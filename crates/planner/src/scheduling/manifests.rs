@@ -254,7 +254,7 @@ fn plan(snapshot: &mut Snapshot, mut maker: Maker, manifest: &Value) -> Result<P
     Ok(Planned { maker, controllers, keeps_its_pods })
 }
 
-fn pods_by_controller(world: &World) -> ExistingPods {
+pub(super) fn pods_by_controller(world: &World) -> ExistingPods {
     let engine = &world.engine;
     let mut pods: Vec<PodId> = engine
         .nodes()

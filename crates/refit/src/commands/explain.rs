@@ -21,7 +21,7 @@ use crate::output;
     refit explain node/node-7\n  \
     refit explain nodes")]
 pub(crate) struct Args {
-    /// pod/NAME, which if it runs is judged as if it did not; node/NAME; or nodes, for a table of all
+    /// pod/NAME, which if it runs is judged as if it did not; a workload, for one of its pods; node/NAME; or nodes, for a table of all
     #[arg(required_unless_present = "filenames", conflicts_with = "filenames", num_args = 1..=2)]
     target: Vec<String>,
     /// A pod or one workload, with any objects that it needs: a file, a folder or -
@@ -55,10 +55,11 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let subject = match (Kind::from_argument(word), name) {
         _ if target.is_empty() => Subject::Manifests(&manifests),
         (Some(Kind::Pod), Some(name)) => Subject::Existing(name),
+        (Some(kind), Some(name)) if kind.is_workload() => Subject::Workload(kind, name),
         (Some(Kind::Node), name) => return nodes(globals, args, name).await,
         _ => {
             return Err(Error::bad_input(format!(
-                "cannot explain {target:?}; name a pod as pod/NAME or a node as node/NAME, or give a manifest with -f"
+                "cannot explain {target:?}; name a pod, a workload or a node as KIND/NAME, or give a manifest with -f"
             )));
         }
     };

@@ -12,6 +12,7 @@ fn a_slip_exits_2_and_says_what_was_meant() {
         ("deploy/web --limits cpu=0", "must be above zero"),
         ("deploy/web --limits cpu=1,cpu=2", "given twice"),
         ("deploy/web", "--requests"),
+        ("deploy/web --cpu 1", "takes --requests cpu=250m"),
         ("deploy/web --limits cpu=1 memory=1Gi", "with a comma"),
         ("deploy/wbe --limits cpu=1", "did you mean web?"),
         ("pod/nightly --limits cpu=1", "did you mean -n reports?"),

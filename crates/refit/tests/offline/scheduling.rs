@@ -11,6 +11,14 @@ fn an_explanation_as_json() {
 }
 
 #[test]
+fn a_workload_is_explained_by_its_pending_pod() {
+    let explain = |target: &str| refit(&format!("explain {target} {SHOP}"), "");
+    assert_eq!(explain("deploy/search").exits(0).stdout, explain(PENDING).stdout);
+    assert!(explain("statefulset/db").exits(0).stdout.contains("shop/db-0"));
+    assert!(explain("deploy/none").exits(2).stderr.contains("there is no deployment/none"));
+}
+
+#[test]
 fn a_simulation_as_json() {
     assert_snapshot!(
         refit(&format!("simulate --add-nodes general=1 --remove-nodes batch-1 -o json {SHOP}"), "")
@@ -75,7 +83,7 @@ fn a_slip_exits_2_and_says_what_was_meant() {
     for (arguments, expected) in [
         ("explain pod/db-1", "did you mean db-0?"),
         ("explain pod/nightly", "did you mean -n reports?"),
-        ("explain deploy/web", "name a pod as pod/NAME"),
+        ("explain service/web", "name a pod, a workload or a node as KIND/NAME"),
         ("explain -f examples/role.yaml", "no pod or workload"),
         ("simulate --add-nodes genral=1", "did you mean general?"),
         ("simulate --add-nodes general", "write it like general=3"),
