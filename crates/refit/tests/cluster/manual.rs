@@ -20,7 +20,7 @@ const REFIT: &str = env!("CARGO_BIN_EXE_refit");
 const IN_VAIN: [(&str, &str); 3] = [
     ("refit undo", "there is no operation to undo"),
     ("refit resume ID", "there is no operation ID"),
-    ("refit wait statefulset", "rolling out"),
+    ("refit wait statefulset", "is still changing after 1s"),
 ];
 
 fn commands() -> Vec<String> {
