@@ -10,6 +10,7 @@ use kube::api::{ApiResource, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube::runtime::watcher::{self, Event, watcher};
 use refit_model::Kind;
+use refit_model::objects::parse;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -154,7 +155,9 @@ impl Object {
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
-        serde_json::from_str(self.text.get()).map_err(|error| error.to_string())
+        let text = self.text.get();
+        serde_json::from_str(text)
+            .or_else(|_| parse(&serde_json::from_str(text).map_err(|error| error.to_string())?))
     }
 
     pub fn whole(&self) -> Result<Value, String> {
@@ -215,5 +218,19 @@ impl Resource for Object {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use refit_model::objects::Node;
+
+    use super::Object;
+
+    #[test]
+    fn a_list_that_is_null_is_empty() {
+        let text = r#"{"metadata": {"name": "n1"}, "status": {"images": [{"names": null, "sizeBytes": 7}]}}"#;
+        let node: Node = serde_json::from_str::<Object>(text).unwrap().read().unwrap();
+        assert_eq!((node.status.images[0].names.len(), node.status.images[0].size_bytes), (0, 7));
     }
 }

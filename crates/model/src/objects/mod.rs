@@ -51,13 +51,27 @@ use serde_json::Value;
 
 /// Reads a typed object. The error names the field at fault.
 pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(object).map_err(|error| {
-        let message = error.to_string();
-        match message.rsplit_once("expected ") {
-            Some((start, "usize" | "u8" | "u16" | "u32" | "u64" | "i32" | "i64")) => {
-                format!("{start}expected a whole number")
+    // The server writes some empty lists as null. That is rare, so only a second try pays for it.
+    T::deserialize(object)
+        .or_else(|_| serde_path_to_error::deserialize(&without_nulls(object)))
+        .map_err(|error| {
+            let message = error.to_string();
+            match message.rsplit_once("expected ") {
+                Some((start, "usize" | "u8" | "u16" | "u32" | "u64" | "i32" | "i64")) => {
+                    format!("{start}expected a whole number")
+                }
+                _ => message,
             }
-            _ => message,
+        })
+}
+
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(fields) => {
+            let present = fields.iter().filter(|(_, field)| !field.is_null());
+            present.map(|(name, field)| (name.clone(), without_nulls(field))).collect()
         }
-    })
+        other => other.clone(),
+    }
 }

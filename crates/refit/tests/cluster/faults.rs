@@ -56,5 +56,8 @@ fn a_list_that_expires_goes_on_with_the_token_that_the_server_offers() {
         let is_range = |item: &&Value| item["kind"] == "LimitRange";
         assert_eq!(snapshot["items"].as_array().unwrap().iter().filter(is_range).count(), 520);
         assert!(has_expired.load(Ordering::Relaxed));
+        // The server stores these with `limits: null`.
+        here.refit("simulate").exits(0);
+        here.cluster.api().delete(&format!("/api/v1/namespaces/{}/limitranges", here.name));
     });
 }
