@@ -16,10 +16,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::api::{Address, Api, ApiError, Patch, absent_as_none, decode};
+use crate::fence::{Fence, SAFE_TO_WRITE_FOR, State};
 
 pub const LEASE_DURATION: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-const SAFE_TO_WRITE_FOR: Duration = Duration::from_secs(6);
 const ABORT_ANNOTATION: &str = "refit.dev/abort";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
@@ -50,13 +50,6 @@ struct Stored {
     metadata: Meta,
     #[serde(default)]
     spec: Holder,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct State {
-    renewed: Instant,
-    is_lost: bool,
-    abort_requested: bool,
 }
 
 pub(crate) struct Lease {
@@ -212,21 +205,6 @@ impl Lease {
                 json!({"preconditions": {"resourceVersion": stored.metadata.resource_version}});
             let _ = self.api.delete_with(self.address.clone(), &options).await;
         }
-    }
-}
-
-/// Stands between a lease's holder and the API server.
-#[derive(Clone)]
-pub(crate) struct Fence(watch::Receiver<State>);
-
-impl Fence {
-    /// Waits until a write is sure to be the holder's. `false` once the lease is someone else's, or
-    /// could not be renewed in that long.
-    pub(crate) async fn opens_within(&self, patience: Duration) -> bool {
-        let mut state = self.0.clone();
-        let decided =
-            state.wait_for(|state| state.is_lost || state.renewed.elapsed() < SAFE_TO_WRITE_FOR);
-        matches!(tokio::time::timeout(patience, decided).await, Ok(Ok(state)) if !state.is_lost)
     }
 }
 

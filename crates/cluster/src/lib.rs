@@ -1,8 +1,7 @@
 //! Reads a cluster, and carries out plans on it under a journal and a lease.
 //!
 //! No decision about what to change is made here: a migration asks the planner again as it goes.
-//! Every step observes, acts and verifies, so that
-//! it can be repeated after a crash.
+//! Every step observes, acts and verifies, so that it can be repeated after a crash.
 
 mod access;
 mod api;
@@ -16,6 +15,7 @@ mod eviction;
 mod executor;
 mod expand;
 mod feed;
+mod fence;
 mod gather;
 mod kubelet;
 mod lease;

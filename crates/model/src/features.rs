@@ -16,6 +16,8 @@ macro_rules! gates {
     };
 }
 
+// Those of in-place resizing and of attributes classes are only recorded: while one is off, the API
+// server drops the fields that it guards, so the objects say all that the engine needs.
 gates! {
     DynamicResourceAllocation: Some(Version::V1_34);
     DRAAdminAccess: Some(Version::V1_34);

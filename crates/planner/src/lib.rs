@@ -17,6 +17,7 @@ mod coverage;
 mod ownership;
 mod quota;
 mod target;
+mod world;
 
 pub use target::{Selection, Target, select, select_nodes};
 

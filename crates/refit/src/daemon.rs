@@ -6,8 +6,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::cli::Format;
 use crate::exit::{Error, Exit, Result};
+use crate::flags::Format;
 use crate::interrupt::Interrupts;
 
 /// Libraries are left out: at their finer levels they log requests, with their tokens.

@@ -10,8 +10,8 @@ use refit_model::plan::{Plan, Verdict};
 use refit_model::snapshot::Snapshot;
 use serde_json::Value;
 
-use crate::cli::{Format, Globals, RunFlags};
 use crate::exit::{Error, Exit, Result};
+use crate::flags::{Format, Globals, RunFlags};
 use crate::interrupt::Interrupts;
 use crate::output;
 use crate::terraform::Terraform;

@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod daemon;
 mod exit;
+mod flags;
 mod flow;
 mod interrupt;
 mod output;

@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::lease::Fence;
+use crate::fence::Fence;
 
 pub const FIELD_MANAGER: &str = "refit";
 

@@ -1,6 +1,5 @@
 //! One pool at its provider: reading it, finding its nodes, and writing to it under the lease.
 
-use crate::api::OUTAGE_RIDDEN_OUT;
 use std::time::Duration;
 
 use refit_model::Kind;
@@ -8,7 +7,7 @@ use refit_model::objects::Node;
 use refit_model::pool::{CloudRef, Machine, Nodes, Pool, Roster, Settings, State, Task, is_in};
 use tokio::time::sleep;
 
-use crate::api::ApiError;
+use crate::api::{ApiError, OUTAGE_RIDDEN_OUT};
 use crate::cloud::{Cloud, CloudError};
 use crate::context::{Context, Failure};
 

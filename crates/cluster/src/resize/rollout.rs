@@ -1,9 +1,9 @@
 //! An ordinary rollout, for a size that cannot be reached in place.
 
-use super::children;
 use refit_model::Kind;
 use refit_model::objects::{Pod, Workload};
 
+use super::children;
 use super::workload::Target;
 use crate::context::{Direction, Failure, converge};
 

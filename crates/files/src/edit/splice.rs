@@ -1,9 +1,9 @@
 //! Sets one scalar in YAML or JSON text, in the style of what surrounds it.
 
-use crate::source::newline_of;
 use std::ops::Range;
 
 use crate::outline::{Content, Node};
+use crate::source::newline_of;
 
 /// `text` with `value` at `path` below the map `node`, adding keys as needed. `None` where the way
 /// leads through an alias or anything else that is not a map.

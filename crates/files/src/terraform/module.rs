@@ -1,6 +1,5 @@
 //! A root module: its parsed files, and whether an edit can trust them to be the whole story.
 
-use crate::source::{line_at, newline_of};
 use std::path::{Path, PathBuf};
 
 use super::folder::{self, Role};
@@ -8,6 +7,7 @@ use super::syntax::{Block, Document, Reference, Value};
 use super::{hcl, json};
 use crate::Error;
 use crate::draft::Draft;
+use crate::source::{line_at, newline_of};
 
 /// How far up to look for a module that calls this one, as from `modules/azure/aks`.
 const CALLER_DEPTH: usize = 3;

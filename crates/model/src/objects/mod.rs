@@ -44,6 +44,7 @@ pub use storage::{
 };
 pub use taint::{Taint, Toleration};
 pub use template::Template;
+pub(crate) use template::prune;
 pub use workload::{REVISION_LABEL, ReplicaSet, Revision, TEMPLATE_HASH_LABEL, Workload};
 
 use serde::de::DeserializeOwned;

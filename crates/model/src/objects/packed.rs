@@ -36,9 +36,9 @@ pub struct PackedPod {
     /// Empty until it is scheduled.
     pub node: String,
     pub owner: PodOwner,
-    /// The scheduler has found no node for it.
+
     pub is_unschedulable: bool,
-    /// Its resize waits for room on its node.
+
     pub is_deferred: bool,
     text: Box<str>,
 }
@@ -47,13 +47,10 @@ impl PackedPod {
     pub fn new(mut object: Value) -> Result<Self, String> {
         strip(&mut object);
         let pod: Pod = parse(&object)?;
-        let has = |reason| {
-            pod.is_active() && pod.status.conditions.iter().any(|found| found.reason == reason)
-        };
         Ok(Self {
             owner: PodOwner::of(&pod),
-            is_unschedulable: !pod.is_scheduled() && has("Unschedulable"),
-            is_deferred: has("Deferred"),
+            is_unschedulable: pod.is_active() && pod.is_unschedulable(),
+            is_deferred: pod.is_active() && pod.is_deferred(),
             node: pod.spec.node_name,
             text: object.to_string().as_str().into(),
         })

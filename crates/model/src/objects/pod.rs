@@ -103,6 +103,17 @@ impl Pod {
         self.condition("Ready").is_some()
     }
 
+    /// The scheduler has found no node for it.
+    pub fn is_unschedulable(&self) -> bool {
+        !self.is_scheduled()
+            && self.status.conditions.iter().any(|found| found.reason == "Unschedulable")
+    }
+
+    /// Its resize waits for room on its node.
+    pub fn is_deferred(&self) -> bool {
+        self.condition("PodResizePending").is_some_and(|pending| pending.reason == "Deferred")
+    }
+
     /// The condition of that type, if it is true.
     pub fn condition(&self, name: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|found| found.name == name && found.status == "True")

@@ -1,6 +1,7 @@
 //! The data of a resize: sizes, the task that applies them, and how a pod reports progress.
 
 mod change;
+mod fingerprint;
 mod held;
 mod progress;
 mod sizes;

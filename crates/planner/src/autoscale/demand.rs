@@ -11,7 +11,7 @@ use super::members::Members;
 use super::shrinkage::rules;
 use super::{Assessment, Crowded, Fleet};
 use crate::drain::{Index, Judge, fewest, is_expendable};
-use crate::scheduling::World;
+use crate::world::World;
 
 const DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
 
@@ -78,12 +78,9 @@ fn make_way(fleet: &Fleet, world: &mut World, node: NodeId) -> Option<(Crowded, 
     let found = world.engine.node(node).clone();
     let packed = fleet.pods.iter().filter(|pod| pod.node == found.metadata.name);
     let pods: Vec<Pod> = packed.map(|pod| pod.unpack()).filter(|pod| !pod.is_finished()).collect();
-    let waits = |pod: &Pod| {
-        pod.condition("PodResizePending").is_some_and(|found| found.reason == "Deferred")
-    };
     let lack = Resource::ALL.map(|resource| {
         let needs = |pod: &Pod| {
-            if waits(pod) {
+            if pod.is_deferred() {
                 pod.spec.total(Field::request(resource))
             } else {
                 pod.allocated(resource)
@@ -91,7 +88,7 @@ fn make_way(fleet: &Fleet, world: &mut World, node: NodeId) -> Option<(Crowded, 
         };
         pods.iter().map(needs).sum::<Quantity>() - found.allocatable(resource).unwrap_or_default()
     });
-    let (growing, others): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| waits(pod));
+    let (growing, others): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| pod.is_deferred());
     // What is on its way out frees room by itself.
     if others.iter().any(|pod| !pod.is_active()) {
         return None;

@@ -5,7 +5,7 @@ use refit_model::snapshot::Snapshot;
 
 use super::members::Members;
 use super::{Assessment, Fleet, demand, likeness};
-use crate::scheduling::{self, NewNode, Spare, World};
+use crate::world::{NewNode, Spare, World, new_nodes, spares};
 
 /// New nodes for one pool, so that a round stays quick. What is left over is the next one's.
 const MOST_AT_ONCE: u32 = 200;
@@ -23,7 +23,7 @@ pub(super) fn add_spares(
         let most = asking.min((one.coming() + one.headroom().min(MOST_AT_ONCE)) as usize);
         for (number, model) in models.iter().cycle().take(most * models.len()).enumerate() {
             // No real node has such a name.
-            let node = scheduling::insert_node(snapshot, model, format!("{pool} new {number}"));
+            let node = new_nodes::insert(snapshot, model, format!("{pool} new {number}"));
             spares.push((pool.clone(), node));
         }
     }
@@ -39,7 +39,7 @@ pub(super) fn plan(
     assessment: &mut Assessment,
 ) {
     let mut spares: Vec<Spare> =
-        spares.iter().filter_map(|(pool, node)| scheduling::shelve(world, node, pool)).collect();
+        spares.iter().filter_map(|(pool, node)| spares::shelve(world, node, pool)).collect();
     let mut demand = demand::gather(fleet, members, world, assessment);
     let mut pending: Vec<PodId> = demand.keys().copied().collect();
 
@@ -47,7 +47,7 @@ pub(super) fn plan(
     let of = |pool: &str| members.iter().find(|one| one.pool.name == pool);
     let mut take = |allowance: &dyn Fn(&Members) -> u32| {
         let allowance = |pool: &str| of(pool).map_or(0, allowance) as usize;
-        scheduling::grow(&mut world.engine, &mut spares, &mut pending, allowance, |pool| {
+        spares::grow(&mut world.engine, &mut spares, &mut pending, allowance, |pool| {
             of(pool)?.policy.price
         })
     };

@@ -27,7 +27,7 @@ use refit_model::snapshot::Snapshot;
 use self::members::Members;
 use crate::drain::{self, Shortfall};
 use crate::pool::Inventory;
-use crate::scheduling::{Cluster, World};
+use crate::world::{Cluster, World};
 
 pub struct Fleet {
     /// It has no pods.

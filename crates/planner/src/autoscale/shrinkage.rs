@@ -11,7 +11,7 @@ use refit_model::objects::{Node, PackedPod, Pod};
 use super::members::Members;
 use super::{Assessment, Fleet, Policy};
 use crate::drain::{AutoscalerRules, EXPENDABLE_BELOW, Index, Judge, vacate};
-use crate::scheduling::World;
+use crate::world::World;
 
 /// Their pods are unpacked together.
 const NODES_AT_ONCE: usize = 200;

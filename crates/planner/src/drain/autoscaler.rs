@@ -19,7 +19,7 @@ use super::mover::why_not_start_first;
 use super::pod_rules::{SAFE_TO_EVICT, is_lost_for_good, local_volumes};
 use super::{Drain, KINDS, Options, cordon, misfit};
 use crate::GPU;
-use crate::scheduling::{Cluster, World, the_cluster};
+use crate::world::{Cluster, World, the_cluster};
 
 /// Pods of a lower priority are not worth a node.
 pub(crate) const EXPENDABLE_BELOW: i32 = -10;

@@ -37,7 +37,7 @@ use refit_model::snapshot::Snapshot;
 
 use self::mover::Mover;
 use crate::coverage;
-use crate::scheduling::{Cluster, World, the_cluster};
+use crate::world::{Cluster, World, the_cluster};
 
 /// The kinds that matter beyond those of scheduling.
 pub(crate) const KINDS: [Kind; 3] = [Kind::StatefulSet, Kind::ResourceQuota, Kind::LimitRange];

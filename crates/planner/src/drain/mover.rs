@@ -14,7 +14,7 @@ use super::index::Index;
 use super::pod_rules::SAFE_TO_EVICT;
 use super::{Options, replacement};
 use crate::admission::NotAdmitted;
-use crate::scheduling::World;
+use crate::world::World;
 
 /// One owner's pods.
 pub(super) struct Mover<'a> {

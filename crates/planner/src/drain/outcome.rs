@@ -10,7 +10,7 @@ use super::budgets::Standing;
 use super::index::Index;
 use super::mover::Mover;
 use super::{Drain, Options};
-use crate::scheduling::World;
+use crate::world::World;
 
 impl Drain<'_> {
     pub(crate) fn into_plan(self, world: &World, index: &Index, options: &Options) -> Plan {

@@ -1,6 +1,5 @@
 //! Makes room for a resize by moving other pods: the least important, and of those the fewest.
 
-use super::misfit::shortfall;
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodTable;
@@ -11,8 +10,9 @@ use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, ObjectRef, Quantity, Resource};
 
 use super::index::Index;
+use super::misfit::shortfall;
 use super::{Drain, Options, cordon};
-use crate::scheduling::World;
+use crate::world::World;
 
 /// The cpu and the memory that a node lacks once the pods on it have grown. Below zero it has that
 /// much to spare.

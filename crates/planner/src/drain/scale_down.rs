@@ -8,7 +8,7 @@ use refit_model::pool::pool_of;
 
 use super::autoscaler::{AutoscalerRules, EXPENDABLE_BELOW, Judge};
 use super::index::Index;
-use crate::scheduling::World;
+use crate::world::World;
 
 /// The emptiest go first, and their pods move. It leaves each pool its `least`, and the nodes that are `new`.
 pub(crate) fn shrink(

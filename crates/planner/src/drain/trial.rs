@@ -11,7 +11,7 @@ use refit_model::words;
 
 use super::misfit::{self, Misfit};
 use super::mover::{Member, Mover};
-use crate::scheduling::{World, the_cluster};
+use crate::world::{World, the_cluster};
 
 /// Beside the largest pods first, and the smallest first.
 const SHUFFLES: u64 = 6;

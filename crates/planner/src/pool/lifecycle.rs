@@ -16,7 +16,7 @@ use super::migrate::as_it_is;
 use super::node_model::NodeModel;
 use super::rules::{self, finding};
 use super::{Inventory, foresee_drain};
-use crate::scheduling::Cluster;
+use crate::world::Cluster;
 
 /// How many nodes that cannot be drained are passed over before the plan gives up.
 const MOST_PASSED_OVER: usize = 20;

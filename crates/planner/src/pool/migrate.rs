@@ -1,6 +1,5 @@
 //! Moves a pool's pods onto a copy of it with another machine size, or onto another pool.
 
-use super::catalog;
 use std::collections::BTreeSet;
 
 use refit_model::Resource;
@@ -15,8 +14,8 @@ use super::inventory::{names, use_of};
 use super::node_model::NodeModel;
 use super::rules::{self, finding};
 use super::sizing::{MOST_NODES, Outcome, Sizing, one_per_zone};
-use super::{Inventory, foresee_drain};
-use crate::scheduling::Cluster;
+use super::{Inventory, catalog, foresee_drain};
+use crate::world::Cluster;
 
 pub struct Migration {
     pub pool: String,

@@ -3,7 +3,6 @@
 //! The engine is given more than can be needed, and a drain is played onto fewer and fewer. No other
 //! pool is counted on, as its room may be someone else's by then.
 
-use refit_model::scheduling::Use;
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::NodeId;
@@ -11,11 +10,11 @@ use refit_model::drain::Options;
 use refit_model::objects::Node;
 use refit_model::plan::{Findings, Plan};
 use refit_model::pool::{Size, ZONE};
-use refit_model::scheduling::Share;
+use refit_model::scheduling::{Share, Use};
 
 use super::node_model::NodeModel;
 use crate::drain::{self, Drain, Index};
-use crate::scheduling::{self, Cluster, NewNode, World};
+use crate::world::{Cluster, NewNode, World, new_nodes};
 
 /// No provider's pool is larger.
 pub(super) const MOST_NODES: u32 = 1000;
@@ -64,7 +63,7 @@ impl Sizing<'_> {
         let names = (1..=enough.max(room_for)).map(|number| format!("{}-new-{number}", self.name));
         let new: Vec<NewNode> = names
             .zip(self.models.iter().cycle())
-            .map(|(name, model)| scheduling::insert_node(&mut cluster.snapshot, model, name))
+            .map(|(name, model)| new_nodes::insert(&mut cluster.snapshot, model, name))
             .collect();
         drain::cordon(&mut cluster.snapshot, self.old);
 

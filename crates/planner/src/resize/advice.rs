@@ -1,12 +1,12 @@
 //! Warnings: what will work, but not as one might expect.
 
-use super::slips;
 use refit_model::objects::{Container, PodSpec, UtilizationTarget};
 use refit_model::plan::Findings;
 use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Field, Kind, ObjectRef, runtime, words};
 
+use super::slips;
 use super::subject::{PodResize, Subject};
 use crate::ownership;
 

@@ -1,11 +1,11 @@
 //! What the API server accepts: for any pod, and for a resize by its release.
 
-use super::slips;
 use refit_model::objects::{Node, PodSpec, Qos};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Field, Quantity, Resource, Version, words};
 
+use super::slips;
 use super::subject::{PodResize, Subject};
 
 const INIT_CONTAINER_FEATURE: &str = "InPlacePodVerticalScalingInitContainers";

@@ -37,7 +37,7 @@ use self::subject::Subject;
 use crate::coverage::note_gaps;
 use crate::drain;
 use crate::quota::QuotaLedger;
-use crate::scheduling::{World, the_cluster};
+use crate::world::{World, the_cluster};
 
 /// What must be read about nodes before [`plan`] can judge these requests.
 pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestions {

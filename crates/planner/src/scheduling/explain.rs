@@ -10,8 +10,8 @@ use refit_model::{Kind, ObjectRef, words};
 use serde_json::Value;
 
 use super::manifests::{Manifests, pods_by_controller};
-use super::world::{Cluster, World};
 use crate::admission::NotAdmitted;
+use crate::world::{Cluster, World};
 
 pub enum Subject<'a> {
     /// A pod of the cluster, by name.

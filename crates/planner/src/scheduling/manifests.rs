@@ -3,20 +3,20 @@
 //! A workload that exists with the same template is only scaled. With another template its pods are
 //! taken away and all made anew, which is where a rollout would end.
 
-use refit_model::objects::TEMPLATE_HASH_LABEL;
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodId;
-use refit_model::objects::{Claim, Meta, ReplicaSet, Selector, Workload, parse};
+use refit_model::objects::{
+    Claim, Meta, ReplicaSet, Selector, TEMPLATE_HASH_LABEL, Workload, parse,
+};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, ObjectRef, words};
 use serde_json::{Value, json};
 
-use super::replicas::Maker;
-use super::world::{World, the_cluster};
 use crate::admission::NotAdmitted;
 use crate::apply::has_same_template;
+use crate::world::{Maker, NewPod, World, the_cluster};
 
 /// The manifests that make pods, once the rest are in the snapshot.
 #[derive(Default)]
@@ -33,9 +33,6 @@ struct Planned {
     controllers: Vec<(Kind, String)>,
     keeps_its_pods: bool,
 }
-
-/// A pod that is to be scheduled, or the name of one that gets no further.
-pub(crate) type NewPod = Result<PodId, (String, NotAdmitted)>;
 
 #[derive(Default)]
 pub(super) struct Applied {

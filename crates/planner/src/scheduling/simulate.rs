@@ -10,13 +10,12 @@ use refit_model::scheduling::{Fit, NodeChange, Origin, Placement, PoolChange, Si
 use refit_model::{Kind, ObjectRef};
 use serde_json::Value;
 
-use super::autoscale::{self, Autoscaling, Spare};
-use super::manifests::{Manifests, NewPod};
-use super::new_nodes::{self, NewNode};
-use super::world::{Cluster, World};
+use super::autoscale::Autoscaling;
+use super::manifests::Manifests;
 use crate::admission::NotAdmitted;
 use crate::drain::{self, Landing};
 use crate::pool::ImaginedPool;
+use crate::world::{Cluster, NewNode, NewPod, Spare, World, new_nodes, spares};
 
 #[derive(Default)]
 pub struct Scenario {
@@ -91,7 +90,7 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
         pods_by_row: BTreeMap::new(),
     };
     let spares = spares.iter().filter_map(|node| {
-        autoscale::shelve(&mut run.world, node, pool_of(&cluster.snapshot.nodes[&node.name], label))
+        spares::shelve(&mut run.world, node, pool_of(&cluster.snapshot.nodes[&node.name], label))
     });
     let spares: Vec<Spare> = spares.collect();
     let pending = run.world.engine.pending();
@@ -237,8 +236,8 @@ impl Run<'_> {
                 .saturating_sub(counts.get(pool).copied().unwrap_or(0))
         };
         let mut waiting = pending.keys().copied().collect();
-        let gained = autoscale::grow(engine, &mut spares, &mut waiting, allowance, |_| None);
-        for pool in autoscale::would_help(engine, &spares, &waiting) {
+        let gained = spares::grow(engine, &mut spares, &mut waiting, allowance, |_| None);
+        for pool in spares::would_help(engine, &spares, &waiting) {
             let message = format!(
                 "it is at its maximum of {}, and another node would take a pod that is left",
                 autoscaling.bounds(pool).max

@@ -11,8 +11,8 @@ use refit_planner::{Target, expand};
 use serde_json::Value;
 
 use super::planning::Planning;
-use crate::cli::{Globals, ResizeFlags, RunFlags};
 use crate::exit::{Error, Result};
+use crate::flags::{Globals, ResizeFlags, RunFlags};
 use crate::flow::Flow;
 
 #[derive(clap::Args)]

@@ -11,8 +11,8 @@ use refit_model::snapshot::Snapshot;
 use refit_planner::pool::Inventory;
 use refit_pools::{Access, Choice};
 
-use crate::cli::{Globals, RunFlags};
 use crate::exit::{Error, Exit, Result};
+use crate::flags::{Globals, RunFlags};
 use crate::output;
 
 #[derive(clap::Args)]

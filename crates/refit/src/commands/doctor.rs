@@ -9,8 +9,8 @@ use refit_planner::doctor;
 use serde_json::json;
 
 use super::cloud::CloudFlags;
-use crate::cli::{Format, Globals};
 use crate::exit::{Exit, Result};
+use crate::flags::{Format, Globals};
 use crate::output;
 
 #[derive(clap::Args)]

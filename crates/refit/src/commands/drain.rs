@@ -7,8 +7,8 @@ use refit_planner::{drain, select_nodes};
 
 use super::scheduling::{ClusterFlags, Pods};
 use super::targets;
-use crate::cli::{Globals, RunFlags};
 use crate::exit::{Error, Result};
+use crate::flags::{Globals, RunFlags};
 use crate::flow::Flow;
 
 #[derive(clap::Args)]

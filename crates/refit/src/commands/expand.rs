@@ -9,8 +9,8 @@ use refit_planner::{Selection, select};
 
 use super::planning::Planning;
 use super::targets::{self, Verb};
-use crate::cli::{Globals, RunFlags};
 use crate::exit::{Error, Result};
+use crate::flags::{Globals, RunFlags};
 use crate::flow::Flow;
 
 const KINDS: [Kind; 2] = [Kind::PersistentVolumeClaim, Kind::StatefulSet];

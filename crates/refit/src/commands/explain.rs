@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use refit_model::Kind;
 use refit_model::objects::Selector;
-use refit_planner::drain;
 use refit_planner::scheduling::{self, Subject};
-use refit_planner::select_nodes;
+use refit_planner::{drain, select_nodes};
 
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
-use crate::cli::{Format, Globals};
 use crate::exit::{Error, Exit, Result};
+use crate::flags::{Format, Globals};
 use crate::output;
 
 #[derive(clap::Args)]

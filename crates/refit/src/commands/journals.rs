@@ -3,8 +3,8 @@
 use refit_cluster::{Api, Record, Store, StoreError};
 use refit_model::plan::NODE_NAMESPACE;
 
-use crate::cli::Globals;
 use crate::exit::{Error, Result};
+use crate::flags::Globals;
 use crate::output;
 
 /// Which operations on nodes count as in scope, beside those that were started from this namespace.

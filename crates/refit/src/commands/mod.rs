@@ -28,8 +28,8 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use crate::cli::Globals;
 use crate::exit::{Error, Result};
+use crate::flags::Globals;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

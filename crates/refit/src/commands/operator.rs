@@ -7,8 +7,8 @@ use clap::ValueEnum;
 use refit_operator::{Endpoint, NodeSettings, Settings, WebhookSettings};
 
 use super::cloud::ProviderFlags;
-use crate::cli::{Globals, positive_duration};
 use crate::exit::{Error, Exit, Result};
+use crate::flags::{Globals, positive_duration};
 use crate::{daemon, output};
 
 #[derive(clap::Args)]

@@ -1,6 +1,5 @@
 //! `refit pool`
 
-use crate::cli::label;
 use clap::builder::RangedI64ValueParser;
 use clap::{Subcommand, ValueEnum};
 use refit_model::objects::Taint;
@@ -14,8 +13,8 @@ use serde_json::json;
 use super::cloud::CloudFlags;
 use super::drain::MoveFlags;
 use super::scheduling::{ClusterFlags, Pods};
-use crate::cli::{Format, Globals, RunFlags};
 use crate::exit::{Error, Exit, Result};
+use crate::flags::{Format, Globals, RunFlags, label};
 use crate::flow::Flow;
 use crate::output;
 

@@ -10,8 +10,8 @@ use refit_planner::select;
 
 use super::planning::Planning;
 use super::targets::{self, Verb};
-use crate::cli::{Globals, ResizeFlags, RunFlags};
 use crate::exit::{Error, Result};
+use crate::flags::{Globals, ResizeFlags, RunFlags};
 use crate::flow::{FileEdit, Flow};
 
 const RESIZE: Verb = Verb {

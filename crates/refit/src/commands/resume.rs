@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::cloud::{ManagementFlags, check_same_cluster};
 use super::journals::{self, Whose};
-use crate::cli::{Format, Globals, RunFlags};
 use crate::exit::{Error, Exit, Result};
+use crate::flags::{Format, Globals, RunFlags};
 use crate::flow::Flow;
 use crate::output::{self, Page};
 use crate::terraform::Terraform;

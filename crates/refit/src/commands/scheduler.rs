@@ -7,9 +7,9 @@ use refit_engine::Config;
 use refit_scheduler::{Configuration, Serving, Settings};
 
 use super::scheduling::gate;
-use crate::cli::Globals;
 use crate::daemon;
 use crate::exit::{Error, Result};
+use crate::flags::Globals;
 
 const DEFAULT_PORT: u16 = 10259;
 

@@ -7,8 +7,8 @@ use refit_engine::{Config, PodTable};
 use refit_model::{Features, Kind, words};
 use refit_planner::scheduling::Cluster;
 
-use crate::cli::Globals;
 use crate::exit::{Error, Result};
+use crate::flags::Globals;
 
 #[derive(clap::Args)]
 pub(super) struct ClusterFlags {

@@ -9,8 +9,8 @@ use refit_planner::scheduling::{self, Autoscaling, Scenario};
 
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
-use crate::cli::{Format, Globals, label};
 use crate::exit::{Error, Exit, Result};
+use crate::flags::{Format, Globals, label};
 use crate::output;
 
 /// Twenty times what Kubernetes supports.

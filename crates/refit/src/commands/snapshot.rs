@@ -9,8 +9,8 @@ use refit_model::snapshot::{KINDS, NodeQuestions};
 use refit_model::{Kind, ObjectRef, words};
 use serde_json::Value;
 
-use crate::cli::Globals;
 use crate::exit::{Error, Exit, Result};
+use crate::flags::Globals;
 use crate::output;
 
 #[derive(clap::Args)]

@@ -6,8 +6,8 @@ use refit_model::duration;
 use serde_json::json;
 
 use super::journals::{self, Whose};
-use crate::cli::{Format, Globals};
 use crate::exit::{Exit, Result};
+use crate::flags::{Format, Globals};
 use crate::output::{self, Page};
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use refit_model::objects::Selector;
 use refit_model::{Kind, words};
 use refit_planner::Selection;
 
-use crate::cli::Globals;
+use crate::flags::Globals;
 
 /// What a command can be aimed at.
 pub(super) struct Verb {

@@ -8,8 +8,8 @@ use refit_planner::resize;
 
 use super::journals::{self, Whose};
 use super::planning::Planning;
-use crate::cli::{Globals, ResizeFlags, RunFlags};
 use crate::exit::{Error, Result};
+use crate::flags::{Globals, ResizeFlags, RunFlags};
 use crate::flow::Flow;
 use crate::output;
 

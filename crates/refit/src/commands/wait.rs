@@ -10,8 +10,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::journals::{self, Whose};
-use crate::cli::{Globals, positive_duration};
 use crate::exit::{Error, Exit, Result};
+use crate::flags::{Globals, positive_duration};
 use crate::output;
 
 #[derive(clap::Args)]

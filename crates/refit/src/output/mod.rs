@@ -20,8 +20,8 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::Format;
 use crate::exit::Error;
+use crate::flags::Format;
 
 /// Of every `-o json` document.
 const FORMAT_VERSION: u64 = 1;

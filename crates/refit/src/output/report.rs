@@ -8,7 +8,7 @@ use refit_model::plan::Task;
 use serde_json::{Value, json};
 
 use super::{BAD, DOUBT, GOOD, Page, plan, progress};
-use crate::cli::Format;
+use crate::flags::Format;
 
 pub(crate) fn event(event: &Event) {
     progress(&match event {

@@ -6,15 +6,14 @@ mod pace;
 mod skew;
 
 use refit_engine::{Outcome, PodId};
-use refit_model::objects::TEMPLATE_HASH_LABEL;
-use refit_model::objects::{Meta, Pod, REVISION_LABEL, Workload};
+use refit_model::objects::{Meta, Pod, REVISION_LABEL, TEMPLATE_HASH_LABEL, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::{Kind, words};
 
 use self::pace::{Pace, Stage};
 use super::subject::Subject;
 use crate::admission::NotAdmitted;
-use crate::scheduling::{REVISION, World, pinned_to};
+use crate::world::{REVISION, World, pinned_to};
 
 const ORDERS: usize = 24;
 /// Very large workloads get fewer orders.

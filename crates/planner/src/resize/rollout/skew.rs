@@ -4,11 +4,10 @@
 //! Scores change with whatever else is running, so this leaves them out: a new pod may go to any
 //! domain that the constraint allows.
 
-use refit_model::objects::TEMPLATE_HASH_LABEL;
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use refit_model::objects::SpreadConstraint;
+use refit_model::objects::{SpreadConstraint, TEMPLATE_HASH_LABEL};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
 

@@ -7,9 +7,7 @@ use refit_model::pool::{ZONE, pool_of};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, ObjectRef, words};
 
-use super::World;
-use super::manifests::NewPod;
-use super::replicas::Maker;
+use super::{Maker, NewPod, World};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -22,7 +20,7 @@ pub(crate) struct NewNode {
 
 /// Each goes to the pool's emptiest zone, as the clouds balance them. A zone whose nodes are all
 /// `removed` gets none, unless that goes for the whole pool.
-pub(super) fn add(
+pub(crate) fn add(
     snapshot: &mut Snapshot,
     pool: &str,
     count: usize,

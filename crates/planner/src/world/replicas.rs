@@ -1,10 +1,9 @@
 //! The pods that a workload's controller would make from its template.
 
 use refit_model::Kind;
-use refit_model::objects::TEMPLATE_HASH_LABEL;
 use refit_model::objects::{
     Claim, ClaimSource, Labels, Meta, Node, NodeOperator, NodeRequirement, NodeSelector, NodeTerm,
-    Owner, Pod, PodSpec, REVISION_LABEL, Template, Toleration, Volume, parse,
+    Owner, Pod, PodSpec, REVISION_LABEL, TEMPLATE_HASH_LABEL, Template, Toleration, Volume, parse,
 };
 use serde_json::Value;
 
@@ -27,7 +26,7 @@ const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
 ];
 
 /// A pod, or anything that makes pods.
-pub(super) struct Maker {
+pub(crate) struct Maker {
     pub kind: Kind,
     pub metadata: Meta,
     pub template: Template,
@@ -41,7 +40,7 @@ pub(super) struct Maker {
 
 impl Maker {
     /// `None` for a kind that makes no pods.
-    pub(super) fn of(manifest: &Value) -> Result<Option<Self>, String> {
+    pub(crate) fn of(manifest: &Value) -> Result<Option<Self>, String> {
         use Kind::{
             CronJob, DaemonSet, Deployment, Job, Pod, ReplicaSet, ReplicationController,
             StatefulSet,
@@ -104,7 +103,7 @@ impl Maker {
         }))
     }
 
-    pub(super) fn of_daemon_set(workload: &refit_model::objects::Workload) -> Self {
+    pub(crate) fn of_daemon_set(workload: &refit_model::objects::Workload) -> Self {
         Self {
             kind: Kind::DaemonSet,
             metadata: workload.metadata.clone(),
@@ -117,7 +116,7 @@ impl Maker {
     }
 
     /// The kind and name of its pods' controller.
-    pub(super) fn controller(&self) -> Option<(Kind, String)> {
+    pub(crate) fn controller(&self) -> Option<(Kind, String)> {
         let name = &self.metadata.name;
         match self.kind {
             Kind::Pod => None,
@@ -128,7 +127,7 @@ impl Maker {
     }
 
     /// `suffix` is its ordinal, or a DaemonSet pod's node.
-    pub(super) fn pod(&self, suffix: &str) -> (Pod, Vec<Claim>) {
+    pub(crate) fn pod(&self, suffix: &str) -> (Pod, Vec<Claim>) {
         let Meta { name: own, namespace, .. } = &self.metadata;
         let name = if self.kind == Kind::Pod { own.clone() } else { format!("{own}-{suffix}") };
         let added: &[(&str, &str)] = match self.kind {
@@ -180,7 +179,7 @@ impl Maker {
     }
 
     /// A DaemonSet's pod for that node, if it wants one there.
-    pub(super) fn daemon_pod(&self, node: &Node) -> Option<Pod> {
+    pub(crate) fn daemon_pod(&self, node: &Node) -> Option<Pod> {
         let name = &node.metadata.name;
         let (mut pod, _) = self.template.spec.selects(node).then(|| self.pod(name))?;
         pod.spec = pinned_to(pod.spec, name);

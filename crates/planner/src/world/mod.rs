@@ -1,5 +1,14 @@
 //! An engine together with the snapshot that new pods are admitted against.
 
+pub(crate) mod new_nodes;
+mod replicas;
+pub(crate) mod spares;
+mod stray_keys;
+
+pub(crate) use new_nodes::NewNode;
+pub(crate) use replicas::{Maker, REVISION, pinned_to};
+pub(crate) use spares::Spare;
+
 use std::collections::BTreeMap;
 
 use refit_engine::{Config, Engine, Outcome, PodId, PodTable};
@@ -26,6 +35,9 @@ pub struct Cluster {
     /// Over the API server's.
     pub gates: BTreeMap<String, bool>,
 }
+
+/// A pod that is to be scheduled, or the name of one that gets no further.
+pub(crate) type NewPod = Result<PodId, (String, NotAdmitted)>;
 
 pub(crate) struct World<'a> {
     pub engine: Engine,
@@ -224,7 +236,7 @@ impl<'a> World<'a> {
     }
 
     /// A claim that names no class gets the newest default one.
-    pub(super) fn add_claim(&mut self, mut claim: Claim) -> Result<(), NotAdmitted> {
+    pub(crate) fn add_claim(&mut self, mut claim: Claim) -> Result<(), NotAdmitted> {
         let storage = &self.snapshot.storage;
         if storage
             .claims

@@ -1,0 +1,140 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use refit_cluster::{Api, Connection};
+use refit_model::duration;
+use refit_planner::resize::Options;
+
+use crate::exit::Result;
+
+const DEFAULT_SOAK: Duration = Duration::from_mins(1);
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Globals {
+    /// The namespace [default: the context's]
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+    /// The format of the result
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// Act as this user
+    #[arg(long = "as", global = true, value_name = "USER")]
+    as_user: Option<String>,
+    /// Act as a member of this group; may be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "as_user")]
+    as_groups: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+impl Globals {
+    pub(crate) async fn connect(&self) -> Result<Api> {
+        Ok(self.connection().open().await?)
+    }
+
+    pub(crate) fn connection(&self) -> Connection {
+        Connection {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            as_user: self.as_user.clone(),
+            as_groups: self.as_groups.clone(),
+        }
+    }
+
+    /// The namespace that was named, else the context's, else `default`.
+    pub(crate) fn namespace<'a>(&'a self, api: Option<&'a Api>) -> &'a str {
+        self.namespace.as_deref().or(api.map(Api::default_namespace)).unwrap_or("default")
+    }
+
+    /// `None` for all namespaces.
+    pub(crate) fn scope<'a>(&'a self, api: Option<&'a Api>) -> Option<&'a str> {
+        (!self.all_namespaces).then(|| self.namespace(api))
+    }
+}
+
+/// For every command that changes something.
+#[derive(Args)]
+pub(crate) struct RunFlags {
+    /// Do not ask before making the change
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Stop after the plan
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_value = "none", default_missing_value = "server", hide_default_value = true, value_parser = dry_run, action = clap::ArgAction::Set)]
+    pub dry_run: bool,
+    /// Give up if it takes longer, soaking not counted [default: 5m for a resize in place, else 30m or more]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    pub timeout: Option<Duration>,
+}
+
+/// For every command that resizes.
+#[derive(Args)]
+pub(crate) struct ResizeFlags {
+    /// Allow container restarts, and an ordinary rollout where in place is impossible
+    #[arg(long)]
+    allow_restart: bool,
+    /// Move other pods off a node that lacks room, each replacement first
+    #[arg(long)]
+    make_room: bool,
+    /// To make room, also move pods whose emptyDir volumes are then lost
+    #[arg(long, requires = "make_room")]
+    delete_emptydir_data: bool,
+    /// Resize this many pods first, and soak before the rest
+    #[arg(long, value_name = "PODS", value_parser = clap::value_parser!(u32).range(1..))]
+    canary: Option<u32>,
+    /// Watch each stage this long; roll back on a restart, OOM kill or lost readiness [default: 1m with --canary]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    soak: Option<Duration>,
+}
+
+impl ResizeFlags {
+    pub(crate) fn options(&self) -> Options {
+        let soak = self.soak.or(self.canary.map(|_| DEFAULT_SOAK)).unwrap_or_default();
+        Options {
+            allow_restart: self.allow_restart,
+            make_room: self.make_room,
+            delete_local_data: self.delete_emptydir_data,
+            canary: self.canary.map(|pods| pods as usize),
+            soak_seconds: soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX),
+        }
+    }
+}
+
+pub(crate) fn positive_duration(text: &str) -> std::result::Result<Duration, String> {
+    Some(duration::parse(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "it must be above zero".to_owned())
+}
+
+pub(crate) fn label(pair: &str) -> std::result::Result<(String, String), &'static str> {
+    let (key, value) = pair
+        .split_once('=')
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or("write it like kind=batch")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// kubectl's values. There is only one kind of dry run.
+fn dry_run(mode: &str) -> std::result::Result<bool, &'static str> {
+    match mode {
+        "client" | "server" | "true" => Ok(true),
+        "none" | "false" => Ok(false),
+        _ => Err("write --dry-run alone, or with client, server or none"),
+    }
+}
