@@ -56,6 +56,11 @@ pub trait Cloud {
     /// Deletes just these machines, and lowers the count with them.
     async fn remove(&self, pool: &str, machines: &[Machine]) -> Result;
 
+    /// Takes back what a [`Self::remove`] that came to nothing has left on the machines.
+    async fn spare(&self, _pool: &str) -> Result {
+        Ok(())
+    }
+
     async fn delete(&self, pool: &str) -> Result;
 
     /// Calls off the work under way, where the provider can.

@@ -134,6 +134,14 @@ impl<'a> Gatherer<'a> {
         Ok(())
     }
 
+    /// Adds the objects of that name in any namespace, if the caller may look for them.
+    pub async fn add_namesakes(&self, snapshot: &mut Snapshot, kind: Kind, name: &str) {
+        let address =
+            Address::all(kind, None).with("fieldSelector", format!("metadata.name={name}"));
+        let _ =
+            self.api.list::<Value>(kind, address).await.and_then(|found| add_all(snapshot, &found));
+    }
+
     /// Notes how a read went. A refusal is returned as a value, as most leave only a gap.
     fn record(
         &mut self,

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use refit_model::objects::NodeOperator;
+
 use crate::cycle::Halt;
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
@@ -67,6 +69,17 @@ impl Engine {
                 ..Explanation::default()
             })
         })
+    }
+
+    /// The node labels that its selector or a term of its affinity asks for.
+    pub fn required_labels(&self, pod: PodId) -> impl Iterator<Item = (&str, &str)> {
+        let rules = &self.pods.node_rules[self.pods.shape(pod).node_rules];
+        let terms = rules.affinity.required.iter().flat_map(|required| &required.terms);
+        let listed = terms
+            .flat_map(|term| &term.match_expressions)
+            .filter(|wanted| wanted.operator == NodeOperator::In)
+            .flat_map(|wanted| wanted.values.iter().map(|value| (&wanted.key, value)));
+        rules.selector.iter().chain(listed).map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     fn explain_pending(&mut self, pod: PodId) -> Result<Explanation, Halt> {

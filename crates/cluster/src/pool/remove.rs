@@ -123,6 +123,12 @@ impl Target<'_> {
         let context = self.context;
         let Journal { tasks, committed, position, .. } = context.journal(|journal| journal.clone());
         if committed.is_none_or(|last| last + 1 != position) {
+            let mut pause = Pause::new();
+            while self.reference.is_some()
+                && !self.write(async |cloud| cloud.spare(self.name).await).await?
+            {
+                pause.take().await;
+            }
             return balancers::include(context, &self.nodes(which).await?).await;
         }
         let (name, id) = (self.name, &context.id);

@@ -26,6 +26,9 @@ const QUOTA_GRACE: Duration = Duration::from_secs(15);
 /// 1.33 does not say which spec a condition is about, and clears a stale one within a second.
 const STALE_CONDITION_GRACE: Duration = Duration::from_secs(5);
 
+/// For a pod that no scheduler takes up.
+const PLACEMENT_GRACE: Duration = Duration::from_secs(10);
+
 pub(super) struct PodResize<'a> {
     pub pods: &'a Pods<'a>,
     pub watch: &'a PodWatch,
@@ -39,6 +42,7 @@ pub(super) fn resize_patch(pod: &Pod, sizes: &Sizes) -> Value {
 impl PodResize<'_> {
     /// Returns what a later soak compares the pod with.
     pub(super) async fn run(&self) -> Result<Baseline, Failure> {
+        self.await_placement().await;
         let latest = self.watch.latest(self.pod);
         let pod = latest.as_deref().unwrap_or(self.pod);
         let sizes = self.pods.sizes_for(pod);
@@ -52,6 +56,26 @@ impl PodResize<'_> {
             baseline.was_ready |= !self.pods.change.unready.contains(pod.name());
         }
         Ok(baseline)
+    }
+
+    /// A pod that grows between the choice of its node and its arrival there may be refused by the
+    /// kubelet. One whose containers restart to resize is not waited for, as they then would.
+    async fn await_placement(&self) {
+        let (sizes, spec) = (self.pods.sizes_for(self.pod), &self.pod.spec);
+        if self.pods.direction != Direction::Forward
+            || !sizes.grow(spec)
+            || !sizes.restarted_in(spec).is_empty()
+        {
+            return;
+        }
+        let is_placed_or_parked = |pod: &Pod| {
+            if pod.status.start_time.is_empty() && !pod.is_passed_over() {
+                self.pods.context.pod_waits(pod.name(), "waiting until it is on a node".to_owned());
+                return None;
+            }
+            Some(())
+        };
+        let _ = timeout(PLACEMENT_GRACE, self.watch.until(self.pod, is_placed_or_parked)).await;
     }
 
     fn failure(&self, what: impl std::fmt::Display) -> Failure {

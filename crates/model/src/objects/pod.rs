@@ -109,6 +109,14 @@ impl Pod {
             && self.status.conditions.iter().any(|found| found.reason == "Unschedulable")
     }
 
+    /// The scheduler has tried it in vain, or a gate holds it back.
+    pub fn is_passed_over(&self) -> bool {
+        self.status
+            .conditions
+            .iter()
+            .any(|found| found.name == "PodScheduled" && found.status == "False")
+    }
+
     /// Its resize waits for room on its node.
     pub fn is_deferred(&self) -> bool {
         self.condition("PodResizePending").is_some_and(|pending| pending.reason == "Deferred")

@@ -10,6 +10,7 @@ use refit_model::{Kind, ObjectRef, words};
 use serde_json::Value;
 
 use super::manifests::{Manifests, pods_by_controller};
+use super::slips;
 use crate::admission::NotAdmitted;
 use crate::world::{Cluster, World};
 
@@ -136,8 +137,11 @@ fn cannot_tell(mut explanation: Explanation, reason: String) -> Explanation {
     Explanation { verdict: Fit::Unknown, ..explanation }
 }
 
-fn explain_pod(world: &mut World, pod: PodId, findings: Findings) -> Explanation {
+fn explain_pod(world: &mut World, pod: PodId, mut findings: Findings) -> Explanation {
     let found = world.engine.explain(pod);
+    findings
+        .warnings
+        .extend(found.message.iter().flat_map(|message| slips::find(world, pod, message)));
     let engine = &world.engine;
     let node_name = |node| engine.node(node).metadata.name.clone();
     let base = Explanation {

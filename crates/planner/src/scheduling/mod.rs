@@ -4,6 +4,7 @@ mod autoscale;
 mod explain;
 mod manifests;
 mod simulate;
+mod slips;
 
 pub use autoscale::Autoscaling;
 pub use explain::{Subject, explain};

@@ -137,3 +137,25 @@ fn a_changed_workload_is_one_more_replica_beside_its_old_pods() {
         Fit::Pending
     );
 }
+
+#[test]
+fn a_label_or_claim_that_is_nearly_right_gets_a_suggestion() {
+    let mut world = two_nodes();
+    world.add(Kind::PersistentVolumeClaim, "data", json!({}));
+    let term = json!({"matchExpressions": [{"key": "disk", "operator": "In", "values": ["sdd"]}]});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
+    let mount = json!({"name": "data", "persistentVolumeClaim": {"claimName": "dta"}});
+    for (spec, expected) in [
+        (
+            json!({"nodeSelector": {"dsik": "ssd"}}),
+            &["no node has the label dsik; did you mean disk?"][..],
+        ),
+        (json!({"affinity": affinity}), &["no node has the label disk=sdd; did you mean ssd?"]),
+        (json!({"volumes": [mount]}), &["there is no claim dta; did you mean data?"]),
+        (json!({"nodeSelector": {"disk": "ssd", "colour": "blue"}}), &[]),
+    ] {
+        let warnings = explained(&world, &asking("100m", spec)).unwrap().findings.warnings;
+        let slips = warnings.iter().filter(|found| found.code == "NoSuchName");
+        assert_eq!(slips.map(|found| &found.message).collect::<Vec<_>>(), expected);
+    }
+}

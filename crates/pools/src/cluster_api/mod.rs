@@ -17,6 +17,8 @@ const GROUP: &str = "cluster.x-k8s.io";
 /// A Machine with this annotation is the first to go when its set shrinks.
 const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
 
+const OUR_MARK: &str = "refit";
+
 pub(crate) struct ClusterApi {
     api: Api,
     version: String,
@@ -27,6 +29,10 @@ pub(crate) struct ClusterApi {
 async fn preferred_version(api: &Api, group: &str) -> Result<Option<String>> {
     let found: Option<Value> = api.get_if_exists(&Address::of("/apis").join(group)).await?;
     Ok(found.map(|found| text(&found["preferredVersion"]["groupVersion"])))
+}
+
+fn is_going(machine: &Value) -> bool {
+    !machine["metadata"]["deletionTimestamp"].is_null()
 }
 
 impl ClusterApi {
@@ -97,6 +103,11 @@ impl ClusterApi {
     fn machines_of(&self, pool: &str) -> Address {
         let selector = format!("{CLUSTER_LABEL}={},{DEPLOYMENT_LABEL}={pool}", self.cluster);
         self.all("machines").with("labelSelector", selector)
+    }
+
+    async fn machine_metadata(&self, pool: &str) -> Result<Vec<Value>> {
+        let slim = |mut found: Value| json!({"metadata": found["metadata"].take()});
+        Ok(self.api.list_as(self.machines_of(pool), slim).await?)
     }
 
     async fn patch(&self, seen: &Value, mut patch: Value) -> Result {
@@ -235,12 +246,11 @@ impl Cloud for ClusterApi {
 
     async fn remove(&self, pool: &str, machines: &[Machine]) -> Result {
         let deployment = self.get(pool).await?;
-        let identity = |mut found: Value| json!({"metadata": found["metadata"].take()});
-        let mut all = self.api.list_as(self.machines_of(pool), identity).await?;
+        let mut all = self.machine_metadata(pool).await?;
         let is_meant = |found: &Value| {
             machines.iter().any(|machine| found["metadata"]["name"] == machine.name)
         };
-        let is_going = |found: &Value| !found["metadata"]["deletionTimestamp"].is_null();
+
         // Its replacement would be counted out too.
         if let Some(other) = all.iter().find(|found| is_going(found) && !is_meant(found)) {
             return Err(CloudError::Busy(format!(
@@ -260,18 +270,33 @@ impl Cloud for ClusterApi {
             )));
         }
         for machine in &leaving {
-            self.mark(machine, Some("refit")).await?;
+            self.mark(machine, Some(OUR_MARK)).await?;
         }
         let count = number(&deployment["spec"]["replicas"])
             .unwrap_or(0)
             .min(staying.len().try_into().unwrap_or(u32::MAX));
         let lowered = self.patch(&deployment, json!({"spec": {"replicas": count}})).await;
         if matches!(lowered, Err(CloudError::Refused(_))) {
-            for machine in &leaving {
-                self.mark(machine, None).await?;
-            }
+            self.spare(pool).await?;
         }
         lowered
+    }
+
+    async fn spare(&self, pool: &str) -> Result {
+        let Some(deployment) = self.find(pool).await? else { return Ok(()) };
+        let mut machines = self.machine_metadata(pool).await?;
+        machines.retain(|machine| !is_going(machine));
+        // The count was lowered after all, and without the marks a node with pods might go.
+        if number(&deployment["spec"]["replicas"])
+            .is_some_and(|count| (count as usize) < machines.len())
+        {
+            return Ok(());
+        }
+        machines.retain(|machine| machine["metadata"]["annotations"][DELETE_FIRST] == OUR_MARK);
+        for machine in &machines {
+            self.mark(machine, None).await?;
+        }
+        Ok(())
     }
 
     async fn delete(&self, pool: &str) -> Result {

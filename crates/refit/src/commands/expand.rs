@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use refit_model::objects::Selector;
 use refit_model::{Kind, Quantity};
+use refit_planner::Selection;
 use refit_planner::expand::{Amount, Options, Request};
-use refit_planner::{Selection, select};
 
 use super::planning::Planning;
 use super::targets::{self, Verb};
@@ -71,7 +71,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         }
     };
     let snapshot = &planning.snapshot;
-    let mut targets = select(snapshot, scope, &selection).map_err(Error::bad_input)?;
+    let mut targets = planning.select(scope, &selection).await?;
     if matches!(selection, Selection::Matching { .. }) {
         targets.retain(|target| Request::applies_to(snapshot, target, &args.claims));
     }

@@ -8,10 +8,10 @@ use refit_model::Kind;
 use refit_model::plan::{Change, Plan};
 use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
-use refit_planner::expand;
 use refit_planner::resize::{self, Options, Request};
+use refit_planner::{Selection, Target, expand, select};
 
-use crate::exit::Result;
+use crate::exit::{Error, Result};
 
 const POLICY_KINDS: [Kind; 5] = [
     Kind::LimitRange,
@@ -66,6 +66,26 @@ impl<'a> Planning<'a> {
             gatherer.read_into(&mut snapshot, kinds, required, namespace).await?;
         }
         Ok(Self { snapshot, gatherer: Some(gatherer) })
+    }
+
+    /// Selecting nothing is an error, which names the namespace that has a name missing from this one.
+    pub(super) async fn select(
+        &self,
+        namespace: Option<&str>,
+        selection: &Selection,
+    ) -> Result<Vec<Target>> {
+        let problem = match select(&self.snapshot, namespace, selection) {
+            Ok(targets) => return Ok(targets),
+            Err(problem) => problem,
+        };
+        let (Some(gatherer), Selection::Named(names)) = (&self.gatherer, selection) else {
+            return Err(Error::bad_input(problem));
+        };
+        let mut wider = self.snapshot.clone();
+        for (kind, name) in names {
+            gatherer.add_namesakes(&mut wider, *kind, name).await;
+        }
+        Err(Error::bad_input(select(&wider, namespace, selection).err().unwrap_or(problem)))
     }
 
     pub(super) async fn expand(

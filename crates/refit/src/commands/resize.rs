@@ -6,7 +6,6 @@ use refit_files::ManifestEdit;
 use refit_model::objects::Selector;
 use refit_model::{Bound, Field, Kind, Quantity, Resource, words};
 use refit_planner::resize::Request;
-use refit_planner::select;
 
 use super::planning::Planning;
 use super::targets::{self, Verb};
@@ -83,7 +82,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         }
     };
     let mut requests = Vec::new();
-    for target in select(&planning.snapshot, scope, &selection).map_err(Error::bad_input)? {
+    for target in planning.select(scope, &selection).await? {
         let request =
             Request::for_containers(&planning.snapshot, target, &args.containers, &amounts)
                 .map_err(Error::bad_input)?;

@@ -242,3 +242,12 @@ fn old_journals_are_pruned() {
     assert_eq!(here.refit("status -o json").json()["operations"].as_array().unwrap().len(), 20);
     assert!(here.list("Lease", "").is_empty());
 }
+
+#[test]
+fn a_name_in_another_namespace_is_pointed_out() {
+    let (here, there) = (scene!(OwnCluster), scene!(OwnCluster));
+    there.submit(&App::new("Deployment", "far-away").replicas(0));
+    here.refit("resize deployment/far-away --requests cpu=20m")
+        .exits(2)
+        .says(&format!("did you mean -n {}?", there.name));
+}

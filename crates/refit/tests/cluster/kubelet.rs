@@ -109,3 +109,19 @@ fn a_pod_that_is_not_scheduled_is_resized_too() {
     here.refit(&resize(&app, cpu(200))).exits(0).says("not scheduled yet");
     assert_eq!(here.get(&app)["spec"]["containers"][0]["resources"], cpu(200).resources());
 }
+
+#[test]
+fn a_pod_that_is_being_placed_grows_only_once_its_kubelet_has_it() {
+    let here = scene!(OwnCluster);
+    let app = App::new("Pod", "arriving").pod(json!({"schedulerName": "the-test"}));
+    here.submit(&app);
+    let running = here.start(&resize(&app, cpu(200)));
+    eventually("the operation to begin", PATIENCE, || here.list("Lease", "").pop());
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_eq!(here.get(&app)["metadata"]["generation"], 1);
+
+    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "arriving"}, "target": {"name": "n1"}});
+    here.cluster.api().create(&format!("{}/binding", here.path("Pod", "arriving")), &binding);
+    running.finish().exits(0).says("waiting until it is on a node");
+    here.assert_at_rest(&app, cpu(200));
+}

@@ -4,17 +4,18 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
 use refit_testkit::{
-    App, Cluster, Exchange, Provider, Proxy, Reply, Version, kubelets_unavailable, skip,
+    App, Cluster, Exchange, Provider, Proxy, Reply, Version, eventually, kubelets_unavailable, skip,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::site::Site;
 use crate::intercept::{Before, refusal};
-use crate::run::{Run, Running};
+use crate::run::{Running, signal};
+use crate::scene::PATIENCE;
 
-fn behind(site: &Site, proxy: &Proxy, arguments: &str) -> Run {
+fn start_behind(site: &Site, proxy: &Proxy, arguments: &str) -> Running {
     let command = format!("{arguments} {} -n {}", site.cloud.flag(), site.here.name);
-    Running::start_with(&site.cloud.env(), proxy.kubeconfig(), &command, "").finish()
+    Running::start_with(&site.cloud.env(), proxy.kubeconfig(), &command, "")
 }
 
 #[test]
@@ -42,7 +43,8 @@ fn each_pod_moves_once_and_nodes_leave_their_load_balancers_one_by_one() {
     let exclusions = record(|request| {
         String::from_utf8_lossy(&request.body).contains("exclude-from-external-load-balancers")
     });
-    behind(&site, &Proxy::start(&cluster, exclusions).unwrap(), &site.migration()).exits(0);
+    let proxy = Proxy::start(&cluster, exclusions).unwrap();
+    start_behind(&site, &proxy, &site.migration()).finish().exits(0);
 
     let seen = seen.lock().unwrap().clone();
     let [first, second, deleted, ..] = seen[..] else { panic!("{seen:?}") };
@@ -82,25 +84,44 @@ fn a_pod_that_arrives_after_the_drain_stops_the_delete() {
 fn a_refused_scale_down_leaves_no_machine_marked() {
     let cluster = elastic!();
     let site = Site::new(&cluster, Provider::ClusterApi, 2);
-    let refuse = |request: &Exchange| {
-        let lowers = request.path.contains("/machinedeployments/")
-            && String::from_utf8_lossy(&request.body).contains("replicas");
-        lowers.then(|| refusal(403, "its count is locked"))
-    };
+    let refuse =
+        |request: &Exchange| lowers_count(request).then(|| refusal(403, "its count is locked"));
     let proxy = Proxy::start(&cluster, Arc::new(Before(refuse))).unwrap();
-    behind(&site, &proxy, &format!("pool scale {} --count 1 --yes", site.old))
+    start_behind(&site, &proxy, &format!("pool scale {} --count 1 --yes", site.old))
+        .finish()
         .exits(1)
         .says("its count is locked");
-    let selector = format!("cluster.x-k8s.io/deployment-name={}", site.old);
-    let machines = cluster
-        .api()
-        .get(&format!("/apis/cluster.x-k8s.io/v1beta2/machines?labelSelector={selector}"))["items"]
-        .take();
-    assert_eq!(machines.as_array().unwrap().len(), 2);
-    assert!(
-        machines.as_array().unwrap().iter().all(|machine| !machine["metadata"]["annotations"]
-            .to_string()
-            .contains("delete-machine"))
-    );
+    assert_eq!(delete_marks(&site), [false; 2]);
     site.refit_alone("abort --yes").exits(0);
+}
+
+#[test]
+fn a_scale_down_that_is_killed_and_aborted_leaves_no_machine_marked() {
+    let cluster = elastic!();
+    let site = Site::new(&cluster, Provider::ClusterApi, 2);
+    let stall = |request: &Exchange| lowers_count(request).then(|| refusal(409, "it is busy"));
+    let proxy = Proxy::start(&cluster, Arc::new(Before(stall))).unwrap();
+    let running = start_behind(&site, &proxy, &format!("pool scale {} --count 1 --yes", site.old));
+    eventually("a mark", PATIENCE, || delete_marks(&site).contains(&true).then_some(()));
+    signal("KILL", running.id());
+    running.finish();
+
+    site.refit_alone("abort --yes").exits(0);
+    assert_eq!(delete_marks(&site), [false; 2]);
+}
+
+fn lowers_count(request: &Exchange) -> bool {
+    request.path.contains("/machinedeployments/")
+        && String::from_utf8_lossy(&request.body).contains("replicas")
+}
+
+/// Whether each Machine is marked to go first.
+fn delete_marks(site: &Site) -> Vec<bool> {
+    let path = format!(
+        "/apis/cluster.x-k8s.io/v1beta2/machines?labelSelector=cluster.x-k8s.io/deployment-name={}",
+        site.old
+    );
+    let is_marked =
+        |machine: &Value| machine["metadata"]["annotations"].to_string().contains("delete-machine");
+    site.here.cluster.api().get(&path)["items"].as_array().unwrap().iter().map(is_marked).collect()
 }
