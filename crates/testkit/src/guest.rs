@@ -1,6 +1,6 @@
 //! Programs that run beside a cluster's own, in its namespaces, and faults of those that it has.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -55,19 +55,27 @@ impl Cluster {
 
     /// The whole reply to a `GET` on the cluster's own loopback address.
     pub fn fetch(&self, port: u16, path: &str) -> Option<String> {
-        let network = fs::File::open(self.plane().sandbox.network_namespace()?).ok()?;
-        let request = format!("GET {path} HTTP/1.0\r\n\r\n");
-        let exchange = move || {
-            forwarder::enter(&network)?;
+        let exchange = || {
             let (mut stream, mut reply) =
                 (TcpStream::connect((Ipv4Addr::LOCALHOST, port))?, String::new());
-            stream.write_all(request.as_bytes())?;
+            write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
             stream.read_to_string(&mut reply).map(|_| reply)
         };
-        thread::spawn(exchange).join().ok()?.ok()
+        self.in_its_network(exchange).ok()
     }
 
-    /// A signal such as `STOP` or `CONT`, for a part  of the control plane.
+    /// Sockets that `open` makes stay in the network of a cluster with nodes.
+    pub(crate) fn in_its_network<T: Send>(
+        &self,
+        open: impl FnOnce() -> io::Result<T> + Send,
+    ) -> io::Result<T> {
+        let path = self.plane().sandbox.network_namespace().ok_or(io::ErrorKind::Unsupported)?;
+        let network = fs::File::open(path)?;
+        let entered = || forwarder::enter(&network).and_then(|()| open());
+        thread::scope(|scope| scope.spawn(entered).join().expect("it does not panic"))
+    }
+
+    /// A signal such as `STOP` or `CONT`, for a part of the control plane.
     pub fn signal(&self, component: Component, name: &str) {
         self.plane()
             .sandbox

@@ -21,6 +21,8 @@ use crate::cluster::Cluster;
 use crate::kubeconfig;
 use crate::runtime::RUNTIME;
 
+const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
+
 /// Hooks around each request. Both may block, and may run for several requests at once.
 pub trait Interceptor: Send + Sync + 'static {
     /// A reply returned here is sent instead of forwarding the request, and `after` is not called.
@@ -52,6 +54,13 @@ pub struct Exchange {
 pub struct Reply {
     pub status: u16,
     pub body: Value,
+}
+
+pub fn refusal(status: u16, message: &str) -> Reply {
+    Reply {
+        status,
+        body: json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status, "message": message}),
+    }
 }
 
 impl Exchange {
@@ -99,7 +108,19 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(cluster: &Cluster, interceptor: Arc<dyn Interceptor>) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        Self::on(TcpListener::bind(ANY_PORT)?, cluster, interceptor)
+    }
+
+    /// For a program of [`Cluster::host`].
+    pub fn start_inside(cluster: &Cluster, interceptor: Arc<dyn Interceptor>) -> Result<Self> {
+        Self::on(cluster.in_its_network(|| TcpListener::bind(ANY_PORT))?, cluster, interceptor)
+    }
+
+    fn on(
+        listener: TcpListener,
+        cluster: &Cluster,
+        interceptor: Arc<dyn Interceptor>,
+    ) -> Result<Self> {
         listener.set_nonblocking(true)?;
         let kubeconfig = cluster.state().fresh_path("kubeconfig");
         let server = json!({"server": format!("http://{}", listener.local_addr()?)});

@@ -25,6 +25,7 @@ pub const FIELD_MANAGER: &str = "refit";
 
 /// The client speaks HTTP/1.1, so each request in flight is a connection.
 const CONCURRENT_REQUESTS: usize = 32;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
 const BRIEF_RETRIES: Duration = Duration::from_secs(3);
 /// Once an operation has begun, giving up leaves a workload held, so it outlasts a server restart.
@@ -213,6 +214,21 @@ impl Api {
         .await
     }
 
+    /// For a patch with no precondition, where a conflict means only that others are writing too.
+    pub async fn patch_regardless(
+        &self,
+        address: Address,
+        patch: Patch,
+        body: &Value,
+    ) -> Result<Value, ApiError> {
+        loop {
+            match self.patch(address.clone(), patch, body).await {
+                Err(error) if error.is_conflict() => sleep(FIRST_PAUSE).await,
+                written => return written,
+            }
+        }
+    }
+
     /// Deletes the object only if it still has that UID. One that is gone is no error.
     pub async fn delete(&self, address: Address, uid: &str) -> Result<(), ApiError> {
         self.delete_with(address, &serde_json::json!({"preconditions": {"uid": uid}})).await
@@ -232,7 +248,7 @@ impl Api {
         body: Option<&Value>,
     ) -> Result<Value, ApiError> {
         let give_up = Instant::now() + self.retries_for;
-        let mut pause = Duration::from_millis(100);
+        let mut pause = FIRST_PAUSE;
         loop {
             match self.attempt(method.clone(), address, content_type, body, REQUEST_TIMEOUT).await {
                 Err(error) if error.is_transient() && Instant::now() < give_up => {

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use refit_model::Kind;
 use refit_model::objects::{Pod, Workload};
 use refit_model::resize::{HOLD_ANNOTATION, Held};
-
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -56,25 +55,21 @@ async fn has_strays(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
 
 /// Gives the workload its own rollout settings back. A conflict says that it is no longer as `seen`.
 pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Result<(), ApiError> {
-    let unmarked = json!({HOLD_ANNOTATION: null, Held::ANNOTATION: null});
-    let metadata =
-        json!({"resourceVersion": seen.metadata.resource_version, "annotations": unmarked});
-    let mut spec = Held::on(seen).map_or(json!({}), |held| held.hold.release(seen));
-    if !is_resized && has_strays(api, seen).await? {
-        spec["template"]["metadata"]["annotations"][RESTARTED_AT] =
-            format!("{:.0}", Timestamp::now()).into();
-    }
-    let write = async |patch: Value| api.patch(address(seen), Patch::Merge, &patch).await;
-    let mut object = match write(json!({"metadata": metadata, "spec": spec})).await {
-        // The hold has kept the server from seeing that the user's strategy is invalid.
-        Err(error) if error.is_invalid() && seen.is_on_delete() => {
-            spec["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": null});
-            write(json!({"metadata": metadata, "spec": spec})).await?
+    let restarts = !is_resized && has_strays(api, seen).await?;
+    let mut object = match lift(api, seen, restarts).await {
+        // If its reply was lost, the write conflicts with itself.
+        Err(conflict) if conflict.is_conflict() => {
+            let object = api.get(&address(seen)).await?;
+            let now: Workload = decode(&object)?;
+            if Held::marks(&now) || !(restarts || now.spec.template.same_as(&seen.spec.template)) {
+                return Err(conflict);
+            }
+            object
         }
-        written => written?,
+        lifted => lifted?,
     };
     while let Some(patch) = managers::abdication(&object, &[]) {
-        object = match write(patch).await {
+        object = match api.patch(address(seen), Patch::Merge, &patch).await {
             Err(error) if error.is_conflict() => api.get(&address(seen)).await?,
             written => written?,
         };
@@ -83,9 +78,34 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
         return Ok(());
     }
     let _ = timeout(CONTROLLER_PATIENCE, observed(api, &decode(&object)?)).await;
-    let patch = json!({"metadata": {"annotations": unmarked}});
+    let patch = json!({"metadata": {"annotations": unmarked()}});
     for set in children::marked_sets(api, seen, Held::ANNOTATION).await? {
-        absent_as_none(api.patch(set, Patch::Merge, &patch).await)?;
+        absent_as_none(api.patch_regardless(set, Patch::Merge, &patch).await)?;
     }
     Ok(())
+}
+
+fn unmarked() -> Value {
+    json!({HOLD_ANNOTATION: null, Held::ANNOTATION: null})
+}
+
+async fn lift(api: &Api, seen: &Workload, restarts: bool) -> Result<Value, ApiError> {
+    let metadata =
+        json!({"resourceVersion": seen.metadata.resource_version, "annotations": unmarked()});
+    let mut spec = Held::on(seen).map_or(json!({}), |held| held.hold.release(seen));
+    if restarts {
+        spec["template"]["metadata"]["annotations"][RESTARTED_AT] =
+            format!("{:.0}", Timestamp::now()).into();
+    }
+    let write = async |spec: &Value| {
+        api.patch(address(seen), Patch::Merge, &json!({"metadata": metadata, "spec": spec})).await
+    };
+    match write(&spec).await {
+        // The hold has kept the server from seeing that the user's strategy is invalid.
+        Err(error) if error.is_invalid() && seen.is_on_delete() => {
+            spec["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": null});
+            write(&spec).await
+        }
+        written => written,
+    }
 }

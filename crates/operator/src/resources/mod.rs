@@ -52,7 +52,7 @@ pub(crate) async fn install(api: &Api) -> Result<(), ApiError> {
         let address =
             Address::resource("apiextensions.k8s.io/v1", "customresourcedefinitions", None)
                 .join(name);
-        api.patch(address, Patch::Apply, &definition).await?;
+        api.patch_regardless(address, Patch::Apply, &definition).await?;
         let objects =
             Address::resource(API_VERSION, name.split('.').next().unwrap_or_default(), None)
                 .with("limit", 1);

@@ -1,12 +1,12 @@
-//! Resizes, applies and undos in a storm of faults.
+//! Resizes, applies, undos and aborts in a storm of faults.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use refit_testkit::App;
+use refit_testkit::{App, refusal};
 use serde_json::{Value, json};
 
-use crate::intercept::{refit_behind, refusal};
-use crate::scene::{KINDS, LARGE, Refit, SMALL};
+use crate::intercept::{forget_holders, forget_journals, killed_after, phase, refit_behind};
+use crate::scene::{KINDS, LARGE, Refit, SMALL, resize};
 use crate::storm::{Storm, rounds};
 
 #[test]
@@ -35,6 +35,26 @@ fn resizes_end_done_or_rolled_back_through_faults() {
             }
             here.assert_at_rest(&app, now);
             assert_eq!(here.container_ids(&app), containers);
+        }
+    });
+}
+
+#[test]
+fn an_abort_ends_rolled_back_through_faults() {
+    scene!(OwnCluster).stage().each(KINDS.into_iter().zip(40..), |here, (kind, seed)| {
+        let app = App::new(kind, "web");
+        here.deploy(&app);
+        let (containers, mut storm) =
+            (here.container_ids(&app), Storm::new(here, seed, Vec::new()));
+        for round in rounds() {
+            let writes = 7 - usize::try_from(round % 3).unwrap();
+            killed_after(here, writes, &resize(&app, LARGE));
+            forget_holders(here);
+            storm.abort();
+            assert_eq!(phase(here), "rolledBack");
+            here.assert_at_rest(&app, SMALL);
+            assert_eq!(here.container_ids(&app), containers);
+            forget_journals(here);
         }
     });
 }

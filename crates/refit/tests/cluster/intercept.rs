@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use refit_testkit::{Exchange, Interceptor, Namespace, Proxy, Reply};
-use serde_json::{Value, json};
+use refit_testkit::{Exchange, Interceptor, Namespace, Proxy, Reply, refusal};
+use serde_json::Value;
 
 use crate::run::{Run, signal};
 use crate::scene::Refit;
@@ -38,13 +38,6 @@ pub(crate) fn before_writing(
             once.call_once(&act);
         }
         None
-    }
-}
-
-pub(crate) fn refusal(status: u16, message: &str) -> Reply {
-    Reply {
-        status,
-        body: json!({"kind": "Status", "status": "Failure", "code": status, "message": message}),
     }
 }
 

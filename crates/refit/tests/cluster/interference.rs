@@ -1,9 +1,9 @@
 //! Others change the workload while refit is at work.
 
-use refit_testkit::{App, Namespace};
+use refit_testkit::{App, Namespace, refusal};
 use serde_json::{Value, json};
 
-use crate::intercept::{before_writing, killed_after, refit_behind, refusal};
+use crate::intercept::{before_writing, killed_after, refit_behind};
 use crate::run::Run;
 use crate::scene::{KINDS, LARGE, Refit, SMALL, resize};
 

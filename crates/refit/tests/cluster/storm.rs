@@ -1,16 +1,12 @@
 //! Runs operations through a proxy that loses replies, delays them, and answers with errors.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
-use std::{env, thread};
 
-use fastrand::Rng;
-use refit_testkit::{Exchange, Interceptor, Namespace, Proxy, Reply};
+use refit_testkit::{Mischief, Namespace, Proxy};
 use serde_json::Value;
 
-use crate::intercept::refusal;
 use crate::run::{Run, Running};
 
 /// How many times each operation is run.
@@ -38,48 +34,9 @@ impl Ending {
 pub(crate) struct Storm<'a> {
     here: &'a Namespace<'a>,
     variables: Vec<(String, String)>,
-    faults: Arc<Faults>,
+
     proxy: Proxy,
     endings: BTreeMap<(String, Ending), usize>,
-}
-
-struct Faults(Mutex<(Rng, BTreeMap<&'static str, usize>)>);
-
-impl Faults {
-    fn strikes(&self, name: &'static str, percent: u8) -> bool {
-        let (dice, counts) = &mut *self.0.lock().unwrap();
-        let strikes = dice.u8(..100) < percent;
-        *counts.entry(name).or_default() += usize::from(strikes);
-        strikes
-    }
-}
-
-impl Interceptor for Faults {
-    /// Only a write can conflict, and only a watch or a list can expire.
-    fn before(&self, request: &Exchange) -> Option<Reply> {
-        let (is_watch, is_list) =
-            (request.query.contains("watch="), request.query.contains("limit=500"));
-        let expiries = if is_watch { 25 } else { is_list.into() };
-        let odds = [
-            (409, "409", 5 * u8::from(request.is_write())),
-            (410, "410", expiries),
-            (429, "429", 4),
-            (500, "500", 4),
-        ];
-        let (status, ..) =
-            odds.into_iter().find(|(_, name, percent)| self.strikes(name, *percent))?;
-        Some(refusal(status, &format!("the test's {status} for {}", request.path)))
-    }
-
-    fn after(&self, _request: &Exchange, _status: u16) {
-        if self.strikes("delayed", 5) {
-            thread::sleep(Duration::from_millis(700));
-        }
-    }
-
-    fn loses_reply(&self, request: &Exchange) -> bool {
-        request.is_write() && self.strikes("lost", 15)
-    }
 }
 
 pub(crate) fn rounds() -> Range<u64> {
@@ -92,9 +49,8 @@ impl<'a> Storm<'a> {
         seed: u64,
         variables: Vec<(String, String)>,
     ) -> Self {
-        let faults = Arc::new(Faults(Mutex::new((Rng::with_seed(seed), BTreeMap::new()))));
-        let proxy = Proxy::start(here.cluster, faults.clone()).unwrap();
-        Self { here, variables, faults, proxy, endings: BTreeMap::new() }
+        let proxy = Proxy::start(here.cluster, Mischief::new(seed)).unwrap();
+        Self { here, variables, proxy, endings: BTreeMap::new() }
     }
 
     pub(crate) fn run(&mut self, arguments: &str) -> Ending {
@@ -111,6 +67,16 @@ impl<'a> Storm<'a> {
         let command = arguments.split(' ').take(if arguments.starts_with("pool") { 2 } else { 1 });
         *self.endings.entry((command.collect::<Vec<_>>().join(" "), ending)).or_default() += 1;
         ending
+    }
+
+    /// Rolls back the operation that was cut off, trying again for as long as refit says that it failed.
+    pub(crate) fn abort(&mut self) {
+        let has_ended = |_: &_| self.refit(self.proxy.kubeconfig(), "abort --yes").code == Some(0);
+        let ending = match (0..8).find(has_ended).expect("the abort never ends") {
+            0 => Ending::RolledBack,
+            _ => Ending::Resumed { is_done: false },
+        };
+        *self.endings.entry(("abort".to_owned(), ending)).or_default() += 1;
     }
 
     /// For a step that the next one rests on.
@@ -160,6 +126,6 @@ impl<'a> Storm<'a> {
 impl Drop for Storm<'_> {
     #[expect(clippy::print_stderr, reason = "the counts are published")]
     fn drop(&mut self) {
-        eprintln!("endings {:?}\nfaults {:?}", self.endings, self.faults.0.lock().unwrap().1);
+        eprintln!("endings {:?}", self.endings);
     }
 }

@@ -1,11 +1,11 @@
 //! 10,000 pods come and most go, in a cluster that is too small for them, while nodes are lost, leaders
-//! are killed and the API server restarts.
+//! are killed and the API server restarts. Fewer do the same while requests fail.
 
 use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use refit_testkit::eventually;
+use refit_testkit::{Mischief, Proxy, eventually};
 use serde_json::{Value, json};
 
 use crate::checker::{History, Life, ZONE, version};
@@ -85,10 +85,8 @@ struct Churn {
 
 #[test]
 fn nothing_is_overcommitted_or_allocated_twice_through_churn_and_faults() {
-    let churn = Churn { site: Site::start(), history: Mutex::default() };
+    let churn = Churn::start();
     let site = &churn.site;
-    site.store(&GPUS.class());
-    churn.add_nodes(0..NODES);
     let start = || {
         site.replica(
             site.cluster.kubeconfig(),
@@ -104,48 +102,31 @@ fn nothing_is_overcommitted_or_allocated_twice_through_churn_and_faults() {
         was_ever_full |= replicas[leader]
             .metric(r#"scheduler_unschedulable_pods{plugin="NodeResourcesFit""#)
             > 0;
-        let arrivals: Vec<Value> = (round * ROUND..(round + 1) * ROUND).flat_map(arrival).collect();
-        thread::scope(|scope| {
-            scope.spawn(|| round.checked_sub(LIFETIME).map(|old| churn.retire_round(old)));
-            let (early, late) = arrivals.split_at(ROUND / 2);
-            site.store_all(early);
-            // With binds under way.
-            match round {
-                5 | 14 => {
-                    replicas[leader].guest.end("KILL");
-                    replicas[leader] = start();
-                }
-                7 | 11 | 16 => churn.replace_nodes(round),
-                _ => {}
+        churn.play(round, || match round {
+            5 | 14 => {
+                replicas[leader].guest.end("KILL");
+                replicas[leader] = start();
             }
-            site.store_all(late);
+            7 | 11 | 16 => churn.replace_nodes(round),
+            _ => {}
         });
         if round == 9 {
             _api_server = Some(site.cluster.restart_api_server(Duration::from_secs(2)));
         }
     }
-    (PODS / ROUND - LIFETIME..PODS / ROUND - 2).for_each(|round| churn.retire_round(round));
-    eventually("every pod that is left to be bound", PATIENCE, || {
-        (site.get("/api/v1/pods?fieldSelector=spec.nodeName=&limit=1")["items"] == json!([]))
-            .then_some(())
-    });
+    churn.check(PODS / ROUND);
+    assert!(was_ever_full, "the test was too easy");
+}
 
-    let mut history = churn.history.lock().unwrap();
-    let survivors = |path| {
-        site.get(path)["items"]
-            .as_array()
-            .unwrap()
-            .clone()
-            .into_iter()
-            .map(|object| Life { object, deleted: None })
-    };
-    history.pods.extend(survivors("/api/v1/pods"));
-    history.claims.extend(survivors("/apis/resource.k8s.io/v1/resourceclaims"));
-    let bound =
-        history.pods.iter().filter(|life| life.object["spec"]["nodeName"].is_string()).count();
-    assert_eq!(history.pods.len(), PODS);
-    assert!(was_ever_full && bound > PODS / 2, "the test was too easy: {bound} pods were bound");
-    assert_eq!(history.faults(), Vec::<String>::new());
+#[test]
+fn nothing_is_overcommitted_or_allocated_twice_when_replies_are_lost_late_or_errors() {
+    let (churn, mischief) = (Churn::start(), Mischief::new(70));
+    let proxy = Proxy::start(&churn.site.cluster, mischief.clone()).unwrap();
+    let scheduler = [churn.site.scheduler_at(proxy.kubeconfig(), json!({}))];
+    await_leader(&scheduler);
+    (0..LIFETIME).for_each(|round| churn.play(round, || ()));
+    churn.check(LIFETIME);
+    assert!(mischief.count() > 100);
 }
 
 fn await_leader(replicas: &[Replica]) -> usize {
@@ -157,6 +138,52 @@ fn await_leader(replicas: &[Replica]) -> usize {
 }
 
 impl Churn {
+    fn start() -> Self {
+        let churn = Self { site: Site::start(), history: Mutex::default() };
+        churn.site.store(&GPUS.class());
+        churn.add_nodes(0..NODES);
+        churn
+    }
+
+    /// The disturbance comes with binds under way.
+    fn play(&self, round: usize, disturb: impl FnOnce()) {
+        let arrivals: Vec<Value> = (round * ROUND..(round + 1) * ROUND).flat_map(arrival).collect();
+        thread::scope(|scope| {
+            scope.spawn(|| round.checked_sub(LIFETIME).map(|old| self.retire_round(old)));
+            let (early, late) = arrivals.split_at(ROUND / 2);
+            self.site.store_all(early);
+            disturb();
+            self.site.store_all(late);
+        });
+    }
+
+    /// Makes room for the pods of the last two rounds, and has the checker replay all.
+    fn check(&self, rounds: usize) {
+        let site = &self.site;
+        (rounds - LIFETIME..rounds - 2).for_each(|round| self.retire_round(round));
+        eventually("every pod that is left to be bound", PATIENCE, || {
+            (site.get("/api/v1/pods?fieldSelector=spec.nodeName=&limit=1")["items"] == json!([]))
+                .then_some(())
+        });
+
+        let mut history = self.history.lock().unwrap();
+        let survivors = |path| {
+            site.get(path)["items"]
+                .as_array()
+                .unwrap()
+                .clone()
+                .into_iter()
+                .map(|object| Life { object, deleted: None })
+        };
+        history.pods.extend(survivors("/api/v1/pods"));
+        history.claims.extend(survivors("/apis/resource.k8s.io/v1/resourceclaims"));
+        let bound =
+            history.pods.iter().filter(|life| life.object["spec"]["nodeName"].is_string()).count();
+        assert_eq!(history.pods.len(), rounds * ROUND);
+        assert!(bound > rounds * ROUND / 2, "the test was too easy: {bound} pods were bound");
+        assert_eq!(history.faults(), Vec::<String>::new());
+    }
+
     fn add_nodes(&self, indexes: impl Iterator<Item = usize>) {
         let stored = self.site.store_all(&indexes.flat_map(machine).collect::<Vec<_>>());
         self.history

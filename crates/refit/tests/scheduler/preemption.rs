@@ -1,9 +1,9 @@
 //! With no kubelet, a victim stays terminating until the test removes it.
 
-use refit_testkit::eventually;
+use refit_testkit::{Mischief, Proxy, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{PATIENCE, Site, condition, node, pod_with};
+use crate::site::{PATIENCE, Site, condition, node, pod_with, with};
 use crate::wire::{Wire, refusal};
 
 fn ranked(name: &str, millicores: u32, priority: i32) -> Value {
@@ -88,4 +88,29 @@ fn a_nominee_that_is_outranked_moves_on() {
     site.await_event("on-b", "Preempted");
     leaving.iter().for_each(|pod| site.remove(pod));
     assert_eq!([site.await_bound("top"), site.await_bound("middling")], ["a", "b"]);
+}
+
+#[test]
+fn no_more_victims_are_taken_when_replies_are_lost_late_or_errors() {
+    const NODES: usize = 30;
+    let site = Site::start();
+    let at_once = json!({"spec": {"terminationGracePeriodSeconds": 0}});
+    let full = |index| {
+        let name = format!("node-{index}");
+        let [one, other] = ["a", "b"].map(|half| {
+            with(resident(&format!("low-{index}{half}"), 2000, 0, &name), at_once.clone())
+        });
+        [node(&name, 4), one, other]
+    };
+    site.store_all(&(0..NODES).flat_map(full).collect::<Vec<_>>());
+    let proxy = Proxy::start(&site.cluster, Mischief::new(80)).unwrap();
+    let _scheduler = site.scheduler_at(proxy.kubeconfig(), json!({}));
+    let names: Vec<String> = (0..NODES).map(|index| format!("high-{index}")).collect();
+    site.store_all(&names.iter().map(|name| ranked(name, 2000, 100)).collect::<Vec<_>>());
+
+    names.iter().for_each(|name| drop(site.await_bound(name)));
+    for index in 0..NODES {
+        let on_it = site.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName=node-{index}"));
+        assert_eq!(on_it["items"].as_array().unwrap().len(), 2, "on node-{index}");
+    }
 }

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use refit_testkit::{Exchange, Interceptor, Proxy, Reply};
-use serde_json::json;
 
 use crate::site::Site;
 
@@ -38,10 +37,7 @@ impl Interceptor for Tap {
 }
 
 pub(crate) fn refusal(status: u16) -> Reply {
-    Reply {
-        status,
-        body: json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status, "message": "not today"}),
-    }
+    refit_testkit::refusal(status, "not today")
 }
 
 impl Wire {

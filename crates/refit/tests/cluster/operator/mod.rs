@@ -2,6 +2,7 @@
 //! node autoscaling are with those of pools.
 
 mod chart;
+mod faults;
 mod holds;
 
 use refit_testkit::{App, Namespace, eventually};

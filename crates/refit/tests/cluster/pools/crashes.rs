@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use refit_testkit::{Exchange, Interceptor, Proxy, Reply};
+use refit_testkit::{Exchange, Interceptor, Proxy, Reply, refusal};
 
 use super::site::{Site, on_each_provider};
-use crate::intercept::{ONE_MATRIX, refusal};
+use crate::intercept::ONE_MATRIX;
 use crate::run::{Running, signal};
 
 /// Lets a process repeat what earlier ones wrote, and kills it before it hears of anything new.

@@ -1,7 +1,9 @@
 //! Work on pools in a storm of faults. With Cluster API, the provider is behind the proxy too.
 
-use refit_testkit::Provider;
+use refit_testkit::{Mischief, Provider};
+use serde_json::json;
 
+use super::operated::Operated;
 use super::site::{SITE_LABEL, Site};
 use crate::storm::{Storm, rounds};
 
@@ -28,5 +30,24 @@ fn pools_are_migrated_scaled_added_and_deleted_through_faults() {
             storm.insist(&format!("{command} {}", site.cloud.flag()));
             site.assert_has(&pools.into_iter().map(String::as_str).collect::<Vec<_>>(), &app);
         }
+    }
+}
+
+#[test]
+fn the_autoscaler_grows_and_shrinks_a_pool_through_faults() {
+    let cluster = elastic!();
+    let site = Site::new(&cluster, Provider::ClusterApi, 1);
+    let (pool, operator) = (&site.old, Operated::behind(&site, Mischief::new(60)));
+    operator.autoscale(pool, &json!({"minNodes": 1, "maxNodes": 3}));
+    let app = site.app("web", 0).resources(json!({"requests": {"cpu": "600m"}}));
+    site.here.submit(&app);
+    for replicas in rounds().flat_map(|_| [2, 1]) {
+        site.here.patch(&app, &json!({"spec": {"replicas": replicas}}));
+        site.here.await_ready(&app);
+        operator.await_status(pool, "a node for each pod", |status| {
+            status["nodes"].as_array().is_some_and(|nodes| nodes.len() == replicas)
+        });
+        assert_eq!(site.cloud.nodes(pool).len(), replicas);
+        site.assert_has(&[pool], &app);
     }
 }

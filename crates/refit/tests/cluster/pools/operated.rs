@@ -5,7 +5,7 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use refit_testkit::{Exchange, Proxy, Tool, eventually};
+use refit_testkit::{Exchange, Interceptor, Proxy, Tool, eventually};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -31,6 +31,21 @@ pub(super) struct Operated<'a> {
 
 impl<'a> Operated<'a> {
     pub(super) fn new(site: &'a Site<'a>) -> Self {
+        let writes = Arc::new(AtomicUsize::new(0));
+        let counted = Arc::clone(&writes);
+        let count = move |request: &Exchange| {
+            counted.fetch_add(
+                usize::from(request.method != "GET" && !request.path.contains("/leases")),
+                Ordering::SeqCst,
+            );
+            None
+        };
+        let mut operated = Self::behind(site, Arc::new(Before(count)));
+        operated.writes = writes;
+        operated
+    }
+
+    pub(super) fn behind(site: &'a Site<'a>, interceptor: Arc<dyn Interceptor>) -> Self {
         let alone = ONE_OPERATOR.lock().unwrap_or_else(PoisonError::into_inner);
         let (here, flag) = (&site.here, site.cloud.flag());
         let machines = flag.strip_prefix("--cluster-api ").unwrap_or_default();
@@ -51,22 +66,13 @@ impl<'a> Operated<'a> {
         assert!(applied.status.success(), "{}", String::from_utf8_lossy(&applied.stderr));
         eventually("the definitions", PATIENCE, || here.cluster.api().try_get(AUTOSCALERS));
 
-        let writes = Arc::new(AtomicUsize::new(0));
-        let counted = Arc::clone(&writes);
-        let count = move |request: &Exchange| {
-            counted.fetch_add(
-                usize::from(request.method != "GET" && !request.path.contains("/leases")),
-                Ordering::SeqCst,
-            );
-            None
-        };
-        let proxy = Proxy::start(here.cluster, Arc::new(Before(count))).unwrap();
+        let proxy = Proxy::start(here.cluster, interceptor).unwrap();
         let mut operated = Self {
             site,
             process: None,
             proxy,
             log: NamedTempFile::new().unwrap(),
-            writes,
+            writes: Arc::default(),
             _alone: alone,
         };
         operated.start();

@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
 use refit_testkit::{
-    App, Cluster, Exchange, Provider, Proxy, Reply, Version, eventually, kubelets_unavailable, skip,
+    App, Cluster, Exchange, Provider, Proxy, Reply, Version, eventually, kubelets_unavailable,
+    refusal, skip,
 };
 use serde_json::{Value, json};
 
 use super::site::Site;
-use crate::intercept::{Before, refusal};
+use crate::intercept::Before;
 use crate::run::{Running, signal};
 use crate::scene::PATIENCE;
 
