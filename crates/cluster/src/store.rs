@@ -182,10 +182,7 @@ impl<'a> Store<'a> {
         }
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NODE_NAMESPACE}});
-        match self.api.create(Address::all(Kind::Namespace, None), &namespace).await {
-            Err(error) if !error.is_conflict() => Err(error),
-            _ => Ok(()),
-        }
+        self.api.create_if_absent(Address::all(Kind::Namespace, None), &namespace).await
     }
 
     /// Names the version that it replaces, so a write that was long on its way cannot land over a

@@ -36,6 +36,11 @@ impl ApiError {
         self.code() == Some(409)
     }
 
+    /// Of the conflicts that a create can meet, only this one says that the object is there.
+    pub(super) fn is_name_taken(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.reason == "AlreadyExists")
+    }
+
     pub(super) fn is_expired(&self) -> bool {
         self.code() == Some(410)
     }

@@ -194,6 +194,16 @@ impl Api {
         .await
     }
 
+    pub async fn create_if_absent(&self, address: Address, object: &Value) -> Result<(), ApiError> {
+        loop {
+            match self.create(address.clone(), object).await {
+                Err(error) if error.is_name_taken() => return Ok(()),
+                Err(error) if error.is_conflict() => sleep(FIRST_PAUSE).await,
+                created => return created.map(drop),
+            }
+        }
+    }
+
     pub async fn patch(
         &self,
         address: Address,

@@ -152,10 +152,8 @@ impl ClusterApi {
             (objects::size_field(&own).ok_or_else(no_field)?, format!("{name}-{operation}"));
         let mut template = objects::copy(&own, &name, operation);
         template["spec"]["template"]["spec"][field] = size.into();
-        match self.api.create(all, &template).await {
-            Err(error) if !error.is_conflict() => Err(error.into()),
-            _ => Ok(name),
-        }
+        self.api.create_if_absent(all, &template).await?;
+        Ok(name)
     }
 }
 

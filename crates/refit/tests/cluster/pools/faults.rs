@@ -1,10 +1,14 @@
 //! Work on pools in a storm of faults. With Cluster API, the provider is behind the proxy too.
 
-use refit_testkit::{Mischief, Provider};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use refit_testkit::{Exchange, Mischief, Provider, refusal};
 use serde_json::json;
 
 use super::operated::Operated;
 use super::site::{SITE_LABEL, Site};
+use crate::intercept::refit_behind;
 use crate::storm::{Storm, rounds};
 
 #[test]
@@ -50,4 +54,24 @@ fn the_autoscaler_grows_and_shrinks_a_pool_through_faults() {
         assert_eq!(site.cloud.nodes(pool).len(), replicas);
         site.assert_has(&[pool], &app);
     }
+}
+
+#[test]
+fn a_conflict_over_a_new_machine_template_is_not_taken_for_its_existence() {
+    let cluster = elastic!();
+    let site = Site::new(&cluster, Provider::ClusterApi, 0);
+    let has_conflicted = Arc::new(AtomicBool::new(false));
+    let seen = has_conflicted.clone();
+    let conflict = move |request: &Exchange| {
+        let creates = request.is_write() && request.path.ends_with("machinetemplates");
+        (creates && !seen.swap(true, Ordering::Relaxed)).then(|| refusal(409, "the quota is busy"))
+    };
+    let arguments = format!(
+        "pool add {} --size large --count 1 --yes --timeout 2m {}",
+        site.new,
+        site.cloud.flag()
+    );
+    refit_behind(&site.here, &arguments, conflict).exits(0);
+    assert!(has_conflicted.load(Ordering::Relaxed));
+    assert_eq!(site.cloud.nodes(&site.new).len(), 1);
 }
