@@ -196,14 +196,18 @@ impl Lease {
     pub(crate) async fn release(&self) {
         self.renewer.abort();
         let state = *self.state.borrow();
-        if !state.is_lost
+        while !state.is_lost
             && state.renewed.elapsed() < SAFE_TO_WRITE_FOR
             && let Ok(stored) = self.api.get::<Stored>(&self.address).await
             && stored.spec.identity == self.identity
         {
             let options =
                 json!({"preconditions": {"resourceVersion": stored.metadata.resource_version}});
-            let _ = self.api.delete_with(self.address.clone(), &options).await;
+            match self.api.delete_with(self.address.clone(), &options).await {
+                // A renewal that was on its way has landed since.
+                Err(error) if error.is_conflict() => {}
+                _ => return,
+            }
         }
     }
 }

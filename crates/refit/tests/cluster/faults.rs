@@ -81,3 +81,21 @@ fn a_list_that_expires_goes_on_with_the_token_that_the_server_offers() {
         here.cluster.api().delete(&format!("/api/v1/namespaces/{}/limitranges", here.name));
     });
 }
+
+#[test]
+fn a_lease_is_given_up_although_a_last_renewal_crosses_its_deletion() {
+    let here = scene!(OwnCluster);
+    let app = App::new("Deployment", "idle").replicas(0);
+    here.deploy(&app);
+    let (api, once) = (here.cluster.api().clone(), std::sync::Once::new());
+    let run = refit_behind(&here, &resize(&app, LARGE), move |request| {
+        if request.method == "DELETE" && request.path.contains("/leases/") {
+            once.call_once(|| {
+                api.strategic_patch(&request.path, &json!({"spec": {"leaseTransitions": 1}}));
+            });
+        }
+        None
+    });
+    run.exits(0);
+    assert!(here.list("Lease", "").is_empty());
+}
