@@ -33,7 +33,9 @@ fn a_preemptor_takes_the_cheapest_victim_and_its_room_is_kept_even_by_the_next_l
     let victim = resident("victim", 3000, 1, "a");
     site.store_all(&[node("a", 4), node("b", 4), victim.clone(), resident("dearer", 4000, 5, "b")]);
     let wire = Wire::to(&site);
-    wire.once("DELETE /api/v1/namespaces/default/pods/victim", |_| Some(refusal(403)));
+    for status in [403, 409] {
+        wire.once("DELETE /api/v1/namespaces/default/pods/victim", move |_| Some(refusal(status)));
+    }
     let scheduler = site.scheduler_at(wire.kubeconfig(), json!({}));
     let uid = site.store(&ranked("important", 4000, 100))["metadata"]["uid"].take();
 
@@ -41,7 +43,7 @@ fn a_preemptor_takes_the_cheapest_victim_and_its_room_is_kept_even_by_the_next_l
         site.await_event("victim", "Preempted")["note"],
         format!("Preempted by pod {} on node a", uid.as_str().unwrap())
     );
-    assert_eq!(wire.count("pods/victim"), 2);
+    assert_eq!(wire.count("pods/victim"), 3);
     assert!(site.is_terminating("victim"));
     let disruption = condition(&site.pod("victim"), "DisruptionTarget");
     assert_eq!([&disruption["status"], &disruption["reason"]], ["True", "PreemptionByScheduler"]);

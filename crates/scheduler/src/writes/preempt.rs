@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use refit_cluster::{Api, ApiError, Patch};
 use refit_engine::PodId;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::PodRef;
 
@@ -45,7 +45,12 @@ impl Eviction {
             _ => {}
         }
         match api.delete(pod.address(), &pod.uid).await {
-            Err(error) if error.is_conflict() => Ok(()),
+            // The preemptor would wait in vain for a victim that is still there.
+            Err(conflict) if conflict.is_conflict() => {
+                let now: Option<Value> = api.get_if_exists(&pod.address()).await?;
+                let stays = now.is_some_and(|now| now["metadata"]["uid"] == *pod.uid);
+                if stays { Err(conflict) } else { Ok(()) }
+            }
             deleted => deleted,
         }
     }
