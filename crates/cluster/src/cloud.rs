@@ -19,7 +19,7 @@ pub enum CloudError {
 
 impl From<ApiError> for CloudError {
     fn from(error: ApiError) -> Self {
-        if error.is_transient() || error.is_conflict() {
+        if error.may_pass() {
             Self::Busy(error.to_string())
         } else {
             Self::Refused(error.to_string())

@@ -13,7 +13,6 @@ use crate::lease::{self, Holder, Seat};
 
 const JOURNAL_LABEL: &str = "refit.dev/journal";
 const NAME_PREFIX: &str = "refit-";
-const MOST_CONFLICTS: usize = 5;
 const DATA_KEY: &str = "journal.json";
 
 /// How many finished journals a namespace keeps, and so how far back `undo` reaches.
@@ -159,17 +158,11 @@ impl<'a> Store<'a> {
             "metadata": {"name": record.name(), "labels": {JOURNAL_LABEL: record.id}},
             "data": {DATA_KEY: record.journal.encode()},
         });
-        let mut conflicts = 0;
-        let created = loop {
-            match self.api.create(Address::all(Kind::ConfigMap, Some(namespace)), &object).await {
-                // The name is ours alone. So an earlier try landed and only its reply was lost, or
-                // the conflict is over the namespace's quota.
-                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => conflicts += 1,
-                reply => break reply?,
-            }
-            if let Some(landed) = self.api.get_if_exists(&record.address()).await? {
-                break landed;
-            }
+        let all = Address::all(Kind::ConfigMap, Some(namespace));
+        let created = match self.api.create_if_absent(all, &object).await? {
+            Some(created) => created,
+            // The name is ours alone, so an earlier try landed.
+            None => self.api.get(&record.address()).await?,
         };
         record.uid = decode::<ConfigMap>(&created)?.metadata.uid;
         Ok(record)
@@ -182,7 +175,7 @@ impl<'a> Store<'a> {
         }
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NODE_NAMESPACE}});
-        self.api.create_if_absent(Address::all(Kind::Namespace, None), &namespace).await
+        self.api.create_if_absent(Address::all(Kind::Namespace, None), &namespace).await.map(drop)
     }
 
     /// Names the version that it replaces, so a write that was long on its way cannot land over a

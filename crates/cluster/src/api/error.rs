@@ -62,6 +62,11 @@ impl ApiError {
             || (matches!(self.code(), Some(429 | 500..)) && !is_verdict)
     }
 
+    /// It is no verdict on what was asked, which may succeed later or from a fresh read.
+    pub fn may_pass(&self) -> bool {
+        self.is_transient() || self.is_conflict()
+    }
+
     /// Any other 429 to an eviction is throttling.
     pub(crate) fn is_over_budget(&self) -> bool {
         self.has_cause("DisruptionBudget")

@@ -32,6 +32,7 @@ const BRIEF_RETRIES: Duration = Duration::from_secs(3);
 pub(crate) const OUTAGE_RIDDEN_OUT: Duration = Duration::from_mins(2);
 const PAGE_SIZE: usize = 500;
 const MOST_EXPIRIES: usize = 5;
+const MOST_CONFLICTS: usize = 20;
 
 #[derive(Clone)]
 pub struct Api {
@@ -194,13 +195,15 @@ impl Api {
         .await
     }
 
-    pub async fn create_if_absent(&self, address: Address, object: &Value) -> Result<(), ApiError> {
-        loop {
-            match self.create(address.clone(), object).await {
-                Err(error) if error.is_name_taken() => return Ok(()),
-                Err(error) if error.is_conflict() => sleep(FIRST_PAUSE).await,
-                created => return created.map(drop),
-            }
+    /// `None` if it is there already, perhaps from an earlier try whose reply was lost.
+    pub async fn create_if_absent(
+        &self,
+        address: Address,
+        object: &Value,
+    ) -> Result<Option<Value>, ApiError> {
+        match despite_conflicts(|| self.create(address.clone(), object)).await {
+            Err(error) if error.is_name_taken() => Ok(None),
+            created => created.map(Some),
         }
     }
 
@@ -224,19 +227,14 @@ impl Api {
         .await
     }
 
-    /// For a patch with no precondition, where a conflict means only that others are writing too.
+    /// For a patch with no precondition.
     pub async fn patch_regardless(
         &self,
         address: Address,
         patch: Patch,
         body: &Value,
     ) -> Result<Value, ApiError> {
-        loop {
-            match self.patch(address.clone(), patch, body).await {
-                Err(error) if error.is_conflict() => sleep(FIRST_PAUSE).await,
-                written => return written,
-            }
-        }
+        despite_conflicts(|| self.patch(address.clone(), patch, body)).await
     }
 
     /// Deletes the object only if it still has that UID. One that is gone is no error.
@@ -293,6 +291,20 @@ impl Api {
         }
         within(patience, self.client.request(request)).await
     }
+}
+
+/// Without a precondition, a conflict means only that others are writing too, if only to a quota.
+async fn despite_conflicts<F>(write: impl Fn() -> F) -> Result<Value, ApiError>
+where
+    F: Future<Output = Result<Value, ApiError>>,
+{
+    for _ in 0..MOST_CONFLICTS {
+        match write().await {
+            Err(error) if error.is_conflict() && !error.is_name_taken() => sleep(FIRST_PAUSE).await,
+            written => return written,
+        }
+    }
+    write().await
 }
 
 async fn within<T>(
