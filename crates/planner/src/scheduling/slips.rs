@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use refit_engine::PodId;
+use refit_model::objects::Labels;
 use refit_model::plan::Finding;
 use refit_model::{Kind, ObjectRef, words};
 
@@ -18,17 +19,20 @@ pub(super) fn find(world: &World, pod: PodId, message: &str) -> Vec<Finding> {
 }
 
 fn node_labels(world: &World, pod: PodId) -> Vec<String> {
-    let labels = || world.snapshot.nodes.values().flat_map(|node| &node.metadata.labels);
+    let labels = || world.snapshot.nodes.values().map(|node| &node.metadata.labels);
     let slip = |(key, value): (&str, &str)| {
-        let values: BTreeSet<&str> =
-            labels().filter(|(known, _)| *known == key).map(|(_, value)| value.as_str()).collect();
-        let (label, hint) = if values.is_empty() {
-            (key.to_owned(), words::suggestion(key, labels().map(|(known, _)| known.as_str())))
+        let values = || labels().filter_map(|labels| labels.get(key)).map(String::as_str);
+        if values().any(|known| known == value) {
+            return None;
+        }
+        let (label, hint) = if values().next().is_none() {
+            let keys: BTreeSet<&str> =
+                labels().flat_map(Labels::keys).map(String::as_str).collect();
+            (key.to_owned(), words::suggestion(key, keys))
         } else {
-            (format!("{key}={value}"), words::suggestion(value, values.iter().copied()))
+            (format!("{key}={value}"), words::suggestion(value, values().collect::<BTreeSet<_>>()))
         };
-        (!values.contains(value) && !hint.is_empty())
-            .then(|| format!("no node has the label {label}{hint}"))
+        (!hint.is_empty()).then(|| format!("no node has the label {label}{hint}"))
     };
     world.engine.required_labels(pod).filter_map(slip).collect()
 }
