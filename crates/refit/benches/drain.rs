@@ -59,7 +59,7 @@ fn round(cluster: &Cluster, method: Method) -> (f64, bool, [usize; 3]) {
     let is_emptied = method(&here, "old");
     let seconds = started.elapsed().as_secs_f64();
     apps.iter().for_each(|app| here.await_ready(app));
-    let failed = traffic.map(|traffic| traffic.stop().failures.len());
+    let failed = traffic.map(|traffic| traffic.stop().failed());
     here.kubectl("delete deployments --all --cascade=foreground", "");
     (seconds, is_emptied, failed)
 }

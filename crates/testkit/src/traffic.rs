@@ -1,6 +1,7 @@
 //! A load balancer and its clients, for a cluster without kube-proxy: steady HTTP requests to a
 //! Service's ready endpoints in turn, with no retry.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -22,11 +23,28 @@ const ENDPOINTS_LAG: Duration = Duration::from_millis(200);
 /// Long, so that a busy machine does not pass for a dead pod.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Tally {
     pub sent: usize,
-    /// The error of each request that failed.
-    pub failures: Vec<String>,
+    /// When the requests that failed were sent, by where they went and what happened.
+    failures: BTreeMap<String, Vec<Duration>>,
+}
+
+impl Tally {
+    pub fn failed(&self) -> usize {
+        self.failures.values().map(Vec::len).sum()
+    }
+
+    #[track_caller]
+    pub fn assert_all_served(&self, at_least: usize) {
+        let describe = |(cause, times): (&String, &Vec<Duration>)| {
+            let (first, last) = (times.iter().min().unwrap(), times.iter().max().unwrap());
+            format!("{} from {first:.1?} to {last:.1?}: {cause}", times.len())
+        };
+        let causes: Vec<_> = self.failures.iter().map(describe).collect();
+        assert!(causes.is_empty(), "of {} requests, these failed: {causes:#?}", self.sent);
+        assert!(self.sent >= at_least, "only {} requests were sent", self.sent);
+    }
 }
 
 /// Fifty requests a second to one app, until it is stopped or dropped.
@@ -117,20 +135,22 @@ fn ready_endpoints(slices: &Value) -> Vec<SocketAddr> {
 
 /// Each request has a thread, so that a slow one holds up no other.
 fn send_until(stop: &AtomicBool, endpoints: &Mutex<Vec<SocketAddr>>) -> Tally {
-    let (mut sent, failures, mut due) = (0, Mutex::new(Vec::new()), Instant::now());
+    let (started, failures) = (Instant::now(), Mutex::new(BTreeMap::<_, Vec<_>>::new()));
+    let (mut sent, mut due) = (0, Duration::ZERO);
     thread::scope(|scope| {
         while !stop.load(Ordering::Relaxed) {
             let ready = endpoints.lock().expect("no holder panics").clone();
             let (target, failures) = (ready.get(sent % ready.len().max(1)).copied(), &failures);
             scope.spawn(move || {
-                let outcome = target.ok_or(io::Error::other("no ready endpoint")).and_then(request);
-                failures
-                    .lock()
-                    .expect("no holder panics")
-                    .extend(outcome.err().map(|error| error.to_string()));
+                let cause = match target.map(|target| (target, request(target))) {
+                    Some((_, Ok(()))) => return,
+                    Some((target, Err(error))) => format!("{target}: {error}"),
+                    None => "no ready endpoint".to_owned(),
+                };
+                failures.lock().expect("no holder panics").entry(cause).or_default().push(due);
             });
             (sent, due) = (sent + 1, due + REQUEST_INTERVAL);
-            thread::sleep(due.saturating_duration_since(Instant::now()));
+            thread::sleep(due.saturating_sub(started.elapsed()));
         }
     });
     Tally { sent, failures: failures.into_inner().expect("no holder panics") }
