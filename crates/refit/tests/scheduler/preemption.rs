@@ -92,9 +92,26 @@ fn a_nominee_that_is_outranked_moves_on() {
     assert_eq!([site.await_bound("top"), site.await_bound("middling")], ["a", "b"]);
 }
 
-/// A preemptor whose write fails starts afresh, so there may be more victims than preemptors.
 #[test]
-fn every_preemptor_gets_its_room_when_replies_are_lost_late_or_errors() {
+fn a_preemptor_keeps_its_room_when_its_bind_meets_a_conflict() {
+    let site = Site::start();
+    let victim = resident("victim", 4000, 1, "only");
+    site.store_all(&[node("only", 4), victim.clone()]);
+    let wire = Wire::to(&site);
+    wire.once("/important/binding", |_| Some(refusal(409)));
+    let _scheduler = site.scheduler_at(wire.kubeconfig(), json!({}));
+    site.store(&ranked("important", 4000, 100));
+    site.await_event("victim", "Preempted");
+    site.store(&ranked("opportunist", 1000, 0));
+    site.await_verdict("opportunist", "Insufficient cpu");
+
+    site.remove(&victim);
+    assert_eq!(site.await_bound("important"), "only");
+    assert_eq!([wire.count("/important/binding"), wire.count("/opportunist/binding")], [2, 0]);
+}
+
+#[test]
+fn every_preemptor_takes_one_victim_when_replies_are_lost_late_or_errors() {
     const NODES: usize = 30;
     let site = Site::start();
     let at_once = json!({"spec": {"terminationGracePeriodSeconds": 0}});
@@ -114,6 +131,6 @@ fn every_preemptor_gets_its_room_when_replies_are_lost_late_or_errors() {
     names.iter().for_each(|name| drop(site.await_bound(name)));
     for index in 0..NODES {
         let on_it = site.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName=node-{index}"));
-        assert!(on_it["items"].as_array().unwrap().len() <= 2, "node-{index} is overcommitted");
+        assert_eq!(on_it["items"].as_array().unwrap().len(), 2, "node-{index}");
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use refit_cluster::ApiError;
 use refit_engine::{Decision, Failure, Halt, PodId, Rules};
 use refit_model::Kind;
 
@@ -121,6 +122,24 @@ impl State<'_> {
     pub(super) fn fail_with_error(&mut self, pod: PodId, message: String) {
         self.engine.forget(pod);
         self.engine.set_nomination(pod, None);
+        self.back_off(pod, message);
+    }
+
+    /// An error that may pass leaves a preemptor its room, so that it takes no further victim.
+    pub(super) fn fail_to_write(&mut self, pod: PodId, what: &str, error: &ApiError) {
+        let message = format!("{what}: {error}");
+        if !error.may_pass() {
+            return self.fail_with_error(pod, message);
+        }
+        let room = self.engine.node_of(pod).filter(|_| self.pending[&pod].has_taken_its_room);
+        self.engine.forget(pod);
+        if room.is_some() {
+            self.engine.set_nomination(pod, room);
+        }
+        self.back_off(pod, message);
+    }
+
+    fn back_off(&mut self, pod: PodId, message: String) {
         self.set_stage(pod, Stage::Queued);
         self.give_verdict(pod, ERROR, message);
         self.queue.back_off_from_error(pod, self.now);

@@ -12,8 +12,12 @@ use crate::writes::{Amended, Amendment, Bind, Bound, PodRef, Ticket, Write};
 
 impl State<'_> {
     pub(super) fn assume(&mut self, pod: PodId, node: NodeId) {
+        if let Some(pending) = self.pending.get_mut(&pod) {
+            pending.status.want(None);
+            pending.has_taken_its_room =
+                self.engine.nomination_of(pod) == self.engine.node(node).metadata.name;
+        }
         let Assumption { volumes, devices } = self.engine.assume(pod, node);
-        self.pending.entry(pod).and_modify(|pending| pending.status.want(None));
         if volumes.is_empty() && devices.is_empty() {
             return self.bind(pod, node);
         }
@@ -125,10 +129,9 @@ impl State<'_> {
                 }
                 // The change is known by now, and was of no account.
                 Bound::Overtaken => self.set_stage(pod, Stage::Assumed),
-                Bound::No(error) => self.fail_with_error(
-                    pod,
-                    format!("running Bind plugin \"DefaultBinder\": {error}"),
-                ),
+                Bound::No(error) => {
+                    self.fail_to_write(pod, "running Bind plugin \"DefaultBinder\"", &error)
+                }
             }
         }
         if has_landed {

@@ -101,6 +101,8 @@ struct Pending {
     profile: usize,
     stage: Stage,
     status: Status,
+    /// It was last assumed on the node that it was nominated for.
+    has_taken_its_room: bool,
     attempts: u32,
     /// Time behind a gate does not count.
     first_attempt: Instant,

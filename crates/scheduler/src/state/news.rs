@@ -108,6 +108,7 @@ impl State<'_> {
             profile,
             stage: Stage::Queued,
             status,
+            has_taken_its_room: false,
             attempts: 0,
             first_attempt: self.now,
             last_attempt: self.now,

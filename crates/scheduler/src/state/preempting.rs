@@ -53,7 +53,7 @@ impl State<'_> {
                 self.announce(pod, Reason::Preempted, eviction.note.clone(), ticket.profile);
                 continue;
             };
-            problem = Some(format!("cannot preempt pod {}/{}: {error}", pod.namespace, pod.name));
+            problem = Some((format!("cannot preempt pod {}/{}", pod.namespace, pod.name), error));
             if self.pods.get(&id).is_some_and(|known| known.uid == pod.uid) {
                 self.spare(id);
             }
@@ -63,7 +63,7 @@ impl State<'_> {
         let Some(Stage::Preempting(awaited, rules)) = self.stage(pod) else { return };
         match problem {
             _ if awaited != number => {}
-            Some(problem) => self.fail_with_error(pod, problem),
+            Some((what, error)) => self.fail_to_write(pod, &what, &error),
             // It was not parked meanwhile, so no change could wake it.
             None if self.engine.awaits_victims(pod) && self.engine.best_fit(pod).is_none() => {
                 self.park(pod, rules)
