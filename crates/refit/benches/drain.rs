@@ -40,12 +40,8 @@ fn main() {
 /// The seconds taken, whether the node was emptied, and each app's failed requests.
 fn round(cluster: &Cluster, method: Method) -> (f64, bool, [usize; 3]) {
     let here = Namespace::create(cluster);
-    let apps = APPS.map(|(name, replicas)| {
-        App::new("Deployment", name)
-            .replicas(replicas)
-            .web_server()
-            .container(json!({"lifecycle": {"preStop": {"sleep": {"seconds": 2}}}}))
-    });
+    let apps =
+        APPS.map(|(name, replicas)| App::new("Deployment", name).replicas(replicas).web_server());
     here.kubectl("uncordon old", "");
     here.kubectl("cordon new", "");
     apps.iter().for_each(|app| here.submit(app));

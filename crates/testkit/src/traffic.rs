@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,13 +15,18 @@ use serde_json::{Value, json};
 use crate::{App, Namespace, eventually, forwarder};
 
 const PORT: u16 = 8080;
+const HOLD_PORT: u16 = 8081;
 const REQUEST_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Fewer than the nine connections that busybox's httpd lets wait, so that a pod short of cpu
+/// delays requests and loses none.
+const CLIENTS: usize = 4;
 
 /// Endpoints are followed with this much delay, as a real proxy follows them with some.
 const ENDPOINTS_LAG: Duration = Duration::from_millis(200);
 
 /// Long, so that a busy machine does not pass for a dead pod.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Tally {
@@ -31,6 +36,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    fn take_turn(&mut self) -> usize {
+        self.sent += 1;
+        self.sent - 1
+    }
+
     pub fn failed(&self) -> usize {
         self.failures.values().map(Vec::len).sum()
     }
@@ -54,16 +64,63 @@ pub struct Traffic {
 }
 
 impl App {
-    /// A web server that takes 3 s to start, with a readiness probe and a preStop of 5 s.
-    /// With other tests running, endpoints can lag by over 3 s.
+    /// A web server that takes 3 s to start, with a readiness probe and a preStop of 2 s.
+    ///
+    /// It then serves on until [`Traffic`] has let go of it. No fixed time would do, because on a
+    /// busy machine endpoints lag by many seconds.
     pub fn web_server(self) -> Self {
-        self.running(&format!("sleep 3; echo ok >/tmp/index.html; httpd -p {PORT} -h /tmp"))
+        const ESTABLISHED: &str = "01";
+        let is_held = format!("grep -qs ':{HOLD_PORT:04X} [^ ]* {ESTABLISHED} ' /proc/net/tcp*");
+        let script = format!(
+            "trap \"while {is_held}; do sleep 0.2; done; exit\" TERM; \
+             nc -ll -p {HOLD_PORT} -e cat & \
+             sleep 3; echo ok >/tmp/index.html; httpd -p {PORT} -h /tmp"
+        );
+        let seconds = PATIENCE.as_secs();
+        self.running(&script)
             .resources(json!({"requests": {"cpu": "50m", "memory": "8Mi"}}))
-            .pod(json!({"terminationGracePeriodSeconds": 10}))
+            .pod(json!({"terminationGracePeriodSeconds": seconds}))
             .container(json!({
-                "readinessProbe": {"httpGet": {"port": PORT}, "periodSeconds": 1, "timeoutSeconds": 5},
-                "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
+                "readinessProbe": {"httpGet": {"port": PORT}, "periodSeconds": 1, "timeoutSeconds": seconds},
+                "lifecycle": {"preStop": {"sleep": {"seconds": 2}}},
             }))
+    }
+}
+
+/// A ready pod. It is held until it is no endpoint and its last request is answered.
+struct Backend {
+    address: IpAddr,
+    /// A pod that refuses this is sent requests all the same: they are what counts.
+    _hold: Option<TcpStream>,
+}
+
+/// The Service's ready pods, as last seen.
+#[derive(Default)]
+struct Backends(Mutex<Vec<Arc<Backend>>>);
+
+impl Backends {
+    fn now(&self) -> Vec<Arc<Backend>> {
+        self.0.lock().expect("no holder panics").clone()
+    }
+
+    fn set(&self, addresses: Vec<IpAddr>) {
+        let known = self.now();
+        let backends = addresses.into_iter().map(|address| {
+            let held = known.iter().find(|backend| backend.address == address).cloned();
+            held.unwrap_or_else(|| {
+                Arc::new(Backend { address, _hold: connect(address, HOLD_PORT).ok() })
+            })
+        });
+        let backends = backends.collect();
+        *self.0.lock().expect("no holder panics") = backends;
+    }
+
+    fn serve(&self, turn: usize) -> Result<(), String> {
+        let backend = {
+            let ready = self.now();
+            ready.get(turn % ready.len().max(1)).cloned().ok_or("no ready endpoint")?
+        };
+        request(backend.address).map_err(|error| format!("{}: {error}", backend.address))
     }
 }
 
@@ -85,28 +142,34 @@ impl Traffic {
         let first = eventually("a ready endpoint", Duration::from_mins(2), || {
             Some(ready_endpoints(&api.get(&slices))).filter(|found| !found.is_empty())
         });
-        let (endpoints, is_stopped) =
-            (Arc::new(Mutex::new(first)), Arc::new(AtomicBool::new(false)));
-        let (followed, stop) = (Arc::clone(&endpoints), Arc::clone(&is_stopped));
-        let follower = thread::spawn(move || {
-            while !stop.load(Ordering::Relaxed) {
-                let latest = ready_endpoints(&api.get(&slices));
-                thread::sleep(ENDPOINTS_LAG);
-                *followed.lock().expect("no holder panics") = latest;
-            }
-        });
-
         let network =
             here.cluster.control_plane().and_then(|plane| plane.sandbox.network_namespace());
         let network =
             File::open(network.expect("the harness started the nodes")).expect("the cluster runs");
-        let stop = Arc::clone(&is_stopped);
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        let (stop, (sightings, sighted)) = (Arc::clone(&is_stopped), mpsc::channel());
+        // The API server is on the machine's network, and the pods are on the cluster's.
+        let follower = thread::spawn(move || {
+            while !stop.load(Ordering::Relaxed) {
+                let latest = ready_endpoints(&api.get(&slices));
+                thread::sleep(ENDPOINTS_LAG);
+                sightings.send(latest).expect("the sender outlives the follower");
+            }
+        });
+        let (stop, (flowing, flows)) = (Arc::clone(&is_stopped), mpsc::channel());
         let sender = thread::spawn(move || {
             forwarder::enter(&network).expect("its network can be entered");
-            let tally = send_until(&stop, &endpoints);
+            let backends = Backends::default();
+            backends.set(first);
+            flowing.send(()).expect("it is waited for");
+            let tally = thread::scope(|scope| {
+                scope.spawn(|| sighted.into_iter().for_each(|latest| backends.set(latest)));
+                send_until(&stop, &backends)
+            });
             follower.join().expect("the endpoints were followed to the end");
             tally
         });
+        flows.recv().expect("requests flow");
         Self { is_stopped, sender: Some(sender) }
     }
 
@@ -122,44 +185,38 @@ impl Drop for Traffic {
     }
 }
 
-fn ready_endpoints(slices: &Value) -> Vec<SocketAddr> {
+fn ready_endpoints(slices: &Value) -> Vec<IpAddr> {
     let slices = slices["items"].as_array().into_iter().flatten();
     let endpoints = slices.filter_map(|slice| slice["endpoints"].as_array()).flatten();
     let ready = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] == true);
-    ready
-        .filter_map(|endpoint| {
-            Some(SocketAddr::new(endpoint["addresses"][0].as_str()?.parse().ok()?, PORT))
-        })
-        .collect()
+    ready.filter_map(|endpoint| endpoint["addresses"][0].as_str()?.parse().ok()).collect()
 }
 
-/// Each request has a thread, so that a slow one holds up no other.
-fn send_until(stop: &AtomicBool, endpoints: &Mutex<Vec<SocketAddr>>) -> Tally {
-    let (started, failures) = (Instant::now(), Mutex::new(BTreeMap::<_, Vec<_>>::new()));
-    let (mut sent, mut due) = (0, Duration::ZERO);
-    thread::scope(|scope| {
+/// Clients that have fallen behind catch up.
+fn send_until(stop: &AtomicBool, backends: &Backends) -> Tally {
+    let (started, tally) = (Instant::now(), Mutex::new(Tally::default()));
+    let tallied = || tally.lock().expect("no holder panics");
+    let client = || {
         while !stop.load(Ordering::Relaxed) {
-            let ready = endpoints.lock().expect("no holder panics").clone();
-            let (target, failures) = (ready.get(sent % ready.len().max(1)).copied(), &failures);
-            scope.spawn(move || {
-                let cause = match target.map(|target| (target, request(target))) {
-                    Some((_, Ok(()))) => return,
-                    Some((target, Err(error))) => format!("{target}: {error}"),
-                    None => "no ready endpoint".to_owned(),
-                };
-                failures.lock().expect("no holder panics").entry(cause).or_default().push(due);
-            });
-            (sent, due) = (sent + 1, due + REQUEST_INTERVAL);
-            thread::sleep(due.saturating_sub(started.elapsed()));
+            let turn = tallied().take_turn();
+            thread::sleep(REQUEST_INTERVAL.mul_f64(turn as f64).saturating_sub(started.elapsed()));
+            let sent_at = started.elapsed();
+            if let Err(cause) = backends.serve(turn) {
+                tallied().failures.entry(cause).or_default().push(sent_at);
+            }
         }
-    });
-    Tally { sent, failures: failures.into_inner().expect("no holder panics") }
+    };
+    thread::scope(|scope| (0..CLIENTS).for_each(|_| drop(scope.spawn(client))));
+    tally.into_inner().expect("no holder panics")
 }
 
-fn request(target: SocketAddr) -> io::Result<()> {
-    let (mut stream, mut reply) =
-        (TcpStream::connect_timeout(&target, REQUEST_TIMEOUT)?, String::new());
-    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
+fn connect(address: IpAddr, port: u16) -> io::Result<TcpStream> {
+    TcpStream::connect_timeout(&(address, port).into(), PATIENCE)
+}
+
+fn request(address: IpAddr) -> io::Result<()> {
+    let (mut stream, mut reply) = (connect(address, PORT)?, String::new());
+    stream.set_read_timeout(Some(PATIENCE))?;
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
     stream.read_to_string(&mut reply)?;
     if reply.ends_with("ok\n") {

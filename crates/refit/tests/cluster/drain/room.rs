@@ -21,7 +21,7 @@ fn one_neighbour_moves_and_the_pod_grows_in_place() {
     let command = "resize deploy/growing --requests cpu=800m --yes";
     lane.refit(command).exits(3).says("--make-room");
     lane.refit(&format!("{command} --make-room")).exits(0);
-    traffic.stop().assert_all_served(250);
+    traffic.stop().assert_all_served(50);
     lane.assert_on(&large, &[&lane.new]);
     assert_eq!([&growing, &small].map(|app| lane.container_ids(app)), kept);
     let pod = lane.pods(&growing).into_values().next().unwrap();

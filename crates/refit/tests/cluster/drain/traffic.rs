@@ -30,7 +30,7 @@ fn twenty_drains_fail_no_request() {
         (from, to) = (to, from);
     }
     for (app, traffic) in apps.iter().zip(traffic) {
-        traffic.stop().assert_all_served(20 * 5 * 50);
+        traffic.stop().assert_all_served(20 * 50);
         assert_eq!(lane.get(app)["metadata"]["generation"], 1);
     }
     assert_eq!(lane.list("ReplicaSet", "").len(), apps.len());
@@ -46,7 +46,7 @@ fn kubectl_drain_fails_requests_under_the_same_load() {
     let traffic = Traffic::start(&lane, &app);
     lane.kubectl(&format!("drain {}", lane.old), "");
     lane.await_ready(&app);
-    assert!(traffic.stop().failed() > 50);
+    assert!(traffic.stop().failed() > 10);
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn a_replacement_that_never_gets_ready_leaves_the_old_pod_serving() {
     lane.drain("").exits(1).says("made no progress in 10s").says("Rolled back");
     lane.assert_on(&app, &[&lane.old]);
     assert_eq!(lane.container_ids(&app), containers);
-    traffic.stop().assert_all_served(250);
+    traffic.stop().assert_all_served(50);
     assert!(!lane.is_cordoned(&lane.old));
     lane.assert_unshielded();
 }

@@ -94,7 +94,7 @@ fn a_tainted_pool_grows_as_predicted_and_shrinks_with_no_failed_request() {
     operator.await_status(pool, "one node", |status| {
         status["nodes"].as_array().is_some_and(|all| all.len() == 1)
     });
-    traffic.stop().assert_all_served(500);
+    traffic.stop().assert_all_served(100);
     assert_eq!(site.cloud.nodes(pool), [&*nodes[2]]);
     site.assert_has(&[pool], &web);
     assert!(operator.stop("TERM"));

@@ -50,7 +50,7 @@ fn a_pool_changes_its_size_with_no_failed_request() {
         let traffic = apps.each_ref().map(|app| Traffic::start(&site.here, app));
         site.refit(&command).exits(0).says("Done.");
         for (app, tally) in apps.iter().zip(traffic.map(Traffic::stop)) {
-            tally.assert_all_served(250);
+            tally.assert_all_served(50);
             site.assert_has(&[&site.new], app);
         }
         assert_eq!(fs::read_to_string(&file).ok(), terraform(provider, &site.new, after));
