@@ -99,3 +99,17 @@ fn a_lease_is_given_up_although_a_last_renewal_crosses_its_deletion() {
     run.exits(0);
     assert!(here.list("Lease", "").is_empty());
 }
+
+#[test]
+fn a_journal_that_meets_nothing_but_conflicts_ends_the_run_with_nothing_changed() {
+    let here = scene!(OwnCluster);
+    let app = App::new("Deployment", "idle").replicas(0);
+    here.deploy(&app);
+    let run = refit_behind(&here, &resize(&app, LARGE), |request| {
+        let is_journal = request.is_write() && request.path.ends_with("/configmaps");
+        is_journal.then(|| refusal(409, "the quota is busy"))
+    });
+    run.exits(1).says("the quota is busy");
+    assert_eq!(here.get(&app)["metadata"]["generation"], 1);
+    assert!(here.list("Lease", "").is_empty());
+}
