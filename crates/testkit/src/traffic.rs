@@ -199,7 +199,8 @@ fn send_until(stop: &AtomicBool, backends: &Backends) -> Tally {
     let client = || {
         while !stop.load(Ordering::Relaxed) {
             let turn = tallied().take_turn();
-            thread::sleep(REQUEST_INTERVAL.mul_f64(turn as f64).saturating_sub(started.elapsed()));
+            let due = REQUEST_INTERVAL * u32::try_from(turn).expect("no test runs for years");
+            thread::sleep(due.saturating_sub(started.elapsed()));
             let sent_at = started.elapsed();
             if let Err(cause) = backends.serve(turn) {
                 tallied().failures.entry(cause).or_default().push(sent_at);
