@@ -5,6 +5,7 @@
 
 mod api;
 mod app;
+mod argocd;
 mod backlog;
 mod baseline;
 mod builder;
@@ -41,6 +42,7 @@ mod wait;
 
 pub use api::Api;
 pub use app::App;
+pub use argocd::{Application, ArgoCd, Tracking};
 pub use backlog::{Backlog, Mix};
 pub use baseline::kube_scheduler_time_per_pod;
 pub use builder::ClusterBuilder;

@@ -37,7 +37,9 @@ impl<'a> Namespace<'a> {
     /// The path of an object, or with an empty name that of its collection.
     pub fn path(&self, kind: &str, name: &str) -> String {
         let group = match kind {
-            "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" => "apis/apps/v1",
+            "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" | "ControllerRevision" => {
+                "apis/apps/v1"
+            }
             "Role" | "RoleBinding" => "apis/rbac.authorization.k8s.io/v1",
             "PodDisruptionBudget" => "apis/policy/v1",
             "HorizontalPodAutoscaler" => "apis/autoscaling/v2",

@@ -35,6 +35,8 @@ static CURRENT: Shared = LazyLock::new(|| {
     start(Version::V1_34, [n1, n2, tainted("tight"), drowsy])
 });
 static OLDEST: Shared = LazyLock::new(|| start(Version::V1_33, [NodeSpec::new("n1", 1000, 2048)]));
+/// Argo CD watches every object, so it is kept from the other tests' traffic.
+static GITOPS: Shared = LazyLock::new(|| start(Version::V1_34, [NodeSpec::new("n1", 1000, 2048)]));
 static TIGHT_NODE: Mutex<()> = Mutex::new(());
 
 fn tainted(name: &str) -> NodeSpec {
@@ -67,6 +69,7 @@ pub(crate) enum Needs {
     /// The 1000m node, with no other test on it.
     TightNode,
     Kubernetes133,
+    ArgoCd,
 }
 
 /// A [`Scene`], or a loud early return where the test cannot run.
@@ -89,7 +92,12 @@ pub(crate) struct Scene {
 
 impl Scene {
     pub(crate) fn new(needs: Needs) -> Option<Self> {
-        let why_not = match if needs == Needs::Kubernetes133 { &*OLDEST } else { &*CURRENT } {
+        let shared = match needs {
+            Needs::Kubernetes133 => &*OLDEST,
+            Needs::ArgoCd => &*GITOPS,
+            Needs::AnyCluster | Needs::OwnCluster | Needs::TightNode => &*CURRENT,
+        };
+        let why_not = match shared {
             Ok(cluster) if cluster.is_external() && needs != Needs::AnyCluster => {
                 "it needs the harness's own cluster"
             }

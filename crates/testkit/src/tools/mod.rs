@@ -17,6 +17,7 @@ const ETCD: &str = "3.4.16";
 const HELM: &str = "4.2.0";
 const KUSTOMIZE: &str = "5.8.1";
 const OPENTOFU: &str = "1.11.5";
+const ARGO_CD: &str = "3.4.3";
 const CONTAINERD: &str = "1.7.28";
 const RUNC: &str = "1.3.3";
 const CNI_PLUGINS: &str = "1.8.0";
@@ -83,6 +84,29 @@ pub(crate) fn busybox() -> Result<PathBuf> {
         release: Vec::new(),
     };
     package.program("busybox")
+}
+
+/// One program is Argo CD's command line and each of its servers.
+pub(crate) fn argocd() -> Result<PathBuf> {
+    let base = github("argoproj/argo-cd", &format!("v{ARGO_CD}"));
+    let url = format!("{base}/argocd-{}-{}", os(), architecture());
+    let package = Package {
+        name: format!("argocd-{ARGO_CD}"),
+        requirement: Requirement::Version { version: ARGO_CD, ask: &["version", "--client"] },
+        distribution: Distribution::CondaForge(format!("argocd-cli=={ARGO_CD}")),
+        release: vec![Download::program(&url, &format!("{base}/cli_checksums.txt"), "argocd")],
+    };
+    package.program("argocd")
+}
+
+pub(crate) fn redis() -> Result<PathBuf> {
+    let package = Package {
+        name: "redis".into(),
+        requirement: Requirement::Any,
+        distribution: Distribution::CondaForge("redis-server".into()),
+        release: Vec::new(),
+    };
+    package.program("redis-server")
 }
 
 /// The path of `mkfs.xfs`, which has the other XFS programs beside it.
