@@ -7,6 +7,8 @@ rules:
   # The journal and its lease.
   - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, patch, delete]}
+  # Events say what is held, and how to end it.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
 
   # The resize. Pods are patched only to relabel those of a StatefulSet or DaemonSet. Add delete
   # for a StatefulSet's ordinary rollout, whose rollback must delete a pod that never got ready.
@@ -20,6 +22,11 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, patch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [create, delete]}
   - {apiGroups: [apps], resources: [statefulsets/status], verbs: [patch]}
+  # Meanwhile its copy is in a Secret, its revisions are kept from being pruned, and what names it
+  # as an owner is noted. Add any other kind that does.
+  - {apiGroups: [""], resources: [secrets], verbs: [create, get, patch, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, patch]}
+  - {apiGroups: ["", policy], resources: [services, poddisruptionbudgets], verbs: [get, list, patch]}
 
   # Only for `expand --allow-restart`.
   # - {apiGroups: [""], resources: [pods], verbs: [create, delete]}

@@ -118,6 +118,16 @@ impl<'a> Context<'a> {
         }
     }
 
+    pub(crate) fn journal_namespace(&self) -> String {
+        lock(&self.record).namespace.clone()
+    }
+
+    /// An owner reference to the journal, for an object that must not outlive it.
+    pub(crate) fn journal_as_owner(&self) -> Value {
+        let record = lock(&self.record);
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": record.name(), "uid": record.uid})
+    }
+
     pub(crate) fn one(&self, kind: Kind, name: &str) -> Address {
         Address::one(kind, &self.namespace, name)
     }

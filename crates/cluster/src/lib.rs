@@ -11,6 +11,7 @@ mod context;
 mod counterparts;
 mod drain;
 mod election;
+mod events;
 mod eviction;
 mod executor;
 mod expand;
@@ -23,15 +24,19 @@ mod managers;
 mod pod_watch;
 mod pool;
 mod preflight;
+mod prune;
 mod resize;
 mod scale;
 mod store;
 
-pub use api::{Address, Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch};
+pub use api::{
+    Address, Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch, forbidden_as_empty,
+};
 pub use cloud::{Cloud, CloudError};
 pub use context::Event;
 pub use counterparts::fetch_counterparts;
 pub use election::{Candidate, Leadership};
+pub use events::{EventRecorder, EventType, InvolvedObject};
 pub use executor::{Executor, Intent, Outcome, Report};
 pub use feed::{Feed, News, Object};
 pub use gather::Gatherer;

@@ -68,6 +68,7 @@ kinds! {
     ResourceSlice: "resource.k8s.io/v1", "resourceslices", "resourceslice";
     EndpointSlice: "discovery.k8s.io/v1", "endpointslices", "endpointslice";
     ConfigMap: "v1", "configmaps", "cm";
+    Secret: "v1", "secrets", "secret";
     Lease: "coordination.k8s.io/v1", "leases", "lease";
 }
 

@@ -36,9 +36,13 @@ pub fn is_redacted(value: &Value) -> bool {
 }
 
 fn redact_fields(map: &mut Map<String, Value>) {
-    map.remove("managedFields");
     for (key, value) in map {
         match (key.as_str(), value) {
+            // Only the managers' names are kept, as they tell Argo CD from Helm.
+            ("managedFields", Value::Array(entries)) => {
+                let entries = entries.iter_mut().filter_map(Value::as_object_mut);
+                entries.for_each(|entry| entry.retain(|key, _| key == "manager"));
+            }
             ("labels" | "matchLabels" | "nodeSelector", _) => {}
             ("annotations", Value::Object(annotations)) => {
                 annotations.remove(LAST_APPLIED);

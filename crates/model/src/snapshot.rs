@@ -240,6 +240,7 @@ impl Snapshot {
             | Kind::CronJob
             | Kind::EndpointSlice
             | Kind::ConfigMap
+            | Kind::Secret
             | Kind::Lease => {}
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use refit_cluster::{Address, Api, ApiError, Intent, Outcome};
+use refit_cluster::{Address, Api, ApiError, Intent, Outcome, forbidden_as_empty};
 use refit_model::Kind;
 use refit_model::objects::Workload;
 use refit_model::resize::Held;
@@ -35,7 +35,8 @@ pub async fn uninstall(api: &Api) -> Result<(), String> {
 
 async fn clear(leader: &Leader<'_>) -> Result<Vec<String>, ApiError> {
     let (api, runner, mut left) = (leader.api, Runner::new(leader, Some(PATIENCE)), Vec::new());
-    unless_forbidden(webhook::unregister(api).await)?;
+    // A feature that is off has no rights, and has left nothing.
+    forbidden_as_empty(webhook::unregister(api).await)?;
 
     let own = unfinished(api).await?.into_iter().filter(|record| record.journal.by_operator);
     let aborts = own.map(async |record| {
@@ -48,7 +49,7 @@ async fn clear(leader: &Leader<'_>) -> Result<Vec<String>, ApiError> {
     }
     for kind in Kind::WORKLOADS {
         let workloads: Vec<Workload> =
-            unless_forbidden(api.list(kind, Address::all(kind, None)).await)?;
+            forbidden_as_empty(api.list(kind, Address::all(kind, None)).await)?;
         for workload in workloads.iter().filter(|workload| Held::marks(workload)) {
             if let Err(error) = in_place::settle(leader, workload, PATIENCE, || false).await {
                 left.push(format!(
@@ -60,12 +61,4 @@ async fn clear(leader: &Leader<'_>) -> Result<Vec<String>, ApiError> {
         }
     }
     Ok(left)
-}
-
-/// A feature that is off has no rights, and has left nothing.
-fn unless_forbidden<T: Default>(result: Result<T, ApiError>) -> Result<T, ApiError> {
-    match result {
-        Err(error) if error.is_forbidden() => Ok(T::default()),
-        other => other,
-    }
 }

@@ -1,8 +1,8 @@
 //! Who else writes an object, and would undo a change made behind its back.
 
-use refit_model::ObjectRef;
-use refit_model::objects::Meta;
+use refit_model::objects::{Deployer, Meta};
 use refit_model::plan::Finding;
+use refit_model::{Kind, ObjectRef};
 
 /// An operator rewrites its objects at once, so a change to one is pointless.
 pub(crate) fn operator(object: &ObjectRef, meta: &Meta) -> Option<Finding> {
@@ -18,45 +18,25 @@ pub(crate) fn operator(object: &ObjectRef, meta: &Meta) -> Option<Finding> {
 
 /// Helm, Argo CD and Flux apply what is in Git at their next run, with that `consequence`.
 pub(crate) fn deployer(object: &ObjectRef, meta: &Meta, consequence: &str) -> Option<Finding> {
-    let argo_application = meta
-        .annotation("argocd.argoproj.io/tracking-id")
-        .and_then(|id| id.split(':').next())
-        .or(meta.label("argocd.argoproj.io/instance"));
-    let helm_label = meta.label("app.kubernetes.io/managed-by").filter(|tool| *tool == "Helm");
-    let helm_release = meta
-        .annotation("meta.helm.sh/release-name")
-        .or(helm_label.and(meta.label("app.kubernetes.io/instance")));
-
-    let (code, owner, event, place) = if let Some(name) = argo_application {
-        (
-            "ArgoCd",
-            format!("Argo CD application {name}"),
-            "sync or self-heal",
-            "Git, pausing self-heal until then",
-        )
-    } else if let Some(name) = meta.label("kustomize.toolkit.fluxcd.io/name") {
-        (
-            "Flux",
-            format!("Flux Kustomization {name}"),
-            "reconciliation",
-            "Git, suspending Flux until then",
-        )
-    } else if let Some(name) = meta.label("helm.toolkit.fluxcd.io/name") {
-        (
-            "Flux",
-            format!("Flux HelmRelease {name}"),
-            "upgrade or drift correction",
-            "the HelmRelease's values",
-        )
-    } else if let Some(name) = helm_release {
-        ("Helm", format!("Helm release {name}"), "upgrade", "the release's values")
-    } else {
-        helm_label?;
-        ("Helm", "a Helm chart".to_owned(), "upgrade", "the chart's values")
+    let deployer = Deployer::of(Kind::from_argument(&object.kind)?, meta)?;
+    let event = match deployer {
+        Deployer::ArgoCd { .. } | Deployer::PerhapsArgoCd { .. } => "sync",
+        Deployer::Kustomization { .. } => "reconciliation",
+        Deployer::HelmRelease { .. } | Deployer::Helm { .. } => "upgrade",
     };
-    let message = format!("it belongs to {owner}, whose next {event} {consequence}");
-    Some(
-        Finding::new(code, object.clone(), message)
-            .fix(format!("commit the manifest change to {place}")),
-    )
+    Some(deployed_by(object, deployer, &format!("whose next {event} {consequence}")))
+}
+
+/// `clause` follows the deployer's name.
+pub(crate) fn deployed_by(object: &ObjectRef, deployer: Deployer, clause: &str) -> Finding {
+    let (code, verb, place) = match deployer {
+        Deployer::ArgoCd { .. } => ("ArgoCd", "belongs", "Git"),
+        Deployer::PerhapsArgoCd { .. } => ("ArgoCd", "may belong", "Git"),
+        Deployer::Kustomization { .. } => ("Flux", "belongs", "Git"),
+        Deployer::HelmRelease { .. } => ("Flux", "belongs", "the HelmRelease's values"),
+        Deployer::Helm { release: Some(_) } => ("Helm", "belongs", "the release's values"),
+        Deployer::Helm { release: None } => ("Helm", "belongs", "the chart's values"),
+    };
+    Finding::new(code, object.clone(), format!("it {verb} to {deployer}, {clause}"))
+        .fix(format!("commit the manifest change to {place}"))
 }

@@ -12,11 +12,12 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 pub struct Address {
     path: String,
     query: Vec<String>,
+    is_metadata_only: bool,
 }
 
 impl Address {
     pub fn of(path: &'static str) -> Self {
-        Self { path: path.to_owned(), query: Vec::new() }
+        Self { path: path.to_owned(), query: Vec::new(), is_metadata_only: false }
     }
 
     /// Where an API group's resources are listed.
@@ -60,6 +61,20 @@ impl Address {
     pub fn with(mut self, key: &str, value: impl fmt::Display) -> Self {
         self.query.push(format!("{key}={}", utf8_percent_encode(&value.to_string(), ESCAPED)));
         self
+    }
+
+    /// For a list whose items come with their metadata alone.
+    pub fn metadata_only(self) -> Self {
+        Self { is_metadata_only: true, ..self }
+    }
+
+    /// The value of the `Accept` header.
+    pub(super) fn accepted(&self) -> &'static str {
+        if self.is_metadata_only {
+            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
+        } else {
+            "application/json, */*"
+        }
     }
 
     pub fn dry_run(self) -> Self {

@@ -279,6 +279,7 @@ impl Api {
         let request = Request::builder()
             .method(method)
             .uri(address.to_string())
+            .header(header::ACCEPT, address.accepted())
             .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, concat!("refit/", env!("CARGO_PKG_VERSION")))
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
@@ -317,6 +318,14 @@ async fn within<T>(
 
 pub(crate) fn decode<T: DeserializeOwned>(object: &Value) -> Result<T, ApiError> {
     parse(object).map_err(ApiError::Malformed)
+}
+
+/// For what the caller can do without.
+pub fn forbidden_as_empty<T: Default>(result: Result<T, ApiError>) -> Result<T, ApiError> {
+    match result {
+        Err(error) if error.is_forbidden() => Ok(T::default()),
+        other => other,
+    }
 }
 
 pub(crate) fn absent_as_none<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {

@@ -1,10 +1,17 @@
 //! Turns live objects back into manifests. They are handled as raw JSON, so no field is lost.
+//!
+//! A manifest may hold passwords in its environment, commands and annotations. So the journal gets
+//! a redacted one, and the whole one is kept in a Secret for as long as its object is away.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use refit_model::redact::redact;
 use refit_model::{Kind, ObjectRef};
 use serde_json::{Value, json};
 
-use crate::api::{Address, Api, ApiError};
+use crate::api::{Address, Api, ApiError, Patch};
 use crate::context::{Context, Failure, converge};
+
+const SECRET_KEY: &str = "manifest.json";
 
 /// What the server sets in an object's metadata.
 const SERVER_FIELDS: [&str; 8] = [
@@ -40,6 +47,52 @@ fn remove(object: &mut Value, keys: &[&str]) {
     if let Some(fields) = object.as_object_mut() {
         fields.retain(|key, _| !keys.contains(&key.as_str()));
     }
+}
+
+pub(super) fn redacted(manifest: &Value) -> Value {
+    let mut manifest = manifest.clone();
+    redact(&mut manifest);
+    manifest
+}
+
+/// An operation has one object away at a time, so one Secret does.
+pub(super) fn secret_name(context: &Context<'_>) -> String {
+    format!("refit-{}", context.id)
+}
+
+pub(super) async fn store(context: &Context<'_>, manifest: &Value) -> Result<(), Failure> {
+    let name = secret_name(context);
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "ownerReferences": [context.journal_as_owner()]},
+        "data": {SECRET_KEY: BASE64_STANDARD.encode(manifest.to_string())},
+    });
+    let address = context.one(Kind::Secret, &name);
+    converge(async || {
+        context.patch(address.clone(), Patch::Apply, secret.clone()).await.map(|_| Some(()))
+    })
+    .await
+}
+
+/// The stored manifest. It must match the journal's, which is what the user agreed to create.
+pub(super) async fn load(context: &Context<'_>, in_journal: &Value) -> Result<Value, Failure> {
+    let name = secret_name(context);
+    let secret: Value = context.get(Kind::Secret, &name).await?.unwrap_or_default();
+    let bytes =
+        secret["data"][SECRET_KEY].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let manifest = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    manifest.filter(|manifest| redacted(manifest) == *in_journal).ok_or_else(|| {
+        let object = ObjectRef::of(in_journal);
+        Failure::Step(format!(
+            "the copy of {object} in secret/{name} was deleted or changed; apply its manifest again, then resume"
+        ))
+    })
+}
+
+pub(super) async fn discard(context: &Context<'_>) -> Result<(), Failure> {
+    let address = context.one(Kind::Secret, &secret_name(context));
+    converge(async || context.delete_with(address.clone(), json!({})).await.map(Some)).await
 }
 
 /// Has the server validate and admit the manifest while the original still exists.

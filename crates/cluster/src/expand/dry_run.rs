@@ -12,12 +12,16 @@ use crate::api::{Address, Api, ApiError, Patch, decode};
 
 pub(crate) fn rights(task: &Task) -> Vec<Right> {
     let mut rights = Right::to(&["get", "list", "patch"], CLAIM);
-    let to_replace = || Right::to(&["get", "create", "patch", "delete"], Kind::StatefulSet);
+    let on = |kind| Right::to(&["get", "create", "patch", "delete"], kind);
+    let to_replace = || {
+        [on(Kind::StatefulSet), on(Kind::Secret), Right::to(&["list", "patch"], Kind::Pod)].concat()
+    };
     match task {
         Task::Claims { allow_restart: false, .. } => rights.extend(Right::to(&["list"], Kind::Pod)),
         Task::Claims { workloads, .. } => {
             rights.extend(Right::to(&["get", "list", "create", "patch", "delete"], Kind::Pod));
             rights.push(Right::on_subresource("create", Kind::Pod, "eviction"));
+            rights.extend(on(Kind::Secret));
             for (kind, _) in workloads {
                 rights.extend(Right::to(&["get", "patch"], *kind));
                 rights.extend((*kind == Kind::StatefulSet).then(to_replace).unwrap_or_default());

@@ -1,12 +1,13 @@
 //! Carries out the growth of claims and of claim templates.
 //!
-//! Nothing is deleted before its copy is in the journal, and a copy leaves the journal only once its
-//! object is back.
+//! Nothing is deleted before its copy is saved, and a copy is dropped only once its object is back.
 
 mod claims;
 mod copies;
+mod dependents;
 mod dry_run;
 mod follow;
+mod orphans;
 mod restart;
 mod stateful_set;
 
@@ -55,8 +56,8 @@ pub(crate) async fn run(
         (Task::Abandon(task), Direction::Back { patience, is_forced }) => {
             match within(context, patience, restore(context)).await {
                 Err(failure) if is_forced => context.note_problem(format!(
-                    "what it had taken away is not back ({failure}); the copy is in configmap/refit-{}",
-                    context.id
+                    "what it had taken away is not back ({failure}); the copy is in secret/{}",
+                    copies::secret_name(context)
                 )),
                 restored => restored?,
             }

@@ -65,6 +65,10 @@ pub(super) async fn each(
                 None => await_turn(context, pod).await?,
             }
         }
+        let manifest = match pod.metadata.controller() {
+            Some(_) => None,
+            None => Some(bare_manifest(context, pod).await?),
+        };
         let restart = Restart {
             pod: pod.name().to_owned(),
             uid: pod.metadata.uid.clone(),
@@ -74,9 +78,15 @@ pub(super) async fn each(
                 .claims()
                 .filter(|claim| must_stay_down && growths.contains_key(claim))
                 .collect(),
-            comeback: comeback(context, pod, must_stay_down).await?,
+            comeback: match &manifest {
+                Some(manifest) => Comeback::FromSecret(copies::redacted(manifest)),
+                None => comeback(context, pod, must_stay_down).await?,
+            },
         };
         context.save(KEY, Saved::Restart(restart.clone())).await?;
+        if let Some(manifest) = &manifest {
+            copies::store(context, manifest).await?;
+        }
         let run = Run::of(context, &restart);
         run.stop().await?;
         run.finish(growths).await?;
@@ -118,11 +128,18 @@ pub(super) async fn finish_earlier(
     if run.is_untouched().await? { abandon(context).await } else { run.finish(growths).await }
 }
 
+/// The UID of the pod that is down on purpose.
+pub(super) fn stopped_pod(context: &Context<'_>) -> Option<String> {
+    let Saved::Restart(restart) = context.saved(KEY)? else { return None };
+    Some(restart.uid)
+}
+
 /// Brings the pod back without waiting for its volume.
 pub(super) async fn abandon(context: &Context<'_>) -> Result<(), Failure> {
     let Some(Saved::Restart(restart)) = context.saved(KEY) else { return Ok(()) };
     let run = Run::of(context, &restart);
-    if matches!(restart.comeback, Comeback::FromCopy(_)) && !run.is_untouched().await? {
+    let is_bare = matches!(restart.comeback, Comeback::FromCopy(_) | Comeback::FromSecret(_));
+    if is_bare && !run.is_untouched().await? {
         eviction::await_gone(context, &run.pod).await?;
     }
     run.bring_back().await?;
@@ -130,7 +147,6 @@ pub(super) async fn abandon(context: &Context<'_>) -> Result<(), Failure> {
 }
 
 async fn comeback(context: &Context<'_>, pod: &Pod, stays_down: bool) -> Result<Comeback, Failure> {
-    let gone = |what: &str| Failure::Step(format!("{what} was deleted meanwhile"));
     match pod.workload().filter(|_| stays_down) {
         Some((Kind::StatefulSet, name)) => Ok(Comeback::WithStatefulSet(name.to_owned())),
         Some((Kind::Deployment, name)) => {
@@ -138,14 +154,19 @@ async fn comeback(context: &Context<'_>, pod: &Pod, stays_down: bool) -> Result<
             let replicas = found.ok_or_else(|| gone(name))?.desired_replicas();
             Ok(Comeback::WithReplicas { deployment: name.to_owned(), replicas })
         }
-        _ if pod.metadata.controller().is_some() => Ok(Comeback::ByItsController),
-        _ => {
-            let live: Option<Value> = context.get(Kind::Pod, pod.name()).await?;
-            let manifest = copies::pod_manifest_of(&live.ok_or_else(|| gone(pod.name()))?);
-            copies::rehearse(&context.api, Kind::Pod, &manifest).await?;
-            Ok(Comeback::FromCopy(manifest))
-        }
+        _ => Ok(Comeback::ByItsController),
     }
+}
+
+async fn bare_manifest(context: &Context<'_>, pod: &Pod) -> Result<Value, Failure> {
+    let live: Option<Value> = context.get(Kind::Pod, pod.name()).await?;
+    let manifest = copies::pod_manifest_of(&live.ok_or_else(|| gone(pod.name()))?);
+    copies::rehearse(&context.api, Kind::Pod, &manifest).await?;
+    Ok(manifest)
+}
+
+fn gone(name: &str) -> Failure {
+    Failure::Step(format!("{name} was deleted meanwhile"))
 }
 
 struct Run<'a> {
@@ -170,7 +191,7 @@ impl<'a> Run<'a> {
         let context = self.context;
         context.pod_waits(&self.pod.name, "stopping".to_owned());
         match &self.restart.comeback {
-            Comeback::ByItsController | Comeback::FromCopy(_) => {
+            Comeback::ByItsController | Comeback::FromCopy(_) | Comeback::FromSecret(_) => {
                 eviction::evict(context, &self.pod, Eviction::default()).await
             }
             // The rehearsal has spoken for the budget, which cannot count without the set.
@@ -235,9 +256,14 @@ impl<'a> Run<'a> {
         let context = self.context;
         match &self.restart.comeback {
             Comeback::ByItsController => Ok(()),
-            Comeback::FromCopy(manifest) => {
-                copies::create(context, Kind::Pod, &self.pod.name, manifest.clone()).await?;
-                managers::disown(context, &eviction::address(&self.pod)).await
+            Comeback::FromCopy(manifest) => self.create(manifest.clone()).await,
+            Comeback::FromSecret(redacted) => {
+                if context.get::<Pod>(Kind::Pod, &self.pod.name).await?.is_none() {
+                    self.create(copies::load(context, redacted).await?).await?;
+                } else {
+                    managers::disown(context, &eviction::address(&self.pod)).await?;
+                }
+                copies::discard(context).await
             }
             Comeback::WithStatefulSet(name) => {
                 Set { context, name }.put_back(&Growths::new()).await
@@ -246,6 +272,11 @@ impl<'a> Run<'a> {
                 self.scale(deployment, 0, *replicas).await
             }
         }
+    }
+
+    async fn create(&self, manifest: Value) -> Result<(), Failure> {
+        copies::create(self.context, Kind::Pod, &self.pod.name, manifest).await?;
+        managers::disown(self.context, &eviction::address(&self.pod)).await
     }
 
     async fn await_ready(&self) -> Result<(), Failure> {

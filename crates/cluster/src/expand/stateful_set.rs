@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::claims::{CLAIM, Growths};
-use super::copies;
+use super::orphans::Orphans;
+use super::{copies, dependents};
 use crate::api::{Address, Api, ApiError, Patch, decode};
 use crate::context::{Context, Event, Failure, converge};
 use crate::managers;
@@ -83,7 +84,7 @@ impl Set<'_> {
 
     /// Ends with the set's copy in the journal, and that set gone or going.
     pub(super) async fn take_away(&self, growths: &Growths) -> Result<(), Failure> {
-        let context = self.context;
+        let (context, mut found, mut is_announced) = (self.context, None, false);
         converge(async || {
             let (raw, set, earlier) = match (self.get().await?, self.copy()) {
                 (Some((raw, set)), copy) if !set.metadata.is_terminating() => (raw, set, copy),
@@ -98,15 +99,31 @@ impl Set<'_> {
             if !set.is_observed() {
                 return Ok(None);
             }
-            let copy = copy_of(&raw, &set, &context.list(CLAIM).await?, earlier);
+            let dependents = match &found {
+                Some(found) => found,
+                None => found.insert(dependents::find(context, &set).await?),
+            };
+            let orphans = Orphans::list(context, &set, dependents).await?;
+            let mut copy = copy_of(&raw, &set, &orphans.claims, earlier);
+            (copy.uids, copy.dependents) = (orphans.uids(), dependents.clone());
             rehearse(&context.api, &copy, growths).await?;
-            context.save(&self.key(), Saved::StatefulSet(copy)).await?;
+            self.save(copy).await?;
+            if orphans.protect().await? {
+                return Ok(None);
+            }
 
             // A controller that has not yet seen the deletion could make the set a claim's owner
             // again after it was orphaned, and the claim would then be collected.
             if raw["spec"][RETENTION]["whenDeleted"] == "Delete" {
                 let retain = json!({"spec": {RETENTION: {"whenDeleted": "Retain"}}});
                 return self.patch(&set, self.address(), retain).await.map(|()| None);
+            }
+            if !std::mem::replace(&mut is_announced, true) {
+                let message = format!(
+                    "refit deletes this StatefulSet and creates it again, leaving its pods and claims. If it stays away, {}",
+                    context.how_to_end()
+                );
+                context.record_event(Kind::StatefulSet, &set.metadata, "Recreating", &message).await;
             }
             let preconditions =
                 json!({"uid": set.metadata.uid, "resourceVersion": set.metadata.resource_version});
@@ -116,12 +133,26 @@ impl Set<'_> {
         .await
     }
 
+    /// The journal comes first, so that an abort knows of every Secret.
+    async fn save(&self, mut copy: SetCopy) -> Result<(), Failure> {
+        let redacted = copies::redacted(&copy.manifest);
+        let manifest = std::mem::replace(&mut copy.manifest, redacted);
+        copy.in_secret = true;
+        self.context.save(&self.key(), Saved::StatefulSet(copy)).await?;
+        copies::store(self.context, &manifest).await
+    }
+
     /// Ends with a set of this name in charge of the pods again, and the copy out of the journal.
     pub(super) async fn put_back(&self, growths: &Growths) -> Result<(), Failure> {
         let (context, Some(copy)) = (self.context, self.copy()) else { return Ok(()) };
         let set = converge(async || match self.get().await? {
             None => {
-                let manifest = with_sizes(&copy.manifest, growths);
+                let manifest = if copy.in_secret {
+                    copies::load(context, &copy.manifest).await?
+                } else {
+                    copy.manifest.clone()
+                };
+                let manifest = with_sizes(&manifest, growths);
                 copies::create(context, Kind::StatefulSet, self.name, manifest).await.map(|()| None)
             }
             Some((_, set)) if set.metadata.is_terminating() => {
@@ -142,30 +173,55 @@ impl Set<'_> {
 
         if set.metadata.uid == copy.uid {
             managers::disown(context, &self.address()).await?;
-            return context.forget(&self.key()).await;
+        } else {
+            self.restore(&copy, &set, growths).await?;
         }
+        Orphans::list(context, &set, &copy.dependents).await?.unprotect().await?;
+        if copy.in_secret {
+            copies::discard(context).await?;
+        }
+        context.forget(&self.key()).await
+    }
+
+    /// Gives the new `set` what the old one had, and checks that nothing was lost in between.
+    async fn restore(
+        &self,
+        copy: &SetCopy,
+        set: &Workload,
+        growths: &Growths,
+    ) -> Result<(), Failure> {
+        let (context, key) = (self.context, self.key());
         if let Some(status) = &copy.status {
             self.restore_status(status).await?;
         }
         managers::hand_over(context, &self.address(), &copy.managed_fields).await?;
-        self.restore_claim_owners(&copy, &set).await?;
+        self.restore_claim_owners(copy, set).await?;
+        dependents::restore(context, set, &copy.dependents).await?;
         let adopted = converge(async || {
             Ok(self.get().await?.is_none_or(|(_, set)| set.is_observed()).then_some(()))
         });
         timeout(ADOPTION_PATIENCE, adopted).await.unwrap_or(Ok(()))?;
 
-        if has_sizes(&set, growths) {
-            context.report(Event::State { name: self.key(), state: "is back".to_owned() });
-        } else {
+        let lost = Orphans::list(context, set, &[]).await?.lost_since(copy);
+        if !lost.is_empty() {
             context.note_problem(format!(
-                "{} was created again by something else, such as a GitOps tool, while it was away, \
-                 with the old claim template; its pods and claims are intact. Commit the new size, \
-                 then {}",
-                self.key(),
+                "something deleted {} while {key} was away; the data of a deleted claim is still in its \
+                 PersistentVolume if that has the reclaim policy Retain",
+                words::list(&lost)
+            ));
+        }
+        if has_sizes(set, growths) {
+            context.report(Event::State { name: key, state: "is back".to_owned() });
+        } else {
+            let is_intact = lost.is_empty() && !copy.uids.is_empty();
+            context.note_problem(format!(
+                "{key} was created again by something else, such as a GitOps tool, while it was away, \
+                 with the old claim template{}. Commit the new size, then {}",
+                if is_intact { "; its pods and claims are intact" } else { "" },
                 self.again(growths)
             ));
         }
-        context.forget(&self.key()).await
+        Ok(())
     }
 
     /// A new set takes its own template for the current revision, so a pod that a partition holds
@@ -280,7 +336,8 @@ pub(super) fn copy_of(
     let status = (is_mid_rollout || collisions > 0).then(
         || json!({"currentRevision": set.status.current_revision, "collisionCount": collisions}),
     );
-    SetCopy { uid: set.metadata.uid.clone(), manifest, managed_fields, status, owned_claims }
+    let uid = set.metadata.uid.clone();
+    SetCopy { uid, manifest, managed_fields, status, owned_claims, ..SetCopy::default() }
 }
 
 /// Makes sure that every write of the way back would be accepted.

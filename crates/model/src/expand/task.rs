@@ -79,8 +79,8 @@ impl Task {
                 growths.chain(restart).collect()
             }
             Self::Templates { set, .. } => [
-                ("saveManifest", "dry-run the new manifest and save it in the journal"),
-                ("orphan", "delete the set alone, leaving its pods and claims"),
+                ("saveManifest", "dry-run the new manifest and save a copy in a Secret"),
+                ("orphan", "delete the set alone, leaving its pods and claims safe from pruning"),
                 ("recreate", "create it again with the larger claim template"),
             ]
             .map(|(action, text)| step(Kind::StatefulSet, set, action, text.to_owned()))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::AppliedBy;
 use crate::{Kind, ObjectRef};
 
 pub type Labels = BTreeMap<String, String>;
@@ -21,6 +22,8 @@ pub struct Meta {
     pub labels: Labels,
     pub annotations: Labels,
     pub owner_references: Vec<Owner>,
+    #[serde(rename = "managedFields")]
+    pub applied_by: AppliedBy,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

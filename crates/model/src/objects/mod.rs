@@ -6,6 +6,7 @@
 mod admission;
 mod autoscaler;
 mod budget;
+mod deployer;
 mod limit_range;
 mod meta;
 mod node;
@@ -25,6 +26,7 @@ mod workload;
 pub use admission::{PriorityClass, RuntimeClass};
 pub use autoscaler::{HorizontalAutoscaler, UtilizationTarget, VerticalAutoscaler};
 pub use budget::DisruptionBudget;
+pub use deployer::{AppliedBy, Deployer, INSTANCE_LABEL};
 pub use limit_range::LimitRange;
 pub use meta::{Labels, Meta, Owner};
 pub use node::Node;

@@ -62,9 +62,11 @@ struct Killer {
     process: OnceLock<u32>,
 }
 
-/// Lease renewals come by the clock, so they would make the count differ from run to run.
+/// Lease renewals come by the clock, so they would make the count differ from run to run. An Event
+/// changes nothing, so a kill after it is the same case as a kill before it.
 fn counts(request: &Exchange) -> bool {
-    request.is_write() && !(request.method == "PATCH" && request.path.contains("/leases/"))
+    let is_renewal = request.method == "PATCH" && request.path.contains("/leases/");
+    request.is_write() && !is_renewal && !request.path.ends_with("/events")
 }
 
 impl Interceptor for Killer {

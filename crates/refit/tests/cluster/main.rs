@@ -9,6 +9,7 @@ mod drain;
 mod exclusion;
 mod expand;
 mod faults;
+mod gitops;
 mod in_place;
 mod intercept;
 mod interference;

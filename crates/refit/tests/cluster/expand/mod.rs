@@ -13,21 +13,21 @@ use refit_model::Quantity;
 use refit_testkit::{App, Disks, Namespace};
 use serde_json::{Value, json};
 
-const CLAIM: &str = "PersistentVolumeClaim";
+pub(crate) const CLAIM: &str = "PersistentVolumeClaim";
 
 /// Keeps writing files, each with its checksum.
 const WRITER: &str = "cd /data; (while true; do f=$(mktemp -p .); head -c 4096 /dev/urandom >$f; \
     sha256sum $f >$f.new; mv $f.new $f.sum; sleep 0.5; done) & true";
 
 /// `db`, with a volume of 320Mi that it has written to.
-fn small_app(disks: &Disks, kind: &'static str, replicas: usize) -> App {
+pub(crate) fn small_app(disks: &Disks, kind: &'static str, replicas: usize) -> App {
     let app = App::new(kind, "db")
         .running("[ -e /data/born ] || cat /proc/sys/kernel/random/uuid >/data/born");
     let app = disks.mount(app, "320Mi").replicas(replicas);
     if kind == "StatefulSet" { app.spec(json!({"podManagementPolicy": "Parallel"})) } else { app }
 }
 
-trait Volumes {
+pub(crate) trait Volumes {
     fn claim(&self, name: &str) -> Value;
 
     /// The UIDs of all objects of the kind, by name.
@@ -91,8 +91,10 @@ impl Volumes for Namespace<'_> {
         for journal in self.list("ConfigMap", "refit.dev/journal") {
             assert!(!journal["data"].to_string().contains("saved"), "{journal}");
         }
-        for object in
-            [CLAIM, "StatefulSet", "Deployment", "Pod"].iter().flat_map(|kind| self.list(kind, ""))
+        assert_eq!(self.list("Secret", ""), [] as [Value; 0]);
+        for object in [CLAIM, "StatefulSet", "Deployment", "Pod", "ControllerRevision"]
+            .iter()
+            .flat_map(|kind| self.list(kind, ""))
         {
             let metadata = object["metadata"].to_string();
             assert!(

@@ -1,6 +1,6 @@
 //! StatefulSets, which are replaced under their running pods.
 
-use refit_testkit::{App, Disks, Driver, eventually};
+use refit_testkit::{App, Disks, Driver, eventually, refusal};
 use serde_json::json;
 
 use super::{CLAIM, Volumes, WRITER, small_app};
@@ -150,4 +150,80 @@ fn a_set_that_something_else_recreates_in_the_gap_loses_nothing() {
     assert_eq!(plan["changes"][0]["claims"][0]["outcome"], "unchanged");
     here.assert_template(&app, "640Mi");
     assert_eq!((here.container_ids(&app), here.uids(CLAIM)), (containers, claims));
+}
+
+#[test]
+fn a_claim_that_is_lost_in_the_gap_is_reported() {
+    let here = scene!(OwnCluster);
+    let disks = Disks::start(&here, Driver::Online);
+    let app = small_app(&disks, "StatefulSet", 1);
+    here.deploy(&app);
+
+    let (api, sets, claim) =
+        (here.cluster.api().clone(), here.path("StatefulSet", ""), here.path(CLAIM, "data-db-0"));
+    let manifest = here.manifest(&app);
+    let run = refit_behind(&here, "expand sts/db --to 640Mi --yes", move |request| {
+        if request.is_write() && request.method == "POST" && request.path == sets {
+            api.delete(&claim);
+            api.create(&sets, &manifest);
+        }
+        None
+    });
+    run.exits(1).says("something deleted persistentvolumeclaim/data-db-0 while");
+    assert!(!run.stdout.contains("intact"), "{run}");
+}
+
+#[test]
+fn whatever_named_the_set_as_its_owner_does_so_again() {
+    let here = scene!(OwnCluster);
+    let disks = Disks::start(&here, Driver::Online);
+    let app = small_app(&disks, "StatefulSet", 1);
+    here.deploy(&app);
+    let owner = |controller: bool| {
+        let uid = &here.uids("StatefulSet")["db"];
+        json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": uid, "controller": controller, "blockOwnerDeletion": controller})
+    };
+    let dependents = [
+        ("Service", true, json!({"spec": {"clusterIP": "None"}})),
+        ("PodDisruptionBudget", false, json!({"spec": {"maxUnavailable": 1}})),
+        ("Role", false, json!({})),
+    ];
+    for (kind, controller, mut object) in dependents.clone() {
+        object["metadata"]["ownerReferences"] = json!([owner(controller)]);
+        here.add(kind, "db", object);
+    }
+
+    let run = here.refit("expand sts/db --to 640Mi --yes -o json");
+    assert_eq!(run.exits(0).json()["operations"][0]["notes"], json!([]));
+    for (kind, controller, _) in dependents {
+        let object = here.cluster.api().get(&here.path(kind, "db"));
+        assert_eq!(object["metadata"]["ownerReferences"], json!([owner(controller)]), "{kind}");
+    }
+}
+
+#[test]
+fn no_config_map_ever_holds_a_value_a_command_or_the_last_applied_manifest() {
+    scene!(OwnCluster).stage().each(["StatefulSet", "Pod"], |here, kind| {
+        let disks = Disks::start(here, Driver::DetachedOnly);
+        let app = disks.mount(App::new(kind, "db").running("echo hunter2"), "320Mi").replicas(1);
+        let app = app.container(json!({"env": [{"name": "PASSWORD", "value": "hunter2"}]}));
+        here.kubectl("apply -f -", &here.manifest(&app).to_string());
+        here.await_ready(&app);
+        let annotations = here.get(&app)["metadata"]["annotations"].clone();
+
+        let target = if kind == "Pod" { "pvc/data" } else { "sts/db" };
+        let command = format!("expand {target} --to 640Mi --allow-restart --yes");
+        let run = refit_behind(here, &command, |request| {
+            let leaks = request.path.contains("/configmaps")
+                && String::from_utf8_lossy(&request.body).contains("hunter2");
+            leaks.then(|| refusal(403, "a secret was written to a ConfigMap"))
+        });
+        assert!(!run.exits(0).to_string().contains("hunter2"), "{run}");
+        assert_eq!(here.get(&app)["metadata"]["annotations"], annotations);
+        assert_eq!(
+            here.exec(here.pods(&app).keys().next().unwrap(), "echo $PASSWORD"),
+            "hunter2\n"
+        );
+        here.assert_tidy();
+    });
 }
