@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::words;
 
-/// Pods of one Deployment that no ReplicaSet owns, and that nothing else would ever remove.
+/// Pods of one Deployment that no ReplicaSet controls.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Detached {
@@ -14,7 +14,7 @@ pub struct Detached {
     pub deployment: String,
     /// By name: the pod's UID, and the value of the label that was taken from it.
     pub pods: BTreeMap<String, (String, String)>,
-    /// How many pods were serving before.
+    /// How many other pods must serve before these may go.
     pub serving: usize,
 }
 
@@ -24,11 +24,17 @@ pub struct Detached {
 pub struct HeldAtZero {
     pub namespace: String,
     pub deployment: String,
+    /// Empty if it is known to have stopped.
     pub pod: String,
     pub uid: String,
 }
 
 impl Detached {
+    /// Its key in the journal.
+    pub fn key(namespace: &str, deployment: &str) -> String {
+        format!("detached/{namespace}/{deployment}")
+    }
+
     pub fn describe(&self) -> String {
         let Self { namespace, deployment, pods, .. } = self;
         format!(
@@ -39,6 +45,11 @@ impl Detached {
 }
 
 impl HeldAtZero {
+    /// Its key in the journal.
+    pub fn key(namespace: &str, deployment: &str) -> String {
+        format!("held/{namespace}/{deployment}")
+    }
+
     pub fn describe(&self) -> String {
         format!("deployment/{} in {} at 1 replica", self.deployment, self.namespace)
     }

@@ -132,8 +132,10 @@ impl Task {
             |action, description: String| Step { object: self.object(), action, description };
         let names = words::list(self.nodes());
         let Self::Move { scope, groups, .. } = self else {
-            let description =
-                format!("give back any detached pod, and uncordon {names} if refit cordoned it");
+            let mut description = "give back any detached pod".to_owned();
+            if !names.is_empty() {
+                description = format!("{description}, and uncordon {names} if refit cordoned it");
+            }
             return vec![on_nodes("uncordon", description)];
         };
         let moves = groups.iter().map(|group| Step {
@@ -176,6 +178,7 @@ impl Task {
         let verb = match self {
             Self::Move { scope: Scope::Room, .. } => "make room on",
             Self::Move { .. } => "drain",
+            Self::Release { nodes, .. } if nodes.is_empty() => return "end a drain".to_owned(),
             Self::Release { .. } => "uncordon",
         };
         format!("{verb} {}", words::list(self.nodes()))

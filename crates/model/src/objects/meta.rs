@@ -13,6 +13,7 @@ pub type Labels = BTreeMap<String, String>;
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub name: String,
+    pub generate_name: String,
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
