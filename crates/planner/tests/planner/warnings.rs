@@ -56,7 +56,7 @@ fn deployment_tools_are_named() {
         (
             "annotations",
             "argocd.argoproj.io/tracking-id",
-            "prod:apps/Deployment:shop/web",
+            "prod:apps/StatefulSet:shop/web",
             "ArgoCd: it belongs to Argo CD application prod,",
         ),
         (
