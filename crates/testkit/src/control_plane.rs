@@ -1,6 +1,6 @@
 //! Starts etcd, the API server, the controller manager and the scheduler.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,6 +12,7 @@ use crate::component::Component;
 use crate::forwarder::Forwarder;
 use crate::kubeconfig;
 use crate::pki::Pki;
+use crate::port::Port;
 use crate::sandbox::Sandbox;
 use crate::state_dir::StateDir;
 use crate::tools::{self, Version};
@@ -50,34 +51,31 @@ pub(crate) struct ControlPlane {
 }
 
 /// As seen from inside the sandbox.
-#[derive(Clone, Copy)]
 struct Ports {
-    etcd: u16,
-    etcd_peer: u16,
-    api: u16,
+    etcd: Port,
+    etcd_peer: Port,
+    api: Port,
 }
 
 impl Ports {
-    const CUSTOMARY: Self = Self { etcd: 2379, etcd_peer: 2380, api: 6443 };
+    fn customary() -> Self {
+        Self { etcd: Port::fixed(2379), etcd_peer: Port::fixed(2380), api: Port::fixed(6443) }
+    }
 
-    fn free() -> Result<Self> {
-        // All three stay bound until the end, so that they differ.
-        let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-        let port = |listener: &TcpListener| listener.local_addr().map(|address| address.port());
-        let (etcd, etcd_peer, api) = (bind()?, bind()?, bind()?);
-        Ok(Self { etcd: port(&etcd)?, etcd_peer: port(&etcd_peer)?, api: port(&api)? })
+    fn reserve() -> Result<Self> {
+        Ok(Self { etcd: Port::reserve()?, etcd_peer: Port::reserve()?, api: Port::reserve()? })
     }
 }
 
 impl ControlPlane {
     pub(crate) fn on_loopback(settings: Settings, state: &StateDir) -> Result<Self> {
-        Self::start(settings, Sandbox::process_group(state)?, Ports::free()?, state)
+        Self::start(settings, Sandbox::process_group(state)?, Ports::reserve()?, state)
     }
 
     pub(crate) fn isolated(settings: Settings, state: &StateDir) -> Result<Self> {
         let sandbox = Sandbox::isolated(state)?;
         sandbox.add_address(&tools::busybox()?, ISOLATED_ADDRESS)?;
-        Self::start(settings, sandbox, Ports::CUSTOMARY, state)
+        Self::start(settings, sandbox, Ports::customary(), state)
     }
 
     /// Pods are refused until their namespace exists and any controller manager has made their
@@ -92,15 +90,16 @@ impl ControlPlane {
         let names = [Ipv4Addr::LOCALHOST, ISOLATED_ADDRESS].map(|address| address.to_string());
         let pki = Pki::generate(state.path(), names.into())?;
         let namespace = sandbox.network_namespace();
-        let forwarder = namespace.map(|path| Forwarder::start(&path, ports.api)).transpose()?;
-        let outer_port = forwarder.as_ref().map_or(ports.api, Forwarder::port);
+        let port = ports.api.number();
+        let forwarder = namespace.map(|path| Forwarder::start(&path, port)).transpose()?;
+        let outer_port = forwarder.as_ref().map_or(port, Forwarder::port);
         let kubeconfig = admin_kubeconfig(&pki, outer_port, state)?;
-        let inner_kubeconfig = admin_kubeconfig(&pki, ports.api, state)?;
+        let inner_kubeconfig = admin_kubeconfig(&pki, port, state)?;
         let api = Api::connect(&kubeconfig)?;
 
         let mut this =
             Self { settings, sandbox, pki, api, kubeconfig, inner_kubeconfig, forwarder, ports };
-        this.launch(Component::Etcd, &etcd_flags(ports, state), state)?;
+        this.launch(Component::Etcd, &etcd_flags(&this.ports, state), state)?;
         this.launch(Component::ApiServer, &this.api_server_flags(), state)?;
         this.sandbox.wait_until("the API server", || this.api.probe("/readyz").is_some())?;
         if this.settings.controllers {
@@ -126,10 +125,10 @@ impl ControlPlane {
     }
 
     pub(crate) fn api_server_flags(&self) -> Vec<String> {
-        let (pki, ports) = (&self.pki, self.ports);
+        let (pki, ports) = (&self.pki, &self.ports);
         let mut flags = vec![
-            format!("--secure-port={}", ports.api),
-            format!("--etcd-servers=http://127.0.0.1:{}", ports.etcd),
+            format!("--secure-port={}", ports.api.number()),
+            format!("--etcd-servers=http://127.0.0.1:{}", ports.etcd.number()),
             format!("--service-cluster-ip-range={SERVICE_RANGE}"),
             "--authorization-mode=RBAC".into(),
             "--allow-privileged".into(),
@@ -179,9 +178,9 @@ impl ControlPlane {
     }
 }
 
-fn etcd_flags(ports: Ports, state: &StateDir) -> Vec<String> {
-    let client_url = format!("http://127.0.0.1:{}", ports.etcd);
-    let peer_url = format!("http://127.0.0.1:{}", ports.etcd_peer);
+fn etcd_flags(ports: &Ports, state: &StateDir) -> Vec<String> {
+    let client_url = format!("http://127.0.0.1:{}", ports.etcd.number());
+    let peer_url = format!("http://127.0.0.1:{}", ports.etcd_peer.number());
     vec![
         path_flag("data-dir", &state.path().join("etcd")),
         format!("--listen-client-urls={client_url}"),

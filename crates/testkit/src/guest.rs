@@ -1,7 +1,7 @@
 //! Programs that run beside a cluster's own, in its namespaces, and faults of those that it has.
 
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, thread};
@@ -18,12 +18,6 @@ const PATIENCE: Duration = Duration::from_mins(2);
 pub struct Guest {
     daemon: Daemon,
     log: PathBuf,
-}
-
-/// One that nothing on loopback has at the moment.
-pub fn free_port() -> u16 {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    listener.and_then(|listener| listener.local_addr()).expect("loopback has a free port").port()
 }
 
 impl Cluster {
@@ -91,6 +85,10 @@ impl Cluster {
         self.signal(Component::ApiServer, "KILL");
         thread::sleep(outage);
         let (plane, log) = (self.plane(), self.log(Component::ApiServer));
+        // A process that was killed keeps its port until it has ended.
+        eventually("the API server to end", PATIENCE, || {
+            plane.api.send("GET", "/livez", "text/plain", None).err()
+        });
         let mut command = plane
             .command(Component::ApiServer, &plane.api_server_flags())
             .expect("it is installed");

@@ -1,6 +1,6 @@
 //! moto, an independent imitation of AWS against which to check a client's wire format.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -30,7 +30,7 @@ impl Moto {
         let python = venv.context("cannot install moto")?.join("bin/python");
         let state = StateDir::create()?;
         let sandbox = Sandbox::process_group(&state)?;
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, crate::free_port()));
         let mut command = sandbox.command(&python);
         command.args(["-m", "moto.server", "--host", "127.0.0.1", "--port"]);
         command.arg(address.port().to_string()).envs(aws_env(&format!("http://{address}")));

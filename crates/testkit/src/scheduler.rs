@@ -11,8 +11,8 @@ use crate::api::Api;
 use crate::cluster::Cluster;
 use crate::component::Component;
 use crate::control_plane::path_flag;
-use crate::guest::free_port;
 use crate::merge::merge;
+use crate::port::free_port;
 
 /// It is killed when this is dropped.
 pub struct Scheduler {
