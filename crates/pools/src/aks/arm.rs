@@ -34,12 +34,12 @@ pub(super) struct Reply {
 }
 
 impl Arm {
-    pub(super) fn from_environment() -> Result<Self> {
+    pub(super) fn from_environment(subscription: &str) -> Result<Self> {
         let base =
             http::endpoint("AZURE_RESOURCE_MANAGER_ENDPOINT", "https://management.azure.com")?;
         Ok(Self {
             client: http::client(&base)?,
-            credential: Credential::from_environment(&base)?,
+            credential: Credential::from_environment(&base, subscription)?,
             base,
         })
     }

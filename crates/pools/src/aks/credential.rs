@@ -1,6 +1,7 @@
 //! Tokens for Azure Resource Manager.
 
 use std::cell::RefCell;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use refit_cluster::CloudError;
@@ -12,6 +13,9 @@ use crate::http::{client, endpoint, setting, under, unreachable};
 
 /// Well within the life of any token. One that ends sooner is renewed when it is refused.
 const KEPT_FOR: Duration = Duration::from_mins(5);
+
+/// Enough for an error of `az` and its advice, without a traceback.
+const ERROR_LINES: usize = 4;
 
 /// Chosen from the environment. The instance metadata service is asked only when that is asked for.
 enum Source {
@@ -25,11 +29,12 @@ enum Source {
 pub(super) struct Credential {
     source: Source,
     resource: String,
+    subscription: String,
     token: RefCell<Option<(String, Instant)>>,
 }
 
 impl Credential {
-    pub(super) fn from_environment(management: &Url) -> Result<Self> {
+    pub(super) fn from_environment(management: &Url, subscription: &str) -> Result<Self> {
         let (secret, file) =
             (setting("AZURE_CLIENT_SECRET"), setting("AZURE_FEDERATED_TOKEN_FILE"));
         let source = match setting("REFIT_AZURE_AUTH").as_deref() {
@@ -48,6 +53,7 @@ impl Credential {
         Ok(Self {
             source,
             resource: format!("{}/", management.origin().ascii_serialization()),
+            subscription: subscription.to_owned(),
             token: RefCell::default(),
         })
     }
@@ -115,26 +121,32 @@ impl Credential {
         fetch(client(&base)?.get(url).header("Metadata", "true")).await
     }
 
+    /// The subscription decides the tenant, and `az` refuses to be given both.
     async fn as_user(&self) -> Result<String> {
+        // It may come from a journal, and `az` takes `@name` for a file to read.
+        if !self.subscription.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            return Err(CloudError::Refused(format!(
+                "{:?} is no subscription ID",
+                self.subscription
+            )));
+        }
         let mut command = tokio::process::Command::new(if cfg!(windows) { "az.cmd" } else { "az" });
-        command.args([
-            "account",
-            "get-access-token",
-            "--output",
-            "json",
-            "--resource",
-            &self.resource,
-        ]);
-        let advice =
-            "run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET";
-        let output = command.stdin(std::process::Stdio::null()).kill_on_drop(true).output().await;
-        let reply: Value = output
-            .ok()
-            .and_then(|output| serde_json::from_slice(&output.stdout).ok())
-            .unwrap_or_default();
+        command.args(["account", "get-access-token", "--output", "json"]);
+        command.args(["--resource", &self.resource, "--subscription", &self.subscription]);
+        let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+        let output = output.map_err(|error| {
+            CloudError::NoCredentials(format!(
+                "there are no Azure credentials, and `az` cannot be run: {error}; install it and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"
+            ))
+        })?;
+        let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         let token = reply["accessToken"].as_str().map(str::to_owned);
         token.ok_or_else(|| {
-            CloudError::NoCredentials(format!("there are no Azure credentials; {advice}"))
+            let said = String::from_utf8_lossy(&output.stderr);
+            let lines = said.lines().map(str::trim).filter(|line| !line.is_empty());
+            let error = lines.skip_while(|line| line.starts_with("WARNING")).take(ERROR_LINES);
+            let error = error.collect::<Vec<_>>().join(" ");
+            CloudError::NoCredentials(format!("`az` gives no token ({}): {error}", output.status))
         })
     }
 }

@@ -50,7 +50,7 @@ pub(crate) async fn locate(provider_id: &str) -> Result<Option<CloudRef>> {
     else {
         return Ok(None);
     };
-    let arm = Arm::from_environment()?;
+    let arm = Arm::from_environment(subscription)?;
     let clusters = arm
         .list(arm.url(["subscriptions", subscription].into_iter().chain(PROVIDER), API_VERSION))
         .await?;
@@ -67,7 +67,7 @@ impl Aks {
         cluster: String,
     ) -> Result<Self> {
         Ok(Self {
-            arm: Arm::from_environment()?,
+            arm: Arm::from_environment(&subscription)?,
             subscription,
             resource_group,
             cluster,
