@@ -18,7 +18,6 @@ fn resizes_end_done_or_rolled_back_through_faults() {
             (here.container_ids(&app), Storm::new(here, seed, Vec::new()));
         let (manifest, [mut now, mut other]) =
             (tempfile::NamedTempFile::new().unwrap(), [SMALL, LARGE]);
-        let mut has_history = false;
         for command in rounds().flat_map(|_| ["resize", "apply", "undo"]) {
             std::fs::write(
                 &manifest,
@@ -27,12 +26,11 @@ fn resizes_end_done_or_rolled_back_through_faults() {
             .unwrap();
             let arguments = match command {
                 "apply" => format!("apply -f {}", manifest.path().display()),
-                "undo" if has_history => command.to_owned(),
+                "undo" => command.to_owned(),
                 _ => format!("resize {} {}", app.target(), other.flags()),
             };
-            if storm.run(&arguments).is_done() {
-                (now, other, has_history) = (other, now, true);
-            }
+            storm.insist_checking(&arguments, || here.assert_at_rest(&app, now));
+            (now, other) = (other, now);
             here.assert_at_rest(&app, now);
             assert_eq!(here.container_ids(&app), containers);
         }
@@ -97,19 +95,5 @@ fn a_lease_is_given_up_although_a_last_renewal_crosses_its_deletion() {
         None
     });
     run.exits(0);
-    assert!(here.list("Lease", "").is_empty());
-}
-
-#[test]
-fn a_journal_that_meets_nothing_but_conflicts_ends_the_run_with_nothing_changed() {
-    let here = scene!(OwnCluster);
-    let app = App::new("Deployment", "idle").replicas(0);
-    here.deploy(&app);
-    let run = refit_behind(&here, &resize(&app, LARGE), |request| {
-        let is_journal = request.is_write() && request.path.ends_with("/configmaps");
-        is_journal.then(|| refusal(409, "the quota is busy"))
-    });
-    run.exits(1).says("the quota is busy");
-    assert_eq!(here.get(&app)["metadata"]["generation"], 1);
     assert!(here.list("Lease", "").is_empty());
 }

@@ -1,7 +1,7 @@
 //! Runs each `refit` command that the docs show, on the example cluster in a real API server.
 //!
 //! It has no kubelets and no provider, so what would change it is a dry run, and what needs a provider
-//! plans from the example's file.
+//! plans from a file. Each must exit 0: a blocked plan fails the test.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -23,6 +23,14 @@ const IN_VAIN: [(&str, &str); 3] = [
     ("refit wait statefulset", "is still changing after 1s"),
 ];
 
+const TERRAFORM: &str = r#"resource "azurerm_kubernetes_cluster_node_pool" "general" {
+  name                  = "general"
+  kubernetes_cluster_id = azurerm_kubernetes_cluster.shop.id
+  vm_size               = "Standard_D2_v2"
+  node_count            = 3
+}
+"#;
+
 fn commands() -> Vec<String> {
     let pages = fs::read_dir(format!("{ROOT}/docs"))
         .unwrap()
@@ -41,10 +49,35 @@ fn commands() -> Vec<String> {
         .collect()
 }
 
-/// Returns its objects by `Kind/name`.
-fn load_shop(cluster: &Cluster) -> BTreeMap<String, Value> {
-    let shop: Value =
+/// The example is full, to show blockers. This has a spare pool, a second database and no bare pod.
+fn shop_with_room() -> Value {
+    let mut shop: Value =
         serde_json::from_slice(&fs::read(format!("{ROOT}/examples/shop.json")).unwrap()).unwrap();
+    let mut items = Vec::new();
+    for mut object in shop["items"].as_array().unwrap().clone() {
+        let copy = |renames: &[(&str, &str)]| -> Value {
+            let rename = |text: String, (from, to): &(&str, &str)| text.replace(from, to);
+            serde_json::from_str(&renames.iter().fold(object.to_string(), rename)).unwrap()
+        };
+        match (Kind::of(&object), object["metadata"]["name"].as_str().unwrap_or_default()) {
+            (Some(Kind::Pod), "nightly") => continue,
+            (Some(Kind::Node), name) if name.starts_with("general") => {
+                items.push(copy(&[("general", "spare"), ("1900m", "7800m"), ("7Gi", "30Gi")]));
+            }
+            (_, "db-0" | "data-db-0" | "disk-1") => {
+                items.push(copy(&[("db-0", "db-1"), ("disk-1", "disk-2"), ("general", "spare")]));
+            }
+            (Some(Kind::StatefulSet), "db") => object["spec"]["replicas"] = 2.into(),
+            _ => {}
+        }
+        items.push(object);
+    }
+    shop["items"] = items.into();
+    shop
+}
+
+/// Returns its objects by `Kind/name`.
+fn load_shop(cluster: &Cluster, shop: &Value) -> BTreeMap<String, Value> {
     for name in ["shop", "reports"] {
         cluster.api().create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
     }
@@ -81,7 +114,6 @@ fn write_users_files(folder: &Path, shop: &BTreeMap<String, Value>) {
     let manifest = |key: &str| json!({"apiVersion": "apps/v1", "kind": shop[key]["kind"], "metadata": {"name": shop[key]["metadata"]["name"]}, "spec": shop[key]["spec"]});
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "job"}]});
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"template": {"spec": pod}}});
-    let pool = json!({"name": "general", "vm_size": "Standard_D2_v2", "node_count": 3});
     let files = [
         ("k8s/web.yaml", manifest("Deployment/web")),
         ("chart/Chart.yaml", json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0"})),
@@ -94,17 +126,14 @@ fn write_users_files(folder: &Path, shop: &BTreeMap<String, Value>) {
             json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}),
         ),
         (
-            "infra/main.tf.json",
-            json!({"resource": {"azurerm_kubernetes_cluster_node_pool": {"general": pool}}}),
-        ),
-        (
             "plan.json",
             json!({"format_version": "1.2", "planned_values": {}, "resource_changes": []}),
         ),
     ];
-    for (name, content) in files {
+    let files = files.map(|(name, content)| (name, format!("{content:#}")));
+    for (name, content) in files.into_iter().chain([("infra/main.tf", TERRAFORM.to_owned())]) {
         fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
-        fs::write(folder.join(name), format!("{content:#}")).unwrap();
+        fs::write(folder.join(name), content).unwrap();
     }
 }
 
@@ -113,7 +142,7 @@ fn adapted(line: &str) -> String {
     let words: Vec<&str> = line.rsplit("refit ").next().unwrap().split(' ').collect();
     let flags = match words[..] {
         ["pool", "list", ..] | ["migrate", "--check-plan", ..] => String::new(),
-        ["pool" | "migrate", ..] => format!("--from {ROOT}/examples/shop.json"),
+        ["pool" | "migrate", ..] => "--from shop.json".to_owned(),
         ["resize" | "expand" | "apply" | "drain" | "undo", ..] => "--dry-run".to_owned(),
         ["wait", ..] => "--timeout=1s".to_owned(),
         ["scheduler", ..] => "--secure-port=0".to_owned(),
@@ -123,10 +152,12 @@ fn adapted(line: &str) -> String {
 }
 
 #[test]
-fn every_command_in_the_docs_runs() {
+fn every_command_in_the_docs_succeeds() {
     let (cluster, folder) =
         (Cluster::builder(Version::V1_34).inert().start().unwrap(), tempfile::tempdir().unwrap());
-    write_users_files(folder.path(), &load_shop(&cluster));
+    let shop = shop_with_room();
+    fs::write(folder.path().join("shop.json"), shop.to_string()).unwrap();
+    write_users_files(folder.path(), &load_shop(&cluster, &shop));
     assert!(
         cluster
             .kubectl()
@@ -165,8 +196,7 @@ fn every_command_in_the_docs_runs() {
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap()).concat();
         let is_as_expected = match IN_VAIN.into_iter().find(|(start, _)| line.starts_with(start)) {
             Some((_, words)) => said.contains(words),
-            // A blocked plan is an answer too.
-            None => matches!(output.status.code(), Some(0 | 3)),
+            None => output.status.success(),
         };
         failures.extend((!is_as_expected).then(|| format!("{line}\n{said}")));
     }

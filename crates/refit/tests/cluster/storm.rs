@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ops::Range;
+use std::sync::Arc;
 
 use refit_testkit::{Mischief, Namespace, Proxy};
 use serde_json::Value;
@@ -13,7 +14,7 @@ use crate::run::{Run, Running};
 const ROUNDS: &str = "REFIT_FAULT_ROUNDS";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Ending {
+enum Ending {
     Done,
     RolledBack,
     /// It failed before its journal was written, so it changed nothing.
@@ -25,7 +26,7 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
-    pub(crate) fn is_done(self) -> bool {
+    fn is_done(self) -> bool {
         matches!(self, Self::Done | Self::Resumed { is_done: true })
     }
 }
@@ -34,7 +35,7 @@ impl Ending {
 pub(crate) struct Storm<'a> {
     here: &'a Namespace<'a>,
     variables: Vec<(String, String)>,
-
+    mischief: Arc<Mischief>,
     proxy: Proxy,
     endings: BTreeMap<(String, Ending), usize>,
 }
@@ -49,11 +50,12 @@ impl<'a> Storm<'a> {
         seed: u64,
         variables: Vec<(String, String)>,
     ) -> Self {
-        let proxy = Proxy::start(here.cluster, Mischief::new(seed)).unwrap();
-        Self { here, variables, proxy, endings: BTreeMap::new() }
+        let mischief = Mischief::new(seed);
+        let proxy = Proxy::start(here.cluster, mischief.clone()).unwrap();
+        Self { here, variables, mischief, proxy, endings: BTreeMap::new() }
     }
 
-    pub(crate) fn run(&mut self, arguments: &str) -> Ending {
+    fn run(&mut self, arguments: &str) -> Ending {
         let before = self.operations();
         let run = self.refit(self.proxy.kubeconfig(), &format!("{arguments} --yes"));
         let ending = match self.operations().into_iter().find(|(id, _)| !before.contains_key(id)) {
@@ -79,9 +81,20 @@ impl<'a> Storm<'a> {
         *self.endings.entry(("abort".to_owned(), ending)).or_default() += 1;
     }
 
-    /// For a step that the next one rests on.
+    /// Runs the command until it ends as done.
     pub(crate) fn insist(&mut self, arguments: &str) {
-        assert!((0..8).any(|_| self.run(arguments).is_done()), "{arguments} never ends as done");
+        self.insist_checking(arguments, || {});
+    }
+
+    /// Calls `assert_as_before` after each run that does not end as done.
+    pub(crate) fn insist_checking(&mut self, arguments: &str, assert_as_before: impl Fn()) {
+        for _ in 0..8 {
+            if self.run(arguments).is_done() {
+                return;
+            }
+            assert_as_before();
+        }
+        panic!("{arguments} never ends as done");
     }
 
     /// In the storm too, for as long as it says so.
@@ -127,5 +140,6 @@ impl Drop for Storm<'_> {
     #[expect(clippy::print_stderr, reason = "the counts are published")]
     fn drop(&mut self) {
         eprintln!("endings {:?}", self.endings);
+        assert!(std::thread::panicking() || self.mischief.count() > 0, "no fault was injected");
     }
 }
