@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::api::{Address, Api, ApiError};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Right {
+pub struct Right {
     /// `None` for that of the journal, and empty for the whole cluster.
     namespace: Option<String>,
     kind: Kind,
@@ -19,19 +19,15 @@ pub(crate) struct Right {
 }
 
 impl Right {
-    pub(crate) fn to(verbs: &[&'static str], kind: Kind) -> Vec<Self> {
+    pub fn to(verbs: &[&'static str], kind: Kind) -> Vec<Self> {
         verbs.iter().map(|verb| Self::on_subresource(verb, kind, "")).collect()
     }
 
-    pub(crate) fn on_subresource(
-        verb: &'static str,
-        kind: Kind,
-        subresource: &'static str,
-    ) -> Self {
+    pub fn on_subresource(verb: &'static str, kind: Kind, subresource: &'static str) -> Self {
         Self { namespace: None, kind, subresource, verb }
     }
 
-    pub(crate) fn within(self, namespace: &str) -> Self {
+    pub fn within(self, namespace: &str) -> Self {
         Self { namespace: Some(namespace.to_owned()), ..self }
     }
 

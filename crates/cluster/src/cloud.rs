@@ -19,7 +19,9 @@ pub enum CloudError {
 
 impl From<ApiError> for CloudError {
     fn from(error: ApiError) -> Self {
-        if error.may_pass() {
+        if matches!(error, ApiError::Unauthenticated(_)) {
+            Self::NoCredentials(error.to_string())
+        } else if error.may_pass() {
             Self::Busy(error.to_string())
         } else {
             Self::Refused(error.to_string())

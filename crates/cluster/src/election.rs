@@ -1,11 +1,12 @@
 //! Chooses one leader among replicas, on the same lease that guards an operation.
 
-use crate::api::{Api, ApiError};
+use crate::api::{Api, ApiError, HealthCheck};
 use crate::lease::{Attempt, Lease, Seat};
 
 pub struct Candidate {
     api: Api,
     seat: Seat,
+    health: HealthCheck,
 }
 
 pub struct Leadership {
@@ -16,13 +17,19 @@ pub struct Leadership {
 
 impl Candidate {
     pub fn new(api: &Api, namespace: &str, lease: &str) -> Self {
-        Self { api: api.clone(), seat: Seat::new(namespace, lease) }
+        Self { api: api.clone(), seat: Seat::new(namespace, lease), health: api.health_check() }
     }
 
-    /// Waits for as long as another leads.
+    /// Waits for as long as another leads. An error shows in [`Api::problem`] until the lease is won, or
+    /// is seen to be another's.
     pub async fn win(&self) -> Result<Leadership, ApiError> {
         loop {
-            if let Attempt::Acquired(lease) = Lease::acquire(&self.api, &self.seat, |_| {}).await? {
+            let attempt =
+                Lease::acquire(&self.api, &self.seat, |_| {}).await.inspect_err(|_| {
+                    self.health.fail("it cannot take part in the election".to_owned());
+                })?;
+            self.health.pass();
+            if let Attempt::Acquired(lease) = attempt {
                 return Ok(Leadership { api: self.api.behind(lease.fence()), lease });
             }
         }

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use refit_model::journal::{Journal, Phase};
+use refit_model::journal::{Journal, Phase, SchedulerSettings};
 use refit_model::plan::{Finding, NODE_NAMESPACE, Operation, Task, Trouble};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -27,6 +27,8 @@ pub struct Executor<'a> {
     /// The namespace that the user is working in.
     pub home: &'a str,
     pub timeout: Option<Duration>,
+    /// What a new operation was planned with, if it plans again as it goes.
+    pub scheduler: SchedulerSettings,
     /// Turns true when the user interrupts.
     pub interrupted: watch::Receiver<bool>,
     pub report: &'a dyn Fn(Event),
@@ -60,6 +62,7 @@ impl Executor<'_> {
     pub async fn start(&self, operation: &Operation) -> Result<Report, StoreError> {
         let mut journal = Journal::new(operation.tasks.clone(), Timestamp::now());
         journal.origin = (operation.namespace == NODE_NAMESPACE).then(|| self.home.to_owned());
+        journal.scheduler = self.scheduler.clone();
         let record = Store::new(self.api).create(&operation.namespace, journal).await?;
         self.take_up(record, Intent::Resume).await
     }
@@ -103,8 +106,12 @@ impl Executor<'_> {
         });
         let outcome = match self.acquire(&record, intent).await {
             Ok(Ok(lease)) => {
+                let lease = lease.with_timeout(self.timeout(&record.journal));
                 let context = Context::new(self.api, &record, lease, self.cloud, self.report);
-                let outcome = Box::pin(self.drive(&context, &mut record, intent)).await;
+                let outcome = tokio::select! {
+                    outcome = Box::pin(self.drive(&context, &mut record, intent)) => outcome,
+                    never = context.lease.report_outages(|error| self.report_outage(error)) => match never {},
+                };
                 context.settle().await;
                 context.lease.release().await;
                 outcome
@@ -120,15 +127,23 @@ impl Executor<'_> {
         Ok(Report { record, outcome })
     }
 
+    fn report_outage(&self, error: Option<&ApiError>) {
+        let state = match error {
+            Some(error @ ApiError::Unauthenticated(_)) => {
+                format!("{error}; log in again in another terminal, and the operation goes on")
+            }
+            Some(error) => format!("{error}; the operation waits"),
+            None => "it answers again".to_owned(),
+        };
+        (self.report)(Event::State { name: "API server".to_owned(), state });
+    }
+
     /// A live holder blocks a resume. An abort asks it to roll back, and waits for it.
     async fn acquire(
         &self,
         record: &Record,
         intent: Intent,
     ) -> Result<Result<Lease, Finding>, ApiError> {
-        if intent != Intent::Resume {
-            lease::request_abort(self.api, &record.seat()).await?;
-        }
         let is_first = std::cell::Cell::new(true);
         let on_wait = |holder: &lease::Holder| {
             if is_first.replace(false) {
@@ -136,6 +151,9 @@ impl Executor<'_> {
             }
         };
         loop {
+            if intent != Intent::Resume {
+                lease::request_abort(self.api, &record.seat()).await?;
+            }
             match (Lease::acquire(self.api, &record.seat(), on_wait).await?, intent) {
                 (Attempt::Acquired(lease), _) => return Ok(Ok(lease)),
                 (Attempt::Alive(_), Intent::Abort | Intent::ForceAbort) => {}
@@ -220,31 +238,37 @@ impl Executor<'_> {
         let planned: Duration = record.journal.remaining().iter().map(Task::planned_wait).sum();
         let mut deadline = std::pin::pin!(sleep(timeout + planned));
         for task in record.journal.remaining() {
-            let ending = tokio::select! {
+            let (reason, rolls_back) = tokio::select! {
                 biased;
-                () = self.interruption() => Err("it was interrupted".to_owned()),
-                () = context.lease.abort_requested() => return Ok(Some("it was aborted".to_owned())),
-                () = &mut deadline => Err(context.timed_out(timeout)),
-                result = run(context, &task, Direction::Forward) => Ok(result),
-            };
-            let (reason, has_failed) = match ending {
-                Ok(Ok(())) => (None, false),
-                Ok(Err(lost @ Failure::Api(ApiError::LeaseLost))) => return Err(lost),
-                Ok(Err(failure)) => (Some(failure.to_string()), true),
-                Err(reason) => (Some(reason), false),
-            };
-            match (reason, task.on_trouble(), has_failed) {
-                (None, ..) => record.journal.position += 1,
-                (reason, Trouble::RollBack, _) | (reason, Trouble::WaitIfSlow, true) => {
-                    return Ok(reason);
+                () = self.interruption() => {
+                    (Some("it was interrupted".to_owned()), task.on_trouble() == Trouble::RollBack)
                 }
-                (Some(reason), ..) => {
-                    context.settle().await;
-                    suspend(context, &task, timeout.max(LEAST_PATIENCE)).await?;
-                    save(context, record).await?;
-                    return Err(Failure::Step(reason));
+                () = context.lease.abort_requested() => (Some("it was aborted".to_owned()), true),
+                () = &mut deadline => {
+                    (Some(context.timed_out(timeout)), task.on_trouble() == Trouble::RollBack)
                 }
+                result = run(context, &task, Direction::Forward) => match result {
+                    Err(lost @ Failure::Api(ApiError::LeaseLost)) => return Err(lost),
+                    result => (
+                        result.err().map(|failure| failure.to_string()),
+                        matches!(task.on_trouble(), Trouble::RollBack | Trouble::WaitIfSlow),
+                    ),
+                },
+            };
+            if let Some(mut reason) = reason {
+                confirm_lease(context, &reason).await?;
+                if rolls_back {
+                    let Some(problem) = pool::lost_credentials(context).await else {
+                        return Ok(Some(reason));
+                    };
+                    reason = format!("{reason}; it is not rolled back: {problem}");
+                }
+                context.settle().await;
+                suspend(context, &task, timeout.max(LEAST_PATIENCE)).await?;
+                save(context, record).await?;
+                return Err(Failure::Step(reason));
             }
+            record.journal.position += 1;
             if record.journal.position < record.journal.tasks.len() {
                 save(context, record).await?;
             }
@@ -265,7 +289,8 @@ impl Executor<'_> {
         });
         let patience = self.timeout(&record.journal).max(LEAST_PATIENCE);
         let direction = Direction::Back { patience, is_forced };
-        within(context, patience, pool::review(context, record.journal.position)).await?;
+        within(context, patience, pool::review(context, record.journal.position, is_forced))
+            .await?;
         record.journal.committed = context.journal(|journal| journal.committed);
         for task in record.journal.remaining() {
             save(context, record).await?;
@@ -285,6 +310,14 @@ impl Executor<'_> {
             std::future::pending().await
         }
     }
+}
+
+/// Without the API server or the lease a rollback could not finish, so the operation is left as it is.
+async fn confirm_lease(context: &Context<'_>, reason: &str) -> Result<(), Failure> {
+    context.lease.confirm().await.map_err(|error| {
+        context.lease.stop_renewing();
+        Failure::Step(format!("{reason}; it is not rolled back: {error}"))
+    })
 }
 
 /// Joins the executor's place in the journal with what the tasks have written in it.

@@ -1,28 +1,32 @@
 //! Every object of one resource, and then every change to them.
 
-use std::borrow::Cow;
-use std::future::ready;
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
-use kube::Resource;
-use kube::api::{ApiResource, ObjectMeta};
-use kube::core::DynamicResourceScope;
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::core::WatchEvent;
 use refit_model::Kind;
 use refit_model::objects::parse;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::api::{Address, Api, ApiError};
+use crate::api::{Address, Api, ApiError, HealthCheck, PAGE_SIZE, from_json};
+use crate::fence::Moment;
 
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+const SECOND: Duration = Duration::from_secs(1);
+const RETRY_REFUSAL_AFTER: Duration = Duration::from_secs(5);
 
-/// How often to ask again for a resource that is not installed, or not allowed.
+/// How often to ask again for a resource that is not installed.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(15);
+
+/// The server ends each watch after this long. HTTP/1.1 has no pings, so a longer silence is the only
+/// sign of a dead connection.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(45);
+const LONGEST_SILENCE: Duration = Duration::from_secs(55);
 
 #[derive(Clone)]
 pub struct Feed {
@@ -30,16 +34,22 @@ pub struct Feed {
     api_versions: Vec<&'static str>,
     kind: &'static str,
     plural: &'static str,
-    fields: Option<&'static str>,
+    namespace: Option<String>,
+    /// Query parameters.
+    selectors: Vec<(&'static str, String)>,
+    is_optional: bool,
 }
 
 pub enum News {
-    /// A list begins.
+    /// A list begins. What its reader holds is out of date until [`Self::Current`].
     Listing,
     Present(Object),
     /// The list has ended. What it did not name is gone.
     Listed,
+    /// Changes now arrive as they happen.
+    Current,
     Gone(Object),
+    /// What its reader holds is out of date until [`Self::Current`].
     Trouble(ApiError),
 }
 
@@ -47,111 +57,265 @@ pub enum News {
 /// be read does not spoil its list.
 #[derive(Debug, Clone)]
 pub struct Object {
-    /// Only its name, namespace and resource version.
-    metadata: Box<ObjectMeta>,
+    metadata: Box<Identity>,
     text: Box<RawValue>,
     /// Its API version and kind, which a list leaves out.
     types: [&'static str; 2],
 }
 
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    name: String,
+    namespace: String,
+    resource_version: String,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    metadata: PageMeta,
+    items: Option<Vec<Object>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMeta {
+    resource_version: String,
+    #[serde(rename = "continue")]
+    token: String,
+}
+
+/// kube's watcher does not say when a broken watch works again, and cannot renew its credential.
+struct ListWatch {
+    feed: Feed,
+    api: Api,
+    health: HealthCheck,
+    state: State,
+    /// The one that is served.
+    api_version: &'static str,
+    /// Where the next watch starts.
+    resource_version: String,
+    is_current: bool,
+    has_failed: bool,
+    /// Before the next request.
+    pause: Duration,
+    unsent: VecDeque<News>,
+}
+
+enum State {
+    Unlisted,
+    Listing { token: String },
+    Listed,
+    Watching { events: BoxStream<'static, std::io::Result<String>>, opened: Moment, heard: Moment },
+}
+
 impl Feed {
     pub fn of(kind: Kind) -> Self {
-        Self {
-            api_versions: kind.api_versions(),
-            kind: kind.name(),
-            plural: kind.plural(),
-            fields: None,
-        }
+        let feed = Self::custom(kind.api_version(), kind.name(), kind.plural());
+        Self { api_versions: kind.api_versions(), is_optional: kind.is_optional(), ..feed }
     }
 
     pub fn custom(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { api_versions: vec![api_version], kind, plural, fields: None }
+        Self {
+            api_versions: vec![api_version],
+            kind,
+            plural,
+            namespace: None,
+            selectors: Vec::new(),
+            is_optional: false,
+        }
     }
 
     /// An object that stops matching is gone.
-    pub fn matching(self, field_selector: &'static str) -> Self {
-        Self { fields: Some(field_selector), ..self }
+    pub fn matching(mut self, field_selector: &str) -> Self {
+        self.selectors.push(("fieldSelector", field_selector.to_owned()));
+        self
+    }
+
+    pub(crate) fn labelled(mut self, label_selector: &str) -> Self {
+        self.selectors.push(("labelSelector", label_selector.to_owned()));
+        self
+    }
+
+    pub(crate) fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..self }
     }
 
     pub fn plural(&self) -> &'static str {
         self.plural
     }
 
-    /// It never ends. A resource that is not installed has no objects.
+    /// It never ends. A resource that is not installed has no objects. Trouble also shows in
+    /// [`Api::problem`], unless the kind is optional.
     pub fn news(&self, api: &Api) -> impl Stream<Item = News> + use<> {
-        let inquiries = stream::unfold(
-            (self.clone(), api.clone(), Duration::ZERO),
-            async |(feed, api, pause)| {
-                sleep(pause).await;
-                let (news, pause) = match feed.served_version(&api).await {
-                    Ok(Some(version)) => (feed.watch(&api, version).boxed(), RETRY_AFTER),
-                    Ok(None) => {
-                        (stream::iter([News::Listing, News::Listed]).boxed(), ASK_AGAIN_AFTER)
-                    }
-                    Err(error) => {
-                        let pause =
-                            if error.is_transient() { RETRY_AFTER } else { ASK_AGAIN_AFTER };
-                        (stream::iter([News::Trouble(error)]).boxed(), pause)
-                    }
-                };
-                Some((news, (feed, api, pause)))
-            },
-        );
-        inquiries.flatten()
-    }
-
-    fn watch(&self, api: &Api, api_version: &'static str) -> impl Stream<Item = News> + use<> {
-        let types = [api_version, self.kind];
-        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-        let [group, version, api_version, kind, plural] =
-            [group, version, api_version, self.kind, self.plural].map(str::to_owned);
-        let resource = ApiResource { group, version, api_version, kind, plural };
-        let config =
-            watcher::Config { field_selector: self.fields.map(str::to_owned), ..<_>::default() };
-        let events = watcher(kube::Api::all_with(api.client(), &resource), config);
-        // An upgrade may take the version away.
-        events.take_while(|event| ready(!event.as_ref().is_err_and(is_not_served))).then(
-            move |event| async move {
-                match event {
-                    Ok(Event::Init) => News::Listing,
-                    Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                        News::Present(Object { types, ..object })
-                    }
-                    Ok(Event::InitDone) => News::Listed,
-                    Ok(Event::Delete(object)) => News::Gone(Object { types, ..object }),
-                    Err(error) => {
-                        sleep(RETRY_AFTER).await;
-                        News::Trouble(ApiError::Unreachable(error.to_string()))
-                    }
-                }
-            },
-        )
-    }
-
-    async fn served_version(&self, api: &Api) -> Result<Option<&'static str>, ApiError> {
-        for version in &self.api_versions {
-            let first = Address::resource(version, self.plural, None).with("limit", 1);
-            if api.get_if_exists::<Value>(&first).await?.is_some() {
-                return Ok(Some(version));
-            }
-        }
-        Ok(None)
+        let list_watch = ListWatch {
+            feed: self.clone(),
+            api: api.failing_fast().with_own_queue(),
+            health: api.health_check(),
+            state: State::Unlisted,
+            api_version: "",
+            resource_version: String::new(),
+            is_current: false,
+            has_failed: false,
+            pause: Duration::ZERO,
+            unsent: VecDeque::new(),
+        };
+        stream::unfold(list_watch, |mut list_watch| async move {
+            Some((list_watch.next().await, list_watch))
+        })
     }
 }
 
-fn is_not_served(error: &watcher::Error) -> bool {
-    use watcher::Error::{InitialListFailed, WatchStartFailed};
+impl ListWatch {
+    async fn next(&mut self) -> News {
+        loop {
+            if let Some(news) = self.unsent.pop_front() {
+                return news;
+            }
+            if !self.pause.is_zero() {
+                sleep(std::mem::take(&mut self.pause)).await;
+            }
+            match self.step().await {
+                Ok(()) => {}
+                // History has been compacted, or an upgrade has taken the API version away.
+                Err(error) if error.is_expired() || error.is_not_found() => {
+                    (self.state, self.is_current, self.pause) = (State::Unlisted, false, SECOND);
+                    self.unsent.push_back(News::Listing);
+                }
+                Err(error) => self.fail(error),
+            }
+        }
+    }
 
-    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.code == 404)
+    async fn step(&mut self) -> Result<(), ApiError> {
+        match &mut self.state {
+            State::Unlisted => return self.begin_list().await,
+            State::Listing { token } => {
+                let token = token.clone();
+                let address = self.address().with("limit", PAGE_SIZE).with("continue", token);
+                let page = self.api.get_unparsed(&address).await?;
+                self.take_page(page);
+            }
+            State::Listed => {
+                let address = self
+                    .address()
+                    .with("resourceVersion", &self.resource_version)
+                    .with("allowWatchBookmarks", true)
+                    .with("timeoutSeconds", WATCH_TIMEOUT.as_secs());
+                let (events, now) = (self.api.watch(address).await?.boxed(), Moment::now());
+                self.state = State::Watching { events, opened: now, heard: now };
+                if !self.has_failed {
+                    self.become_current();
+                }
+            }
+            State::Watching { events, opened, heard } => {
+                let event = timeout(SECOND, events.next()).await;
+                let (has_lasted, silence) = (opened.elapsed() >= SECOND, heard.elapsed());
+                match event {
+                    Ok(Some(Ok(line))) => {
+                        *heard = Moment::now();
+                        self.take_event(&line).inspect_err(|_| self.state = State::Unlisted)?;
+                    }
+                    Err(_) if silence < LONGEST_SILENCE => {}
+                    Ok(_) if has_lasted => {
+                        self.state = State::Listed;
+                        return Ok(());
+                    }
+                    _ => {
+                        self.state = State::Listed;
+                        return Err(ApiError::Unreachable("a watch was cut off".to_owned()));
+                    }
+                }
+                // After trouble a watch gets a second to show that it holds, and to catch up.
+                if has_lasted {
+                    self.become_current();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn begin_list(&mut self) -> Result<(), ApiError> {
+        for version in self.feed.api_versions.clone() {
+            self.api_version = version;
+            match self.api.get_unparsed(&self.address().with("limit", PAGE_SIZE)).await {
+                Err(error) if error.is_not_found() => {}
+                page => {
+                    let page = page?;
+                    self.unsent.push_back(News::Listing);
+                    self.is_current = false;
+                    self.take_page(page);
+                    return Ok(());
+                }
+            }
+        }
+        if !self.is_current {
+            self.unsent.extend([News::Listing, News::Listed]);
+        }
+        self.become_current();
+        self.pause = ASK_AGAIN_AFTER;
+        Ok(())
+    }
+
+    fn take_page(&mut self, Page { metadata, items }: Page) {
+        let types = [self.api_version, self.feed.kind];
+        let objects = items.into_iter().flatten().map(|object| Object { types, ..object });
+        self.unsent.extend(objects.map(News::Present));
+        if metadata.token.is_empty() {
+            (self.state, self.resource_version) = (State::Listed, metadata.resource_version);
+            self.unsent.push_back(News::Listed);
+        } else {
+            self.state = State::Listing { token: metadata.token };
+        }
+    }
+
+    fn take_event(&mut self, line: &str) -> Result<(), ApiError> {
+        let (object, news): (Object, fn(Object) -> News) = match from_json(line.as_bytes())? {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, News::Present),
+            WatchEvent::Deleted(object) => (object, News::Gone),
+            WatchEvent::Bookmark(bookmark) => {
+                self.resource_version = bookmark.metadata.resource_version;
+                return Ok(());
+            }
+            WatchEvent::Error(status) => return Err(ApiError::Refused(status)),
+        };
+        self.resource_version.clone_from(&object.metadata.resource_version);
+        self.unsent.push_back(news(Object { types: [self.api_version, self.feed.kind], ..object }));
+        Ok(())
+    }
+
+    fn become_current(&mut self) {
+        if !self.is_current {
+            (self.is_current, self.has_failed) = (true, false);
+            self.health.pass();
+            self.unsent.push_back(News::Current);
+        }
+    }
+
+    fn fail(&mut self, error: ApiError) {
+        if !self.feed.is_optional {
+            self.health.fail(format!("it cannot watch {}", self.feed.plural));
+        }
+        (self.is_current, self.has_failed) = (false, true);
+        let usual = if error.is_transient() { SECOND } else { RETRY_REFUSAL_AFTER };
+        self.pause = error.retry_after().unwrap_or(usual);
+        self.unsent.push_back(News::Trouble(error));
+    }
+
+    fn address(&self) -> Address {
+        let Feed { plural, namespace, selectors, .. } = &self.feed;
+        let all = Address::resource(self.api_version, plural, namespace.as_deref());
+        selectors.iter().fold(all, |address, (key, selector)| address.with(key, selector))
+    }
 }
 
 impl Object {
     pub fn namespace(&self) -> &str {
-        self.metadata.namespace.as_deref().unwrap_or_default()
+        &self.metadata.namespace
     }
 
     pub fn name(&self) -> &str {
-        self.metadata.name.as_deref().unwrap_or_default()
+        &self.metadata.name
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
@@ -173,51 +337,12 @@ impl<'de> Deserialize<'de> for Object {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Head {
-            metadata: Identity,
-        }
-
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity {
-            name: Option<String>,
-            namespace: Option<String>,
-            resource_version: Option<String>,
+            metadata: Box<Identity>,
         }
 
         let text = Box::<RawValue>::deserialize(deserializer)?;
-        let Head { metadata: Identity { name, namespace, resource_version } } =
-            serde_json::from_str(text.get()).map_err(de::Error::custom)?;
-        let metadata = Box::new(ObjectMeta { name, namespace, resource_version, ..<_>::default() });
+        let Head { metadata } = serde_json::from_str(text.get()).map_err(de::Error::custom)?;
         Ok(Self { metadata, text, types: [""; 2] })
-    }
-}
-
-impl Resource for Object {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
-
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        resource.group.as_str().into()
-    }
-
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        resource.version.as_str().into()
-    }
-
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        resource.kind.as_str().into()
-    }
-
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        resource.plural.as_str().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads what a plan needs from a live cluster, as far as the caller's rights go.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_model::objects::Pod;
@@ -50,15 +51,14 @@ impl<'a> Gatherer<'a> {
         namespace: Option<&str>,
         mut take: impl FnMut(Value),
     ) -> Result<bool, ApiError> {
-        let mut result = Ok(());
+        let (api, mut result) = (self.api_for(kind), Ok(()));
         for version in kind.api_versions() {
             let address = Address::resource(
                 version,
                 kind.plural(),
                 namespace.filter(|_| kind.is_namespaced()),
             );
-            result = self
-                .api
+            result = api
                 .for_each(Some(kind), address, |item| {
                     take(item);
                     Ok(())
@@ -119,9 +119,9 @@ impl<'a> Gatherer<'a> {
         required: &[Kind],
         namespace: Option<&str>,
     ) -> Result<(), ApiError> {
-        let api = self.api;
-        let lists =
-            kinds.iter().map(|kind| api.list::<Value>(*kind, Address::all(*kind, namespace)));
+        let lists = kinds.iter().map(async |kind| {
+            self.api_for(*kind).list::<Value>(*kind, Address::all(*kind, namespace)).await
+        });
         for (kind, listed) in kinds.iter().zip(futures::future::join_all(lists).await) {
             let added = listed.and_then(|items| add_all(snapshot, &items));
             if let Some(refusal) =
@@ -142,6 +142,18 @@ impl<'a> Gatherer<'a> {
             self.api.list::<Value>(kind, address).await.and_then(|found| add_all(snapshot, &found));
     }
 
+    /// An optional API is not waited for, and once found down it gets a single try.
+    fn api_for(&self, kind: Kind) -> Api {
+        let is_down = |other: &Kind| self.info.unavailable.contains(other.name());
+        if KINDS.iter().any(|other| other.group() == kind.group() && is_down(other)) {
+            self.api.failing_fast().retrying_for(Duration::ZERO)
+        } else if kind.is_optional() {
+            self.api.failing_fast()
+        } else {
+            self.api.clone()
+        }
+    }
+
     /// Notes how a read went. A refusal is returned as a value, as most leave only a gap.
     fn record(
         &mut self,
@@ -150,7 +162,12 @@ impl<'a> Gatherer<'a> {
         result: Result<(), ApiError>,
     ) -> Result<Option<ApiError>, ApiError> {
         match result {
-            Err(refusal) if refusal.is_forbidden() => {
+            Err(refusal)
+                if refusal.is_forbidden() || (refusal.is_unavailable() && kind.is_optional()) =>
+            {
+                self.info
+                    .unavailable
+                    .extend(refusal.is_unavailable().then(|| kind.name().to_owned()));
                 self.refused.insert(kind);
                 self.info.kinds.remove(kind.name());
                 return Ok(Some(refusal));

@@ -4,6 +4,7 @@
 //! our own monotonic clock, never by comparing clocks. A holder stops writing well before anyone
 //! else may take over.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -15,8 +16,11 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::api::{Address, Api, ApiError, Patch, absent_as_none, decode};
-use crate::fence::{Fence, SAFE_TO_WRITE_FOR, State};
+use crate::api::{
+    Address, Api, ApiError, FIRST_PAUSE, MOST_CONFLICTS, OUTAGE_RIDDEN_OUT, Patch, absent_as_none,
+    decode,
+};
+use crate::fence::{Fence, Moment, SAFE_TO_WRITE_FOR, State};
 
 pub const LEASE_DURATION: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -56,7 +60,7 @@ pub(crate) struct Lease {
     api: Api,
     address: Address,
     identity: String,
-    state: watch::Receiver<State>,
+    fence: Fence,
     renewer: JoinHandle<()>,
 }
 
@@ -78,7 +82,7 @@ pub(crate) async fn holder(api: &Api, seat: &Seat) -> Result<Option<Holder>, Api
     Ok(api.get_if_exists::<Stored>(&seat.address()).await?.map(|stored| stored.spec))
 }
 
-/// Asks whoever runs the operation to roll it back.
+/// Asks whoever runs the operation to roll it back. The request ends when the lease changes hands.
 pub(crate) async fn request_abort(api: &Api, seat: &Seat) -> Result<(), ApiError> {
     let patch = json!({"metadata": {"annotations": {ABORT_ANNOTATION: "true"}}});
     absent_as_none(api.patch(seat.address(), Patch::Merge, &patch).await).map(drop)
@@ -122,8 +126,9 @@ impl Lease {
         let Seat { namespace, identity, .. } = seat;
         let (api, address) = (api.with_own_queue(), seat.address());
         let mut first_seen: Option<(Holder, Instant)> = None;
+        let mut conflicts = 0;
         loop {
-            let asked = Instant::now();
+            let asked = Moment::now();
             let taken = match (api.get_if_exists::<Stored>(&address).await?, &first_seen) {
                 (None, _) => {
                     api.create(Address::all(Kind::Lease, Some(namespace)), &seat.new_lease()).await
@@ -139,7 +144,9 @@ impl Lease {
                 (Some(stored), Some((seen, _))) if stored.spec != *seen => {
                     return Ok(Attempt::Alive(stored.spec));
                 }
-                (Some(stored), Some((_, since))) if asked > *since + stored.spec.term() => {
+                (Some(stored), Some((_, since)))
+                    if asked.monotonic > *since + stored.spec.term() =>
+                {
                     renew(&api, &address, &stored, identity).await
                 }
                 (Some(_), Some(_)) => {
@@ -148,7 +155,10 @@ impl Lease {
                 }
             };
             match taken {
-                Err(error) if error.is_conflict() => {}
+                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
+                    conflicts += 1;
+                    sleep(FIRST_PAUSE).await;
+                }
                 taken => {
                     return Ok(Attempt::Acquired(Self::hold(
                         api,
@@ -161,43 +171,85 @@ impl Lease {
         }
     }
 
-    fn hold(api: Api, address: Address, stored: Stored, renewed: Instant) -> Self {
+    fn hold(api: Api, address: Address, stored: Stored, renewed: Moment) -> Self {
         let (sender, state) =
-            watch::channel(State { renewed, is_lost: false, abort_requested: false });
+            watch::channel(State { renewed, failure: None, abort_requested: false });
         let identity = stored.spec.identity.clone();
         let renewer =
             tokio::spawn(keep_renewing(api.clone(), address.clone(), stored.spec.identity, sender));
-        Self { api, address, identity, state, renewer }
+        Self { api, address, identity, fence: Fence { state, timeout: OUTAGE_RIDDEN_OUT }, renewer }
+    }
+
+    /// Lets writes wait that long for a renewal, if it is longer than usual.
+    pub(crate) fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.fence.timeout = timeout.max(OUTAGE_RIDDEN_OUT);
+        self
     }
 
     pub(crate) fn fence(&self) -> Fence {
-        Fence(self.state.clone())
+        self.fence.clone()
     }
 
     pub(crate) async fn abort_requested(&self) {
-        if self.state.clone().wait_for(|state| state.abort_requested).await.is_err() {
+        if self.fence().state.wait_for(|state| state.abort_requested).await.is_err() {
             std::future::pending().await
         }
     }
 
+    /// Gives `report` the error when renewals begin to fail, and `None` when they succeed again.
+    pub(crate) async fn report_outages(&self, report: impl Fn(Option<&ApiError>)) -> Infallible {
+        let (mut changes, mut was_failing) = (self.fence().state, false);
+        while changes.changed().await.is_ok() {
+            let error = changes.borrow().failure.clone().map(|(_, error)| error);
+            if std::mem::replace(&mut was_failing, error.is_some()) != was_failing {
+                report(error.as_ref());
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Asks the API server whether the lease is still ours.
+    pub(crate) async fn confirm(&self) -> Result<(), ApiError> {
+        let ask = async {
+            loop {
+                match self.api.get_if_exists::<Stored>(&self.address).await {
+                    Ok(Some(stored)) if stored.spec.identity == self.identity => return Ok(()),
+                    Ok(_) => return Err(ApiError::LeaseLost),
+                    Err(error @ ApiError::Unauthenticated(_)) => return Err(error),
+                    Err(error) if error.is_transient() => sleep(RENEW_EVERY).await,
+                    Err(error) => return Err(error),
+                }
+            }
+        };
+        let failing_since = self.fence.state.borrow().failure.as_ref().map(|(since, _)| *since);
+        let deadline = failing_since.unwrap_or_else(Instant::now) + OUTAGE_RIDDEN_OUT;
+        timeout_at(deadline, ask).await.unwrap_or_else(|_| {
+            let failure = self.fence.state.borrow().failure.clone();
+            Err(failure.map_or(ApiError::LeaseLost, |(_, error)| error))
+        })
+    }
+
     /// Returns once it is no longer safe to write, which is before anyone else may take over.
     pub(crate) async fn lapse(&self) {
-        let mut changes = self.state.clone();
+        let mut changes = self.fence().state;
         loop {
-            let state = *changes.borrow_and_update();
-            let renewal = timeout_at(state.renewed + SAFE_TO_WRITE_FOR, changes.changed());
-            if state.is_lost || !matches!(renewal.await, Ok(Ok(()))) {
+            let deadline = changes.borrow_and_update().renewed.monotonic + SAFE_TO_WRITE_FOR;
+            if !matches!(timeout_at(deadline, changes.changed()).await, Ok(Ok(()))) {
                 return;
             }
         }
     }
 
+    /// Every write that is waiting for a renewal then fails.
+    pub(crate) fn stop_renewing(&self) {
+        self.renewer.abort();
+    }
+
     /// Lets the next process in at once. If this fails, the lease expires by itself.
     pub(crate) async fn release(&self) {
-        self.renewer.abort();
-        let state = *self.state.borrow();
-        while !state.is_lost
-            && state.renewed.elapsed() < SAFE_TO_WRITE_FOR
+        self.stop_renewing();
+        let renewed = self.fence.state.borrow().renewed;
+        while renewed.elapsed() < SAFE_TO_WRITE_FOR
             && let Ok(stored) = self.api.get::<Stored>(&self.address).await
             && stored.spec.identity == self.identity
         {
@@ -205,7 +257,7 @@ impl Lease {
                 json!({"preconditions": {"resourceVersion": stored.metadata.resource_version}});
             match self.api.delete_with(self.address.clone(), &options).await {
                 // A renewal that was on its way has landed since.
-                Err(error) if error.is_conflict() => {}
+                Err(error) if error.is_conflict() => sleep(FIRST_PAUSE).await,
                 _ => return,
             }
         }
@@ -218,21 +270,29 @@ impl Drop for Lease {
     }
 }
 
+/// Returns when the lease is lost, which closes `state`.
 async fn keep_renewing(api: Api, address: Address, identity: String, state: watch::Sender<State>) {
     loop {
         sleep(RENEW_EVERY).await;
-        let asked = Instant::now();
-        match api.get_if_exists::<Stored>(&address).await {
+        let asked = Moment::now();
+        let renewed = match api.get_if_exists::<Stored>(&address).await {
             Ok(Some(stored)) if stored.spec.identity == identity => {
-                let renewed = renew(&api, &address, &stored, &identity).await;
-                state.send_modify(|state| {
-                    state.abort_requested = stored.metadata.annotation(ABORT_ANNOTATION).is_some();
-                    state.renewed = renewed.map_or(state.renewed, |_| asked);
-                });
+                let is_requested = stored.metadata.annotation(ABORT_ANNOTATION).is_some();
+                state.send_modify(|state| state.abort_requested = is_requested);
+                renew(&api, &address, &stored, &identity).await
             }
-            Ok(_) => return state.send_modify(|state| state.is_lost = true),
-            Err(_) => {}
-        }
+            Ok(_) => return,
+            Err(error) => Err(error),
+        };
+        state.send_modify(|state| match renewed {
+            Ok(_) => (state.renewed, state.failure) = (asked, None),
+            // An abort request or a late renewal came between the read and the write.
+            Err(error) if error.is_conflict() => {}
+            Err(error) => {
+                let since = state.failure.as_ref().map_or(asked.monotonic, |(since, _)| *since);
+                state.failure = Some((since, error));
+            }
+        });
     }
 }
 
@@ -242,7 +302,10 @@ async fn renew(
     stored: &Stored,
     identity: &str,
 ) -> Result<Value, ApiError> {
-    let patch = json!({"metadata": {"resourceVersion": stored.metadata.resource_version}, "spec": spec(identity)});
+    let mut patch = json!({"metadata": {"resourceVersion": stored.metadata.resource_version}, "spec": spec(identity)});
+    if stored.spec.identity != identity {
+        patch["metadata"]["annotations"] = json!({ABORT_ANNOTATION: null});
+    }
     api.patch(address.clone(), Patch::Merge, &patch).await
 }
 

@@ -26,9 +26,11 @@ mod pool;
 mod preflight;
 mod prune;
 mod resize;
+mod rights_monitor;
 mod scale;
 mod store;
 
+pub use access::Right;
 pub use api::{
     Address, Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch, forbidden_as_empty,
 };
@@ -43,4 +45,5 @@ pub use gather::Gatherer;
 pub use lease::{Holder, LEASE_DURATION};
 pub use preflight::{preflight, rights_by_job};
 pub use resize::{release_hold, rollout_under_way};
+pub use rights_monitor::RightsMonitor;
 pub use store::{Record, Store, StoreError};

@@ -4,27 +4,34 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use kube::api::{ApiResource, DynamicObject};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
+use futures::{Stream, StreamExt};
+use kube::runtime::watcher;
+use refit_model::Kind;
 use refit_model::objects::Pod;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::api::{ApiError, decode};
+use crate::api::ApiError;
 use crate::context::Context;
+use crate::feed::{Feed, News};
 
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// By UID, so that a pod recreated under its old name is another pod.
+/// By name.
 type Pods = BTreeMap<String, Arc<Pod>>;
 
+/// Its waits stand still while the watch is broken, so that nothing is judged on old pods.
 pub(crate) struct PodWatch {
-    /// `None` until the first list is complete.
-    pods: watch::Receiver<Option<Pods>>,
+    cache: watch::Receiver<Cache>,
     task: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct Cache {
+    pods: Pods,
+    is_current: bool,
+    last_error: Option<ApiError>,
 }
 
 impl PodWatch {
@@ -34,36 +41,37 @@ impl PodWatch {
         namespace: &str,
         config: watcher::Config,
     ) -> Result<Self, ApiError> {
-        let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
-        let api = kube::Api::namespaced_with(context.api.client(), namespace, &resource);
-        let (sender, pods) = watch::channel(None);
-        let mut watch = Self { pods, task: tokio::spawn(follow(api, config, sender)) };
-        let listed = matches!(
-            timeout(FIRST_LIST_TIMEOUT, watch.pods.wait_for(Option::is_some)).await,
-            Ok(Ok(_))
-        );
-        listed
-            .then_some(watch)
-            .ok_or_else(|| ApiError::Unreachable("pods could not be listed".to_owned()))
+        let mut feed = Feed::of(Kind::Pod).in_namespace(namespace);
+        feed = config.label_selector.as_deref().into_iter().fold(feed, Feed::labelled);
+        feed = config.field_selector.as_deref().into_iter().fold(feed, Feed::matching);
+        let (sender, cache) = watch::channel(Cache::default());
+        let watch = Self { cache, task: tokio::spawn(follow(feed.news(&context.api), sender)) };
+        let fence = context.lease.fence();
+        while timeout(FIRST_LIST_TIMEOUT, watch.current()).await.is_err() {
+            if fence.is_open() {
+                let late = ApiError::Unreachable("pods could not be listed".to_owned());
+                return Err(watch.cache.borrow().last_error.clone().unwrap_or(late));
+            }
+            fence.opened().await?;
+        }
+        Ok(watch)
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Pod>> {
-        self.pods.borrow().iter().flat_map(Pods::values).cloned().collect()
+        self.cache.borrow().pods.values().cloned().collect()
     }
 
-    /// The latest state of a pod that is not on its way out.
+    /// The latest state of a pod that is not on its way out. One recreated under its name is another pod.
     pub(crate) fn latest(&self, pod: &Pod) -> Option<Arc<Pod>> {
-        self.pods
-            .borrow()
-            .as_ref()?
-            .get(&pod.metadata.uid)
-            .filter(|pod| !pod.metadata.is_terminating())
-            .cloned()
+        let latest = self.cache.borrow().pods.get(&pod.metadata.name).cloned()?;
+        (latest.metadata.uid == pod.metadata.uid && !latest.metadata.is_terminating())
+            .then_some(latest)
     }
 
     /// Returns at the next change, or after a second.
     pub(crate) async fn tick(&mut self) {
-        let _ = timeout(Duration::from_secs(1), self.pods.changed()).await;
+        let _ = timeout(Duration::from_secs(1), self.cache.changed()).await;
+        self.current().await;
     }
 
     /// Calls `judge` at every change, and each second, until it decides. `None` if the pod goes.
@@ -72,14 +80,18 @@ impl PodWatch {
         pod: &Pod,
         mut judge: impl FnMut(&Pod) -> Option<T>,
     ) -> Option<T> {
-        let mut changes = self.pods.clone();
+        let mut changes = self.cache.clone();
         loop {
-            changes.mark_unchanged();
+            drop(changes.wait_for(|cache| cache.is_current).await);
             if let Some(decision) = judge(&*self.latest(pod)?) {
                 return Some(decision);
             }
             let _ = timeout(Duration::from_secs(1), changes.changed()).await;
         }
+    }
+
+    async fn current(&self) {
+        drop(self.cache.clone().wait_for(|cache| cache.is_current).await);
     }
 }
 
@@ -89,32 +101,21 @@ impl Drop for PodWatch {
     }
 }
 
-async fn follow(
-    api: kube::Api<DynamicObject>,
-    config: watcher::Config,
-    sender: watch::Sender<Option<Pods>>,
-) {
-    let entry = |object: DynamicObject| {
-        let pod: Pod = decode(&serde_json::json!(object)).ok()?;
-        Some((pod.metadata.uid.clone(), Arc::new(pod)))
-    };
-    let mut events = std::pin::pin!(watcher::watcher(api, config).default_backoff());
-    let mut relisted = Pods::new();
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => relisted.clear(),
-            Ok(Event::InitApply(pod)) => relisted.extend(entry(pod)),
-            Ok(Event::InitDone) => drop(sender.send_replace(Some(std::mem::take(&mut relisted)))),
-            Ok(Event::Apply(pod)) => {
-                sender.send_modify(|pods| pods.get_or_insert_default().extend(entry(pod)))
+async fn follow(feed: impl Stream<Item = News>, cache: watch::Sender<Cache>) {
+    let mut feed = std::pin::pin!(feed);
+    // It replaces the cache once it is complete.
+    let mut list = None::<Pods>;
+    while let Some(news) = feed.next().await {
+        cache.send_modify(|cache| match news {
+            News::Listing => (list, cache.is_current) = (Some(Pods::new()), false),
+            News::Present(object) => {
+                let entry = object.read().map(|pod| (object.name().to_owned(), Arc::new(pod)));
+                list.as_mut().unwrap_or(&mut cache.pods).extend(entry);
             }
-            Ok(Event::Delete(pod)) => {
-                sender.send_modify(|pods| {
-                    drop(pods.get_or_insert_default().remove(&pod.metadata.uid.unwrap_or_default()))
-                });
-            }
-            // The watcher retries by itself, and every wait on it has a deadline.
-            Err(_) => {}
-        }
+            News::Listed => cache.pods = list.take().unwrap_or_default(),
+            News::Current => cache.is_current = true,
+            News::Gone(object) => drop(cache.pods.remove(object.name())),
+            News::Trouble(error) => (cache.is_current, cache.last_error) = (false, Some(error)),
+        });
     }
 }

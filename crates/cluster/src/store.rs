@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use refit_model::Kind;
-use refit_model::journal::Journal;
+use refit_model::journal::{Journal, Phase};
 use refit_model::objects::{Labels, Meta};
 use refit_model::plan::NODE_NAMESPACE;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::api::{Address, Api, ApiError, Patch, decode};
+use crate::api::{Address, Api, ApiError, Patch, decode, despite_conflicts};
 use crate::lease::{self, Holder, Seat};
 
 const JOURNAL_LABEL: &str = "refit.dev/journal";
@@ -42,7 +42,7 @@ pub enum StoreError {
     #[error(
         "the journal in configmap/{name} cannot be read: {problem}; use the refit that wrote it, or a newer one"
     )]
-    Unreadable { name: String, problem: String },
+    Unreadable { name: String, problem: String, is_finished: bool },
     #[error(
         "the journal in configmap/{name} acts beyond its namespace from outside {NODE_NAMESPACE}, so refit did not write it; delete it"
     )]
@@ -54,6 +54,12 @@ struct ConfigMap {
     metadata: Meta,
     #[serde(default)]
     data: Labels,
+}
+
+/// The part of a journal that every format version has.
+#[derive(Deserialize)]
+struct Head {
+    phase: Phase,
 }
 
 impl Record {
@@ -83,14 +89,17 @@ impl TryFrom<ConfigMap> for Record {
     type Error = StoreError;
 
     fn try_from(ConfigMap { metadata, data }: ConfigMap) -> Result<Self, StoreError> {
-        let unreadable =
-            |problem: String| StoreError::Unreadable { name: metadata.name.clone(), problem };
+        let text = data.get(DATA_KEY).map_or("", String::as_str);
+        let unreadable = |problem: String| StoreError::Unreadable {
+            name: metadata.name.clone(),
+            problem,
+            is_finished: serde_json::from_str(text).is_ok_and(|Head { phase }| phase.is_finished()),
+        };
         let id = metadata
             .name
             .strip_prefix(NAME_PREFIX)
             .ok_or_else(|| unreadable("refit did not name it".into()))?;
-        let journal =
-            Journal::decode(data.get(DATA_KEY).map_or("", String::as_str)).map_err(unreadable)?;
+        let journal = Journal::decode(text).map_err(unreadable)?;
         if journal.acts_beyond_its_namespace() && metadata.namespace != NODE_NAMESPACE {
             return Err(StoreError::OutOfBounds { name: metadata.name });
         }
@@ -131,6 +140,20 @@ impl<'a> Store<'a> {
     pub async fn unfinished(&self, namespace: Option<&str>) -> Result<Vec<Record>, ApiError> {
         let records = self.list(namespace).await?.into_iter().flatten();
         Ok(records.filter(|record| !record.journal.phase.is_finished()).collect())
+    }
+
+    /// Also gives the error of each unreadable journal that may be unfinished. Nobody can tell which
+    /// objects such an operation is changing.
+    pub async fn maybe_unfinished(
+        &self,
+        namespace: &str,
+    ) -> Result<Vec<Result<Record, StoreError>>, ApiError> {
+        let mut records = self.list(Some(namespace)).await?;
+        records.retain(|record| match record {
+            Ok(record) => !record.journal.phase.is_finished(),
+            Err(error) => matches!(error, StoreError::Unreadable { is_finished: false, .. }),
+        });
+        Ok(records)
     }
 
     /// Who last held the operation's lease, if anyone still does.
@@ -181,16 +204,14 @@ impl<'a> Store<'a> {
     /// Names the version that it replaces, so a write that was long on its way cannot land over a
     /// later holder's.
     pub(crate) async fn save(&self, record: &Record) -> Result<(), ApiError> {
-        loop {
+        let write = || async {
             let stored: ConfigMap = self.api.get(&record.address()).await?;
             let metadata =
                 json!({"uid": record.uid, "resourceVersion": stored.metadata.resource_version});
             let patch = json!({"metadata": metadata, "data": {DATA_KEY: record.journal.encode()}});
-            match self.api.patch(record.address(), Patch::Merge, &patch).await {
-                Err(error) if error.is_conflict() && stored.metadata.uid == record.uid => {}
-                saved => return saved.map(drop),
-            }
-        }
+            self.api.patch(record.address(), Patch::Merge, &patch).await
+        };
+        despite_conflicts(write).await.map(drop)
     }
 
     pub(crate) async fn delete(&self, record: &Record) -> Result<(), ApiError> {

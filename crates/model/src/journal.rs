@@ -30,6 +30,8 @@ pub struct Journal {
     /// For one of the operator's, the namespace that its tasks act in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acts_in: Option<String>,
+    #[serde(default, skip_serializing_if = "SchedulerSettings::is_empty")]
+    pub scheduler: SchedulerSettings,
     pub phase: Phase,
     /// Going forward, the task under way. Rolling back, how many are still to be taken back.
     pub position: usize,
@@ -47,6 +49,25 @@ pub struct Journal {
     /// Each is written before the step that needs it, and removed once things are whole again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub saved: BTreeMap<String, Saved>,
+}
+
+/// What the user has said about the cluster's scheduler. Work on pools plans its drains with it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SchedulerSettings {
+    /// A `KubeSchedulerConfiguration`, with only its kind and profiles.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kube_version: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub feature_gates: BTreeMap<String, bool>,
+}
+
+impl SchedulerSettings {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What a task finds only as it runs, and could not find again after a crash.
@@ -110,6 +131,7 @@ impl Journal {
             origin: None,
             by_operator: false,
             acts_in: None,
+            scheduler: SchedulerSettings::default(),
             phase: Phase::Claiming,
             position: 0,
             committed: None,

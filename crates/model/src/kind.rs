@@ -105,6 +105,11 @@ impl Kind {
         [self.api_version()].into_iter().chain(older).collect()
     }
 
+    /// Its API may be down without stopping refit: only what depends on it cannot be told.
+    pub fn is_optional(self) -> bool {
+        ["autoscaling", "autoscaling.k8s.io", "resource.k8s.io"].contains(&self.group())
+    }
+
     pub fn is_workload(self) -> bool {
         Self::WORKLOADS.contains(&self)
     }

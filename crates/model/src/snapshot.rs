@@ -82,6 +82,9 @@ pub struct Info {
     pub server_version: String,
     /// The kinds that were asked for and read, even if there were none of them.
     pub kinds: BTreeSet<String>,
+    /// The optional kinds that were not read because their API was down.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unavailable: BTreeSet<String>,
     /// Whether the pods of every namespace were read, which node room needs.
     pub all_namespaces: bool,
     /// The API server's feature gates, where they could be read.

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::leader::Leader;
-use crate::{Replica, Settings, in_place, nodes, operations, volumes};
+use crate::{Replica, in_place, nodes, operations, volumes};
 
 const LEASE: &str = "refit-operator";
 
@@ -49,7 +49,7 @@ pub(crate) async fn campaign(api: &Api, replica: &Replica, stop: impl Future<Out
             biased;
             () = leadership.lapse() => warn!("stepping down, as the lease could not be renewed"),
             () = wind_down => {}
-            () = Box::pin(control(&leader, &replica.settings)) => {}
+            () = Box::pin(control(&leader, replica)) => {}
         }
         set_leading(false);
         leadership.resign().await;
@@ -66,13 +66,20 @@ async fn win(candidate: &Candidate) -> Leadership {
     }
 }
 
-async fn control(leader: &Leader<'_>, settings: &Settings) {
+async fn control(leader: &Leader<'_>, Replica { settings, rights, .. }: &Replica) {
+    let in_place = async |timeout| {
+        rights.in_place.while_held(async || in_place::control(leader, timeout).await).await
+    };
+    let nodes = async |settings| {
+        rights.nodes.while_held(async || Box::pin(nodes::control(leader, settings)).await).await
+    };
+    let volumes = async |interval| {
+        rights.volumes.while_held(async || volumes::control(leader, interval).await).await
+    };
     tokio::join!(
         operations::sweep(leader),
-        OptionFuture::from(settings.in_place.map(|timeout| in_place::control(leader, timeout))),
-        OptionFuture::from(
-            settings.nodes.as_ref().map(|settings| nodes::control(leader, settings))
-        ),
-        OptionFuture::from(settings.volumes.map(|interval| volumes::control(leader, interval))),
+        OptionFuture::from(settings.in_place.map(in_place)),
+        OptionFuture::from(settings.nodes.as_ref().map(nodes)),
+        OptionFuture::from(settings.volumes.map(volumes)),
     );
 }

@@ -1,18 +1,26 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use http::StatusCode;
+use refit_cluster::Api;
 use refit_server::{accept, converse, reply};
 use tokio::net::TcpListener;
 
 use crate::metrics::Metrics;
 
 /// Everything runs on one thread, so an answer shows that nothing has it stuck.
-pub(crate) async fn serve(listener: &TcpListener, metrics: &Metrics, is_ready: &dyn Fn() -> bool) {
+pub(crate) async fn serve(
+    listener: &TcpListener,
+    api: &Api,
+    metrics: &Metrics,
+    is_ready: &dyn Fn() -> bool,
+) {
+    let unavailable = |text: String| reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", text);
     let answer = |path: &str| match path {
         "/metrics" => refit_server::metrics(&metrics.registry),
-        "/readyz" if !is_ready() => {
-            reply(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "not ready\n")
+        "/healthz" | "/readyz" if let Some(problem) = api.problem() => {
+            unavailable(format!("failing: {problem}\n"))
         }
+        "/readyz" if !is_ready() => unavailable("not ready\n".to_owned()),
         "/healthz" | "/readyz" => reply(StatusCode::OK, "text/plain", "ok\n"),
         _ => reply(StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics\n"),
     };

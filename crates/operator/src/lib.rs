@@ -13,6 +13,7 @@ mod metrics;
 mod nodes;
 mod operations;
 mod resources;
+mod rights;
 mod shelf;
 mod uninstall;
 mod volumes;
@@ -32,6 +33,7 @@ use refit_pools::Choice;
 use refit_server::listen;
 
 use crate::metrics::Metrics;
+use crate::rights::Rights;
 use crate::webhook::Webhook;
 
 pub struct Settings {
@@ -66,6 +68,7 @@ pub struct WebhookSettings {
 struct Replica {
     settings: Settings,
     metrics: Metrics,
+    rights: Rights,
     is_leading: Cell<bool>,
     is_stopping: Cell<bool>,
 }
@@ -79,6 +82,7 @@ pub async fn run(
     let replica = Replica {
         settings,
         metrics: Metrics::new(),
+        rights: Rights::new(),
         is_leading: false.into(),
         is_stopping: false.into(),
     };
@@ -103,10 +107,12 @@ pub async fn run(
         tokio::join!(
             OptionFuture::from(probes.as_ref().map(|probes| health::serve(
                 probes,
+                api,
                 &replica.metrics,
                 &is_ready
             ))),
             OptionFuture::from(webhook.as_ref().map(Webhook::serve)),
+            replica.rights.follow(api, settings),
             std::future::pending::<()>(),
         )
     };

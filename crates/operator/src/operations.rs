@@ -6,7 +6,7 @@ use futures::future::join_all;
 use refit_cluster::{
     Api, ApiError, Event, Executor, Intent, Outcome, Record, Report, Store, StoreError,
 };
-use refit_model::journal::Phase;
+use refit_model::journal::{Phase, SchedulerSettings};
 use refit_model::plan::{Finding, NODE_NAMESPACE, Operation};
 use refit_model::words;
 use tokio::sync::watch;
@@ -40,6 +40,7 @@ impl<'a> Runner<'a> {
                 cloud: None,
                 home: NODE_NAMESPACE,
                 timeout,
+                scheduler: SchedulerSettings::default(),
                 interrupted,
                 report: &log,
             },

@@ -9,7 +9,7 @@ use refit_cluster::{Api, Feed, News};
 use refit_model::Kind;
 use serde_json::Value;
 use tokio::time::sleep;
-use tracing::warn;
+use tracing::{info, warn};
 
 pub(crate) struct Shelf<T> {
     feed: Feed,
@@ -20,14 +20,14 @@ pub(crate) struct Shelf<T> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    Unread,
-    Refused,
-    Read,
+    Listing,
+    Current,
+    Broken,
 }
 
 impl<T: Clone> Shelf<T> {
     pub(crate) fn new(feed: Feed) -> Self {
-        Self { feed, items: RefCell::default(), state: Cell::new(State::Unread) }
+        Self { feed, items: RefCell::default(), state: Cell::new(State::Listing) }
     }
 
     pub(crate) fn of(kind: Kind) -> Self {
@@ -42,12 +42,12 @@ impl<T: Clone> Shelf<T> {
         self.items.borrow().get(&key(namespace, name)).map(|(item, _)| item.clone())
     }
 
-    /// Waits for the first list, and returns whether it was allowed.
-    pub(crate) async fn is_read(&self) -> bool {
-        while self.state.get() == State::Unread {
+    /// Waits for a list that is under way. Nothing may be decided on a shelf whose watch is broken.
+    pub(crate) async fn is_current(&self) -> bool {
+        while self.state.get() == State::Listing {
             sleep(Duration::from_millis(50)).await;
         }
-        self.state.get() == State::Read
+        self.state.get() == State::Current
     }
 
     /// It never returns. `convert` leaves out an object with `Ok(None)`, and `changed` is given each
@@ -67,7 +67,11 @@ impl<T: Clone> Shelf<T> {
             changed(old.as_ref().map(|(item, _)| item), new.as_ref());
         };
         let take = |news| match news {
-            News::Listing => list += 1,
+            News::Listing => {
+                list += 1;
+                self.state
+                    .update(|state| if state == State::Broken { state } else { State::Listing });
+            }
             News::Present(object) => {
                 let (namespace, name) = (object.namespace(), object.name());
                 let item = object.whole().and_then(&convert).unwrap_or_else(|problem| {
@@ -84,12 +88,15 @@ impl<T: Clone> Shelf<T> {
                 let gone: Vec<_> =
                     self.items.borrow_mut().extract_if(.., |_, (_, seen)| *seen != list).collect();
                 gone.iter().for_each(|(_, (item, _))| changed(Some(item), None));
-                self.state.set(State::Read);
+            }
+            News::Current => {
+                if self.state.replace(State::Current) == State::Broken {
+                    last_trouble.clear();
+                    info!(resource = self.feed.plural(), "watching again");
+                }
             }
             News::Trouble(error) => {
-                if error.is_forbidden() {
-                    self.state.set(State::Refused);
-                }
+                self.state.set(State::Broken);
                 if std::mem::replace(&mut last_trouble, error.to_string()) != last_trouble {
                     warn!(resource = self.feed.plural(), %error, "cannot watch");
                 }

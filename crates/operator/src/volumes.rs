@@ -70,9 +70,10 @@ pub(crate) async fn control(leader: &Leader<'_>, interval: Duration) {
     let rounds = async {
         let mut controller =
             Controller { leader, written: BTreeMap::new(), growths, attempts: &attempts };
-        autoscalers.is_read().await;
         loop {
-            controller.round(autoscalers.all()).await;
+            if autoscalers.is_current().await {
+                controller.round(autoscalers.all()).await;
+            }
             let _ = timeout(interval, wake.notified()).await;
         }
     };

@@ -4,6 +4,8 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Kind, ObjectRef, words};
 
+use crate::world::the_cluster;
+
 /// A kind that was refused leaves the verdict open. A kind that a kubectl dump lacks is only a
 /// warning, as most namespaces do have none.
 pub(crate) fn note_gaps(
@@ -22,6 +24,12 @@ pub(crate) fn note_gaps(
             format!("{} could not be read, so they were not checked", words::list(&unread));
         let fix = format!("get the right to list {}", unread.join(","));
         findings.unknowns.push(Finding::new("NotRead", object.clone(), message).fix(fix));
+    }
+    if let Some(info) = snapshot.info.as_ref().filter(|info| !info.unavailable.is_empty()) {
+        let kinds = words::list(&info.unavailable);
+        let message = format!("the API for {kinds} is unavailable, so none was checked");
+        let fix = "`kubectl get apiservices` shows which API is down";
+        findings.warnings.push(Finding::new("NotRead", the_cluster(), message).fix(fix));
     }
     if !absent.is_empty() {
         let message = format!(

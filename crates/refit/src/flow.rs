@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, IsTerminal, stderr, stdin};
 
 use refit_cluster::{Api, Cloud, Event, Executor, Report, StoreError, preflight};
 use refit_files::ManifestEdit;
-use refit_model::journal::Phase;
+use refit_model::journal::{Phase, SchedulerSettings};
 use refit_model::plan::{Plan, Verdict};
 use refit_model::snapshot::Snapshot;
 use serde_json::Value;
@@ -21,6 +21,7 @@ pub(crate) struct Flow<'a> {
     flags: &'a RunFlags,
     api: Option<&'a Api>,
     cloud: Option<&'a dyn Cloud>,
+    scheduler: SchedulerSettings,
 }
 
 /// The user's own files, to be brought in line with the change.
@@ -33,11 +34,15 @@ pub(crate) enum FileEdit<'a> {
 impl<'a> Flow<'a> {
     /// There is no `api` when planning from a file, which changes nothing.
     pub(crate) fn new(globals: &'a Globals, flags: &'a RunFlags, api: Option<&'a Api>) -> Self {
-        Self { globals, flags, api, cloud: None }
+        Self { globals, flags, api, cloud: None, scheduler: SchedulerSettings::default() }
     }
 
     pub(crate) fn with_cloud(self, cloud: Option<&'a dyn Cloud>) -> Self {
         Self { cloud, ..self }
+    }
+
+    pub(crate) fn with_scheduler(self, scheduler: SchedulerSettings) -> Self {
+        Self { scheduler, ..self }
     }
 
     /// `edit` is saved only once the cluster has the change.
@@ -170,6 +175,7 @@ impl<'a> Flow<'a> {
             cloud: self.cloud,
             home: self.globals.namespace(Some(api)),
             timeout: self.flags.timeout,
+            scheduler: self.scheduler.clone(),
             interrupted: first,
             report: &report,
         };

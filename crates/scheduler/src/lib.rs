@@ -23,7 +23,8 @@ pub use endpoints::Serving;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use refit_cluster::Api;
+use refit_cluster::{Api, Right, RightsMonitor};
+use refit_model::Kind;
 
 use crate::endpoints::Endpoints;
 use crate::metrics::Metrics;
@@ -39,6 +40,8 @@ pub struct Settings {
 struct Replica {
     settings: Settings,
     metrics: Metrics,
+    /// The right to bind. Without it, preemption would evict pods for nothing.
+    rights: RightsMonitor,
     /// Why it is not ready.
     unreadiness: Cell<Option<&'static str>>,
 }
@@ -50,7 +53,9 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<(), String> {
     let metrics = Metrics::new(&settings.configuration);
-    let replica = Replica { settings, metrics, unreadiness: Cell::new(Some("it is starting")) };
+    let rights = RightsMonitor::new([Right::on_subresource("create", Kind::Pod, "binding")]);
+    let replica =
+        Replica { settings, metrics, rights, unreadiness: Cell::new(Some("it is starting")) };
     let endpoints = Endpoints::open(api, &replica).await?;
     let serve = async {
         match &endpoints {
@@ -60,6 +65,7 @@ pub async fn run(
     };
     tokio::select! {
         () = serve => Ok(()),
+        () = replica.rights.run(api) => Ok(()),
         ended = Box::pin(leader::campaign(api, &replica, stop)) => ended,
     }
 }

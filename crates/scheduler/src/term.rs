@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use crate::Replica;
 use crate::pace::Lane;
-use crate::state::State;
+use crate::state::{State, Watch};
 use crate::writes::Written;
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -67,8 +67,9 @@ pub(crate) async fn serve(
         feed.news(api).map(move |news| (kind, news)).boxed()
     }));
     loop {
+        term.state.set_may_bind(replica.rights.are_held());
         let pause = term.turn();
-        if term.state.has_read_everything() && replica.unreadiness.take().is_some() {
+        if term.state.is_deciding() && replica.unreadiness.take().is_some() {
             info!("scheduling");
         }
         tokio::select! {
@@ -123,11 +124,15 @@ impl Term<'_> {
             News::Listing => self.state.begin_list(kind),
             News::Present(object) => self.state.see(kind, &object),
             News::Gone(object) => self.state.see_gone(kind, object.namespace(), object.name()),
-            News::Listed => {
-                self.troubles.remove(&kind);
-                self.state.end_list(kind);
+            News::Listed => self.state.end_list(kind),
+            News::Current => {
+                if self.troubles.remove(&kind).is_some() {
+                    info!(resource = kind.plural(), "watching again");
+                }
+                self.state.set_watch(kind, Watch::Current);
             }
             News::Trouble(error) => {
+                self.state.set_watch(kind, Watch::Broken);
                 if self.troubles.insert(kind, error.to_string()) != Some(error.to_string()) {
                     warn!(resource = kind.plural(), %error, "cannot watch");
                 }

@@ -4,9 +4,10 @@ use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::Api;
 use crate::builder::ClusterBuilder;
@@ -109,10 +110,23 @@ impl Cluster {
     /// A new kubeconfig whose only credential is `token`.
     #[track_caller]
     pub fn kubeconfig_with_token(&self, token: &str) -> PathBuf {
+        self.kubeconfig_with_user(&json!({"token": token}))
+    }
+
+    /// A new kubeconfig with this as its `user`.
+    #[track_caller]
+    pub fn kubeconfig_with_user(&self, user: &Value) -> PathBuf {
         let path = self.state.fresh_path("kubeconfig");
-        kubeconfig::write_for_user(&path, &self.kubeconfig, &json!({"token": token}))
-            .expect("cannot write a kubeconfig for the token");
+        kubeconfig::write_for_user(&path, &self.kubeconfig, user)
+            .expect("cannot write a kubeconfig for the user");
         path
+    }
+
+    /// An administrator's client certificate and its key, as PEM.
+    #[track_caller]
+    pub fn certificate_until(&self, expiry: SystemTime) -> [String; 2] {
+        let plane = self.control_plane().expect("the harness started the cluster");
+        plane.pki.issue_until(expiry).expect("cannot issue a certificate")
     }
 
     /// A busybox image that the nodes can run. Give it a command: the public one exits without.

@@ -60,6 +60,20 @@ impl Api {
         self.delete(&format!("{}?gracePeriodSeconds=0&propagationPolicy=Background", path(object)));
     }
 
+    /// Leaves `user` with just these verbs, on every resource.
+    #[track_caller]
+    pub fn grant(&self, user: &str, verbs: &[&str]) {
+        let role = json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}]});
+        let binding = json!({"roleRef": {"kind": "ClusterRole", "name": user}, "subjects": [{"kind": "User", "name": user}]});
+        for (plural, mut object) in [("clusterroles", role), ("clusterrolebindings", binding)] {
+            object["metadata"] = json!({"name": user});
+            let path = format!("/apis/rbac.authorization.k8s.io/v1/{plural}/{user}");
+            let (status, reply) = (self.send("PUT", &path, "application/json", Some(&object)))
+                .expect("the API server answers");
+            assert!(status < 300, "{reply}");
+        }
+    }
+
     #[track_caller]
     fn store_status(&self, object: &Value) -> Value {
         let path = format!("{}/status?fieldValidation=Strict", path(object));

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -13,6 +14,7 @@ pub(crate) struct Pki {
     pub(crate) admin: Identity,
     pub(crate) token_signing_key: PathBuf,
     pub(crate) token_public_key: PathBuf,
+    issuer: CertifiedIssuer<'static, KeyPair>,
 }
 
 pub(crate) struct Identity {
@@ -39,17 +41,29 @@ impl Pki {
             })
         };
 
-        let mut admin = subject("admin", Vec::new())?;
-        admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
         let token_key = KeyPair::generate()?;
         Ok(Self {
             authority: save("authority.crt", authority.pem())?,
             server: issue("server", subject("kube-apiserver", server_names)?)?,
-            admin: issue("admin", admin)?,
+            admin: issue("admin", administrator()?)?,
             token_signing_key: save("tokens.key", token_key.serialize_pem())?,
             token_public_key: save("tokens.pub", token_key.public_key_pem())?,
+            issuer: authority,
         })
     }
+
+    /// An administrator's certificate and key, as PEM.
+    pub(crate) fn issue_until(&self, expiry: SystemTime) -> Result<[String; 2]> {
+        let (mut subject, key) = (administrator()?, KeyPair::generate()?);
+        subject.not_after = expiry.into();
+        Ok([subject.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()])
+    }
+}
+
+fn administrator() -> Result<CertificateParams> {
+    let mut admin = subject("admin", Vec::new())?;
+    admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    Ok(admin)
 }
 
 fn subject(common_name: &str, alternative_names: Vec<String>) -> Result<CertificateParams> {

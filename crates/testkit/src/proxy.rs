@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
+use http::header::{
+    ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER, TRANSFER_ENCODING,
+};
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -15,6 +17,7 @@ use hyper_util::rt::TokioIo;
 use kube::Client;
 use kube::client::Body;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
 use crate::cluster::Cluster;
@@ -63,6 +66,13 @@ pub fn refusal(status: u16, message: &str) -> Reply {
     }
 }
 
+/// A 429 with a `Retry-After` header.
+pub fn throttling(seconds: u32) -> Reply {
+    let mut reply = refusal(429, "too many requests");
+    reply.body[RETRY_AFTER.as_str()] = seconds.into();
+    reply
+}
+
 impl Exchange {
     /// Whether the request can change the cluster, or the cloud.
     pub fn is_write(&self) -> bool {
@@ -104,6 +114,7 @@ impl Exchange {
 pub struct Proxy {
     kubeconfig: PathBuf,
     server: JoinHandle<Result<()>>,
+    refused_watches: watch::Sender<Option<&'static str>>,
 }
 
 impl Proxy {
@@ -125,8 +136,15 @@ impl Proxy {
         let kubeconfig = cluster.state().fresh_path("kubeconfig");
         let server = json!({"server": format!("http://{}", listener.local_addr()?)});
         kubeconfig::write(&kubeconfig, &server, &json!({}))?;
-        let relay = Relay { upstream: cluster.api().client(), interceptor };
-        Ok(Self { kubeconfig, server: RUNTIME.spawn(relay.serve(listener)) })
+        let (refused_watches, refused) = watch::channel(None);
+        let relay =
+            Relay { upstream: cluster.api().client(), interceptor, refused_watches: refused };
+        Ok(Self { kubeconfig, server: RUNTIME.spawn(relay.serve(listener)), refused_watches })
+    }
+
+    /// Answers 403 to watches whose path ends so. All connections are cut, as open watches would go on.
+    pub fn refuse_watches(&self, path_end: Option<&'static str>) {
+        self.refused_watches.send_replace(path_end);
     }
 
     pub fn kubeconfig(&self) -> &Path {
@@ -143,15 +161,22 @@ impl Drop for Proxy {
 #[derive(Clone)]
 struct Relay {
     upstream: Client,
+    refused_watches: watch::Receiver<Option<&'static str>>,
     interceptor: Arc<dyn Interceptor>,
 }
 
 impl Relay {
     async fn serve(self, listener: TcpListener) -> Result<()> {
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        let mut connections = JoinSet::new();
+        let (mut connections, mut refusals) = (JoinSet::new(), self.refused_watches.clone());
         loop {
-            let (stream, _) = listener.accept().await?;
+            let (stream, _) = tokio::select! {
+                accepted = listener.accept() => accepted?,
+                Ok(()) = refusals.changed() => {
+                    connections.abort_all();
+                    continue;
+                }
+            };
             stream.set_nodelay(true)?;
             let relay = self.clone();
             let service = service_fn(move |request| {
@@ -174,11 +199,20 @@ impl Relay {
         };
 
         let (interceptor, request) = (self.interceptor.clone(), exchange.clone());
-        if let Some(Reply { status, body }) =
-            spawn_blocking(move || interceptor.before(&request)).await?
+        let is_refused = request.query.contains("watch=")
+            && self.refused_watches.borrow().is_some_and(|end| request.path.ends_with(end));
+        let forbidden = is_refused.then(|| refusal(403, "the watch is forbidden"));
+        if let Some(Reply { status, mut body }) =
+            spawn_blocking(move || forbidden.or_else(|| interceptor.before(&request))).await?
         {
-            let response =
+            let mut response =
                 Response::builder().status(status).header(CONTENT_TYPE, "application/json");
+            // As the API server's own throttling does, it says so only in the header.
+            if let Some(seconds) =
+                body.as_object_mut().and_then(|body| body.remove(RETRY_AFTER.as_str()))
+            {
+                response = response.header(RETRY_AFTER, seconds.to_string());
+            }
             return Ok(response.body(body.to_string().into_bytes().into())?);
         }
 

@@ -1,13 +1,17 @@
-//! Finds the cluster and the credentials as kubectl does.
+//! Finds the cluster and the user in a kubeconfig, as kubectl does.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
+use http::Uri;
+use kube::Config;
+use kube::config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig, KubeconfigError};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
-use super::Api;
 use super::error::with_causes;
+use super::transport::Transport;
+use super::{Api, proxy};
 
 #[derive(Debug, Clone, Default)]
 pub struct Connection {
@@ -38,7 +42,33 @@ impl Connection {
         // An error only means that it is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
-        let (mut config, context) = self.config().await?;
+        let (config, context) = self.config()?;
+        // `kubectl config use-context` in another terminal must not change whose credential is renewed.
+        let pinned = Self { context: context.clone(), ..self.clone() };
+        let transport = Transport::open(pinned, config).await.map_err(ConnectError)?;
+        Ok(Api::new(transport, context.as_deref().unwrap_or("in-cluster")))
+    }
+
+    /// Also returns the context's name. A pod's own service account has none.
+    pub(super) fn config(&self) -> Result<(Config, Option<String>), ConnectError> {
+        let kubeconfig = self.kubeconfig.as_ref().map_or_else(read_default, Kubeconfig::read_from);
+        let (mut config, context) = match kubeconfig {
+            Err(missing @ (KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath))
+                if self.kubeconfig.is_none() && self.context.is_none() =>
+            {
+                let advice = "name one with --kubeconfig, or plan from a file with --from";
+                let nowhere = |_| ConnectError(format!("{missing}; {advice}"));
+                (Config::incluster().map_err(nowhere)?, None)
+            }
+            found => {
+                let kubeconfig = found?;
+                let context = self.context.clone().or(kubeconfig.current_context.clone());
+                let context = context.filter(|name| !name.is_empty()).ok_or_else(|| {
+                    ConnectError("it has no current context; name one with --context".to_owned())
+                })?;
+                (select(kubeconfig, &context).map_err(ConnectError)?, Some(context))
+            }
+        };
         if self.as_user.is_some() || !self.as_groups.is_empty() {
             config.auth_info.impersonate.clone_from(&self.as_user);
             config.auth_info.impersonate_groups = Some(self.as_groups.clone());
@@ -46,30 +76,7 @@ impl Connection {
         // The client would otherwise retry out of sight, for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));
-        let client = Client::try_from(config).map_err(|error| ConnectError(with_causes(&error)))?;
-        Ok(Api::new(client, context))
-    }
-
-    async fn config(&self) -> Result<(Config, String), ConnectError> {
-        let kubeconfig = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path)?,
-            None => match (read_default(), &self.context) {
-                (
-                    Err(missing @ (KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath)),
-                    None,
-                ) => {
-                    return Config::incluster().map(|config| (config, "in-cluster".to_owned())).map_err(|_| {
-                        ConnectError(format!("{missing}; name one with --kubeconfig, or plan from a file with --from"))
-                    });
-                }
-                (found, _) => found?,
-            },
-        };
-        let context =
-            self.context.clone().or(kubeconfig.current_context.clone()).unwrap_or_default();
-        let options =
-            KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok((Config::from_custom_kubeconfig(kubeconfig, &options).await?, context))
+        Ok((config, context))
     }
 }
 
@@ -81,4 +88,68 @@ fn read_default() -> Result<Kubeconfig, KubeconfigError> {
     present.try_fold(Kubeconfig::read_from(first)?, |merged, path| {
         merged.merge(Kubeconfig::read_from(path)?)
     })
+}
+
+/// kube's own loader is not used, as it chooses proxies differently and refuses some `NO_PROXY` lists.
+fn select(kubeconfig: Kubeconfig, name: &str) -> Result<Config, String> {
+    let Kubeconfig { contexts, clusters, auth_infos, .. } = kubeconfig;
+    let context = contexts.into_iter().find(|entry| entry.name == name);
+    let context = context.and_then(|entry| entry.context).ok_or_else(|| {
+        format!("it has no context {name:?}; `kubectl config get-contexts` lists them")
+    })?;
+    let cluster = clusters.into_iter().find(|entry| entry.name == context.cluster);
+    let cluster = cluster.and_then(|entry| entry.cluster).ok_or_else(|| {
+        format!("it has no cluster {:?}, which context {name:?} names", context.cluster)
+    })?;
+    let user = auth_infos.into_iter().find(|entry| Some(&entry.name) == context.user.as_ref());
+    let mut config =
+        configure(&cluster, user.and_then(|entry| entry.auth_info).unwrap_or_default())
+            .map_err(|problem| format!("cluster {:?}: {problem}", context.cluster))?;
+    if let Some(namespace) = context.namespace.filter(|name| !name.is_empty()) {
+        config.default_namespace = namespace;
+    }
+    Ok(config)
+}
+
+fn configure(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
+    let loaded = ExecAuthCluster::try_from(cluster).map_err(|error| with_causes(&error))?;
+    let authority = loaded.certificate_authority_data.as_deref();
+    let is_insecure = cluster.insecure_skip_tls_verify.unwrap_or_default();
+    let server = cluster.server.as_deref().unwrap_or_default();
+
+    let mut config = Config::new(server_url(server, authority.is_some() || is_insecure)?);
+    config.root_cert = authority.map(certificates).transpose()?;
+    config.accept_invalid_certs = is_insecure;
+    config.tls_server_name = cluster.tls_server_name.clone().filter(|name| !name.is_empty());
+    config.disable_compression = cluster.disable_compression.unwrap_or_default();
+    config.proxy_url = proxy::choose(cluster.proxy_url.as_deref(), &config.cluster_url, |name| {
+        std::env::var(name).ok()
+    })?;
+    if let Some(plugin) = user.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
+        plugin.cluster = Some(loaded);
+    }
+    config.auth_info = user;
+    Ok(config)
+}
+
+/// A bare `host:port` is taken for HTTPS if the cluster has TLS settings.
+fn server_url(server: &str, has_tls: bool) -> Result<Uri, &'static str> {
+    let scheme = match (server.contains("://"), has_tls) {
+        (true, _) => "",
+        (false, true) => "https://",
+        (false, false) => "http://",
+    };
+    let is_usable = |url: &Uri| {
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && url.host().is_some_and(|host| !host.is_empty())
+    };
+    let url = format!("{scheme}{server}").parse().ok().filter(is_usable);
+    url.ok_or("its server must be a URL like https://example.com:6443")
+}
+
+fn certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>, &'static str> {
+    let parsed: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(pem).map(|found| found.map(|der| der.to_vec())).collect();
+    let found = parsed.ok().filter(|all| !all.is_empty());
+    found.ok_or("its certificate-authority holds no PEM certificate")
 }

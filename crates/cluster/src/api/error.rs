@@ -1,8 +1,12 @@
 //! Why a request failed.
 
 use std::error::Error;
+use std::time::Duration;
 
 use kube::core::Status;
+
+/// Bounds a `Retry-After` that cannot be meant.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
@@ -10,6 +14,9 @@ pub enum ApiError {
     Refused(Box<Status>),
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
+    /// The credential is refused, and renewing it did not help.
+    #[error("not logged in to the cluster: {0}")]
+    Unauthenticated(String),
     #[error("the API server's reply cannot be read: {0}")]
     Malformed(String),
     #[error("its lease was lost")]
@@ -41,7 +48,7 @@ impl ApiError {
         matches!(self, Self::Refused(status) if status.reason == "AlreadyExists")
     }
 
-    pub(super) fn is_expired(&self) -> bool {
+    pub(crate) fn is_expired(&self) -> bool {
         self.code() == Some(410)
     }
 
@@ -55,10 +62,21 @@ impl ApiError {
         self.code() == Some(422)
     }
 
+    /// The server answered, but what stands behind this API group did not.
+    pub(crate) fn is_unavailable(&self) -> bool {
+        matches!(self.code(), Some(500..))
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let Self::Refused(status) = self else { return None };
+        let seconds = status.details.as_ref()?.retry_after_seconds;
+        (seconds > 0).then(|| Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER))
+    }
+
     /// The same request may well succeed later.
     pub fn is_transient(&self) -> bool {
         let is_verdict = self.is_over_budget() || self.is_under_several_budgets();
-        matches!(self, Self::Unreachable(_))
+        matches!(self, Self::Unreachable(_) | Self::Unauthenticated(_))
             || (matches!(self.code(), Some(429 | 500..)) && !is_verdict)
     }
 
@@ -96,6 +114,7 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
+            kube::Error::Auth(error) => Self::Unauthenticated(with_causes(&error)),
             kube::Error::SerdeError(error) => Self::Malformed(error.to_string()),
             other => Self::Unreachable(with_causes(&other)),
         }

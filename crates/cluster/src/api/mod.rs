@@ -2,16 +2,24 @@
 
 mod address;
 mod connect;
+mod credentials;
 mod error;
+mod health;
+mod proxy;
+mod transport;
 
 pub use address::Address;
 pub use connect::{ConnectError, Connection};
 pub use error::ApiError;
+pub(crate) use health::HealthCheck;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::{AsyncBufReadExt, Stream, TryStreamExt};
 use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use kube::client::Body;
 use refit_model::Kind;
 use refit_model::objects::parse;
 use serde::de::DeserializeOwned;
@@ -19,24 +27,30 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::health::Health;
+use self::transport::Transport;
 use crate::fence::Fence;
 
 pub const FIELD_MANAGER: &str = "refit";
 
 /// The client speaks HTTP/1.1, so each request in flight is a connection.
 const CONCURRENT_REQUESTS: usize = 32;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
 const BRIEF_RETRIES: Duration = Duration::from_secs(3);
 /// Once an operation has begun, giving up leaves a workload held, so it outlasts a server restart.
 pub(crate) const OUTAGE_RIDDEN_OUT: Duration = Duration::from_mins(2);
-const PAGE_SIZE: usize = 500;
+pub(crate) const PAGE_SIZE: usize = 500;
 const MOST_EXPIRIES: usize = 5;
-const MOST_CONFLICTS: usize = 20;
+pub(crate) const MOST_CONFLICTS: usize = 20;
+/// As in client-go.
+const MOST_RETRY_AFTERS: usize = 10;
+const JSON: &str = "application/json";
 
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    transport: Arc<Transport>,
+    health: Arc<Health>,
     context: Arc<str>,
     slots: Arc<Semaphore>,
     fence: Option<Fence>,
@@ -52,10 +66,50 @@ pub enum Patch {
     Apply,
 }
 
-impl Api {
-    fn new(client: kube::Client, context: String) -> Self {
+/// A request, kept in parts so that it can be sent again.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    method: &'a Method,
+    address: &'a Address,
+    content_type: &'a str,
+    body: Option<&'a Value>,
+    is_watch: bool,
+    timeout: Duration,
+}
+
+impl<'a> Call<'a> {
+    fn get(address: &'a Address) -> Self {
         Self {
-            client,
+            method: &Method::GET,
+            address,
+            content_type: JSON,
+            body: None,
+            is_watch: false,
+            timeout: REQUEST_TIMEOUT,
+        }
+    }
+
+    fn request(self) -> Result<Request<Body>, ApiError> {
+        let mut request = Request::builder()
+            .method(self.method)
+            .uri(self.address.to_string())
+            .header(header::ACCEPT, self.address.accepted())
+            .header(header::CONTENT_TYPE, self.content_type)
+            .header(header::USER_AGENT, concat!("refit/", env!("CARGO_PKG_VERSION")));
+        if self.is_watch {
+            // From 1.37 each event is a gzip member of its own, and kube decodes only the first.
+            request = request.header(header::ACCEPT_ENCODING, "identity");
+        }
+        let body = self.body.map(Value::to_string).unwrap_or_default().into_bytes();
+        Ok(request.body(body.into()).map_err(kube::Error::HttpError)?)
+    }
+}
+
+impl Api {
+    fn new(transport: Transport, context: &str) -> Self {
+        Self {
+            transport: transport.into(),
+            health: Arc::default(),
             context: context.into(),
             slots: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)),
             fence: None,
@@ -64,7 +118,7 @@ impl Api {
     }
 
     pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+        self.transport.default_namespace()
     }
 
     /// The kubeconfig context's name.
@@ -72,13 +126,23 @@ impl Api {
         &self.context
     }
 
-    pub(crate) fn client(&self) -> kube::Client {
-        self.client.clone()
+    /// Why a watch, an election or a write on this connection has not worked for some seconds.
+    pub fn problem(&self) -> Option<String> {
+        self.health.problem()
+    }
+
+    pub(crate) fn health_check(&self) -> HealthCheck {
+        self.health.add_check()
     }
 
     /// A handle for an operation, which tries no write unless it holds the lease at that moment.
     pub(crate) fn behind(&self, fence: Fence) -> Self {
         Self { fence: Some(fence), retries_for: OUTAGE_RIDDEN_OUT, ..self.clone() }
+    }
+
+    /// A handle for reads that must report a failure soon, and not wait for a lease.
+    pub(crate) fn failing_fast(&self) -> Self {
+        Self { fence: None, retries_for: BRIEF_RETRIES, ..self.clone() }
     }
 
     /// A handle whose requests do not queue behind this one's.
@@ -91,7 +155,7 @@ impl Api {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, address: &Address) -> Result<T, ApiError> {
-        decode(&self.send(Method::GET, address, "application/json", None).await?)
+        decode(&self.send(Method::GET, address, JSON, None).await?)
     }
 
     pub async fn get_if_exists<T: DeserializeOwned>(
@@ -107,14 +171,32 @@ impl Api {
         address: &Address,
         patience: Duration,
     ) -> Result<Value, ApiError> {
-        self.attempt(Method::GET, address, "application/json", None, patience).await
+        from_json(&self.attempt(Call { timeout: patience, ..Call::get(address) }, collect).await?)
     }
 
     /// One try at something optional that is not JSON.
     pub(crate) async fn get_text(&self, address: &Address) -> Result<String, ApiError> {
-        let request =
-            Request::get(address.to_string()).body(Vec::new()).map_err(kube::Error::HttpError)?;
-        within(REQUEST_TIMEOUT, self.client.request_text(request)).await
+        let body = self.attempt(Call::get(address), collect).await?;
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    }
+
+    /// For a type that keeps parts of the reply as text.
+    pub(crate) async fn get_unparsed<T: DeserializeOwned>(
+        &self,
+        address: &Address,
+    ) -> Result<T, ApiError> {
+        from_json(&self.retry(Call::get(address), collect).await?)
+    }
+
+    /// Returns once the server has accepted the watch. Each line is one event.
+    pub(crate) async fn watch(
+        &self,
+        address: Address,
+    ) -> Result<impl Stream<Item = std::io::Result<String>> + use<>, ApiError> {
+        let address = address.with("watch", true);
+        let call = Call { is_watch: true, ..Call::get(&address) };
+        let body = self.retry(call, |body| std::future::ready(Ok(body))).await?;
+        Ok(body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines())
     }
 
     pub async fn list<T: DeserializeOwned>(
@@ -158,7 +240,7 @@ impl Api {
         let first = address.with("limit", PAGE_SIZE);
         let (mut next, mut expiries) = (Some(first.clone()), 0);
         while let Some(address) = next {
-            let mut page = match self.send(Method::GET, &address, "application/json", None).await {
+            let mut page = match self.send(Method::GET, &address, JSON, None).await {
                 // A list that outlasts the server's history goes on from the present.
                 Err(error) if error.is_expired() && expiries < MOST_EXPIRIES => {
                     expiries += 1;
@@ -186,13 +268,8 @@ impl Api {
     }
 
     pub async fn create(&self, address: Address, object: &Value) -> Result<Value, ApiError> {
-        self.send(
-            Method::POST,
-            &address.with("fieldManager", FIELD_MANAGER),
-            "application/json",
-            Some(object),
-        )
-        .await
+        self.send(Method::POST, &address.with("fieldManager", FIELD_MANAGER), JSON, Some(object))
+            .await
     }
 
     /// `None` if it is there already, perhaps from an earlier try whose reply was lost.
@@ -243,11 +320,9 @@ impl Api {
     }
 
     pub async fn delete_with(&self, address: Address, options: &Value) -> Result<(), ApiError> {
-        absent_as_none(self.send(Method::DELETE, &address, "application/json", Some(options)).await)
-            .map(drop)
+        absent_as_none(self.send(Method::DELETE, &address, JSON, Some(options)).await).map(drop)
     }
 
-    /// Every write that refit makes is idempotent or has a precondition, so all may be retried.
     async fn send(
         &self,
         method: Method,
@@ -255,47 +330,75 @@ impl Api {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<Value, ApiError> {
-        let give_up = Instant::now() + self.retries_for;
-        let mut pause = FIRST_PAUSE;
+        let call = Call { method: &method, content_type, body, ..Call::get(address) };
+        from_json(&self.retry(call, collect).await?)
+    }
+
+    /// Every write that refit makes is idempotent or has a precondition, so all may be retried.
+    async fn retry<T, F>(&self, call: Call<'_>, read: fn(Body) -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let mut give_up = Instant::now() + self.retries_for;
+        let (mut pause, mut tries) = (FIRST_PAUSE, 0);
         loop {
-            match self.attempt(method.clone(), address, content_type, body, REQUEST_TIMEOUT).await {
-                Err(error) if error.is_transient() && Instant::now() < give_up => {
-                    sleep(pause).await
+            let error = match self.attempt(call, read).await {
+                // Only the holder of a lease has reason to wait for a new credential.
+                Err(error @ ApiError::Unauthenticated(_)) if self.fence.is_none() => {
+                    return Err(error);
                 }
+                Err(error) if error.is_transient() => error,
                 result => return result,
+            };
+            tries += 1;
+            // The lease lapses when the server or the credential is gone, and then its timeout applies.
+            if let Some(fence) = self.fence.as_ref().filter(|fence| !fence.is_open()) {
+                fence.opened().await?;
+                give_up = Instant::now() + self.retries_for;
             }
+            let is_invited = error.retry_after().is_some() && tries <= MOST_RETRY_AFTERS;
+            if !is_invited && Instant::now() >= give_up {
+                return Err(error);
+            }
+            sleep(pause.max(error.retry_after().unwrap_or_default())).await;
             pause = (3 * pause).min(Duration::from_secs(2));
         }
     }
 
-    async fn attempt(
-        &self,
-        method: Method,
-        address: &Address,
-        content_type: &str,
-        body: Option<&Value>,
-        patience: Duration,
-    ) -> Result<Value, ApiError> {
-        let request = Request::builder()
-            .method(method)
-            .uri(address.to_string())
-            .header(header::ACCEPT, address.accepted())
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::USER_AGENT, concat!("refit/", env!("CARGO_PKG_VERSION")))
-            .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
-            .map_err(kube::Error::HttpError)?;
-        let _slot = self.slots.acquire().await;
-        if let Some(fence) = self.fence.as_ref().filter(|_| request.method() != Method::GET)
-            && !fence.opens_within(OUTAGE_RIDDEN_OUT).await
-        {
-            return Err(ApiError::LeaseLost);
+    /// A request whose credential is refused is sent once more, with a new one.
+    async fn attempt<T, F>(&self, call: Call<'_>, read: fn(Body) -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let mut refused = None;
+        loop {
+            // A sign-in may take minutes, so it comes before the fence and outside the timeout.
+            let session = self.transport.session(refused.as_ref()).await;
+            let _slot = self.slots.acquire().await;
+            if let Some(fence) = self.fence.as_ref().filter(|_| call.method != Method::GET) {
+                fence.opened().await?;
+            }
+            let exchange = async { read(session.send(call.request()?).await?).await };
+            let late =
+                |_| ApiError::Unreachable(format!("no reply within {}s", call.timeout.as_secs()));
+            match timeout(call.timeout, exchange).await.map_err(late)? {
+                Err(ApiError::Unauthenticated(_)) if refused.is_none() => refused = Some(session),
+                result => return result,
+            }
         }
-        within(patience, self.client.request(request)).await
     }
 }
 
+async fn collect(body: Body) -> Result<Vec<u8>, ApiError> {
+    Ok(body.collect_bytes().await?.into())
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| ApiError::Malformed(error.to_string()))
+}
+
 /// Without a precondition, a conflict means only that others are writing too, if only to a quota.
-async fn despite_conflicts<F>(write: impl Fn() -> F) -> Result<Value, ApiError>
+pub(crate) async fn despite_conflicts<F>(write: impl Fn() -> F) -> Result<Value, ApiError>
 where
     F: Future<Output = Result<Value, ApiError>>,
 {
@@ -306,14 +409,6 @@ where
         }
     }
     write().await
-}
-
-async fn within<T>(
-    patience: Duration,
-    request: impl Future<Output = kube::Result<T>>,
-) -> Result<T, ApiError> {
-    let late = |_| ApiError::Unreachable(format!("no reply within {}s", patience.as_secs()));
-    Ok(timeout(patience, request).await.map_err(late)??)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(object: &Value) -> Result<T, ApiError> {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use refit_engine::Config;
 use refit_model::drain::{self as model, Options};
-use refit_model::journal::Saved;
+use refit_model::journal::{Saved, SchedulerSettings};
 use refit_model::objects::Node;
 use refit_model::plan::{Task, Verdict};
 use refit_model::pool::Nodes;
@@ -34,7 +35,17 @@ pub(super) fn names(nodes: &[Node]) -> BTreeSet<String> {
 impl Target<'_> {
     pub(super) async fn survey(&self) -> Result<Cluster, Failure> {
         let snapshot = Gatherer::new(&self.context.api).await?.read_cluster().await?;
-        Ok(Cluster { snapshot, ..Cluster::default() })
+        let SchedulerSettings { config, kube_version, feature_gates } =
+            self.context.journal(|journal| journal.scheduler.clone());
+        let config = config.as_ref().map(Config::from_object).transpose();
+        let config = config.map_err(|problem| self.failure(problem))?.unwrap_or_default();
+        Ok(Cluster {
+            snapshot,
+            config,
+            release: kube_version,
+            gates: feature_gates,
+            ..Cluster::default()
+        })
     }
 
     /// Why the nodes could not be taken away now, if they could not.

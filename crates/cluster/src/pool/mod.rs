@@ -10,6 +10,7 @@ mod provider;
 mod remove;
 
 pub(crate) use empty::pause;
+pub(crate) use provider::lost_credentials;
 pub(crate) use remove::review;
 
 use refit_model::plan::Finding;
@@ -62,7 +63,7 @@ pub(crate) async fn run(
     let Direction::Back { patience, is_forced } = direction else {
         return act(&target, &task.action, direction).await;
     };
-    let mut action = &task.action;
+    let (target, mut action) = (Target { is_forced, ..target }, &task.action);
     if is_forced && matches!(action, Action::Discard { .. }) {
         context
             .note_problem(format!("pool {} is left as it is, with whatever runs on it", task.pool));

@@ -7,7 +7,6 @@ use refit_model::objects::Node;
 use refit_model::pool::{CloudRef, Machine, Nodes, Pool, Roster, Settings, State, Task, is_in};
 use tokio::time::sleep;
 
-use crate::api::{ApiError, OUTAGE_RIDDEN_OUT};
 use crate::cloud::{Cloud, CloudError};
 use crate::context::{Context, Failure};
 
@@ -19,6 +18,8 @@ pub(super) struct Target<'a> {
     pub context: &'a Context<'a>,
     pub name: &'a str,
     pub reference: Option<&'a CloudRef>,
+    /// A forced rollback does not wait for a credential.
+    pub is_forced: bool,
 }
 
 /// The waits of one loop, which grow longer.
@@ -35,9 +36,18 @@ impl Pause {
     }
 }
 
+/// Why the operation's provider cannot be called, if it is for want of a credential.
+pub(crate) async fn lost_credentials(context: &Context<'_>) -> Option<String> {
+    let cloud = context.cloud.filter(|_| context.journal(|journal| journal.cloud().is_some()))?;
+    match cloud.pools().await {
+        Err(CloudError::NoCredentials(problem)) => Some(problem),
+        _ => None,
+    }
+}
+
 impl<'a> Target<'a> {
     pub(super) fn of(context: &'a Context<'a>, task: &'a Task) -> Self {
-        Self { context, name: &task.pool, reference: task.cloud.as_ref() }
+        Self { context, name: &task.pool, reference: task.cloud.as_ref(), is_forced: false }
     }
 
     pub(super) fn label(&self) -> String {
@@ -52,7 +62,19 @@ impl<'a> Target<'a> {
         Failure::Step(format!("{}: {what}", self.label()))
     }
 
-    /// Repeats a call for as long as the provider is busy. The caller supplies the deadline.
+    /// Reports an error that waiting may mend, and returns any other.
+    fn wait_out(&self, error: CloudError) -> Result<(), CloudError> {
+        match error {
+            CloudError::Busy(why) => self.waits(format!("its provider is busy: {why}")),
+            CloudError::NoCredentials(why) if !self.is_forced => self.waits(format!(
+                "waiting for a credential ({why}); log in again in another terminal, or interrupt and resume"
+            )),
+            other => return Err(other),
+        }
+        Ok(())
+    }
+
+    /// Repeats a call while the provider is busy or the credential is gone. The caller supplies the deadline.
     pub(super) async fn read<T>(
         &self,
         call: impl AsyncFn(&dyn Cloud) -> Result<T, CloudError>,
@@ -62,8 +84,8 @@ impl<'a> Target<'a> {
             (cloud.ok_or_else(|| self.failure("its provider is not connected"))?, Pause::new());
         loop {
             match call(cloud).await {
-                Err(CloudError::Busy(why)) => self.waits(format!("its provider is busy: {why}")),
-                result => return result.map_err(|error| self.failure(error)),
+                Ok(value) => return Ok(value),
+                Err(error) => self.wait_out(error).map_err(|error| self.failure(error))?,
             }
             pause.take().await;
         }
@@ -74,16 +96,11 @@ impl<'a> Target<'a> {
         &self,
         call: impl AsyncFn(&dyn Cloud) -> Result<(), CloudError>,
     ) -> Result<bool, Failure> {
-        if !self.context.lease.fence().opens_within(OUTAGE_RIDDEN_OUT).await {
-            return Err(ApiError::LeaseLost.into());
-        }
+        self.context.lease.fence().opened().await?;
         self.context.has_unanswered_order.set(true);
         let taken = self.read(async |cloud| match call(cloud).await {
-            Err(CloudError::Busy(why)) => {
-                self.waits(format!("its provider is busy: {why}"));
-                Ok(false)
-            }
-            result => result.map(|()| true),
+            Ok(()) => Ok(true),
+            Err(error) => self.wait_out(error).map(|()| false),
         });
         let taken = taken.await;
         self.context.has_unanswered_order.set(false);

@@ -16,7 +16,11 @@ use crate::context::{Context, Failure};
 const ORDER_SHOWS_IN: Duration = Duration::from_secs(30);
 
 /// Finds out, before a rollback, whether the last deletion that was to be ordered has begun.
-pub(crate) async fn review(context: &Context<'_>, position: usize) -> Result<(), Failure> {
+pub(crate) async fn review(
+    context: &Context<'_>,
+    position: usize,
+    is_forced: bool,
+) -> Result<(), Failure> {
     if context.has_unanswered_order.take() {
         sleep(ORDER_SHOWS_IN).await;
     }
@@ -25,7 +29,7 @@ pub(crate) async fn review(context: &Context<'_>, position: usize) -> Result<(),
     let Some(task @ Task { action: Action::Remove { nodes }, .. }) = tasks[last].on_pool() else {
         return Ok(());
     };
-    let target = Target::of(context, task);
+    let target = Target { is_forced, ..Target::of(context, task) };
     let is_at_rest = target
         .find()
         .await?

@@ -87,7 +87,11 @@ impl Trial<'_> {
         patch: &Value,
     ) -> Result<Result<Value, ApiError>, ApiError> {
         match self.api.patch(address.dry_run(), Patch::Strategic, patch).await {
-            Err(error @ (ApiError::Unreachable(_) | ApiError::Malformed(_))) => Err(error),
+            Err(
+                error @ (ApiError::Unreachable(_)
+                | ApiError::Unauthenticated(_)
+                | ApiError::Malformed(_)),
+            ) => Err(error),
             reply => Ok(reply),
         }
     }

@@ -1,7 +1,6 @@
 //! The whole cluster, kept current by watches and stored as text, as typed objects take many times
 //! the memory.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -14,9 +13,6 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use crate::shelf::Shelf;
-
-/// Neither scheduling nor a drain reads these.
-const UNUSED: [Kind; 2] = [Kind::HorizontalPodAutoscaler, Kind::VerticalPodAutoscaler];
 
 pub(super) struct Mirror {
     pods: Shelf<Arc<PackedPod>>,
@@ -32,7 +28,7 @@ pub(super) struct Picture {
 
 impl Mirror {
     pub(super) fn new() -> Self {
-        let kinds = KINDS.into_iter().filter(|kind| *kind != Kind::Pod && !UNUSED.contains(kind));
+        let kinds = KINDS.into_iter().filter(|kind| *kind != Kind::Pod);
         Self {
             pods: Shelf::of(Kind::Pod),
             others: kinds.map(|kind| (kind, Shelf::of(kind))).collect(),
@@ -64,18 +60,22 @@ impl Mirror {
         tokio::join!(pods, join_all(others));
     }
 
-    /// Waits until every kind has been listed or refused.
-    pub(super) async fn picture(&self, release: &Info) -> Picture {
-        let mut kinds = BTreeSet::new();
-        kinds.extend(self.pods.is_read().await.then(|| Kind::Pod.name().to_owned()));
+    /// Waits for lists that are under way. It fails if a watch is broken, unless its kind is optional.
+    pub(super) async fn picture(&self, release: &Info) -> Result<Picture, String> {
+        let mut info = Info { all_namespaces: true, ..release.clone() };
+        let mut note = |kind: Kind, is_current: bool| match (is_current, kind.is_optional()) {
+            (true, _) => Ok(info.kinds.insert(kind.name().to_owned())),
+            (false, true) => Ok(info.unavailable.insert(kind.name().to_owned())),
+            (false, false) => Err(format!("it cannot watch {}", kind.plural())),
+        };
+        let mut objects = Vec::new();
         for (kind, shelf) in &self.others {
-            kinds.extend(shelf.is_read().await.then(|| kind.name().to_owned()));
+            let is_current = shelf.is_current().await;
+            note(*kind, is_current)?;
+            objects.extend(if is_current { shelf.all() } else { Vec::new() });
         }
-        Picture {
-            info: Info { kinds, all_namespaces: true, ..release.clone() },
-            objects: self.others.iter().flat_map(|(_, shelf)| shelf.all()).collect(),
-            pods: self.pods.all(),
-        }
+        note(Kind::Pod, self.pods.is_current().await)?;
+        Ok(Picture { info, objects, pods: self.pods.all() })
     }
 }
 

@@ -31,7 +31,9 @@ pub(crate) async fn control(leader: &Leader<'_>, settings: &NodeSettings) {
     let mut controller = Controller::new(leader, settings, &cloud, orders, results);
     let rounds = async {
         loop {
-            if let Err(error) = controller.round(autoscalers.all(), &mirror).await {
+            if autoscalers.is_current().await
+                && let Err(error) = controller.round(autoscalers.all(), &mirror).await
+            {
                 warn!(error, "cannot decide for the node pools");
             }
             if timeout(controller.interval(), wake.notified()).await.is_ok() {

@@ -106,7 +106,8 @@ async fn from_cluster(api: &Api, manifests: &mut [Value], namespace: &str) -> Re
     let fetched = fetch_counterparts(api, manifests, namespace).await?;
     let live = fetched.into_iter().map(|found| match found {
         Ok(found) => found.map_or(Live::Missing, Live::Found),
-        Err(_) => Live::Unknown("you may not read it".to_owned()),
+        Err(error) if error.is_forbidden() => Live::Unknown("you may not read it".to_owned()),
+        Err(_) => Live::Unknown("its API is unavailable".to_owned()),
     });
     Ok(live.collect())
 }

@@ -79,7 +79,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         return check_plan(globals, path);
     }
     let name = args.pool.clone().unwrap_or_default();
-    let (cluster, api) = args.cluster.read(globals, Pods::Whole).await?;
+    let (cluster, api, scheduler) = args.cluster.read_with_settings(globals, Pods::Whole).await?;
     let mut pools = args.cloud.survey(globals, &cluster.snapshot, api.as_ref()).await?;
     pools.learn_sizes(Some(&name), args.to_size.iter().chain(&args.sizes)).await;
     args.describe_sizes(&mut pools.inventory);
@@ -114,6 +114,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     }
     Flow::new(globals, &args.run, api.as_ref())
         .with_cloud(pools.cloud.as_deref().ok())
+        .with_scheduler(scheduler)
         .carry_out(&Snapshot::default(), plan, files.as_ref().map(FileEdit::Terraform))
         .await
 }

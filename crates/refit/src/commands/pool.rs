@@ -154,13 +154,14 @@ async fn change(
     (like, size): (Option<&str>, Option<&String>),
     plan: impl FnOnce(&Cluster, &Inventory) -> std::result::Result<Plan, String>,
 ) -> Result {
-    let (cluster, api) = source.cluster.read(globals, Pods::Whole).await?;
+    let (cluster, api, scheduler) = source.cluster.read_with_settings(globals, Pods::Whole).await?;
     let mut pools = source.cloud.survey(globals, &cluster.snapshot, api.as_ref()).await?;
     pools.learn_sizes(like, size).await;
     let mut plan = plan(&cluster, &pools.inventory).map_err(Error::bad_input)?;
     pools.require_cloud(&mut plan, name, api.as_ref(), run);
     Flow::new(globals, run, api.as_ref())
         .with_cloud(pools.cloud.as_deref().ok())
+        .with_scheduler(scheduler)
         .carry_out(&Snapshot::default(), plan, None)
         .await
 }

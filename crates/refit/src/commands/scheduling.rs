@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use refit_cluster::{Api, Gatherer};
 use refit_engine::{Config, PodTable};
+use refit_model::journal::SchedulerSettings;
 use refit_model::{Features, Kind, words};
 use refit_planner::scheduling::Cluster;
+use serde_json::json;
 
 use crate::exit::{Error, Result};
 use crate::flags::Globals;
@@ -41,11 +43,29 @@ impl ClusterFlags {
         globals: &Globals,
         keep: Pods,
     ) -> Result<(Cluster, Option<Api>)> {
-        let config = match &self.scheduler_config {
-            Some(path) => Config::from_object(&refit_files::read_document(path)?)
-                .map_err(|problem| Error::bad_input(format!("{}: {problem}", path.display())))?,
-            None => Config::default(),
+        let (cluster, api, _) = self.read_with_settings(globals, keep).await?;
+        Ok((cluster, api))
+    }
+
+    /// For an operation that plans again as it goes, and so keeps these flags in its journal.
+    pub(super) async fn read_with_settings(
+        &self,
+        globals: &Globals,
+        keep: Pods,
+    ) -> Result<(Cluster, Option<Api>, SchedulerSettings)> {
+        let mut settings = SchedulerSettings {
+            config: None,
+            kube_version: self.kube_version.clone(),
+            feature_gates: self.feature_gates.iter().cloned().collect(),
         };
+        let mut config = Config::default();
+        if let Some(path) = &self.scheduler_config {
+            let document = refit_files::read_document(path)?;
+            config = Config::from_object(&document)
+                .map_err(|problem| Error::bad_input(format!("{}: {problem}", path.display())))?;
+            settings.config =
+                Some(json!({"kind": document["kind"], "profiles": document["profiles"]}));
+        }
         let (mut pods, mut whole) = (PodTable::default(), Vec::new());
         let take = |pod| if keep == Pods::Whole { whole.push(pod) } else { _ = pods.insert(pod) };
         let api = if self.from.is_some() { None } else { Some(globals.connect().await?) };
@@ -61,8 +81,8 @@ impl ClusterFlags {
             }
         };
         snapshot.pods.append(&mut whole);
-        let gates = self.feature_gates.iter().cloned().collect();
-        Ok((Cluster { snapshot, pods, config, release: self.kube_version.clone(), gates }, api))
+        let (release, gates) = (settings.kube_version.clone(), settings.feature_gates.clone());
+        Ok((Cluster { snapshot, pods, config, release, gates }, api, settings))
     }
 }
 

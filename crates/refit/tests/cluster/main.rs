@@ -4,6 +4,7 @@
 mod scene;
 
 mod applying;
+mod client;
 mod crashes;
 mod drain;
 mod exclusion;

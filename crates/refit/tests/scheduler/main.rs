@@ -6,6 +6,7 @@ mod churn;
 mod devices;
 mod endpoints;
 mod kubelets;
+mod outages;
 mod preemption;
 mod queue;
 mod races;

@@ -50,6 +50,10 @@ impl Wire {
         self.proxy.kubeconfig()
     }
 
+    pub(crate) fn refuse_watches(&self, path_end: Option<&'static str>) {
+        self.proxy.refuse_watches(path_end);
+    }
+
     /// Acts before the next write whose path ends so. A reply takes the place of the API server's.
     pub(crate) fn once(
         &self,

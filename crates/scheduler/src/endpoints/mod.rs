@@ -38,6 +38,7 @@ pub struct Serving {
 }
 
 pub(crate) struct Endpoints<'a> {
+    api: Api,
     replica: &'a Replica,
     serving: &'a Serving,
     listener: TcpListener,
@@ -67,6 +68,7 @@ impl<'a> Endpoints<'a> {
             listener => listener?,
         };
         Ok(Some(Self {
+            api: api.clone(),
             replica,
             serving,
             listener,
@@ -109,7 +111,12 @@ impl<'a> Endpoints<'a> {
             ("/readyz", Some(why)) => {
                 reply(StatusCode::INTERNAL_SERVER_ERROR, PLAIN, format!("not ready: {why}\n"))
             }
-            _ => reply(StatusCode::OK, PLAIN, "ok"),
+            _ => match self.api.problem() {
+                Some(problem) => {
+                    reply(StatusCode::INTERNAL_SERVER_ERROR, PLAIN, format!("failing: {problem}\n"))
+                }
+                None => reply(StatusCode::OK, PLAIN, "ok"),
+            },
         }
     }
 }

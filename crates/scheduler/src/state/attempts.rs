@@ -6,7 +6,7 @@ use refit_cluster::ApiError;
 use refit_engine::{Decision, Failure, Halt, PodId, Rules};
 use refit_model::Kind;
 
-use super::{Stage, State};
+use super::{Stage, State, Watch};
 use crate::metrics::{ERROR, UNSCHEDULABLE};
 use crate::mirror::Key;
 use crate::pace::Lane;
@@ -34,6 +34,10 @@ impl State<'_> {
     fn attempt(&mut self, pod: PodId, line: Line, began: Instant) {
         let decision = match line {
             _ if self.awaits_write_to_claim(pod) => return self.hold_back(pod),
+            _ if let Some(kind) = self.unwatched_device_kind(pod) => {
+                let message = format!("refit cannot watch {}, which this pod needs", kind.plural());
+                return self.back_off(pod, message);
+            }
             Line::Retry => self.engine.decide(pod),
             Line::Fresh => match self.engine.best_fit(pod) {
                 Some(node) => Ok(Decision::Fits(node)),
@@ -66,6 +70,11 @@ impl State<'_> {
                 self.fail_with_error(pod, message)
             }
         }
+    }
+
+    fn unwatched_device_kind(&self, pod: PodId) -> Option<Kind> {
+        self.engine.claims_of(pod).1.next()?;
+        self.lists.iter().find(|(_, list)| list.watch == Watch::Broken).map(|(kind, _)| *kind)
     }
 
     /// Another pod that shares the claim is having it written.

@@ -79,13 +79,23 @@ pub(crate) struct State<'a> {
     writes: Vec<Write>,
     tickets: u64,
     published: Option<Instant>,
+    may_bind: bool,
     is_stopping: bool,
 }
 
 #[derive(Default)]
 struct List {
     number: u32,
-    has_ended_once: bool,
+    watch: Watch,
+}
+
+/// Whether what is known of one kind can be decided on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Watch {
+    #[default]
+    Listing,
+    Current,
+    Broken,
 }
 
 /// What is kept of every pod, beside the engine's record.
@@ -162,6 +172,7 @@ impl<'a> State<'a> {
             writes: Vec::new(),
             tickets: 0,
             published: None,
+            may_bind: true,
             is_stopping: false,
         })
     }
@@ -171,17 +182,26 @@ impl<'a> State<'a> {
         self.lists.keys().copied()
     }
 
-    /// Nothing is decided before.
-    pub(crate) fn has_read_everything(&self) -> bool {
-        self.lists.values().all(|list| list.has_ended_once)
+    pub(crate) fn set_may_bind(&mut self, may_bind: bool) {
+        self.may_bind = may_bind;
+    }
+
+    /// Nothing is decided on a stale cache. An optional API that is down holds up only the pods that need it.
+    pub(crate) fn is_deciding(&self) -> bool {
+        let is_usable = |(kind, list): (&Kind, &List)| match list.watch {
+            Watch::Listing => false,
+            Watch::Current => true,
+            Watch::Broken => kind.is_optional(),
+        };
+        self.may_bind && self.lists.iter().all(is_usable)
     }
 
     /// Does a few milliseconds of work. Returns the writes to send, and how soon the next turn is due
     /// if no news comes.
     pub(crate) fn turn(&mut self, now: Instant) -> (Vec<Write>, Duration) {
         self.now = now;
-        if !self.has_read_everything() {
-            self.engine.take_shifts();
+        if !self.is_deciding() {
+            self.wake();
             return (Vec::new(), TICK);
         }
         self.pace.refill(now);

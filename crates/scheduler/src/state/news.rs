@@ -7,21 +7,27 @@ use refit_model::Kind;
 use refit_model::objects::{Node, Pod};
 use tracing::warn;
 
-use super::{Known, Pending, Stage, State};
+use super::{Known, Pending, Stage, State, Watch};
 use crate::mirror::Key;
 use crate::queue::Line;
 use crate::status::Status;
 
 impl State<'_> {
     pub(crate) fn begin_list(&mut self, kind: Kind) {
-        self.lists.entry(kind).or_default().number += 1;
+        let list = self.lists.entry(kind).or_default();
+        list.number += 1;
+        if list.watch == Watch::Current {
+            list.watch = Watch::Listing;
+        }
+    }
+
+    pub(crate) fn set_watch(&mut self, kind: Kind, watch: Watch) {
+        self.lists.entry(kind).or_default().watch = watch;
     }
 
     /// What the list did not name has gone, unseen.
     pub(crate) fn end_list(&mut self, kind: Kind) {
-        let list = self.lists.entry(kind).or_default();
-        list.has_ended_once = true;
-        let list = list.number;
+        let list = self.lists[&kind].number;
         match kind {
             Kind::Node => {
                 let gone = self.nodes.extract_if(|_, seen| *seen != list);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use refit_cluster::{Cloud, Record};
+use refit_cluster::{Cloud, Record, Store};
 use refit_model::plan::NODE_NAMESPACE;
 use refit_model::pool;
 use refit_model::snapshot::Info;
@@ -27,7 +27,7 @@ use super::mirror::{self, Mirror, Picture};
 use super::track::{FRESH_WHILE_CHANGING, Track};
 use crate::NodeSettings;
 use crate::leader::Leader;
-use crate::operations::{Ending, unfinished};
+use crate::operations::Ending;
 use crate::resources::Resource;
 use crate::resources::fields::now;
 use crate::resources::node_autoscaler::NodeAutoscalerSpec;
@@ -95,8 +95,15 @@ impl<'a> Controller<'a> {
         self.close_chore().await;
         self.keep_track_of(resources);
         let release = self.release().await?;
-        let records = unfinished(self.leader.api).await.map_err(|error| error.to_string())?;
-        let decided = self.decide(mirror, &release, &records).await;
+        let journals = Store::new(self.leader.api).maybe_unfinished(NODE_NAMESPACE).await;
+        let journals = journals.map_err(|error| error.to_string())?;
+        let unreadable = journals.iter().find_map(|found| Some(found.as_ref().err()?.to_string()));
+        let records: Vec<Record> = journals.into_iter().flatten().collect();
+        let decided = match unreadable {
+            // Its operation may be migrating any pool.
+            Some(problem) => Err(("Busy", problem)),
+            None => self.decide(mirror, &release, &records).await,
+        };
         for track in &mut self.tracks {
             if let (Err((reason, problem)), None) = (&decided, &track.obstacle) {
                 track.obstacle = Some((reason, problem.clone()));
@@ -113,8 +120,13 @@ impl<'a> Controller<'a> {
         release: &Info,
         records: &[Record],
     ) -> Result<(), (&'static str, String)> {
-        let cloud =
-            self.connect(mirror, release).await.map_err(|problem| ("NoProvider", problem))?;
+        let cannot_tell = |problem| ("CannotTell", problem);
+        let cloud = if let Some(cloud) = self.cloud.get() {
+            cloud.as_ref()
+        } else {
+            let picture = mirror.picture(release).await.map_err(cannot_tell)?;
+            self.connect(picture).await.map_err(|problem| ("NoProvider", problem))?
+        };
         self.find_obstacles(records);
         join_all(
             self.tracks
@@ -124,9 +136,9 @@ impl<'a> Controller<'a> {
         )
         .await;
 
-        let (picture, started) = (mirror.picture(release).await, Instant::now());
-        let (fleet, mut assessment) =
-            self.assess(cloud, picture).await.map_err(|problem| ("CannotTell", problem))?;
+        let (picture, started) =
+            (mirror.picture(release).await.map_err(cannot_tell)?, Instant::now());
+        let (fleet, mut assessment) = self.assess(cloud, picture).await.map_err(cannot_tell)?;
         self.leader.metrics.round_seconds.observe(started.elapsed().as_secs_f64());
         let has_judged = assessment.pools.values().any(|outlook| outlook.verdicts.is_some());
         self.grow(cloud, &mut assessment, records, fleet.now).await;
@@ -191,11 +203,7 @@ impl<'a> Controller<'a> {
         Ok(info)
     }
 
-    async fn connect(&self, mirror: &Mirror, release: &Info) -> Result<&'a dyn Cloud, String> {
-        if let Some(cloud) = self.cloud.get() {
-            return Ok(cloud.as_ref());
-        }
-        let picture = mirror.picture(release).await;
+    async fn connect(&self, picture: Picture) -> Result<&'a dyn Cloud, String> {
         let snapshot = compute(move || picture.snapshot()).await??;
         let access = Access { workload: self.leader.api, management: &self.settings.management };
         let found = access

@@ -2,10 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
-use refit_testkit::{Faults, Provider};
+use refit_testkit::{Exchange, Faults, Provider, refusal};
 
 use super::site::Site;
+use crate::intercept::Before;
 use crate::run::{Run, Running};
 
 fn list_with(site: &Site, changes: &[(&str, &str)]) -> Run {
@@ -30,8 +33,15 @@ fn each_kind_of_azure_credential_works_and_none_is_shown() {
     let only_this_folder = ("PATH", folder.path().to_str().unwrap());
 
     list_with(&site, &[no_secret, only_this_folder]).exits(3).says("az login");
-    fs::write(&az, "#!/bin/sh\necho '{\"accessToken\": \"cli-token\"}'\n").unwrap();
+    fs::write(&az, "#!/bin/sh\necho 'ERROR: AADSTS50076: use MFA' >&2; exit 1\n").unwrap();
     fs::set_permissions(&az, fs::Permissions::from_mode(0o755)).unwrap();
+    list_with(&site, &[no_secret, only_this_folder]).exits(3).says("AADSTS50076: use MFA");
+    // Without the subscription, `az` would answer for its default tenant.
+    let subscription = site.cloud.flag().split('/').nth(2).unwrap().to_owned();
+    let answer = r#"echo '{"accessToken": "cli-token"}'"#;
+    let script =
+        format!("#!/bin/sh\ncase $* in *'--subscription {subscription}'*) {answer}; esac\n");
+    fs::write(&az, script).unwrap();
     for changes in [
         [no_secret, only_this_folder],
         [no_secret, ("AZURE_FEDERATED_TOKEN_FILE", assertion.to_str().unwrap())],
@@ -41,6 +51,31 @@ fn each_kind_of_azure_credential_works_and_none_is_shown() {
     }
     let refused = list_with(&site, &[("AZURE_CLIENT_SECRET", "a-wrong-secret")]);
     assert!(!refused.exits(3).says("invalid_client").to_string().contains("a-wrong-secret"));
+}
+
+#[test]
+fn work_on_a_pool_waits_for_a_lost_credential_and_is_never_rolled_back_without_one() {
+    let cluster = elastic!();
+    let site = Site::new(&cluster, Provider::Aks, 0);
+    let log_out_after_a_create = |duration: Duration| {
+        let created = OnceLock::new();
+        site.cloud.intercept(Arc::new(Before(move |request: &Exchange| {
+            let is_out = created.get().is_some_and(|at: &Instant| at.elapsed() < duration);
+            if request.method == "PUT" {
+                created.get_or_init(Instant::now);
+            }
+            is_out.then(|| refusal(401, "the token has expired"))
+        })));
+    };
+    log_out_after_a_create(Duration::from_secs(4));
+    site.refit("pool add first --count 0 --yes").exits(0).says("waiting for a credential");
+
+    log_out_after_a_create(Duration::MAX);
+    let run = site.refit("pool add second --count 0 --yes --timeout 8s");
+    assert!(!run.exits(1).says("refit resume").to_string().contains("Rolling back"), "{run}");
+    log_out_after_a_create(Duration::ZERO);
+    site.refit_alone("resume --yes").exits(0);
+    assert_eq!(site.cloud.creations(), ["first", "second"]);
 }
 
 #[test]

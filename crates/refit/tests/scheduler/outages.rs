@@ -1,0 +1,94 @@
+//! A credential that expires, and watches and rights that are taken away.
+
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use refit_testkit::{ExecPlugin, eventually};
+use serde_json::{Value, json};
+
+use crate::site::{PATIENCE, Replica, Site, node, pod, pod_with};
+use crate::wire::Wire;
+
+const FLAGS: [&str; 2] = ["--leader-elect=false", "--as=scheduler"];
+const VERBS: [&str; 6] = ["create", "get", "list", "watch", "patch", "delete"];
+
+/// Long enough for a pod to be bound, if it were going to be.
+const A_WHILE: Duration = Duration::from_secs(2);
+
+#[track_caller]
+fn await_probes(scheduler: &Replica, status: u16, words: &str) {
+    for path in ["/livez", "/healthz", "/readyz"] {
+        eventually(&format!("{path} to say {words}"), PATIENCE, || {
+            let (code, body) = scheduler.client.send("GET", path, "text/plain", None).ok()?;
+            (code == status && body.as_str()?.contains(words)).then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_plugins_certificate_is_renewed_for_watches_and_writes() {
+    let site = Site::start();
+    site.store(&node("only", 2));
+    let expiry = SystemTime::now() + Duration::from_secs(8);
+    let plugin = ExecPlugin::new(&[expiry, expiry + Duration::from_hours(1)].map(|expiry| {
+        let [certificate, key] = site.cluster.certificate_until(expiry);
+        json!({"clientCertificateData": certificate, "clientKeyData": key})
+    }));
+    let _scheduler =
+        site.scheduler_at(&site.cluster.kubeconfig_with_user(&plugin.user()), json!({}));
+    site.store(&pod("before", 100));
+    site.await_bound("before");
+
+    // A watch that is open outlives its credential.
+    let left = expiry.duration_since(SystemTime::now()).unwrap_or_default();
+    let _server = site.cluster.restart_api_server(left);
+    site.store(&pod("after", 100));
+    site.await_bound("after");
+    assert!(plugin.runs().len() >= 2);
+}
+
+#[test]
+fn nothing_is_decided_while_a_watch_is_broken_or_binds_are_forbidden() {
+    let site = Site::start();
+    site.store_all(&[node("only", 2), pod("first", 0)]);
+    site.grant("scheduler", &VERBS);
+    let wire = Wire::to(&site);
+    let scheduler = site.replica(wire.kubeconfig(), json!({}), &FLAGS);
+    site.await_bound("first");
+
+    wire.refuse_watches(Some("/nodes"));
+    await_probes(&scheduler, 500, "cannot watch nodes");
+    site.remove(&node("only", 2));
+    site.store_all(&[node("other", 2), pod("second", 2000)]);
+    thread::sleep(A_WHILE);
+    assert_eq!(wire.count("second/binding"), 0);
+    wire.refuse_watches(None);
+    assert_eq!(site.await_bound("second"), "other");
+    await_probes(&scheduler, 200, "ok");
+
+    site.grant("scheduler", &VERBS[1..]);
+    await_probes(&scheduler, 500, "lacks an RBAC right");
+    site.store(&pod_with("preemptor", 2000, json!({"priority": 10})));
+    thread::sleep(A_WHILE);
+    assert_eq!(site.pod("second")["metadata"]["deletionTimestamp"], Value::Null);
+    site.grant("scheduler", &VERBS);
+    site.await_event("second", "Preempted");
+    await_probes(&scheduler, 200, "ok");
+}
+
+#[test]
+fn only_pods_with_device_claims_wait_for_the_device_api() {
+    let site = Site::start();
+    let claim = json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"namespace": "default", "name": "none"}, "spec": {}});
+    let claims = json!({"resourceClaims": [{"name": "none", "resourceClaimName": "none"}]});
+    site.store_all(&[node("only", 2), claim, pod("plain", 100), pod_with("user", 100, claims)]);
+    let wire = Wire::to(&site);
+    wire.refuse_watches(Some("/resourceslices"));
+    let scheduler = site.scheduler_at(wire.kubeconfig(), json!({}));
+
+    site.await_bound("plain");
+    site.await_verdict("user", "cannot watch resourceslices");
+    await_probes(&scheduler, 200, "ok");
+    wire.refuse_watches(None);
+    site.await_bound("user");
+}
