@@ -10,13 +10,21 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, patch, delete]}
 
   # The drain. A Deployment is patched only if its one pod must stop first. Add delete on pods for
-  # --disable-eviction.
+  # --disable-eviction, or if OwnerReferencesPermissionEnforcement is on, as on OpenShift.
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, watch, patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+
+  # A pod leaves its Services before it is evicted only if no policy would notice.
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+  - apiGroups: [cilium.io, crd.antrea.io, crd.projectcalico.org, policy.linkerd.io,
+      policy.networking.k8s.io, security.istio.io]
+    resources: ["*"]
+    verbs: [list]
 
   # The plan.
   - apiGroups: [""]

@@ -14,6 +14,11 @@ kind: ClusterRole
 metadata: {name: {{ .name }}, annotations: {{ toJson .annotations }}}
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Evicting a pod that a drain left detached, once a later release has rolled out.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
   {{- /* Holds may be left from a time when the feature was on. */}}
   {{- if or $values.inPlace.enabled .uninstalls }}
   - apiGroups: [admissionregistration.k8s.io]
@@ -46,10 +51,15 @@ rules:
   - {nonResourceURLs: [/metrics], verbs: [get]}
   # The drain. A Deployment is patched only if its one pod must stop first.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, patch]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+  # A pod leaves its Services before it is evicted only if no policy would notice.
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - apiGroups: [cilium.io, crd.antrea.io, crd.projectcalico.org, policy.linkerd.io,
+      policy.networking.k8s.io, security.istio.io]
+    resources: ["*"]
+    verbs: [list]
   {{- end }}
   {{- if $values.volumes.enabled }}
   - {apiGroups: [refit.dev], resources: [volumeautoscalers], verbs: [list, watch]}

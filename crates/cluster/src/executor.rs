@@ -2,6 +2,7 @@
 //!
 //! This file knows no task's steps. A new kind of task adds one arm to each function at its end.
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -19,6 +20,9 @@ use crate::{claim, drain, expand, pool, preflight, resize};
 
 /// A short `--timeout` is no reason to give up on the way back.
 const LEAST_PATIENCE: Duration = Duration::from_mins(1);
+
+/// Operations that run in the middle of another.
+type Nested<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 
 pub struct Executor<'a> {
     pub api: &'a Api,
@@ -60,11 +64,20 @@ pub enum Outcome {
 
 impl Executor<'_> {
     pub async fn start(&self, operation: &Operation) -> Result<Report, StoreError> {
+        self.start_around(operation, None).await
+    }
+
+    /// Runs `others` to their end just before the operation's last task, if it gets that far.
+    pub async fn start_around(
+        &self,
+        operation: &Operation,
+        others: Option<Nested<'_>>,
+    ) -> Result<Report, StoreError> {
         let mut journal = Journal::new(operation.tasks.clone(), Timestamp::now());
         journal.origin = (operation.namespace == NODE_NAMESPACE).then(|| self.home.to_owned());
         journal.scheduler = self.scheduler.clone();
         let record = Store::new(self.api).create(&operation.namespace, journal).await?;
-        self.take_up(record, Intent::Resume).await
+        self.take_up(record, Intent::Resume, others).await
     }
 
     /// The operator's journals are all in one namespace, where no tenant can forge one. The error
@@ -82,7 +95,7 @@ impl Executor<'_> {
         journal.by_operator = true;
         journal.acts_in = Some(namespace.clone()).filter(|namespace| namespace != NODE_NAMESPACE);
         let record = Store::new(self.api).create(NODE_NAMESPACE, journal).await?;
-        self.take_up(record, Intent::Resume).await.map(Ok)
+        self.take_up(record, Intent::Resume, None).await.map(Ok)
     }
 
     pub async fn resume(&self, record: Record, intent: Intent) -> Result<Report, StoreError> {
@@ -96,10 +109,15 @@ impl Executor<'_> {
         if !missing.is_empty() {
             return Ok(Report { record, outcome: Outcome::Blocked(missing) });
         }
-        self.take_up(record, intent).await
+        self.take_up(record, intent, None).await
     }
 
-    async fn take_up(&self, mut record: Record, intent: Intent) -> Result<Report, StoreError> {
+    async fn take_up(
+        &self,
+        mut record: Record,
+        intent: Intent,
+        others: Option<Nested<'_>>,
+    ) -> Result<Report, StoreError> {
         (self.report)(Event::Started {
             id: record.id.clone(),
             namespace: record.namespace.clone(),
@@ -109,7 +127,7 @@ impl Executor<'_> {
                 let lease = lease.with_timeout(self.timeout(&record.journal));
                 let context = Context::new(self.api, &record, lease, self.cloud, self.report);
                 let outcome = tokio::select! {
-                    outcome = Box::pin(self.drive(&context, &mut record, intent)) => outcome,
+                    outcome = Box::pin(self.drive(&context, &mut record, intent, others)) => outcome,
                     never = context.lease.report_outages(|error| self.report_outage(error)) => match never {},
                 };
                 context.settle().await;
@@ -177,6 +195,7 @@ impl Executor<'_> {
         context: &Context<'_>,
         record: &mut Record,
         intent: Intent,
+        others: Option<Nested<'_>>,
     ) -> Result<Outcome, Failure> {
         // The last holder may have moved on since the user was shown the journal, but whoever
         // changed its tasks was not that holder.
@@ -206,7 +225,7 @@ impl Executor<'_> {
             save(context, record).await?;
         }
         if record.journal.phase == Phase::Running
-            && let Some(reason) = self.go_forward(context, record).await?
+            && let Some(reason) = self.go_forward(context, record, others).await?
         {
             record.journal.start_rollback(reason);
         }
@@ -233,11 +252,17 @@ impl Executor<'_> {
         &self,
         context: &Context<'_>,
         record: &mut Record,
+        mut others: Option<Nested<'_>>,
     ) -> Result<Option<String>, Failure> {
         let timeout = self.timeout(&record.journal);
         let planned: Duration = record.journal.remaining().iter().map(Task::planned_wait).sum();
         let mut deadline = std::pin::pin!(sleep(timeout + planned));
         for task in record.journal.remaining() {
+            let is_last = record.journal.position + 1 == record.journal.tasks.len();
+            if let Some(others) = others.take_if(|_| is_last) {
+                others.await;
+                deadline.set(sleep(timeout));
+            }
             let (reason, rolls_back) = tokio::select! {
                 biased;
                 () = self.interruption() => {

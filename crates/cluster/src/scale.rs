@@ -1,6 +1,8 @@
 //! Holds a Deployment at zero for a while, which is the only way to keep it from replacing a pod
 //! that is still stopping.
 
+use refit_model::Kind;
+use refit_model::drain::SCALED_TO_ZERO_MARK;
 use refit_model::objects::Workload;
 use serde_json::json;
 
@@ -8,21 +10,35 @@ use crate::api::{Address, Patch};
 use crate::context::{Context, Failure, converge};
 use crate::managers;
 
-/// A count that someone else has set meanwhile stays.
+/// The Deployment is marked while it is at zero. A count that someone else has set meanwhile stays.
 pub(crate) async fn set_replicas(
     context: &Context<'_>,
     deployment: Address,
     from: usize,
     to: usize,
 ) -> Result<(), Failure> {
+    let (id, mut is_announced) = (context.id.as_str(), false);
     converge(async || {
-        let found: Option<Workload> = context.api.get_if_exists(&deployment).await?;
-        if let Some(found) = found.filter(|found| found.desired_replicas() == from) {
-            let version = found.metadata.resource_version;
-            let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": to}});
-            context.patch(deployment.clone(), Patch::Merge, patch).await?;
+        let Some(found) = context.api.get_if_exists::<Workload>(&deployment).await? else {
+            return Ok(Some(()));
+        };
+        let labels = json!({SCALED_TO_ZERO_MARK: (to == 0).then_some(id)});
+        let version = &found.metadata.resource_version;
+        let mut patch = json!({"metadata": {"resourceVersion": version, "labels": labels}});
+        if found.desired_replicas() == from {
+            patch["spec"]["replicas"] = to.into();
+        } else if to == 0 || found.metadata.label(SCALED_TO_ZERO_MARK) != Some(id) {
+            return Ok(Some(()));
         }
-        Ok(Some(()))
+        // The Event comes first, so that no crash leaves an outage unexplained.
+        if to == 0 && !std::mem::replace(&mut is_announced, true) {
+            let message = format!(
+                "refit is scaling this Deployment to 0 while its pod stops. If it stays at 0, {}.",
+                context.how_to_end()
+            );
+            context.record_event(Kind::Deployment, &found.metadata, "ScaledToZero", &message).await;
+        }
+        context.patch(deployment.clone(), Patch::Merge, patch).await.map(|_| Some(()))
     })
     .await?;
     managers::disown(context, &deployment).await

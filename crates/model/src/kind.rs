@@ -67,6 +67,7 @@ kinds! {
     ResourceClaimTemplate: "resource.k8s.io/v1", "resourceclaimtemplates", "resourceclaimtemplate";
     ResourceSlice: "resource.k8s.io/v1", "resourceslices", "resourceslice";
     EndpointSlice: "discovery.k8s.io/v1", "endpointslices", "endpointslice";
+    NetworkPolicy: "networking.k8s.io/v1", "networkpolicies", "netpol";
     ConfigMap: "v1", "configmaps", "cm";
     Secret: "v1", "secrets", "secret";
     Lease: "coordination.k8s.io/v1", "leases", "lease";

@@ -128,6 +128,10 @@ impl Task {
         }
     }
 
+    pub fn keeps_room(&self) -> bool {
+        matches!(self, Self::Drain(drain::Task::Move { keeps_nodes: true, .. }))
+    }
+
     pub fn on_pool(&self) -> Option<&pool::Task> {
         if let Self::Pool(task) = self { Some(task) } else { None }
     }
@@ -216,7 +220,12 @@ impl Plan {
     /// A blocked plan has none: nothing would be done.
     pub fn steps(&self) -> Vec<Step> {
         let runnable = self.operations.iter().filter(|_| self.verdict() != Verdict::Blocked);
-        runnable.flat_map(Operation::steps).collect()
+        let (mut steps, mut closing) = (Vec::new(), Vec::new());
+        for operation in runnable {
+            steps.extend(operation.steps());
+            closing.extend(steps.pop_if(|_| operation.keeps_room()));
+        }
+        [steps, closing].concat()
     }
 
     /// The other's tasks run after this one's, namespace by namespace.
@@ -239,6 +248,11 @@ impl Plan {
 }
 
 impl Operation {
+    /// Whether its last task, which uncordons, waits for the plan's later operations to end.
+    pub fn keeps_room(&self) -> bool {
+        self.tasks.iter().any(Task::keeps_room)
+    }
+
     pub fn steps(&self) -> Vec<Step> {
         self.tasks.iter().flat_map(|task| task.steps(&self.namespace)).collect()
     }

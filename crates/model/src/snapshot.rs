@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::objects::{
-    Claim, DisruptionBudget, HorizontalAutoscaler, Labels, LimitRange, Node, Pod, PriorityClass,
-    Quota, ReplicaSet, RuntimeClass, Storage, VerticalAutoscaler, Workload, parse,
+    Claim, DisruptionBudget, HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node, Pod,
+    PriorityClass, Quota, ReplicaSet, RuntimeClass, Storage, VerticalAutoscaler, Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
 
@@ -16,7 +16,7 @@ const INFO_API_VERSION: &str = "refit.dev/v1";
 const INFO_KIND: &str = "SnapshotInfo";
 
 /// The kinds that a snapshot holds.
-pub const KINDS: [Kind; 28] = [
+pub const KINDS: [Kind; 29] = [
     Kind::Node,
     Kind::Pod,
     Kind::Deployment,
@@ -30,6 +30,7 @@ pub const KINDS: [Kind; 28] = [
     Kind::VerticalPodAutoscaler,
     Kind::Namespace,
     Kind::Service,
+    Kind::NetworkPolicy,
     Kind::ReplicationController,
     Kind::PriorityClass,
     Kind::RuntimeClass,
@@ -67,6 +68,7 @@ pub struct Snapshot {
     pub replication_controllers: BTreeMap<(String, String), Labels>,
     /// Those that send traffic only to pods on the node where it arrives.
     pub node_local_services: BTreeSet<(String, String)>,
+    pub network_policies: Vec<NetworkPolicy>,
     pub priority_classes: Vec<PriorityClass>,
     pub runtime_classes: Vec<RuntimeClass>,
     pub storage: Storage,
@@ -222,6 +224,7 @@ impl Snapshot {
             Kind::ReplicationController => drop(
                 self.replication_controllers.insert(key(), labels_at(object, "/spec/selector")?),
             ),
+            Kind::NetworkPolicy => self.network_policies.push(parse(object)?),
             Kind::PriorityClass => self.priority_classes.push(parse(object)?),
             Kind::RuntimeClass => self.runtime_classes.push(parse(object)?),
             Kind::PersistentVolumeClaim

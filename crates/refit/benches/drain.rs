@@ -1,4 +1,4 @@
-//! Empties a node under HTTP load in three ways, and counts the requests that fail.
+//! Empties a node under HTTP load in four ways, and counts the requests that fail.
 
 #![expect(clippy::print_stdout, reason = "the figures are the result")]
 
@@ -19,10 +19,13 @@ fn main() {
     let cluster =
         nodes.into_iter().fold(Cluster::builder(Version::V1_34), ClusterBuilder::node).start();
     let cluster = cluster.unwrap_or_else(|error| panic!("the cluster did not start: {error:#}"));
-    let methods: [(&str, Method); 3] = [
+    let methods: [(&str, Method); 4] = [
         ("kubectl drain --timeout 30s", kubectl_drain),
         ("cordon, rollout restart, wait, drain", restart_first),
-        ("refit drain", refit),
+        ("refit drain --deregistration-delay 0", |here, node| {
+            refit(here, &[node, "--deregistration-delay=0"])
+        }),
+        ("refit drain", |here, node| refit(here, &[node])),
     ];
     println!("{ROUNDS} rounds; failed requests are per round, for {APPS:?} replicas");
     println!("{:38} {:>8} {:>14} {:>8}  failed requests", "method", "median", "range", "emptied");
@@ -75,7 +78,12 @@ fn restart_first(here: &Namespace, node: &str) -> bool {
     kubectl_drain(here, node)
 }
 
-fn refit(here: &Namespace, node: &str) -> bool {
+fn refit(here: &Namespace, arguments: &[&str]) -> bool {
     let mut command = Command::new(env!("CARGO_BIN_EXE_refit"));
-    succeeds(command.env("KUBECONFIG", here.cluster.kubeconfig()).args(["drain", node, "--yes"]))
+    succeeds(
+        command
+            .env("KUBECONFIG", here.cluster.kubeconfig())
+            .args(["drain", "--yes"])
+            .args(arguments),
+    )
 }

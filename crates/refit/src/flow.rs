@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, IsTerminal, stderr, stdin};
 use refit_cluster::{Api, Cloud, Event, Executor, Report, StoreError, preflight};
 use refit_files::ManifestEdit;
 use refit_model::journal::{Phase, SchedulerSettings};
-use refit_model::plan::{Plan, Verdict};
+use refit_model::plan::{Operation, Plan, Verdict};
 use refit_model::snapshot::Snapshot;
 use serde_json::Value;
 
@@ -77,14 +77,8 @@ impl<'a> Flow<'a> {
         self.confirm(api, &text)?;
 
         let mut reports = Vec::new();
-        let ran = self.execute(api, async |executor| {
-            for operation in &plan.operations {
-                if reports.iter().all(|report| Exit::after(report, false) == Exit::Done) {
-                    reports.push(executor.start(operation).await?);
-                }
-            }
-            Ok(())
-        });
+        let ran = self
+            .execute(api, async |executor| run_all(executor, &plan.operations, &mut reports).await);
         let exit = match (ran.await, &reports[..]) {
             (Err(error), []) => return Err(error),
             (Err(error), _) => {
@@ -94,7 +88,7 @@ impl<'a> Flow<'a> {
             (Ok(()), []) => Exit::Done,
             (Ok(()), [only]) => Exit::after(only, false),
             // An earlier namespace has been changed, so nothing now counts as blocked.
-            (Ok(()), [.., last]) if Exit::after(last, false) == Exit::Done => Exit::Done,
+            (Ok(()), all) if all.iter().all(has_succeeded) => Exit::Done,
             (Ok(()), _) => Exit::Failed,
         };
         for skipped in &plan.operations[reports.len()..] {
@@ -184,6 +178,34 @@ impl<'a> Flow<'a> {
             _ = second => Err(Error::failed(format!("left unfinished{}", current.borrow()))),
         }
     }
+}
+
+/// Stops at the first that does not succeed. One that makes room keeps it until the later ones end.
+async fn run_all(
+    executor: &Executor<'_>,
+    operations: &[Operation],
+    reports: &mut Vec<Report>,
+) -> std::result::Result<(), StoreError> {
+    for (index, operation) in operations.iter().enumerate() {
+        if !reports.iter().all(has_succeeded) {
+            break;
+        }
+        if operation.keeps_room() {
+            let (mut later, mut ran) = (Vec::new(), Ok(()));
+            let rest = Box::pin(async {
+                ran = run_all(executor, &operations[index + 1..], &mut later).await;
+            });
+            reports.push(executor.start_around(operation, Some(rest)).await?);
+            reports.append(&mut later);
+            return ran;
+        }
+        reports.push(executor.start(operation).await?);
+    }
+    Ok(())
+}
+
+fn has_succeeded(report: &Report) -> bool {
+    Exit::after(report, false) == Exit::Done
 }
 
 impl FileEdit<'_> {

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -16,9 +16,10 @@ use crate::component::Component;
 use crate::control_plane::ControlPlane;
 use crate::limits::{CgroupLimits, PRINT_LIMITS};
 use crate::node::{Fleet, Launcher, NodeSpec};
+use crate::sandbox::Daemon;
 use crate::state_dir::StateDir;
 use crate::tools::{self, Version};
-use crate::{kubeconfig, node};
+use crate::{kube_proxy, kubeconfig, node};
 
 const PUBLIC_IMAGE: &str = "busybox:1.37";
 
@@ -27,6 +28,7 @@ pub struct Cluster {
     api: Api,
     kubeconfig: PathBuf,
     kubectl: PathBuf,
+    kube_proxy: OnceLock<Daemon>,
     /// Present if the cluster is elastic.
     fleet: Option<Arc<Fleet>>,
     /// Absent for an external cluster. Dropped before `state`, whose removal waits for it.
@@ -50,6 +52,7 @@ impl Cluster {
             api,
             kubeconfig: path::absolute(kubeconfig)?,
             kubectl: tools::kubectl(Version::V1_34)?,
+            kube_proxy: OnceLock::new(),
             fleet: None,
             control_plane: None,
             state: Arc::new(StateDir::create()?),
@@ -67,6 +70,7 @@ impl Cluster {
             api: control_plane.api.clone(),
             kubeconfig: control_plane.kubeconfig.clone(),
             kubectl,
+            kube_proxy: OnceLock::new(),
             fleet: None,
             control_plane: Some(Arc::new(control_plane)),
             state: Arc::new(state),
@@ -92,6 +96,13 @@ impl Cluster {
 
     pub(crate) fn fleet(&self) -> Result<&Arc<Fleet>> {
         self.fleet.as_ref().context("the cluster was not built with `elastic`")
+    }
+
+    #[track_caller]
+    pub(crate) fn ensure_kube_proxy(&self) {
+        self.kube_proxy.get_or_init(|| {
+            kube_proxy::start(self).unwrap_or_else(|error| panic!("no kube-proxy: {error:#}"))
+        });
     }
 
     pub fn is_external(&self) -> bool {

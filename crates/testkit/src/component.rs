@@ -9,6 +9,8 @@ pub enum Component {
     Scheduler,
     /// Every node's kubelet. They share one log with their container runtimes.
     Kubelet,
+    /// It starts with the cluster's first [`crate::Traffic`].
+    KubeProxy,
 }
 
 impl Component {
@@ -19,6 +21,7 @@ impl Component {
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
             Self::Kubelet => "kubelet",
+            Self::KubeProxy => "kube-proxy",
         }
     }
 }

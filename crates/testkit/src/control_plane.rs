@@ -18,8 +18,8 @@ use crate::state_dir::StateDir;
 use crate::tools::{self, Version};
 
 /// Where pods find the API server. It exists only in the cluster's network namespace.
-const ISOLATED_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
-const SERVICE_RANGE: &str = "10.78.0.0/16";
+pub(crate) const ISOLATED_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
+pub(crate) const SERVICE_RANGE: &str = "10.78.0.0/16";
 
 pub(crate) struct Settings {
     pub(crate) version: Version,
@@ -132,7 +132,7 @@ impl ControlPlane {
             format!("--service-cluster-ip-range={SERVICE_RANGE}"),
             "--authorization-mode=RBAC".into(),
             "--allow-privileged".into(),
-            // There is no kube-proxy to take it to a webhook's Service.
+            // Most clusters run no kube-proxy to take it to a webhook's Service.
             "--enable-aggregator-routing".into(),
             "--kubelet-preferred-address-types=InternalIP".into(),
             "--service-account-issuer=https://kubernetes.default.svc".into(),

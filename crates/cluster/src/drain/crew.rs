@@ -1,5 +1,6 @@
 //! One group's pods under a watch: which are due to leave, and whether enough others stand by.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tokio::time::Instant;
 
 use super::Site;
 use crate::api::Address;
-use crate::context::{Context, Event, Failure};
+use crate::context::{Context, Event, Failure, converge};
 use crate::eviction;
 use crate::pod_watch::PodWatch;
 
@@ -30,6 +31,10 @@ pub(super) struct Crew<'a> {
     pub watch: PodWatch,
     /// The most of its pods that have been ready at once, from the plan on.
     pub most_ready: usize,
+    /// The UIDs of the pods that have been seen to serve, and when the latest of them began to.
+    pub seen_serving: BTreeSet<String>,
+    pub last_new_endpoint: Option<Instant>,
+    pub last_eviction: Option<Instant>,
 }
 
 /// The owner's kind, if it is one that says how many pods it wants.
@@ -62,7 +67,17 @@ impl<'a> Crew<'a> {
         context
             .report(Event::Step { object: group.owner.object(), description: group.description() });
         let watch = PodWatch::start(context, &group.owner.namespace, config).await?;
-        Ok(Self { site, context, group, watch, most_ready: group.ready })
+        let ready = watch.all().into_iter().filter(|pod| pod.is_ready());
+        Ok(Self {
+            site,
+            context,
+            group,
+            most_ready: group.ready,
+            seen_serving: ready.map(|pod| pod.metadata.uid.clone()).collect(),
+            last_new_endpoint: None,
+            last_eviction: None,
+            watch,
+        })
     }
 
     pub(super) async fn leave(mut self) -> Result<(), Failure> {
@@ -77,7 +92,7 @@ impl<'a> Crew<'a> {
                 match self.group.method {
                     Method::StartFirst => self.start_first(batch).await?,
                     Method::StopFirst => self.stop_first(batch).await?,
-                    Method::Wait => self.await_end(batch, "waiting for it to finish").await,
+                    Method::Wait => self.await_end(batch, "waiting for it to finish").await?,
                     Method::Evict | Method::Remove => self.evict_all(batch).await?,
                     Method::Blocked | Method::Stay => {}
                 }
@@ -85,6 +100,9 @@ impl<'a> Crew<'a> {
             if self.group.method == Method::StopFirst {
                 self.await_whole().await?;
             }
+        }
+        if self.group.method == Method::StartFirst {
+            self.await_replacements().await?;
         }
         let state = if self.due().is_empty() { "done" } else { "came back despite the cordon" };
         self.context.pod_finished(&self.group.owner.to_string(), state);
@@ -127,29 +145,34 @@ impl<'a> Crew<'a> {
     }
 
     pub(super) async fn evict_all(&mut self, pods: &[Arc<Pod>]) -> Result<(), Failure> {
-        try_join_all(
-            pods.iter().map(|pod| eviction::evict(self.context, &pod.metadata, self.site.eviction)),
-        )
-        .await?;
-        self.await_end(pods, "waiting for it to stop").await;
-        Ok(())
+        let gate = &self.site.gate;
+        let evict = |pod| converge(async move || Ok(gate.try_to_evict(pod).await?.then_some(())));
+        try_join_all(pods.iter().map(Arc::as_ref).map(evict)).await?;
+        self.await_end(pods, "waiting for it to stop").await
     }
 
-    pub(super) async fn await_end(&mut self, pods: &[Arc<Pod>], state: &str) {
+    pub(super) async fn await_end(
+        &mut self,
+        pods: &[Arc<Pod>],
+        state: &str,
+    ) -> Result<(), Failure> {
+        let (context, how) = (self.context, self.site.eviction);
         for pod in pods {
-            let is_it = |found: &Arc<Pod>| found.metadata.uid == pod.metadata.uid;
-            self.context.pod_waits_quietly(&pod.key(), state.to_owned());
-            while self
-                .watch
-                .all()
-                .into_iter()
-                .find(is_it)
-                .is_some_and(|pod| !has_left(&pod, self.site.eviction))
-            {
+            let is_there =
+                |found: &Pod| found.metadata.uid == pod.metadata.uid && !has_left(found, how);
+            context.pod_waits_quietly(&pod.key(), state.to_owned());
+            while self.watch.all().iter().any(|found| is_there(found)) {
                 self.watch.tick().await;
             }
-            self.context.pod_finished(&pod.key(), &format!("has left {}", pod.spec.node_name));
+            // A pod that has lost labels drops out of the watch while it still runs.
+            converge(async || {
+                let found = eviction::find(context, &pod.metadata).await?;
+                Ok((!found.is_some_and(|found| is_there(&found))).then_some(()))
+            })
+            .await?;
+            context.pod_finished(&pod.key(), &format!("has left {}", pod.spec.node_name));
         }
+        Ok(())
     }
 
     /// Says what the replacements are waiting for, and fails if that has gone on too long.

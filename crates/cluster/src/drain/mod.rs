@@ -3,8 +3,14 @@
 //! No step remembers how far it got: which pods are left is read from the nodes, and how many must
 //! be ready is in the task. Only what is taken from a Deployment is saved, before it is taken.
 
+mod budgets;
 mod crew;
+mod detach;
+mod gate;
+mod handover;
 mod nodes;
+mod policies;
+mod services;
 mod start_first;
 mod stop_first;
 
@@ -20,6 +26,7 @@ use refit_model::{Kind, words};
 
 use self::crew::Crew;
 pub(crate) use self::crew::has_left;
+use self::gate::DisruptionGate;
 use crate::access::Right;
 use crate::api::Address;
 use crate::context::{Context, Direction, Failure, converge, within};
@@ -33,6 +40,7 @@ struct Site<'a> {
     nodes: &'a BTreeMap<String, String>,
     scope: Scope,
     eviction: Eviction,
+    gate: DisruptionGate<'a>,
 }
 
 pub(crate) fn rights(task: &Task) -> Vec<Right> {
@@ -40,7 +48,7 @@ pub(crate) fn rights(task: &Task) -> Vec<Right> {
     let mut rights: Vec<Right> =
         everywhere.into_iter().flatten().map(|right| right.within("")).collect();
     let Task::Move { groups, eviction, .. } = task else { return rights };
-    for Group { owner, method, .. } in groups {
+    for Group { owner, method, leaves_services, .. } in groups {
         let mut own = Right::to(&["get", "watch"], Kind::Pod);
         own.push(if eviction.bypasses_budgets {
             Right::on_subresource("delete", Kind::Pod, "")
@@ -50,11 +58,15 @@ pub(crate) fn rights(task: &Task) -> Vec<Right> {
         own.extend(
             crew::workload_kind(owner).into_iter().flat_map(|kind| Right::to(&["get"], kind)),
         );
-        if *method == Method::StartFirst {
-            own.extend(Right::to(&["patch"], Kind::Pod));
-            let listed = [Kind::Service, Kind::EndpointSlice, Kind::ReplicaSet];
+        if matches!(method, Method::StartFirst | Method::StopFirst) {
+            let listed = [Kind::Service, Kind::EndpointSlice];
             own.extend(listed.into_iter().flat_map(|kind| Right::to(&["list"], kind)));
-        } else if *method == Method::StopFirst && owner.is(Kind::Deployment) {
+        }
+        if *method == Method::StartFirst || *leaves_services {
+            own.extend(Right::to(&["patch"], Kind::Pod));
+            own.extend(Right::to(&["list"], Kind::ReplicaSet));
+        }
+        if *method == Method::StopFirst && owner.is(Kind::Deployment) {
             own.extend(Right::to(&["patch"], Kind::Deployment));
         }
         rights.extend(own.into_iter().map(|right| right.within(&owner.namespace)));
@@ -108,12 +120,16 @@ pub(crate) async fn run(
     };
     steps.first().map(begin);
     match task {
-        Task::Move { nodes, destinations, scope, groups, eviction } => {
+        Task::Move { nodes, destinations, scope, groups, eviction, keeps_nodes } => {
             nodes::take(context, nodes, destinations).await?;
-            let site = Site { context, nodes, scope: *scope, eviction: *eviction };
+            let gate = DisruptionGate::new(context, *eviction);
+            let site = Site { context, nodes, scope: *scope, eviction: *eviction, gate };
             site.move_all(groups).await?;
             if *scope == Scope::Everything {
                 site.confirm_empty().await?;
+            }
+            if *keeps_nodes {
+                return Ok(());
             }
             steps.last().map(begin);
             let uncordon = (*scope == Scope::Room).then_some(context.id.as_str());
@@ -152,7 +168,7 @@ async fn give_back(context: &Context<'_>, is_forced: bool) -> Result<(), Failure
     let saved = context.journal(|journal| journal.saved.clone());
     let each = saved.iter().map(async |(key, entry)| {
         let given_back = match entry {
-            Saved::Detached(detached) => start_first::give_back(context, detached).await,
+            Saved::Detached(detached) => detach::give_back(context, detached, is_forced).await,
             Saved::HeldAtZero(held) => {
                 if !is_forced {
                     stop_first::await_stop(context, held, Eviction::default()).await?;

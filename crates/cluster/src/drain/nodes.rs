@@ -6,42 +6,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use refit_model::Kind;
-use refit_model::drain::{AUTOSCALER_SHIELD, CORDON_MARK, KARPENTER_SHIELD};
+use refit_model::drain::{AUTOSCALER_SHIELD, CORDON_MARK, KARPENTER_SHIELD, ScaleDownProtection};
 use refit_model::objects::Node;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::Patch;
+use crate::api::{Patch, decode};
 use crate::context::{Context, Failure, converge};
-
-const SHIELD_MARK: &str = "refit.dev/shield";
-
-/// Operations may share a destination, and the last to leave restores it.
-#[derive(Default, Serialize, Deserialize)]
-struct Shield {
-    operations: BTreeSet<String>,
-    /// The autoscalers' annotations as they were.
-    before: BTreeMap<String, Option<String>>,
-}
-
-impl Shield {
-    fn on(node: &Node) -> Option<Self> {
-        serde_json::from_str(node.metadata.annotation(SHIELD_MARK)?).ok()
-    }
-}
+use crate::managers;
 
 pub(super) async fn take(
     context: &Context<'_>,
     leaving: &BTreeMap<String, String>,
     destinations: &BTreeSet<String>,
 ) -> Result<(), Failure> {
+    try_join_all(leaving.keys().map(|name| announce_cordon(context, name))).await?;
     let stranger = OnceCell::new();
-    change_all(context, leaving.keys().chain(destinations), |node, patch| {
+    change_all(context, leaving.keys().chain(destinations), |node, _, patch| {
         if leaving.get(&node.metadata.name).is_some_and(|uid| *uid != node.metadata.uid) {
             return drop(stranger.set(node.metadata.name.clone()));
         }
         let annotations = &mut patch["metadata"]["annotations"];
-        let mut shield = Shield::on(node).unwrap_or_default();
+        let mut shield = ScaleDownProtection::of(node);
         if shield.operations.insert(context.id.clone()) {
             for key in [AUTOSCALER_SHIELD, KARPENTER_SHIELD] {
                 shield
@@ -50,7 +35,7 @@ pub(super) async fn take(
                     .or_insert(node.metadata.annotations.get(key).cloned());
                 annotations[key] = "true".into();
             }
-            annotations[SHIELD_MARK] = json!(shield).to_string().into();
+            annotations[ScaleDownProtection::ANNOTATION] = json!(shield).to_string().into();
         }
         if leaving.contains_key(&node.metadata.name) && !node.spec.unschedulable {
             annotations[CORDON_MARK] = json!(context.id);
@@ -64,20 +49,36 @@ pub(super) async fn take(
     stranger.into_inner().map(replaced).map_or(Ok(()), Err)
 }
 
+/// The Event comes before the cordon, so that no crash leaves a cordon unexplained.
+async fn announce_cordon(context: &Context<'_>, name: &str) -> Result<(), Failure> {
+    let node: Option<Node> = context.get(Kind::Node, name).await?;
+    if let Some(node) = node.filter(|node| !node.spec.unschedulable) {
+        let message = format!(
+            "refit is cordoning this node. If the operation is cut off, {}. Once it is done, \
+             `kubectl uncordon {name}` lifts the cordon.",
+            context.how_to_end()
+        );
+        context.record_event(Kind::Node, &node.metadata, "Cordoned", &message).await;
+    }
+    Ok(())
+}
+
 /// Also lifts the cordons that the operation `cordoned_by` set.
 pub(super) async fn release(
     context: &Context<'_>,
     names: impl Iterator<Item = &String>,
     cordoned_by: Option<&str>,
 ) -> Result<(), Failure> {
-    change_all(context, names, |node, patch| {
+    change_all(context, names, |node, managed_fields, patch| {
         let annotations = &mut patch["metadata"]["annotations"];
-        let mut shield = Shield::on(node).unwrap_or_default();
+        let mut shield = ScaleDownProtection::of(node);
         match (shield.operations.remove(&context.id), shield.operations.is_empty()) {
             (false, _) => {}
-            (true, false) => annotations[SHIELD_MARK] = json!(shield).to_string().into(),
+            (true, false) => {
+                annotations[ScaleDownProtection::ANNOTATION] = json!(shield).to_string().into()
+            }
             (true, true) => {
-                annotations[SHIELD_MARK] = Value::Null;
+                annotations[ScaleDownProtection::ANNOTATION] = Value::Null;
                 for key in [AUTOSCALER_SHIELD, KARPENTER_SHIELD] {
                     if node.metadata.annotation(key) == Some("true") {
                         annotations[key] = json!(shield.before.get(key));
@@ -87,27 +88,38 @@ pub(super) async fn release(
         }
         if cordoned_by.is_some() && node.metadata.annotation(CORDON_MARK) == cordoned_by {
             annotations[CORDON_MARK] = Value::Null;
-            patch["spec"]["unschedulable"] = Value::Null;
+            // The mark outlives `kubectl uncordon`, so the cordon may be a later one.
+            if !is_cordoned_by_another(managed_fields) {
+                patch["spec"]["unschedulable"] = Value::Null;
+            }
         }
     })
     .await
 }
 
-/// `fill` writes the patch for one node. One without annotations is not sent.
+fn is_cordoned_by_another(managed_fields: &Value) -> bool {
+    managed_fields.as_array().into_iter().flatten().any(|entry| {
+        !managers::is_own(entry) && entry["fieldsV1"]["f:spec"].get("f:unschedulable").is_some()
+    })
+}
+
+/// `fill` writes the patch for one node, given the node and its managed fields. A patch without
+/// annotations is not sent.
 async fn change_all(
     context: &Context<'_>,
     names: impl Iterator<Item = &String>,
-    fill: impl Fn(&Node, &mut Value),
+    fill: impl Fn(&Node, &Value, &mut Value),
 ) -> Result<(), Failure> {
     let fill = &fill;
     let change = |name| {
         converge(async move || {
-            let Some(node) = context.get::<Node>(Kind::Node, name).await? else {
+            let Some(object) = context.get::<Value>(Kind::Node, name).await? else {
                 return Ok(Some(()));
             };
+            let node: Node = decode(&object)?;
             let mut patch =
                 json!({"metadata": {"resourceVersion": node.metadata.resource_version}});
-            fill(&node, &mut patch);
+            fill(&node, &object["metadata"]["managedFields"], &mut patch);
             if !patch["metadata"]["annotations"].is_null() {
                 context.patch_existing(context.one(Kind::Node, name), Patch::Merge, patch).await?;
             }

@@ -9,13 +9,14 @@ use refit_model::objects::{Meta, Pod, Workload};
 use tokio::time::Instant;
 
 use super::crew::{Crew, has_left};
+use super::handover::Handover;
 use crate::api::Address;
 use crate::context::{Context, Failure, converge};
 use crate::{eviction, scale};
 
 impl Crew<'_> {
     fn hold_key(&self) -> String {
-        format!("held/{}/{}", self.group.owner.namespace, self.group.owner.name)
+        HeldAtZero::key(&self.group.owner.namespace, &self.group.owner.name)
     }
 
     pub(super) async fn stop_first(&mut self, batch: &[Arc<Pod>]) -> Result<(), Failure> {
@@ -23,43 +24,64 @@ impl Crew<'_> {
             while !self.try_to_stop(pod).await? {
                 self.watch.tick().await;
             }
-            self.await_end(std::slice::from_ref(pod), "waiting for it to stop").await;
         }
         Ok(())
     }
 
-    /// Returns whether the pod is on its way out.
-    async fn try_to_stop(&mut self, pod: &Pod) -> Result<bool, Failure> {
+    /// Returns whether the pod is gone.
+    async fn try_to_stop(&mut self, pod: &Arc<Pod>) -> Result<bool, Failure> {
         // The last pod's replacement may be still to come, also that of an earlier run.
         if self.watch.latest(pod).is_some_and(|pod| pod.is_ready()) {
             self.await_whole().await?;
         }
         let (workload, members) = (self.workload().await?, self.members());
-        let Some(pod) = self.watch.latest(pod) else { return Ok(true) };
-        if pod.is_ready()
-            && members.iter().filter(|pod| pod.is_ready()).count() == 1
-            && !self.group.downtime
-        {
-            let owner = &self.group.owner;
-            return Err(Failure::Step(format!(
-                "{owner} is down to one ready pod, which needs --allow-downtime"
-            )));
+        let ready = members.iter().filter(|pod| pod.is_ready()).count();
+        let is_single = members.len() <= 1
+            && workload.as_ref().is_some_and(|found| {
+                found.kind == Kind::Deployment && found.desired_replicas() == 1
+            });
+        let is_stopping = match self.watch.latest(pod) {
+            None => true,
+            Some(pod) if pod.is_ready() && ready > 1 => {
+                return self.hand_over(pod, ready - 1, workload.as_ref()).await.map(|()| true);
+            }
+            Some(pod) if pod.is_ready() && !self.group.downtime => {
+                let owner = &self.group.owner;
+                return Err(Failure::Step(format!(
+                    "{owner} is down to one ready pod, which needs --allow-downtime"
+                )));
+            }
+            Some(pod) if is_single => self.try_to_scale_down(&pod).await?,
+            Some(pod) => self.site.gate.try_to_evict(&pod).await?,
+        };
+        if is_stopping {
+            self.await_end(std::slice::from_ref(pod), "waiting for it to stop").await?;
         }
-        let is_single =
-            |found: Workload| found.kind == Kind::Deployment && found.desired_replicas() == 1;
-        if members.len() > 1 || !workload.is_some_and(is_single) {
-            return eviction::try_to_evict(self.context, &pod.metadata, self.site.eviction).await;
+        Ok(is_stopping)
+    }
+
+    /// Leaves the pod's traffic to that many `others`.
+    async fn hand_over(
+        &mut self,
+        pod: Arc<Pod>,
+        others: usize,
+        workload: Option<&Workload>,
+    ) -> Result<(), Failure> {
+        if self.group.leaves_services && !workload.is_some_and(Workload::is_recreate) {
+            self.save_detached(&[pod], others).await?;
+            return self.finish_detached().await;
         }
-        let may_go = self.site.eviction.bypasses_budgets
-            || eviction::is_allowed(self.context, &pod.metadata).await?;
-        if may_go {
-            self.hold(&pod.metadata).await?;
+        Handover::new(self, vec![pod], others, false).await?.run().await
+    }
+
+    /// Returns whether the pod is on its way out.
+    async fn try_to_scale_down(&mut self, pod: &Pod) -> Result<bool, Failure> {
+        if !self.site.gate.would_allow(pod).await? {
+            return Ok(false);
         }
+        self.hold(&pod.metadata).await?;
         // Someone may have put the count back before the pod was told to stop.
-        Ok(may_go
-            && eviction::find(self.context, &pod.metadata)
-                .await?
-                .is_none_or(|pod| !pod.is_active()))
+        Ok(eviction::find(self.context, &pod.metadata).await?.is_none_or(|pod| !pod.is_active()))
     }
 
     /// A ReplicaSet replaces an evicted pod at once, while it is still stopping.
@@ -126,6 +148,9 @@ pub(super) async fn await_stop(
     held: &HeldAtZero,
     how: Eviction,
 ) -> Result<(), Failure> {
+    if held.pod.is_empty() {
+        return Ok(());
+    }
     let (name, namespace, uid) = (held.pod.clone(), held.namespace.clone(), held.uid.clone());
     let meta = Meta { name, namespace, uid, ..Meta::default() };
     converge(async || {

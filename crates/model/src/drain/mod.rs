@@ -6,6 +6,7 @@ mod marks;
 mod options;
 mod removal;
 mod saved;
+mod services;
 mod task;
 
 pub use change::{Change, Method, PodMove};
@@ -17,6 +18,7 @@ pub use marks::{
 pub use options::Options;
 pub use removal::{Hindrance, NodeRemoval, Removals};
 pub use saved::{Detached, HeldAtZero};
+pub use services::{LOAD_BALANCER_DELAY, PROXY_DELAY, affected_policy, labels_to_remove};
 pub use task::{Eviction, Group, Pace, Scope, Task};
 
 pub use crate::objects::PodOwner;

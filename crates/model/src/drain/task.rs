@@ -22,6 +22,9 @@ pub enum Task {
         scope: Scope,
         groups: Vec<Group>,
         eviction: Eviction,
+        /// The nodes stay cordoned and protected, until a later task releases them.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keeps_nodes: bool,
     },
     /// Gives back every pod that is detached, and lets go of the nodes. What has moved stays.
     Release {
@@ -58,6 +61,9 @@ pub struct Group {
     pub downtime: bool,
     pub method: Method,
     pub pace: Pace,
+    /// Its pods are taken out of their Services before they are evicted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaves_services: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -79,6 +85,15 @@ pub struct Eviction {
     pub bypasses_budgets: bool,
     /// A pod that is still there this long after it should have stopped counts as gone.
     pub stuck_after_seconds: Option<u32>,
+    /// How long proxies take to follow a change of endpoints, in place of the defaults.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deregistration_seconds: Option<u32>,
+}
+
+impl Eviction {
+    pub fn deregistration_delay(self) -> Option<Duration> {
+        self.deregistration_seconds.map(|seconds| Duration::from_secs(seconds.into()))
+    }
 }
 
 impl Group {
@@ -89,12 +104,17 @@ impl Group {
             Pace::OneByOne if self.pods.len() > 1 => ", one at a time",
             _ => "",
         };
+        let leave = if self.leaves_services { "leave the Services, " } else { "" };
         match self.method {
             Method::StartFirst => {
-                format!("move {pods} in {namespace}{pace}: start the replacement, then evict")
+                format!(
+                    "move {pods} in {namespace}{pace}: start the replacement, {leave}then evict"
+                )
             }
             Method::StopFirst => {
-                format!("move {pods} in {namespace}{pace}: stop, then wait for the replacement")
+                format!(
+                    "move {pods} in {namespace}{pace}: {leave}stop, then wait for the replacement"
+                )
             }
             Method::Wait => format!("wait for {pods} in {namespace} to finish"),
             _ => format!("evict {pods} in {namespace}{pace}"),
@@ -131,7 +151,7 @@ impl Task {
         let on_nodes =
             |action, description: String| Step { object: self.object(), action, description };
         let names = words::list(self.nodes());
-        let Self::Move { scope, groups, .. } = self else {
+        let Self::Move { scope, groups, keeps_nodes, .. } = self else {
             let mut description = "give back any detached pod".to_owned();
             if !names.is_empty() {
                 description = format!("{description}, and uncordon {names} if refit cordoned it");
@@ -145,13 +165,11 @@ impl Task {
         });
         let first = format!("cordon {names}, and keep autoscalers off the nodes involved");
         let last = match scope {
-            Scope::Room => {
-                "uncordon, and restore the autoscalers' settings; the resize is an operation of its own"
-            }
+            Scope::Room => "uncordon, and restore the autoscalers' settings",
             _ => "restore the autoscalers' settings; the cordon stays",
         };
-        let last = on_nodes("release", last.to_owned());
-        [on_nodes("cordon", first)].into_iter().chain(moves).chain([last]).collect()
+        let last = (!keeps_nodes).then(|| on_nodes("release", last.to_owned()));
+        [on_nodes("cordon", first)].into_iter().chain(moves).chain(last).collect()
     }
 
     pub fn locks(&self) -> BTreeSet<ObjectRef> {
@@ -162,7 +180,7 @@ impl Task {
 
     /// Longer for each pod that must wait its turn, and a day for Jobs.
     pub fn default_timeout(&self) -> Duration {
-        let Self::Move { groups, .. } = self else { return Duration::from_mins(5) };
+        let Self::Move { groups, eviction, .. } = self else { return Duration::from_mins(5) };
         let pods = |pace| {
             groups
                 .iter()
@@ -171,7 +189,10 @@ impl Task {
         };
         let in_turn = pods(Pace::Alone).sum::<u64>() + pods(Pace::OneByOne).max().unwrap_or(0);
         let has_jobs = groups.iter().any(|group| group.method == Method::Wait);
+        // Each turn can wait once for a new endpoint, and once for an old one.
+        let delays = 2 * (in_turn + 1) * u64::from(eviction.deregistration_seconds.unwrap_or(0));
         Duration::from_mins(if has_jobs { 24 * 60 } else { 30 } + 2 * in_turn)
+            + Duration::from_secs(delays)
     }
 
     pub fn summary(&self) -> String {

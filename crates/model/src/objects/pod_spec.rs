@@ -163,6 +163,10 @@ impl Container {
 }
 
 impl PodSpec {
+    pub fn has_pre_stop(&self) -> bool {
+        self.all_containers().any(|container| container.lifecycle.pre_stop.is_some())
+    }
+
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.containers.iter().chain(&self.init_containers)
     }

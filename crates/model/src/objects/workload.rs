@@ -94,6 +94,10 @@ impl Workload {
         self.status.observed_generation >= self.metadata.generation
     }
 
+    pub fn is_recreate(&self) -> bool {
+        self.spec.strategy["type"] == "Recreate"
+    }
+
     pub fn is_on_delete(&self) -> bool {
         self.spec.update_strategy["type"] == "OnDelete"
     }

@@ -10,7 +10,7 @@ use refit_model::{Kind, ObjectRef};
 use super::index::Index;
 use super::mover::Mover;
 
-pub(super) fn give(index: &Index, mover: &mut Mover) {
+pub(super) fn give(mover: &mut Mover) {
     let Some(pod) = mover.pods().last() else { return };
     let mut advice = Vec::new();
     if mover.method == Method::Evict {
@@ -21,36 +21,16 @@ pub(super) fn give(index: &Index, mover: &mut Mover) {
             "add --wait-for-jobs",
         ));
     }
-    let services: Vec<&str> = index.services_of(pod).map(|(name, _)| name).collect();
-    if matches!(mover.method, Method::StartFirst | Method::StopFirst) && !services.is_empty() {
-        if pod.spec.all_containers().all(|container| container.readiness_probe.is_none()) {
-            let message =
-                "it has no readiness probe, so a replacement gets requests before it can answer";
-            advice.push(("NoReadinessProbe", message.to_owned(), "add one"));
-        }
-        if pod.spec.all_containers().all(|container| container.lifecycle.pre_stop.is_none()) {
-            let message = "it has no preStop hook, so it may stop while requests still reach it";
-            let fix = "add `lifecycle: {preStop: {sleep: {seconds: 5}}}`, unless it serves on after SIGTERM";
-            advice.push(("NoPreStop", message.to_owned(), fix));
-        }
-    }
-    let is_local = |name: &&str| {
-        index
-            .snapshot
-            .node_local_services
-            .contains(&(mover.owner.namespace.clone(), (*name).to_owned()))
-    };
-    for name in services.into_iter().filter(is_local) {
-        let message = format!(
-            "Service {name} sends only to pods on the node where a request arrives, and the old node gets some until its health check fails"
-        );
+    if mover.method == Method::StopFirst
+        && mover.workload.is_some_and(|found| found.is_recreate() && found.desired_replicas() > 1)
+    {
+        let message = "its strategy is Recreate, but each replacement starts while the evicted pod is still stopping, as with kubectl drain";
         advice.push((
-            "NodeLocalService",
-            message,
-            "let preStop outlast the load balancer's health check",
+            "RecreateOverlap",
+            message.to_owned(),
+            "if it must never have an extra pod, scale it to 1 first",
         ));
     }
-
     if mover.method != Method::Remove && Taint::cordon().is_tolerated_by(&pod.spec.tolerations) {
         let message = "it tolerates a cordon, so a replacement may land on the old node and have to move again";
         advice.push(("ToleratesCordon", message.to_owned(), "narrow its tolerations"));

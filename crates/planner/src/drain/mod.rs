@@ -1,4 +1,4 @@
-//! Plans how pods leave their nodes without a failed request, and says what keeps a node from going.
+//! Plans how pods leave their nodes while they go on serving, and says what keeps a node from going.
 //!
 //! Pods move in groups, one for each owner. A group first gets the gentlest method that its owner
 //! allows. The engine then plays the moves in several orders, as the real ones race each other, and
@@ -16,6 +16,7 @@ mod pod_rules;
 mod replacement;
 mod room;
 mod scale_down;
+mod services;
 mod surge_quota;
 mod trial;
 
@@ -148,10 +149,12 @@ impl<'a> Drain<'a> {
             owner_rules::check(index, mover, options);
             pod_rules::check(index, mover, options);
             budgets::check(index, mover, options);
-            advice::give(index, mover);
+            services::check(index, mover, options);
+            advice::give(mover);
             mover.is_blocked = !mover.findings.blockers.is_empty();
             findings.append(std::mem::take(&mut mover.findings));
         }
+        services::warn_of_kept_alive(index, &movers, &mut findings);
         advice::on_nodes(index, &nodes, &mut findings);
         Self { nodes, scope, movers, findings }
     }

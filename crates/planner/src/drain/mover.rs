@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use refit_engine::{NodeId, PodId};
-use refit_model::drain::{DETACH_LABEL, Method, Pace, PodOwner};
+use refit_model::drain::{DETACH_LABEL, Method, Pace, PodOwner, affected_policy};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Coverage;
@@ -27,6 +27,7 @@ pub(super) struct Mover<'a> {
     pub pace: Pace,
     /// The code and the words for what keeps a replacement from starting first.
     pub why_stop_first: Option<(&'static str, String)>,
+    pub leaves_services: bool,
     pub findings: Findings,
     pub is_blocked: bool,
 }
@@ -64,6 +65,7 @@ pub(super) fn group<'a>(
             method,
             pace: if method == Method::StopFirst { Pace::OneByOne } else { Pace::Together },
             why_stop_first,
+            leaves_services: false,
             findings: Findings::default(),
             is_blocked: false,
         };
@@ -144,6 +146,10 @@ pub(super) fn why_not_start_first(index: &Index, owner: &PodOwner, pod: &Pod) ->
         index.services_of(pod).find(|(_, selector)| selector.contains_key(DETACH_LABEL))
     {
         Some(format!("Service {name} selects by {DETACH_LABEL}, so a detached pod would leave it"))
+    } else if let Some(policy) =
+        affected_policy(&index.snapshot.network_policies, pod, &detached.metadata.labels)
+    {
+        Some(format!("{policy} selects by {DETACH_LABEL}, so a detached pod would leave it"))
     } else {
         let name = &index
             .budgets_of(pod)

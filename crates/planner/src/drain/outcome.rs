@@ -68,8 +68,12 @@ impl Drain<'_> {
             scope: self.scope,
             groups: self.movers.iter().map(|mover| group(index, mover, options)).collect(),
             eviction: options.eviction,
+            keeps_nodes: self.scope == Scope::Room,
         };
-        plan.add_task(NODE_NAMESPACE, plan::Task::Drain(task));
+        let release = (self.scope == Scope::Room).then(|| task.reversed());
+        for task in [task].into_iter().chain(release) {
+            plan.add_task(NODE_NAMESPACE, plan::Task::Drain(task));
+        }
         plan
     }
 }
@@ -90,6 +94,7 @@ fn group(index: &Index, mover: &Mover, options: &Options) -> Group {
         downtime: options.allow_downtime,
         method: mover.method,
         pace: if must_wait_its_turn { Pace::Alone } else { mover.pace },
+        leaves_services: mover.leaves_services,
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodTable;
-use refit_model::drain::{Method, Scope};
-use refit_model::objects::Pod;
+use refit_model::drain::{Method, PodOwner, Scope};
+use refit_model::objects::{Pod, Taint};
 use refit_model::plan::{Finding, Findings, Plan};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, ObjectRef, Quantity, Resource};
@@ -40,6 +40,9 @@ pub(crate) fn make_room(
         .filter(|(_, lack)| is_short(lack))
         .map(|(node, _)| node.clone())
         .collect();
+    // The resize and the move run side by side, and only one may act on a workload.
+    let resized = snapshot.pods.iter().filter(|pod| growing.contains(&pod.key()));
+    let resized: BTreeSet<PodOwner> = resized.map(PodOwner::of).collect();
     loop {
         let mut cordoned = snapshot.clone();
         cordon(&mut cordoned, &closed);
@@ -48,7 +51,8 @@ pub(crate) fn make_room(
 
         let (mut chosen, mut blockers) = (Vec::new(), Vec::new());
         for (node, lack) in shortfalls.iter().filter(|(_, lack)| is_short(lack)) {
-            let others = index.pods_on(node).iter().filter(|pod| !growing.contains(&pod.key()));
+            let others =
+                index.pods_on(node).iter().filter(|pod| !resized.contains(&PodOwner::of(pod)));
             match chooser.choose(others.copied().collect(), *lack) {
                 Ok(pods) => chosen.extend(pods),
                 Err(left) => blockers.push(hopeless(node, left)),
@@ -87,16 +91,17 @@ pub(crate) fn make_room(
     }
 }
 
-/// The nodes are uncordoned just before the resize begins.
+/// The cordon keeps the room from all pending pods but those that tolerate it.
 fn rivals(snapshot: &Snapshot, closed: &BTreeSet<String>) -> impl Iterator<Item = Finding> {
     let nodes = closed.iter().filter_map(|name| snapshot.nodes.get(name));
     nodes.flat_map(|node| {
         let pending = snapshot
             .pods
             .iter()
-            .filter(|pod| pod.is_active() && !pod.is_scheduled() && pod.spec.selects(node));
+            .filter(|pod| pod.is_active() && !pod.is_scheduled() && pod.spec.selects(node))
+            .filter(|pod| Taint::cordon().is_tolerated_by(&pod.spec.tolerations));
         let message =
-            "a pending pod could take the room first, and the resize would then be rolled back";
+            "a pending pod tolerates the cordon and could take the room, which would roll the resize back";
         pending.map(move |pod| {
             Finding::new("PendingPods", node.metadata.object(Kind::Node), message).pod(&pod.key())
         })
@@ -129,9 +134,11 @@ impl<'a> Chooser<'a, '_, '_> {
     fn can_move(&mut self, pod: &'a Pod) -> bool {
         let is_safe = |drain: Drain| {
             let Findings { warnings, blockers, unknowns } = &drain.findings;
-            let may_return = warnings.iter().any(|found| found.code == "ToleratesCordon");
+            let is_risky = warnings
+                .iter()
+                .any(|found| matches!(found.code, "ToleratesCordon" | "RecreateOverlap"));
             let is_sure = blockers.is_empty()
-                && !may_return
+                && !is_risky
                 && unknowns.iter().all(|found| found.pods.is_empty());
             is_sure
                 && drain.movers.iter().all(|mover| {

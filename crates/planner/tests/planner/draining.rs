@@ -208,6 +208,73 @@ fn what_could_still_drop_a_request_is_warned_of() {
     );
 }
 
+/// Two pods on the old node and a Service, after `adjust`. Returns the step that moves the pods, and
+/// the `NoPreStop` warning.
+fn moving_behind_a_service(adjust: impl Fn(&mut World)) -> (String, String) {
+    let mut world = with_nodes(&["old", "new"]);
+    world.add_deployment("web", &small(), &["old", "old"]);
+    world.add(Kind::Service, "front", json!({"spec": {"selector": {"app": "web"}}}));
+    adjust(&mut world);
+    let plan = drain(&world);
+    let warning = plan.findings.warnings.iter().find(|found| found.code == "NoPreStop");
+    (plan.steps()[1].description.clone(), warning.unwrap().message.clone())
+}
+
+#[test]
+fn a_deployments_pods_leave_their_services_before_they_stop() {
+    for surge in [1, 0] {
+        let (step, warning) = moving_behind_a_service(|world| {
+            world.object("web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"] = surge.into();
+        });
+        assert!(step.contains("leave the Services"), "{step}");
+        assert!(warning.contains("only requests on kept-alive connections"), "{warning}");
+    }
+}
+
+#[test]
+fn the_plan_says_why_a_pod_stays_in_its_services() {
+    type Adjust = fn(&mut World);
+    let cases: [(Adjust, &str); 4] = [
+        (
+            |world| {
+                let spec = json!({"podSelector": {"matchLabels": {"app": "web"}}});
+                world.add(Kind::NetworkPolicy, "allow", json!({"spec": spec}));
+            },
+            "NetworkPolicy shop/allow selects it by label app",
+        ),
+        (
+            |world| _ = world.info.kinds.remove("NetworkPolicy"),
+            "networkpolicies could not be listed",
+        ),
+        (
+            |world| world.object("front")["spec"]["internalTrafficPolicy"] = "Local".into(),
+            "Service front would have no pod on its node",
+        ),
+        (
+            |world| world.object("web")["spec"]["strategy"]["type"] = "Recreate".into(),
+            "its replacement must not start while it runs",
+        ),
+    ];
+    for (adjust, why) in cases {
+        let (step, warning) = moving_behind_a_service(adjust);
+        assert!(!step.contains("leave the Services"), "{step}");
+        assert!(warning.ends_with(why), "{warning}");
+    }
+}
+
+#[test]
+fn kept_alive_connections_and_a_recreate_overlap_are_warned_of() {
+    let mut spec = small();
+    spec["containers"][0]["readinessProbe"] = json!({});
+    spec["containers"][0]["lifecycle"] = json!({"preStop": {}});
+    let mut world = with_nodes(&["old", "new"]);
+    world.add_deployment("web", &spec, &["old", "old"]);
+    world.add(Kind::Service, "front", json!({"spec": {"selector": {"app": "web"}}}));
+    assert_eq!(drain(&world).findings.warnings[0].pods, ["shop/web-abc-0", "shop/web-abc-1"]);
+    world.object("web")["spec"]["strategy"]["type"] = "Recreate".into();
+    assert_eq!(codes(&drain(&world).findings.warnings), ["RecreateOverlap", "KeptAlive"]);
+}
+
 #[test]
 fn a_drain_that_cannot_see_every_namespace_is_blocked() {
     let mut world = with_nodes(&["old", "new"]);

@@ -73,3 +73,12 @@ fn nothing_moves_where_there_is_room_or_could_be_none() {
     assert!(moves(&grow(&world, "1")).is_empty());
     assert!(only(&grow(&world, "3").findings.blockers).starts_with("NodeCapacity"));
 }
+
+#[test]
+fn the_node_is_uncordoned_only_after_the_resize() {
+    let steps = grow(&crowded(&[("big", "1800m", 0)]), "1").steps();
+    let actions: Vec<_> = steps.iter().map(|step| step.action).collect();
+    assert_eq!(actions[..2], ["cordon", "movePods"]);
+    assert!(actions.contains(&"resizePods"));
+    assert_eq!(actions.iter().position(|action| *action == "uncordon"), Some(actions.len() - 1));
+}

@@ -1,6 +1,7 @@
 //! `refit drain`
 
 use refit_model::drain::{Eviction, Options};
+use refit_model::duration;
 use refit_model::objects::Selector;
 use refit_model::snapshot::Snapshot;
 use refit_planner::{drain, select_nodes};
@@ -13,7 +14,11 @@ use crate::flow::Flow;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  refit drain node-7\n  refit drain -l agentpool=old --delete-emptydir-data"
+    after_help = "A Deployment's pod leaves its Services before it is evicted, so no new connection fails. Requests can\n\
+        still fail on kept-alive connections, and to a pod with no preStop hook whose labels cannot change, such\n\
+        as a StatefulSet's. A Recreate Deployment of several replicas briefly has an extra pod. The plan names\n\
+        each case.\n\n\
+        Examples:\n  refit drain node-7\n  refit drain -l agentpool=old --delete-emptydir-data"
 )]
 pub(crate) struct Args {
     /// The nodes, which are all cordoned first
@@ -66,6 +71,14 @@ pub(super) struct MoveFlags {
     /// Stop waiting for a pod this long after it should have stopped
     #[arg(long, value_name = "SECONDS")]
     skip_wait_for_delete_timeout: Option<u32>,
+    /// How long a pod runs on after it has left its Services; 0 leaves it in them [default: 5s, or 30s behind a cloud load balancer or a headless Service]
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    deregistration_delay: Option<u32>,
+}
+
+fn whole_seconds(text: &str) -> std::result::Result<u32, String> {
+    let seconds = duration::parse(text)?.as_millis().div_ceil(1000);
+    seconds.try_into().map_err(|_| "that is too long".to_owned())
 }
 
 impl MoveFlags {
@@ -83,6 +96,7 @@ impl MoveFlags {
                 stuck_after_seconds: self
                     .skip_wait_for_delete_timeout
                     .filter(|seconds| *seconds > 0),
+                deregistration_seconds: self.deregistration_delay,
             },
         }
     }

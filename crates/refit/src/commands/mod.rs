@@ -39,7 +39,7 @@ pub(crate) enum Command {
     Expand(expand::Args),
     /// Make the differences of manifests in cpu, memory and storage, in place
     Apply(apply::Args),
-    /// Move the pods off nodes with no failed request, each replacement first
+    /// Move the pods off nodes, each replacement first
     Drain(drain::Args),
     /// Change a node pool's machine size, or move its pods to another pool
     Migrate(migrate::Args),

@@ -44,8 +44,21 @@ pub(crate) fn finish(format: Format, mut document: Value, reports: &[Report]) {
     document["operations"] = reports.iter().map(json).collect();
     match format {
         Format::Json => super::json(&document),
-        Format::Text => reports.iter().for_each(|report| super::result(&text(report))),
+        Format::Text => {
+            let shown =
+                reports.iter().filter(|report| reports.len() == 1 || !only_made_room(report));
+            shown.for_each(|report| super::result(&text(report)));
+        }
     }
+}
+
+/// The resize that the room was for says how the command ended.
+fn only_made_room(report: &Report) -> bool {
+    let Journal { phase, tasks, problems, notes, .. } = &report.record.journal;
+    *phase == Phase::Done
+        && tasks.iter().any(Task::keeps_room)
+        && problems.is_empty()
+        && notes.is_empty()
 }
 
 fn json(report: &Report) -> Value {

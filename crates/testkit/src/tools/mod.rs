@@ -109,6 +109,19 @@ pub(crate) fn redis() -> Result<PathBuf> {
     package.program("redis-server")
 }
 
+/// kube-proxy writes its rules with it. An unpacked copy has its libraries under `../lib`.
+pub(crate) fn nft() -> Result<PathBuf> {
+    let package = Package {
+        name: "nftables".into(),
+        requirement: Requirement::Any,
+        distribution: Distribution::Debian(
+            "nftables libnftables1 libnftnl11 libmnl0 libxtables12 libjansson4 libedit2 libbsd0",
+        ),
+        release: Vec::new(),
+    };
+    package.program("nft")
+}
+
 /// The path of `mkfs.xfs`, which has the other XFS programs beside it.
 pub(crate) fn xfs() -> Result<PathBuf> {
     let package = Package {
@@ -164,14 +177,14 @@ pub(crate) fn container_runtime() -> Result<ContainerRuntime> {
 }
 
 fn kubernetes_server(version: Version) -> Package {
-    use Component::{ApiServer, ControllerManager, Kubelet, Scheduler};
+    use Component::{ApiServer, ControllerManager, KubeProxy, Kubelet, Scheduler};
     let version = version.release();
     let download = |component: Component| kubernetes_download(version, component.program());
     Package {
         name: format!("kubernetes-{version}"),
         requirement: Requirement::Version { version, ask: &["--version"] },
         distribution: Distribution::CondaForge(format!("kubernetes-server=={version}")),
-        release: [ApiServer, ControllerManager, Scheduler, Kubelet].map(download).into(),
+        release: [ApiServer, ControllerManager, Scheduler, Kubelet, KubeProxy].map(download).into(),
     }
 }
 

@@ -28,7 +28,7 @@ macro_rules! fleet {
 }
 
 pub(super) struct Fleet {
-    cluster: Cluster,
+    pub cluster: Cluster,
     free: Mutex<BTreeSet<usize>>,
     freed: Condvar,
 }
@@ -44,30 +44,33 @@ pub(super) struct Lane<'a> {
 
 impl Fleet {
     pub(super) fn get() -> Option<Arc<Self>> {
+        let mut shared = FLEET.lock().unwrap_or_else(PoisonError::into_inner);
+        let fleet = shared.upgrade().or_else(|| Self::start(LANES).map(Arc::new))?;
+        *shared = Arc::downgrade(&fleet);
+        Some(fleet)
+    }
+
+    /// One that no other test uses.
+    pub(super) fn start(lanes: usize) -> Option<Self> {
         if let Some(reason) = kubelets_unavailable() {
             skip(std::thread::current().name().unwrap_or("a drain test"), &reason);
             return None;
         }
-        let mut shared = FLEET.lock().unwrap_or_else(PoisonError::into_inner);
-        let fleet = shared.upgrade().unwrap_or_else(|| {
-            let pair = |lane: usize| {
-                ["old", "new"].map(|age| {
-                    NodeSpec::new(&format!("{age}-{lane}"), 1000, 1024)
-                        .label("lane", &lane.to_string())
-                        .label("age", age)
-                })
-            };
-            let builder = (0..LANES)
-                .flat_map(pair)
-                .fold(Cluster::builder(Version::V1_34).disks(), ClusterBuilder::node);
-            Arc::new(Self {
-                cluster: builder.start().unwrap(),
-                free: Mutex::new((0..LANES).collect()),
-                freed: Condvar::new(),
+        let pair = |lane: usize| {
+            ["old", "new"].map(|age| {
+                NodeSpec::new(&format!("{age}-{lane}"), 1000, 1024)
+                    .label("lane", &lane.to_string())
+                    .label("age", age)
             })
-        });
-        *shared = Arc::downgrade(&fleet);
-        Some(fleet)
+        };
+        let builder = (0..lanes)
+            .flat_map(pair)
+            .fold(Cluster::builder(Version::V1_34).disks(), ClusterBuilder::node);
+        Some(Self {
+            cluster: builder.start().unwrap(),
+            free: Mutex::new((0..lanes).collect()),
+            freed: Condvar::new(),
+        })
     }
 
     pub(super) fn lane(&self) -> Lane<'_> {
@@ -105,6 +108,23 @@ impl Lane<'_> {
         apps.iter().for_each(|app| self.submit(app));
         apps.iter().for_each(|app| self.await_ready(app));
         self.cordon(&self.new, false);
+    }
+
+    /// Gives the app a Service, and a budget that needs one pod.
+    pub(super) fn expose(&self, app: App) -> App {
+        self.add("Service", &app.name, app.service());
+        self.add_budget(&app.name, &app, json!({"minAvailable": 1}));
+        app
+    }
+
+    pub(super) fn pod(&self, name: &str) -> Option<Value> {
+        self.cluster.api().try_get(&self.path("Pod", name))
+    }
+
+    /// The old node's, as text.
+    pub(super) fn cordon_events(&self) -> String {
+        let about = format!("reason=Cordoned,involvedObject.name={}", self.old);
+        self.cluster.api().get(&format!("/api/v1/events?fieldSelector={about}")).to_string()
     }
 
     pub(super) fn node(&self, name: &str) -> Value {
@@ -164,13 +184,20 @@ impl Lane<'_> {
     #[track_caller]
     pub(super) fn assert_on(&self, app: &App, nodes: &[&str]) {
         self.await_ready(app);
+        eventually("every pod to be in its Services", PATIENCE, || {
+            self.list("Pod", "!app").is_empty().then_some(())
+        });
         for (name, pod) in self.pods(app) {
             assert!(
                 nodes.iter().any(|node| pod["spec"]["nodeName"] == *node),
                 "{name} is on {}",
                 pod["spec"]["nodeName"]
             );
-            assert!(pod["metadata"]["ownerReferences"].is_array(), "{name} has no owner");
+            assert_eq!(
+                pod["metadata"]["ownerReferences"].to_string().matches("controller").count(),
+                1,
+                "{name} has no controller"
+            );
             assert!(
                 !pod["metadata"]["annotations"].to_string().contains("refit.dev"),
                 "{name} is still marked"

@@ -7,10 +7,11 @@ use refit_testkit::{App, eventually};
 use serde_json::{Value, json};
 
 use super::lane::Lane;
+use crate::run::Run;
 use crate::scene::PATIENCE;
 
 /// Drains the old node, and returns the app's pods as they were at each moment.
-fn watched_drain(lane: &Lane, app: &App, flags: &str) -> Vec<Vec<Value>> {
+fn watched_drain(lane: &Lane, app: &App, flags: &str) -> (Run, Vec<Vec<Value>>) {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let watcher = scope.spawn(|| {
@@ -24,7 +25,7 @@ fn watched_drain(lane: &Lane, app: &App, flags: &str) -> Vec<Vec<Value>> {
         let run = lane.drain(flags);
         is_over.store(true, Ordering::SeqCst);
         run.exits(0);
-        watcher.join().unwrap()
+        (run, watcher.join().unwrap())
     })
 }
 
@@ -54,7 +55,9 @@ fn a_stateful_set_moves_one_pod_at_a_time() {
         .web_server()
         .spec(json!({"podManagementPolicy": "Parallel"}));
     lane.deploy_on_old(&[&app]);
-    let moments = watched_drain(&lane, &app, "");
+    lane.add("Service", "db", app.service());
+    let (run, moments) = watched_drain(&lane, &app, "--deregistration-delay 2s");
+    run.says("a StatefulSet would lose a pod").says("waiting 2s for new endpoints to be in use");
     assert_eq!(moments.iter().map(|pods| serving(pods)).min(), Some(2));
     assert_eq!(serving(&lane.list("Pod", "")), 3);
     lane.assert_on(&app, &[&lane.new]);
@@ -63,7 +66,7 @@ fn a_stateful_set_moves_one_pod_at_a_time() {
 #[test]
 fn a_singleton_never_has_two_pods_and_needs_leave_to_go_down() {
     fleet!().each(["Deployment", "StatefulSet"], |lane, kind| {
-        let app = lane.app(kind, "web", 1).web_server();
+        let app = lane.app(kind, "web", 1).web_server().pre_stop(2);
         let app = if kind == "Deployment" {
             app.spec(json!({"strategy": {"type": "Recreate"}}))
         } else {
@@ -71,7 +74,7 @@ fn a_singleton_never_has_two_pods_and_needs_leave_to_go_down() {
         };
         lane.deploy_on_old(&[&app]);
         lane.drain("").exits(3).says("--allow-downtime");
-        let moments = watched_drain(lane, &app, "--allow-downtime");
+        let (_, moments) = watched_drain(lane, &app, "--allow-downtime");
         assert_eq!(moments.iter().map(Vec::len).max(), Some(1));
         lane.assert_on(&app, &[&lane.new]);
         assert_eq!(lane.get(&app)["spec"]["replicas"], 1);
@@ -85,7 +88,7 @@ fn replicas_move_together_even_under_a_budget_that_allows_nothing() {
     let app = lane.app("Deployment", "web", 3).web_server();
     lane.deploy_on_old(&[&app]);
     lane.add_budget("web", &app, json!({"maxUnavailable": 0}));
-    let moments = watched_drain(&lane, &app, "");
+    let (_, moments) = watched_drain(&lane, &app, "");
     assert_eq!(moments.iter().map(Vec::len).max(), Some(6));
     assert_eq!(moments.iter().map(|pods| serving(pods)).min(), Some(3));
     lane.assert_on(&app, &[&lane.new]);

@@ -9,4 +9,5 @@ mod faults;
 mod methods;
 mod nodes;
 mod room;
+mod services;
 mod traffic;

@@ -52,18 +52,33 @@ fn the_documented_cluster_role_is_enough_and_undo_uncordons() {
     let lane = fleet.lane();
     let app = lane.app("Deployment", "web", 1);
     lane.deploy_on_old(&[&app]);
+    lane.expose(app.clone());
     lane.kubectl("apply -f -", include_str!("../../../../../examples/cluster-role.yaml"));
     lane.kubectl("create clusterrolebinding sre --clusterrole refit-drain --user sre", "");
     eventually("the binding", PATIENCE, || {
         (lane.refit("status --as sre").code == Some(0)).then_some(())
     });
 
-    assert_eq!(lane.drain("--as sre -o json").exits(0).json()["verdict"], "works");
+    let run = lane.drain("--as sre -o json --deregistration-delay 1s");
+    assert_eq!(run.exits(0).says("out of its Services").json()["verdict"], "works");
+    assert!(lane.cordon_events().contains(&lane.latest_operation().unwrap().0));
     lane.assert_on(&app, &[&lane.new]);
     assert!(lane.is_cordoned(&lane.old));
     lane.assert_unshielded();
     lane.refit("undo --yes --as sre").exits(0);
     assert!(!lane.is_cordoned(&lane.old));
+}
+
+#[test]
+fn undo_does_not_lift_a_later_cordon() {
+    let fleet = fleet!();
+    let lane = fleet.lane();
+    lane.drain("").exits(0);
+    lane.kubectl(&format!("uncordon {}", lane.old), "");
+    lane.kubectl(&format!("cordon {}", lane.old), "");
+    lane.refit("undo --yes").exits(0);
+    assert!(lane.is_cordoned(&lane.old));
+    assert!(lane.node(&lane.old)["metadata"]["annotations"]["refit.dev/cordoned-by"].is_null());
 }
 
 #[test]
