@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::leader::Leader;
-use crate::{Replica, in_place, nodes, operations, volumes};
+use crate::{Replica, detached_pods, in_place, nodes, operations, volumes};
 
 const LEASE: &str = "refit-operator";
 
@@ -78,6 +78,7 @@ async fn control(leader: &Leader<'_>, Replica { settings, rights, .. }: &Replica
     };
     tokio::join!(
         operations::sweep(leader),
+        detached_pods::control(leader),
         OptionFuture::from(settings.in_place.map(in_place)),
         OptionFuture::from(settings.nodes.as_ref().map(nodes)),
         OptionFuture::from(settings.volumes.map(volumes)),

@@ -4,6 +4,7 @@
 //! holds are on the workloads, operations in their journals, and the rest in statuses.
 
 mod campaign;
+mod detached_pods;
 mod events;
 mod health;
 

@@ -3,6 +3,8 @@
 #[macro_use]
 mod lane;
 
+mod abandoned;
+mod argocd;
 mod blockers;
 mod crashes;
 mod faults;

@@ -1,0 +1,191 @@
+//! Drains that are killed and never resumed.
+
+use std::path::Path;
+
+use refit_model::drain::left_behind;
+use refit_model::journal::{Journal, Phase};
+use refit_model::objects::parse;
+use refit_model::plan::Task;
+use refit_testkit::{App, Tool, eventually};
+use serde_json::{Value, json};
+
+use super::crashes::{count_writes, drain_command, forget_holder};
+use super::lane::Lane;
+use crate::intercept::{ONE_MATRIX, deal, killed_after};
+use crate::operator::{CHART, Watching};
+use crate::run::signal;
+use crate::scene::{PATIENCE, Refit};
+
+const ARGO_CD_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+
+impl Lane<'_> {
+    /// Kills a drain of the old node once `is_due`, and returns the operation's ID.
+    fn abandon_drain(&self, is_due: impl Fn() -> bool) -> String {
+        let drain = self.start(&drain_command(&self.old));
+        eventually("the moment to kill", PATIENCE, || is_due().then_some(()));
+        signal("KILL", drain.id());
+        drain.finish();
+        let (id, _) = self.latest_operation().unwrap();
+        forget_holder(self, &id);
+        id
+    }
+
+    /// An app whose replacement is never ready in time, and the name of its pod.
+    fn deploy_slow_starter(&self) -> (App, String) {
+        let node =
+            json!([{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]);
+        let probe = json!({"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 1});
+        let app = self
+            .app("Deployment", "web", 1)
+            .running("case $NODE in old*) touch /tmp/ready; esac")
+            .container(json!({"env": node, "readinessProbe": probe}))
+            .annotation(ARGO_CD_OPTIONS, "Delete=false");
+        self.deploy_on_old(&[&app]);
+        let pod = self.pods(&app).into_keys().next().unwrap();
+        (app, pod)
+    }
+
+    /// Replaces the operation's journal with one that is made from the marks alone, and runs it.
+    fn lift_by_marks(&self, id: &str) {
+        fn all<T: serde::de::DeserializeOwned>(objects: &[Value]) -> Vec<T> {
+            objects.iter().map(|object| parse(object).unwrap()).collect()
+        }
+        let mut deployments = self.list("Deployment", "");
+        deployments.iter_mut().for_each(|found| found["kind"] = "Deployment".into());
+        let nodes = [&self.old, &self.new].map(|node| self.node(node));
+        let found = left_behind(&all(&nodes), &all(&self.list("Pod", "")), &all(&deployments));
+        let left = found[id].clone();
+        let mut journal = Journal::new(vec![Task::Drain(left.task)], jiff::Timestamp::now());
+        (journal.phase, journal.saved) = (Phase::Running, left.saved);
+        self.cluster.api().merge_patch(
+            &format!("/api/v1/namespaces/refit-system/configmaps/refit-{id}"),
+            &json!({"data": {"journal.json": journal.encode()}}),
+        );
+        self.refit(&format!("abort {id} --yes")).exits(0);
+        assert!(!self.is_cordoned(&self.old));
+        self.assert_unshielded();
+    }
+}
+
+#[test]
+fn after_a_kill_at_each_write_an_event_says_what_is_left_and_deleting_leaves_no_pod() {
+    let _alone = ONE_MATRIX.lock();
+    let fleet = fleet!();
+    let deploy = |lane: &Lane| {
+        let app = lane.app("Deployment", "web", 1);
+        lane.deploy_on_old(&[&app]);
+        app
+    };
+    let total = count_writes(&fleet, |lane| lane.expose(deploy(lane)));
+    fleet.each(deal(2..=total, 4), |lane, hand| {
+        lane.expose(deploy(lane));
+        for writes in hand {
+            killed_after(lane, writes, &drain_command(&lane.old));
+            let Some((id, _)) = lane.latest_operation() else { continue };
+            for pod in lane.list("Pod", "!pod-template-hash") {
+                let event = lane.await_event(pod["metadata"]["name"].as_str().unwrap(), "Detached");
+                assert!(event.contains(&format!("refit abort {id} -n refit-system")), "{event}");
+            }
+            assert!(!lane.is_cordoned(&lane.old) || lane.cordon_events().contains(&id));
+
+            lane.kubectl("delete deployment web", "");
+            eventually(&format!("no pod, after {writes} writes"), PATIENCE, || {
+                lane.list("Pod", "").is_empty().then_some(())
+            });
+            forget_holder(lane, &id);
+            lane.refit("abort --yes").exits(0);
+            lane.cordon(&lane.old, false);
+            deploy(lane);
+        }
+    });
+}
+
+#[test]
+fn the_marks_alone_give_a_pod_back_as_it_was() {
+    fleet!().each(["recorded", "with a user's own owner", "named only"], |lane, case| {
+        let (app, name) = lane.deploy_slow_starter();
+        let patch = |changes: Value| {
+            lane.cluster.api().strategic_patch(&lane.path("Pod", &name), &json!({"metadata": changes}))
+        };
+        let uid = lane.get(&app)["metadata"]["uid"].take();
+        if case == "with a user's own owner" {
+            let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": uid});
+            patch(json!({"ownerReferences": [owner]}));
+        }
+        let marks = || {
+            let mut metadata = lane.pod(&name).unwrap()["metadata"].take();
+            metadata["ownerReferences"].as_array_mut().unwrap().sort_by_key(Value::to_string);
+            ["labels", "annotations", "ownerReferences"].map(|field| metadata[field].take())
+        };
+        let before = marks();
+        let id = lane.abandon_drain(|| lane.pods(&app).len() == 2);
+        let [_, annotations, owners] = marks();
+        assert_eq!(annotations[ARGO_CD_OPTIONS], "Delete=false,Prune=false");
+        assert!(owners.as_array().unwrap().iter().any(|owner| owner["uid"] == uid), "{owners}");
+
+        if case == "named only" {
+            // The first release marked a pod with the operation's ID alone.
+            let mut older: Value = annotations.as_object().unwrap().keys().map(|key| (key, ())).collect();
+            older[ARGO_CD_OPTIONS] = "Delete=false".into();
+            older["refit.dev/detached-by"] = json!(id);
+            patch(json!({"annotations": older, "ownerReferences": [{"$patch": "delete", "uid": uid}]}));
+        }
+        lane.lift_by_marks(&id);
+        assert_eq!(marks(), before);
+        lane.assert_on(&app, &[&lane.old]);
+    });
+}
+
+#[test]
+fn the_marks_alone_scale_a_deployment_back_from_zero() {
+    let fleet = fleet!();
+    let lane = fleet.lane();
+    let app = lane
+        .app("Deployment", "web", 1)
+        .pre_stop(10)
+        .spec(json!({"strategy": {"type": "Recreate"}}));
+    lane.deploy_on_old(&[&app]);
+    let id = lane.abandon_drain(|| lane.get(&app)["spec"]["replicas"] == 0);
+    assert!(lane.await_event("web", "ScaledToZero").contains(&format!("refit abort {id}")));
+    lane.lift_by_marks(&id);
+    let deployment = lane.get(&app);
+    assert_eq!(deployment["spec"]["replicas"], 1);
+    assert_eq!(deployment["metadata"]["labels"], json!({"app": "web"}));
+}
+
+#[test]
+fn the_operator_evicts_a_detached_pod_once_a_later_release_is_available() {
+    let fleet = fleet!();
+    let lane = fleet.lane();
+    let values = "image.repository=none,inPlace.enabled=false,volumes.enabled=true";
+    let templates = "-s templates/namespace.yaml -s templates/rights.yaml";
+    let rights = lane.run(Tool::Helm, &format!("template {CHART} --set {values} {templates}"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, rights).unwrap();
+    let mut apply = lane.cluster.kubectl();
+    apply.args(["apply", "--server-side", "-f", &format!("{CHART}/crds"), "-f"]).arg(file.path());
+    assert!(apply.output().unwrap().status.success());
+
+    let (app, pod) = lane.deploy_slow_starter();
+    lane.abandon_drain(|| lane.pods(&app).len() == 2);
+    let account = format!("system:serviceaccount:{}:refit", lane.name);
+    let arguments = ["operator", "--features", "volumes", "--skip-crds", "--as", &account];
+    let release = |script: &str| {
+        let container = lane.manifest(&app.clone().running(script))["spec"]["template"].take();
+        lane.patch(&app, &json!({"spec": {"template": container}}));
+    };
+
+    // A release that never gets ready leaves the old pod as the only one that serves.
+    release("true");
+    let operator = lane.cluster.host(Path::new(env!("CARGO_BIN_EXE_refit")), &arguments);
+    eventually("the operator to lead", PATIENCE, || {
+        operator.log().contains("leading").then_some(())
+    });
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert!(lane.pods(&app).contains_key(&pod));
+
+    release("touch /tmp/ready");
+    lane.await_event(&pod, "DetachedPodEvicted");
+    lane.assert_on(&app, &[&lane.new]);
+    lane.refit("abort --yes").exits(0);
+}

@@ -1,0 +1,71 @@
+//! Drains under a real Argo CD that prunes and self-heals.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use refit_testkit::{ArgoCd, Tracking, eventually};
+use serde_json::{Value, json};
+
+use super::crashes::play;
+use super::lane::{Fleet, Lane};
+use crate::intercept::ONE_MATRIX;
+use crate::scene::PATIENCE;
+
+const LANES_PER_METHOD: usize = 2;
+
+fn has_ready_endpoint(lane: &Lane) -> bool {
+    let path = format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", lane.name);
+    let slices = lane.cluster.api().get(&path);
+    let mut endpoints = items(&slices["items"]).flat_map(|slice| items(&slice["endpoints"]));
+    endpoints.any(|endpoint| endpoint["conditions"]["ready"] == true)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+#[test]
+fn no_pod_or_endpoint_is_pruned_undisturbed_or_after_a_kill_at_each_write() {
+    let _alone = ONE_MATRIX.lock();
+    // Argo CD watches every object, so it gets a cluster of its own.
+    let Some(fleet) = Fleet::start(2 * LANES_PER_METHOD) else { return };
+    let methods = [Tracking::Label, Tracking::Annotation];
+    let instances = methods.map(|method| ArgoCd::start(&fleet.cluster, method).unwrap());
+    let cases = (0..2).flat_map(|method| (0..LANES_PER_METHOD).map(move |share| (method, share)));
+    fleet.each(cases, |lane, (method, share)| {
+        let app = lane.app("Deployment", "web", 1).web_server();
+        let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}});
+        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec});
+        let application =
+            instances[method].deploy(lane, &[lane.manifest(&app), app.service(), budget]);
+        let look_for_pruning = || {
+            application.refresh();
+            let status = application.get()["status"].take();
+            assert!(items(&status["resources"]).all(|found| found["kind"] != "Pod"), "{status}");
+        };
+        eventually("an endpoint", PATIENCE, || {
+            has_ready_endpoint(lane).then_some(())
+        });
+
+        let is_over = AtomicBool::new(false);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_over.load(Ordering::SeqCst) {
+                    assert!(has_ready_endpoint(lane), "the Service has no ready endpoint");
+                    thread::sleep(Duration::from_millis(250));
+                }
+            });
+            let drains = scope.spawn(|| {
+                let total = play(lane, &app, "resume", usize::MAX, look_for_pruning);
+                for writes in (1 + share..=total).step_by(LANES_PER_METHOD) {
+                    play(lane, &app, "resume", writes, look_for_pruning);
+                }
+            });
+            let outcome = drains.join();
+            is_over.store(true, Ordering::SeqCst);
+            outcome.unwrap();
+        });
+        application.await_synced();
+    });
+}
