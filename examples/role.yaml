@@ -10,12 +10,12 @@ rules:
   # Events say what is held, and how to end it.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 
-  # The resize. Pods are patched only to relabel those of a StatefulSet or DaemonSet. Add delete
-  # for a StatefulSet's ordinary rollout, whose rollback must delete a pod that never got ready.
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  # The resize. Pods are patched to relabel those of a StatefulSet or DaemonSet, and deleted only if
+  # they are down and do not come up. A new ReplicaSet keeps the old size as a revision.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, patch]}
-  - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [create, list, patch]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 
   # The growth of volumes. A StatefulSet is replaced to change its claim template.
@@ -29,7 +29,7 @@ rules:
   - {apiGroups: ["", policy], resources: [services, poddisruptionbudgets], verbs: [get, list, patch]}
 
   # Only for `expand --allow-restart`.
-  # - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  # - {apiGroups: [""], resources: [pods], verbs: [create]}
   # - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 
   # The plan's checks and warnings.

@@ -19,20 +19,20 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
-  {{- /* Holds may be left from a time when the feature was on. */}}
   {{- if or $values.inPlace.enabled .uninstalls }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [refit]
     verbs: {{ ternary "[delete]" "[get, patch]" .uninstalls }}
+  {{- end }}
+  # The resize. With inPlace off, these end the holds that are left from when it was on.
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [create, list, patch]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes, limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
-  {{- end }}
   {{- if $values.nodes.enabled }}
   - {apiGroups: [refit.dev], resources: [nodeautoscalers], verbs: [list, watch]}
   - {apiGroups: [refit.dev], resources: [nodeautoscalers/status], verbs: [patch]}

@@ -17,7 +17,7 @@ const FEW_NODES: usize = 40;
 pub(crate) const AT_ONCE: usize = 16;
 
 pub struct Gatherer<'a> {
-    api: &'a Api,
+    pub(crate) api: &'a Api,
     info: Info,
     /// Kinds that were refused in some namespace.
     refused: BTreeSet<Kind>,

@@ -166,11 +166,21 @@ impl<'a> Store<'a> {
         namespace: &str,
         journal: Journal,
     ) -> Result<Record, ApiError> {
+        self.create_as(&new_id(journal.created), namespace, journal).await
+    }
+
+    /// For an operation whose journal was deleted.
+    pub async fn create_as(
+        &self,
+        id: &str,
+        namespace: &str,
+        journal: Journal,
+    ) -> Result<Record, ApiError> {
         if namespace == NODE_NAMESPACE {
             self.make_namespace().await?;
         }
         let mut record = Record {
-            id: new_id(journal.created),
+            id: id.to_owned(),
             namespace: namespace.to_owned(),
             journal,
             uid: String::new(),

@@ -33,7 +33,9 @@ impl Finding {
     /// The object belongs to an unfinished operation in its namespace.
     pub fn busy(object: ObjectRef, id: &str) -> Self {
         if id == resize::Held::HOLDER {
-            let fix = format!("wait for it with `refit wait {object} -n {}`", object.namespace);
+            let which = format!("{object} -n {}", object.namespace);
+            let fix =
+                format!("`refit wait {which}`, or if the operator is gone, `refit abort {which}`");
             return Self::new("Busy", object, "the operator is resizing it").fix(fix);
         }
         Self::busy_in(&object.namespace.clone(), object, id)

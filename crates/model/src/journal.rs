@@ -14,7 +14,9 @@ use crate::plan::{Step, Task};
 use crate::pool::{self, CloudRef};
 use crate::{drain, expand};
 
-const FORMAT_VERSION: u64 = 1;
+/// Version 2 only adds to version 1. It keeps an older refit from recreating a StatefulSet from
+/// its redacted copy.
+const FORMAT_VERSION: u64 = 2;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -146,12 +148,12 @@ impl Journal {
     pub fn decode(text: &str) -> Result<Self, String> {
         let value: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
         let version = &value["formatVersion"];
-        if *version != FORMAT_VERSION {
+        if !version.as_u64().is_some_and(|version| (1..=FORMAT_VERSION).contains(&version)) {
             return Err(format!(
-                "it has format version {version} and this refit reads {FORMAT_VERSION}"
+                "it has format version {version} and this refit reads 1 to {FORMAT_VERSION}"
             ));
         }
-        let journal: Self = parse(&value)?;
+        let journal = Self { format_version: FORMAT_VERSION, ..parse(&value)? };
         if journal.position > journal.tasks.len() {
             return Err("its position is past its last task".to_owned());
         }

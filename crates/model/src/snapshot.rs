@@ -74,6 +74,8 @@ pub struct Snapshot {
     pub storage: Storage,
     /// Device classes, slices, claims, templates and taint rules, in whichever API version.
     pub device_objects: Vec<Value>,
+    /// Workloads whose GitOps tool is known to leave a changed template alone until its next sync.
+    pub drift_tolerated: BTreeSet<ObjectRef>,
     kinds_seen: BTreeSet<Kind>,
 }
 

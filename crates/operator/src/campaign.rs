@@ -80,6 +80,7 @@ async fn control(leader: &Leader<'_>, Replica { settings, rights, .. }: &Replica
         operations::sweep(leader),
         detached_pods::control(leader),
         OptionFuture::from(settings.in_place.map(in_place)),
+        OptionFuture::from(settings.in_place.is_none().then(|| in_place::finish_leftovers(leader))),
         OptionFuture::from(settings.nodes.as_ref().map(nodes)),
         OptionFuture::from(settings.volumes.map(volumes)),
     );

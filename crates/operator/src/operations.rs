@@ -19,7 +19,11 @@ const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) enum Ending {
-    Done,
+    /// With its journal's problems and notes.
+    Done {
+        problems: Vec<String>,
+        notes: Vec<String>,
+    },
     /// Another operation is in the way, or the plan is out of date. Nothing was changed.
     Busy(String),
     Failed(String),
@@ -76,7 +80,9 @@ impl<'a> Runner<'a> {
         let (id, journal) = (record.id.clone(), &record.journal);
         let ending = match outcome {
             Outcome::Blocked(blockers) => Ending::Busy(describe(&blockers)),
-            Outcome::Finished if journal.phase == Phase::Done => Ending::Done,
+            Outcome::Finished if journal.phase == Phase::Done => {
+                Ending::Done { problems: journal.problems.clone(), notes: journal.notes.clone() }
+            }
             Outcome::Finished => {
                 Ending::Failed(journal.rollback_reason.clone().unwrap_or_default())
             }

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use refit_cluster::{Address, Api, ApiError, Intent, Outcome, forbidden_as_empty};
-use refit_model::Kind;
-use refit_model::objects::Workload;
-use refit_model::resize::Held;
+use refit_cluster::{Api, ApiError, Intent, Outcome, forbidden_as_empty};
 use tokio::time::timeout;
 
 use crate::campaign::candidate;
@@ -47,18 +44,6 @@ async fn clear(leader: &Leader<'_>) -> Result<Vec<String>, ApiError> {
             left.push(format!("operation {id} is unfinished; end it with `refit resume {id}` or `refit abort {id}`"));
         }
     }
-    for kind in Kind::WORKLOADS {
-        let workloads: Vec<Workload> =
-            forbidden_as_empty(api.list(kind, Address::all(kind, None)).await)?;
-        for workload in workloads.iter().filter(|workload| Held::marks(workload)) {
-            if let Err(error) = in_place::settle(leader, workload, PATIENCE, || false).await {
-                left.push(format!(
-                    "{} in {} is still held: {error}",
-                    workload.object(),
-                    workload.metadata.namespace
-                ));
-            }
-        }
-    }
+    left.extend(in_place::settle_all(leader, PATIENCE).await?);
     Ok(left)
 }

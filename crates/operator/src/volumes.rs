@@ -91,7 +91,7 @@ async fn grow(
     let ending = Runner::new(leader, Some(FOLLOWED_FOR)).start(&operation).await;
     attempts.borrow_mut().remove(&claim.uid);
     match ending {
-        Ending::Done => {
+        Ending::Done { .. } => {
             leader.announce(&subject, "VolumeGrown", &format!("It has grown {message}")).await
         }
         Ending::Failed(why) => {

@@ -85,6 +85,7 @@ pub(crate) struct RunFlags {
 
 /// For every command that resizes.
 #[derive(Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct ResizeFlags {
     /// Allow container restarts, and an ordinary rollout where in place is impossible
     #[arg(long)]
@@ -95,6 +96,9 @@ pub(crate) struct ResizeFlags {
     /// To make room, also move pods whose emptyDir volumes are then lost
     #[arg(long, requires = "make_room")]
     delete_emptydir_data: bool,
+    /// Change the template even where Argo CD or Flux may put it back [default: resize the pods alone]
+    #[arg(long)]
+    force_template: bool,
     /// Resize this many pods first, and soak before the rest
     #[arg(long, value_name = "PODS", value_parser = clap::value_parser!(u32).range(1..))]
     canary: Option<u32>,
@@ -110,6 +114,7 @@ impl ResizeFlags {
             allow_restart: self.allow_restart,
             make_room: self.make_room,
             delete_local_data: self.delete_emptydir_data,
+            force_template: self.force_template,
             canary: self.canary.map(|pods| pods as usize),
             soak_seconds: soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX),
         }

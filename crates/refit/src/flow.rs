@@ -113,6 +113,10 @@ impl<'a> Flow<'a> {
         ))
     }
 
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.flags.dry_run
+    }
+
     /// With `-o json`, standard output holds one document, written at the end.
     pub(crate) fn show(&self, text: &str) {
         if self.globals.output == Format::Text {

@@ -13,7 +13,6 @@ use crate::sandbox::Daemon;
 use crate::{Cluster, Namespace, eventually, merge, tools};
 
 const PATIENCE: Duration = Duration::from_mins(4);
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 
 /// How Argo CD tells which objects are an application's.
@@ -187,22 +186,7 @@ fn custom(kind: &str, name: &str, spec: &Value) -> Value {
 fn install(cluster: &Cluster, namespace: &str, tracking: &str) {
     let api = cluster.api();
     for kind in ["Application", "AppProject"] {
-        let plural = format!("{}s", kind.to_lowercase());
-        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        let definition = json!({
-            "metadata": {"name": format!("{plural}.argoproj.io")},
-            "spec": {
-                "group": "argoproj.io",
-                "scope": "Namespaced",
-                "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
-            },
-        });
-        // The other tracking method's instance may have made it.
-        let _ = api.send("POST", DEFINITIONS, "application/json", Some(&definition));
-        eventually("Argo CD's definitions", PATIENCE, || {
-            api.probe(&format!("/apis/argoproj.io/v1alpha1/{plural}"))
-        });
+        api.define("argoproj.io", "v1alpha1", kind);
     }
     api.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
     let metadata = |name| json!({"name": name, "labels": {"app.kubernetes.io/part-of": "argocd"}});

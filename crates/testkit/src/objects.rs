@@ -1,11 +1,13 @@
 //! Storing and removing whole objects, whose paths follow from their kinds and names.
 
+use std::time::Duration;
 use std::{panic, thread};
 
 use refit_model::{Kind, ObjectRef};
 use serde_json::{Value, json};
 
 use crate::api::Api;
+use crate::eventually;
 
 const CONNECTIONS: usize = 8;
 
@@ -40,6 +42,27 @@ impl Api {
                 })
                 .collect()
         })
+    }
+
+    /// Makes sure that there is a namespaced custom resource of this kind, with no schema.
+    pub fn define(&self, group: &str, version: &str, kind: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let definition = json!({
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+            },
+        });
+        let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+        let reply = self.send("POST", definitions, "application/json", Some(&definition));
+        assert!(matches!(reply, Ok((201 | 409, _))), "cannot define {kind}: {reply:?}");
+        eventually(&format!("{plural} to be served"), Duration::from_mins(2), || {
+            self.probe(&format!("/apis/{group}/{version}/{plural}"))
+        });
     }
 
     /// The stored copy of `object`.

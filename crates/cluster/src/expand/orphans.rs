@@ -88,13 +88,14 @@ impl<'a> Orphans<'a> {
         Deployer::of(self.set.kind, &self.set.metadata).is_some_and(Deployer::is_gitops)
     }
 
+    fn may_be_pruned(&self, object: &Meta) -> bool {
+        self.is_under_gitops() || object.label(INSTANCE_LABEL).is_some()
+    }
+
     /// Returns whether it has protected any, after which the caller must look for new ones.
     pub(super) async fn protect(&self) -> Result<bool, Failure> {
-        let is_exposed = |meta: &Meta| {
-            !prune::is_protected(meta)
-                && (self.is_under_gitops() || meta.label(INSTANCE_LABEL).is_some())
-        };
-        let exposed = self.all().filter(|(_, meta)| is_exposed(meta));
+        let exposed =
+            self.all().filter(|(_, meta)| self.may_be_pruned(meta) && !prune::is_protected(meta));
         let writes = stream::iter(exposed).map(async |(address, meta)| {
             match self.annotate(address, meta, prune::protect(meta)).await {
                 // The built-in roles may not write revisions, and the controller makes the current one again.
@@ -114,14 +115,20 @@ impl<'a> Orphans<'a> {
     }
 
     pub(super) async fn unprotect(&self) -> Result<(), Failure> {
-        let protected: Vec<_> = self.all().filter(|(_, meta)| prune::is_protected(meta)).collect();
-        if !protected.is_empty() && self.is_under_gitops() {
+        if self.is_under_gitops() && self.all().any(|(_, meta)| prune::is_protected(meta)) {
             sleep(WATCH_LAG).await;
         }
-        let writes = stream::iter(protected).map(async |(address, meta)| {
-            let annotations = prune::unprotect(meta).unwrap_or_default();
-            self.annotate(address.clone(), meta, annotations).await?;
-            managers::disown(self.context, &address).await
+        // An earlier run may have taken the marks off an object, and died before it disowned it.
+        let written =
+            self.all().filter(|(_, meta)| self.may_be_pruned(meta) || prune::is_protected(meta));
+        let writes = stream::iter(written).map(async |(address, meta)| {
+            if let Some(annotations) = prune::unprotect(meta) {
+                self.annotate(address.clone(), meta, annotations).await?;
+            }
+            match managers::disown(self.context, &address).await {
+                Err(Failure::Api(error)) if error.is_forbidden() => Ok(()),
+                disowned => disowned,
+            }
         });
         writes.buffer_unordered(AT_ONCE).try_collect().await
     }

@@ -191,7 +191,11 @@ impl<'a> Run<'a> {
         let context = self.context;
         context.pod_waits(&self.pod.name, "stopping".to_owned());
         match &self.restart.comeback {
-            Comeback::ByItsController | Comeback::FromCopy(_) | Comeback::FromSecret(_) => {
+            Comeback::ByItsController => {
+                eviction::evict(context, &self.pod, Eviction::default()).await
+            }
+            Comeback::FromCopy(_) | Comeback::FromSecret(_) => {
+                self.announce(Kind::Pod, &self.pod).await;
                 eviction::evict(context, &self.pod, Eviction::default()).await
             }
             // The rehearsal has spoken for the budget, which cannot count without the set.
@@ -212,9 +216,21 @@ impl<'a> Run<'a> {
                 context.delete(eviction::address(&self.pod), &self.pod.uid).await
             }
             Comeback::WithReplicas { deployment, replicas } => {
+                if let Some(found) = context.get::<Workload>(Kind::Deployment, deployment).await? {
+                    self.announce(Kind::Deployment, &found.metadata).await;
+                }
                 self.scale(deployment, *replicas, 0).await
             }
         }
+    }
+
+    async fn announce(&self, kind: Kind, object: &Meta) {
+        let (Restart { pod, claim, .. }, context) = (self.restart, self.context);
+        let message = format!(
+            "refit stops pod {pod} so that claim {claim} can grow. If it does not come back, {}",
+            context.how_to_end()
+        );
+        context.record_event(kind, object, "StoppedForExpansion", &message).await;
     }
 
     async fn finish(&self, growths: &Growths) -> Result<(), Failure> {

@@ -6,30 +6,26 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_model::Kind;
 use refit_model::objects::{Pod, REVISION_LABEL, ReplicaSet, Revision, Workload};
-use refit_model::resize::{Hold, Sizes};
-use serde_json::json;
+use refit_model::resize::{CHANGE_CAUSE, Hold, Sizes};
+use serde_json::{Value, json};
 
-use super::children;
-use super::pods::Pods;
 use super::workload::Target;
+use super::{children, history};
 use crate::api::Patch;
-use crate::context::{Failure, converge};
+use crate::context::{Direction, Failure, converge};
 
 pub(super) async fn adopt(
     target: &Target<'_>,
     hold: &Hold,
-    pods: &Pods<'_>,
+    direction: Direction,
 ) -> Result<(), Failure> {
-    let workload = target.observed().await?;
-    if !target.is_ours(&workload) {
-        // Either an earlier run got past the release, or someone has removed the hold.
-        return target.expect_at_rest(&workload, hold).await;
+    if !target.is_ours(&target.get().await?) {
+        return without_hold(target, direction).await;
     }
     match hold {
         Hold::Pause { .. } => {
-            converge(async || align_replica_sets(target).await).await?;
-            // Until now the ReplicaSet made any new pod at the old size.
-            pods.resize(None).await
+            let mut has_added_revision = false;
+            converge(async || align_replica_sets(target, &mut has_added_revision).await).await
         }
         Hold::OnDelete { original_revision, .. } => {
             converge(async || relabel_pods(target, original_revision).await).await
@@ -37,12 +33,34 @@ pub(super) async fn adopt(
     }
 }
 
+/// An earlier run got past the release, a rollback has no template to put back, or someone else has
+/// written the same size or removed the hold.
+async fn without_hold(target: &Target<'_>, direction: Direction) -> Result<(), Failure> {
+    if direction != Direction::Forward {
+        return Ok(());
+    }
+    let workload = target.observed().await?;
+    target.expect_new_template(&workload)?;
+    match target.expect_settled(&workload).await {
+        Err(Failure::Superseded(_)) if !target.is_operators() => {
+            let object = workload.object();
+            target.context.note_problem(format!(
+                "{object} got the new size from someone else, or lost its hold, so it rolls out as usual"
+            ));
+            Ok(())
+        }
+        settled => settled,
+    }
+}
+
 /// One write at a time, each seen by the controllers before the next.
 ///
-/// A Deployment's current ReplicaSet is the oldest whose template equals its own. So an older one
-/// that happens to hold the new template gets the old sizes instead, which also makes it the
-/// revision that `kubectl rollout undo` would expect.
-async fn align_replica_sets(target: &Target<'_>) -> Result<Option<()>, Failure> {
+/// A Deployment's current ReplicaSet is the oldest whose template equals its own. So any other that
+/// happens to hold the new template gets the old sizes instead, and becomes the previous revision.
+async fn align_replica_sets(
+    target: &Target<'_>,
+    has_added_revision: &mut bool,
+) -> Result<Option<()>, Failure> {
     let (workload, change) = (target.observed().await?, target.change);
     target.expect_new_template(&workload)?;
     let sets = children::replica_sets(&target.context.api, &workload).await?;
@@ -62,12 +80,20 @@ async fn align_replica_sets(target: &Target<'_>) -> Result<Option<()>, Failure> 
     let Some(live) = live else { return Ok(Some(())) };
 
     let has_new_template = |set: &ReplicaSet| set.spec.template.same_as(&workload.spec.template);
-    let age =
-        |set: &ReplicaSet| (set.metadata.creation_timestamp.clone(), set.metadata.name.clone());
-    if let Some(twin) = sets.iter().find(|set| age(set) < age(live) && has_new_template(set)) {
-        set_sizes(target, twin, &change.from).await?;
+    let others = || sets.iter().filter(|set| set.metadata.name != live.metadata.name);
+    // Where `from` equals `to`, no write could make the two differ.
+    if let Some(twin) = others().find(|set| has_new_template(set) && change.from != change.to) {
+        set_sizes(target, twin, &change.from, history::as_previous(live, &sets)).await?;
     } else if !change.to.hold_in(&live.spec.template.spec) {
-        set_sizes(target, live, &change.to).await?;
+        // Only once, as the revision history limit may have the controller delete it again.
+        if !*has_added_revision
+            && !others().any(|set| set.spec.template.same_as(&live.spec.template))
+        {
+            history::add_previous(target, &workload, live).await?;
+            *has_added_revision = true;
+            return Ok(None);
+        }
+        set_sizes(target, live, &change.to, json!({CHANGE_CAUSE: target.change_cause()})).await?;
     } else if has_new_template(live) {
         return Ok(Some(()));
     } else {
@@ -79,9 +105,15 @@ async fn align_replica_sets(target: &Target<'_>) -> Result<Option<()>, Failure> 
     Ok(None)
 }
 
-async fn set_sizes(target: &Target<'_>, set: &ReplicaSet, sizes: &Sizes) -> Result<(), Failure> {
+async fn set_sizes(
+    target: &Target<'_>,
+    set: &ReplicaSet,
+    sizes: &Sizes,
+    annotations: Value,
+) -> Result<(), Failure> {
     let mut patch = sizes.to_template_patch(&set.spec.template.spec);
-    patch["metadata"]["resourceVersion"] = json!(set.metadata.resource_version);
+    patch["metadata"] =
+        json!({"resourceVersion": set.metadata.resource_version, "annotations": annotations});
     let address = target.context.one(Kind::ReplicaSet, &set.metadata.name);
     target.context.patch(address, Patch::Strategic, patch).await.map(drop)
 }

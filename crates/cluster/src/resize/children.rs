@@ -2,9 +2,12 @@
 
 use refit_model::Kind;
 use refit_model::objects::{Pod, ReplicaSet, Workload};
+use refit_model::resize::{HOLD_ANNOTATION, Held};
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::api::{Address, Api, ApiError};
+use crate::managers::OWNERS_ANNOTATION;
 
 /// The objects that its selector matches, whoever owns them.
 pub(super) async fn list<T: DeserializeOwned>(
@@ -28,15 +31,21 @@ pub(super) async fn replica_sets(
     Ok(sets)
 }
 
-/// A Deployment copies its annotations to its ReplicaSet, and `rollout undo` copies them back.
-pub(super) async fn marked_sets(
+/// The merge patches that take refit's annotations off a Deployment's ReplicaSets. The Deployment
+/// copies its own to them, and `kubectl rollout undo` would copy them back.
+pub(super) async fn unmarking(
     api: &Api,
     workload: &Workload,
-    mark: &str,
-) -> Result<Vec<Address>, ApiError> {
-    let sets = replica_sets(api, workload).await?;
-    let marked = sets.iter().filter(|set| set.metadata.annotation(mark).is_some());
-    Ok(marked.map(|set| Address::at(Kind::ReplicaSet, &set.metadata)).collect())
+) -> Result<Vec<(Address, Value)>, ApiError> {
+    let marks = [HOLD_ANNOTATION, Held::ANNOTATION, OWNERS_ANNOTATION];
+    let removals: Value = marks.into_iter().map(|mark| (mark, Value::Null)).collect();
+    let patch = json!({"metadata": {"annotations": removals}});
+    let mut sets = replica_sets(api, workload).await?;
+    sets.retain(|set| marks.iter().any(|mark| set.metadata.annotation(mark).is_some()));
+    Ok(sets
+        .iter()
+        .map(|set| (Address::at(Kind::ReplicaSet, &set.metadata), patch.clone()))
+        .collect())
 }
 
 pub(super) async fn unfinished_rollout(

@@ -30,8 +30,7 @@ pub(crate) fn rights(task: &Task) -> Vec<Right> {
     let Some(template) = task.template() else { return rights };
     rights.extend(Right::to(&["get", "patch"], template.kind));
     rights.extend(match (template.kind, task.hold().is_some()) {
-        (Kind::Deployment, true) => Right::to(&["list", "patch"], Kind::ReplicaSet),
-        (Kind::Deployment, false) => Right::to(&["list"], Kind::ReplicaSet),
+        (Kind::Deployment, _) => Right::to(&["list", "patch"], Kind::ReplicaSet),
         (_, true) => {
             [Right::to(&["patch"], Kind::Pod), Right::to(&["list"], Kind::ControllerRevision)]
                 .concat()
@@ -127,7 +126,7 @@ impl Trial<'_> {
         in_place: bool,
     ) -> Result<Vec<Finding>, ApiError> {
         let plain = change.to.to_template_patch(workload.pod_spec());
-        let own = if in_place { hold_patch(workload, change, "dry-run") } else { plain.clone() };
+        let own = if in_place { hold_patch(workload, change) } else { plain.clone() };
         let mut writes = vec![(workload.kind, &workload.metadata, own)];
         let live = snapshot
             .replica_sets

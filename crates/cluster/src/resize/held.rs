@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use refit_model::Kind;
 use refit_model::objects::{Pod, Workload};
-use refit_model::resize::{HOLD_ANNOTATION, Held};
+use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Held, Hold};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -78,33 +78,41 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
         return Ok(());
     }
     let _ = timeout(CONTROLLER_PATIENCE, observed(api, &decode(&object)?)).await;
-    let patch = json!({"metadata": {"annotations": unmarked()}});
-    for set in children::marked_sets(api, seen, Held::ANNOTATION).await? {
+    for (set, patch) in children::unmarking(api, seen).await? {
         absent_as_none(api.patch_regardless(set, Patch::Merge, &patch).await)?;
     }
     Ok(())
 }
 
-fn unmarked() -> Value {
-    json!({HOLD_ANNOTATION: null, Held::ANNOTATION: null})
+/// Ends anyone's hold. `unrecorded` stands in for the record if the workload has none.
+pub(super) fn lift_patch(workload: &Workload, unrecorded: &Hold) -> Value {
+    let held = Held::recorded(workload);
+    let mut annotations = json!({HOLD_ANNOTATION: null, Held::ANNOTATION: null});
+    let cause = workload.metadata.annotation(CHANGE_CAUSE).unwrap_or_default();
+    // Left there, it would label every later revision too.
+    if held.as_ref().is_some_and(|held| held.added_change_cause) && cause.starts_with("refit ") {
+        annotations[CHANGE_CAUSE] = Value::Null;
+    }
+    let spec = held.as_ref().map_or(unrecorded, |held| &held.hold).release(workload);
+    json!({"metadata": {"annotations": annotations}, "spec": spec})
 }
 
 async fn lift(api: &Api, seen: &Workload, restarts: bool) -> Result<Value, ApiError> {
-    let metadata =
-        json!({"resourceVersion": seen.metadata.resource_version, "annotations": unmarked()});
-    let mut spec = Held::on(seen).map_or(json!({}), |held| held.hold.release(seen));
+    // A hold that cannot be read may be forged, so the rollout settings stay as they are.
+    let mut patch = lift_patch(seen, &Hold::of(seen));
+    patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
     if restarts {
-        spec["template"]["metadata"]["annotations"][RESTARTED_AT] =
+        patch["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] =
             format!("{:.0}", Timestamp::now()).into();
     }
-    let write = async |spec: &Value| {
-        api.patch(address(seen), Patch::Merge, &json!({"metadata": metadata, "spec": spec})).await
-    };
-    match write(&spec).await {
+    managers::note_owners(api, &address(seen), &mut patch).await?;
+    let write = async |patch: &Value| api.patch(address(seen), Patch::Merge, patch).await;
+    match write(&patch).await {
         // The hold has kept the server from seeing that the user's strategy is invalid.
         Err(error) if error.is_invalid() && seen.is_on_delete() => {
-            spec["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": null});
-            write(&spec).await
+            patch["spec"]["updateStrategy"] =
+                json!({"type": "RollingUpdate", "rollingUpdate": null});
+            write(&patch).await
         }
         written => written,
     }

@@ -1,15 +1,18 @@
 //! Carries out a resize, one step of its task after another.
 //!
-//! The order of the steps and each wait between them matter: a controller that acts on a stale
-//! cache replaces the pods.
+//! Pods are resized and soaked first, with nothing held, so that a process which dies leaves a
+//! workload that still deploys. Rollouts are held only for the few writes that change the template.
+//! Each wait between those matters: a controller that acts on a stale cache replaces the pods.
 
 mod adopt;
 mod children;
 mod dry_run;
 mod health;
 mod held;
+mod history;
 mod pod;
 mod pods;
+mod recovery;
 mod rollout;
 mod workload;
 
@@ -25,7 +28,7 @@ use crate::context::{Context, Direction, Failure, within};
 
 /// Returns a blocker if the task's objects are no longer as the plan saw them.
 pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
-    if matches!(task, Task::Held { .. }) {
+    if matches!(task, Task::Held { .. } | Task::Release { .. }) {
         // It starts from wherever the pods are.
         return Ok(None);
     }
@@ -74,6 +77,9 @@ pub(crate) async fn run(
             (result, ..) => result?,
         }
     }
+    if direction == Direction::Forward && !task.changes_template() {
+        run.resize_new_pods().await?;
+    }
     Ok(())
 }
 
@@ -104,12 +110,25 @@ impl Run<'_> {
             (Step::Hold, Some(hold), Some(target), _) => target.hold(hold).await,
             (Step::ResizePods(limit), _, _, Some(pods)) => pods.resize(limit).await,
             (Step::Soak(duration), _, _, Some(pods)) => health::soak(pods, duration).await,
-            (Step::Adopt, Some(hold), Some(target), Some(pods)) => {
-                adopt::adopt(&target, hold, pods).await
+            (Step::Adopt, Some(hold), Some(target), _) => {
+                adopt::adopt(&target, hold, self.direction).await?;
+                // The operator releases its hold itself, once the task is done.
+                if self.task.is_operators() { self.resize_new_pods().await } else { Ok(()) }
             }
-            (Step::Release, Some(hold), Some(target), _) => target.release(hold).await,
+            (Step::Release, Some(hold), Some(target), _) if !self.task.changes_template() => {
+                target.let_go(hold).await
+            }
+            (Step::Release, Some(hold), Some(target), _) => {
+                target.release(hold).await?;
+                self.resize_new_pods().await
+            }
+            (Step::RestoreTemplate, Some(hold), Some(target), _) => {
+                target.hold(hold).await?;
+                adopt::adopt(&target, hold, self.direction).await?;
+                target.release(hold).await
+            }
             (Step::ConfirmRecovery(patience), _, _, Some(pods)) => {
-                health::confirm_recovery(pods, patience).await
+                recovery::confirm(pods, patience).await
             }
             // Every way back begins with it.
             (Step::Disarm, ..) => Ok(()),
@@ -121,21 +140,34 @@ impl Run<'_> {
         }
     }
 
+    /// For pods that were made at the old size while the others were resized.
+    async fn resize_new_pods(&self) -> Result<(), Failure> {
+        let Some(pods) = self.pods.as_ref().filter(|_| self.target().is_some()) else {
+            return Ok(());
+        };
+        match pods.resize(None).await {
+            // A release that follows the finished resize replaces them anyway.
+            Err(Failure::Superseded(_)) if !self.task.is_operators() => Ok(()),
+            resized => resized,
+        }
+    }
+
     /// Lets go of a workload whose template is no longer ours to set.
     async fn withdraw(&self, why: &str) -> Result<(), Failure> {
         let Some(target) = self.target() else { return Ok(()) };
-        match (&self.pods, target.find().await?) {
-            // Someone has put the old template back, so nothing will roll and the pods must follow.
-            (Some(pods), Some(workload)) if target.has_planned_template(&workload) => {
-                pods.resize(None).await?
-            }
-            _ => self.context.note_problem(format!(
-                "{why}, so its template is left as it is now and rolls out as usual"
-            )),
+        let Some(workload) = target.find().await? else { return Ok(()) };
+        if let Some(hold) = self.task.hold() {
+            target.let_go(hold).await?;
         }
-        match self.task.hold() {
-            Some(hold) => target.let_go(hold).await,
-            None => Ok(()),
+        match &self.pods {
+            // With the old template nothing will roll, so the pods must follow it.
+            Some(pods) if target.has_planned_template(&workload) => pods.resize(None).await,
+            _ => {
+                self.context.note_problem(format!(
+                    "{why}, so its template is left as it is now and rolls out as usual"
+                ));
+                Ok(())
+            }
         }
     }
 }

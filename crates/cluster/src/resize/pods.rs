@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::runtime::watcher;
+use refit_model::ObjectRef;
 use refit_model::objects::Pod;
 use refit_model::resize::{PodChange, Progress, Sizes, Task};
 
@@ -22,7 +23,7 @@ pub(super) struct Pods<'a> {
     pub context: &'a Context<'a>,
     pub change: &'a PodChange,
     pub direction: Direction,
-    task: &'a Task,
+    pub task: &'a Task,
     /// By UID, for each pod that this run has dealt with.
     baselines: Mutex<BTreeMap<String, Baseline>>,
 }
@@ -71,6 +72,10 @@ impl<'a> Pods<'a> {
                 // Once the hold is dropped, some of them are of a template that was not planned for.
                 if self.task.is_operators() && !target.is_ours(&target.get().await?) {
                     return Err(target.superseded("is no longer held"));
+                }
+                // So are those of a release that someone has deployed since the plan.
+                if self.direction == Direction::Forward {
+                    target.get().await?;
                 }
             }
         }
@@ -173,6 +178,10 @@ impl<'a> Pods<'a> {
         let PodChange { from, to, .. } = self.change;
         let before = from.of(pod.name()).applied_to(&pod.spec);
         pod.is_scheduled() && !to.of(pod.name()).restarted_in(&before).is_empty()
+    }
+
+    pub(super) fn object(&self) -> ObjectRef {
+        self.task.object(&self.context.namespace)
     }
 
     pub(super) fn baseline(&self, pod: &Pod) -> Option<Baseline> {

@@ -16,7 +16,7 @@ pub(super) async fn set_template(target: &Target<'_>) -> Result<(), Failure> {
         Ok(Some(()))
     })
     .await?;
-    target.disown().await
+    target.tidy().await
 }
 
 pub(super) async fn await_rollout(

@@ -4,11 +4,11 @@
 
 use refit_model::Kind;
 use refit_model::objects::Workload;
-use refit_model::resize::{HOLD_ANNOTATION, Held, Hold, Task, TemplateChange};
+use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Held, Hold, Task, TemplateChange};
 use serde_json::{Value, json};
 
 use super::children;
-use super::held::CONTROLLER_PATIENCE;
+use super::held::{CONTROLLER_PATIENCE, lift_patch};
 use crate::api::{Address, Patch};
 use crate::context::{Context, Failure, converge};
 use crate::managers;
@@ -22,7 +22,11 @@ pub(super) struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub(super) fn of(context: &'a Context<'a>, task: &'a Task) -> Option<Self> {
-        let holder = if task.is_operators() { Held::HOLDER } else { &context.id };
+        let holder = match task {
+            Task::Release { holder, .. } => holder,
+            _ if task.is_operators() => Held::HOLDER,
+            _ => &context.id,
+        };
         Some(Self { context, change: task.template()?, holder })
     }
 
@@ -67,6 +71,10 @@ impl<'a> Target<'a> {
         workload.metadata.annotation(HOLD_ANNOTATION) == Some(self.holder)
     }
 
+    pub(super) fn is_operators(&self) -> bool {
+        self.holder == Held::HOLDER
+    }
+
     pub(super) fn has_planned_template(&self, workload: &Workload) -> bool {
         let TemplateChange { fingerprint, to, .. } = self.change;
         to.hold_in(workload.pod_spec()) && workload.spec.template.fingerprint(to) == *fingerprint
@@ -88,19 +96,8 @@ impl<'a> Target<'a> {
         self.expect_settled(&workload).await
     }
 
-    /// Not held by us, with no rollout under way and its own rollout settings.
-    pub(super) async fn expect_at_rest(
-        &self,
-        workload: &Workload,
-        hold: &Hold,
-    ) -> Result<(), Failure> {
-        self.expect_settled(workload).await?;
-        hold.fits(workload)
-            .then_some(())
-            .ok_or_else(|| self.superseded("had its rollout settings changed by someone else"))
-    }
-
-    async fn expect_settled(&self, workload: &Workload) -> Result<(), Failure> {
+    /// Not held, and with no rollout under way.
+    pub(super) async fn expect_settled(&self, workload: &Workload) -> Result<(), Failure> {
         if let Some(id) = workload.metadata.annotation(HOLD_ANNOTATION) {
             return Err(self.superseded(&format!("is held by operation {id}")));
         }
@@ -112,20 +109,48 @@ impl<'a> Target<'a> {
 
     /// Holds rollouts and sets the template in one write, so that no controller sees one without
     /// the other.
-    pub(super) async fn hold(&self, hold: &Hold) -> Result<(), Failure> {
+    pub(super) async fn hold(&self, planned: &Hold) -> Result<(), Failure> {
+        let mut is_announced = false;
         converge(async || {
-            let workload = self.observed().await?;
+            let workload = self.get().await?;
             if self.change.to.hold_in(workload.pod_spec()) {
                 return Ok(Some(()));
             }
-            if !self.is_ours(&workload) {
-                self.expect_at_rest(&workload, hold).await?;
+            if !workload.is_observed() {
+                return Ok(None);
             }
-            self.patch(&workload, hold_patch(&workload, self.change, &self.context.id))
-                .await
-                .map(|()| None)
+            let mut held = if self.is_ours(&workload) {
+                Held::recorded(&workload).unwrap_or_else(|| Held::new(&workload, planned.clone()))
+            } else {
+                self.expect_settled(&workload).await?;
+                if !std::mem::replace(&mut is_announced, true) {
+                    self.announce_hold(&workload).await;
+                }
+                // The settings are read now, as the user may have paused it since the plan.
+                Held::new(&workload, Hold::of(&workload))
+            };
+            held.from = self.change.from.clone();
+            held.added_change_cause |= workload.metadata.annotation(CHANGE_CAUSE).is_none();
+            let mut patch = hold_patch(&workload, self.change);
+            patch["metadata"]["annotations"] = json!(held.annotations(self.holder));
+            patch["metadata"]["annotations"][CHANGE_CAUSE] = self.change_cause().into();
+            self.patch(&workload, patch).await.map(|()| None)
         })
         .await
+    }
+
+    async fn announce_hold(&self, workload: &Workload) {
+        let message = format!(
+            "refit holds rollouts for a moment to change the template. If the annotation {HOLD_ANNOTATION} stays, nothing deploys: {}",
+            self.context.how_to_end()
+        );
+        self.context
+            .record_event(workload.kind, &workload.metadata, "RolloutsHeld", &message)
+            .await;
+    }
+
+    pub(super) fn change_cause(&self) -> String {
+        format!("refit resize to {}", self.change.to.describe())
     }
 
     pub(super) async fn release(&self, hold: &Hold) -> Result<(), Failure> {
@@ -153,42 +178,43 @@ impl<'a> Target<'a> {
         if !self.is_ours(workload) {
             return Ok(());
         }
-        let spec = hold.release(workload);
-        self.patch(
-            workload,
-            json!({"metadata": {"annotations": {HOLD_ANNOTATION: null}}, "spec": spec}),
-        )
-        .await
+        self.patch(workload, lift_patch(workload, hold)).await?;
+        let message = "refit no longer holds rollouts";
+        self.context
+            .record_event(workload.kind, &workload.metadata, "RolloutsReleased", message)
+            .await;
+        Ok(())
     }
 
-    async fn tidy(&self) -> Result<(), Failure> {
-        self.disown().await?;
-
+    /// Gives back the fields that refit wrote, and removes the marks that the controller has copied.
+    pub(super) async fn tidy(&self) -> Result<(), Failure> {
+        managers::disown(self.context, &self.address()).await?;
+        if self.change.kind != Kind::Deployment {
+            return Ok(());
+        }
         let workload = converge(async || {
             Ok(Some(self.find().await?)
                 .filter(|found| found.as_ref().is_none_or(Workload::is_observed)))
         });
         let Some(workload) = workload.await? else { return Ok(()) };
-        let patch = json!({"metadata": {"annotations": {HOLD_ANNOTATION: null}}});
-        for set in children::marked_sets(&self.context.api, &workload, HOLD_ANNOTATION).await? {
-            self.context.patch_existing(set, Patch::Merge, patch.clone()).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn disown(&self) -> Result<(), Failure> {
-        managers::disown(self.context, &self.address()).await
+        converge(async || {
+            for (set, patch) in children::unmarking(&self.context.api, &workload).await? {
+                self.context.patch_existing(set, Patch::Merge, patch).await?;
+            }
+            Ok(Some(()))
+        })
+        .await
     }
 
     pub(super) async fn patch(&self, seen: &Workload, mut patch: Value) -> Result<(), Failure> {
         patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
+        managers::note_owners(&self.context.api, &self.address(), &mut patch).await?;
         self.context.patch(self.address(), Patch::Strategic, patch).await.map(drop)
     }
 }
 
-pub(super) fn hold_patch(workload: &Workload, change: &TemplateChange, id: &str) -> Value {
+pub(super) fn hold_patch(workload: &Workload, change: &TemplateChange) -> Value {
     let mut patch = change.to.to_template_patch(workload.pod_spec());
-    patch["metadata"]["annotations"][HOLD_ANNOTATION] = id.into();
     match workload.kind {
         Kind::Deployment => patch["spec"]["paused"] = true.into(),
         _ => patch["spec"]["updateStrategy"] = json!({"type": "OnDelete", "rollingUpdate": null}),

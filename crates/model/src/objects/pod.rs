@@ -178,6 +178,11 @@ impl ContainerStatus {
         self.restart_count + usize::from(has_run && !self.is_running())
     }
 
+    /// It has stopped, and is to be started again.
+    pub fn is_crash_looping(&self) -> bool {
+        self.restart_count > 0 && !self.is_running() && !self.ready
+    }
+
     /// Whether its latest exit was an OOM kill.
     pub fn was_oom_killed(&self) -> bool {
         let latest = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref());

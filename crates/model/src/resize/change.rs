@@ -8,6 +8,9 @@ use crate::{Field, ObjectRef, Quantity};
 pub struct Change {
     pub object: ObjectRef,
     pub method: Method,
+    /// A GitOps tool would put a changed template back, so only the pods change.
+    #[serde(rename = "podsOnly")]
+    pub is_pods_only: bool,
     pub fields: Vec<FieldChange>,
     pub pods: Vec<PodPrediction>,
     /// The part of the object's manifest that changes, as YAML. Empty when the manifest stays.

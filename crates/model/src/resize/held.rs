@@ -1,4 +1,4 @@
-//! A change that a user has written to a workload, and that the operator is to make in place.
+//! The record that a held workload carries: what it takes to end the hold with no journal.
 //!
 //! This is a stored format. Anyone who may edit the workload can forge it, so it holds no size to
 //! move to, and nothing that they could not write there themselves.
@@ -21,6 +21,9 @@ pub struct Held {
     fingerprint: String,
     /// The rollout settings that the user wants.
     pub hold: Hold,
+    /// The workload had no change cause, and has one only so that its new revision gets it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub added_change_cause: bool,
 }
 
 impl Held {
@@ -33,13 +36,20 @@ impl Held {
     /// For a workload whose template has yet to change.
     pub fn new(workload: &Workload, hold: Hold) -> Self {
         let (from, fingerprint) = (Sizes::default(), fingerprint(workload));
-        Self { format_version: FORMAT_VERSION, from, fingerprint, hold }
+        Self { format_version: FORMAT_VERSION, from, fingerprint, hold, added_change_cause: false }
     }
 
+    /// The operator's hold.
     pub fn on(workload: &Workload) -> Option<Self> {
+        Self::recorded(workload).filter(|_| Self::marks(workload))
+    }
+
+    /// Anyone's hold. A command's has no record if its journal has format version 1.
+    pub fn recorded(workload: &Workload) -> Option<Self> {
+        workload.metadata.annotation(HOLD_ANNOTATION)?;
         let held: Self =
             serde_json::from_str(workload.metadata.annotation(Self::ANNOTATION)?).ok()?;
-        (held.format_version == FORMAT_VERSION && Self::marks(workload)).then_some(held)
+        (held.format_version == FORMAT_VERSION).then_some(held)
     }
 
     /// Also true of a hold that cannot be read.
@@ -51,8 +61,8 @@ impl Held {
         workload.metadata.label(Self::LABEL) == Some("true")
     }
 
-    pub fn annotations(&self) -> Labels {
-        [(HOLD_ANNOTATION, Self::HOLDER.to_owned()), (Self::ANNOTATION, json!(self).to_string())]
+    pub fn annotations(&self, holder: &str) -> Labels {
+        [(HOLD_ANNOTATION, holder.to_owned()), (Self::ANNOTATION, json!(self).to_string())]
             .map(|(key, value)| (key.to_owned(), value))
             .into()
     }

@@ -15,3 +15,6 @@ pub use task::{Hold, NamedPod, Pacing, PodChange, PodSizes, Step, Task, Template
 
 /// On a workload whose rollouts refit is holding; the value is the operation's ID.
 pub const HOLD_ANNOTATION: &str = "refit.dev/held-by";
+
+/// What `kubectl rollout history` shows for a revision.
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Sizes;
+use super::{HOLD_ANNOTATION, Held, Sizes};
 use crate::objects::Workload;
 use crate::words::count;
 use crate::{Kind, ObjectRef, duration, plan};
@@ -17,8 +17,10 @@ use crate::{Kind, ObjectRef, duration, plan};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", rename_all = "camelCase")]
 pub enum Task {
-    /// A workload's pods and its template, with no pod replaced.
+    /// A workload's pods and then its template, with no pod replaced.
     Workload { template: TemplateChange, hold: Hold, pods: PodChange },
+    /// The way back from that. The template goes first, so that a hold never waits for a kubelet.
+    Revert { template: TemplateChange, hold: Hold, pods: PodChange },
     /// Pods alone.
     Pods { named: BTreeMap<String, NamedPod>, pods: PodChange },
     /// A workload's template, followed by an ordinary rollout.
@@ -27,6 +29,8 @@ pub enum Task {
     Held { template: TemplateChange, hold: Hold, pods: PodChange },
     /// The way back from that. The template is the user's, so it stays.
     GiveUp { template: TemplateChange, pods: PodChange },
+    /// Ends another's hold. With sizes in `template` the pods are adopted first, and otherwise it rolls out.
+    Release { template: TemplateChange, hold: Hold, holder: String },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -64,7 +68,7 @@ pub struct PodChange {
     pub count: usize,
     /// Pods that were not ready to begin with, so are not expected to be afterwards.
     pub unready: BTreeSet<String>,
-    /// Pods that are given more memory after an OOM kill.
+    /// Pods that are given more memory after an OOM kill, or in a crash loop.
     pub oom_killed: BTreeSet<String>,
 }
 
@@ -100,6 +104,8 @@ pub enum Step {
     SetTemplate,
     AwaitRollout,
     Disarm,
+    /// [`Self::Hold`], [`Self::Adopt`] and [`Self::Release`], if the template has been changed.
+    RestoreTemplate,
 }
 
 impl Hold {
@@ -114,6 +120,17 @@ impl Hold {
         }
     }
 
+    /// For a hold that has no record of the workload's own settings.
+    fn with_defaults(kind: Kind) -> Self {
+        match kind {
+            Kind::Deployment => Self::Pause { was_paused: false },
+            _ => Self::OnDelete {
+                original_strategy: json!({"type": "RollingUpdate"}),
+                original_revision: String::new(),
+            },
+        }
+    }
+
     /// The fields of its spec that let go. Settings that someone has changed meanwhile stay.
     pub fn release(&self, workload: &Workload) -> Value {
         match self {
@@ -122,16 +139,6 @@ impl Hold {
                 json!({"updateStrategy": original_strategy})
             }
             _ => json!({}),
-        }
-    }
-
-    /// Whether letting go would leave the workload as it is now.
-    pub fn fits(&self, workload: &Workload) -> bool {
-        match self {
-            Self::Pause { was_paused } => workload.spec.paused == *was_paused,
-            Self::OnDelete { original_strategy, .. } => {
-                workload.spec.update_strategy == *original_strategy
-            }
         }
     }
 }
@@ -192,9 +199,26 @@ impl PodChange {
 }
 
 impl Task {
+    /// Ends the hold that the workload has, from what the workload itself says of it.
+    pub fn release(workload: &Workload) -> Self {
+        let held = Held::recorded(workload);
+        // A command holds only once the pods have the new size. The operator holds before.
+        let adoptable =
+            held.as_ref().filter(|held| !Held::marks(workload) && held.covers(workload));
+        let from = adoptable.map(|held| held.from.clone()).unwrap_or_default();
+        let to = from.current_in(workload.pod_spec());
+        Self::Release {
+            template: TemplateChange::new(workload, from, to),
+            hold: held.map_or(Hold::with_defaults(workload.kind), |held| held.hold),
+            holder: workload.metadata.annotation(HOLD_ANNOTATION).unwrap_or_default().to_owned(),
+        }
+    }
+
     pub fn template(&self) -> Option<&TemplateChange> {
         match self {
             Self::Workload { template, .. }
+            | Self::Revert { template, .. }
+            | Self::Release { template, .. }
             | Self::Rollout { template }
             | Self::Held { template, .. }
             | Self::GiveUp { template, .. } => Some(template),
@@ -205,16 +229,20 @@ impl Task {
     pub fn pods(&self) -> Option<&PodChange> {
         match self {
             Self::Workload { pods, .. }
+            | Self::Revert { pods, .. }
             | Self::Pods { pods, .. }
             | Self::Held { pods, .. }
             | Self::GiveUp { pods, .. } => Some(pods),
-            Self::Rollout { .. } => None,
+            Self::Rollout { .. } | Self::Release { .. } => None,
         }
     }
 
     pub fn hold(&self) -> Option<&Hold> {
         match self {
-            Self::Workload { hold, .. } | Self::Held { hold, .. } => Some(hold),
+            Self::Workload { hold, .. }
+            | Self::Revert { hold, .. }
+            | Self::Release { hold, .. }
+            | Self::Held { hold, .. } => Some(hold),
             _ => None,
         }
     }
@@ -224,31 +252,41 @@ impl Task {
         matches!(self, Self::Held { .. } | Self::GiveUp { .. })
     }
 
+    /// False if its pods change alone.
+    pub fn changes_template(&self) -> bool {
+        self.template().is_some_and(|template| !template.to.is_empty())
+    }
+
     pub fn steps(&self) -> Vec<Step> {
-        let pods = match self {
-            Self::Workload { pods, .. } | Self::Pods { pods, .. } => pods,
-            Self::Rollout { .. } => return vec![Step::SetTemplate, Step::AwaitRollout],
-            Self::Held { .. } => return vec![Step::ResizePods(None), Step::Adopt],
-            Self::GiveUp { .. } => return vec![Step::Disarm],
+        let on_template =
+            |steps: &'static [Step]| steps.iter().copied().filter(|_| self.changes_template());
+        let mut steps: Vec<Step> = match self {
+            Self::Workload { pods, .. } | Self::Pods { pods, .. } => pods
+                .stages()
+                .chain(on_template(&[Step::Hold, Step::Adopt, Step::Release]))
+                .collect(),
+            Self::Revert { pods, .. } => {
+                on_template(&[Step::RestoreTemplate]).chain(pods.stages()).collect()
+            }
+            Self::Rollout { .. } => vec![Step::SetTemplate, Step::AwaitRollout],
+            Self::Held { .. } => vec![Step::ResizePods(None), Step::Adopt],
+            Self::GiveUp { .. } => vec![Step::Disarm],
+            Self::Release { .. } => on_template(&[Step::Adopt]).chain([Step::Release]).collect(),
         };
-        let mut steps: Vec<Step> = pods.stages().collect();
-        if self.template().is_some_and(|template| !template.to.is_empty()) {
-            steps.insert(0, Step::Hold);
-            steps.extend([Step::Adopt, Step::Release]);
-        }
-        if !pods.oom_killed.is_empty() {
-            steps.push(Step::ConfirmRecovery(Duration::from_mins(1)));
+        if self.pods().is_some_and(|pods| !pods.oom_killed.is_empty()) {
+            steps.push(Step::ConfirmRecovery(Duration::from_mins(5)));
         }
         steps
     }
 
     pub(crate) fn reversed(&self) -> Self {
         match self {
-            Self::Workload { template, hold, pods } => Self::Workload {
+            Self::Workload { template, hold, pods } => Self::Revert {
                 template: template.reversed(),
                 hold: hold.clone(),
                 pods: pods.reversed(),
             },
+            Self::Revert { .. } | Self::Release { .. } => self.clone(),
             Self::Pods { named, pods } => {
                 Self::Pods { named: named.clone(), pods: pods.reversed() }
             }
@@ -262,6 +300,8 @@ impl Task {
     pub(crate) fn locks(&self) -> BTreeSet<(Kind, String)> {
         match self {
             Self::Workload { template, .. }
+            | Self::Revert { template, .. }
+            | Self::Release { template, .. }
             | Self::Rollout { template }
             | Self::Held { template, .. }
             | Self::GiveUp { template, .. } => [(template.kind, template.name.clone())].into(),
@@ -281,11 +321,12 @@ impl Task {
     }
 
     pub(crate) fn restarts_pods(&self) -> bool {
-        self.pods().is_none_or(|pods| pods.pacing.restarts)
+        self.pods().map_or(self.changes_template(), |pods| pods.pacing.restarts)
     }
 
     pub(crate) fn summary(&self) -> String {
-        format!("resize {}", self.object(""))
+        let verb = if matches!(self, Self::Release { .. }) { "release" } else { "resize" };
+        format!("{verb} {}", self.object(""))
     }
 
     pub(crate) fn details(&self) -> String {
@@ -297,6 +338,9 @@ impl Task {
         let sizes: BTreeSet<&Sizes> =
             template.into_iter().chain(pods).filter(|sizes| !sizes.is_empty()).collect();
         let sizes: Vec<String> = sizes.into_iter().map(Sizes::describe).collect();
+        if sizes.is_empty() {
+            return self.summary();
+        }
         format!("{} to {}", self.summary(), sizes.join(", or to "))
     }
 
@@ -304,6 +348,8 @@ impl Task {
     pub fn object(&self, namespace: &str) -> ObjectRef {
         match self {
             Self::Workload { template, .. }
+            | Self::Revert { template, .. }
+            | Self::Release { template, .. }
             | Self::Rollout { template }
             | Self::Held { template, .. }
             | Self::GiveUp { template, .. } => template.object(namespace),
@@ -324,8 +370,12 @@ impl Task {
 
     pub fn description(&self, step: Step) -> String {
         match (step, self.hold()) {
-            (Step::Hold, Some(Hold::Pause { .. })) => "pause rollouts and set the template".into(),
-            (Step::Hold, _) => "hold rollouts with OnDelete and set the template".into(),
+            (Step::Hold, Some(Hold::Pause { .. })) => {
+                "pause rollouts for a moment, and set the template".into()
+            }
+            (Step::Hold, _) => {
+                "hold rollouts with OnDelete for a moment, and set the template".into()
+            }
             (Step::ResizePods(canary), _) => self.describe_stage(canary),
             (Step::Soak(soak), _) => {
                 format!(
@@ -334,9 +384,12 @@ impl Task {
                 )
             }
             (Step::Adopt, Some(Hold::Pause { .. })) => {
-                "give the live ReplicaSet the same template".into()
+                "give the live ReplicaSet the same template, as a new revision".into()
             }
             (Step::Adopt, _) => "label the pods with the new revision".into(),
+            (Step::Release, _) if !self.changes_template() => {
+                "lift the hold; the template then rolls out as usual".into()
+            }
             (Step::Release, Some(Hold::Pause { was_paused: true })) => {
                 "let go, leaving it paused as it was".into()
             }
@@ -344,9 +397,11 @@ impl Task {
                 "resume rollouts; there is nothing to roll".into()
             }
             (Step::Release, _) => "restore the update strategy; there is nothing to roll".into(),
-            (Step::ConfirmRecovery(_), _) => {
-                "check that the OOM-killed containers now stay up".into()
+            (Step::ConfirmRecovery(_), _) if self.changes_template() => {
+                "check that the crashing pods now stay up, and replace those that do not".into()
             }
+            (Step::ConfirmRecovery(_), _) => "check that the crashing pods now stay up".into(),
+            (Step::RestoreTemplate, _) => "put the template back, if it was changed".into(),
             (Step::SetTemplate, _) => "set the template, which replaces every pod".into(),
             (Step::AwaitRollout, _) if self.object("").kind == Kind::StatefulSet.name() => {
                 "wait until the new pods are available, deleting old ones that are not ready".into()
@@ -385,6 +440,7 @@ impl Step {
             Self::SetTemplate => "setTemplate",
             Self::AwaitRollout => "awaitRollout",
             Self::Disarm => "disarm",
+            Self::RestoreTemplate => "restoreTemplate",
         }
     }
 }

@@ -2,8 +2,6 @@
 
 mod settle;
 
-pub(crate) use settle::settle;
-
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,6 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
+use refit_cluster::{Address, ApiError, forbidden_as_empty};
 use refit_model::Kind;
 use refit_model::objects::{Workload, parse};
 use refit_model::resize::Held;
@@ -19,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tracing::warn;
 
+use self::settle::settle;
 use crate::events::Subject;
 use crate::leader::Leader;
 use crate::shelf::Shelf;
@@ -26,6 +26,7 @@ use crate::webhook::ruling::{Ruling, UNFINISHED_ROLLOUT, Write};
 
 /// Each reads its namespace, and the pods of its nodes.
 const AT_ONCE: usize = 8;
+const LEFTOVER_TIMEOUT: Duration = Duration::from_mins(2);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 type Workloads = Shelf<Rc<Workload>>;
@@ -65,6 +66,41 @@ pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
         }
     };
     tokio::join!(watches, work);
+}
+
+/// With the feature off, sees to the holds that are left from when it was on.
+pub(crate) async fn finish_leftovers(leader: &Leader<'_>) {
+    // An older replica's webhook may make holds for as long as an upgrade takes.
+    for pause in [0, 15, 60, 600].map(Duration::from_secs) {
+        sleep(pause).await;
+        loop {
+            match settle_all(leader, LEFTOVER_TIMEOUT).await {
+                Ok(left) if left.is_empty() => break,
+                Ok(left) => warn!("{}", left.join("; ")),
+                Err(error) => warn!(%error, "cannot look for holds"),
+            }
+            sleep(RETRY_AFTER).await;
+        }
+    }
+}
+
+/// Ends every hold of the operator's, and returns what is left.
+pub(crate) async fn settle_all(
+    leader: &Leader<'_>,
+    timeout: Duration,
+) -> Result<Vec<String>, ApiError> {
+    let mut left = Vec::new();
+    for kind in Kind::WORKLOADS {
+        let workloads: Vec<Workload> =
+            forbidden_as_empty(leader.api.list(kind, Address::all(kind, None)).await)?;
+        for workload in workloads.iter().filter(|workload| Held::marks(workload)) {
+            if let Err(error) = settle(leader, workload, timeout, || false).await {
+                let (object, namespace) = (workload.object(), &workload.metadata.namespace);
+                left.push(format!("{object} in {namespace} is still held: {error}"));
+            }
+        }
+    }
+    Ok(left)
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "the shelf hands objects over")]

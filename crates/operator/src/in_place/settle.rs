@@ -31,6 +31,12 @@ enum Obstacle {
     Failure(String),
 }
 
+/// The pods have the new size.
+struct Resized {
+    problems: Vec<String>,
+    notes: Vec<String>,
+}
+
 /// It leaves the hold if the template is no longer that of `seen`, as that takes a new plan.
 /// `is_overtaken` says so early.
 pub(crate) async fn settle(
@@ -40,6 +46,13 @@ pub(crate) async fn settle(
     is_overtaken: impl Fn() -> bool,
 ) -> Result<(), ApiError> {
     let (_busy, started) = (leader.busy(), Instant::now());
+    let subject = Subject::of(seen.kind, &seen.metadata);
+    let message = format!(
+        "The operator holds rollouts while it resizes the pods. If it is gone for good, run `refit abort {} -n {}`",
+        seen.object(),
+        seen.metadata.namespace
+    );
+    leader.announce(&subject, "RolloutsHeld", &message).await;
     let mut tries = 1;
     let ending = loop {
         let Some(workload) = still_held(leader.api, seen).await? else { return Ok(()) };
@@ -57,19 +70,16 @@ pub(crate) async fn settle(
             released => break released?,
         }
     }
-    let subject = Subject::of(seen.kind, &seen.metadata);
     match ending {
-        Ok(()) => {
-            let sizes = Held::on(seen)
-                .map(|held| held.from.current_in(seen.pod_spec()))
-                .unwrap_or_default();
-            leader
-                .announce(
-                    &subject,
-                    "ResizedInPlace",
-                    &format!("No pod was replaced ({})", sizes.describe()),
-                )
-                .await;
+        Ok(Resized { problems, .. }) if !problems.is_empty() => {
+            leader.complain(&subject, "StillFailing", &problems.join("; ")).await
+        }
+        Ok(Resized { notes, .. }) => {
+            let sizes = Held::on(seen).map(|held| held.from.current_in(seen.pod_spec()));
+            let what =
+                if notes.is_empty() { "No pod was replaced".to_owned() } else { notes.join("; ") };
+            let message = format!("{what} ({})", sizes.unwrap_or_default().describe());
+            leader.announce(&subject, "ResizedInPlace", &message).await;
         }
         Err(Obstacle::Lasting(why) | Obstacle::Passing(why) | Obstacle::Failure(why)) => {
             rolled(leader, &subject, &why).await
@@ -89,7 +99,7 @@ async fn attempt(
     workload: &Workload,
     timeout: Duration,
     is_overtaken: impl Fn() -> bool,
-) -> Result<(), Obstacle> {
+) -> Result<Resized, Obstacle> {
     let fail = |why: &str| Err(Obstacle::Lasting(why.to_owned()));
     let Some(held) = Held::on(workload) else {
         return fail(
@@ -122,7 +132,7 @@ async fn attempt(
         never = watch => never,
     };
     match ending {
-        Ending::Done => Ok(()),
+        Ending::Done { problems, notes } => Ok(Resized { problems, notes }),
         // After an interruption, the user may have changed it back.
         Ending::Failed(why) if !*interrupter.borrow() => Err(Obstacle::Failure(why)),
         Ending::Busy(why) | Ending::Failed(why) => Err(Obstacle::Passing(why)),

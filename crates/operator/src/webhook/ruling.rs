@@ -128,12 +128,13 @@ impl Ruling {
     /// The operations of a JSON patch.
     pub(crate) fn patch(&self, new: &Workload) -> Vec<Value> {
         let mut annotations = new.metadata.annotations.clone();
-        annotations.retain(|key, value| {
-            key != Held::ANNOTATION && (key != HOLD_ANNOTATION || value != Held::HOLDER)
-        });
+        // A command's hold is its own to end.
+        if new.metadata.annotation(HOLD_ANNOTATION).is_none_or(|holder| holder == Held::HOLDER) {
+            annotations.retain(|key, _| key != Held::ANNOTATION && key != HOLD_ANNOTATION);
+        }
         let spec = match self {
             Self::Begin(held) | Self::Keep(held) => {
-                annotations.extend(held.annotations());
+                annotations.extend(held.annotations(Held::HOLDER));
                 if new.kind == Kind::Deployment {
                     json!({"paused": true})
                 } else {

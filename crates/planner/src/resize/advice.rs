@@ -17,7 +17,11 @@ pub(super) fn give(
     findings: &mut Findings,
 ) {
     slips::warn(snapshot, subject, findings);
-    if subject.changes_template() {
+    if let Some(deployer) = subject.reverted_by {
+        let clause = "so the template is Git's to change and only the pods are resized; until it is \
+                      committed, a new pod has the old size";
+        findings.warnings.push(ownership::deployed_by(&subject.object, deployer, clause));
+    } else if subject.changes_template() {
         let consequence = "restores the old size with a full rollout";
         findings.warnings.extend(ownership::deployer(
             &subject.object,

@@ -62,7 +62,10 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
     let mut subjects = Vec::new();
     for request in requests {
         match Subject::find(snapshot, request) {
-            Some(subject) => subjects.push(subject),
+            Some(mut subject) => {
+                subject.reverted_by.take_if(|_| options.force_template);
+                subjects.push(subject)
+            }
             None => plan.findings.blockers.push(Finding::not_found(request.target.object())),
         }
     }
@@ -164,7 +167,7 @@ impl<'a> Planner<'a> {
         }
 
         let could_roll = subject.changes_template() && !in_place.blockers.is_empty();
-        let method = if could_roll && self.options.allow_restart {
+        let method = if could_roll && self.options.allow_restart && subject.reverted_by.is_none() {
             Method::Rollout
         } else {
             Method::InPlace
@@ -176,7 +179,7 @@ impl<'a> Planner<'a> {
             }
         } else {
             if could_roll {
-                restarts::offer_rollout(&mut in_place);
+                restarts::offer_rollout(subject, &mut in_place);
             }
             findings.append(in_place);
             restarts::check_containers(snapshot, subject, self.options, &mut findings);

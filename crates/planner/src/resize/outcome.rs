@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use refit_model::Bound;
 use refit_model::objects::Workload;
 use refit_model::plan::Findings;
 use refit_model::resize::{
     Change, FieldChange, Hold, Method, NamedPod, Pacing, PodChange, PodOutcome, PodPrediction,
-    Task, TemplateChange,
+    Sizes, Task, TemplateChange,
 };
-use refit_model::{Bound, Field};
 
 use super::Options;
 use super::subject::{PodResize, Subject};
@@ -44,6 +44,7 @@ pub(super) fn change(subject: &Subject, method: Method, findings: &Findings) -> 
     Change {
         object: subject.object.clone(),
         method,
+        is_pods_only: subject.reverted_by.is_some(),
         fields: fields.collect(),
         pods: pods.collect(),
         manifest: if subject.changes_template() { manifest(subject) } else { String::new() },
@@ -107,6 +108,7 @@ impl Tasks {
         let namespace = &subject.object.namespace;
         let mut task = match (method, subject.workload) {
             (Method::Unchanged, _) => return,
+            _ if subject.reverted_by.is_some() && !subject.has_work_on_pods() => return,
             (Method::Rollout, Some(workload)) => {
                 Task::Rollout { template: template_change(subject, workload) }
             }
@@ -160,20 +162,14 @@ pub(super) fn record(change: &mut PodChange, subject: &Subject, resize: &PodResi
     if !pod.is_ready() {
         change.unready.insert(name.to_owned());
     }
-    let is_rescued = |container: &str| {
-        resize.after.get(container, Field::MemoryLimit)
-            > pod.spec.get(container, Field::MemoryLimit)
-            && pod
-                .status_of(container)
-                .is_some_and(refit_model::objects::ContainerStatus::was_oom_killed)
-    };
-    if resize.changes.containers().any(is_rescued) {
+    if subject.may_recover(resize) {
         change.oom_killed.insert(name.to_owned());
     }
 }
 
 fn template_change(subject: &Subject, workload: &Workload) -> TemplateChange {
-    TemplateChange::new(workload, subject.changes.current_in(subject.spec), subject.changes.clone())
+    let to = if subject.reverted_by.is_some() { Sizes::default() } else { subject.changes.clone() };
+    TemplateChange::new(workload, to.current_in(subject.spec), to)
 }
 
 fn hold(subject: &Subject, workload: &Workload) -> Hold {

@@ -8,12 +8,15 @@ use refit_model::{Field, Kind, Quantity, words};
 use crate::Target;
 
 #[derive(Debug, Clone, Copy, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Options {
     pub allow_restart: bool,
     /// Other pods may be moved off a node that lacks room.
     pub make_room: bool,
     /// Also those whose emptyDir volumes are then lost.
     pub delete_local_data: bool,
+    /// Change a template even if a GitOps tool may put it back.
+    pub force_template: bool,
     pub canary: Option<usize>,
     pub soak_seconds: u32,
 }

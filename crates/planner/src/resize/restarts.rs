@@ -56,11 +56,15 @@ pub(super) fn check_containers(
 }
 
 /// Adds to each obstacle that a rollout would get round it.
-pub(super) fn offer_rollout(in_place: &mut Findings) {
+pub(super) fn offer_rollout(subject: &Subject, in_place: &mut Findings) {
+    let rollout = match subject.reverted_by {
+        Some(deployer) => format!("commit the size to Git, and {deployer} rolls it out"),
+        None => "add --allow-restart for an ordinary rollout".to_owned(),
+    };
     let offer = |obstacle: Finding| {
         let fix = match obstacle.fix.as_str() {
-            "" => "add --allow-restart for an ordinary rollout".to_owned(),
-            own => format!("{own}; or add --allow-restart for an ordinary rollout"),
+            "" => rollout.clone(),
+            own => format!("{own}; or {rollout}"),
         };
         obstacle.fix(fix)
     };

@@ -1,10 +1,10 @@
 //! One requested object, with each of its pods before and after.
 
-use refit_model::objects::{Meta, Pod, PodSpec, Workload};
+use refit_model::objects::{Deployer, Meta, Pod, PodSpec, Workload};
 use refit_model::plan::Finding;
 use refit_model::resize::{PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, ObjectRef};
+use refit_model::{Field, Kind, ObjectRef};
 
 use super::Request;
 use crate::admission::with_default_resources;
@@ -23,6 +23,8 @@ pub(super) struct Subject<'a> {
     pub pods: Vec<PodResize<'a>>,
     /// The operator holds it, and only its pods are left to change.
     pub is_held: bool,
+    /// The GitOps tool that may put a changed template back, for whose sake only the pods change.
+    pub reverted_by: Option<Deployer<'a>>,
 }
 
 pub(super) struct PodResize<'a> {
@@ -59,12 +61,18 @@ impl<'a> Subject<'a> {
             let changes = pod_sizes.of(pod.name()).changes_to(&pod.spec);
             PodResize { pod, after: changes.applied_to(&pod.spec), changes }
         });
+        let (object, changes) = (request.target.object(), request.sizes.changes_to(spec));
+        let reverted_by = workload
+            .filter(|_| !changes.is_empty() && !snapshot.drift_tolerated.contains(&object))
+            .and_then(|workload| Deployer::of(workload.kind, metadata))
+            .filter(|deployer| deployer.is_gitops());
         Some(Self {
-            object: request.target.object(),
+            object,
+            reverted_by,
             metadata,
             workload,
             spec,
-            changes: request.sizes.changes_to(spec),
+            changes,
             new_pod,
             pods: pods.collect(),
             is_held: false,
@@ -81,7 +89,27 @@ impl<'a> Subject<'a> {
     }
 
     pub(super) fn is_unchanged(&self) -> bool {
-        self.changes.is_empty() && self.changing().next().is_none()
+        self.changes.is_empty() && !self.has_work_on_pods()
+    }
+
+    pub(super) fn has_work_on_pods(&self) -> bool {
+        self.pods.iter().any(|resize| !resize.changes.is_empty() || self.may_recover(resize))
+    }
+
+    /// Whether the pod has crashed and gets more memory, or was given it in place and is still down.
+    pub(super) fn may_recover(&self, PodResize { pod, after, .. }: &PodResize) -> bool {
+        let (sizes, limit) = (self.pod_sizes.of(pod.name()), Field::MemoryLimit);
+        pod.statuses().filter(|status| sizes.has(&status.name, limit)).any(|status| {
+            let (old, new) = (pod.spec.get(&status.name, limit), after.get(&status.name, limit));
+            if new > old {
+                status.was_oom_killed() || status.is_crash_looping()
+            } else {
+                new == old
+                    && pod.metadata.generation > 1
+                    && status.was_oom_killed()
+                    && !pod.is_ready()
+            }
+        })
     }
 
     pub(super) fn grows(&self) -> bool {

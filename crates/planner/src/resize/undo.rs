@@ -28,6 +28,20 @@ pub fn undo(
         findings.blockers.extend(
             workload.and_then(|found| changed_since(&request, &template.to, found.pod_spec())),
         );
+        // The pods were resized alone, and Git has since given the template their size.
+        let committed = workload.zip(task.pods()).filter(|(found, pods)| {
+            !task.changes_template()
+                && found.spec.template.fingerprint(&template.to) != template.fingerprint
+                && pods.to.usual.hold_in(found.pod_spec())
+        });
+        findings.blockers.extend(committed.map(|(found, _)| {
+            Finding::new(
+                "ChangedSince",
+                found.object(),
+                "its template has since been given the new size",
+            )
+            .fix("revert that change where it was made")
+        }));
         requests.push(request);
     }
     if let Task::Pods { named, pods } = task {

@@ -49,7 +49,7 @@ fn a_canary_makes_two_stages() {
     let plan = World::new(&burstable()).plan_with("limits.cpu=1", options);
     assert_eq!(
         actions(&plan),
-        ["hold", "resizePods", "soak", "resizePods", "soak", "adopt", "release"]
+        ["resizePods", "soak", "resizePods", "soak", "hold", "adopt", "release"]
     );
 }
 

@@ -12,6 +12,7 @@ pub(crate) const ALLOW_RESTART: Options = Options {
     allow_restart: true,
     make_room: false,
     delete_local_data: false,
+    force_template: false,
     canary: None,
     soak_seconds: 0,
 };

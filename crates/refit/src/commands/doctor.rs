@@ -4,11 +4,12 @@ use refit_cluster::{Api, Gatherer, Store, rights_by_job};
 use refit_model::doctor::{Check, Status};
 use refit_model::pool::CloudRef;
 use refit_model::snapshot::Snapshot;
-use refit_model::words;
+use refit_model::{Kind, words};
 use refit_planner::doctor;
 use serde_json::json;
 
 use super::cloud::CloudFlags;
+use super::leftovers::{self, Leftover};
 use crate::exit::{Exit, Result};
 use crate::flags::{Format, Globals};
 use crate::output;
@@ -26,6 +27,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let mut checks = doctor::cluster(&snapshot);
     checks.extend(rights(&api, globals.namespace(Some(&api))).await?);
     checks.push(operations(&api).await);
+    checks.extend(left_in_the_cluster(&api, globals.namespace(Some(&api))).await?);
 
     let surveyed =
         args.cloud.survey(globals, &snapshot, Some(&api)).await.map_err(|error| error.message);
@@ -97,4 +99,28 @@ async fn operations(api: &Api) -> Check {
         list => Check::new("Operations", Status::Hint, format!("unfinished: {list}"))
             .fix("see `refit status -A`, and resume or abort what no longer runs"),
     }
+}
+
+async fn left_in_the_cluster(api: &Api, home: &str) -> Result<Vec<Check>> {
+    let is_everywhere = Gatherer::new(api).await?.may_list_everywhere(Kind::Deployment).await?;
+    let namespace = Some(home).filter(|_| !is_everywhere);
+    let mut found = leftovers::find(api, namespace).await?;
+    found.retain(|left| left.is_unfinished);
+    if found.is_empty() {
+        let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
+        return Ok(vec![Check::new(
+            "Leftovers",
+            Status::Ok,
+            format!("nothing is held or detached{place}"),
+        )]);
+    }
+    let check = |Leftover { object, operation, state, fix, .. }| {
+        let place = Some(&object.namespace)
+            .filter(|name| !name.is_empty())
+            .map(|name| format!(" in {name}"));
+        let message = format!("{object}{}: {state}, by {operation}", place.unwrap_or_default());
+        Check::new("Leftovers", Status::Hint, message)
+            .fix(format!("unless that is still running, `{fix}`"))
+    };
+    Ok(found.into_iter().map(check).collect())
 }

@@ -1,6 +1,8 @@
 //! Finds the operations that `status`, `wait`, `resume`, `abort` and `undo` are about.
 
-use refit_cluster::{Api, Record, Store, StoreError};
+use refit_cluster::{Address, Api, Record, Store, StoreError};
+use refit_model::Kind;
+use refit_model::objects::Workload;
 use refit_model::plan::NODE_NAMESPACE;
 
 use crate::exit::{Error, Result};
@@ -82,5 +84,23 @@ pub(super) async fn find_unfinished(
 pub(super) fn place(api: &Api, globals: &Globals) -> String {
     globals.scope(Some(api)).map_or("in any namespace".to_owned(), |name| {
         format!("in namespace {name} (-A looks in all)")
+    })
+}
+
+/// The workload that an argument names in place of an operation.
+pub(super) async fn workload(
+    api: &Api,
+    globals: &Globals,
+    kind: &str,
+    name: &str,
+) -> Result<Workload> {
+    let kind = Kind::from_argument(kind).filter(|kind| kind.is_workload());
+    let kind = kind.ok_or_else(|| {
+        Error::bad_input("name an operation, or a deployment, statefulset or daemonset")
+    })?;
+    let namespace = globals.namespace(Some(api));
+    let found = api.get_if_exists(&Address::one(kind, namespace, name)).await?;
+    found.ok_or_else(|| {
+        Error::bad_input(format!("there is no {kind} {name} in namespace {namespace}"))
     })
 }

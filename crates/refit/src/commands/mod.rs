@@ -9,6 +9,7 @@ mod drain;
 mod expand;
 mod explain;
 mod journals;
+mod leftovers;
 mod migrate;
 mod operator;
 mod planning;

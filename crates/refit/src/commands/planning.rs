@@ -106,6 +106,11 @@ impl<'a> Planning<'a> {
         };
         let questions = resize::node_questions(&self.snapshot, requests);
         gatherer.answer(&mut self.snapshot, questions).await?;
+        let tolerated =
+            gatherer.drift_tolerated(requests.iter().filter_map(|Request { target, .. }| {
+                self.snapshot.workload(target.kind, &target.namespace, &target.name)
+            }));
+        self.snapshot.drift_tolerated = tolerated.await;
         let plan = resize::plan(&self.snapshot, requests, options);
 
         let moves_pods = |change: &Change| match change {
@@ -121,7 +126,9 @@ impl<'a> Planning<'a> {
         if !gatherer.may_list_everywhere(Kind::Pod).await? {
             return Ok(plan);
         }
+        let drift_tolerated = std::mem::take(&mut self.snapshot.drift_tolerated);
         self.snapshot = gatherer.read_cluster().await?;
+        self.snapshot.drift_tolerated = drift_tolerated;
         Ok(resize::plan(&self.snapshot, requests, options))
     }
 }

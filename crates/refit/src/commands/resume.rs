@@ -1,8 +1,9 @@
 //! `refit resume` and `refit abort`
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 
-use refit_cluster::{Intent, Outcome, Record, Report};
+use refit_cluster::{Api, Intent, Outcome, Record, Report};
 use refit_model::journal::{Journal, Phase};
 use refit_model::plan::{Findings, Task};
 use refit_model::pool::CloudRef;
@@ -11,6 +12,7 @@ use serde_json::json;
 
 use super::cloud::{ManagementFlags, check_same_cluster};
 use super::journals::{self, Whose};
+use super::leftovers;
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
 use crate::flow::Flow;
@@ -19,7 +21,8 @@ use crate::terraform::Terraform;
 
 #[derive(clap::Args)]
 struct Args {
-    /// The operation [default: the only unfinished one]
+    /// The operation, or a workload that it holds [default: the only unfinished one]
+    #[arg(value_name = "ID|KIND/NAME")]
     id: Option<String>,
     #[command(flatten)]
     run: RunFlags,
@@ -57,21 +60,9 @@ pub(super) async fn abort(globals: &Globals, args: &AbortArgs) -> Result {
 async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&Path>) -> Result {
     let api = globals.connect().await?;
     let flow = Flow::new(globals, &args.run, Some(&api));
-    let whose = if intent == Intent::Resume { Whose::Anyones } else { Whose::Own };
-    let record = match &journals::find_unfinished(&api, globals, args.id.as_deref(), whose).await?[..]
-    {
-        [] => {
-            output::progress(&format!(
-                "There is no unfinished operation {}.",
-                journals::place(&api, globals)
-            ));
-            return Ok(flow.end(json!({"steps": []}), &[], Exit::Done));
-        }
-        [only] => only.clone(),
-        several => {
-            let ids = words::list(several.iter().map(|record| &record.id));
-            return Err(Error::bad_input(format!("operations {ids} are unfinished; name one")));
-        }
+    let record = match choose(globals, &api, &flow, args.id.as_deref(), intent).await? {
+        Continue(record) => record,
+        Break(exit) => return Ok(exit),
     };
     if intent != Intent::Resume && record.journal.phase == Phase::Done {
         let Record { id, namespace, .. } = &record;
@@ -124,6 +115,54 @@ async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&
         exit = Exit::Failed;
     }
     Ok(flow.end(document, &[report], exit))
+}
+
+/// Finds the journal to run. Where there is none, an abort lifts what the objects' own marks show.
+async fn choose(
+    globals: &Globals,
+    api: &Api,
+    flow: &Flow<'_>,
+    id: Option<&str>,
+    intent: Intent,
+) -> Result<ControlFlow<Exit, Record>> {
+    let (is_abort, place) = (intent != Intent::Resume, journals::place(api, globals));
+    let nothing = |message: String| {
+        output::progress(&message);
+        Ok(Break(flow.end(json!({"steps": []}), &[], Exit::Done)))
+    };
+    if let Some((kind, name)) = id.and_then(|id| id.split_once('/')) {
+        let workload = journals::workload(api, globals, kind, name).await?;
+        let (object, holder) = (workload.object(), leftovers::holder(&workload));
+        if holder.is_empty() {
+            return nothing(format!("refit does not hold {object}."));
+        }
+        return match leftovers::journal(api, &object.namespace, holder).await? {
+            Some(record) if !record.journal.phase.is_finished() => Ok(Continue(record)),
+            _ if is_abort => leftovers::release(flow, &[workload]).await.map(Break),
+            _ => Err(Error::bad_input(format!(
+                "the hold on {object} has no journal to resume; lift it with `refit abort {object} -n {}`",
+                object.namespace
+            ))),
+        };
+    }
+    let whose = if is_abort { Whose::Own } else { Whose::Anyones };
+    let found = journals::find_unfinished(api, globals, id, whose).await;
+    let has_no_journal =
+        found.as_ref().map_or_else(|error| error.exit == Exit::BadInput, Vec::is_empty);
+    if is_abort
+        && has_no_journal
+        && let Some(exit) = leftovers::abort(flow, api, globals.scope(Some(api)), id).await?
+    {
+        return Ok(Break(exit));
+    }
+    match &found?[..] {
+        [] => nothing(format!("There is no unfinished operation {place}.")),
+        [only] => Ok(Continue(only.clone())),
+        several => {
+            let ids = words::list(several.iter().map(|record| &record.id));
+            Err(Error::bad_input(format!("operations {ids} are unfinished; name one")))
+        }
+    }
 }
 
 fn plan_edit(folder: &Path, Record { id, journal, .. }: &Record) -> Result<Terraform> {

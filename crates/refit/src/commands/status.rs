@@ -6,6 +6,7 @@ use refit_model::duration;
 use serde_json::json;
 
 use super::journals::{self, Whose};
+use super::leftovers::{self, Leftover};
 use crate::exit::{Exit, Result};
 use crate::flags::{Format, Globals};
 use crate::output::{self, Page};
@@ -24,8 +25,15 @@ struct Status {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = globals.connect().await?;
+    let mut leftovers = leftovers::find(&api, globals.scope(Some(&api))).await?;
+    leftovers.retain(|left| args.id.as_ref().is_none_or(|id| *id == left.operation));
+    let records = match journals::find(&api, globals, args.id.as_deref(), Whose::Anyones).await {
+        // Its journal is gone, and its marks are all that there is to show.
+        Err(error) if error.exit == Exit::BadInput && !leftovers.is_empty() => Vec::new(),
+        found => found?,
+    };
     let mut statuses = Vec::new();
-    for record in journals::find(&api, globals, args.id.as_deref(), Whose::Anyones).await? {
+    for record in records {
         let holder = if record.journal.phase.is_finished() {
             None
         } else {
@@ -35,21 +43,33 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             |holder: &Holder| holder.renewed.is_some_and(|renewed| since(renewed) < LEASE_DURATION);
         statuses.push(Status { record, live_holder: holder.filter(is_live) });
     }
+    let mut page = Page::default();
     match (globals.output, statuses.as_slice()) {
-        (Format::Json, _) => output::json(
-            &json!({"operations": statuses.iter().map(Status::json).collect::<Vec<_>>()}),
-        ),
-        (_, []) => output::progress(&format!(
-            "There are no operations {}.",
-            journals::place(&api, globals)
-        )),
-        (_, [status]) if args.id.is_some() => output::result(&status.details()),
-        _ => output::result(&table(&statuses)),
+        (Format::Json, _) => {
+            let operations: Vec<_> = statuses.iter().map(Status::json).collect();
+            let leftovers: Vec<_> = leftovers.iter().map(Leftover::json).collect();
+            output::json(&json!({"operations": operations, "leftovers": leftovers}));
+            return Ok(Exit::Done);
+        }
+        (_, []) if leftovers.is_empty() => {
+            output::progress(&format!(
+                "There are no operations {}.",
+                journals::place(&api, globals)
+            ));
+            return Ok(Exit::Done);
+        }
+        (_, []) => {}
+        (_, [status]) if args.id.is_some() => status.details(&mut page),
+        _ => table(&mut page, &statuses),
     }
+    if !leftovers.is_empty() {
+        leftovers::show(&mut page, &leftovers);
+    }
+    output::result(&page.finish());
     Ok(Exit::Done)
 }
 
-fn table(statuses: &[Status]) -> String {
+fn table(page: &mut Page, statuses: &[Status]) {
     let mut rows = vec![["ID", "NAMESPACE", "STATE", "AGE", "WHAT"].map(String::from).to_vec()];
     rows.extend(statuses.iter().map(|status| {
         let Record { id, namespace, journal, .. } = &status.record;
@@ -61,9 +81,7 @@ fn table(statuses: &[Status]) -> String {
             journal.summary(),
         ]
     }));
-    let mut page = Page::default();
     page.table("", &rows);
-    page.finish()
 }
 
 impl Status {
@@ -87,7 +105,7 @@ impl Status {
         document
     }
 
-    fn details(&self) -> String {
+    fn details(&self, page: &mut Page) {
         let Record { id, namespace, journal, .. } = &self.record;
         let mut rows = vec![
             ("Operation", format!("{id} in {namespace}")),
@@ -107,13 +125,11 @@ impl Status {
                 format!("refit resume {id} -n {namespace}, or refit abort {id} -n {namespace}"),
             ));
         }
-        let mut page = Page::default();
         page.table(
             "",
             &rows.into_iter().map(|(label, text)| vec![label.to_owned(), text]).collect::<Vec<_>>(),
         );
-        output::plan::steps(&mut page, &journal.remaining_steps(self.record.scope()));
-        page.finish()
+        output::plan::steps(page, &journal.remaining_steps(self.record.scope()));
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let (api, started) = (globals.connect().await?, Instant::now());
     let (mut reports, id) = (Vec::new(), args.id.as_deref());
     let workloads = match id.map(|id| id.split_once('/')) {
-        Some(Some((kind, name))) => vec![named(&api, globals, kind, name).await?],
+        Some(Some((kind, name))) => vec![journals::workload(&api, globals, kind, name).await?],
         Some(None) => Vec::new(),
         None => held(&api, globals).await?,
     };
@@ -82,18 +82,6 @@ async fn follow(
         record = store.get(&record.namespace, &record.id).await?;
     };
     Ok(Report { record, outcome })
-}
-
-async fn named(api: &Api, globals: &Globals, kind: &str, name: &str) -> Result<Workload> {
-    let kind = Kind::from_argument(kind).filter(|kind| kind.is_workload());
-    let kind = kind.ok_or_else(|| {
-        Error::bad_input("name an operation, or a deployment, statefulset or daemonset")
-    })?;
-    let namespace = globals.namespace(Some(api));
-    let found = api.get_if_exists(&Address::one(kind, namespace, name)).await?;
-    found.ok_or_else(|| {
-        Error::bad_input(format!("there is no {kind} {name} in namespace {namespace}"))
-    })
 }
 
 /// The operator's journals are in its own namespace, where the caller may not be able to look.
@@ -167,7 +155,9 @@ async fn last_word_of_operator(api: &Api, Workload { metadata, .. }: &Workload) 
         )
         .await
         .ok()?;
-    let last = events.iter().max_by_key(|event| event["lastTimestamp"].as_str())?;
+    // Timestamps are whole seconds, so a hold's Event may have the same as its outcome's.
+    let outcomes = events.iter().filter(|event| event["reason"] != "RolloutsHeld");
+    let last = outcomes.max_by_key(|event| event["lastTimestamp"].as_str())?;
     let [time, reason, message] =
         ["lastTimestamp", "reason", "message"].map(|key| last[key].as_str().unwrap_or_default());
     Some(format!("The operator's last Event, at {time}: {reason}: {message}"))

@@ -45,6 +45,10 @@ impl Page {
     }
 
     /// Starts a paragraph with `lead` in that style.
+    pub(crate) fn section(&mut self, title: &str) {
+        self.heading(HEADING, title, "");
+    }
+
     fn heading(&mut self, style: Style, lead: impl Display, rest: impl Display) {
         let gap = if self.0.is_empty() { "" } else { "\n" };
         self.0.extend([format!("{gap}{style}{}{style:#}", inert(&lead))]);

@@ -6,8 +6,11 @@ use refit_model::resize::{Change, Method, PodOutcome};
 use super::{HEADING, Page};
 
 pub(super) fn change(page: &mut Page, change: &Change) {
-    let method =
-        if change.method == Method::Rollout { "by an ordinary rollout" } else { "in place" };
+    let method = match change.method {
+        Method::Rollout => "by an ordinary rollout",
+        _ if change.is_pods_only => "the pods in place, and leave the template to Git",
+        Method::InPlace | Method::Unchanged => "in place",
+    };
     page.heading(
         HEADING,
         &change.object,

@@ -112,6 +112,15 @@ fn helm_output_is_resized_in_place_and_the_upgrade_rolls_nothing() {
     here.assert_at_rest(&app, Size { cpu_limit: 200, ..SMALL });
     assert_eq!(here.container_ids(&app), containers);
     helm("upgrade", "300m");
+
+    here.await_ready(&app);
+    here.refit("resize deployment/web --limits cpu=400m --yes").exits(0);
+    let template = folder.path().join("templates/web.yaml");
+    fs::write(template, manifest(&here, "0").replace("cpu: 0  # measured", "")).unwrap();
+    helm("upgrade", "none");
+    let limits =
+        &here.get(&app)["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"];
+    assert_eq!(*limits, json!({"memory": "32Mi"}));
 }
 
 #[test]

@@ -4,7 +4,9 @@ use std::sync::OnceLock;
 
 use refit_testkit::{App, Namespace};
 
-use crate::intercept::{ONE_MATRIX, deal, forget_holders, forget_journals, killed_after, phase};
+use crate::intercept::{
+    ONE_MATRIX, deal, forget_holders, forget_journals, killed_after, killed_on, phase,
+};
 use crate::scene::{LARGE, Refit, SMALL, Size, Stage, resize};
 
 /// Kills the command that `prepare` returns for a new size after each of its writes, and checks where
@@ -64,12 +66,18 @@ fn resize_is_killed(kind: &'static str) {
     matrix(scene!(OwnCluster).stage(), &app, |_, size| resize(&app, size), &["resume", "abort"]);
 }
 
-/// The resize gets as far as its last write before letting go, so there is most to take back.
-fn abort_is_killed(kind: &'static str, writes_before_release: usize) {
+/// The resize gets as far as adopting its pods, so there is most to take back.
+fn abort_is_killed(kind: &'static str) {
     let app = App::new(kind, "web");
     let cut_off = |here: &Namespace, size| {
-        killed_after(here, writes_before_release, &resize(&app, size));
-        here.await_hold(&app);
+        killed_on(here, &resize(&app, size), |request| {
+            let body = String::from_utf8_lossy(&request.body);
+            (request.path.contains("/replicasets/")
+                && body.contains("refit resize to")
+                && !body.contains("/revision"))
+                || body.contains("controller-revision-hash")
+        });
+        assert!(here.get(&app)["metadata"]["annotations"]["refit.dev/held-by"].is_string());
         forget_holders(here);
         "abort --yes".to_owned()
     };
@@ -98,10 +106,10 @@ fn a_pod_resize_survives_a_kill_after_each_write() {
 
 #[test]
 fn a_deployment_rollback_survives_a_kill_after_each_write() {
-    abort_is_killed("Deployment", 8);
+    abort_is_killed("Deployment");
 }
 
 #[test]
 fn a_stateful_set_rollback_survives_a_kill_after_each_write() {
-    abort_is_killed("StatefulSet", 8);
+    abort_is_killed("StatefulSet");
 }

@@ -56,7 +56,7 @@ fn abort_stops_a_running_operation_and_resume_leaves_it_alone() {
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     let running = here.start(&format!("{} {LONG_SOAK}", resize(&app, LARGE)));
-    here.await_hold(&app);
+    here.await_resizing(&app, LARGE);
     let waiting = here.start("wait");
 
     here.refit("resume --yes").exits(3).says("is being run by");
@@ -74,7 +74,7 @@ fn a_process_that_was_suspended_writes_nothing_once_it_is_replaced() {
     here.deploy(&app);
     let containers = here.container_ids(&app);
     let running = here.start(&format!("{} --canary 1 --soak 8s", resize(&app, LARGE)));
-    here.await_hold(&app);
+    here.await_resizing(&app, LARGE);
     signal("STOP", running.id());
     let aborted = here.refit("abort --yes");
     signal("CONT", running.id());
@@ -93,7 +93,7 @@ fn ctrl_c_puts_the_old_values_back() {
         here.deploy(&app);
         let containers = here.container_ids(&app);
         let running = here.start(&format!("{} {LONG_SOAK}", resize(&app, LARGE)));
-        here.await_hold(&app);
+        here.await_resizing(&app, LARGE);
         signal(name, running.id());
         running.finish().exits(1).says("Rolled back: it was interrupted");
         here.assert_at_rest(&app, SMALL);

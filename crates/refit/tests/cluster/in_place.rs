@@ -9,14 +9,14 @@ use crate::scene::{KINDS, LARGE, PATIENCE, Refit, SMALL, Size, resize};
 pub(crate) fn there_and_back(here: &Namespace, app: &App, size: Size) {
     let containers = here.container_ids(app);
     let strategy = here.get(app)["spec"]["updateStrategy"].clone();
-    let replica_sets = here.list("ReplicaSet", "").len();
     for (arguments, size) in [(resize(app, size), size), ("undo --yes".to_owned(), SMALL)] {
         here.refit(&arguments).exits(0);
         here.assert_kernel_has(app, size);
         here.assert_at_rest(app, size);
         assert_eq!(here.container_ids(app), containers);
         assert_eq!(here.get(app)["spec"]["updateStrategy"], strategy);
-        assert_eq!(here.list("ReplicaSet", "").len(), replica_sets);
+        // One has the pods, and one the size before.
+        assert_eq!(here.list("ReplicaSet", "").len(), if app.kind == "Deployment" { 2 } else { 0 });
     }
 }
 
@@ -114,7 +114,7 @@ fn new_replicas_start_at_the_new_size() {
             here.refit(&resize(&app, LARGE)).exits(0);
             here.patch(&app, &json!({"spec": {"replicas": 3}}));
             here.assert_at_rest(&app, LARGE);
-            assert!(here.list("ReplicaSet", "").len() <= 1);
+            assert!(here.list("ReplicaSet", "").len() <= 2);
         },
     );
 }

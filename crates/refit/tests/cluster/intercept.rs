@@ -96,6 +96,29 @@ pub(crate) fn killed_after(here: &Namespace, writes: usize, arguments: &str) -> 
     (running.finish(), killer.landed.load(Ordering::SeqCst))
 }
 
+/// Kills refit once the first write that `is_last` picks has been accepted.
+pub(crate) fn killed_on(
+    here: &Namespace,
+    arguments: &str,
+    is_last: impl Fn(&Exchange) -> bool + Send + Sync + 'static,
+) -> Run {
+    struct KillOn<F>(F, OnceLock<u32>);
+
+    impl<F: Fn(&Exchange) -> bool + Send + Sync + 'static> Interceptor for KillOn<F> {
+        fn after(&self, request: &Exchange, status: u16) {
+            if request.is_write() && status < 300 && self.0(request) {
+                signal("KILL", *self.1.wait());
+            }
+        }
+    }
+
+    let killer = Arc::new(KillOn(is_last, OnceLock::new()));
+    let proxy = Proxy::start(here.cluster, killer.clone()).unwrap();
+    let running = here.start_as(proxy.kubeconfig(), arguments, "");
+    killer.1.set(running.id()).unwrap();
+    running.finish()
+}
+
 /// Deals the cases to that many players. Each sets up once and plays its hand in turn, as starting a
 /// pod costs more than a case does.
 pub(crate) fn deal<T: Clone>(cases: impl IntoIterator<Item = T>, players: usize) -> Vec<Vec<T>> {

@@ -3,7 +3,7 @@
 use refit_testkit::{App, Namespace, refusal};
 use serde_json::{Value, json};
 
-use crate::intercept::{before_writing, killed_after, refit_behind};
+use crate::intercept::{before_writing, refit_behind};
 use crate::run::Run;
 use crate::scene::{KINDS, LARGE, Refit, SMALL, resize};
 
@@ -32,15 +32,33 @@ fn a_plan_whose_object_has_changed_is_refused() {
     assert!(here.list("ConfigMap", "refit.dev/journal").is_empty());
 }
 
+/// The first write that refit makes to a pod or ReplicaSet while it holds rollouts.
+fn resize_while_held(here: &Namespace, app: &App, change: Value) -> Run {
+    let (api, path) = (here.cluster.api().clone(), here.path(app.kind, &app.name));
+    let once = std::sync::Once::new();
+    refit_behind(here, &resize(app, LARGE), move |request| {
+        let adopts = request.path.contains("/replicasets")
+            || String::from_utf8_lossy(&request.body).contains("controller-revision-hash");
+        if request.is_write() && adopts {
+            once.call_once(|| drop(api.strategic_patch(&path, &change)));
+        }
+        None
+    })
+}
+
 #[test]
-fn a_release_during_the_hold_is_never_hidden() {
-    scene!(OwnCluster).stage().each(KINDS, |here, kind| {
+fn a_release_before_or_during_the_hold_is_never_hidden() {
+    let cases = KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]);
+    scene!(OwnCluster).stage().each(cases, |here, (kind, is_held)| {
         let app = App::new(kind, "web");
         here.deploy(&app);
-        resize_while(here, &app, "/resize", new_variable())
-            .exits(1)
-            .says("changed by someone else");
-        here.assert_at_rest(&app, LARGE);
+        let (run, size) = if is_held {
+            (resize_while_held(here, &app, new_variable()), LARGE)
+        } else {
+            (resize_while(here, &app, "/resize", new_variable()), SMALL)
+        };
+        run.exits(1).says("changed by someone else");
+        here.assert_at_rest(&app, size);
         assert!(
             here.pods(&app)
                 .values()
@@ -55,11 +73,45 @@ fn a_self_heal_during_the_hold_replaces_no_pod() {
         let app = App::new(kind, "web");
         here.deploy(&app);
         let containers = here.container_ids(&app);
-        resize_while(here, &app, "/resize", SMALL.template_patch())
+        resize_while_held(here, &app, SMALL.template_patch())
             .exits(1)
             .says("someone else put the old size back");
         here.assert_at_rest(&app, SMALL);
         assert_eq!(here.container_ids(&app), containers);
+    });
+}
+
+#[test]
+fn nothing_is_held_during_a_soak_and_a_pause_made_meanwhile_survives() {
+    let here = scene!();
+    let app = App::new("Deployment", "web");
+    here.deploy(&app);
+    let containers = here.container_ids(&app);
+    let running = here.start(&format!("{} --soak 15s", resize(&app, LARGE)));
+    here.await_resizing(&app, LARGE);
+    // It fails on a Deployment that is paused already.
+    here.kubectl("rollout pause deployment/web", "");
+    running.finish().exits(0);
+    here.kubectl("rollout resume deployment/web", "");
+    here.assert_at_rest(&app, LARGE);
+    assert_eq!(here.container_ids(&app), containers);
+}
+
+#[test]
+fn a_soak_ends_as_soon_as_its_workload_or_a_pod_is_changed() {
+    scene!().stage().each(["had its template changed", "was resized"], |here, what| {
+        let app = App::new("StatefulSet", "web").replicas(1);
+        here.deploy(&app);
+        let running = here.start(&format!("{} --soak 1h", resize(&app, LARGE)));
+        here.await_resizing(&app, LARGE);
+        if what == "was resized" {
+            let pod = format!("{}/resize", here.path("Pod", "web-0"));
+            here.cluster.api().strategic_patch(&pod, &SMALL.template_patch()["spec"]["template"]);
+        } else {
+            here.patch(&app, &new_variable());
+        }
+        running.finish().exits(1).says("someone else");
+        here.assert_at_rest(&app, SMALL);
     });
 }
 
@@ -94,7 +146,7 @@ fn a_self_heal_that_also_lifts_the_hold_takes_the_pods_back() {
     here.deploy(&app);
     let (containers, mut sync) = (here.container_ids(&app), SMALL.template_patch());
     sync["spec"]["paused"] = false.into();
-    resize_while(&here, &app, "/resize", sync).exits(1).says("Rolled back: ");
+    resize_while_held(&here, &app, sync).exits(1).says("Rolled back: ");
     here.assert_at_rest(&app, SMALL);
     assert_eq!(here.container_ids(&app), containers);
 }
@@ -120,7 +172,7 @@ fn a_rollback_that_is_refused_can_be_forced_to_let_go() {
     let here = scene!(OwnCluster);
     let app = App::new("Deployment", "web");
     here.deploy(&app);
-    killed_after(&here, 4, &resize(&app, LARGE));
+    here.cut_off_in_the_hold(&app, LARGE);
     let no_way_back = |request: &refit_testkit::Exchange| {
         let is_old_template = request.path.contains("/deployments/")
             && String::from_utf8_lossy(&request.body).contains("32Mi");

@@ -1,8 +1,8 @@
 //! Each way in which a kubelet can fail to apply a resize: predicted where it can be seen, and
 //! told apart and rolled back where it cannot.
 
-use refit_testkit::{App, eventually};
-use serde_json::json;
+use refit_testkit::{App, Namespace, eventually};
+use serde_json::{Value, json};
 
 use crate::intercept::{hide_nodes, refit_behind};
 use crate::scene::{PATIENCE, Refit, SMALL, Size, resize};
@@ -72,31 +72,39 @@ fn a_memory_limit_below_use_is_refused_or_else_taken_back() {
     });
 }
 
-#[test]
-fn an_oom_loop_is_over_only_when_the_container_stays_up() {
-    scene!().stage().each([(160, true), (40, false)], |here, (memory_limit, is_enough)| {
-        let hungry = App::new("Deployment", "hungry")
-            .replicas(1)
-            .container(json!({"command": ["sh", "-c", "dd if=/dev/zero of=/dev/null bs=64M count=1 || exit 137; exec sleep 1000000"]}));
-        here.submit(&hungry);
-        let pod = eventually("an OOM loop", PATIENCE, || {
-            let is_looping = |status: &serde_json::Value| status["lastState"]["terminated"]["reason"] == "OOMKilled" && status["state"]["running"].is_null();
-            here.pods(&hungry).into_iter().find(|(_, pod)| is_looping(&pod["status"]["containerStatuses"][0])).map(|(name, _)| name)
-        });
-        let size = Size { memory_limit, ..SMALL };
-        let run = here.refit(&resize(&hungry, size));
+/// It needs 64Mi to start. Returns once it is in a crash loop.
+pub(crate) fn start_oom_loop(here: &Namespace, kind: &'static str, label: Option<&str>) -> App {
+    let script = "dd if=/dev/zero of=/dev/null bs=64M count=1 || exit 137; exec sleep 1000000";
+    let app =
+        App::new(kind, "hungry").replicas(1).container(json!({"command": ["sh", "-c", script]}));
+    let mut manifest = here.manifest(&app);
+    if let Some(key) = label {
+        manifest["metadata"]["labels"][key] = "true".into();
+    }
+    here.add(kind, &app.name, manifest);
+    eventually("an OOM loop", PATIENCE, || {
+        let pod = here.pods(&app).into_values().next()?;
+        let status = &pod["status"]["containerStatuses"][0];
+        (status["restartCount"].as_u64() > Some(0) && status["state"]["running"].is_null())
+            .then_some(())
+    });
+    app
+}
 
-        // Some kubelets leave the pod's cgroup at the old limit, and then no amount is enough.
-        if is_enough && run.code == Some(0) {
-            run.says(&format!("{pod}: stays up"));
-        } else {
-            run.exits(1).says("Done, with problems").says(&format!("kubectl delete pod {pod}"));
-        }
+#[test]
+fn an_oom_loop_is_over_only_when_a_pod_stays_up() {
+    let cases = [("Deployment", 160, true), ("StatefulSet", 160, true), ("Deployment", 40, false)];
+    scene!().stage().each(cases, |here, (kind, memory_limit, is_enough)| {
+        let (app, size) = (start_oom_loop(here, kind, None), Size { memory_limit, ..SMALL });
+        // A pod that is down already is no reason to fail a soak.
+        let run = here.refit(&format!("{} --soak 5s", resize(&app, size)));
         if is_enough {
-            if run.code != Some(0) {
-                here.kubectl(&format!("delete pod {pod}"), "");
-            }
-            here.assert_at_rest(&hungry, size);
+            run.exits(0).says(": stays up");
+            let is_ready = |pod: &Value| pod["status"]["containerStatuses"][0]["ready"] == true;
+            assert!(here.pods(&app).values().any(is_ready), "{run}");
+            here.assert_at_rest(&app, size);
+        } else {
+            run.exits(1).says("Done, with problems").says("it may need more");
         }
     });
 }

@@ -3,6 +3,7 @@
 #[macro_use]
 mod scene;
 
+mod abandonment;
 mod applying;
 mod client;
 mod crashes;
@@ -11,6 +12,7 @@ mod exclusion;
 mod expand;
 mod faults;
 mod gitops;
+mod history;
 mod in_place;
 mod intercept;
 mod interference;

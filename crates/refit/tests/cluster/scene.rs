@@ -11,6 +11,7 @@ use refit_testkit::{
 };
 use serde_json::{Value, json};
 
+use crate::intercept::{forget_holders, killed_on};
 use crate::run::{Run, Running};
 
 pub(crate) const KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
@@ -214,7 +215,12 @@ pub(crate) trait Refit {
     fn assert_at_rest(&self, app: &App, size: Size);
 
     fn assert_kernel_has(&self, app: &App, size: Size);
-    fn await_hold(&self, app: &App);
+
+    /// Waits until some pod has been given the size.
+    fn await_resizing(&self, app: &App, size: Size);
+
+    /// Kills a resize just after the write that holds rollouts.
+    fn cut_off_in_the_hold(&self, app: &App, size: Size);
 }
 
 impl Refit for Namespace<'_> {
@@ -280,7 +286,9 @@ impl Refit for Namespace<'_> {
         for object in
             self.list("ReplicaSet", &format!("app={}", app.name)).iter().chain([&workload])
         {
-            assert_eq!(object["metadata"]["annotations"]["refit.dev/held-by"], Value::Null);
+            for mark in ["refit.dev/held-by", "refit.dev/hold", "refit.dev/field-owners"] {
+                assert_eq!(object["metadata"]["annotations"][mark], Value::Null);
+            }
         }
     }
 
@@ -295,9 +303,17 @@ impl Refit for Namespace<'_> {
         }
     }
 
-    fn await_hold(&self, app: &App) {
-        eventually("the hold", PATIENCE, || {
-            self.get(app)["metadata"]["annotations"].get("refit.dev/held-by").map(drop)
+    fn await_resizing(&self, app: &App, size: Size) {
+        let has_size = |pod: &Value| pod["spec"]["containers"][0]["resources"] == size.resources();
+        eventually("a resized pod", PATIENCE, || {
+            self.pods(app).values().any(has_size).then_some(())
         });
+    }
+
+    fn cut_off_in_the_hold(&self, app: &App, size: Size) {
+        let workload = self.path(app.kind, &app.name);
+        killed_on(self, &resize(app, size), move |request| request.path == workload);
+        assert!(self.get(app)["metadata"]["annotations"]["refit.dev/held-by"].is_string());
+        forget_holders(self);
     }
 }

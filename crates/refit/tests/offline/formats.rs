@@ -17,10 +17,9 @@ fn a_version_1_journal_opens_whole() {
         (include_str!("../fixtures/formats/journal-v1-operator.json"), 2),
     ] {
         let journal = Journal::decode(stored).unwrap();
-        assert_eq!(
-            serde_json::from_str::<Value>(&journal.encode()).unwrap(),
-            serde_json::from_str::<Value>(stored).unwrap()
-        );
+        let mut migrated: Value = serde_json::from_str(stored).unwrap();
+        migrated["formatVersion"] = 2.into();
+        assert_eq!(serde_json::from_str::<Value>(&journal.encode()).unwrap(), migrated);
         assert_eq!(journal.remaining_steps("shop").len(), steps);
     }
 }

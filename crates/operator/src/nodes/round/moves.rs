@@ -111,7 +111,7 @@ impl Controller<'_> {
     pub(super) async fn close_chore(&mut self) {
         let Ok(ending) = self.results.try_recv() else { return };
         let (Some((chore, _)), now) = (self.chore.take(), now()) else { return };
-        if !matches!(ending, Ending::Done) {
+        if !matches!(ending, Ending::Done { .. }) {
             self.resume_at = now + RETRY_AFTER;
         }
         self.tracks.iter_mut().for_each(crate::nodes::track::Track::expire);
@@ -129,7 +129,7 @@ impl Controller<'_> {
         };
         let (subject, names) = (track.resource.subject(), words::list(&nodes));
         let (wait, why) = match ending {
-            Ending::Done => {
+            Ending::Done { .. } => {
                 self.leader.announce(&subject, "ScaledDown", &format!("Removed {names}")).await;
                 (RETRY_AFTER, Hindrance::of_node("CurrentlyBeingDeleted", "its machine is gone"))
             }

@@ -1,6 +1,7 @@
 //! refit under a real Argo CD that prunes and self-heals, with both of its tracking methods.
 
 mod expand;
+mod resize;
 
 use std::sync::OnceLock;
 

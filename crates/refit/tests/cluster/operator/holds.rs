@@ -3,27 +3,20 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use refit_testkit::{App, Cluster, Guest, Namespace, eventually};
+use refit_testkit::{
+    App, Cluster, Guest, Namespace, NodeSpec, Version, eventually, kubelets_unavailable, skip,
+};
 use serde_json::{Value, json};
 
-use super::Watching;
+use super::{METRICS_PORT, Watching, start_operator};
+use crate::kubelet::start_oom_loop;
 use crate::scene::{KINDS, LARGE, PATIENCE, Refit, SMALL, Size};
 
 const LARGER: Size = Size { cpu_limit: 300, ..LARGE };
-const METRICS_PORT: u16 = 9090;
 
-/// Its certificate is replaced every 20 s, so every test here runs across rotations.
 fn operator(cluster: &Cluster) -> &'static Guest {
     static OPERATOR: OnceLock<Guest> = OnceLock::new();
-    OPERATOR.get_or_init(|| {
-        let arguments = format!(
-            "operator --features in-place --webhook-url https://127.0.0.1:9443 --certificate-lifetime 40s \
-             --metrics-address 127.0.0.1:{METRICS_PORT} -o json"
-        );
-        let guest = cluster.host(Path::new(env!("CARGO_BIN_EXE_refit")), &arguments.split(' ').collect::<Vec<_>>());
-        eventually("the operator", PATIENCE, || cluster.fetch(METRICS_PORT, "/readyz").filter(|reply| reply.contains("200 OK")));
-        guest
-    })
+    OPERATOR.get_or_init(|| start_operator(cluster))
 }
 
 fn deploy(here: &Namespace, apply: &str, app: &App) {
@@ -40,8 +33,9 @@ fn stall(here: &Namespace, app: &App) -> impl FnOnce() {
         "tasks": [{"resize": {"method": "rollout", "template": template}}],
     });
     let stored = json!({"metadata": {"labels": {"refit.dev/journal": "stall"}}, "data": {"journal.json": journal.to_string()}});
-    here.add("ConfigMap", "refit-stall", stored);
-    || here.cluster.api().delete(&here.path("ConfigMap", "refit-stall"))
+    let name = format!("refit-stall-{}", app.name);
+    here.add("ConfigMap", &name, stored);
+    move || here.cluster.api().delete(&here.path("ConfigMap", &name))
 }
 
 fn is_held(workload: &Value) -> bool {
@@ -102,6 +96,13 @@ fn an_apply_keeps_every_container_however_often_it_is_repeated() {
         );
         assert!(here.await_event("web", "ResizedInPlace").contains("cpu limit"));
         write(LARGER, 3);
+
+        // The release wrote the update strategy, and must have given it back.
+        here.kubectl(
+            apply,
+            &here.opted_in(&App::new(kind, "web").resources(LARGER.resources())).to_string(),
+        );
+        assert_ne!(here.get(&app)["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"], 3);
     });
 }
 
@@ -253,4 +254,51 @@ fn a_dry_run_and_a_forged_hold_change_nothing() {
             && metrics.contains(r#"refit_admission_reviews_total{ruling="hold"}"#),
         "{metrics}"
     );
+}
+
+#[test]
+fn a_crash_looping_pod_ends_up_running_or_an_event_says_that_it_does_not() {
+    let cases = [(160, "ResizedInPlace"), (40, "StillFailing")];
+    scene!(OwnCluster).stage().each(cases, |here, (memory_limit, reason)| {
+        operator(here.cluster);
+        let app = start_oom_loop(here, "Deployment", Some("refit.dev/in-place"));
+        here.patch(&app, &Size { memory_limit, ..SMALL }.template_patch());
+        assert!(
+            here.await_event("hungry", "RolloutsHeld").contains("refit abort deployment/hungry")
+        );
+        here.await_event("hungry", reason);
+        let is_ready = |pod: &Value| pod["status"]["containerStatuses"][0]["ready"] == true;
+        assert!(reason == "StillFailing" || here.pods(&app).values().any(is_ready));
+    });
+}
+
+#[test]
+fn a_hold_is_ended_by_an_operator_that_returns_with_in_place_off_or_by_abort() {
+    if let Some(reason) = kubelets_unavailable() {
+        return skip("an operator with in-place off", &reason);
+    }
+    let node = NodeSpec::new("n1", 1000, 1024);
+    let cluster = Cluster::builder(Version::V1_34).node(node).start().unwrap();
+    let (here, refit) = (Namespace::create(&cluster), Path::new(env!("CARGO_BIN_EXE_refit")));
+    let mut first = start_operator(&cluster);
+    let apps = ["resumed", "aborted"].map(|name| App::new("StatefulSet", name).replicas(1));
+    for app in &apps {
+        here.kubectl("apply -f -", &here.opted_in(app).to_string());
+        here.await_ready(app);
+    }
+    let containers = here.container_ids(&apps[0]);
+    let stalls = apps.each_ref().map(|app| stall(&here, app));
+    apps.iter().for_each(|app| here.patch(app, &LARGE.template_patch()));
+    first.end("KILL");
+    stalls.into_iter().for_each(|go_on| go_on());
+    assert!(apps.iter().all(|app| is_held(&here.get(app))));
+
+    here.refit("status").says("refit abort statefulset/aborted");
+    here.refit("abort statefulset/aborted --yes").exits(0);
+    here.assert_at_rest(&apps[1], LARGE);
+
+    let _second = cluster.host(refit, &["operator", "--features", "volumes"]);
+    here.await_release(&apps[0]);
+    here.assert_at_rest(&apps[0], LARGE);
+    assert_eq!(here.container_ids(&apps[0]), containers);
 }

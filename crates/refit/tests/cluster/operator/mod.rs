@@ -5,12 +5,30 @@ mod chart;
 mod faults;
 mod holds;
 
-use refit_testkit::{App, Namespace, eventually};
+use std::path::Path;
+
+use refit_testkit::{App, Cluster, Guest, Namespace, eventually};
 use serde_json::{Value, json};
 
 use crate::scene::PATIENCE;
 
 pub(crate) const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/refit");
+
+const METRICS_PORT: u16 = 9090;
+
+/// Runs it beside the cluster. Its certificate is replaced every 20 s, so tests run across rotations.
+pub(crate) fn start_operator(cluster: &Cluster) -> Guest {
+    let arguments = format!(
+        "operator --features in-place --webhook-url https://127.0.0.1:9443 --certificate-lifetime 40s \
+         --metrics-address 127.0.0.1:{METRICS_PORT} -o json"
+    );
+    let guest = cluster
+        .host(Path::new(env!("CARGO_BIN_EXE_refit")), &arguments.split(' ').collect::<Vec<_>>());
+    eventually("the operator", PATIENCE, || {
+        cluster.fetch(METRICS_PORT, "/readyz").filter(|reply| reply.contains("200 OK"))
+    });
+    guest
+}
 
 pub(crate) trait Watching {
     /// The app's manifest, with the label that opts it in.

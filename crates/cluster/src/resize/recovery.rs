@@ -1,0 +1,136 @@
+//! Sees to it that pods which were down for want of memory come up.
+//!
+//! The status of a stopped container only echoes what was asked for, and some kubelets leave such a
+//! pod's own cgroup at the old limit. So a pod that stays down is replaced. The larger size is kept
+//! whatever happens, as going back could only make it worse.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use refit_model::objects::{ContainerStatus, Pod, Workload};
+use refit_model::{Field, Kind, duration, words};
+use tokio::time::{Instant, timeout};
+
+use super::health::{exits, long_running};
+use super::pods::Pods;
+use super::workload::Target;
+use crate::context::{Context, Failure};
+use crate::pod_watch::PodWatch;
+
+/// How long its containers must run for a ready pod to count as recovered.
+const STABLE_FOR: Duration = Duration::from_secs(10);
+
+/// The kubelet's back-off reaches five minutes, and a new pod starts at once.
+const RESTART_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) async fn confirm(pods: &Pods<'_>, patience: Duration) -> Result<(), Failure> {
+    timeout(patience, recover(pods)).await.unwrap_or_else(|_| {
+        let (object, waited) = (pods.object(), duration::show(patience));
+        pods.context
+            .note_problem(format!("{object} has the new size, but is not ready after {waited}"));
+        Ok(())
+    })
+}
+
+async fn recover(pods: &Pods<'_>) -> Result<(), Failure> {
+    let (context, (mut watch, all)) = (pods.context, pods.watch().await?);
+    let suspects: Vec<_> =
+        all.iter().filter(|pod| pods.change.oom_killed.contains(pod.name())).cloned().collect();
+    let down = those_down(context, &watch, &suspects, RESTART_TIMEOUT).await;
+    if down.is_empty() {
+        return Ok(());
+    }
+    let names = words::list(down.iter().map(|pod| pod.name()));
+    let Some(workload) = owner_with_new_size(pods, &down).await? else {
+        context.note_problem(format!(
+            "{names} has the new size but still does not stay up. It may need more, or a new pod; that \
+             would have the old size, so put the new one in the manifest and deploy it"
+        ));
+        return Ok(());
+    };
+
+    let known = watch.all().iter().map(|pod| pod.metadata.uid.clone()).collect();
+    let deletions = down
+        .iter()
+        .map(|pod| context.delete(context.one(Kind::Pod, pod.name()), &pod.metadata.uid));
+    match try_join_all(deletions).await {
+        Err(Failure::Api(error)) if error.is_forbidden() => {
+            context.note_problem(format!(
+                "{names} still does not stay up, and needs a new pod: {error}"
+            ));
+            return Ok(());
+        }
+        deleted => deleted?,
+    };
+    context.note(format!("{names} did not come up at the new size, and was replaced"));
+    await_replacements(context, &mut watch, &workload, known, down.len()).await;
+    Ok(())
+}
+
+/// The pods' workload, if it would make their replacements with the new memory limits.
+async fn owner_with_new_size(
+    pods: &Pods<'_>,
+    down: &[Arc<Pod>],
+) -> Result<Option<Workload>, Failure> {
+    let Some(target) = Target::of(pods.context, pods.task) else { return Ok(None) };
+    let workload = target.get().await?;
+    let mut sizes = down.iter().flat_map(|pod| pods.change.to.of(pod.name()).iter());
+    let has_new_size = sizes.all(|(container, field, amount)| {
+        field != Field::MemoryLimit || workload.pod_spec().get(container, field) == amount
+    });
+    Ok(has_new_size.then_some(workload))
+}
+
+/// A StatefulSet may make each only once the one before is ready.
+async fn await_replacements(
+    context: &Context<'_>,
+    watch: &mut PodWatch,
+    workload: &Workload,
+    mut known: BTreeSet<String>,
+    mut awaited: usize,
+) {
+    while awaited > 0 {
+        let mut new = watch.all();
+        new.retain(|pod| workload.owns(pod, &[]) && known.insert(pod.metadata.uid.clone()));
+        let down = those_down(context, watch, &new, Duration::MAX).await;
+        if !down.is_empty() {
+            let names = words::list(down.iter().map(|pod| pod.name()));
+            return context.note_problem(format!(
+                "{names} is new and has the new size, but still does not stay up; it may need more"
+            ));
+        }
+        awaited = awaited.saturating_sub(new.len());
+        watch.tick().await;
+    }
+}
+
+/// Watches each pod until it is ready and stable, stops again, or fails to start in time.
+async fn those_down(
+    context: &Context<'_>,
+    watch: &PodWatch,
+    pods: &[Arc<Pod>],
+    start_timeout: Duration,
+) -> Vec<Arc<Pod>> {
+    let checks = pods.iter().map(async |pod| {
+        context.pod_waits(pod.name(), "waiting for its containers to stay up".to_owned());
+        let (began, exits_before, mut running_since) = (Instant::now(), exits(pod), None);
+        let stays_up = watch.until(pod, |pod| {
+            let is_running = long_running(pod).next().is_some()
+                && long_running(pod).all(ContainerStatus::is_running);
+            if exits(pod) > exits_before || (!is_running && began.elapsed() > start_timeout) {
+                return Some(false);
+            }
+            let is_stable = is_running
+                && running_since.get_or_insert_with(Instant::now).elapsed() >= STABLE_FOR;
+            (is_stable && pod.is_ready()).then_some(true)
+        });
+        let stays_up = stays_up.await;
+        let state =
+            stays_up.map_or("gone", |is_up| if is_up { "stays up" } else { "is still down" });
+        context.pod_finished(pod.name(), state);
+        (stays_up == Some(false)).then(|| Arc::clone(pod))
+    });
+    join_all(checks).await.into_iter().flatten().collect()
+}

@@ -1,0 +1,140 @@
+//! Holds, cordons and detached pods as `status` and `doctor` show them, and as `abort` lifts them
+//! when their journal is gone.
+
+use jiff::Timestamp;
+use refit_cluster::{Api, Intent, Marks, Record, Store, StoreError};
+use refit_model::ObjectRef;
+use refit_model::drain::LeftBehind;
+use refit_model::journal::{Journal, Phase};
+use refit_model::objects::Workload;
+use refit_model::plan::{NODE_NAMESPACE, Plan, Task};
+use refit_model::resize::{self, HOLD_ANNOTATION, Held};
+use refit_model::snapshot::Snapshot;
+use serde_json::{Value, json};
+
+use crate::exit::{Exit, Result};
+use crate::flow::Flow;
+use crate::output::{self, Page};
+
+pub(super) struct Leftover {
+    pub object: ObjectRef,
+    /// The operation's ID, or `operator`.
+    pub operation: String,
+    pub state: String,
+    /// The command that ends it.
+    pub fix: String,
+    /// False for the cordon that a finished drain leaves on purpose.
+    pub is_unfinished: bool,
+}
+
+impl Leftover {
+    pub(super) fn json(&self) -> Value {
+        let Self { object, operation, state, fix, .. } = self;
+        json!({"object": object, "operation": operation, "state": state, "fix": fix})
+    }
+}
+
+pub(super) fn holder(workload: &Workload) -> &str {
+    workload.metadata.annotation(HOLD_ANNOTATION).unwrap_or_default()
+}
+
+/// The operation's journal, if there is one that the caller can read.
+pub(super) async fn journal(api: &Api, namespace: &str, id: &str) -> Result<Option<Record>> {
+    match Store::new(api).get(namespace, id).await {
+        Err(StoreError::Api(error)) if !error.is_forbidden() => Err(error.into()),
+        found => Ok(found.ok()),
+    }
+}
+
+/// Those of running operations are among them.
+pub(super) async fn find(api: &Api, namespace: Option<&str>) -> Result<Vec<Leftover>> {
+    let Marks { held, drains } = Marks::find(api, namespace).await?;
+    let mut found = Vec::new();
+    for workload in &held {
+        let (object, operation) = (workload.object(), holder(workload).to_owned());
+        let fix = format!("refit abort {object} -n {}", object.namespace);
+        let state = "its rollouts are held".to_owned();
+        found.push(Leftover { object, operation, state, fix, is_unfinished: true });
+    }
+    for (id, left) in drains {
+        let phase = journal(api, NODE_NAMESPACE, &id).await?.map(|record| record.journal.phase);
+        let command = if phase == Some(Phase::Done) { "undo" } else { "abort" };
+        let is_unfinished = !left.only_cordons || phase.is_some_and(|phase| !phase.is_finished());
+        found.extend(left.descriptions.into_iter().map(|(object, state)| Leftover {
+            object,
+            operation: id.clone(),
+            state,
+            fix: format!("refit {command} {id}"),
+            is_unfinished,
+        }));
+    }
+    Ok(found)
+}
+
+pub(super) fn show(page: &mut Page, leftovers: &[Leftover]) {
+    page.section("Left in the cluster");
+    let mut rows =
+        vec![["OBJECT", "NAMESPACE", "OPERATION", "STATE", "TO END IT"].map(String::from).to_vec()];
+    rows.extend(leftovers.iter().map(|Leftover { object, operation, state, fix, .. }| {
+        vec![
+            object.to_string(),
+            object.namespace.clone(),
+            operation.clone(),
+            state.clone(),
+            fix.clone(),
+        ]
+    }));
+    page.table("", &rows);
+}
+
+/// Lifts what the operation `id` has left, or with no ID every hold in `namespace` that a command
+/// has left. `None` if there is nothing to lift.
+pub(super) async fn abort(
+    flow: &Flow<'_>,
+    api: &Api,
+    namespace: Option<&str>,
+    id: Option<&str>,
+) -> Result<Option<Exit>> {
+    let Marks { mut held, .. } = Marks::find(api, namespace).await?;
+    held.retain(|workload| !Held::marks(workload) && id.is_none_or(|id| id == holder(workload)));
+    if !held.is_empty() {
+        return release(flow, &held).await.map(Some);
+    }
+    let Some(id) = id else { return Ok(None) };
+    // A drain detaches pods in any namespace.
+    match Marks::find(api, None).await?.drains.remove(id) {
+        Some(left) => abort_drain(flow, api, id, left).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+pub(super) async fn release(flow: &Flow<'_>, held: &[Workload]) -> Result {
+    let mut plan = Plan::default();
+    for workload in held {
+        plan.add_task(&workload.metadata.namespace, Task::Resize(resize::Task::release(workload)));
+    }
+    flow.carry_out(&Snapshot::default(), plan, None).await
+}
+
+/// Writes the drain's journal again from its marks, and rolls that back.
+async fn abort_drain(flow: &Flow<'_>, api: &Api, id: &str, left: LeftBehind) -> Result {
+    let mut journal = Journal::new(vec![Task::Drain(left.task)], Timestamp::now());
+    (journal.phase, journal.saved) = (Phase::Running, left.saved);
+    journal.start_rollback("it was aborted".to_owned());
+
+    let (mut page, steps) = (Page::default(), journal.remaining_steps(NODE_NAMESPACE));
+    page.line(format!("Operation {id} has no journal, and has left:"));
+    left.descriptions.iter().for_each(|(object, state)| page.line(format!("  {object}: {state}")));
+    output::plan::steps(&mut page, &steps);
+    let (text, document) = (page.finish(), json!({"steps": steps}));
+    flow.show(&text);
+    if flow.is_dry_run() {
+        return Ok(flow.end(document, &[], Exit::Done));
+    }
+    flow.confirm(api, &text)?;
+    let record = Store::new(api).create_as(id, NODE_NAMESPACE, journal).await?;
+    let report =
+        flow.execute(api, async |executor| executor.resume(record, Intent::Abort).await).await?;
+    let exit = Exit::after(&report, true);
+    Ok(flow.end(document, &[report], exit))
+}

@@ -1,0 +1,125 @@
+//! refit dies during a resize and never comes back, and its journal may be gone too.
+
+use std::sync::{Mutex, OnceLock};
+
+use refit_testkit::{App, Namespace};
+use serde_json::{Value, json};
+
+use crate::intercept::{ONE_MATRIX, deal, forget_holders, forget_journals, killed_after};
+use crate::operator::Watching;
+use crate::scene::{KINDS, LARGE, Refit, SMALL, resize};
+
+/// The journal, its lease, the journal again, one pod and the hold.
+const UP_TO_THE_HOLD: usize = 5;
+
+fn one_pod(kind: &'static str) -> App {
+    App::new(kind, "web").replicas(1).pod(json!({"nodeSelector": {"kubernetes.io/hostname": "n1"}}))
+}
+
+fn holder(here: &Namespace, app: &App) -> Option<String> {
+    here.get(app)["metadata"]["annotations"]["refit.dev/held-by"].as_str().map(str::to_owned)
+}
+
+/// Returns whether the kill left a hold.
+fn deploy_after_a_kill(here: &Namespace, app: &App, writes: usize) -> bool {
+    killed_after(here, writes, &resize(app, LARGE));
+    let (held_by, release) = (holder(here, app), writes.to_string());
+    let container = json!({"name": "app", "env": [{"name": "RELEASE", "value": release}], "resources": SMALL.resources()});
+    here.patch(app, &json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
+    forget_holders(here);
+    if let Some(id) = &held_by {
+        let advice = format!("refit abort {id} -n {}", here.name);
+        assert!(here.kubectl(&format!("describe {}", app.target()), "").contains(&advice));
+        here.refit(&format!("abort {id} --yes")).says("rolls out as usual");
+    }
+    here.await_ready(app);
+    let is_new = |pod: &Value| pod["spec"]["containers"][0]["env"][0]["value"] == release;
+    assert!(here.pods(app).values().all(is_new), "after {writes} writes");
+    forget_journals(here);
+    held_by.is_some()
+}
+
+#[test]
+fn after_a_kill_at_each_write_a_release_rolls_out_or_an_event_says_why_not() {
+    let stage = scene!(OwnCluster).stage();
+    let _alone = ONE_MATRIX.lock();
+    // The hold, and then the writes that adopt one pod.
+    for (kind, held_for) in [("Deployment", 3), ("StatefulSet", 2), ("DaemonSet", 2)] {
+        let (app, total, holds) = (one_pod(kind), OnceLock::new(), Mutex::new(Vec::new()));
+        stage.each(["counting"], |here, _| {
+            here.deploy(&app);
+            total.set(killed_after(here, usize::MAX, &resize(&app, LARGE)).1).unwrap();
+        });
+        stage.each(deal(1..=*total.wait(), 3), |here, hand| {
+            here.deploy(&app);
+            let held = hand.into_iter().filter(|writes| deploy_after_a_kill(here, &app, *writes));
+            let held: Vec<_> = held.collect();
+            holds.lock().unwrap().extend(held);
+            here.kubectl(&format!("delete {} --cascade=foreground", app.target()), "");
+            assert_eq!(here.pods(&app).len(), 0);
+        });
+        let holds = holds.into_inner().unwrap();
+        // A write that meets a conflict with the controller is sent again, which adds a point.
+        assert!((1..=held_for + 3).contains(&holds.len()), "{kind}: {holds:?} of {total:?}");
+        assert!(holds.iter().all(|writes| *writes >= UP_TO_THE_HOLD), "{kind}: {holds:?}");
+    }
+}
+
+#[test]
+fn a_hold_whose_journal_is_gone_is_found_and_lifted_with_the_same_pods() {
+    let cases = KINDS.into_iter().zip(["abort", "abort ID", "abort daemonset/web"]);
+    scene!(OwnCluster).stage().each(cases, |here, (kind, abort)| {
+        let app = one_pod(kind);
+        here.deploy(&app);
+        let containers = here.container_ids(&app);
+        here.cut_off_in_the_hold(&app, LARGE);
+        forget_journals(here);
+        let id = holder(here, &app).unwrap();
+        assert!(here.await_event("web", "RolloutsHeld").contains(&id));
+
+        let fix = format!("refit abort {} -n {}", app.target(), here.name);
+        here.refit(&format!("status {id}")).exits(0).says(&fix);
+        assert_eq!(here.refit("status -o json").json()["leftovers"][0]["operation"], id);
+        here.refit("doctor").says(&fix);
+        here.refit(&format!("resume {} --yes", app.target())).exits(2).says(&fix);
+
+        here.refit(&format!("{} --yes", abort.replace("ID", &id))).exits(0);
+        here.assert_at_rest(&app, LARGE);
+        assert_eq!(here.container_ids(&app), containers);
+        assert!(!here.refit("status").stdout.contains(&fix));
+    });
+}
+
+/// As format version 1 left it: the template set under a hold with no record, and no pod resized.
+#[test]
+fn a_version_1_operation_that_was_cut_off_in_its_hold_resumes_and_aborts() {
+    let cases =
+        KINDS.into_iter().flat_map(|kind| [(kind, "resume", LARGE), (kind, "abort", SMALL)]);
+    scene!(OwnCluster).stage().each(cases, |here, (kind, recovery, size)| {
+        let app = one_pod(kind);
+        here.deploy(&app);
+        let containers = here.container_ids(&app);
+        killed_after(here, 3, &resize(&app, LARGE));
+        forget_holders(here);
+        let stored = here.list("ConfigMap", "refit.dev/journal").remove(0);
+        let text = stored["data"]["journal.json"].as_str().unwrap();
+        let text = text.replace(r#""formatVersion":2"#, r#""formatVersion":1"#);
+        let path = here.path("ConfigMap", stored["metadata"]["name"].as_str().unwrap());
+        here.cluster.api().merge_patch(&path, &json!({"data": {"journal.json": text}}));
+
+        let mut hold = LARGE.template_patch();
+        hold["metadata"]["annotations"]["refit.dev/held-by"] =
+            stored["metadata"]["labels"]["refit.dev/journal"].clone();
+        match kind {
+            "Deployment" => hold["spec"]["paused"] = true.into(),
+            _ => {
+                hold["spec"]["updateStrategy"] = json!({"type": "OnDelete", "rollingUpdate": null})
+            }
+        }
+        here.patch(&app, &hold);
+
+        here.refit(&format!("{recovery} --yes")).exits(0);
+        here.assert_at_rest(&app, size);
+        assert_eq!(here.container_ids(&app), containers);
+    });
+}

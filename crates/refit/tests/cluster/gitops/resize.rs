@@ -1,0 +1,127 @@
+//! Self-heal puts a changed template back within seconds, so only the pods are resized.
+
+use refit_testkit::{App, Namespace, Tracking, eventually};
+use serde_json::{Value, json};
+
+use super::{METHODS, deploy};
+use crate::intercept::{ONE_MATRIX, forget_holders, forget_journals, killed_after};
+use crate::operator::{Watching, start_operator};
+use crate::scene::{LARGE, PATIENCE, Refit, SMALL, Size, resize};
+
+fn template_size(here: &Namespace, app: &App) -> Value {
+    here.get(app)["spec"]["template"]["spec"]["containers"][0]["resources"].clone()
+}
+
+#[test]
+fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_write() {
+    let stage = scene!(ArgoCd).stage();
+    let _alone = ONE_MATRIX.lock();
+    let cases =
+        METHODS.into_iter().flat_map(|method| [(method, "Deployment"), (method, "StatefulSet")]);
+    stage.each(cases, |here, (tracking, kind)| {
+        let app = App::new(kind, "web");
+        let application = deploy(here, tracking, &[here.manifest(&app)]);
+        let (containers, generation) =
+            (here.container_ids(&app), here.get(&app)["metadata"]["generation"].take());
+        let (run, total) = killed_after(here, usize::MAX, &resize(&app, LARGE));
+        run.exits(0)
+            .says(&format!("it belongs to Argo CD application {}", here.name))
+            .says("the template is Git's to change");
+        assert!(total >= 6, "only {total} writes were seen");
+
+        let mut size = LARGE;
+        for writes in 1..=total {
+            forget_journals(here);
+            size = Size { cpu_limit: size.cpu_limit + 10, ..size };
+            killed_after(here, writes, &resize(&app, size));
+            application.refresh();
+            forget_holders(here);
+            here.refit("resume --yes").exits(0);
+            here.assert_kernel_has(&app, size);
+        }
+        application.refresh();
+        application.await_synced();
+        assert_eq!(here.container_ids(&app), containers);
+        assert_eq!(here.get(&app)["metadata"]["generation"], generation);
+
+        application.commit(&[here.manifest(&app.clone().resources(size.resources()))]);
+        application.await_synced();
+        here.assert_at_rest(&app, size);
+        here.refit("undo --yes").exits(3).says("has since been given the new size");
+    });
+}
+
+#[test]
+fn without_self_heal_the_template_changes_too() {
+    let here = scene!(ArgoCd);
+    let app = App::new("Deployment", "web").replicas(1);
+    let application = deploy(&here, Tracking::Label, &[here.manifest(&app)]);
+    let guaranteed = "resize deploy/web --requests cpu=100m,memory=32Mi --allow-restart --yes";
+    here.refit(guaranteed).exits(3).says("commit the size to Git");
+
+    application.patch(&json!({"spec": {"syncPolicy": {"automated": {"selfHeal": false}}}}));
+    application.refresh();
+    let containers = here.container_ids(&app);
+    here.refit(&resize(&app, LARGE)).exits(0).says("whose next sync restores the old size");
+    application.refresh();
+    here.assert_at_rest(&app, LARGE);
+
+    application.commit(&[here.manifest(&app.clone().resources(LARGE.resources()))]);
+    application.await_synced();
+    assert_eq!(here.container_ids(&app), containers);
+}
+
+/// Flux's controllers do not run here, so this checks only what refit reads from their objects.
+#[test]
+fn flux_decides_by_its_own_settings() {
+    let (kustomization, release) =
+        (("kustomize", "v1", "Kustomization"), ("helm", "v2", "HelmRelease"));
+    let cases = [
+        (kustomization, json!({}), true),
+        (kustomization, json!({"suspend": true}), false),
+        (release, json!({"driftDetection": {"mode": "enabled"}}), true),
+        (release, json!({"driftDetection": {"mode": "warn"}}), false),
+        // It is in another cluster.
+        (release, Value::Null, true),
+    ];
+    scene!(ArgoCd).stage().each(cases, |here, ((controller, version, kind), spec, reverts)| {
+        let group = format!("{controller}.toolkit.fluxcd.io");
+        here.cluster.api().define(&group, version, kind);
+        if spec.is_object() {
+            let source = json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": "shop"}, "spec": spec});
+            let all = format!("/apis/{group}/{version}/namespaces/{}/{}s", here.name, kind.to_lowercase());
+            here.cluster.api().create(&all, &source);
+        }
+        let app = App::new("Deployment", "web").replicas(0);
+        let mut manifest = here.manifest(&app);
+        manifest["metadata"]["labels"] = json!({format!("{group}/name"): "shop", format!("{group}/namespace"): here.name});
+        here.add(app.kind, "web", manifest);
+        eventually("its ReplicaSet", PATIENCE, || here.list("ReplicaSet", "").pop());
+
+        let plan = here.refit(&format!("{} -o json", resize(&app, LARGE))).exits(0).json();
+        assert_eq!((&plan["warnings"][0]["code"], &plan["changes"][0]["podsOnly"]), (&json!("Flux"), &json!(reverts)));
+        assert_eq!(template_size(here, &app), if reverts { SMALL } else { LARGE }.resources());
+
+        here.refit(&format!("{} --force-template", resize(&app, LARGE))).exits(0);
+        assert_eq!(template_size(here, &app), LARGE.resources());
+    });
+}
+
+#[test]
+fn the_operator_makes_a_commit_in_place() {
+    let scene = scene!(ArgoCd);
+    let _operator = start_operator(scene.cluster);
+    let cases =
+        METHODS.into_iter().flat_map(|method| [(method, "Deployment"), (method, "StatefulSet")]);
+    scene.stage().each(cases, |here, (tracking, kind)| {
+        let app = App::new(kind, "web").replicas(1);
+        let application = deploy(here, tracking, &[here.opted_in(&app)]);
+        let containers = here.container_ids(&app);
+        application.commit(&[here.opted_in(&app.clone().resources(LARGE.resources()))]);
+        here.await_event("web", "ResizedInPlace");
+        application.refresh();
+        application.await_synced();
+        here.assert_at_rest(&app, LARGE);
+        assert_eq!(here.container_ids(&app), containers);
+    });
+}
