@@ -132,6 +132,14 @@ impl Engine {
         if kind == Kind::CSIStorageCapacity {
             self.volumes.forget_promises();
         }
+        // Another pod's claim counts against its node's attach limit.
+        let alters_claim = |old: &Value| new.is_none_or(|new| new["spec"] != old["spec"]);
+        if kind == Kind::PersistentVolumeClaim && old.is_some_and(alters_claim) {
+            self.note(Shift::of_all(
+                "PersistentVolumeClaimUpdate",
+                Rules::of(&[Plugin::NodeVolumeLimits]),
+            ));
+        }
         self.note(match kind {
             Kind::PersistentVolumeClaim => {
                 Shift::of_claim("PersistentVolumeClaimUpdate", VOLUME_RULES, key)
