@@ -67,7 +67,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, patch]}
   # A change to a pod makes its kubelet grow the file system at once.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
-  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
+  - {apiGroups: [""], resources: [limitranges, persistentvolumes, resourcequotas], verbs: [list]}
   {{- if not .uninstalls }}
   - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
   {{- end }}

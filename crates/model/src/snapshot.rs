@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::objects::{
     Claim, DisruptionBudget, HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node, Pod,
-    PriorityClass, Quota, ReplicaSet, RuntimeClass, Storage, VerticalAutoscaler, Workload, parse,
+    PodSamples, PriorityClass, Quota, ReplicaSet, RuntimeClass, Storage, VerticalAutoscaler,
+    Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
 
@@ -54,6 +55,10 @@ pub struct Snapshot {
     pub info: Option<Info>,
     pub nodes: BTreeMap<String, Node>,
     pub pods: Vec<Pod>,
+    /// Of the pods that are kept elsewhere.
+    pub pod_samples: PodSamples,
+    /// For a dump that is known to leave namespaces out, those that it has.
+    pub dumped_namespaces: Option<BTreeSet<String>>,
     pub workloads: Vec<Workload>,
     pub replica_sets: Vec<ReplicaSet>,
     pub limit_ranges: Vec<LimitRange>,
@@ -261,13 +266,6 @@ impl Snapshot {
             None if self.kinds_seen.contains(&kind) => Coverage::Read,
             None => Coverage::Absent,
         }
-    }
-
-    /// It says nothing of what else the nodes run.
-    pub fn is_dump_of_one_namespace(&self) -> bool {
-        let mut namespaces = self.pods.iter().map(|pod| &pod.metadata.namespace);
-        self.info.is_none()
-            && namespaces.next().is_some_and(|first| namespaces.all(|other| other == first))
     }
 
     /// The API server's release. For a kubectl dump it is the newest kubelet's, which is never newer.

@@ -222,8 +222,9 @@ async fn read(
     namespace: &str,
     policies: &[Result<Policy, String>],
 ) -> Result<Snapshot, ApiError> {
-    const KINDS: [Kind; 6] = [
+    const KINDS: [Kind; 7] = [
         CLAIM,
+        Kind::PersistentVolume,
         Kind::Pod,
         Kind::StatefulSet,
         Kind::StorageClass,

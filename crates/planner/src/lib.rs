@@ -14,6 +14,7 @@ pub mod scheduling;
 
 mod admission;
 mod coverage;
+mod injection;
 mod ownership;
 mod quota;
 mod target;

@@ -3,9 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use refit_model::objects::{PodSpec, Quota};
+use refit_model::objects::{Pod, PodSpec, Quota};
 use refit_model::plan::Finding;
+use refit_model::snapshot::Snapshot;
 use refit_model::{Field, ObjectRef, Quantity};
+
+use crate::admission::with_default_resources;
 
 /// The keys under which a quota counts a pod's cpu and memory.
 pub(crate) const COMPUTE_KEYS: [(&str, Field); 6] = [
@@ -25,7 +28,39 @@ pub(crate) fn cost(quota: &Quota, pod: &PodSpec, field: Field) -> Quantity {
 #[derive(Default)]
 pub(crate) struct QuotaLedger(BTreeMap<(String, String, String), Quantity>);
 
+/// What a pod counts for in each quota that covers it, by key.
+fn pod_costs<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Vec<(&'a Quota, &'static str, Quantity)> {
+    let namespace = &pod.metadata.namespace;
+    let costs = snapshot.quotas_in(namespace).flat_map(|quota| {
+        let spec = with_default_resources(snapshot, namespace, pod.spec.clone());
+        let counts = ["pods", "count/pods"].map(|key| (key, Quantity::from_millis(1000)));
+        let amounts = COMPUTE_KEYS.map(|(key, field)| (key, spec.total(field)));
+        let all = quota.covers(&spec).then(|| counts.into_iter().chain(amounts));
+        all.into_iter().flatten().map(move |(key, amount)| (quota, key, amount))
+    });
+    costs.collect()
+}
+
 impl QuotaLedger {
+    /// Charges for a new pod, or charges nothing and returns why it would be refused.
+    pub(crate) fn charge_pod(&mut self, snapshot: &Snapshot, pod: &Pod) -> Option<Finding> {
+        let (costs, mut after) = (pod_costs(snapshot, pod), Self(self.0.clone()));
+        let refusal = (costs.into_iter())
+            .find_map(|(quota, key, needed)| after.charge(quota, key, needed, &pod.object()));
+        if refusal.is_none() {
+            *self = after;
+        }
+        refusal
+    }
+
+    /// Takes off what that many pods like this one count for.
+    pub(crate) fn release_pods(&mut self, snapshot: &Snapshot, pod: &Pod, count: usize) {
+        for (quota, key, each) in pod_costs(snapshot, pod) {
+            let freed = each.scaled(count.try_into().unwrap_or(u32::MAX), 1);
+            self.charge(quota, key, Quantity::ZERO - freed, &pod.object());
+        }
+    }
+
     /// Returns the blocker for `object` if that is more than the quota has left.
     pub(crate) fn charge(
         &mut self,

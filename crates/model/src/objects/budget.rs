@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Labels, Meta, Pod, Selector};
+use super::{Condition, Labels, Meta, Pod, Selector};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -32,6 +32,7 @@ pub struct BudgetStatus {
     pub expected_pods: i64,
     /// Pods whose eviction is already counted.
     pub disrupted_pods: Labels,
+    conditions: Vec<Condition>,
 }
 
 impl DisruptionBudget {
@@ -49,9 +50,16 @@ impl DisruptionBudget {
             && self.status.disruptions_allowed > 0
     }
 
+    /// The disruption controller's message if it cannot work the budget out, and so allows no eviction.
+    pub fn sync_failure(&self) -> Option<&str> {
+        let failed = self.status.conditions.iter().find(|found| found.reason == "SyncFailed");
+        failed.map(|condition| &*condition.message)
+    }
+
     /// It would allow none even with every pod healthy.
     pub fn never_allows_disruption(&self) -> bool {
         let BudgetStatus { disruptions_allowed, desired_healthy, expected_pods, .. } = self.status;
-        disruptions_allowed == 0 && desired_healthy >= expected_pods
+        disruptions_allowed == 0
+            && (desired_healthy >= expected_pods || self.sync_failure().is_some())
     }
 }

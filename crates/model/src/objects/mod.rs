@@ -15,6 +15,7 @@ mod owner;
 mod packed;
 mod placement;
 mod pod;
+mod pod_samples;
 mod pod_spec;
 mod pod_spec_fields;
 mod quota;
@@ -39,6 +40,7 @@ pub use placement::{
     PodTerm, SpreadConstraint,
 };
 pub use pod::{Condition, ContainerStatus, Pod, PodStatus};
+pub use pod_samples::PodSamples;
 pub use pod_spec::{Container, DeviceClaim, EnvVar, PodSpec, Qos, ResourceList, Resources};
 pub use quota::Quota;
 pub use selector::Selector;
@@ -60,7 +62,7 @@ pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, String> {
     T::deserialize(object)
         .or_else(|_| serde_path_to_error::deserialize(&without_nulls(object)))
         .map_err(|error| {
-            let message = error.to_string();
+            let message = without_value(&error.to_string());
             match message.rsplit_once("expected ") {
                 Some((start, "usize" | "u8" | "u16" | "u32" | "u64" | "i32" | "i64")) => {
                     format!("{start}expected a whole number")
@@ -68,6 +70,17 @@ pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, String> {
                 _ => message,
             }
         })
+}
+
+/// serde quotes the value that has the wrong type, and that may be a password.
+fn without_value(message: &str) -> String {
+    let cut = ["invalid type: ", "invalid value: "].iter().find_map(|complaint| {
+        let (path, rest) = message.split_once(complaint)?;
+        let (found, expected) = rest.rsplit_once(", expected ")?;
+        let found = found.split(['"', '`']).next()?.trim_end();
+        Some(format!("{path}{complaint}{found}, expected {expected}"))
+    });
+    cut.unwrap_or_else(|| message.to_owned())
 }
 
 fn without_nulls(value: &Value) -> Value {

@@ -7,8 +7,9 @@ use super::{Pod, PodOwner, parse};
 
 const ANNOTATIONS: [&str; 4] =
     ["kubernetes.io/config.mirror", "cluster-autoscaler.", "karpenter.sh/", "refit.dev/"];
-const CONTAINER: [&str; 9] = [
+const CONTAINER: [&str; 10] = [
     "name",
+    "volumeMounts",
     "image",
     "ports",
     "resources",
@@ -75,6 +76,8 @@ fn strip(pod: &mut Value) {
     for list in ["/spec/containers", "/spec/initContainers"] {
         for container in items(pod, list) {
             keep(container, "", among(&CONTAINER));
+            items(container, "/volumeMounts")
+                .for_each(|mount| keep(mount, "", among(&["name", "readOnly"])));
             // Only their presence counts, and they may hold secrets.
             for hook in ["/readinessProbe", "/lifecycle/preStop", "/lifecycle/postStart"] {
                 container.pointer_mut(hook).into_iter().for_each(|found| *found = json!({}));

@@ -74,12 +74,20 @@ pub struct Container {
     pub args: Vec<String>,
     pub env: Vec<EnvVar>,
     pub ports: Vec<Port>,
+    volume_mounts: Vec<VolumeMount>,
     pub resources: Resources,
     pub readiness_probe: Option<IgnoredAny>,
     pub lifecycle: Lifecycle,
     resize_policy: Vec<ResizePolicy>,
     restart_policy: String,
     pub restart_policy_rules: Vec<IgnoredAny>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeMount {
+    name: String,
+    read_only: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -186,6 +194,14 @@ impl PodSpec {
     /// An init container that runs to completion before the pod starts.
     pub fn is_plain_init(&self, name: &str) -> bool {
         self.init_containers.iter().any(|init| init.name == name && !init.is_sidecar())
+    }
+
+    /// The volume is mounted, and no container can write to it.
+    pub fn only_reads(&self, volume: &Volume) -> bool {
+        let mounts = self.all_containers().flat_map(|container| &container.volume_mounts);
+        let mut own = mounts.filter(|mount| mount.name == volume.name).peekable();
+        volume.persistent_volume_claim.as_ref().is_some_and(|claim| claim.read_only)
+            || (own.peek().is_some() && own.all(|mount| mount.read_only))
     }
 
     pub fn get(&self, container: &str, field: Field) -> Option<Quantity> {

@@ -1,6 +1,7 @@
 //! Volumes, claims, and what says where they can be made and attached.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -17,7 +18,7 @@ pub struct Volume {
     pub persistent_volume_claim: Option<ClaimSource>,
     pub ephemeral: Option<Value>,
     pub empty_dir: Option<EmptyDir>,
-    pub host_path: Option<IgnoredAny>,
+    pub host_path: Option<Box<HostPath>>,
     pub image: Option<ImageSource>,
     pub gce_persistent_disk: Option<Box<DiskSource>>,
     pub aws_elastic_block_store: Option<Box<DiskSource>>,
@@ -30,6 +31,31 @@ pub struct Volume {
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSource {
     pub claim_name: String,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct HostPath {
+    path: String,
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+impl HostPath {
+    /// Sockets, devices and what a node makes anew at each boot are nobody's data.
+    pub fn can_hold_data(&self) -> bool {
+        const VOLATILE: [&str; 5] = ["/run", "/var/run", "/proc", "/sys", "/etc/localtime"];
+        !["Socket", "CharDevice"].contains(&&*self.kind)
+            && !VOLATILE.iter().any(|folder| Path::new(&self.path).starts_with(folder))
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LocalSource {
+    path: String,
+    fs_type: String,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -166,6 +192,11 @@ pub struct PersistentVolumeSpec {
     pub gce_persistent_disk: Option<DiskSource>,
     pub aws_elastic_block_store: Option<DiskSource>,
     pub azure_disk: Option<DiskSource>,
+    host_path: Option<IgnoredAny>,
+    local: Option<Box<LocalSource>>,
+    nfs: Option<IgnoredAny>,
+    iscsi: Option<IgnoredAny>,
+    fc: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -188,6 +219,33 @@ impl PersistentVolume {
 
     pub fn capacity(&self) -> Quantity {
         self.spec.capacity.get("storage").copied().unwrap_or_default()
+    }
+
+    /// Its data is on the node that mounts it, so each node has other data.
+    pub fn is_node_local(&self) -> bool {
+        self.spec.host_path.is_some() || self.spec.local.is_some()
+    }
+
+    /// Its type, if that is one which neither Kubernetes nor a driver can grow.
+    pub fn fixed_size_type(&self) -> Option<&'static str> {
+        let spec = &self.spec;
+        let is_directory = |local: &LocalSource| {
+            !Path::new(&local.path).starts_with("/dev")
+                && local.fs_type.is_empty()
+                && spec.volume_mode.as_deref() != Some("Block")
+        };
+        let types = [
+            ("a hostPath", spec.host_path.is_some()),
+            ("a local directory", spec.local.as_deref().is_some_and(is_directory)),
+            ("an NFS share", spec.nfs.is_some()),
+            ("an iSCSI disk with no CSI driver", spec.iscsi.is_some()),
+            ("a Fibre Channel disk with no CSI driver", spec.fc.is_some()),
+            (
+                "an EFS file system",
+                spec.csi.as_ref().is_some_and(|csi| csi.driver == "efs.csi.aws.com"),
+            ),
+        ];
+        types.into_iter().find_map(|(name, is_it)| is_it.then_some(name))
     }
 
     pub fn is_reachable_from(&self, node_labels: &Labels) -> bool {

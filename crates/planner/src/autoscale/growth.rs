@@ -42,6 +42,7 @@ pub(super) fn plan(
         spares.iter().filter_map(|(pool, node)| spares::shelve(world, node, pool)).collect();
     let mut demand = demand::gather(fleet, members, world, assessment);
     let mut pending: Vec<PodId> = demand.keys().copied().collect();
+    spares::add_daemons(world, &mut spares);
 
     let checkpoint = world.engine.checkpoint();
     let of = |pool: &str| members.iter().find(|one| one.pool.name == pool);

@@ -12,12 +12,13 @@ pub mod volumes;
 
 pub use likeness::Likeness;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use refit_engine::PodTable;
+use refit_model::Kind;
 use refit_model::drain::{Hindrance, Options};
 use refit_model::objects::{Meta, PackedPod};
 use refit_model::plan::{Finding, Plan};
@@ -114,6 +115,11 @@ impl Fleet {
 
         let mut snapshot = self.snapshot.clone();
         let spares = growth::add_spares(self, &members, &mut snapshot);
+        if !spares.is_empty() {
+            let daemons = self.pods.iter().filter(|pod| pod.owner.kind == Kind::DaemonSet.name());
+            let by_owner: HashMap<_, _> = daemons.map(|pod| (&pod.owner, pod)).collect();
+            by_owner.values().for_each(|pod| snapshot.pod_samples.add(&pod.unpack()));
+        }
         let mut world = World::of(&snapshot, self.pod_table())?;
         if let Some(reason) = world.blindness() {
             return Err(reason.to_owned());

@@ -54,7 +54,7 @@ pub fn removals(
     let mut world = World::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
     findings
         .unknowns
-        .extend(world.blindness().map(|reason| Finding::new("NotRead", the_cluster(), reason)));
+        .extend(world.unread().map(|reason| Finding::new("NotRead", the_cluster(), reason)));
     let index = Index::new(&cluster.snapshot);
     let checkpoint = world.engine.checkpoint();
     for pod in cluster.snapshot.pods.iter().filter(|pod| is_expendable(pod)) {

@@ -20,6 +20,9 @@ impl Standing {
     /// From its status, or for a budget that has none yet as its controller would work it out.
     pub(super) fn of(index: &Index, budget: &DisruptionBudget) -> Self {
         let status = &budget.status;
+        if budget.sync_failure().is_some() {
+            return Self { healthy: 0, desired: 1, expected: 0 };
+        }
         if status.expected_pods > 0 || status.observed_generation > 0 {
             let (healthy, desired) = (status.current_healthy, status.desired_healthy);
             let healthy = healthy.max(if status.disruptions_allowed > 0 {
@@ -73,8 +76,19 @@ fn check_one(index: &Index, mover: &mut Mover, pod: &Pod, budget: &DisruptionBud
     // A replacement that is ready counts beside the pod that it replaces.
     let spare = i64::from(mover.method == Method::StartFirst);
     let finding = |message: String| mover.finding("DisruptionBudget", message).pod(pod.name());
-    if !pod.is_ready() {
-        if healthy < desired.max(1) && budget.spec.unhealthy_pod_eviction_policy != "AlwaysAllow" {
+    if !pod.is_ready() && budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" {
+        return;
+    }
+    if let Some(failure) = budget.sync_failure() {
+        let message = format!(
+            "PodDisruptionBudget {name} allows no eviction, as its controller fails: {failure}"
+        );
+        let fix = format!(
+            "cure that, or give poddisruptionbudget/{name} a whole number as minAvailable, which needs no count of replicas"
+        );
+        mover.block(finding(message).fix(fix));
+    } else if !pod.is_ready() {
+        if healthy < desired.max(1) {
             let message = format!(
                 "it is not ready, and PodDisruptionBudget {name} holds such pods while only {healthy} are ready"
             );

@@ -135,14 +135,14 @@ impl<'a> Drain<'a> {
         let mut findings = Findings::default();
         let kinds = [Kind::Deployment, Kind::PodDisruptionBudget];
         coverage::note_gaps(index.snapshot, &kinds, &the_cluster(), &mut findings);
-        findings.warnings.extend(coverage::one_namespace(index.snapshot, &the_cluster()));
+        coverage::note_missing_pods(index.snapshot, &the_cluster(), &mut findings);
         let mut movers = mover::group(world, index, pods, options);
         surge_quota::pace(index, &mut movers);
-        if let Some(reason) = world.blindness() {
+        if let Some(reason) = world.unread() {
             // The pods that are not known would not be moved, so this is more than a doubt.
             let fix = "plan with the right to read nodes and the pods of all namespaces";
             findings.blockers.push(Finding::new("NotRead", the_cluster(), reason).fix(fix));
-        } else {
+        } else if world.blindness().is_none() {
             trial::settle(world, &nodes, &mut movers, &mut findings);
         }
         for mover in &mut movers {

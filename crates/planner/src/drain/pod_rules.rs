@@ -1,8 +1,8 @@
 //! What a move would cost that needs the user's word: a pod for good, its data, or its wish to stay.
 
 use refit_model::drain::{DETACH_MARK, KARPENTER_SHIELD, Method};
-use refit_model::objects::{Pod, Volume};
-use refit_model::snapshot::Coverage;
+use refit_model::objects::{PersistentVolume, Pod, Volume};
+use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Kind, words};
 
 use super::Options;
@@ -44,13 +44,45 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
             let message = format!("the data in volume {} is lost", words::list(scratch));
             needs("LocalData", message, "--delete-emptydir-data", options.delete_local_data);
         }
-        let on_host = local_volumes(pod, |volume| volume.host_path.is_some());
+        let on_host = local_volumes(pod, |volume| stays_behind(index, pod, volume));
         if !on_host.is_empty() {
+            let (volumes, node) = (words::list(on_host), &pod.spec.node_name);
             let message =
-                format!("what it keeps in hostPath volume {} stays behind", words::list(on_host));
-            mover.warn(mover.finding("LocalData", message).pod(pod.name()));
+                format!("the data in volume {volumes} is on node {node}, and stays behind");
+            needs("LocalData", message, "--delete-emptydir-data", options.delete_local_data);
+        }
+        if let Some(failure) = replica_failure(index, pod) {
+            let message = format!(
+                "whether it can be replaced, as its ReplicaSet fails to create pods: {failure}"
+            );
+            let doubt = mover.finding("ReplicaFailure", message).fix("cure that first");
+            mover.findings.unknowns.push(doubt.pod(pod.name()));
         }
     }
+}
+
+/// Whether the pod can write to the volume, and would find another in its place on another node.
+fn stays_behind(index: &Index, pod: &Pod, volume: &Volume) -> bool {
+    let Snapshot { storage, nodes, .. } = index.snapshot;
+    let claim = volume.persistent_volume_claim.as_ref();
+    let claim = claim.and_then(|source| storage.claim(&pod.metadata.namespace, &source.claim_name));
+    let bound = claim.and_then(|claim| storage.volumes.get(&claim.spec.volume_name));
+    // A volume that is pinned to its node keeps the pod there, which the scheduling check reports.
+    let can_be_left = |bound: &PersistentVolume| {
+        let mut others = nodes.values().filter(|node| node.metadata.name != pod.spec.node_name);
+        bound.is_node_local() && others.any(|node| bound.is_reachable_from(&node.metadata.labels))
+    };
+    (volume.host_path.as_ref().is_some_and(|path| path.can_hold_data())
+        || bound.is_some_and(can_be_left))
+        && !pod.spec.only_reads(volume)
+}
+
+fn replica_failure<'a>(index: &Index<'a>, pod: &Pod) -> Option<&'a str> {
+    let mut conditions = index.replica_set_of(pod)?.status.conditions.iter();
+    let failed =
+        conditions.find(|found| found.reason == "FailedCreate" && found.status == "True")?;
+    // The pod's own quota is free again once it has stopped.
+    Some(&*failed.message).filter(|message| !message.contains("exceeded quota"))
 }
 
 /// It has no controller, or one that is gone.

@@ -25,7 +25,7 @@ use self::subject::{ClaimGrowth, Subject};
 use crate::coverage::note_gaps;
 use crate::quota::QuotaLedger;
 
-/// The kinds that [`plan`] reads. Of these, a missing volume only costs some advice.
+/// The kinds that [`plan`] reads.
 pub const KINDS: [Kind; 9] = [
     Kind::PersistentVolumeClaim,
     Kind::StatefulSet,

@@ -2,7 +2,7 @@
 //! can do, so a refusal would otherwise come only after the request cannot be taken back.
 
 use refit_model::Quantity;
-use refit_model::objects::{Claim, StorageClass};
+use refit_model::objects::{Claim, PersistentVolume, StorageClass};
 use refit_model::plan::Findings;
 use refit_model::snapshot::Snapshot;
 
@@ -79,15 +79,7 @@ pub(super) fn check(
     growth: &ClaimGrowth,
     findings: &mut Findings,
 ) {
-    let class = snapshot.storage.classes.get(growth.claim.class());
-    let volume = snapshot.storage.volumes.get(&growth.claim.spec.volume_name);
-    if class.is_some_and(|class| class.provisioner == "kubernetes.io/no-provisioner")
-        && volume.is_none_or(|volume| volume.spec.csi.is_none())
-    {
-        let message = "its class has no driver, so something else must grow the volume itself";
-        findings.warnings.push(subject.finding("NoResizer", message));
-    }
-
+    check_resizer(snapshot, subject, growth, findings);
     let Some(disk) = Disk::of(snapshot, growth.claim) else { return };
     let (largest, name) = (disk.largest(), &disk.class.metadata.name);
     if growth.size > largest {
@@ -104,6 +96,38 @@ pub(super) fn check(
         let message = "an Azure disk above 4Ti attaches only with cachingMode None";
         let fix = "check the volume's cachingMode, or stay under 4Ti";
         findings.warnings.push(subject.finding("ProviderLimit", message).fix(fix));
+    }
+}
+
+/// The API server goes by the class's flag alone, which many charts set for volumes that cannot grow.
+fn check_resizer(
+    snapshot: &Snapshot,
+    subject: &Subject,
+    growth: &ClaimGrowth,
+    findings: &mut Findings,
+) {
+    let (storage, name) = (&snapshot.storage, &growth.claim.spec.volume_name);
+    let provisioner =
+        storage.classes.get(growth.claim.class()).map_or("", |class| &class.provisioner);
+    let volume = storage.volumes.get(name);
+    if let Some(kind) = volume.and_then(PersistentVolume::fixed_size_type) {
+        let message = format!("its volume {name} is {kind}, which nothing in Kubernetes can grow");
+        let fix = "make room on the storage itself, or copy the data to a new, larger claim";
+        findings.blockers.push(growth.finding("NotExpandable", message).fix(fix));
+    } else if provisioner == "kubernetes.io/no-provisioner"
+        && volume.is_none_or(|volume| volume.spec.csi.is_none())
+    {
+        let message = "its class has no driver, so something else must grow the volume itself";
+        findings.warnings.push(subject.finding("NoResizer", message));
+    } else if volume.is_none()
+        && provisioner.contains('/')
+        && !provisioner.starts_with("kubernetes.io/")
+    {
+        // No CSI driver has a slash in its name.
+        let message =
+            format!("whether anything can grow volume {name}, as {provisioner} is no CSI driver");
+        let fix = "get the right to list persistentvolumes, or put them in the snapshot";
+        findings.unknowns.push(growth.finding("NotRead", message).fix(fix));
     }
 }
 

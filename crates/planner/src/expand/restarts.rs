@@ -65,8 +65,13 @@ fn obstacle(snapshot: &Snapshot, growth: &ClaimGrowth, must_stay_down: bool) -> 
         budget.never_allows_disruption()
             && growth.pods.iter().any(|pod| pod.is_ready() && budget.covers(pod))
     };
-    let name = &snapshot.budgets.iter().find(holds_one)?.metadata.name;
-    let message = cannot(&format!("PodDisruptionBudget {name} never allows a disruption"));
-    let fix = format!("add a replica, or loosen poddisruptionbudget/{name}");
+    let budget = snapshot.budgets.iter().find(holds_one)?;
+    let name = &budget.metadata.name;
+    let (why, fix) = match budget.sync_failure() {
+        Some(failure) => (format!("is failing: {failure}"), "cure that"),
+        None => ("never allows a disruption".to_owned(), "add a replica"),
+    };
+    let message = cannot(&format!("PodDisruptionBudget {name} {why}"));
+    let fix = format!("{fix}, or loosen poddisruptionbudget/{name}");
     Some(growth.finding("DisruptionBudget", message).fix(fix))
 }

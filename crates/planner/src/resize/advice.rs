@@ -74,13 +74,17 @@ fn autoscalers(
     findings: &mut Findings,
 ) {
     let namespace = &subject.object.namespace;
+    // An HPA divides by what running pods request, injected sidecars included.
+    let (before, after) = match subject.pods.first() {
+        Some(resize) => (&resize.pod.spec, &resize.after),
+        None => (&subject.new_pod.0, &subject.new_pod.1),
+    };
     for hpa in &snapshot.horizontal_autoscalers {
         if hpa.metadata.namespace != *namespace || !hpa.targets(kind, name) {
             continue;
         }
         for target in hpa.utilization_targets() {
-            let (before, after) =
-                (requested(&subject.new_pod.0, &target), requested(&subject.new_pod.1, &target));
+            let (before, after) = (requested(before, &target), requested(after, &target));
             if before == after || before == 0 || after == 0 {
                 continue;
             }

@@ -135,7 +135,7 @@ impl<'a> NodeRoom<'a> {
         } else if self.snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
             unknown(findings, "the pods of other namespaces could not be read");
         } else {
-            findings.warnings.extend(coverage::one_namespace(self.snapshot, &subject.object));
+            coverage::note_missing_pods(self.snapshot, &subject.object, findings);
         }
     }
 }

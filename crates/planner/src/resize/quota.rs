@@ -18,15 +18,25 @@ pub(super) fn charge(
 ) {
     for quota in snapshot.quotas_in(&subject.object.namespace) {
         for (key, field) in COMPUTE_KEYS {
-            let needed = growth(quota, field, subject, method);
+            let needed = growth(snapshot, quota, field, subject, method);
             findings.blockers.extend(ledger.charge(quota, key, needed, &subject.object));
         }
     }
 }
 
-fn growth(quota: &Quota, field: Field, subject: &Subject, method: Method) -> Quantity {
+fn growth(
+    snapshot: &Snapshot,
+    quota: &Quota,
+    field: Field,
+    subject: &Subject,
+    method: Method,
+) -> Quantity {
     let pods = subject.pods.iter().map(|resize| {
-        let after = if method == Method::Rollout { &subject.new_pod.1 } else { &resize.after };
+        let after = if method == Method::Rollout {
+            &subject.admitted(snapshot, resize.pod, subject.new_pod.1.clone())
+        } else {
+            &resize.after
+        };
         cost(quota, after, field) - cost(quota, &resize.pod.spec, field)
     });
     pods.sum()

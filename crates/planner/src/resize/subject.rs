@@ -8,6 +8,7 @@ use refit_model::{Field, Kind, ObjectRef};
 
 use super::Request;
 use crate::admission::with_default_resources;
+use crate::injection::Injection;
 
 pub(super) struct Subject<'a> {
     pub object: ObjectRef,
@@ -78,6 +79,11 @@ impl<'a> Subject<'a> {
             is_held: false,
             pod_sizes,
         })
+    }
+
+    /// A template of this workload, with what webhooks have added to `pod`.
+    pub(super) fn admitted(&self, snapshot: &Snapshot, pod: &Pod, spec: PodSpec) -> PodSpec {
+        Injection { template: self.spec, pod }.apply(snapshot, spec)
     }
 
     pub(super) fn changing(&self) -> impl Iterator<Item = &PodResize<'a>> {

@@ -26,6 +26,26 @@ impl Autoscaling {
         self.bounds.get(pool).copied().unwrap_or(otherwise)
     }
 
+    /// Adds the nodes that pools lack for their minimum. A pool with no node has none to copy.
+    pub(super) fn reach_minimums(
+        &self,
+        snapshot: &mut Snapshot,
+        label: Option<&str>,
+        removed: &BTreeSet<String>,
+    ) -> Result<Vec<NewNode>, String> {
+        let mut added = Vec::new();
+        for (pool, bounds) in &self.bounds {
+            let members = || snapshot.nodes.values().filter(|node| pool_of(node, label) == pool);
+            if members().next().is_some() {
+                let staying =
+                    members().filter(|node| !removed.contains(&node.metadata.name)).count();
+                let lacking = (bounds.min as usize).saturating_sub(staying);
+                added.extend(new_nodes::add(snapshot, pool, lacking, label, removed)?);
+            }
+        }
+        Ok(added)
+    }
+
     /// Up to `most` for each zone of each pool, as all the pods may need the same one.
     pub(super) fn add_spares(
         &self,

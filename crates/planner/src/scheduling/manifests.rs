@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodId;
 use refit_model::objects::{
-    Claim, Meta, ReplicaSet, Selector, TEMPLATE_HASH_LABEL, Workload, parse,
+    Claim, Meta, Pod, ReplicaSet, Selector, TEMPLATE_HASH_LABEL, Workload, parse,
 };
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
@@ -16,6 +16,8 @@ use serde_json::{Value, json};
 
 use crate::admission::NotAdmitted;
 use crate::apply::has_same_template;
+use crate::injection::Injections;
+use crate::quota::QuotaLedger;
 use crate::world::{Maker, NewPod, World, the_cluster};
 
 /// The manifests that make pods, once the rest are in the snapshot.
@@ -47,7 +49,8 @@ pub(super) type ExistingPods = BTreeMap<(String, Kind, String), Vec<PodId>>;
 
 impl Manifests {
     /// What new pods depend on.
-    pub(super) const KINDS: [Kind; 5] = [
+    pub(super) const KINDS: [Kind; 6] = [
+        Kind::ResourceQuota,
         Kind::Deployment,
         Kind::StatefulSet,
         Kind::DaemonSet,
@@ -103,7 +106,15 @@ impl Manifests {
                 snapshot
                     .runtime_classes
                     .retain(|class| is_other(Kind::RuntimeClass, &class.metadata));
+                let used = snapshot
+                    .quotas
+                    .extract_if(.., |quota| !is_other(Kind::ResourceQuota, &quota.metadata))
+                    .last();
                 snapshot.assume(manifest)?;
+                // An edited quota keeps its usage.
+                if let Some((old, new)) = used.zip(snapshot.quotas.last_mut()) {
+                    new.status = old.status;
+                }
             }
             (_, None)
                 if group == "extensions"
@@ -148,8 +159,14 @@ impl Manifests {
         });
         let unplaceable: BTreeMap<_, _> = unplaceable.collect();
 
-        let mut applied = Applied::default();
-        for Planned { maker, controllers, keeps_its_pods } in self.makers {
+        let (mut applied, mut quotas) = (Applied::default(), QuotaLedger::default());
+        if self.makers.is_empty() {
+            return Ok(applied);
+        }
+        let (snapshot, injections) = (world.snapshot, Injections::find(world.snapshot));
+        for Planned { mut maker, controllers, keeps_its_pods } in self.makers {
+            let old_pod = inject(snapshot, &injections, &mut maker, findings);
+            let dropped_before = applied.dropped.len();
             let (object, namespace) =
                 (maker.metadata.object(maker.kind), &maker.metadata.namespace);
             let theirs = controllers
@@ -185,6 +202,9 @@ impl Manifests {
             } else {
                 applied.dropped.extend(kept.drain(wanted.min(kept.len())..));
             }
+            if let Some(old) = old_pod {
+                quotas.release_pods(snapshot, old, applied.dropped.len() - dropped_before);
+            }
             let pods = missing_pods(world, &maker, &kept, wanted);
             for (pod, claims) in pods {
                 let name = format!("{namespace}/{}", pod.name());
@@ -196,17 +216,45 @@ impl Manifests {
                 let doubt = named.find_map(|source| {
                     unplaceable.get(&(namespace.clone(), source.claim_name.clone()))
                 });
-                match doubt.cloned().map_or_else(|| world.spawn(pod, claims), Err) {
+                let refusal = doubt.cloned().or_else(|| {
+                    let over = quotas.charge_pod(snapshot, &pod)?;
+                    Some(NotAdmitted::Refused(format!("{}; {}", over.message, over.fix)))
+                });
+                match refusal.map_or_else(|| world.spawn(pod, claims), Err) {
                     Err(NotAdmitted::Invalid(problem)) => {
                         return Err(format!("{object}: {problem}"));
                     }
                     spawned => applied.new_pods.push(spawned.map_err(|problem| (name, problem))),
                 }
             }
+            if maker.kind == Kind::DaemonSet {
+                world.set_daemon_set(maker);
+            }
         }
         applied.dropped.iter().for_each(|pod| world.engine.withdraw(*pod));
         Ok(applied)
     }
+}
+
+/// Adds to its template what webhooks would, and returns one of the pods that it has now.
+fn inject<'a>(
+    snapshot: &Snapshot,
+    injections: &Injections<'a>,
+    maker: &mut Maker,
+    findings: &mut Findings,
+) -> Option<&'a Pod> {
+    let (Meta { namespace, name, .. }, spec) = (&maker.metadata, &mut maker.template.spec);
+    if let Some(own) = injections.of(namespace, maker.kind, name) {
+        *spec = own.apply(snapshot, std::mem::take(spec));
+        return Some(own.pod);
+    }
+    let usual = injections.of_namespace(namespace).filter(|_| !spec.host_network)?;
+    usual.add_containers(spec);
+    let names = words::list(usual.containers().map(|container| &container.name));
+    let message =
+        format!("it is counted with {names}, as every workload in {namespace} gets that injected");
+    findings.warnings.push(Finding::new("Injected", maker.metadata.object(maker.kind), message));
+    None
 }
 
 /// Finds what the workload has now, and gives the snapshot the controller that its new pods will name.
@@ -281,7 +329,7 @@ fn missing_pods(
     maker: &Maker,
     kept: &[PodId],
     wanted: usize,
-) -> Vec<(refit_model::objects::Pod, Vec<Claim>)> {
+) -> Vec<(Pod, Vec<Claim>)> {
     let engine = &world.engine;
     let (namespace, name) = (&maker.metadata.namespace, &maker.metadata.name);
     if maker.kind == Kind::DaemonSet {

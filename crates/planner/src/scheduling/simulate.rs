@@ -51,7 +51,8 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
     let (mut findings, label) = (Findings::default(), scenario.pool_label.as_deref());
     let makes_pods = !scenario.manifests.is_empty()
         || !scenario.added_nodes.is_empty()
-        || scenario.new_pool.is_some();
+        || scenario.new_pool.is_some()
+        || scenario.autoscaling.is_some();
     let features =
         cluster.survey(if makes_pods { &Manifests::KINDS } else { &[] }, &mut findings)?;
     let removed = removed_nodes(&cluster, &scenario.removed_nodes)?;
@@ -72,6 +73,7 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
 
     let spares = match &scenario.autoscaling {
         Some(autoscaling) => {
+            added.extend(autoscaling.reach_minimums(&mut cluster.snapshot, label, &removed)?);
             autoscaling.add_spares(&mut cluster.snapshot, label, &removed, spare)?
         }
         None => Vec::new(),
@@ -227,6 +229,7 @@ impl Run<'_> {
         let pending: BTreeMap<PodId, usize> =
             rows.filter_map(|(row, _)| Some((*self.pods_by_row.get(&row)?, row))).collect();
         let label = autoscaling.rules.pool_label.as_deref();
+        spares::add_daemons(&mut self.world, &mut spares);
         let (engine, mut counts) = (&mut self.world.engine, BTreeMap::<String, usize>::new());
         for node in engine.nodes() {
             *counts.entry(pool_of(engine.node(node), label).to_owned()).or_default() += 1;

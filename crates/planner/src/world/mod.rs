@@ -9,6 +9,7 @@ pub(crate) use new_nodes::NewNode;
 pub(crate) use replicas::{Maker, REVISION, pinned_to};
 pub(crate) use spares::Spare;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use refit_engine::{Config, Engine, Outcome, PodId, PodTable};
@@ -18,7 +19,7 @@ use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Features, Kind, ObjectRef, Version};
 
 use crate::admission::{NotAdmitted, admit};
-use crate::coverage::note_gaps;
+use crate::coverage::{missing_pods, note_gaps, note_missing_pods};
 
 /// The newest release that the engine is compared with.
 const ASSUMED_RELEASE: &str = "1.34";
@@ -43,6 +44,9 @@ pub(crate) struct World<'a> {
     pub engine: Engine,
     pub snapshot: &'a Snapshot,
     features: Features,
+    missing_pods: Option<String>,
+    /// What a new node starts with. Few questions add a node, so it is made on first use.
+    daemon_sets: OnceCell<Vec<Maker>>,
 }
 
 pub(crate) fn the_cluster() -> ObjectRef {
@@ -50,6 +54,10 @@ pub(crate) fn the_cluster() -> ObjectRef {
 }
 
 impl Cluster {
+    pub fn version(&self) -> Option<Version> {
+        self.release.as_deref().map_or_else(|| self.snapshot.version(), Version::parse)
+    }
+
     /// Another of the same, for a cluster whose pods are in its snapshot.
     pub(crate) fn twin(&self) -> Self {
         let Self { snapshot, config, release, gates, .. } = self;
@@ -86,6 +94,9 @@ impl Cluster {
             ]);
         }
         note_gaps(snapshot, &kinds, &the_cluster(), findings);
+        if missing_pods(snapshot).is_some() {
+            note_missing_pods(snapshot, &the_cluster(), findings);
+        }
 
         let named = self.release.clone().or_else(|| snapshot.release());
         if named.is_none() {
@@ -133,6 +144,8 @@ impl<'a> World<'a> {
             engine: Engine::with_pods(snapshot, pods, features, config)?,
             snapshot,
             features,
+            missing_pods: missing_pods(snapshot),
+            daemon_sets: OnceCell::new(),
         })
     }
 
@@ -149,7 +162,12 @@ impl<'a> World<'a> {
     }
 
     /// Why nothing can be said of any pod, if that is so.
-    pub(crate) fn blindness(&self) -> Option<&'static str> {
+    pub(crate) fn blindness(&self) -> Option<&str> {
+        self.unread().or(self.missing_pods.as_deref())
+    }
+
+    /// The nodes or pods that refit did not read, or was not allowed to.
+    pub(crate) fn unread(&self) -> Option<&'static str> {
         if self.snapshot.coverage(Kind::Node) != Coverage::Read {
             Some("nodes could not be read, or are not in the snapshot")
         } else if self.snapshot.coverage(Kind::Pod) == Coverage::Unread {

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_model::objects::Node;
+use refit_model::objects::{Meta, Node, Pod};
 use refit_model::pool::{ZONE, pool_of};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, ObjectRef, words};
 
 use super::{Maker, NewPod, World};
+use crate::injection::Injections;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -67,19 +68,45 @@ impl World<'_> {
         NewNode { name, like }: &NewNode,
         replaced: &[ObjectRef],
     ) -> Vec<NewPod> {
-        let snapshot = self.snapshot;
         self.engine.devices_mut().copy_node(like, name);
-        let daemons = snapshot
-            .workloads
-            .iter()
-            .filter(|found| found.kind == Kind::DaemonSet && !replaced.contains(&found.object()));
-        let pods = daemons
-            .filter_map(|daemon| Maker::of_daemon_set(daemon).daemon_pod(&snapshot.nodes[name]));
-        pods.map(|pod| {
+        self.spawn_daemons(name, replaced)
+    }
+
+    pub(super) fn spawn_daemons(&mut self, node: &str, replaced: &[ObjectRef]) -> Vec<NewPod> {
+        let pods: Vec<_> = (self.daemon_sets().iter())
+            .filter(|daemon| !replaced.contains(&daemon.metadata.object(Kind::DaemonSet)))
+            .filter_map(|daemon| daemon.daemon_pod(&self.snapshot.nodes[node]))
+            .collect();
+        let spawn = |pod: Pod| {
             let key = pod.key();
             self.spawn(pod, Vec::new()).map_err(|problem| (key, problem))
+        };
+        pods.into_iter().map(spawn).collect()
+    }
+
+    /// Nodes that start from now on run this DaemonSet, in place of any of its name.
+    pub(crate) fn set_daemon_set(&mut self, daemon: Maker) {
+        let Meta { namespace, name, .. } = &daemon.metadata;
+        let mut all = self.daemon_sets().to_vec();
+        all.retain(|other| !other.metadata.is(namespace, name));
+        all.push(daemon);
+        self.daemon_sets = all.into();
+    }
+
+    fn daemon_sets(&self) -> &[Maker] {
+        self.daemon_sets.get_or_init(|| {
+            let (snapshot, injections) = (self.snapshot, Injections::find(self.snapshot));
+            let daemons = snapshot.workloads.iter().filter(|found| found.kind == Kind::DaemonSet);
+            let makers = daemons.map(|daemon| {
+                let (Meta { namespace, name, .. }, mut maker) =
+                    (&daemon.metadata, Maker::of_daemon_set(daemon));
+                if let Some(injection) = injections.of(namespace, daemon.kind, name) {
+                    maker.template.spec = injection.apply(snapshot, maker.template.spec);
+                }
+                maker
+            });
+            makers.collect()
         })
-        .collect()
     }
 }
 

@@ -26,6 +26,7 @@ const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
 ];
 
 /// A pod, or anything that makes pods.
+#[derive(Clone)]
 pub(crate) struct Maker {
     pub kind: Kind,
     pub metadata: Meta,
@@ -161,7 +162,7 @@ impl Maker {
             (claim.metadata.namespace, claim.metadata.name) =
                 (namespace.clone(), format!("{volume}-{name}"));
             spec.volumes.retain(|other| other.name != volume);
-            let source = ClaimSource { claim_name: claim.metadata.name.clone() };
+            let source = ClaimSource { claim_name: claim.metadata.name.clone(), read_only: false };
             spec.volumes.push(Volume {
                 name: volume,
                 persistent_volume_claim: Some(source),

@@ -15,6 +15,7 @@ const BYTES_LIKE_A_MILLICORE: i128 = (4 << 30) / 1000;
 pub(crate) struct Spare {
     pub id: NodeId,
     pub pool: String,
+    name: String,
     zone: Option<String>,
     daemons: Vec<PodId>,
 }
@@ -22,14 +23,23 @@ pub(crate) struct Spare {
 /// Takes the node out of the engine until it is wanted.
 pub(crate) fn shelve(world: &mut World, node: &NewNode, pool: &str) -> Option<Spare> {
     let (id, found) = (world.engine.find_node(&node.name)?, &world.snapshot.nodes[&node.name]);
-    let daemons = world.start_node(node, &[]).into_iter().flatten().collect();
+    world.engine.devices_mut().copy_node(&node.like, &node.name);
     world.engine.remove_node(id);
     Some(Spare {
         id,
         pool: pool.to_owned(),
+        name: node.name.clone(),
         zone: found.metadata.label(ZONE).map(str::to_owned),
-        daemons,
+        daemons: Vec::new(),
     })
+}
+
+/// Makes the DaemonSet pods that each would start with. They are pending in the engine until then,
+/// so the pods that need a node must be listed before this.
+pub(crate) fn add_daemons(world: &mut World, spares: &mut [Spare]) {
+    for spare in spares {
+        spare.daemons = world.spawn_daemons(&spare.name, &[]).into_iter().flatten().collect();
+    }
 }
 
 /// Takes nodes out of `spares` for the `pending` pods, and returns each with those that it got.

@@ -12,12 +12,12 @@ pub(crate) fn with_nodes(names: &[&str]) -> World {
     world
 }
 
-fn drain_with(world: &World, nodes: &[&str], options: &Options) -> Plan {
+pub(crate) fn drain_with(world: &World, nodes: &[&str], options: &Options) -> Plan {
     drain::plan(world.cluster(), &nodes.iter().map(|name| (*name).to_owned()).collect(), options)
         .unwrap()
 }
 
-fn drain(world: &World) -> Plan {
+pub(crate) fn drain(world: &World) -> Plan {
     drain_with(world, &["old"], &Options::default())
 }
 
@@ -154,6 +154,27 @@ fn a_quota_with_room_for_one_more_pod_slows_the_move() {
     let plan = drain(&world);
     assert_works(&plan);
     assert!(plan.steps()[1].description.contains("after the others: start the replacement"));
+}
+
+#[test]
+fn a_controller_that_reports_failure_is_believed() {
+    let mut world = with_nodes(&["old", "new"]);
+    world.add_deployment("web", &small(), &["old", "new", "new"]);
+    let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}});
+    world.add(Kind::PodDisruptionBudget, "most", json!({"spec": spec}));
+    assert_works(&drain(&world));
+
+    let failed = json!({"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "a webhook denies it"});
+    world.object("web-abc")["status"]["conditions"] = json!([failed]);
+    assert!(only(&drain(&world).findings.unknowns).contains("a webhook denies it"));
+
+    let failed = json!({"type": "DisruptionAllowed", "status": "False", "reason": "SyncFailed", "message": "found no controllers"});
+    world.object("most")["status"]["conditions"] = json!([failed]);
+    let blocker = only(&drain(&world).findings.blockers);
+    assert!(
+        blocker.starts_with("DisruptionBudget") && blocker.contains("found no controllers"),
+        "{blocker}"
+    );
 }
 
 #[test]

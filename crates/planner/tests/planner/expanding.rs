@@ -212,3 +212,27 @@ fn a_manifest_may_differ_in_its_storage_request_alone() {
     assert_eq!(compared("resources/requests/storage", json!("2GB")), (0, 1));
     assert_eq!(compared("storageClassName", json!("slow")), (0, 1));
 }
+
+#[test]
+fn growth_that_nothing_can_perform_is_not_requested() {
+    for (source, can_grow) in [
+        (json!({"nfs": {"server": "files", "path": "/a"}}), false),
+        (json!({"hostPath": {"path": "/srv/a"}}), false),
+        (json!({"local": {"path": "/var/lib/storage/a"}}), false),
+        (json!({"csi": {"driver": "efs.csi.aws.com"}}), false),
+        (json!({"local": {"path": "/dev/sdb"}}), true),
+        (json!({"csi": {"driver": "example.com"}}), true),
+    ] {
+        let mut world = world();
+        world.add(Kind::PersistentVolume, "pv", json!({"spec": source}));
+        let blockers = world.grow_to(FIRST, "2Gi").findings.blockers;
+        assert_eq!(
+            codes(&blockers),
+            if can_grow { &[][..] } else { &["NotExpandable"] },
+            "{source}"
+        );
+    }
+    let mut unread = world();
+    unread.object("fast")["provisioner"] = "example.com/folders".into();
+    assert_eq!(unread.grow_to(FIRST, "2Gi").verdict(), Verdict::Unknown);
+}

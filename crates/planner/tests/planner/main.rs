@@ -6,6 +6,8 @@ mod draining;
 mod expanding;
 mod explaining;
 mod filling;
+mod injected;
+mod local_data;
 mod making_room;
 mod pools;
 mod removing;

@@ -1,6 +1,8 @@
 use refit_model::Kind;
+use refit_model::pool::Bounds;
 use refit_model::scheduling::{Fit, Origin, Simulation};
-use refit_planner::scheduling::{Scenario, simulate};
+use refit_planner::drain::AutoscalerRules;
+use refit_planner::scheduling::{Autoscaling, Scenario, simulate};
 use serde_json::{Value, json};
 
 use crate::world::{World, asking, codes, deployment, only, pod};
@@ -15,16 +17,16 @@ fn two_zones() -> World {
     world
 }
 
-fn run(world: &World, scenario: Scenario) -> Simulation {
+pub(crate) fn run(world: &World, scenario: Scenario) -> Simulation {
     simulate(world.cluster(), &Scenario { namespace: "shop".into(), ..scenario }).unwrap()
 }
 
-fn apply(world: &World, manifests: &[Value]) -> Simulation {
+pub(crate) fn apply(world: &World, manifests: &[Value]) -> Simulation {
     run(world, Scenario { manifests: manifests.to_vec(), ..Scenario::default() })
 }
 
 /// `web-1>a`, or `web-1>` for a pod with no node.
-fn landings(simulation: &Simulation) -> Vec<String> {
+pub(crate) fn landings(simulation: &Simulation) -> Vec<String> {
     let landing = |found: &refit_model::scheduling::Placement| {
         format!("{}>{}", &found.pod["shop/".len()..], found.node.as_deref().unwrap_or_default())
     };
@@ -218,4 +220,61 @@ fn what_is_left_out_is_named() {
         (codes(&found.warnings), codes(&found.unknowns)),
         (vec!["NotSimulated"; 2], vec!["NotRead"])
     );
+}
+
+fn nodes_after_autoscaling(world: &World, manifests: &[Value], min: u32) -> usize {
+    let rules = AutoscalerRules {
+        utilization_percent: 50,
+        skips_local_storage: true,
+        skips_system_pods: true,
+        system_pods_since: String::new(),
+        pool_label: None,
+    };
+    let autoscaling =
+        Some(Autoscaling { bounds: [("main".into(), Bounds { min, max: 100 })].into(), rules });
+    let found =
+        run(world, Scenario { manifests: manifests.to_vec(), autoscaling, ..Scenario::default() });
+    assert!(found.placements.iter().all(|one| one.verdict == Fit::Fits), "{:?}", landings(&found));
+    found.pools[0].after.nodes
+}
+
+#[test]
+fn daemon_sets_take_room_on_autoscaled_nodes_and_ask_for_none() {
+    let (mut world, web) = (two_zones(), deployment("web", 12, &asking("500m", json!({}))));
+    assert_eq!(nodes_after_autoscaling(&world, std::slice::from_ref(&web), 1), 3);
+
+    let mut daemon = deployment("agent", 1, &asking("100m", json!({"priority": 9})));
+    daemon["kind"] = "DaemonSet".into();
+    assert_eq!(nodes_after_autoscaling(&world, &[daemon.clone(), web.clone()], 1), 4);
+
+    world.objects.push(daemon);
+    let more = deployment("web", 14, &asking("500m", json!({})));
+    assert_eq!(nodes_after_autoscaling(&world, &[more], 1), 4);
+}
+
+#[test]
+fn an_autoscaled_pool_is_brought_up_to_its_minimum() {
+    assert_eq!(nodes_after_autoscaling(&two_zones(), &[], 7), 7);
+}
+
+#[test]
+fn pods_beyond_a_quota_are_refused_and_replaced_ones_give_theirs_back() {
+    let (mut world, spec) = (two_zones(), asking("300m", json!({})));
+    world.add_deployment("web", &spec, &["a", "b"]);
+    world.add(
+        Kind::ResourceQuota,
+        "team",
+        json!({"spec": {"hard": {"cpu": "1"}}, "status": {"used": {"cpu": "600m"}}}),
+    );
+    let scaled = apply(&world, &[deployment("web", 4, &spec)]);
+    assert_eq!(landings(&scaled), ["web-4>", "web-3>a"]);
+    assert!(
+        scaled.placements[0]
+            .message
+            .as_ref()
+            .unwrap()
+            .contains("ResourceQuota team has 100m cpu left")
+    );
+    let larger = apply(&world, &[deployment("web", 2, &asking("500m", json!({})))]);
+    assert_eq!(landings(&larger), ["web-1>a", "web-2>b"]);
 }

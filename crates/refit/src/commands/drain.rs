@@ -59,7 +59,7 @@ pub(super) struct MoveFlags {
     /// Also remove pods that nothing would make again
     #[arg(long)]
     force: bool,
-    /// Also move pods whose emptyDir or ephemeral volumes are then lost
+    /// Also move pods whose emptyDir, ephemeral or hostPath data is then lost
     #[arg(long, alias = "delete-local-data")]
     delete_emptydir_data: bool,
     /// Give each pod this long to stop; if negative, its own time

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use refit_cluster::{Api, Gatherer};
 use refit_engine::{Config, PodTable};
 use refit_model::journal::SchedulerSettings;
+use refit_model::objects::PodSamples;
 use refit_model::{Features, Kind, words};
 use refit_planner::scheduling::Cluster;
 use serde_json::json;
@@ -67,7 +68,14 @@ impl ClusterFlags {
                 Some(json!({"kind": document["kind"], "profiles": document["profiles"]}));
         }
         let (mut pods, mut whole) = (PodTable::default(), Vec::new());
-        let take = |pod| if keep == Pods::Whole { whole.push(pod) } else { _ = pods.insert(pod) };
+        let mut samples = PodSamples::default();
+        let take = |pod| match keep {
+            Pods::Whole => whole.push(pod),
+            Pods::Interned => {
+                samples.add(&pod);
+                pods.insert(pod);
+            }
+        };
         let api = if self.from.is_some() { None } else { Some(globals.connect().await?) };
         let mut snapshot = match (&api, &self.from.clone().unwrap_or_default()) {
             (None, path) if keep == Pods::Whole => refit_files::read_snapshot(path)?,
@@ -81,6 +89,7 @@ impl ClusterFlags {
             }
         };
         snapshot.pods.append(&mut whole);
+        snapshot.pod_samples = samples;
         let (release, gates) = (settings.kube_version.clone(), settings.feature_gates.clone());
         Ok((Cluster { snapshot, pods, config, release, gates }, api, settings))
     }

@@ -8,6 +8,7 @@ mod skew;
 use refit_engine::{Outcome, PodId};
 use refit_model::objects::{Meta, Pod, REVISION_LABEL, TEMPLATE_HASH_LABEL, Workload};
 use refit_model::plan::{Finding, Findings};
+use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, words};
 
 use self::pace::{Pace, Stage};
@@ -142,15 +143,14 @@ fn pairs(world: &mut World, subject: &Subject, workload: &Workload) -> Result<Ve
             .engine
             .find_pod(&pod.metadata.namespace, pod.name())
             .ok_or(Stop::Unknown("a pod is missing".to_owned()))?;
-        let new =
-            world.spawn(successor(pod, subject, workload), Vec::new()).map_err(|problem| {
-                match problem {
-                    NotAdmitted::Unknown(reason) => Stop::Unknown(reason),
-                    NotAdmitted::Invalid(why) | NotAdmitted::Refused(why) => Stop::Stuck {
-                        replaced: 0,
-                        message: format!("the API server would refuse them: {why}"),
-                    },
-                }
+        let new = world
+            .spawn(successor(world.snapshot, pod, subject, workload), Vec::new())
+            .map_err(|problem| match problem {
+                NotAdmitted::Unknown(reason) => Stop::Unknown(reason),
+                NotAdmitted::Invalid(why) | NotAdmitted::Refused(why) => Stop::Stuck {
+                    replaced: 0,
+                    message: format!("the API server would refuse them: {why}"),
+                },
             })?;
         Ok(Pair { old, new, is_ready: pod.is_ready() })
     };
@@ -158,13 +158,8 @@ fn pairs(world: &mut World, subject: &Subject, workload: &Workload) -> Result<Ve
 }
 
 /// Made from the template, with what its controller and webhooks gave the old pod.
-fn successor(old: &Pod, subject: &Subject, workload: &Workload) -> Pod {
-    let mut spec = subject.changes.applied_to(subject.spec);
-    let is_injected = |container: &&refit_model::objects::Container| {
-        subject.spec.container(&container.name).is_none()
-    };
-    spec.containers.extend(old.spec.containers.iter().filter(is_injected).cloned());
-    spec.init_containers.extend(old.spec.init_containers.iter().filter(is_injected).cloned());
+fn successor(snapshot: &Snapshot, old: &Pod, subject: &Subject, workload: &Workload) -> Pod {
+    let mut spec = subject.admitted(snapshot, old, subject.changes.applied_to(subject.spec));
     spec.volumes.clone_from(&old.spec.volumes);
     if workload.kind == Kind::DaemonSet {
         spec = pinned_to(spec, &old.spec.node_name);

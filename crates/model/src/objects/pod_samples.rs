@@ -1,0 +1,28 @@
+//! What is kept of pods that are too many to keep whole.
+
+use std::collections::BTreeMap;
+
+use super::Pod;
+
+/// A count of the pods in each namespace, and one whole pod for each revision of each workload.
+#[derive(Debug, Clone, Default)]
+pub struct PodSamples {
+    pub counts: BTreeMap<String, usize>,
+    /// By namespace, controller and revision.
+    pods: BTreeMap<[String; 4], Pod>,
+}
+
+impl PodSamples {
+    pub fn add(&mut self, pod: &Pod) {
+        let namespace = &pod.metadata.namespace;
+        *self.counts.entry(namespace.clone()).or_default() += 1;
+        if let Some(owner) = pod.metadata.controller().filter(|_| pod.workload().is_some()) {
+            let key = [namespace, &owner.kind, &owner.name, pod.revision()].map(str::to_owned);
+            self.pods.entry(key).or_insert_with(|| pod.clone());
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values()
+    }
+}
