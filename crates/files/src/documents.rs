@@ -6,7 +6,16 @@ use crate::source::Source;
 use crate::{Error, limits, yaml};
 
 pub(crate) fn objects(source: &Source) -> Result<Vec<Value>, Error> {
-    Ok(documents(source)?.into_iter().flat_map(objects_in).collect())
+    let documents = documents(source).map_err(|error| {
+        if source.text.contains("==== START logs for container") {
+            let message = "this is what `kubectl cluster-info dump` prints, with logs among the objects; \
+                           run it with --all-namespaces --output-directory DIR, and give that folder";
+            source.error(None, message)
+        } else {
+            error
+        }
+    })?;
+    Ok(documents.into_iter().flat_map(objects_in).collect())
 }
 
 /// `part` is one JSON value, and a slice of the source's text.

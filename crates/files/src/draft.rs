@@ -1,13 +1,13 @@
 //! Edited copies of files: how they differ, and how they are saved.
 
-use std::io::Write;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use tempfile::NamedTempFile;
 
-use crate::Error;
 use crate::source::Source;
+use crate::{Error, diff};
 
 pub(crate) struct Draft {
     pub path: PathBuf,
@@ -21,28 +21,27 @@ impl Draft {
         Ok(Self { path: path.to_owned(), original: edited.text.clone(), edited })
     }
 
-    /// A unified diff. It has no context lines, as those could be anything.
     pub(crate) fn diff(&self) -> String {
-        let name = &self.edited.name;
-        similar::TextDiff::from_lines(&self.original, &self.edited.text)
-            .unified_diff()
-            .context_radius(0)
-            .header(name, name)
-            .to_string()
+        diff::unified(&self.edited.name, &self.original, &self.edited.text)
     }
 
     pub(crate) fn is_changed(&self) -> bool {
         self.edited.text != self.original
     }
 
-    /// The new content in a file beside the one it will replace, and that one's real path.
-    fn stage(&self) -> io::Result<(NamedTempFile, PathBuf)> {
+    /// Writes the new content beside the file, so that a full disk shows before any file is touched.
+    fn stage(&self) -> io::Result<Staged> {
         let path = fs::canonicalize(&self.path)?;
-        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        file.write_all(&self.edited.encoding.encode(&self.edited.text))?;
-        file.as_file().set_permissions(fs::metadata(&path)?.permissions())?;
-        file.as_file().sync_all()?;
-        Ok((file, path))
+        let (content, metadata) =
+            (self.edited.encoding.encode(&self.edited.text), fs::metadata(&path)?);
+        let mut copy = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        copy.write_all(&content)?;
+        if !can_replace(copy.as_file(), &metadata) {
+            return Ok(Staged::Overwrite(File::options().write(true).open(path)?, content));
+        }
+        copy.as_file().set_permissions(metadata.permissions())?;
+        copy.as_file().sync_all()?;
+        Ok(Staged::Rename(copy, path))
     }
 
     fn unwritable(&self, error: &io::Error) -> Error {
@@ -50,8 +49,39 @@ impl Draft {
     }
 }
 
-/// Replaces each changed file in one step, through a symbolic link and with its permissions kept.
-/// None is replaced until all are staged. The unchanged ones are checked too: the edit rests on them.
+enum Staged {
+    Rename(NamedTempFile, PathBuf),
+    /// For a file that a rename would part from its owner or its other hard links.
+    Overwrite(File, Vec<u8>),
+}
+
+impl Staged {
+    fn commit(self) -> io::Result<()> {
+        match self {
+            Self::Rename(copy, path) => copy.persist(path).map(drop).map_err(|failed| failed.error),
+            Self::Overwrite(mut file, content) => {
+                file.write_all(&content)?;
+                file.set_len(content.len() as u64)?;
+                file.sync_all()
+            }
+        }
+    }
+}
+
+/// Gives the copy the original's owner, if that is allowed and the original has no other name.
+#[cfg(unix)]
+fn can_replace(copy: &File, original: &Metadata) -> bool {
+    use std::os::unix::fs::{MetadataExt, fchown};
+    original.nlink() == 1 && fchown(copy, Some(original.uid()), Some(original.gid())).is_ok()
+}
+
+#[cfg(not(unix))]
+fn can_replace(_copy: &File, _original: &Metadata) -> bool {
+    false
+}
+
+/// Saves each changed file, and keeps its links, owner and permissions. None is touched until all are
+/// staged. The unchanged ones are checked too: the edit rests on them.
 pub(crate) fn save_all(drafts: &[Draft]) -> Result<(), Error> {
     if !drafts.iter().any(Draft::is_changed) {
         return Ok(());
@@ -66,8 +96,8 @@ pub(crate) fn save_all(drafts: &[Draft]) -> Result<(), Error> {
     for draft in drafts.iter().filter(|draft| draft.is_changed()) {
         staged.push((draft, draft.stage().map_err(|error| draft.unwritable(&error))?));
     }
-    for (draft, (file, path)) in staged {
-        file.persist(path).map_err(|failed| draft.unwritable(&failed.error))?;
+    for (draft, file) in staged {
+        file.commit().map_err(|error| draft.unwritable(&error))?;
     }
     Ok(())
 }

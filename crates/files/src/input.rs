@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use refit_model::objects::{Pod, parse};
 use refit_model::snapshot::{Info, Snapshot};
-use refit_model::{Kind, ObjectRef, words};
+use refit_model::{Kind, ObjectRef, Version, words};
 use serde_json::Value;
 
 use crate::source::{Source, files_in, name_of};
-use crate::{Error, documents, large, outline};
+use crate::{Error, documents, large, outline, validation};
 
 /// A snapshot, from `refit snapshot` or `kubectl get -o json|yaml`. Of two copies of an object, the
 /// first counts.
@@ -23,8 +23,8 @@ pub fn read_snapshot(path: &Path) -> Result<Snapshot, Error> {
 
 /// As [`read_snapshot`], but each pod is handed over as it is read, copies too, and not kept.
 pub fn read_snapshot_with(path: &Path, mut take_pod: impl FnMut(Pod)) -> Result<Snapshot, Error> {
-    let (mut snapshot, mut seen) = (Snapshot::default(), BTreeSet::new());
-    for_each_item(path, true, true, |item| {
+    let (mut snapshot, mut seen) = (empty_snapshot(path), BTreeSet::new());
+    for_each_item(path, true, true, |_, item| {
         let pod = match item {
             Item::Pod(pod) => *pod,
             Item::Object(object) => match in_a_namespace(object) {
@@ -44,8 +44,9 @@ pub fn read_snapshot_with(path: &Path, mut take_pod: impl FnMut(Pod)) -> Result<
 
 /// A snapshot, and each of its objects whole.
 pub fn read_objects(path: &Path) -> Result<(Snapshot, BTreeMap<ObjectRef, Value>), Error> {
-    let (mut snapshot, mut objects) = (Snapshot::default(), BTreeMap::new());
-    for_each_object(path, true, |object| {
+    let (mut snapshot, mut objects) = (empty_snapshot(path), BTreeMap::new());
+    for_each_item(path, true, false, |_, item| {
+        let Item::Object(object) = item else { return Ok(()) };
         let object = in_a_namespace(object);
         if let std::collections::btree_map::Entry::Vacant(slot) =
             objects.entry(ObjectRef::of(&object))
@@ -58,23 +59,46 @@ pub fn read_objects(path: &Path) -> Result<(Snapshot, BTreeMap<ObjectRef, Value>
     Ok((snapshot, objects))
 }
 
+/// Manifests whose values the API server would accept.
+#[derive(Debug, Default)]
+pub struct Manifests {
+    pub objects: Vec<Value>,
+    /// The first field that Kubernetes does not have, up to 1.37.
+    unknown_field: Option<Error>,
+}
+
+impl Manifests {
+    /// An unknown field is bad input, unless the cluster is newer than refit. Then it is returned.
+    pub fn check_fields(&mut self, cluster: Option<Version>) -> Result<Option<Error>, Error> {
+        match self.unknown_field.take() {
+            Some(error) if cluster.is_none_or(|version| version <= Version::V1_37) => Err(error),
+            doubt => Ok(doubt),
+        }
+    }
+}
+
 /// Manifests to apply. An object may appear only once, as two could ask for different sizes.
-pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Value>, Error> {
-    let (mut manifests, mut positions) = (Vec::new(), BTreeMap::new());
+pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, Error> {
+    let (mut manifests, mut positions) = (Manifests::default(), BTreeMap::new());
     for path in paths {
-        for_each_object(path, recursive, |manifest| {
+        for_each_item(path, recursive, false, |source, item| {
+            let Item::Object(manifest) = item else { return Ok(()) };
             Snapshot::default().add(&manifest)?;
+            let (object, objects) = (ObjectRef::of(&manifest), &mut manifests.objects);
+            if let Some(problem) = validation::validate(&manifest)? {
+                manifests.unknown_field.get_or_insert_with(|| error_in(source, &object, &problem));
+            }
             let key = (
-                ObjectRef::of(&manifest),
+                object,
                 manifest["apiVersion"].to_string(),
                 manifest["metadata"]["generateName"].to_string(),
             );
-            match manifests.get(*positions.entry(key).or_insert(manifests.len())) {
+            match objects.get(*positions.entry(key).or_insert(objects.len())) {
                 Some(earlier) if *earlier != manifest => {
                     return Err("it is given twice, differently; keep one".to_owned());
                 }
                 Some(_) => {}
-                None => manifests.push(manifest),
+                None => objects.push(manifest),
             }
             Ok(())
         })?;
@@ -105,14 +129,24 @@ enum Item {
     Object(Value),
 }
 
-fn for_each_object(
-    path: &Path,
-    recursive: bool,
-    mut take: impl FnMut(Value) -> Result<(), String>,
-) -> Result<(), Error> {
-    for_each_item(path, recursive, false, |item| {
-        if let Item::Object(object) = item { take(object) } else { Ok(()) }
-    })
+/// `kubectl cluster-info dump` writes a folder for each namespace that it dumps. Every cluster has
+/// kube-node-lease, which it leaves out unless it is told to take all.
+fn empty_snapshot(path: &Path) -> Snapshot {
+    let holds = |folder: &Path, name| {
+        ["json", "yaml"].iter().any(|end| folder.join(name).with_extension(end).is_file())
+    };
+    let folders = path.read_dir().into_iter().flatten().flatten();
+    let dumped = folders.filter(|entry| holds(&entry.path(), "pods") && holds(path, "nodes"));
+    let namespaces: BTreeSet<String> =
+        dumped.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let mut snapshot = Snapshot::default();
+    snapshot.dumped_namespaces =
+        Some(namespaces).filter(|names| !names.is_empty() && !names.contains("kube-node-lease"));
+    snapshot
+}
+
+fn error_in(source: &Source, object: &ObjectRef, problem: &str) -> Error {
+    source.error(outline::line_of(&source.text, object, problem), format!("{object}: {problem}"))
 }
 
 /// Only with `typed_pods` does a pod come as anything but an object.
@@ -120,7 +154,7 @@ fn for_each_item(
     path: &Path,
     recursive: bool,
     typed_pods: bool,
-    mut take: impl FnMut(Item) -> Result<(), String>,
+    mut take: impl FnMut(&Source, Item) -> Result<(), String>,
 ) -> Result<(), Error> {
     let mut is_empty = true;
     for file in files_in(path, recursive)? {
@@ -132,11 +166,8 @@ fn for_each_item(
                 Item::Object(object) => Some(identify(&source, index, object)?),
                 Item::Pod(_) => None,
             };
-            take(item).map_err(|problem| match named {
-                Some(named) => source.error(
-                    outline::line_of(&source.text, &named, &problem),
-                    format!("{named}: {problem}"),
-                ),
+            take(&source, item).map_err(|problem| match named {
+                Some(named) => error_in(&source, &named, &problem),
                 None => source.error(outline::line_of_nth(&source.text, index), problem),
             })?;
         }

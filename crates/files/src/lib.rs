@@ -1,6 +1,7 @@
 //! Reads snapshots and manifests as kubectl would, and edits YAML and Terraform without
 //! disturbing a byte.
 
+mod diff;
 mod documents;
 mod draft;
 mod edit;
@@ -11,10 +12,13 @@ mod limits;
 mod outline;
 mod source;
 pub mod terraform;
+mod validation;
 mod yaml;
 
 pub use edit::ManifestEdit;
-pub use input::{read_document, read_manifests, read_objects, read_snapshot, read_snapshot_with};
+pub use input::{
+    Manifests, read_document, read_manifests, read_objects, read_snapshot, read_snapshot_with,
+};
 
 /// Bad input. The message never quotes the file, which may hold secrets.
 #[derive(Debug, thiserror::Error)]

@@ -152,12 +152,14 @@ pub(crate) fn line_of_nth(text: &str, index: usize) -> Option<usize> {
 pub(crate) fn line_of(text: &str, object: &ObjectRef, problem: &str) -> Option<usize> {
     let objects = objects_if_affordable(text);
     let mut node = objects.iter().rfind(|node| node.is(object))?;
-    let paths = problem.split(": ").take_while(|part| !part.contains(' '));
+    let (paths, mut start) =
+        (problem.split(": ").take_while(|part| !part.contains(' ')), node.span.start);
     for step in paths.flat_map(|path| path.split(['.', '[', ']'])).filter(|step| !step.is_empty()) {
-        match node.at(&[step]).or_else(|| node.items().get(step.parse::<usize>().ok()?)) {
-            Some(child) => node = child,
-            None => break,
-        }
+        let field = node.entry(step).map(|(key, value)| (key.span.start, value));
+        let item =
+            || node.items().get(step.parse::<usize>().ok()?).map(|item| (item.span.start, item));
+        let Some(child) = field.or_else(item) else { break };
+        (start, node) = child;
     }
-    Some(line_at(text, node.span.start))
+    Some(line_at(text, start))
 }

@@ -10,6 +10,7 @@ pub mod journal;
 pub mod objects;
 pub mod plan;
 pub mod pool;
+pub mod quantity;
 pub mod redact;
 pub mod resize;
 pub mod runtime;
@@ -20,7 +21,6 @@ pub mod words;
 mod features;
 mod finding;
 mod kind;
-mod quantity;
 mod resource;
 mod version;
 

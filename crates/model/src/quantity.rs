@@ -73,6 +73,13 @@ impl Quantity {
     }
 }
 
+/// The thousandths in a positive percentage that is written like `20` or `2.5`.
+pub fn per_mille(percent: &str) -> Option<u32> {
+    let is_plain = percent.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let percent = percent.parse::<Quantity>().ok().filter(|_| is_plain)?;
+    u32::try_from(percent.millis() / 100).ok().filter(|share| *share > 0)
+}
+
 impl FromStr for Quantity {
     type Err = QuantityError;
 

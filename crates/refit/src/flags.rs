@@ -1,5 +1,6 @@
 //! The flags that several commands share.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -141,5 +142,20 @@ fn dry_run(mode: &str) -> std::result::Result<bool, &'static str> {
         "client" | "server" | "true" => Ok(true),
         "none" | "false" => Ok(false),
         _ => Err("write --dry-run alone, or with client, server or none"),
+    }
+}
+
+/// Rust reads `+2` as 2, where a user means two more.
+pub(crate) fn unsigned(
+    range: RangeInclusive<u32>,
+) -> impl Fn(&str) -> std::result::Result<u32, String> + Clone {
+    move |text| {
+        if text.starts_with(['+', '-']) {
+            return Err(
+                "this is the number itself and not a change, so it takes no sign".to_owned()
+            );
+        }
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.ok_or(format!("it must be a whole number from {} to {}", range.start(), range.end()))
     }
 }

@@ -42,12 +42,12 @@ impl ManifestEdit {
         Ok(())
     }
 
-    /// A unified diff. It has no context lines, as those could be anything.
+    /// A unified diff. It shows no other value of the file, as any may be a secret.
     pub fn diff(&self) -> String {
         self.draft.diff()
     }
 
-    /// Replaces the file in one step, through a symbolic link and with its permissions kept.
+    /// The file keeps its links, owner and permissions.
     pub fn save(&self) -> Result<(), Error> {
         draft::save_all(std::slice::from_ref(&self.draft))
     }

@@ -85,3 +85,60 @@ fn an_edit_that_would_reach_further_is_refused() {
         assert!(error.contains("anchor or a merge key"), "{error}");
     }
 }
+
+fn diff(content: &str) -> String {
+    let (_folder, path) = saved(content);
+    let mut edit = ManifestEdit::open(&path).unwrap();
+    let sizes = Sizes::from_iter([("app", Field::CpuLimit, "250m".parse().ok())]);
+    edit.resize(&ObjectRef::new(Kind::Pod, "shop", "web"), &sizes).unwrap();
+    edit.diff().lines().skip(3).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn a_diff_shows_the_edit_and_no_other_value() {
+    for (containers, expected) in [
+        (
+            "  - name: app\n    resources: {limits: {cpu: 1, memory: 1Gi}} # why\n",
+            "-    resources: {limits: {cpu: 1, memory: 1Gi}} # why\n+    resources: {limits: {cpu: 250m, memory: 1Gi}} # why",
+        ),
+        (
+            "  - {name: app, args: [hunter2], resources: {limits: {cpu: '1'}}, command: [hunter2]}\n",
+            "-…cpu: '1'…\n+…cpu: '250m'…",
+        ),
+        ("  - {name: app, args: [aHVudGVyMg==]}\n", "-…}\n+…, resources: {limits: {cpu: 250m}}}"),
+        (
+            "  - name: app\n    args:\n    - hunter2",
+            "+    resources:\n+      limits:\n+        cpu: 250m",
+        ),
+    ] {
+        assert_eq!(diff(&format!("{HEAD}{containers}")), expected);
+    }
+    let one_line = r#"{"apiVersion":"v1","kind":"Pod","metadata":{"name":"web","annotations":{"applied":"{\"a\":\"hunter2\"}"}},"spec":{"containers":[{"name":"app","resources":{"limits":{"cpu":"1"}},"env":[{"name":"A","value":"hunter2"}]}]}}"#;
+    assert_eq!(diff(one_line), "-…\"cpu\":\"1\"…\n+…\"cpu\":\"250m\"…");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_keeps_its_owner_and_its_hard_links() {
+    use std::fs;
+    use std::os::unix::fs::{MetadataExt, chown};
+
+    for is_linked in [false, true] {
+        let (folder, path) =
+            saved(format!("{HEAD}  - {{name: app, resources: {{limits: {{cpu: 1.000000}}}}}}\n"));
+        let other_name = if is_linked { folder.path().join("link.yaml") } else { path.clone() };
+        if is_linked {
+            fs::hard_link(&path, &other_name).unwrap();
+        }
+        if chown(&path, Some(4321), Some(4321)).is_err() {
+            refit_testkit::skip("keeping the owner of another user's file", "it needs root");
+        }
+        let owner = || fs::metadata(&path).map(|found| (found.uid(), found.gid())).unwrap();
+        let (before, mut edit) = (owner(), ManifestEdit::open(&path).unwrap());
+        let sizes = Sizes::from_iter([("app", Field::CpuLimit, "250m".parse().ok())]);
+        edit.resize(&ObjectRef::new(Kind::Pod, "shop", "web"), &sizes).unwrap();
+        edit.save().unwrap();
+        assert!(fs::read_to_string(other_name).unwrap().ends_with("{cpu: 250m}}}\n"));
+        assert_eq!(owner(), before);
+    }
+}

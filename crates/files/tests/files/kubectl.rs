@@ -72,7 +72,7 @@ fn every_spelling_means_what_it_does_to_kubectl() {
         .into_iter()
         .map(Result::unwrap)
         .collect();
-    let ours = read_manifests(&[path], false).unwrap();
+    let ours = read_manifests(&[path], false).unwrap().objects;
     assert_eq!([ours.len(), theirs.len()], [cases.len(); 2]);
 
     let pairs = ours.iter().zip(&theirs).map(|(ours, theirs)| [&ours["spec"], &theirs["spec"]]);

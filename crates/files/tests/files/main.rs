@@ -6,6 +6,7 @@ mod terraform;
 mod terraform_opentofu;
 mod terraform_plans;
 mod terraform_refusals;
+mod validation;
 
 use std::path::PathBuf;
 

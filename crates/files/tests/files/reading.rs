@@ -56,7 +56,7 @@ fn a_pod_reads_the_same_however_it_was_saved() {
 #[test]
 fn yaml_is_version_1_1() {
     let (_folder, path) = saved(format!("{POD}  mode: 0644\n  enabled: yes\n  priority: 3.0\n"));
-    let spec = &read_manifests(&[path], false).unwrap()[0]["spec"];
+    let spec = &read_manifests(&[path], false).unwrap().objects[0]["spec"];
     assert_eq!((&spec["mode"], &spec["enabled"]), (&json!(420), &json!(true)));
     assert!(spec["priority"].is_i64());
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use refit_model::objects::{Claim, Workload};
+use refit_model::quantity::per_mille;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, Quantity, words};
 
@@ -39,6 +40,9 @@ impl Amount {
         let size = text.parse::<Quantity>().map_err(|error| error.to_string())?;
         let number = text.trim_end_matches(char::is_alphabetic);
         match size {
+            _ if text.starts_with('+') => {
+                Err("this is a whole size, so it takes no sign".to_owned())
+            }
             _ if !size.is_positive() => {
                 Err("it must be above zero, as a volume cannot shrink".to_owned())
             }
@@ -53,7 +57,20 @@ impl Amount {
         }
     }
 
+    /// A size, or with a sign a step.
+    pub fn parse_target(text: &str) -> Result<Self, String> {
+        if text.starts_with(['+', '-']) {
+            Self::parse_step(text)
+        } else {
+            Self::parse_size(text).map(Self::To)
+        }
+    }
+
     pub fn parse_step(text: &str) -> Result<Self, String> {
+        if text.starts_with('-') {
+            return Err("it must be above zero, as a volume cannot shrink".to_owned());
+        }
+        let text = text.strip_prefix('+').unwrap_or(text);
         let Some(number) = text.strip_suffix('%') else {
             let is_bare = text.bytes().all(|byte| byte.is_ascii_digit()) && text.len() <= 3;
             return if is_bare {
@@ -62,13 +79,7 @@ impl Amount {
                 Self::parse_size(text).map(Self::By)
             };
         };
-        let is_plain = number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-        let percent = number.parse::<Quantity>().ok().filter(|_| is_plain);
-        let share = percent.and_then(|percent| u32::try_from(percent.millis() / 100).ok());
-        share
-            .filter(|share| *share > 0)
-            .map(Self::ByShare)
-            .ok_or("write it like 20% or 2.5%".to_owned())
+        per_mille(number).map(Self::ByShare).ok_or("write it like 20% or 2.5%".to_owned())
     }
 
     pub fn on_top_of(self, capacity: Quantity) -> Quantity {

@@ -4,6 +4,7 @@
 //! `--allow-restart` gets round with an ordinary rollout; what would stop both is a blocker.
 
 mod advice;
+mod amount;
 mod api_rules;
 mod held;
 mod kubelet_rules;
@@ -19,6 +20,7 @@ mod subject;
 mod undo;
 mod workload_rules;
 
+pub use amount::Amount;
 pub use held::finish_held;
 pub use request::{Options, Request};
 pub use undo::undo;

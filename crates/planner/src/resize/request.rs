@@ -5,7 +5,9 @@ use refit_model::resize::{PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Field, Kind, Quantity, words};
 
+use super::Amount;
 use crate::Target;
+use crate::admission::with_default_resources;
 
 #[derive(Debug, Clone, Copy, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
@@ -41,7 +43,7 @@ impl Request {
         snapshot: &Snapshot,
         target: Target,
         containers: &[String],
-        amounts: &[(Field, Quantity)],
+        amounts: &[(Field, Amount)],
     ) -> Result<Self, String> {
         let object = target.object();
         let (meta, spec) = match target.kind {
@@ -85,11 +87,52 @@ impl Request {
                 )
             })?);
         }
-        let entries = names
-            .iter()
-            .flat_map(|name| amounts.iter().map(|(field, amount)| (*name, *field, Some(*amount))));
-        Ok(Self::new(target, entries.collect()))
+        let mut entries = Vec::new();
+        for name in names {
+            for &(field, amount) in amounts {
+                let present = || present_amount(snapshot, &target, spec, name, field);
+                let amount = resolve(field, amount, present)
+                    .map_err(|problem| format!("container {name} of {object} {problem}"))?;
+                entries.push((name, field, Some(amount)));
+            }
+        }
+        Ok(Self::new(target, entries.into_iter().collect()))
     }
+}
+
+fn resolve(
+    field: Field,
+    amount: Amount,
+    present: impl FnOnce() -> Option<Quantity>,
+) -> Result<Quantity, String> {
+    if let Amount::To(amount) = amount {
+        return Ok(amount);
+    }
+    let present = present().filter(|present| present.is_positive()).ok_or_else(|| {
+        format!("has no {field} to change by {amount}; give the new one, with no sign")
+    })?;
+    amount.applied_to(field.resource(), present).ok_or_else(|| {
+        format!("has a {field} of {present}, and {amount} would leave nothing; take less away")
+    })
+}
+
+/// The largest among the template and its pods, which may have been resized alone. Counted from a
+/// smaller one, an increase would shrink them.
+fn present_amount(
+    snapshot: &Snapshot,
+    target: &Target,
+    spec: &PodSpec,
+    container: &str,
+    field: Field,
+) -> Option<Quantity> {
+    let Some(workload) = snapshot.workload(target.kind, &target.namespace, &target.name) else {
+        return spec.get(container, field);
+    };
+    let of_new_pod =
+        with_default_resources(snapshot, &target.namespace, spec.clone()).get(container, field);
+    let of_pods =
+        snapshot.pods_of(workload).into_iter().filter_map(|pod| pod.spec.get(container, field));
+    of_pods.chain(of_new_pod).max()
 }
 
 fn default_container<'a>(meta: &'a Meta, spec: &'a PodSpec) -> Option<&'a str> {

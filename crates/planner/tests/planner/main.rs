@@ -10,6 +10,7 @@ mod injected;
 mod local_data;
 mod making_room;
 mod pools;
+mod relative;
 mod removing;
 mod rollouts;
 mod room;

@@ -2,9 +2,9 @@
 
 use refit_model::plan::{FindingList, Plan};
 use refit_model::snapshot::{Info, KINDS, KubeletSettings, MemoryUse, Snapshot};
-use refit_model::{Field, Kind, Quantity};
+use refit_model::{Field, Kind};
 use refit_planner::Target;
-use refit_planner::resize::{self, Options, Request};
+use refit_planner::resize::{self, Amount, Options, Request};
 use refit_planner::scheduling::Cluster;
 use serde_json::{Value, json};
 
@@ -162,17 +162,21 @@ impl World {
         let snapshot = self.snapshot();
         let requests = wishes.iter().map(|(kind, name, container, amounts)| {
             let target = Target { kind: *kind, namespace: "shop".into(), name: (*name).into() };
-            let amounts: Vec<(Field, Quantity)> = amounts
-                .split(' ')
-                .map(|pair| pair.split_once('=').unwrap())
-                .map(|(field, amount)| {
-                    (serde_json::from_value(field.into()).unwrap(), amount.parse().unwrap())
-                })
-                .collect();
+            let amounts = parse_amounts(amounts);
             Request::for_containers(&snapshot, target, &[(*container).into()], &amounts).unwrap()
         });
         resize::plan(&snapshot, &requests.collect::<Vec<_>>(), options)
     }
+}
+
+pub(crate) fn parse_amounts(text: &str) -> Vec<(Field, Amount)> {
+    let parse = |pair: &str| {
+        let (field, amount) = pair.split_once('=').unwrap();
+        let field: Field = serde_json::from_value(field.into()).unwrap();
+        let exact = || Amount::To(amount.parse().unwrap());
+        (field, Amount::parse(field.resource(), amount).unwrap_or_else(|_| exact()))
+    };
+    text.split(' ').map(parse).collect()
 }
 
 pub(crate) fn codes(findings: &FindingList) -> Vec<&str> {

@@ -40,7 +40,8 @@ pub(crate) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     super::read_stdin_once(args.filenames.iter().chain(&args.from))?;
-    let mut manifests = refit_files::read_manifests(&args.filenames, args.recursive)?;
+    let mut read = refit_files::read_manifests(&args.filenames, args.recursive)?;
+    let mut manifests = std::mem::take(&mut read.objects);
     if let Some(named) = &globals.namespace
         && let Some(other) = manifests
             .iter()
@@ -76,6 +77,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         }
         None => Planning::from_file(snapshot),
     };
+    super::check_fields(&mut read, planning.version())?;
     let options = args.resize.options();
     let mut plan = planning.resize(&wishes.resizes, options).await?;
     // Growth comes last, as it alone cannot be rolled back.

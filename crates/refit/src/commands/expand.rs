@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use refit_model::Kind;
 use refit_model::objects::Selector;
-use refit_model::{Kind, Quantity};
 use refit_planner::Selection;
 use refit_planner::expand::{Amount, Options, Request};
 
@@ -34,11 +34,11 @@ pub(crate) struct Args {
     /// Select every object of KIND
     #[arg(long, conflicts_with = "selector")]
     all: bool,
-    /// The new size, like 5Gi
-    #[arg(long, alias = "size", value_name = "SIZE", value_parser = Amount::parse_size)]
-    to: Option<Quantity>,
+    /// The new size, like 5Gi; with a sign, the same as --by
+    #[arg(long, alias = "size", value_name = "SIZE", allow_hyphen_values = true, value_parser = Amount::parse_target)]
+    to: Option<Amount>,
     /// How much to add to the capacity, like 20% or 10Gi
-    #[arg(long, value_name = "PERCENT|SIZE", value_parser = Amount::parse_step)]
+    #[arg(long, value_name = "PERCENT|SIZE", allow_hyphen_values = true, value_parser = Amount::parse_step)]
     by: Option<Amount>,
     /// The StatefulSet's claim template; may be repeated [default: the only one]
     #[arg(long = "claim", value_name = "NAME", value_delimiter = ',')]
@@ -59,8 +59,7 @@ pub(crate) struct Args {
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let selector = args.selector.clone().or(args.all.then(Selector::default));
     let selection = EXPAND.parse(globals, &args.targets, selector).map_err(Error::bad_input)?;
-    let amount =
-        args.to.map(Amount::To).or(args.by).ok_or(Error::bad_input("give --to or --by"))?;
+    let amount = args.to.or(args.by).ok_or(Error::bad_input("give --to or --by"))?;
 
     let api = if args.from.is_some() { None } else { Some(globals.connect().await?) };
     let scope = globals.scope(api.as_ref());

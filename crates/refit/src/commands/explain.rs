@@ -47,14 +47,14 @@ struct NodeFlags {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     super::read_stdin_once(args.filenames.iter().chain(&args.cluster.from))?;
-    let manifests = refit_files::read_manifests(&args.filenames, false)?;
+    let mut manifests = refit_files::read_manifests(&args.filenames, false)?;
     let target = args.target.join("/");
     let (word, name) =
         target.split_once('/').map_or((&*target, None), |(word, name)| (word, Some(name)));
     let subject = match (Kind::from_argument(word), name) {
-        _ if target.is_empty() => Subject::Manifests(&manifests),
-        (Some(Kind::Pod), Some(name)) => Subject::Existing(name),
-        (Some(kind), Some(name)) if kind.is_workload() => Subject::Workload(kind, name),
+        _ if target.is_empty() => None,
+        (Some(Kind::Pod), Some(name)) => Some(Subject::Existing(name)),
+        (Some(kind), Some(name)) if kind.is_workload() => Some(Subject::Workload(kind, name)),
         (Some(Kind::Node), name) => return nodes(globals, args, name).await,
         _ => {
             return Err(Error::bad_input(format!(
@@ -63,6 +63,8 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         }
     };
     let (cluster, api) = args.cluster.read(globals, Pods::Interned).await?;
+    super::check_fields(&mut manifests, cluster.version())?;
+    let subject = subject.unwrap_or(Subject::Manifests(&manifests.objects));
     let explanation = scheduling::explain(cluster, globals.namespace(api.as_ref()), &subject)
         .map_err(Error::bad_input)?;
     match globals.output {

@@ -106,3 +106,14 @@ fn read_stdin_once<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
         )),
     }
 }
+
+/// A field that only a newer cluster could know is left for that one to judge.
+fn check_fields(
+    manifests: &mut refit_files::Manifests,
+    cluster: Option<refit_model::Version>,
+) -> Result<()> {
+    if let Some(doubt) = manifests.check_fields(cluster)? {
+        crate::output::progress(&format!("warning: unless it is new since 1.37, {doubt}"));
+    }
+    Ok(())
+}

@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 
 use refit_cluster::{Api, Gatherer};
-use refit_model::Kind;
 use refit_model::plan::{Change, Plan};
 use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
+use refit_model::{Kind, Version};
 use refit_planner::resize::{self, Options, Request};
 use refit_planner::{Selection, Target, expand, select};
 
@@ -29,6 +29,12 @@ pub(super) struct Planning<'a> {
 impl<'a> Planning<'a> {
     pub(super) fn from_file(snapshot: Snapshot) -> Self {
         Self { snapshot, gatherer: None }
+    }
+
+    pub(super) fn version(&self) -> Option<Version> {
+        let live =
+            self.gatherer.as_ref().and_then(|found| Version::parse(&found.info().server_version));
+        live.or_else(|| self.snapshot.version())
     }
 
     /// A namespace of `None` stands for all.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use refit_files::ManifestEdit;
 use refit_model::objects::Selector;
-use refit_model::{Bound, Field, Kind, Quantity, Resource, words};
-use refit_planner::resize::Request;
+use refit_model::{Bound, Field, Kind, Resource, words};
+use refit_planner::resize::{Amount, Request};
 
 use super::planning::Planning;
 use super::targets::{self, Verb};
@@ -19,9 +19,6 @@ const RESIZE: Verb = Verb {
     usual_kinds: &Kind::WORKLOADS,
     example: "deployment/web",
 };
-
-/// No container starts in less, so a smaller amount is a forgotten unit.
-const LEAST_MEMORY: Quantity = Quantity::from_bytes(1 << 20);
 
 #[derive(clap::Args)]
 #[command(
@@ -49,12 +46,12 @@ pub(crate) struct Args {
         value_delimiter = ','
     )]
     containers: Vec<String>,
-    /// The new requests, like cpu=250m,memory=256Mi
+    /// The new requests, like cpu=250m,memory=256Mi; with a sign, the change, like cpu=+100m,memory=-25%
     #[arg(long, value_name = "AMOUNTS", value_delimiter = ',', value_parser = amount)]
-    requests: Vec<(Resource, Quantity)>,
-    /// The new limits, like cpu=500m,memory=512Mi
+    requests: Vec<(Resource, Amount)>,
+    /// The new limits, like cpu=500m,memory=512Mi; with a sign, the change, like memory=+64Mi
     #[arg(long, value_name = "AMOUNTS", value_delimiter = ',', value_parser = amount)]
-    limits: Vec<(Resource, Quantity)>,
+    limits: Vec<(Resource, Amount)>,
     /// Make the same edit in this manifest, keeping every other byte
     #[arg(long, value_name = "FILE")]
     write: Option<PathBuf>,
@@ -97,7 +94,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         .await
 }
 
-fn amounts(args: &Args) -> std::result::Result<Vec<(Field, Quantity)>, String> {
+fn amounts(args: &Args) -> std::result::Result<Vec<(Field, Amount)>, String> {
     let mut amounts = Vec::new();
     for (bound, given) in [(Bound::Requests, &args.requests), (Bound::Limits, &args.limits)] {
         for (resource, amount) in given {
@@ -105,7 +102,8 @@ fn amounts(args: &Args) -> std::result::Result<Vec<(Field, Quantity)>, String> {
             if amounts.iter().any(|(earlier, _)| *earlier == field) {
                 return Err(format!("the {field} is given twice; keep one"));
             }
-            if bound == Bound::Limits && !amount.is_positive() {
+            if bound == Bound::Limits && matches!(amount, Amount::To(limit) if !limit.is_positive())
+            {
                 return Err(format!(
                     "a {field} must be above zero; to remove one, use `refit apply --allow-restart`"
                 ));
@@ -116,7 +114,7 @@ fn amounts(args: &Args) -> std::result::Result<Vec<(Field, Quantity)>, String> {
     Ok(amounts)
 }
 
-fn amount(pair: &str) -> std::result::Result<(Resource, Quantity), String> {
+fn amount(pair: &str) -> std::result::Result<(Resource, Amount), String> {
     let (name, text) = pair.split_once('=').ok_or("write it like cpu=250m or memory=256Mi")?;
     let (name, text) = (name.trim(), text.trim());
     let resource =
@@ -124,19 +122,5 @@ fn amount(pair: &str) -> std::result::Result<(Resource, Quantity), String> {
             let hint = words::suggestion(&name.to_lowercase(), Resource::ALL.map(Resource::name));
             format!("only cpu and memory can be resized{hint}")
         })?;
-    let amount = text.parse::<Quantity>().map_err(|error| error.to_string())?;
-    let number = text.trim_end_matches(char::is_alphabetic);
-    match resource {
-        _ if amount < Quantity::ZERO => Err("an amount cannot be negative".to_owned()),
-        Resource::Memory if text.ends_with('m') => {
-            Err(format!("m is a thousandth of a byte; did you mean {number}Mi?"))
-        }
-        Resource::Memory if amount.is_positive() && amount < LEAST_MEMORY => {
-            Err(format!("that is only {} bytes; did you mean {number}Mi?", amount.units()))
-        }
-        Resource::Cpu if text.contains(['M', 'G', 'i']) => {
-            Err(format!("that is {} cores; did you mean {number}m?", amount.units()))
-        }
-        _ => Ok((resource, amount)),
-    }
+    Ok((resource, Amount::parse(resource, text)?))
 }

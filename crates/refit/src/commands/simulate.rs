@@ -10,11 +10,11 @@ use refit_planner::scheduling::{self, Autoscaling, Scenario};
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
-use crate::flags::{Format, Globals, label};
+use crate::flags::{Format, Globals, label, unsigned};
 use crate::output;
 
 /// Twenty times what Kubernetes supports.
-const MOST_NODES: usize = 100_000;
+const MOST_NODES: u32 = 100_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "It changes nothing.\n\nExamples:\n  \
@@ -59,13 +59,14 @@ pub(crate) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     super::read_stdin_once(args.filenames.iter().chain(&args.cluster.from))?;
-    let manifests = refit_files::read_manifests(&args.filenames, args.recursive)?;
+    let mut manifests = refit_files::read_manifests(&args.filenames, args.recursive)?;
     let keep =
         if args.remove_nodes.is_empty() && !args.autoscale { Pods::Interned } else { Pods::Whole };
     let (cluster, api) = args.cluster.read(globals, keep).await?;
+    super::check_fields(&mut manifests, cluster.version())?;
     let rules = args.autoscaler.rules();
     let scenario = Scenario {
-        manifests,
+        manifests: manifests.objects,
         namespace: globals.namespace(api.as_ref()).to_owned(),
         added_nodes: args.add_nodes.clone(),
         new_pool: args.new_pool.clone().map(|(name, size)| ImaginedPool {
@@ -100,16 +101,17 @@ fn pool_and_size(pair: &str) -> std::result::Result<(String, String), &'static s
 
 fn pool_and_count(pair: &str) -> std::result::Result<(String, usize), String> {
     let (pool, count) = pair.split_once('=').ok_or("write it like general=3")?;
-    let count = count.parse().ok().filter(|count| (1..=MOST_NODES).contains(count));
+    let count = count.parse().ok().filter(|count| (1..=MOST_NODES as usize).contains(count));
     Ok((pool.to_owned(), count.ok_or(format!("the count must be from 1 to {MOST_NODES}"))?))
 }
 
 fn pool_and_bounds(pair: &str) -> std::result::Result<(String, Bounds), &'static str> {
+    let count = unsigned(0..=MOST_NODES);
     let parsed = pair.split_once('=').and_then(|(pool, range)| {
         let (min, max) = range.split_once(':')?;
-        Some((pool.to_owned(), Bounds { min: min.parse().ok()?, max: max.parse().ok()? }))
+        Some((pool.to_owned(), Bounds { min: count(min).ok()?, max: count(max).ok()? }))
     });
     parsed
         .filter(|(_, bounds)| bounds.min <= bounds.max)
-        .ok_or("write it like general=2:10, the lower first")
+        .ok_or("write it like general=2:10, the lower first and with no sign")
 }

@@ -8,7 +8,11 @@ fn a_slip_exits_2_and_says_what_was_meant() {
         ("deploy/web --limits memory=512", "did you mean 512Mi?"),
         ("deploy/web --limits cpu=500M", "did you mean 500m?"),
         ("deploy/web --limits mem=1Gi", "did you mean memory?"),
-        ("deploy/web --limits cpu=-1", "cannot be negative"),
+        ("deploy/web --limits cpu=-1", "limit of 200m, and -1 would leave nothing"),
+        ("deploy/web --limits memory=-100%", "-100% would leave nothing"),
+        ("deploy/web --limits memory=+64", "did you mean +64Mi?"),
+        ("deploy/web --limits cpu=+-1", "one sign"),
+        ("deploy/web --limits cpu=50%", "did you mean +50% or -50%?"),
         ("deploy/web --limits cpu=0", "must be above zero"),
         ("deploy/web --limits cpu=1,cpu=2", "given twice"),
         ("deploy/web", "--requests"),
@@ -74,4 +78,52 @@ fn kubectls_ways_of_saying_dry_run_are_understood() {
         refit(&format!("resize {flag} deploy/web --limits cpu=1 {SHOP}"), "").exits(0);
     }
     refit(&format!("resize --dry-run=maybe deploy/web --limits cpu=1 {SHOP}"), "").exits(2);
+}
+
+#[test]
+fn a_sign_means_by_or_is_refused() {
+    let run = |arguments: &str| refit(&format!("{arguments} {SHOP}"), "");
+    for (signed, plain) in [
+        (
+            "resize deploy/web --limits memory=+64Mi,cpu=-25%",
+            "resize deploy/web --limits memory=320Mi,cpu=150m",
+        ),
+        ("expand sts/db --by +50%", "expand sts/db --by 50%"),
+        ("expand sts/db --to +5Gi", "expand sts/db --by 5Gi"),
+        ("pool scale general --count +2", "pool scale general --count 5"),
+        ("pool scale general --count -1", "pool scale general --count 2"),
+    ] {
+        let (signed, plain) = (run(signed), run(plain));
+        assert!(signed.stdout.contains("Verdict"), "{}", signed.stderr);
+        assert_eq!(signed.stdout, plain.stdout);
+    }
+    for (arguments, expected) in [
+        ("expand sts/db --by -10%", "cannot shrink"),
+        ("expand sts/db --to -1Gi", "cannot shrink"),
+        ("pool scale general --count -4", "cannot lose 4 of its 3"),
+        ("pool scale general --min 1 --max +2", "no sign"),
+        ("migrate general --to-size x --count +1", "no sign"),
+        ("migrate general --to-size x --disk-size +50", "no sign"),
+        ("migrate general --to-size x --capacity cpu=+2,memory=8Gi", "write it like"),
+        ("simulate --autoscale --bounds general=1:+2", "no sign"),
+    ] {
+        let error = run(arguments).exits(2).stderr;
+        assert!(error.contains(expected), "{arguments}: {error}");
+    }
+}
+
+#[test]
+fn a_manifest_that_the_api_server_would_refuse_is_bad_input() {
+    for container in ["{name: a, resource: {}}", "{name: a, resources: {limits: {memory: -1Gi}}}"] {
+        let pod = format!(
+            "{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{containers: [{container}]}}}}"
+        );
+        for command in ["explain", "simulate", "apply"] {
+            let error = refit(&format!("{command} -f - {SHOP}"), &pod).exits(2).stderr;
+            assert!(
+                error.contains("standard input:1: pod/p: spec.containers[0].resource"),
+                "{error}"
+            );
+        }
+    }
 }

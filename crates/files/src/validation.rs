@@ -1,0 +1,229 @@
+//! The API server's checks of a manifest, for the kinds and fields that refit reads.
+//!
+//! Each problem starts with its field's path, from which the line is found.
+
+use k8s_openapi::api::{apps, batch, core, node, policy, resource, scheduling, storage};
+use refit_model::objects::{Labels, ResourceList, Selector, parse};
+use refit_model::{Kind, Quantity, words};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Fields that a release before 1.37 had.
+const RETIRED_FIELDS: [&str; 1] = ["workloadRef"];
+
+const RESOURCE_LISTS: [&str; 10] = [
+    "capacity",
+    "default",
+    "defaultRequest",
+    "hard",
+    "limits",
+    "max",
+    "min",
+    "overhead",
+    "podFixed",
+    "requests",
+];
+const COUNTS: [&str; 3] = ["completions", "parallelism", "replicas"];
+/// The keys under these are the user's own.
+const FREE_FORM: [&str; 8] = [
+    "annotations",
+    "labels",
+    "matchLabels",
+    "nodeSelector",
+    "options",
+    "parameters",
+    "selector",
+    "volumeAttributes",
+];
+const CONTAINER_RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+
+/// The end of a path, without list positions, and the values that it may have.
+const CHOICES: [(&str, &[&str]); 12] = [
+    ("accessModes", &["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"]),
+    ("initContainers.restartPolicy", &["Always", "OnFailure", "Never"]),
+    ("nodeAffinityPolicy", &["Honor", "Ignore"]),
+    ("nodeTaintsPolicy", &["Honor", "Ignore"]),
+    ("ports.protocol", &["TCP", "UDP", "SCTP"]),
+    ("preemptionPolicy", &["PreemptLowerPriority", "Never"]),
+    ("resizePolicy.restartPolicy", &["NotRequired", "RestartContainer"]),
+    ("spec.restartPolicy", &["Always", "OnFailure", "Never"]),
+    ("tolerations.effect", &["NoSchedule", "PreferNoSchedule", "NoExecute"]),
+    ("tolerations.operator", &["Equal", "Exists", "Gt", "Lt"]),
+    ("volumeBindingMode", &["Immediate", "WaitForFirstConsumer"]),
+    ("volumeMode", &["Filesystem", "Block"]),
+];
+
+/// The error is for a wrong value. An unknown field is returned, as a newer cluster may know it.
+pub(crate) fn validate(manifest: &Value) -> Result<Option<String>, String> {
+    let Some((kind, known_fields)) =
+        Kind::of(manifest).and_then(|kind| Some((kind, schema(kind)?)))
+    else {
+        return Ok(None);
+    };
+    if !kind.api_versions().iter().any(|served| manifest["apiVersion"] == *served) {
+        return Err(format!(
+            "apiVersion: Kubernetes does not serve it; use {}",
+            kind.api_version()
+        ));
+    }
+    if manifest["apiVersion"] != kind.api_version() {
+        return Ok(None);
+    }
+    let mut written = manifest.clone();
+    if let Some(fields) = written.as_object_mut() {
+        fields.remove("status");
+    }
+    let known = known_fields(&written)?;
+    check_values(&known, "", "")?;
+    check_selector(&known["spec"])?;
+    Ok(unknown_field(&written, &known, ""))
+}
+
+/// Reads an object as the API's own type, which drops the fields that it does not know.
+type Schema = fn(&Value) -> Result<Value, String>;
+
+fn schema(kind: Kind) -> Option<Schema> {
+    fn through<T: DeserializeOwned + Serialize>(object: &Value) -> Result<Value, String> {
+        serde_json::to_value(parse::<T>(object)?).map_err(|error| error.to_string())
+    }
+    Some(match kind {
+        Kind::CronJob => through::<batch::v1::CronJob>,
+        Kind::DaemonSet => through::<apps::v1::DaemonSet>,
+        Kind::Deployment => through::<apps::v1::Deployment>,
+        Kind::Job => through::<batch::v1::Job>,
+        Kind::LimitRange => through::<core::v1::LimitRange>,
+        Kind::PersistentVolume => through::<core::v1::PersistentVolume>,
+        Kind::PersistentVolumeClaim => through::<core::v1::PersistentVolumeClaim>,
+        Kind::Pod => through::<core::v1::Pod>,
+        Kind::PodDisruptionBudget => through::<policy::v1::PodDisruptionBudget>,
+        Kind::PriorityClass => through::<scheduling::v1::PriorityClass>,
+        Kind::ReplicaSet => through::<apps::v1::ReplicaSet>,
+        Kind::ReplicationController => through::<core::v1::ReplicationController>,
+        Kind::ResourceClaim => through::<resource::v1::ResourceClaim>,
+        Kind::ResourceClaimTemplate => through::<resource::v1::ResourceClaimTemplate>,
+        Kind::ResourceQuota => through::<core::v1::ResourceQuota>,
+        Kind::RuntimeClass => through::<node::v1::RuntimeClass>,
+        Kind::Service => through::<core::v1::Service>,
+        Kind::StatefulSet => through::<apps::v1::StatefulSet>,
+        Kind::StorageClass => through::<storage::v1::StorageClass>,
+        _ => return None,
+    })
+}
+
+fn join(path: &str, key: &str) -> String {
+    if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
+}
+
+fn unknown_field(written: &Value, known: &Value, path: &str) -> Option<String> {
+    match written {
+        Value::Array(items) => items.iter().enumerate().find_map(|(index, item)| {
+            unknown_field(item, &known[index], &format!("{path}[{index}]"))
+        }),
+        Value::Object(fields) => fields.iter().find_map(|(key, field)| match known.get(key) {
+            Some(known) => unknown_field(field, known, &join(path, key)),
+            None if RETIRED_FIELDS.contains(&&**key) => None,
+            // A stray line such as `PASSWORD=x:` reads as a key.
+            None if !key
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-$".contains(&byte)) =>
+            {
+                Some(format!(
+                    "{path}: it has a key that is no field of Kubernetes; check its indentation"
+                ))
+            }
+            None => Some(format!(
+                "{}: Kubernetes has no such field here; check its spelling and indentation",
+                join(path, key)
+            )),
+        }),
+        _ => None,
+    }
+}
+
+/// `shape` is the `path` without list positions.
+fn check_values(value: &Value, path: &str, shape: &str) -> Result<(), String> {
+    let is_at = |end: &str| {
+        shape.strip_suffix(end).is_some_and(|start| start.is_empty() || start.ends_with('.'))
+    };
+    let is_one_of = |ends: &[&str]| ends.iter().any(|end| is_at(end));
+    match value {
+        _ if is_one_of(&FREE_FORM) => Ok(()),
+        // Devices have tolerations and capacities of their own kind.
+        _ if is_at("devices") => Ok(()),
+        Value::Array(items) => {
+            if is_one_of(&["containers", "initContainers"]) {
+                check_containers(items, path)?;
+            }
+            let mut numbered = items.iter().enumerate();
+            numbered.try_for_each(|(index, item)| {
+                check_values(item, &format!("{path}[{index}]"), shape)
+            })
+        }
+        Value::Object(fields) => fields.iter().try_for_each(|(key, field)| {
+            if is_one_of(&RESOURCE_LISTS) && field.is_string() {
+                check_amount(field, &join(path, key))
+            } else {
+                check_values(field, &join(path, key), &join(shape, key))
+            }
+        }),
+        Value::Number(count) if is_one_of(&COUNTS) && !count.is_u64() => {
+            Err(format!("{path}: it cannot be negative"))
+        }
+        Value::String(text) => match CHOICES.iter().find(|(end, _)| is_at(end)) {
+            Some((_, choices)) if !text.is_empty() && !choices.contains(&&**text) => {
+                Err(format!("{path}: it must be one of {}", choices.join(", ")))
+            }
+            _ => Ok(()),
+        },
+        _ => Ok(()),
+    }
+}
+
+fn check_amount(amount: &Value, path: &str) -> Result<(), String> {
+    match parse::<Quantity>(amount) {
+        Ok(amount) if amount < Quantity::ZERO => {
+            Err(format!("{path}: an amount cannot be negative"))
+        }
+        Ok(_) => Ok(()),
+        Err(problem) => Err(format!("{path}: {problem}")),
+    }
+}
+
+fn check_containers(containers: &[Value], path: &str) -> Result<(), String> {
+    for (index, container) in containers.iter().enumerate() {
+        let (name, path) = (&container["name"], format!("{path}[{index}]"));
+        if *name == "" || containers[..index].iter().any(|earlier| earlier["name"] == *name) {
+            return Err(format!("{path}.name: each container needs a name of its own"));
+        }
+        let [requests, limits] = ["requests", "limits"]
+            .map(|bound| parse::<ResourceList>(&container["resources"][bound]).unwrap_or_default());
+        for (bound, list) in [("requests", &requests), ("limits", &limits)] {
+            for (resource, amount) in
+                list.iter().filter(|(name, _)| !CONTAINER_RESOURCES.contains(&name.as_str()))
+            {
+                let path = format!("{path}.resources.{bound}.{resource}");
+                if !resource.contains('/') && !resource.starts_with("hugepages-") {
+                    let hint = words::suggestion(&resource.to_lowercase(), CONTAINER_RESOURCES);
+                    return Err(format!("{path}: a container has no such resource{hint}"));
+                }
+                if !resource.contains("kubernetes.io/") && limits.get(resource) != Some(amount) {
+                    return Err(format!(
+                        "{path}: it cannot be overcommitted, so give it an equal limit"
+                    ));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_selector(spec: &Value) -> Result<(), String> {
+    let (selector, labels) = (&spec["selector"], &spec["template"]["metadata"]["labels"]);
+    match (parse::<Selector>(selector), parse::<Labels>(labels)) {
+        (Ok(selector), Ok(labels)) if !selector.matches(&labels) => {
+            Err("spec.selector: it does not match the labels in spec.template".to_owned())
+        }
+        _ => Ok(()),
+    }
+}

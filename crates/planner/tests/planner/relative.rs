@@ -1,0 +1,60 @@
+//! Amounts with a sign.
+
+use refit_model::Kind;
+use refit_planner::Target;
+use refit_planner::resize::Request;
+use serde_json::json;
+
+use crate::world::{World, burstable, parse_amounts};
+
+fn sizes(world: &World, (kind, name): (Kind, &str), amounts: &str) -> Result<String, String> {
+    let target = Target { kind, namespace: "shop".into(), name: name.into() };
+    let request =
+        Request::for_containers(&world.snapshot(), target, &["*".into()], &parse_amounts(amounts));
+    Ok(request?.sizes.describe())
+}
+
+const WEB: (Kind, &str) = (Kind::StatefulSet, "web");
+
+#[test]
+fn a_sign_means_by() {
+    for (amounts, expected) in [
+        ("limits.memory=+64Mi", "memory limit 320Mi"),
+        ("limits.memory=-25%", "memory limit 192Mi"),
+        ("requests.memory=+10%", "memory request 141Mi"),
+        ("limits.cpu=-100m requests.cpu=+2.5%", "cpu request 103m, cpu limit 1900m"),
+        ("limits.memory=64Mi", "memory limit 64Mi"),
+    ] {
+        assert_eq!(sizes(&World::new(&burstable()), WEB, amounts), Ok(format!("app: {expected}")));
+    }
+}
+
+#[test]
+fn each_container_counts_from_its_own_amount_or_its_default() {
+    let containers = json!([
+        {"name": "app", "resources": {"requests": {"cpu": "1"}}},
+        {"name": "limited", "resources": {"limits": {"cpu": "200m"}}},
+    ]);
+    let mut world = World::empty();
+    world.add_workload("web", &json!({"containers": containers}), &[]);
+    assert_eq!(
+        sizes(&world, WEB, "requests.cpu=+50%").unwrap(),
+        "app: cpu request 1500m; limited: cpu request 300m"
+    );
+    assert_eq!(
+        sizes(&world, WEB, "limits.cpu=+50%").unwrap_err(),
+        "container app of statefulset/web has no cpu limit to change by +50%; give the new one, with no sign"
+    );
+    assert!(sizes(&world, WEB, "requests.cpu=-200m").unwrap_err().starts_with("container limited"));
+}
+
+#[test]
+fn an_increase_shrinks_no_pod_that_is_larger_than_its_template() {
+    let mut world = World::new(&burstable());
+    world.object("web-1")["spec"]["containers"][0]["resources"]["limits"]["memory"] = "1Gi".into();
+    assert_eq!(sizes(&world, WEB, "limits.memory=+64Mi").unwrap(), "app: memory limit 1088Mi");
+    assert_eq!(
+        sizes(&world, (Kind::Pod, "web-0"), "limits.memory=+64Mi").unwrap(),
+        "app: memory limit 320Mi"
+    );
+}
