@@ -3,21 +3,35 @@
 use std::path::{Path, PathBuf};
 
 use refit_cluster::Cloud;
-use refit_files::terraform::{self, Edit, PoolChange, Refusal};
+use refit_files::terraform::{self, Edit, PoolChange, PoolId, Refusal};
 use refit_model::plan::{Finding, Findings};
-use refit_model::pool::{self, Action, Bounds, CloudRef, Provider, Task};
+use refit_model::pool::{self, Action, Bounds, CloudRef, Nodes, Provider, Task};
 
 use crate::exit::{Error, Result};
 
 pub(crate) struct Terraform {
     folder: PathBuf,
-    change: PoolChange,
-    old_bounds: Option<Bounds>,
+    change: Change,
     pub diff: String,
 }
 
+#[derive(Clone)]
+enum Change {
+    Replace {
+        change: Box<PoolChange>,
+        old_bounds: Option<Bounds>,
+    },
+    /// Where the nodes do not show their provider, the files do.
+    Remove {
+        provider: Option<terraform::Provider>,
+        cluster: Option<String>,
+        name: String,
+    },
+}
+
 impl Terraform {
-    /// `None` if the tasks replace no pool, or if the edit is refused, which is then a blocker.
+    /// `None` if the tasks neither replace nor empty a pool, or if the edit is refused, which is then
+    /// a blocker.
     pub(crate) fn plan(
         folder: &Path,
         tasks: &[&Task],
@@ -25,60 +39,26 @@ impl Terraform {
         cloud: Option<&CloudRef>,
         findings: &mut Findings,
     ) -> Result<Option<Self>> {
-        let mut creations = tasks.iter().filter_map(|task| match &task.action {
-            Action::Create { spec, .. } => Some((&task.pool, spec)),
-            _ => None,
-        });
-        let (Some((_, first)), Some((new_name, last))) =
-            (creations.clone().next(), creations.next_back())
-        else {
-            return Ok(None);
-        };
-        if !tasks.iter().any(|task| matches!(task.action, Action::Remove { .. })) {
-            return Ok(None);
-        }
-        let provider = match provider {
-            Some(Provider::Aks) => terraform::Provider::Aks,
-            Some(Provider::Eks) => terraform::Provider::Eks,
-            _ => {
-                return Err(Error::bad_input(
-                    "--terraform edits the pools of AKS and EKS, and this cluster is neither",
-                ));
-            }
-        };
-        let settings = |pool: &str| -> Vec<_> {
-            let own = tasks.iter().filter(|task| task.pool == pool);
-            own.filter_map(|task| {
-                if let Action::Configure { from, to } = task.action {
-                    Some((from, to))
-                } else {
-                    None
-                }
-            })
-            .collect()
-        };
-        let old_bounds = settings(&first.like).first().and_then(|(from, _)| from.bounds);
-        let new_bounds = settings(new_name).last().and_then(|(_, to)| to.bounds);
-        let change = PoolChange {
-            provider,
-            cluster: cloud.map(|cloud| cloud.cluster().to_owned()),
-            cluster_id: cloud.and_then(CloudRef::resource_id),
-            old_name: first.like.clone(),
-            new_name: new_name.clone(),
-            size: last.size.clone(),
-            count: last.count,
-            bounds: if_changed(old_bounds, new_bounds),
-            disk_gib: last.disk_gib,
-        };
-        let finding = |message: &str| Finding::new("Terraform", pool::object(&first.like), message);
-        match Edit::plan(folder, &change)? {
+        let is_emptying =
+            |task: &&&Task| matches!(task.action, Action::Empty { nodes: Nodes::All(_), .. });
+        let Some(emptying) = tasks.iter().find(is_emptying) else { return Ok(None) };
+        let (name, provider) = (&emptying.pool, editable(provider)?);
+        let cluster = cloud.map(|cloud| cloud.cluster().to_owned());
+        let removal = Change::Remove { provider, cluster, name: name.clone() };
+        let change = replacement(tasks, provider, cloud)?.unwrap_or(removal);
+        let finding = |message: &str| Finding::new("Terraform", pool::object(name), message);
+        match change.plan(folder)? {
             Ok(edit) => {
                 findings.warnings.extend(edit.notes().iter().map(|note| finding(note)));
-                Ok(Some(Self { folder: folder.to_owned(), change, old_bounds, diff: edit.diff() }))
+                if matches!(change, Change::Remove { .. }) && emptying.cloud.is_none() {
+                    let note = "refit only drains it; once it is out of the files, the next apply deletes it";
+                    findings.warnings.push(finding(note));
+                }
+                Ok(Some(Self { folder: folder.to_owned(), change, diff: edit.diff() }))
             }
             Err(Refusal { place, reason, manual_edit }) => {
                 let fix =
-                    format!("leave out --terraform, and once the pool is replaced, {manual_edit}");
+                    format!("leave out --terraform, and once the pods have moved, {manual_edit}");
                 findings.blockers.push(finding(&format!("{place}: {reason}")).fix(fix));
                 Ok(None)
             }
@@ -89,21 +69,100 @@ impl Terraform {
     pub(crate) async fn save(&self, cloud: Option<&dyn Cloud>) -> std::result::Result<(), String> {
         let unwritten = |why: String| format!("the Terraform files were not written: {why}");
         let mut change = self.change.clone();
-        if let Some(cloud) = cloud {
+        if let (Change::Replace { change, old_bounds }, Some(cloud)) = (&mut change, cloud) {
             let found =
                 cloud.pool(&change.new_name).await.map_err(|error| unwritten(error.to_string()))?;
             let pool =
                 found.ok_or_else(|| unwritten(format!("pool {} is gone", change.new_name)))?;
             (change.count, change.bounds) =
-                (pool.count, if_changed(self.old_bounds, pool.settings.bounds));
+                (pool.count, if_changed(*old_bounds, pool.settings.bounds));
         }
-        match Edit::plan(&self.folder, &change).map_err(|error| unwritten(error.to_string()))? {
+        match change.plan(&self.folder).map_err(|error| unwritten(error.to_string()))? {
             Ok(edit) => edit.save().map_err(|error| unwritten(error.to_string())),
             Err(Refusal { place, reason, manual_edit }) => {
                 Err(unwritten(format!("{place}: {reason}; {manual_edit}")))
             }
         }
     }
+}
+
+impl Change {
+    fn plan(
+        &self,
+        folder: &Path,
+    ) -> std::result::Result<std::result::Result<Edit, Refusal>, refit_files::Error> {
+        match self {
+            Self::Replace { change, .. } => Edit::plan(folder, change),
+            Self::Remove { provider, cluster, name } => {
+                let remove = |provider| {
+                    Edit::plan_removal(
+                        folder,
+                        PoolId { provider, cluster: cluster.as_deref(), name },
+                    )
+                };
+                match remove(provider.unwrap_or(terraform::Provider::Aks))? {
+                    Err(refusal) if provider.is_none() => {
+                        Ok(remove(terraform::Provider::Eks)?.or(Err(refusal)))
+                    }
+                    planned => Ok(planned),
+                }
+            }
+        }
+    }
+}
+
+fn editable(provider: Option<Provider>) -> Result<Option<terraform::Provider>> {
+    match provider {
+        Some(Provider::Aks) => Ok(Some(terraform::Provider::Aks)),
+        Some(Provider::Eks) => Ok(Some(terraform::Provider::Eks)),
+        Some(Provider::ClusterApi) => Err(neither_aks_nor_eks()),
+        None => Ok(None),
+    }
+}
+
+fn neither_aks_nor_eks() -> Error {
+    Error::bad_input("--terraform edits the pools of AKS and EKS, and this cluster is neither")
+}
+
+/// `None` if the tasks create no pool.
+fn replacement(
+    tasks: &[&Task],
+    provider: Option<terraform::Provider>,
+    cloud: Option<&CloudRef>,
+) -> Result<Option<Change>> {
+    let mut creations = tasks.iter().filter_map(|task| match &task.action {
+        Action::Create { spec, .. } => Some((&task.pool, spec)),
+        _ => None,
+    });
+    let (Some((_, first)), Some((new_name, last))) =
+        (creations.clone().next(), creations.next_back())
+    else {
+        return Ok(None);
+    };
+    let settings = |pool: &str| -> Vec<_> {
+        let own = tasks.iter().filter(|task| task.pool == pool);
+        own.filter_map(|task| {
+            if let Action::Configure { from, to } = task.action { Some((from, to)) } else { None }
+        })
+        .collect()
+    };
+    let old_bounds = settings(&first.like).first().and_then(|(from, _)| from.bounds);
+    let new_bounds = settings(new_name).last().and_then(|(_, to)| to.bounds);
+    let change = PoolChange {
+        provider: provider.ok_or_else(neither_aks_nor_eks)?,
+        cluster: cloud.map(|cloud| cloud.cluster().to_owned()),
+        cluster_id: cloud.and_then(CloudRef::resource_id),
+        old_name: first.like.clone(),
+        new_name: new_name.clone(),
+        size: last.size.clone(),
+        count: last.count,
+        bounds: if_changed(old_bounds, new_bounds),
+        disk_gib: last.disk_gib,
+        // A second hop copies the first, which has the new image already.
+        architecture: first.architecture.clone(),
+        ami_type: first.ami_type.clone(),
+    };
+    Ok(Some(Change::Replace { change: change.into(), old_bounds }))
 }
 
 fn if_changed(old: Option<Bounds>, new: Option<Bounds>) -> Option<(u32, u32)> {

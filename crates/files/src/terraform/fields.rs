@@ -1,4 +1,6 @@
-//! Sets a pool's name, size, count, bounds and disk.
+//! Sets a pool's name, size, count, bounds, disk and AMI type.
+
+use refit_model::pool::{DEFAULT_AMI_TYPE, ami_type_for};
 
 use super::module::{File, Module, Obstacle};
 use super::pool::{Pool, PoolKind};
@@ -6,6 +8,8 @@ use super::splice::Changes;
 use super::syntax::{Block, Value};
 use super::trace::Origin;
 use super::{PoolChange, Provider, hcl};
+
+const AMI_TYPE: &str = "ami_type";
 
 pub(super) struct Keys {
     pub name: &'static str,
@@ -38,6 +42,7 @@ pub(super) fn keys(provider: Provider) -> Keys {
 enum Wanted<'a> {
     Text(&'a str),
     Number(u32),
+    /// Its items are parted by commas.
     ListOf(&'a str),
 }
 
@@ -53,7 +58,9 @@ impl<'a> Wanted<'a> {
         match self {
             Self::Text(text) => quote(text),
             Self::Number(number) => number.to_string(),
-            Self::ListOf(text) => format!("[{}]", quote(text)),
+            Self::ListOf(text) => {
+                format!("[{}]", text.split(',').map(quote).collect::<Vec<_>>().join(", "))
+            }
         }
     }
 
@@ -76,11 +83,15 @@ pub(super) fn spelled_out(change: &PoolChange) -> String {
         (keys.bounds[0], change.bounds.map(|(min, _)| Wanted::Number(min))),
         (keys.bounds[1], change.bounds.map(|(_, max)| Wanted::Number(max))),
         (keys.disk, change.disk_gib.map(Wanted::Number)),
+        (AMI_TYPE, change.ami_type.as_deref().map(Wanted::Text)),
     ];
     let spell = |(key, wanted): (_, Option<Wanted>)| {
         Some(format!("{key} = {}", wanted?.spelled(hcl::quote)))
     };
-    settings.into_iter().filter_map(spell).collect::<Vec<_>>().join(", ")
+    let unknown_ami_type = (change.architecture.as_ref())
+        .filter(|_| change.provider == Provider::Eks && change.ami_type.is_none())
+        .map(|architecture| format!("an {AMI_TYPE} for {architecture}"));
+    settings.into_iter().filter_map(spell).chain(unknown_ami_type).collect::<Vec<_>>().join(", ")
 }
 
 pub(super) fn update(
@@ -114,6 +125,9 @@ pub(super) fn update(
 
     setter.set(pool.block, keys.name, Wanted::Text(&change.new_name))?;
     setter.set(pool.block, keys.size, Wanted::size(change))?;
+    if pool.kind == PoolKind::Eks {
+        setter.set_ami_type(change)?;
+    }
     let is_left_to_autoscaler = setter.may_autoscale() && !setter.is_set(scaling, keys.count);
     if !is_left_to_autoscaler && !is_count_ignored(pool, keys.count) {
         setter.set(scaling, keys.count, Wanted::Number(change.count))?;
@@ -174,6 +188,28 @@ impl Setter<'_> {
         })
     }
 
+    /// Left as it is, the next apply would replace the group with one that EKS refuses.
+    fn set_ami_type(&mut self, change: &PoolChange) -> Result<(), Obstacle> {
+        let (pool, architecture) = (self.pool, change.architecture.as_deref());
+        if let Some(known) = &change.ami_type {
+            return self.set(pool.block, AMI_TYPE, Wanted::Text(known));
+        }
+        if architecture.is_none() {
+            return Ok(());
+        }
+        let present = if self.is_set(pool.block, AMI_TYPE) {
+            let found = pool.setting(self.module, AMI_TYPE);
+            found.ok_or_else(|| pool.obstacle("ami_type may have to change, but is computed"))?
+        } else {
+            DEFAULT_AMI_TYPE.to_owned()
+        };
+        match ami_type_for(&present, architecture, None) {
+            Some(wanted) if wanted == present => Ok(()),
+            Some(wanted) => self.set(pool.block, AMI_TYPE, Wanted::Text(&wanted)),
+            None => Err(pool.obstacle("its ami_type has no counterpart for the new architecture")),
+        }
+    }
+
     fn set(&mut self, block: &Block, key: &str, mut wanted: Wanted) -> Result<(), Obstacle> {
         let (module, file) = (self.module, self.pool.file);
         let Some(node) = block.body.get(key) else {
@@ -181,10 +217,21 @@ impl Setter<'_> {
         };
         let mut origin = Origin::of(module, file, node, &[])?;
         if let (Wanted::ListOf(text), Value::List(items)) = (wanted, &origin.node.value) {
-            if items.len() == 1 {
+            let (before, after) = (items.len(), text.split(',').count());
+            let item = |index: usize| {
+                Origin::of(module, file, node, &[&index.to_string()]).ok()?.text(module)
+            };
+            if before == after
+                && text
+                    .split(',')
+                    .enumerate()
+                    .all(|(index, one)| item(index).as_deref() == Some(one))
+            {
+                return Ok(());
+            } else if (before, after) == (1, 1) {
                 (origin, wanted) = (Origin::of(module, file, node, &["0"])?, Wanted::Text(text));
-            } else {
-                self.changes.notes.push(format!("{key} listed {} types; now one", items.len()));
+            } else if after == 1 {
+                self.changes.notes.push(format!("{key} listed {before} types; now one"));
             }
         }
         let plain = wanted.spelled(str::to_owned);

@@ -1,4 +1,4 @@
-//! Brings a Terraform folder in line with a node pool that has been replaced.
+//! Brings a Terraform folder in line with a node pool that has been replaced or emptied.
 //!
 //! Values are changed where they are really set, by splicing bytes. The result is parsed and
 //! planned again, and refused unless its structure is intact and nothing is left to change.
@@ -11,6 +11,7 @@ mod json;
 mod module;
 mod plan_file;
 mod pool;
+mod removal;
 mod splice;
 mod syntax;
 mod trace;
@@ -46,6 +47,31 @@ pub struct PoolChange {
     pub bounds: Option<(u32, u32)>,
     /// Only when it changed.
     pub disk_gib: Option<u32>,
+    /// Like `arm64`, unless it is known to be the old pool's.
+    pub architecture: Option<String>,
+    /// On EKS, only when it is known to have changed.
+    pub ami_type: Option<String>,
+}
+
+/// A pool to look for in the files.
+#[derive(Debug, Clone, Copy)]
+pub struct PoolId<'a> {
+    pub provider: Provider,
+    /// The cloud's name for the cluster. It tells apart pools of the same name.
+    pub cluster: Option<&'a str>,
+    pub name: &'a str,
+}
+
+impl PoolChange {
+    /// The pool of the old name or, in files that already hold the edit, of the new one.
+    fn find<'a>(&self, module: &'a Module) -> Result<Pool<'a>, Obstacle> {
+        let id = PoolId {
+            provider: self.provider,
+            cluster: self.cluster.as_deref(),
+            name: &self.old_name,
+        };
+        Pool::find(module, id, &self.new_name)
+    }
 }
 
 /// Why an edit cannot be made safely, and what to do instead.
@@ -68,7 +94,7 @@ impl Edit {
     /// The outer error is bad input: an unreadable folder, or a syntax error.
     pub fn plan(dir: &Path, change: &PoolChange) -> Result<Result<Edit, Refusal>, Error> {
         let mut module = Module::read(dir)?;
-        let pool = match module.check_supported().and_then(|()| Pool::find(&module, change)) {
+        let pool = match module.check_supported().and_then(|()| change.find(&module)) {
             Ok(pool) => pool,
             Err(obstacle) => return Ok(Err(refusal(obstacle, manual_edit(None, change)))),
         };
@@ -84,7 +110,26 @@ impl Edit {
         })
     }
 
-    /// A unified diff. It has no context lines, as those may hold secrets.
+    /// Takes the pool's resource out of the files. The errors are those of [`Self::plan`].
+    pub fn plan_removal(dir: &Path, id: PoolId) -> Result<Result<Edit, Refusal>, Error> {
+        let mut module = Module::read(dir)?;
+        let edited = removal::changes(&module, id).and_then(|changes| {
+            splice::apply(&mut module, &changes.splices)?;
+            Ok(changes.notes)
+        });
+        Ok(match edited {
+            Ok(notes) => Ok(Self { drafts: module.into_drafts(), notes }),
+            Err(obstacle) => {
+                let name = hcl::quote(id.name);
+                Err(refusal(
+                    obstacle,
+                    format!("delete the definition of pool {name}, and what refers to it"),
+                ))
+            }
+        })
+    }
+
+    /// A unified diff. It shows no other value of the files, as any may be a secret.
     pub fn diff(&self) -> String {
         self.drafts.iter().map(Draft::diff).collect()
     }
@@ -103,19 +148,14 @@ impl Edit {
 fn changes(module: &Module, pool: &Pool, change: &PoolChange) -> Result<Changes, Obstacle> {
     let mut changes = Changes::default();
     pool.check_new_name(module, change)?;
-    if let (Some(cluster), None) = (&change.cluster, &pool.cluster) {
-        changes.notes.push(format!(
-            "{} was chosen by the pool's name alone; check that it belongs to cluster {cluster}",
-            pool.address()
-        ));
-    }
+    changes.notes.extend(pool.doubt_about_cluster(change.cluster.as_deref()));
     fields::update(module, pool, change, &mut changes)?;
     address::update(module, pool, change, &mut changes)?;
     Ok(changes)
 }
 
 fn check_settled(module: &Module, change: &PoolChange) -> Result<(), Obstacle> {
-    let left = changes(module, &Pool::find(module, change)?, change)?;
+    let left = changes(module, &change.find(module)?, change)?;
     left.splices.first().map_or(Ok(()), |splice| {
         let reason = "the edited value does not read back as it was written";
         Err(module.files[splice.file].obstacle(splice.range.start, reason))

@@ -3,7 +3,7 @@
 use super::module::{File, Module, Obstacle};
 use super::syntax::{Block, Value};
 use super::trace::Origin;
-use super::{PoolChange, Provider, fields};
+use super::{PoolChange, PoolId, Provider, fields};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum PoolKind {
@@ -33,12 +33,12 @@ pub(super) struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    /// The pool of the old name or, in files that already hold the edit, of the new one.
-    pub(super) fn find(module: &'a Module, change: &PoolChange) -> Result<Self, Obstacle> {
+    /// It may have its `new_name` already.
+    pub(super) fn find(module: &'a Module, id: PoolId, new_name: &str) -> Result<Self, Obstacle> {
         let (mut matches, mut unreadable) = (Vec::new(), None);
-        for candidate in candidates(module, change) {
+        for candidate in candidates(module, id) {
             match candidate {
-                Ok(pool) if [&change.old_name, &change.new_name].contains(&&pool.name) => {
+                Ok(pool) if [id.name, new_name].contains(&&*pool.name) => {
                     matches.push(pool);
                 }
                 Ok(_) => {}
@@ -53,7 +53,7 @@ impl<'a> Pool<'a> {
                 first.address(),
                 second.address()
             ))),
-            (None, _) => Err(unreadable.unwrap_or_else(|| not_found(module, change))),
+            (None, _) => Err(unreadable.unwrap_or_else(|| not_found(module, id))),
         }
     }
 
@@ -92,6 +92,13 @@ impl<'a> Pool<'a> {
         Ok(())
     }
 
+    pub(super) fn doubt_about_cluster(&self, wanted: Option<&str>) -> Option<String> {
+        let (cluster, address) = (wanted.filter(|_| self.cluster.is_none())?, self.address());
+        Some(format!(
+            "{address} was chosen by the pool's name alone; check that it belongs to cluster {cluster}"
+        ))
+    }
+
     pub(super) fn setting(&self, module: &Module, key: &str) -> Option<String> {
         text_of(module, self.file, self.block, key)
     }
@@ -111,8 +118,8 @@ impl<'a> Pool<'a> {
 }
 
 /// The pools that are not known to belong to another cluster.
-fn candidates<'a>(module: &'a Module, change: &PoolChange) -> Vec<Result<Pool<'a>, Obstacle>> {
-    let kinds: &[_] = match change.provider {
+fn candidates<'a>(module: &'a Module, id: PoolId) -> Vec<Result<Pool<'a>, Obstacle>> {
+    let kinds: &[_] = match id.provider {
         Provider::Aks => &[PoolKind::AksDefault, PoolKind::AksExtra],
         Provider::Eks => &[PoolKind::Eks],
     };
@@ -120,13 +127,13 @@ fn candidates<'a>(module: &'a Module, change: &PoolChange) -> Vec<Result<Pool<'a
     for &kind in kinds {
         for (file, resource) in module.blocks("resource", &[kind.resource_type()]) {
             let cluster = cluster_name(module, kind, file, resource);
-            let is_elsewhere = match (&cluster, &change.cluster) {
+            let is_elsewhere = match (&cluster, id.cluster) {
                 (Some(found), Some(wanted)) if kind == PoolKind::Eks => found != wanted,
                 (Some(found), Some(wanted)) => !found.eq_ignore_ascii_case(wanted),
                 _ => false,
             };
             if !is_elsewhere {
-                let read = block_and_name(module, change.provider, kind, file, resource);
+                let read = block_and_name(module, id.provider, kind, file, resource);
                 pools.push(read.map(|(block, name)| Pool {
                     kind,
                     file,
@@ -196,10 +203,10 @@ fn text_of(module: &Module, file: &File, block: &Block, key: &str) -> Option<Str
     Origin::of(module, file, block.body.get(key)?, &[]).ok()?.text(module)
 }
 
-fn not_found(module: &Module, change: &PoolChange) -> Obstacle {
-    let cluster = change.cluster.as_ref().map(|name| format!(" of cluster {name}"));
+fn not_found(module: &Module, id: PoolId) -> Obstacle {
+    let cluster = id.cluster.map(|name| format!(" of cluster {name}"));
     let missing =
-        format!("no resource here defines pool {}{}", change.old_name, cluster.unwrap_or_default());
+        format!("no resource here defines pool {}{}", id.name, cluster.unwrap_or_default());
     match module.blocks("module", &[]).first() {
         Some((file, call)) => file.obstacle(
             call.span.start,

@@ -3,7 +3,7 @@
 use std::fs;
 
 use indoc::indoc;
-use refit_files::terraform::{Edit, PoolChange, Provider, Refusal};
+use refit_files::terraform::{Edit, PoolChange, PoolId, Provider, Refusal};
 
 pub(crate) const CLUSTER: &str = indoc! {r#"
     resource "azurerm_kubernetes_cluster" "main" {
@@ -50,6 +50,8 @@ pub(crate) fn aks() -> PoolChange {
         count: 3,
         bounds: None,
         disk_gib: None,
+        architecture: None,
+        ami_type: None,
     }
 }
 
@@ -246,4 +248,77 @@ fn nothing_is_saved_once_any_file_has_changed() {
     assert!(edit.save().unwrap_err().to_string().contains("has changed"));
     assert_eq!(folder.read("main.tf"), main);
     assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 2);
+}
+
+#[test]
+fn the_ami_type_follows_a_change_of_architecture() {
+    let with = |ami_type: &str| GROUP.replace("\n\n", &format!("\n  ami_type = {ami_type}\n\n"));
+    let to = |architecture: &str| PoolChange {
+        architecture: Some(architecture.into()),
+        ..size_only(eks())
+    };
+    let known = PoolChange { ami_type: Some("AL2_ARM_64".into()), ..to("arm64") };
+    for (before, change, expected) in [
+        (with("\"BOTTLEROCKET_x86_64\""), to("arm64"), "BOTTLEROCKET_ARM_64"),
+        (with("\"AL2023_ARM_64_STANDARD\""), to("amd64"), "AL2023_x86_64_STANDARD"),
+        (GROUP.to_owned(), to("arm64"), "AL2023_ARM_64_STANDARD"),
+        (GROUP.to_owned(), known, "AL2_ARM_64"),
+    ] {
+        let after = Folder::with(&before).edit(&change);
+        assert!(after.contains(&format!("ami_type = \"{expected}\"")), "{after}");
+    }
+    assert!(!Folder::with(GROUP).edit(&to("amd64")).contains("ami_type"));
+
+    let computed = Folder::with(&with("upper(\"x\")"));
+    assert!(computed.plan(&size_only(eks())).is_ok());
+    assert!(
+        computed.plan(&to("arm64")).err().unwrap().manual_edit.contains("an ami_type for arm64")
+    );
+}
+
+#[test]
+fn several_instance_types_are_several_items() {
+    let after = Folder::with(GROUP)
+        .edit(&PoolChange { size: "a.large,b.large".into(), ..size_only(eks()) });
+    assert!(after.contains(r#"= ["a.large", "b.large"]"#), "{after}");
+}
+
+#[test]
+fn an_emptied_pool_is_taken_out_unless_something_needs_it() {
+    let remove = |folder: &Folder| {
+        Edit::plan_removal(
+            folder.0.path(),
+            PoolId { provider: Provider::Aks, cluster: None, name: "web" },
+        )
+        .unwrap()
+    };
+    let (tagged, other) =
+        (EXTRA.replace("5\n", "5\n  tags = { key = \"hunter2\" }\n"), EXTRA.replace("web", "api"));
+    let folder = Folder::with(&format!("{tagged}\n{other}"));
+    let edit = remove(&folder).unwrap();
+    let shown = "-resource \"azurerm_kubernetes_cluster_node_pool\" \"web\" {\n-  …\n-}\n";
+    assert!(edit.diff().ends_with(shown), "{}", edit.diff());
+    edit.save().unwrap();
+    assert_eq!(folder.read("main.tf"), other);
+
+    let output = "output \"id\" { value = azurerm_kubernetes_cluster_node_pool.web.id }\n";
+    assert!(
+        remove(&Folder::with(&format!("{EXTRA}{output}")))
+            .err()
+            .unwrap()
+            .place
+            .ends_with("main.tf:6")
+    );
+    assert!(remove(&Folder::with(CLUSTER)).err().unwrap().reason.contains("default_node_pool"));
+}
+
+#[test]
+fn a_line_of_several_values_shows_only_the_one_that_changes() {
+    let main = sized_by("var.size", "variable \"size\" {}");
+    let folder = Folder::with(&main).and(
+        "terraform.tfvars.json",
+        r#"{"password": "hunter2", "size": "small", "key": "hunter2"}"#,
+    );
+    let diff = folder.plan(&size_only(aks())).unwrap().diff();
+    assert!(diff.ends_with("-…\"size\": \"small\"…\n+…\"size\": \"large\"…\n"), "{diff}");
 }

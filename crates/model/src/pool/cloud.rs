@@ -47,6 +47,11 @@ pub struct Pool {
     pub size_bound: Vec<String>,
     /// Load balancers that send traffic to it, and would not to a clone.
     pub attachments: Vec<String>,
+    /// On EKS, like `AL2023_x86_64_STANDARD`.
+    pub ami_type: Option<String>,
+    pub has_launch_template: bool,
+    /// The CloudFormation stack that made it, and with it the role and template that a clone shares.
+    pub stack: Option<String>,
 }
 
 /// What lets others change a pool's nodes.
@@ -103,8 +108,11 @@ pub struct NewPool {
     pub taints: Option<Vec<Taint>>,
     pub mode: Option<Mode>,
     pub disk_gib: Option<u32>,
-    /// Like `arm64`, where it differs.
+    /// Like `arm64`, unless it is known to be the other's.
     pub architecture: Option<String>,
+    /// On EKS, where it is known to differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ami_type: Option<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -120,6 +128,8 @@ pub struct Size {
     pub zones: Vec<String>,
     /// Why it cannot be had.
     pub restriction: Option<String>,
+    /// Those of [`Pool::size_bound`] that it is known not to support.
+    pub unsupported: Vec<String>,
     pub price: Option<Price>,
 }
 

@@ -1,10 +1,12 @@
 //! The data of node pools: what a provider says of them, the tasks, and the predictions.
 
+mod ami_type;
 mod change;
 mod cloud;
 mod labels;
 mod task;
 
+pub use ami_type::{CUSTOM_AMI_TYPE, DEFAULT_AMI_TYPE, ami_architecture, ami_type_for};
 pub use change::{Basis, Candidate, Change, PoolRow};
 pub use cloud::{
     Bounds, CloudRef, Machine, Mode, NewPool, Pool, Price, Provider, Roster, Settings, Size, State,

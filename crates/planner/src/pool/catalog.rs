@@ -15,6 +15,13 @@ pub(super) fn by_name(name: &str) -> Option<Size> {
     })
 }
 
+/// AWS marks Graviton with a `g` after the generation, also in families whose sizes follow no rule.
+pub(super) fn aws_architecture(name: &str) -> Option<&'static str> {
+    let (kind, _) = name.split_once('.')?;
+    let features = kind.split_once(|c: char| c.is_ascii_digit())?.1;
+    Some(if features.starts_with('g') || kind == "a1" { "arm64" } else { "amd64" })
+}
+
 /// For a name that is not known, with an underscore or the prefix left out.
 pub(super) fn suggestion(name: &str) -> String {
     let versioned = name.rsplit_once('v').map(|(start, version)| format!("{start}_v{version}"));
@@ -34,6 +41,7 @@ fn azure(name: &str) -> Option<(u16, u64, bool)> {
         rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
     let (number, version) = (number.parse::<u16>().ok()?, version.parse::<u8>().ok()?);
     let (cores, memory) = match (family, version) {
+        (_, 10..) => return None,
         _ if !features.chars().all(|feature| "adlps".contains(feature)) => return None,
         // These count models, and not cores.
         ("d" | "ds", 2) if (1..=5).contains(&number) => (1 << (number - 1), 3584),
@@ -91,6 +99,7 @@ mod tests {
             "Standard_D11_v2",
             "Standard_E8-2s_v5",
             "Standard_B2ms",
+            "Standard_D4s_v55",
             "t3.large",
             "m5.metal",
             "é",

@@ -89,7 +89,7 @@ fn estimate(pool: &str, model: &NodeModel) -> Finding {
         pool,
         "Estimate",
         format!(
-            "no node has size {} yet, so {cpu} cpu and {memory} of memory for pods is an estimate",
+            "no node has size {} yet, so {cpu} cpu and {memory} of memory for pods is an estimate from its name",
             model.size.name
         ),
     )

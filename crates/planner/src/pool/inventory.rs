@@ -108,7 +108,8 @@ fn guess(name: &str, nodes: &[&Node]) -> Pool {
             .map(|mode| if mode == "system" { Mode::System } else { Mode::User }),
         zones: values(ZONE).into_iter().map(str::to_owned).collect(),
         is_windows: first.runs_windows(),
-        is_spot: first.metadata.label("kubernetes.azure.com/scalesetpriority") == Some("spot"),
+        is_spot: first.metadata.label("kubernetes.azure.com/scalesetpriority") == Some("spot")
+            || first.metadata.label("eks.amazonaws.com/capacityType") == Some("SPOT"),
         ..Pool::default()
     }
 }

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use refit_model::Resource;
 use refit_model::drain::Options;
 use refit_model::objects::{Labels, Node, Taint};
-use refit_model::plan::{self, Plan, Verdict};
+use refit_model::plan::{self, Findings, Plan, Verdict};
 use refit_model::pool::{
     self, Action, Bounds, Candidate, Change, Mode, NewPool, Nodes, Pool, Provider, Settings, ZONE,
 };
 
+use super::image::Image;
 use super::inventory::{names, use_of};
 use super::migrate::as_it_is;
 use super::node_model::NodeModel;
@@ -31,6 +32,8 @@ pub struct Addition {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub mode: Mode,
+    /// It may depend on the CloudFormation stack of the pool that it is like.
+    pub shares_stack: bool,
 }
 
 fn change(
@@ -97,7 +100,7 @@ pub fn add(cluster: &Cluster, inventory: &Inventory, addition: &Addition) -> Res
         finding(name, "Label", format!("Cluster API does not by default copy label {key} to nodes"))
             .fix("put it under node.cluster.x-k8s.io")
     }));
-    let before = nodes.first().and_then(|node| node.metadata.label(pool::ARCHITECTURE));
+    let image = check_machines(cluster, inventory, addition, like, &model, &mut plan.findings);
     let spec = NewPool {
         like: like.name.clone(),
         size: model.size.name.clone(),
@@ -107,11 +110,8 @@ pub fn add(cluster: &Cluster, inventory: &Inventory, addition: &Addition) -> Res
         taints: Some(addition.taints.clone()),
         mode,
         disk_gib: None,
-        architecture: model
-            .size
-            .architecture
-            .clone()
-            .filter(|after| before.is_some_and(|before| before != after)),
+        architecture: image.architecture,
+        ami_type: image.ami_type,
     };
     let to = Candidate {
         size: spec.size.clone(),
@@ -125,6 +125,28 @@ pub fn add(cluster: &Cluster, inventory: &Inventory, addition: &Addition) -> Res
     plan.changes.push(change(name, None, Some(to), *bounds));
     inventory.add_task(&mut plan, name, Action::Create { spec, moving: Options::default() });
     Ok(plan)
+}
+
+fn check_machines(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    addition: &Addition,
+    like: &Pool,
+    model: &NodeModel,
+    findings: &mut Findings,
+) -> Image {
+    rules::check_copyable(&cluster.snapshot, inventory, like, addition.shares_stack, findings);
+    if addition.size.is_some() {
+        findings.unknowns.extend(rules::doubt_about_size(&addition.name, model));
+    }
+    let node = inventory.nodes_of(&cluster.snapshot, &like.name).first().copied();
+    let image = Image::choose(inventory, like, node, model, findings);
+    // With no taint, any pod may land on it.
+    let doubt = image.doubt(&addition.name).filter(|_| addition.taints.is_empty());
+    findings
+        .unknowns
+        .extend(doubt.map(|doubt| doubt.fix("check the images, or give the pool --taints")));
+    image
 }
 
 fn reaches_nodes(label: &str) -> bool {

@@ -7,14 +7,15 @@ use refit_model::drain::Options;
 use refit_model::objects::Node;
 use refit_model::plan::{self, Findings, Plan};
 use refit_model::pool::{
-    self, ARCHITECTURE, Action, Basis, Candidate, Change, NewPool, Pool, Provider, Settings,
+    self, Action, Basis, Candidate, Change, NewPool, Pool, Provider, Settings,
 };
 
+use super::image::Image;
 use super::inventory::{names, use_of};
 use super::node_model::NodeModel;
 use super::rules::{self, finding};
 use super::sizing::{MOST_NODES, Outcome, Sizing, one_per_zone};
-use super::{Inventory, catalog, foresee_drain};
+use super::{Inventory, foresee_drain};
 use crate::world::Cluster;
 
 pub struct Migration {
@@ -25,14 +26,22 @@ pub struct Migration {
     pub moving: Options,
 }
 
+/// A copy of the pool with another machine size.
+#[derive(Default)]
+pub struct Replacement {
+    pub size: String,
+    pub name: Option<String>,
+    pub keeps_name: bool,
+    pub count: Option<u32>,
+    pub disk_gib: Option<u32>,
+    /// A Spot group of several instance types may end with one.
+    pub allows_single_type: bool,
+    /// The copy may depend on the CloudFormation stack of the original.
+    pub shares_stack: bool,
+}
+
 pub enum Onto {
-    Size {
-        size: String,
-        name: Option<String>,
-        keeps_name: bool,
-        count: Option<u32>,
-        disk_gib: Option<u32>,
-    },
+    Size(Replacement),
     Pool(String),
     /// Only the comparison is wanted.
     Nothing,
@@ -48,10 +57,19 @@ pub fn migrate(
     let nodes = inventory.nodes_of(&cluster.snapshot, &pool.name);
     let planner =
         Planner { cluster, inventory, pool, old: names(&nodes), nodes, moving: &migration.moving };
-    let candidates = migration
-        .candidates
-        .iter()
-        .map(|size| Ok(planner.onto_size(size, "candidate", None)?.candidate));
+    let mut findings = Findings::default();
+    let candidates = migration.candidates.iter().map(|size| {
+        let Prospect { model, candidate, drain, .. } =
+            planner.onto_size(size, "candidate", None)?;
+        findings.unknowns.extend(drain.findings.unknowns);
+        let lacking =
+            model.size.restriction.as_ref().map(|why| format!("{size} cannot be had: {why}"));
+        findings.blockers.extend(
+            lacking.map(|message| finding(&pool.name, "Size", message).fix("leave it out")),
+        );
+        findings.unknowns.extend(rules::doubt_about_size(&pool.name, &model));
+        Ok(candidate)
+    });
     let mut change = Change {
         object: pool::object(&pool.name),
         from: Some(as_it_is(cluster, inventory, pool)),
@@ -63,11 +81,9 @@ pub fn migrate(
     let mut plan = match &migration.onto {
         Onto::Nothing => Plan::default(),
         Onto::Pool(other) => planner.move_to(inventory.pool(other)?, &mut change)?,
-        Onto::Size { size, name, keeps_name, count, disk_gib } => {
-            let name = name.clone().unwrap_or_else(|| rules::next_name(inventory, pool));
-            planner.replace(size, &name, *keeps_name, *count, *disk_gib, &mut change)?
-        }
+        Onto::Size(replacement) => planner.replace(replacement, &mut change)?,
     };
+    plan.findings.append(findings);
     if !plan.operations.is_empty() {
         rules::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
     }
@@ -179,16 +195,10 @@ impl Planner<'_> {
         Ok(Prospect { model, candidate, least, drain })
     }
 
-    fn replace(
-        &self,
-        size: &str,
-        name: &str,
-        keeps_name: bool,
-        chosen: Option<u32>,
-        disk_gib: Option<u32>,
-        change: &mut Change,
-    ) -> Result<Plan, String> {
+    fn replace(&self, replacement: &Replacement, change: &mut Change) -> Result<Plan, String> {
         let (inventory, pool) = (self.inventory, self.pool);
+        let &Replacement { ref size, keeps_name, count: chosen, disk_gib, .. } = replacement;
+        let name = &*replacement.name.clone().unwrap_or_else(|| rules::next_name(inventory, pool));
         if size.eq_ignore_ascii_case(&pool.size) && disk_gib.is_none() {
             change.to.clone_from(&change.from);
             return Ok(Plan::default());
@@ -196,10 +206,9 @@ impl Planner<'_> {
         let Prospect { model, candidate, least, drain: mut plan } =
             self.onto_size(size, name, chosen)?;
         let count = candidate.count;
-        rules::check_replaceable(pool, &mut plan.findings);
         rules::check_name(inventory, pool, name, &mut plan.findings);
         rules::check_size(inventory, pool, name, &model.size, count, &mut plan.findings);
-        let architecture = self.check_model(&model, &mut plan.findings);
+        let image = self.check_copy(replacement, &model, &mut plan.findings);
         let bounds = pool.settings.bounds.map(|bounds| bounds.including(count));
         if bounds != pool.settings.bounds {
             let message = format!("its bounds are widened to take in {count} nodes");
@@ -210,7 +219,7 @@ impl Planner<'_> {
         let fresh =
             Settings { bounds: None, rebalances: inventory.provider == Some(Provider::Eks) };
         let settled = Settings { bounds, ..pool.settings };
-        let hop = |plan: &mut Plan, from: &Pool, to: &str, architecture| {
+        let hop = |plan: &mut Plan, from: &Pool, to: &str, Image { architecture, ami_type, .. }| {
             let (like, size, moving) =
                 (from.name.clone(), model.size.name.clone(), self.moving.clone());
             let spec = NewPool {
@@ -223,6 +232,7 @@ impl Planner<'_> {
                 mode: None,
                 disk_gib,
                 architecture,
+                ami_type,
             };
             inventory.add_task(plan, to, Action::Create { spec, moving: moving.clone() });
             if chosen.is_none() {
@@ -236,13 +246,13 @@ impl Planner<'_> {
             inventory.add_task(plan, to, Action::Configure { from: fresh, to: settled });
             inventory.remove(plan, from);
         };
-        hop(&mut plan, pool, name, architecture);
+        hop(&mut plan, pool, name, image);
         if keeps_name {
             hop(
                 &mut plan,
                 &Pool { name: name.to_owned(), settings: settled, ..pool.clone() },
                 &pool.name,
-                None,
+                Image::default(),
             );
             plan.findings.warnings.push(finding(
                 &pool.name,
@@ -255,25 +265,32 @@ impl Planner<'_> {
         Ok(plan)
     }
 
-    /// Returns the new architecture, if it is another.
-    fn check_model(&self, model: &NodeModel, findings: &mut Findings) -> Option<String> {
-        let (name, size) = (&self.pool.name, &model.size.name);
-        if model.basis == Basis::Unknown {
-            let message = format!(
-                "how large {size} is, so the plan takes it to be as large as the pool's nodes are now{}",
-                catalog::suggestion(size)
-            );
-            findings.unknowns.push(
-                finding(name, "Size", message)
-                    .fix("give its size, like --capacity cpu=4,memory=16Gi"),
-            );
+    fn check_copy(
+        &self,
+        replacement: &Replacement,
+        model: &NodeModel,
+        findings: &mut Findings,
+    ) -> Image {
+        let (inventory, pool) = (self.inventory, self.pool);
+        rules::check_replaceable(pool, findings);
+        rules::check_copyable(
+            &self.cluster.snapshot,
+            inventory,
+            pool,
+            replacement.shares_stack,
+            findings,
+        );
+        if replacement.disk_gib.is_some() {
+            rules::check_disk(inventory, pool, findings);
         }
-        let before = self.nodes.first()?.metadata.label(ARCHITECTURE)?;
-        let after = model.size.architecture.clone().filter(|after| after != before)?;
-        let message = format!("whether every image runs on {after}, as the nodes are {before} now");
+        if !replacement.allows_single_type {
+            rules::check_spot_types(pool, &replacement.size, findings);
+        }
+        findings.unknowns.extend(rules::doubt_about_size(&pool.name, model));
+        let image = Image::choose(inventory, pool, self.nodes.first().copied(), model, findings);
         let fix = "check the images; a pod that starts first and cannot run stops the drain, but one that stops first stays down";
-        findings.unknowns.push(finding(name, "Architecture", message).fix(fix));
-        Some(after)
+        findings.unknowns.extend(image.doubt(&pool.name).map(|doubt| doubt.fix(fix)));
+        image
     }
 
     fn move_to(&self, other: &Pool, change: &mut Change) -> Result<Plan, String> {

@@ -1,6 +1,7 @@
 //! Plans the work on node pools: a change of machine size, and adding, scaling and deleting.
 
 mod catalog;
+mod image;
 mod imagined;
 mod inventory;
 mod lifecycle;
@@ -12,7 +13,7 @@ mod sizing;
 pub use imagined::ImaginedPool;
 pub use inventory::{Inventory, list};
 pub use lifecycle::{Addition, add, delete, pick, scale};
-pub use migrate::{Migration, Onto, migrate};
+pub use migrate::{Migration, Onto, Replacement, migrate};
 pub(crate) use node_model::NodeModel;
 pub use sizing::count_on_real_nodes;
 

@@ -19,24 +19,73 @@ const fn mebibytes(count: u64) -> Quantity {
 pub(crate) struct NodeModel {
     pub size: Size,
     pub basis: Basis,
+    /// Only its name says that there is such a size, and how large it is.
+    pub is_guessed: bool,
     /// Over that of the node that it replaces.
     pub allocatable: ResourceList,
 }
 
 impl NodeModel {
-    /// `old` is a node of the `pool`, if it has one.
+    /// `old` is a node of the `pool`, if it has one. On EKS `names` may be several, parted by commas.
     pub(crate) fn new(
+        snapshot: &Snapshot,
+        inventory: &Inventory,
+        pool: &Pool,
+        old: Option<&Node>,
+        names: &str,
+    ) -> Self {
+        let of = |name| Self::of_size(snapshot, inventory, pool, old, name);
+        match names.split_once(',') {
+            Some((first, others)) => others.split(',').map(of).fold(of(first), Self::smaller),
+            None => of(names),
+        }
+    }
+
+    /// What can be counted on where a node may be of either size.
+    fn smaller(mut self, other: Self) -> Self {
+        let (own, size) = (&mut self.size, other.size);
+        let is_mixed =
+            own.architecture.as_ref().zip(size.architecture.as_ref()).is_some_and(|(a, b)| a != b);
+        own.restriction = (own.restriction.take())
+            .or(size.restriction.map(|why| format!("for {}, {why}", size.name)))
+            .or(is_mixed.then(|| "they are not of one architecture".to_owned()));
+        own.name = format!("{},{}", own.name, size.name);
+        (own.cpu, own.memory, own.gpus) =
+            (own.cpu.min(size.cpu), own.memory.min(size.memory), own.gpus.min(size.gpus));
+        own.price = own.price.max(size.price);
+        own.zones.extend(size.zones);
+        for (resource, amount) in &mut self.allocatable {
+            *amount =
+                other.allocatable.get(resource).map_or(*amount, |theirs| (*theirs).min(*amount));
+        }
+        if self.basis == Basis::Live || other.basis == Basis::Unknown {
+            self.basis = other.basis;
+        }
+        self.is_guessed |= other.is_guessed;
+        self
+    }
+
+    fn of_size(
         snapshot: &Snapshot,
         inventory: &Inventory,
         pool: &Pool,
         old: Option<&Node>,
         name: &str,
     ) -> Self {
-        let described = inventory.size(name).filter(|size| size.cpu.is_positive()).cloned();
-        let mut size = described
-            .or_else(|| catalog::by_name(name))
-            .unwrap_or(Size { name: name.to_owned(), ..Size::default() });
-        size.price = inventory.size(name).and_then(|size| size.price);
+        let described = inventory.size(name).cloned();
+        let mut size = described.unwrap_or(Size { name: name.to_owned(), ..Size::default() });
+        // A size that the provider does not have is not guessed at.
+        let by_name = catalog::by_name(name).filter(|_| size.restriction.is_none());
+        let is_guessed = by_name.is_some() && !size.cpu.is_positive();
+        if let Some(guess) = by_name {
+            size.architecture = size.architecture.or(guess.architecture);
+            if is_guessed {
+                (size.cpu, size.memory) = (guess.cpu, guess.memory);
+            }
+        }
+        if inventory.provider == Some(Provider::Eks) && size.architecture.is_none() {
+            size.architecture = catalog::aws_architecture(name).map(str::to_owned);
+        }
 
         let old_pods =
             old.and_then(|node| u32::try_from(node.status.allocatable.get("pods")?.units()).ok());
@@ -53,7 +102,12 @@ impl NodeModel {
             return Self::of_live(live, size);
         }
         if !size.cpu.is_positive() {
-            return Self { size, basis: Basis::Unknown, allocatable: ResourceList::new() };
+            return Self {
+                size,
+                basis: Basis::Unknown,
+                is_guessed,
+                allocatable: ResourceList::new(),
+            };
         }
         let reserved = match inventory.provider {
             Some(Provider::Aks) => aks_reserves(&size, max_pods, pool.is_windows),
@@ -77,7 +131,7 @@ impl NodeModel {
             ("pods".to_owned(), count(max_pods)),
             (crate::GPU.to_owned(), count(size.gpus)),
         ]);
-        Self { size, basis: Basis::Estimate, allocatable }
+        Self { size, basis: Basis::Estimate, is_guessed, allocatable }
     }
 
     pub(super) fn of_live(node: &Node, mut size: Size) -> Self {
@@ -85,7 +139,7 @@ impl NodeModel {
             node.metadata.label(ARCHITECTURE).map(str::to_owned).or(size.architecture);
         let mut allocatable = node.status.allocatable.clone();
         allocatable.entry(crate::GPU.to_owned()).or_default();
-        Self { size, basis: Basis::Live, allocatable }
+        Self { size, basis: Basis::Live, is_guessed: false, allocatable }
     }
 
     pub(super) fn allocatable(&self, resource: Resource) -> Quantity {

@@ -1,11 +1,11 @@
 //! What providers allow of pools.
 
 use refit_model::plan::{Finding, Findings};
-use refit_model::pool::{self, Mode, Pool, Provider, Size, State};
+use refit_model::pool::{self, Basis, CUSTOM_AMI_TYPE, Mode, Pool, Provider, Size, State};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Quantity, words};
 
-use super::Inventory;
+use super::{Inventory, NodeModel, catalog};
 
 pub(super) fn finding(pool: &str, code: &'static str, message: impl Into<String>) -> Finding {
     Finding::new(code, pool::object(pool), message)
@@ -127,6 +127,22 @@ pub(super) fn check_size(
     if let Some(why) = &size.restriction {
         block(format!("{size_name} cannot be had: {why}"), "choose another size");
     }
+    if size_name.contains(',')
+        && inventory.provider.is_some_and(|provider| provider != Provider::Eks)
+    {
+        block("only an EKS node group can have several sizes".to_owned(), "name one");
+    }
+    let unsupported: Vec<_> =
+        like.size_bound.iter().filter(|setting| size.unsupported.contains(setting)).collect();
+    if !unsupported.is_empty() {
+        block(
+            format!(
+                "the copy keeps {}, which {size_name} does not support",
+                words::list(&unsupported)
+            ),
+            "choose another size, or create a pool without that and move to it with --to-pool",
+        );
+    }
     let lacking: Vec<_> = like
         .zones
         .iter()
@@ -160,13 +176,102 @@ pub(super) fn check_size(
             ));
         }
     }
-    if !like.size_bound.is_empty() && !size_name.eq_ignore_ascii_case(&like.size) {
+    if !like.size_bound.is_empty()
+        && unsupported.is_empty()
+        && !size_name.eq_ignore_ascii_case(&like.size)
+    {
         let message = format!(
             "it keeps {}, which {size_name} may not support",
             words::list(&like.size_bound)
         );
         findings.warnings.push(finding(name, "SizeBound", message));
     }
+}
+
+/// Unless its provider, the user or a live node says how large the size is.
+pub(super) fn doubt_about_size(pool: &str, model: &NodeModel) -> Option<Finding> {
+    let Size { name, cpu, memory, restriction, .. } = &model.size;
+    let message = if model.basis == Basis::Unknown && restriction.is_none() {
+        format!(
+            "how large {name} is, so the plan takes it to be as large as the pool's nodes are now{}",
+            catalog::suggestion(name)
+        )
+    } else if model.is_guessed {
+        format!(
+            "whether there is a size {name}; its {cpu} cpu and {memory} of memory are a guess from its name"
+        )
+    } else {
+        return None;
+    };
+    let fix = "plan with its provider, or give `migrate --to-size` the size, like --capacity cpu=4,memory=16Gi";
+    Some(finding(pool, "Size", message).fix(fix))
+}
+
+/// For a pool whose settings another is to be created with.
+pub(super) fn check_copyable(
+    snapshot: &Snapshot,
+    inventory: &Inventory,
+    like: &Pool,
+    shares_stack: bool,
+    findings: &mut Findings,
+) {
+    if let Some(stack) = &like.stack {
+        let message = format!(
+            "CloudFormation stack {stack} made it, and deleting that stack would take the role and launch template from a copy"
+        );
+        let found = finding(&like.name, "Stack", message);
+        if shares_stack {
+            findings.warnings.push(found.fix("keep the stack for as long as the copy"));
+        } else {
+            findings.blockers.push(found.fix(
+                "create the new group with eksctl or CloudFormation and move to it with --to-pool, or add --share-stack and keep the stack",
+            ));
+        }
+    }
+    let nodes = inventory.nodes_of(snapshot, &like.name);
+    let versions =
+        nodes.iter().filter_map(|node| node.kubelet_version()).max().zip(snapshot.version());
+    if let Some((own, cluster)) = versions.filter(|(own, cluster)| own < cluster)
+        && inventory.provider.is_some_and(|provider| provider != Provider::Aks)
+        && like.ami_type.as_deref() != Some(CUSTOM_AMI_TYPE)
+    {
+        let message = format!(
+            "whether its provider creates a pool of Kubernetes {own} in a cluster of {cluster}"
+        );
+        findings
+            .unknowns
+            .push(finding(&like.name, "PoolVersion", message).fix("upgrade the pool first"));
+    }
+}
+
+pub(super) fn check_disk(inventory: &Inventory, pool: &Pool, findings: &mut Findings) {
+    if pool.has_launch_template || inventory.provider == Some(Provider::ClusterApi) {
+        let blocker =
+            finding(&pool.name, "Managed", "the size of its disks is set in its template");
+        findings.blockers.push(blocker.fix("set it there, and leave out --disk-size"));
+    }
+}
+
+/// A Spot group of one instance type can lose all its nodes at once.
+pub(super) fn check_spot_types(pool: &Pool, size: &str, findings: &mut Findings) {
+    if !pool.is_spot || !pool.size.contains(',') || size.contains(',') {
+        return;
+    }
+    let shape = size.split_once('.').map_or(size, |(_, shape)| shape);
+    let families = pool.size.split(',').filter_map(|old| old.split_once('.'));
+    let mut alike: Vec<String> = families.map(|(family, _)| format!("{family}.{shape}")).collect();
+    alike.dedup();
+    let example = if alike.len() > 1 && alike.iter().any(|one| one == size) {
+        alike.join(",")
+    } else {
+        format!("{size},OTHER")
+    };
+    let message = format!(
+        "it is a Spot group of {}, and with {size} alone could lose all its nodes at once",
+        pool.size
+    );
+    let fix = format!("name several, like --to-size {example}, or add --single-instance-type");
+    findings.blockers.push(finding(&pool.name, "SpotTypes", message).fix(fix));
 }
 
 pub(super) fn check_replaceable(pool: &Pool, findings: &mut Findings) {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use refit_model::Kind;
 use refit_model::drain::Options;
-use refit_model::plan::{Change, Plan};
-use refit_model::pool::{Bounds, CloudRef, Machine, Mode, Pool, Provider};
-use refit_planner::pool::{self, Inventory, Migration, Onto};
+use refit_model::plan::{Change, Plan, Task};
+use refit_model::pool::{Action, Bounds, CloudRef, Machine, Mode, NewPool, Pool, Provider, Size};
+use refit_planner::pool::{self, Addition, Inventory, Migration, Onto, Replacement};
 use serde_json::json;
 
-use crate::world::{World, asking, codes};
+use crate::world::{World, asking, assert_works, codes, only};
 
 /// Pool `default`, with nodes `a` and `b`.
 fn site(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
@@ -38,14 +38,12 @@ fn site(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
     (world, inventory)
 }
 
-fn migrate((world, inventory): &(World, Inventory), size: &str) -> Plan {
-    let onto = Onto::Size {
-        size: size.to_owned(),
-        name: None,
-        keeps_name: false,
-        count: None,
-        disk_gib: None,
-    };
+fn migrate(site: &(World, Inventory), size: &str) -> Plan {
+    migrate_with(site, Replacement { size: size.to_owned(), ..Replacement::default() })
+}
+
+fn migrate_with((world, inventory): &(World, Inventory), replacement: Replacement) -> Plan {
+    let onto = Onto::Size(replacement);
     let migration = Migration {
         pool: "default".to_owned(),
         onto,
@@ -148,4 +146,141 @@ fn the_count_is_worked_out_again_on_a_real_node() {
     assert_eq!((needed("1007423Mi"), needed("961470Mi")), (1, 2));
     let steps = migrate(&site(|_| {}), "Standard_D4s_v5").steps();
     assert_eq!([steps[0].action, steps[1].action], ["createPool", "fitPool"]);
+}
+
+fn described(name: &str, architecture: &str) -> Size {
+    let (cpu, memory) = ("8".parse().unwrap(), "32Gi".parse().unwrap());
+    Size {
+        name: name.into(),
+        cpu,
+        memory,
+        architecture: Some(architecture.into()),
+        ..Size::default()
+    }
+}
+
+/// An EKS group with no node.
+fn empty_group(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
+    let (_, mut inventory) = site(|pool| {
+        (pool.size, pool.count) = ("m5.2xlarge".into(), 0);
+        pool.ami_type = Some("BOTTLEROCKET_x86_64".into());
+        adjust(pool);
+    });
+    inventory.machines.clear();
+    inventory.provider = Some(Provider::Eks);
+    inventory.sizes =
+        ["m5.2xlarge", "m6i.2xlarge", "m6a.2xlarge"].map(|name| described(name, "amd64")).into();
+    inventory.sizes.push(described("m7g.2xlarge", "arm64"));
+    inventory.sizes.push(Size { gpus: 1, ..described("g5.2xlarge", "amd64") });
+    (World::empty(), inventory)
+}
+
+fn add((world, inventory): &(World, Inventory), size: &str) -> Plan {
+    let addition = Addition {
+        name: "added".into(),
+        like: Some("default".into()),
+        size: Some(size.into()),
+        count: None,
+        bounds: None,
+        labels: <_>::default(),
+        taints: Vec::new(),
+        mode: Mode::User,
+        shares_stack: false,
+    };
+    pool::add(&world.cluster(), inventory, &addition).unwrap()
+}
+
+fn created(plan: &Plan) -> &NewPool {
+    match &plan.operations[0].tasks[0] {
+        Task::Pool(refit_model::pool::Task { action: Action::Create { spec, .. }, .. }) => spec,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_size_that_the_provider_lacks_blocks_however_regular_its_name() {
+    for (mut site, name) in [(site(|_| {}), "Standard_D6s_v5"), (empty_group(|_| {}), "m8x.large")]
+    {
+        assert!(only(&migrate(&site, name).findings.unknowns).contains("a guess from its name"));
+        assert_eq!(codes(&add(&site, name).findings.unknowns), ["Size"]);
+        let restriction = Some("the region has no such size".to_owned());
+        site.1.sizes.push(Size { name: name.into(), restriction, ..Size::default() });
+        for plan in [migrate(&site, name), add(&site, name)] {
+            assert!(
+                only(&plan.findings.blockers).starts_with(&format!("Size: {name} cannot be had"))
+            );
+        }
+    }
+}
+
+#[test]
+fn a_setting_that_the_size_is_known_not_to_support_blocks() {
+    let disk = vec!["its ephemeral OS disk".to_owned()];
+    let mut site = site(|pool| pool.size_bound.clone_from(&disk));
+    site.1.sizes.push(Size { unsupported: disk, ..described("Standard_D8s_v5", "amd64") });
+    assert_eq!(codes(&migrate(&site, "Standard_D8s_v5").findings.blockers), ["Size"]);
+
+    let larger_disk =
+        Replacement { size: "m6i.2xlarge".into(), disk_gib: Some(80), ..Replacement::default() };
+    let plan = migrate_with(&empty_group(|pool| pool.has_launch_template = true), larger_disk);
+    assert!(only(&plan.findings.blockers).ends_with("leave out --disk-size"));
+}
+
+#[test]
+fn the_ami_type_follows_the_size_also_for_a_group_with_no_node() {
+    let site = empty_group(|_| {});
+    for (size, expected) in [
+        ("m7g.2xlarge", Some("BOTTLEROCKET_ARM_64")),
+        ("t4g.large", Some("BOTTLEROCKET_ARM_64")),
+        ("g5.2xlarge", Some("BOTTLEROCKET_x86_64_NVIDIA")),
+        ("m6i.2xlarge", None),
+    ] {
+        for plan in [migrate(&site, size), add(&site, size)] {
+            assert_eq!(created(&plan).ami_type.as_deref(), expected, "{size}");
+        }
+    }
+    let custom = empty_group(|pool| pool.ami_type = Some("CUSTOM".into()));
+    assert_works(&migrate(&custom, "m6i.2xlarge"));
+    assert_eq!(codes(&migrate(&custom, "m7g.2xlarge").findings.blockers), ["Architecture"]);
+}
+
+#[test]
+fn a_spot_group_keeps_several_instance_types_unless_one_is_meant() {
+    let site = empty_group(|pool| (pool.size, pool.is_spot) = ("m6i.large,m6a.large".into(), true));
+    let (one, both) = ("m6i.2xlarge", "m6i.2xlarge,m6a.2xlarge");
+    assert!(only(&migrate(&site, one).findings.blockers).contains(&format!("--to-size {both},")));
+    assert_works(&migrate(&site, both));
+    assert_eq!(created(&migrate(&site, both)).size, both);
+    assert_works(&migrate_with(
+        &site,
+        Replacement { size: one.into(), allows_single_type: true, ..Replacement::default() },
+    ));
+    assert!(
+        only(&migrate(&site, "m6i.2xlarge,m7g.2xlarge").findings.blockers)
+            .contains("one architecture")
+    );
+}
+
+#[test]
+fn a_copy_depends_on_a_stack_only_if_that_is_accepted() {
+    let (site, size) = (empty_group(|pool| pool.stack = Some("eksctl-shop".into())), "m6i.2xlarge");
+    for plan in [migrate(&site, size), add(&site, size)] {
+        assert_eq!(codes(&plan.findings.blockers), ["Stack"]);
+    }
+    assert_works(&migrate_with(
+        &site,
+        Replacement { size: size.into(), shares_stack: true, ..Replacement::default() },
+    ));
+}
+
+#[test]
+fn a_group_behind_its_control_plane_may_not_be_copied() {
+    let (mut world, mut inventory) = site(|_| {});
+    (inventory.provider, inventory.sizes) =
+        (Some(Provider::Eks), vec![described("m6i.2xlarge", "amd64")]);
+    world.object("a")["status"]["nodeInfo"]["kubeletVersion"] = "v1.33.5".into();
+    assert_eq!(
+        codes(&migrate(&(world, inventory), "m6i.2xlarge").findings.unknowns),
+        ["PoolVersion"]
+    );
 }

@@ -9,10 +9,13 @@ use crate::{CREATOR, items, number, strings, text};
 const READ_ONLY: [&str; 5] =
     ["eTag", "provisioningState", "currentOrchestratorVersion", "nodeImageVersion", "status"];
 
+pub(super) const EPHEMERAL_DISK: &str = "its ephemeral OS disk";
+pub(super) const ENCRYPTION_AT_HOST: &str = "enableEncryptionAtHost";
+
 /// Settings that only some sizes support.
 const SIZE_BOUND: [&str; 6] = [
     "capacityReservationGroupID",
-    "enableEncryptionAtHost",
+    ENCRYPTION_AT_HOST,
     "enableUltraSSD",
     "gpuInstanceProfile",
     "hostGroupID",
@@ -27,8 +30,7 @@ pub(super) fn read(resource: &Value) -> Pool {
     let is_set = |key: &&str| {
         !properties[*key].is_null() && properties[*key] != false && properties[*key] != ""
     };
-    let ephemeral_disk =
-        (properties["osDiskType"] == "Ephemeral").then_some("its ephemeral OS disk");
+    let ephemeral_disk = (properties["osDiskType"] == "Ephemeral").then_some(EPHEMERAL_DISK);
     let objection = if properties["type"] == "VirtualMachines" {
         Some("it is a VirtualMachines pool, whose sizes AKS changes by itself")
     } else if properties["mode"] == "Gateway" {
@@ -55,7 +57,6 @@ pub(super) fn read(resource: &Value) -> Pool {
         is_spot: properties["scaleSetPriority"] == "Spot",
         state: state(properties),
         creator: properties["tags"][CREATOR].as_str().map(str::to_owned),
-        attachments: Vec::new(),
         objection: objection.map(str::to_owned),
         size_bound: SIZE_BOUND
             .into_iter()
@@ -63,6 +64,7 @@ pub(super) fn read(resource: &Value) -> Pool {
             .chain(ephemeral_disk)
             .map(str::to_owned)
             .collect(),
+        ..Pool::default()
     }
 }
 

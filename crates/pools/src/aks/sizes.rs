@@ -6,6 +6,7 @@ use refit_model::pool::{Pool, Price, Size};
 use reqwest::Client;
 use serde_json::Value;
 
+use super::agent_pool::{ENCRYPTION_AT_HOST, EPHEMERAL_DISK};
 use super::arm::Arm;
 use crate::{Result, http, items, no_such_size, text};
 
@@ -27,6 +28,10 @@ pub(super) async fn describe(
     let mut skus = arm.list(url).await?.unwrap_or_default();
     skus.retain(|sku| sku["resourceType"] == "virtualMachines");
     let mut sizes = Vec::new();
+    // Every region has sizes, so an empty list says only that this caller sees none.
+    if skus.is_empty() {
+        return Ok(sizes);
+    }
     for name in names {
         let Some(sku) = skus.iter().find(|sku| text(&sku["name"]).eq_ignore_ascii_case(name))
         else {
@@ -51,7 +56,15 @@ fn read(sku: &Value) -> Size {
     let closed: Vec<&Value> =
         restrictions("Zone").flat_map(|found| items(&found["restrictionInfo"]["zones"])).collect();
     let zones = items(&sku["locationInfo"]).flat_map(|location| items(&location["zones"]));
+    let optional = [
+        ("EphemeralOSDiskSupported", EPHEMERAL_DISK),
+        ("EncryptionAtHostSupported", ENCRYPTION_AT_HOST),
+    ];
+    let unsupported = optional
+        .into_iter()
+        .filter(|(name, _)| capabilities.get(*name).is_some_and(|has| has == "False"));
     Size {
+        unsupported: unsupported.map(|(_, setting)| setting.to_owned()).collect(),
         name: text(&sku["name"]),
         cpu: amount("vCPUsAvailable", "").or(amount("vCPUs", "")).unwrap_or_default(),
         memory: amount("MemoryGB", "Gi").unwrap_or_default(),

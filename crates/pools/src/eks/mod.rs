@@ -162,6 +162,20 @@ impl Eks {
             .filter(|_| latest.status_code == Some(ScalingActivityStatusCode::Failed))
     }
 
+    /// Empty if EC2 does not say, as the right to ask is optional.
+    async fn zones_offering(&self, size: &str) -> Vec<String> {
+        let parameters = [
+            ("Action", "DescribeInstanceTypeOfferings"),
+            ("LocationType", "availability-zone"),
+            ("Filter.1.Name", "instance-type"),
+            ("Filter.1.Value.1", size),
+        ];
+        let read = |reply: roxmltree::Node| {
+            all(reply, "location").filter_map(|zone| Some(zone.text()?.trim().to_owned())).collect()
+        };
+        query::call(&self.config, Service::Ec2, &parameters, read).await.unwrap_or_default()
+    }
+
     async fn size(&self, name: &str) -> Result<Size> {
         let read = |reply: roxmltree::Node| {
             let number = |name| value(reply, name).parse::<u32>().unwrap_or(0);
@@ -181,6 +195,7 @@ impl Eks {
                         << 20,
                 ),
                 gpus: all(reply, "gpus")
+                    .filter(|found| value(*found, "manufacturer") == "NVIDIA")
                     .filter_map(|found| value(found, "count").parse::<u32>().ok())
                     .sum(),
                 architecture: Some(if is_arm { "arm64" } else { "amd64" }.to_owned()),
@@ -249,7 +264,7 @@ impl Cloud for Eks {
     async fn sizes(&self, _like: &Pool, names: &[String]) -> Result<Vec<Size>> {
         let mut sizes = Vec::new();
         for name in names {
-            sizes.push(self.size(name).await?);
+            sizes.push(Size { zones: self.zones_offering(name).await, ..self.size(name).await? });
         }
         Ok(sizes)
     }

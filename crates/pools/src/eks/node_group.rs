@@ -1,5 +1,7 @@
 //! A managed node group in refit's terms, and the request that copies one.
 
+use std::collections::HashMap;
+
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use aws_sdk_eks::operation::create_nodegroup::builders::CreateNodegroupFluentBuilder;
 use aws_sdk_eks::types::{
@@ -7,11 +9,15 @@ use aws_sdk_eks::types::{
     NodegroupStatus, TaintEffect,
 };
 use refit_model::objects::Taint;
-use refit_model::pool::{Bounds, NewPool, Pool, Settings, State};
+use refit_model::pool::{Bounds, NewPool, Pool, Settings, State, ami_type_for};
 
 use crate::CREATOR;
 
 pub(super) const REBALANCING: &str = "AZRebalance";
+
+const STACK_TAG: &str = "aws:cloudformation:stack-name";
+/// Both a tag and a label.
+const EKSCTL_NAME: &str = "alpha.eksctl.io/nodegroup-name";
 
 const EFFECTS: [(&str, TaintEffect); 3] = [
     ("NoSchedule", TaintEffect::NoSchedule),
@@ -82,6 +88,9 @@ pub(super) fn read(group: &Nodegroup, scaling_group: Option<&AutoScalingGroup>) 
             .cloned()
             .collect(),
         objection,
+        ami_type: group.ami_type().map(|kind| kind.as_str().to_owned()),
+        has_launch_template: group.launch_template().is_some(),
+        stack: group.tags().and_then(|tags| tags.get(STACK_TAG)).cloned(),
         ..Pool::default()
     }
 }
@@ -150,11 +159,16 @@ pub(super) fn clone(
             .build()
     });
     let has_own_image = like.ami_type == Some(AmiTypes::Custom);
-    let ami_type = like
-        .ami_type
-        .filter(|_| !has_own_image)
-        .map(|kind| for_architecture(&kind, spec.architecture.as_deref()));
-    let mut tags = like.tags.unwrap_or_default();
+    let ami_type = spec.ami_type.clone().or_else(|| {
+        let own = like.ami_type.filter(|_| !has_own_image)?;
+        ami_type_for(own.as_str(), spec.architecture.as_deref(), None)
+    });
+    let name = request.get_nodegroup_name().clone().unwrap_or_default();
+    let renamed = |mut pairs: HashMap<String, String>| {
+        pairs.entry(EKSCTL_NAME.to_owned()).and_modify(|old| old.clone_from(&name));
+        pairs
+    };
+    let mut tags = renamed(like.tags.unwrap_or_default());
     tags.retain(|key, _| !key.starts_with("aws:"));
     tags.insert(CREATOR.to_owned(), operation.to_owned());
     let disk = spec
@@ -164,13 +178,18 @@ pub(super) fn clone(
     request
         .set_instance_types(Some(spec.size.split(',').map(str::to_owned).collect()))
         .scaling_config(scaling(spec.bounds, spec.count, true))
-        .set_labels(spec.labels.clone().map(|labels| labels.into_iter().collect()).or(like.labels))
+        .set_labels(
+            spec.labels
+                .clone()
+                .map(|labels| labels.into_iter().collect())
+                .or(like.labels.map(renamed)),
+        )
         .set_taints(
             spec.taints.as_ref().map(|taints| taints.iter().map(taint).collect()).or(like.taints),
         )
         .set_tags(Some(tags))
         .set_disk_size(disk)
-        .set_ami_type(ami_type)
+        .set_ami_type(ami_type.as_deref().map(AmiTypes::from))
         .set_version(like.version.filter(|_| !has_own_image))
         .set_release_version(like.release_version.filter(|_| !has_own_image))
         .set_remote_access(like.remote_access.filter(|_| template.is_none()))
@@ -183,10 +202,31 @@ pub(super) fn clone(
         .set_warm_pool_config(like.warm_pool_config)
 }
 
-fn for_architecture(kind: &AmiTypes, architecture: Option<&str>) -> AmiTypes {
-    match architecture {
-        Some("arm64") => AmiTypes::from(&*kind.as_str().replace("x86_64", "ARM_64")),
-        Some(_) => AmiTypes::from(&*kind.as_str().replace("ARM_64", "x86_64")),
-        None => kind.clone(),
+#[cfg(test)]
+mod tests {
+    use aws_sdk_eks::config::BehaviorVersion;
+
+    use super::*;
+
+    #[test]
+    fn the_copy_of_an_eksctl_group_has_its_own_name_and_no_stack() {
+        let group = Nodegroup::builder()
+            .tags(STACK_TAG, "eksctl-shop-nodegroup-web")
+            .tags(EKSCTL_NAME, "web")
+            .labels(EKSCTL_NAME, "web")
+            .build();
+        assert_eq!(read(&group, None).stack.as_deref(), Some("eksctl-shop-nodegroup-web"));
+
+        let spec = serde_json::json!({"like": "web", "size": "m6i.large,m6a.large", "count": 2});
+        let config = aws_sdk_eks::Config::builder().behavior_version(BehaviorVersion::latest());
+        let request = aws_sdk_eks::Client::from_conf(config.build())
+            .create_nodegroup()
+            .nodegroup_name("web2");
+        let copy = clone(request, group, &serde_json::from_value(spec).unwrap(), "id");
+        let [tags, labels] =
+            [copy.get_tags(), copy.get_labels()].map(|pairs| pairs.clone().unwrap());
+        assert_eq!([&tags[EKSCTL_NAME], &labels[EKSCTL_NAME]], ["web2"; 2]);
+        assert!(!tags.contains_key(STACK_TAG));
+        assert_eq!(copy.get_instance_types().clone().unwrap(), ["m6i.large", "m6a.large"]);
     }
 }

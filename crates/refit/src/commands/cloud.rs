@@ -181,8 +181,9 @@ impl Pools {
     ) {
         let like = pool.map_or(self.inventory.pools.first(), |name| self.inventory.pool(name).ok());
         let (Ok(cloud), Some(like)) = (&self.cloud, like) else { return };
+        let lists: Vec<String> = names.into_iter().cloned().chain([like.size.clone()]).collect();
         let mut names: Vec<String> =
-            names.into_iter().cloned().chain([like.size.clone()]).collect();
+            lists.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect();
         names.sort();
         names.dedup();
         match cloud.sizes(like, &names).await {

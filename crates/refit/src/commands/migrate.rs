@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use refit_model::plan::Task;
-use refit_model::pool::{Price, Size};
+use refit_model::plan::{Finding, Task};
+use refit_model::pool::{Price, Size, object};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Quantity, Resource};
-use refit_planner::pool::{self, Inventory, Migration, Onto};
+use refit_planner::pool::{self, Inventory, Migration, Onto, Replacement};
 use serde_json::json;
 
 use super::cloud::CloudFlags;
@@ -14,7 +14,7 @@ use super::drain::MoveFlags;
 use super::pool::node_count;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
-use crate::flags::{Format, Globals, RunFlags};
+use crate::flags::{Format, Globals, RunFlags, unsigned};
 use crate::flow::{FileEdit, Flow};
 use crate::output;
 use crate::terraform::Terraform;
@@ -22,6 +22,9 @@ use crate::terraform::Terraform;
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("aim").required(true).multiple(true).args(["to_size", "to_pool", "sizes", "check_plan"]),
+    group = clap::ArgGroup::new("destination").args(["to_size", "to_pool"]),
+    group = clap::ArgGroup::new("copy").multiple(true).conflicts_with_all(["to_pool", "check_plan"])
+        .args(["name", "keep_name", "count", "disk_size", "capacity", "single_instance_type", "share_stack"]),
     after_help = "Examples:\n  \
     refit migrate default --to-size Standard_D4s_v5 --terraform infra/\n  \
     refit migrate general --sizes m6i.large,m6i.xlarge,m7g.xlarge\n  \
@@ -31,7 +34,7 @@ pub(crate) struct Args {
     /// The pool whose pods move
     #[arg(required_unless_present = "check_plan")]
     pool: Option<String>,
-    /// Replace it with a copy whose machines have this size
+    /// Replace it with a copy whose machines have this size; on EKS, several may be parted by commas
     #[arg(long, alias = "size", value_name = "SIZE")]
     to_size: Option<String>,
     /// Move its pods to a pool that exists, and delete it if its provider can be reached
@@ -50,19 +53,25 @@ pub(crate) struct Args {
     #[arg(long, requires = "to_size", value_parser = node_count(1))]
     count: Option<u32>,
     /// The copy's system disk
-    #[arg(long, value_name = "GIB", requires = "to_size", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "GIB", requires = "to_size", value_parser = unsigned(1..=65_536))]
     disk_size: Option<u32>,
+    /// Let a Spot group of several instance types end with one
+    #[arg(long, requires = "to_size")]
+    single_instance_type: bool,
+    /// On EKS, copy a group that eksctl or CloudFormation made, whose stack must then be kept
+    #[arg(long, requires = "to_size")]
+    share_stack: bool,
     /// How large the new size is, where neither its provider nor its name says
     #[arg(long, value_name = "cpu=N,memory=N", requires = "to_size", value_parser = capacity)]
     capacity: Option<[Quantity; 2]>,
     /// What a machine costs for an hour, in US dollars; may be repeated
     #[arg(long, value_name = "SIZE=DOLLARS", value_delimiter = ',', value_parser = price)]
     price: Vec<(String, Price)>,
-    /// Edit this root module to match, once the pool is replaced
-    #[arg(long, value_name = "DIR", requires = "to_size")]
+    /// Edit this root module to match, once the pool is replaced or emptied
+    #[arg(long, value_name = "DIR", requires = "destination")]
     terraform: Option<PathBuf>,
     /// Only read `terraform show -json` output, or -, and exit 3 if it deletes or replaces anything
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["pool", "to_size", "to_pool", "sizes"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pool", "to_size", "to_pool", "sizes", "terraform"])]
     check_plan: Option<PathBuf>,
     #[command(flatten)]
     moving: MoveFlags,
@@ -103,6 +112,14 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             .flat_map(|operation| &operation.tasks)
             .filter_map(Task::on_pool)
             .collect();
+        if tasks.is_empty() {
+            let message = "it does not change, so no Terraform file is edited";
+            plan.findings.warnings.push(Finding::new(
+                "Terraform",
+                object(&migration.pool),
+                message,
+            ));
+        }
         let cloud = pools.inventory.cloud.clone().or_else(|| args.cloud.named());
         files = Terraform::plan(
             folder,
@@ -122,13 +139,15 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
 impl Args {
     fn onto(&self) -> Onto {
         match (self.to_size.clone(), self.to_pool.clone()) {
-            (Some(size), _) => Onto::Size {
+            (Some(size), _) => Onto::Size(Replacement {
                 size,
                 name: self.name.clone(),
                 keeps_name: self.keep_name,
                 count: self.count,
                 disk_gib: self.disk_size,
-            },
+                allows_single_type: self.single_instance_type,
+                shares_stack: self.share_stack,
+            }),
             (None, Some(pool)) => Onto::Pool(pool),
             (None, None) => Onto::Nothing,
         }
@@ -136,9 +155,11 @@ impl Args {
 
     /// What the user says of a size counts over what its provider says.
     fn describe_sizes(&self, inventory: &mut Inventory) {
-        if let Some((name, [cpu, memory])) = self.to_size.as_ref().zip(self.capacity) {
-            let size = entry(&mut inventory.sizes, name);
-            (size.cpu, size.memory) = (cpu, memory);
+        if let Some((names, [cpu, memory])) = self.to_size.as_ref().zip(self.capacity) {
+            for name in names.split(',') {
+                let size = entry(&mut inventory.sizes, name);
+                (size.cpu, size.memory) = (cpu, memory);
+            }
         }
         for (name, price) in &self.price {
             entry(&mut inventory.sizes, name).price = Some(*price);
@@ -174,7 +195,10 @@ fn capacity(text: &str) -> std::result::Result<[Quantity; 2], &'static str> {
         let given = text
             .split(',')
             .find_map(|pair| pair.strip_prefix(resource.name())?.strip_prefix('='))?;
-        given.parse().ok().filter(|amount: &Quantity| amount.is_positive())
+        given
+            .parse()
+            .ok()
+            .filter(|amount: &Quantity| amount.is_positive() && !given.starts_with('+'))
     };
     let both = amount(Resource::Cpu)
         .zip(amount(Resource::Memory))

@@ -1,10 +1,9 @@
 //! `refit pool`
 
-use clap::builder::RangedI64ValueParser;
 use clap::{Subcommand, ValueEnum};
 use refit_model::objects::Taint;
 use refit_model::plan::Plan;
-use refit_model::pool::{self as model, Bounds};
+use refit_model::pool::{self as model, Bounds, Pool};
 use refit_model::snapshot::Snapshot;
 use refit_planner::pool::{self, Addition, Inventory};
 use refit_planner::scheduling::Cluster;
@@ -14,7 +13,7 @@ use super::cloud::CloudFlags;
 use super::drain::MoveFlags;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
-use crate::flags::{Format, Globals, RunFlags, label};
+use crate::flags::{Format, Globals, RunFlags, label, unsigned};
 use crate::flow::Flow;
 use crate::output;
 
@@ -49,10 +48,7 @@ struct Target {
 }
 
 #[derive(clap::Args)]
-struct Counts {
-    /// How many nodes it has
-    #[arg(long, value_parser = node_count(0))]
-    count: Option<u32>,
+struct BoundsFlags {
     /// Let an autoscaler take it down to this many nodes
     #[arg(long, requires = "max", value_parser = node_count(0))]
     min: Option<u32>,
@@ -69,8 +65,11 @@ pub(crate) struct Add {
     /// The pool to take the other settings from [default: the first that is neither Spot nor Windows]
     #[arg(long, value_name = "POOL")]
     like: Option<String>,
+    /// How many nodes it has
+    #[arg(long, value_parser = node_count(0))]
+    count: Option<u32>,
     #[command(flatten)]
-    counts: Counts,
+    bounds: BoundsFlags,
     /// Labels for its nodes
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
     labels: Vec<(String, String)>,
@@ -80,6 +79,9 @@ pub(crate) struct Add {
     /// On AKS
     #[arg(long, default_value = "user", ignore_case = true)]
     mode: Mode,
+    /// On EKS, copy a group that eksctl or CloudFormation made, whose stack must then be kept
+    #[arg(long)]
+    share_stack: bool,
     #[command(flatten)]
     target: Target,
 }
@@ -93,8 +95,11 @@ enum Mode {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("aim").required(true).multiple(true).args(["count", "min"]))]
 pub(crate) struct Scale {
+    /// How many nodes it has; with a sign, how many it gains or loses
+    #[arg(long, allow_negative_numbers = true, value_parser = Count::parse)]
+    count: Option<Count>,
     #[command(flatten)]
-    counts: Counts,
+    bounds: BoundsFlags,
     #[command(flatten)]
     moving: MoveFlags,
     #[command(flatten)]
@@ -117,10 +122,12 @@ pub(super) async fn run(globals: &Globals, command: &Command) -> Result {
             let plan = |cluster: &_, inventory: &_| pool::add(cluster, inventory, &addition);
             change(globals, &args.target, (args.like.as_deref(), args.size.as_ref()), plan).await
         }
-        Command::Scale(Scale { counts, moving, target }) => {
-            let wanted = (counts.count, counts.bounds()?);
-            let plan = |cluster: &_, inventory: &_| {
-                pool::scale(cluster, inventory, &target.name, wanted, &moving.options())
+        Command::Scale(Scale { count, bounds, moving, target }) => {
+            let bounds = bounds.bounds()?;
+            let plan = |cluster: &_, inventory: &Inventory| {
+                let pool = inventory.pool(&target.name)?;
+                let count = count.map(|count| count.applied_to(pool)).transpose()?;
+                pool::scale(cluster, inventory, &target.name, (count, bounds), &moving.options())
             };
             change(globals, target, (Some(&target.name), None), plan).await
         }
@@ -166,7 +173,7 @@ async fn change(
         .await
 }
 
-impl Counts {
+impl BoundsFlags {
     fn bounds(&self) -> Result<Option<Bounds>> {
         match self.min.zip(self.max) {
             Some((min, max)) if min > max => {
@@ -183,10 +190,11 @@ impl Add {
             name: self.target.name.clone(),
             like: self.like.clone(),
             size: self.size.clone(),
-            count: self.counts.count,
-            bounds: self.counts.bounds()?,
+            count: self.count,
+            bounds: self.bounds.bounds()?,
             labels: self.labels.iter().cloned().collect(),
             taints: self.taints.clone(),
+            shares_stack: self.share_stack,
             mode: match self.mode {
                 Mode::User => model::Mode::User,
                 Mode::System => model::Mode::System,
@@ -196,6 +204,33 @@ impl Add {
 }
 
 /// Kubernetes supports 5,000 nodes.
-pub(super) fn node_count(least: i64) -> RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(least..=5000)
+pub(super) fn node_count(least: u32) -> impl Fn(&str) -> std::result::Result<u32, String> + Clone {
+    unsigned(least..=5000)
+}
+
+/// A number of nodes, or with a sign a change in it.
+#[derive(Clone, Copy)]
+enum Count {
+    To(u32),
+    By(i64),
+}
+
+impl Count {
+    fn parse(text: &str) -> std::result::Result<Self, String> {
+        let number = node_count(0)(text.strip_prefix(['+', '-']).unwrap_or(text))?;
+        Ok(match text.chars().next() {
+            Some('+') => Self::By(number.into()),
+            Some('-') => Self::By(-i64::from(number)),
+            _ => Self::To(number),
+        })
+    }
+
+    fn applied_to(self, pool: &Pool) -> std::result::Result<u32, String> {
+        let Pool { name, count, .. } = pool;
+        match self {
+            Self::To(count) => Ok(count),
+            Self::By(change) => u32::try_from(i64::from(*count) + change)
+                .map_err(|_| format!("pool {name} cannot lose {} of its {count} nodes", -change)),
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! The binary with no cluster: plans from files, bad input, stored formats and the README.
 
+mod dumps;
 mod formats;
 mod hostile;
 mod input;

@@ -152,3 +152,29 @@ fn a_pool_that_does_not_exist_yet_is_predicted_within_its_bounds() {
     }
     assert!(simulate("Standard_D2v3", 5).exits(2).stdout.contains("did you mean Standard_D2_v3?"));
 }
+
+#[test]
+fn a_size_that_is_guessed_from_its_name_is_no_sure_answer() {
+    assert_eq!(plan("migrate general --sizes Standard_D2_v2", 0)["verdict"], "works");
+    assert_eq!(codes(&plan("migrate general --sizes Standard_D6s_v5", 0)["unknowns"]), ["Size"]);
+}
+
+#[test]
+fn no_flag_of_a_migration_is_ignored() {
+    let folder = tempfile::tempdir().unwrap();
+    let resource = "resource \"azurerm_kubernetes_cluster_node_pool\" \"batch\" {";
+    fs::write(folder.path().join("main.tf"), format!("{resource}\n  name = \"batch\"\n}}\n"))
+        .unwrap();
+    let terraform = format!("--terraform {}", folder.path().display());
+    let moved = plan(&format!("migrate batch --to-pool general --force {terraform}"), 0);
+    assert!(moved["fileDiff"].as_str().unwrap().contains(&format!("-{resource}")), "{moved}");
+    let same = plan(&format!("migrate general --to-size Standard_D2_v2 {terraform}"), 0);
+    assert_eq!(codes(&same["warnings"]), ["Terraform"]);
+    for flags in [
+        "--to-pool general --keep-name",
+        "--to-pool general --count 2",
+        &format!("--sizes a {terraform}"),
+    ] {
+        refit(&format!("migrate batch {flags} {SHOP}"), "").exits(2);
+    }
+}

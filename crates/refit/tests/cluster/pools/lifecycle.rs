@@ -50,3 +50,21 @@ fn with_no_cloud_the_pods_move_and_the_command_to_delete_is_printed() {
         .says(&format!("--name {old}"));
     site.assert_has(&[new, old], &app);
 }
+
+#[test]
+fn only_a_size_that_the_provider_has_is_ordered_and_with_its_own_image() {
+    let cluster = elastic!();
+    let aks = Site::new(&cluster, Provider::Aks, 0);
+    let eks = Site::with(&cluster, Provider::Eks, 0, |pool| pool.bounds(0, 2));
+    let old_zone = Site::with(&cluster, Provider::Eks, 0, |pool| pool.zones(&["us-east-1e"]));
+    for (site, size, why) in [
+        (&aks, "Standard_D6s_v5", "no such size"),
+        (&eks, "m8x.large", "no such size"),
+        (&old_zone, "m5.large", "not offered in zone us-east-1e"),
+    ] {
+        site.refit(&format!("migrate {} --to-size {size} --yes", site.old)).exits(3).says(why);
+        assert_eq!(site.cloud.creations(), [""; 0]);
+    }
+    eks.refit(&format!("pool add {} --size m6g.large --min 0 --max 1 --yes", eks.new)).exits(0);
+    assert_eq!(eks.cloud.pools()[&eks.new]["amiType"], "AL2023_ARM_64_STANDARD");
+}

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::REGION;
 use super::xml::{field, members, render};
 use crate::clouds::Provider;
 use crate::clouds::http::{Answer, Fields, Response};
@@ -11,6 +12,9 @@ use crate::clouds::state::State;
 pub(super) fn answer(state: &mut State, form: &Fields) -> Answer {
     if state.strikes("throttle", "ec2") {
         return Err(refusal(503, "RequestLimitExceeded", "Request limit exceeded."));
+    }
+    if field(form, "Action") == Some("DescribeInstanceTypeOfferings") {
+        return Ok(offerings(form));
     }
     if field(form, "Action") != Some("DescribeInstanceTypes") {
         return Err(refusal(400, "InvalidAction", "The action is not valid for this web service."));
@@ -27,6 +31,17 @@ pub(super) fn answer(state: &mut State, form: &Fields) -> Answer {
         page.ok_or_else(|| refusal(400, "InvalidPaginationToken", "The token is not valid."))?;
     let result = json!({"requestId": "1", "instanceTypeSet": types, "nextToken": next});
     Ok(Response::xml(200, render(&json!({"DescribeInstanceTypesResponse": result}), "item")))
+}
+
+/// As in the real region, its fifth zone has only old instance types.
+fn offerings(form: &Fields) -> Response {
+    let size = field(form, "Filter.1.Value.1").and_then(|name| sizes::find(Provider::Eks, name));
+    let offered = size.into_iter().flat_map(|size| {
+        let zones = ('a'..='f').filter(|zone| *zone != 'e' || size.name.starts_with("m4."));
+        zones.map(|zone| json!({"instanceType": size.name, "location": format!("{REGION}{zone}")}))
+    });
+    let result = json!({"requestId": "1", "instanceTypeOfferingSet": offered.collect::<Value>()});
+    Response::xml(200, render(&json!({"DescribeInstanceTypeOfferingsResponse": result}), "item"))
 }
 
 fn instance_type(size: &Size) -> Value {
