@@ -82,7 +82,7 @@ pub(super) async fn load(context: &Context<'_>, in_journal: &Value) -> Result<Va
     let bytes =
         secret["data"][SECRET_KEY].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
     let manifest = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    manifest.filter(|manifest| redacted(manifest) == *in_journal).ok_or_else(|| {
+    manifest.filter(|manifest| redacted(manifest) == redacted(in_journal)).ok_or_else(|| {
         let object = ObjectRef::of(in_journal);
         Failure::Step(format!(
             "the copy of {object} in secret/{name} was deleted or changed; apply its manifest again, then resume"
