@@ -53,15 +53,28 @@ const RUNTIMES: &[Runtime] = &[
     },
 ];
 
+/// The runtimes that work out a heap ceiling from the memory limit, unless a flag sets one.
+const HEAP_FLAGS: [(&str, &str); 2] = [("the JVM", "-Xmx"), ("Node.js", "--max-old-space-size")];
+
 /// The runtimes that a container shows signs of.
 pub fn detect(container: &Container) -> impl Iterator<Item = &'static Runtime> {
     RUNTIMES.iter().filter(|runtime| {
-        let variables = container.env.iter().flat_map(|variable| [&variable.name, &variable.value]);
-        let mut texts = variables.chain(&container.command).chain(&container.args);
         let mut names = container.command.first().into_iter().chain([&container.image]);
-        texts.any(|text| runtime.markers.iter().any(|marker| text.contains(marker)))
+        runtime.markers.iter().any(|marker| mentions(container, marker))
             || names.any(|name| runtime.programs.contains(&base_name(name)))
     })
+}
+
+/// The container's runtime, if a restart would fit its heap to a new limit.
+pub fn sizing_its_own_heap(container: &Container) -> Option<&'static Runtime> {
+    detect(container).find(|runtime| {
+        HEAP_FLAGS.iter().any(|(name, flag)| *name == runtime.name && !mentions(container, flag))
+    })
+}
+
+fn mentions(container: &Container, marker: &str) -> bool {
+    let variables = container.env.iter().flat_map(|variable| [&variable.name, &variable.value]);
+    variables.chain(&container.command).chain(&container.args).any(|text| text.contains(marker))
 }
 
 /// Our own words for what `text` shows, so that [`detect`] still works on a redacted snapshot.

@@ -158,6 +158,10 @@ impl Resources {
 }
 
 impl Container {
+    pub fn mounts(&self, volume: &Volume) -> bool {
+        self.volume_mounts.iter().any(|mount| mount.name == volume.name)
+    }
+
     /// Meaningful for an init container only.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"

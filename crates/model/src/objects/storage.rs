@@ -59,9 +59,10 @@ struct LocalSource {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct EmptyDir {
     pub medium: String,
+    pub size_limit: Option<Quantity>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

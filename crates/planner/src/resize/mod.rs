@@ -6,6 +6,7 @@
 mod advice;
 mod amount;
 mod api_rules;
+mod fixed_at_start;
 mod held;
 mod kubelet_rules;
 mod limit_range;
@@ -162,6 +163,7 @@ impl<'a> Planner<'a> {
         api_rules::check_in_place(snapshot, subject, &mut in_place);
         limit_range::check_injection(snapshot, subject, &mut in_place);
         kubelet_rules::check(snapshot, subject, &mut in_place);
+        fixed_at_start::check(subject, self.options, &mut in_place);
         self.room.check(subject, &mut in_place);
         if self.options.make_room && in_place.blockers.iter().all(|found| found.code == "NodeRoom")
         {

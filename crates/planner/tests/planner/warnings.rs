@@ -1,8 +1,10 @@
 use refit_model::Kind;
+use refit_model::plan::{Change, Plan};
+use refit_model::resize::Method;
 use refit_planner::resize::Options;
 use serde_json::json;
 
-use crate::world::{World, assert_works, burstable, codes, only};
+use crate::world::{ALLOW_RESTART, World, assert_works, burstable, codes, only};
 
 #[test]
 fn an_hpa_gets_the_equivalent_target() {
@@ -98,4 +100,57 @@ fn a_gap_in_the_snapshot_is_named() {
         only(&world.plan("limits.cpu=1").findings.unknowns)
             .contains("resourcequotas could not be read")
     );
+}
+
+#[test]
+fn a_heap_that_follows_the_limit_is_not_left_above_a_lower_one() {
+    let world = |env| {
+        let app = json!({"name": "app", "image": "eclipse-temurin:21", "env": env, "resources": burstable()});
+        World::with_pod_spec(&json!({"containers": [app]}))
+    };
+    let (following, fixed) =
+        (world(json!([])), world(json!([{"name": "JAVA_OPTS", "value": "-Xmx64m"}])));
+    assert_eq!(codes(&following.plan("limits.memory=200Mi").findings.blockers), ["HeapAboveLimit"]);
+    assert_eq!(
+        methods(&following.plan_with("limits.memory=200Mi", ALLOW_RESTART)),
+        [Method::Rollout]
+    );
+    assert!(following.plan("limits.memory=1Gi").findings.blockers.is_empty());
+    assert!(fixed.plan("limits.memory=200Mi").findings.blockers.is_empty());
+}
+
+#[test]
+fn a_memory_volume_grows_only_with_a_new_pod() {
+    let world = |source| {
+        let app =
+            json!({"name": "app", "volumeMounts": [{"name": "shm"}], "resources": burstable()});
+        World::with_pod_spec(
+            &json!({"containers": [app], "volumes": [{"name": "shm", "emptyDir": source}]}),
+        )
+    };
+    let unbounded = world(json!({"medium": "Memory"}));
+    assert_eq!(
+        only(&unbounded.plan("limits.memory=1Gi").findings.warnings),
+        "MemoryVolume: its memory emptyDir shm stays at 256Mi, and it takes a new pod to make it 1Gi \
+         | add --allow-restart for an ordinary rollout"
+    );
+    assert_eq!(
+        methods(&unbounded.plan_with("limits.memory=1Gi", ALLOW_RESTART)),
+        [Method::Rollout]
+    );
+    for source in [json!({}), json!({"medium": "Memory", "sizeLimit": "64Mi"})] {
+        let plan = world(source).plan_with("limits.memory=1Gi", ALLOW_RESTART);
+        assert_eq!(
+            (methods(&plan), codes(&plan.findings.warnings)),
+            (vec![Method::InPlace], vec![])
+        );
+    }
+}
+
+fn methods(plan: &Plan) -> Vec<Method> {
+    let method = |change: &Change| match change {
+        Change::Resize(change) => change.method,
+        other => panic!("{other:?} is no resize"),
+    };
+    plan.changes.iter().map(method).collect()
 }

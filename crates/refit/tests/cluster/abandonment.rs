@@ -1,5 +1,6 @@
 //! refit dies during a resize and never comes back, and its journal may be gone too.
 
+use std::io::{Write, stderr};
 use std::sync::{Mutex, OnceLock};
 
 use refit_testkit::{App, Namespace};
@@ -59,6 +60,8 @@ fn after_a_kill_at_each_write_a_release_rolls_out_or_an_event_says_why_not() {
             assert_eq!(here.pods(&app).len(), 0);
         });
         let holds = holds.into_inner().unwrap();
+        writeln!(stderr(), "{kind}: {} of {} kills left a hold", holds.len(), total.wait())
+            .unwrap();
         // A write that meets a conflict with the controller is sent again, which adds a point.
         assert!((1..=held_for + 3).contains(&holds.len()), "{kind}: {holds:?} of {total:?}");
         assert!(holds.iter().all(|writes| *writes >= UP_TO_THE_HOLD), "{kind}: {holds:?}");
