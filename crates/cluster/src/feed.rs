@@ -177,10 +177,15 @@ impl ListWatch {
             }
             match self.step().await {
                 Ok(()) => {}
-                // History has been compacted, or an upgrade has taken the API version away.
-                Err(error) if error.is_expired() || error.is_not_found() => {
-                    (self.state, self.is_current, self.pause) = (State::Unlisted, false, SECOND);
-                    self.unsent.push_back(News::Listing);
+                Err(error) if error.needs_relist() => {
+                    self.state = State::Unlisted;
+                    // Once is routine. If the new list does not help, the watch is broken.
+                    if std::mem::take(&mut self.is_current) {
+                        self.unsent.push_back(News::Listing);
+                    } else {
+                        self.fail(error);
+                    }
+                    self.pause = SECOND;
                 }
                 Err(error) => self.fail(error),
             }

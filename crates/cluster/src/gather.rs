@@ -146,9 +146,9 @@ impl<'a> Gatherer<'a> {
     fn api_for(&self, kind: Kind) -> Api {
         let is_down = |other: &Kind| self.info.unavailable.contains(other.name());
         if KINDS.iter().any(|other| other.group() == kind.group() && is_down(other)) {
-            self.api.failing_fast().retrying_for(Duration::ZERO)
+            self.api.retrying_unavailable_for(Duration::ZERO)
         } else if kind.is_optional() {
-            self.api.failing_fast()
+            self.api.retrying_unavailable_for(Duration::from_secs(1))
         } else {
             self.api.clone()
         }

@@ -113,7 +113,7 @@ fn select(kubeconfig: Kubeconfig, name: &str) -> Result<Config, String> {
 
 fn configure(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
     let loaded = ExecAuthCluster::try_from(cluster).map_err(|error| with_causes(&error))?;
-    let authority = loaded.certificate_authority_data.as_deref();
+    let authority = loaded.certificate_authority_data.as_deref().filter(|pem| !pem.is_empty());
     let is_insecure = cluster.insecure_skip_tls_verify.unwrap_or_default();
     let server = cluster.server.as_deref().unwrap_or_default();
 

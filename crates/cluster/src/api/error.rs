@@ -48,8 +48,13 @@ impl ApiError {
         matches!(self, Self::Refused(status) if status.reason == "AlreadyExists")
     }
 
-    pub(crate) fn is_expired(&self) -> bool {
+    pub(super) fn is_expired(&self) -> bool {
         self.code() == Some(410)
+    }
+
+    /// For a watch: history was compacted, etcd was restored, or an upgrade took the API version away.
+    pub(crate) fn needs_relist(&self) -> bool {
+        self.is_expired() || self.has_cause("ResourceVersionTooLarge") || self.is_not_found()
     }
 
     /// The token with which the server offers the rest of a list that has expired.

@@ -56,6 +56,8 @@ pub struct Api {
     fence: Option<Fence>,
     /// How long a request that may well succeed later is sent again.
     retries_for: Duration,
+    /// The same for a 5xx, if that is to be given up sooner.
+    retries_unavailable_for: Duration,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -114,6 +116,7 @@ impl Api {
             slots: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)),
             fence: None,
             retries_for: BRIEF_RETRIES,
+            retries_unavailable_for: Duration::MAX,
         }
     }
 
@@ -143,6 +146,11 @@ impl Api {
     /// A handle for reads that must report a failure soon, and not wait for a lease.
     pub(crate) fn failing_fast(&self) -> Self {
         Self { fence: None, retries_for: BRIEF_RETRIES, ..self.clone() }
+    }
+
+    /// A handle for an optional API, which still waits for the API server itself.
+    pub(crate) fn retrying_unavailable_for(&self, retries_unavailable_for: Duration) -> Self {
+        Self { retries_unavailable_for, ..self.clone() }
     }
 
     /// A handle whose requests do not queue behind this one's.
@@ -339,7 +347,8 @@ impl Api {
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        let mut give_up = Instant::now() + self.retries_for;
+        let started = Instant::now();
+        let mut give_up = started + self.retries_for;
         let (mut pause, mut tries) = (FIRST_PAUSE, 0);
         loop {
             let error = match self.attempt(call, read).await {
@@ -350,6 +359,9 @@ impl Api {
                 Err(error) if error.is_transient() => error,
                 result => return result,
             };
+            if error.is_unavailable() && started.elapsed() >= self.retries_unavailable_for {
+                return Err(error);
+            }
             tries += 1;
             // The lease lapses when the server or the credential is gone, and then its timeout applies.
             if let Some(fence) = self.fence.as_ref().filter(|fence| !fence.is_open()) {

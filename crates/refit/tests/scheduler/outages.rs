@@ -1,13 +1,14 @@
 //! A credential that expires, and watches and rights that are taken away.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use refit_testkit::{ExecPlugin, eventually};
+use refit_testkit::{Exchange, ExecPlugin, Interceptor, Proxy, Reply, eventually};
 use serde_json::{Value, json};
 
 use crate::site::{PATIENCE, Replica, Site, node, pod, pod_with};
-use crate::wire::Wire;
+use crate::wire::{Wire, refusal};
 
 const FLAGS: [&str; 2] = ["--leader-elect=false", "--as=scheduler"];
 const VERBS: [&str; 6] = ["create", "get", "list", "watch", "patch", "delete"];
@@ -91,4 +92,24 @@ fn only_pods_with_device_claims_wait_for_the_device_api() {
     await_probes(&scheduler, 200, "ok");
     wire.refuse_watches(None);
     site.await_bound("user");
+}
+
+#[test]
+fn a_watch_that_expires_after_every_list_fails_the_probes() {
+    struct AlwaysExpired;
+
+    impl Interceptor for AlwaysExpired {
+        fn before(&self, request: &Exchange) -> Option<Reply> {
+            let is_hit = request.path.ends_with("/nodes") && request.query.contains("watch=");
+            is_hit.then(|| refusal(410))
+        }
+    }
+
+    let site = Site::start();
+    let proxy = Proxy::start(&site.cluster, Arc::new(AlwaysExpired)).unwrap();
+    let scheduler = site.scheduler_at(proxy.kubeconfig(), json!({}));
+    eventually("the liveness probe to fail", PATIENCE, || {
+        let reply = scheduler.client.send("GET", "/livez", "text/plain", None).ok();
+        reply.filter(|(_, body)| body == "failing: it cannot watch nodes\n")
+    });
 }
