@@ -113,6 +113,52 @@ fn a_live_engine_decides_as_a_fresh_one_and_wakes_every_pod_that_has_come_to_fit
     assert!(woken > 20, "only {woken} pods came to fit");
 }
 
+#[test]
+fn a_pod_at_an_attach_limit_is_woken_when_another_pods_claim_goes() {
+    let object = |kind: Kind, name: &str, mut fields: Value| {
+        (fields["apiVersion"], fields["kind"]) = (json!(kind.api_version()), json!(kind.name()));
+        (fields["metadata"]["name"], fields["metadata"]["namespace"]) =
+            (json!(name), json!("shop"));
+        fields
+    };
+    let with_disk = |name: &str, node: &str| {
+        let bound = json!({"annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
+        let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
+        [
+            object(
+                Kind::PersistentVolumeClaim,
+                name,
+                json!({"metadata": bound, "spec": {"volumeName": name}}),
+            ),
+            object(
+                Kind::PersistentVolume,
+                name,
+                json!({"spec": {"csi": {"driver": "disks", "volumeHandle": name}}}),
+            ),
+            object(Kind::Pod, name, json!({"spec": {"nodeName": node, "volumes": volumes}})),
+        ]
+    };
+    let drivers = json!([{"name": "disks", "allocatable": {"count": 1}}]);
+    let node = [
+        object(Kind::Node, "a", json!({"status": {"allocatable": {"pods": "9"}}})),
+        object(Kind::CSINode, "a", json!({"spec": {"drivers": drivers}})),
+    ];
+    let (holder, waiter) = (with_disk("holder", "a"), with_disk("waiter", ""));
+    let mut follower = Follower { engine: fresh_engine([].iter()), objects: BTreeMap::new() };
+    node.iter()
+        .chain(&holder)
+        .chain(&waiter)
+        .for_each(|one| follower.change(&ObjectRef::of(one), Some(one)));
+    let pod = follower.engine.find_pod("shop", "waiter").unwrap();
+    let rules = rejected_by(&mut follower.engine, pod).unwrap();
+    follower.engine.take_shifts();
+
+    follower.change(&ObjectRef::of(&holder[0]), None);
+    let engine = &mut follower.engine;
+    assert!(engine.best_fit(pod).is_some());
+    assert!(engine.take_shifts().iter().any(|shift| engine.may_help(shift, pod, rules)));
+}
+
 /// The objects of two scenarios share their names, so one's are updates of the other's.
 fn follow(seed: u64) -> usize {
     let ([one, other], mut rng) = (

@@ -1,5 +1,8 @@
 use insta::assert_snapshot;
 
+use refit_testkit::{Scenario, Scope, Topic, Version};
+use serde_json::json;
+
 use crate::{SHOP, refit, shop};
 
 const PENDING: &str = "pod/search-5c8f7b9d4-xr7df";
@@ -106,4 +109,30 @@ fn pods_of_refits_own_scheduler_are_explained() {
     };
     assert_eq!(explain("refit")["verdict"], "fits");
     assert!(explain("refti")["unknowns"].to_string().contains("did you mean refit?"));
+}
+
+#[test]
+fn in_generated_clusters_each_autoscaled_node_runs_the_daemon_sets_and_a_pod_that_needed_it() {
+    let scope = Scope { version: Version::V1_34, alpha: false, topics: &[Topic::Owners] };
+    let mut added = 0;
+    for seed in 0..6 {
+        let Scenario { objects, arrivals, .. } = Scenario::generate(scope, seed);
+        let daemon_sets = objects.iter().filter(|object| object["kind"] == "DaemonSet").count();
+        let items = [Scenario::namespaces(), objects, arrivals].concat();
+        let dump = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+        let result = refit("simulate --autoscale --from - -o json", &dump).exits(0).json();
+        for node in
+            result["nodes"].as_array().unwrap().iter().filter(|node| node["before"].is_null())
+        {
+            let placements = result["placements"].as_array().unwrap().iter();
+            let placed = placements.filter(|pod| pod["node"] == node["name"]).count();
+            let pods = usize::try_from(node["after"]["pods"].as_u64().unwrap()).unwrap();
+            assert!(
+                placed > 0 && daemon_sets > 0 && pods >= placed + daemon_sets,
+                "seed {seed}: {node}"
+            );
+            added += 1;
+        }
+    }
+    assert!(added > 0, "no scenario needed a node");
 }

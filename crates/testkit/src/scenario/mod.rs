@@ -5,6 +5,7 @@
 //! Whatever kube-scheduler would settle by chance or by history is avoided, with a comment there.
 
 mod affinity;
+mod daemons;
 mod devices;
 mod dice;
 mod labels;
@@ -107,7 +108,9 @@ impl Scenario {
         generator.add_storage();
         generator.add_devices();
         generator.add_residents();
-        let arrivals = (0..Self::ARRIVALS).map(|_| generator.arrival()).collect();
+        generator.add_daemon_sets();
+        let arrivals =
+            (0..Self::ARRIVALS).map(|_| generator.maybe_daemon(generator.arrival())).collect();
         let config = without_nulls(generator.config());
         Self { objects: generator.objects.into_inner(), arrivals, config }
     }
@@ -125,6 +128,8 @@ impl Scenario {
 struct Generator {
     scope: Scope,
     dice: Dice,
+    /// For DaemonSets and sidecars, so that a change to those leaves the rest of each scenario as it is.
+    add_on_dice: Dice,
     /// The percentage of pods that use each topic. Topics that are left out are absent.
     emphasis: BTreeMap<Topic, usize>,
     nodes: Vec<String>,
@@ -140,7 +145,15 @@ impl Generator {
             .filter_map(|&topic| Some((topic, dice.maybe_pick(60, &[10, 25, 50])?)))
             .collect();
         let nodes = dice.several(4..=14, |index| format!("node-{index}"));
-        Self { scope, dice, emphasis, nodes, objects: RefCell::default(), serial: Cell::new(0) }
+        Self {
+            scope,
+            dice,
+            add_on_dice: Dice::new(!seed),
+            emphasis,
+            nodes,
+            objects: RefCell::default(),
+            serial: Cell::new(0),
+        }
     }
 
     fn covers(&self, topic: Topic) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use refit_model::Kind;
 use serde_json::{Value, json};
 
+use super::dice::Dice;
 use super::{Generator, Topic, object};
 use crate::merge::merge;
 
@@ -69,10 +70,7 @@ impl Generator {
         }
         pod["status"]["phase"] =
             json!(dice.maybe_pick(4, &["Succeeded", "Failed"]).unwrap_or("Running"));
-        // No two pods start together, so that the choice of victims is never left to chance.
-        let (hour, serial) = (dice.roll(0..=23), self.next_serial());
-        pod["status"]["startTime"] =
-            json!(format!("2025-01-01T{hour:02}:{:02}:{:02}Z", serial / 60, serial % 60));
+        pod["status"]["startTime"] = json!(self.start_time(dice));
         if pod["status"]["phase"] == "Running" && dice.chance(12) {
             pod["metadata"]["deletionTimestamp"] = json!("2025-01-02T00:00:00Z");
             if dice.chance(60) {
@@ -80,6 +78,16 @@ impl Generator {
             }
         }
         pod
+    }
+
+    /// No two pods start together, so that the choice of victims is never left to chance.
+    pub(super) fn start_time(&self, dice: &Dice) -> String {
+        let (hour, serial) = (dice.roll(0..=23), self.next_serial());
+        format!("2025-01-01T{hour:02}:{:02}:{:02}Z", serial / 60, serial % 60)
+    }
+
+    pub(super) fn highest_priority(&self) -> Option<i32> {
+        PRIORITIES.into_iter().max().filter(|_| self.covers(Topic::Preemption))
     }
 
     /// It keeps its nomination for good, because it can neither be placed nor preempt again.
@@ -97,6 +105,7 @@ impl Generator {
     fn pod(&self, namespace: &str) -> Value {
         let labels = self.pod_labels();
         let mut spec = self.containers();
+        self.inject_sidecar(&mut spec);
         merge(&mut spec, self.placement(&labels));
         spec["tolerations"] = json!(self.tolerations());
         spec["priority"] =

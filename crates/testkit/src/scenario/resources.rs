@@ -52,6 +52,24 @@ impl Generator {
         })
     }
 
+    /// As a mesh's webhook does: last among the containers, or as the first init container.
+    pub(super) fn inject_sidecar(&self, spec: &mut Value) {
+        // A pod-level request must cover all its containers.
+        if !spec["resources"].is_null() || !self.add_on_dice.chance(25) {
+            return;
+        }
+        let resources = json!({"requests": {"cpu": "100m", "memory": "128Mi"}});
+        let mut proxy =
+            json!({"name": "mesh-proxy", "image": "example.com/tiny:1", "resources": resources});
+        let own = |list: &str| spec[list].as_array().cloned().unwrap_or_default();
+        if self.add_on_dice.chance(50) {
+            proxy["restartPolicy"] = json!("Always");
+            spec["initContainers"] = [vec![proxy], own("initContainers")].concat().into();
+        } else {
+            spec["containers"] = [own("containers"), vec![proxy]].concat().into();
+        }
+    }
+
     /// The fields of a pod's status that show its containers at other sizes than `spec` has.
     pub(super) fn resize_status(&self, spec: &Value) -> Value {
         let dice = &self.dice;

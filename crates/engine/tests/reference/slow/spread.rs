@@ -85,7 +85,7 @@ fn default_constraints(world: &World, pod: &Value) -> Vec<Value> {
     let services = world.all("Service").filter(is_near).map(|service| &service["spec"]["selector"]);
     let owners = items(&pod["metadata"]["ownerReferences"])
         .iter()
-        .filter(|owner| owner["controller"] == true);
+        .filter(|owner| owner["controller"] == true && owner["kind"] != "DaemonSet");
     let controllers = owners.filter_map(|owner| {
         world.all(text(&owner["kind"])).filter(is_near).find(|found| owner["name"] == name(found))
     });
