@@ -8,13 +8,15 @@ use serde_json::{Value, json};
 use crate::{refit, shop};
 
 #[test]
-fn a_version_1_journal_opens_whole() {
+fn a_journal_of_each_version_opens_whole() {
     for (stored, steps) in [
         (include_str!("../fixtures/formats/journal-v1.json"), 12),
         (include_str!("../fixtures/formats/journal-v1-expand.json"), 6),
         (include_str!("../fixtures/formats/journal-v1-drain.json"), 6),
         (include_str!("../fixtures/formats/journal-v1-pools.json"), 6),
         (include_str!("../fixtures/formats/journal-v1-operator.json"), 2),
+        (include_str!("../fixtures/formats/journal-v2-expand.json"), 6),
+        (include_str!("../fixtures/formats/journal-v2-drain.json"), 7),
     ] {
         let journal = Journal::decode(stored).unwrap();
         let mut migrated: Value = serde_json::from_str(stored).unwrap();
