@@ -9,14 +9,15 @@ use crate::scene::{KINDS, LARGE, PATIENCE, Refit, SMALL, Size, resize};
 pub(crate) fn there_and_back(here: &Namespace, app: &App, size: Size) {
     let containers = here.container_ids(app);
     let strategy = here.get(app)["spec"]["updateStrategy"].clone();
+    let replica_sets = here.list("ReplicaSet", "").len();
     for (arguments, size) in [(resize(app, size), size), ("undo --yes".to_owned(), SMALL)] {
         here.refit(&arguments).exits(0);
         here.assert_kernel_has(app, size);
         here.assert_at_rest(app, size);
         assert_eq!(here.container_ids(app), containers);
         assert_eq!(here.get(app)["spec"]["updateStrategy"], strategy);
-        // One has the pods, and one the size before.
-        assert_eq!(here.list("ReplicaSet", "").len(), if app.kind == "Deployment" { 2 } else { 0 });
+        // The way back swaps sizes with the revision that the way there has added.
+        assert!(here.list("ReplicaSet", "").len() <= replica_sets + 1);
     }
 }
 

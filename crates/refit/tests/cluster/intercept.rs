@@ -1,7 +1,7 @@
 //! Runs refit behind a proxy that acts at chosen points of its conversation with the API server.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use refit_testkit::{Exchange, Interceptor, Namespace, Proxy, Reply, refusal};
 use serde_json::Value;
@@ -32,7 +32,7 @@ pub(crate) fn before_writing(
     part: &'static str,
     act: impl Fn() + Send + Sync + 'static,
 ) -> impl Fn(&Exchange) -> Option<Reply> + Send + Sync {
-    let once = std::sync::Once::new();
+    let once = Once::new();
     move |request| {
         if request.is_write() && request.path.contains(part) {
             once.call_once(&act);
@@ -102,17 +102,17 @@ pub(crate) fn killed_on(
     arguments: &str,
     is_last: impl Fn(&Exchange) -> bool + Send + Sync + 'static,
 ) -> Run {
-    struct KillOn<F>(F, OnceLock<u32>);
+    struct KillOn<F>(F, OnceLock<u32>, Once);
 
     impl<F: Fn(&Exchange) -> bool + Send + Sync + 'static> Interceptor for KillOn<F> {
         fn after(&self, request: &Exchange, status: u16) {
             if request.is_write() && status < 300 && self.0(request) {
-                signal("KILL", *self.1.wait());
+                self.2.call_once(|| signal("KILL", *self.1.wait()));
             }
         }
     }
 
-    let killer = Arc::new(KillOn(is_last, OnceLock::new()));
+    let killer = Arc::new(KillOn(is_last, OnceLock::new(), Once::new()));
     let proxy = Proxy::start(here.cluster, killer.clone()).unwrap();
     let running = here.start_as(proxy.kubeconfig(), arguments, "");
     killer.1.set(running.id()).unwrap();
