@@ -34,7 +34,8 @@ mod store;
 
 pub use access::Right;
 pub use api::{
-    Address, Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch, forbidden_as_empty,
+    Address, Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch, despite_conflicts,
+    forbidden_as_empty,
 };
 pub use cloud::{Cloud, CloudError};
 pub use context::Event;

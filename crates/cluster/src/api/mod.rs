@@ -409,10 +409,10 @@ pub(crate) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError>
     serde_json::from_slice(body).map_err(|error| ApiError::Malformed(error.to_string()))
 }
 
-/// Without a precondition, a conflict means only that others are writing too, if only to a quota.
-pub(crate) async fn despite_conflicts<F>(write: impl Fn() -> F) -> Result<Value, ApiError>
+/// Repeats a write that has no precondition, or reads its own, a limited number of times.
+pub async fn despite_conflicts<T, F>(write: impl Fn() -> F) -> Result<T, ApiError>
 where
-    F: Future<Output = Result<Value, ApiError>>,
+    F: Future<Output = Result<T, ApiError>>,
 {
     for _ in 0..MOST_CONFLICTS {
         match write().await {

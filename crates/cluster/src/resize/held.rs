@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::children;
-use crate::api::{Address, Api, ApiError, Patch, absent_as_none, decode};
+use crate::api::{Address, Api, ApiError, Patch, absent_as_none, decode, despite_conflicts};
 use crate::managers;
 
 /// As `kubectl rollout restart` sets it.
@@ -56,24 +56,24 @@ async fn has_strays(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
 /// Gives the workload its own rollout settings back. A conflict says that it is no longer as `seen`.
 pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Result<(), ApiError> {
     let restarts = !is_resized && has_strays(api, seen).await?;
-    let mut object = match lift(api, seen, restarts).await {
+    match lift(api, seen, restarts).await {
         // If its reply was lost, the write conflicts with itself.
         Err(conflict) if conflict.is_conflict() => {
-            let object = api.get(&address(seen)).await?;
-            let now: Workload = decode(&object)?;
+            let now: Workload = api.get(&address(seen)).await?;
             if Held::marks(&now) || !(restarts || now.spec.template.same_as(&seen.spec.template)) {
                 return Err(conflict);
             }
-            object
         }
-        lifted => lifted?,
-    };
-    while let Some(patch) = managers::abdication(&object, &[]) {
-        object = match api.patch(address(seen), Patch::Merge, &patch).await {
-            Err(error) if error.is_conflict() => api.get(&address(seen)).await?,
-            written => written?,
-        };
+        lifted => drop(lifted?),
     }
+    let disown = || async {
+        let object: Value = api.get(&address(seen)).await?;
+        match managers::abdication(&object, &[]) {
+            Some(patch) => api.patch(address(seen), Patch::Merge, &patch).await,
+            None => Ok(object),
+        }
+    };
+    let object = despite_conflicts(disown).await?;
     if seen.kind != Kind::Deployment {
         return Ok(());
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_cluster::{Address, Api, ApiError, Gatherer, release_hold};
+use refit_cluster::{Address, Api, ApiError, Gatherer, despite_conflicts, release_hold};
 use refit_model::Kind;
 use refit_model::objects::Workload;
 use refit_model::plan::Plan;
@@ -63,12 +63,12 @@ pub(crate) async fn settle(
         }
         sleep(LONGEST_PAUSE.min(Duration::from_secs(tries.into()) + started.elapsed() / 10)).await;
     };
-    loop {
-        let Some(workload) = still_held(leader.api, seen).await? else { return Ok(()) };
-        match release_hold(leader.api, &workload, ending.is_ok()).await {
-            Err(error) if error.is_conflict() => {}
-            released => break released?,
-        }
+    let release = || async {
+        let Some(workload) = still_held(leader.api, seen).await? else { return Ok(false) };
+        release_hold(leader.api, &workload, ending.is_ok()).await.map(|()| true)
+    };
+    if !despite_conflicts(release).await? {
+        return Ok(());
     }
     match ending {
         Ok(Resized { problems, .. }) if !problems.is_empty() => {

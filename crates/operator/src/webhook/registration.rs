@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use jiff::Timestamp;
-use refit_cluster::{Address, Api, ApiError, Patch};
+use refit_cluster::{Address, Api, ApiError, Patch, despite_conflicts};
 use refit_model::Kind;
 use refit_model::resize::Held;
 use serde_json::{Value, json};
@@ -70,8 +70,8 @@ pub(super) async fn publish(
         BASE64_STANDARD
             .encode(certificate.added_to(&String::from_utf8_lossy(&bundle), Timestamp::now()))
     };
-    loop {
-        let written = match api.get::<Value>(&all().join(NAME)).await {
+    let write = || async {
+        match api.get::<Value>(&all().join(NAME)).await {
             Err(error) if error.is_not_found() && url.is_some() => {
                 api.create(
                     all(),
@@ -88,17 +88,18 @@ pub(super) async fn publish(
                     (new["url"], new["service"]) = (json!(url), Value::Null);
                 }
                 if new == *old {
-                    return Ok(());
+                    return Ok(stored);
                 }
                 let metadata = json!({"resourceVersion": stored["metadata"]["resourceVersion"]});
                 let patch = json!({"metadata": metadata, "webhooks": [{"name": WEBHOOK, "clientConfig": new}]});
                 api.patch(all().join(NAME), Patch::Strategic, &patch).await
             }
-        };
-        match written {
-            Err(error) if error.is_conflict() => {}
-            written => return written.map(drop),
         }
+    };
+    match despite_conflicts(write).await {
+        // Another replica has just created it.
+        Err(error) if error.is_conflict() => write().await.map(drop),
+        written => written.map(drop),
     }
 }
 
