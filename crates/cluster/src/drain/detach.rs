@@ -72,7 +72,7 @@ fn detaching(pod: &Pod, deployment: &Meta, exit: &ServiceExit, id: &str) -> Opti
             Some(deployment.uid.clone())
         },
         service_labels: exit.labels.clone(),
-        delay_seconds: exit.delay.as_secs(),
+        delay_seconds: exit.delay.as_secs().try_into().unwrap_or(u32::MAX),
     };
     if after == before && is_owned && meta.label(DETACH_LABEL).is_none() {
         return None;
@@ -98,6 +98,10 @@ fn detaching(pod: &Pod, deployment: &Meta, exit: &ServiceExit, id: &str) -> Opti
         }]);
     }
     Some(json!({"metadata": metadata}))
+}
+
+pub(super) fn has_left_services(pod: &Pod) -> bool {
+    Detachment::of(pod).is_some_and(|how| how.has_left_services())
 }
 
 /// The pod with the Service labels that it had.
@@ -163,7 +167,7 @@ async fn evict_if_replaced(
         return Ok(false);
     }
     // A rollback has a deadline, and some of the delay has passed already.
-    sleep(Duration::from_secs(how.delay_seconds).min(LOAD_BALANCER_DELAY)).await;
+    sleep(Duration::from_secs(how.delay_seconds.into()).min(LOAD_BALANCER_DELAY)).await;
     Ok(is_replaced().await?
         && eviction::try_to_evict(context, &pod.metadata, Eviction::default()).await?)
 }

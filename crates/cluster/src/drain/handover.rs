@@ -16,7 +16,7 @@ use super::crew::Crew;
 use super::detach::{self, ServiceExit};
 use super::services::{Service, has_load_balancer_gate};
 use super::stop_first::available;
-use crate::context::{Failure, converge};
+use crate::context::Failure;
 use crate::eviction;
 
 /// Endpoints follow a pod's readiness within moments, and are not watched.
@@ -42,6 +42,13 @@ enum Progress {
     NotYet,
 }
 
+/// A pod that has lost its Services' labels.
+struct Leaving {
+    pod: Arc<Pod>,
+    /// Set once the endpoint controller has acted, however busy that is.
+    evict_at: Option<Instant>,
+}
+
 /// The owner's pods, apart from the old ones.
 struct Others {
     ready: usize,
@@ -62,57 +69,66 @@ impl<'a, 'b> Handover<'a, 'b> {
 
     /// Returns once the old pods are gone and enough others serve, also if the old ones vanish early.
     pub(super) async fn run(mut self) -> Result<(), Failure> {
-        let (mut leaving, mut waiting): (Vec<_>, Vec<_>) = self
-            .old
-            .iter()
-            .filter(|pod| pod.is_active())
-            .cloned()
-            .partition(|pod| Detachment::of(pod).is_some_and(|how| how.has_left_services()));
-        for pod in &leaving {
-            detach::recount_budgets(self.crew.context, pod).await?;
+        let running = self.old.iter().filter(|pod| pod.is_active()).cloned();
+        let (left, mut waiting): (Vec<_>, Vec<_>) =
+            running.partition(|pod| detach::has_left_services(pod));
+        let (mut leaving, mut since) = (Vec::new(), Instant::now());
+        for pod in left {
+            detach::recount_budgets(self.crew.context, &pod).await?;
+            leaving.push(Leaving { pod, evict_at: None });
         }
-        let mut since = Instant::now();
         loop {
-            if !leaving.is_empty() {
-                self.evict_after_delay(std::mem::take(&mut leaving), &mut waiting).await?;
-                since = Instant::now();
-            }
             waiting = self.still_running(&waiting).await?;
             let workload = self.crew.workload().await?;
             let others = self.others(workload.as_ref()).await?;
             let due = self.due(&waiting, &others, workload.as_ref());
-            match due {
-                Some(_) if waiting.is_empty() => break,
-                Some(count @ 1..) => {
-                    since = Instant::now();
-                    for pod in waiting.drain(..count).collect::<Vec<_>>() {
-                        match self.try_to_remove(&pod, workload.as_ref()).await? {
-                            Progress::Evicted => {}
-                            Progress::LeftServices(pod) => leaving.push(pod),
-                            Progress::NotYet => waiting.push(pod),
-                        }
-                    }
+            let count = due.unwrap_or(0);
+            let is_stuck = count == 0 && leaving.is_empty();
+            for pod in waiting.drain(..count).collect::<Vec<_>>() {
+                match self.try_to_remove(&pod, workload.as_ref()).await? {
+                    Progress::Evicted => {}
+                    Progress::LeftServices(pod) => leaving.push(Leaving { pod, evict_at: None }),
+                    Progress::NotYet => waiting.push(pod),
                 }
-                _ => self.crew.bear_with(since, workload.as_ref())?,
             }
-            if due.unwrap_or(0) == 0 && others.serving == others.ready {
+            self.start_delays(&mut leaving).await?;
+            // With too few pods serving, those that have left are needed after all.
+            let is_over = |found: &mut Leaving| {
+                due.is_none() || found.evict_at.is_some_and(|at| at <= Instant::now())
+            };
+            for Leaving { pod, .. } in leaving.extract_if(.., is_over).collect::<Vec<_>>() {
+                if due.is_none() || !self.crew.site.gate.try_to_evict(&pod).await? {
+                    waiting.extend(self.return_to_services(&pod, workload.as_ref()).await?);
+                }
+                self.crew.site.gate.release(&pod);
+            }
+
+            if due.is_some() && waiting.is_empty() && leaving.is_empty() {
+                return self.crew.await_end(&self.old, "waiting for it to stop").await;
+            }
+            if is_stuck {
+                self.crew.bear_with(since, workload.as_ref())?;
+            } else {
+                since = Instant::now();
+            }
+            if is_stuck && others.serving == others.ready {
                 self.crew.watch.tick().await;
-            } else if !waiting.is_empty() || due.is_none() {
+            } else {
                 sleep(POLL).await;
             }
         }
-        self.crew.await_end(&self.old, "waiting for it to stop").await
     }
 
     /// Those that are not ready come first.
     async fn still_running(&self, pods: &[Arc<Pod>]) -> Result<Vec<Arc<Pod>>, Failure> {
         let mut running = Vec::new();
         for pod in pods {
-            // The watch selects by labels that the pod may have regained only just now.
-            let latest = match self.crew.watch.latest(pod) {
-                None => eviction::find(self.crew.context, &pod.metadata).await?.map(Arc::new),
-                seen => seen,
-            };
+            // The watch may not yet know that the pod has returned to its Services.
+            let latest =
+                match self.crew.watch.latest(pod).filter(|pod| !detach::has_left_services(pod)) {
+                    None => eviction::find(self.crew.context, &pod.metadata).await?.map(Arc::new),
+                    seen => seen,
+                };
             running.extend(latest.filter(|pod| pod.is_active()));
         }
         running.sort_by_key(|pod| pod.is_ready());
@@ -213,60 +229,39 @@ impl<'a, 'b> Handover<'a, 'b> {
         Ok(Progress::Evicted)
     }
 
-    /// Pods that turn out to be needed after all return to their Services, and to `waiting`.
-    async fn evict_after_delay(
-        &mut self,
-        pods: Vec<Arc<Pod>>,
-        waiting: &mut Vec<Arc<Pod>>,
-    ) -> Result<(), Failure> {
-        let (context, gate) = (self.crew.context, &self.crew.site.gate);
-        let delays = pods.iter().filter_map(|pod| Detachment::of(pod)).map(|how| how.delay_seconds);
-        let delay = Duration::from_secs(delays.max().unwrap_or(0));
-        for pod in &pods {
+    /// Starts the delay of each pod that is no endpoint any more.
+    async fn start_delays(&self, leaving: &mut [Leaving]) -> Result<(), Failure> {
+        let context = self.crew.context;
+        let mut pending: Vec<_> = leaving.iter_mut().filter(|it| it.evict_at.is_none()).collect();
+        for service in &self.services {
+            let was_selected =
+                |pod: &Pod| service.selects(&detach::with_service_labels(pod).metadata.labels);
+            if pending.iter().any(|found| was_selected(&found.pod)) {
+                let endpoints = service.endpoints(context).await?;
+                pending.retain(|found| !endpoints.contains(&found.pod.metadata.uid));
+            }
+        }
+        for Leaving { pod, evict_at } in pending {
+            let delay =
+                Duration::from_secs(Detachment::of(pod).unwrap_or_default().delay_seconds.into());
             let state = format!("out of its Services; it runs on for {}", duration::show(delay));
             context.pod_waits(&pod.key(), state);
-        }
-        self.await_no_endpoints(&pods).await?;
-
-        let since = Instant::now();
-        let (workload, are_spare) = loop {
-            *waiting = self.still_running(waiting).await?;
-            let workload = self.crew.workload().await?;
-            let others = self.others(workload.as_ref()).await?;
-            let are_spare = self.due(waiting, &others, workload.as_ref()).is_some();
-            if !are_spare || since.elapsed() >= delay {
-                break (workload, are_spare);
-            }
-            sleep(delay.saturating_sub(since.elapsed()).min(Duration::from_secs(1))).await;
-        };
-        for pod in pods {
-            let is_evicted = are_spare && gate.try_to_evict(&pod).await?;
-            // Without a Deployment, the garbage collector deletes the pod.
-            if let Some(deployment) = workload.as_ref().filter(|_| !is_evicted) {
-                let (meta, stay) = (&deployment.metadata, ServiceExit::default());
-                let back = detach::detach(context, &pod.metadata, meta, &stay).await?;
-                context.pod_waits(&pod.key(), "back in its Services for now".to_owned());
-                waiting.extend(back.map(Arc::new));
-            }
-            gate.release(&pod);
+            *evict_at = Some(Instant::now() + delay);
         }
         Ok(())
     }
 
-    /// The delay starts only when the endpoint controller has acted, however busy that is.
-    async fn await_no_endpoints(&self, pods: &[Arc<Pod>]) -> Result<(), Failure> {
-        let originals: Vec<Pod> = pods.iter().map(|pod| detach::with_service_labels(pod)).collect();
-        for service in &self.services {
-            if originals.iter().any(|pod| service.selects(&pod.metadata.labels)) {
-                converge(async || {
-                    let endpoints = service.endpoints(self.crew.context).await?;
-                    let is_listed = pods.iter().any(|pod| endpoints.contains(&pod.metadata.uid));
-                    Ok((!is_listed).then_some(()))
-                })
-                .await?;
-            }
-        }
-        Ok(())
+    /// It stays detached. `None` if it is on its way out, as it is without a Deployment.
+    async fn return_to_services(
+        &self,
+        pod: &Pod,
+        deployment: Option<&Workload>,
+    ) -> Result<Option<Arc<Pod>>, Failure> {
+        let Some(deployment) = deployment else { return Ok(None) };
+        let (context, stay) = (self.crew.context, ServiceExit::default());
+        let back = detach::detach(context, &pod.metadata, &deployment.metadata, &stay).await?;
+        context.pod_waits(&pod.key(), "back in its Services for now".to_owned());
+        Ok(back.map(Arc::new))
     }
 
     fn services_of(&self, pod: &Pod) -> Vec<&Service> {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use refit_model::drain::{DETACH_LABEL, Detached, Detachment, Method};
+use refit_model::drain::{DETACH_LABEL, Detached, Method};
 use refit_model::journal::Saved;
 use refit_model::objects::{Pod, Workload};
 
@@ -70,9 +70,7 @@ impl Crew<'_> {
         if self.group.method == Method::StartFirst
             && let Some(deployment) = self.workload().await?
         {
-            let serving = old
-                .iter()
-                .filter(|pod| !Detachment::of(pod).is_some_and(|how| how.has_left_services()));
+            let serving = old.iter().filter(|pod| !detach::has_left_services(pod));
             let each = serving
                 .map(|pod| detach::detach(context, &pod.metadata, &deployment.metadata, &stay));
             try_join_all(each).await?;

@@ -38,7 +38,7 @@ pub struct Detachment {
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub service_labels: Labels,
     /// How long the pod must run on once it is out of its Services.
-    pub delay_seconds: u64,
+    pub delay_seconds: u32,
 }
 
 impl Detachment {
