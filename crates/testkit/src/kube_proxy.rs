@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::command::path_folders;
 use crate::control_plane::{ISOLATED_ADDRESS, SERVICE_RANGE, path_flag};
 use crate::sandbox::Daemon;
-use crate::{Cluster, Component, Namespace, tools};
+use crate::{Cluster, Component, Namespace, Version, tools};
 
 const HEALTH_PORT: u16 = 10256;
 
@@ -34,7 +34,10 @@ pub(crate) fn start(cluster: &Cluster) -> Result<Daemon> {
         "--conntrack-max-per-core=0".to_owned(),
         "--oom-score-adj=0".to_owned(),
     ];
-    let mut command = plane.command(Component::KubeProxy, &flags)?;
+    // From 1.34 it exits when its node is deleted, which can happen to any node of an elastic cluster.
+    let version = if cluster.fleet().is_ok() { Version::V1_33 } else { plane.settings.version };
+    let mut command = plane.sandbox.command(tools::component(Component::KubeProxy, version)?);
+    command.args(flags).args(plane.settings.flags_of(Component::KubeProxy));
     let programs = nft.parent().map(ToOwned::to_owned).into_iter().chain(path_folders());
     let libraries = format!("../lib/{}-linux-gnu", env::consts::ARCH);
     command.env("PATH", env::join_paths(programs)?);
