@@ -29,6 +29,10 @@ const TERRAFORM: &str = r#"resource "azurerm_kubernetes_cluster_node_pool" "gene
   vm_size               = "Standard_D2_v2"
   node_count            = 3
 }
+
+resource "azurerm_kubernetes_cluster_node_pool" "batch" {
+  name = "batch"
+}
 "#;
 
 fn commands() -> Vec<String> {
