@@ -21,7 +21,12 @@ pub async fn preflight(
     operation: &Operation,
 ) -> Result<Vec<Finding>, ApiError> {
     let Operation { namespace, tasks } = operation;
-    let missing = missing_rights(api, namespace, namespace, tasks).await?;
+    let mut missing = missing_rights(api, namespace, namespace, tasks).await?;
+    let to_copy = tasks.iter().flat_map(|task| match task {
+        Task::Expand(task) => expand::rights_to_copy(task),
+        Task::Resize(_) | Task::Drain(_) | Task::Pool(_) => Vec::new(),
+    });
+    missing.extend(access::missing(api, namespace, &to_copy.collect()).await?);
     if !missing.is_empty() {
         return Ok(missing);
     }
@@ -89,7 +94,11 @@ pub async fn rights_by_job(
         refit_model::expand::Task::Templates { set: String::new(), templates: <_>::default() };
     let jobs = [
         ("resize", namespace, resizing),
-        ("expand", namespace, expand::rights(&replacement)),
+        (
+            "expand",
+            namespace,
+            [expand::rights(&replacement), expand::rights_to_copy(&replacement)].concat(),
+        ),
         ("drain", NODE_NAMESPACE, drain::rights_everywhere()),
     ];
     let mut found = Vec::new();

@@ -2,7 +2,7 @@
 //!
 //! This is a stored format: a change to it, or to a task, needs a new version and a migration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::objects::parse;
 use crate::plan::{Step, Task};
 use crate::pool::{self, CloudRef};
-use crate::{drain, expand};
+use crate::{drain, expand, resize};
 
 /// Version 2 only adds to version 1. It keeps an older refit from recreating a StatefulSet from
 /// its redacted copy.
@@ -48,6 +48,10 @@ pub struct Journal {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     pub tasks: Vec<Task>,
+    /// The workloads, as `kind/name`, whose templates a resize in place has yet to write. If one has
+    /// the new size all the same, that is someone else's change, and no rollback takes it back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unwritten_templates: BTreeSet<String>,
     /// Each is written before the step that needs it, and removed once things are whole again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub saved: BTreeMap<String, Saved>,
@@ -127,6 +131,12 @@ impl fmt::Display for Phase {
 
 impl Journal {
     pub fn new(tasks: Vec<Task>, created: Timestamp) -> Self {
+        let in_place = tasks.iter().filter_map(|task| match task {
+            Task::Resize(resize::Task::Workload { template, .. }) => {
+                Some(template.object("").to_string())
+            }
+            _ => None,
+        });
         Self {
             format_version: FORMAT_VERSION,
             created,
@@ -140,6 +150,7 @@ impl Journal {
             rollback_reason: None,
             problems: Vec::new(),
             notes: Vec::new(),
+            unwritten_templates: in_place.collect(),
             tasks,
             saved: BTreeMap::new(),
         }

@@ -92,7 +92,14 @@ pub(super) async fn load(context: &Context<'_>, in_journal: &Value) -> Result<Va
 
 pub(super) async fn discard(context: &Context<'_>) -> Result<(), Failure> {
     let address = context.one(Kind::Secret, &secret_name(context));
-    converge(async || context.delete_with(address.clone(), json!({})).await.map(Some)).await
+    match converge(async || context.delete_with(address.clone(), json!({})).await.map(Some)).await {
+        Err(Failure::Api(error)) if error.is_forbidden() => {
+            context
+                .note(format!("its Secret, if it has one, stays until its journal goes: {error}"));
+            Ok(())
+        }
+        deleted => deleted,
+    }
 }
 
 /// Has the server validate and admit the manifest while the original still exists.

@@ -12,16 +12,15 @@ use crate::api::{Address, Api, ApiError, Patch, decode};
 
 pub(crate) fn rights(task: &Task) -> Vec<Right> {
     let mut rights = Right::to(&["get", "list", "patch"], CLAIM);
-    let on = |kind| Right::to(&["get", "create", "patch", "delete"], kind);
     let to_replace = || {
-        [on(Kind::StatefulSet), on(Kind::Secret), Right::to(&["list", "patch"], Kind::Pod)].concat()
+        let on_set = Right::to(&["get", "create", "patch", "delete"], Kind::StatefulSet);
+        [on_set, Right::to(&["list", "patch"], Kind::Pod)].concat()
     };
     match task {
         Task::Claims { allow_restart: false, .. } => rights.extend(Right::to(&["list"], Kind::Pod)),
         Task::Claims { workloads, .. } => {
             rights.extend(Right::to(&["get", "list", "create", "patch", "delete"], Kind::Pod));
             rights.push(Right::on_subresource("create", Kind::Pod, "eviction"));
-            rights.extend(on(Kind::Secret));
             for (kind, _) in workloads {
                 rights.extend(Right::to(&["get", "patch"], *kind));
                 rights.extend((*kind == Kind::StatefulSet).then(to_replace).unwrap_or_default());
@@ -31,6 +30,17 @@ pub(crate) fn rights(task: &Task) -> Vec<Right> {
         Task::Abandon(task) => return self::rights(task),
     }
     rights
+}
+
+/// Checked only for a new operation. Putting an object back must not wait for rights that its copy
+/// may not need.
+pub(crate) fn rights_to_copy(task: &Task) -> Vec<Right> {
+    match task {
+        Task::Claims { allow_restart: true, .. } | Task::Templates { .. } => {
+            Right::to(&["get", "create", "patch", "delete"], Kind::Secret)
+        }
+        Task::Claims { .. } | Task::Abandon(_) => Vec::new(),
+    }
 }
 
 /// Returns what the server would refuse. Admission does not ask the driver, so this proves only

@@ -11,7 +11,7 @@ mod orphans;
 mod restart;
 mod stateful_set;
 
-pub(crate) use dry_run::{dry_run, rights};
+pub(crate) use dry_run::{dry_run, rights, rights_to_copy};
 
 use refit_model::Kind;
 use refit_model::expand::Task;

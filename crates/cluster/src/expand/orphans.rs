@@ -84,12 +84,13 @@ impl<'a> Orphans<'a> {
         copy.uids.iter().filter(is_lost).map(|(name, _)| name.clone()).collect()
     }
 
-    fn is_under_gitops(&self) -> bool {
-        Deployer::of(self.set.kind, &self.set.metadata).is_some_and(Deployer::is_gitops)
+    fn may_be_pruned(&self, object: &Meta) -> bool {
+        object.label(INSTANCE_LABEL).is_some()
+            || Deployer::of(self.set.kind, &self.set.metadata).is_some_and(Deployer::is_gitops)
     }
 
-    fn may_be_pruned(&self, object: &Meta) -> bool {
-        self.is_under_gitops() || object.label(INSTANCE_LABEL).is_some()
+    pub(super) fn is_protected(&self) -> bool {
+        self.all().any(|(_, meta)| prune::is_protected(meta))
     }
 
     /// Returns whether it has protected any, after which the caller must look for new ones.
@@ -108,14 +109,14 @@ impl<'a> Orphans<'a> {
         });
         let written: Vec<bool> = writes.buffer_unordered(AT_ONCE).try_collect().await?;
         let has_written = written.contains(&true);
-        if has_written && self.is_under_gitops() {
+        if has_written {
             sleep(WATCH_LAG).await;
         }
         Ok(has_written)
     }
 
     pub(super) async fn unprotect(&self) -> Result<(), Failure> {
-        if self.is_under_gitops() && self.all().any(|(_, meta)| prune::is_protected(meta)) {
+        if self.is_protected() {
             sleep(WATCH_LAG).await;
         }
         // An earlier run may have taken the marks off an object, and died before it disowned it.

@@ -200,9 +200,15 @@ impl Set<'_> {
         let adopted = converge(async || {
             Ok(self.get().await?.is_none_or(|(_, set)| set.is_observed()).then_some(()))
         });
-        timeout(ADOPTION_PATIENCE, adopted).await.unwrap_or(Ok(()))?;
+        let is_adopted = timeout(ADOPTION_PATIENCE, adopted).await.ok().transpose()?.is_some();
+        let orphans = Orphans::list(context, set, &[]).await?;
+        if !is_adopted && orphans.is_protected() {
+            return Err(Failure::Step(format!(
+                "{key} is back, but its controller has yet to adopt its pods, so they stay protected from pruning"
+            )));
+        }
 
-        let lost = Orphans::list(context, set, &[]).await?.lost_since(copy);
+        let lost = orphans.lost_since(copy);
         if !lost.is_empty() {
             context.note_problem(format!(
                 "something deleted {} while {key} was away; the data of a deleted claim is still in its \

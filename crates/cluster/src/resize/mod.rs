@@ -63,6 +63,12 @@ pub(crate) async fn run(
         if is_forced && !matches!(task, Task::GiveUp { .. }) {
             return run.withdraw("the abort was forced").await;
         }
+        if let (Task::Revert { .. }, Some(target)) = (task, run.target()) {
+            match target.expect_no_other_change().await {
+                Err(Failure::Superseded(how)) => return run.withdraw(&how).await,
+                checked => checked?,
+            }
+        }
     }
     for step in task.steps() {
         context.begin_step(task.object(&context.namespace), task.description(step));

@@ -125,6 +125,8 @@ impl<'a> Pods<'a> {
             found => found?,
         };
         pods.retain(|pod| Progress::of(pod, self.change.to.of(pod.name())) != Progress::Done);
+        // One that was never resized has the size of its own template, which may be another release's.
+        pods.retain(|pod| pod.metadata.generation != 1);
         if self.task.is_operators() {
             // One that has yet to start was made from the new template, which stays.
             pods.retain(|pod| !pod.status.container_statuses.is_empty());

@@ -36,22 +36,25 @@ pub(super) async fn confirm(pods: &Pods<'_>, patience: Duration) -> Result<(), F
 
 async fn recover(pods: &Pods<'_>) -> Result<(), Failure> {
     let (context, (mut watch, all)) = (pods.context, pods.watch().await?);
-    let suspects: Vec<_> =
-        all.iter().filter(|pod| pods.change.oom_killed.contains(pod.name())).cloned().collect();
+    let planned = &pods.change.oom_killed;
+    // An earlier run may have replaced some. A pod that was never resized is such a replacement.
+    let has_replaced = planned.iter().any(|name| all.iter().all(|pod| pod.name() != name));
+    let is_suspect = |pod: &&Arc<Pod>| {
+        planned.contains(pod.name()) || (has_replaced && pod.metadata.generation == 1)
+    };
+    let suspects: Vec<_> = all.iter().filter(is_suspect).cloned().collect();
     let down = those_down(context, &watch, &suspects, RESTART_TIMEOUT).await;
-    if down.is_empty() {
-        return Ok(());
-    }
     let names = words::list(down.iter().map(|pod| pod.name()));
-    let Some(workload) = owner_with_new_size(pods, &down).await? else {
-        context.note_problem(format!(
-            "{names} has the new size but still does not stay up. It may need more, or a new pod; that \
-             would have the old size, so put the new one in the manifest and deploy it"
-        ));
+    let Some(workload) = owner_with_new_size(pods).await? else {
+        if !down.is_empty() {
+            context.note_problem(format!(
+                "{names} has the new size but still does not stay up. It may need more, or a new pod; that \
+                 would have the old size, so put the new one in the manifest and deploy it"
+            ));
+        }
         return Ok(());
     };
 
-    let known = watch.all().iter().map(|pod| pod.metadata.uid.clone()).collect();
     let deletions = down
         .iter()
         .map(|pod| context.delete(context.one(Kind::Pod, pod.name()), &pod.metadata.uid));
@@ -62,46 +65,58 @@ async fn recover(pods: &Pods<'_>) -> Result<(), Failure> {
             ));
             return Ok(());
         }
-        deleted => deleted?,
-    };
-    context.note(format!("{names} did not come up at the new size, and was replaced"));
-    await_replacements(context, &mut watch, &workload, known, down.len()).await;
+        Ok(_) if down.is_empty() => {}
+        Ok(_) => context.note(format!("{names} did not come up at the new size, and was replaced")),
+        Err(failure) => return Err(failure),
+    }
+    let has_lost_one = !down.is_empty() || suspects.iter().any(|pod| watch.latest(pod).is_none());
+    if has_lost_one {
+        await_replacements(context, &mut watch, &workload, &all, &down).await;
+    }
     Ok(())
 }
 
 /// The pods' workload, if it would make their replacements with the new memory limits.
-async fn owner_with_new_size(
-    pods: &Pods<'_>,
-    down: &[Arc<Pod>],
-) -> Result<Option<Workload>, Failure> {
+async fn owner_with_new_size(pods: &Pods<'_>) -> Result<Option<Workload>, Failure> {
     let Some(target) = Target::of(pods.context, pods.task) else { return Ok(None) };
-    let workload = target.get().await?;
-    let mut sizes = down.iter().flat_map(|pod| pods.change.to.of(pod.name()).iter());
+    let (workload, change) = (target.get().await?, pods.change);
+    let mut sizes = change.oom_killed.iter().flat_map(|name| change.to.of(name).iter());
     let has_new_size = sizes.all(|(container, field, amount)| {
         field != Field::MemoryLimit || workload.pod_spec().get(container, field) == amount
     });
     Ok(has_new_size.then_some(workload))
 }
 
-/// A StatefulSet may make each only once the one before is ready.
+/// Checks each new pod until the workload has all of its own. A StatefulSet may make each only once
+/// the one before is ready.
 async fn await_replacements(
     context: &Context<'_>,
     watch: &mut PodWatch,
     workload: &Workload,
-    mut known: BTreeSet<String>,
-    mut awaited: usize,
+    earlier: &[Arc<Pod>],
+    deleted: &[Arc<Pod>],
 ) {
-    while awaited > 0 {
-        let mut new = watch.all();
-        new.retain(|pod| workload.owns(pod, &[]) && known.insert(pod.metadata.uid.clone()));
-        let down = those_down(context, watch, &new, Duration::MAX).await;
+    let uids = |pods: &[Arc<Pod>]| -> BTreeSet<String> {
+        pods.iter().map(|pod| pod.metadata.uid.clone()).collect()
+    };
+    let (mut checked, deleted) = (uids(earlier), uids(deleted));
+    loop {
+        let mut pods = watch.all();
+        pods.retain(|pod| {
+            pod.is_active() && workload.owns(pod, &[]) && !deleted.contains(&pod.metadata.uid)
+        });
+        let is_complete = pods.len() >= workload.desired_replicas();
+        pods.retain(|pod| checked.insert(pod.metadata.uid.clone()));
+        if pods.is_empty() && is_complete {
+            return;
+        }
+        let down = those_down(context, watch, &pods, Duration::MAX).await;
         if !down.is_empty() {
             let names = words::list(down.iter().map(|pod| pod.name()));
             return context.note_problem(format!(
                 "{names} is new and has the new size, but still does not stay up; it may need more"
             ));
         }
-        awaited = awaited.saturating_sub(new.len());
         watch.tick().await;
     }
 }

@@ -88,6 +88,18 @@ impl<'a> Target<'a> {
         is_new.then_some(()).ok_or_else(reverted)
     }
 
+    /// For a rollback. If the resize never wrote the template, any change to it is someone else's.
+    pub(super) async fn expect_no_other_change(&self) -> Result<(), Failure> {
+        let key = self.change.object("").to_string();
+        let is_unwritten =
+            self.context.journal(|journal| journal.unwritten_templates.contains(&key));
+        let workload = self.get().await?;
+        if is_unwritten && !self.has_planned_template(&workload) {
+            return Err(self.superseded("was resized by someone else"));
+        }
+        Ok(())
+    }
+
     pub(super) async fn verify(&self) -> Result<(), Failure> {
         let workload = self.get().await?;
         if !self.change.from.hold_in(workload.pod_spec()) {
@@ -123,8 +135,12 @@ impl<'a> Target<'a> {
                 Held::recorded(&workload).unwrap_or_else(|| Held::new(&workload, planned.clone()))
             } else {
                 self.expect_settled(&workload).await?;
-                if !std::mem::replace(&mut is_announced, true) {
+                if !is_announced {
+                    let key = self.change.object("").to_string();
+                    self.context.journal(|journal| journal.unwritten_templates.remove(&key));
+                    self.context.store().await?;
                     self.announce_hold(&workload).await;
+                    is_announced = true;
                 }
                 // The settings are read now, as the user may have paused it since the plan.
                 Held::new(&workload, Hold::of(&workload))

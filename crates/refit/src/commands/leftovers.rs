@@ -2,14 +2,15 @@
 //! when their journal is gone.
 
 use jiff::Timestamp;
-use refit_cluster::{Api, Intent, Marks, Record, Store, StoreError};
+use refit_cluster::{
+    Api, Executor, Intent, Marks, Record, Report, Store, StoreError, forbidden_as_empty,
+};
 use refit_model::ObjectRef;
 use refit_model::drain::LeftBehind;
 use refit_model::journal::{Journal, Phase};
 use refit_model::objects::Workload;
-use refit_model::plan::{NODE_NAMESPACE, Plan, Task};
+use refit_model::plan::{NODE_NAMESPACE, Plan, Step, Task};
 use refit_model::resize::{self, HOLD_ANNOTATION, Held};
-use refit_model::snapshot::Snapshot;
 use serde_json::{Value, json};
 
 use crate::exit::{Exit, Result};
@@ -98,7 +99,7 @@ pub(super) async fn abort(
     let Marks { mut held, .. } = Marks::find(api, namespace).await?;
     held.retain(|workload| !Held::marks(workload) && id.is_none_or(|id| id == holder(workload)));
     if !held.is_empty() {
-        return release(flow, &held).await.map(Some);
+        return release(flow, api, &held).await.map(Some);
     }
     let Some(id) = id else { return Ok(None) };
     // A drain detaches pods in any namespace.
@@ -108,12 +109,37 @@ pub(super) async fn abort(
     }
 }
 
-pub(super) async fn release(flow: &Flow<'_>, held: &[Workload]) -> Result {
+pub(super) async fn release(flow: &Flow<'_>, api: &Api, held: &[Workload]) -> Result {
     let mut plan = Plan::default();
     for workload in held {
         plan.add_task(&workload.metadata.namespace, Task::Resize(resize::Task::release(workload)));
     }
-    flow.carry_out(&Snapshot::default(), plan, None).await
+    // An operator that died during its resize has left that operation in the way.
+    let mut first = forbidden_as_empty(Store::new(api).unfinished(Some(NODE_NAMESPACE)).await)?;
+    first.retain(|record| {
+        let mut locks = record.journal.tasks.iter().flat_map(|task| task.locks(record.scope()));
+        record.journal.acts_in.is_some()
+            && locks.any(|lock| {
+                held.iter().any(|workload| Held::marks(workload) && workload.object() == lock)
+            })
+    });
+    let mut page = Page::default();
+    for workload in held {
+        let (object, holder) = (workload.object(), holder(workload));
+        page.line(format!("{object} in {} is held by {holder}.", object.namespace));
+    }
+    first.iter().for_each(|record| page.line(format!("Operation {} is aborted first.", record.id)));
+    run(flow, api, page, &plan.steps(), async |executor| {
+        let mut reports = Vec::new();
+        for record in first {
+            reports.push(executor.resume(record, Intent::Abort).await?);
+        }
+        for operation in &plan.operations {
+            reports.push(executor.start(operation).await?);
+        }
+        Ok(reports)
+    })
+    .await
 }
 
 /// Writes the drain's journal again from its marks, and rolls that back.
@@ -122,19 +148,37 @@ async fn abort_drain(flow: &Flow<'_>, api: &Api, id: &str, left: LeftBehind) -> 
     (journal.phase, journal.saved) = (Phase::Running, left.saved);
     journal.start_rollback("it was aborted".to_owned());
 
-    let (mut page, steps) = (Page::default(), journal.remaining_steps(NODE_NAMESPACE));
+    let mut page = Page::default();
     page.line(format!("Operation {id} has no journal, and has left:"));
     left.descriptions.iter().for_each(|(object, state)| page.line(format!("  {object}: {state}")));
-    output::plan::steps(&mut page, &steps);
+    run(flow, api, page, &journal.remaining_steps(NODE_NAMESPACE), async |executor| {
+        let record = Store::new(api).create_as(id, NODE_NAMESPACE, journal).await?;
+        Ok(vec![executor.resume(record, Intent::Abort).await?])
+    })
+    .await
+}
+
+/// Shows the page and the steps, asks, and does the `work`.
+async fn run(
+    flow: &Flow<'_>,
+    api: &Api,
+    mut page: Page,
+    steps: &[Step],
+    work: impl AsyncFnOnce(&Executor) -> std::result::Result<Vec<Report>, StoreError>,
+) -> Result {
+    output::plan::steps(&mut page, steps);
     let (text, document) = (page.finish(), json!({"steps": steps}));
     flow.show(&text);
     if flow.is_dry_run() {
         return Ok(flow.end(document, &[], Exit::Done));
     }
     flow.confirm(api, &text)?;
-    let record = Store::new(api).create_as(id, NODE_NAMESPACE, journal).await?;
-    let report =
-        flow.execute(api, async |executor| executor.resume(record, Intent::Abort).await).await?;
-    let exit = Exit::after(&report, true);
-    Ok(flow.end(document, &[report], exit))
+    let reports = flow.execute(api, work).await?;
+    // A release runs forward. Every other operation here is being aborted.
+    let is_release = |report: &Report| {
+        matches!(report.record.journal.tasks[..], [Task::Resize(resize::Task::Release { .. }), ..])
+    };
+    let mut exits = reports.iter().map(|report| Exit::after(report, !is_release(report)));
+    let exit = exits.rfind(|exit| *exit != Exit::Done).unwrap_or(Exit::Done);
+    Ok(flow.end(document, &reports, exit))
 }

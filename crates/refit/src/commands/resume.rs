@@ -138,7 +138,7 @@ async fn choose(
         }
         return match leftovers::journal(api, &object.namespace, holder).await? {
             Some(record) if !record.journal.phase.is_finished() => Ok(Continue(record)),
-            _ if is_abort => leftovers::release(flow, &[workload]).await.map(Break),
+            _ if is_abort => leftovers::release(flow, api, &[workload]).await.map(Break),
             _ => Err(Error::bad_input(format!(
                 "the hold on {object} has no journal to resume; lift it with `refit abort {object} -n {}`",
                 object.namespace

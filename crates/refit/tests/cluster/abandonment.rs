@@ -6,12 +6,15 @@ use std::sync::{Mutex, OnceLock};
 use refit_testkit::{App, Namespace};
 use serde_json::{Value, json};
 
-use crate::intercept::{ONE_MATRIX, deal, forget_holders, forget_journals, killed_after};
+use crate::intercept::{
+    ONE_MATRIX, deal, forget_holders, forget_journals, killed_after, killed_on,
+};
+use crate::kubelet::start_oom_loop;
 use crate::operator::Watching;
-use crate::scene::{KINDS, LARGE, Refit, SMALL, resize};
+use crate::scene::{KINDS, LARGE, Refit, SMALL, Size, resize};
 
-/// The journal, its lease, the journal again, one pod and the hold.
-const UP_TO_THE_HOLD: usize = 5;
+/// The journal, its lease, the journal again, one pod, the journal once more, and the hold.
+const UP_TO_THE_HOLD: usize = 6;
 
 fn one_pod(kind: &'static str) -> App {
     App::new(kind, "web").replicas(1).pod(json!({"nodeSelector": {"kubernetes.io/hostname": "n1"}}))
@@ -105,10 +108,14 @@ fn a_version_1_operation_that_was_cut_off_in_its_hold_resumes_and_aborts() {
         killed_after(here, 3, &resize(&app, LARGE));
         forget_holders(here);
         let stored = here.list("ConfigMap", "refit.dev/journal").remove(0);
-        let text = stored["data"]["journal.json"].as_str().unwrap();
-        let text = text.replace(r#""formatVersion":2"#, r#""formatVersion":1"#);
+        let mut journal: Value =
+            serde_json::from_str(stored["data"]["journal.json"].as_str().unwrap()).unwrap();
+        journal["formatVersion"] = 1.into();
+        journal.as_object_mut().unwrap().remove("unwrittenTemplates").unwrap();
         let path = here.path("ConfigMap", stored["metadata"]["name"].as_str().unwrap());
-        here.cluster.api().merge_patch(&path, &json!({"data": {"journal.json": text}}));
+        here.cluster
+            .api()
+            .merge_patch(&path, &json!({"data": {"journal.json": journal.to_string()}}));
 
         let mut hold = LARGE.template_patch();
         hold["metadata"]["annotations"]["refit.dev/held-by"] =
@@ -125,4 +132,33 @@ fn a_version_1_operation_that_was_cut_off_in_its_hold_resumes_and_aborts() {
         here.assert_at_rest(&app, size);
         assert_eq!(here.container_ids(&app), containers);
     });
+}
+
+#[test]
+fn an_abort_leaves_the_same_size_alone_if_someone_else_has_deployed_it() {
+    scene!(OwnCluster).stage().each([false, true], |here, is_pods_only| {
+        let app = one_pod("Deployment");
+        here.deploy(&app);
+        if is_pods_only {
+            here.kubectl("label deployment/web kustomize.toolkit.fluxcd.io/name=apps", "");
+        }
+        killed_on(here, &resize(&app, LARGE), |request| request.path.ends_with("/resize"));
+        here.patch(&app, &LARGE.template_patch());
+        here.await_ready(&app);
+        forget_holders(here);
+        here.refit("abort --yes").exits(1).says("by someone else");
+        here.assert_at_rest(&app, LARGE);
+    });
+}
+
+#[test]
+fn a_resumed_recovery_checks_the_replacement_pod() {
+    let here = scene!(OwnCluster);
+    let app = start_oom_loop(&here, "Deployment", None);
+    let too_little = resize(&app, Size { memory_limit: 40, ..SMALL });
+    killed_on(&here, &too_little, |request| {
+        request.method == "DELETE" && request.path.contains("/pods/")
+    });
+    forget_holders(&here);
+    here.refit("resume --yes").exits(1).says("it may need more");
 }

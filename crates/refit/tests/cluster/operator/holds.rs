@@ -25,13 +25,18 @@ fn deploy(here: &Namespace, apply: &str, app: &App) {
     here.await_ready(app);
 }
 
-/// Keeps the operator waiting with the hold in place, by an operation on the workload that nobody runs.
-fn stall(here: &Namespace, app: &App) -> impl FnOnce() {
+/// Of an unfinished operation on the workload.
+fn journal_of(app: &App) -> Value {
     let template = json!({"kind": app.kind, "name": app.name, "uid": "", "fingerprint": "", "from": {}, "to": {}});
-    let journal = json!({
+    json!({
         "formatVersion": 1, "created": "2026-01-01T00:00:00Z", "phase": "running", "position": 0, "problems": [],
         "tasks": [{"resize": {"method": "rollout", "template": template}}],
-    });
+    })
+}
+
+/// Keeps the operator waiting with the hold in place, by an operation on the workload that nobody runs.
+fn stall(here: &Namespace, app: &App) -> impl FnOnce() {
+    let journal = journal_of(app);
     let stored = json!({"metadata": {"labels": {"refit.dev/journal": "stall"}}, "data": {"journal.json": journal.to_string()}});
     let name = format!("refit-stall-{}", app.name);
     here.add("ConfigMap", &name, stored);
@@ -293,8 +298,22 @@ fn a_hold_is_ended_by_an_operator_that_returns_with_in_place_off_or_by_abort() {
     stalls.into_iter().for_each(|go_on| go_on());
     assert!(apps.iter().all(|app| is_held(&here.get(app))));
 
+    // As if it had died in the middle of its resize.
+    let sizes = json!({"usual": {}, "byPod": {}});
+    let pods = json!({"from": sizes, "to": sizes, "pacing": {"soakSeconds": 0, "restarts": false}, "count": 1, "unready": [], "oomKilled": []});
+    let mut journal = journal_of(&apps[1]);
+    let task = &mut journal["tasks"][0]["resize"];
+    (task["method"], task["pods"], task["hold"]) =
+        ("held".into(), pods, json!({"by": "pause", "wasPaused": false}));
+    (journal["byOperator"], journal["actsIn"]) = (true.into(), here.name.clone().into());
+    let metadata = json!({"name": "refit-dead", "labels": {"refit.dev/journal": "dead"}});
+    cluster.api().create(
+        "/api/v1/namespaces/refit-system/configmaps",
+        &json!({"metadata": metadata, "data": {"journal.json": journal.to_string()}}),
+    );
+
     here.refit("status").says("refit abort statefulset/aborted");
-    here.refit("abort statefulset/aborted --yes").exits(0);
+    here.refit("abort statefulset/aborted --yes").exits(0).says("Operation dead is aborted first");
     here.assert_at_rest(&apps[1], LARGE);
 
     let _second = cluster.host(refit, &["operator", "--features", "volumes"]);
