@@ -9,10 +9,10 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, patch, delete]}
 
-  # The drain. A Deployment is patched only if its one pod must stop first. Add delete on pods for
-  # --disable-eviction, or if OwnerReferencesPermissionEnforcement is on, as on OpenShift.
+  # The drain. A Deployment is patched only if its one pod must stop first. Deleting pods is for
+  # --disable-eviction, and OpenShift asks for that right of whoever sets a pod's owner.
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}

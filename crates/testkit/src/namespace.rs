@@ -97,6 +97,7 @@ impl<'a> Namespace<'a> {
                     count(&status["desiredNumberScheduled"]).max(1),
                     count(&status["updatedNumberScheduled"]),
                 ),
+                "ReplicaSet" => (count(&object["spec"]["replicas"]), count(&status["replicas"])),
                 _ => (count(&object["spec"]["replicas"]), count(&status["updatedReplicas"])),
             };
             let is_observed = app.kind == "Pod"

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::runtime::watcher;
 use refit_model::Kind;
 use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope};
-use refit_model::objects::{Pod, Workload};
+use refit_model::objects::{Pod, ReplicaSet, Workload};
 use tokio::time::Instant;
 
 use super::Site;
@@ -140,8 +140,20 @@ impl<'a> Crew<'a> {
         Ok(found.filter(|workload| !workload.metadata.is_terminating()))
     }
 
-    pub(super) fn has_workload(&self) -> bool {
-        workload_kind(&self.group.owner).is_some()
+    /// How many pods the owner wants now, if it is of a kind that says. One that is gone wants none.
+    pub(super) async fn desired_replicas(
+        &self,
+        workload: Option<&Workload>,
+    ) -> Result<Option<usize>, Failure> {
+        let owner = &self.group.owner;
+        if !owner.is(Kind::ReplicaSet) {
+            return Ok(workload_kind(owner).map(|_| workload.map_or(0, Workload::desired_replicas)));
+        }
+        // Argo Rollouts and the like scale ReplicaSets of their own.
+        let named = Address::all(Kind::ReplicaSet, Some(&owner.namespace))
+            .with("fieldSelector", format!("metadata.name={}", owner.name));
+        let sets: Vec<ReplicaSet> = self.context.api.list(Kind::ReplicaSet, named).await?;
+        Ok(Some(sets.first().map_or(0, |set| set.spec.replicas.unwrap_or(1))))
     }
 
     pub(super) async fn evict_all(&mut self, pods: &[Arc<Pod>]) -> Result<(), Failure> {

@@ -112,7 +112,7 @@ pub(super) fn with_service_labels(pod: &Pod) -> Pod {
 }
 
 /// Brings up to date the budgets that the pod left together with its Services.
-pub(super) async fn recount_budgets(context: &Context<'_>, pod: &Pod) -> Result<(), Failure> {
+async fn recount_budgets(context: &Context<'_>, pod: &Pod) -> Result<(), Failure> {
     for budget in budgets::covering(context, &with_service_labels(pod)).await? {
         budgets::recount(context, &budget).await?;
     }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use refit_model::drain::{Eviction, labels_to_remove};
+use refit_model::journal::Saved;
 use refit_model::objects::{DisruptionBudget, Labels, Meta, Pod};
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::Instant;
@@ -90,13 +91,34 @@ impl<'a> DisruptionGate<'a> {
         let Some(pod) = detach::detach(self.context, &pod.metadata, deployment, exit).await? else {
             return Ok(None);
         };
+        self.account_for(&pod, budgets).await?;
+        Ok(Some(pod))
+    }
+
+    /// For the pods that an earlier run took out of their Services, before any other pod goes.
+    pub(super) async fn resume(&self) -> Result<(), Failure> {
+        for saved in self.context.journal(|journal| journal.saved.clone()).values() {
+            let Saved::Detached(detached) = saved else { continue };
+            for pod in detach::find_all(self.context, detached).await? {
+                if pod.is_active() && detach::has_left_services(&pod) {
+                    let budgets =
+                        budgets::covering(self.context, &detach::with_service_labels(&pod)).await?;
+                    self.account_for(&pod, budgets).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `budgets` are those that covered the pod before it lost its labels.
+    async fn account_for(&self, pod: &Pod, budgets: Vec<DisruptionBudget>) -> Result<(), Failure> {
         let (kept, left): (Vec<_>, Vec<_>) =
-            budgets.into_iter().partition(|budget| budget.covers(&pod));
+            budgets.into_iter().partition(|budget| budget.covers(pod));
         self.still_counted.borrow_mut().insert(pod.metadata.uid.clone(), kept);
         for budget in &left {
             budgets::recount(self.context, budget).await?;
         }
-        Ok(Some(pod))
+        Ok(())
     }
 
     pub(super) fn release(&self, pod: &Pod) {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use refit_model::drain::{Detachment, LOAD_BALANCER_DELAY, PROXY_DELAY};
+use refit_model::drain::{Detachment, LOAD_BALANCER_DELAY, Method, PROXY_DELAY};
 use refit_model::duration;
 use refit_model::objects::{Pod, Workload};
 use tokio::time::{Instant, sleep};
@@ -34,6 +34,8 @@ pub(super) struct Handover<'a, 'b> {
     needed: usize,
     /// The pods are in the journal, so their labels may be changed.
     may_leave_services: bool,
+    /// When it began to wait for new endpoints to be in use.
+    settling_since: Option<Instant>,
 }
 
 enum Progress {
@@ -64,7 +66,7 @@ impl<'a, 'b> Handover<'a, 'b> {
         may_leave_services: bool,
     ) -> Result<Self, Failure> {
         let services = Service::list(crew.context, &crew.group.owner.namespace).await?;
-        Ok(Self { crew, services, old, needed, may_leave_services })
+        Ok(Self { crew, services, old, needed, may_leave_services, settling_since: None })
     }
 
     /// Returns once the old pods are gone and enough others serve, also if the old ones vanish early.
@@ -72,21 +74,21 @@ impl<'a, 'b> Handover<'a, 'b> {
         let running = self.old.iter().filter(|pod| pod.is_active()).cloned();
         let (left, mut waiting): (Vec<_>, Vec<_>) =
             running.partition(|pod| detach::has_left_services(pod));
-        let (mut leaving, mut since) = (Vec::new(), Instant::now());
-        for pod in left {
-            detach::recount_budgets(self.crew.context, &pod).await?;
-            leaving.push(Leaving { pod, evict_at: None });
-        }
+        let mut leaving: Vec<_> =
+            left.into_iter().map(|pod| Leaving { pod, evict_at: None }).collect();
+        let mut since = Instant::now();
         loop {
             waiting = self.still_running(&waiting).await?;
             let workload = self.crew.workload().await?;
             let others = self.others(workload.as_ref()).await?;
-            let due = self.due(&waiting, &others, workload.as_ref());
+            let needed = self.needed_now(&waiting, &others, workload.as_ref()).await?;
+            let due = due(&waiting, &others, needed);
             let count = due.unwrap_or(0);
             let is_stuck = count == 0 && leaving.is_empty();
+            self.settling_since.take_if(|_| count == 0);
             for pod in waiting.drain(..count).collect::<Vec<_>>() {
                 match self.try_to_remove(&pod, workload.as_ref()).await? {
-                    Progress::Evicted => {}
+                    Progress::Evicted => self.settling_since = None,
                     Progress::LeftServices(pod) => leaving.push(Leaving { pod, evict_at: None }),
                     Progress::NotYet => waiting.push(pod),
                 }
@@ -135,22 +137,29 @@ impl<'a, 'b> Handover<'a, 'b> {
         Ok(running)
     }
 
-    /// How many of the `waiting` pods can go, counted from the first. `None` if too few pods serve
-    /// even with them.
-    fn due(
+    /// The owner may have been scaled down since the handover began.
+    async fn needed_now(
         &self,
         waiting: &[Arc<Pod>],
         others: &Others,
         workload: Option<&Workload>,
-    ) -> Option<usize> {
-        let needed = match workload {
-            Some(workload) => self.needed.min(workload.desired_replicas()),
-            None if self.crew.has_workload() => 0,
-            None => self.needed,
+    ) -> Result<usize, Failure> {
+        let Some(desired) = self.crew.desired_replicas(workload).await? else {
+            return Ok(self.needed);
         };
-        let ready = waiting.iter().filter(|pod| pod.is_ready()).count();
-        let spare = (others.serving + ready).checked_sub(needed)?;
-        Some(waiting.len() - ready + spare.min(ready))
+        let group = self.crew.group;
+        if group.method != Method::StopFirst {
+            return Ok(self.needed.min(desired));
+        }
+        if desired == 1
+            && others.ready == 0
+            && !group.downtime
+            && waiting.iter().any(|pod| pod.is_ready())
+        {
+            return Err(self.crew.down_to_one_pod());
+        }
+        // The old pod takes one of the places until it has stopped.
+        Ok(self.needed.min(desired.saturating_sub(1)))
     }
 
     async fn others(&mut self, workload: Option<&Workload>) -> Result<Others, Failure> {
@@ -185,17 +194,24 @@ impl<'a, 'b> Handover<'a, 'b> {
         workload: Option<&Workload>,
     ) -> Result<Progress, Failure> {
         let (context, site) = (self.crew.context, self.crew.site);
+        let settling_since = *self.settling_since.get_or_insert_with(Instant::now);
         let services = self.services_of(pod);
         let is_load_balanced =
             has_load_balancer_gate(pod) || services.iter().any(|it| it.is_load_balanced());
         let delay = self.delay(is_load_balanced);
         if pod.is_ready() && !services.is_empty() && !delay.is_zero() {
-            let is_settled = has_passed(delay, self.crew.last_new_endpoint);
+            // A large workload may gain endpoints all the time, but by then enough are in use.
+            let is_settled = has_passed(delay, self.crew.last_new_endpoint)
+                || settling_since.elapsed() >= 2 * delay;
             // kube-proxy applies changes in order, but a load balancer first checks a new target.
             if let Some(deployment) = workload.filter(|_| self.may_leave_services)
                 && (is_settled || !is_load_balanced)
             {
-                match site.gate.service_labels(pod, &services).await {
+                let labels = match self.without_other_endpoint(&services).await? {
+                    Some(name) => Err(format!("Service {name} has no other endpoint")),
+                    None => site.gate.service_labels(pod, &services).await,
+                };
+                match labels {
                     Ok(labels) => {
                         let is_slow =
                             is_load_balanced || services.iter().any(|it| it.is_headless());
@@ -227,6 +243,22 @@ impl<'a, 'b> Handover<'a, 'b> {
         }
         self.crew.last_eviction = Some(Instant::now());
         Ok(Progress::Evicted)
+    }
+
+    /// A Service that sends only to old pods, as one for a leader does. The replacement can take over
+    /// only once the old pod has stopped.
+    async fn without_other_endpoint(
+        &self,
+        services: &[&Service],
+    ) -> Result<Option<String>, Failure> {
+        for service in services {
+            let endpoints = service.endpoints(self.crew.context).await?;
+            let is_old = |uid: &String| self.old.iter().any(|pod| pod.metadata.uid == *uid);
+            if !endpoints.is_empty() && endpoints.iter().all(is_old) {
+                return Ok(Some(service.name().to_owned()));
+            }
+        }
+        Ok(None)
     }
 
     /// Starts the delay of each pod that is no endpoint any more.
@@ -272,6 +304,14 @@ impl<'a, 'b> Handover<'a, 'b> {
         let default = if is_slow { LOAD_BALANCER_DELAY } else { PROXY_DELAY };
         self.crew.site.eviction.deregistration_delay().unwrap_or(default)
     }
+}
+
+/// How many of the `waiting` pods can go, counted from the first. `None` if too few pods serve
+/// even with them.
+fn due(waiting: &[Arc<Pod>], others: &Others, needed: usize) -> Option<usize> {
+    let ready = waiting.iter().filter(|pod| pod.is_ready()).count();
+    let spare = (others.serving + ready).checked_sub(needed)?;
+    Some(waiting.len() - ready + spare.min(ready))
 }
 
 fn has_passed(time: Duration, since: Option<Instant>) -> bool {

@@ -64,6 +64,8 @@ pub(crate) fn rights(task: &Task) -> Vec<Right> {
         }
         if *method == Method::StartFirst || *leaves_services {
             own.extend(Right::to(&["patch"], Kind::Pod));
+        }
+        if *method == Method::StartFirst || *leaves_services || owner.is(Kind::ReplicaSet) {
             own.extend(Right::to(&["list"], Kind::ReplicaSet));
         }
         if *method == Method::StopFirst && owner.is(Kind::Deployment) {
@@ -208,6 +210,7 @@ impl Site<'_> {
         let (waited_for, moved): (Vec<_>, Vec<_>) =
             groups.iter().partition(|group| group.method == Method::Wait);
         let (alone, together) = moved.into_iter().partition(|group| group.pace == Pace::Alone);
+        self.gate.resume().await?;
         run(together, GROUPS_AT_ONCE).await?;
         run(alone, 1).await?;
         run(waited_for, GROUPS_AT_ONCE).await

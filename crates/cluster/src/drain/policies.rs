@@ -7,7 +7,7 @@ use refit_model::drain::{DETACH_LABEL, affected_policy};
 use refit_model::objects::{Labels, NetworkPolicy, Pod};
 use serde_json::Value;
 
-use crate::api::{Address, Api, ApiError};
+use crate::api::{Address, Api, ApiError, absent_as_none};
 
 /// The policies of network plugins and service meshes that select pods by label, by API group.
 const CUSTOM_POLICIES: [(&str, &[&str]); 6] = [
@@ -19,7 +19,10 @@ const CUSTOM_POLICIES: [(&str, &[&str]); 6] = [
         "policy.networking.k8s.io",
         &["adminnetworkpolicies", "baselineadminnetworkpolicies", "clusternetworkpolicies"],
     ),
-    ("security.istio.io", &["authorizationpolicies", "peerauthentications"]),
+    (
+        "security.istio.io",
+        &["authorizationpolicies", "peerauthentications", "requestauthentications"],
+    ),
 ];
 
 /// Selector operators that can match a label without naming its whole value.
@@ -43,12 +46,17 @@ impl Policies {
         let (standard, mut custom) = (api.list(Kind::NetworkPolicy, all).await?, Vec::new());
         let discovery: Value = api.get(&Address::of("/apis")).await?;
         for group in discovery["groups"].as_array().into_iter().flatten() {
-            let version = group["preferredVersion"]["groupVersion"].as_str().unwrap_or_default();
             let known = CUSTOM_POLICIES.iter().filter(|(name, _)| group["name"] == *name);
             for plural in known.flat_map(|(_, plurals)| *plurals) {
-                match api.list_raw(Address::resource(version, plural, None)).await {
-                    Err(error) if error.is_not_found() => {}
-                    listed => custom.extend(listed?.iter().map(CustomPolicy::new)),
+                // The resources of one group need not share a version.
+                for version in group["versions"].as_array().into_iter().flatten() {
+                    let version = version["groupVersion"].as_str().unwrap_or_default();
+                    if let Some(listed) = absent_as_none(
+                        api.list_raw(Address::resource(version, plural, None)).await,
+                    )? {
+                        custom.extend(listed.iter().map(CustomPolicy::new));
+                        break;
+                    }
                 }
             }
         }

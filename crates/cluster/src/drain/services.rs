@@ -33,6 +33,10 @@ impl Service {
         Ok(context.api.list(Kind::Service, Address::all(Kind::Service, Some(namespace))).await?)
     }
 
+    pub(super) fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
     pub(super) fn selector(&self) -> &Labels {
         &self.spec.selector
     }

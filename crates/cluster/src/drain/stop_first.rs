@@ -46,10 +46,7 @@ impl Crew<'_> {
                 return self.hand_over(pod, ready - 1, workload.as_ref()).await.map(|()| true);
             }
             Some(pod) if pod.is_ready() && !self.group.downtime => {
-                let owner = &self.group.owner;
-                return Err(Failure::Step(format!(
-                    "{owner} is down to one ready pod, which needs --allow-downtime"
-                )));
+                return Err(self.down_to_one_pod());
             }
             Some(pod) if is_single => self.try_to_scale_down(&pod).await?,
             Some(pod) => self.site.gate.try_to_evict(&pod).await?,
@@ -58,6 +55,11 @@ impl Crew<'_> {
             self.await_end(std::slice::from_ref(pod), "waiting for it to stop").await?;
         }
         Ok(is_stopping)
+    }
+
+    pub(super) fn down_to_one_pod(&self) -> Failure {
+        let owner = &self.group.owner;
+        Failure::Step(format!("{owner} is down to one ready pod, which needs --allow-downtime"))
     }
 
     /// Leaves the pod's traffic to that many `others`.
@@ -111,14 +113,12 @@ impl Crew<'_> {
             let (workload, members) = (self.workload().await?, self.members());
             let ready = members.iter().filter(|pod| pod.is_ready()).count();
             self.most_ready = self.most_ready.max(ready);
-            let is_whole = match &workload {
-                Some(workload) => {
-                    let desired = workload.desired_replicas();
-                    members.len() >= desired
-                        && available(workload, ready) >= self.most_ready.min(desired)
+            let available = workload.as_ref().map_or(ready, |workload| available(workload, ready));
+            let is_whole = match self.desired_replicas(workload.as_ref()).await? {
+                Some(desired) => {
+                    members.len() >= desired && available >= self.most_ready.min(desired)
                 }
-                // An owner that is gone takes its pods with it.
-                None => ready >= self.most_ready || (members.is_empty() && self.has_workload()),
+                None => ready >= self.most_ready,
             };
             if is_whole {
                 return Ok(());

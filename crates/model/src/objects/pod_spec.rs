@@ -175,8 +175,14 @@ impl Container {
 }
 
 impl PodSpec {
+    /// A mesh proxy's hook does not keep the application up, so each container that may serve needs one.
     pub fn has_pre_stop(&self) -> bool {
-        self.all_containers().any(|container| container.lifecycle.pre_stop.is_some())
+        let has_hook = |container: &Container| container.lifecycle.pre_stop.is_some();
+        let may_serve = |container: &&Container| {
+            !container.ports.is_empty() || container.readiness_probe.is_some()
+        };
+        self.containers.iter().any(has_hook)
+            && self.containers.iter().filter(may_serve).all(has_hook)
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {

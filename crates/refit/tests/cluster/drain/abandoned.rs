@@ -2,10 +2,6 @@
 
 use std::path::Path;
 
-use refit_model::drain::left_behind;
-use refit_model::journal::{Journal, Phase};
-use refit_model::objects::parse;
-use refit_model::plan::Task;
 use refit_testkit::{App, Tool, eventually};
 use serde_json::{Value, json};
 
@@ -45,22 +41,14 @@ impl Lane<'_> {
         (app, pod)
     }
 
-    /// Replaces the operation's journal with one that is made from the marks alone, and runs it.
+    /// Deletes the operation's journal, and aborts it by its marks alone.
     fn lift_by_marks(&self, id: &str) {
-        fn all<T: serde::de::DeserializeOwned>(objects: &[Value]) -> Vec<T> {
-            objects.iter().map(|object| parse(object).unwrap()).collect()
-        }
-        let mut deployments = self.list("Deployment", "");
-        deployments.iter_mut().for_each(|found| found["kind"] = "Deployment".into());
-        let nodes = [&self.old, &self.new].map(|node| self.node(node));
-        let found = left_behind(&all(&nodes), &all(&self.list("Pod", "")), &all(&deployments));
-        let left = found[id].clone();
-        let mut journal = Journal::new(vec![Task::Drain(left.task)], jiff::Timestamp::now());
-        (journal.phase, journal.saved) = (Phase::Running, left.saved);
-        self.cluster.api().merge_patch(
-            &format!("/api/v1/namespaces/refit-system/configmaps/refit-{id}"),
-            &json!({"data": {"journal.json": journal.encode()}}),
-        );
+        self.cluster
+            .api()
+            .delete(&format!("/api/v1/namespaces/refit-system/configmaps/refit-{id}"));
+        let fix = format!("refit abort {id}");
+        self.refit(&format!("status {id}")).exits(0).says(&format!("node/{}", self.old)).says(&fix);
+        self.refit("doctor").says(&fix);
         self.refit(&format!("abort {id} --yes")).exits(0);
         assert!(!self.is_cordoned(&self.old));
         self.assert_unshielded();

@@ -156,3 +156,31 @@ fn a_drain_whose_old_pod_vanishes_still_waits_for_the_replacement() {
         lane.assert_on(&app, &[&lane.new]);
     });
 }
+
+#[test]
+fn a_pod_stays_in_a_service_that_has_no_other_endpoint() {
+    let fleet = fleet!();
+    let lane = fleet.lane();
+    let (app, pod) = lane.serve("web");
+    lane.kubectl(&format!("label pod {pod} role=leader"), "");
+    let mut leader = app.service();
+    leader["spec"]["selector"] = json!({"role": "leader"});
+    lane.add("Service", "leader", leader);
+    lane.drain("--deregistration-delay 1s").exits(0).says("Service leader has no other endpoint");
+    lane.assert_on(&app, &[&lane.new]);
+}
+
+#[test]
+fn a_scale_down_during_a_stop_first_move_is_not_waited_out() {
+    fleet!().each(["StatefulSet", "ReplicaSet"], |lane, kind| {
+        let app = lane.app(kind, "db", 3);
+        lane.deploy_on_old(&[&app]);
+        lane.add_budget("db", &app, json!({"maxUnavailable": 1}));
+        let (api, path) = (lane.cluster.api().clone(), lane.path(kind, "db"));
+        let scale_down = move || _ = api.merge_patch(&path, &json!({"spec": {"replicas": 2}}));
+        let command = format!("drain {} --yes --timeout 3m", lane.old);
+        refit_behind(lane, &command, before_writing("/eviction", scale_down)).exits(0);
+        let pods = lane.pods(&app);
+        assert!(pods.len() == 2 && pods.values().all(|pod| pod["spec"]["nodeName"] == *lane.new));
+    });
+}
