@@ -35,7 +35,13 @@ pub(super) fn check_containers(
             .filter(|budget| resize.pod.is_ready() && budget.covers(resize.pod));
         for budget in budgets.filter(|budget| !budget.allows_disruption()) {
             let name = &budget.metadata.name;
-            if budget.never_allows_disruption() {
+            if let Some(failure) = budget.sync_failure() {
+                let message = format!("PodDisruptionBudget {name} allows no disruption: {failure}");
+                let fix = format!("correct poddisruptionbudget/{name}");
+                findings
+                    .blockers
+                    .push(resize.finding(subject, "DisruptionBudget", message).fix(fix));
+            } else if budget.never_allows_disruption() {
                 let message = format!("PodDisruptionBudget {name} never allows a disruption");
                 let fix = format!("add a replica, or loosen poddisruptionbudget/{name}");
                 findings
