@@ -43,6 +43,9 @@ fn the_room_is_kept_from_a_pending_pod_and_the_node_ends_as_it_was() {
         lane.deploy_on_old(&[&growing, &large]);
         let rival = asking("rival", "500m").pod(json!({"nodeSelector": {"age": "old"}}));
         lane.submit(&rival);
+        // An earlier test's drain may have left its mark, which outlives `kubectl uncordon`.
+        let unmarked = json!({"metadata": {"annotations": {"refit.dev/cordoned-by": null}}});
+        lane.patch_node(&lane.old, &unmarked);
         let annotations = lane.node(&lane.old)["metadata"]["annotations"].take();
 
         let (api, node) = (lane.cluster.api().clone(), format!("/api/v1/nodes/{}", lane.old));
