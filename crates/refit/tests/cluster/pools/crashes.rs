@@ -21,12 +21,13 @@ struct State {
     process: u32,
 }
 
-/// What tells a write from the others, whichever process makes it and when.
+/// What tells a write from the others, whichever process makes it and when. A Lease is renewed by
+/// the clock, and an Event changes nothing and has a new name each time.
 fn identity(request: &Exchange) -> Option<String> {
     let body = String::from_utf8_lossy(&request.body);
     let lasting: Vec<_> =
         body.split([',', '{', '}']).filter(|part| !part.contains("resourceVersion")).collect();
-    (request.is_write() && !request.path.contains("/leases"))
+    (request.is_write() && !request.path.contains("/leases") && !request.path.ends_with("/events"))
         .then(|| format!("{} {} {lasting:?}", request.method, request.path))
 }
 
