@@ -1,7 +1,7 @@
 //! For pods that would be made, remade or deleted.
 
 use refit_model::Quantity;
-use refit_model::objects::Claim;
+use refit_model::objects::PersistentVolumeClaim;
 
 use crate::cycle::Halt;
 use crate::engine::Engine;
@@ -91,7 +91,7 @@ impl Engine {
     }
 
     /// A claim of that name that exists stays as it is.
-    pub fn add_claim(&mut self, claim: Claim) {
+    pub fn add_claim(&mut self, claim: PersistentVolumeClaim) {
         let key = (claim.metadata.namespace.clone(), claim.metadata.name.clone());
         self.volumes.storage.claims.entry(key).or_insert(claim);
     }

@@ -3,12 +3,13 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::CheckCode;
 use crate::objects::Labels;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Check {
     /// A stable name for scripts, such as `TagSession`.
-    pub code: &'static str,
+    pub code: CheckCode,
     pub status: Status,
     pub message: String,
     pub fix: String,
@@ -24,7 +25,7 @@ pub enum Status {
 }
 
 impl Check {
-    pub fn new(code: &'static str, status: Status, message: impl Into<String>) -> Self {
+    pub fn new(code: CheckCode, status: Status, message: impl Into<String>) -> Self {
         Self { code, status, message: message.into(), fix: String::new() }
     }
 

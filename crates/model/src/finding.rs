@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::{ObjectRef, resize};
+use crate::{Code, ObjectRef, resize};
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Findings {
@@ -17,7 +17,7 @@ pub struct Findings {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Finding {
     /// A stable name for scripts, such as `QosChange`.
-    pub code: &'static str,
+    pub code: Code,
     pub object: ObjectRef,
     pub message: String,
     pub fix: String,
@@ -26,7 +26,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(code: &'static str, object: ObjectRef, message: impl Into<String>) -> Self {
+    pub fn new(code: Code, object: ObjectRef, message: impl Into<String>) -> Self {
         Self { code, object, message: message.into(), fix: String::new(), pods: Vec::new() }
     }
 
@@ -36,7 +36,7 @@ impl Finding {
             let which = format!("{object} -n {}", object.namespace);
             let fix =
                 format!("`refit wait {which}`, or if the operator is gone, `refit abort {which}`");
-            return Self::new("Busy", object, "the operator is resizing it").fix(fix);
+            return Self::new(Code::Busy, object, "the operator is resizing it").fix(fix);
         }
         Self::busy_in(&object.namespace.clone(), object, id)
     }
@@ -46,16 +46,16 @@ impl Finding {
         let fix = format!(
             "see `refit status {id} -n {namespace}`, then wait for it, resume it or abort it"
         );
-        Self::new("Busy", object, format!("operation {id} on it is not finished")).fix(fix)
+        Self::new(Code::Busy, object, format!("operation {id} on it is not finished")).fix(fix)
     }
 
     pub fn not_found(object: ObjectRef) -> Self {
-        Self::new("NotFound", object, "it does not exist")
+        Self::new(Code::NotFound, object, "it does not exist")
     }
 
     /// The object has changed since it was planned for.
     pub fn stale(object: ObjectRef, how: &str) -> Self {
-        Self::new("Stale", object, format!("the plan is out of date: {how}"))
+        Self::new(Code::Stale, object, format!("the plan is out of date: {how}"))
             .fix("run the command again")
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Nothing here touches the network, a file or a clock.
 
+mod code;
 pub mod doctor;
 pub mod drain;
 pub mod duration;
@@ -24,6 +25,7 @@ mod kind;
 mod resource;
 mod version;
 
+pub use code::{CheckCode, Code, UnremovableCode};
 pub use features::{Features, Gate};
 pub use kind::{Kind, ObjectRef};
 pub use quantity::{Quantity, QuantityError};

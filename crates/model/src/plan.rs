@@ -45,7 +45,7 @@ pub enum Task {
 
 /// What becomes of an operation when a task fails, runs out of time or is interrupted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Trouble {
+pub enum FailurePolicy {
     RollBack,
     /// Unless the task has failed it waits for a `resume`, as the work goes on without refit.
     WaitIfSlow,
@@ -136,11 +136,11 @@ impl Task {
         if let Self::Pool(task) = self { Some(task) } else { None }
     }
 
-    pub fn on_trouble(&self) -> Trouble {
+    pub fn failure_policy(&self) -> FailurePolicy {
         match self {
-            Self::Resize(_) | Self::Drain(_) => Trouble::RollBack,
-            Self::Expand(_) => Trouble::WaitIfSlow,
-            Self::Pool(task) => task.on_trouble(),
+            Self::Resize(_) | Self::Drain(_) => FailurePolicy::RollBack,
+            Self::Expand(_) => FailurePolicy::WaitIfSlow,
+            Self::Pool(task) => task.failure_policy(),
         }
     }
 

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::objects::{
-    Claim, DisruptionBudget, HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node, Pod,
-    PodSamples, PriorityClass, Quota, ReplicaSet, RuntimeClass, Storage, VerticalAutoscaler,
-    Workload, parse,
+    DisruptionBudget, HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node,
+    PersistentVolumeClaim, Pod, PodSamples, PriorityClass, Quota, ReplicaSet, RuntimeClass,
+    Storage, VerticalAutoscaler, Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
 
@@ -308,7 +308,7 @@ impl Snapshot {
         self.info.as_ref()?.kubelets.get(node).copied()
     }
 
-    pub fn volume_use(&self, claim: &Claim) -> Option<VolumeUse> {
+    pub fn volume_use(&self, claim: &PersistentVolumeClaim) -> Option<VolumeUse> {
         let key = format!("{}/{}", claim.metadata.namespace, claim.metadata.name);
         self.info.as_ref()?.volume_use.get(&key).copied()
     }

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use refit_cluster::{Api, Candidate, Leadership};
+use refit_client::{Api, LeaderElector, Leadership};
 use refit_model::plan::NODE_NAMESPACE;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -17,8 +17,8 @@ const LEASE: &str = "refit-operator";
 /// At a shutdown, operations get this long to end. The next leader resumes the others.
 const GRACE: Duration = Duration::from_secs(15);
 
-pub(crate) fn candidate(api: &Api) -> Candidate {
-    Candidate::new(api, NODE_NAMESPACE, LEASE)
+pub(crate) fn candidate(api: &Api) -> LeaderElector {
+    LeaderElector::new(api, NODE_NAMESPACE, LEASE)
 }
 
 /// Leads whenever it can, until `stop` returns.
@@ -47,7 +47,7 @@ pub(crate) async fn campaign(api: &Api, replica: &Replica, stop: impl Future<Out
         };
         tokio::select! {
             biased;
-            () = leadership.lapse() => warn!("stepping down, as the lease could not be renewed"),
+            () = leadership.lease_lost() => warn!("stepping down, as the lease could not be renewed"),
             () = wind_down => {}
             () = Box::pin(control(&leader, replica)) => {}
         }
@@ -56,7 +56,7 @@ pub(crate) async fn campaign(api: &Api, replica: &Replica, stop: impl Future<Out
     }
 }
 
-async fn win(candidate: &Candidate) -> Leadership {
+async fn win(candidate: &LeaderElector) -> Leadership {
     loop {
         match candidate.win().await {
             Ok(leadership) => return leadership,
@@ -66,15 +66,18 @@ async fn win(candidate: &Candidate) -> Leadership {
     }
 }
 
-async fn control(leader: &Leader<'_>, Replica { settings, rights, .. }: &Replica) {
+async fn control(leader: &Leader<'_>, Replica { settings, permissions, .. }: &Replica) {
     let in_place = async |timeout| {
-        rights.in_place.while_held(async || in_place::control(leader, timeout).await).await
+        permissions.in_place.while_held(async || in_place::control(leader, timeout).await).await
     };
     let nodes = async |settings| {
-        rights.nodes.while_held(async || Box::pin(nodes::control(leader, settings)).await).await
+        permissions
+            .nodes
+            .while_held(async || Box::pin(nodes::control(leader, settings)).await)
+            .await
     };
     let volumes = async |interval| {
-        rights.volumes.while_held(async || volumes::control(leader, interval).await).await
+        permissions.volumes.while_held(async || volumes::control(leader, interval).await).await
     };
     tokio::join!(
         operations::sweep(leader),

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use refit_cluster::{Address, Api, ApiError};
+use refit_client::{Api, ApiError, ResourcePath};
 use refit_model::Kind;
 use refit_model::drain::{DETACH_LABEL, Detachment};
 use refit_model::objects::{Pod, REVISION_LABEL, ReplicaSet, Workload};
@@ -22,7 +22,7 @@ const CHECK_EVERY: Duration = Duration::from_secs(15);
 pub(crate) async fn control(leader: &Leader<'_>) {
     // It leaves out the pods of all the usual controllers, so the list is short.
     let selector = format!("!{DETACH_LABEL},!{REVISION_LABEL},!batch.kubernetes.io/job-name");
-    let address = Address::all(Kind::Pod, None).with("labelSelector", selector);
+    let address = ResourcePath::all(Kind::Pod, None).with("labelSelector", selector);
     loop {
         match leader.api.list::<Pod>(Kind::Pod, address.clone()).await {
             Ok(pods) => {
@@ -49,7 +49,10 @@ async fn evict_if_superseded(leader: &Leader<'_>, pod: &Pod) -> Result<(), ApiEr
         "metadata": {"name": pod.name()},
         "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
     });
-    leader.api.create(Address::at(Kind::Pod, &pod.metadata).join("eviction"), &eviction).await?;
+    leader
+        .api
+        .create(ResourcePath::at(Kind::Pod, &pod.metadata).join("eviction"), &eviction)
+        .await?;
     let message = format!(
         "Evicted: a drain left it detached, and deployment/{} no longer runs its revision",
         how.deployment
@@ -60,9 +63,9 @@ async fn evict_if_superseded(leader: &Leader<'_>, pod: &Pod) -> Result<(), ApiEr
 
 /// The pod's ReplicaSet would have removed it by now, and the Deployment does not need it.
 async fn is_superseded(api: &Api, namespace: &str, how: &Detachment) -> Result<bool, ApiError> {
-    let address = Address::one(Kind::Deployment, namespace, &how.deployment);
+    let address = ResourcePath::one(Kind::Deployment, namespace, &how.deployment);
     let Some(deployment) = api.get_if_exists::<Workload>(&address).await? else { return Ok(false) };
-    let address = Address::all(Kind::ReplicaSet, Some(namespace))
+    let address = ResourcePath::all(Kind::ReplicaSet, Some(namespace))
         .with("labelSelector", format!("{DETACH_LABEL}={}", how.hash));
     let sets: Vec<ReplicaSet> = api.list(Kind::ReplicaSet, address).await?;
     Ok(deployment.is_observed()

@@ -1,7 +1,7 @@
 //! The operator's Events. Each is logged and counted too.
 
-pub(crate) use refit_cluster::InvolvedObject as Subject;
-use refit_cluster::{EventRecorder, EventType};
+pub(crate) use refit_client::InvolvedObject as Subject;
+use refit_client::{EventRecorder, EventType};
 use tracing::{info, warn};
 
 use crate::leader::Leader;

@@ -1,7 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use http::StatusCode;
-use refit_cluster::Api;
+use refit_client::Api;
 use refit_server::{accept, converse, reply};
 use tokio::net::TcpListener;
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use refit_cluster::Api;
+use refit_client::Api;
 use tokio::time::sleep;
 
 use crate::metrics::Metrics;

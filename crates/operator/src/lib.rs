@@ -13,8 +13,8 @@ mod leader;
 mod metrics;
 mod nodes;
 mod operations;
+mod permissions;
 mod resources;
-mod rights;
 mod shelf;
 mod uninstall;
 mod volumes;
@@ -29,12 +29,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use refit_cluster::{Api, Store};
+use refit_client::Api;
 use refit_pools::Choice;
 use refit_server::listen;
 
 use crate::metrics::Metrics;
-use crate::rights::Rights;
+use crate::permissions::Rights;
 use crate::webhook::Webhook;
 
 pub struct Settings {
@@ -69,7 +69,7 @@ pub struct WebhookSettings {
 struct Replica {
     settings: Settings,
     metrics: Metrics,
-    rights: Rights,
+    permissions: Rights,
     is_leading: Cell<bool>,
     is_stopping: Cell<bool>,
 }
@@ -83,7 +83,7 @@ pub async fn run(
     let replica = Replica {
         settings,
         metrics: Metrics::new(),
-        rights: Rights::new(),
+        permissions: Rights::new(),
         is_leading: false.into(),
         is_stopping: false.into(),
     };
@@ -94,8 +94,7 @@ pub async fn run(
         None => None,
     };
     if settings.installs_definitions {
-        Store::new(api)
-            .make_namespace()
+        api.ensure_namespace(refit_model::plan::NODE_NAMESPACE)
             .await
             .map_err(|error| format!("cannot make its namespace: {error}"))?;
         resources::install(api)
@@ -113,7 +112,7 @@ pub async fn run(
                 &is_ready
             ))),
             OptionFuture::from(webhook.as_ref().map(Webhook::serve)),
-            replica.rights.follow(api, settings),
+            replica.permissions.follow(api, settings),
             std::future::pending::<()>(),
         )
     };

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use refit_cluster::{
-    Api, ApiError, Event, Executor, Intent, Outcome, Record, Report, Store, StoreError,
+use refit_client::{Api, ApiError};
+use refit_executor::{
+    Event, Executor, Intent, JournalError, JournalStore, Outcome, Report, StoredJournal,
 };
 use refit_model::journal::{Phase, SchedulerSettings};
 use refit_model::plan::{Finding, NODE_NAMESPACE, Operation};
@@ -42,6 +43,7 @@ impl<'a> Runner<'a> {
             executor: Executor {
                 api,
                 cloud: None,
+                replanner: &refit_app::Planner,
                 home: NODE_NAMESPACE,
                 timeout,
                 scheduler: SchedulerSettings::default(),
@@ -67,12 +69,12 @@ impl<'a> Runner<'a> {
         }
     }
 
-    pub(crate) async fn resume(&self, record: Record) -> Ending {
+    pub(crate) async fn resume(&self, record: StoredJournal) -> Ending {
         let _busy = self.leader.busy();
         self.conclude(self.executor.resume(record, Intent::Resume).await).await
     }
 
-    async fn conclude(&self, report: Result<Report, StoreError>) -> Ending {
+    async fn conclude(&self, report: Result<Report, JournalError>) -> Ending {
         let Report { record, outcome } = match report {
             Ok(report) => report,
             Err(error) => return Ending::Failed(error.to_string()),
@@ -107,8 +109,8 @@ pub(crate) fn describe(findings: &[Finding]) -> String {
 }
 
 /// Anyone's, among those in the operator's namespace.
-pub(crate) async fn unfinished(api: &Api) -> Result<Vec<Record>, ApiError> {
-    Store::new(api).unfinished(Some(NODE_NAMESPACE)).await
+pub(crate) async fn unfinished(api: &Api) -> Result<Vec<StoredJournal>, ApiError> {
+    JournalStore::new(api).unfinished(Some(NODE_NAMESPACE)).await
 }
 
 /// Resumes what an earlier leader left of its work in namespaces. One that is running keeps its lease.

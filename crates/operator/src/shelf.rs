@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
-use refit_cluster::{Api, Feed, News};
+use refit_client::{Api, ListWatch, WatchEvent};
 use refit_model::Kind;
 use serde_json::Value;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 pub(crate) struct Shelf<T> {
-    feed: Feed,
+    feed: ListWatch,
     /// By `namespace/name`, each with the number of the last list that it was known to.
     items: RefCell<BTreeMap<Box<str>, (T, u32)>>,
     state: Cell<State>,
@@ -26,12 +26,12 @@ enum State {
 }
 
 impl<T: Clone> Shelf<T> {
-    pub(crate) fn new(feed: Feed) -> Self {
+    pub(crate) fn new(feed: ListWatch) -> Self {
         Self { feed, items: RefCell::default(), state: Cell::new(State::Listing) }
     }
 
     pub(crate) fn of(kind: Kind) -> Self {
-        Self::new(Feed::of(kind))
+        Self::new(ListWatch::of(kind))
     }
 
     pub(crate) fn all(&self) -> Vec<T> {
@@ -67,12 +67,12 @@ impl<T: Clone> Shelf<T> {
             changed(old.as_ref().map(|(item, _)| item), new.as_ref());
         };
         let take = |news| match news {
-            News::Listing => {
+            WatchEvent::Listing => {
                 list += 1;
                 self.state
                     .update(|state| if state == State::Broken { state } else { State::Listing });
             }
-            News::Present(object) => {
+            WatchEvent::Present(object) => {
                 let (namespace, name) = (object.namespace(), object.name());
                 let item = object.whole().and_then(&convert).unwrap_or_else(|problem| {
                     warn!(
@@ -83,19 +83,19 @@ impl<T: Clone> Shelf<T> {
                 });
                 put(key(namespace, name), item, list);
             }
-            News::Gone(object) => put(key(object.namespace(), object.name()), None, list),
-            News::Listed => {
+            WatchEvent::Gone(object) => put(key(object.namespace(), object.name()), None, list),
+            WatchEvent::Listed => {
                 let gone: Vec<_> =
                     self.items.borrow_mut().extract_if(.., |_, (_, seen)| *seen != list).collect();
                 gone.iter().for_each(|(_, (item, _))| changed(Some(item), None));
             }
-            News::Current => {
+            WatchEvent::Current => {
                 if self.state.replace(State::Current) == State::Broken {
                     last_trouble.clear();
                     info!(resource = self.feed.plural(), "watching again");
                 }
             }
-            News::Trouble(error) => {
+            WatchEvent::Trouble(error) => {
                 self.state.set(State::Broken);
                 if std::mem::replace(&mut last_trouble, error.to_string()) != last_trouble {
                     warn!(resource = self.feed.plural(), %error, "cannot watch");

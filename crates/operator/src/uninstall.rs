@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use refit_cluster::{Api, ApiError, Intent, Outcome, forbidden_as_empty};
+use refit_client::{Api, ApiError, forbidden_as_empty};
+use refit_executor::{Intent, Outcome};
 use tokio::time::timeout;
 
 use crate::campaign::candidate;

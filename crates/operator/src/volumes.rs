@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::poll_fn;
-use refit_cluster::{Api, ApiError, Gatherer};
-use refit_model::objects::{Claim, Meta};
+use refit_client::{Api, ApiError, SnapshotLoader};
+use refit_model::objects::{Meta, PersistentVolumeClaim};
 use refit_model::plan::Operation;
 use refit_model::snapshot::{NodeQuestions, Snapshot};
 use refit_model::{Kind, Quantity, words};
@@ -160,8 +160,9 @@ impl Controller<'_> {
             self.written.entry(metadata.uid.clone()).or_insert_with(|| autoscaler.status.clone());
         let (mut claims, mut growths) = (Vec::new(), Vec::new());
         if let Ok((policy, snapshot)) = &basis {
-            let earlier =
-                |claim: &Claim| written.claims.iter().find(|found| found.uid == claim.metadata.uid);
+            let earlier = |claim: &PersistentVolumeClaim| {
+                written.claims.iter().find(|found| found.uid == claim.metadata.uid)
+            };
             let selected = policy.claims(snapshot, &metadata.namespace).into_iter();
             for verdict in policy.judge(
                 snapshot,
@@ -231,7 +232,7 @@ async fn read(
         Kind::LimitRange,
         Kind::ResourceQuota,
     ];
-    let (mut snapshot, mut gatherer) = (Snapshot::default(), Gatherer::new(api).await?);
+    let (mut snapshot, mut gatherer) = (Snapshot::default(), SnapshotLoader::new(api).await?);
     gatherer.read_into(&mut snapshot, &KINDS, &KINDS, Some(namespace)).await?;
     let claims = policies.iter().flatten().flat_map(|policy| policy.claims(&snapshot, namespace));
     let pods = claims.flat_map(|claim| snapshot.pods.iter().filter(|pod| pod.mounts(claim)));
@@ -290,7 +291,11 @@ fn decide(
     }
 }
 
-fn plan(snapshot: &Snapshot, claim: &Claim, to: Quantity) -> Result<Operation, String> {
+fn plan(
+    snapshot: &Snapshot,
+    claim: &PersistentVolumeClaim,
+    to: Quantity,
+) -> Result<Operation, String> {
     let Meta { namespace, name, .. } = claim.metadata.clone();
     let request = Request {
         sizes: [(name.clone(), to)].into(),

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
-use refit_model::{Kind, ObjectRef, words};
+use refit_model::{Code, Kind, ObjectRef, words};
 
-use crate::world::the_cluster;
+use crate::simulator::the_cluster;
 
 /// A kind that was refused leaves the verdict open. A kind that a kubectl dump lacks is only a
 /// warning, as most namespaces do have none.
@@ -25,13 +25,13 @@ pub(crate) fn note_gaps(
         let message =
             format!("{} could not be read, so they were not checked", words::list(&unread));
         let fix = format!("get the right to list {}", unread.join(","));
-        findings.unknowns.push(Finding::new("NotRead", object.clone(), message).fix(fix));
+        findings.unknowns.push(Finding::new(Code::NotRead, object.clone(), message).fix(fix));
     }
     if let Some(info) = snapshot.info.as_ref().filter(|info| !info.unavailable.is_empty()) {
         let kinds = words::list(&info.unavailable);
         let message = format!("the API for {kinds} is unavailable, so none was checked");
         let fix = "`kubectl get apiservices` shows which API is down";
-        findings.warnings.push(Finding::new("NotRead", the_cluster(), message).fix(fix));
+        findings.warnings.push(Finding::new(Code::NotRead, the_cluster(), message).fix(fix));
     }
     if !absent.is_empty() {
         let message = format!(
@@ -39,7 +39,7 @@ pub(crate) fn note_gaps(
             absent.join(", ")
         );
         let fix = "take the snapshot with `refit snapshot`";
-        findings.warnings.push(Finding::new("NotInSnapshot", object.clone(), message).fix(fix));
+        findings.warnings.push(Finding::new(Code::NotInSnapshot, object.clone(), message).fix(fix));
     }
 }
 
@@ -72,7 +72,7 @@ pub(crate) fn missing_pods(snapshot: &Snapshot) -> Option<String> {
 /// For a question of room on nodes.
 pub(crate) fn note_missing_pods(snapshot: &Snapshot, object: &ObjectRef, findings: &mut Findings) {
     let finding = |message| {
-        Finding::new("NotInSnapshot", object.clone(), message)
+        Finding::new(Code::NotInSnapshot, object.clone(), message)
             .fix("take the snapshot with `refit snapshot`, or give kubectl --all-namespaces")
     };
     if let Some(reason) = missing_pods(snapshot) {

@@ -17,8 +17,8 @@ mod coverage;
 mod injection;
 mod ownership;
 mod quota;
+mod simulator;
 mod target;
-mod world;
 
 pub use target::{Selection, Target, select, select_nodes};
 

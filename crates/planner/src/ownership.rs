@@ -2,7 +2,7 @@
 
 use refit_model::objects::{Deployer, Meta};
 use refit_model::plan::Finding;
-use refit_model::{Kind, ObjectRef};
+use refit_model::{Code, Kind, ObjectRef};
 
 /// An operator rewrites its objects at once, so a change to one is pointless.
 pub(crate) fn operator(object: &ObjectRef, meta: &Meta) -> Option<Finding> {
@@ -11,7 +11,7 @@ pub(crate) fn operator(object: &ObjectRef, meta: &Meta) -> Option<Finding> {
     let message =
         format!("it is controlled by {owner}, whose operator would put the old values back");
     Some(
-        Finding::new("OperatorOwned", object.clone(), message)
+        Finding::new(Code::OperatorOwned, object.clone(), message)
             .fix(format!("make the change in {owner}")),
     )
 }
@@ -30,12 +30,12 @@ pub(crate) fn deployer(object: &ObjectRef, meta: &Meta, consequence: &str) -> Op
 /// `clause` follows the deployer's name.
 pub(crate) fn deployed_by(object: &ObjectRef, deployer: Deployer, clause: &str) -> Finding {
     let (code, verb, place) = match deployer {
-        Deployer::ArgoCd { .. } => ("ArgoCd", "belongs", "Git"),
-        Deployer::PerhapsArgoCd { .. } => ("ArgoCd", "may belong", "Git"),
-        Deployer::Kustomization { .. } => ("Flux", "belongs", "Git"),
-        Deployer::HelmRelease { .. } => ("Flux", "belongs", "the HelmRelease's values"),
-        Deployer::Helm { release: Some(_) } => ("Helm", "belongs", "the release's values"),
-        Deployer::Helm { release: None } => ("Helm", "belongs", "the chart's values"),
+        Deployer::ArgoCd { .. } => (Code::ArgoCd, "belongs", "Git"),
+        Deployer::PerhapsArgoCd { .. } => (Code::ArgoCd, "may belong", "Git"),
+        Deployer::Kustomization { .. } => (Code::Flux, "belongs", "Git"),
+        Deployer::HelmRelease { .. } => (Code::Flux, "belongs", "the HelmRelease's values"),
+        Deployer::Helm { release: Some(_) } => (Code::Helm, "belongs", "the release's values"),
+        Deployer::Helm { release: None } => (Code::Helm, "belongs", "the chart's values"),
     };
     Finding::new(code, object.clone(), format!("it {verb} to {deployer}, {clause}"))
         .fix(format!("commit the manifest change to {place}"))

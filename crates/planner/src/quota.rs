@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use refit_model::objects::{Pod, PodSpec, Quota};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Field, ObjectRef, Quantity};
+use refit_model::{Code, Field, ObjectRef, Quantity};
 
 use crate::admission::with_default_resources;
 
@@ -79,7 +79,7 @@ impl QuotaLedger {
             let message =
                 format!("ResourceQuota {name} has {left} {key} left, and {needed} more is needed");
             let fix = format!("raise {key} in resourcequota/{name} to {}", used + needed);
-            Finding::new("Quota", object.clone(), message).fix(fix)
+            Finding::new(Code::Quota, object.clone(), message).fix(fix)
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use refit_cluster::CloudError;
+use refit_executor::ProviderError;
 use reqwest::{Client, Url, redirect};
 
 use crate::Result;
@@ -34,7 +34,7 @@ pub(crate) fn endpoint(variable: &str, usual: &str) -> Result<Url> {
             || matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"))
     };
     let url = Url::parse(&text).ok().filter(|url| !url.cannot_be_a_base() && is_safe(url));
-    url.ok_or_else(|| CloudError::Refused(format!("{variable} must be an https URL")))
+    url.ok_or_else(|| ProviderError::Refused(format!("{variable} must be an https URL")))
 }
 
 pub(crate) fn setting(variable: &str) -> Option<String> {
@@ -55,9 +55,9 @@ pub(crate) fn under<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>)
     url
 }
 
-pub(crate) fn unreachable(error: reqwest::Error) -> CloudError {
+pub(crate) fn unreachable(error: reqwest::Error) -> ProviderError {
     let host = error.url().and_then(Url::host_str).unwrap_or("the provider").to_owned();
-    CloudError::Busy(format!("cannot reach {host}: {}", root_cause(&error.without_url())))
+    ProviderError::Busy(format!("cannot reach {host}: {}", root_cause(&error.without_url())))
 }
 
 pub(crate) fn root_cause(error: &dyn Error) -> String {

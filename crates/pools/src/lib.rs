@@ -11,11 +11,11 @@ mod locate;
 pub use eks::auto_mode;
 pub use locate::{Access, Choice};
 
-use refit_cluster::CloudError;
-use refit_model::pool::Size;
+use refit_executor::ProviderError;
+use refit_model::pool::InstanceType;
 use serde_json::Value;
 
-type Result<T = ()> = std::result::Result<T, CloudError>;
+type Result<T = ()> = std::result::Result<T, ProviderError>;
 
 /// The tag or label on a pool that refit has created. The value is the operation's ID.
 const CREATOR: &str = "refit-operation";
@@ -36,11 +36,11 @@ fn strings(value: &Value) -> refit_model::objects::Labels {
     value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
-fn no_such_size<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Size {
+fn no_such_size<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> InstanceType {
     let hint = refit_model::words::suggestion(name, known);
-    Size {
+    InstanceType {
         name: name.to_owned(),
         restriction: Some(format!("the region has no such size{hint}")),
-        ..Size::default()
+        ..InstanceType::default()
     }
 }

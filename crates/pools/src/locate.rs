@@ -1,6 +1,7 @@
 //! Finds out which cluster of which provider a Kubernetes cluster is, and connects to it.
 
-use refit_cluster::{Api, Cloud, CloudError};
+use refit_client::Api;
+use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::objects::Node;
 use refit_model::pool::{CloudRef, Provider};
 
@@ -56,7 +57,7 @@ pub struct Access<'a> {
 }
 
 impl Access<'_> {
-    pub async fn connect(&self, reference: CloudRef) -> Result<Box<dyn Cloud>> {
+    pub async fn connect(&self, reference: CloudRef) -> Result<Box<dyn NodePoolProvider>> {
         Ok(match reference {
             CloudRef::Aks { subscription, resource_group, cluster } => {
                 Box::new(Aks::new(subscription, resource_group, cluster)?)
@@ -73,7 +74,7 @@ impl Access<'_> {
         &self,
         choice: Option<Choice>,
         nodes: &[&Node],
-    ) -> Result<Option<Box<dyn Cloud>>> {
+    ) -> Result<Option<Box<dyn NodePoolProvider>>> {
         let choice = match (choice, nodes.iter().find_map(|node| Some((Provider::of(node)?, node))))
         {
             (Some(choice), _) => Some(choice),
@@ -105,7 +106,7 @@ impl Access<'_> {
                     .map(|name| Choice::EksCluster(name.to_owned()));
                 let found = eks_arn(self.workload.context()).map(Choice::Known).or(named);
                 Some(found.ok_or_else(|| {
-                    CloudError::NoCredentials(
+                    ProviderError::NoCredentials(
                         "nothing says which EKS cluster this is; name it with --eks".to_owned(),
                     )
                 })?)

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use refit_cluster::{ApiError, CloudError, ConnectError, Outcome, Report, StoreError};
+use refit_client::{ApiError, ConnectError};
+use refit_executor::{JournalError, Outcome, ProviderError, Report};
 use refit_model::journal::Phase;
 
 /// Scripts depend on these numbers.
@@ -70,9 +71,9 @@ impl From<ApiError> for Error {
     }
 }
 
-impl From<CloudError> for Error {
-    fn from(error: CloudError) -> Self {
-        let exit = if matches!(error, CloudError::NoCredentials(_)) {
+impl From<ProviderError> for Error {
+    fn from(error: ProviderError) -> Self {
+        let exit = if matches!(error, ProviderError::NoCredentials(_)) {
             Exit::Blocked
         } else {
             Exit::Failed
@@ -81,13 +82,13 @@ impl From<CloudError> for Error {
     }
 }
 
-impl From<StoreError> for Error {
-    fn from(error: StoreError) -> Self {
+impl From<JournalError> for Error {
+    fn from(error: JournalError) -> Self {
         match error {
-            StoreError::Api(error) => error.into(),
-            StoreError::NotFound { .. }
-            | StoreError::Unreadable { .. }
-            | StoreError::OutOfBounds { .. } => Self::bad_input(error),
+            JournalError::Api(error) => error.into(),
+            JournalError::NotFound { .. }
+            | JournalError::Unreadable { .. }
+            | JournalError::OutOfBounds { .. } => Self::bad_input(error),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use refit_cluster::{Api, Connection};
+use refit_client::{Api, Connection};
 use refit_model::duration;
 use refit_planner::resize::Options;
 

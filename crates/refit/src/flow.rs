@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, IsTerminal, stderr, stdin};
 
-use refit_cluster::{Api, Cloud, Event, Executor, Report, StoreError, preflight};
+use refit_client::Api;
+use refit_executor::{Event, Executor, JournalError, NodePoolProvider, Report, preflight};
 use refit_files::ManifestEdit;
 use refit_model::journal::{Phase, SchedulerSettings};
 use refit_model::plan::{Operation, Plan, Verdict};
@@ -20,7 +21,7 @@ pub(crate) struct Flow<'a> {
     globals: &'a Globals,
     flags: &'a RunFlags,
     api: Option<&'a Api>,
-    cloud: Option<&'a dyn Cloud>,
+    cloud: Option<&'a dyn NodePoolProvider>,
     scheduler: SchedulerSettings,
 }
 
@@ -37,7 +38,7 @@ impl<'a> Flow<'a> {
         Self { globals, flags, api, cloud: None, scheduler: SchedulerSettings::default() }
     }
 
-    pub(crate) fn with_cloud(self, cloud: Option<&'a dyn Cloud>) -> Self {
+    pub(crate) fn with_cloud(self, cloud: Option<&'a dyn NodePoolProvider>) -> Self {
         Self { cloud, ..self }
     }
 
@@ -151,7 +152,7 @@ impl<'a> Flow<'a> {
     pub(crate) async fn execute<T>(
         &self,
         api: &Api,
-        work: impl AsyncFnOnce(&Executor) -> std::result::Result<T, StoreError>,
+        work: impl AsyncFnOnce(&Executor) -> std::result::Result<T, JournalError>,
     ) -> Result<T> {
         let acknowledge = || {
             output::progress(
@@ -171,6 +172,7 @@ impl<'a> Flow<'a> {
         let executor = Executor {
             api,
             cloud: self.cloud,
+            replanner: &refit_app::Planner,
             home: self.globals.namespace(Some(api)),
             timeout: self.flags.timeout,
             scheduler: self.scheduler.clone(),
@@ -189,7 +191,7 @@ async fn run_all(
     executor: &Executor<'_>,
     operations: &[Operation],
     reports: &mut Vec<Report>,
-) -> std::result::Result<(), StoreError> {
+) -> std::result::Result<(), JournalError> {
     for (index, operation) in operations.iter().enumerate() {
         if !reports.iter().all(has_succeeded) {
             break;
@@ -220,7 +222,7 @@ impl FileEdit<'_> {
         }
     }
 
-    async fn save(self, cloud: Option<&dyn Cloud>) -> std::result::Result<(), String> {
+    async fn save(self, cloud: Option<&dyn NodePoolProvider>) -> std::result::Result<(), String> {
         let saved = match self {
             Self::Manifest(edit) => edit.save().map_err(|error| error.to_string()),
             Self::Terraform(files) => files.save(cloud).await,

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use refit_cluster::Cloud;
+use refit_executor::NodePoolProvider;
 use refit_files::terraform::{self, Edit, PoolChange, PoolId, Refusal};
+use refit_model::Code;
 use refit_model::plan::{Finding, Findings};
-use refit_model::pool::{self, Action, Bounds, CloudRef, Nodes, Provider, Task};
+use refit_model::pool::{self, Action, AutoscalingLimits, CloudRef, Nodes, Provider, Task};
 
 use crate::exit::{Error, Result};
 
@@ -19,7 +20,7 @@ pub(crate) struct Terraform {
 enum Change {
     Replace {
         change: Box<PoolChange>,
-        old_bounds: Option<Bounds>,
+        old_bounds: Option<AutoscalingLimits>,
     },
     /// Where the nodes do not show their provider, the files do.
     Remove {
@@ -46,7 +47,7 @@ impl Terraform {
         let cluster = cloud.map(|cloud| cloud.cluster().to_owned());
         let removal = Change::Remove { provider, cluster, name: name.clone() };
         let change = replacement(tasks, provider, cloud)?.unwrap_or(removal);
-        let finding = |message: &str| Finding::new("Terraform", pool::object(name), message);
+        let finding = |message: &str| Finding::new(Code::Terraform, pool::object(name), message);
         match change.plan(folder)? {
             Ok(edit) => {
                 findings.warnings.extend(edit.notes().iter().map(|note| finding(note)));
@@ -66,7 +67,10 @@ impl Terraform {
     }
 
     /// Plans the edit again: the count may have been corrected, and the files changed, meanwhile.
-    pub(crate) async fn save(&self, cloud: Option<&dyn Cloud>) -> std::result::Result<(), String> {
+    pub(crate) async fn save(
+        &self,
+        cloud: Option<&dyn NodePoolProvider>,
+    ) -> std::result::Result<(), String> {
         let unwritten = |why: String| format!("the Terraform files were not written: {why}");
         let mut change = self.change.clone();
         if let (Change::Replace { change, old_bounds }, Some(cloud)) = (&mut change, cloud) {
@@ -165,6 +169,9 @@ fn replacement(
     Ok(Some(Change::Replace { change: change.into(), old_bounds }))
 }
 
-fn if_changed(old: Option<Bounds>, new: Option<Bounds>) -> Option<(u32, u32)> {
+fn if_changed(
+    old: Option<AutoscalingLimits>,
+    new: Option<AutoscalingLimits>,
+) -> Option<(u32, u32)> {
     new.filter(|_| old.is_some() && old != new).map(|bounds| (bounds.min, bounds.max))
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::pin::pin;
 use std::time::Duration;
 
-use refit_cluster::{Api, Candidate, Leadership, Store};
+use refit_client::{Api, LeaderElector, Leadership};
 use refit_model::plan::NODE_NAMESPACE;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -30,7 +30,7 @@ pub(crate) async fn campaign(
     if !configuration.elects_leader {
         return term::serve(api, replica, stop).await.map(drop);
     }
-    let candidate = Candidate::new(api, &configuration.lease.0, &configuration.lease.1);
+    let candidate = LeaderElector::new(api, &configuration.lease.0, &configuration.lease.1);
     while !is_stopping.get() {
         let leadership = tokio::select! {
             leadership = win(api, &candidate, replica) => leadership,
@@ -40,7 +40,7 @@ pub(crate) async fn campaign(
         replica.metrics.set_leading(true);
         let end = tokio::select! {
             biased;
-            () = leadership.lapse() => {
+            () = leadership.lease_lost() => {
                 warn!("stepping down, as the lease could not be renewed");
                 Ok(End::Unsettled)
             }
@@ -55,7 +55,7 @@ pub(crate) async fn campaign(
     Ok(())
 }
 
-async fn win(api: &Api, candidate: &Candidate, replica: &Replica) -> Leadership {
+async fn win(api: &Api, candidate: &LeaderElector, replica: &Replica) -> Leadership {
     let (namespace, name) = &replica.settings.configuration.lease;
     let mut last_error = String::new();
     loop {
@@ -72,7 +72,7 @@ async fn win(api: &Api, candidate: &Candidate, replica: &Replica) -> Leadership 
         };
         if error.is_not_found()
             && namespace == NODE_NAMESPACE
-            && Store::new(api).make_namespace().await.is_ok()
+            && api.ensure_namespace(namespace).await.is_ok()
             && last_error.is_empty()
         {
             last_error = error.to_string();

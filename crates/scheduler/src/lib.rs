@@ -23,7 +23,7 @@ pub use endpoints::Serving;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use refit_cluster::{Api, Right, RightsMonitor};
+use refit_client::{Api, Permission, PermissionMonitor};
 use refit_model::Kind;
 
 use crate::endpoints::Endpoints;
@@ -41,7 +41,7 @@ struct Replica {
     settings: Settings,
     metrics: Metrics,
     /// The right to bind. Without it, preemption would evict pods for nothing.
-    rights: RightsMonitor,
+    permissions: PermissionMonitor,
     /// Why it is not ready.
     unreadiness: Cell<Option<&'static str>>,
 }
@@ -53,9 +53,10 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<(), String> {
     let metrics = Metrics::new(&settings.configuration);
-    let rights = RightsMonitor::new([Right::on_subresource("create", Kind::Pod, "binding")]);
+    let permissions =
+        PermissionMonitor::new([Permission::on_subresource("create", Kind::Pod, "binding")]);
     let replica =
-        Replica { settings, metrics, rights, unreadiness: Cell::new(Some("it is starting")) };
+        Replica { settings, metrics, permissions, unreadiness: Cell::new(Some("it is starting")) };
     let endpoints = Endpoints::open(api, &replica).await?;
     let serve = async {
         match &endpoints {
@@ -65,7 +66,7 @@ pub async fn run(
     };
     tokio::select! {
         () = serve => Ok(()),
-        () = replica.rights.run(api) => Ok(()),
+        () = replica.permissions.run(api) => Ok(()),
         ended = Box::pin(leader::campaign(api, &replica, stop)) => ended,
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures::stream::select_all;
 use futures::{FutureExt, StreamExt};
-use refit_cluster::{Api, Feed, Gatherer, News};
+use refit_client::{Api, ListWatch, SnapshotLoader, WatchEvent};
 use refit_model::{Features, Kind};
 use tokio::task::{JoinError, JoinSet, yield_now};
 use tokio::time::sleep;
@@ -62,12 +62,15 @@ pub(crate) async fn serve(
         troubles: BTreeMap::new(),
     };
     let mut feeds = select_all(term.state.kinds().map(|kind| {
-        let feed =
-            if kind == Kind::Pod { Feed::of(kind).matching(UNFINISHED) } else { Feed::of(kind) };
+        let feed = if kind == Kind::Pod {
+            ListWatch::of(kind).matching(UNFINISHED)
+        } else {
+            ListWatch::of(kind)
+        };
         feed.news(api).map(move |news| (kind, news)).boxed()
     }));
     loop {
-        term.state.set_may_bind(replica.rights.are_held());
+        term.state.set_may_bind(replica.permissions.are_held());
         let pause = term.turn();
         if term.state.is_deciding() && replica.unreadiness.take().is_some() {
             info!("scheduling");
@@ -119,19 +122,21 @@ impl Term<'_> {
         );
     }
 
-    fn hear(&mut self, kind: Kind, news: News) {
+    fn hear(&mut self, kind: Kind, news: WatchEvent) {
         match news {
-            News::Listing => self.state.begin_list(kind),
-            News::Present(object) => self.state.see(kind, &object),
-            News::Gone(object) => self.state.see_gone(kind, object.namespace(), object.name()),
-            News::Listed => self.state.end_list(kind),
-            News::Current => {
+            WatchEvent::Listing => self.state.begin_list(kind),
+            WatchEvent::Present(object) => self.state.see(kind, &object),
+            WatchEvent::Gone(object) => {
+                self.state.see_gone(kind, object.namespace(), object.name())
+            }
+            WatchEvent::Listed => self.state.end_list(kind),
+            WatchEvent::Current => {
                 if self.troubles.remove(&kind).is_some() {
                     info!(resource = kind.plural(), "watching again");
                 }
                 self.state.set_watch(kind, Watch::Current);
             }
-            News::Trouble(error) => {
+            WatchEvent::Trouble(error) => {
                 self.state.set_watch(kind, Watch::Broken);
                 if self.troubles.insert(kind, error.to_string()) != Some(error.to_string()) {
                     warn!(resource = kind.plural(), %error, "cannot watch");
@@ -158,7 +163,7 @@ impl Term<'_> {
 async fn features(api: &Api, overrides: &BTreeMap<String, bool>) -> Result<Features, String> {
     let (release, mut gates) = loop {
         let read = async {
-            let mut gatherer = Gatherer::new(api).await?;
+            let mut gatherer = SnapshotLoader::new(api).await?;
             match gatherer.read_feature_gates().await {
                 Err(error) if error.is_transient() => return Err(error),
                 Err(error) => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use refit_model::objects::{Claim, PersistentVolume};
+use refit_model::objects::{PersistentVolume, PersistentVolumeClaim};
 
 use super::{Attempt, Boxed, EachNode};
 use crate::cycle::Halt;
@@ -80,7 +80,7 @@ fn attachments(engine: &Engine, pod: PodId) -> impl Iterator<Item = Attachment<'
     })
 }
 
-fn of_claim<'a>(engine: &'a Engine, claim: &'a Claim) -> Option<Attachment<'a>> {
+fn of_claim<'a>(engine: &'a Engine, claim: &'a PersistentVolumeClaim) -> Option<Attachment<'a>> {
     if let Some(volume) = engine.volumes.volume_of(claim) {
         return of_volume(volume);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_model::objects::{Claim, Node, PersistentVolume};
+use refit_model::objects::{Node, PersistentVolume, PersistentVolumeClaim};
 use refit_model::{Gate, Quantity};
 
 use super::scores::Scores;
@@ -18,18 +18,18 @@ use crate::state::volumes::Binding;
 /// A pod's claims, sorted into those that have a volume and those that wait for a node.
 struct Claims<'a> {
     engine: &'a Engine,
-    bound: Vec<(&'a Claim, Option<&'a PersistentVolume>)>,
+    bound: Vec<(&'a PersistentVolumeClaim, Option<&'a PersistentVolume>)>,
     /// Those with a selected node and then the smallest first, each with the volumes that it could
     /// have on some node, the best first.
-    waiting: Vec<(&'a Claim, Vec<&'a PersistentVolume>)>,
+    waiting: Vec<(&'a PersistentVolumeClaim, Vec<&'a PersistentVolume>)>,
 }
 
 /// How the waiting claims would be met on one node.
 #[derive(Default)]
 struct Plan<'a> {
-    matched: Vec<(&'a Claim, &'a PersistentVolume)>,
+    matched: Vec<(&'a PersistentVolumeClaim, &'a PersistentVolume)>,
     /// With the capacity object that covers each, if its driver publishes any.
-    provisioned: Vec<(&'a Claim, Option<usize>)>,
+    provisioned: Vec<(&'a PersistentVolumeClaim, Option<usize>)>,
 }
 
 impl<'a> Claims<'a> {
@@ -79,7 +79,7 @@ impl<'a> Claims<'a> {
         claims.waiting.sort_by_key(|(claim, _)| {
             claim
                 .metadata
-                .annotation(Claim::SELECTED_NODE_ANNOTATION)
+                .annotation(PersistentVolumeClaim::SELECTED_NODE_ANNOTATION)
                 .is_none()
                 .then(|| claim.requested())
         });
@@ -92,7 +92,7 @@ impl<'a> Claims<'a> {
             let is_free = |volume: &&&PersistentVolume| {
                 plan.matched.iter().all(|(_, taken)| !std::ptr::eq(*taken, **volume))
             };
-            match claim.metadata.annotation(Claim::SELECTED_NODE_ANNOTATION) {
+            match claim.metadata.annotation(PersistentVolumeClaim::SELECTED_NODE_ANNOTATION) {
                 Some(selected) if selected != node.metadata.name => {
                     return Err(Reason::NoVolume(&claim.metadata.name));
                 }
@@ -114,7 +114,11 @@ impl<'a> Claims<'a> {
     }
 
     /// Each claim is tested alone: the scheduler adds nothing up.
-    fn capacity_for(&self, claim: &'a Claim, node: &Node) -> Result<Option<usize>, Reason<'a>> {
+    fn capacity_for(
+        &self,
+        claim: &'a PersistentVolumeClaim,
+        node: &Node,
+    ) -> Result<Option<usize>, Reason<'a>> {
         let (storage, labels) = (&self.engine.volumes.storage, &node.metadata.labels);
         let class =
             storage.classes.get(claim.class()).filter(|class| class.can_provision_for(labels));
@@ -135,7 +139,7 @@ impl<'a> Claims<'a> {
 }
 
 /// An earlier pod of the same name may have left it behind. What does not exist yet has no UID.
-fn is_anothers(claim: &Claim, pod_uid: &str) -> bool {
+fn is_anothers(claim: &PersistentVolumeClaim, pod_uid: &str) -> bool {
     claim
         .metadata
         .controller()
@@ -143,7 +147,7 @@ fn is_anothers(claim: &Claim, pod_uid: &str) -> bool {
 }
 
 /// A volume that is reserved for the claim is its only choice.
-fn candidates<'a>(engine: &'a Engine, claim: &Claim) -> Vec<&'a PersistentVolume> {
+fn candidates<'a>(engine: &'a Engine, claim: &PersistentVolumeClaim) -> Vec<&'a PersistentVolume> {
     let mode = |mode: &Option<String>| mode.clone().unwrap_or("Filesystem".to_owned());
     let suitable = engine.volumes.storage.volumes.values().filter(|volume| {
         volume.class() == claim.class()
@@ -237,7 +241,11 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
 }
 
 /// How the pod's waiting claims would be met on that node.
-pub(crate) fn bindings(engine: &Engine, pod: PodId, node: NodeId) -> Vec<(Claim, Binding)> {
+pub(crate) fn bindings(
+    engine: &Engine,
+    pod: PodId,
+    node: NodeId,
+) -> Vec<(PersistentVolumeClaim, Binding)> {
     let claims = Claims::of(engine, pod).ok().flatten();
     let plan =
         claims.and_then(|claims| claims.plan(engine.nodes.get(node)).ok()).unwrap_or_default();
@@ -276,7 +284,8 @@ pub(crate) fn are_bound(engine: &Engine, pod: PodId, node: NodeId) -> Result<boo
         // A provisioner that gives up takes the annotation off.
         let is_on_its_way = || {
             !claim.spec.volume_name.is_empty()
-                || claim.metadata.annotation(Claim::SELECTED_NODE_ANNOTATION) == Some(&node.name)
+                || claim.metadata.annotation(PersistentVolumeClaim::SELECTED_NODE_ANNOTATION)
+                    == Some(&node.name)
                 || candidates(engine, claim)
                     .first()
                     .is_some_and(|volume| volume.spec.claim_ref.is_some())

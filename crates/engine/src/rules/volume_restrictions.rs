@@ -1,6 +1,6 @@
 //! `VolumeRestrictions`: disks and claims that two pods may not share.
 
-use refit_model::objects::{Claim, DiskSource};
+use refit_model::objects::{DiskSource, PersistentVolumeClaim};
 
 use super::{Attempt, Boxed, EachNode};
 use crate::cycle::Halt;
@@ -11,7 +11,7 @@ impl<'a> Attempt<'a> {
     /// The pod's claims, each with its object if there is one.
     pub(super) fn claims(
         &self,
-    ) -> impl Iterator<Item = (&'a VolumeClaim, Option<&'a Claim>)> + use<'a> {
+    ) -> impl Iterator<Item = (&'a VolumeClaim, Option<&'a PersistentVolumeClaim>)> + use<'a> {
         let (volumes, namespace) = (&self.engine.volumes, self.namespace());
         let claims = self
             .engine

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use refit_model::Quantity;
-use refit_model::objects::{Claim, Meta, PersistentVolume, Storage};
+use refit_model::objects::{Meta, PersistentVolume, PersistentVolumeClaim, Storage};
 
 use crate::node_set::NodeId;
 use crate::pods::{PodId, PodTable};
@@ -27,7 +27,7 @@ pub(crate) enum Binding {
 
 /// What a binding replaced.
 pub(crate) struct Unbound {
-    claim: Claim,
+    claim: PersistentVolumeClaim,
     volume: Option<PersistentVolume>,
     promise: Option<usize>,
 }
@@ -47,15 +47,15 @@ impl Volumes {
         self.promised = vec![Quantity::ZERO; self.storage.capacities.len()];
     }
 
-    pub(crate) fn claim(&self, namespace: &str, name: &str) -> Option<&Claim> {
+    pub(crate) fn claim(&self, namespace: &str, name: &str) -> Option<&PersistentVolumeClaim> {
         self.storage.claims.get(&key(namespace, name))
     }
 
-    pub(crate) fn volume_of(&self, claim: &Claim) -> Option<&PersistentVolume> {
+    pub(crate) fn volume_of(&self, claim: &PersistentVolumeClaim) -> Option<&PersistentVolume> {
         self.storage.volumes.get(&claim.spec.volume_name)
     }
 
-    pub(crate) fn is_in_use(&self, claim: &Claim) -> bool {
+    pub(crate) fn is_in_use(&self, claim: &PersistentVolumeClaim) -> bool {
         self.users.contains_key(&key(&claim.metadata.namespace, &claim.metadata.name))
     }
 
@@ -77,7 +77,12 @@ impl Volumes {
         self.holders[node.0].extend((change > 0).then_some(pod));
     }
 
-    pub(crate) fn bind(&mut self, mut claim: Claim, binding: Binding, node_name: &str) -> Unbound {
+    pub(crate) fn bind(
+        &mut self,
+        mut claim: PersistentVolumeClaim,
+        binding: Binding,
+        node_name: &str,
+    ) -> Unbound {
         let mut undo = Unbound { claim: claim.clone(), volume: None, promise: None };
         let Meta { namespace, name, uid, .. } = claim.metadata.clone();
         match binding {
@@ -95,12 +100,15 @@ impl Volumes {
                 claim
                     .metadata
                     .annotations
-                    .insert(Claim::BOUND_ANNOTATION.to_owned(), "yes".to_owned());
+                    .insert(PersistentVolumeClaim::BOUND_ANNOTATION.to_owned(), "yes".to_owned());
             }
             Binding::Provision(capacity) => {
                 let annotations = &mut claim.metadata.annotations;
                 let is_new = annotations
-                    .insert(Claim::SELECTED_NODE_ANNOTATION.to_owned(), node_name.to_owned())
+                    .insert(
+                        PersistentVolumeClaim::SELECTED_NODE_ANNOTATION.to_owned(),
+                        node_name.to_owned(),
+                    )
                     .is_none();
                 undo.promise = capacity.filter(|_| is_new);
                 undo.promise.inspect(|capacity| self.promised[*capacity] += claim.requested());

@@ -16,7 +16,7 @@ pub use marks::{
     SCALED_TO_ZERO_MARK, ScaleDownProtection,
 };
 pub use options::Options;
-pub use removal::{Hindrance, NodeRemoval, Removals};
+pub use removal::{NodeRemoval, Removals, UnremovableReason};
 pub use saved::{Detached, HeldAtZero};
 pub use services::{LOAD_BALANCER_DELAY, PROXY_DELAY, affected_policy, labels_to_remove};
 pub use task::{Eviction, Group, Pace, Scope, Task};

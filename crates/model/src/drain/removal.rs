@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::UnremovableCode;
 use crate::plan::{Findings, Verdict};
 
 #[derive(Debug, Clone, Serialize)]
@@ -22,16 +23,16 @@ pub struct NodeRemoval {
     /// In percent: the share of its GPUs that is requested, or the larger of cpu and memory.
     pub utilization: i128,
     pub pods: usize,
-    pub reasons: Vec<Hindrance>,
+    pub reasons: Vec<UnremovableReason>,
     /// What `refit drain` would make of it, where only this node was asked about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Verdict>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Hindrance {
+pub struct UnremovableReason {
     /// cluster-autoscaler's own name for it, such as `NotEnoughPdb`.
-    pub code: &'static str,
+    pub code: UnremovableCode,
     /// `namespace/name`
     pub pod: Option<String>,
     pub message: String,
@@ -39,14 +40,14 @@ pub struct Hindrance {
     pub refit: Option<&'static str>,
 }
 
-impl Hindrance {
+impl UnremovableReason {
     /// One that no pod is the cause of.
-    pub fn of_node(code: &'static str, message: impl Into<String>) -> Self {
+    pub fn of_node(code: UnremovableCode, message: impl Into<String>) -> Self {
         Self { code, pod: None, message: message.into(), refit: None }
     }
 }
 
-impl fmt::Display for Hindrance {
+impl fmt::Display for UnremovableReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.pod {
             Some(pod) => write!(f, "pod {pod}: {}", self.message),

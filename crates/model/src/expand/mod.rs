@@ -9,5 +9,5 @@ mod task;
 pub use change::{Change, ClaimChange, ClaimOutcome, TemplateChange};
 pub use progress::{Progress, recovery};
 pub use restart::RestartCase;
-pub use saved::{Comeback, Dependent, Restart, SetCopy};
+pub use saved::{Dependent, RecreateStrategy, Restart, SetCopy};
 pub use task::{Growth, Task};

@@ -4,7 +4,7 @@
 use std::fmt;
 
 use crate::Quantity;
-use crate::objects::Claim;
+use crate::objects::PersistentVolumeClaim;
 
 /// Drivers pass their provider's words on, under whatever gRPC code.
 const RATE_LIMIT_SIGNS: [&str; 6] =
@@ -34,7 +34,7 @@ pub enum Progress {
 
 impl Progress {
     /// The progress towards `size`.
-    pub fn of(claim: &Claim, size: Quantity) -> Self {
+    pub fn of(claim: &PersistentVolumeClaim, size: Quantity) -> Self {
         if claim.capacity() >= size {
             return Self::Done;
         }
@@ -74,7 +74,7 @@ impl Progress {
 }
 
 /// The only way out of a request that the driver refuses.
-pub fn recovery(claim: &Claim) -> String {
+pub fn recovery(claim: &PersistentVolumeClaim) -> String {
     let (capacity, requested) = (claim.capacity(), claim.requested());
     format!(
         "run `refit expand` again with a size above {capacity} and under {requested}; \

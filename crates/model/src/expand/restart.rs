@@ -2,7 +2,7 @@
 
 use crate::Kind;
 use crate::expand::Progress;
-use crate::objects::{Claim, Pod, Workload};
+use crate::objects::{PersistentVolumeClaim, Pod, Workload};
 
 /// A restart that a volume calls for, with what lies around it.
 pub struct RestartCase<'a> {
@@ -11,7 +11,7 @@ pub struct RestartCase<'a> {
     /// For a volume that grows only while no pod uses it.
     pub must_stay_down: bool,
     /// All those of the namespace, or more.
-    pub claims: &'a [&'a Claim],
+    pub claims: &'a [&'a PersistentVolumeClaim],
     pub workloads: &'a [Workload],
 }
 

@@ -61,13 +61,13 @@ pub struct Restart {
     pub ready: usize,
     /// The pod stays down until the volumes of these claims have grown.
     pub down_for: Vec<String>,
-    pub comeback: Comeback,
+    pub comeback: RecreateStrategy,
 }
 
 /// How the restarted pod comes back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Comeback {
+pub enum RecreateStrategy {
     ByItsController,
     /// A bare pod, from this manifest. Only journals of format version 1 have it.
     FromCopy(Value),
@@ -101,10 +101,10 @@ impl SetCopy {
 impl Restart {
     pub fn describe(&self) -> String {
         match &self.comeback {
-            Comeback::FromCopy(manifest) | Comeback::FromSecret(manifest) => {
+            RecreateStrategy::FromCopy(manifest) | RecreateStrategy::FromSecret(manifest) => {
                 format!("pod/{}, {}", self.pod, powers(manifest))
             }
-            Comeback::WithReplicas { deployment, replicas } => {
+            RecreateStrategy::WithReplicas { deployment, replicas } => {
                 format!("deployment/{deployment} at {}", words::count(*replicas, "replica"))
             }
             _ => format!("the restart of pod/{}", self.pod),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Progress;
-use crate::objects::Claim;
+use crate::objects::PersistentVolumeClaim;
 use crate::plan::Step;
 use crate::{Kind, ObjectRef, Quantity, words};
 
@@ -40,7 +40,7 @@ pub struct Growth {
 
 impl Growth {
     /// Not every driver that refuses an attached volume says so by its code.
-    pub fn progress(&self, claim: &Claim) -> Progress {
+    pub fn progress(&self, claim: &PersistentVolumeClaim) -> Progress {
         match Progress::of(claim, self.to) {
             Progress::DriverError(_) if self.detached => Progress::NeedsDetach,
             progress => progress,

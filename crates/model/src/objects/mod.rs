@@ -45,8 +45,8 @@ pub use pod_spec::{Container, DeviceClaim, EnvVar, PodSpec, Qos, ResourceList, R
 pub use quota::Quota;
 pub use selector::Selector;
 pub use storage::{
-    Claim, ClaimSource, DiskSource, PersistentVolume, Storage, StorageCapacity, StorageClass,
-    Volume,
+    ClaimSource, DiskSource, PersistentVolume, PersistentVolumeClaim, Storage, StorageCapacity,
+    StorageClass, Volume,
 };
 pub use taint::{Taint, Toleration};
 pub use template::Template;

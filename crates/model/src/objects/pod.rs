@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Claim, DeviceClaim, Meta, PodSpec, ResourceList, Resources};
+use super::{DeviceClaim, Meta, PersistentVolumeClaim, PodSpec, ResourceList, Resources};
 use crate::{Field, Kind, ObjectRef, Quantity, Resource};
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -136,7 +136,7 @@ impl Pod {
     }
 
     /// Whether it has the claim mounted, or is about to.
-    pub fn mounts(&self, claim: &Claim) -> bool {
+    pub fn mounts(&self, claim: &PersistentVolumeClaim) -> bool {
         self.metadata.namespace == claim.metadata.namespace
             && self.is_scheduled()
             && !self.is_finished()

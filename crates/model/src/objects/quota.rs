@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Claim, Meta, PodSpec, Qos, ResourceList};
+use super::{Meta, PersistentVolumeClaim, PodSpec, Qos, ResourceList};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -46,7 +46,7 @@ impl Quota {
         self.scopes().all(|scope| scope.covers(pod))
     }
 
-    pub fn covers_claim(&self, claim: &Claim) -> bool {
+    pub fn covers_claim(&self, claim: &PersistentVolumeClaim) -> bool {
         let class = &claim.spec.volume_attributes_class_name;
         self.scopes().all(|scope| scope.name == "VolumeAttributesClass" && scope.selects(class))
     }

@@ -90,7 +90,7 @@ pub struct DiskSource {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Claim {
+pub struct PersistentVolumeClaim {
     pub metadata: Meta,
     pub spec: ClaimSpec,
     pub status: ClaimStatus,
@@ -126,7 +126,7 @@ pub struct VolumeStatus {
 
 const BETA_CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
-impl Claim {
+impl PersistentVolumeClaim {
     pub const BOUND_ANNOTATION: &str = "pv.kubernetes.io/bind-completed";
     pub const SELECTED_NODE_ANNOTATION: &str = "volume.kubernetes.io/selected-node";
 
@@ -323,7 +323,7 @@ pub struct StorageCapacity {
 /// The storage objects of a snapshot. Claims are by namespace and name, and the rest by name.
 #[derive(Debug, Clone, Default)]
 pub struct Storage {
-    pub claims: BTreeMap<(String, String), Claim>,
+    pub claims: BTreeMap<(String, String), PersistentVolumeClaim>,
     pub volumes: BTreeMap<String, PersistentVolume>,
     pub classes: BTreeMap<String, StorageClass>,
     pub capacities: Vec<StorageCapacity>,
@@ -336,7 +336,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn claim(&self, namespace: &str, name: &str) -> Option<&Claim> {
+    pub fn claim(&self, namespace: &str, name: &str) -> Option<&PersistentVolumeClaim> {
         self.claims.get(&(namespace.to_owned(), name.to_owned()))
     }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Claim, Condition, Meta, Pod, Selector, Template};
+use super::{Condition, Meta, PersistentVolumeClaim, Pod, Selector, Template};
 use crate::{Kind, ObjectRef};
 
 /// The label by which a StatefulSet or DaemonSet tells whether a pod is up to date.
@@ -35,7 +35,7 @@ pub struct WorkloadSpec {
     pub strategy: Value,
     /// A StatefulSet's or DaemonSet's, kept whole so that it can be put back as it was.
     pub update_strategy: Value,
-    pub volume_claim_templates: Vec<Claim>,
+    pub volume_claim_templates: Vec<PersistentVolumeClaim>,
     pub persistent_volume_claim_retention_policy: Value,
 }
 
@@ -113,8 +113,8 @@ impl Workload {
 
     /// The claim template that this StatefulSet would take the claim to be made from. Only the name
     /// decides, so the claims of ordinals that are scaled away count too.
-    pub fn template_of(&self, claim: &Claim) -> Option<&Claim> {
-        let is_source = |template: &&Claim| {
+    pub fn template_of(&self, claim: &PersistentVolumeClaim) -> Option<&PersistentVolumeClaim> {
+        let is_source = |template: &&PersistentVolumeClaim| {
             let prefix = format!("{}-{}-", template.metadata.name, self.metadata.name);
             let ordinal = claim.metadata.name.strip_prefix(&prefix).unwrap_or_default();
             ordinal.parse::<u32>().is_ok_and(|number| number.to_string() == ordinal)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Bounds, Mode, Price};
+use super::{AutoscalingLimits, Mode, Price};
 use crate::objects::Labels;
 use crate::scheduling::Use;
 use crate::{ObjectRef, Quantity};
@@ -19,7 +19,7 @@ pub struct Change {
     pub to: Option<Candidate>,
     /// The pool that takes over, if it has another name.
     pub successor: Option<String>,
-    pub bounds: Option<Bounds>,
+    pub bounds: Option<AutoscalingLimits>,
     /// Other sizes, for comparison.
     pub candidates: Vec<Candidate>,
 }
@@ -61,7 +61,7 @@ pub struct PoolRow {
     pub size: String,
     pub count: u32,
     pub ready: usize,
-    pub bounds: Option<Bounds>,
+    pub bounds: Option<AutoscalingLimits>,
     pub mode: Option<Mode>,
     pub zones: Vec<String>,
     pub labels: Labels,

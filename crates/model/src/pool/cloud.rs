@@ -58,13 +58,13 @@ pub struct Pool {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// `None` if it is not autoscaled.
-    pub bounds: Option<Bounds>,
+    pub bounds: Option<AutoscalingLimits>,
     /// The provider replaces nodes, without draining them, to even out its zones.
     pub rebalances: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bounds {
+pub struct AutoscalingLimits {
     pub min: u32,
     pub max: u32,
 }
@@ -102,7 +102,7 @@ pub struct NewPool {
     pub like: String,
     pub size: String,
     pub count: u32,
-    pub bounds: Option<Bounds>,
+    pub bounds: Option<AutoscalingLimits>,
     /// `None` keeps the other's, here and below.
     pub labels: Option<Labels>,
     pub taints: Option<Vec<Taint>>,
@@ -116,7 +116,7 @@ pub struct NewPool {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Size {
+pub struct InstanceType {
     pub name: String,
     pub cpu: Quantity,
     pub memory: Quantity,
@@ -191,9 +191,9 @@ impl Provider {
 }
 
 /// Tells which nodes are those of some machines.
-pub struct Roster(HashSet<String>);
+pub struct ProviderIdSet(HashSet<String>);
 
-impl Roster {
+impl ProviderIdSet {
     pub fn of<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Self {
         let joined = machines.into_iter().filter(|machine| !machine.node.is_empty());
         Self(joined.map(|machine| machine.node.to_ascii_lowercase()).collect())
@@ -216,13 +216,13 @@ impl Settings {
     pub const FROZEN: Self = Self { bounds: None, rebalances: false };
 }
 
-impl Bounds {
+impl AutoscalingLimits {
     pub fn including(self, count: u32) -> Self {
         Self { min: self.min.min(count), max: self.max.max(count) }
     }
 }
 
-impl fmt::Display for Bounds {
+impl fmt::Display for AutoscalingLimits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} to {}", self.min, self.max)
     }

@@ -1,6 +1,6 @@
 //! Which pool a node belongs to, by what is written on it.
 
-use super::Roster;
+use super::ProviderIdSet;
 use crate::objects::Node;
 
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
@@ -28,7 +28,12 @@ pub fn pool_of<'a>(node: &'a Node, label: Option<&str>) -> &'a str {
 
 /// With the `machines` that a provider has for the pool, a node of Karpenter's or of no pool is not
 /// in it, whatever the names.
-pub fn is_in(node: &Node, pool: &str, label: Option<&str>, machines: Option<&Roster>) -> bool {
+pub fn is_in(
+    node: &Node,
+    pool: &str,
+    label: Option<&str>,
+    machines: Option<&ProviderIdSet>,
+) -> bool {
     let Some(machines) = machines else { return pool_of(node, label) == pool };
     let is_labelled = node.metadata.label(KARPENTER).is_none() && written_on(node) == Some(pool);
     is_labelled || machines.has(node)

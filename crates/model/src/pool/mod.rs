@@ -9,7 +9,8 @@ mod task;
 pub use ami_type::{CUSTOM_AMI_TYPE, DEFAULT_AMI_TYPE, ami_architecture, ami_type_for};
 pub use change::{Basis, Candidate, Change, PoolRow};
 pub use cloud::{
-    Bounds, CloudRef, Machine, Mode, NewPool, Pool, Price, Provider, Roster, Settings, Size, State,
+    AutoscalingLimits, CloudRef, InstanceType, Machine, Mode, NewPool, Pool, Price, Provider,
+    ProviderIdSet, Settings, State,
 };
 pub use labels::{ARCHITECTURE, INSTANCE_TYPE, POOL_LABELS, ZONE, is_in, pool_of};
 pub use task::{Action, Nodes, Task};

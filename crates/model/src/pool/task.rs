@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CloudRef, NewPool, Settings};
 use crate::drain::Options;
-use crate::plan::{Step, Trouble};
+use crate::plan::{FailurePolicy, Step};
 use crate::{Kind, ObjectRef, words};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -93,11 +93,11 @@ impl Task {
         Self { action, ..self.clone() }
     }
 
-    pub fn on_trouble(&self) -> Trouble {
+    pub fn failure_policy(&self) -> FailurePolicy {
         match self.action {
             // What has moved need not move back while one pod is put right.
-            Action::Empty { .. } | Action::Remove { .. } => Trouble::Wait,
-            _ => Trouble::RollBack,
+            Action::Empty { .. } | Action::Remove { .. } => FailurePolicy::Wait,
+            _ => FailurePolicy::RollBack,
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use refit_cluster::{Address, ApiError, forbidden_as_empty};
+use refit_client::{ApiError, ResourcePath, forbidden_as_empty};
 use refit_model::Kind;
 use refit_model::objects::{Workload, parse};
 use refit_model::resize::Held;
@@ -92,7 +92,7 @@ pub(crate) async fn settle_all(
     let mut left = Vec::new();
     for kind in Kind::WORKLOADS {
         let workloads: Vec<Workload> =
-            forbidden_as_empty(leader.api.list(kind, Address::all(kind, None)).await)?;
+            forbidden_as_empty(leader.api.list(kind, ResourcePath::all(kind, None)).await)?;
         for workload in workloads.iter().filter(|workload| Held::marks(workload)) {
             if let Err(error) = settle(leader, workload, timeout, || false).await {
                 let (object, namespace) = (workload.object(), &workload.metadata.namespace);

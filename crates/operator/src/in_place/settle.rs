@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use refit_cluster::{Address, Api, ApiError, Gatherer, despite_conflicts, release_hold};
+use refit_client::{Api, ApiError, ResourcePath, SnapshotLoader, retry_on_conflict};
+use refit_executor::release_hold;
 use refit_model::Kind;
 use refit_model::objects::Workload;
 use refit_model::plan::Plan;
@@ -67,7 +68,7 @@ pub(crate) async fn settle(
         let Some(workload) = still_held(leader.api, seen).await? else { return Ok(false) };
         release_hold(leader.api, &workload, ending.is_ok()).await.map(|()| true)
     };
-    if !despite_conflicts(release).await? {
+    if !retry_on_conflict(release).await? {
         return Ok(());
     }
     match ending {
@@ -89,7 +90,7 @@ pub(crate) async fn settle(
 }
 
 async fn still_held(api: &Api, seen: &Workload) -> Result<Option<Workload>, ApiError> {
-    let address = Address::at(seen.kind, &seen.metadata);
+    let address = ResourcePath::at(seen.kind, &seen.metadata);
     let found: Option<Workload> = api.get_if_exists(&address).await?;
     Ok(found.filter(|found| Held::marks(found) && found.spec.template.same_as(&seen.spec.template)))
 }
@@ -140,7 +141,7 @@ async fn attempt(
 }
 
 async fn plan(api: &Api, workload: &Workload, held: &Held) -> Result<Plan, ApiError> {
-    let (mut snapshot, mut gatherer) = (Snapshot::default(), Gatherer::new(api).await?);
+    let (mut snapshot, mut gatherer) = (Snapshot::default(), SnapshotLoader::new(api).await?);
     let namespace = Some(workload.metadata.namespace.as_str());
     let kinds = [Kind::Pod, Kind::ReplicaSet, Kind::LimitRange, Kind::ResourceQuota];
     gatherer.read_into(&mut snapshot, &kinds, &kinds[..2], namespace).await?;

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use refit_cluster::{Cloud, Record};
+use refit_executor::{NodePoolProvider, StoredJournal};
 
 use refit_model::plan::Operation;
 
@@ -28,10 +28,10 @@ pub(super) struct Order {
 
 pub(super) enum Work {
     Start(Operation),
-    Resume(Box<Record>),
+    Resume(Box<StoredJournal>),
 }
 
-pub(super) fn is_ours(record: &Record) -> bool {
+pub(super) fn is_ours(record: &StoredJournal) -> bool {
     record.journal.by_operator && record.journal.acts_in.is_none()
 }
 
@@ -41,7 +41,7 @@ pub(super) async fn any_left(leader: &Leader<'_>) -> bool {
 
 pub(super) async fn work(
     leader: &Leader<'_>,
-    cloud: &OnceCell<Box<dyn Cloud>>,
+    cloud: &OnceCell<Box<dyn NodePoolProvider>>,
     mut orders: mpsc::UnboundedReceiver<Order>,
     results: mpsc::UnboundedSender<Ending>,
     wake: &Notify,

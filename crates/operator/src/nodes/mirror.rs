@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use refit_cluster::{Api, ApiError, Gatherer};
+use refit_client::{Api, ApiError, SnapshotLoader};
 use refit_model::Kind;
 use refit_model::objects::PackedPod;
 use refit_model::redact::LAST_APPLIED;
@@ -81,7 +81,7 @@ impl Mirror {
 
 /// The API server's version and feature gates.
 pub(super) async fn release(api: &Api) -> Result<Info, ApiError> {
-    let mut gatherer = Gatherer::new(api).await?;
+    let mut gatherer = SnapshotLoader::new(api).await?;
     let _ = gatherer.read_feature_gates().await;
     Ok(gatherer.info().clone())
 }

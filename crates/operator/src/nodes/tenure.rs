@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use refit_model::drain::Hindrance;
+use refit_model::drain::UnremovableReason;
 
 use crate::resources::node_autoscaler::{NodeStatus, ScaleDown};
 
@@ -12,14 +12,18 @@ const LARGE_POOL: usize = 1000;
 #[derive(Default)]
 pub(super) struct Tenure {
     /// The emptiest first.
-    verdicts: Vec<(String, Vec<Hindrance>)>,
+    verdicts: Vec<(String, Vec<UnremovableReason>)>,
     unneeded_since: BTreeMap<String, Timestamp>,
     /// Nodes that could not be drained: when to try again, and why not.
-    setbacks: BTreeMap<String, (Timestamp, Hindrance)>,
+    setbacks: BTreeMap<String, (Timestamp, UnremovableReason)>,
 }
 
 impl Tenure {
-    pub(super) fn learn(&mut self, verdicts: Vec<(String, Vec<Hindrance>)>, now: Timestamp) {
+    pub(super) fn learn(
+        &mut self,
+        verdicts: Vec<(String, Vec<UnremovableReason>)>,
+        now: Timestamp,
+    ) {
         let unneeded = verdicts.iter().filter(|(_, reasons)| reasons.is_empty());
         let since = |name: &String| self.unneeded_since.get(name).copied().unwrap_or(now);
         self.unneeded_since = unneeded.map(|(name, _)| (name.clone(), since(name))).collect();
@@ -40,7 +44,7 @@ impl Tenure {
         self.setbacks.keys().cloned().collect()
     }
 
-    pub(super) fn set_back(&mut self, node: &str, until: Timestamp, why: Hindrance) {
+    pub(super) fn set_back(&mut self, node: &str, until: Timestamp, why: UnremovableReason) {
         self.setbacks.insert(node.to_owned(), (until, why));
     }
 
@@ -64,7 +68,7 @@ impl Tenure {
     ) -> Vec<NodeStatus> {
         // The status must fit into one object.
         let most = if self.verdicts.len() > LARGE_POOL { 1 } else { 3 };
-        let status = |(name, reasons): &(String, Vec<Hindrance>)| {
+        let status = |(name, reasons): &(String, Vec<UnremovableReason>)| {
             let reasons =
                 self.setbacks.get(name).map_or(&reasons[..], |(_, why)| std::slice::from_ref(why));
             let due = self
@@ -76,7 +80,7 @@ impl Tenure {
                 (Some(operation), ..) => {
                     ("CurrentlyBeingDeleted", format!("see `refit status {operation}`"))
                 }
-                (_, Some(first), ..) => (first.code, describe(reasons, most)),
+                (_, Some(first), ..) => (first.code.into(), describe(reasons, most)),
                 (_, _, Some(due), _) => {
                     ("NotUnneededLongEnough", format!("it is not needed, and may go at {due}"))
                 }
@@ -91,6 +95,6 @@ impl Tenure {
     }
 }
 
-fn describe(reasons: &[Hindrance], most: usize) -> String {
+fn describe(reasons: &[UnremovableReason], most: usize) -> String {
     reasons.iter().take(most).map(ToString::to_string).collect::<Vec<_>>().join("; ")
 }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use refit_cluster::{Cloud, CloudError};
+use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::duration;
-use refit_model::pool::{Bounds, Machine, Pool, Price, Size, State};
+use refit_model::pool::{AutoscalingLimits, InstanceType, Machine, Pool, Price, State};
 use refit_planner::autoscale::{Outlook, Policy};
 use tokio::time::{Instant, timeout};
 
@@ -47,7 +47,7 @@ pub(super) struct Track {
 pub(super) struct Seen {
     pub pool: Pool,
     pub machines: Vec<Machine>,
-    pub size: Option<Size>,
+    pub size: Option<InstanceType>,
     /// `None` once it is known to be out of date.
     at: Option<Instant>,
 }
@@ -104,14 +104,14 @@ impl Track {
     }
 
     /// Asks the provider, unless it has just been asked.
-    pub(super) async fn look(&mut self, cloud: &dyn Cloud) {
+    pub(super) async fn look(&mut self, cloud: &dyn NodePoolProvider) {
         let fresh_for = if self.is_changing() { FRESH_WHILE_CHANGING } else { FRESH_FOR };
         let earlier = self.seen.as_ref().filter(|seen| seen.pool.name == self.pool_name());
         if earlier.is_some_and(|seen| seen.at.is_some_and(|at| at.elapsed() < fresh_for)) {
             return;
         }
         let asked = timeout(PATIENCE_WHEN_ASKING, ask(cloud, self.pool_name(), earlier)).await;
-        match asked.unwrap_or_else(|_| Err(CloudError::Busy("it does not answer".to_owned()))) {
+        match asked.unwrap_or_else(|_| Err(ProviderError::Busy("it does not answer".to_owned()))) {
             Ok(Some(seen)) => self.seen = Some(seen),
             Ok(None) => {
                 self.obstacle = Some((
@@ -120,7 +120,7 @@ impl Track {
                 ))
             }
             // Nothing is ordered or removed without a fresh look, so the old one will do meanwhile.
-            Err(CloudError::Busy(_)) if earlier.is_some() => {}
+            Err(ProviderError::Busy(_)) if earlier.is_some() => {}
             Err(error) => self.obstacle = Some(("ProviderError", error.to_string())),
         }
     }
@@ -132,7 +132,7 @@ impl Track {
             .and_then(Price::of_dollars)
             .or(seen.size.as_ref().and_then(|size| size.price));
         Some(Policy {
-            bounds: Bounds { min: spec.min_nodes, max: spec.max_nodes },
+            bounds: AutoscalingLimits { min: spec.min_nodes, max: spec.max_nodes },
             acts: spec.mode == Mode::Scale,
             may_grow: self.backoff(now).is_none() && seen.pool.state != State::Deleting,
             expects_nodes: !self.has_given_up,
@@ -178,7 +178,7 @@ impl Track {
     /// Asks the provider for that count. Returns whether it took the order, or why the pool now backs off.
     pub(super) async fn order(
         &mut self,
-        cloud: &dyn Cloud,
+        cloud: &dyn NodePoolProvider,
         count: u32,
         now: Timestamp,
     ) -> Result<bool, String> {
@@ -187,7 +187,7 @@ impl Track {
             Ok(Some(fresh)) if (fresh.count, fresh.settings) == (pool.count, pool.settings) => {
                 cloud.grow(&pool.name, count).await
             }
-            Ok(_) => Err(CloudError::Busy("it has changed since it was last read".to_owned())),
+            Ok(_) => Err(ProviderError::Busy("it has changed since it was last read".to_owned())),
             Err(error) => Err(error),
         };
         *at = None;
@@ -199,7 +199,7 @@ impl Track {
                 Ok(true)
             }
             // Its own earlier order is worth waiting for.
-            Err(CloudError::Busy(_))
+            Err(ProviderError::Busy(_))
                 if now < *self.busy_since.get_or_insert(now) + PATIENCE_WHEN_BUSY
                     || self.outlook.coming > 0 =>
             {
@@ -252,7 +252,7 @@ impl Track {
         let ready = match (&self.obstacle, &outlook.refusal) {
             (Some((reason, message)), _) => ready(false, reason, message),
             _ if spec.is_some_and(|spec| spec.mode == Mode::Report) => ready(true, "Reporting", ""),
-            (None, Some(refusal)) => ready(false, refusal.code, &refusal.message),
+            (None, Some(refusal)) => ready(false, refusal.code.into(), &refusal.message),
             (None, None) => ready(true, "Scaling", ""),
         };
         let expected = outlook
@@ -302,10 +302,10 @@ impl Track {
 }
 
 async fn ask(
-    cloud: &dyn Cloud,
+    cloud: &dyn NodePoolProvider,
     name: &str,
     earlier: Option<&Seen>,
-) -> Result<Option<Seen>, CloudError> {
+) -> Result<Option<Seen>, ProviderError> {
     let Some(pool) = cloud.pool(name).await? else { return Ok(None) };
     let size = match earlier.filter(|seen| seen.pool.size == pool.size) {
         Some(seen) => seen.size.clone(),

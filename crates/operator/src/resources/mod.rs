@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kube::CustomResourceExt;
-use refit_cluster::{Address, Api, ApiError, Feed, Patch};
+use refit_client::{Api, ApiError, ListWatch, Patch, ResourcePath};
 use refit_model::objects::{Meta, parse};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -50,11 +50,11 @@ pub(crate) async fn install(api: &Api) -> Result<(), ApiError> {
     for definition in definitions() {
         let name = definition["metadata"]["name"].as_str().unwrap_or_default();
         let address =
-            Address::resource("apiextensions.k8s.io/v1", "customresourcedefinitions", None)
+            ResourcePath::resource("apiextensions.k8s.io/v1", "customresourcedefinitions", None)
                 .join(name);
         api.patch_regardless(address, Patch::Apply, &definition).await?;
         let objects =
-            Address::resource(API_VERSION, name.split('.').next().unwrap_or_default(), None)
+            ResourcePath::resource(API_VERSION, name.split('.').next().unwrap_or_default(), None)
                 .with("limit", 1);
         while api.get_if_exists::<Value>(&objects).await?.is_none() {
             sleep(Duration::from_millis(100)).await;
@@ -64,7 +64,7 @@ pub(crate) async fn install(api: &Api) -> Result<(), ApiError> {
 }
 
 pub(crate) fn shelf<S: Spec>() -> Resources<S> {
-    Shelf::new(Feed::custom(API_VERSION, S::KIND, S::PLURAL))
+    Shelf::new(ListWatch::custom(API_VERSION, S::KIND, S::PLURAL))
 }
 
 /// It never returns. `wake` hears of every change but those to a status.
@@ -102,7 +102,7 @@ impl<S: Spec> Resource<S> {
     ) -> bool {
         if status != *written {
             let Meta { namespace, name, uid, .. } = &self.metadata;
-            let all = Address::resource(
+            let all = ResourcePath::resource(
                 API_VERSION,
                 S::PLURAL,
                 Some(namespace.as_str()).filter(|name| !name.is_empty()),

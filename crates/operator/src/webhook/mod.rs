@@ -17,7 +17,8 @@ use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
 
 use jiff::Timestamp;
-use refit_cluster::{Api, FIELD_MANAGER, rollout_under_way};
+use refit_client::{Api, FIELD_MANAGER};
+use refit_executor::rollout_under_way;
 use refit_model::objects::{Workload, parse};
 use refit_server::{Request, Response, accept, reply};
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use jiff::Timestamp;
-use refit_cluster::{Address, Api, ApiError, Patch, despite_conflicts};
+use refit_client::{Api, ApiError, Patch, ResourcePath, retry_on_conflict};
 use refit_model::Kind;
 use refit_model::resize::Held;
 use serde_json::{Value, json};
@@ -51,8 +51,8 @@ impl Endpoint {
     }
 }
 
-fn all() -> Address {
-    Address::resource(API_VERSION, "mutatingwebhookconfigurations", None)
+fn all() -> ResourcePath {
+    ResourcePath::resource(API_VERSION, "mutatingwebhookconfigurations", None)
 }
 
 /// Makes the API servers trust the certificate. Of replicas with different URLs, the leader's is used.
@@ -96,7 +96,7 @@ pub(super) async fn publish(
             }
         }
     };
-    match despite_conflicts(write).await {
+    match retry_on_conflict(write).await {
         // Another replica has just created it.
         Err(error) if error.is_conflict() => write().await.map(drop),
         written => written.map(drop),

@@ -7,7 +7,7 @@ mod storage;
 use refit_model::objects::{PodSpec, Template, parse};
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::Sizes;
-use refit_model::{Field, Kind, ObjectRef};
+use refit_model::{Code, Field, Kind, ObjectRef};
 use serde_json::{Value, json};
 
 use self::diff::Difference;
@@ -50,12 +50,12 @@ fn counterpart<'a>(manifest: &Value, live: &'a Live, findings: &mut Findings) ->
         _ if manifest["metadata"]["annotations"].get("helm.sh/hook").is_some() => {}
         Live::Found(live) => return Some(live),
         Live::Missing => findings.blockers.push(
-            finding("NotFound", "it does not exist, and refit creates nothing".into())
+            finding(Code::NotFound, "it does not exist, and refit creates nothing".into())
                 .fix(APPLY_IT),
         ),
-        Live::Unknown(reason) => {
-            findings.unknowns.push(finding("NotCompared", format!("whether it differs: {reason}")))
-        }
+        Live::Unknown(reason) => findings
+            .unknowns
+            .push(finding(Code::NotCompared, format!("whether it differs: {reason}"))),
     }
     None
 }
@@ -88,12 +88,12 @@ fn report_other_differences(
         }
     }
     findings.blockers.extend(
-        differing.into_iter().map(|message| finding("OtherDifference", message).fix(APPLY_IT)),
+        differing.into_iter().map(|message| finding(Code::OtherDifference, message).fix(APPLY_IT)),
     );
     if !hidden.is_empty() {
         let paths = refit_model::words::list(hidden);
         findings.unknowns.push(finding(
-            "NotCompared",
+            Code::NotCompared,
             format!("whether it differs in {paths}, which snapshots leave out"),
         ));
     }

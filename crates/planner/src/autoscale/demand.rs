@@ -11,7 +11,7 @@ use super::members::Members;
 use super::shrinkage::rules;
 use super::{Assessment, Crowded, Fleet};
 use crate::drain::{Index, Judge, fewest, is_expendable};
-use crate::world::World;
+use crate::simulator::Simulator;
 
 const DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
 
@@ -22,14 +22,16 @@ pub(super) type Demand = BTreeMap<PodId, Meta>;
 pub(super) fn gather(
     fleet: &Fleet,
     members: &[Members],
-    world: &mut World,
+    simulator: &mut Simulator,
     assessment: &mut Assessment,
 ) -> Demand {
     let mut demand = Demand::new();
     let pending = fleet.pods.iter().filter(|pod| pod.is_unschedulable).map(|pod| pod.unpack());
     for pod in pending.filter(|pod| is_worth_a_node(fleet, pod)) {
-        let Some(id) = world.engine.find_pod(&pod.metadata.namespace, pod.name()) else { continue };
-        match settle(world, id) {
+        let Some(id) = simulator.engine.find_pod(&pod.metadata.namespace, pod.name()) else {
+            continue;
+        };
+        match settle(simulator, id) {
             Ok(true) => {}
             Ok(false) => drop(demand.insert(id, pod.metadata)),
             Err(Halt::Held(why) | Halt::Refused(why) | Halt::Error(why) | Halt::Unknown(why)) => {
@@ -42,13 +44,13 @@ pub(super) fn gather(
     let ours = members.iter().filter(|one| one.acts()).flat_map(|one| &one.ready);
     for name in ours.map(|node| &node.metadata.name).filter(|name| deferred.contains(name.as_str()))
     {
-        let Some(node) = world.engine.find_node(name) else { continue };
-        let Some((crowded, asker, leaving)) = make_way(fleet, world, node) else { continue };
-        world.engine.set_cordon(node, true);
+        let Some(node) = simulator.engine.find_node(name) else { continue };
+        let Some((crowded, asker, leaving)) = make_way(fleet, simulator, node) else { continue };
+        simulator.engine.set_cordon(node, true);
         let mut homeless = leaving;
         homeless.retain(|pod| {
-            world.engine.evict(*pod);
-            settle(world, *pod) != Ok(true)
+            simulator.engine.evict(*pod);
+            settle(simulator, *pod) != Ok(true)
         });
         if homeless.is_empty() {
             assessment.crowded.push(crowded);
@@ -67,15 +69,19 @@ fn is_worth_a_node(fleet: &Fleet, pod: &Pod) -> bool {
         && !delay.is_some_and(|delay| fleet.is_younger(&pod.metadata, delay))
 }
 
-fn settle(world: &mut World, pod: PodId) -> Result<bool, Halt> {
-    let Some(first) = world.engine.nodes().next() else { return Ok(false) };
-    let node = world.engine.any_fit(pod, first)?;
-    Ok(node.map(|node| world.engine.place(pod, node)).is_some())
+fn settle(simulator: &mut Simulator, pod: PodId) -> Result<bool, Halt> {
+    let Some(first) = simulator.engine.nodes().next() else { return Ok(false) };
+    let node = simulator.engine.any_fit(pod, first)?;
+    Ok(node.map(|node| simulator.engine.place(pod, node)).is_some())
 }
 
 /// The first pod that waits to grow there, and the fewest others that would have to leave.
-fn make_way(fleet: &Fleet, world: &mut World, node: NodeId) -> Option<(Crowded, Meta, Vec<PodId>)> {
-    let found = world.engine.node(node).clone();
+fn make_way(
+    fleet: &Fleet,
+    simulator: &mut Simulator,
+    node: NodeId,
+) -> Option<(Crowded, Meta, Vec<PodId>)> {
+    let found = simulator.engine.node(node).clone();
     let packed = fleet.pods.iter().filter(|pod| pod.node == found.metadata.name);
     let pods: Vec<Pod> = packed.map(|pod| pod.unpack()).filter(|pod| !pod.is_finished()).collect();
     let lack = Resource::ALL.map(|resource| {
@@ -93,14 +99,15 @@ fn make_way(fleet: &Fleet, world: &mut World, node: NodeId) -> Option<(Crowded, 
     if others.iter().any(|pod| !pod.is_active()) {
         return None;
     }
-    let (index, rules) = (Index::with_pods(world.snapshot, &pods), rules(fleet, 0));
-    let judge = Judge::new(world, &index, &rules);
+    let (index, rules) = (Index::with_pods(simulator.snapshot, &pods), rules(fleet, 0));
+    let judge = Judge::new(simulator, &index, &rules);
     let movable = others
         .into_iter()
         .filter(|pod| pod.deployment().is_some() && judge.holds_its_node(pod).is_none());
     let leaving = fewest(movable.collect(), lack).ok().filter(|pods| !pods.is_empty())?;
-    let leaving =
-        leaving.iter().filter_map(|pod| world.engine.find_pod(&pod.metadata.namespace, pod.name()));
+    let leaving = leaving
+        .iter()
+        .filter_map(|pod| simulator.engine.find_pod(&pod.metadata.namespace, pod.name()));
     let crowded = Crowded {
         node: found.metadata.name,
         lack,

@@ -5,7 +5,7 @@ use refit_model::snapshot::Snapshot;
 
 use super::members::Members;
 use super::{Assessment, Fleet, demand, likeness};
-use crate::world::{NewNode, Spare, World, new_nodes, spares};
+use crate::simulator::{NewNode, Simulator, Spare, new_nodes, spares};
 
 /// New nodes for one pool, so that a round stays quick. What is left over is the next one's.
 const MOST_AT_ONCE: u32 = 200;
@@ -34,28 +34,28 @@ pub(super) fn add_spares(
 pub(super) fn plan(
     fleet: &Fleet,
     members: &[Members],
-    world: &mut World,
+    simulator: &mut Simulator,
     spares: &[(String, NewNode)],
     assessment: &mut Assessment,
 ) {
     let mut spares: Vec<Spare> =
-        spares.iter().filter_map(|(pool, node)| spares::shelve(world, node, pool)).collect();
-    let mut demand = demand::gather(fleet, members, world, assessment);
+        spares.iter().filter_map(|(pool, node)| spares::shelve(simulator, node, pool)).collect();
+    let mut demand = demand::gather(fleet, members, simulator, assessment);
     let mut pending: Vec<PodId> = demand.keys().copied().collect();
-    spares::add_daemons(world, &mut spares);
+    spares::add_daemons(simulator, &mut spares);
 
-    let checkpoint = world.engine.checkpoint();
+    let checkpoint = simulator.engine.checkpoint();
     let of = |pool: &str| members.iter().find(|one| one.pool.name == pool);
     let mut take = |allowance: &dyn Fn(&Members) -> u32| {
         let allowance = |pool: &str| of(pool).map_or(0, allowance) as usize;
-        spares::grow(&mut world.engine, &mut spares, &mut pending, allowance, |pool| {
+        spares::grow(&mut simulator.engine, &mut spares, &mut pending, allowance, |pool| {
             of(pool)?.policy.price
         })
     };
     take(&|one| one.coming());
     let mut gained = take(&|one| if one.acts() { one.headroom().min(MOST_AT_ONCE) } else { 0 });
     gained.extend(take(&|one| if one.acts() { 0 } else { one.headroom() }));
-    world.engine.rollback(checkpoint);
+    simulator.engine.rollback(checkpoint);
 
     for one in members {
         let Some(outlook) = assessment.pools.get_mut(&one.pool.name) else { continue };

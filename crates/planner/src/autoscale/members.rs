@@ -1,8 +1,9 @@
 //! One autoscaled pool, with the nodes that it has and those that are on their way.
 
+use refit_model::Code;
 use refit_model::objects::Node;
 use refit_model::plan::Finding;
-use refit_model::pool::{self, Pool, Provider, Roster};
+use refit_model::pool::{self, Pool, Provider, ProviderIdSet};
 
 use super::{Fleet, Likeness, Outlook, Policy, likeness};
 
@@ -26,7 +27,7 @@ impl<'a> Members<'a> {
         let machines = fleet.inventory.machines.get(&pool.name).map_or(&[][..], Vec::as_slice);
         if nodes.len() > pool.count as usize {
             // A Node object outlives its machine for a while.
-            let roster = Roster::of(machines);
+            let roster = ProviderIdSet::of(machines);
             nodes.retain(|node| roster.has(node));
         }
         let has_slices = |node: &Node| {
@@ -111,9 +112,9 @@ fn refusal(fleet: &Fleet, pool: &Pool, nodes: &[&Node]) -> Option<Finding> {
     let (code, message) = if !nodes.is_empty()
         && fleet.inventory.is_elsewhere(&fleet.snapshot, Some(&pool.name))
     {
-        ("WrongCluster", "none of its machines is a node of this cluster; check which cluster the operator was given".to_owned())
+        (Code::WrongCluster, "none of its machines is a node of this cluster; check which cluster the operator was given".to_owned())
     } else {
-        ("ManagedElsewhere", pool.objection.clone().or_else(|| rival(fleet, pool, nodes))?)
+        (Code::ManagedElsewhere, pool.objection.clone().or_else(|| rival(fleet, pool, nodes))?)
     };
     Some(Finding::new(code, pool::object(&pool.name), message))
 }

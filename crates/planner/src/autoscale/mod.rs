@@ -19,16 +19,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use refit_engine::PodTable;
 use refit_model::Kind;
-use refit_model::drain::{Hindrance, Options};
+use refit_model::drain::{Options, UnremovableReason};
 use refit_model::objects::{Meta, PackedPod};
 use refit_model::plan::{Finding, Plan};
-use refit_model::pool::{Action, Bounds, Nodes, Pool, Price, Settings};
+use refit_model::pool::{Action, AutoscalingLimits, Nodes, Pool, Price, Settings};
 use refit_model::snapshot::Snapshot;
 
 use self::members::Members;
 use crate::drain::{self, Shortfall};
 use crate::pool::Inventory;
-use crate::world::{Cluster, World};
+use crate::simulator::{Cluster, Simulator};
 
 pub struct Fleet {
     /// It has no pods.
@@ -45,7 +45,7 @@ pub struct Fleet {
 
 #[derive(Debug, Clone)]
 pub struct Policy {
-    pub bounds: Bounds,
+    pub bounds: AutoscalingLimits,
     /// Otherwise it gets only what the other pools cannot take, as nothing will come of it.
     pub acts: bool,
     pub may_grow: bool,
@@ -90,7 +90,7 @@ pub struct Outlook {
     pub refusal: Option<Finding>,
     pub likeness: Option<Likeness>,
     /// What keeps each node, or nothing if it is not needed. The emptiest come first.
-    pub verdicts: Option<Vec<(String, Vec<Hindrance>)>>,
+    pub verdicts: Option<Vec<(String, Vec<UnremovableReason>)>>,
 }
 
 #[derive(Debug, Clone)]
@@ -120,15 +120,15 @@ impl Fleet {
             let by_owner: HashMap<_, _> = daemons.map(|pod| (&pod.owner, pod)).collect();
             by_owner.values().for_each(|pod| snapshot.pod_samples.add(&pod.unpack()));
         }
-        let mut world = World::of(&snapshot, self.pod_table())?;
-        if let Some(reason) = world.blindness() {
+        let mut simulator = Simulator::of(&snapshot, self.pod_table())?;
+        if let Some(reason) = simulator.blindness() {
             return Err(reason.to_owned());
         }
-        growth::plan(self, &members, &mut world, &spares, &mut assessment);
+        growth::plan(self, &members, &mut simulator, &spares, &mut assessment);
         let must_grow =
             |one: &Members| one.acts() && assessment.pools[&one.pool.name].order.is_some();
         if judges_nodes && !members.iter().any(must_grow) {
-            shrinkage::judge(self, &members, &mut world, &mut assessment);
+            shrinkage::judge(self, &members, &mut simulator, &mut assessment);
         }
         Ok(assessment)
     }

@@ -5,13 +5,14 @@ use std::collections::HashMap;
 
 use jiff::SignedDuration;
 use refit_engine::Engine;
-use refit_model::drain::{Hindrance, NodeRemoval};
+use refit_model::UnremovableCode;
+use refit_model::drain::{NodeRemoval, UnremovableReason};
 use refit_model::objects::{Node, PackedPod, Pod};
 
 use super::members::Members;
 use super::{Assessment, Fleet, Policy};
 use crate::drain::{AutoscalerRules, EXPENDABLE_BELOW, Index, Judge, vacate};
-use crate::world::World;
+use crate::simulator::Simulator;
 
 /// Their pods are unpacked together.
 const NODES_AT_ONCE: usize = 200;
@@ -32,14 +33,14 @@ pub(super) fn rules(fleet: &Fleet, utilization_percent: u8) -> AutoscalerRules {
 pub(super) fn judge(
     fleet: &Fleet,
     members: &[Members],
-    world: &mut World,
+    simulator: &mut Simulator,
     assessment: &mut Assessment,
 ) {
-    evict_expendable(&mut world.engine);
+    evict_expendable(&mut simulator.engine);
     let mut residents = HashMap::<&str, Vec<&PackedPod>>::new();
     fleet.pods.iter().for_each(|pod| residents.entry(&pod.node).or_default().push(pod));
     let mut pools: Vec<_> =
-        members.iter().map(|one| (one, each_alone(fleet, one, world, &residents))).collect();
+        members.iter().map(|one| (one, each_alone(fleet, one, simulator, &residents))).collect();
     // What a pool would only report must not take room from one that acts.
     pools.sort_by_key(|(one, _)| !one.acts());
 
@@ -53,28 +54,32 @@ pub(super) fn judge(
         for NodeRemoval { name, reasons, .. } in
             nodes.iter_mut().filter(|node| node.reasons.is_empty())
         {
-            let engine = &mut world.engine;
+            let engine = &mut simulator.engine;
             if count <= least {
-                reasons.push(Hindrance::of_node(
-                    "NodeGroupMinSizeReached",
+                reasons.push(UnremovableReason::of_node(
+                    UnremovableCode::NodeGroupMinSizeReached,
                     format!("the pool must keep {least}"),
                 ));
             } else if engine.find_node(name).is_some_and(|node| vacate(engine, node)) {
                 count -= 1;
             } else {
-                reasons.push(Hindrance::of_node(
-                    "NoPlaceToMovePods",
+                reasons.push(UnremovableReason::of_node(
+                    UnremovableCode::NoPlaceToMovePods,
                     "once emptier nodes are gone, its pods fit no other",
                 ));
             }
         }
         let others = [
-            (&one.starting, "Starting", "it does not take pods yet"),
-            (&one.broken, "NotReady", "it is not ready, so its pods cannot be moved safely"),
+            (&one.starting, UnremovableCode::Starting, "it does not take pods yet"),
+            (
+                &one.broken,
+                UnremovableCode::NotReady,
+                "it is not ready, so its pods cannot be moved safely",
+            ),
         ];
         let others = others.into_iter().flat_map(|(nodes, code, message)| {
             nodes.iter().map(move |node| {
-                (node.metadata.name.clone(), vec![Hindrance::of_node(code, message)])
+                (node.metadata.name.clone(), vec![UnremovableReason::of_node(code, message)])
             })
         });
         let verdicts =
@@ -86,7 +91,7 @@ pub(super) fn judge(
 fn each_alone(
     fleet: &Fleet,
     one: &Members,
-    world: &mut World,
+    simulator: &mut Simulator,
     residents: &HashMap<&str, Vec<&PackedPod>>,
 ) -> Vec<NodeRemoval> {
     let (rules, mut judged, mut explained) =
@@ -94,20 +99,26 @@ fn each_alone(
     for nodes in one.ready.chunks(NODES_AT_ONCE) {
         let packed = nodes.iter().filter_map(|node| residents.get(&*node.metadata.name)).flatten();
         let pods: Vec<Pod> = packed.map(|pod| pod.unpack()).collect();
-        let index = Index::with_pods(world.snapshot, &pods);
-        let mut judge = Judge::new(world, &index, &rules);
+        let index = Index::with_pods(simulator.snapshot, &pods);
+        let mut judge = Judge::new(simulator, &index, &rules);
         for node in nodes {
             judge.explains = explained < NODES_EXPLAINED;
             let Some(mut found) = judge.node(node) else { continue };
-            explained +=
-                found.reasons.iter().filter(|reason| reason.code == "NoPlaceToMovePods").count();
-            let doubts = std::mem::take(&mut judge.doubts.unknowns).into_iter();
-            found
+            explained += found
                 .reasons
-                .extend(doubts.map(|doubt| Hindrance::of_node("CannotTell", doubt.message)));
+                .iter()
+                .filter(|reason| reason.code == UnremovableCode::NoPlaceToMovePods)
+                .count();
+            let doubts = std::mem::take(&mut judge.doubts.unknowns).into_iter();
+            found.reasons.extend(doubts.map(|doubt| {
+                UnremovableReason::of_node(UnremovableCode::CannotTell, doubt.message)
+            }));
             found.reasons.extend(cordon(node));
             // An exact share would have the status written again at every change of a pod.
-            for busy in found.reasons.iter_mut().filter(|reason| reason.code == "NotUnderutilized")
+            for busy in found
+                .reasons
+                .iter_mut()
+                .filter(|reason| reason.code == UnremovableCode::NotUnderutilized)
             {
                 busy.message = format!("{}% or more of it is requested", rules.utilization_percent);
             }
@@ -117,10 +128,13 @@ fn each_alone(
     judged
 }
 
-fn cordon(node: &Node) -> Option<Hindrance> {
-    node.spec
-        .unschedulable
-        .then(|| Hindrance::of_node("Cordoned", "someone has cordoned it, and may want it kept"))
+fn cordon(node: &Node) -> Option<UnremovableReason> {
+    node.spec.unschedulable.then(|| {
+        UnremovableReason::of_node(
+            UnremovableCode::Cordoned,
+            "someone has cordoned it, and may want it kept",
+        )
+    })
 }
 
 fn evict_expendable(engine: &mut Engine) {

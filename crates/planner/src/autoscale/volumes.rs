@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use refit_model::Quantity;
 use refit_model::expand::Progress;
-use refit_model::objects::{Claim, Selector};
+use refit_model::objects::{PersistentVolumeClaim, Selector};
 use refit_model::snapshot::{Snapshot, VolumeUse};
 
 use crate::expand::{Amount, changes_allowed_a_day};
@@ -49,7 +49,7 @@ pub enum Standing {
 }
 
 pub struct Verdict<'a> {
-    pub claim: &'a Claim,
+    pub claim: &'a PersistentVolumeClaim,
     pub standing: Standing,
     /// In percent, of its bytes and of its inodes.
     pub used: Option<[u64; 2]>,
@@ -57,8 +57,12 @@ pub struct Verdict<'a> {
 }
 
 impl Policy {
-    pub fn claims<'a>(&self, snapshot: &'a Snapshot, namespace: &str) -> Vec<&'a Claim> {
-        let is_meant = |claim: &&Claim| {
+    pub fn claims<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        namespace: &str,
+    ) -> Vec<&'a PersistentVolumeClaim> {
+        let is_meant = |claim: &&PersistentVolumeClaim| {
             let meta = &claim.metadata;
             meta.namespace == namespace
                 && claim.is_bound()
@@ -71,7 +75,7 @@ impl Policy {
     pub fn judge<'a>(
         &self,
         snapshot: &'a Snapshot,
-        claims: impl IntoIterator<Item = (&'a Claim, Option<History>)>,
+        claims: impl IntoIterator<Item = (&'a PersistentVolumeClaim, Option<History>)>,
         now: Timestamp,
     ) -> Vec<Verdict<'a>> {
         let each = claims
@@ -97,7 +101,7 @@ impl Policy {
     fn judge_alone<'a>(
         &self,
         snapshot: &Snapshot,
-        claim: &'a Claim,
+        claim: &'a PersistentVolumeClaim,
         history: Option<History>,
         now: Timestamp,
     ) -> Verdict<'a> {

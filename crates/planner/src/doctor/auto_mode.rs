@@ -1,6 +1,7 @@
 //! The slips in IAM that keep EKS Auto Mode from launching nodes. refit never writes IAM: it prints
 //! the command.
 
+use refit_model::CheckCode;
 use refit_model::doctor::{AutoMode, Check, InstanceProfile, NodeClass, Read, Role, Status};
 use refit_model::words;
 use serde_json::{Value, json};
@@ -26,14 +27,14 @@ const EKS_SERVICE: &str = "eks.amazonaws.com";
 
 pub fn auto_mode(facts: &AutoMode) -> Vec<Check> {
     let mut checks = vec![
-        with(&facts.cluster_role, "TagSession", "the cluster role", tag_session),
-        with(&facts.cluster_role, "ClusterPolicies", "the cluster role", |role| {
-            policies("ClusterPolicies", role, &CLUSTER_POLICIES)
+        with(&facts.cluster_role, CheckCode::TagSession, "the cluster role", tag_session),
+        with(&facts.cluster_role, CheckCode::ClusterPolicies, "the cluster role", |role| {
+            policies(CheckCode::ClusterPolicies, role, &CLUSTER_POLICIES)
         }),
     ];
     checks.extend(facts.node_role.iter().map(|role| {
-        with(role, "NodePolicies", "the node role", |role| {
-            policies("NodePolicies", role, &NODE_POLICIES)
+        with(role, CheckCode::NodePolicies, "the node role", |role| {
+            policies(CheckCode::NodePolicies, role, &NODE_POLICIES)
         })
     }));
     match &facts.node_classes {
@@ -41,7 +42,7 @@ pub fn auto_mode(facts: &AutoMode) -> Vec<Check> {
             checks.extend(classes.iter().flat_map(|class| node_class(class, &facts.cluster)))
         }
         Err(why) => checks.push(Check::new(
-            "NodeClass",
+            CheckCode::NodeClass,
             Status::Unknown,
             format!("NodeClasses could not be read: {why}"),
         )),
@@ -50,7 +51,7 @@ pub fn auto_mode(facts: &AutoMode) -> Vec<Check> {
     checks
 }
 
-fn with<T>(read: &Read<T>, code: &'static str, what: &str, check: impl Fn(&T) -> Check) -> Check {
+fn with<T>(read: &Read<T>, code: CheckCode, what: &str, check: impl Fn(&T) -> Check) -> Check {
     read.as_ref().map_or_else(
         |why| Check::new(code, Status::Unknown, format!("{what} could not be read: {why}")),
         check,
@@ -79,7 +80,7 @@ fn tag_session(role: &Role) -> Check {
     let name = &role.name;
     if speaks("Allow") && !speaks("Deny") {
         return Check::new(
-            "TagSession",
+            CheckCode::TagSession,
             Status::Ok,
             format!("role {name} lets EKS tag its sessions"),
         );
@@ -98,7 +99,7 @@ fn tag_session(role: &Role) -> Check {
         )
     };
     Check::new(
-        "TagSession",
+        CheckCode::TagSession,
         Status::Error,
         format!(
             "the trust policy of role {name} does not allow sts:TagSession, so no node launches"
@@ -107,7 +108,7 @@ fn tag_session(role: &Role) -> Check {
     .fix(fix)
 }
 
-fn policies(code: &'static str, role: &Role, required: &[&str]) -> Check {
+fn policies(code: CheckCode, role: &Role, required: &[&str]) -> Check {
     let has = |name: &str| role.managed_policies.iter().any(|attached| attached == name);
     let is_covered = |name: &str| {
         has(name) || WIDER_POLICIES.iter().any(|(narrow, wide)| *narrow == name && has(wide))
@@ -139,14 +140,14 @@ fn policies(code: &'static str, role: &Role, required: &[&str]) -> Check {
 fn node_class(class: &NodeClass, cluster: &str) -> Vec<Check> {
     let name = &class.name;
     let readiness = match &class.profile_problem {
-        None => Check::new("NodeClass", Status::Ok, format!("NodeClass {name} reports no trouble with its instance profile")),
-        Some(problem) => Check::new("NodeClass", Status::Error, format!("NodeClass {name} has InstanceProfileReady false: {problem}"))
+        None => Check::new(CheckCode::NodeClass, Status::Ok, format!("NodeClass {name} reports no trouble with its instance profile")),
+        Some(problem) => Check::new(CheckCode::NodeClass, Status::Error, format!("NodeClass {name} has InstanceProfileReady false: {problem}"))
             .fix("put right the cluster role's trust policy and AmazonEKSComputePolicy first, and then look for a service control policy that denies IAM calls"),
     };
     let profile = class.profile.iter().map(|profile| {
         with(
             profile,
-            "InstanceProfile",
+            CheckCode::InstanceProfile,
             &format!("the instance profile of NodeClass {name}"),
             |found| instance_profile(found, class, cluster),
         )
@@ -165,7 +166,7 @@ fn instance_profile(profile: &InstanceProfile, class: &NodeClass, cluster: &str)
         quoted(&format!("Key={CLUSTER_TAG},Value={cluster}"))
     );
     let check = |status, state: &str| {
-        Check::new("InstanceProfile", status, format!("instance profile {name} {state}"))
+        Check::new(CheckCode::InstanceProfile, status, format!("instance profile {name} {state}"))
     };
     match (profile.roles.is_empty(), profile.tags.is_empty()) {
         (true, true) => check(Status::Error, "has no role and no tags, so no node launches")
@@ -180,8 +181,11 @@ fn instance_profile(profile: &InstanceProfile, class: &NodeClass, cluster: &str)
 
 /// EKS supplies the tag for each session, so a role without it is healthy as a rule.
 fn launches(denial: &str, facts: &AutoMode) -> Check {
-    let check =
-        Check::new("Launches", Status::Hint, format!("launches are being denied: {denial}"));
+    let check = Check::new(
+        CheckCode::Launches,
+        Status::Hint,
+        format!("launches are being denied: {denial}"),
+    );
     match facts.cluster_role.as_ref().ok().filter(|role| !role.tags.contains_key(CLUSTER_TAG)) {
         Some(role) => check.fix(format!(
             "if nothing else here explains it, one user has reported that this helps: aws iam tag-role --role-name {} --tags {}",

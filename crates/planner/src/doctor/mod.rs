@@ -6,7 +6,7 @@ pub use auto_mode::auto_mode;
 
 use refit_model::doctor::{Check, Status};
 use refit_model::snapshot::{Coverage, Snapshot};
-use refit_model::{Kind, Version, words};
+use refit_model::{CheckCode, Kind, Version, words};
 
 /// The kinds that [`cluster`] reads.
 pub const KINDS: [Kind; 4] =
@@ -19,9 +19,9 @@ pub fn cluster(snapshot: &Snapshot) -> Vec<Check> {
     };
     vec![
         server(snapshot),
-        if_read(Kind::Node, "Kubelets", kubelets),
-        if_read(Kind::StorageClass, "StorageClasses", storage),
-        if_read(Kind::Deployment, "Autoscalers", autoscalers),
+        if_read(Kind::Node, CheckCode::Kubelets, kubelets),
+        if_read(Kind::StorageClass, CheckCode::StorageClasses, storage),
+        if_read(Kind::Deployment, CheckCode::Autoscalers, autoscalers),
     ]
 }
 
@@ -41,7 +41,7 @@ fn server(snapshot: &Snapshot) -> Check {
         Some(Version::V1_36) => (Status::Ok, "resizes pods in place"),
         Some(_) => (Status::Hint, "is newer than the rules that refit knows, which end at 1.36"),
     };
-    Check::new("Server", status, format!("Kubernetes {release} {allows}"))
+    Check::new(CheckCode::Server, status, format!("Kubernetes {release} {allows}"))
 }
 
 fn kubelets(snapshot: &Snapshot) -> Check {
@@ -52,13 +52,13 @@ fn kubelets(snapshot: &Snapshot) -> Check {
     let old: Vec<_> = old.map(|node| &node.metadata.name).collect();
     if old.is_empty() {
         Check::new(
-            "Kubelets",
+            CheckCode::Kubelets,
             Status::Ok,
             format!("none of {} is older than 1.33", words::count(snapshot.nodes.len(), "kubelet")),
         )
     } else {
         Check::new(
-            "Kubelets",
+            CheckCode::Kubelets,
             Status::Hint,
             format!("pods on {} cannot be resized in place", words::list(old)),
         )
@@ -72,10 +72,12 @@ fn storage(snapshot: &Snapshot) -> Check {
     let [growing, fixed] = [growing, fixed]
         .map(|classes| words::list(classes.iter().map(|class| &class.metadata.name)));
     match (&*growing, &*fixed) {
-        ("", "") => Check::new("StorageClasses", Status::Ok, "there is no StorageClass"),
-        (_, "") => {
-            Check::new("StorageClasses", Status::Ok, format!("volumes of {growing} can grow"))
-        }
+        ("", "") => Check::new(CheckCode::StorageClasses, Status::Ok, "there is no StorageClass"),
+        (_, "") => Check::new(
+            CheckCode::StorageClasses,
+            Status::Ok,
+            format!("volumes of {growing} can grow"),
+        ),
         _ => {
             let others = if growing.is_empty() {
                 String::new()
@@ -83,7 +85,7 @@ fn storage(snapshot: &Snapshot) -> Check {
                 format!("; those of {growing} can")
             };
             Check::new(
-                "StorageClasses",
+                CheckCode::StorageClasses,
                 Status::Hint,
                 format!("volumes of {fixed} cannot grow{others}"),
             )
@@ -113,12 +115,14 @@ fn autoscalers(snapshot: &Snapshot) -> Check {
     ];
     match &*words::list(found.into_iter().filter_map(|(is_there, name)| is_there.then_some(name))) {
         "" => Check::new(
-            "Autoscalers",
+            CheckCode::Autoscalers,
             Status::Ok,
             "no other autoscaler runs in the cluster; a provider's own shows as a pool's bounds",
         ),
-        names => {
-            Check::new("Autoscalers", Status::Hint, format!("sizes are also changed by {names}"))
-        }
+        names => Check::new(
+            CheckCode::Autoscalers,
+            Status::Hint,
+            format!("sizes are also changed by {names}"),
+        ),
     }
 }

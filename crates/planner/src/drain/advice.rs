@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use refit_model::drain::Method;
 use refit_model::objects::Taint;
 use refit_model::plan::{Finding, Findings};
-use refit_model::{Kind, ObjectRef};
+use refit_model::{Code, Kind, ObjectRef};
 
 use super::index::Index;
 use super::mover::Mover;
@@ -15,7 +15,7 @@ pub(super) fn give(mover: &mut Mover) {
     let mut advice = Vec::new();
     if mover.method == Method::Evict {
         advice.push((
-            "LosesWork",
+            Code::LosesWork,
             "its pods lose their work, and each eviction counts as a failure, which may end it"
                 .to_owned(),
             "add --wait-for-jobs",
@@ -26,14 +26,14 @@ pub(super) fn give(mover: &mut Mover) {
     {
         let message = "its strategy is Recreate, but each replacement starts while the evicted pod is still stopping, as with kubectl drain";
         advice.push((
-            "RecreateOverlap",
+            Code::RecreateOverlap,
             message.to_owned(),
             "if it must never have an extra pod, scale it to 1 first",
         ));
     }
     if mover.method != Method::Remove && Taint::cordon().is_tolerated_by(&pod.spec.tolerations) {
         let message = "it tolerates a cordon, so a replacement may land on the old node and have to move again";
-        advice.push(("ToleratesCordon", message.to_owned(), "narrow its tolerations"));
+        advice.push((Code::ToleratesCordon, message.to_owned(), "narrow its tolerations"));
     }
     for (code, message, fix) in advice {
         mover.warn(mover.finding(code, message).fix(fix));
@@ -48,7 +48,8 @@ pub(super) fn on_nodes(index: &Index, names: &BTreeSet<String>, findings: &mut F
         let message = "its kubelet does not answer, so its pods never finish stopping and a StatefulSet's are not replaced";
         let fix = "add --skip-wait-for-delete-timeout, or delete the node if its machine is gone";
         findings.warnings.push(
-            Finding::new("NodeUnreachable", ObjectRef::new(Kind::Node, "", name), message).fix(fix),
+            Finding::new(Code::NodeUnreachable, ObjectRef::new(Kind::Node, "", name), message)
+                .fix(fix),
         );
     }
 }

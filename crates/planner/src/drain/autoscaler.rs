@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 
 use refit_engine::{Halt, NodeId};
-use refit_model::drain::{AUTOSCALER_SHIELD, Hindrance, NodeRemoval, PodOwner, Removals};
+use refit_model::drain::{AUTOSCALER_SHIELD, NodeRemoval, PodOwner, Removals, UnremovableReason};
 use refit_model::objects::{Node, Pod};
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::pool_of;
 use refit_model::scheduling::Share;
-use refit_model::{Kind, words};
+use refit_model::{Code, Kind, UnremovableCode, words};
 
 use super::budgets::Standing;
 use super::index::Index;
@@ -19,7 +19,7 @@ use super::mover::why_not_start_first;
 use super::pod_rules::{SAFE_TO_EVICT, is_lost_for_good, local_volumes};
 use super::{Drain, KINDS, Options, cordon, misfit};
 use crate::GPU;
-use crate::world::{Cluster, World, the_cluster};
+use crate::simulator::{Cluster, Simulator, the_cluster};
 
 /// Pods of a lower priority are not worth a node.
 pub(crate) const EXPENDABLE_BELOW: i32 = -10;
@@ -51,27 +51,30 @@ pub fn removals(
     if is_single {
         cordon(&mut cluster.snapshot, names);
     }
-    let mut world = World::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
-    findings
-        .unknowns
-        .extend(world.unread().map(|reason| Finding::new("NotRead", the_cluster(), reason)));
+    let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
+    findings.unknowns.extend(
+        simulator.unread().map(|reason| Finding::new(Code::NotRead, the_cluster(), reason)),
+    );
     let index = Index::new(&cluster.snapshot);
-    let checkpoint = world.engine.checkpoint();
+    let checkpoint = simulator.engine.checkpoint();
     for pod in cluster.snapshot.pods.iter().filter(|pod| is_expendable(pod)) {
-        let found = world.engine.find_pod(&pod.metadata.namespace, pod.name());
-        found.into_iter().for_each(|pod| world.engine.evict(pod));
+        let found = simulator.engine.find_pod(&pod.metadata.namespace, pod.name());
+        found.into_iter().for_each(|pod| simulator.engine.evict(pod));
     }
-    let mut judge =
-        Judge { explains: is_single, is_thorough: true, ..Judge::new(&mut world, &index, rules) };
+    let mut judge = Judge {
+        explains: is_single,
+        is_thorough: true,
+        ..Judge::new(&mut simulator, &index, rules)
+    };
     let known = names.iter().filter_map(|name| cluster.snapshot.nodes.get(name));
     let mut nodes: Vec<NodeRemoval> = known.filter_map(|node| judge.node(node)).collect();
     findings.append(judge.doubts);
-    world.engine.rollback(checkpoint);
+    simulator.engine.rollback(checkpoint);
 
     if let Some(only) = nodes.first_mut().filter(|_| is_single) {
         let options = Options::default();
-        let plan = Drain::of_nodes(&mut world, &index, names, &options)
-            .into_plan(&world, &index, &options);
+        let plan = Drain::of_nodes(&mut simulator, &index, names, &options)
+            .into_plan(&simulator, &index, &options);
         only.drain = Some(plan.verdict());
         findings.blockers.extend(plan.findings.blockers);
     }
@@ -79,7 +82,7 @@ pub fn removals(
 }
 
 pub(crate) struct Judge<'a, 'b, 'c> {
-    pub(super) world: &'b mut World<'c>,
+    pub(super) simulator: &'b mut Simulator<'c>,
     index: &'b Index<'a>,
     rules: &'b AutoscalerRules,
     /// Whether to find out why a pod has no place, which takes a look at every node.
@@ -91,12 +94,12 @@ pub(crate) struct Judge<'a, 'b, 'c> {
 
 impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
     pub(crate) fn new(
-        world: &'b mut World<'c>,
+        simulator: &'b mut Simulator<'c>,
         index: &'b Index<'a>,
         rules: &'b AutoscalerRules,
     ) -> Self {
         Self {
-            world,
+            simulator,
             index,
             rules,
             explains: false,
@@ -106,32 +109,37 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
     }
 
     pub(crate) fn node(&mut self, node: &Node) -> Option<NodeRemoval> {
-        let (name, id) = (&node.metadata.name, self.world.engine.find_node(&node.metadata.name)?);
+        let (name, id) =
+            (&node.metadata.name, self.simulator.engine.find_node(&node.metadata.name)?);
         let shares = self.shares(node, id);
         let utilization = shares.iter().map(|share| share.percent()).max().unwrap_or(0);
         let threshold = self.rules.utilization_percent;
 
         let mut reasons = Vec::new();
         let mut hinder = |code, message: String, refit| {
-            reasons.push(Hindrance { code, pod: None, message, refit })
+            reasons.push(UnremovableReason { code, pod: None, message, refit })
         };
         if let Some(label) = FOREIGN_NODES.iter().find(|label| node.metadata.label(label).is_some())
         {
             hinder(
-                "NotAutoscaled",
+                UnremovableCode::NotAutoscaled,
                 format!("it is labelled {label}, so it is in none of its groups"),
                 Some(DRAIN),
             );
         }
         if node.metadata.annotation(AUTOSCALER_SHIELD) == Some("true") {
             hinder(
-                "ScaleDownDisabledAnnotation",
+                UnremovableCode::ScaleDownDisabledAnnotation,
                 format!("it is annotated {AUTOSCALER_SHIELD}"),
                 Some(DRAIN),
             );
         }
         if node.spec.taints.iter().any(|taint| taint.key == "ToBeDeletedByClusterAutoscaler") {
-            hinder("CurrentlyBeingDeleted", "it is being removed already".to_owned(), None);
+            hinder(
+                UnremovableCode::CurrentlyBeingDeleted,
+                "it is being removed already".to_owned(),
+                None,
+            );
         }
         let is_busy = |share: &Share| {
             share.requested.is_positive()
@@ -141,19 +149,19 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
         if is_busy {
             let message =
                 format!("{utilization}% of it is requested, and the threshold is {threshold}%");
-            hinder("NotUnderutilized", message, Some(DRAIN));
+            hinder(UnremovableCode::NotUnderutilized, message, Some(DRAIN));
         }
 
         let all = self.index.pods_on(name);
         let pods: Vec<&Pod> = all.iter().copied().filter(|pod| must_move(pod)).collect();
         let mut held: Vec<_> = pods.iter().filter_map(|pod| self.holds_its_node(pod)).collect();
-        held.sort_by_key(|reason| reason.code);
+        held.sort_by_key(|reason| <&str>::from(reason.code));
         reasons.extend(held);
         let to_place = if is_busy && !self.is_thorough { &[][..] } else { &pods };
         let is_known = match self.first_without_a_place(id, to_place) {
             Ok(homeless) => {
                 reasons.extend(homeless);
-                self.world.blindness().is_none()
+                self.simulator.blindness().is_none()
             }
             Err(doubt) => {
                 self.doubts.unknowns.push(*doubt);
@@ -182,12 +190,12 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
                 .map(|pod| pod.spec.peak(|container| container.resources.limits.get(GPU).copied()));
             return vec![Share { requested: requested.sum(), allocatable }];
         }
-        let found = self.world.engine.node_use(id);
+        let found = self.simulator.engine.node_use(id);
         vec![found.cpu, found.memory]
     }
 
     /// The first rule that speaks decides.
-    pub(crate) fn holds_its_node(&self, pod: &Pod) -> Option<Hindrance> {
+    pub(crate) fn holds_its_node(&self, pod: &Pod) -> Option<UnremovableReason> {
         let (index, safe_to_evict) = (self.index, pod.metadata.annotation(SAFE_TO_EVICT));
         let controller = pod.metadata.controller();
         let is_replicated = controller.and_then(|owner| owner.known_kind()).is_some_and(|kind| {
@@ -208,15 +216,19 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
         });
         let (code, message, refit) = match (safe_to_evict, controller) {
             (Some("true"), _) => return None,
-            (Some("on-completion"), _) => {
-                ("BlockedByOnCompletionPod", "it may go only once it has finished".into(), None)
-            }
-            (_, None) => ("NotReplicated", "it has no controller".into(), None),
-            (_, Some(owner)) if !is_replicated => {
-                ("NotReplicated", format!("its controller is a {}", owner.kind), Some(DRAIN))
-            }
+            (Some("on-completion"), _) => (
+                UnremovableCode::BlockedByOnCompletionPod,
+                "it may go only once it has finished".into(),
+                None,
+            ),
+            (_, None) => (UnremovableCode::NotReplicated, "it has no controller".into(), None),
+            (_, Some(owner)) if !is_replicated => (
+                UnremovableCode::NotReplicated,
+                format!("its controller is a {}", owner.kind),
+                Some(DRAIN),
+            ),
             _ if is_lost_for_good(index, pod) => {
-                ("ControllerNotFound", "its controller is gone".into(), None)
+                (UnremovableCode::ControllerNotFound, "its controller is gone".into(), None)
             }
             _ if self.rules.skips_system_pods
                 && pod.metadata.namespace == "kube-system"
@@ -224,17 +236,23 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
                 && is_young =>
             {
                 (
-                    "UnmovableKubeSystemPod",
+                    UnremovableCode::UnmovableKubeSystemPod,
                     "it is a system pod with no budget, and under an hour old".into(),
                     Some(DRAIN),
                 )
             }
-            (Some("false"), _) => {
-                ("NotSafeToEvictAnnotation", format!("it is annotated {SAFE_TO_EVICT}=false"), None)
-            }
+            (Some("false"), _) => (
+                UnremovableCode::NotSafeToEvictAnnotation,
+                format!("it is annotated {SAFE_TO_EVICT}=false"),
+                None,
+            ),
             _ if self.rules.skips_local_storage && !local.is_empty() => {
                 let message = format!("it keeps data on the node, in {}", words::list(local));
-                ("LocalStorageRequested", message, Some("refit drain --delete-emptydir-data"))
+                (
+                    UnremovableCode::LocalStorageRequested,
+                    message,
+                    Some("refit drain --delete-emptydir-data"),
+                )
             }
             _ => {
                 let standings = budgets.iter().map(|budget| (budget, Standing::of(index, budget)));
@@ -245,18 +263,18 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
                     && why_not_start_first(index, &PodOwner::of(pod), pod).is_none();
                 let message =
                     format!("PodDisruptionBudget {} allows no disruption", budget.metadata.name);
-                ("NotEnoughPdb", message, can_surge.then_some(DRAIN))
+                (UnremovableCode::NotEnoughPdb, message, can_surge.then_some(DRAIN))
             }
         };
-        Some(Hindrance { code, pod: Some(pod.key()), message, refit })
+        Some(UnremovableReason { code, pod: Some(pod.key()), message, refit })
     }
 
     fn first_without_a_place(
         &mut self,
         node: NodeId,
         pods: &[&Pod],
-    ) -> Result<Option<Hindrance>, Box<Finding>> {
-        let engine = &mut self.world.engine;
+    ) -> Result<Option<UnremovableReason>, Box<Finding>> {
+        let engine = &mut self.simulator.engine;
         let leaving = BTreeSet::from([engine.node(node).metadata.name.clone()]);
         let checkpoint = engine.checkpoint();
         engine.remove_node(node);
@@ -271,7 +289,7 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
                 }
                 Err(Halt::Unknown(reason)) => {
                     let message = format!("where its pods would go: {reason}");
-                    Err(Finding::new("Scheduling", PodOwner::of(pod).object(), message)
+                    Err(Finding::new(Code::Scheduling, PodOwner::of(pod).object(), message)
                         .pod(pod.name())
                         .into())
                 }
@@ -281,8 +299,8 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
                     } else {
                         "it fits no other node".to_owned()
                     };
-                    Ok(Some(Hindrance {
-                        code: "NoPlaceToMovePods",
+                    Ok(Some(UnremovableReason {
+                        code: UnremovableCode::NoPlaceToMovePods,
                         pod: Some(pod.key()),
                         message,
                         refit: None,

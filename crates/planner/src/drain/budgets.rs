@@ -1,5 +1,6 @@
 //! Whether disruption budgets would ever let a group's pods go.
 
+use refit_model::Code;
 use refit_model::drain::Method;
 use refit_model::objects::{DisruptionBudget, Pod};
 use refit_model::words;
@@ -64,7 +65,7 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
                     "PodDisruptionBudgets {names} select the same pod, so it cannot be evicted"
                 );
                 let fix = "narrow their selectors until each pod has one";
-                mover.block(mover.finding("SeveralBudgets", message).fix(fix).pod(pod.name()));
+                mover.block(mover.finding(Code::SeveralBudgets, message).fix(fix).pod(pod.name()));
             }
         }
     }
@@ -75,7 +76,7 @@ fn check_one(index: &Index, mover: &mut Mover, pod: &Pod, budget: &DisruptionBud
         (Standing::of(index, budget), &budget.metadata.name);
     // A replacement that is ready counts beside the pod that it replaces.
     let spare = i64::from(mover.method == Method::StartFirst);
-    let finding = |message: String| mover.finding("DisruptionBudget", message).pod(pod.name());
+    let finding = |message: String| mover.finding(Code::DisruptionBudget, message).pod(pod.name());
     if !pod.is_ready() && budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" {
         return;
     }

@@ -4,39 +4,43 @@ use std::collections::BTreeSet;
 
 use refit_engine::{Engine, NodeReport, Obstacle, PodId};
 use refit_model::objects::Pod;
-use refit_model::{Quantity, Resource};
+use refit_model::{Code, Quantity, Resource};
 
 /// The rules that weed out nodes, the hardest to get round first. The one that takes the last node
 /// is the cause. Each has its plugins, its code and its words.
-const SIEVES: [(&[&str], &str, &str); 7] = [
-    (&["NodeAffinity"], "Pinned", "its selector or affinity matches no other node"),
+const SIEVES: [(&[&str], Code, &str); 7] = [
+    (&["NodeAffinity"], Code::Pinned, "its selector or affinity matches no other node"),
     (
         &["VolumeBinding", "VolumeZone", "VolumeRestrictions"],
-        "Volume",
+        Code::Volume,
         "its volume can be used on no other node",
     ),
     (
         &["TaintToleration", "NodeUnschedulable"],
-        "Taint",
+        Code::Taint,
         "every node that it could use is tainted or cordoned",
     ),
-    (&["InterPodAffinity"], "AntiAffinity", "pod affinity rules out every node that it could use"),
+    (
+        &["InterPodAffinity"],
+        Code::AntiAffinity,
+        "pod affinity rules out every node that it could use",
+    ),
     (
         &["PodTopologySpread"],
-        "Spread",
+        Code::Spread,
         "its topology spread rules out every node that it could use",
     ),
-    (&["NodePorts"], "HostPort", "its host port is taken on every node that it could use"),
+    (&["NodePorts"], Code::HostPort, "its host port is taken on every node that it could use"),
     (
         &["NodeResourcesFit", "NodeVolumeLimits", "DynamicResources"],
-        "NoRoom",
+        Code::NoRoom,
         "no node has room for it",
     ),
 ];
 
 #[derive(Clone)]
 pub(super) struct Misfit {
-    pub code: &'static str,
+    pub code: Code,
     pub message: String,
     pub fix: String,
 }
@@ -48,7 +52,7 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
         explanation.nodes.iter().filter(|report| !leaving.contains(&report.name)).collect();
     if candidates.is_empty() && explanation.halt.is_none() {
         return Misfit {
-            code: "NoRoom",
+            code: Code::NoRoom,
             message: "there is no other node".into(),
             fix: "add a node".into(),
         };
@@ -73,10 +77,10 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
             remedies.dedup();
             let (node, missing) = (&nearest.name, missing(engine, nearest, pod));
             let fix = match code {
-                "NoRoom" if !missing.is_empty() => {
+                Code::NoRoom if !missing.is_empty() => {
                     format!("add a node, or free the missing {missing} on {node}")
                 }
-                "Pinned" => format!("add a node that matches, or {}", remedies.join(", and ")),
+                Code::Pinned => format!("add a node that matches, or {}", remedies.join(", and ")),
                 _ => format!("add a node that it can use, or {}", remedies.join(", and ")),
             };
             return Misfit {
@@ -89,7 +93,7 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
     let message =
         format!("its replacement would stay pending: {}", explanation.message.unwrap_or_default());
     let fix = format!("see `refit explain pod/{} -n {}`", old.name(), old.metadata.namespace);
-    Misfit { code: "Unschedulable", message, fix }
+    Misfit { code: Code::Unschedulable, message, fix }
 }
 
 fn missing(engine: &Engine, report: &NodeReport, pod: PodId) -> String {

@@ -30,15 +30,15 @@ pub(crate) use scale_down::{shrink, vacate};
 use std::collections::BTreeSet;
 
 use refit_engine::{NodeId, PodId};
-use refit_model::Kind;
 use refit_model::drain::{Method, Pace, Scope};
 use refit_model::objects::{Pod, Taint};
 use refit_model::plan::{Finding, Findings, Plan};
 use refit_model::snapshot::Snapshot;
+use refit_model::{Code, Kind};
 
 use self::mover::Mover;
 use crate::coverage;
-use crate::world::{Cluster, World, the_cluster};
+use crate::simulator::{Cluster, Simulator, the_cluster};
 
 /// The kinds that matter beyond those of scheduling.
 pub(crate) const KINDS: [Kind; 3] = [Kind::StatefulSet, Kind::ResourceQuota, Kind::LimitRange];
@@ -52,10 +52,10 @@ pub fn plan(
     let mut findings = Findings::default();
     let features = cluster.survey(&KINDS, &mut findings)?;
     cordon(&mut cluster.snapshot, nodes);
-    let mut world = World::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
+    let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
     let index = Index::new(&cluster.snapshot);
-    let mut plan =
-        Drain::of_nodes(&mut world, &index, nodes, options).into_plan(&world, &index, options);
+    let mut plan = Drain::of_nodes(&mut simulator, &index, nodes, options)
+        .into_plan(&simulator, &index, options);
     plan.findings.append(findings);
     Ok(plan)
 }
@@ -85,9 +85,12 @@ pub(crate) struct Landing {
 }
 
 /// For a simulation of nodes that are cordoned in its snapshot. The world is left as it was.
-pub(crate) fn rehearse(world: &mut World, nodes: &BTreeSet<String>) -> (Vec<Landing>, Findings) {
-    let index = Index::new(world.snapshot);
-    let drain = Drain::of_nodes(world, &index, nodes, &Options::default());
+pub(crate) fn rehearse(
+    simulator: &mut Simulator,
+    nodes: &BTreeSet<String>,
+) -> (Vec<Landing>, Findings) {
+    let index = Index::new(simulator.snapshot);
+    let drain = Drain::of_nodes(simulator, &index, nodes, &Options::default());
     let members = drain.movers.into_iter().flat_map(|mover| mover.members);
     let landings = members.filter_map(|member| {
         Some(Landing { pod: member.id, replacement: member.replacement?, node: member.destination })
@@ -97,7 +100,7 @@ pub(crate) fn rehearse(world: &mut World, nodes: &BTreeSet<String>) -> (Vec<Land
 
 impl<'a> Drain<'a> {
     pub(crate) fn of_nodes(
-        world: &mut World,
+        simulator: &mut Simulator,
         index: &Index<'a>,
         nodes: &BTreeSet<String>,
         options: &Options,
@@ -110,7 +113,7 @@ impl<'a> Drain<'a> {
         };
         let pods = nodes.iter().flat_map(|node| index.pods_on(node)).copied().filter(is_chosen);
         let scope = if options.pod_selector.is_some() { Scope::Chosen } else { Scope::Everything };
-        Self::judge(world, index, nodes.clone(), scope, pods.collect(), options)
+        Self::judge(simulator, index, nodes.clone(), scope, pods.collect(), options)
     }
 
     /// Smaller is better: the pods that find no node, and those that must stop first or go in turn.
@@ -125,7 +128,7 @@ impl<'a> Drain<'a> {
     }
 
     fn judge(
-        world: &mut World,
+        simulator: &mut Simulator,
         index: &Index<'a>,
         nodes: BTreeSet<String>,
         scope: Scope,
@@ -136,14 +139,14 @@ impl<'a> Drain<'a> {
         let kinds = [Kind::Deployment, Kind::PodDisruptionBudget];
         coverage::note_gaps(index.snapshot, &kinds, &the_cluster(), &mut findings);
         coverage::note_missing_pods(index.snapshot, &the_cluster(), &mut findings);
-        let mut movers = mover::group(world, index, pods, options);
+        let mut movers = mover::group(simulator, index, pods, options);
         surge_quota::pace(index, &mut movers);
-        if let Some(reason) = world.unread() {
+        if let Some(reason) = simulator.unread() {
             // The pods that are not known would not be moved, so this is more than a doubt.
             let fix = "plan with the right to read nodes and the pods of all namespaces";
-            findings.blockers.push(Finding::new("NotRead", the_cluster(), reason).fix(fix));
-        } else if world.blindness().is_none() {
-            trial::settle(world, &nodes, &mut movers, &mut findings);
+            findings.blockers.push(Finding::new(Code::NotRead, the_cluster(), reason).fix(fix));
+        } else if simulator.blindness().is_none() {
+            trial::settle(simulator, &nodes, &mut movers, &mut findings);
         }
         for mover in &mut movers {
             owner_rules::check(index, mover, options);

@@ -7,14 +7,14 @@ use refit_model::drain::{DETACH_LABEL, Method, Pace, PodOwner, affected_policy};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Coverage;
-use refit_model::{Field, Kind, Quantity};
+use refit_model::{Code, Field, Kind, Quantity};
 use serde_json::Value;
 
 use super::index::Index;
 use super::pod_rules::SAFE_TO_EVICT;
 use super::{Options, replacement};
 use crate::admission::NotAdmitted;
-use crate::world::World;
+use crate::simulator::Simulator;
 
 /// One owner's pods.
 pub(super) struct Mover<'a> {
@@ -26,7 +26,7 @@ pub(super) struct Mover<'a> {
     pub method: Method,
     pub pace: Pace,
     /// The code and the words for what keeps a replacement from starting first.
-    pub why_stop_first: Option<(&'static str, String)>,
+    pub why_stop_first: Option<(Code, String)>,
     pub leaves_services: bool,
     pub findings: Findings,
     pub is_blocked: bool,
@@ -43,7 +43,7 @@ pub(super) struct Member<'a> {
 }
 
 pub(super) fn group<'a>(
-    world: &mut World,
+    simulator: &mut Simulator,
     index: &Index<'a>,
     pods: Vec<&'a Pod>,
     options: &Options,
@@ -69,7 +69,7 @@ pub(super) fn group<'a>(
             findings: Findings::default(),
             is_blocked: false,
         };
-        pods.into_iter().for_each(|pod| mover.enrol(world, index, pod));
+        pods.into_iter().for_each(|pod| mover.enrol(simulator, index, pod));
         mover
     });
     movers.collect()
@@ -80,7 +80,7 @@ fn method(
     owner: &PodOwner,
     pods: &[&Pod],
     options: &Options,
-) -> (Method, Option<(&'static str, String)>) {
+) -> (Method, Option<(Code, String)>) {
     let asks_to_finish =
         |pod: &&Pod| pod.metadata.annotation(SAFE_TO_EVICT) == Some("on-completion");
     let is_finite = owner.is(Kind::Job) || pods.iter().all(|pod| pod.spec.runs_to_completion);
@@ -94,7 +94,7 @@ fn method(
         (Method::Evict, None)
     } else {
         match pods.iter().find_map(|pod| why_not_start_first(index, owner, pod)) {
-            Some(why) => (Method::StopFirst, Some(("Downtime", why))),
+            Some(why) => (Method::StopFirst, Some((Code::Downtime, why))),
             None => (Method::StartFirst, None),
         }
     }
@@ -176,28 +176,35 @@ pub(super) fn single_node_claims<'a>(index: &Index, pod: &'a Pod) -> impl Iterat
 }
 
 impl<'a> Mover<'a> {
-    fn enrol(&mut self, world: &mut World, index: &Index<'a>, pod: &'a Pod) {
-        let Some(id) = world.engine.find_pod(&pod.metadata.namespace, pod.name()) else { return };
+    fn enrol(&mut self, simulator: &mut Simulator, index: &Index<'a>, pod: &'a Pod) {
+        let Some(id) = simulator.engine.find_pod(&pod.metadata.namespace, pod.name()) else {
+            return;
+        };
         let replacement = (!matches!(self.method, Method::Remove | Method::Wait)).then(|| {
             let made = replacement::of(index, self.workload, pod);
             let pinned = made.spec.node_name.clone();
-            world.spawn(made, Vec::new()).map_err(|problem| match problem {
+            simulator.spawn(made, Vec::new()).map_err(|problem| match problem {
                 _ if pinned == pod.spec.node_name => {
                     let message = format!("its template names node {pinned}");
                     self.block(
-                        self.finding("Pinned", &message).fix("take nodeName out of its template"),
+                        self.finding(Code::Pinned, &message)
+                            .fix("take nodeName out of its template"),
                     );
                     message
                 }
                 NotAdmitted::Unknown(reason) => {
-                    let doubt = self
-                        .finding("Scheduling", format!("where its replacement would go: {reason}"));
+                    let doubt = self.finding(
+                        Code::Scheduling,
+                        format!("where its replacement would go: {reason}"),
+                    );
                     self.findings.unknowns.push(doubt);
                     reason
                 }
                 NotAdmitted::Refused(why) | NotAdmitted::Invalid(why) => {
                     let message = format!("the API server would refuse its replacement: {why}");
-                    self.block(self.finding("Refused", &message).fix("correct its template first"));
+                    self.block(
+                        self.finding(Code::Refused, &message).fix("correct its template first"),
+                    );
                     message
                 }
             })
@@ -209,8 +216,8 @@ impl<'a> Mover<'a> {
             twin.metadata.labels.remove(DETACH_LABEL);
             twin.metadata.name.push_str("/detached");
             (twin.spec.node_name, twin.spec.volumes, twin.spec.resource_claims) = <_>::default();
-            let known = world.engine.find_pod(&twin.metadata.namespace, twin.name());
-            known.or_else(|| world.engine.add_pod(&twin))
+            let known = simulator.engine.find_pod(&twin.metadata.namespace, twin.name());
+            known.or_else(|| simulator.engine.add_pod(&twin))
         });
         self.members.push(Member {
             pod,
@@ -237,7 +244,7 @@ impl<'a> Mover<'a> {
         self.pods().map(size).max().unwrap_or_default()
     }
 
-    pub(super) fn finding(&self, code: &'static str, message: impl Into<String>) -> Finding {
+    pub(super) fn finding(&self, code: Code, message: impl Into<String>) -> Finding {
         Finding::new(code, self.owner.object(), message)
     }
 

@@ -10,10 +10,10 @@ use super::budgets::Standing;
 use super::index::Index;
 use super::mover::Mover;
 use super::{Drain, Options};
-use crate::world::World;
+use crate::simulator::Simulator;
 
 impl Drain<'_> {
-    pub(crate) fn into_plan(self, world: &World, index: &Index, options: &Options) -> Plan {
+    pub(crate) fn into_plan(self, simulator: &Simulator, index: &Index, options: &Options) -> Plan {
         let mut moves: BTreeMap<&str, Vec<PodMove>> =
             self.nodes.iter().map(|name| (&**name, Vec::new())).collect();
         for mover in &self.movers {
@@ -30,7 +30,7 @@ impl Drain<'_> {
                     method,
                     node: member
                         .destination
-                        .map(|node| world.engine.node(node).metadata.name.clone()),
+                        .map(|node| simulator.engine.node(node).metadata.name.clone()),
                     downtime: mover.has_downtime() && member.pod.is_ready(),
                 });
             }

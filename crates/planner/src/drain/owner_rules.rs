@@ -1,10 +1,10 @@
 //! Whether a group's owner would bring its pods back, and whether it is down meanwhile.
 
-use refit_model::Kind;
 use refit_model::drain::{DETACH_MARK, Method};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::{Finding, NODE_NAMESPACE};
 use refit_model::resize::HOLD_ANNOTATION;
+use refit_model::{Code, Kind};
 
 use super::Options;
 use super::index::Index;
@@ -45,7 +45,7 @@ fn check_shared_claims(index: &Index, mover: &mut Mover, pod: &Pod) {
             );
             mover.block(
                 mover
-                    .finding("Volume", message)
+                    .finding(Code::Volume, message)
                     .fix("stop all but one of its pods first")
                     .pod(pod.name()),
             );
@@ -64,14 +64,14 @@ fn check_set(index: &Index, mover: &mut Mover, set: &Workload, pod: &Pod) {
             earlier.name()
         );
         mover.block(
-            mover.finding("OrderedReady", message).fix("cure that pod first").pod(pod.name()),
+            mover.finding(Code::OrderedReady, message).fix("cure that pod first").pod(pod.name()),
         );
     }
     let latest = &set.status.update_revision;
     if !latest.is_empty() && pod.revision() != latest && pod.ordinal() >= Some(set.partition()) {
         mover.warn(
             mover
-                .finding("NewRevision", "a pod that moves comes back on a newer template")
+                .finding(Code::NewRevision, "a pod that moves comes back on a newer template")
                 .pod(pod.name()),
         );
     }
@@ -85,7 +85,7 @@ fn check_downtime(mover: &mut Mover, options: &Options) {
     };
     if !mover.has_downtime() {
         // For its own owner's reasons that is the usual way, and no news.
-        if code != "Downtime" {
+        if code != Code::Downtime {
             mover.warn(
                 mover.finding(code, format!("each pod stops before its replacement starts: {why}")),
             );

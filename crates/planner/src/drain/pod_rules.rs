@@ -3,7 +3,7 @@
 use refit_model::drain::{DETACH_MARK, KARPENTER_SHIELD, Method};
 use refit_model::objects::{PersistentVolume, Pod, Volume};
 use refit_model::snapshot::{Coverage, Snapshot};
-use refit_model::{Kind, words};
+use refit_model::{Code, Kind, words};
 
 use super::Options;
 use super::index::Index;
@@ -27,12 +27,12 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
         };
         if is_lost_for_good(index, pod) && pod.metadata.annotation(DETACH_MARK).is_none() {
             let flag = "--force, or give it a controller";
-            needs("BarePod", "nothing would make it again".to_owned(), flag, options.force);
+            needs(Code::BarePod, "nothing would make it again".to_owned(), flag, options.force);
         }
         if let Some(annotation) = do_not_evict(pod) {
             let flag = "--ignore-do-not-evict, if its owners agree";
             needs(
-                "DoNotEvict",
+                Code::DoNotEvict,
                 format!("it is annotated {annotation}"),
                 flag,
                 options.ignore_do_not_evict,
@@ -42,20 +42,20 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
             local_volumes(pod, |volume| volume.empty_dir.is_some() || volume.ephemeral.is_some());
         if !scratch.is_empty() {
             let message = format!("the data in volume {} is lost", words::list(scratch));
-            needs("LocalData", message, "--delete-emptydir-data", options.delete_local_data);
+            needs(Code::LocalData, message, "--delete-emptydir-data", options.delete_local_data);
         }
         let on_host = local_volumes(pod, |volume| stays_behind(index, pod, volume));
         if !on_host.is_empty() {
             let (volumes, node) = (words::list(on_host), &pod.spec.node_name);
             let message =
                 format!("the data in volume {volumes} is on node {node}, and stays behind");
-            needs("LocalData", message, "--delete-emptydir-data", options.delete_local_data);
+            needs(Code::LocalData, message, "--delete-emptydir-data", options.delete_local_data);
         }
         if let Some(failure) = replica_failure(index, pod) {
             let message = format!(
                 "whether it can be replaced, as its ReplicaSet fails to create pods: {failure}"
             );
-            let doubt = mover.finding("ReplicaFailure", message).fix("cure that first");
+            let doubt = mover.finding(Code::ReplicaFailure, message).fix("cure that first");
             mover.findings.unknowns.push(doubt.pod(pod.name()));
         }
     }

@@ -7,12 +7,12 @@ use refit_model::drain::{Method, PodOwner, Scope};
 use refit_model::objects::{Pod, Taint};
 use refit_model::plan::{Finding, Findings, Plan};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, ObjectRef, Quantity, Resource};
+use refit_model::{Code, Kind, ObjectRef, Quantity, Resource};
 
 use super::index::Index;
 use super::misfit::shortfall;
 use super::{Drain, Options, cordon};
-use crate::world::World;
+use crate::simulator::Simulator;
 
 /// The cpu and the memory that a node lacks once the pods on it have grown. Below zero it has that
 /// much to spare.
@@ -46,8 +46,10 @@ pub(crate) fn make_room(
     loop {
         let mut cordoned = snapshot.clone();
         cordon(&mut cordoned, &closed);
-        let (mut world, index) = (World::of(&cordoned, other_pods())?, Index::new(&cordoned));
-        let mut chooser = Chooser { world: &mut world, index: &index, closed: &closed, options };
+        let (mut simulator, index) =
+            (Simulator::of(&cordoned, other_pods())?, Index::new(&cordoned));
+        let mut chooser =
+            Chooser { simulator: &mut simulator, index: &index, closed: &closed, options };
 
         let (mut chosen, mut blockers) = (Vec::new(), Vec::new());
         for (node, lack) in shortfalls.iter().filter(|(_, lack)| is_short(lack)) {
@@ -71,9 +73,9 @@ pub(crate) fn make_room(
             let Some((node, Ok(pod))) = member.destination.zip(member.replacement.clone()) else {
                 continue;
             };
-            if let Some(lack) = after.get_mut(&world.engine.node(node).metadata.name) {
+            if let Some(lack) = after.get_mut(&simulator.engine.node(node).metadata.name) {
                 lack.iter_mut()
-                    .zip(world.engine.requests_of(pod))
+                    .zip(simulator.engine.requests_of(pod))
                     .for_each(|(lack, asked)| *lack += asked);
             }
         }
@@ -83,7 +85,7 @@ pub(crate) fn make_room(
             .map(|(node, _)| node)
             .collect();
         if crowded.is_empty() {
-            let mut plan = drain.into_plan(&world, &index, options);
+            let mut plan = drain.into_plan(&simulator, &index, options);
             plan.findings.warnings.extend(rivals(snapshot, &closed));
             return Ok(plan);
         }
@@ -103,7 +105,7 @@ fn rivals(snapshot: &Snapshot, closed: &BTreeSet<String>) -> impl Iterator<Item 
         let message =
             "a pending pod tolerates the cordon and could take the room, which would roll the resize back";
         pending.map(move |pod| {
-            Finding::new("PendingPods", node.metadata.object(Kind::Node), message).pod(&pod.key())
+            Finding::new(Code::PendingPods, node.metadata.object(Kind::Node), message).pod(&pod.key())
         })
     })
 }
@@ -115,11 +117,11 @@ fn hopeless(node: &str, left: Shortfall) -> Finding {
     );
     let fix =
         format!("ask for less, or see what holds the others with `refit drain {node} --dry-run`");
-    Finding::new("NodeRoom", ObjectRef::new(Kind::Node, "", node), message).fix(fix)
+    Finding::new(Code::NodeRoom, ObjectRef::new(Kind::Node, "", node), message).fix(fix)
 }
 
 struct Chooser<'a, 'b, 'c> {
-    world: &'b mut World<'c>,
+    simulator: &'b mut Simulator<'c>,
     index: &'b Index<'a>,
     closed: &'b BTreeSet<String>,
     options: &'b Options,
@@ -127,7 +129,14 @@ struct Chooser<'a, 'b, 'c> {
 
 impl<'a> Chooser<'a, '_, '_> {
     fn judge(&mut self, pods: Vec<&'a Pod>) -> Drain<'a> {
-        Drain::judge(self.world, self.index, self.closed.clone(), Scope::Room, pods, self.options)
+        Drain::judge(
+            self.simulator,
+            self.index,
+            self.closed.clone(),
+            Scope::Room,
+            pods,
+            self.options,
+        )
     }
 
     /// With no downtime, no lost work and a known destination.
@@ -136,7 +145,7 @@ impl<'a> Chooser<'a, '_, '_> {
             let Findings { warnings, blockers, unknowns } = &drain.findings;
             let is_risky = warnings
                 .iter()
-                .any(|found| matches!(found.code, "ToleratesCordon" | "RecreateOverlap"));
+                .any(|found| matches!(found.code, Code::ToleratesCordon | Code::RecreateOverlap));
             let is_sure = blockers.is_empty()
                 && !is_risky
                 && unknowns.iter().all(|found| found.pods.is_empty());

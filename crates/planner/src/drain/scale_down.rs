@@ -8,21 +8,21 @@ use refit_model::pool::pool_of;
 
 use super::autoscaler::{AutoscalerRules, EXPENDABLE_BELOW, Judge};
 use super::index::Index;
-use crate::world::World;
+use crate::simulator::Simulator;
 
 /// The emptiest go first, and their pods move. It leaves each pool its `least`, and the nodes that are `new`.
 pub(crate) fn shrink(
-    world: &mut World,
+    simulator: &mut Simulator,
     rules: &AutoscalerRules,
     new: &BTreeSet<NodeId>,
     least: impl Fn(&str) -> usize,
 ) {
-    let (snapshot, index) = (world.snapshot, Index::new(world.snapshot));
-    let mut judge = Judge::new(world, &index, rules);
+    let (snapshot, index) = (simulator.snapshot, Index::new(simulator.snapshot));
+    let mut judge = Judge::new(simulator, &index, rules);
     let mut sizes = BTreeMap::<&str, usize>::new();
     let mut candidates = Vec::new();
     for node in snapshot.nodes.values() {
-        let Some(id) = judge.world.engine.find_node(&node.metadata.name) else { continue };
+        let Some(id) = judge.simulator.engine.find_node(&node.metadata.name) else { continue };
         *sizes.entry(pool_of(node, rules.pool_label.as_deref())).or_default() += 1;
         let utilization = judge.shares(node, id).iter().map(|share| share.percent()).max();
         candidates.extend((!new.contains(&id)).then_some((utilization, id, node)));
@@ -33,7 +33,7 @@ pub(crate) fn shrink(
         let size = sizes.entry(pool).or_default();
         if *size > least(pool)
             && judge.node(node).is_some_and(|found| found.removable == Some(true))
-            && vacate(&mut judge.world.engine, id)
+            && vacate(&mut judge.simulator.engine, id)
         {
             *size -= 1;
         }

@@ -1,16 +1,16 @@
 //! Whether a group's pods can leave their Services before they are evicted, and which requests can
 //! fail even so.
 
-use refit_model::Kind;
 use refit_model::drain::{Method, affected_policy, labels_to_remove};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Coverage;
+use refit_model::{Code, Kind};
 
 use super::Options;
 use super::index::Index;
 use super::mover::Mover;
-use crate::world::the_cluster;
+use crate::simulator::the_cluster;
 
 const PRE_STOP: &str =
     "add `lifecycle: {preStop: {sleep: {seconds: 5}}}`, unless it serves on after SIGTERM";
@@ -25,7 +25,7 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
     if pod.spec.all_containers().all(|container| container.readiness_probe.is_none()) {
         let message =
             "it has no readiness probe, so a replacement gets requests before it can answer";
-        mover.warn(mover.finding("NoReadinessProbe", message).fix("add one"));
+        mover.warn(mover.finding(Code::NoReadinessProbe, message).fix("add one"));
     }
     if !pod.spec.has_pre_stop() {
         let (message, fix) = match obstacle {
@@ -40,14 +40,14 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
                 GRACEFUL_SHUTDOWN,
             ),
         };
-        mover.warn(mover.finding("NoPreStop", message).fix(fix));
+        mover.warn(mover.finding(Code::NoPreStop, message).fix(fix));
     }
     for name in node_local_services(index, pod) {
         let message = format!(
             "Service {name} sends only to pods on the node where a request arrives, and the old node gets some until its health check fails"
         );
         let fix = "let preStop outlast the load balancer's health check";
-        mover.warn(mover.finding("NodeLocalService", message).fix(fix));
+        mover.warn(mover.finding(Code::NodeLocalService, message).fix(fix));
     }
 }
 
@@ -57,7 +57,7 @@ pub(super) fn warn_of_kept_alive(index: &Index, movers: &[Mover], findings: &mut
         |mover: &&Mover| serving_pod(index, mover).is_some_and(|pod| pod.spec.has_pre_stop());
     let message = "a kept-alive connection stays with its pod, so a request on it can fail when the pod stops";
     for pod in movers.iter().filter(has_hook).flat_map(Mover::pods) {
-        let finding = Finding::new("KeptAlive", the_cluster(), message).fix(GRACEFUL_SHUTDOWN);
+        let finding = Finding::new(Code::KeptAlive, the_cluster(), message).fix(GRACEFUL_SHUTDOWN);
         findings.warnings.push(finding.pod(&pod.key()));
     }
 }

@@ -1,9 +1,9 @@
 //! Whether quotas have room for replacements beside the pods that they replace.
 
-use refit_model::Quantity;
 use refit_model::drain::{Method, Pace};
 use refit_model::objects::{Pod, Quota};
 use refit_model::plan::Finding;
+use refit_model::{Code, Quantity};
 
 use super::index::Index;
 use super::mover::Mover;
@@ -24,7 +24,8 @@ pub(super) fn pace(index: &Index, movers: &mut [Mover]) {
             made.iter().find_map(|pod| charge(&mut QuotaLedger::default(), index, &quotas, pod));
         if let Some(Finding { message, fix, .. }) = alone {
             (mover.method, mover.pace) = (Method::StopFirst, Pace::OneByOne);
-            mover.why_stop_first = Some(("Quota", format!("{message} for a second pod ({fix})")));
+            mover.why_stop_first =
+                Some((Code::Quota, format!("{message} for a second pod ({fix})")));
         } else if made.iter().any(|pod| charge(&mut together, index, &quotas, pod).is_some()) {
             mover.pace = Pace::Alone;
         }

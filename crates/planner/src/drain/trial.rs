@@ -5,13 +5,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use refit_engine::{Engine, NodeId, Outcome, PodId};
+use refit_model::Code;
 use refit_model::drain::{Method, Pace};
 use refit_model::plan::{Finding, Findings};
 use refit_model::words;
 
 use super::misfit::{self, Misfit};
 use super::mover::{Member, Mover};
-use crate::world::{World, the_cluster};
+use crate::simulator::{Simulator, the_cluster};
 
 /// Beside the largest pods first, and the smallest first.
 const SHUFFLES: u64 = 6;
@@ -46,7 +47,7 @@ impl Fate {
 
 /// Gives each group its method, its pace and its destinations. The world is left as it was.
 pub(super) fn settle(
-    world: &mut World,
+    simulator: &mut Simulator,
     nodes: &BTreeSet<String>,
     movers: &mut Vec<Mover>,
     findings: &mut Findings,
@@ -61,7 +62,7 @@ pub(super) fn settle(
         (order, Some(seed))
     }));
 
-    let mut stage = Stage { world, nodes, explains: false };
+    let mut stage = Stage { simulator, nodes, explains: false };
     let costs: Vec<_> =
         orders.iter().map(|(order, seed)| stage.cost(movers, order, *seed)).collect();
     let Some((best, least)) = costs.iter().enumerate().min_by_key(|(_, cost)| **cost) else {
@@ -85,7 +86,7 @@ pub(super) fn settle(
              one at a time, {outlook}",
             costs.len()
         );
-        list.push(Finding::new("TightFit", the_cluster(), message).fix("add a node first"));
+        list.push(Finding::new(Code::TightFit, the_cluster(), message).fix("add a node first"));
     }
 
     stage.explains = true;
@@ -99,7 +100,7 @@ pub(super) fn settle(
 }
 
 struct Stage<'a, 'b> {
-    world: &'a mut World<'b>,
+    simulator: &'a mut Simulator<'b>,
     /// Those that are being left.
     nodes: &'a BTreeSet<String>,
     /// Whether to find out why a pod has no node, which takes a look at every one.
@@ -115,11 +116,11 @@ impl Stage<'_, '_> {
     }
 
     fn play(&mut self, movers: &[Mover], order: &[usize], seed: Option<u64>) -> Vec<(usize, Fate)> {
-        let checkpoint = self.world.engine.checkpoint();
-        self.world.engine.draw_lots(seed);
+        let checkpoint = self.simulator.engine.checkpoint();
+        self.simulator.engine.draw_lots(seed);
         let fates = order.iter().map(|index| (*index, self.gentlest(&movers[*index]))).collect();
-        self.world.engine.draw_lots(None);
-        self.world.engine.rollback(checkpoint);
+        self.simulator.engine.draw_lots(None);
+        self.simulator.engine.rollback(checkpoint);
         fates
     }
 
@@ -127,7 +128,7 @@ impl Stage<'_, '_> {
     fn gentlest(&mut self, mover: &Mover) -> Fate {
         let (mut method, mut pace, mut crowding) = (mover.method, mover.pace, None);
         loop {
-            let checkpoint = self.world.engine.checkpoint();
+            let checkpoint = self.simulator.engine.checkpoint();
             let fate = Fate {
                 method,
                 pace,
@@ -135,18 +136,18 @@ impl Stage<'_, '_> {
                 crowding,
             };
             if fate.misses() == 0 {
-                self.world.engine.commit(checkpoint);
+                self.simulator.engine.commit(checkpoint);
                 return fate;
             }
             (method, pace) = match (method, pace) {
                 (Method::StartFirst, Pace::Together) => (method, Pace::OneByOne),
                 (Method::StartFirst, _) => (Method::StopFirst, pace),
                 _ => {
-                    self.world.engine.commit(checkpoint);
+                    self.simulator.engine.commit(checkpoint);
                     return Fate { method: mover.method, crowding: None, ..fate };
                 }
             };
-            self.world.engine.rollback(checkpoint);
+            self.simulator.engine.rollback(checkpoint);
             crowding = fate.landings.into_iter().find_map(|landing| match landing {
                 Landing::Nowhere(misfit) => misfit,
                 _ => None,
@@ -158,7 +159,7 @@ impl Stage<'_, '_> {
         let at_once = if pace == Pace::Together { members.len().max(1) } else { 1 };
         let (mut landings, mut misfit) = (Vec::new(), None);
         for batch in members.chunks(at_once) {
-            let engine = &mut self.world.engine;
+            let engine = &mut self.simulator.engine;
             for member in batch {
                 match (method, member.detached.zip(engine.node_of(member.id))) {
                     (Method::StartFirst, None) => {}
@@ -178,7 +179,7 @@ impl Stage<'_, '_> {
                     // Pods without claims of their own all miss for the same reason.
                     if self.explains && (misfit.is_none() || member.pod.claims().next().is_some()) {
                         misfit = Some(misfit::of(
-                            &mut self.world.engine,
+                            &mut self.simulator.engine,
                             self.nodes,
                             replacement,
                             member.pod,
@@ -189,15 +190,15 @@ impl Stage<'_, '_> {
             }
             let old =
                 batch.iter().flat_map(|member| member.detached.into_iter().chain([member.id]));
-            old.for_each(|pod| self.world.engine.evict(pod));
+            old.for_each(|pod| self.simulator.engine.evict(pod));
         }
         landings
     }
 
     fn land(&mut self, pod: PodId) -> Option<Landing> {
-        let checkpoint = self.world.engine.checkpoint();
-        let outcome = self.world.schedule(pod);
-        let engine = &mut self.world.engine;
+        let checkpoint = self.simulator.engine.checkpoint();
+        let outcome = self.simulator.schedule(pod);
+        let engine = &mut self.simulator.engine;
         let is_elsewhere =
             |engine: &Engine, node| !self.nodes.contains(&engine.node(node).metadata.name);
         // Pods of negative priority are there to be preempted, and hold room for just this.
@@ -236,25 +237,27 @@ impl Stage<'_, '_> {
                 Landing::On(node, victims) => {
                     mover.members[position].destination = Some(node);
                     if !victims.is_empty() {
-                        let node = &self.world.engine.node(node).metadata.name;
+                        let node = &self.simulator.engine.node(node).metadata.name;
                         let message =
                             format!("its replacement preempts {} on {node}", words::list(victims));
-                        mover.warn(mover.finding("Preempts", message).pod(name));
+                        mover.warn(mover.finding(Code::Preempts, message).pod(name));
                     }
                 }
                 Landing::Reluctant(node) => {
                     mover.members[position].destination = Some(node);
                     let message = "whether it will leave: it tolerates a cordon, and the old node suits it best";
                     let doubt =
-                        mover.finding("ToleratesCordon", message).fix("narrow its tolerations");
+                        mover.finding(Code::ToleratesCordon, message).fix("narrow its tolerations");
                     mover.findings.unknowns.push(doubt.pod(name));
                 }
                 Landing::Nowhere(Some(Misfit { code, message, fix })) => {
                     mover.block(mover.finding(code, message).fix(fix).pod(name));
                 }
                 Landing::Unknown(reason) => {
-                    let doubt = mover
-                        .finding("Scheduling", format!("where its replacement would go: {reason}"));
+                    let doubt = mover.finding(
+                        Code::Scheduling,
+                        format!("where its replacement would go: {reason}"),
+                    );
                     mover.findings.unknowns.push(doubt.pod(name));
                 }
                 Landing::Nowhere(None) | Landing::NotSimulated => {}

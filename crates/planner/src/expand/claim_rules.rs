@@ -4,7 +4,7 @@ use refit_model::expand::{Progress, recovery};
 use refit_model::objects::Owner;
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
-use refit_model::{Kind, ObjectRef, Quantity};
+use refit_model::{Code, Kind, ObjectRef, Quantity};
 
 use super::Options;
 use super::subject::{ClaimGrowth, Subject};
@@ -25,16 +25,16 @@ pub(super) fn check_direction(subject: &Subject, growth: &ClaimGrowth, findings:
             let message = format!(
                 "it already asks for {requested}; if the driver has begun on that, it ends there"
             );
-            findings.warnings.push(growth.finding("GrowthUnderWay", message));
+            findings.warnings.push(growth.finding(Code::GrowthUnderWay, message));
         }
     } else if subject.set.is_some() {
         let message = format!("it asks for {requested}, and stays so: a volume cannot shrink");
-        findings.warnings.push(growth.finding("AlreadyLarger", message));
+        findings.warnings.push(growth.finding(Code::AlreadyLarger, message));
     } else if is_growing {
         let message = format!(
             "it has {capacity} and asks for {requested}, which Kubernetes does not let you take back"
         );
-        findings.blockers.push(growth.finding("Shrink", message).fix(recovery(growth.claim)));
+        findings.blockers.push(growth.finding(Code::Shrink, message).fix(recovery(growth.claim)));
     } else {
         findings.blockers.push(shrink(growth.claim.object(), "it has", capacity, size));
     }
@@ -42,27 +42,27 @@ pub(super) fn check_direction(subject: &Subject, growth: &ClaimGrowth, findings:
 
 pub(super) fn shrink(object: ObjectRef, holder: &str, from: Quantity, to: Quantity) -> Finding {
     let message = format!("{holder} {from}, and Kubernetes cannot shrink a volume to {to}");
-    Finding::new("Shrink", object, message).fix("copy the data to a new, smaller claim")
+    Finding::new(Code::Shrink, object, message).fix("copy the data to a new, smaller claim")
 }
 
 pub(super) fn check_state(growth: &ClaimGrowth, findings: &mut Findings) {
     let claim = growth.claim;
     let blocker = match growth.progress() {
         _ if claim.metadata.is_terminating() => {
-            growth.finding("Terminating", "it is being deleted").fix("leave it out")
+            growth.finding(Code::Terminating, "it is being deleted").fix("leave it out")
         }
         _ if claim.status.phase != "Bound" => growth
-            .finding("NotBound", "it is not bound to a volume, and only a bound claim can grow")
+            .finding(Code::NotBound, "it is not bound to a volume, and only a bound claim can grow")
             .fix("wait until it is bound; if it never was, delete it and make it at the new size"),
         progress @ Progress::Infeasible(_) if !growth.changes_request() => {
-            growth.finding("Infeasible", progress.to_string()).fix(recovery(claim))
+            growth.finding(Code::Infeasible, progress.to_string()).fix(recovery(claim))
         }
         progress @ Progress::NodeError(_) => growth
-            .finding("NodeResizeError", format!("its last growth is stuck: {progress}"))
+            .finding(Code::NodeResizeError, format!("its last growth is stuck: {progress}"))
             .fix("cure that on the node; do not restart its pod, which might not mount it again"),
         progress @ (Progress::RateLimited(_) | Progress::DriverError(_)) => {
             let message = format!("its growth to {} is held up: {progress}", claim.allocated());
-            return findings.warnings.push(growth.finding("GrowthUnderWay", message));
+            return findings.warnings.push(growth.finding(Code::GrowthUnderWay, message));
         }
         _ => return,
     };
@@ -90,23 +90,23 @@ pub(super) fn check_request(
     match snapshot.storage.classes.get(name) {
         Some(class) if class.allow_volume_expansion => {}
         Some(_) => findings.blockers.push(
-            subject.finding("NotExpandable", format!("StorageClass {name} does not allow growth")).fix(
+            subject.finding(Code::NotExpandable, format!("StorageClass {name} does not allow growth")).fix(
                 format!("if its driver can grow volumes, set allowVolumeExpansion in storageclass/{name}"),
             ),
         ),
         None if name.is_empty() => findings.blockers.push(
             growth
-                .finding("NotExpandable", "it has no StorageClass, so Kubernetes will not grow it")
+                .finding(Code::NotExpandable, "it has no StorageClass, so Kubernetes will not grow it")
                 .fix("copy the data to a new, larger claim"),
         ),
         None if snapshot.coverage(Kind::StorageClass) == Coverage::Read => findings.blockers.push(
             subject
-                .finding("NotExpandable", format!("StorageClass {name} does not exist"))
+                .finding(Code::NotExpandable, format!("StorageClass {name} does not exist"))
                 .fix("create it again, with allowVolumeExpansion"),
         ),
         None => findings.unknowns.push(
             subject
-                .finding("NotRead", format!("whether StorageClass {name} allows growth"))
+                .finding(Code::NotRead, format!("whether StorageClass {name} allows growth"))
                 .fix("get the right to list storageclasses, or put them in the snapshot"),
         ),
     }
@@ -121,6 +121,7 @@ pub(super) fn jump(
     (from.is_positive() && to > from.scaled(LARGEST_JUMP, 1) && !options.allow_jump).then(|| {
         let message =
             format!("{to} is more than {LARGEST_JUMP} times {from}, and growth cannot be undone");
-        Finding::new("LargeJump", object.clone(), message).fix("if it is meant, add --allow-jump")
+        Finding::new(Code::LargeJump, object.clone(), message)
+            .fix("if it is meant, add --allow-jump")
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
-use refit_model::{ObjectRef, Quantity};
+use refit_model::{Code, ObjectRef, Quantity};
 
 use super::subject::Subject;
 use crate::admission::limit_ranges;
@@ -26,7 +26,9 @@ pub(super) fn check_range(
             let name = &range.metadata.name;
             let message = format!("{size} is {breach} of LimitRange {name}");
             let fix = format!("choose a size within it, or change limitrange/{name}");
-            findings.blockers.push(Finding::new("LimitRange", object.clone(), message).fix(fix));
+            findings
+                .blockers
+                .push(Finding::new(Code::LimitRange, object.clone(), message).fix(fix));
         }
     }
 }

@@ -1,10 +1,10 @@
 //! What is known of storage providers. Admission never asks the driver, and no object says what it
 //! can do, so a refusal would otherwise come only after the request cannot be taken back.
 
-use refit_model::Quantity;
-use refit_model::objects::{Claim, PersistentVolume, StorageClass};
+use refit_model::objects::{PersistentVolume, PersistentVolumeClaim, StorageClass};
 use refit_model::plan::Findings;
 use refit_model::snapshot::Snapshot;
+use refit_model::{Code, Quantity};
 
 use super::subject::{ClaimGrowth, Subject};
 
@@ -31,7 +31,7 @@ struct Disk<'a> {
 }
 
 impl<'a> Disk<'a> {
-    fn of(snapshot: &'a Snapshot, claim: &Claim) -> Option<Self> {
+    fn of(snapshot: &'a Snapshot, claim: &PersistentVolumeClaim) -> Option<Self> {
         let class = snapshot.storage.classes.get(claim.class())?;
         let provider = match class.provisioner.as_str() {
             "ebs.csi.aws.com" | "ebs.csi.eks.amazonaws.com" | "kubernetes.io/aws-ebs" => {
@@ -84,18 +84,18 @@ pub(super) fn check(
     let (largest, name) = (disk.largest(), &disk.class.metadata.name);
     if growth.size > largest {
         let message = format!("the disks of StorageClass {name} are at most {largest}");
-        findings.blockers.push(subject.finding("ProviderLimit", message).fix("ask for less"));
+        findings.blockers.push(subject.finding(Code::ProviderLimit, message).fix("ask for less"));
     }
     if disk.provider == Provider::Ebs {
         let message =
             "EBS allows four changes to a volume in 24 hours, each after the last has ended";
         let fix = "leave enough room to last until the next is possible";
-        findings.warnings.push(subject.finding("ProviderLimit", message).fix(fix));
+        findings.warnings.push(subject.finding(Code::ProviderLimit, message).fix(fix));
     }
     if disk.outgrows_small_azure_disk(growth) && disk.parameter("cachingMode") != "none" {
         let message = "an Azure disk above 4Ti attaches only with cachingMode None";
         let fix = "check the volume's cachingMode, or stay under 4Ti";
-        findings.warnings.push(subject.finding("ProviderLimit", message).fix(fix));
+        findings.warnings.push(subject.finding(Code::ProviderLimit, message).fix(fix));
     }
 }
 
@@ -113,12 +113,12 @@ fn check_resizer(
     if let Some(kind) = volume.and_then(PersistentVolume::fixed_size_type) {
         let message = format!("its volume {name} is {kind}, which nothing in Kubernetes can grow");
         let fix = "make room on the storage itself, or copy the data to a new, larger claim";
-        findings.blockers.push(growth.finding("NotExpandable", message).fix(fix));
+        findings.blockers.push(growth.finding(Code::NotExpandable, message).fix(fix));
     } else if provisioner == "kubernetes.io/no-provisioner"
         && volume.is_none_or(|volume| volume.spec.csi.is_none())
     {
         let message = "its class has no driver, so something else must grow the volume itself";
-        findings.warnings.push(subject.finding("NoResizer", message));
+        findings.warnings.push(subject.finding(Code::NoResizer, message));
     } else if volume.is_none()
         && provisioner.contains('/')
         && !provisioner.starts_with("kubernetes.io/")
@@ -127,7 +127,7 @@ fn check_resizer(
         let message =
             format!("whether anything can grow volume {name}, as {provisioner} is no CSI driver");
         let fix = "get the right to list persistentvolumes, or put them in the snapshot";
-        findings.unknowns.push(growth.finding("NotRead", message).fix(fix));
+        findings.unknowns.push(growth.finding(Code::NotRead, message).fix(fix));
     }
 }
 
@@ -145,6 +145,9 @@ pub(super) fn reason_to_detach(snapshot: &Snapshot, growth: &ClaimGrowth) -> Opt
 }
 
 /// How often the claim's provider lets a volume change in 24 hours, where it has a limit.
-pub(crate) fn changes_allowed_a_day(snapshot: &Snapshot, claim: &Claim) -> Option<usize> {
+pub(crate) fn changes_allowed_a_day(
+    snapshot: &Snapshot,
+    claim: &PersistentVolumeClaim,
+) -> Option<usize> {
     (Disk::of(snapshot, claim)?.provider == Provider::Ebs).then_some(4)
 }

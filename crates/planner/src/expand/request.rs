@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_model::objects::{Claim, Workload};
+use refit_model::objects::{PersistentVolumeClaim, Workload};
 use refit_model::quantity::per_mille;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, Quantity, words};
@@ -103,8 +103,10 @@ impl Request {
         let Target { namespace, name, .. } = &target;
         let sizes = match snapshot.workload(target.kind, namespace, name) {
             Some(set) => {
-                let size = |template: &Claim| {
-                    let largest = claims_of(snapshot, set, template).map(Claim::capacity).max();
+                let size = |template: &PersistentVolumeClaim| {
+                    let largest = claims_of(snapshot, set, template)
+                        .map(PersistentVolumeClaim::capacity)
+                        .max();
                     let capacity = largest.filter(|size| size.is_positive());
                     let size = amount.on_top_of(capacity.unwrap_or(template.requested()));
                     (template.metadata.name.clone(), size)
@@ -113,7 +115,7 @@ impl Request {
             }
             None if templates.is_empty() => {
                 let claim = snapshot.storage.claim(namespace, name);
-                let capacity = claim.map(Claim::capacity).unwrap_or_default();
+                let capacity = claim.map(PersistentVolumeClaim::capacity).unwrap_or_default();
                 [(name.clone(), amount.on_top_of(capacity))].into()
             }
             None => {
@@ -128,8 +130,9 @@ impl Request {
 
     /// Whether a selector that matched the object can have meant it.
     pub fn applies_to(snapshot: &Snapshot, target: &Target, templates: &[String]) -> bool {
-        let is_meant =
-            |template: &Claim| templates.is_empty() || templates.contains(&template.metadata.name);
+        let is_meant = |template: &PersistentVolumeClaim| {
+            templates.is_empty() || templates.contains(&template.metadata.name)
+        };
         match snapshot.workload(Kind::StatefulSet, &target.namespace, &target.name) {
             _ if target.kind == Kind::PersistentVolumeClaim => templates.is_empty(),
             set => set.is_some_and(|set| set.spec.volume_claim_templates.iter().any(is_meant)),
@@ -137,7 +140,10 @@ impl Request {
     }
 }
 
-fn choose<'a>(set: &'a Workload, wanted: &[String]) -> Result<Vec<&'a Claim>, String> {
+fn choose<'a>(
+    set: &'a Workload,
+    wanted: &[String],
+) -> Result<Vec<&'a PersistentVolumeClaim>, String> {
     let (object, all) = (set.object(), &set.spec.volume_claim_templates);
     let names = || all.iter().map(|template| template.metadata.name.as_str());
     let find = |name: &String| {

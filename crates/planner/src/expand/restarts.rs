@@ -1,10 +1,10 @@
 //! Whether a claim's pods must restart for it to grow, and whether they could.
 
-use refit_model::Kind;
 use refit_model::expand::{ClaimOutcome, Progress, RestartCase};
 use refit_model::objects::DisruptionBudget;
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
+use refit_model::{Code, Kind};
 
 use super::subject::ClaimGrowth;
 use super::{Options, providers};
@@ -27,16 +27,16 @@ pub(super) fn check(
     match detach {
         Some(why) if !options.allow_restart => {
             let fix = "add --allow-restart; the pods then go one at a time, within their budgets";
-            findings.blockers.push(growth.finding("RestartRequired", why).fix(fix));
+            findings.blockers.push(growth.finding(Code::RestartRequired, why).fix(fix));
         }
         Some(why) => findings.warnings.push(growth.finding(
-            "Downtime",
+            Code::Downtime,
             format!("{why}, so its pod is down until the driver has grown it, 10m at most"),
         )),
         None if progress == Progress::FileSystemPending && !options.allow_restart => {
             let message = "it is at FileSystemResizePending under a running pod";
             let fix = "if it stays there, add --allow-restart";
-            findings.warnings.push(growth.finding("MayNeedRestart", message).fix(fix));
+            findings.warnings.push(growth.finding(Code::MayNeedRestart, message).fix(fix));
         }
         None => {}
     }
@@ -59,7 +59,7 @@ fn obstacle(snapshot: &Snapshot, growth: &ClaimGrowth, must_stay_down: bool) -> 
     };
     if let Some(why) = case.objection() {
         let fix = "if it comes to that, stop its pods yourself";
-        return Some(growth.finding("CannotRestart", cannot(&why)).fix(fix));
+        return Some(growth.finding(Code::CannotRestart, cannot(&why)).fix(fix));
     }
     let holds_one = |budget: &&DisruptionBudget| {
         budget.never_allows_disruption()
@@ -73,5 +73,5 @@ fn obstacle(snapshot: &Snapshot, growth: &ClaimGrowth, must_stay_down: bool) -> 
     };
     let message = cannot(&format!("PodDisruptionBudget {name} {why}"));
     let fix = format!("{fix}, or loosen poddisruptionbudget/{name}");
-    Some(growth.finding("DisruptionBudget", message).fix(fix))
+    Some(growth.finding(Code::DisruptionBudget, message).fix(fix))
 }

@@ -1,5 +1,6 @@
 //! The checks on a StatefulSet and its templates, and on who else writes the requested object.
 
+use refit_model::Code;
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::HOLD_ANNOTATION;
 use refit_model::snapshot::Snapshot;
@@ -43,7 +44,7 @@ pub(super) fn check(
     if subject.metadata.is_terminating() {
         findings
             .blockers
-            .push(subject.finding("Terminating", "it is being deleted").fix("leave it out"));
+            .push(subject.finding(Code::Terminating, "it is being deleted").fix("leave it out"));
     }
     if let Some(id) = subject.metadata.annotation(HOLD_ANNOTATION) {
         findings.blockers.push(Finding::busy(object.clone(), id));
@@ -67,7 +68,7 @@ fn check_single_claim(snapshot: &Snapshot, subject: &Subject, findings: &mut Fin
             let message =
                 format!("the other and future claims of {} stay at {stale}", set.object());
             let fix = format!("to grow them all, expand {}", set.object());
-            findings.warnings.push(subject.finding("TemplateStays", message).fix(fix));
+            findings.warnings.push(subject.finding(Code::TemplateStays, message).fix(fix));
         }
     }
 }

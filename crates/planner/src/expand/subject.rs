@@ -1,10 +1,10 @@
 //! One requested object, with each of its claims and templates beside the size that it is to have.
 
 use refit_model::expand::Progress;
-use refit_model::objects::{Claim, Meta, Pod, Workload};
+use refit_model::objects::{Meta, PersistentVolumeClaim, Pod, Workload};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, ObjectRef, Quantity};
+use refit_model::{Code, Kind, ObjectRef, Quantity};
 
 use super::Request;
 
@@ -13,12 +13,12 @@ pub(super) struct Subject<'a> {
     pub metadata: &'a Meta,
     /// `None` for a single claim.
     pub set: Option<&'a Workload>,
-    pub templates: Vec<(&'a Claim, Quantity)>,
+    pub templates: Vec<(&'a PersistentVolumeClaim, Quantity)>,
     pub claims: Vec<ClaimGrowth<'a>>,
 }
 
 pub(super) struct ClaimGrowth<'a> {
-    pub claim: &'a Claim,
+    pub claim: &'a PersistentVolumeClaim,
     pub size: Quantity,
     /// Those that mount it.
     pub pods: Vec<&'a Pod>,
@@ -27,8 +27,8 @@ pub(super) struct ClaimGrowth<'a> {
 pub(super) fn claims_of<'a>(
     snapshot: &'a Snapshot,
     set: &'a Workload,
-    template: &'a Claim,
-) -> impl Iterator<Item = &'a Claim> {
+    template: &'a PersistentVolumeClaim,
+) -> impl Iterator<Item = &'a PersistentVolumeClaim> {
     snapshot.storage.claims.values().filter(move |claim| {
         let source = set.template_of(claim);
         source.is_some_and(|source| source.metadata.name == template.metadata.name)
@@ -37,14 +37,17 @@ pub(super) fn claims_of<'a>(
 }
 
 /// The StatefulSet that the claim belongs to.
-pub(super) fn set_of<'a>(snapshot: &'a Snapshot, claim: &Claim) -> Option<&'a Workload> {
+pub(super) fn set_of<'a>(
+    snapshot: &'a Snapshot,
+    claim: &PersistentVolumeClaim,
+) -> Option<&'a Workload> {
     snapshot.workloads.iter().find(|workload| workload.template_of(claim).is_some())
 }
 
 impl<'a> Subject<'a> {
     pub(super) fn find(snapshot: &'a Snapshot, request: &Request) -> Option<Self> {
         let (object, sizes) = (request.target.object(), &request.sizes);
-        let growth = |claim: &'a Claim, size| ClaimGrowth {
+        let growth = |claim: &'a PersistentVolumeClaim, size| ClaimGrowth {
             claim,
             size,
             pods: snapshot.pods.iter().filter(|pod| pod.mounts(claim)).collect(),
@@ -67,7 +70,9 @@ impl<'a> Subject<'a> {
         Some(Self { object, metadata: &set.metadata, set: Some(set), templates, claims })
     }
 
-    pub(super) fn stale_templates(&self) -> impl Iterator<Item = (&'a Claim, Quantity)> {
+    pub(super) fn stale_templates(
+        &self,
+    ) -> impl Iterator<Item = (&'a PersistentVolumeClaim, Quantity)> {
         self.templates.iter().copied().filter(|(template, size)| template.requested() < *size)
     }
 
@@ -79,7 +84,7 @@ impl<'a> Subject<'a> {
         self.stale_templates().next().is_some() || self.short_claims().next().is_some()
     }
 
-    pub(super) fn finding(&self, code: &'static str, message: impl Into<String>) -> Finding {
+    pub(super) fn finding(&self, code: Code, message: impl Into<String>) -> Finding {
         Finding::new(code, self.object.clone(), message)
     }
 }
@@ -99,7 +104,7 @@ impl ClaimGrowth<'_> {
         self.is_short() && self.size != self.claim.requested()
     }
 
-    pub(super) fn finding(&self, code: &'static str, message: impl Into<String>) -> Finding {
+    pub(super) fn finding(&self, code: Code, message: impl Into<String>) -> Finding {
         Finding::new(code, self.claim.object(), message)
     }
 }

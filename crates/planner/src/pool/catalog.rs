@@ -2,16 +2,16 @@
 //! the families whose names follow a rule.
 
 use refit_model::Quantity;
-use refit_model::pool::Size;
+use refit_model::pool::InstanceType;
 
-pub(super) fn by_name(name: &str) -> Option<Size> {
+pub(super) fn by_name(name: &str) -> Option<InstanceType> {
     let (cores, mebibytes_per_core, is_arm) = azure(&name.to_lowercase()).or_else(|| aws(name))?;
-    Some(Size {
+    Some(InstanceType {
         name: name.to_owned(),
         cpu: Quantity::from_millis(1000 * i64::from(cores)),
         memory: Quantity::from_bytes((u64::from(cores) * mebibytes_per_core) << 20),
         architecture: Some(if is_arm { "arm64" } else { "amd64" }.to_owned()),
-        ..Size::default()
+        ..InstanceType::default()
     })
 }
 

@@ -1,5 +1,6 @@
 //! The machine image that a copy of a pool needs for another size.
 
+use refit_model::Code;
 use refit_model::objects::Node;
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::{
@@ -44,7 +45,7 @@ impl Image {
             let message =
                 format!("its AMI type is {present}, and that has no image for {}", size.name);
             let fix = "create a group with an image for that size, and move to it with --to-pool";
-            findings.blockers.push(finding(&like.name, "Architecture", message).fix(fix));
+            findings.blockers.push(finding(&like.name, Code::Architecture, message).fix(fix));
         }
         image.ami_type = wanted.filter(|wanted| wanted != present);
         image
@@ -54,6 +55,6 @@ impl Image {
     pub(super) fn doubt(&self, pool: &str) -> Option<Finding> {
         let (before, after) = self.former_architecture.as_ref().zip(self.architecture.as_ref())?;
         let message = format!("whether every image runs on {after}, as the nodes are {before} now");
-        Some(finding(pool, "Architecture", message))
+        Some(finding(pool, Code::Architecture, message))
     }
 }

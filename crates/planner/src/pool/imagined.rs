@@ -1,10 +1,10 @@
 //! A pool that does not exist yet, for a simulation.
 
-use refit_model::Resource;
 use refit_model::objects::{Labels, Node, Taint};
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::{ARCHITECTURE, Basis, INSTANCE_TYPE, POOL_LABELS, ZONE};
 use refit_model::snapshot::Snapshot;
+use refit_model::{Code, Resource};
 
 use super::{Inventory, NodeModel, catalog, rules::finding};
 
@@ -87,7 +87,7 @@ fn estimate(pool: &str, model: &NodeModel) -> Finding {
     let [cpu, memory] = Resource::ALL.map(|resource| model.allocatable(resource));
     finding(
         pool,
-        "Estimate",
+        Code::Estimate,
         format!(
             "no node has size {} yet, so {cpu} cpu and {memory} of memory for pods is an estimate from its name",
             model.size.name

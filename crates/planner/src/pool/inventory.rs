@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_model::objects::{Labels, Node};
 use refit_model::pool::{
-    CloudRef, INSTANCE_TYPE, Machine, Mode, POOL_LABELS, Pool, PoolRow, Provider, Roster, Size,
-    State, ZONE, is_in, pool_of,
+    CloudRef, INSTANCE_TYPE, InstanceType, Machine, Mode, POOL_LABELS, Pool, PoolRow, Provider,
+    ProviderIdSet, State, ZONE, is_in, pool_of,
 };
 use refit_model::scheduling::{Share, Use};
 use refit_model::snapshot::Snapshot;
@@ -24,7 +24,7 @@ pub struct Inventory {
     /// By pool, for those that were asked about.
     pub machines: BTreeMap<String, Vec<Machine>>,
     /// Those that the provider or the user has described.
-    pub sizes: Vec<Size>,
+    pub sizes: Vec<InstanceType>,
     /// The label that the user has named.
     pub label: Option<String>,
 }
@@ -58,7 +58,7 @@ impl Inventory {
     }
 
     pub(crate) fn nodes_of<'a>(&self, snapshot: &'a Snapshot, pool: &str) -> Vec<&'a Node> {
-        let machines = self.machines.get(pool).map(Roster::of);
+        let machines = self.machines.get(pool).map(ProviderIdSet::of);
         snapshot
             .nodes
             .values()
@@ -69,11 +69,11 @@ impl Inventory {
     /// Whether that pool, or with `None` the provider's cluster, has machines and none is a node here.
     pub fn is_elsewhere(&self, snapshot: &Snapshot, pool: Option<&str>) -> bool {
         let meant = self.machines.iter().filter(|(name, _)| pool.is_none_or(|pool| pool == *name));
-        let joined = Roster::of(meant.flat_map(|(_, machines)| machines));
+        let joined = ProviderIdSet::of(meant.flat_map(|(_, machines)| machines));
         !joined.is_empty() && !snapshot.nodes.values().any(|node| joined.has(node))
     }
 
-    pub fn size(&self, name: &str) -> Option<&Size> {
+    pub fn size(&self, name: &str) -> Option<&InstanceType> {
         self.sizes.iter().find(|size| size.name.eq_ignore_ascii_case(name))
     }
 }

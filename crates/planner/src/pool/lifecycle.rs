@@ -3,13 +3,14 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_model::Resource;
 use refit_model::drain::Options;
 use refit_model::objects::{Labels, Node, Taint};
 use refit_model::plan::{self, Findings, Plan, Verdict};
 use refit_model::pool::{
-    self, Action, Bounds, Candidate, Change, Mode, NewPool, Nodes, Pool, Provider, Settings, ZONE,
+    self, Action, AutoscalingLimits, Candidate, Change, Mode, NewPool, Nodes, Pool, Provider,
+    Settings, ZONE,
 };
+use refit_model::{Code, Resource};
 
 use super::image::Image;
 use super::inventory::{names, use_of};
@@ -17,7 +18,7 @@ use super::migrate::as_it_is;
 use super::node_model::NodeModel;
 use super::rules::{self, finding};
 use super::{Inventory, foresee_drain};
-use crate::world::Cluster;
+use crate::simulator::Cluster;
 
 /// How many nodes that cannot be drained are passed over before the plan gives up.
 const MOST_PASSED_OVER: usize = 20;
@@ -28,7 +29,7 @@ pub struct Addition {
     pub like: Option<String>,
     pub size: Option<String>,
     pub count: Option<u32>,
-    pub bounds: Option<Bounds>,
+    pub bounds: Option<AutoscalingLimits>,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub mode: Mode,
@@ -40,7 +41,7 @@ fn change(
     name: &str,
     from: Option<Candidate>,
     to: Option<Candidate>,
-    bounds: Option<Bounds>,
+    bounds: Option<AutoscalingLimits>,
 ) -> plan::Change {
     plan::Change::Pool(
         Change {
@@ -80,7 +81,7 @@ pub fn add(cluster: &Cluster, inventory: &Inventory, addition: &Addition) -> Res
     plan.findings.blockers.extend(
         like.objection
             .iter()
-            .map(|why| finding(&like.name, "Managed", why).fix("name another with --like")),
+            .map(|why| finding(&like.name, Code::Managed, why).fix("name another with --like")),
     );
     rules::check_cluster(&cluster.snapshot, inventory, &like.name, &mut plan.findings);
     rules::check_name(inventory, like, name, &mut plan.findings);
@@ -97,8 +98,12 @@ pub fn add(cluster: &Cluster, inventory: &Inventory, addition: &Addition) -> Res
         .keys()
         .filter(|key| inventory.provider == Some(Provider::ClusterApi) && !reaches_nodes(key));
     plan.findings.warnings.extend(unsynced.map(|key| {
-        finding(name, "Label", format!("Cluster API does not by default copy label {key} to nodes"))
-            .fix("put it under node.cluster.x-k8s.io")
+        finding(
+            name,
+            Code::Label,
+            format!("Cluster API does not by default copy label {key} to nodes"),
+        )
+        .fix("put it under node.cluster.x-k8s.io")
     }));
     let image = check_machines(cluster, inventory, addition, like, &model, &mut plan.findings);
     let spec = NewPool {
@@ -179,15 +184,15 @@ pub fn scale(
     cluster: &Cluster,
     inventory: &Inventory,
     name: &str,
-    (count, bounds): (Option<u32>, Option<Bounds>),
+    (count, bounds): (Option<u32>, Option<AutoscalingLimits>),
     moving: &Options,
 ) -> Result<Plan, String> {
     let pool = inventory.pool(name)?;
     // Bounds that leave no choice are how EKS says that a group has a fixed count.
-    let follow_count = |own: Bounds| {
+    let follow_count = |own: AutoscalingLimits| {
         count
             .filter(|_| own.min == own.max)
-            .map_or(own, |count| Bounds { min: count, max: count.max(1) })
+            .map_or(own, |count| AutoscalingLimits { min: count, max: count.max(1) })
     };
     let (name, bounds) = (&pool.name, bounds.or(pool.settings.bounds.map(follow_count)));
     let count = count.unwrap_or(
@@ -237,12 +242,12 @@ pub fn scale(
     if count == 0 && pool.mode == Some(Mode::System) {
         plan.findings.blockers.push(finding(
             name,
-            "SystemPool",
+            Code::SystemPool,
             "a System pool needs at least one node",
         ));
     }
     if count != pool.count && bounds.is_some_and(|bounds| bounds.min < bounds.max) {
-        let warning = finding(name, "Autoscaled", "an autoscaler may change its count again");
+        let warning = finding(name, Code::Autoscaled, "an autoscaler may change its count again");
         plan.findings.warnings.push(warning.fix("set its bounds with --min and --max"));
     }
     let from = as_it_is(cluster, inventory, pool);
@@ -271,7 +276,7 @@ fn choose_leaving(
         );
         let mut plan = Plan::default();
         plan.findings.blockers.push(
-            finding(name, "PoolState", message)
+            finding(name, Code::PoolState, message)
                 .fix("wait until they have joined, or remove the others at the provider"),
         );
         return Ok((BTreeSet::new(), plan));

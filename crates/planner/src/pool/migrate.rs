@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use refit_model::Resource;
 use refit_model::drain::Options;
 use refit_model::objects::Node;
 use refit_model::plan::{self, Findings, Plan};
 use refit_model::pool::{
     self, Action, Basis, Candidate, Change, NewPool, Pool, Provider, Settings,
 };
+use refit_model::{Code, Resource};
 
 use super::image::Image;
 use super::inventory::{names, use_of};
@@ -16,7 +16,7 @@ use super::node_model::NodeModel;
 use super::rules::{self, finding};
 use super::sizing::{MOST_NODES, Outcome, Sizing, one_per_zone};
 use super::{Inventory, foresee_drain};
-use crate::world::Cluster;
+use crate::simulator::Cluster;
 
 pub struct Migration {
     pub pool: String,
@@ -41,7 +41,7 @@ pub struct Replacement {
 }
 
 pub enum Onto {
-    Size(Replacement),
+    InstanceType(Replacement),
     Pool(String),
     /// Only the comparison is wanted.
     Nothing,
@@ -65,7 +65,7 @@ pub fn migrate(
         let lacking =
             model.size.restriction.as_ref().map(|why| format!("{size} cannot be had: {why}"));
         findings.blockers.extend(
-            lacking.map(|message| finding(&pool.name, "Size", message).fix("leave it out")),
+            lacking.map(|message| finding(&pool.name, Code::Size, message).fix("leave it out")),
         );
         findings.unknowns.extend(rules::doubt_about_size(&pool.name, &model));
         Ok(candidate)
@@ -81,7 +81,7 @@ pub fn migrate(
     let mut plan = match &migration.onto {
         Onto::Nothing => Plan::default(),
         Onto::Pool(other) => planner.move_to(inventory.pool(other)?, &mut change)?,
-        Onto::Size(replacement) => planner.replace(replacement, &mut change)?,
+        Onto::InstanceType(replacement) => planner.replace(replacement, &mut change)?,
     };
     plan.findings.append(findings);
     if !plan.operations.is_empty() {
@@ -212,7 +212,7 @@ impl Planner<'_> {
         let bounds = pool.settings.bounds.map(|bounds| bounds.including(count));
         if bounds != pool.settings.bounds {
             let message = format!("its bounds are widened to take in {count} nodes");
-            plan.findings.warnings.push(finding(name, "Bounds", message));
+            plan.findings.warnings.push(finding(name, Code::Bounds, message));
         }
 
         // It is not autoscaled until it has the pods, or its empty nodes would be taken away.
@@ -256,7 +256,7 @@ impl Planner<'_> {
             );
             plan.findings.warnings.push(finding(
                 &pool.name,
-                "TwoHops",
+                Code::TwoHops,
                 format!("every pod moves twice, by way of {name}"),
             ));
         }
@@ -311,7 +311,7 @@ impl Planner<'_> {
         let message =
             format!("the scheduler prefers other pools than {} for some pods", other.name);
         plan.findings.warnings.extend(
-            strays.iter().map(|pod| finding(&pool.name, "OtherPool", &message).pod(&pod.pod)),
+            strays.iter().map(|pod| finding(&pool.name, Code::OtherPool, &message).pod(&pod.pod)),
         );
 
         inventory.empty(&mut plan, pool, self.moving);

@@ -24,7 +24,7 @@ use refit_model::plan::{self, NODE_NAMESPACE, Plan};
 use refit_model::pool::{Action, Nodes, Pool, Settings, Task};
 
 use crate::drain;
-use crate::world::Cluster;
+use crate::simulator::Cluster;
 
 impl Inventory {
     pub(crate) fn add_task(&self, plan: &mut Plan, pool: &str, action: Action) {

@@ -1,7 +1,9 @@
 //! What a node of a pool would look like at another size.
 
 use refit_model::objects::{Node, ResourceList};
-use refit_model::pool::{ARCHITECTURE, Basis, INSTANCE_TYPE, POOL_LABELS, Pool, Provider, Size};
+use refit_model::pool::{
+    ARCHITECTURE, Basis, INSTANCE_TYPE, InstanceType, POOL_LABELS, Pool, Provider,
+};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Quantity, Resource};
 
@@ -17,7 +19,7 @@ const fn mebibytes(count: u64) -> Quantity {
 }
 
 pub(crate) struct NodeModel {
-    pub size: Size,
+    pub size: InstanceType,
     pub basis: Basis,
     /// Only its name says that there is such a size, and how large it is.
     pub is_guessed: bool,
@@ -73,7 +75,8 @@ impl NodeModel {
         name: &str,
     ) -> Self {
         let described = inventory.size(name).cloned();
-        let mut size = described.unwrap_or(Size { name: name.to_owned(), ..Size::default() });
+        let mut size =
+            described.unwrap_or(InstanceType { name: name.to_owned(), ..InstanceType::default() });
         // A size that the provider does not have is not guessed at.
         let by_name = catalog::by_name(name).filter(|_| size.restriction.is_none());
         let is_guessed = by_name.is_some() && !size.cpu.is_positive();
@@ -134,7 +137,7 @@ impl NodeModel {
         Self { size, basis: Basis::Estimate, is_guessed, allocatable }
     }
 
-    pub(super) fn of_live(node: &Node, mut size: Size) -> Self {
+    pub(super) fn of_live(node: &Node, mut size: InstanceType) -> Self {
         size.architecture =
             node.metadata.label(ARCHITECTURE).map(str::to_owned).or(size.architecture);
         let mut allocatable = node.status.allocatable.clone();
@@ -176,20 +179,20 @@ fn reserved_on(node: &Node, resource: Resource) -> Option<Quantity> {
 }
 
 /// The millicores for each of the first cores, and for each one after them, in tenths.
-fn cpu_by_core(size: &Size, tenths: [i64; 4], beyond: i64) -> Quantity {
+fn cpu_by_core(size: &InstanceType, tenths: [i64; 4], beyond: i64) -> Quantity {
     let cores = usize::try_from(size.cpu.units()).unwrap_or(0).min(1024);
     Quantity::from_millis(
         tenths.into_iter().chain(std::iter::repeat(beyond)).take(cores).sum::<i64>() / 10,
     )
 }
 
-fn aks_reserves(size: &Size, max_pods: u32, is_windows: bool) -> [Quantity; 2] {
+fn aks_reserves(size: &InstanceType, max_pods: u32, is_windows: bool) -> [Quantity; 2] {
     let memory = mebibytes(20 * u64::from(max_pods) + 50).min(size.memory.scaled(1, 4));
     let windows = mebibytes(if is_windows { 2048 } else { 0 });
     [cpu_by_core(size, [600, 400, 200, 200], 100), memory + EVICTION_THRESHOLD + windows]
 }
 
-fn eks_reserves(size: &Size, max_pods: u32) -> [Quantity; 2] {
+fn eks_reserves(size: &InstanceType, max_pods: u32) -> [Quantity; 2] {
     [
         cpu_by_core(size, [600, 100, 50, 50], 25),
         mebibytes(11 * u64::from(max_pods) + 255) + EVICTION_THRESHOLD,

@@ -1,13 +1,13 @@
 //! What providers allow of pools.
 
 use refit_model::plan::{Finding, Findings};
-use refit_model::pool::{self, Basis, CUSTOM_AMI_TYPE, Mode, Pool, Provider, Size, State};
+use refit_model::pool::{self, Basis, CUSTOM_AMI_TYPE, InstanceType, Mode, Pool, Provider, State};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Quantity, words};
+use refit_model::{Code, Quantity, words};
 
 use super::{Inventory, NodeModel, catalog};
 
-pub(super) fn finding(pool: &str, code: &'static str, message: impl Into<String>) -> Finding {
+pub(super) fn finding(pool: &str, code: Code, message: impl Into<String>) -> Finding {
     Finding::new(code, pool::object(pool), message)
 }
 
@@ -20,23 +20,23 @@ pub(super) fn check_usable(
 ) {
     let name = &pool.name;
     if let Some(objection) = &pool.objection {
-        findings
-            .blockers
-            .push(finding(name, "Managed", objection).fix("make the change where it is managed"));
+        findings.blockers.push(
+            finding(name, Code::Managed, objection).fix("make the change where it is managed"),
+        );
     }
     match &pool.state {
         State::Settled => {}
         State::Short(why) | State::Failed(why) => findings.warnings.push(finding(
             name,
-            "PoolState",
+            Code::PoolState,
             format!("its provider reports a failure: {why}"),
         )),
         State::Changing(what) => findings.blockers.push(
-            finding(name, "PoolState", format!("it is busy: {what}"))
+            finding(name, Code::PoolState, format!("it is busy: {what}"))
                 .fix("wait until that has ended"),
         ),
         State::Deleting => {
-            findings.blockers.push(finding(name, "PoolState", "it is being deleted"))
+            findings.blockers.push(finding(name, Code::PoolState, "it is being deleted"))
         }
     }
     check_cluster(snapshot, inventory, name, findings);
@@ -54,7 +54,7 @@ pub(super) fn check_cluster(
         let message =
             format!("none of its machines in {cloud} is a node of this Kubernetes cluster");
         findings.blockers.push(
-            finding(pool, "WrongCluster", message)
+            finding(pool, Code::WrongCluster, message)
                 .fix("check the context, and the cluster that you named"),
         );
     }
@@ -87,12 +87,13 @@ pub(super) fn check_name(inventory: &Inventory, like: &Pool, name: &str, finding
     if !starts_well || name.len() > longest || !name.chars().all(is_allowed) || name.ends_with('-')
     {
         findings.blockers.push(
-            finding(name, "PoolName", format!("its name must be at most {longest} {rule}"))
+            finding(name, Code::PoolName, format!("its name must be at most {longest} {rule}"))
                 .fix("choose another"),
         );
     } else if inventory.pool(name).is_ok() {
         findings.blockers.push(
-            finding(name, "PoolName", "there is a pool of this name already").fix("choose another"),
+            finding(name, Code::PoolName, "there is a pool of this name already")
+                .fix("choose another"),
         );
     }
 }
@@ -116,12 +117,12 @@ pub(super) fn check_size(
     inventory: &Inventory,
     like: &Pool,
     name: &str,
-    size: &Size,
+    size: &InstanceType,
     count: u32,
     findings: &mut Findings,
 ) {
     let mut block = |message: String, fix: &str| {
-        findings.blockers.push(finding(name, "Size", message).fix(fix))
+        findings.blockers.push(finding(name, Code::Size, message).fix(fix))
     };
     let size_name = &size.name;
     if let Some(why) = &size.restriction {
@@ -171,7 +172,7 @@ pub(super) fn check_size(
         } else if count < 2 || (is_known && cores < 4) {
             findings.warnings.push(finding(
                 name,
-                "SystemPool",
+                Code::SystemPool,
                 "AKS advises at least 2 nodes of 4 vCPUs for a System pool",
             ));
         }
@@ -184,13 +185,13 @@ pub(super) fn check_size(
             "it keeps {}, which {size_name} may not support",
             words::list(&like.size_bound)
         );
-        findings.warnings.push(finding(name, "SizeBound", message));
+        findings.warnings.push(finding(name, Code::SizeBound, message));
     }
 }
 
 /// Unless its provider, the user or a live node says how large the size is.
 pub(super) fn doubt_about_size(pool: &str, model: &NodeModel) -> Option<Finding> {
-    let Size { name, cpu, memory, restriction, .. } = &model.size;
+    let InstanceType { name, cpu, memory, restriction, .. } = &model.size;
     let message = if model.basis == Basis::Unknown && restriction.is_none() {
         format!(
             "how large {name} is, so the plan takes it to be as large as the pool's nodes are now{}",
@@ -204,7 +205,7 @@ pub(super) fn doubt_about_size(pool: &str, model: &NodeModel) -> Option<Finding>
         return None;
     };
     let fix = "plan with its provider, or give `migrate --to-size` the size, like --capacity cpu=4,memory=16Gi";
-    Some(finding(pool, "Size", message).fix(fix))
+    Some(finding(pool, Code::Size, message).fix(fix))
 }
 
 /// For a pool whose settings another is to be created with.
@@ -219,7 +220,7 @@ pub(super) fn check_copyable(
         let message = format!(
             "CloudFormation stack {stack} made it, and deleting that stack would take the role and launch template from a copy"
         );
-        let found = finding(&like.name, "Stack", message);
+        let found = finding(&like.name, Code::Stack, message);
         if shares_stack {
             findings.warnings.push(found.fix("keep the stack for as long as the copy"));
         } else {
@@ -240,14 +241,14 @@ pub(super) fn check_copyable(
         );
         findings
             .unknowns
-            .push(finding(&like.name, "PoolVersion", message).fix("upgrade the pool first"));
+            .push(finding(&like.name, Code::PoolVersion, message).fix("upgrade the pool first"));
     }
 }
 
 pub(super) fn check_disk(inventory: &Inventory, pool: &Pool, findings: &mut Findings) {
     if pool.has_launch_template || inventory.provider == Some(Provider::ClusterApi) {
         let blocker =
-            finding(&pool.name, "Managed", "the size of its disks is set in its template");
+            finding(&pool.name, Code::Managed, "the size of its disks is set in its template");
         findings.blockers.push(blocker.fix("set it there, and leave out --disk-size"));
     }
 }
@@ -271,7 +272,7 @@ pub(super) fn check_spot_types(pool: &Pool, size: &str, findings: &mut Findings)
         pool.size
     );
     let fix = format!("name several, like --to-size {example}, or add --single-instance-type");
-    findings.blockers.push(finding(&pool.name, "SpotTypes", message).fix(fix));
+    findings.blockers.push(finding(&pool.name, Code::SpotTypes, message).fix(fix));
 }
 
 pub(super) fn check_replaceable(pool: &Pool, findings: &mut Findings) {
@@ -279,7 +280,7 @@ pub(super) fn check_replaceable(pool: &Pool, findings: &mut Findings) {
         let message =
             format!("a copy would get no traffic from {}", words::list(&pool.attachments));
         let fix = "add a pool with `refit pool add`, attach it too, and move with --to-pool";
-        findings.blockers.push(finding(&pool.name, "Attached", message).fix(fix));
+        findings.blockers.push(finding(&pool.name, Code::Attached, message).fix(fix));
     }
 }
 
@@ -288,7 +289,7 @@ pub(super) fn check_deletable(inventory: &Inventory, pool: &Pool, findings: &mut
         |other: &Pool| other.mode == Some(Mode::System) && other.name != pool.name;
     if pool.mode == Some(Mode::System) && !inventory.pools.iter().any(is_other_system) {
         let blocker =
-            finding(&pool.name, "SystemPool", "it is the only System pool, and AKS needs one");
+            finding(&pool.name, Code::SystemPool, "it is the only System pool, and AKS needs one");
         findings
             .blockers
             .push(blocker.fix("add another with --mode system first, or migrate it to a new size"));

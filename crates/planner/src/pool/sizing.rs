@@ -9,12 +9,12 @@ use refit_engine::NodeId;
 use refit_model::drain::Options;
 use refit_model::objects::Node;
 use refit_model::plan::{Findings, Plan};
-use refit_model::pool::{Size, ZONE};
+use refit_model::pool::{InstanceType, ZONE};
 use refit_model::scheduling::{Share, Use};
 
 use super::node_model::NodeModel;
 use crate::drain::{self, Drain, Index};
-use crate::world::{Cluster, NewNode, World, new_nodes};
+use crate::simulator::{Cluster, NewNode, Simulator, new_nodes};
 
 /// No provider's pool is larger.
 pub(super) const MOST_NODES: u32 = 1000;
@@ -67,25 +67,28 @@ impl Sizing<'_> {
             .collect();
         drain::cordon(&mut cluster.snapshot, self.old);
 
-        let mut world = World::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
+        let mut simulator =
+            Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
         let ids: Vec<NodeId> =
-            new.iter().filter_map(|node| world.engine.find_node(&node.name)).collect();
+            new.iter().filter_map(|node| simulator.engine.find_node(&node.name)).collect();
         for (node, id) in new.iter().zip(&ids) {
-            let daemons = world.start_node(node, &[]).into_iter().flatten();
-            daemons.for_each(|pod| drop(world.engine.place(pod, *id)));
+            let daemons = simulator.start_node(node, &[]).into_iter().flatten();
+            daemons.for_each(|pod| drop(simulator.engine.place(pod, *id)));
         }
         let index = Index::new(&cluster.snapshot);
-        let (fewest, all_fit) = self.fewest(&mut world, &index, &ids, enough);
+        let (fewest, all_fit) = self.fewest(&mut simulator, &index, &ids, enough);
 
         let count = choose(fewest).min(enough.max(room_for));
         let (taken, spare) = ids.split_at(ids.len().min(count as usize));
-        spare.iter().for_each(|node| drop(world.engine.remove_node(*node)));
+        spare.iter().for_each(|node| drop(simulator.engine.remove_node(*node)));
         let mut zones = BTreeMap::new();
-        for zone in taken.iter().filter_map(|node| world.engine.node(*node).metadata.label(ZONE)) {
+        for zone in
+            taken.iter().filter_map(|node| simulator.engine.node(*node).metadata.label(ZONE))
+        {
             *zones.entry(zone.to_owned()).or_default() += 1;
         }
-        let mut drain = Drain::of_nodes(&mut world, &index, self.old, self.options).into_plan(
-            &world,
+        let mut drain = Drain::of_nodes(&mut simulator, &index, self.old, self.options).into_plan(
+            &simulator,
             &index,
             self.options,
         );
@@ -95,21 +98,30 @@ impl Sizing<'_> {
             needed: all_fit.then_some(fewest),
             count,
             zones,
-            waste: self.waste(&world, &index, taken),
+            waste: self.waste(&simulator, &index, taken),
             drain,
         })
     }
 
     /// Also returns whether every pod has a node then.
-    fn fewest(&self, world: &mut World, index: &Index, new: &[NodeId], enough: u32) -> (u32, bool) {
+    fn fewest(
+        &self,
+        simulator: &mut Simulator,
+        index: &Index,
+        new: &[NodeId],
+        enough: u32,
+    ) -> (u32, bool) {
         let own: BTreeSet<NodeId> = new.iter().copied().collect();
-        let others: Vec<NodeId> = world.engine.nodes().filter(|node| !own.contains(node)).collect();
+        let others: Vec<NodeId> =
+            simulator.engine.nodes().filter(|node| !own.contains(node)).collect();
         let mut strain = |count: u32| {
-            let checkpoint = world.engine.checkpoint();
-            others.iter().for_each(|node| world.engine.set_cordon(*node, true));
-            new.iter().skip(count as usize).for_each(|node| drop(world.engine.remove_node(*node)));
-            let strain = Drain::of_nodes(world, index, self.old, self.options).strain();
-            world.engine.rollback(checkpoint);
+            let checkpoint = simulator.engine.checkpoint();
+            others.iter().for_each(|node| simulator.engine.set_cordon(*node, true));
+            new.iter()
+                .skip(count as usize)
+                .for_each(|node| drop(simulator.engine.remove_node(*node)));
+            let strain = Drain::of_nodes(simulator, index, self.old, self.options).strain();
+            simulator.engine.rollback(checkpoint);
             strain
         };
         let least = strain(enough);
@@ -118,9 +130,9 @@ impl Sizing<'_> {
         (counts.get(too_few).copied().unwrap_or(enough), least.0 == 0)
     }
 
-    fn waste(&self, world: &World, index: &Index, taken: &[NodeId]) -> i128 {
+    fn waste(&self, simulator: &Simulator, index: &Index, taken: &[NodeId]) -> i128 {
         let mut total = Use::default();
-        taken.iter().for_each(|node| total += world.engine.node_use(*node));
+        taken.iter().for_each(|node| total += simulator.engine.node_use(*node));
         let mut shares = [total.cpu, total.memory];
         for pod in self
             .old
@@ -152,8 +164,9 @@ pub fn count_on_real_nodes(
     let olds: Vec<&Node> = old.iter().filter_map(|name| snapshot.nodes.get(name)).collect();
     for other in one_per_zone(&olds) {
         if models.iter().all(|model| model.metadata.label(ZONE) != other.metadata.label(ZONE)) {
-            models
-                .push(NodeModel::of_live(first, Size::default()).in_place_of(other, "", "", None));
+            models.push(
+                NodeModel::of_live(first, InstanceType::default()).in_place_of(other, "", "", None),
+            );
         }
     }
     // Pods that have landed on them meanwhile count among those that need a place.

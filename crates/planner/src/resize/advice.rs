@@ -4,7 +4,7 @@ use refit_model::objects::{Container, PodSpec, UtilizationTarget};
 use refit_model::plan::Findings;
 use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Field, Kind, ObjectRef, runtime, words};
+use refit_model::{Code, Field, Kind, ObjectRef, runtime, words};
 
 use super::slips;
 use super::subject::{PodResize, Subject};
@@ -38,7 +38,7 @@ pub(super) fn give(
         }
         if !resize.pod.is_scheduled() {
             let message = "it is not scheduled yet; if it is placed at its old size just now, its kubelet may refuse it";
-            findings.warnings.push(resize.finding(subject, "NotScheduled", message));
+            findings.warnings.push(resize.finding(subject, Code::NotScheduled, message));
             continue;
         }
         let restarted = resize.restarted();
@@ -58,7 +58,7 @@ fn lone_pod(snapshot: &Snapshot, subject: &Subject, resize: &PodResize, findings
     let owner = ObjectRef::new(kind, &subject.object.namespace, name);
     let mut finding = resize.finding(
         subject,
-        "NotPersistent",
+        Code::NotPersistent,
         "a resized pod is replaced by one of the old size",
     );
     finding.fix = format!("resize {owner} to make it last");
@@ -98,7 +98,7 @@ fn autoscalers(
             let fix = format!(
                 "to scale at the same load as now, set its averageUtilization to {equivalent}"
             );
-            findings.warnings.push(subject.finding("Hpa", message).fix(fix));
+            findings.warnings.push(subject.finding(Code::Hpa, message).fix(fix));
         }
     }
     for vpa in &snapshot.vertical_autoscalers {
@@ -110,7 +110,7 @@ fn autoscalers(
             );
             findings.warnings.push(
                 subject
-                    .finding("Vpa", message)
+                    .finding(Code::Vpa, message)
                     .fix("set its updateMode to Off, or change its bounds instead"),
             );
         }
@@ -146,7 +146,7 @@ fn stale_settings(
         None => "restart it when convenient".to_owned(),
     };
     let mut warn = |message: String| {
-        findings.warnings.push(resize.finding(subject, "Runtime", message).fix(&fix))
+        findings.warnings.push(resize.finding(subject, Code::Runtime, message).fix(&fix))
     };
 
     for runtime in runtime::detect(container) {

@@ -3,7 +3,7 @@
 use refit_model::objects::{Node, PodSpec, Qos};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Field, Quantity, Resource, Version, words};
+use refit_model::{Code, Field, Quantity, Resource, Version, words};
 
 use super::slips;
 use super::subject::{PodResize, Subject};
@@ -36,12 +36,14 @@ pub(super) fn check_validity(subject: &Subject, findings: &mut Findings) {
                     };
                     findings
                         .blockers
-                        .push(subject.finding_for(pod, "RequestAboveLimit", message).fix(fix));
+                        .push(subject.finding_for(pod, Code::RequestAboveLimit, message).fix(fix));
                 }
             }
             if let Some(message) = exceeds_pod_level(spec, resource) {
                 let fix = "change spec.resources first, which refit does not resize";
-                findings.blockers.push(subject.finding_for(pod, "AbovePodLevel", message).fix(fix));
+                findings
+                    .blockers
+                    .push(subject.finding_for(pod, Code::AbovePodLevel, message).fix(fix));
             }
         }
     }
@@ -74,7 +76,7 @@ pub(super) fn check_in_place(snapshot: &Snapshot, subject: &Subject, findings: &
         } else if !rules.of_release(Version::V1_33).is_empty() {
             let message = "1.33 would refuse this resize, and the snapshot does not show the cluster's version";
             let fix = "take the snapshot with `refit snapshot`, or add its nodes";
-            findings.unknowns.push(resize.finding(subject, "UnknownVersion", message).fix(fix));
+            findings.unknowns.push(resize.finding(subject, Code::UnknownVersion, message).fix(fix));
         }
         findings.warnings.extend(rules.one_way_changes(snapshot.version()));
     }
@@ -87,12 +89,7 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    fn finding(
-        &self,
-        code: &'static str,
-        message: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Finding {
+    fn finding(&self, code: Code, message: impl Into<String>, fix: impl Into<String>) -> Finding {
         self.resize.finding(self.subject, code, message).fix(fix)
     }
 
@@ -100,13 +97,13 @@ impl Rules<'_> {
         let (pod, mut found) = (self.resize.pod, Vec::new());
         if pod.metadata.annotation("kubernetes.io/config.mirror").is_some() {
             let fix = "edit its manifest on the node, which restarts it";
-            found.push(self.finding("StaticPod", "a static pod cannot be resized", fix));
+            found.push(self.finding(Code::StaticPod, "a static pod cannot be resized", fix));
         }
         if pod.spec.os.as_ref().is_some_and(|os| os.name == "windows")
             || self.node.is_some_and(Node::runs_windows)
         {
             found.push(self.finding(
-                "UnsupportedPlatform",
+                Code::UnsupportedPlatform,
                 "a Windows pod cannot be resized in place",
                 "",
             ));
@@ -115,14 +112,18 @@ impl Rules<'_> {
         if running.is_some_and(|status| status.resources.is_none()) {
             let message =
                 format!("the kubelet of node {} does not support resizing", pod.spec.node_name);
-            found.push(self.finding("KubeletTooOld", message, "upgrade the node to 1.33 or later"));
+            found.push(self.finding(
+                Code::KubeletTooOld,
+                message,
+                "upgrade the node to 1.33 or later",
+            ));
         }
         found.extend(self.qos_change());
         for (name, field, amount) in self.resize.changes.iter() {
             if amount.is_none() {
                 let message =
                     format!("container {name}: the {field} cannot be removed from a running pod");
-                found.push(self.finding("FieldRemoved", message, format!("keep the {field}")));
+                found.push(self.finding(Code::FieldRemoved, message, format!("keep the {field}")));
             }
             if pod
                 .spec
@@ -132,12 +133,12 @@ impl Rules<'_> {
                 let message = format!(
                     "container {name} has resource claims, so it cannot be resized in place"
                 );
-                found.push(self.finding("ResourceClaims", message, ""));
+                found.push(self.finding(Code::ResourceClaims, message, ""));
             }
         }
         if !pod.status.node_allocatable_resource_claim_statuses.is_empty() {
             found.push(self.finding(
-                "ResourceClaims",
+                Code::ResourceClaims,
                 "its cpu or memory comes from a resource claim",
                 "",
             ));
@@ -169,7 +170,7 @@ impl Rules<'_> {
         let message = format!(
             "the QoS class would change from {before} to {after}, which no running pod may do"
         );
-        Some(self.finding("QosChange", message, fix))
+        Some(self.finding(Code::QosChange, message, fix))
     }
 
     fn of_release(&self, version: Version) -> Vec<Finding> {
@@ -177,7 +178,7 @@ impl Rules<'_> {
         if version < Version::V1_33 {
             let message = format!("Kubernetes {version} cannot resize pods in place");
             return vec![self.finding(
-                "ServerTooOld",
+                Code::ServerTooOld,
                 message,
                 "upgrade the cluster to 1.33 or later",
             )];
@@ -188,7 +189,7 @@ impl Rules<'_> {
                     "container {name}: Kubernetes {version} cannot lower or add a memory limit in place"
                 );
                 found.push(self.finding(
-                    "MemoryLimitLowered",
+                    Code::MemoryLimitLowered,
                     message,
                     "upgrade the cluster to 1.34",
                 ));
@@ -196,7 +197,7 @@ impl Rules<'_> {
         }
         if !spec.resources.is_empty() && !self.supports(version, POD_LEVEL_FEATURE) {
             let message = "a pod with pod-level resources can be resized only from Kubernetes 1.36, on its node too";
-            found.push(self.finding("PodLevelResources", message, ""));
+            found.push(self.finding(Code::PodLevelResources, message, ""));
         }
         for init in spec.init_containers.iter().filter(|init| !init.is_sidecar()) {
             let Some((field, _)) = self.resize.changes.of(&init.name).next() else { continue };
@@ -208,7 +209,11 @@ impl Rules<'_> {
                 continue;
             };
             let message = format!("init container {} {reason}", init.name);
-            found.push(self.finding("InitContainer", message, "leave the init container as it is"));
+            found.push(self.finding(
+                Code::InitContainer,
+                message,
+                "leave the init container as it is",
+            ));
         }
         found
     }
@@ -237,7 +242,7 @@ impl Rules<'_> {
                 let message = format!(
                     "container {name}: a new {fields} cannot be removed in place, even by a rollback"
                 );
-                found.push(self.finding("Irreversible", message, fix));
+                found.push(self.finding(Code::Irreversible, message, fix));
             }
         }
         if version == Some(Version::V1_33) {
@@ -245,7 +250,7 @@ impl Rules<'_> {
                 let message = format!(
                     "container {name}: 1.33 cannot lower the memory limit again in place, even in a rollback"
                 );
-                found.push(self.finding("Irreversible", message, fix));
+                found.push(self.finding(Code::Irreversible, message, fix));
             }
         }
         found

@@ -2,7 +2,7 @@
 
 use refit_model::objects::{PodSpec, Volume};
 use refit_model::plan::{Finding, Findings};
-use refit_model::{Field, Quantity, runtime};
+use refit_model::{Code, Field, Quantity, runtime};
 
 use super::Options;
 use super::subject::{PodResize, Subject};
@@ -43,7 +43,7 @@ fn oversized_heaps<'a>(
             "container {name}: {} keeps the heap ceiling that it chose for the old limit, and would be OOM-killed on reaching the lower one",
             runtime.name
         );
-        Some(resize.finding(subject, "HeapAboveLimit", message))
+        Some(resize.finding(subject, Code::HeapAboveLimit, message))
     })
 }
 
@@ -62,7 +62,7 @@ fn memory_volumes<'a>(
             "its memory emptyDir {} stays at {old}, and it takes a new pod to make it {new}",
             volume.name
         );
-        (new > old).then(|| resize.finding(subject, "MemoryVolume", message))
+        (new > old).then(|| resize.finding(subject, Code::MemoryVolume, message))
     })
 }
 

@@ -3,7 +3,7 @@
 use refit_model::objects::{Node, Qos};
 use refit_model::plan::Findings;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Field, Quantity, Resource, Version};
+use refit_model::{Code, Field, Quantity, Resource, Version};
 
 use super::subject::{PodResize, Subject};
 
@@ -18,7 +18,9 @@ pub(super) fn check(snapshot: &Snapshot, subject: &Subject, findings: &mut Findi
             let message =
                 format!("node {name} is unreachable, so no kubelet would apply the resize");
             let fix = "wait for the node, or delete the pod";
-            findings.blockers.push(resize.finding(subject, "NodeUnreachable", message).fix(fix));
+            findings
+                .blockers
+                .push(resize.finding(subject, Code::NodeUnreachable, message).fix(fix));
         }
         check_settings(snapshot, subject, resize, findings);
         // Before 1.34 the API server refuses a lower limit whatever the use.
@@ -53,7 +55,7 @@ fn check_settings(
             "a kubelet with {setting} refuses this resize, and its settings could not be read"
         );
         let fix = "get the right to get nodes/proxy; without it a refusal is found by trying, and rolled back";
-        findings.unknowns.push(resize.finding(subject, "KubeletSettings", message).fix(fix));
+        findings.unknowns.push(resize.finding(subject, Code::KubeletSettings, message).fix(fix));
         return;
     };
     let refusals = [
@@ -73,7 +75,7 @@ fn check_settings(
         let message = format!(
             "the node uses {setting}, so its kubelet cannot change this pod's {what} in place"
         );
-        findings.blockers.push(resize.finding(subject, "KubeletSettings", message));
+        findings.blockers.push(resize.finding(subject, Code::KubeletSettings, message));
     }
 }
 
@@ -94,7 +96,7 @@ fn check_memory_use(
             );
             let fix = "get the right to get nodes/proxy or to list pods.metrics.k8s.io; \
                        without it the kubelet's refusal is found by trying, and rolled back";
-            findings.unknowns.push(resize.finding(subject, "MemoryUse", message).fix(fix));
+            findings.unknowns.push(resize.finding(subject, Code::MemoryUse, message).fix(fix));
             continue;
         };
         let working_set = Quantity::from_bytes(measured.working_set);
@@ -123,12 +125,12 @@ fn check_memory_use(
                 );
                 findings.unknowns.push(
                     resize
-                        .finding(subject, "MemoryUse", message)
+                        .finding(subject, Code::MemoryUse, message)
                         .fix("get the right to get nodes/proxy"),
                 );
             }
             continue;
         };
-        findings.blockers.push(resize.finding(subject, "MemoryInUse", message).fix(fix));
+        findings.blockers.push(resize.finding(subject, Code::MemoryInUse, message).fix(fix));
     }
 }

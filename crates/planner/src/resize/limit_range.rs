@@ -1,5 +1,6 @@
 //! LimitRanges: the bounds that they set, and the defaults that they would add to a resize.
 
+use refit_model::Code;
 use refit_model::plan::Findings;
 use refit_model::resize::Sizes;
 use refit_model::snapshot::Snapshot;
@@ -21,7 +22,7 @@ pub(super) fn check_injection(snapshot: &Snapshot, subject: &Subject, findings: 
                 let fix = "ask for those fields yourself, with the values that you want";
                 findings
                     .blockers
-                    .push(resize.finding(subject, "LimitRangeDefault", message).fix(fix));
+                    .push(resize.finding(subject, Code::LimitRangeDefault, message).fix(fix));
             }
         }
     }
@@ -33,7 +34,7 @@ pub(super) fn check_bounds(snapshot: &Snapshot, subject: &Subject, findings: &mu
         for (pod, spec) in subject.results() {
             let breaches = range.breaches(spec).into_iter();
             findings.blockers.extend(
-                breaches.map(|breach| subject.finding_for(pod, "LimitRange", breach).fix(&fix)),
+                breaches.map(|breach| subject.finding_for(pod, Code::LimitRange, breach).fix(&fix)),
             );
         }
     }

@@ -32,7 +32,7 @@ use refit_engine::PodTable;
 use refit_model::plan::{self, Finding, Findings, Plan};
 use refit_model::resize::Method;
 use refit_model::snapshot::{NodeQuestions, Snapshot};
-use refit_model::{Kind, objects::Qos};
+use refit_model::{Code, Kind, objects::Qos};
 
 use self::node_room::NodeRoom;
 use self::outcome::Tasks;
@@ -40,7 +40,7 @@ use self::subject::Subject;
 use crate::coverage::note_gaps;
 use crate::drain;
 use crate::quota::QuotaLedger;
-use crate::world::{World, the_cluster};
+use crate::simulator::{Simulator, the_cluster};
 
 /// What must be read about nodes before [`plan`] can judge these requests.
 pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestions {
@@ -100,7 +100,7 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
     .unwrap_or_else(|reason| {
         let mut blocked = Plan::default();
         blocked.findings.blockers.push(Finding::new(
-            "NodeRoom",
+            Code::NodeRoom,
             the_cluster(),
             format!("no room can be made: {reason}"),
         ));
@@ -136,14 +136,14 @@ struct Planner<'a> {
     room: NodeRoom<'a>,
     quotas: QuotaLedger,
     /// Built for the first rollout, as most plans have none.
-    world: Option<Result<World<'a>, String>>,
+    simulator: Option<Result<Simulator<'a>, String>>,
     needs_room: bool,
 }
 
 impl<'a> Planner<'a> {
     fn new(snapshot: &'a Snapshot, options: Options) -> Self {
         let (room, quotas) = (NodeRoom::new(snapshot), QuotaLedger::default());
-        Self { snapshot, options, room, quotas, world: None, needs_room: false }
+        Self { snapshot, options, room, quotas, simulator: None, needs_room: false }
     }
 
     fn judge(&mut self, subject: &Subject<'a>) -> (Method, Findings) {
@@ -165,7 +165,8 @@ impl<'a> Planner<'a> {
         kubelet_rules::check(snapshot, subject, &mut in_place);
         fixed_at_start::check(subject, self.options, &mut in_place);
         self.room.check(subject, &mut in_place);
-        if self.options.make_room && in_place.blockers.iter().all(|found| found.code == "NodeRoom")
+        if self.options.make_room
+            && in_place.blockers.iter().all(|found| found.code == Code::NodeRoom)
         {
             self.needs_room |= !std::mem::take(&mut in_place.blockers).is_empty();
         }
@@ -196,10 +197,12 @@ impl<'a> Planner<'a> {
 
     fn simulate_rollout(&mut self, subject: &Subject, findings: &mut Findings) {
         match (
-            self.world.get_or_insert_with(|| World::of(self.snapshot, PodTable::default())),
+            self.simulator.get_or_insert_with(|| Simulator::of(self.snapshot, PodTable::default())),
             subject.workload,
         ) {
-            (Ok(world), Some(workload)) => rollout::simulate(world, subject, workload, findings),
+            (Ok(simulator), Some(workload)) => {
+                rollout::simulate(simulator, subject, workload, findings)
+            }
             (Err(reason), _) => findings.unknowns.push(rollout::cannot_tell(subject, reason)),
             (Ok(_), None) => {}
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
-use refit_model::{Field, Kind, Quantity, Resource, words};
+use refit_model::{Code, Field, Kind, Quantity, Resource, words};
 
 use super::subject::{PodResize, Subject};
 use crate::coverage;
@@ -85,11 +85,11 @@ impl<'a> NodeRoom<'a> {
                 let message = format!("whether the nodes have room: {missing}");
                 let fix = "plan with the right to read nodes and the pods of all namespaces; \
                            without it a lack of room is found by trying, and rolled back";
-                findings.unknowns.push(resize.finding(subject, "NodeRoom", message).fix(fix));
+                findings.unknowns.push(resize.finding(subject, Code::NodeRoom, message).fix(fix));
                 if resize.pod.spec.priority_class_name.starts_with("system-") {
                     let message = "it is a critical pod, so the kubelet would evict others if there is no room";
                     findings.blockers.push(
-                        resize.finding(subject, "CriticalPod", message).fix(
+                        resize.finding(subject, Code::CriticalPod, message).fix(
                             "plan with the right to read nodes and the pods of all namespaces",
                         ),
                     );
@@ -119,7 +119,8 @@ impl<'a> NodeRoom<'a> {
                 "a pod would ask for {largest} {resource}, and node {node} has {allocatable} in all"
             );
             findings.blockers.push(
-                about("NodeCapacity", message).fix(smaller.unwrap_or("ask for less".to_owned())),
+                about(Code::NodeCapacity, message)
+                    .fix(smaller.unwrap_or("ask for less".to_owned())),
             );
         } else if needed > free {
             let (pods, free) = (words::count(resizes.len(), "pod"), free.max(Quantity::ZERO));
@@ -131,7 +132,7 @@ impl<'a> NodeRoom<'a> {
                 resource.rounded(needed - free)
             );
             let fix = smaller.into_iter().chain([free_up]).collect::<Vec<_>>().join(", or ");
-            findings.blockers.push(about("NodeRoom", message).fix(fix));
+            findings.blockers.push(about(Code::NodeRoom, message).fix(fix));
         } else if self.snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
             unknown(findings, "the pods of other namespaces could not be read");
         } else {

@@ -2,7 +2,7 @@
 
 use refit_model::plan::{Finding, FindingList, Findings};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, words};
+use refit_model::{Code, Kind, words};
 
 use super::Options;
 use super::subject::Subject;
@@ -25,7 +25,9 @@ pub(super) fn check_containers(
                 "container {containers} would restart, as its resize policy is RestartContainer"
             );
             let fix = "add --allow-restart; the pods then go one at a time, within their disruption budget";
-            findings.blockers.push(resize.finding(subject, "RestartRequired", message).fix(fix));
+            findings
+                .blockers
+                .push(resize.finding(subject, Code::RestartRequired, message).fix(fix));
             continue;
         }
         note_gaps(snapshot, &[Kind::PodDisruptionBudget], &subject.object, findings);
@@ -40,23 +42,25 @@ pub(super) fn check_containers(
                 let fix = format!("correct poddisruptionbudget/{name}");
                 findings
                     .blockers
-                    .push(resize.finding(subject, "DisruptionBudget", message).fix(fix));
+                    .push(resize.finding(subject, Code::DisruptionBudget, message).fix(fix));
             } else if budget.never_allows_disruption() {
                 let message = format!("PodDisruptionBudget {name} never allows a disruption");
                 let fix = format!("add a replica, or loosen poddisruptionbudget/{name}");
                 findings
                     .blockers
-                    .push(resize.finding(subject, "DisruptionBudget", message).fix(fix));
+                    .push(resize.finding(subject, Code::DisruptionBudget, message).fix(fix));
             } else {
                 let message = format!(
                     "PodDisruptionBudget {name} allows no disruption now, so the restart waits for it"
                 );
-                findings.warnings.push(resize.finding(subject, "DisruptionBudget", message));
+                findings.warnings.push(resize.finding(subject, Code::DisruptionBudget, message));
             }
         }
         if subject.workload.is_some() && subject.pods.len() == 1 {
             let message = format!("its only pod is down while container {containers} restarts");
-            findings.warnings.push(subject.finding("Downtime", message).fix("add a replica first"));
+            findings
+                .warnings
+                .push(subject.finding(Code::Downtime, message).fix("add a replica first"));
         }
     }
 }
@@ -93,7 +97,7 @@ pub(super) fn check_rollout(
     if options.canary.is_some() || options.soak_seconds > 0 {
         let message = "an ordinary rollout has no canary or soak";
         findings.blockers.push(
-            subject.finding("CanaryNeedsInPlace", message).fix("leave out --canary and --soak"),
+            subject.finding(Code::CanaryNeedsInPlace, message).fix("leave out --canary and --soak"),
         );
     }
     if workload.is_held() {
@@ -103,14 +107,16 @@ pub(super) fn check_rollout(
             ("its update strategy is OnDelete", "change the template yourself and delete the pods")
         };
         findings.blockers.push(
-            subject.finding("RolloutHeld", format!("{state}, so no rollout would start")).fix(fix),
+            subject
+                .finding(Code::RolloutHeld, format!("{state}, so no rollout would start"))
+                .fix(fix),
         );
     }
     let only_pod_stops_first =
         workload.kind == Kind::StatefulSet && workload.desired_replicas() == 1;
     if workload.spec.strategy["type"] == "Recreate" || only_pod_stops_first {
         findings.warnings.push(
-            subject.finding("Downtime", "no pod is running between the old ones and the new"),
+            subject.finding(Code::Downtime, "no pod is running between the old ones and the new"),
         );
     }
 
@@ -125,7 +131,7 @@ pub(super) fn check_rollout(
     if workload.kind == Kind::StatefulSet && is_scaling_up && has_claims && is_spread {
         let message = "a new replica could take the place that a restarting one needs for its volume, and deadlock its spread";
         findings.blockers.push(
-            subject.finding("ScalingUp", message).fix("wait until every replica is scheduled"),
+            subject.finding(Code::ScalingUp, message).fix("wait until every replica is scheduled"),
         );
     }
 }

@@ -2,7 +2,7 @@
 
 use refit_model::plan::Findings;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Quantity, Resource};
+use refit_model::{Code, Quantity, Resource};
 
 use super::subject::Subject;
 
@@ -45,7 +45,7 @@ pub(super) fn warn(snapshot: &Snapshot, subject: &Subject, findings: &mut Findin
         findings.warnings.push(
             subject
                 .finding(
-                    "OddAmount",
+                    Code::OddAmount,
                     format!("container {container}: the {field} {amount} {problem}"),
                 )
                 .fix(fix),

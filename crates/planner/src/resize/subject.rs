@@ -4,7 +4,7 @@ use refit_model::objects::{Deployer, Meta, Pod, PodSpec, Workload};
 use refit_model::plan::Finding;
 use refit_model::resize::{PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Field, Kind, ObjectRef};
+use refit_model::{Code, Field, Kind, ObjectRef};
 
 use super::Request;
 use crate::admission::with_default_resources;
@@ -128,7 +128,7 @@ impl<'a> Subject<'a> {
         running.chain(self.changes_template().then_some((None, &self.new_pod.1)))
     }
 
-    pub(super) fn finding(&self, code: &'static str, message: impl Into<String>) -> Finding {
+    pub(super) fn finding(&self, code: Code, message: impl Into<String>) -> Finding {
         Finding::new(code, self.object.clone(), message)
     }
 
@@ -136,7 +136,7 @@ impl<'a> Subject<'a> {
     pub(super) fn finding_for(
         &self,
         pod: Option<&str>,
-        code: &'static str,
+        code: Code,
         message: impl Into<String>,
     ) -> Finding {
         pod.into_iter().fold(self.finding(code, message), Finding::pod)
@@ -147,7 +147,7 @@ impl PodResize<'_> {
     pub(super) fn finding(
         &self,
         subject: &Subject,
-        code: &'static str,
+        code: Code,
         message: impl Into<String>,
     ) -> Finding {
         subject.finding(code, message).pod(self.pod.name())

@@ -1,10 +1,10 @@
 //! The requests that take a finished resize back. They are planned afresh, with every check.
 
-use refit_model::Kind;
 use refit_model::objects::PodSpec;
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::{Sizes, Task};
 use refit_model::snapshot::Snapshot;
+use refit_model::{Code, Kind};
 
 use super::Request;
 use crate::Target;
@@ -36,7 +36,7 @@ pub fn undo(
         });
         findings.blockers.extend(committed.map(|(found, _)| {
             Finding::new(
-                "ChangedSince",
+                Code::ChangedSince,
                 found.object(),
                 "its template has since been given the new size",
             )
@@ -56,7 +56,7 @@ pub fn undo(
                     requests.push(request);
                 }
                 None => findings.warnings.push(Finding::new(
-                    "Gone",
+                    Code::Gone,
                     request.target.object(),
                     "the resized pod is gone",
                 )),
@@ -76,5 +76,5 @@ fn changed_since(request: &Request, left_at: &Sizes, spec: &PodSpec) -> Option<F
         "undo the later operation first, or use `refit resize` for {}",
         request.sizes.describe()
     );
-    Some(Finding::new("ChangedSince", request.target.object(), message).fix(fix))
+    Some(Finding::new(Code::ChangedSince, request.target.object(), message).fix(fix))
 }

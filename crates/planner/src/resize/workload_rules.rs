@@ -1,5 +1,6 @@
 //! The states of an object in which it cannot be resized by any method.
 
+use refit_model::Code;
 use refit_model::objects::Workload;
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::HOLD_ANNOTATION;
@@ -12,14 +13,14 @@ pub(super) fn check(snapshot: &Snapshot, subject: &Subject, findings: &mut Findi
     if subject.metadata.is_terminating() {
         findings
             .blockers
-            .push(subject.finding("Terminating", "it is being deleted").fix("leave it out"));
+            .push(subject.finding(Code::Terminating, "it is being deleted").fix("leave it out"));
     }
     match subject.workload {
         Some(workload) => check_workload(snapshot, subject, workload, findings),
         None => findings.blockers.extend(
             subject.changing().filter(|resize| resize.pod.is_finished()).map(|resize| {
                 let message = format!("it has finished (phase {})", resize.pod.status.phase);
-                resize.finding(subject, "Finished", message).fix("leave it out")
+                resize.finding(subject, Code::Finished, message).fix("leave it out")
             }),
         ),
     }
@@ -39,7 +40,7 @@ fn check_workload(
         Finding::busy(object.clone(), id)
     } else if workload.partition() > 0 {
         let message = format!("its rollouts are held by partition {}", workload.partition());
-        subject.finding("Partitioned", message).fix(
+        subject.finding(Code::Partitioned, message).fix(
             "set spec.updateStrategy.rollingUpdate.partition to 0, or resize single pods by name",
         )
     } else if let Some(reason) = workload.unfinished_rollout(&snapshot.replica_sets, &pods) {
@@ -52,7 +53,7 @@ fn check_workload(
                 "wait for `kubectl rollout status {object} -n {namespace}`, or undo the rollout"
             )
         };
-        subject.finding("RolloutUnderWay", format!("a rollout is under way: {reason}")).fix(fix)
+        subject.finding(Code::RolloutUnderWay, format!("a rollout is under way: {reason}")).fix(fix)
     } else {
         return;
     };

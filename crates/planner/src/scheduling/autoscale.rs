@@ -2,27 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_model::pool::{Bounds, ZONE, pool_of};
+use refit_model::pool::{AutoscalingLimits, ZONE, pool_of};
 use refit_model::snapshot::Snapshot;
 use refit_model::words;
 
 use crate::drain::AutoscalerRules;
-use crate::world::{NewNode, new_nodes};
+use crate::simulator::{NewNode, new_nodes};
 
 /// For when no pool has been given bounds. No provider's pool is larger.
-const USUAL_BOUNDS: Bounds = Bounds { min: 1, max: 1000 };
+const USUAL_BOUNDS: AutoscalingLimits = AutoscalingLimits { min: 1, max: 1000 };
 
 pub struct Autoscaling {
     /// By pool. If there are any, the other pools are not autoscaled.
-    pub bounds: BTreeMap<String, Bounds>,
+    pub bounds: BTreeMap<String, AutoscalingLimits>,
     pub rules: AutoscalerRules,
 }
 
 impl Autoscaling {
     /// A pool that is not autoscaled can neither gain nor lose.
-    pub(super) fn bounds(&self, pool: &str) -> Bounds {
-        let otherwise =
-            if self.bounds.is_empty() { USUAL_BOUNDS } else { Bounds { min: u32::MAX, max: 0 } };
+    pub(super) fn bounds(&self, pool: &str) -> AutoscalingLimits {
+        let otherwise = if self.bounds.is_empty() {
+            USUAL_BOUNDS
+        } else {
+            AutoscalingLimits { min: u32::MAX, max: 0 }
+        };
         self.bounds.get(pool).copied().unwrap_or(otherwise)
     }
 

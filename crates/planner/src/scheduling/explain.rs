@@ -6,13 +6,13 @@ use refit_engine::{Halt, PodId};
 use refit_model::plan::{Finding, Findings};
 use refit_model::scheduling::{Detail, Explanation, Fit, NodeVerdict, SmallestChange};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, ObjectRef, words};
+use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::Value;
 
 use super::manifests::{Manifests, pods_by_controller};
 use super::slips;
 use crate::admission::NotAdmitted;
-use crate::world::{Cluster, World};
+use crate::simulator::{Cluster, Simulator};
 
 pub enum Subject<'a> {
     /// A pod of the cluster, by name.
@@ -34,23 +34,23 @@ pub fn explain(
     let features =
         cluster.survey(if written.is_empty() { &[] } else { &Manifests::KINDS }, &mut findings)?;
     let manifests = Manifests::add_to(&mut cluster.snapshot, written, namespace)?;
-    let mut world = World::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
+    let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
 
     let pod = match (subject, &manifests.objects()[..]) {
-        (Subject::Existing(name), _) => Ok(world
+        (Subject::Existing(name), _) => Ok(simulator
             .engine
             .find_pod(namespace, name)
-            .ok_or_else(|| no_such_pod(&world, namespace, name))?),
+            .ok_or_else(|| no_such_pod(&simulator, namespace, name))?),
         (Subject::Workload(kind, name), _) => {
-            Ok(pod_of(&cluster.snapshot, &world, *kind, namespace, name)?)
+            Ok(pod_of(&cluster.snapshot, &simulator, *kind, namespace, name)?)
         }
         (_, [only]) if only.kind == Kind::DaemonSet.name() => {
             return Err(format!("{only} has another pod for each node; use `refit simulate -f`"));
         }
         (_, [only]) => {
-            let existing = manifests.existing_pods(&world);
+            let existing = manifests.existing_pods(&simulator);
             manifests
-                .apply(&mut world, &existing, true, &mut findings)?
+                .apply(&mut simulator, &existing, true, &mut findings)?
                 .new_pods
                 .pop()
                 .ok_or(format!("{only} makes no pod"))?
@@ -64,7 +64,7 @@ pub fn explain(
         }
     };
     Ok(match pod {
-        Ok(pod) => explain_pod(&mut world, pod, findings),
+        Ok(pod) => explain_pod(&mut simulator, pod, findings),
         Err((name, NotAdmitted::Unknown(reason))) => cannot_tell(blank(name, findings), reason),
         Err((name, NotAdmitted::Refused(why) | NotAdmitted::Invalid(why))) => Explanation {
             message: Some(format!("the API server would refuse it: {why}")),
@@ -75,7 +75,7 @@ pub fn explain(
 
 fn pod_of(
     snapshot: &Snapshot,
-    world: &World,
+    simulator: &Simulator,
     kind: Kind,
     namespace: &str,
     name: &str,
@@ -86,17 +86,17 @@ fn pod_of(
         .ok_or_else(|| format!("there is no {object} in namespace {namespace}"))?;
     let sets = snapshot.replica_sets.iter().filter(|set| workload.controls(&set.metadata));
     let controllers = sets.map(|set| (Kind::ReplicaSet, &*set.metadata.name)).chain([(kind, name)]);
-    let pods = pods_by_controller(world);
+    let pods = pods_by_controller(simulator);
     let own = controllers
         .filter_map(|(kind, name)| pods.get(&(namespace.to_owned(), kind, name.to_owned())));
     own.flatten()
         .copied()
-        .min_by_key(|pod| world.engine.node_of(*pod).is_some())
+        .min_by_key(|pod| simulator.engine.node_of(*pod).is_some())
         .ok_or_else(|| format!("{object} has no pod; give its manifest with -f"))
 }
 
-fn no_such_pod(world: &World, namespace: &str, name: &str) -> String {
-    let engine = &world.engine;
+fn no_such_pod(simulator: &Simulator, namespace: &str, name: &str) -> String {
+    let engine = &simulator.engine;
     let pods = engine
         .pending()
         .into_iter()
@@ -130,28 +130,28 @@ fn blank(pod: String, findings: Findings) -> Explanation {
 fn cannot_tell(mut explanation: Explanation, reason: String) -> Explanation {
     let (namespace, name) = explanation.pod.split_once('/').unwrap_or_default();
     explanation.findings.unknowns.push(Finding::new(
-        "Scheduling",
+        Code::Scheduling,
         ObjectRef::new(Kind::Pod, namespace, name),
         reason,
     ));
     Explanation { verdict: Fit::Unknown, ..explanation }
 }
 
-fn explain_pod(world: &mut World, pod: PodId, mut findings: Findings) -> Explanation {
-    let found = world.engine.explain(pod);
+fn explain_pod(simulator: &mut Simulator, pod: PodId, mut findings: Findings) -> Explanation {
+    let found = simulator.engine.explain(pod);
     findings
         .warnings
-        .extend(found.message.iter().flat_map(|message| slips::find(world, pod, message)));
-    let engine = &world.engine;
+        .extend(found.message.iter().flat_map(|message| slips::find(simulator, pod, message)));
+    let engine = &simulator.engine;
     let node_name = |node| engine.node(node).metadata.name.clone();
     let base = Explanation {
         current_node: engine.node_of(pod).map(node_name),
         ..blank(engine.pod_name(pod).to_owned(), findings)
     };
-    let doubt = match (&found.halt, world.blindness()) {
+    let doubt = match (&found.halt, simulator.blindness()) {
         (_, Some(reason)) => Some(reason.to_owned()),
         (Some(Halt::Unknown(reason)), _) => Some(reason.clone()),
-        _ => found.message.as_deref().and_then(|message| world.doubt_about(message)),
+        _ => found.message.as_deref().and_then(|message| simulator.doubt_about(message)),
     };
     if let Some(reason) = doubt {
         return cannot_tell(base, reason);

@@ -7,24 +7,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodId;
 use refit_model::objects::{
-    Claim, Meta, Pod, ReplicaSet, Selector, TEMPLATE_HASH_LABEL, Workload, parse,
+    Meta, PersistentVolumeClaim, Pod, ReplicaSet, Selector, TEMPLATE_HASH_LABEL, Workload, parse,
 };
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, ObjectRef, words};
+use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::{Value, json};
 
 use crate::admission::NotAdmitted;
 use crate::apply::has_same_template;
 use crate::injection::Injections;
 use crate::quota::QuotaLedger;
-use crate::world::{Maker, NewPod, World, the_cluster};
+use crate::simulator::{Maker, NewPod, Simulator, the_cluster};
 
 /// The manifests that make pods, once the rest are in the snapshot.
 #[derive(Default)]
 pub(super) struct Manifests {
     makers: Vec<Planned>,
-    claims: Vec<Claim>,
+    claims: Vec<PersistentVolumeClaim>,
     /// The kinds of custom resources, for which an operator may make pods.
     custom_kinds: BTreeSet<String>,
 }
@@ -127,8 +127,8 @@ impl Manifests {
         Ok(())
     }
 
-    pub(super) fn existing_pods(&self, world: &World) -> ExistingPods {
-        if self.makers.is_empty() { ExistingPods::new() } else { pods_by_controller(world) }
+    pub(super) fn existing_pods(&self, simulator: &Simulator) -> ExistingPods {
+        if self.makers.is_empty() { ExistingPods::new() } else { pods_by_controller(simulator) }
     }
 
     pub(super) fn objects(&self) -> Vec<ObjectRef> {
@@ -141,7 +141,7 @@ impl Manifests {
     /// With `one_more`, each workload keeps its pods and gets a single new one.
     pub(super) fn apply(
         self,
-        world: &mut World,
+        simulator: &mut Simulator,
         existing: &ExistingPods,
         one_more: bool,
         findings: &mut Findings,
@@ -151,11 +151,11 @@ impl Manifests {
                 "any pods that operators would make for {} are left out",
                 words::list(&self.custom_kinds)
             );
-            findings.warnings.push(Finding::new("NotSimulated", the_cluster(), message));
+            findings.warnings.push(Finding::new(Code::NotSimulated, the_cluster(), message));
         }
         let unplaceable = self.claims.into_iter().filter_map(|claim| {
             let key = (claim.metadata.namespace.clone(), claim.metadata.name.clone());
-            world.add_claim(claim).err().map(|problem| (key, problem))
+            simulator.add_claim(claim).err().map(|problem| (key, problem))
         });
         let unplaceable: BTreeMap<_, _> = unplaceable.collect();
 
@@ -163,7 +163,7 @@ impl Manifests {
         if self.makers.is_empty() {
             return Ok(applied);
         }
-        let (snapshot, injections) = (world.snapshot, Injections::find(world.snapshot));
+        let (snapshot, injections) = (simulator.snapshot, Injections::find(simulator.snapshot));
         for Planned { mut maker, controllers, keeps_its_pods } in self.makers {
             let old_pod = inject(snapshot, &injections, &mut maker, findings);
             let dropped_before = applied.dropped.len();
@@ -179,10 +179,10 @@ impl Manifests {
             if one_more {
                 wanted = kept.len() + 1;
             } else if maker.kind == Kind::Pod
-                && world.engine.find_pod(namespace, &object.name).is_some()
+                && simulator.engine.find_pod(namespace, &object.name).is_some()
             {
                 findings.warnings.push(Finding::new(
-                    "NotSimulated",
+                    Code::NotSimulated,
                     object,
                     "it exists, and is left as it is",
                 ));
@@ -192,20 +192,20 @@ impl Manifests {
                 let message = format!(
                     "its template changes, which replaces its {pods}; the rollout between is not simulated"
                 );
-                findings.warnings.push(Finding::new("Replaced", object.clone(), message));
+                findings.warnings.push(Finding::new(Code::Replaced, object.clone(), message));
                 applied.dropped.append(&mut kept);
             } else if maker.kind == Kind::DaemonSet {
                 // A pod without a node is made again, with all the others that are missing.
                 applied
                     .dropped
-                    .extend(kept.extract_if(.., |pod| world.engine.node_of(*pod).is_none()));
+                    .extend(kept.extract_if(.., |pod| simulator.engine.node_of(*pod).is_none()));
             } else {
                 applied.dropped.extend(kept.drain(wanted.min(kept.len())..));
             }
             if let Some(old) = old_pod {
                 quotas.release_pods(snapshot, old, applied.dropped.len() - dropped_before);
             }
-            let pods = missing_pods(world, &maker, &kept, wanted);
+            let pods = missing_pods(simulator, &maker, &kept, wanted);
             for (pod, claims) in pods {
                 let name = format!("{namespace}/{}", pod.name());
                 let mut named = pod
@@ -220,7 +220,7 @@ impl Manifests {
                     let over = quotas.charge_pod(snapshot, &pod)?;
                     Some(NotAdmitted::Refused(format!("{}; {}", over.message, over.fix)))
                 });
-                match refusal.map_or_else(|| world.spawn(pod, claims), Err) {
+                match refusal.map_or_else(|| simulator.spawn(pod, claims), Err) {
                     Err(NotAdmitted::Invalid(problem)) => {
                         return Err(format!("{object}: {problem}"));
                     }
@@ -228,10 +228,10 @@ impl Manifests {
                 }
             }
             if maker.kind == Kind::DaemonSet {
-                world.set_daemon_set(maker);
+                simulator.set_daemon_set(maker);
             }
         }
-        applied.dropped.iter().for_each(|pod| world.engine.withdraw(*pod));
+        applied.dropped.iter().for_each(|pod| simulator.engine.withdraw(*pod));
         Ok(applied)
     }
 }
@@ -253,7 +253,11 @@ fn inject<'a>(
     let names = words::list(usual.containers().map(|container| &container.name));
     let message =
         format!("it is counted with {names}, as every workload in {namespace} gets that injected");
-    findings.warnings.push(Finding::new("Injected", maker.metadata.object(maker.kind), message));
+    findings.warnings.push(Finding::new(
+        Code::Injected,
+        maker.metadata.object(maker.kind),
+        message,
+    ));
     None
 }
 
@@ -299,8 +303,8 @@ fn plan(snapshot: &mut Snapshot, mut maker: Maker, manifest: &Value) -> Result<P
     Ok(Planned { maker, controllers, keeps_its_pods })
 }
 
-pub(super) fn pods_by_controller(world: &World) -> ExistingPods {
-    let engine = &world.engine;
+pub(super) fn pods_by_controller(simulator: &Simulator) -> ExistingPods {
+    let engine = &simulator.engine;
     let mut pods: Vec<PodId> = engine
         .nodes()
         .flat_map(|node| engine.pods_on(node))
@@ -325,12 +329,12 @@ pub(super) fn pods_by_controller(world: &World) -> ExistingPods {
 }
 
 fn missing_pods(
-    world: &World,
+    simulator: &Simulator,
     maker: &Maker,
     kept: &[PodId],
     wanted: usize,
-) -> Vec<(Pod, Vec<Claim>)> {
-    let engine = &world.engine;
+) -> Vec<(Pod, Vec<PersistentVolumeClaim>)> {
+    let engine = &simulator.engine;
     let (namespace, name) = (&maker.metadata.namespace, &maker.metadata.name);
     if maker.kind == Kind::DaemonSet {
         let mut covered: Vec<_> = kept.iter().filter_map(|pod| engine.node_of(*pod)).collect();

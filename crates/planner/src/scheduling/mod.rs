@@ -10,4 +10,4 @@ pub use autoscale::Autoscaling;
 pub use explain::{Subject, explain};
 pub use simulate::{Scenario, simulate};
 
-pub use crate::world::Cluster;
+pub use crate::simulator::Cluster;

@@ -7,7 +7,7 @@ use refit_model::objects::Selector;
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::pool_of;
 use refit_model::scheduling::{Fit, NodeChange, Origin, Placement, PoolChange, Simulation, Use};
-use refit_model::{Kind, ObjectRef};
+use refit_model::{Code, Kind, ObjectRef};
 use serde_json::Value;
 
 use super::autoscale::Autoscaling;
@@ -15,7 +15,7 @@ use super::manifests::Manifests;
 use crate::admission::NotAdmitted;
 use crate::drain::{self, Landing};
 use crate::pool::ImaginedPool;
-use crate::world::{Cluster, NewNode, NewPod, Spare, World, new_nodes, spares};
+use crate::simulator::{Cluster, NewNode, NewPod, Simulator, Spare, new_nodes, spares};
 
 #[derive(Default)]
 pub struct Scenario {
@@ -80,11 +80,14 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
     };
     drain::cordon(&mut cluster.snapshot, &removed);
 
-    let world = World::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
-    let mut nodes: Vec<(NodeId, NodeChange)> =
-        world.engine.nodes().map(|node| (node, node_before(&world.engine, node, label))).collect();
+    let simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
+    let mut nodes: Vec<(NodeId, NodeChange)> = simulator
+        .engine
+        .nodes()
+        .map(|node| (node, node_before(&simulator.engine, node, label)))
+        .collect();
     let mut run = Run {
-        world,
+        simulator,
         findings,
         queue: Vec::new(),
         placements: Vec::new(),
@@ -92,14 +95,18 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
         pods_by_row: BTreeMap::new(),
     };
     let spares = spares.iter().filter_map(|node| {
-        spares::shelve(&mut run.world, node, pool_of(&cluster.snapshot.nodes[&node.name], label))
+        spares::shelve(
+            &mut run.simulator,
+            node,
+            pool_of(&cluster.snapshot.nodes[&node.name], label),
+        )
     });
     let spares: Vec<Spare> = spares.collect();
-    let pending = run.world.engine.pending();
+    let pending = run.simulator.engine.pending();
     run.start_nodes(&added, &manifests.objects());
-    let existing = manifests.existing_pods(&run.world);
+    let existing = manifests.existing_pods(&run.simulator);
     let landings = run.remove_nodes(&removed);
-    let applied = manifests.apply(&mut run.world, &existing, false, &mut run.findings)?;
+    let applied = manifests.apply(&mut run.simulator, &existing, false, &mut run.findings)?;
     let dropped: BTreeSet<PodId> = applied.dropped.into_iter().collect();
     run.queue.extend(pending.into_iter().map(|pod| (pod, Origin::Pending)));
     run.queue.retain(|(pod, _)| !dropped.contains(pod));
@@ -111,12 +118,12 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
     run.drain_queue();
 
     let mut is_new: BTreeSet<NodeId> = spares.iter().map(|spare| spare.id).collect();
-    is_new.extend(added.iter().filter_map(|node| run.world.engine.find_node(&node.name)));
+    is_new.extend(added.iter().filter_map(|node| run.simulator.engine.find_node(&node.name)));
     if let Some(autoscaling) = &scenario.autoscaling {
         run.autoscale(autoscaling, spares, &is_new);
     }
 
-    let engine = &run.world.engine;
+    let engine = &run.simulator.engine;
     for (id, node) in &mut nodes {
         node.before.take_if(|_| is_new.contains(id));
         node.after = engine.find_node(&node.name).map(|id| engine.node_use(id));
@@ -154,7 +161,7 @@ fn removed_nodes(cluster: &Cluster, wanted: &[String]) -> Result<BTreeSet<String
 }
 
 struct Run<'a> {
-    world: World<'a>,
+    simulator: Simulator<'a>,
     findings: Findings,
     queue: Vec<(PodId, Origin)>,
     placements: Vec<Placement>,
@@ -168,7 +175,7 @@ impl Run<'_> {
     /// A new node gets its devices and its DaemonSets' pods. Those among the manifests come later.
     fn start_nodes(&mut self, added: &[NewNode], applied: &[ObjectRef]) {
         for node in added {
-            let pods = self.world.start_node(node, applied);
+            let pods = self.simulator.start_node(node, applied);
             pods.into_iter().for_each(|pod| self.enqueue(pod, Origin::AddedNode));
         }
     }
@@ -179,12 +186,12 @@ impl Run<'_> {
             return Vec::new();
         }
         self.drain_queue();
-        let (landings, findings) = drain::rehearse(&mut self.world, names);
+        let (landings, findings) = drain::rehearse(&mut self.simulator, names);
         self.findings.blockers.extend(findings.blockers);
         self.findings
             .warnings
-            .extend(findings.warnings.into_iter().filter(|found| found.code == "TightFit"));
-        let engine = &mut self.world.engine;
+            .extend(findings.warnings.into_iter().filter(|found| found.code == Code::TightFit));
+        let engine = &mut self.simulator.engine;
         for name in names {
             engine.find_node(name).map(|node| engine.remove_node(node));
         }
@@ -193,19 +200,19 @@ impl Run<'_> {
 
     /// A pod that a drain has no node for is tried again with the old nodes gone.
     fn land(&mut self, Landing { pod, replacement, node }: Landing) {
-        let name = self.world.engine.pod_name(pod).to_owned();
+        let name = self.simulator.engine.pod_name(pod).to_owned();
         self.replaced.extend(replacement.iter().map(|made| (*made, pod)));
         match (replacement, node) {
             (Ok(made), Some(node))
-                if self.world.engine.all_fits(made).is_ok_and(|fits| fits.contains(&node)) =>
+                if self.simulator.engine.all_fits(made).is_ok_and(|fits| fits.contains(&node)) =>
             {
-                self.world.engine.place(made, node);
+                self.simulator.engine.place(made, node);
                 self.pods_by_row.insert(self.placements.len(), made);
                 self.placements.push(Placement {
                     pod: name,
                     origin: Origin::RemovedNode,
                     verdict: Fit::Fits,
-                    node: Some(self.world.engine.node(node).metadata.name.clone()),
+                    node: Some(self.simulator.engine.node(node).metadata.name.clone()),
                     message: None,
                     victims: Vec::new(),
                 });
@@ -229,8 +236,8 @@ impl Run<'_> {
         let pending: BTreeMap<PodId, usize> =
             rows.filter_map(|(row, _)| Some((*self.pods_by_row.get(&row)?, row))).collect();
         let label = autoscaling.rules.pool_label.as_deref();
-        spares::add_daemons(&mut self.world, &mut spares);
-        let (engine, mut counts) = (&mut self.world.engine, BTreeMap::<String, usize>::new());
+        spares::add_daemons(&mut self.simulator, &mut spares);
+        let (engine, mut counts) = (&mut self.simulator.engine, BTreeMap::<String, usize>::new());
         for node in engine.nodes() {
             *counts.entry(pool_of(engine.node(node), label).to_owned()).or_default() += 1;
         }
@@ -248,17 +255,17 @@ impl Run<'_> {
             let object = refit_model::pool::object(pool);
             self.findings
                 .warnings
-                .push(Finding::new("AtMaximum", object, message).fix("raise it with --bounds"));
+                .push(Finding::new(Code::AtMaximum, object, message).fix("raise it with --bounds"));
         }
         for pod in gained.into_iter().flat_map(|(_, pods)| pods) {
             let placement = &mut self.placements[pending[&pod]];
             (placement.verdict, placement.message) = (Fit::Fits, None);
         }
-        drain::shrink(&mut self.world, &autoscaling.rules, is_new, |pool| {
+        drain::shrink(&mut self.simulator, &autoscaling.rules, is_new, |pool| {
             autoscaling.bounds(pool).min as usize
         });
         for (row, pod) in &self.pods_by_row {
-            let engine = &self.world.engine;
+            let engine = &self.simulator.engine;
             self.placements[*row].node =
                 engine.node_of(*pod).map(|node| engine.node(node).metadata.name.clone());
         }
@@ -287,7 +294,7 @@ impl Run<'_> {
     fn drain_queue(&mut self) {
         let origins: BTreeMap<PodId, Origin> = self.queue.iter().copied().collect();
         let mut order: Vec<PodId> = self.queue.drain(..).map(|(pod, _)| pod).collect();
-        self.world.engine.sort_as_queued(&mut order);
+        self.simulator.engine.sort_as_queued(&mut order);
         // A new node's own pods are there before it takes any other.
         order.sort_by_key(|pod| origins[pod] != Origin::AddedNode);
 
@@ -303,7 +310,7 @@ impl Run<'_> {
                 if placement.verdict == Fit::Pending { failures_in_a_row + 1 } else { 0 };
             queue.extend((placement.verdict == Fit::Pending).then_some(pod));
             queue.extend(victims.into_iter().filter(|victim| {
-                self.world.engine.is_replaceable(*victim) || origins.contains_key(victim)
+                self.simulator.engine.is_replaceable(*victim) || origins.contains_key(victim)
             }));
             let row = *rows.entry(pod).or_insert(self.placements.len());
             match self.placements.get_mut(row) {
@@ -315,15 +322,16 @@ impl Run<'_> {
     }
 
     fn place(&mut self, pod: PodId, origin: Origin) -> (Placement, Vec<PodId>) {
-        let outcome = if origin == Origin::Preempted && self.world.engine.has_ephemeral_volume(pod)
+        let outcome = if origin == Origin::Preempted
+            && self.simulator.engine.has_ephemeral_volume(pod)
         {
             Outcome::Unknown(
                 "its replacement gets a new ephemeral volume, which is not simulated".to_owned(),
             )
         } else {
-            self.world.schedule(pod)
+            self.simulator.schedule(pod)
         };
-        let engine = &self.world.engine;
+        let engine = &self.simulator.engine;
         let name = engine.pod_name(self.replaced.get(&pod).copied().unwrap_or(pod));
         let unplaced = |verdict, message| Placement {
             pod: name.to_owned(),
@@ -339,7 +347,7 @@ impl Run<'_> {
             Outcome::Placed { node, victims, cautions } => {
                 let (namespace, own) = name.split_once('/').unwrap_or_default();
                 let warnings = cautions.into_iter().map(|caution| {
-                    Finding::new("Unsafe", ObjectRef::new(Kind::Pod, namespace, own), caution)
+                    Finding::new(Code::Unsafe, ObjectRef::new(Kind::Pod, namespace, own), caution)
                 });
                 self.findings.warnings.extend(warnings);
                 let placement = Placement {

@@ -5,21 +5,23 @@ use std::collections::BTreeSet;
 use refit_engine::PodId;
 use refit_model::objects::Labels;
 use refit_model::plan::Finding;
-use refit_model::{Kind, ObjectRef, words};
+use refit_model::{Code, Kind, ObjectRef, words};
 
-use crate::world::World;
+use crate::simulator::Simulator;
 
 /// `message` is the scheduler's about the pod.
-pub(super) fn find(world: &World, pod: PodId, message: &str) -> Vec<Finding> {
-    let (namespace, name) = world.engine.pod_name(pod).split_once('/').unwrap_or_default();
-    let slips = node_labels(world, pod).into_iter().chain(claim(world, namespace, message));
+pub(super) fn find(simulator: &Simulator, pod: PodId, message: &str) -> Vec<Finding> {
+    let (namespace, name) = simulator.engine.pod_name(pod).split_once('/').unwrap_or_default();
+    let slips = node_labels(simulator, pod).into_iter().chain(claim(simulator, namespace, message));
     slips
-        .map(|slip| Finding::new("NoSuchName", ObjectRef::new(Kind::Pod, namespace, name), slip))
+        .map(|slip| {
+            Finding::new(Code::NoSuchName, ObjectRef::new(Kind::Pod, namespace, name), slip)
+        })
         .collect()
 }
 
-fn node_labels(world: &World, pod: PodId) -> Vec<String> {
-    let labels = || world.snapshot.nodes.values().map(|node| &node.metadata.labels);
+fn node_labels(simulator: &Simulator, pod: PodId) -> Vec<String> {
+    let labels = || simulator.snapshot.nodes.values().map(|node| &node.metadata.labels);
     let slip = |(key, value): (&str, &str)| {
         let values = || labels().filter_map(|labels| labels.get(key)).map(String::as_str);
         if values().any(|known| known == value) {
@@ -34,12 +36,12 @@ fn node_labels(world: &World, pod: PodId) -> Vec<String> {
         };
         (!hint.is_empty()).then(|| format!("no node has the label {label}{hint}"))
     };
-    world.engine.required_labels(pod).filter_map(slip).collect()
+    simulator.engine.required_labels(pod).filter_map(slip).collect()
 }
 
-fn claim(world: &World, namespace: &str, message: &str) -> Option<String> {
+fn claim(simulator: &Simulator, namespace: &str, message: &str) -> Option<String> {
     let (name, _) = message.split_once("persistentvolumeclaim \"")?.1.split_once("\" not found")?;
-    let claims = world.snapshot.storage.claims.keys().filter(|(place, _)| place == namespace);
+    let claims = simulator.snapshot.storage.claims.keys().filter(|(place, _)| place == namespace);
     let hint = words::suggestion(name, claims.map(|(_, name)| name.as_str()));
     (!hint.is_empty()).then(|| format!("there is no claim {name}{hint}"))
 }

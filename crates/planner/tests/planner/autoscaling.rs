@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use refit_model::objects::PackedPod;
-use refit_model::pool::{Bounds, Machine, Pool, Price, Provider, Size, ZONE};
-use refit_model::{Kind, Quantity};
+use refit_model::pool::{AutoscalingLimits, InstanceType, Machine, Pool, Price, Provider, ZONE};
+use refit_model::{Code, Kind, Quantity};
 use refit_planner::autoscale::{Assessment, Fleet, Likeness, Policy};
 use refit_planner::pool::Inventory;
 use serde_json::{Value, json};
@@ -20,11 +20,11 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let size = |cores: i64| Size {
+        let size = |cores: i64| InstanceType {
             name: format!("cores{cores}"),
             cpu: Quantity::from_millis(cores * 1000),
             memory: format!("{}Gi", cores * 2).parse().unwrap(),
-            ..Size::default()
+            ..InstanceType::default()
         };
         let inventory = Inventory {
             provider: Some(Provider::Aks),
@@ -45,7 +45,7 @@ impl Site {
         let pool = Pool { name: name.into(), size: size.into(), count, ..Pool::default() };
         self.inventory.pools.push(pool);
         let policy = Policy {
-            bounds: Bounds { min: 0, max: 5 },
+            bounds: AutoscalingLimits { min: 0, max: 5 },
             acts: true,
             may_grow: true,
             expects_nodes: true,
@@ -103,7 +103,7 @@ impl Site {
     fn holds(&self, pool: &str) -> Vec<&'static str> {
         let mut verdicts = self.assess().pools.remove(pool).unwrap().verdicts.unwrap();
         verdicts.sort_by_key(|(name, _)| name.clone());
-        verdicts.iter().map(|(_, why)| why.first().map_or("", |first| first.code)).collect()
+        verdicts.iter().map(|(_, why)| why.first().map_or("", |first| first.code.into())).collect()
     }
 }
 
@@ -223,7 +223,7 @@ fn a_pool_that_another_autoscaler_has_is_refused() {
     let taint =
         json!({"key": "DeletionCandidateOfClusterAutoscaler", "effect": "PreferNoSchedule"});
     site.world.object("small0")["spec"] = json!({"taints": [taint]});
-    assert_eq!(refusal(&site), Some("ManagedElsewhere"));
+    assert_eq!(refusal(&site), Some(Code::ManagedElsewhere));
 }
 
 #[test]

@@ -1,5 +1,5 @@
-use refit_model::Kind;
 use refit_model::plan::{Change, Plan, Verdict};
+use refit_model::{Code, Kind};
 use refit_planner::drain::{self, Options};
 use serde_json::{Value, json};
 
@@ -237,7 +237,7 @@ fn moving_behind_a_service(adjust: impl Fn(&mut World)) -> (String, String) {
     world.add(Kind::Service, "front", json!({"spec": {"selector": {"app": "web"}}}));
     adjust(&mut world);
     let plan = drain(&world);
-    let warning = plan.findings.warnings.iter().find(|found| found.code == "NoPreStop");
+    let warning = plan.findings.warnings.iter().find(|found| found.code == Code::NoPreStop);
     (plan.steps()[1].description.clone(), warning.unwrap().message.clone())
 }
 

@@ -1,5 +1,5 @@
-use refit_model::Kind;
 use refit_model::scheduling::{Explanation, Fit};
+use refit_model::{Code, Kind};
 use refit_planner::scheduling::{Subject, explain};
 use serde_json::{Value, json};
 
@@ -155,7 +155,7 @@ fn a_label_or_claim_that_is_nearly_right_gets_a_suggestion() {
         (json!({"nodeSelector": {"disk": "ssd", "colour": "blue"}}), &[]),
     ] {
         let warnings = explained(&world, &asking("100m", spec)).unwrap().findings.warnings;
-        let slips = warnings.iter().filter(|found| found.code == "NoSuchName");
+        let slips = warnings.iter().filter(|found| found.code == Code::NoSuchName);
         assert_eq!(slips.map(|found| &found.message).collect::<Vec<_>>(), expected);
     }
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use refit_model::Kind;
 use refit_model::drain::Options;
 use refit_model::plan::{Change, Plan, Task};
-use refit_model::pool::{Action, Bounds, CloudRef, Machine, Mode, NewPool, Pool, Provider, Size};
+use refit_model::pool::{
+    Action, AutoscalingLimits, CloudRef, InstanceType, Machine, Mode, NewPool, Pool, Provider,
+};
 use refit_planner::pool::{self, Addition, Inventory, Migration, Onto, Replacement};
 use serde_json::json;
 
@@ -43,7 +45,7 @@ fn migrate(site: &(World, Inventory), size: &str) -> Plan {
 }
 
 fn migrate_with((world, inventory): &(World, Inventory), replacement: Replacement) -> Plan {
-    let onto = Onto::Size(replacement);
+    let onto = Onto::InstanceType(replacement);
     let migration = Migration {
         pool: "default".to_owned(),
         onto,
@@ -56,13 +58,13 @@ fn migrate_with((world, inventory): &(World, Inventory), replacement: Replacemen
 #[test]
 fn a_smaller_size_keeps_the_cores_and_widens_the_bounds() {
     let plan = migrate(
-        &site(|pool| pool.settings.bounds = Some(Bounds { min: 1, max: 3 })),
+        &site(|pool| pool.settings.bounds = Some(AutoscalingLimits { min: 1, max: 3 })),
         "Standard_D4s_v5",
     );
     let Change::Pool(change) = &plan.changes[0] else { panic!("{plan:?}") };
     assert_eq!(
         (change.to.as_ref().unwrap().count, change.bounds),
-        (4, Some(Bounds { min: 1, max: 4 }))
+        (4, Some(AutoscalingLimits { min: 1, max: 4 }))
     );
     assert!(codes(&plan.findings.warnings).contains(&"Bounds"));
 }
@@ -148,14 +150,14 @@ fn the_count_is_worked_out_again_on_a_real_node() {
     assert_eq!([steps[0].action, steps[1].action], ["createPool", "fitPool"]);
 }
 
-fn described(name: &str, architecture: &str) -> Size {
+fn described(name: &str, architecture: &str) -> InstanceType {
     let (cpu, memory) = ("8".parse().unwrap(), "32Gi".parse().unwrap());
-    Size {
+    InstanceType {
         name: name.into(),
         cpu,
         memory,
         architecture: Some(architecture.into()),
-        ..Size::default()
+        ..InstanceType::default()
     }
 }
 
@@ -171,7 +173,7 @@ fn empty_group(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
     inventory.sizes =
         ["m5.2xlarge", "m6i.2xlarge", "m6a.2xlarge"].map(|name| described(name, "amd64")).into();
     inventory.sizes.push(described("m7g.2xlarge", "arm64"));
-    inventory.sizes.push(Size { gpus: 1, ..described("g5.2xlarge", "amd64") });
+    inventory.sizes.push(InstanceType { gpus: 1, ..described("g5.2xlarge", "amd64") });
     (World::empty(), inventory)
 }
 
@@ -204,7 +206,11 @@ fn a_size_that_the_provider_lacks_blocks_however_regular_its_name() {
         assert!(only(&migrate(&site, name).findings.unknowns).contains("a guess from its name"));
         assert_eq!(codes(&add(&site, name).findings.unknowns), ["Size"]);
         let restriction = Some("the region has no such size".to_owned());
-        site.1.sizes.push(Size { name: name.into(), restriction, ..Size::default() });
+        site.1.sizes.push(InstanceType {
+            name: name.into(),
+            restriction,
+            ..InstanceType::default()
+        });
         for plan in [migrate(&site, name), add(&site, name)] {
             assert!(
                 only(&plan.findings.blockers).starts_with(&format!("Size: {name} cannot be had"))
@@ -217,7 +223,7 @@ fn a_size_that_the_provider_lacks_blocks_however_regular_its_name() {
 fn a_setting_that_the_size_is_known_not_to_support_blocks() {
     let disk = vec!["its ephemeral OS disk".to_owned()];
     let mut site = site(|pool| pool.size_bound.clone_from(&disk));
-    site.1.sizes.push(Size { unsupported: disk, ..described("Standard_D8s_v5", "amd64") });
+    site.1.sizes.push(InstanceType { unsupported: disk, ..described("Standard_D8s_v5", "amd64") });
     assert_eq!(codes(&migrate(&site, "Standard_D8s_v5").findings.blockers), ["Size"]);
 
     let larger_disk =

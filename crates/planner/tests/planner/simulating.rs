@@ -1,5 +1,5 @@
 use refit_model::Kind;
-use refit_model::pool::Bounds;
+use refit_model::pool::AutoscalingLimits;
 use refit_model::scheduling::{Fit, Origin, Simulation};
 use refit_planner::drain::AutoscalerRules;
 use refit_planner::scheduling::{Autoscaling, Scenario, simulate};
@@ -230,8 +230,10 @@ fn nodes_after_autoscaling(world: &World, manifests: &[Value], min: u32) -> usiz
         system_pods_since: String::new(),
         pool_label: None,
     };
-    let autoscaling =
-        Some(Autoscaling { bounds: [("main".into(), Bounds { min, max: 100 })].into(), rules });
+    let autoscaling = Some(Autoscaling {
+        bounds: [("main".into(), AutoscalingLimits { min, max: 100 })].into(),
+        rules,
+    });
     let found =
         run(world, Scenario { manifests: manifests.to_vec(), autoscaling, ..Scenario::default() });
     assert!(found.placements.iter().all(|one| one.verdict == Fit::Fits), "{:?}", landings(&found));

@@ -180,7 +180,7 @@ pub(crate) fn parse_amounts(text: &str) -> Vec<(Field, Amount)> {
 }
 
 pub(crate) fn codes(findings: &FindingList) -> Vec<&str> {
-    findings.iter().map(|finding| finding.code).collect()
+    findings.iter().map(|finding| finding.code.into()).collect()
 }
 
 /// The one finding in the list, as `Code: message | fix`.

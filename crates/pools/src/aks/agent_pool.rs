@@ -1,6 +1,6 @@
 //! An agent pool's JSON. A write starts from the raw resource, so that no setting is lost.
 
-use refit_model::pool::{Bounds, Mode, NewPool, Pool, Settings, State};
+use refit_model::pool::{AutoscalingLimits, Mode, NewPool, Pool, Settings, State};
 use serde_json::{Value, json};
 
 use super::arm::describe;
@@ -26,7 +26,7 @@ pub(super) fn read(resource: &Value) -> Pool {
     let properties = &resource["properties"];
     let bounds = number(&properties["minCount"])
         .zip(number(&properties["maxCount"]))
-        .map(|(min, max)| Bounds { min, max });
+        .map(|(min, max)| AutoscalingLimits { min, max });
     let is_set = |key: &&str| {
         !properties[*key].is_null() && properties[*key] != false && properties[*key] != ""
     };
@@ -95,12 +95,13 @@ pub(super) fn writable(resource: &Value) -> Value {
     json!({"properties": properties})
 }
 
-pub(super) fn set_bounds(body: &mut Value, bounds: Option<Bounds>) {
+pub(super) fn set_bounds(body: &mut Value, bounds: Option<AutoscalingLimits>) {
     let Some(properties) = body["properties"].as_object_mut() else { return };
     properties.retain(|key, _| key != "minCount" && key != "maxCount");
     properties.insert("enableAutoScaling".to_owned(), bounds.is_some().into());
-    let limits =
-        bounds.into_iter().flat_map(|Bounds { min, max }| [("minCount", min), ("maxCount", max)]);
+    let limits = bounds
+        .into_iter()
+        .flat_map(|AutoscalingLimits { min, max }| [("minCount", min), ("maxCount", max)]);
     properties.extend(limits.map(|(key, count)| (key.to_owned(), count.into())));
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_cluster::CloudError;
+use refit_executor::ProviderError;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method, StatusCode, Url};
 use serde_json::Value;
@@ -58,7 +58,7 @@ impl Arm {
     pub(super) fn link(&self, link: &str) -> Result<Url> {
         let url = Url::parse(link).ok().filter(|url| url.origin() == self.base.origin());
         url.ok_or_else(|| {
-            CloudError::Refused(
+            ProviderError::Refused(
                 "Azure's reply links to another origin, where no token is sent".to_owned(),
             )
         })
@@ -112,9 +112,9 @@ impl Arm {
                         .iter()
                         .any(|sign| problem.to_lowercase().contains(&sign.to_lowercase()));
                     return Err(match code {
-                        401 => CloudError::NoCredentials(problem),
-                        409 | 412 | 429 | 500.. if !is_final => CloudError::Busy(problem),
-                        _ => CloudError::Refused(problem),
+                        401 => ProviderError::NoCredentials(problem),
+                        409 | 412 | 429 | 500.. if !is_final => ProviderError::Busy(problem),
+                        _ => ProviderError::Refused(problem),
                     });
                 }
             }
@@ -137,7 +137,7 @@ impl Arm {
                 None => return Ok(Some(all)),
             }
         }
-        Err(CloudError::Refused("a list from Azure does not end".to_owned()))
+        Err(ProviderError::Refused("a list from Azure does not end".to_owned()))
     }
 }
 

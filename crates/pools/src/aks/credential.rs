@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use refit_cluster::CloudError;
+use refit_executor::ProviderError;
 use reqwest::{RequestBuilder, Url};
 use serde_json::Value;
 
@@ -45,7 +45,7 @@ impl Credential {
             Some("cli") => Source::Cli,
             Some("managed-identity") => Source::ManagedIdentity,
             Some(_) => {
-                return Err(CloudError::Refused(
+                return Err(ProviderError::Refused(
                     "REFIT_AZURE_AUTH must be cli or managed-identity".to_owned(),
                 ));
             }
@@ -72,7 +72,7 @@ impl Credential {
             Source::Secret(secret) => self.as_application(&[("client_secret", secret)]).await?,
             Source::WorkloadIdentity(path) => {
                 let assertion = std::fs::read_to_string(path)
-                    .map_err(|error| CloudError::NoCredentials(format!("{path}: {error}")))?;
+                    .map_err(|error| ProviderError::NoCredentials(format!("{path}: {error}")))?;
                 let kind = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
                 self.as_application(&[
                     ("client_assertion_type", kind),
@@ -89,7 +89,7 @@ impl Credential {
 
     async fn as_application(&self, proof: &[(&str, &str)]) -> Result<String> {
         let required = |name| {
-            setting(name).ok_or_else(|| CloudError::NoCredentials(format!("{name} is not set")))
+            setting(name).ok_or_else(|| ProviderError::NoCredentials(format!("{name} is not set")))
         };
         let (tenant, id, scope) = (
             required("AZURE_TENANT_ID")?,
@@ -112,7 +112,7 @@ impl Credential {
         let base = setting("AZURE_POD_IDENTITY_AUTHORITY_HOST")
             .unwrap_or("http://169.254.169.254".to_owned());
         let base = Url::parse(&base).map_err(|_| {
-            CloudError::Refused("AZURE_POD_IDENTITY_AUTHORITY_HOST is no URL".to_owned())
+            ProviderError::Refused("AZURE_POD_IDENTITY_AUTHORITY_HOST is no URL".to_owned())
         })?;
         let mut url = under(&base, ["metadata", "identity", "oauth2", "token"]);
         url.query_pairs_mut()
@@ -125,7 +125,7 @@ impl Credential {
     async fn as_user(&self) -> Result<String> {
         // It may come from a journal, and `az` takes `@name` for a file to read.
         if !self.subscription.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-            return Err(CloudError::Refused(format!(
+            return Err(ProviderError::Refused(format!(
                 "{:?} is no subscription ID",
                 self.subscription
             )));
@@ -135,7 +135,7 @@ impl Credential {
         command.args(["--resource", &self.resource, "--subscription", &self.subscription]);
         let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
         let output = output.map_err(|error| {
-            CloudError::NoCredentials(format!(
+            ProviderError::NoCredentials(format!(
                 "there are no Azure credentials, and `az` cannot be run: {error}; install it and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"
             ))
         })?;
@@ -146,7 +146,10 @@ impl Credential {
             let lines = said.lines().map(str::trim).filter(|line| !line.is_empty());
             let error = lines.skip_while(|line| line.starts_with("WARNING")).take(ERROR_LINES);
             let error = error.collect::<Vec<_>>().join(" ");
-            CloudError::NoCredentials(format!("`az` gives no token ({}): {error}", output.status))
+            ProviderError::NoCredentials(format!(
+                "`az` gives no token ({}): {error}",
+                output.status
+            ))
         })
     }
 }
@@ -161,8 +164,8 @@ async fn fetch(request: RequestBuilder) -> Result<String> {
     let problem =
         format!("Azure gives no token: {status} {}", reply["error"].as_str().unwrap_or_default());
     Err(if status.is_server_error() || status == 429 {
-        CloudError::Busy(problem)
+        ProviderError::Busy(problem)
     } else {
-        CloudError::NoCredentials(problem)
+        ProviderError::NoCredentials(problem)
     })
 }

@@ -9,8 +9,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use refit_cluster::{Cloud, CloudError};
-use refit_model::pool::{CloudRef, Machine, NewPool, Pool, Settings, Size, State};
+use refit_executor::{NodePoolProvider, ProviderError};
+use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings, State};
 use reqwest::{Method, StatusCode, Url};
 use serde_json::{Value, json};
 
@@ -83,13 +83,13 @@ impl Aks {
         )
     }
 
-    fn missing(&self) -> CloudError {
-        CloudError::Refused(format!("there is no {}", self.reference()))
+    fn missing(&self) -> ProviderError {
+        ProviderError::Refused(format!("there is no {}", self.reference()))
     }
 
     async fn resource(&self, pool: &str) -> Result<Value> {
         let found = self.arm.get(self.url(&["agentPools", pool])).await?;
-        found.ok_or_else(|| CloudError::Refused(format!("there is no pool {pool}")))
+        found.ok_or_else(|| ProviderError::Refused(format!("there is no pool {pool}")))
     }
 
     async fn start(
@@ -103,7 +103,7 @@ impl Aks {
         let path: Vec<&str> = ["agentPools", pool].into_iter().chain(action).collect();
         let reply = self.arm.send(method.clone(), self.url(&path), condition, body).await?;
         if reply.status == StatusCode::NOT_FOUND && method != Method::DELETE {
-            return Err(CloudError::Refused(describe(&reply.body)));
+            return Err(ProviderError::Refused(describe(&reply.body)));
         }
         self.operations.borrow_mut().extend(reply.operation.map(|link| (pool.to_owned(), link)));
         Ok(())
@@ -123,7 +123,7 @@ impl Aks {
         let link = self.operations.borrow().get(pool).and_then(|link| self.arm.link(link).ok());
         let Some(link) = link else { return Ok(None) };
         let state = match self.arm.send(Method::GET, link, None, None).await {
-            Err(CloudError::Refused(why)) => State::Failed(why),
+            Err(ProviderError::Refused(why)) => State::Failed(why),
             Err(error) => return Err(error),
             Ok(reply) => match reply.body["status"].as_str() {
                 Some("Failed" | "Canceled") => State::Failed(describe(&reply.body)),
@@ -138,7 +138,7 @@ impl Aks {
 }
 
 #[async_trait(?Send)]
-impl Cloud for Aks {
+impl NodePoolProvider for Aks {
     fn reference(&self) -> CloudRef {
         let [subscription, resource_group, cluster] =
             [&self.subscription, &self.resource_group, &self.cluster].map(String::clone);
@@ -178,7 +178,7 @@ impl Cloud for Aks {
             .collect())
     }
 
-    async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<Size>> {
+    async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<InstanceType>> {
         let cluster = self.arm.get(self.url(&[])).await?.ok_or_else(|| self.missing())?;
         sizes::describe(&self.arm, &self.subscription, &text(&cluster["location"]), like, names)
             .await

@@ -2,7 +2,7 @@
 
 use refit_model::Quantity;
 use refit_model::objects::Labels;
-use refit_model::pool::{Pool, Price, Size};
+use refit_model::pool::{InstanceType, Pool, Price};
 use reqwest::Client;
 use serde_json::Value;
 
@@ -19,7 +19,7 @@ pub(super) async fn describe(
     region: &str,
     like: &Pool,
     names: &[String],
-) -> Result<Vec<Size>> {
+) -> Result<Vec<InstanceType>> {
     let mut url = arm.url(
         ["subscriptions", subscription, "providers", "Microsoft.Compute", "skus"],
         "2021-07-01",
@@ -39,12 +39,15 @@ pub(super) async fn describe(
             continue;
         };
         let size = read(sku);
-        sizes.push(Size { price: price(&arm.client, region, &size.name, like).await, ..size });
+        sizes.push(InstanceType {
+            price: price(&arm.client, region, &size.name, like).await,
+            ..size
+        });
     }
     Ok(sizes)
 }
 
-fn read(sku: &Value) -> Size {
+fn read(sku: &Value) -> InstanceType {
     let capabilities: Labels = items(&sku["capabilities"])
         .map(|pair| (text(&pair["name"]), text(&pair["value"])))
         .collect();
@@ -63,7 +66,7 @@ fn read(sku: &Value) -> Size {
     let unsupported = optional
         .into_iter()
         .filter(|(name, _)| capabilities.get(*name).is_some_and(|has| has == "False"));
-    Size {
+    InstanceType {
         unsupported: unsupported.map(|(_, setting)| setting.to_owned()).collect(),
         name: text(&sku["name"]),
         cpu: amount("vCPUsAvailable", "").or(amount("vCPUs", "")).unwrap_or_default(),
@@ -74,7 +77,7 @@ fn read(sku: &Value) -> Size {
             .map(|found| if found == "Arm64" { "arm64" } else { "amd64" }.to_owned()),
         zones: zones.filter(|zone| !closed.contains(zone)).map(text).collect(),
         restriction: restrictions("Location").next().map(|found| text(&found["reasonCode"])),
-        ..Size::default()
+        ..InstanceType::default()
     }
 }
 

@@ -3,10 +3,11 @@
 mod objects;
 
 use async_trait::async_trait;
-use refit_cluster::{Address, Api, Cloud, CloudError, Patch};
+use refit_client::{Api, Patch, ResourcePath};
+use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::Quantity;
 use refit_model::objects::parse;
-use refit_model::pool::{CloudRef, Machine, NewPool, Pool, Settings, Size};
+use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings};
 use serde_json::{Value, json};
 
 use self::objects::{CLUSTER_LABEL, DEPLOYMENT_LABEL};
@@ -27,7 +28,7 @@ pub(crate) struct ClusterApi {
 }
 
 async fn preferred_version(api: &Api, group: &str) -> Result<Option<String>> {
-    let found: Option<Value> = api.get_if_exists(&Address::of("/apis").join(group)).await?;
+    let found: Option<Value> = api.get_if_exists(&ResourcePath::of("/apis").join(group)).await?;
     Ok(found.map(|found| text(&found["preferredVersion"]["groupVersion"])))
 }
 
@@ -38,7 +39,7 @@ fn is_going(machine: &Value) -> bool {
 impl ClusterApi {
     pub(crate) async fn new(api: Api, namespace: String, cluster: String) -> Result<Self> {
         let absent = || {
-            CloudError::NoCredentials(format!(
+            ProviderError::NoCredentials(format!(
                 "context {} has no Cluster API; name its management cluster with --management-kubeconfig",
                 api.context()
             ))
@@ -51,20 +52,20 @@ impl ClusterApi {
         })
     }
 
-    fn all(&self, plural: &str) -> Address {
-        Address::resource(&self.version, plural, Some(&self.namespace))
+    fn all(&self, plural: &str) -> ResourcePath {
+        ResourcePath::resource(&self.version, plural, Some(&self.namespace))
     }
 
-    fn deployment(&self, name: &str) -> Address {
+    fn deployment(&self, name: &str) -> ResourcePath {
         self.all("machinedeployments").join(name)
     }
 
     async fn find(&self, name: &str) -> Result<Option<Value>> {
         let found: Option<Value> = self.api.get_if_exists(&self.deployment(name)).await?;
         match found {
-            Some(other) if other["spec"]["clusterName"] != self.cluster => {
-                Err(CloudError::Refused(format!("MachineDeployment {name} is another cluster's")))
-            }
+            Some(other) if other["spec"]["clusterName"] != self.cluster => Err(
+                ProviderError::Refused(format!("MachineDeployment {name} is another cluster's")),
+            ),
             found => Ok(found),
         }
     }
@@ -72,11 +73,11 @@ impl ClusterApi {
     async fn get(&self, name: &str) -> Result<Value> {
         self.find(name)
             .await?
-            .ok_or_else(|| CloudError::Refused(format!("there is no MachineDeployment {name}")))
+            .ok_or_else(|| ProviderError::Refused(format!("there is no MachineDeployment {name}")))
     }
 
     /// Where the templates of its kind of infrastructure are, and its own if that still exists.
-    async fn template(&self, deployment: &Value) -> Result<(Address, Value)> {
+    async fn template(&self, deployment: &Value) -> Result<(ResourcePath, Value)> {
         let reference = &deployment["spec"]["template"]["spec"]["infrastructureRef"];
         let version = match reference["apiVersion"].as_str() {
             Some(version) => version.to_owned(),
@@ -84,14 +85,14 @@ impl ClusterApi {
                 .await?
                 .unwrap_or_default(),
         };
-        let served: Value = self.api.get(&Address::group(&version)).await?;
+        let served: Value = self.api.get(&ResourcePath::group(&version)).await?;
         let resource = items(&served["resources"]).find(|found| {
             found["kind"] == reference["kind"] && !text(&found["name"]).contains('/')
         });
         let plural = resource.ok_or_else(|| {
-            CloudError::Refused(format!("{version} serves no {}", reference["kind"]))
+            ProviderError::Refused(format!("{version} serves no {}", reference["kind"]))
         })?;
-        let all = Address::resource(&version, &text(&plural["name"]), Some(&self.namespace));
+        let all = ResourcePath::resource(&version, &text(&plural["name"]), Some(&self.namespace));
         let own = self.api.get_if_exists(&all.clone().join(&text(&reference["name"]))).await?;
         Ok((all, own.unwrap_or_default()))
     }
@@ -100,7 +101,7 @@ impl ClusterApi {
         Ok(objects::read(deployment, &self.template(deployment).await?.1))
     }
 
-    fn machines_of(&self, pool: &str) -> Address {
+    fn machines_of(&self, pool: &str) -> ResourcePath {
         let selector = format!("{CLUSTER_LABEL}={},{DEPLOYMENT_LABEL}={pool}", self.cluster);
         self.all("machines").with("labelSelector", selector)
     }
@@ -146,7 +147,7 @@ impl ClusterApi {
             return Ok(size.to_owned());
         }
         let no_field = || {
-            CloudError::Refused("its machine template has no size field that refit knows; give the name of another template as the size".to_owned())
+            ProviderError::Refused("its machine template has no size field that refit knows; give the name of another template as the size".to_owned())
         };
         let (field, name) =
             (objects::size_field(&own).ok_or_else(no_field)?, format!("{name}-{operation}"));
@@ -158,7 +159,7 @@ impl ClusterApi {
 }
 
 #[async_trait(?Send)]
-impl Cloud for ClusterApi {
+impl NodePoolProvider for ClusterApi {
     fn reference(&self) -> CloudRef {
         CloudRef::ClusterApi { namespace: self.namespace.clone(), cluster: self.cluster.clone() }
     }
@@ -189,7 +190,7 @@ impl Cloud for ClusterApi {
     }
 
     /// Only those that some template has, and whose provider reports a capacity for it.
-    async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<Size>> {
+    async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<InstanceType>> {
         let templates =
             self.api.list_raw(self.template(&self.get(&like.name).await?).await?.0).await?;
         let size = |name: &String| {
@@ -201,12 +202,12 @@ impl Cloud for ClusterApi {
                     parse::<Quantity>(&found["status"]["capacity"][key]).ok()
                 });
                 let architecture = status["nodeInfo"]["architecture"].as_str().map(str::to_owned);
-                Some(Size {
+                Some(InstanceType {
                     name: name.clone(),
                     cpu: amount("cpu")?,
                     memory: amount("memory")?,
                     architecture,
-                    ..Size::default()
+                    ..InstanceType::default()
                 })
             })
         };
@@ -215,7 +216,7 @@ impl Cloud for ClusterApi {
 
     async fn create(&self, name: &str, spec: &NewPool, operation: &str) -> Result {
         if spec.disk_gib.is_some() {
-            return Err(CloudError::Refused("a disk's size is set in the machine template; make one, and give its name as the size".to_owned()));
+            return Err(ProviderError::Refused("a disk's size is set in the machine template; make one, and give its name as the size".to_owned()));
         }
         let like = self.get(&spec.like).await?;
         let template = self.template_for(&like, name, &spec.size, operation).await?;
@@ -251,7 +252,7 @@ impl Cloud for ClusterApi {
 
         // Its replacement would be counted out too.
         if let Some(other) = all.iter().find(|found| is_going(found) && !is_meant(found)) {
-            return Err(CloudError::Busy(format!(
+            return Err(ProviderError::Busy(format!(
                 "Machine {} is being replaced",
                 other["metadata"]["name"]
             )));
@@ -262,7 +263,7 @@ impl Cloud for ClusterApi {
             .iter()
             .find(|found| found["metadata"]["annotations"].get(DELETE_FIRST).is_some())
         {
-            return Err(CloudError::Refused(format!(
+            return Err(ProviderError::Refused(format!(
                 "Machine {} is marked for deletion too, and might go instead",
                 other["metadata"]["name"]
             )));
@@ -274,13 +275,13 @@ impl Cloud for ClusterApi {
             .unwrap_or(0)
             .min(staying.len().try_into().unwrap_or(u32::MAX));
         let lowered = self.patch(&deployment, json!({"spec": {"replicas": count}})).await;
-        if matches!(lowered, Err(CloudError::Refused(_))) {
-            self.spare(pool).await?;
+        if matches!(lowered, Err(ProviderError::Refused(_))) {
+            self.unmark_for_deletion(pool).await?;
         }
         lowered
     }
 
-    async fn spare(&self, pool: &str) -> Result {
+    async fn unmark_for_deletion(&self, pool: &str) -> Result {
         let Some(deployment) = self.find(pool).await? else { return Ok(()) };
         let mut machines = self.machine_metadata(pool).await?;
         machines.retain(|machine| !is_going(machine));

@@ -1,7 +1,7 @@
 //! A MachineDeployment in refit's terms, and the objects that copy one.
 
 use refit_model::objects::{Taint, parse};
-use refit_model::pool::{Bounds, NewPool, Pool, Settings, State};
+use refit_model::pool::{AutoscalingLimits, NewPool, Pool, Settings, State};
 use refit_model::redact::LAST_APPLIED;
 use serde_json::{Value, json};
 
@@ -77,7 +77,9 @@ pub(super) fn read(deployment: &Value, template: &Value) -> Pool {
         size: size_of(template),
         count,
         settings: Settings {
-            bounds: bound(MIN_SIZE).zip(bound(MAX_SIZE)).map(|(min, max)| Bounds { min, max }),
+            bounds: bound(MIN_SIZE)
+                .zip(bound(MAX_SIZE))
+                .map(|(min, max)| AutoscalingLimits { min, max }),
             rebalances: false,
         },
         labels,
@@ -97,7 +99,7 @@ fn failure(status: &Value) -> Option<String> {
     Some(text(&unready["message"])).filter(|message| message.to_lowercase().contains("failed"))
 }
 
-pub(super) fn bounds_annotations(bounds: Option<Bounds>) -> Value {
+pub(super) fn bounds_annotations(bounds: Option<AutoscalingLimits>) -> Value {
     json!({MIN_SIZE: bounds.map(|found| found.min.to_string()), MAX_SIZE: bounds.map(|found| found.max.to_string())})
 }
 

@@ -1,7 +1,7 @@
 //! Reads what decides whether EKS Auto Mode can launch a node.
 
 use percent_encoding::percent_decode_str;
-use refit_cluster::{Address, Api};
+use refit_client::{Api, ResourcePath};
 use refit_model::doctor::{AutoMode, InstanceProfile, NodeClass, Read, Role};
 use refit_model::objects::Labels;
 use roxmltree::Node;
@@ -28,7 +28,7 @@ pub async fn auto_mode(region: &str, cluster: &str, api: &Api) -> Result<Option<
         None => None,
     };
     let claims = api
-        .list_raw(Address::resource("karpenter.sh/v1", "nodeclaims", None))
+        .list_raw(ResourcePath::resource("karpenter.sh/v1", "nodeclaims", None))
         .await
         .unwrap_or_default();
     let mut messages = claims
@@ -103,7 +103,7 @@ impl Eks {
 
     async fn node_classes(&self, api: &Api) -> Read<Vec<NodeClass>> {
         let objects = api
-            .list_raw(Address::resource("eks.amazonaws.com/v1", "nodeclasses", None))
+            .list_raw(ResourcePath::resource("eks.amazonaws.com/v1", "nodeclasses", None))
             .await
             .map_err(|error| error.to_string())?;
         let mut classes = Vec::new();

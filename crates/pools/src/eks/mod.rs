@@ -15,9 +15,9 @@ use aws_config::{Region, SdkConfig};
 use aws_sdk_autoscaling::types::{AutoScalingGroup, ScalingActivityStatusCode};
 use aws_sdk_eks::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_eks::types::{Nodegroup, NodegroupScalingConfig};
-use refit_cluster::{Cloud, CloudError};
+use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::Quantity;
-use refit_model::pool::{CloudRef, Machine, NewPool, Pool, Settings, Size, State};
+use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings, State};
 
 use self::node_group::REBALANCING;
 use self::query::{Service, all, value};
@@ -31,7 +31,7 @@ pub(crate) struct Eks {
     cluster: String,
 }
 
-fn classify(status: u16, code: &str, message: &str) -> CloudError {
+fn classify(status: u16, code: &str, message: &str) -> ProviderError {
     const PASSING: [&str; 6] = [
         "ResourceInUse",
         "ScalingActivityInProgress",
@@ -46,10 +46,10 @@ fn classify(status: u16, code: &str, message: &str) -> CloudError {
         codes.iter().any(|start| code.starts_with(start))
     });
     match status {
-        _ if is_one_of(&UNKNOWN_CALLER) => CloudError::NoCredentials(problem),
-        409 | 429 | 500.. => CloudError::Busy(problem),
-        _ if is_one_of(&PASSING) => CloudError::Busy(problem),
-        _ => CloudError::Refused(problem),
+        _ if is_one_of(&UNKNOWN_CALLER) => ProviderError::NoCredentials(problem),
+        409 | 429 | 500.. => ProviderError::Busy(problem),
+        _ if is_one_of(&PASSING) => ProviderError::Busy(problem),
+        _ => ProviderError::Refused(problem),
     }
 }
 
@@ -57,7 +57,7 @@ fn classify(status: u16, code: &str, message: &str) -> CloudError {
 #[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
 fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
     error: SdkError<E>,
-) -> CloudError {
+) -> ProviderError {
     let cause = root_cause(&error);
     match (&error, error.raw_response()) {
         (SdkError::ServiceError(_), Some(response)) => classify(
@@ -66,10 +66,10 @@ fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
             error.message().unwrap_or(&cause),
         ),
         (SdkError::DispatchFailure(failure), _) if !failure.is_io() && !failure.is_timeout() => {
-            CloudError::NoCredentials(format!("there are no AWS credentials: {cause}"))
+            ProviderError::NoCredentials(format!("there are no AWS credentials: {cause}"))
         }
-        (SdkError::ConstructionFailure(_), _) => CloudError::Refused(cause),
-        _ => CloudError::Busy(format!("cannot reach AWS: {cause}")),
+        (SdkError::ConstructionFailure(_), _) => ProviderError::Refused(cause),
+        _ => ProviderError::Busy(format!("cannot reach AWS: {cause}")),
     }
 }
 
@@ -84,7 +84,7 @@ impl Eks {
         if region
             .is_some_and(|region| !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))
         {
-            return Err(CloudError::Refused("that is no AWS region".to_owned()));
+            return Err(ProviderError::Refused("that is no AWS region".to_owned()));
         }
         let timeouts =
             TimeoutConfig::builder().operation_attempt_timeout(Duration::from_mins(1)).build();
@@ -97,7 +97,7 @@ impl Eks {
             .load()
             .await;
         if config.region().is_none() {
-            return Err(CloudError::NoCredentials(
+            return Err(ProviderError::NoCredentials(
                 "no AWS region is set; set AWS_REGION".to_owned(),
             ));
         }
@@ -141,7 +141,7 @@ impl Eks {
     async fn get(&self, name: &str) -> Result<(Nodegroup, Option<AutoScalingGroup>)> {
         self.find(name)
             .await?
-            .ok_or_else(|| CloudError::Refused(format!("there is no node group {name}")))
+            .ok_or_else(|| ProviderError::Refused(format!("there is no node group {name}")))
     }
 
     async fn set_scaling(&self, name: &str, scaling: NodegroupScalingConfig) -> Result {
@@ -176,7 +176,7 @@ impl Eks {
         query::call(&self.config, Service::Ec2, &parameters, read).await.unwrap_or_default()
     }
 
-    async fn size(&self, name: &str) -> Result<Size> {
+    async fn size(&self, name: &str) -> Result<InstanceType> {
         let read = |reply: roxmltree::Node| {
             let number = |name| value(reply, name).parse::<u32>().unwrap_or(0);
             let cores = number("defaultVCpus");
@@ -185,7 +185,7 @@ impl Eks {
             let is_arm = all(reply, "supportedArchitectures")
                 .flat_map(|found| all(found, "item"))
                 .any(|found| found.text() == Some("arm64"));
-            Size {
+            InstanceType {
                 name: name.to_owned(),
                 cpu: Quantity::from_millis(1000 * i64::from(cores)),
                 memory: Quantity::from_bytes(
@@ -200,7 +200,7 @@ impl Eks {
                     .sum(),
                 architecture: Some(if is_arm { "arm64" } else { "amd64" }.to_owned()),
                 max_pods: Some((addresses + 2).min(if cores > 30 { 250 } else { 110 })),
-                ..Size::default()
+                ..InstanceType::default()
             }
         };
         match query::call(
@@ -211,7 +211,7 @@ impl Eks {
         )
         .await
         {
-            Err(CloudError::Refused(why)) if why.starts_with("InvalidInstanceType") => {
+            Err(ProviderError::Refused(why)) if why.starts_with("InvalidInstanceType") => {
                 Ok(no_such_size(name, []))
             }
             size => size,
@@ -220,7 +220,7 @@ impl Eks {
 }
 
 #[async_trait(?Send)]
-impl Cloud for Eks {
+impl NodePoolProvider for Eks {
     fn reference(&self) -> CloudRef {
         CloudRef::Eks {
             region: self.config.region().map(ToString::to_string).unwrap_or_default(),
@@ -261,10 +261,13 @@ impl Cloud for Eks {
             .collect())
     }
 
-    async fn sizes(&self, _like: &Pool, names: &[String]) -> Result<Vec<Size>> {
+    async fn sizes(&self, _like: &Pool, names: &[String]) -> Result<Vec<InstanceType>> {
         let mut sizes = Vec::new();
         for name in names {
-            sizes.push(Size { zones: self.zones_offering(name).await, ..self.size(name).await? });
+            sizes.push(InstanceType {
+                zones: self.zones_offering(name).await,
+                ..self.size(name).await?
+            });
         }
         Ok(sizes)
     }

@@ -9,7 +9,7 @@ use aws_sdk_eks::types::{
     NodegroupStatus, TaintEffect,
 };
 use refit_model::objects::Taint;
-use refit_model::pool::{Bounds, NewPool, Pool, Settings, State, ami_type_for};
+use refit_model::pool::{AutoscalingLimits, NewPool, Pool, Settings, State, ami_type_for};
 
 use crate::CREATOR;
 
@@ -32,8 +32,10 @@ fn count(value: Option<i32>) -> u32 {
 /// The Auto Scaling group has the count that an autoscaler has set, which EKS learns only later.
 pub(super) fn read(group: &Nodegroup, scaling_group: Option<&AutoScalingGroup>) -> Pool {
     let scaling = group.scaling_config();
-    let bounds =
-        scaling.map(|found| Bounds { min: count(found.min_size()), max: count(found.max_size()) });
+    let bounds = scaling.map(|found| AutoscalingLimits {
+        min: count(found.min_size()),
+        max: count(found.max_size()),
+    });
     let is_suspended = |found: &AutoScalingGroup| {
         found
             .suspended_processes()
@@ -122,9 +124,13 @@ fn state(group: &Nodegroup) -> State {
 }
 
 /// With no `bounds` it is held at `count`, which is sent only if it `is_new`.
-pub(super) fn scaling(bounds: Option<Bounds>, count: u32, is_new: bool) -> NodegroupScalingConfig {
-    let (Bounds { min, max }, signed) =
-        (bounds.unwrap_or(Bounds { min: count, max: count }), |count: u32| {
+pub(super) fn scaling(
+    bounds: Option<AutoscalingLimits>,
+    count: u32,
+    is_new: bool,
+) -> NodegroupScalingConfig {
+    let (AutoscalingLimits { min, max }, signed) =
+        (bounds.unwrap_or(AutoscalingLimits { min: count, max: count }), |count: u32| {
             i32::try_from(count).unwrap_or(i32::MAX)
         });
     NodegroupScalingConfig::builder()

@@ -6,7 +6,7 @@ use aws_config::SdkConfig;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
-use refit_cluster::CloudError;
+use refit_executor::ProviderError;
 use reqwest::Url;
 use roxmltree::{Document, Node};
 
@@ -61,7 +61,7 @@ pub(super) async fn call<T>(
     let response = request.body(body).send().await.map_err(unreachable)?;
     let (status, text) = (response.status(), response.text().await.map_err(unreachable)?);
     let document = Document::parse(&text)
-        .map_err(|_| CloudError::Refused(format!("{name} answers {status}, with no XML")))?;
+        .map_err(|_| ProviderError::Refused(format!("{name} answers {status}, with no XML")))?;
     if status.is_success() {
         return Ok(read(document.root()));
     }
@@ -76,10 +76,10 @@ async fn signature(
     url: &Url,
     body: &str,
 ) -> Result<Vec<(String, String)>> {
-    let failed = |error: &dyn std::error::Error| CloudError::NoCredentials(root_cause(error));
+    let failed = |error: &dyn std::error::Error| ProviderError::NoCredentials(root_cause(error));
     let provider = config
         .credentials_provider()
-        .ok_or(CloudError::NoCredentials("there are no AWS credentials".to_owned()))?;
+        .ok_or(ProviderError::NoCredentials("there are no AWS credentials".to_owned()))?;
     let identity = provider.provide_credentials().await.map_err(|error| failed(&error))?.into();
     let parameters = SigningParams::builder()
         .identity(&identity)

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use refit_cluster::{Api, fetch_counterparts};
+use refit_client::{Api, fetch_live_objects};
 use refit_model::plan::{Change, Findings};
 use refit_model::snapshot::{Coverage, KINDS, Snapshot};
 use refit_model::{Kind, ObjectRef};
@@ -105,7 +105,7 @@ fn places<'a>(targets: impl Iterator<Item = &'a Target>) -> (Vec<Option<&'a str>
 }
 
 async fn from_cluster(api: &Api, manifests: &mut [Value], namespace: &str) -> Result<Vec<Live>> {
-    let fetched = fetch_counterparts(api, manifests, namespace).await?;
+    let fetched = fetch_live_objects(api, manifests, namespace).await?;
     let live = fetched.into_iter().map(|found| match found {
         Ok(found) => found.map_or(Live::Missing, Live::Found),
         Err(error) if error.is_forbidden() => Live::Unknown("you may not read it".to_owned()),

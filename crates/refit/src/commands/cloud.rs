@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use refit_cluster::{Api, Cloud, CloudError, Connection, Gatherer};
-use refit_model::Kind;
+use refit_client::{Api, Connection, SnapshotLoader};
+use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::journal::Journal;
 use refit_model::plan::{Finding, Plan};
 use refit_model::pool::{self, CloudRef};
 use refit_model::snapshot::Snapshot;
+use refit_model::{Code, Kind};
 use refit_planner::pool::Inventory;
 use refit_pools::{Access, Choice};
 
@@ -56,7 +57,7 @@ pub(super) struct ManagementFlags {
 pub(super) struct Pools {
     pub inventory: Inventory,
     /// The error says why the pools are known by their nodes alone.
-    pub cloud: std::result::Result<Box<dyn Cloud>, String>,
+    pub cloud: std::result::Result<Box<dyn NodePoolProvider>, String>,
 }
 
 impl ManagementFlags {
@@ -76,7 +77,7 @@ impl ManagementFlags {
         globals: &Globals,
         workload: &Api,
         cloud: &CloudRef,
-    ) -> Result<Box<dyn Cloud>> {
+    ) -> Result<Box<dyn NodePoolProvider>> {
         let management = &self.open(globals, workload).await?;
         Ok(Access { workload, management }.connect(cloud.clone()).await?)
     }
@@ -131,7 +132,7 @@ impl CloudFlags {
         &self,
         access: &Access<'_>,
         snapshot: &Snapshot,
-    ) -> std::result::Result<Option<Pools>, CloudError> {
+    ) -> std::result::Result<Option<Pools>, ProviderError> {
         let nodes: Vec<_> = snapshot.nodes.values().collect();
         let Some(cloud) = access.locate(self.provider.choice(), &nodes).await? else {
             return Ok(None);
@@ -140,7 +141,7 @@ impl CloudFlags {
     }
 }
 
-async fn inventory(cloud: &dyn Cloud) -> std::result::Result<Inventory, CloudError> {
+async fn inventory(cloud: &dyn NodePoolProvider) -> std::result::Result<Inventory, ProviderError> {
     let mut inventory = Inventory {
         provider: Some(cloud.reference().provider()),
         cloud: Some(cloud.reference()),
@@ -156,11 +157,14 @@ async fn inventory(cloud: &dyn Cloud) -> std::result::Result<Inventory, CloudErr
 /// Another account or management cluster may well have a cluster and pools of the same names.
 pub(super) async fn check_same_cluster(
     api: &Api,
-    cloud: &dyn Cloud,
+    cloud: &dyn NodePoolProvider,
     journal: &Journal,
 ) -> Result<()> {
     let (inventory, mut snapshot) = (inventory(cloud).await?, Snapshot::default());
-    Gatherer::new(api).await?.read_into(&mut snapshot, &[Kind::Node], &[Kind::Node], None).await?;
+    SnapshotLoader::new(api)
+        .await?
+        .read_into(&mut snapshot, &[Kind::Node], &[Kind::Node], None)
+        .await?;
     let is_missing = inventory.pools.is_empty() && journal.committed.is_none();
     if !is_missing && !inventory.is_elsewhere(&snapshot, None) {
         return Ok(());
@@ -209,7 +213,7 @@ impl Pools {
         let (findings, object) = (&mut plan.findings, pool::object(pool));
         if api.is_some() && !run.dry_run {
             let blocker = Finding::new(
-                "NoCloud",
+                Code::NoCloud,
                 object,
                 format!("only its provider can do this, and {why}"),
             );
@@ -218,7 +222,7 @@ impl Pools {
             ));
         } else {
             findings.unknowns.push(Finding::new(
-                "NoCloud",
+                Code::NoCloud,
                 object,
                 format!("what its provider allows, as {why}"),
             ));

@@ -1,10 +1,11 @@
 //! `refit doctor`
 
-use refit_cluster::{Api, Gatherer, Store, rights_by_job};
+use refit_client::{Api, SnapshotLoader};
+use refit_executor::{JournalStore, permissions_by_job};
 use refit_model::doctor::{Check, Status};
 use refit_model::pool::CloudRef;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, words};
+use refit_model::{CheckCode, Kind, words};
 use refit_planner::doctor;
 use serde_json::json;
 
@@ -23,7 +24,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let (api, mut snapshot) = (globals.connect().await?, Snapshot::default());
-    Gatherer::new(&api).await?.read_into(&mut snapshot, &doctor::KINDS, &[], None).await?;
+    SnapshotLoader::new(&api).await?.read_into(&mut snapshot, &doctor::KINDS, &[], None).await?;
     let mut checks = doctor::cluster(&snapshot);
     checks.extend(rights(&api, globals.namespace(Some(&api))).await?);
     checks.push(operations(&api).await);
@@ -36,14 +37,14 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     {
         Ok((cloud, pools)) => {
             checks.push(Check::new(
-                "Cloud",
+                CheckCode::Cloud,
                 Status::Ok,
                 format!("{cloud} shows {}; writing is not tried", words::count(pools, "pool")),
             ));
             Some(cloud)
         }
         Err(why) => {
-            let check = Check::new("Cloud", Status::Unknown, why);
+            let check = Check::new(CheckCode::Cloud, Status::Unknown, why);
             checks.push(check.fix("to change pools, log in to the provider and name the cluster with --aks, --eks or --cluster-api"));
             None
         }
@@ -51,7 +52,9 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     if let Some(CloudRef::Eks { region, cluster }) = cloud {
         match refit_pools::auto_mode(&region, &cluster, &api).await {
             Ok(facts) => checks.extend(facts.iter().flat_map(doctor::auto_mode)),
-            Err(error) => checks.push(Check::new("AutoMode", Status::Unknown, error.to_string())),
+            Err(error) => {
+                checks.push(Check::new(CheckCode::AutoMode, Status::Unknown, error.to_string()))
+            }
         }
     }
     match globals.output {
@@ -66,50 +69,50 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
 }
 
 async fn rights(api: &Api, namespace: &str) -> Result<Vec<Check>> {
-    let checks =
-        rights_by_job(api, namespace).await?.into_iter().map(|(job, missing)| {
-            match missing.first() {
-                None => Check::new("Rights", Status::Ok, format!("you may {job}")),
-                Some(first) => {
-                    let lacking: Vec<_> = missing
-                        .iter()
-                        .map(|found| format!("{}: {}", found.object, found.message))
-                        .collect();
-                    Check::new(
-                        "Rights",
-                        Status::Hint,
-                        format!("you may not {job}: {}", lacking.join("; ")),
-                    )
-                    .fix(&first.fix)
-                }
+    let checks = permissions_by_job(api, namespace).await?.into_iter().map(|(job, missing)| {
+        match missing.first() {
+            None => Check::new(CheckCode::Rights, Status::Ok, format!("you may {job}")),
+            Some(first) => {
+                let lacking: Vec<_> = missing
+                    .iter()
+                    .map(|found| format!("{}: {}", found.object, found.message))
+                    .collect();
+                Check::new(
+                    CheckCode::Rights,
+                    Status::Hint,
+                    format!("you may not {job}: {}", lacking.join("; ")),
+                )
+                .fix(&first.fix)
             }
-        });
+        }
+    });
     Ok(checks.collect())
 }
 
 async fn operations(api: &Api) -> Check {
-    let unfinished = match Store::new(api).unfinished(None).await {
+    let unfinished = match JournalStore::new(api).unfinished(None).await {
         Ok(records) => records,
-        Err(error) => return Check::new("Operations", Status::Unknown, error.to_string()),
+        Err(error) => return Check::new(CheckCode::Operations, Status::Unknown, error.to_string()),
     };
     match &*words::list(
         unfinished.iter().map(|record| format!("{} in {}", record.id, record.namespace)),
     ) {
-        "" => Check::new("Operations", Status::Ok, "none is unfinished"),
-        list => Check::new("Operations", Status::Hint, format!("unfinished: {list}"))
+        "" => Check::new(CheckCode::Operations, Status::Ok, "none is unfinished"),
+        list => Check::new(CheckCode::Operations, Status::Hint, format!("unfinished: {list}"))
             .fix("see `refit status -A`, and resume or abort what no longer runs"),
     }
 }
 
 async fn left_in_the_cluster(api: &Api, home: &str) -> Result<Vec<Check>> {
-    let is_everywhere = Gatherer::new(api).await?.may_list_everywhere(Kind::Deployment).await?;
+    let is_everywhere =
+        SnapshotLoader::new(api).await?.may_list_everywhere(Kind::Deployment).await?;
     let namespace = Some(home).filter(|_| !is_everywhere);
     let mut found = leftovers::find(api, namespace).await?;
     found.retain(|left| left.is_unfinished);
     if found.is_empty() {
         let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
         return Ok(vec![Check::new(
-            "Leftovers",
+            CheckCode::Leftovers,
             Status::Ok,
             format!("nothing is held or detached{place}"),
         )]);
@@ -119,7 +122,7 @@ async fn left_in_the_cluster(api: &Api, home: &str) -> Result<Vec<Check>> {
             .filter(|name| !name.is_empty())
             .map(|name| format!(" in {name}"));
         let message = format!("{object}{}: {state}, by {operation}", place.unwrap_or_default());
-        Check::new("Leftovers", Status::Hint, message)
+        Check::new(CheckCode::Leftovers, Status::Hint, message)
             .fix(format!("unless that is still running, `{fix}`"))
     };
     Ok(found.into_iter().map(check).collect())

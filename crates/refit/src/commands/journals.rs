@@ -1,6 +1,7 @@
 //! Finds the operations that `status`, `wait`, `resume`, `abort` and `undo` are about.
 
-use refit_cluster::{Address, Api, Record, Store, StoreError};
+use refit_client::{Api, ResourcePath};
+use refit_executor::{JournalError, JournalStore, StoredJournal};
 use refit_model::Kind;
 use refit_model::objects::Workload;
 use refit_model::plan::NODE_NAMESPACE;
@@ -24,12 +25,12 @@ pub(super) async fn find(
     globals: &Globals,
     id: Option<&str>,
     whose: Whose,
-) -> Result<Vec<Record>> {
-    let store = Store::new(api);
+) -> Result<Vec<StoredJournal>> {
+    let store = JournalStore::new(api);
     let scope = globals.scope(Some(api));
     if let (Some(id), Some(namespace)) = (id, scope) {
         let found = match store.get(namespace, id).await {
-            Err(missing @ StoreError::NotFound { .. }) => {
+            Err(missing @ JournalError::NotFound { .. }) => {
                 store.get(NODE_NAMESPACE, id).await.or(Err(missing))
             }
             found => found,
@@ -46,7 +47,7 @@ pub(super) async fn find(
     }
     if scope.is_some_and(|namespace| namespace != NODE_NAMESPACE) {
         let takes_any = whose == Whose::Anyones && globals.namespace.is_none();
-        let is_meant = |Record { journal, .. }: &Record| match &journal.acts_in {
+        let is_meant = |StoredJournal { journal, .. }: &StoredJournal| match &journal.acts_in {
             Some(namespace) => whose == Whose::Anyones && Some(&**namespace) == scope,
             None => takes_any || journal.origin.as_deref() == scope,
         };
@@ -61,7 +62,7 @@ pub(super) async fn find(
     }
 }
 
-async fn on_nodes(store: &Store<'_>) -> Result<Vec<Record>> {
+async fn on_nodes(store: &JournalStore<'_>) -> Result<Vec<StoredJournal>> {
     match store.list(Some(NODE_NAMESPACE)).await {
         Err(error) if error.is_forbidden() => Ok(Vec::new()),
         listed => Ok(listed?.into_iter().flatten().collect()),
@@ -74,7 +75,7 @@ pub(super) async fn find_unfinished(
     globals: &Globals,
     id: Option<&str>,
     whose: Whose,
-) -> Result<Vec<Record>> {
+) -> Result<Vec<StoredJournal>> {
     let mut records = find(api, globals, id, whose).await?;
     records.retain(|record| id.is_some() || !record.journal.phase.is_finished());
     Ok(records)
@@ -99,7 +100,7 @@ pub(super) async fn workload(
         Error::bad_input("name an operation, or a deployment, statefulset or daemonset")
     })?;
     let namespace = globals.namespace(Some(api));
-    let found = api.get_if_exists(&Address::one(kind, namespace, name)).await?;
+    let found = api.get_if_exists(&ResourcePath::one(kind, namespace, name)).await?;
     found.ok_or_else(|| {
         Error::bad_input(format!("there is no {kind} {name} in namespace {namespace}"))
     })

@@ -2,9 +2,8 @@
 //! when their journal is gone.
 
 use jiff::Timestamp;
-use refit_cluster::{
-    Api, Executor, Intent, Marks, Record, Report, Store, StoreError, forbidden_as_empty,
-};
+use refit_client::{Api, forbidden_as_empty};
+use refit_executor::{Executor, Intent, JournalError, JournalStore, Marks, Report, StoredJournal};
 use refit_model::ObjectRef;
 use refit_model::drain::LeftBehind;
 use refit_model::journal::{Journal, Phase};
@@ -40,9 +39,9 @@ pub(super) fn holder(workload: &Workload) -> &str {
 }
 
 /// The operation's journal, if there is one that the caller can read.
-pub(super) async fn journal(api: &Api, namespace: &str, id: &str) -> Result<Option<Record>> {
-    match Store::new(api).get(namespace, id).await {
-        Err(StoreError::Api(error)) if !error.is_forbidden() => Err(error.into()),
+pub(super) async fn journal(api: &Api, namespace: &str, id: &str) -> Result<Option<StoredJournal>> {
+    match JournalStore::new(api).get(namespace, id).await {
+        Err(JournalError::Api(error)) if !error.is_forbidden() => Err(error.into()),
         found => Ok(found.ok()),
     }
 }
@@ -115,7 +114,8 @@ pub(super) async fn release(flow: &Flow<'_>, api: &Api, held: &[Workload]) -> Re
         plan.add_task(&workload.metadata.namespace, Task::Resize(resize::Task::release(workload)));
     }
     // An operator that died during its resize has left that operation in the way.
-    let mut first = forbidden_as_empty(Store::new(api).unfinished(Some(NODE_NAMESPACE)).await)?;
+    let mut first =
+        forbidden_as_empty(JournalStore::new(api).unfinished(Some(NODE_NAMESPACE)).await)?;
     first.retain(|record| {
         let mut locks = record.journal.tasks.iter().flat_map(|task| task.locks(record.scope()));
         record.journal.acts_in.is_some()
@@ -152,7 +152,7 @@ async fn abort_drain(flow: &Flow<'_>, api: &Api, id: &str, left: LeftBehind) -> 
     page.line(format!("Operation {id} has no journal, and has left:"));
     left.descriptions.iter().for_each(|(object, state)| page.line(format!("  {object}: {state}")));
     run(flow, api, page, &journal.remaining_steps(NODE_NAMESPACE), async |executor| {
-        let record = Store::new(api).create_as(id, NODE_NAMESPACE, journal).await?;
+        let record = JournalStore::new(api).create_as(id, NODE_NAMESPACE, journal).await?;
         Ok(vec![executor.resume(record, Intent::Abort).await?])
     })
     .await
@@ -164,7 +164,7 @@ async fn run(
     api: &Api,
     mut page: Page,
     steps: &[Step],
-    work: impl AsyncFnOnce(&Executor) -> std::result::Result<Vec<Report>, StoreError>,
+    work: impl AsyncFnOnce(&Executor) -> std::result::Result<Vec<Report>, JournalError>,
 ) -> Result {
     output::plan::steps(&mut page, steps);
     let (text, document) = (page.finish(), json!({"steps": steps}));

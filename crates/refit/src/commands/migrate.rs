@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use refit_model::plan::{Finding, Task};
-use refit_model::pool::{Price, Size, object};
+use refit_model::pool::{InstanceType, Price, object};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Quantity, Resource};
+use refit_model::{Code, Quantity, Resource};
 use refit_planner::pool::{self, Inventory, Migration, Onto, Replacement};
 use serde_json::json;
 
@@ -115,7 +115,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         if tasks.is_empty() {
             let message = "it does not change, so no Terraform file is edited";
             plan.findings.warnings.push(Finding::new(
-                "Terraform",
+                Code::Terraform,
                 object(&migration.pool),
                 message,
             ));
@@ -139,7 +139,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
 impl Args {
     fn onto(&self) -> Onto {
         match (self.to_size.clone(), self.to_pool.clone()) {
-            (Some(size), _) => Onto::Size(Replacement {
+            (Some(size), _) => Onto::InstanceType(Replacement {
                 size,
                 name: self.name.clone(),
                 keeps_name: self.keep_name,
@@ -167,10 +167,10 @@ impl Args {
     }
 }
 
-fn entry<'a>(sizes: &'a mut Vec<Size>, name: &str) -> &'a mut Size {
+fn entry<'a>(sizes: &'a mut Vec<InstanceType>, name: &str) -> &'a mut InstanceType {
     let index =
         sizes.iter().position(|size| size.name.eq_ignore_ascii_case(name)).unwrap_or_else(|| {
-            sizes.push(Size { name: name.to_owned(), ..Size::default() });
+            sizes.push(InstanceType { name: name.to_owned(), ..InstanceType::default() });
             sizes.len() - 1
         });
     &mut sizes[index]

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use refit_cluster::{Api, Gatherer};
+use refit_client::{Api, SnapshotLoader};
 use refit_model::plan::{Change, Plan};
 use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, Version};
+use refit_model::{Code, Kind, Version};
 use refit_planner::resize::{self, Options, Request};
 use refit_planner::{Selection, Target, expand, select};
 
@@ -23,7 +23,7 @@ const POLICY_KINDS: [Kind; 5] = [
 
 pub(super) struct Planning<'a> {
     pub snapshot: Snapshot,
-    gatherer: Option<Gatherer<'a>>,
+    gatherer: Option<SnapshotLoader<'a>>,
 }
 
 impl<'a> Planning<'a> {
@@ -67,7 +67,7 @@ impl<'a> Planning<'a> {
         kinds: &[Kind],
         required: &[Kind],
     ) -> Result<Self> {
-        let (mut snapshot, mut gatherer) = (Snapshot::default(), Gatherer::new(api).await?);
+        let (mut snapshot, mut gatherer) = (Snapshot::default(), SnapshotLoader::new(api).await?);
         for namespace in namespaces.into_iter().collect::<BTreeSet<_>>() {
             gatherer.read_into(&mut snapshot, kinds, required, namespace).await?;
         }
@@ -124,7 +124,7 @@ impl<'a> Planning<'a> {
             other => matches!(other, Change::Drain(_)),
         };
         let seeks_room = options.make_room
-            && plan.findings.blockers.iter().any(|blocker| blocker.code == "NodeRoom");
+            && plan.findings.blockers.iter().any(|blocker| blocker.code == Code::NodeRoom);
         if !seeks_room && !plan.changes.iter().any(moves_pods) {
             return Ok(plan);
         }

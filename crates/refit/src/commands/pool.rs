@@ -3,7 +3,7 @@
 use clap::{Subcommand, ValueEnum};
 use refit_model::objects::Taint;
 use refit_model::plan::Plan;
-use refit_model::pool::{self as model, Bounds, Pool};
+use refit_model::pool::{self as model, AutoscalingLimits, Pool};
 use refit_model::snapshot::Snapshot;
 use refit_planner::pool::{self, Addition, Inventory};
 use refit_planner::scheduling::Cluster;
@@ -174,12 +174,12 @@ async fn change(
 }
 
 impl BoundsFlags {
-    fn bounds(&self) -> Result<Option<Bounds>> {
+    fn bounds(&self) -> Result<Option<AutoscalingLimits>> {
         match self.min.zip(self.max) {
             Some((min, max)) if min > max => {
                 Err(Error::bad_input(format!("--min {min} is above --max {max}")))
             }
-            given => Ok(given.map(|(min, max)| Bounds { min, max })),
+            given => Ok(given.map(|(min, max)| AutoscalingLimits { min, max })),
         }
     }
 }

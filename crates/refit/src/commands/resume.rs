@@ -3,7 +3,8 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 
-use refit_cluster::{Api, Intent, Outcome, Record, Report};
+use refit_client::Api;
+use refit_executor::{Intent, Outcome, Report, StoredJournal};
 use refit_model::journal::{Journal, Phase};
 use refit_model::plan::{Findings, Task};
 use refit_model::pool::CloudRef;
@@ -65,7 +66,7 @@ async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&
         Break(exit) => return Ok(exit),
     };
     if intent != Intent::Resume && record.journal.phase == Phase::Done {
-        let Record { id, namespace, .. } = &record;
+        let StoredJournal { id, namespace, .. } = &record;
         return Err(Error::bad_input(format!(
             "operation {id} is already done; to go back: refit undo {id} -n {namespace}"
         )));
@@ -124,7 +125,7 @@ async fn choose(
     flow: &Flow<'_>,
     id: Option<&str>,
     intent: Intent,
-) -> Result<ControlFlow<Exit, Record>> {
+) -> Result<ControlFlow<Exit, StoredJournal>> {
     let (is_abort, place) = (intent != Intent::Resume, journals::place(api, globals));
     let nothing = |message: String| {
         output::progress(&message);
@@ -165,7 +166,10 @@ async fn choose(
     }
 }
 
-fn plan_edit(folder: &Path, Record { id, journal, .. }: &Record) -> Result<Terraform> {
+fn plan_edit(
+    folder: &Path,
+    StoredJournal { id, journal, .. }: &StoredJournal,
+) -> Result<Terraform> {
     let lasting = match (journal.phase, journal.committed) {
         (Phase::RolledBack, Some(last)) => last + 1,
         (Phase::RolledBack, None) => 0,
@@ -193,7 +197,7 @@ fn plan_edit(folder: &Path, Record { id, journal, .. }: &Record) -> Result<Terra
 }
 
 /// Anyone who can write a ConfigMap can write a journal, so all that it would do is shown.
-fn preview(page: &mut Page, record: &Record, ahead: &Journal, intent: Intent) {
+fn preview(page: &mut Page, record: &StoredJournal, ahead: &Journal, intent: Intent) {
     let direction = if ahead.phase == Phase::RollingBack { "roll back" } else { "finish" };
     page.line(format!("To {direction} operation {} in {}:", record.id, record.scope()));
     for task in ahead.remaining().iter().map(Task::details).filter(|text| !text.is_empty()) {

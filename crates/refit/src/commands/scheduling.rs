@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use refit_cluster::{Api, Gatherer};
+use refit_client::{Api, SnapshotLoader};
 use refit_engine::{Config, PodTable};
 use refit_model::journal::SchedulerSettings;
 use refit_model::objects::PodSamples;
@@ -81,7 +81,7 @@ impl ClusterFlags {
             (None, path) if keep == Pods::Whole => refit_files::read_snapshot(path)?,
             (None, path) => refit_files::read_snapshot_with(path, take)?,
             (Some(api), _) => {
-                let mut gatherer = Gatherer::new(api).await?;
+                let mut gatherer = SnapshotLoader::new(api).await?;
                 // With rights in one namespace nothing can be told, but the pod at least is found.
                 let scope = (!gatherer.may_list_everywhere(Kind::Pod).await?)
                     .then(|| globals.namespace(Some(api)));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use refit_model::objects::Taint;
-use refit_model::pool::Bounds;
+use refit_model::pool::AutoscalingLimits;
 use refit_planner::pool::ImaginedPool;
 use refit_planner::scheduling::{self, Autoscaling, Scenario};
 
@@ -47,7 +47,7 @@ pub(crate) struct Args {
     autoscale: bool,
     /// Autoscale only these pools, within these bounds [default: all, from 1 to 1000]
     #[arg(long, value_name = "POOL=MIN:MAX", value_delimiter = ',', value_parser = pool_and_bounds, requires = "autoscale")]
-    bounds: Vec<(String, Bounds)>,
+    bounds: Vec<(String, AutoscalingLimits)>,
     #[command(flatten)]
     autoscaler: AutoscalerFlags,
     /// Also write a page that pictures the nodes before and after
@@ -105,11 +105,11 @@ fn pool_and_count(pair: &str) -> std::result::Result<(String, usize), String> {
     Ok((pool.to_owned(), count.ok_or(format!("the count must be from 1 to {MOST_NODES}"))?))
 }
 
-fn pool_and_bounds(pair: &str) -> std::result::Result<(String, Bounds), &'static str> {
+fn pool_and_bounds(pair: &str) -> std::result::Result<(String, AutoscalingLimits), &'static str> {
     let count = unsigned(0..=MOST_NODES);
     let parsed = pair.split_once('=').and_then(|(pool, range)| {
         let (min, max) = range.split_once(':')?;
-        Some((pool.to_owned(), Bounds { min: count(min).ok()?, max: count(max).ok()? }))
+        Some((pool.to_owned(), AutoscalingLimits { min: count(min).ok()?, max: count(max).ok()? }))
     });
     parsed
         .filter(|(_, bounds)| bounds.min <= bounds.max)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{BufWriter, Write, stdout};
 
-use refit_cluster::Gatherer;
+use refit_client::SnapshotLoader;
 use refit_model::redact::redact;
 use refit_model::snapshot::{KINDS, NodeQuestions};
 use refit_model::{Kind, ObjectRef, words};
@@ -26,7 +26,7 @@ pub(crate) struct Args {
 /// Writes a JSON `List` with one object on each line, as the objects arrive.
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = globals.connect().await?;
-    let mut gatherer = Gatherer::new(&api).await?;
+    let mut gatherer = SnapshotLoader::new(&api).await?;
     let mut scope = globals.namespace.as_deref().filter(|_| !globals.all_namespaces);
     if scope.is_none() && !gatherer.may_list_everywhere(Kind::Pod).await? {
         scope = Some(api.default_namespace());

@@ -1,7 +1,8 @@
 //! `refit status`
 
 use jiff::Timestamp;
-use refit_cluster::{Holder, LEASE_DURATION, Record, Store};
+use refit_client::{Holder, LEASE_DURATION};
+use refit_executor::{JournalStore, StoredJournal};
 use refit_model::duration;
 use serde_json::json;
 
@@ -18,7 +19,7 @@ pub(crate) struct Args {
 }
 
 struct Status {
-    record: Record,
+    record: StoredJournal,
     /// Judged by the clock, so only for display.
     live_holder: Option<Holder>,
 }
@@ -37,7 +38,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         let holder = if record.journal.phase.is_finished() {
             None
         } else {
-            Store::new(&api).holder(&record).await?
+            JournalStore::new(&api).holder(&record).await?
         };
         let is_live =
             |holder: &Holder| holder.renewed.is_some_and(|renewed| since(renewed) < LEASE_DURATION);
@@ -72,7 +73,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
 fn table(page: &mut Page, statuses: &[Status]) {
     let mut rows = vec![["ID", "NAMESPACE", "STATE", "AGE", "WHAT"].map(String::from).to_vec()];
     rows.extend(statuses.iter().map(|status| {
-        let Record { id, namespace, journal, .. } = &status.record;
+        let StoredJournal { id, namespace, journal, .. } = &status.record;
         vec![
             id.clone(),
             namespace.clone(),
@@ -106,7 +107,7 @@ impl Status {
     }
 
     fn details(&self, page: &mut Page) {
-        let Record { id, namespace, journal, .. } = &self.record;
+        let StoredJournal { id, namespace, journal, .. } = &self.record;
         let mut rows = vec![
             ("Operation", format!("{id} in {namespace}")),
             ("Started", format!("{:.0}", journal.created)),

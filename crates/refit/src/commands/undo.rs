@@ -1,6 +1,7 @@
 //! `refit undo`
 
-use refit_cluster::Record;
+use refit_executor::StoredJournal;
+use refit_model::Code;
 use refit_model::drain;
 use refit_model::journal::Phase;
 use refit_model::plan::{Finding, Findings, Plan, Task};
@@ -26,7 +27,7 @@ pub(crate) struct Args {
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = globals.connect().await?;
     let records = journals::find(&api, globals, args.id.as_deref(), Whose::Own).await?;
-    let Record { id, namespace, journal, .. } = records
+    let StoredJournal { id, namespace, journal, .. } = records
         .iter()
         .rfind(|record| {
             args.id.is_some()
@@ -71,7 +72,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
                     operation: Some(id.clone()),
                 };
                 findings.warnings.push(Finding::new(
-                    "PodsStay",
+                    Code::PodsStay,
                     task.object(),
                     "the pods that moved stay where they are",
                 ));
@@ -79,7 +80,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             }
             Task::Pool(task) => {
                 let refusal = Finding::new(
-                    "Irreversible",
+                    Code::Irreversible,
                     refit_model::pool::object(&task.pool),
                     "finished work on a pool is not undone",
                 );
@@ -92,7 +93,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
                 let list =
                     if has_a_way_back { &mut findings.warnings } else { &mut findings.blockers };
                 let message = "growth cannot be undone: Kubernetes does not shrink volumes";
-                let stays = Finding::new("Irreversible", task.object(namespace), message);
+                let stays = Finding::new(Code::Irreversible, task.object(namespace), message);
                 list.push(stays.fix("copy the data to a new, smaller claim"));
             }
         }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use refit_cluster::{Address, Api, LEASE_DURATION, Outcome, Record, Report, Store};
+use refit_client::{Api, LEASE_DURATION, ResourcePath};
+use refit_executor::{JournalStore, Outcome, Report, StoredJournal};
 use refit_model::objects::Workload;
 use refit_model::resize::{HOLD_ANNOTATION, Held};
 use refit_model::{Kind, duration};
@@ -40,7 +41,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     }
     if id.is_none() || workloads.is_empty() {
         for record in journals::find_unfinished(&api, globals, id, Whose::Anyones).await? {
-            reports.push(follow(&Store::new(&api), record, started, args.timeout).await?);
+            reports.push(follow(&JournalStore::new(&api), record, started, args.timeout).await?);
         }
     }
     if reports.is_empty() && workloads.is_empty() {
@@ -55,8 +56,8 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
 }
 
 async fn follow(
-    store: &Store<'_>,
-    mut record: Record,
+    store: &JournalStore<'_>,
+    mut record: StoredJournal,
     started: Instant,
     timeout: Option<Duration>,
 ) -> Result<Report> {
@@ -91,7 +92,8 @@ async fn held(api: &Api, globals: &Globals) -> Result<Vec<Workload>> {
         match api
             .list(
                 kind,
-                Address::all(kind, globals.scope(Some(api))).with("labelSelector", Held::LABEL),
+                ResourcePath::all(kind, globals.scope(Some(api)))
+                    .with("labelSelector", Held::LABEL),
             )
             .await
         {
@@ -141,7 +143,7 @@ async fn follow_workload(
             return Err(Error::failed(message));
         }
         sleep(Duration::from_millis(250)).await;
-        workload = api.get(&Address::one(first.kind, &object.namespace, &object.name)).await?;
+        workload = api.get(&ResourcePath::one(first.kind, &object.namespace, &object.name)).await?;
     }
     Ok(())
 }
@@ -151,7 +153,8 @@ async fn last_word_of_operator(api: &Api, Workload { metadata, .. }: &Workload) 
     let own = format!("involvedObject.uid={},source=refit-operator", metadata.uid);
     let events = api
         .list_raw(
-            Address::resource("v1", "events", Some(&metadata.namespace)).with("fieldSelector", own),
+            ResourcePath::resource("v1", "events", Some(&metadata.namespace))
+                .with("fieldSelector", own),
         )
         .await
         .ok()?;

@@ -1,6 +1,7 @@
 //! An operation's progress, and how it ended.
 
-use refit_cluster::{Event, LEASE_DURATION, Outcome, Record, Report};
+use refit_client::LEASE_DURATION;
+use refit_executor::{Event, Outcome, Report, StoredJournal};
 use refit_model::drain::{self, Scope};
 use refit_model::duration;
 use refit_model::journal::{Journal, Phase};
@@ -25,8 +26,8 @@ pub(crate) fn event(event: &Event) {
     });
 }
 
-pub(crate) fn record_json(record: &Record) -> Value {
-    let Record { id, namespace, journal, .. } = record;
+pub(crate) fn record_json(record: &StoredJournal) -> Value {
+    let StoredJournal { id, namespace, journal, .. } = record;
     json!({
         "id": id,
         "namespace": namespace,
@@ -72,7 +73,7 @@ fn json(report: &Report) -> Value {
 }
 
 fn text(report: &Report) -> String {
-    let Record { id, namespace, journal, .. } = &report.record;
+    let StoredJournal { id, namespace, journal, .. } = &report.record;
     let (mut page, which) = (Page::default(), format!("{id} -n {namespace}"));
     let reason = journal.rollback_reason.as_deref().unwrap_or_default();
     match (&report.outcome, journal.phase, journal.problems.is_empty()) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use http::{StatusCode, header};
-use refit_cluster::{Address, Api, ApiError};
+use refit_client::{Api, ApiError, ResourcePath};
 use refit_server::{Request, Response, reply};
 use serde_json::{Value, json};
 use tracing::warn;
@@ -92,7 +92,8 @@ impl Doorman {
     }
 
     async fn review(&self, api_version: &str, kind: &str, spec: Value) -> Result<Value, ApiError> {
-        let address = Address::resource(api_version, &format!("{}s", kind.to_lowercase()), None);
+        let address =
+            ResourcePath::resource(api_version, &format!("{}s", kind.to_lowercase()), None);
         Ok(self
             .api
             .create(address, &json!({"apiVersion": api_version, "kind": kind, "spec": spec}))

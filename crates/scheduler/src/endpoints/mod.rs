@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use jiff::Timestamp;
-use refit_cluster::Api;
+use refit_client::Api;
 use refit_server::{Request, Response, Tls, accept, listen, reply};
 use tokio::net::TcpListener;
 use tracing::warn;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use refit_cluster::ApiError;
+use refit_client::ApiError;
 use refit_engine::{Decision, Failure, Halt, PodId, Rules};
 use refit_model::Kind;
 

@@ -1,7 +1,7 @@
 //! Takes in what the watches tell.
 
 use jiff::Timestamp;
-use refit_cluster::Object;
+use refit_client::Object;
 use refit_engine::{PodId, Update};
 use refit_model::Kind;
 use refit_model::objects::{Node, Pod};

@@ -1,6 +1,6 @@
 //! Preemption. The pod is nominated at once, and waits out of the queue while its victims are deleted.
 
-use refit_cluster::ApiError;
+use refit_client::ApiError;
 use refit_engine::{PodId, Preemption, Rules};
 use tracing::info;
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use refit_cluster::{Api, ApiError};
+use refit_client::{Api, ApiError};
 use serde_json::json;
 
 use super::{PodRef, Ticket, look_up};

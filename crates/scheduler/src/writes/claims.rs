@@ -1,8 +1,8 @@
 //! Writes to claims and volumes. Each takes the object as it was when the decision was made.
 
-use refit_cluster::{Address, Api, Patch};
+use refit_client::{Api, Patch, ResourcePath};
 use refit_model::Kind;
-use refit_model::objects::Claim;
+use refit_model::objects::PersistentVolumeClaim;
 use serde_json::{Value, json};
 
 use super::{PodRef, look_up};
@@ -16,7 +16,7 @@ const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 #[derive(Debug)]
 pub(crate) struct Amendment {
     key: Key,
-    address: Address,
+    address: ResourcePath,
     version: Value,
     /// Merge patches, of the object and then of its status.
     patches: [Option<Value>; 2],
@@ -33,12 +33,13 @@ impl Amendment {
     fn new(key: Key, object: &Value, patches: [Option<Value>; 2]) -> Self {
         let api_version = object["apiVersion"].as_str().unwrap_or(key.kind.api_version());
         let namespace = key.kind.is_namespaced().then_some(key.namespace.as_str());
-        let address = Address::resource(api_version, key.kind.plural(), namespace).join(&key.name);
+        let address =
+            ResourcePath::resource(api_version, key.kind.plural(), namespace).join(&key.name);
         Self { key, address, version: object["metadata"]["resourceVersion"].clone(), patches }
     }
 
     pub(crate) fn provision(key: Key, claim: &Value, node: &str) -> Self {
-        let patch = json!({"metadata": {"annotations": {Claim::SELECTED_NODE_ANNOTATION: node}}});
+        let patch = json!({"metadata": {"annotations": {PersistentVolumeClaim::SELECTED_NODE_ANNOTATION: node}}});
         Self::new(key, claim, [Some(patch), None])
     }
 
@@ -83,7 +84,7 @@ impl Amendment {
         self.patches.iter().flatten().count()
     }
 
-    async fn send(&self, api: &Api) -> Result<Value, refit_cluster::ApiError> {
+    async fn send(&self, api: &Api) -> Result<Value, refit_client::ApiError> {
         let mut latest = json!({"metadata": {"resourceVersion": self.version}});
         let addresses = [self.address.clone(), self.address.clone().join("status")];
         for (address, patch) in addresses.into_iter().zip(self.patches.clone()) {

@@ -11,7 +11,7 @@ pub(crate) use preempt::{Eviction, Victim};
 use std::time::Duration;
 
 use futures::future::{OptionFuture, join_all};
-use refit_cluster::{Address, Api, ApiError, Patch};
+use refit_client::{Api, ApiError, Patch, ResourcePath};
 use refit_engine::PodId;
 use refit_model::Kind;
 use serde_json::Value;
@@ -94,8 +94,8 @@ pub(crate) enum Written {
 }
 
 impl PodRef {
-    pub(crate) fn address(&self) -> Address {
-        Address::one(Kind::Pod, &self.namespace, &self.name)
+    pub(crate) fn address(&self) -> ResourcePath {
+        ResourcePath::one(Kind::Pod, &self.namespace, &self.name)
     }
 }
 
@@ -142,7 +142,7 @@ impl Write {
                 Written::Status(status, fate)
             }
             Self::Event { namespace, object } => {
-                let events = Address::resource("events.k8s.io/v1", "events", Some(&namespace));
+                let events = ResourcePath::resource("events.k8s.io/v1", "events", Some(&namespace));
                 match api.create(events, &object).await {
                     // A conflict is the same Event, sent again. A namespace that is going takes no more.
                     Err(error)
@@ -189,7 +189,7 @@ impl StatusWrite {
 }
 
 /// A write that failed may have landed all the same. Until that is known, what it would take stays taken.
-async fn look_up(api: &Api, address: &Address) -> Result<Option<Value>, ApiError> {
+async fn look_up(api: &Api, address: &ResourcePath) -> Result<Option<Value>, ApiError> {
     loop {
         match api.get_if_exists(address).await {
             Err(error) if error.is_transient() => sleep(Duration::from_secs(1)).await,

@@ -1,7 +1,7 @@
 //! Removes a preemption's victims: by deletion, as upstream, since their budgets were only a preference.
 
 use jiff::Timestamp;
-use refit_cluster::{Api, ApiError, Patch};
+use refit_client::{Api, ApiError, Patch};
 use refit_engine::PodId;
 use serde_json::{Value, json};
 

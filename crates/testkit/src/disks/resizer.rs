@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use refit_model::Quantity;
-use refit_model::objects::{Claim, Pod, parse};
+use refit_model::objects::{PersistentVolumeClaim, Pod, parse};
 use serde_json::{Value, json};
 
 use super::{Driver, Shared};
@@ -16,7 +16,7 @@ pub(super) fn bytes(size: &Value) -> u64 {
 }
 
 pub(super) fn reconcile(disks: &Shared, raw: &Value) -> Result<()> {
-    let claim: Claim = parse(raw).map_err(anyhow::Error::msg)?;
+    let claim: PersistentVolumeClaim = parse(raw).map_err(anyhow::Error::msg)?;
     let (size, stage) = (json!(claim.requested()), claim.resize_stage());
     let is_new = stage.is_empty() || claim.allocated() != claim.requested();
     let report = |stage: &str, conditions: &[(&str, &str)]| {
@@ -57,7 +57,11 @@ pub(super) fn reconcile(disks: &Shared, raw: &Value) -> Result<()> {
 }
 
 /// The driver's gRPC code and text.
-fn refusal(disks: &Shared, claim: &Claim, bytes: u64) -> Option<(&'static str, &'static str)> {
+fn refusal(
+    disks: &Shared,
+    claim: &PersistentVolumeClaim,
+    bytes: u64,
+) -> Option<(&'static str, &'static str)> {
     let driver = *disks.driver.lock().expect("no holder panics");
     let is_in_use =
         || disks.list("pods").iter().flat_map(parse::<Pod>).any(|pod| pod.mounts(claim));

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use refit_cluster::{Cloud, Record};
+use refit_executor::{NodePoolProvider, StoredJournal};
 use refit_model::objects::Meta;
 use refit_model::{Kind, words};
 use refit_planner::autoscale::{Assessment, Outlook};
@@ -19,9 +19,9 @@ const MOST_PODS_TOLD: usize = 20;
 impl Controller<'_> {
     pub(super) async fn grow(
         &mut self,
-        cloud: &dyn Cloud,
+        cloud: &dyn NodePoolProvider,
         assessment: &mut Assessment,
-        records: &[Record],
+        records: &[StoredJournal],
         now: Timestamp,
     ) {
         let (leader, chore) = (self.leader, &self.chore);
@@ -61,7 +61,7 @@ impl Controller<'_> {
 
 async fn follow(
     leader: &Leader<'_>,
-    cloud: &dyn Cloud,
+    cloud: &dyn NodePoolProvider,
     track: &mut Track,
     outlook: Outlook,
     now: Timestamp,

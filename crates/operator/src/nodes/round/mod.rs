@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use refit_cluster::{Cloud, Record, Store};
+use refit_executor::{JournalStore, NodePoolProvider, StoredJournal};
 use refit_model::plan::NODE_NAMESPACE;
 use refit_model::pool;
 use refit_model::snapshot::Info;
@@ -38,7 +38,7 @@ const RELEASE_KNOWN_FOR: Duration = Duration::from_hours(1);
 pub(super) struct Controller<'a> {
     leader: &'a Leader<'a>,
     settings: &'a NodeSettings,
-    cloud: &'a OnceCell<Box<dyn Cloud>>,
+    cloud: &'a OnceCell<Box<dyn NodePoolProvider>>,
     release: Option<(Info, Instant)>,
     /// The oldest first.
     tracks: Vec<Track>,
@@ -58,7 +58,7 @@ impl<'a> Controller<'a> {
     pub(super) fn new(
         leader: &'a Leader<'a>,
         settings: &'a NodeSettings,
-        cloud: &'a OnceCell<Box<dyn Cloud>>,
+        cloud: &'a OnceCell<Box<dyn NodePoolProvider>>,
         orders: mpsc::UnboundedSender<Order>,
         results: mpsc::UnboundedReceiver<Ending>,
     ) -> Self {
@@ -95,10 +95,10 @@ impl<'a> Controller<'a> {
         self.close_chore().await;
         self.keep_track_of(resources);
         let release = self.release().await?;
-        let journals = Store::new(self.leader.api).maybe_unfinished(NODE_NAMESPACE).await;
+        let journals = JournalStore::new(self.leader.api).maybe_unfinished(NODE_NAMESPACE).await;
         let journals = journals.map_err(|error| error.to_string())?;
         let unreadable = journals.iter().find_map(|found| Some(found.as_ref().err()?.to_string()));
-        let records: Vec<Record> = journals.into_iter().flatten().collect();
+        let records: Vec<StoredJournal> = journals.into_iter().flatten().collect();
         let decided = match unreadable {
             // Its operation may be migrating any pool.
             Some(problem) => Err(("Busy", problem)),
@@ -118,7 +118,7 @@ impl<'a> Controller<'a> {
         &mut self,
         mirror: &Mirror,
         release: &Info,
-        records: &[Record],
+        records: &[StoredJournal],
     ) -> Result<(), (&'static str, String)> {
         let cannot_tell = |problem| ("CannotTell", problem);
         let cloud = if let Some(cloud) = self.cloud.get() {
@@ -177,7 +177,7 @@ impl<'a> Controller<'a> {
 
     /// A pool that someone is migrating or scaling by hand is theirs meanwhile. One that a failed
     /// operation of its own has locked must not be counted on either.
-    fn find_obstacles(&mut self, records: &[Record]) {
+    fn find_obstacles(&mut self, records: &[StoredJournal]) {
         let is_in_hand =
             |record| chores::is_ours(record) && (self.chore.is_some() || self.resume_at <= now());
         for track in &mut self.tracks {
@@ -203,7 +203,7 @@ impl<'a> Controller<'a> {
         Ok(info)
     }
 
-    async fn connect(&self, picture: Picture) -> Result<&'a dyn Cloud, String> {
+    async fn connect(&self, picture: Picture) -> Result<&'a dyn NodePoolProvider, String> {
         let snapshot = compute(move || picture.snapshot()).await??;
         let access = Access { workload: self.leader.api, management: &self.settings.management };
         let found = access
@@ -218,7 +218,7 @@ impl<'a> Controller<'a> {
 
     async fn assess(
         &self,
-        cloud: &dyn Cloud,
+        cloud: &dyn NodePoolProvider,
         picture: Picture,
     ) -> Result<(Arc<Fleet>, Assessment), String> {
         let (now, reference) = (now(), cloud.reference());
@@ -256,7 +256,7 @@ impl<'a> Controller<'a> {
         assessed.await?
     }
 
-    async fn report(&mut self, records: &[Record]) {
+    async fn report(&mut self, records: &[StoredJournal]) {
         let own = records
             .iter()
             .filter(|record| chores::is_ours(record) && record.journal.cloud().is_some());
@@ -286,11 +286,11 @@ impl<'a> Controller<'a> {
     }
 }
 
-fn locks(record: &Record) -> impl Iterator<Item = refit_model::ObjectRef> {
+fn locks(record: &StoredJournal) -> impl Iterator<Item = refit_model::ObjectRef> {
     record.journal.tasks.iter().flat_map(|task| task.locks(NODE_NAMESPACE))
 }
 
-fn locks_pool(record: &Record, name: &str) -> bool {
+fn locks_pool(record: &StoredJournal, name: &str) -> bool {
     locks(record).any(|object| object == pool::object(name))
 }
 

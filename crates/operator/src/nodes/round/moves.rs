@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use refit_cluster::Record;
-use refit_model::drain::Hindrance;
-use refit_model::{Kind, words};
+use refit_executor::StoredJournal;
+use refit_model::drain::UnremovableReason;
+use refit_model::{Kind, UnremovableCode, words};
 use refit_planner::autoscale::{Crowded, Fleet};
 use tokio::sync::watch;
 
@@ -29,7 +29,7 @@ impl Controller<'_> {
         fleet: &Arc<Fleet>,
         crowded: Vec<Crowded>,
         has_judged: bool,
-        records: &[Record],
+        records: &[StoredJournal],
     ) {
         if let Some(record) =
             records.iter().find(|record| chores::is_ours(record) && self.resume_at <= fleet.now)
@@ -131,9 +131,17 @@ impl Controller<'_> {
         let (wait, why) = match ending {
             Ending::Done { .. } => {
                 self.leader.announce(&subject, "ScaledDown", &format!("Removed {names}")).await;
-                (RETRY_AFTER, Hindrance::of_node("CurrentlyBeingDeleted", "its machine is gone"))
+                (
+                    RETRY_AFTER,
+                    UnremovableReason::of_node(
+                        UnremovableCode::CurrentlyBeingDeleted,
+                        "its machine is gone",
+                    ),
+                )
             }
-            Ending::Busy(why) => (BUSY_RETRY_AFTER, Hindrance::of_node("DrainBlocked", why)),
+            Ending::Busy(why) => {
+                (BUSY_RETRY_AFTER, UnremovableReason::of_node(UnremovableCode::DrainBlocked, why))
+            }
             Ending::Failed(why) => {
                 self.leader
                     .complain(
@@ -144,7 +152,7 @@ impl Controller<'_> {
                     .await;
                 (
                     track.resource.spec.as_ref().map_or(RETRY_AFTER, |spec| spec.backoff.0),
-                    Hindrance::of_node("RemovalFailed", why),
+                    UnremovableReason::of_node(UnremovableCode::RemovalFailed, why),
                 )
             }
         };

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use refit_model::drain::Hindrance;
+use refit_model::UnremovableCode;
+use refit_model::drain::UnremovableReason;
 use refit_model::plan::{Operation, Plan, Verdict};
 use refit_model::pool::Pool;
 use refit_planner::autoscale::Fleet;
@@ -15,7 +16,7 @@ const MOST_TRIED_SINGLY: usize = 5;
 pub(super) struct Removal {
     /// The nodes that can go, and how.
     pub operation: Option<(BTreeSet<String>, Operation)>,
-    pub setbacks: Vec<(String, Hindrance)>,
+    pub setbacks: Vec<(String, UnremovableReason)>,
 }
 
 /// All the nodes together, or else the first that can go alone.
@@ -26,9 +27,10 @@ pub(super) fn plan_removal(fleet: &Fleet, pool: &Pool, due: &[String]) -> Remova
         let batch: BTreeSet<String> = nodes.iter().cloned().collect();
         match (sure(fleet.removal(pool, &batch)), nodes) {
             (Ok(operation), _) => return Removal { operation: Some((batch, operation)), setbacks },
-            (Err(why), [only]) => {
-                setbacks.push((only.clone(), Hindrance::of_node("DrainBlocked", why)))
-            }
+            (Err(why), [only]) => setbacks.push((
+                only.clone(),
+                UnremovableReason::of_node(UnremovableCode::DrainBlocked, why),
+            )),
             (Err(_), _) => {}
         }
     }

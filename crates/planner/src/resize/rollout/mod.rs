@@ -9,12 +9,12 @@ use refit_engine::{Outcome, PodId};
 use refit_model::objects::{Meta, Pod, REVISION_LABEL, TEMPLATE_HASH_LABEL, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, words};
+use refit_model::{Code, Kind, words};
 
 use self::pace::{Pace, Stage};
 use super::subject::Subject;
 use crate::admission::NotAdmitted;
-use crate::world::{REVISION, World, pinned_to};
+use crate::simulator::{REVISION, Simulator, pinned_to};
 
 const ORDERS: usize = 24;
 /// Very large workloads get fewer orders.
@@ -34,7 +34,7 @@ struct Pair {
 }
 
 struct Rehearsal<'a, 'w> {
-    world: &'a mut World<'w>,
+    simulator: &'a mut Simulator<'w>,
     pairs: Vec<Pair>,
     victims: Vec<PodId>,
     /// Of the latest pod that found no node.
@@ -43,7 +43,7 @@ struct Rehearsal<'a, 'w> {
 
 impl Stage for Rehearsal<'_, '_> {
     fn place(&mut self, new: usize) -> bool {
-        match self.world.schedule(self.pairs[new].new) {
+        match self.simulator.schedule(self.pairs[new].new) {
             Outcome::Placed { victims, .. } => self.victims.extend(victims),
             setback => {
                 self.setback = Some(setback);
@@ -54,30 +54,30 @@ impl Stage for Rehearsal<'_, '_> {
     }
 
     fn remove(&mut self, old: usize) {
-        self.world.engine.evict(self.pairs[old].old);
+        self.simulator.engine.evict(self.pairs[old].old);
     }
 }
 
 /// Leaves the world as the rollout would, for those that follow it.
 pub(super) fn simulate(
-    world: &mut World,
+    simulator: &mut Simulator,
     subject: &Subject,
     workload: &Workload,
     findings: &mut Findings,
 ) {
     let (pace, is_deployment) =
         (Pace::of(workload, subject.pods.len()), workload.kind == Kind::Deployment);
-    let played = pairs(world, subject, workload).and_then(|pairs| {
+    let played = pairs(simulator, subject, workload).and_then(|pairs| {
         let orders =
             if is_deployment { ORDERS.min(PLACEMENTS_IN_ALL / pairs.len().max(1)) } else { 0 };
         let can_stick = (0..orders).any(|seed| {
-            let (checkpoint, mut order) = (world.engine.checkpoint(), pairs.clone());
+            let (checkpoint, mut order) = (simulator.engine.checkpoint(), pairs.clone());
             fastrand::Rng::with_seed(seed as u64).shuffle(&mut order);
-            let stuck = play(world, order, pace, seed % 2 == 1).is_err();
-            world.engine.rollback(checkpoint);
+            let stuck = play(simulator, order, pace, seed % 2 == 1).is_err();
+            simulator.engine.rollback(checkpoint);
             stuck
         });
-        Ok((play(world, pairs, pace, false)?, can_stick))
+        Ok((play(simulator, pairs, pace, false)?, can_stick))
     });
     match played {
         Err(Stop::Unknown(reason)) => findings.unknowns.push(cannot_tell(subject, &reason)),
@@ -87,15 +87,15 @@ pub(super) fn simulate(
                 words::count(subject.pods.len(), "pod")
             );
             let fix = "ask for less, add nodes, or let more pods be unavailable; `refit explain -f` has the numbers";
-            findings.blockers.push(subject.finding("RolloutStuck", message).fix(fix));
+            findings.blockers.push(subject.finding(Code::RolloutStuck, message).fix(fix));
         }
         Ok((victims, can_stick)) => {
             if !victims.is_empty() {
                 let victims =
-                    words::list(victims.iter().map(|victim| world.engine.pod_name(*victim)));
+                    words::list(victims.iter().map(|victim| simulator.engine.pod_name(*victim)));
                 findings.warnings.push(
                     subject
-                        .finding("Preempts", format!("its new pods would preempt {victims}"))
+                        .finding(Code::Preempts, format!("its new pods would preempt {victims}"))
                         .fix("add a node first"),
                 );
             }
@@ -103,30 +103,30 @@ pub(super) fn simulate(
                 let message = "it is a tight fit: whether the rollout finishes depends on which old pods go first";
                 findings
                     .warnings
-                    .push(subject.finding("TightFit", message).fix("add a node first"));
+                    .push(subject.finding(Code::TightFit, message).fix("add a node first"));
             }
             if is_deployment {
-                findings.warnings.extend(skew::warnings(world.snapshot, subject, pace));
+                findings.warnings.extend(skew::warnings(simulator.snapshot, subject, pace));
             }
         }
     }
 }
 
 pub(super) fn cannot_tell(subject: &Subject, reason: &str) -> Finding {
-    let finding =
-        subject.finding("Scheduling", format!("whether the new pods can be scheduled: {reason}"));
+    let finding = subject
+        .finding(Code::Scheduling, format!("whether the new pods can be scheduled: {reason}"));
     finding.fix("a rollout that does not finish in time is rolled back")
 }
 
 /// Returns the pods that were preempted. Old pods that are not ready go first.
 fn play(
-    world: &mut World,
+    simulator: &mut Simulator,
     mut pairs: Vec<Pair>,
     pace: Pace,
     one_by_one: bool,
 ) -> Result<Vec<PodId>, Stop> {
     pairs.sort_by_key(|pair| pair.is_ready);
-    let mut rehearsal = Rehearsal { world, pairs, victims: Vec::new(), setback: None };
+    let mut rehearsal = Rehearsal { simulator, pairs, victims: Vec::new(), setback: None };
     match (pace.play(&mut rehearsal, one_by_one), rehearsal.setback) {
         (Err(replaced), Some(Outcome::Pending(message))) => Err(Stop::Stuck { replaced, message }),
         (_, Some(Outcome::Unknown(reason))) => Err(Stop::Unknown(reason)),
@@ -135,16 +135,20 @@ fn play(
 }
 
 /// The pod of the highest ordinal first, as a StatefulSet goes.
-fn pairs(world: &mut World, subject: &Subject, workload: &Workload) -> Result<Vec<Pair>, Stop> {
+fn pairs(
+    simulator: &mut Simulator,
+    subject: &Subject,
+    workload: &Workload,
+) -> Result<Vec<Pair>, Stop> {
     let mut pods: Vec<&Pod> = subject.pods.iter().map(|resize| resize.pod).collect();
     pods.sort_by_key(|pod| std::cmp::Reverse((pod.name().len(), pod.name())));
     let pair = |pod: &Pod| {
-        let old = world
+        let old = simulator
             .engine
             .find_pod(&pod.metadata.namespace, pod.name())
             .ok_or(Stop::Unknown("a pod is missing".to_owned()))?;
-        let new = world
-            .spawn(successor(world.snapshot, pod, subject, workload), Vec::new())
+        let new = simulator
+            .spawn(successor(simulator.snapshot, pod, subject, workload), Vec::new())
             .map_err(|problem| match problem {
                 NotAdmitted::Unknown(reason) => Stop::Unknown(reason),
                 NotAdmitted::Invalid(why) | NotAdmitted::Refused(why) => Stop::Stuck {

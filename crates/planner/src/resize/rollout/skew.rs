@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use refit_model::Code;
 use refit_model::objects::{SpreadConstraint, TEMPLATE_HASH_LABEL};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
@@ -55,7 +56,7 @@ pub(super) fn warnings(snapshot: &Snapshot, subject: &Subject, pace: Pace) -> Ve
         );
         Some(
             subject
-                .finding("Skew", message)
+                .finding(Code::Skew, message)
                 .fix("add matchLabelKeys: [pod-template-hash] to the constraint"),
         )
     };

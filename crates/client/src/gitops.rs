@@ -1,0 +1,67 @@
+//! Asks whether Argo CD or Flux would put a changed template back by itself.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use refit_model::ObjectRef;
+use refit_model::objects::{Deployer, Workload};
+use serde_json::Value;
+
+use crate::api::{Api, ResourcePath};
+use crate::snapshot_loader::{AT_ONCE, SnapshotLoader};
+
+impl SnapshotLoader<'_> {
+    /// Those of the `workloads` whose changed template would stay until the next sync.
+    pub async fn drift_tolerated(
+        &self,
+        workloads: impl Iterator<Item = &Workload>,
+    ) -> BTreeSet<ObjectRef> {
+        let answers = stream::iter(workloads).map(async |workload| {
+            tolerates_drift(self.api, workload).await.then(|| workload.object())
+        });
+        answers.buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await
+    }
+}
+
+/// False also where it cannot be told: the tool may run in another cluster, or be closed to the caller.
+async fn tolerates_drift(api: &Api, workload: &Workload) -> bool {
+    let meta = &workload.metadata;
+    let is_off = |key| [meta.label(key), meta.annotation(key)].contains(&Some("disabled"));
+    let spec = async |api_version, plural, namespace, name| {
+        let address = ResourcePath::resource(api_version, plural, Some(namespace)).join(name);
+        api.get::<Value>(&address).await.ok().map(|mut object| object["spec"].take())
+    };
+    match Deployer::of(workload.kind, meta) {
+        Some(Deployer::ArgoCd { application: Some(name) }) => {
+            // An application outside Argo CD's own namespace is tracked as NAMESPACE_NAME.
+            let name = name.rsplit('_').next().unwrap_or(name);
+            let all = ResourcePath::resource("argoproj.io/v1alpha1", "applications", None);
+            let found =
+                api.list_raw(all.with("fieldSelector", format!("metadata.name={name}"))).await;
+            found.is_ok_and(|found| !found.is_empty() && !found.iter().any(self_heals))
+        }
+        Some(Deployer::Kustomization { namespace, name }) => {
+            is_off("kustomize.toolkit.fluxcd.io/reconcile")
+                || spec("kustomize.toolkit.fluxcd.io/v1", "kustomizations", namespace, name)
+                    .await
+                    .is_some_and(|spec| spec["suspend"] == true)
+        }
+        Some(Deployer::HelmRelease { namespace, name }) => {
+            is_off("helm.toolkit.fluxcd.io/driftDetection")
+                || spec("helm.toolkit.fluxcd.io/v2", "helmreleases", namespace, name)
+                    .await
+                    .is_some_and(|spec| {
+                        spec["suspend"] == true || spec["driftDetection"]["mode"] != "enabled"
+                    })
+        }
+        Some(Deployer::ArgoCd { application: None } | Deployer::PerhapsArgoCd { .. }) => false,
+        Some(Deployer::Helm { .. }) | None => true,
+    }
+}
+
+fn self_heals(application: &Value) -> bool {
+    let automated = &application["spec"]["syncPolicy"]["automated"];
+    automated["selfHeal"] == true
+        && automated["enabled"] != false
+        && application["metadata"]["annotations"]["argocd.argoproj.io/skip-reconcile"] != "true"
+}

@@ -1,0 +1,37 @@
+//! The Kubernetes client layer: requests, watches, leases, Events and snapshots.
+//!
+//! It knows nothing of plans or operations. The executor, the operator and the scheduler build on it.
+
+mod api;
+mod events;
+mod fence;
+mod gitops;
+pub mod kubelet;
+mod leader_election;
+pub mod lease;
+mod list_watch;
+mod live_objects;
+mod permission_monitor;
+mod permissions;
+mod snapshot_loader;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use api::{
+    Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch, ResourcePath, absent_as_none,
+    decode, forbidden_as_empty, retry_on_conflict,
+};
+pub use events::{EventRecorder, EventType, InvolvedObject};
+pub use fence::Fence;
+pub use leader_election::{LeaderElector, Leadership};
+pub use lease::{Holder, LEASE_DURATION};
+pub use list_watch::{ListWatch, Object, WatchEvent};
+pub use live_objects::fetch_live_objects;
+pub use permission_monitor::PermissionMonitor;
+pub use permissions::{Permission, missing_permissions};
+pub use snapshot_loader::{AT_ONCE, SnapshotLoader};
+
+/// Locks a mutex whose data stays valid even if a holder panicked.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

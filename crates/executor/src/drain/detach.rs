@@ -1,0 +1,226 @@
+//! Takes a pod from its ReplicaSet and out of its Services by removing labels, and gives it back.
+//!
+//! A detached pod stays owned by its Deployment, though not controlled. So it is deleted with the
+//! Deployment, and Argo CD does not take it for an object that was dropped from Git.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use refit_client::{Patch, ResourcePath, decode};
+use refit_model::Kind;
+use refit_model::drain::{
+    DETACH_LABEL, DETACH_MARK, Detached, Detachment, Eviction, LOAD_BALANCER_DELAY,
+};
+use refit_model::objects::{Labels, Meta, Pod, ReplicaSet, Workload};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::budgets;
+use crate::context::{Context, Failure, poll_until};
+use crate::{eviction, managers, prune};
+
+/// The labels that take a pod out of its Services, and how long it must then run on.
+#[derive(Default)]
+pub(super) struct ServiceExit {
+    pub labels: Labels,
+    pub delay: Duration,
+}
+
+/// Leaves the pod detached, and without exactly those Service labels that `exit` has. Returns it,
+/// unless it is on its way out.
+pub(super) async fn detach(
+    context: &Context<'_>,
+    pod: &Meta,
+    deployment: &Meta,
+    exit: &ServiceExit,
+) -> Result<Option<Pod>, Failure> {
+    let mut is_announced = false;
+    poll_until(async || {
+        let Some(pod) = eviction::find(context, pod).await?.filter(Pod::is_active) else {
+            return Ok(Some(None));
+        };
+        let Some(patch) = detaching(&pod, deployment, exit, &context.id) else {
+            return Ok(Some(Some(pod)));
+        };
+        // The Event comes first, so that no crash leaves a detached pod unexplained.
+        if Detachment::of(&pod).is_none() && !std::mem::replace(&mut is_announced, true) {
+            let message = format!(
+                "refit is detaching this pod from deployment/{} to move it. If the pod stays, {}.",
+                deployment.name,
+                context.how_to_end()
+            );
+            context.record_event(Kind::Pod, &pod.metadata, "Detached", &message).await;
+        }
+        match context.patch(eviction::address(&pod.metadata), Patch::Strategic, patch).await {
+            Err(Failure::Api(error)) if error.is_not_found() => Ok(Some(None)),
+            patched => Ok(Some(Some(decode(&patched?)?))),
+        }
+    })
+    .await
+}
+
+/// `None` if the pod is as it should be.
+fn detaching(pod: &Pod, deployment: &Meta, exit: &ServiceExit, id: &str) -> Option<Value> {
+    let (meta, before) = (&pod.metadata, Detachment::of(pod).unwrap_or_default());
+    let is_owned = meta.owner_references.iter().any(|owner| owner.uid == deployment.uid);
+    let after = Detachment {
+        deployment: deployment.name.clone(),
+        hash: meta.label(DETACH_LABEL).unwrap_or(&before.hash).to_owned(),
+        added_owner: if is_owned {
+            before.added_owner.clone()
+        } else {
+            Some(deployment.uid.clone())
+        },
+        service_labels: exit.labels.clone(),
+        delay_seconds: exit.delay.as_secs().try_into().unwrap_or(u32::MAX),
+    };
+    if after == before && is_owned && meta.label(DETACH_LABEL).is_none() {
+        return None;
+    }
+    let mut labels = json!(before.service_labels);
+    for key in exit.labels.keys().map(String::as_str).chain([DETACH_LABEL]) {
+        labels[key] = Value::Null;
+    }
+    let mut annotations = prune::protect(meta);
+    annotations[DETACH_MARK] = id.into();
+    annotations[Detachment::ANNOTATION] = json!(after).to_string().into();
+    let mut metadata = json!({
+        "resourceVersion": meta.resource_version,
+        "labels": labels,
+        "annotations": annotations,
+    });
+    if !is_owned {
+        metadata["ownerReferences"] = json!([{
+            "apiVersion": Kind::Deployment.api_version(),
+            "kind": Kind::Deployment.name(),
+            "name": deployment.name,
+            "uid": deployment.uid,
+        }]);
+    }
+    Some(json!({"metadata": metadata}))
+}
+
+pub(super) fn has_left_services(pod: &Pod) -> bool {
+    Detachment::of(pod).is_some_and(|how| how.has_left_services())
+}
+
+/// The pod with the Service labels that it had.
+pub(super) fn with_service_labels(pod: &Pod) -> Pod {
+    let mut original = pod.clone();
+    original.metadata.labels.extend(Detachment::of(pod).unwrap_or_default().service_labels);
+    original
+}
+
+/// Brings up to date the budgets that the pod left together with its Services.
+async fn recount_budgets(context: &Context<'_>, pod: &Pod) -> Result<(), Failure> {
+    for budget in budgets::covering(context, &with_service_labels(pod)).await? {
+        budgets::recount(context, &budget).await?;
+    }
+    Ok(())
+}
+
+/// Those of the journal's pods that still exist.
+pub(super) async fn find_all(
+    context: &Context<'_>,
+    detached: &Detached,
+) -> Result<Vec<Pod>, Failure> {
+    let each = detached.pods.iter().map(async |(name, (uid, _))| {
+        let (name, uid, namespace) = (name.clone(), uid.clone(), detached.namespace.clone());
+        eviction::find(context, &Meta { name, namespace, uid, ..Meta::default() }).await
+    });
+    Ok(futures::future::try_join_all(each).await?.into_iter().flatten().collect())
+}
+
+pub(super) async fn give_back(
+    context: &Context<'_>,
+    detached: &Detached,
+    is_forced: bool,
+) -> Result<(), Failure> {
+    let pods = find_all(context, detached).await?;
+    let each = pods.iter().filter(|pod| pod.is_active()).map(async |pod| {
+        let how = Detachment::of(pod).filter(Detachment::has_left_services);
+        if let Some(how) = how.filter(|_| !is_forced)
+            && evict_if_replaced(context, pod, &how).await?
+        {
+            return Ok(());
+        }
+        let hash = detached.pods.get(pod.name()).map_or("", |(_, hash)| hash);
+        reattach(context, &pod.metadata, hash).await
+    });
+    join_all(each).await.into_iter().collect()
+}
+
+/// Once its replacement has all the traffic, giving a pod back would drop requests: the ReplicaSet
+/// would delete the replacement at once. Returns whether the pod was evicted instead.
+async fn evict_if_replaced(
+    context: &Context<'_>,
+    pod: &Pod,
+    how: &Detachment,
+) -> Result<bool, Failure> {
+    let address = ResourcePath::one(Kind::Deployment, &pod.metadata.namespace, &how.deployment);
+    let is_replaced = async || -> Result<bool, Failure> {
+        let found: Option<Workload> = context.api.get_if_exists(&address).await?;
+        Ok(found.is_some_and(|found| found.status.available_replicas >= found.desired_replicas()))
+    };
+    recount_budgets(context, pod).await?;
+    if !is_replaced().await? {
+        return Ok(false);
+    }
+    // A rollback has a deadline, and some of the delay has passed already.
+    sleep(Duration::from_secs(how.delay_seconds.into()).min(LOAD_BALANCER_DELAY)).await;
+    Ok(is_replaced().await?
+        && eviction::try_to_evict(context, &pod.metadata, Eviction::default()).await?)
+}
+
+/// The ReplicaSet adopts the pod again, and then removes its least ready ones. The marks go last,
+/// so the pod is never without an owner.
+async fn reattach(context: &Context<'_>, pod: &Meta, hash: &str) -> Result<(), Failure> {
+    let address = eviction::address(pod);
+    context.pod_waits_quietly(&pod.name, "waiting for its ReplicaSet to adopt it".to_owned());
+    poll_until(async || {
+        let Some(pod) = eviction::find(context, pod).await?.filter(Pod::is_active) else {
+            return Ok(Some(()));
+        };
+        let (meta, how) = (&pod.metadata, Detachment::of(&pod));
+        let mut changes = if meta.label(DETACH_LABEL).is_none() {
+            let mut labels = how.unwrap_or_default().service_labels;
+            labels.insert(DETACH_LABEL.to_owned(), hash.to_owned());
+            json!({"labels": labels})
+        } else if meta.controller().is_none() {
+            return evict_if_orphaned(context, &pod, hash).await.map(|()| None);
+        } else if let Some(how) = how {
+            unmarking(meta, &how)
+        } else {
+            return managers::disown(context, &address).await.map(Some);
+        };
+        changes["resourceVersion"] = json!(meta.resource_version);
+        let patch = json!({"metadata": changes});
+        context.patch_existing(address.clone(), Patch::Strategic, patch).await.map(|()| None)
+    })
+    .await
+}
+
+fn unmarking(pod: &Meta, how: &Detachment) -> Value {
+    let mut annotations = prune::unprotect(pod).unwrap_or_default();
+    annotations[DETACH_MARK] = Value::Null;
+    annotations[Detachment::ANNOTATION] = Value::Null;
+    let mut changes = json!({"annotations": annotations});
+    if let Some(uid) = &how.added_owner {
+        changes["ownerReferences"] = json!([{"$patch": "delete", "uid": uid}]);
+    }
+    changes
+}
+
+/// A pod whose ReplicaSet is gone would have been deleted with it.
+async fn evict_if_orphaned(context: &Context<'_>, pod: &Pod, hash: &str) -> Result<(), Failure> {
+    let address = ResourcePath::all(Kind::ReplicaSet, Some(&pod.metadata.namespace))
+        .with("labelSelector", format!("{DETACH_LABEL}={hash}"));
+    let sets: Vec<ReplicaSet> = context.api.list(Kind::ReplicaSet, address).await?;
+    let would_adopt = |set: &ReplicaSet| {
+        !set.metadata.is_terminating() && set.spec.selector.matches(&pod.metadata.labels)
+    };
+    if sets.iter().any(would_adopt) {
+        return Ok(());
+    }
+    eviction::evict(context, &pod.metadata, Eviction::default()).await
+}

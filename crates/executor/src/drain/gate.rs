@@ -1,0 +1,155 @@
+//! Decides, for all the groups of a drain, when a pod may be evicted or may leave its Services.
+//!
+//! Leaving the Services is the disruption, but only an eviction spends a budget. So a dry run of the
+//! eviction asks first, and no other pod is let through until the budget has been counted again.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use refit_client::ApiError;
+use refit_model::drain::{Eviction, labels_to_remove};
+use refit_model::journal::Saved;
+use refit_model::objects::{DisruptionBudget, Labels, Meta, Pod};
+use tokio::sync::{Mutex, RwLock};
+use tokio::time::Instant;
+
+use super::budgets;
+use super::detach::{self, ServiceExit};
+use super::policies::Policies;
+use super::services::Service;
+use crate::context::{Context, Failure};
+use crate::eviction;
+
+/// Pods that move at the same moment share one list of the cluster's policies.
+const POLICIES_FRESH_FOR: Duration = Duration::from_secs(5);
+
+pub(super) struct DisruptionGate<'a> {
+    context: &'a Context<'a>,
+    eviction: Eviction,
+    /// Held for writing while a budget may be stale, and for reading during an eviction.
+    budgets_are_true: RwLock<()>,
+    /// By UID, the pods that are out of their Services and still count towards these budgets.
+    still_counted: RefCell<BTreeMap<String, Vec<DisruptionBudget>>>,
+    policies: Mutex<Option<(Instant, Rc<Policies>)>>,
+}
+
+impl<'a> DisruptionGate<'a> {
+    pub(super) fn new(context: &'a Context<'a>, eviction: Eviction) -> Self {
+        Self {
+            context,
+            eviction,
+            budgets_are_true: RwLock::default(),
+            still_counted: RefCell::default(),
+            policies: Mutex::default(),
+        }
+    }
+
+    /// Returns whether the pod is on its way out.
+    pub(super) async fn try_to_evict(&self, pod: &Pod) -> Result<bool, Failure> {
+        let _shared = self.budgets_are_true.read().await;
+        Ok(!self.is_budget_taken(pod)
+            && eviction::try_to_evict(self.context, &pod.metadata, self.eviction).await?)
+    }
+
+    /// Whether the pod could be evicted now. It spends no budget.
+    pub(super) async fn would_allow(&self, pod: &Pod) -> Result<bool, Failure> {
+        let _shared = self.budgets_are_true.read().await;
+        self.dry_run(pod).await
+    }
+
+    /// The labels that take the pod out of the `services`, or why its labels must stay.
+    pub(super) async fn service_labels(
+        &self,
+        pod: &Pod,
+        services: &[&Service],
+    ) -> Result<Labels, String> {
+        let policies = self.policies().await;
+        let policies = policies.map_err(|error| format!("policies cannot be listed: {error}"))?;
+        let budgets = budgets::covering(self.context, pod).await;
+        let budgets = budgets.map_err(|error| format!("budgets cannot be listed: {error}"))?;
+        let selectors = services.iter().map(|service| service.selector());
+        labels_to_remove(pod, selectors, &budgets.iter().collect::<Vec<_>>(), |labels| {
+            policies.affected(pod, labels)
+        })
+    }
+
+    /// Returns the pod once it has lost the labels. Call [`Self::release`] when it is evicted or back.
+    pub(super) async fn try_to_leave_services(
+        &self,
+        pod: &Pod,
+        deployment: &Meta,
+        exit: &ServiceExit,
+    ) -> Result<Option<Pod>, Failure> {
+        let budgets = budgets::covering(self.context, pod).await?;
+        let _alone =
+            if budgets.is_empty() { None } else { Some(self.budgets_are_true.write().await) };
+        if !self.dry_run(pod).await? {
+            return Ok(None);
+        }
+        let Some(pod) = detach::detach(self.context, &pod.metadata, deployment, exit).await? else {
+            return Ok(None);
+        };
+        self.account_for(&pod, budgets).await?;
+        Ok(Some(pod))
+    }
+
+    /// For the pods that an earlier run took out of their Services, before any other pod goes.
+    pub(super) async fn resume(&self) -> Result<(), Failure> {
+        for saved in self.context.journal(|journal| journal.saved.clone()).values() {
+            let Saved::Detached(detached) = saved else { continue };
+            for pod in detach::find_all(self.context, detached).await? {
+                if pod.is_active() && detach::has_left_services(&pod) {
+                    let budgets =
+                        budgets::covering(self.context, &detach::with_service_labels(&pod)).await?;
+                    self.account_for(&pod, budgets).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `budgets` are those that covered the pod before it lost its labels.
+    async fn account_for(&self, pod: &Pod, budgets: Vec<DisruptionBudget>) -> Result<(), Failure> {
+        let (kept, left): (Vec<_>, Vec<_>) =
+            budgets.into_iter().partition(|budget| budget.covers(pod));
+        self.still_counted.borrow_mut().insert(pod.metadata.uid.clone(), kept);
+        for budget in &left {
+            budgets::recount(self.context, budget).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn release(&self, pod: &Pod) {
+        self.still_counted.borrow_mut().remove(&pod.metadata.uid);
+    }
+
+    async fn dry_run(&self, pod: &Pod) -> Result<bool, Failure> {
+        Ok(self.eviction.bypasses_budgets
+            || (!self.is_budget_taken(pod)
+                && eviction::is_allowed(self.context, &pod.metadata).await?))
+    }
+
+    /// Its budget counts another pod that no longer serves, so what it allows cannot be trusted.
+    fn is_budget_taken(&self, pod: &Pod) -> bool {
+        let counted = self.still_counted.borrow();
+        !self.eviction.bypasses_budgets
+            && !counted.contains_key(&pod.metadata.uid)
+            && counted.values().flatten().any(|budget| budget.covers(pod))
+    }
+
+    async fn policies(&self) -> Result<Rc<Policies>, ApiError> {
+        let mut cache = self.policies.lock().await;
+        match &*cache {
+            Some((listed, policies)) if listed.elapsed() < POLICIES_FRESH_FOR => {
+                Ok(Rc::clone(policies))
+            }
+            _ => {
+                let policies = Rc::new(Policies::list(&self.context.api).await?);
+                *cache = Some((Instant::now(), Rc::clone(&policies)));
+                Ok(policies)
+            }
+        }
+    }
+}

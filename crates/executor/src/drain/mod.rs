@@ -1,0 +1,238 @@
+//! Moves pods off nodes. All the nodes are cordoned first, so that each pod moves once.
+//!
+//! No step remembers how far it got: which pods are left is read from the nodes, and how many must
+//! be ready is in the task. Only what is taken from a Deployment is saved, before it is taken.
+
+mod budgets;
+mod crew;
+mod detach;
+mod gate;
+mod handover;
+mod nodes;
+mod policies;
+mod services;
+mod start_first;
+mod stop_first;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use refit_client::{Permission, ResourcePath};
+use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope, Task};
+use refit_model::journal::Saved;
+use refit_model::objects::{Node, Pod};
+use refit_model::plan::Finding;
+use refit_model::{Kind, words};
+
+use self::crew::Crew;
+pub(crate) use self::crew::has_left;
+use self::gate::DisruptionGate;
+use crate::context::{Context, Direction, Failure, poll_until, within};
+
+/// Each holds a watch open.
+const GROUPS_AT_ONCE: usize = 64;
+
+/// What all the groups of one task share.
+struct Site<'a> {
+    context: &'a Context<'a>,
+    nodes: &'a BTreeMap<String, String>,
+    scope: Scope,
+    eviction: Eviction,
+    gate: DisruptionGate<'a>,
+}
+
+pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
+    let everywhere =
+        [Permission::to(&["get", "patch"], Kind::Node), Permission::to(&["list"], Kind::Pod)];
+    let mut permissions: Vec<Permission> =
+        everywhere.into_iter().flatten().map(|right| right.within("")).collect();
+    let Task::Move { groups, eviction, .. } = task else { return permissions };
+    for Group { owner, method, leaves_services, .. } in groups {
+        let mut own = Permission::to(&["get", "watch"], Kind::Pod);
+        own.push(if eviction.bypasses_budgets {
+            Permission::on_subresource("delete", Kind::Pod, "")
+        } else {
+            Permission::on_subresource("create", Kind::Pod, "eviction")
+        });
+        own.extend(
+            crew::workload_kind(owner).into_iter().flat_map(|kind| Permission::to(&["get"], kind)),
+        );
+        if matches!(method, Method::StartFirst | Method::StopFirst) {
+            let listed = [Kind::Service, Kind::EndpointSlice];
+            own.extend(listed.into_iter().flat_map(|kind| Permission::to(&["list"], kind)));
+        }
+        if *method == Method::StartFirst || *leaves_services {
+            own.extend(Permission::to(&["patch"], Kind::Pod));
+        }
+        if *method == Method::StartFirst || *leaves_services || owner.is(Kind::ReplicaSet) {
+            own.extend(Permission::to(&["list"], Kind::ReplicaSet));
+        }
+        if *method == Method::StopFirst && owner.is(Kind::Deployment) {
+            own.extend(Permission::to(&["patch"], Kind::Deployment));
+        }
+        permissions.extend(own.into_iter().map(|right| right.within(&owner.namespace)));
+    }
+    permissions
+}
+
+/// For a drain that has yet to be planned, and may move pods of any namespace.
+pub(crate) fn rights_everywhere() -> Vec<Permission> {
+    let listed = [Kind::Service, Kind::EndpointSlice, Kind::ReplicaSet]
+        .map(|kind| Permission::to(&["list"], kind));
+    let permissions = [
+        Permission::to(&["get", "list", "patch"], Kind::Node),
+        Permission::to(&["get", "list", "watch", "patch"], Kind::Pod),
+        vec![Permission::on_subresource("create", Kind::Pod, "eviction")],
+        Permission::to(&["get", "list", "patch"], Kind::Deployment),
+        Permission::to(&["get", "list"], Kind::StatefulSet),
+    ];
+    permissions.into_iter().chain(listed).flatten().map(|right| right.within("")).collect()
+}
+
+/// Returns a blocker if the nodes are no longer as the plan saw them.
+pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
+    let Task::Move { nodes, scope, groups, .. } = task else { return Ok(None) };
+    let stale = |how: String| Ok(Some(Finding::stale(task.object(), &how)));
+    for (name, uid) in nodes {
+        let node: Option<Node> = context.get(Kind::Node, name).await?;
+        if node.is_none_or(|node| node.metadata.uid != *uid) {
+            return stale(format!("node {name} was deleted"));
+        }
+    }
+    if *scope != Scope::Everything {
+        return Ok(None);
+    }
+    let planned: BTreeSet<&PodOwner> = groups.iter().map(|group| &group.owner).collect();
+    let pods = pods_on_nodes(context, nodes.keys()).await?;
+    match pods.iter().find(|pod| pod.is_active() && !planned.contains(&PodOwner::of(pod))) {
+        Some(pod) => stale(format!("pod {} has arrived on {}", pod.key(), pod.spec.node_name)),
+        None => Ok(None),
+    }
+}
+
+pub(crate) async fn run(
+    context: &Context<'_>,
+    task: &Task,
+    direction: Direction,
+) -> Result<(), Failure> {
+    let steps = task.describe();
+    let begin = |step: &refit_model::plan::Step| {
+        context.begin_step(step.object.clone(), step.description.clone())
+    };
+    steps.first().map(begin);
+    match task {
+        Task::Move { nodes, destinations, scope, groups, eviction, keeps_nodes } => {
+            nodes::take(context, nodes, destinations).await?;
+            let gate = DisruptionGate::new(context, *eviction);
+            let site = Site { context, nodes, scope: *scope, eviction: *eviction, gate };
+            site.move_all(groups).await?;
+            if *scope == Scope::Everything {
+                site.confirm_empty().await?;
+            }
+            if *keeps_nodes {
+                return Ok(());
+            }
+            steps.last().map(begin);
+            let uncordon = (*scope == Scope::Room).then_some(context.id.as_str());
+            nodes::release(context, nodes.keys().chain(destinations), uncordon).await
+        }
+        Task::Release { nodes, destinations, operation } => {
+            let given_back = match direction {
+                Direction::Back { patience, is_forced } => {
+                    within(context, patience, give_back(context, is_forced)).await
+                }
+                Direction::Forward => Ok(()),
+            };
+            let cordoned_by = operation.as_ref().unwrap_or(&context.id);
+            nodes::release(context, nodes.iter().chain(destinations), Some(cordoned_by)).await?;
+            match (given_back, direction) {
+                (Err(failure), Direction::Back { is_forced: true, .. }) => {
+                    context.note_problem(format!(
+                        "not all that is saved is back with its owner: {failure}"
+                    ));
+                    Ok(())
+                }
+                (given_back, _) => given_back,
+            }
+        }
+    }
+}
+
+/// Gives back what is detached and lifts the shields, but leaves the cordons.
+pub(crate) async fn pause(context: &Context<'_>, task: &Task) -> Result<(), Failure> {
+    let Task::Move { nodes, destinations, .. } = task else { return Ok(()) };
+    give_back(context, false).await?;
+    nodes::release(context, nodes.keys().chain(destinations), None).await
+}
+
+async fn give_back(context: &Context<'_>, is_forced: bool) -> Result<(), Failure> {
+    let saved = context.journal(|journal| journal.saved.clone());
+    let each = saved.iter().map(async |(key, entry)| {
+        let given_back = match entry {
+            Saved::Detached(detached) => detach::give_back(context, detached, is_forced).await,
+            Saved::HeldAtZero(held) => {
+                if !is_forced {
+                    stop_first::await_stop(context, held, Eviction::default()).await?;
+                }
+                stop_first::let_go(context, held).await
+            }
+            Saved::StatefulSet(_) | Saved::Restart(_) | Saved::Drain(_) => return Ok(()),
+        };
+        given_back?;
+        context.forget(key).await
+    });
+    // One that fails must not keep the others from their owners.
+    futures::future::join_all(each).await.into_iter().collect()
+}
+
+/// The pods on the nodes that a drain is about.
+pub(crate) async fn pods_on_nodes(
+    context: &Context<'_>,
+    nodes: impl Iterator<Item = &String>,
+) -> Result<Vec<Pod>, Failure> {
+    let lists = nodes.map(|name| {
+        let address = ResourcePath::all(Kind::Pod, None)
+            .with("fieldSelector", format!("spec.nodeName={name}"));
+        context.api.list::<Pod>(Kind::Pod, address)
+    });
+    let pods = try_join_all(lists).await?.into_iter().flatten();
+    Ok(pods.filter(|pod| !pod.belongs_to_node()).collect())
+}
+
+impl Site<'_> {
+    async fn move_all(&self, groups: &[Group]) -> Result<(), Failure> {
+        let run = |groups: Vec<_>, at_once| {
+            let moves = stream::iter(groups)
+                .map(async |group| Crew::muster(self, group).await?.leave().await);
+            moves.buffer_unordered(at_once).try_collect::<()>()
+        };
+        let (waited_for, moved): (Vec<_>, Vec<_>) =
+            groups.iter().partition(|group| group.method == Method::Wait);
+        let (alone, together) = moved.into_iter().partition(|group| group.pace == Pace::Alone);
+        self.gate.resume().await?;
+        run(together, GROUPS_AT_ONCE).await?;
+        run(alone, 1).await?;
+        run(waited_for, GROUPS_AT_ONCE).await
+    }
+
+    async fn confirm_empty(&self) -> Result<(), Failure> {
+        poll_until(async || {
+            let pods = pods_on_nodes(self.context, self.nodes.keys()).await?;
+            let (staying, mut stopping): (Vec<_>, Vec<_>) =
+                pods.iter().partition(|pod| pod.is_active());
+            stopping.retain(|pod| !has_left(pod, self.eviction));
+            for pod in &stopping {
+                self.context.pod_waits(&pod.key(), "waiting for it to stop".to_owned());
+            }
+            if stopping.is_empty() && !staying.is_empty() {
+                let names = words::list(staying.iter().map(|pod| pod.key()));
+                self.context.note_problem(format!(
+                    "{names} came despite the cordon, and stayed; drain again"
+                ));
+            }
+            Ok(stopping.is_empty().then_some(()))
+        })
+        .await
+    }
+}

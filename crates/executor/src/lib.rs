@@ -1,0 +1,32 @@
+//! Executes plans on a cluster, under a journal and a lease.
+//!
+//! Every step observes, acts and verifies, so that it can be repeated after a crash. The executor
+//! decides nothing: where a pool migration needs a fresh plan, it asks the caller's [`Replanner`].
+
+mod context;
+mod drain;
+mod events;
+mod eviction;
+mod executor;
+mod expand;
+mod journal_store;
+mod managers;
+mod marks;
+mod operation_lock;
+mod pod_watch;
+mod pool;
+mod preflight;
+mod provider;
+mod prune;
+mod replanner;
+mod resize;
+mod scale;
+
+pub use context::Event;
+pub use executor::{Executor, Intent, Outcome, Report};
+pub use journal_store::{JournalError, JournalStore, StoredJournal};
+pub use marks::Marks;
+pub use preflight::{permissions_by_job, preflight};
+pub use provider::{NodePoolProvider, ProviderError};
+pub use replanner::{ReplanError, Replanner};
+pub use resize::{release_hold, rollout_under_way};

@@ -1,0 +1,194 @@
+//! What a resize needs from the server, tried before anything is written.
+
+use std::collections::BTreeSet;
+
+use futures::future::try_join_all;
+use refit_client::{Api, ApiError, Patch, Permission, ResourcePath, decode};
+use refit_model::objects::{Pod, ReplicaSet, Workload};
+use refit_model::plan::Finding;
+use refit_model::resize::{PodChange, Sizes, Task, TemplateChange};
+use refit_model::snapshot::Snapshot;
+use refit_model::{Code, Kind, ObjectRef};
+use serde_json::Value;
+
+use super::pod::resize_patch;
+use super::workload::hold_patch;
+
+/// Pods of one workload differ little, so a sample finds what admission would say.
+const PODS_TRIED: usize = 20;
+
+pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
+    let mut permissions = Vec::new();
+    if let Some(pods) = task.pods() {
+        permissions.extend(Permission::to(&["get", "list", "watch"], Kind::Pod));
+        permissions.push(Permission::on_subresource("patch", Kind::Pod, "resize"));
+        if pods.pacing.restarts {
+            permissions.extend(Permission::to(&["list"], Kind::PodDisruptionBudget));
+        }
+    }
+    let Some(template) = task.template() else { return permissions };
+    permissions.extend(Permission::to(&["get", "patch"], template.kind));
+    permissions.extend(match (template.kind, task.hold().is_some()) {
+        (Kind::Deployment, _) => Permission::to(&["list", "patch"], Kind::ReplicaSet),
+        (_, true) => [
+            Permission::to(&["patch"], Kind::Pod),
+            Permission::to(&["list"], Kind::ControllerRevision),
+        ]
+        .concat(),
+        (Kind::StatefulSet, false) => Permission::to(&["list", "delete"], Kind::Pod),
+        (_, false) => Vec::new(),
+    });
+    permissions
+}
+
+/// Sends the task's writes as dry runs, and compares each reply with what was asked for.
+/// `follows_others` says that earlier tasks may free quota that is still in use now.
+pub(crate) async fn dry_run(
+    api: &Api,
+    snapshot: &Snapshot,
+    namespace: &str,
+    task: &Task,
+    follows_others: bool,
+) -> Result<Vec<Finding>, ApiError> {
+    let trial = Trial { api, object: task.object(namespace) };
+    let workload = task.template().and_then(|change| {
+        Some((snapshot.workload(change.kind, namespace, &change.name)?, change))
+    });
+    let mut found = Vec::new();
+    if let Some((workload, change)) = workload.filter(|(_, change)| !change.to.is_empty()) {
+        found.extend(trial.templates(snapshot, workload, change, task.hold().is_some()).await?);
+    }
+    if let Some(change) = task.pods() {
+        let pods = match (task, workload) {
+            (Task::Pods { named, .. }, _) => {
+                named.keys().filter_map(|name| snapshot.pod(namespace, name)).collect()
+            }
+            (_, workload) => {
+                workload.map(|(workload, _)| snapshot.pods_of(workload)).unwrap_or_default()
+            }
+        };
+        let may_free_quota =
+            follows_others || pods.iter().any(|pod| !change.to.of(pod.name()).grow(&pod.spec));
+        found.extend(trial.pods(pods, change, may_free_quota).await?);
+    }
+    Ok(found)
+}
+
+struct Trial<'a> {
+    api: &'a Api,
+    object: ObjectRef,
+}
+
+impl Trial<'_> {
+    async fn send(
+        &self,
+        address: ResourcePath,
+        patch: &Value,
+    ) -> Result<Result<Value, ApiError>, ApiError> {
+        match self.api.patch(address.dry_run(), Patch::Strategic, patch).await {
+            Err(
+                error @ (ApiError::Unreachable(_)
+                | ApiError::Unauthenticated(_)
+                | ApiError::Malformed(_)),
+            ) => Err(error),
+            reply => Ok(reply),
+        }
+    }
+
+    fn refusal(&self, error: &ApiError) -> Finding {
+        let known = [Code::NodeCapacity, Code::UnsupportedPlatform]
+            .into_iter()
+            .find(|cause| error.has_cause(cause.into()));
+        let fix = match known {
+            Some(Code::NodeCapacity) => "ask for less than the node has",
+            Some(_) => "replace the pod instead",
+            None => "ask for a size that the server's rules allow",
+        };
+        Finding::new(
+            known.unwrap_or(Code::Refused),
+            self.object.clone(),
+            format!("the API server refuses it: {error}"),
+        )
+        .fix(fix)
+    }
+
+    fn mutation(&self, what: &str) -> Finding {
+        Finding::new(Code::Mutated, self.object.clone(), format!("admission would change {what}"))
+            .fix("exempt it from that webhook or policy, or ask for the values that it sets")
+    }
+
+    /// A webhook that treats the Deployment and its ReplicaSet differently would start a rollout.
+    async fn templates(
+        &self,
+        snapshot: &Snapshot,
+        workload: &Workload,
+        change: &TemplateChange,
+        in_place: bool,
+    ) -> Result<Vec<Finding>, ApiError> {
+        let plain = change.to.to_template_patch(workload.pod_spec());
+        let own = if in_place { hold_patch(workload, change) } else { plain.clone() };
+        let mut writes = vec![(workload.kind, &workload.metadata, own)];
+        let live = snapshot
+            .replica_sets
+            .iter()
+            .filter(|set| in_place && workload.controls(&set.metadata) && set.wants_pods());
+        writes.extend(live.map(|set| (Kind::ReplicaSet, &set.metadata, plain.clone())));
+
+        let mut found = Vec::new();
+        for (kind, meta, patch) in writes {
+            match self.send(ResourcePath::one(kind, &meta.namespace, &meta.name), &patch).await? {
+                Err(error) => found.push(self.refusal(&error)),
+                Ok(reply) => {
+                    let template = decode::<ReplicaSet>(&reply)?.spec.template;
+                    if !change.to.hold_in(&template.spec)
+                        || template.fingerprint(&change.to) != change.fingerprint
+                    {
+                        found.push(self.mutation(&format!(
+                            "the template of {} in other ways too",
+                            meta.object(kind)
+                        )));
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    async fn pods(
+        &self,
+        pods: Vec<&Pod>,
+        change: &PodChange,
+        may_free_quota: bool,
+    ) -> Result<Vec<Finding>, ApiError> {
+        let mut seen = BTreeSet::new();
+        let sample = pods
+            .into_iter()
+            .map(|pod| (pod, change.to.of(pod.name()).changes_to(&pod.spec)))
+            .filter(|(pod, sizes)| {
+                !sizes.is_empty() && seen.insert((&pod.spec.node_name, sizes.clone()))
+            })
+            .take(PODS_TRIED);
+        let trials = sample.map(|(pod, sizes)| async move {
+            let address =
+                ResourcePath::one(Kind::Pod, &pod.metadata.namespace, pod.name()).join("resize");
+            let finding = match self.send(address, &resize_patch(pod, &sizes)).await? {
+                Err(error)
+                    if error.is_not_found()
+                        || error.is_conflict()
+                        || (error.is_over_quota() && may_free_quota) =>
+                {
+                    None
+                }
+                Err(error) => Some(self.refusal(&error)),
+                Ok(reply) => {
+                    let added = Sizes::all_in(&decode::<Pod>(&reply)?.spec)
+                        .changes_to(&sizes.applied_to(&pod.spec));
+                    (!added.is_empty())
+                        .then(|| self.mutation(&format!("the resize ({})", added.describe())))
+                }
+            };
+            Ok::<_, ApiError>(finding.map(|finding| finding.pod(pod.name())))
+        });
+        Ok(try_join_all(trials).await?.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,119 @@
+//! The two ends of the operator's hold on a workload. Neither needs a journal: the hold is its own.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use refit_client::{Api, ApiError, Patch, ResourcePath, absent_as_none, decode, retry_on_conflict};
+use refit_model::Kind;
+use refit_model::objects::{Pod, Workload};
+use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Held, Hold};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::children;
+use crate::managers;
+
+/// As `kubectl rollout restart` sets it.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// A stalled controller holds nothing up for longer.
+pub(super) const CONTROLLER_PATIENCE: Duration = Duration::from_secs(15);
+
+fn address(workload: &Workload) -> ResourcePath {
+    ResourcePath::at(workload.kind, &workload.metadata)
+}
+
+/// Once its controller has acted on the latest spec. The caller supplies the deadline.
+async fn observed(api: &Api, workload: &Workload) -> Result<Workload, ApiError> {
+    let mut latest = workload.clone();
+    while !latest.is_observed() {
+        sleep(POLL).await;
+        latest = api.get(&address(workload)).await?;
+    }
+    Ok(latest)
+}
+
+/// It only reads. The caller supplies the deadline.
+pub async fn rollout_under_way(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
+    Ok(children::unfinished_rollout(api, &observed(api, workload).await?).await?.is_some())
+}
+
+/// Whether its template is back as it was, so that nothing would roll, while some pod is not.
+async fn has_strays(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
+    let Some(Held { from, .. }) =
+        Held::on(workload).filter(|held| held.from.hold_in(workload.pod_spec()))
+    else {
+        return Ok(false);
+    };
+    let pods: Vec<Pod> = children::list(api, workload, Kind::Pod).await?;
+    Ok(pods
+        .iter()
+        .any(|pod| pod.is_active() && workload.owns(pod, &[]) && !from.hold_in(&pod.spec)))
+}
+
+/// Gives the workload its own rollout settings back. A conflict says that it is no longer as `seen`.
+pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Result<(), ApiError> {
+    let restarts = !is_resized && has_strays(api, seen).await?;
+    match lift(api, seen, restarts).await {
+        // If its reply was lost, the write conflicts with itself.
+        Err(conflict) if conflict.is_conflict() => {
+            let now: Workload = api.get(&address(seen)).await?;
+            if Held::marks(&now) || !(restarts || now.spec.template.same_as(&seen.spec.template)) {
+                return Err(conflict);
+            }
+        }
+        lifted => drop(lifted?),
+    }
+    let disown = || async {
+        let object: Value = api.get(&address(seen)).await?;
+        match managers::abdication(&object, &[]) {
+            Some(patch) => api.patch(address(seen), Patch::Merge, &patch).await,
+            None => Ok(object),
+        }
+    };
+    let object = retry_on_conflict(disown).await?;
+    if seen.kind != Kind::Deployment {
+        return Ok(());
+    }
+    let _ = timeout(CONTROLLER_PATIENCE, observed(api, &decode(&object)?)).await;
+    for (set, patch) in children::unmarking(api, seen).await? {
+        absent_as_none(api.patch_regardless(set, Patch::Merge, &patch).await)?;
+    }
+    Ok(())
+}
+
+/// Ends anyone's hold. `unrecorded` stands in for the record if the workload has none.
+pub(super) fn lift_patch(workload: &Workload, unrecorded: &Hold) -> Value {
+    let held = Held::recorded(workload);
+    let mut annotations = json!({HOLD_ANNOTATION: null, Held::ANNOTATION: null});
+    let cause = workload.metadata.annotation(CHANGE_CAUSE).unwrap_or_default();
+    // Left there, it would label every later revision too.
+    if held.as_ref().is_some_and(|held| held.added_change_cause) && cause.starts_with("refit ") {
+        annotations[CHANGE_CAUSE] = Value::Null;
+    }
+    let spec = held.as_ref().map_or(unrecorded, |held| &held.hold).release(workload);
+    json!({"metadata": {"annotations": annotations}, "spec": spec})
+}
+
+async fn lift(api: &Api, seen: &Workload, restarts: bool) -> Result<Value, ApiError> {
+    // A hold that cannot be read may be forged, so the rollout settings stay as they are.
+    let mut patch = lift_patch(seen, &Hold::of(seen));
+    patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
+    if restarts {
+        patch["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] =
+            format!("{:.0}", Timestamp::now()).into();
+    }
+    managers::note_owners(api, &address(seen), &mut patch).await?;
+    let write = async |patch: &Value| api.patch(address(seen), Patch::Merge, patch).await;
+    match write(&patch).await {
+        // The hold has kept the server from seeing that the user's strategy is invalid.
+        Err(error) if error.is_invalid() && seen.is_on_delete() => {
+            patch["spec"]["updateStrategy"] =
+                json!({"type": "RollingUpdate", "rollingUpdate": null});
+            write(&patch).await
+        }
+        written => written,
+    }
+}

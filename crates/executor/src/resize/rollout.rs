@@ -1,0 +1,75 @@
+//! An ordinary rollout, for a size that cannot be reached in place.
+
+use refit_model::Kind;
+use refit_model::objects::{Pod, Workload};
+
+use super::children;
+use super::workload::Target;
+use crate::context::{Direction, Failure, poll_until};
+
+pub(super) async fn set_template(target: &Target<'_>) -> Result<(), Failure> {
+    poll_until(async || {
+        let (workload, to) = (target.get().await?, &target.change.to);
+        if !to.hold_in(workload.pod_spec()) {
+            target.patch(&workload, to.to_template_patch(workload.pod_spec())).await?;
+        }
+        Ok(Some(()))
+    })
+    .await?;
+    target.tidy().await
+}
+
+pub(super) async fn await_rollout(
+    target: &Target<'_>,
+    direction: Direction,
+) -> Result<(), Failure> {
+    let name = target.change.object("").to_string();
+    let mut was_on_time = false;
+    poll_until(async || {
+        let workload = target.observed().await?;
+        target.expect_new_template(&workload)?;
+        let (status, desired) = (&workload.status, workload.desired_replicas());
+        let is_replaced =
+            status.updated_replicas >= desired && status.replicas <= status.updated_replicas;
+        // Pods may have been unavailable at the old size, which is no reason to wait for ever.
+        if is_replaced && (status.available_replicas >= desired || direction != Direction::Forward)
+        {
+            return Ok(Some(()));
+        }
+        // The condition may be left over from before this rollout, until it has once been seen clear.
+        let is_overdue =
+            status.conditions.iter().any(|found| found.reason == "ProgressDeadlineExceeded");
+        was_on_time |= !is_overdue;
+        if direction == Direction::Forward && is_overdue && was_on_time {
+            return Err(Failure::Step(format!(
+                "the rollout of {name} passed its progress deadline"
+            )));
+        }
+        if workload.kind == Kind::StatefulSet {
+            delete_stuck_pods(target, &workload).await?;
+        }
+        let (updated, available) = (status.updated_replicas, status.available_replicas);
+        target
+            .context
+            .pod_waits(&name, format!("{updated} of {desired} replaced, {available} available"));
+        Ok(None)
+    })
+    .await?;
+    target.context.pod_finished(&name, "rolled out");
+    Ok(())
+}
+
+/// A StatefulSet waits for ever for a pod of the outgoing revision that is not ready.
+async fn delete_stuck_pods(target: &Target<'_>, workload: &Workload) -> Result<(), Failure> {
+    for pod in children::list::<Pod>(&target.context.api, workload, Kind::Pod).await? {
+        let is_outgoing =
+            workload.controls(&pod.metadata) && pod.revision() != workload.status.update_revision;
+        if is_outgoing && pod.is_active() && !pod.is_ready() {
+            target
+                .context
+                .delete(target.context.one(Kind::Pod, pod.name()), &pod.metadata.uid)
+                .await?;
+        }
+    }
+    Ok(())
+}

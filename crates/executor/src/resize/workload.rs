@@ -1,0 +1,239 @@
+//! Writes to the workload itself: holding its rollouts, setting its template, letting go.
+//!
+//! Every write names the resource version that it was decided on.
+
+use refit_client::{Patch, ResourcePath};
+use refit_model::Kind;
+use refit_model::objects::Workload;
+use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Held, Hold, Task, TemplateChange};
+use serde_json::{Value, json};
+
+use super::children;
+use super::held::{CONTROLLER_PATIENCE, lift_patch};
+use crate::context::{Context, Failure, poll_until};
+use crate::managers;
+
+pub(super) struct Target<'a> {
+    pub context: &'a Context<'a>,
+    pub change: &'a TemplateChange,
+    /// What the hold annotation says while the hold is this task's.
+    holder: &'a str,
+}
+
+impl<'a> Target<'a> {
+    pub(super) fn of(context: &'a Context<'a>, task: &'a Task) -> Option<Self> {
+        let holder = match task {
+            Task::Release { holder, .. } => holder,
+            _ if task.is_operators() => Held::HOLDER,
+            _ => &context.id,
+        };
+        Some(Self { context, change: task.template()?, holder })
+    }
+
+    fn address(&self) -> ResourcePath {
+        self.context.one(self.change.kind, &self.change.name)
+    }
+
+    pub(super) fn superseded(&self, what_happened: &str) -> Failure {
+        Failure::Superseded(format!("{} {what_happened}", self.change.object("")))
+    }
+
+    /// The workload in whatever state, unless it has been deleted or replaced.
+    pub(super) async fn find(&self) -> Result<Option<Workload>, Failure> {
+        let found: Option<Workload> = self.context.api.get_if_exists(&self.address()).await?;
+        Ok(found.filter(|workload| {
+            workload.metadata.uid == self.change.uid && !workload.metadata.is_terminating()
+        }))
+    }
+
+    /// The workload, as long as its template is the planned one at the old size or the new.
+    pub(super) async fn get(&self) -> Result<Workload, Failure> {
+        let workload = self.find().await?.ok_or_else(|| self.superseded("was deleted"))?;
+        let TemplateChange { fingerprint, from, to, .. } = self.change;
+        if workload.spec.template.fingerprint(to) != *fingerprint {
+            return Err(self.superseded("had its template changed by someone else"));
+        }
+        if !from.hold_in(workload.pod_spec()) && !to.hold_in(workload.pod_spec()) {
+            return Err(self.superseded("was resized by someone else"));
+        }
+        if self.is_ours(&workload) && !workload.is_held() {
+            return Err(self.superseded("had its rollouts resumed by someone else"));
+        }
+        Ok(workload)
+    }
+
+    /// As [`Self::get`], once its controller has seen the latest spec.
+    pub(super) async fn observed(&self) -> Result<Workload, Failure> {
+        poll_until(async || Ok(Some(self.get().await?).filter(Workload::is_observed))).await
+    }
+
+    pub(super) fn is_ours(&self, workload: &Workload) -> bool {
+        workload.metadata.annotation(HOLD_ANNOTATION) == Some(self.holder)
+    }
+
+    pub(super) fn is_operators(&self) -> bool {
+        self.holder == Held::HOLDER
+    }
+
+    pub(super) fn has_planned_template(&self, workload: &Workload) -> bool {
+        let TemplateChange { fingerprint, to, .. } = self.change;
+        to.hold_in(workload.pod_spec()) && workload.spec.template.fingerprint(to) == *fingerprint
+    }
+
+    pub(super) fn expect_new_template(&self, workload: &Workload) -> Result<(), Failure> {
+        let is_new = self.change.to.hold_in(workload.pod_spec());
+        let reverted = || {
+            Failure::Step(format!("someone else put the old size back in {}", workload.object()))
+        };
+        is_new.then_some(()).ok_or_else(reverted)
+    }
+
+    /// For a rollback. If the resize never wrote the template, any change to it is someone else's.
+    pub(super) async fn expect_no_other_change(&self) -> Result<(), Failure> {
+        let key = self.change.object("").to_string();
+        let is_unwritten =
+            self.context.journal(|journal| journal.unwritten_templates.contains(&key));
+        let workload = self.get().await?;
+        if is_unwritten && !self.has_planned_template(&workload) {
+            return Err(self.superseded("was resized by someone else"));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn verify(&self) -> Result<(), Failure> {
+        let workload = self.get().await?;
+        if !self.change.from.hold_in(workload.pod_spec()) {
+            return Err(self.superseded("was resized by someone else"));
+        }
+        self.expect_settled(&workload).await
+    }
+
+    /// Not held, and with no rollout under way.
+    pub(super) async fn expect_settled(&self, workload: &Workload) -> Result<(), Failure> {
+        if let Some(id) = workload.metadata.annotation(HOLD_ANNOTATION) {
+            return Err(self.superseded(&format!("is held by operation {id}")));
+        }
+        match children::unfinished_rollout(&self.context.api, workload).await? {
+            Some(reason) => Err(self.superseded(&format!("is in a rollout: {reason}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Holds rollouts and sets the template in one write, so that no controller sees one without
+    /// the other.
+    pub(super) async fn hold(&self, planned: &Hold) -> Result<(), Failure> {
+        let mut is_announced = false;
+        poll_until(async || {
+            let workload = self.get().await?;
+            if self.change.to.hold_in(workload.pod_spec()) {
+                return Ok(Some(()));
+            }
+            if !workload.is_observed() {
+                return Ok(None);
+            }
+            let mut held = if self.is_ours(&workload) {
+                Held::recorded(&workload).unwrap_or_else(|| Held::new(&workload, planned.clone()))
+            } else {
+                self.expect_settled(&workload).await?;
+                if !is_announced {
+                    let key = self.change.object("").to_string();
+                    self.context.journal(|journal| journal.unwritten_templates.remove(&key));
+                    self.context.store().await?;
+                    self.announce_hold(&workload).await;
+                    is_announced = true;
+                }
+                // The settings are read now, as the user may have paused it since the plan.
+                Held::new(&workload, Hold::of(&workload))
+            };
+            held.from = self.change.from.clone();
+            held.added_change_cause |= workload.metadata.annotation(CHANGE_CAUSE).is_none();
+            let mut patch = hold_patch(&workload, self.change);
+            patch["metadata"]["annotations"] = json!(held.annotations(self.holder));
+            patch["metadata"]["annotations"][CHANGE_CAUSE] = self.change_cause().into();
+            self.patch(&workload, patch).await.map(|()| None)
+        })
+        .await
+    }
+
+    async fn announce_hold(&self, workload: &Workload) {
+        let message = format!(
+            "refit holds rollouts for a moment to change the template. If the annotation {HOLD_ANNOTATION} stays, nothing deploys: {}",
+            self.context.how_to_end()
+        );
+        self.context
+            .record_event(workload.kind, &workload.metadata, "RolloutsHeld", &message)
+            .await;
+    }
+
+    pub(super) fn change_cause(&self) -> String {
+        format!("refit resize to {}", self.change.to.describe())
+    }
+
+    pub(super) async fn release(&self, hold: &Hold) -> Result<(), Failure> {
+        poll_until(async || {
+            let workload = self.get().await?;
+            self.expect_new_template(&workload)?;
+            self.lift(&workload, hold).await.map(Some)
+        })
+        .await?;
+        self.tidy().await
+    }
+
+    /// Releases the workload whatever its template has become.
+    pub(super) async fn let_go(&self, hold: &Hold) -> Result<(), Failure> {
+        poll_until(async || match self.find().await? {
+            Some(workload) => self.lift(&workload, hold).await.map(Some),
+            None => Ok(Some(())),
+        })
+        .await?;
+        // A stalled controller may be why we are letting go, and what is left holds nothing up.
+        tokio::time::timeout(CONTROLLER_PATIENCE, self.tidy()).await.unwrap_or(Ok(()))
+    }
+
+    async fn lift(&self, workload: &Workload, hold: &Hold) -> Result<(), Failure> {
+        if !self.is_ours(workload) {
+            return Ok(());
+        }
+        self.patch(workload, lift_patch(workload, hold)).await?;
+        let message = "refit no longer holds rollouts";
+        self.context
+            .record_event(workload.kind, &workload.metadata, "RolloutsReleased", message)
+            .await;
+        Ok(())
+    }
+
+    /// Gives back the fields that refit wrote, and removes the marks that the controller has copied.
+    pub(super) async fn tidy(&self) -> Result<(), Failure> {
+        managers::disown(self.context, &self.address()).await?;
+        if self.change.kind != Kind::Deployment {
+            return Ok(());
+        }
+        let workload = poll_until(async || {
+            Ok(Some(self.find().await?)
+                .filter(|found| found.as_ref().is_none_or(Workload::is_observed)))
+        });
+        let Some(workload) = workload.await? else { return Ok(()) };
+        poll_until(async || {
+            for (set, patch) in children::unmarking(&self.context.api, &workload).await? {
+                self.context.patch_existing(set, Patch::Merge, patch).await?;
+            }
+            Ok(Some(()))
+        })
+        .await
+    }
+
+    pub(super) async fn patch(&self, seen: &Workload, mut patch: Value) -> Result<(), Failure> {
+        patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
+        managers::note_owners(&self.context.api, &self.address(), &mut patch).await?;
+        self.context.patch(self.address(), Patch::Strategic, patch).await.map(drop)
+    }
+}
+
+pub(super) fn hold_patch(workload: &Workload, change: &TemplateChange) -> Value {
+    let mut patch = change.to.to_template_patch(workload.pod_spec());
+    match workload.kind {
+        Kind::Deployment => patch["spec"]["paused"] = true.into(),
+        _ => patch["spec"]["updateStrategy"] = json!({"type": "OnDelete", "rollingUpdate": null}),
+    }
+    patch
+}

@@ -1,0 +1,45 @@
+//! Holds a Deployment at zero for a while, which is the only way to keep it from replacing a pod
+//! that is still stopping.
+
+use refit_client::{Patch, ResourcePath};
+use refit_model::Kind;
+use refit_model::drain::SCALED_TO_ZERO_MARK;
+use refit_model::objects::Workload;
+use serde_json::json;
+
+use crate::context::{Context, Failure, poll_until};
+use crate::managers;
+
+/// The Deployment is marked while it is at zero. A count that someone else has set meanwhile stays.
+pub(crate) async fn set_replicas(
+    context: &Context<'_>,
+    deployment: ResourcePath,
+    from: usize,
+    to: usize,
+) -> Result<(), Failure> {
+    let (id, mut is_announced) = (context.id.as_str(), false);
+    poll_until(async || {
+        let Some(found) = context.api.get_if_exists::<Workload>(&deployment).await? else {
+            return Ok(Some(()));
+        };
+        let labels = json!({SCALED_TO_ZERO_MARK: (to == 0).then_some(id)});
+        let version = &found.metadata.resource_version;
+        let mut patch = json!({"metadata": {"resourceVersion": version, "labels": labels}});
+        if found.desired_replicas() == from {
+            patch["spec"]["replicas"] = to.into();
+        } else if to == 0 || found.metadata.label(SCALED_TO_ZERO_MARK) != Some(id) {
+            return Ok(Some(()));
+        }
+        // The Event comes first, so that no crash leaves an outage unexplained.
+        if to == 0 && !std::mem::replace(&mut is_announced, true) {
+            let message = format!(
+                "refit is scaling this Deployment to 0 while its pod stops. If it stays at 0, {}.",
+                context.how_to_end()
+            );
+            context.record_event(Kind::Deployment, &found.metadata, "ScaledToZero", &message).await;
+        }
+        context.patch(deployment.clone(), Patch::Merge, patch).await.map(|_| Some(()))
+    })
+    .await?;
+    managers::disown(context, &deployment).await
+}

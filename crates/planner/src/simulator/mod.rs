@@ -1,0 +1,291 @@
+//! An engine together with the snapshot that new pods are admitted against.
+
+pub(crate) mod new_nodes;
+mod replicas;
+pub(crate) mod spares;
+mod stray_keys;
+
+pub(crate) use new_nodes::NewNode;
+pub(crate) use replicas::{Maker, REVISION, pinned_to};
+pub(crate) use spares::Spare;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use refit_engine::{Config, Engine, Outcome, PodId, PodTable};
+use refit_model::objects::{DeviceClaim, PersistentVolumeClaim, Pod, parse};
+use refit_model::plan::{Finding, Findings};
+use refit_model::snapshot::{Coverage, Snapshot};
+use refit_model::{Code, Features, Kind, ObjectRef, Version};
+
+use crate::admission::{NotAdmitted, admit};
+use crate::coverage::{missing_pods, note_gaps, note_missing_pods};
+
+/// The newest release that the engine is compared with.
+const ASSUMED_RELEASE: &str = "1.34";
+
+/// A cluster to ask about.
+#[derive(Default)]
+pub struct Cluster {
+    pub snapshot: Snapshot,
+    /// Pods beside the snapshot's own, which were interned as they were read.
+    pub pods: PodTable,
+    pub config: Config,
+    /// In place of the snapshot's.
+    pub release: Option<String>,
+    /// Over the API server's.
+    pub gates: BTreeMap<String, bool>,
+}
+
+/// A pod that is to be scheduled, or the name of one that gets no further.
+pub(crate) type NewPod = Result<PodId, (String, NotAdmitted)>;
+
+pub(crate) struct Simulator<'a> {
+    pub engine: Engine,
+    pub snapshot: &'a Snapshot,
+    features: Features,
+    missing_pods: Option<String>,
+    /// What a new node starts with. Few questions add a node, so it is made on first use.
+    daemon_sets: OnceCell<Vec<Maker>>,
+}
+
+pub(crate) fn the_cluster() -> ObjectRef {
+    ObjectRef { kind: "Cluster".to_owned(), namespace: String::new(), name: String::new() }
+}
+
+impl Cluster {
+    pub fn version(&self) -> Option<Version> {
+        self.release.as_deref().map_or_else(|| self.snapshot.version(), Version::parse)
+    }
+
+    /// Another of the same, for a cluster whose pods are in its snapshot.
+    pub(crate) fn twin(&self) -> Self {
+        let Self { snapshot, config, release, gates, .. } = self;
+        Self {
+            snapshot: snapshot.clone(),
+            pods: PodTable::default(),
+            config: config.clone(),
+            release: release.clone(),
+            gates: gates.clone(),
+        }
+    }
+
+    /// The release and gates to follow, and what the snapshot lacks for any question of scheduling.
+    /// The kinds of `also` matter to this one.
+    pub(crate) fn survey(
+        &self,
+        also: &[Kind],
+        findings: &mut Findings,
+    ) -> Result<Features, String> {
+        let snapshot = &self.snapshot;
+        let mut kinds = vec![Kind::Node, Kind::Pod, Kind::Service, Kind::ReplicaSet];
+        kinds.extend(
+            [Kind::Namespace, Kind::PodDisruptionBudget]
+                .iter()
+                .chain(also)
+                .filter(|kind| snapshot.coverage(**kind) == Coverage::Unread),
+        );
+        if !snapshot.storage.claims.is_empty() {
+            kinds.extend([
+                Kind::PersistentVolume,
+                Kind::StorageClass,
+                Kind::CSINode,
+                Kind::CSIDriver,
+            ]);
+        }
+        note_gaps(snapshot, &kinds, &the_cluster(), findings);
+        if missing_pods(snapshot).is_some() {
+            note_missing_pods(snapshot, &the_cluster(), findings);
+        }
+
+        let named = self.release.clone().or_else(|| snapshot.release());
+        if named.is_none() {
+            let message = format!(
+                "the snapshot does not show the cluster's version, so {ASSUMED_RELEASE} is assumed"
+            );
+            findings.warnings.push(
+                Finding::new(Code::UnknownVersion, the_cluster(), message)
+                    .fix("name it with --kube-version"),
+            );
+        }
+        let release = named.unwrap_or(ASSUMED_RELEASE.to_owned());
+        let features = features(snapshot, &release, &self.gates)
+            .ok_or(format!("{release} is not a release; write it like 1.34"))?;
+        if !(Version::V1_33..=Version::V1_36).contains(&features.version) {
+            let message = format!(
+                "the engine follows Kubernetes 1.33 to 1.36, and this is {}",
+                features.version
+            );
+            findings.warnings.push(Finding::new(Code::UnknownVersion, the_cluster(), message));
+        }
+        Ok(features)
+    }
+}
+
+fn features(
+    snapshot: &Snapshot,
+    release: &str,
+    overrides: &BTreeMap<String, bool>,
+) -> Option<Features> {
+    let mut gates =
+        snapshot.info.as_ref().map(|info| info.feature_gates.clone()).unwrap_or_default();
+    gates.extend(overrides.clone());
+    Features::new(release, &gates)
+}
+
+impl<'a> Simulator<'a> {
+    pub(crate) fn new(
+        snapshot: &'a Snapshot,
+        pods: PodTable,
+        features: Features,
+        config: &Config,
+    ) -> Result<Self, String> {
+        Ok(Self {
+            engine: Engine::with_pods(snapshot, pods, features, config)?,
+            snapshot,
+            features,
+            missing_pods: missing_pods(snapshot),
+            daemon_sets: OnceCell::new(),
+        })
+    }
+
+    /// With the default profile. The `pods` are beside the snapshot's own.
+    pub(crate) fn of(snapshot: &'a Snapshot, pods: PodTable) -> Result<Self, String> {
+        let features =
+            snapshot.release().and_then(|release| features(snapshot, &release, &BTreeMap::new()));
+        Self::new(
+            snapshot,
+            pods,
+            features.ok_or("the cluster's version is not known")?,
+            &Config::default(),
+        )
+    }
+
+    /// Why nothing can be said of any pod, if that is so.
+    pub(crate) fn blindness(&self) -> Option<&str> {
+        self.unread().or(self.missing_pods.as_deref())
+    }
+
+    /// The nodes or pods that refit did not read, or was not allowed to.
+    pub(crate) fn unread(&self) -> Option<&'static str> {
+        if self.snapshot.coverage(Kind::Node) != Coverage::Read {
+            Some("nodes could not be read, or are not in the snapshot")
+        } else if self.snapshot.coverage(Kind::Pod) == Coverage::Unread {
+            Some("pods could not be read")
+        } else if self.snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
+            Some("the pods of other namespaces could not be read, or are not in the snapshot")
+        } else {
+            None
+        }
+    }
+
+    /// A message about a missing object may only mean that its kind was not read.
+    pub(crate) fn doubt_about(&self, message: &str) -> Option<String> {
+        let kinds: &[Kind] = match message.to_lowercase() {
+            text if text.contains("persistentvolumeclaim \"") => &[Kind::PersistentVolumeClaim],
+            text if text.contains("unbound immediate") => &[Kind::StorageClass],
+            text if text.contains("persistentvolume \"") => &[Kind::PersistentVolume],
+            text if text.contains("resourceclaim")
+                || text.contains("claims")
+                || text.contains("device class") =>
+            {
+                &[Kind::ResourceClaim, Kind::DeviceClass, Kind::ResourceSlice]
+            }
+            _ => &[],
+        };
+        let unread = kinds.iter().find(|kind| self.snapshot.coverage(**kind) != Coverage::Read)?;
+        Some(format!(
+            "it depends on {}, which could not be read or are not in the snapshot",
+            unread.plural()
+        ))
+    }
+
+    pub(crate) fn schedule(&mut self, pod: PodId) -> Outcome {
+        if let Some(reason) = self.blindness() {
+            return Outcome::Unknown(reason.to_owned());
+        }
+        match self.engine.schedule(pod) {
+            Outcome::Pending(message) => {
+                self.doubt_about(&message).map_or(Outcome::Pending(message), Outcome::Unknown)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Creates a pod as the API server and the controllers would, with its `claims` and whatever it
+    /// has templates for. If its name is taken it gets another.
+    pub(crate) fn spawn(
+        &mut self,
+        pod: Pod,
+        mut claims: Vec<PersistentVolumeClaim>,
+    ) -> Result<PodId, NotAdmitted> {
+        if pod.is_scheduled() {
+            let node = &pod.spec.node_name;
+            return Err(NotAdmitted::Unknown(format!(
+                "it names node {node}, so no scheduler is asked and that kubelet alone decides"
+            )));
+        }
+        let mut pod = admit(self.snapshot, self.features, pod)?;
+        while self.engine.find_pod(&pod.metadata.namespace, pod.name()).is_some() {
+            pod.metadata.name.push_str("-new");
+        }
+        let (namespace, name) = (pod.metadata.namespace.clone(), pod.metadata.name.clone());
+        pod.metadata.uid = format!("{namespace}/{name}");
+        pod.status = <_>::default();
+
+        for volume in &pod.spec.volumes {
+            let Some(ephemeral) = &volume.ephemeral else { continue };
+            let mut claim: PersistentVolumeClaim =
+                parse(&ephemeral["volumeClaimTemplate"]).map_err(NotAdmitted::Invalid)?;
+            (claim.metadata.namespace, claim.metadata.name) =
+                (namespace.clone(), format!("{name}-{}", volume.name));
+            claims.push(claim);
+        }
+        claims.into_iter().try_for_each(|claim| self.add_claim(claim))?;
+        for entry in &pod.spec.resource_claims {
+            let (Some(template), made) =
+                (&entry.resource_claim_template_name, format!("{name}-{}", entry.name))
+            else {
+                continue;
+            };
+            if self.engine.devices_mut().claim_from_template(&namespace, template, &made) {
+                pod.status
+                    .resource_claim_statuses
+                    .push(DeviceClaim { resource_claim_name: Some(made), ..entry.clone() });
+            }
+        }
+        self.engine.add_pod(&pod).ok_or_else(|| NotAdmitted::Invalid("it has finished".to_owned()))
+    }
+
+    /// A claim that names no class gets the newest default one.
+    pub(crate) fn add_claim(
+        &mut self,
+        mut claim: PersistentVolumeClaim,
+    ) -> Result<(), NotAdmitted> {
+        let storage = &self.snapshot.storage;
+        if storage
+            .claims
+            .contains_key(&(claim.metadata.namespace.clone(), claim.metadata.name.clone()))
+        {
+            return Ok(());
+        }
+        if claim.spec.storage_class_name.is_none() {
+            let default = storage
+                .classes
+                .values()
+                .filter(|class| class.is_default())
+                .max_by_key(|class| &class.metadata.creation_timestamp);
+            claim.spec.storage_class_name = default.map(|class| class.metadata.name.clone());
+        }
+        let binds_at_once =
+            storage.classes.get(claim.class()).is_some_and(|class| !class.waits_for_consumer());
+        if binds_at_once || !claim.spec.volume_name.is_empty() {
+            let name = &claim.metadata.name;
+            return Err(NotAdmitted::Unknown(format!(
+                "claim {name} is bound before its pod is placed, to a volume that could be anywhere"
+            )));
+        }
+        self.engine.add_claim(claim);
+        Ok(())
+    }
+}
