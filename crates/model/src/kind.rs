@@ -5,8 +5,13 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+enum Scope {
+    Cluster,
+    Namespaced,
+}
+
 macro_rules! kinds {
-    ($($kind:ident: $api_version:literal, $plural:literal, $short:literal;)*) => {
+    ($($kind:ident: $api_version:literal, $plural:literal, $short:literal, $scope:ident;)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Kind {
             $($kind,)*
@@ -27,6 +32,10 @@ macro_rules! kinds {
                 match self { $(Self::$kind => $plural,)* }
             }
 
+            pub const fn is_namespaced(self) -> bool {
+                matches!(match self { $(Self::$kind => Scope::$scope,)* }, Scope::Namespaced)
+            }
+
             const fn short_name(self) -> &'static str {
                 match self { $(Self::$kind => $short,)* }
             }
@@ -35,67 +44,47 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Node: "v1", "nodes", "no";
-    Pod: "v1", "pods", "po";
-    Deployment: "apps/v1", "deployments", "deploy";
-    StatefulSet: "apps/v1", "statefulsets", "sts";
-    DaemonSet: "apps/v1", "daemonsets", "ds";
-    ReplicaSet: "apps/v1", "replicasets", "rs";
-    ControllerRevision: "apps/v1", "controllerrevisions", "controllerrevision";
-    LimitRange: "v1", "limitranges", "limits";
-    ResourceQuota: "v1", "resourcequotas", "quota";
-    PodDisruptionBudget: "policy/v1", "poddisruptionbudgets", "pdb";
-    HorizontalPodAutoscaler: "autoscaling/v2", "horizontalpodautoscalers", "hpa";
-    VerticalPodAutoscaler: "autoscaling.k8s.io/v1", "verticalpodautoscalers", "vpa";
-    Namespace: "v1", "namespaces", "ns";
-    Service: "v1", "services", "svc";
-    ReplicationController: "v1", "replicationcontrollers", "rc";
-    Job: "batch/v1", "jobs", "job";
-    CronJob: "batch/v1", "cronjobs", "cj";
-    PriorityClass: "scheduling.k8s.io/v1", "priorityclasses", "pc";
-    RuntimeClass: "node.k8s.io/v1", "runtimeclasses", "runtimeclass";
-    PersistentVolumeClaim: "v1", "persistentvolumeclaims", "pvc";
-    PersistentVolume: "v1", "persistentvolumes", "pv";
-    StorageClass: "storage.k8s.io/v1", "storageclasses", "sc";
-    CSIDriver: "storage.k8s.io/v1", "csidrivers", "csidriver";
-    CSINode: "storage.k8s.io/v1", "csinodes", "csinode";
-    CSIStorageCapacity: "storage.k8s.io/v1", "csistoragecapacities", "csistoragecapacity";
-    VolumeAttachment: "storage.k8s.io/v1", "volumeattachments", "volumeattachment";
-    DeviceClass: "resource.k8s.io/v1", "deviceclasses", "deviceclass";
-    DeviceTaintRule: "resource.k8s.io/v1", "devicetaintrules", "devicetaintrule";
-    ResourceClaim: "resource.k8s.io/v1", "resourceclaims", "resourceclaim";
-    ResourceClaimTemplate: "resource.k8s.io/v1", "resourceclaimtemplates", "resourceclaimtemplate";
-    ResourceSlice: "resource.k8s.io/v1", "resourceslices", "resourceslice";
-    EndpointSlice: "discovery.k8s.io/v1", "endpointslices", "endpointslice";
-    NetworkPolicy: "networking.k8s.io/v1", "networkpolicies", "netpol";
-    ConfigMap: "v1", "configmaps", "cm";
-    Secret: "v1", "secrets", "secret";
-    Lease: "coordination.k8s.io/v1", "leases", "lease";
+    Node: "v1", "nodes", "no", Cluster;
+    Pod: "v1", "pods", "po", Namespaced;
+    Deployment: "apps/v1", "deployments", "deploy", Namespaced;
+    StatefulSet: "apps/v1", "statefulsets", "sts", Namespaced;
+    DaemonSet: "apps/v1", "daemonsets", "ds", Namespaced;
+    ReplicaSet: "apps/v1", "replicasets", "rs", Namespaced;
+    ControllerRevision: "apps/v1", "controllerrevisions", "controllerrevision", Namespaced;
+    LimitRange: "v1", "limitranges", "limits", Namespaced;
+    ResourceQuota: "v1", "resourcequotas", "quota", Namespaced;
+    PodDisruptionBudget: "policy/v1", "poddisruptionbudgets", "pdb", Namespaced;
+    HorizontalPodAutoscaler: "autoscaling/v2", "horizontalpodautoscalers", "hpa", Namespaced;
+    VerticalPodAutoscaler: "autoscaling.k8s.io/v1", "verticalpodautoscalers", "vpa", Namespaced;
+    Namespace: "v1", "namespaces", "ns", Cluster;
+    Service: "v1", "services", "svc", Namespaced;
+    ReplicationController: "v1", "replicationcontrollers", "rc", Namespaced;
+    Job: "batch/v1", "jobs", "job", Namespaced;
+    CronJob: "batch/v1", "cronjobs", "cj", Namespaced;
+    PriorityClass: "scheduling.k8s.io/v1", "priorityclasses", "pc", Cluster;
+    RuntimeClass: "node.k8s.io/v1", "runtimeclasses", "runtimeclass", Cluster;
+    PersistentVolumeClaim: "v1", "persistentvolumeclaims", "pvc", Namespaced;
+    PersistentVolume: "v1", "persistentvolumes", "pv", Cluster;
+    StorageClass: "storage.k8s.io/v1", "storageclasses", "sc", Cluster;
+    CSIDriver: "storage.k8s.io/v1", "csidrivers", "csidriver", Cluster;
+    CSINode: "storage.k8s.io/v1", "csinodes", "csinode", Cluster;
+    CSIStorageCapacity: "storage.k8s.io/v1", "csistoragecapacities", "csistoragecapacity", Namespaced;
+    VolumeAttachment: "storage.k8s.io/v1", "volumeattachments", "volumeattachment", Cluster;
+    DeviceClass: "resource.k8s.io/v1", "deviceclasses", "deviceclass", Cluster;
+    DeviceTaintRule: "resource.k8s.io/v1", "devicetaintrules", "devicetaintrule", Cluster;
+    ResourceClaim: "resource.k8s.io/v1", "resourceclaims", "resourceclaim", Namespaced;
+    ResourceClaimTemplate: "resource.k8s.io/v1", "resourceclaimtemplates", "resourceclaimtemplate", Namespaced;
+    ResourceSlice: "resource.k8s.io/v1", "resourceslices", "resourceslice", Cluster;
+    EndpointSlice: "discovery.k8s.io/v1", "endpointslices", "endpointslice", Namespaced;
+    NetworkPolicy: "networking.k8s.io/v1", "networkpolicies", "netpol", Namespaced;
+    ConfigMap: "v1", "configmaps", "cm", Namespaced;
+    Secret: "v1", "secrets", "secret", Namespaced;
+    Lease: "coordination.k8s.io/v1", "leases", "lease", Namespaced;
 }
 
 impl Kind {
-    pub const WORKLOADS: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet];
-
     pub fn group(self) -> &'static str {
         group_of(self.api_version())
-    }
-
-    pub fn is_namespaced(self) -> bool {
-        !matches!(
-            self,
-            Self::Node
-                | Self::Namespace
-                | Self::PriorityClass
-                | Self::RuntimeClass
-                | Self::PersistentVolume
-                | Self::StorageClass
-                | Self::CSIDriver
-                | Self::CSINode
-                | Self::VolumeAttachment
-                | Self::DeviceClass
-                | Self::DeviceTaintRule
-                | Self::ResourceSlice
-        )
     }
 
     /// The API versions to try, newest first. Only the device API differs between our releases.
@@ -106,13 +95,9 @@ impl Kind {
         [self.api_version()].into_iter().chain(older).collect()
     }
 
-    /// Its API may be down without stopping refit: only what depends on it cannot be told.
+    /// Whether refit can go on while this kind's API is down. What depends on it is then unknown.
     pub fn is_optional(self) -> bool {
         ["autoscaling", "autoscaling.k8s.io", "resource.k8s.io"].contains(&self.group())
-    }
-
-    pub fn is_workload(self) -> bool {
-        Self::WORKLOADS.contains(&self)
     }
 
     /// The kind of a raw object. The group counts: other projects have a `StatefulSet` too.

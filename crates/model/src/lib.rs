@@ -18,6 +18,7 @@ pub mod runtime;
 pub mod scheduling;
 pub mod snapshot;
 pub mod words;
+pub mod workload;
 
 mod features;
 mod finding;

@@ -130,8 +130,11 @@ impl<'a> Injections<'a> {
             let (namespace, (kind, name)) = (&pod.metadata.namespace, pod.workload()?);
             let workload = *workloads.get(&(&**namespace, kind, name))?;
             let template = match sets.get(&(namespace, &pod.metadata.controller()?.name)) {
-                Some(set) if kind == Kind::Deployment => &set.spec.template.spec,
-                _ if is_outdated(workload, pod) => return None,
+                Some(set) if workload.rollouts.revisions.are_replica_sets() => {
+                    &set.spec.template.spec
+                }
+                // What such a pod has beyond the template may be just what was taken out of it.
+                _ if workload.is_outdated(pod) => return None,
                 _ => workload.pod_spec(),
             };
             (!template.containers.is_empty())
@@ -161,16 +164,5 @@ impl<'a> Injections<'a> {
         };
         (near.len() > 1 && fewest.containers().count() > 0 && fewest.containers().all(is_shared))
             .then_some(fewest)
-    }
-}
-
-/// What such a pod has beyond the template may be just what was taken out of it.
-pub(crate) fn is_outdated(workload: &Workload, pod: &Pod) -> bool {
-    let status = &workload.status;
-    match workload.kind {
-        Kind::StatefulSet => {
-            !status.update_revision.is_empty() && pod.revision() != status.update_revision
-        }
-        _ => status.updated_replicas == 0 && status.replicas > 0,
     }
 }

@@ -11,6 +11,7 @@ use refit_client::ResourcePath;
 use refit_model::Kind;
 use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope};
 use refit_model::objects::{Pod, ReplicaSet, Workload};
+use refit_model::workload::ReplicaSource;
 use tokio::time::Instant;
 
 use super::Site;
@@ -37,9 +38,12 @@ pub(super) struct Crew<'a> {
     pub last_eviction: Option<Instant>,
 }
 
-/// The owner's kind, if it is one that says how many pods it wants.
+/// The owner's kind, if the drain reads its replica count from the workload itself.
 pub(super) fn workload_kind(owner: &PodOwner) -> Option<Kind> {
-    [Kind::Deployment, Kind::StatefulSet].into_iter().find(|kind| owner.is(*kind))
+    match owner.drain_strategy().replica_source() {
+        ReplicaSource::Workload => owner.adapter().map(|adapter| adapter.kind),
+        ReplicaSource::ReplicaSet | ReplicaSource::Unknown => None,
+    }
 }
 
 /// Of a pod that still exists: it has run to its end, or overstayed its deletion by as long as the
@@ -150,14 +154,16 @@ impl<'a> Crew<'a> {
         workload: Option<&Workload>,
     ) -> Result<Option<usize>, Failure> {
         let owner = &self.group.owner;
-        if !owner.is(Kind::ReplicaSet) {
-            return Ok(workload_kind(owner).map(|_| workload.map_or(0, Workload::desired_replicas)));
+        match owner.drain_strategy().replica_source() {
+            ReplicaSource::Workload => Ok(Some(workload.map_or(0, Workload::desired_replicas))),
+            ReplicaSource::ReplicaSet => {
+                let named = ResourcePath::all(Kind::ReplicaSet, Some(&owner.namespace))
+                    .with("fieldSelector", format!("metadata.name={}", owner.name));
+                let sets: Vec<ReplicaSet> = self.context.api.list(Kind::ReplicaSet, named).await?;
+                Ok(Some(sets.first().map_or(0, |set| set.spec.replicas.unwrap_or(1))))
+            }
+            ReplicaSource::Unknown => Ok(None),
         }
-        // Argo Rollouts and the like scale ReplicaSets of their own.
-        let named = ResourcePath::all(Kind::ReplicaSet, Some(&owner.namespace))
-            .with("fieldSelector", format!("metadata.name={}", owner.name));
-        let sets: Vec<ReplicaSet> = self.context.api.list(Kind::ReplicaSet, named).await?;
-        Ok(Some(sets.first().map_or(0, |set| set.spec.replicas.unwrap_or(1))))
     }
 
     pub(super) async fn evict_all(&mut self, pods: &[Arc<Pod>]) -> Result<(), Failure> {

@@ -23,6 +23,7 @@ use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope, Task};
 use refit_model::journal::Saved;
 use refit_model::objects::{Node, Pod};
 use refit_model::plan::Finding;
+use refit_model::workload::{ADAPTERS, ReplicaSource};
 use refit_model::{Kind, words};
 
 use self::crew::Crew;
@@ -55,21 +56,25 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
         } else {
             Permission::on_subresource("create", Kind::Pod, "eviction")
         });
-        own.extend(
-            crew::workload_kind(owner).into_iter().flat_map(|kind| Permission::to(&["get"], kind)),
-        );
+        let (strategy, kind) = (owner.drain_strategy(), crew::workload_kind(owner));
+        own.extend(match strategy.replica_source() {
+            ReplicaSource::Workload => kind.map(|kind| Permission::on_subresource("get", kind, "")),
+            ReplicaSource::ReplicaSet => {
+                Some(Permission::on_subresource("list", Kind::ReplicaSet, ""))
+            }
+            ReplicaSource::Unknown => None,
+        });
         if matches!(method, Method::StartFirst | Method::StopFirst) {
             let listed = [Kind::Service, Kind::EndpointSlice];
             own.extend(listed.into_iter().flat_map(|kind| Permission::to(&["list"], kind)));
         }
         if *method == Method::StartFirst || *leaves_services {
             own.extend(Permission::to(&["patch"], Kind::Pod));
-        }
-        if *method == Method::StartFirst || *leaves_services || owner.is(Kind::ReplicaSet) {
+
             own.extend(Permission::to(&["list"], Kind::ReplicaSet));
         }
-        if *method == Method::StopFirst && owner.is(Kind::Deployment) {
-            own.extend(Permission::to(&["patch"], Kind::Deployment));
+        if *method == Method::StopFirst && strategy.detaches_pods() {
+            own.extend(kind.map(|kind| Permission::on_subresource("patch", kind, "")));
         }
         permissions.extend(own.into_iter().map(|right| right.within(&owner.namespace)));
     }
@@ -78,14 +83,13 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
 
 /// For a drain that has yet to be planned, and may move pods of any namespace.
 pub(crate) fn rights_everywhere() -> Vec<Permission> {
-    let listed = [Kind::Service, Kind::EndpointSlice, Kind::ReplicaSet]
-        .map(|kind| Permission::to(&["list"], kind));
+    let workloads = ADAPTERS.iter().filter_map(|adapter| adapter.drain.access(adapter.kind));
+    let listed = [Kind::Service, Kind::EndpointSlice].map(|kind| (&["list"][..], kind));
+    let listed = workloads.chain(listed).map(|(verbs, kind)| Permission::to(verbs, kind));
     let permissions = [
         Permission::to(&["get", "list", "patch"], Kind::Node),
         Permission::to(&["get", "list", "watch", "patch"], Kind::Pod),
         vec![Permission::on_subresource("create", Kind::Pod, "eviction")],
-        Permission::to(&["get", "list", "patch"], Kind::Deployment),
-        Permission::to(&["get", "list"], Kind::StatefulSet),
     ];
     permissions.into_iter().chain(listed).flatten().map(|right| right.within("")).collect()
 }

@@ -36,10 +36,8 @@ impl Crew<'_> {
         }
         let (workload, members) = (self.workload().await?, self.members());
         let ready = members.iter().filter(|pod| pod.is_ready()).count();
-        let is_single = members.len() <= 1
-            && workload.as_ref().is_some_and(|found| {
-                found.kind == Kind::Deployment && found.desired_replicas() == 1
-            });
+        let is_single =
+            members.len() <= 1 && workload.as_ref().is_some_and(Workload::stops_by_scaling);
         let is_stopping = match self.watch.latest(pod) {
             None => true,
             Some(pod) if pod.is_ready() && ready > 1 => {

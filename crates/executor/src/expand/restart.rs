@@ -10,6 +10,7 @@ use refit_model::drain::Eviction;
 use refit_model::expand::{Progress, RecreateStrategy, Restart, RestartCase};
 use refit_model::journal::Saved;
 use refit_model::objects::{Meta, PersistentVolumeClaim, Pod, Workload};
+use refit_model::workload::KeepDown;
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -152,14 +153,17 @@ async fn comeback(
     pod: &Pod,
     stays_down: bool,
 ) -> Result<RecreateStrategy, Failure> {
-    match pod.workload().filter(|_| stays_down) {
-        Some((Kind::StatefulSet, name)) => Ok(RecreateStrategy::WithStatefulSet(name.to_owned())),
-        Some((Kind::Deployment, name)) => {
+    let workload = pod.workload().filter(|_| stays_down);
+    match workload.and_then(|(kind, name)| Some((kind.adapter()?.keep_down, name))) {
+        Some((KeepDown::RecreateStatefulSet, name)) => {
+            Ok(RecreateStrategy::WithStatefulSet(name.to_owned()))
+        }
+        Some((KeepDown::ScaleDeployment, name)) => {
             let found: Option<Workload> = context.get(Kind::Deployment, name).await?;
             let replicas = found.ok_or_else(|| gone(name))?.desired_replicas();
             Ok(RecreateStrategy::WithReplicas { deployment: name.to_owned(), replicas })
         }
-        _ => Ok(RecreateStrategy::ByItsController),
+        Some((KeepDown::Impossible, _)) | None => Ok(RecreateStrategy::ByItsController),
     }
 }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_client::Patch;
 use refit_model::Kind;
-use refit_model::objects::{Pod, REVISION_LABEL, ReplicaSet, Revision, Workload};
+use refit_model::objects::{ControllerRevision, Pod, REVISION_LABEL, ReplicaSet, Workload};
 use refit_model::resize::{CHANGE_CAUSE, Hold, Sizes};
+use refit_model::workload::{RevisionLabel, Revisions};
 use serde_json::{Value, json};
 
 use super::workload::Target;
@@ -19,16 +20,17 @@ pub(super) async fn adopt(
     hold: &Hold,
     direction: Direction,
 ) -> Result<(), Failure> {
-    if !target.is_ours(&target.get().await?) {
+    let workload = target.get().await?;
+    if !target.is_ours(&workload) {
         return without_hold(target, direction).await;
     }
-    match hold {
-        Hold::Pause { .. } => {
+    match workload.rollouts.revisions {
+        Revisions::ReplicaSets => {
             let mut has_added_revision = false;
             poll_until(async || align_replica_sets(target, &mut has_added_revision).await).await
         }
-        Hold::OnDelete { original_revision, .. } => {
-            poll_until(async || relabel_pods(target, original_revision).await).await
+        Revisions::ControllerRevisions(label) => {
+            poll_until(async || relabel_pods(target, label, hold.original_revision()).await).await
         }
     }
 }
@@ -111,7 +113,7 @@ async fn set_sizes(
     sizes: &Sizes,
     annotations: Value,
 ) -> Result<(), Failure> {
-    let mut patch = sizes.to_template_patch(&set.spec.template.spec);
+    let mut patch = set.template_patch(sizes);
     patch["metadata"] =
         json!({"resourceVersion": set.metadata.resource_version, "annotations": annotations});
     let address = target.context.one(Kind::ReplicaSet, &set.metadata.name);
@@ -120,13 +122,17 @@ async fn set_sizes(
 
 /// Done once the controller itself counts every pod as updated: only then has its cache seen the
 /// labels.
-async fn relabel_pods(target: &Target<'_>, original_revision: &str) -> Result<Option<()>, Failure> {
+async fn relabel_pods(
+    target: &Target<'_>,
+    label: RevisionLabel,
+    original_revision: Option<&str>,
+) -> Result<Option<()>, Failure> {
     let workload = target.observed().await?;
     target.expect_new_template(&workload)?;
-    let Some((current, mut resizable)) = revisions(target, &workload).await? else {
+    let Some((current, mut resizable)) = revisions(target, &workload, label).await? else {
         return Ok(None);
     };
-    resizable.insert(original_revision.to_owned());
+    resizable.extend(original_revision.map(str::to_owned));
 
     let mut pods: Vec<Pod> = children::list(&target.context.api, &workload, Kind::Pod).await?;
     pods.retain(|pod| workload.controls(&pod.metadata));
@@ -148,10 +154,10 @@ async fn relabel_pods(target: &Target<'_>, original_revision: &str) -> Result<Op
     }
     // A StatefulSet never counts a terminating pod as updated, and one may linger for long. The
     // pause gives its cache the time that the count would otherwise prove.
-    let leaving = pods
-        .iter()
-        .filter(|pod| workload.kind == Kind::StatefulSet && pod.metadata.is_terminating())
-        .count();
+    let leaving = match label {
+        RevisionLabel::Name => pods.iter().filter(|pod| pod.metadata.is_terminating()).count(),
+        RevisionLabel::Hash => 0,
+    };
     if all_counted(&workload, leaving) {
         tokio::time::sleep(Duration::from_secs(3)).await;
         return Ok(all_counted(&target.observed().await?, leaving).then_some(()));
@@ -164,14 +170,17 @@ async fn relabel_pods(target: &Target<'_>, original_revision: &str) -> Result<Op
 async fn revisions(
     target: &Target<'_>,
     workload: &Workload,
+    label: RevisionLabel,
 ) -> Result<Option<(String, BTreeSet<String>)>, Failure> {
-    let mut revisions: Vec<Revision> =
+    let mut revisions: Vec<ControllerRevision> =
         children::list(&target.context.api, workload, Kind::ControllerRevision).await?;
     revisions.retain(|revision| workload.controls(&revision.metadata));
-    let label = |revision: &Revision| revision.pod_label(workload.kind).to_owned();
-    let current = match workload.kind {
-        Kind::StatefulSet => Some(workload.status.update_revision.clone()),
-        _ => revisions.iter().max_by_key(|revision| revision.revision).map(label),
+    let label_of = |revision: &ControllerRevision| revision.pod_label(label).to_owned();
+    let current = match label {
+        RevisionLabel::Name => Some(workload.status.update_revision.clone()),
+        RevisionLabel::Hash => {
+            revisions.iter().max_by_key(|revision| revision.revision).map(label_of)
+        }
     };
     let change = target.change;
     revisions.retain(|revision| {
@@ -179,7 +188,7 @@ async fn revisions(
             .template()
             .is_some_and(|template| template.fingerprint(&change.to) == change.fingerprint)
     });
-    Ok(current.map(|current| (current, revisions.iter().map(label).collect())))
+    Ok(current.map(|current| (current, revisions.iter().map(label_of).collect())))
 }
 
 async fn relabel(target: &Target<'_>, pod: &Pod, revision: &str) -> Result<(), Failure> {

@@ -23,7 +23,7 @@ pub(super) async fn replica_sets(
     api: &Api,
     workload: &Workload,
 ) -> Result<Vec<ReplicaSet>, ApiError> {
-    if workload.kind != Kind::Deployment {
+    if !workload.rollouts.revisions.are_replica_sets() {
         return Ok(Vec::new());
     }
     let mut sets: Vec<ReplicaSet> = list(api, workload, Kind::ReplicaSet).await?;
@@ -53,7 +53,7 @@ pub(super) async fn unfinished_rollout(
     workload: &Workload,
 ) -> Result<Option<String>, ApiError> {
     let sets = replica_sets(api, workload).await?;
-    let pods: Vec<Pod> = if workload.kind == Kind::StatefulSet {
+    let pods: Vec<Pod> = if workload.rollouts.revisions.are_named_in_status() {
         list(api, workload, Kind::Pod).await?
     } else {
         Vec::new()

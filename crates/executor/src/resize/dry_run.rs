@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use refit_client::{Api, ApiError, Patch, Permission, ResourcePath, decode};
-use refit_model::objects::{Pod, ReplicaSet, Workload};
+use refit_model::objects::{Pod, Template, Workload};
 use refit_model::plan::Finding;
 use refit_model::resize::{PodChange, Sizes, Task, TemplateChange};
 use refit_model::snapshot::Snapshot;
+use refit_model::workload::REPLICA_SET;
 use refit_model::{Code, Kind, ObjectRef};
 use serde_json::Value;
 
@@ -28,16 +29,9 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     }
     let Some(template) = task.template() else { return permissions };
     permissions.extend(Permission::to(&["get", "patch"], template.kind));
-    permissions.extend(match (template.kind, task.hold().is_some()) {
-        (Kind::Deployment, _) => Permission::to(&["list", "patch"], Kind::ReplicaSet),
-        (_, true) => [
-            Permission::to(&["patch"], Kind::Pod),
-            Permission::to(&["list"], Kind::ControllerRevision),
-        ]
-        .concat(),
-        (Kind::StatefulSet, false) => Permission::to(&["list", "delete"], Kind::Pod),
-        (_, false) => Vec::new(),
-    });
+    let owned =
+        template.kind.rollouts().into_iter().flat_map(|it| it.access(task.hold().is_some()));
+    permissions.extend(owned.flat_map(|(verbs, kind)| Permission::to(verbs, kind)));
     permissions
 }
 
@@ -125,21 +119,26 @@ impl Trial<'_> {
         change: &TemplateChange,
         in_place: bool,
     ) -> Result<Vec<Finding>, ApiError> {
-        let plain = change.to.to_template_patch(workload.pod_spec());
-        let own = if in_place { hold_patch(workload, change) } else { plain.clone() };
-        let mut writes = vec![(workload.kind, &workload.metadata, own)];
+        let own = if in_place {
+            hold_patch(workload, change)
+        } else {
+            workload.template_patch(&change.to)
+        };
+        let mut writes = vec![(workload.adapter, &workload.metadata, own)];
         let live = snapshot
             .replica_sets
             .iter()
             .filter(|set| in_place && workload.controls(&set.metadata) && set.wants_pods());
-        writes.extend(live.map(|set| (Kind::ReplicaSet, &set.metadata, plain.clone())));
+        let plain = REPLICA_SET.pod_spec_patch(change.to.to_patch(workload.pod_spec()));
+        writes.extend(live.map(|set| (&REPLICA_SET, &set.metadata, plain.clone())));
 
         let mut found = Vec::new();
-        for (kind, meta, patch) in writes {
+        for (adapter, meta, patch) in writes {
+            let kind = adapter.kind;
             match self.send(ResourcePath::one(kind, &meta.namespace, &meta.name), &patch).await? {
                 Err(error) => found.push(self.refusal(&error)),
                 Ok(reply) => {
-                    let template = decode::<ReplicaSet>(&reply)?.spec.template;
+                    let template: Template = decode(&adapter.spec_of(&reply)["template"])?;
                     if !change.to.hold_in(&template.spec)
                         || template.fingerprint(&change.to) != change.fingerprint
                     {

@@ -74,7 +74,7 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
         }
     };
     let object = retry_on_conflict(disown).await?;
-    if seen.kind != Kind::Deployment {
+    if !seen.rollouts.revisions.are_replica_sets() {
         return Ok(());
     }
     let _ = timeout(CONTROLLER_PATIENCE, observed(api, &decode(&object)?)).await;

@@ -11,7 +11,7 @@ pub(super) async fn set_template(target: &Target<'_>) -> Result<(), Failure> {
     poll_until(async || {
         let (workload, to) = (target.get().await?, &target.change.to);
         if !to.hold_in(workload.pod_spec()) {
-            target.patch(&workload, to.to_template_patch(workload.pod_spec())).await?;
+            target.patch(&workload, workload.template_patch(to)).await?;
         }
         Ok(Some(()))
     })
@@ -29,10 +29,10 @@ pub(super) async fn await_rollout(
         let workload = target.observed().await?;
         target.expect_new_template(&workload)?;
         let (status, desired) = (&workload.status, workload.desired_replicas());
-        let is_replaced =
-            status.updated_replicas >= desired && status.replicas <= status.updated_replicas;
+
         // Pods may have been unavailable at the old size, which is no reason to wait for ever.
-        if is_replaced && (status.available_replicas >= desired || direction != Direction::Forward)
+        if workload.has_replaced_all_pods()
+            && (status.available_replicas >= desired || direction != Direction::Forward)
         {
             return Ok(Some(()));
         }
@@ -45,7 +45,7 @@ pub(super) async fn await_rollout(
                 "the rollout of {name} passed its progress deadline"
             )));
         }
-        if workload.kind == Kind::StatefulSet {
+        if workload.rollouts.strategy.stalls_on_unready_pods() {
             delete_stuck_pods(target, &workload).await?;
         }
         let (updated, available) = (status.updated_replicas, status.available_replicas);

@@ -3,7 +3,7 @@
 //! Every write names the resource version that it was decided on.
 
 use refit_client::{Patch, ResourcePath};
-use refit_model::Kind;
+
 use refit_model::objects::Workload;
 use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Held, Hold, Task, TemplateChange};
 use serde_json::{Value, json};
@@ -205,7 +205,7 @@ impl<'a> Target<'a> {
     /// Gives back the fields that refit wrote, and removes the marks that the controller has copied.
     pub(super) async fn tidy(&self) -> Result<(), Failure> {
         managers::disown(self.context, &self.address()).await?;
-        if self.change.kind != Kind::Deployment {
+        if !self.change.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets()) {
             return Ok(());
         }
         let workload = poll_until(async || {
@@ -230,10 +230,7 @@ impl<'a> Target<'a> {
 }
 
 pub(super) fn hold_patch(workload: &Workload, change: &TemplateChange) -> Value {
-    let mut patch = change.to.to_template_patch(workload.pod_spec());
-    match workload.kind {
-        Kind::Deployment => patch["spec"]["paused"] = true.into(),
-        _ => patch["spec"]["updateStrategy"] = json!({"type": "OnDelete", "rollingUpdate": null}),
-    }
+    let mut patch = workload.template_patch(&change.to);
+    workload.rollouts.hold.add_to(&mut patch);
     patch
 }

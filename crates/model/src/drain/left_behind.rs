@@ -52,7 +52,7 @@ pub fn left_behind(
             found.entry(id.to_owned()).or_default().add_detached(pod, how);
         }
     }
-    for deployment in deployments.iter().filter(|workload| workload.kind == Kind::Deployment) {
+    for deployment in deployments.iter().filter(|workload| workload.adapter.drain.detaches_pods()) {
         if let Some(id) = deployment.metadata.label(SCALED_TO_ZERO_MARK) {
             found.entry(id.to_owned()).or_default().add_scaled_to_zero(deployment, pods);
         }

@@ -1,8 +1,8 @@
 //! Which pods may be restarted for the sake of a volume.
 
-use crate::Kind;
 use crate::expand::Progress;
 use crate::objects::{PersistentVolumeClaim, Pod, Workload};
+use crate::workload::KeepDown;
 
 /// A restart that a volume calls for, with what lies around it.
 pub struct RestartCase<'a> {
@@ -50,20 +50,26 @@ impl RestartCase<'_> {
         let why = match (owner.known_kind(), workload) {
             (None, _) => format!("its {} may not make it again", owner.kind),
             (_, Some(set))
-                if set.kind == Kind::StatefulSet
+                if set.rollouts.revisions.are_named_in_status()
                     && pod.revision() != set.status.update_revision
                     && (self.must_stay_down || set.is_on_delete()) =>
             {
                 "it would come back on a newer template".to_owned()
             }
             _ if !self.must_stay_down => return None,
-            (_, Some(found))
-                if found.kind != Kind::DaemonSet && found.metadata.controller().is_none() =>
-            {
-                return None;
-            }
+            (_, Some(found)) if can_keep_down(found) => return None,
             _ => "its controller would bring it straight back".to_owned(),
         };
         Some(why)
+    }
+}
+
+/// An operator that owns the workload would undo the change.
+fn can_keep_down(workload: &Workload) -> bool {
+    match workload.adapter.keep_down {
+        KeepDown::ScaleDeployment | KeepDown::RecreateStatefulSet => {
+            workload.metadata.controller().is_none()
+        }
+        KeepDown::Impossible => false,
     }
 }

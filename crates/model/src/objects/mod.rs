@@ -51,7 +51,7 @@ pub use storage::{
 pub use taint::{Taint, Toleration};
 pub use template::Template;
 pub(crate) use template::prune;
-pub use workload::{REVISION_LABEL, ReplicaSet, Revision, TEMPLATE_HASH_LABEL, Workload};
+pub use workload::{ControllerRevision, REVISION_LABEL, ReplicaSet, TEMPLATE_HASH_LABEL, Workload};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;

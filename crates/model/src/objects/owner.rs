@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Pod;
+use crate::workload::{Adapter, DrainStrategy};
 use crate::{Kind, ObjectRef};
 
 /// A Deployment rather than its ReplicaSet, and a bare pod itself.
@@ -31,6 +32,14 @@ impl PodOwner {
 
     pub fn is(&self, kind: Kind) -> bool {
         self.kind == kind.name()
+    }
+
+    pub fn adapter(&self) -> Option<&'static Adapter> {
+        Adapter::named(&self.kind)
+    }
+
+    pub fn drain_strategy(&self) -> DrainStrategy {
+        self.adapter().map_or(DrainStrategy::UNKNOWN_KIND, |adapter| adapter.drain)
     }
 
     pub fn object(&self) -> ObjectRef {

@@ -1,9 +1,13 @@
-//! Deployments, StatefulSets and DaemonSets, and the revisions that their controllers keep.
+//! The workloads that refit resizes, and the revisions that their controllers keep.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-use super::{Condition, Meta, PersistentVolumeClaim, Pod, Selector, Template};
+use super::{Condition, Meta, PersistentVolumeClaim, Pod, Selector, Template, parse};
+use crate::resize::Sizes;
+use crate::workload::{
+    Adapter, HoldStrategy, PodController, REPLICA_SET, Replicas, RevisionLabel, Rollouts,
+};
 use crate::{Kind, ObjectRef};
 
 /// The label by which a StatefulSet or DaemonSet tells whether a pod is up to date.
@@ -12,13 +16,38 @@ pub const REVISION_LABEL: &str = "controller-revision-hash";
 /// On the ReplicaSets and pods of a Deployment.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 
-#[derive(Debug, Clone, Deserialize)]
+/// An object of one of [`Kind::WORKLOADS`]. Reading any other kind as one fails.
+#[derive(Debug, Clone)]
 pub struct Workload {
     pub kind: Kind,
+    pub adapter: &'static Adapter,
+    /// The adapter's.
+    pub rollouts: Rollouts,
     pub metadata: Meta,
     pub spec: WorkloadSpec,
-    #[serde(default)]
     pub status: WorkloadStatus,
+}
+
+impl<'de> Deserialize<'de> for Workload {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Fields {
+            kind: Kind,
+            metadata: Meta,
+            spec: Value,
+            #[serde(default)]
+            status: WorkloadStatus,
+        }
+
+        let Fields { kind, metadata, spec, status } = Fields::deserialize(deserializer)?;
+        let Some((adapter, rollouts)) = kind.adapter().zip(kind.rollouts()) else {
+            return Err(de::Error::custom(format!("a {kind} is not a workload")));
+        };
+        let path = adapter.spec_path();
+        let spec = parse(path[1..].iter().fold(&spec, |value, key| &value[key]))
+            .map_err(|problem| de::Error::custom(format!("{}.{problem}", path.join("."))))?;
+        Ok(Self { kind, adapter, rollouts, metadata, spec, status })
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -63,10 +92,9 @@ pub struct ReplicaSet {
     pub status: WorkloadStatus,
 }
 
-/// A ControllerRevision.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Revision {
+pub struct ControllerRevision {
     pub metadata: Meta,
     pub revision: i64,
     /// Other controllers keep other shapes here.
@@ -83,9 +111,37 @@ impl Workload {
     }
 
     pub fn desired_replicas(&self) -> usize {
-        match self.kind {
-            Kind::DaemonSet => self.status.desired_number_scheduled,
-            _ => self.spec.replicas.unwrap_or(1),
+        match self.adapter.replicas {
+            Replicas::Interchangeable | Replicas::Ordinal => self.spec.replicas.unwrap_or(1),
+            Replicas::PerNode => self.status.desired_number_scheduled,
+            // Pods that run to completion are not expected to stay.
+            Replicas::Parallelism => 0,
+        }
+    }
+
+    /// The strategic merge patch that gives its template these sizes.
+    pub fn template_patch(&self, sizes: &Sizes) -> Value {
+        self.adapter.pod_spec_patch(sizes.to_patch(self.pod_spec()))
+    }
+
+    /// Whether a drain stops its pod by scaling it to zero, lest the replacement start too early.
+    pub fn stops_by_scaling(&self) -> bool {
+        self.adapter.drain.detaches_pods() && self.desired_replicas() == 1
+    }
+
+    /// Whether its status counts a new pod for each replica, and no old one.
+    pub fn has_replaced_all_pods(&self) -> bool {
+        let WorkloadStatus { replicas, updated_replicas, .. } = self.status;
+        updated_replicas >= self.desired_replicas() && replicas <= updated_replicas
+    }
+
+    /// Whether the pod is known to come from an older template.
+    pub fn is_outdated(&self, pod: &Pod) -> bool {
+        let status = &self.status;
+        if self.rollouts.revisions.are_named_in_status() {
+            !status.update_revision.is_empty() && pod.revision() != status.update_revision
+        } else {
+            status.updated_replicas == 0 && status.replicas > 0
         }
     }
 
@@ -104,7 +160,10 @@ impl Workload {
 
     /// A template change would not start a rollout.
     pub fn is_held(&self) -> bool {
-        self.spec.paused || self.is_on_delete()
+        match self.rollouts.hold {
+            HoldStrategy::Pause => self.spec.paused,
+            HoldStrategy::OnDelete => self.is_on_delete(),
+        }
     }
 
     pub fn partition(&self) -> u64 {
@@ -130,19 +189,24 @@ impl Workload {
     /// `replica_sets` may be anyone's. Where a pod's own is not among them, its name decides: a
     /// Deployment names each ReplicaSet after itself.
     pub fn owns(&self, pod: &Pod, replica_sets: &[ReplicaSet]) -> bool {
-        let Meta { name, namespace, .. } = &self.metadata;
-        if self.kind != Kind::Deployment {
-            return self.controls(&pod.metadata);
-        }
-        if *namespace != pod.metadata.namespace || !self.spec.selector.matches(&pod.metadata.labels)
-        {
-            return false;
-        }
+        let is_named_after_it = |kind| {
+            let owner = pod.metadata.controller().filter(|owner| owner.known_kind() == Some(kind));
+            let parts = owner.and_then(|owner| owner.name.rsplit_once('-'));
+            parts.is_some_and(|(name, _)| self.metadata.is(&pod.metadata.namespace, name))
+        };
         let is_parent =
             |set: &&ReplicaSet| pod.metadata.is_controlled_by(Kind::ReplicaSet, &set.metadata);
-        match replica_sets.iter().find(is_parent) {
-            Some(set) => self.controls(&set.metadata),
-            None => pod.workload() == Some((Kind::Deployment, name)),
+        match self.adapter.pod_controller {
+            PodController::Workload => self.controls(&pod.metadata),
+            PodController::Job => is_named_after_it(Kind::Job),
+            PodController::ReplicaSet => {
+                self.metadata.namespace == pod.metadata.namespace
+                    && self.spec.selector.matches(&pod.metadata.labels)
+                    && match replica_sets.iter().find(is_parent) {
+                        Some(set) => self.controls(&set.metadata),
+                        None => is_named_after_it(Kind::ReplicaSet),
+                    }
+            }
         }
     }
 
@@ -185,10 +249,11 @@ impl Pod {
     /// The kind and name of the workload that this pod belongs to.
     pub fn workload(&self) -> Option<(Kind, &str)> {
         let owner = self.metadata.controller()?;
-        match owner.known_kind()? {
-            Kind::ReplicaSet => Some((Kind::Deployment, owner.name.rsplit_once('-')?.0)),
-            kind => kind.is_workload().then_some((kind, &owner.name)),
+        let kind = owner.known_kind()?;
+        if kind == Kind::ReplicaSet {
+            return Some((Kind::Deployment, owner.name.rsplit_once('-')?.0));
         }
+        kind.is_workload().then_some((kind, &owner.name))
     }
 
     /// A Deployment names each ReplicaSet after itself and the hash that it labels the pods with.
@@ -200,10 +265,11 @@ impl Pod {
     /// A DaemonSet's or a kubelet's own, which no drain moves.
     pub fn belongs_to_node(&self) -> bool {
         self.metadata.annotation("kubernetes.io/config.mirror").is_some()
-            || self
-                .metadata
-                .controller()
-                .is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
+            || self.metadata.controller().is_some_and(|owner| {
+                owner.kind == Kind::Node.name()
+                    || Adapter::named(&owner.kind)
+                        .is_some_and(|adapter| adapter.drain.stays_on_node())
+            })
     }
 
     /// Its place in a StatefulSet.
@@ -221,21 +287,26 @@ impl ReplicaSet {
         self.metadata.annotation("deployment.kubernetes.io/revision")?.parse().ok()
     }
 
+    /// The strategic merge patch that gives its template these sizes.
+    pub fn template_patch(&self, sizes: &Sizes) -> Value {
+        REPLICA_SET.pod_spec_patch(sizes.to_patch(&self.spec.template.spec))
+    }
+
     pub fn wants_pods(&self) -> bool {
         self.spec.replicas != Some(0)
     }
 }
 
-impl Revision {
+impl ControllerRevision {
     pub fn template(&self) -> Option<Template> {
-        super::parse(&self.data["spec"]["template"]).ok()
+        parse(&self.data["spec"]["template"]).ok()
     }
 
     /// The value of [`REVISION_LABEL`] on pods of this revision.
-    pub fn pod_label(&self, owner: Kind) -> &str {
-        match owner {
-            Kind::DaemonSet => self.metadata.label(REVISION_LABEL).unwrap_or_default(),
-            _ => &self.metadata.name,
+    pub fn pod_label(&self, label: RevisionLabel) -> &str {
+        match label {
+            RevisionLabel::Name => &self.metadata.name,
+            RevisionLabel::Hash => self.metadata.label(REVISION_LABEL).unwrap_or_default(),
         }
     }
 }

@@ -177,11 +177,6 @@ impl Sizes {
         patch
     }
 
-    /// A whole patch for a workload or ReplicaSet whose template has that `spec`.
-    pub fn to_template_patch(&self, spec: &PodSpec) -> Value {
-        json!({"spec": {"template": {"spec": self.to_patch(spec)}}})
-    }
-
     /// `web: cpu request 250m, memory limit none`.
     pub fn describe(&self) -> String {
         let container = |name| {

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{HOLD_ANNOTATION, Held, Sizes};
 use crate::objects::Workload;
 use crate::words::count;
+use crate::workload::{HoldStrategy, Revisions};
 use crate::{Kind, ObjectRef, duration, plan};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -111,9 +112,9 @@ pub enum Step {
 impl Hold {
     /// Letting go of this would leave the workload's rollout settings as they are now.
     pub fn of(workload: &Workload) -> Self {
-        match workload.kind {
-            Kind::Deployment => Self::Pause { was_paused: workload.spec.paused },
-            _ => Self::OnDelete {
+        match workload.rollouts.hold {
+            HoldStrategy::Pause => Self::Pause { was_paused: workload.spec.paused },
+            HoldStrategy::OnDelete => Self::OnDelete {
                 original_strategy: workload.spec.update_strategy.clone(),
                 original_revision: String::new(),
             },
@@ -121,10 +122,10 @@ impl Hold {
     }
 
     /// For a hold that has no record of the workload's own settings.
-    fn with_defaults(kind: Kind) -> Self {
-        match kind {
-            Kind::Deployment => Self::Pause { was_paused: false },
-            _ => Self::OnDelete {
+    fn with_defaults(strategy: HoldStrategy) -> Self {
+        match strategy {
+            HoldStrategy::Pause => Self::Pause { was_paused: false },
+            HoldStrategy::OnDelete => Self::OnDelete {
                 original_strategy: json!({"type": "RollingUpdate"}),
                 original_revision: String::new(),
             },
@@ -138,7 +139,15 @@ impl Hold {
             Self::OnDelete { original_strategy, .. } if workload.is_on_delete() => {
                 json!({"updateStrategy": original_strategy})
             }
-            _ => json!({}),
+            Self::Pause { was_paused: true } | Self::OnDelete { .. } => json!({}),
+        }
+    }
+
+    /// The revision that the pods had when the resize was planned, if that was recorded.
+    pub fn original_revision(&self) -> Option<&str> {
+        match self {
+            Self::Pause { .. } => None,
+            Self::OnDelete { original_revision, .. } => Some(original_revision),
         }
     }
 }
@@ -209,7 +218,7 @@ impl Task {
         let to = from.current_in(workload.pod_spec());
         Self::Release {
             template: TemplateChange::new(workload, from, to),
-            hold: held.map_or(Hold::with_defaults(workload.kind), |held| held.hold),
+            hold: held.map_or(Hold::with_defaults(workload.rollouts.hold), |held| held.hold),
             holder: workload.metadata.annotation(HOLD_ANNOTATION).unwrap_or_default().to_owned(),
         }
     }
@@ -243,13 +252,20 @@ impl Task {
             | Self::Revert { hold, .. }
             | Self::Release { hold, .. }
             | Self::Held { hold, .. } => Some(hold),
-            _ => None,
+            Self::Pods { .. } | Self::Rollout { .. } | Self::GiveUp { .. } => None,
         }
     }
 
     /// It acts under the operator's hold, and takes none of its own.
     pub fn is_operators(&self) -> bool {
-        matches!(self, Self::Held { .. } | Self::GiveUp { .. })
+        match self {
+            Self::Held { .. } | Self::GiveUp { .. } => true,
+            Self::Workload { .. }
+            | Self::Revert { .. }
+            | Self::Pods { .. }
+            | Self::Rollout { .. }
+            | Self::Release { .. } => false,
+        }
     }
 
     /// False if its pods change alone.
@@ -369,46 +385,56 @@ impl Task {
     }
 
     pub fn description(&self, step: Step) -> String {
-        match (step, self.hold()) {
-            (Step::Hold, Some(Hold::Pause { .. })) => {
-                "pause rollouts for a moment, and set the template".into()
+        let rollouts = self.template().and_then(|template| template.kind.rollouts());
+        let text = match step {
+            Step::Hold => match self.hold() {
+                Some(Hold::Pause { .. }) => "pause rollouts for a moment, and set the template",
+                Some(Hold::OnDelete { .. }) | None => {
+                    "hold rollouts with OnDelete for a moment, and set the template"
+                }
+            },
+            Step::ResizePods(canary) => return self.describe_stage(canary),
+            Step::Soak(soak) => {
+                let soak = duration::show(soak);
+                return format!(
+                    "watch for {soak}; roll back on a restart, OOM kill or lost readiness"
+                );
             }
-            (Step::Hold, _) => {
-                "hold rollouts with OnDelete for a moment, and set the template".into()
+            Step::Adopt => match rollouts.map(|rollouts| rollouts.revisions) {
+                Some(Revisions::ReplicaSets) => {
+                    "give the live ReplicaSet the same template, as a new revision"
+                }
+                Some(Revisions::ControllerRevisions(_)) | None => {
+                    "label the pods with the new revision"
+                }
+            },
+            Step::Release if !self.changes_template() => {
+                "lift the hold; the template then rolls out as usual"
             }
-            (Step::ResizePods(canary), _) => self.describe_stage(canary),
-            (Step::Soak(soak), _) => {
-                format!(
-                    "watch for {}; roll back on a restart, OOM kill or lost readiness",
-                    duration::show(soak)
-                )
+            Step::Release => match self.hold() {
+                Some(Hold::Pause { was_paused: true }) => "let go, leaving it paused as it was",
+                Some(Hold::Pause { was_paused: false }) => {
+                    "resume rollouts; there is nothing to roll"
+                }
+                Some(Hold::OnDelete { .. }) | None => {
+                    "restore the update strategy; there is nothing to roll"
+                }
+            },
+            Step::ConfirmRecovery(_) if self.changes_template() => {
+                "check that the crashing pods now stay up, and replace those that do not"
             }
-            (Step::Adopt, Some(Hold::Pause { .. })) => {
-                "give the live ReplicaSet the same template, as a new revision".into()
+            Step::ConfirmRecovery(_) => "check that the crashing pods now stay up",
+            Step::RestoreTemplate => "put the template back, if it was changed",
+            Step::SetTemplate => "set the template, which replaces every pod",
+            Step::AwaitRollout
+                if rollouts.is_some_and(|it| it.strategy.stalls_on_unready_pods()) =>
+            {
+                "wait until the new pods are available, deleting old ones that are not ready"
             }
-            (Step::Adopt, _) => "label the pods with the new revision".into(),
-            (Step::Release, _) if !self.changes_template() => {
-                "lift the hold; the template then rolls out as usual".into()
-            }
-            (Step::Release, Some(Hold::Pause { was_paused: true })) => {
-                "let go, leaving it paused as it was".into()
-            }
-            (Step::Release, Some(Hold::Pause { .. })) => {
-                "resume rollouts; there is nothing to roll".into()
-            }
-            (Step::Release, _) => "restore the update strategy; there is nothing to roll".into(),
-            (Step::ConfirmRecovery(_), _) if self.changes_template() => {
-                "check that the crashing pods now stay up, and replace those that do not".into()
-            }
-            (Step::ConfirmRecovery(_), _) => "check that the crashing pods now stay up".into(),
-            (Step::RestoreTemplate, _) => "put the template back, if it was changed".into(),
-            (Step::SetTemplate, _) => "set the template, which replaces every pod".into(),
-            (Step::AwaitRollout, _) if self.object("").kind == Kind::StatefulSet.name() => {
-                "wait until the new pods are available, deleting old ones that are not ready".into()
-            }
-            (Step::AwaitRollout, _) => "wait until the new pods are available".into(),
-            (Step::Disarm, _) => "take back the resizes that are still pending".into(),
-        }
+            Step::AwaitRollout => "wait until the new pods are available",
+            Step::Disarm => "take back the resizes that are still pending",
+        };
+        text.to_owned()
     }
 
     fn describe_stage(&self, canary: Option<usize>) -> String {

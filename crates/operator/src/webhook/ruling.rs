@@ -1,7 +1,6 @@
 //! What becomes of one write to a workload. Whether it is held is read from the stored object alone,
 //! and whatever the write itself says of that is overwritten.
 
-use refit_model::Kind;
 use refit_model::objects::Workload;
 use refit_model::redact::LAST_APPLIED;
 use refit_model::resize::{HOLD_ANNOTATION, Held, Hold, Sizes};
@@ -90,14 +89,9 @@ impl Write<'_> {
 
     /// Whether the manifest being applied says `paused` or `OnDelete` itself.
     fn asks_for_hold(&self) -> bool {
-        let (field, owned, holding) = match self.new.kind {
-            Kind::Deployment => ("/spec/paused", "/fieldsV1/f:spec/f:paused", json!(true)),
-            _ => (
-                "/spec/updateStrategy/type",
-                "/fieldsV1/f:spec/f:updateStrategy/f:type",
-                json!("OnDelete"),
-            ),
-        };
+        let (path, holding) = self.new.rollouts.hold.setting();
+        let (field, owned) =
+            (format!("/{}", path.join("/")), format!("/fieldsV1/f:{}", path.join("/f:")));
         let [before, applied] =
             [self.old, self.new].map(|workload| workload.metadata.annotation(LAST_APPLIED));
         let manifest = applied
@@ -105,8 +99,8 @@ impl Write<'_> {
             .and_then(|text| serde_json::from_str::<Value>(text).ok());
         let entries = self.managers.as_array().into_iter().flatten();
         let own: Vec<&Value> = entries.filter(|entry| entry["manager"] == self.manager).collect();
-        manifest.is_some_and(|manifest| manifest.pointer(field) == Some(&holding))
-            || matches!(own[..], [only] if only["operation"] == "Apply" && only.pointer(owned).is_some())
+        manifest.is_some_and(|manifest| manifest.pointer(&field) == Some(&holding))
+            || matches!(own[..], [only] if only["operation"] == "Apply" && only.pointer(&owned).is_some())
     }
 }
 
@@ -135,11 +129,7 @@ impl Ruling {
         let spec = match self {
             Self::Begin(held) | Self::Keep(held) => {
                 annotations.extend(held.annotations(Held::HOLDER));
-                if new.kind == Kind::Deployment {
-                    json!({"paused": true})
-                } else {
-                    json!({"updateStrategy": {"type": "OnDelete"}})
-                }
+                new.rollouts.hold.spec_fields()
             }
             Self::Drop(hold, _) => hold.release(new),
             // A hold comes with a restored backup, or from its own call before another webhook's.

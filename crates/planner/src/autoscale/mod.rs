@@ -18,7 +18,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use refit_engine::PodTable;
-use refit_model::Kind;
 use refit_model::drain::{Options, UnremovableReason};
 use refit_model::objects::{Meta, PackedPod};
 use refit_model::plan::{Finding, Plan};
@@ -116,7 +115,7 @@ impl Fleet {
         let mut snapshot = self.snapshot.clone();
         let spares = growth::add_spares(self, &members, &mut snapshot);
         if !spares.is_empty() {
-            let daemons = self.pods.iter().filter(|pod| pod.owner.kind == Kind::DaemonSet.name());
+            let daemons = self.pods.iter().filter(|pod| pod.owner.drain_strategy().stays_on_node());
             let by_owner: HashMap<_, _> = daemons.map(|pod| (&pod.owner, pod)).collect();
             by_owner.values().for_each(|pod| snapshot.pod_samples.add(&pod.unpack()));
         }
@@ -173,7 +172,7 @@ impl Fleet {
     fn around(&self, nodes: &BTreeSet<String>) -> Snapshot {
         let residents = self.pods.iter().filter(|pod| nodes.contains(&pod.node));
         let (own, moving): (Vec<_>, Vec<_>) =
-            residents.partition(|pod| pod.owner.is(refit_model::Kind::DaemonSet));
+            residents.partition(|pod| pod.owner.drain_strategy().stays_on_node());
         let owners: BTreeSet<_> = moving.iter().map(|pod| &pod.owner).collect();
         let siblings = self.pods.iter().filter(|pod| owners.contains(&pod.owner));
         let mut snapshot = self.snapshot.clone();

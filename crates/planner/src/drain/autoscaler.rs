@@ -26,6 +26,11 @@ pub(crate) const EXPENDABLE_BELOW: i32 = -10;
 
 const FOREIGN_NODES: [&str; 2] = ["node-role.kubernetes.io/control-plane", "karpenter.sh/nodepool"];
 
+/// The controllers that cluster-autoscaler trusts to make a pod again. The list is its own, so it does
+/// not follow refit's workload adapters.
+const REPLICATED_KINDS: [Kind; 4] =
+    [Kind::ReplicaSet, Kind::ReplicationController, Kind::StatefulSet, Kind::Job];
+
 const DRAIN: &str = "refit drain";
 
 /// cluster-autoscaler's settings.
@@ -198,12 +203,9 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
     pub(crate) fn holds_its_node(&self, pod: &Pod) -> Option<UnremovableReason> {
         let (index, safe_to_evict) = (self.index, pod.metadata.annotation(SAFE_TO_EVICT));
         let controller = pod.metadata.controller();
-        let is_replicated = controller.and_then(|owner| owner.known_kind()).is_some_and(|kind| {
-            matches!(
-                kind,
-                Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job
-            )
-        });
+        let is_replicated = controller
+            .and_then(|owner| owner.known_kind())
+            .is_some_and(|kind| REPLICATED_KINDS.contains(&kind));
         let budgets = index.budgets_of(pod);
         let is_young = pod
             .metadata

@@ -7,6 +7,7 @@ use refit_model::drain::{DETACH_LABEL, Method, Pace, PodOwner, affected_policy};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Coverage;
+use refit_model::workload::DrainStrategy;
 use refit_model::{Code, Field, Kind, Quantity};
 use serde_json::Value;
 
@@ -83,7 +84,12 @@ fn method(
 ) -> (Method, Option<(Code, String)>) {
     let asks_to_finish =
         |pod: &&Pod| pod.metadata.annotation(SAFE_TO_EVICT) == Some("on-completion");
-    let is_finite = owner.is(Kind::Job) || pods.iter().all(|pod| pod.spec.runs_to_completion);
+    let is_finite = match owner.drain_strategy() {
+        DrainStrategy::Evict => true,
+        DrainStrategy::Surge | DrainStrategy::StopFirst(_) | DrainStrategy::Stay => {
+            pods.iter().all(|pod| pod.spec.runs_to_completion)
+        }
+    };
     let should_finish =
         options.wait_for_jobs || (pods.iter().any(asks_to_finish) && !options.ignore_do_not_evict);
     if is_finite && should_finish {
@@ -101,21 +107,18 @@ fn method(
 }
 
 pub(super) fn why_not_start_first(index: &Index, owner: &PodOwner, pod: &Pod) -> Option<String> {
+    let (kind, adapter) = (&owner.kind, owner.adapter());
+    if adapter.is_some_and(|adapter| adapter.replicas.has_ordinals()) {
+        return Some(format!("a {kind} never runs two of one pod"));
+    }
+    let Some(adapter) = adapter.filter(|adapter| adapter.drain.detaches_pods()) else {
+        return Some(format!("a {kind} cannot be made to start a replacement early"));
+    };
     let strategy = match index.workload(owner) {
-        _ if owner.is(Kind::StatefulSet) => {
-            return Some("a StatefulSet never runs two of one pod".to_owned());
-        }
-        Some(workload) if workload.kind == Kind::Deployment => &workload.spec.strategy,
+        Some(workload) => &workload.spec.strategy,
         // The plan warns that a dump has no Deployments, and nothing is ever run from one.
-        _ if owner.is(Kind::Deployment)
-            && index.snapshot.coverage(Kind::Deployment) == Coverage::Absent =>
-        {
-            &Value::Null
-        }
-        _ if owner.is(Kind::Deployment) => {
-            return Some("its Deployment could not be read".to_owned());
-        }
-        _ => return Some(format!("a {} cannot be made to start a replacement early", owner.kind)),
+        None if index.snapshot.coverage(adapter.kind) == Coverage::Absent => &Value::Null,
+        None => return Some(format!("its {kind} could not be read")),
     };
     let surge = &strategy["rollingUpdate"]["maxSurge"];
     let mut disks = pod.spec.volumes.iter().flat_map(|volume| {

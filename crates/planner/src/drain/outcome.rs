@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use refit_model::drain::{Change, Group, Method, Pace, PodMove, Scope, Task};
+use refit_model::objects::Workload;
 use refit_model::plan::{self, NODE_NAMESPACE, Plan};
 use refit_model::{Kind, ObjectRef};
 
@@ -82,9 +83,7 @@ fn group(index: &Index, mover: &Mover, options: &Options) -> Group {
     // A Deployment that is held at zero spends no budget, so two under one budget could both go.
     let is_shared = |budget| Standing::of(index, budget).expected > 1;
     let must_wait_its_turn = mover.method == Method::StopFirst
-        && mover
-            .workload
-            .is_some_and(|found| found.kind == Kind::Deployment && found.desired_replicas() == 1)
+        && mover.workload.is_some_and(Workload::stops_by_scaling)
         && mover.pods().flat_map(|pod| index.budgets_of(pod)).any(is_shared);
     Group {
         owner: mover.owner.clone(),

@@ -1,10 +1,10 @@
 //! Whether a group's owner would bring its pods back, and whether it is down meanwhile.
 
+use refit_model::Code;
 use refit_model::drain::{DETACH_MARK, Method};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::{Finding, NODE_NAMESPACE};
 use refit_model::resize::HOLD_ANNOTATION;
-use refit_model::{Code, Kind};
 
 use super::Options;
 use super::index::Index;
@@ -23,7 +23,9 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
         if matches!(mover.method, Method::StopFirst | Method::Evict) {
             check_shared_claims(index, mover, pod);
         }
-        if let Some(set) = mover.workload.filter(|workload| workload.kind == Kind::StatefulSet) {
+        if let Some(set) =
+            mover.workload.filter(|workload| workload.adapter.replicas.has_ordinals())
+        {
             check_set(index, mover, set, pod);
         }
     }
@@ -67,8 +69,7 @@ fn check_set(index: &Index, mover: &mut Mover, set: &Workload, pod: &Pod) {
             mover.finding(Code::OrderedReady, message).fix("cure that pod first").pod(pod.name()),
         );
     }
-    let latest = &set.status.update_revision;
-    if !latest.is_empty() && pod.revision() != latest && pod.ordinal() >= Some(set.partition()) {
+    if set.is_outdated(pod) && pod.ordinal() >= Some(set.partition()) {
         mover.warn(
             mover
                 .finding(Code::NewRevision, "a pod that moves comes back on a newer template")

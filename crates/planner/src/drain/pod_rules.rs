@@ -1,8 +1,9 @@
 //! What a move would cost that needs the user's word: a pod for good, its data, or its wish to stay.
 
-use refit_model::drain::{DETACH_MARK, KARPENTER_SHIELD, Method};
+use refit_model::drain::{DETACH_MARK, KARPENTER_SHIELD, Method, PodOwner};
 use refit_model::objects::{PersistentVolume, Pod, Volume};
 use refit_model::snapshot::{Coverage, Snapshot};
+use refit_model::workload::ReplicaSource;
 use refit_model::{Code, Kind, words};
 
 use super::Options;
@@ -88,10 +89,11 @@ fn replica_failure<'a>(index: &Index<'a>, pod: &Pod) -> Option<&'a str> {
 /// It has no controller, or one that is gone.
 pub(super) fn is_lost_for_good(index: &Index, pod: &Pod) -> bool {
     let Some(owner) = pod.metadata.controller() else { return true };
-    match owner.known_kind().filter(|kind| index.snapshot.coverage(*kind) == Coverage::Read) {
-        Some(Kind::ReplicaSet) => index.replica_set_of(pod).is_none(),
-        Some(Kind::StatefulSet) => index.workload(&refit_model::drain::PodOwner::of(pod)).is_none(),
-        _ => false,
+    let read = owner.known_kind().filter(|kind| index.snapshot.coverage(*kind) == Coverage::Read);
+    match read.and_then(Kind::adapter).map(|adapter| adapter.drain.replica_source()) {
+        Some(ReplicaSource::ReplicaSet) => index.replica_set_of(pod).is_none(),
+        Some(ReplicaSource::Workload) => index.workload(&PodOwner::of(pod)).is_none(),
+        Some(ReplicaSource::Unknown) | None => false,
     }
 }
 

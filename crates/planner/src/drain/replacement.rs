@@ -3,16 +3,15 @@
 //! It comes from the template, as a pod that was resized in place comes back at the template's size.
 //! What admission added to the running pod would be added again, so that is carried over.
 
-use refit_model::Kind;
 use refit_model::drain::PodOwner;
 use refit_model::objects::{Pod, PodSpec, Workload};
 
 use super::index::Index;
-use crate::injection::{Injection, is_outdated};
+use crate::injection::Injection;
 
 pub(super) fn of(index: &Index, workload: Option<&Workload>, pod: &Pod) -> Pod {
-    let set = workload.filter(|workload| workload.kind == Kind::StatefulSet);
-    let is_current = |pod: &&Pod| set.is_none_or(|set| !is_outdated(set, pod));
+    let set = workload.filter(|workload| workload.adapter.replicas.has_ordinals());
+    let is_current = |pod: &&Pod| set.is_none_or(|set| !set.is_outdated(pod));
     let template = match (index.replica_set_of(pod), set) {
         (Some(replica_set), _) => Some(&replica_set.spec.template.spec),
         (None, Some(set))

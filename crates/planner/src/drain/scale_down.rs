@@ -42,10 +42,13 @@ pub(crate) fn shrink(
 
 /// Also the pods that only the simulation has put there. It changes nothing unless all find a place.
 pub(crate) fn vacate(engine: &mut Engine, node: NodeId) -> bool {
+    let belongs_to_node = |kind: Kind| {
+        kind == Kind::Node || kind.adapter().is_some_and(|it| it.drain.stays_on_node())
+    };
     let checkpoint = engine.checkpoint();
     let mut pods = engine.remove_node(node);
     pods.retain(|pod| {
-        !matches!(engine.controller_of(*pod), Some((Kind::DaemonSet | Kind::Node, _)))
+        !engine.controller_of(*pod).is_some_and(|(kind, _)| belongs_to_node(kind))
             && engine.priority_of(*pod) >= EXPENDABLE_BELOW
     });
     for pod in pods {

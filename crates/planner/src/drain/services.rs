@@ -73,7 +73,7 @@ fn why_labels_stay(index: &Index, mover: &Mover, pod: &Pod, options: &Options) -
     let mut needed = [Kind::NetworkPolicy, Kind::PodDisruptionBudget].into_iter();
     if options.eviction.deregistration_seconds == Some(0) {
         Some("--deregistration-delay is 0".to_owned())
-    } else if !mover.owner.is(Kind::Deployment) {
+    } else if !mover.owner.drain_strategy().detaches_pods() {
         Some(format!("a {} would lose a pod whose labels changed", mover.owner.kind))
     } else if mover.workload.is_some_and(Workload::is_recreate) || mover.has_downtime() {
         Some("its replacement must not start while it runs".to_owned())

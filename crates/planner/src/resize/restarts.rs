@@ -112,9 +112,9 @@ pub(super) fn check_rollout(
                 .fix(fix),
         );
     }
-    let only_pod_stops_first =
-        workload.kind == Kind::StatefulSet && workload.desired_replicas() == 1;
-    if workload.spec.strategy["type"] == "Recreate" || only_pod_stops_first {
+    let has_ordinals = workload.adapter.replicas.has_ordinals();
+    let only_pod_stops_first = has_ordinals && workload.desired_replicas() == 1;
+    if workload.is_recreate() || only_pod_stops_first {
         findings.warnings.push(
             subject.finding(Code::Downtime, "no pod is running between the old ones and the new"),
         );
@@ -128,7 +128,7 @@ pub(super) fn check_rollout(
         .flat_map(|resize| &resize.pod.spec.volumes)
         .any(|volume| volume.persistent_volume_claim.is_some());
     let is_spread = subject.spec.topology_spread_constraints.iter().any(|spread| spread.is_hard());
-    if workload.kind == Kind::StatefulSet && is_scaling_up && has_claims && is_spread {
+    if has_ordinals && is_scaling_up && has_claims && is_spread {
         let message = "a new replica could take the place that a restarting one needs for its volume, and deadlock its spread";
         findings.blockers.push(
             subject.finding(Code::ScalingUp, message).fix("wait until every replica is scheduled"),

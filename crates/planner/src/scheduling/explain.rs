@@ -6,6 +6,7 @@ use refit_engine::{Halt, PodId};
 use refit_model::plan::{Finding, Findings};
 use refit_model::scheduling::{Detail, Explanation, Fit, NodeVerdict, SmallestChange};
 use refit_model::snapshot::Snapshot;
+use refit_model::workload::Adapter;
 use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::Value;
 
@@ -44,7 +45,7 @@ pub fn explain(
         (Subject::Workload(kind, name), _) => {
             Ok(pod_of(&cluster.snapshot, &simulator, *kind, namespace, name)?)
         }
-        (_, [only]) if only.kind == Kind::DaemonSet.name() => {
+        (_, [only]) if Adapter::named(&only.kind).is_some_and(|it| it.replicas.is_per_node()) => {
             return Err(format!("{only} has another pod for each node; use `refit simulate -f`"));
         }
         (_, [only]) => {

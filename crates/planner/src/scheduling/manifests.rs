@@ -49,14 +49,8 @@ pub(super) type ExistingPods = BTreeMap<(String, Kind, String), Vec<PodId>>;
 
 impl Manifests {
     /// What new pods depend on.
-    pub(super) const KINDS: [Kind; 6] = [
-        Kind::ResourceQuota,
-        Kind::Deployment,
-        Kind::StatefulSet,
-        Kind::DaemonSet,
-        Kind::LimitRange,
-        Kind::PriorityClass,
-    ];
+    pub(super) const KINDS: [Kind; 3 + Kind::WORKLOADS.len()] =
+        Kind::with_workloads(&[Kind::ResourceQuota, Kind::LimitRange, Kind::PriorityClass]);
 
     pub(super) fn add_to(
         snapshot: &mut Snapshot,
@@ -194,7 +188,7 @@ impl Manifests {
                 );
                 findings.warnings.push(Finding::new(Code::Replaced, object.clone(), message));
                 applied.dropped.append(&mut kept);
-            } else if maker.kind == Kind::DaemonSet {
+            } else if maker.is_per_node() {
                 // A pod without a node is made again, with all the others that are missing.
                 applied
                     .dropped
@@ -227,7 +221,7 @@ impl Manifests {
                     spawned => applied.new_pods.push(spawned.map_err(|problem| (name, problem))),
                 }
             }
-            if maker.kind == Kind::DaemonSet {
+            if maker.is_per_node() {
                 simulator.set_daemon_set(maker);
             }
         }
@@ -270,8 +264,9 @@ fn plan(snapshot: &mut Snapshot, mut maker: Maker, manifest: &Value) -> Result<P
             .iter()
             .filter(|set| live.is_some_and(|live| live.controls(&set.metadata)))
     };
-    let keeps_its_pods = live
-        .is_some_and(|live| has_same_template(&manifest["spec"]["template"], &live.spec.template));
+    let keeps_its_pods = live.is_some_and(|live| {
+        has_same_template(&live.adapter.spec_of(manifest)["template"], &live.spec.template)
+    });
     let current = sets().find(|set| keeps_its_pods && set.wants_pods());
     let hash = current.and_then(|set| set.spec.template.metadata.label(TEMPLATE_HASH_LABEL));
     if let Some(revision) = hash
@@ -280,21 +275,22 @@ fn plan(snapshot: &mut Snapshot, mut maker: Maker, manifest: &Value) -> Result<P
     {
         revision.clone_into(&mut maker.revision);
     }
-    let controllers = match maker.kind {
-        Kind::Deployment => {
-            sets().map(|set| (Kind::ReplicaSet, set.metadata.name.clone())).collect()
-        }
-        _ => maker.controller().into_iter().collect(),
+    let has_replica_sets = maker.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets());
+    let controllers = if has_replica_sets {
+        sets().map(|set| (Kind::ReplicaSet, set.metadata.name.clone())).collect()
+    } else {
+        maker.controller().into_iter().collect()
     };
 
     match (maker.kind, live.is_some(), maker.controller()) {
-        (Kind::Deployment, _, Some((_, name))) if hash.is_none() => {
+        (_, _, Some((_, name))) if has_replica_sets && hash.is_none() => {
             let mut set = ReplicaSet::default();
             (set.metadata.namespace, set.metadata.name) = (maker.metadata.namespace.clone(), name);
             set.spec.selector = parse::<Workload>(manifest)?.spec.selector;
             Selector::require(&mut set.spec.selector, TEMPLATE_HASH_LABEL, &maker.revision, true);
             snapshot.replica_sets.push(set);
         }
+        // kube-scheduler spreads pods by the selectors of these controllers and no others.
         (Kind::StatefulSet | Kind::ReplicaSet | Kind::ReplicationController, false, _) => {
             snapshot.assume(manifest)?
         }
@@ -336,7 +332,7 @@ fn missing_pods(
 ) -> Vec<(Pod, Vec<PersistentVolumeClaim>)> {
     let engine = &simulator.engine;
     let (namespace, name) = (&maker.metadata.namespace, &maker.metadata.name);
-    if maker.kind == Kind::DaemonSet {
+    if maker.is_per_node() {
         let mut covered: Vec<_> = kept.iter().filter_map(|pod| engine.node_of(*pod)).collect();
         covered.sort_unstable();
         let bare = engine.nodes().filter(|node| covered.binary_search(node).is_err());
@@ -349,7 +345,7 @@ fn missing_pods(
                 .find_pod(namespace, &format!("{name}-{ordinal}"))
                 .is_some_and(|pod| kept.contains(&pod))
         };
-        let first = if maker.kind == Kind::StatefulSet {
+        let first = if maker.adapter.is_some_and(|it| it.replicas.has_ordinals()) {
             maker.first_ordinal
         } else {
             kept.len() as u64 + 1

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use refit_model::objects::{Meta, Node, Pod};
 use refit_model::pool::{ZONE, pool_of};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Kind, ObjectRef, words};
+use refit_model::{ObjectRef, words};
 
 use super::{Maker, NewPod, Simulator};
 use crate::injection::Injections;
@@ -74,7 +74,7 @@ impl Simulator<'_> {
 
     pub(super) fn spawn_daemons(&mut self, node: &str, replaced: &[ObjectRef]) -> Vec<NewPod> {
         let pods: Vec<_> = (self.daemon_sets().iter())
-            .filter(|daemon| !replaced.contains(&daemon.metadata.object(Kind::DaemonSet)))
+            .filter(|daemon| !replaced.contains(&daemon.metadata.object(daemon.kind)))
             .filter_map(|daemon| daemon.daemon_pod(&self.snapshot.nodes[node]))
             .collect();
         let spawn = |pod: Pod| {
@@ -96,7 +96,8 @@ impl Simulator<'_> {
     fn daemon_sets(&self) -> &[Maker] {
         self.daemon_sets.get_or_init(|| {
             let (snapshot, injections) = (self.snapshot, Injections::find(self.snapshot));
-            let daemons = snapshot.workloads.iter().filter(|found| found.kind == Kind::DaemonSet);
+            let daemons =
+                snapshot.workloads.iter().filter(|found| found.adapter.replicas.is_per_node());
             let makers = daemons.map(|daemon| {
                 let (Meta { namespace, name, .. }, mut maker) =
                     (&daemon.metadata, Maker::of_daemon_set(daemon));

@@ -3,9 +3,9 @@
 use refit_model::Kind;
 use refit_model::objects::{
     ClaimSource, Labels, Meta, Node, NodeOperator, NodeRequirement, NodeSelector, NodeTerm, Owner,
-    PersistentVolumeClaim, Pod, PodSpec, REVISION_LABEL, TEMPLATE_HASH_LABEL, Template, Toleration,
-    Volume, parse,
+    PersistentVolumeClaim, Pod, PodSpec, Template, Toleration, Volume, Workload, parse,
 };
+use refit_model::workload::{Adapter, LabelValue, PodController};
 use serde_json::Value;
 
 use super::stray_keys;
@@ -30,6 +30,8 @@ const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
 #[derive(Clone)]
 pub(crate) struct Maker {
     pub kind: Kind,
+    /// `None` for a pod.
+    pub adapter: Option<&'static Adapter>,
     pub metadata: Meta,
     pub template: Template,
     /// `None` where the manifest leaves it to the cluster.
@@ -43,35 +45,12 @@ pub(crate) struct Maker {
 impl Maker {
     /// `None` for a kind that makes no pods.
     pub(crate) fn of(manifest: &Value) -> Result<Option<Self>, String> {
-        use Kind::{
-            CronJob, DaemonSet, Deployment, Job, Pod, ReplicaSet, ReplicationController,
-            StatefulSet,
+        let Some(kind) = Kind::of(manifest).filter(|kind| kind.pod_spec_path().is_some()) else {
+            return Ok(None);
         };
-        let (kind, spec) = match Kind::of(manifest) {
-            Some(
-                kind @ (Pod
-                | Deployment
-                | StatefulSet
-                | DaemonSet
-                | ReplicaSet
-                | ReplicationController
-                | Job),
-            ) => (kind, &manifest["spec"]),
-            Some(CronJob) => (CronJob, &manifest["spec"]["jobTemplate"]["spec"]),
-            _ => return Ok(None),
-        };
-        let replicas = match kind {
-            Job | CronJob if spec["suspend"] == true || manifest["spec"]["suspend"] == true => {
-                Some(0)
-            }
-            Job | CronJob => Some(
-                spec["parallelism"]
-                    .as_u64()
-                    .unwrap_or(1)
-                    .min(spec["completions"].as_u64().unwrap_or(u64::MAX)),
-            ),
-            _ => spec["replicas"].as_u64(),
-        };
+        let adapter = kind.adapter();
+        let spec = adapter.map_or(&manifest["spec"], |adapter| adapter.spec_of(manifest));
+        let replicas = adapter.and_then(|adapter| adapter.replicas_in(manifest));
         if replicas.is_some_and(|replicas| replicas > MOST_REPLICAS) {
             return Err(format!("it asks for more than {MOST_REPLICAS} pods"));
         }
@@ -83,7 +62,7 @@ impl Maker {
                 .trim_end_matches('-')
                 .clone_into(&mut metadata.name);
         }
-        let written = if kind == Pod { manifest } else { &spec["template"] };
+        let written = if kind == Kind::Pod { manifest } else { &spec["template"] };
         let mut template: Template =
             parse(written).map_err(|problem| format!("its template: {problem}"))?;
         template.spec.unknown_fields.extend(stray_keys::find(&written["spec"]));
@@ -92,6 +71,7 @@ impl Maker {
         }
         Ok(Some(Self {
             kind,
+            adapter,
             metadata,
             template,
             replicas,
@@ -105,9 +85,10 @@ impl Maker {
         }))
     }
 
-    pub(crate) fn of_daemon_set(workload: &refit_model::objects::Workload) -> Self {
+    pub(crate) fn of_daemon_set(workload: &Workload) -> Self {
         Self {
-            kind: Kind::DaemonSet,
+            kind: workload.kind,
+            adapter: Some(workload.adapter),
             metadata: workload.metadata.clone(),
             template: workload.spec.template.clone(),
             replicas: None,
@@ -117,38 +98,34 @@ impl Maker {
         }
     }
 
+    pub(crate) fn is_per_node(&self) -> bool {
+        self.adapter.is_some_and(|adapter| adapter.replicas.is_per_node())
+    }
+
     /// The kind and name of its pods' controller.
     pub(crate) fn controller(&self) -> Option<(Kind, String)> {
         let name = &self.metadata.name;
-        match self.kind {
-            Kind::Pod => None,
-            Kind::Deployment => Some((Kind::ReplicaSet, format!("{name}-{}", self.revision))),
-            Kind::CronJob => Some((Kind::Job, name.clone())),
-            kind => Some((kind, name.clone())),
-        }
+        Some(match self.adapter?.pod_controller {
+            PodController::Workload => (self.kind, name.clone()),
+            PodController::ReplicaSet => (Kind::ReplicaSet, format!("{name}-{}", self.revision)),
+            PodController::Job => (Kind::Job, name.clone()),
+        })
     }
 
     /// `suffix` is its ordinal, or a DaemonSet pod's node.
     pub(crate) fn pod(&self, suffix: &str) -> (Pod, Vec<PersistentVolumeClaim>) {
         let Meta { name: own, namespace, .. } = &self.metadata;
         let name = if self.kind == Kind::Pod { own.clone() } else { format!("{own}-{suffix}") };
-        let added: &[(&str, &str)] = match self.kind {
-            Kind::Deployment => &[(TEMPLATE_HASH_LABEL, &self.revision)],
-            Kind::DaemonSet => &[(REVISION_LABEL, &self.revision)],
-            Kind::StatefulSet => &[
-                (REVISION_LABEL, &self.revision),
-                ("statefulset.kubernetes.io/pod-name", &name),
-                ("apps.kubernetes.io/pod-index", suffix),
-            ],
-            Kind::Job | Kind::CronJob => &[
-                ("job-name", own),
-                ("batch.kubernetes.io/job-name", own),
-                ("batch.kubernetes.io/controller-uid", own),
-            ],
-            _ => &[],
-        };
         let mut labels: Labels = self.template.metadata.labels.clone();
-        labels.extend(added.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())));
+        for (key, value) in self.adapter.iter().flat_map(|adapter| adapter.pod_labels) {
+            let value = match value {
+                LabelValue::Revision => &self.revision,
+                LabelValue::WorkloadName => own,
+                LabelValue::PodName => &name,
+                LabelValue::Ordinal => suffix,
+            };
+            labels.insert((*key).to_owned(), value.to_owned());
+        }
         let owner = self.controller().map(|(kind, name)| Owner {
             api_version: kind.api_version().to_owned(),
             kind: kind.name().to_owned(),

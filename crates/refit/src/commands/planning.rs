@@ -44,7 +44,11 @@ impl<'a> Planning<'a> {
         kinds: impl IntoIterator<Item = Kind>,
     ) -> Result<Self> {
         let mut required: BTreeSet<Kind> = kinds.into_iter().chain([Kind::Pod]).collect();
-        if required.contains(&Kind::Deployment) {
+        if required
+            .iter()
+            .filter_map(|kind| kind.rollouts())
+            .any(|it| it.revisions.are_replica_sets())
+        {
             required.insert(Kind::ReplicaSet);
         }
         let required: Vec<Kind> = required.into_iter().collect();

@@ -15,7 +15,7 @@ use crate::flow::{FileEdit, Flow};
 
 const RESIZE: Verb = Verb {
     name: "resize",
-    kinds: &[Kind::Pod, Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet],
+    kinds: &Kind::with_workloads::<{ 1 + Kind::WORKLOADS.len() }>(&[Kind::Pod]),
     usual_kinds: &Kind::WORKLOADS,
     example: "deployment/web",
 };

@@ -6,10 +6,11 @@ mod pace;
 mod skew;
 
 use refit_engine::{Outcome, PodId};
-use refit_model::objects::{Meta, Pod, REVISION_LABEL, TEMPLATE_HASH_LABEL, Workload};
+use refit_model::objects::{Meta, Pod, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Code, Kind, words};
+use refit_model::workload::RolloutStrategy;
+use refit_model::{Code, words};
 
 use self::pace::{Pace, Stage};
 use super::subject::Subject;
@@ -65,11 +66,14 @@ pub(super) fn simulate(
     workload: &Workload,
     findings: &mut Findings,
 ) {
-    let (pace, is_deployment) =
-        (Pace::of(workload, subject.pods.len()), workload.kind == Kind::Deployment);
+    let pace = Pace::of(workload, subject.pods.len());
+    let has_random_order = match workload.rollouts.strategy {
+        RolloutStrategy::Surge => true,
+        RolloutStrategy::Ordered | RolloutStrategy::PerNode => false,
+    };
     let played = pairs(simulator, subject, workload).and_then(|pairs| {
         let orders =
-            if is_deployment { ORDERS.min(PLACEMENTS_IN_ALL / pairs.len().max(1)) } else { 0 };
+            if has_random_order { ORDERS.min(PLACEMENTS_IN_ALL / pairs.len().max(1)) } else { 0 };
         let can_stick = (0..orders).any(|seed| {
             let (checkpoint, mut order) = (simulator.engine.checkpoint(), pairs.clone());
             fastrand::Rng::with_seed(seed as u64).shuffle(&mut order);
@@ -105,7 +109,7 @@ pub(super) fn simulate(
                     .warnings
                     .push(subject.finding(Code::TightFit, message).fix("add a node first"));
             }
-            if is_deployment {
+            if has_random_order {
                 findings.warnings.extend(skew::warnings(simulator.snapshot, subject, pace));
             }
         }
@@ -165,13 +169,12 @@ fn pairs(
 fn successor(snapshot: &Snapshot, old: &Pod, subject: &Subject, workload: &Workload) -> Pod {
     let mut spec = subject.admitted(snapshot, old, subject.changes.applied_to(subject.spec));
     spec.volumes.clone_from(&old.spec.volumes);
-    if workload.kind == Kind::DaemonSet {
+    if workload.adapter.replicas.is_per_node() {
         spec = pinned_to(spec, &old.spec.node_name);
         spec.affinity.node_affinity.required.clone_from(&old.spec.affinity.node_affinity.required);
     }
     let mut metadata = Meta { creation_timestamp: None, ..old.metadata.clone() };
-    let label =
-        if workload.kind == Kind::Deployment { TEMPLATE_HASH_LABEL } else { REVISION_LABEL };
+    let label = workload.rollouts.revisions.pod_label();
     metadata.labels.insert(label.to_owned(), REVISION.to_owned());
     Pod { metadata, spec, ..Pod::default() }
 }

@@ -1,7 +1,7 @@
 //! How a controller paces a rollout: when it makes a new pod, and when it takes an old one away.
 
-use refit_model::Kind;
 use refit_model::objects::Workload;
+use refit_model::workload::RolloutStrategy;
 use serde_json::Value;
 
 /// Where a rollout's pods come and go. Both old and new pods are numbered in the order of their turns.
@@ -31,17 +31,20 @@ impl Pace {
                     / 100;
             value.as_u64().and_then(|count| count.try_into().ok()).unwrap_or(share).min(replicas)
         };
-        let (surge, unavailable) = match (workload.kind, &workload.spec.strategy["rollingUpdate"]) {
-            (Kind::Deployment, _) if workload.spec.strategy["type"] == "Recreate" => (0, replicas),
-            (Kind::Deployment, limits) => (
-                amount(&limits["maxSurge"], 25, true),
-                amount(&limits["maxUnavailable"], 25, false),
-            ),
-            (Kind::DaemonSet, _) => (
-                amount(&workload.spec.update_strategy["rollingUpdate"]["maxSurge"], 0, true).min(1),
-                0,
-            ),
-            _ => (0, 0),
+        let (surge, unavailable) = match workload.rollouts.strategy {
+            RolloutStrategy::Surge if workload.is_recreate() => (0, replicas),
+            RolloutStrategy::Surge => {
+                let limits = &workload.spec.strategy["rollingUpdate"];
+                (
+                    amount(&limits["maxSurge"], 25, true),
+                    amount(&limits["maxUnavailable"], 25, false),
+                )
+            }
+            RolloutStrategy::PerNode => {
+                let limits = &workload.spec.update_strategy["rollingUpdate"];
+                (amount(&limits["maxSurge"], 0, true).min(1), 0)
+            }
+            RolloutStrategy::Ordered => (0, 0),
         };
         Self {
             replicas,
