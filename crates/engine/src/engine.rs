@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use refit_devices::Devices;
-use refit_model::objects::{DisruptionBudget, Node, Pod};
+use refit_model::objects::{Node, Pod, PodDisruptionBudget};
 use refit_model::scheduling::{Share, Use};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Features, ObjectRef};
@@ -40,7 +40,7 @@ pub struct Engine {
     pub(crate) nominations: Nominations,
     /// How many placed pods have each priority.
     pub(crate) priorities: BTreeMap<i32, i32>,
-    pub(crate) budgets: Vec<DisruptionBudget>,
+    pub(crate) budgets: Vec<PodDisruptionBudget>,
     pub(crate) ledger: Ledger,
     pub(crate) census: Census,
     pub(crate) owners: Owners,

@@ -20,9 +20,9 @@ const RESIZE_FIELDS: [&str; 4] =
 /// The keys that lead to each field of an entry's `fieldsV1`.
 type Fields<'a> = BTreeSet<Vec<&'a str>>;
 
-/// Adds to a resize's `patch` who owns its fields now, so that [`disown`] can give them back even
+/// Adds to a resize's `patch` who owns its fields now, so that [`remove_field_manager`] can give them back even
 /// after a crash.
-pub(crate) async fn note_owners(
+pub(crate) async fn record_field_owners(
     api: &Api,
     address: &ResourcePath,
     patch: &mut Value,
@@ -45,19 +45,22 @@ fn owners_of_resize_fields(object: &Value) -> Vec<Value> {
     owners
 }
 
-pub(crate) async fn disown(context: &Context<'_>, address: &ResourcePath) -> Result<(), Failure> {
-    hand_over(context, address, &[]).await
+pub(crate) async fn remove_field_manager(
+    context: &Context<'_>,
+    address: &ResourcePath,
+) -> Result<(), Failure> {
+    replace_field_manager(context, address, &[]).await
 }
 
 /// Puts the `heirs` in refit's place, if it has one.
-pub(crate) async fn hand_over(
+pub(crate) async fn replace_field_manager(
     context: &Context<'_>,
     address: &ResourcePath,
     heirs: &[Value],
 ) -> Result<(), Failure> {
     poll_until(async || {
         let object: Value = context.api.get_if_exists(address).await?.unwrap_or_default();
-        if let Some(patch) = abdication(&object, heirs) {
+        if let Some(patch) = remove_field_manager_patch(&object, heirs) {
             context.patch(address.clone(), Patch::Merge, patch).await?;
         }
         Ok(Some(()))
@@ -66,7 +69,7 @@ pub(crate) async fn hand_over(
 }
 
 /// The merge patch that does it.
-pub(crate) fn abdication(object: &Value, heirs: &[Value]) -> Option<Value> {
+pub(crate) fn remove_field_manager_patch(object: &Value, heirs: &[Value]) -> Option<Value> {
     let (own, others): (Vec<_>, Vec<_>) = entries(object).partition(|entry| is_own(entry));
     let heirs = heirs.iter().filter(|_| own.iter().any(|entry| entry["subresource"].is_null()));
     let mut entries: Vec<Value> = heirs.chain(others).cloned().collect();
@@ -159,7 +162,7 @@ mod tests {
         let object =
             json!({"metadata": {"annotations": {OWNERS_ANNOTATION: noted}, "managedFields": now}});
 
-        let patch = abdication(&object, &[]).unwrap();
+        let patch = remove_field_manager_patch(&object, &[]).unwrap();
         let owned: Vec<_> =
             entries(&patch).map(|entry| (&entry["manager"], fields_of(entry))).collect();
         let expected = [entry("helm", &["f:a", "f:b"]), entry("other", &["f:c"])];

@@ -98,7 +98,7 @@ pub async fn permissions_by_job(
             namespace,
             [expand::permissions(&replacement), expand::rights_to_copy(&replacement)].concat(),
         ),
-        ("drain", NODE_NAMESPACE, drain::rights_everywhere()),
+        ("drain", NODE_NAMESPACE, drain::permissions_everywhere()),
     ];
     let mut found = Vec::new();
     for (job, namespace, permissions) in jobs {

@@ -41,5 +41,5 @@ pub(crate) async fn set_replicas(
         context.patch(deployment.clone(), Patch::Merge, patch).await.map(|_| Some(()))
     })
     .await?;
-    managers::disown(context, &deployment).await
+    managers::remove_field_manager(context, &deployment).await
 }

@@ -32,7 +32,7 @@ impl Finding {
 
     /// The object belongs to an unfinished operation in its namespace.
     pub fn busy(object: ObjectRef, id: &str) -> Self {
-        if id == resize::Held::HOLDER {
+        if id == resize::HoldRecord::OPERATOR {
             let which = format!("{object} -n {}", object.namespace);
             let fix =
                 format!("`refit wait {which}`, or if the operator is gone, `refit abort {which}`");

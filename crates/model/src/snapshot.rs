@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::objects::{
-    DisruptionBudget, HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node,
-    PersistentVolumeClaim, Pod, PodSamples, PriorityClass, Quota, ReplicaSet, RuntimeClass,
+    HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node, PersistentVolumeClaim, Pod,
+    PodDisruptionBudget, PodSamples, PriorityClass, ReplicaSet, ResourceQuota, RuntimeClass,
     Storage, VerticalAutoscaler, Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
@@ -62,8 +62,8 @@ pub struct Snapshot {
     pub workloads: Vec<Workload>,
     pub replica_sets: Vec<ReplicaSet>,
     pub limit_ranges: Vec<LimitRange>,
-    pub quotas: Vec<Quota>,
-    pub budgets: Vec<DisruptionBudget>,
+    pub quotas: Vec<ResourceQuota>,
+    pub budgets: Vec<PodDisruptionBudget>,
     pub horizontal_autoscalers: Vec<HorizontalAutoscaler>,
     pub vertical_autoscalers: Vec<VerticalAutoscaler>,
     /// The labels of each.
@@ -300,7 +300,7 @@ impl Snapshot {
         pods
     }
 
-    pub fn quotas_in<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Quota> {
+    pub fn quotas_in<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a ResourceQuota> {
         self.quotas.iter().filter(move |quota| quota.metadata.namespace == namespace)
     }
 

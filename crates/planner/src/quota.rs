@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_model::objects::{Pod, PodSpec, Quota};
+use refit_model::objects::{Pod, PodSpec, ResourceQuota};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Field, ObjectRef, Quantity};
@@ -20,7 +20,7 @@ pub(crate) const COMPUTE_KEYS: [(&str, Field); 6] = [
     ("limits.memory", Field::MemoryLimit),
 ];
 
-pub(crate) fn cost(quota: &Quota, pod: &PodSpec, field: Field) -> Quantity {
+pub(crate) fn cost(quota: &ResourceQuota, pod: &PodSpec, field: Field) -> Quantity {
     if quota.covers(pod) { pod.total(field) } else { Quantity::ZERO }
 }
 
@@ -29,7 +29,10 @@ pub(crate) fn cost(quota: &Quota, pod: &PodSpec, field: Field) -> Quantity {
 pub(crate) struct QuotaLedger(BTreeMap<(String, String, String), Quantity>);
 
 /// What a pod counts for in each quota that covers it, by key.
-fn pod_costs<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Vec<(&'a Quota, &'static str, Quantity)> {
+fn pod_costs<'a>(
+    snapshot: &'a Snapshot,
+    pod: &Pod,
+) -> Vec<(&'a ResourceQuota, &'static str, Quantity)> {
     let namespace = &pod.metadata.namespace;
     let costs = snapshot.quotas_in(namespace).flat_map(|quota| {
         let spec = with_default_resources(snapshot, namespace, pod.spec.clone());
@@ -64,7 +67,7 @@ impl QuotaLedger {
     /// Returns the blocker for `object` if that is more than the quota has left.
     pub(crate) fn charge(
         &mut self,
-        quota: &Quota,
+        quota: &ResourceQuota,
         key: &str,
         needed: Quantity,
         object: &ObjectRef,

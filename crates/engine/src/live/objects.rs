@@ -1,7 +1,7 @@
 //! Everything but pods and nodes.
 
 use refit_devices::Devices;
-use refit_model::objects::{DisruptionBudget, Labels, Meta, Selector, parse};
+use refit_model::objects::{Labels, Meta, PodDisruptionBudget, Selector, parse};
 use refit_model::{Kind, ObjectRef};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -39,7 +39,7 @@ impl Engine {
             }
             Kind::PodDisruptionBudget => {
                 self.budgets.retain(|budget| !budget.metadata.is(&namespace, &name));
-                self.budgets.extend(new.map(parse::<DisruptionBudget>).transpose()?);
+                self.budgets.extend(new.map(parse::<PodDisruptionBudget>).transpose()?);
                 Ok(())
             }
             Kind::DeviceClass

@@ -5,7 +5,7 @@
 
 use refit_client::{ApiError, Patch, ResourcePath};
 use refit_model::Kind;
-use refit_model::objects::{DisruptionBudget, Pod};
+use refit_model::objects::{Pod, PodDisruptionBudget};
 use serde_json::json;
 
 use crate::context::{Context, Failure, poll_until};
@@ -17,7 +17,7 @@ const RECOUNT_MARK: &str = "refit.dev/recount-budget";
 pub(super) async fn covering(
     context: &Context<'_>,
     pod: &Pod,
-) -> Result<Vec<DisruptionBudget>, ApiError> {
+) -> Result<Vec<PodDisruptionBudget>, ApiError> {
     let mut budgets = in_namespace(context, &pod.metadata.namespace).await?;
     budgets.retain(|budget| budget.covers(pod));
     Ok(budgets)
@@ -26,7 +26,7 @@ pub(super) async fn covering(
 async fn in_namespace(
     context: &Context<'_>,
     namespace: &str,
-) -> Result<Vec<DisruptionBudget>, ApiError> {
+) -> Result<Vec<PodDisruptionBudget>, ApiError> {
     let address = ResourcePath::all(Kind::PodDisruptionBudget, Some(namespace));
     context.api.list(Kind::PodDisruptionBudget, address).await
 }
@@ -34,7 +34,7 @@ async fn in_namespace(
 /// Returns once the budget allows no eviction on the strength of a pod that it no longer has.
 pub(super) async fn recount(
     context: &Context<'_>,
-    budget: &DisruptionBudget,
+    budget: &PodDisruptionBudget,
 ) -> Result<(), Failure> {
     let namespace = &budget.metadata.namespace;
     let selector = budget.spec.selector.clone().unwrap_or_default();

@@ -191,7 +191,7 @@ async fn reattach(context: &Context<'_>, pod: &Meta, hash: &str) -> Result<(), F
         } else if let Some(how) = how {
             unmarking(meta, &how)
         } else {
-            return managers::disown(context, &address).await.map(Some);
+            return managers::remove_field_manager(context, &address).await.map(Some);
         };
         changes["resourceVersion"] = json!(meta.resource_version);
         let patch = json!({"metadata": changes});

@@ -11,7 +11,7 @@ use std::time::Duration;
 use refit_client::ApiError;
 use refit_model::drain::{Eviction, labels_to_remove};
 use refit_model::journal::Saved;
-use refit_model::objects::{DisruptionBudget, Labels, Meta, Pod};
+use refit_model::objects::{Labels, Meta, Pod, PodDisruptionBudget};
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::Instant;
 
@@ -31,7 +31,7 @@ pub(super) struct DisruptionGate<'a> {
     /// Held for writing while a budget may be stale, and for reading during an eviction.
     budgets_are_true: RwLock<()>,
     /// By UID, the pods that are out of their Services and still count towards these budgets.
-    still_counted: RefCell<BTreeMap<String, Vec<DisruptionBudget>>>,
+    still_counted: RefCell<BTreeMap<String, Vec<PodDisruptionBudget>>>,
     policies: Mutex<Option<(Instant, Rc<Policies>)>>,
 }
 
@@ -111,7 +111,11 @@ impl<'a> DisruptionGate<'a> {
     }
 
     /// `budgets` are those that covered the pod before it lost its labels.
-    async fn account_for(&self, pod: &Pod, budgets: Vec<DisruptionBudget>) -> Result<(), Failure> {
+    async fn account_for(
+        &self,
+        pod: &Pod,
+        budgets: Vec<PodDisruptionBudget>,
+    ) -> Result<(), Failure> {
         let (kept, left): (Vec<_>, Vec<_>) =
             budgets.into_iter().partition(|budget| budget.covers(pod));
         self.still_counted.borrow_mut().insert(pod.metadata.uid.clone(), kept);

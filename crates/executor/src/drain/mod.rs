@@ -82,7 +82,7 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
 }
 
 /// For a drain that has yet to be planned, and may move pods of any namespace.
-pub(crate) fn rights_everywhere() -> Vec<Permission> {
+pub(crate) fn permissions_everywhere() -> Vec<Permission> {
     let workloads = ADAPTERS.iter().filter_map(|adapter| adapter.drain.access(adapter.kind));
     let listed = [Kind::Service, Kind::EndpointSlice].map(|kind| (&["list"][..], kind));
     let listed = workloads.chain(listed).map(|(verbs, kind)| Permission::to(verbs, kind));

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::try_join_all;
 use refit_client::{Patch, decode};
 use refit_model::Kind;
-use refit_model::drain::{AUTOSCALER_SHIELD, CORDON_MARK, KARPENTER_SHIELD, ScaleDownProtection};
+use refit_model::drain::{CORDON_MARK, DO_NOT_DISRUPT, SCALE_DOWN_DISABLED, ScaleDownProtection};
 use refit_model::objects::Node;
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ pub(super) async fn take(
         let annotations = &mut patch["metadata"]["annotations"];
         let mut shield = ScaleDownProtection::of(node);
         if shield.operations.insert(context.id.clone()) {
-            for key in [AUTOSCALER_SHIELD, KARPENTER_SHIELD] {
+            for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT] {
                 shield
                     .before
                     .entry(key.to_owned())
@@ -79,7 +79,7 @@ pub(super) async fn release(
             }
             (true, true) => {
                 annotations[ScaleDownProtection::ANNOTATION] = Value::Null;
-                for key in [AUTOSCALER_SHIELD, KARPENTER_SHIELD] {
+                for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT] {
                     if node.metadata.annotation(key) == Some("true") {
                         annotations[key] = json!(shield.before.get(key));
                     }

@@ -62,7 +62,7 @@ pub(super) async fn request(
         Ok(Some(()))
     })
     .await?;
-    managers::disown(context, &address).await
+    managers::remove_field_manager(context, &address).await
 }
 
 pub(super) async fn note_what_stays(
@@ -72,7 +72,7 @@ pub(super) async fn note_what_stays(
     let all = context.list(CLAIM).await?;
     let mut raised = Vec::new();
     for (name, growth) in growths {
-        managers::disown(context, &context.one(CLAIM, name)).await?;
+        managers::remove_field_manager(context, &context.one(CLAIM, name)).await?;
         let stays = planned(&all, growth).filter(|claim| claim.requested() > growth.from);
         raised.extend(stays.map(|claim| format!("{name} ({})", claim.requested())));
     }

@@ -160,5 +160,5 @@ async fn add_owner(
             .patch_existing(address.clone(), Patch::Merge, json!({"metadata": metadata}))
             .await?;
     }
-    managers::disown(context, &address).await
+    managers::remove_field_manager(context, &address).await
 }

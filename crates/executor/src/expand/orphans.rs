@@ -126,7 +126,7 @@ impl<'a> Orphans<'a> {
             if let Some(annotations) = prune::unprotect(meta) {
                 self.annotate(address.clone(), meta, annotations).await?;
             }
-            match managers::disown(self.context, &address).await {
+            match managers::remove_field_manager(self.context, &address).await {
                 Err(Failure::Api(error)) if error.is_forbidden() => Ok(()),
                 disowned => disowned,
             }

@@ -286,7 +286,7 @@ impl<'a> Run<'a> {
                 if context.get::<Pod>(Kind::Pod, &self.pod.name).await?.is_none() {
                     self.create(copies::load(context, redacted).await?).await?;
                 } else {
-                    managers::disown(context, &eviction::address(&self.pod)).await?;
+                    managers::remove_field_manager(context, &eviction::address(&self.pod)).await?;
                 }
                 copies::discard(context).await
             }
@@ -301,7 +301,7 @@ impl<'a> Run<'a> {
 
     async fn create(&self, manifest: Value) -> Result<(), Failure> {
         copies::create(self.context, Kind::Pod, &self.pod.name, manifest).await?;
-        managers::disown(self.context, &eviction::address(&self.pod)).await
+        managers::remove_field_manager(self.context, &eviction::address(&self.pod)).await
     }
 
     async fn await_ready(&self) -> Result<(), Failure> {

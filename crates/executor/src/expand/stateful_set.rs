@@ -172,7 +172,7 @@ impl Set<'_> {
         .await?;
 
         if set.metadata.uid == copy.uid {
-            managers::disown(context, &self.address()).await?;
+            managers::remove_field_manager(context, &self.address()).await?;
         } else {
             self.restore(&copy, &set, growths).await?;
         }
@@ -194,7 +194,7 @@ impl Set<'_> {
         if let Some(status) = &copy.status {
             self.restore_status(status).await?;
         }
-        managers::hand_over(context, &self.address(), &copy.managed_fields).await?;
+        managers::replace_field_manager(context, &self.address(), &copy.managed_fields).await?;
         self.restore_claim_owners(copy, set).await?;
         dependents::restore(context, set, &copy.dependents).await?;
         let adopted = poll_until(async || {
@@ -273,7 +273,11 @@ impl Set<'_> {
                     written => written?,
                 }
             }
-            managers::disown(self.context, &self.context.one(CLAIM, &claim.metadata.name)).await?;
+            managers::remove_field_manager(
+                self.context,
+                &self.context.one(CLAIM, &claim.metadata.name),
+            )
+            .await?;
         }
         Ok(())
     }

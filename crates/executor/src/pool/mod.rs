@@ -23,7 +23,7 @@ use crate::drain;
 
 pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     match task.action {
-        Action::Empty { .. } | Action::Remove { .. } => drain::rights_everywhere(),
+        Action::Empty { .. } | Action::Remove { .. } => drain::permissions_everywhere(),
         _ => Permission::to(&["list"], refit_model::Kind::Node)
             .into_iter()
             .map(|right| right.within(""))

@@ -3,7 +3,7 @@
 use refit_client::{Api, ApiError, ResourcePath};
 use refit_model::Kind;
 use refit_model::objects::{Pod, ReplicaSet, Workload};
-use refit_model::resize::{HOLD_ANNOTATION, Held};
+use refit_model::resize::{HOLD_ANNOTATION, HoldRecord};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -37,7 +37,7 @@ pub(super) async fn unmarking(
     api: &Api,
     workload: &Workload,
 ) -> Result<Vec<(ResourcePath, Value)>, ApiError> {
-    let marks = [HOLD_ANNOTATION, Held::ANNOTATION, OWNERS_ANNOTATION];
+    let marks = [HOLD_ANNOTATION, HoldRecord::ANNOTATION, OWNERS_ANNOTATION];
     let removals: Value = marks.into_iter().map(|mark| (mark, Value::Null)).collect();
     let patch = json!({"metadata": {"annotations": removals}});
     let mut sets = replica_sets(api, workload).await?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use refit_model::objects::{ContainerStatus, Pod};
-use refit_model::resize::Held;
+use refit_model::resize::HoldRecord;
 use tokio::time::sleep;
 
 use super::pods::Pods;
@@ -83,7 +83,7 @@ async fn until_template_changes(pods: &Pods<'_>) -> Result<(), Failure> {
     loop {
         let workload = target.get().await?;
         // A journal of format version 1 set the template, under a hold with no record, before its soak.
-        let is_early = target.is_ours(&workload) && Held::recorded(&workload).is_none();
+        let is_early = target.is_ours(&workload) && HoldRecord::of(&workload).is_none();
         if pods.task.changes_template()
             && target.change.to.hold_in(workload.pod_spec())
             && !is_early

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use refit_client::{Api, ApiError, Patch, ResourcePath, absent_as_none, decode, retry_on_conflict};
 use refit_model::Kind;
 use refit_model::objects::{Pod, Workload};
-use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Held, Hold};
+use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Hold, HoldRecord};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -42,8 +42,8 @@ pub async fn rollout_under_way(api: &Api, workload: &Workload) -> Result<bool, A
 
 /// Whether its template is back as it was, so that nothing would roll, while some pod is not.
 async fn has_strays(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
-    let Some(Held { from, .. }) =
-        Held::on(workload).filter(|held| held.from.hold_in(workload.pod_spec()))
+    let Some(HoldRecord { from, .. }) =
+        HoldRecord::of_operator(workload).filter(|held| held.from.hold_in(workload.pod_spec()))
     else {
         return Ok(false);
     };
@@ -60,20 +60,22 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
         // If its reply was lost, the write conflicts with itself.
         Err(conflict) if conflict.is_conflict() => {
             let now: Workload = api.get(&address(seen)).await?;
-            if Held::marks(&now) || !(restarts || now.spec.template.same_as(&seen.spec.template)) {
+            if HoldRecord::is_held_by_operator(&now)
+                || !(restarts || now.spec.template.same_as(&seen.spec.template))
+            {
                 return Err(conflict);
             }
         }
         lifted => drop(lifted?),
     }
-    let disown = || async {
+    let remove_field_manager = || async {
         let object: Value = api.get(&address(seen)).await?;
-        match managers::abdication(&object, &[]) {
+        match managers::remove_field_manager_patch(&object, &[]) {
             Some(patch) => api.patch(address(seen), Patch::Merge, &patch).await,
             None => Ok(object),
         }
     };
-    let object = retry_on_conflict(disown).await?;
+    let object = retry_on_conflict(remove_field_manager).await?;
     if !seen.rollouts.revisions.are_replica_sets() {
         return Ok(());
     }
@@ -86,8 +88,8 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
 
 /// Ends anyone's hold. `unrecorded` stands in for the record if the workload has none.
 pub(super) fn lift_patch(workload: &Workload, unrecorded: &Hold) -> Value {
-    let held = Held::recorded(workload);
-    let mut annotations = json!({HOLD_ANNOTATION: null, Held::ANNOTATION: null});
+    let held = HoldRecord::of(workload);
+    let mut annotations = json!({HOLD_ANNOTATION: null, HoldRecord::ANNOTATION: null});
     let cause = workload.metadata.annotation(CHANGE_CAUSE).unwrap_or_default();
     // Left there, it would label every later revision too.
     if held.as_ref().is_some_and(|held| held.added_change_cause) && cause.starts_with("refit ") {
@@ -105,7 +107,7 @@ async fn lift(api: &Api, seen: &Workload, restarts: bool) -> Result<Value, ApiEr
         patch["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] =
             format!("{:.0}", Timestamp::now()).into();
     }
-    managers::note_owners(api, &address(seen), &mut patch).await?;
+    managers::record_field_owners(api, &address(seen), &mut patch).await?;
     let write = async |patch: &Value| api.patch(address(seen), Patch::Merge, patch).await;
     match write(&patch).await {
         // The hold has kept the server from seeing that the user's strategy is invalid.

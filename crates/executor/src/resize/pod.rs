@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use refit_client::{ApiError, Patch, ResourcePath, decode};
-use refit_model::objects::{DisruptionBudget, Pod};
+use refit_model::objects::{Pod, PodDisruptionBudget};
 use refit_model::resize::{Progress, Sizes};
 use refit_model::{Kind, Version, duration};
 use serde_json::{Value, json};
@@ -69,7 +69,7 @@ impl PodResize<'_> {
             return;
         }
         let is_placed_or_parked = |pod: &Pod| {
-            if pod.status.start_time.is_empty() && !pod.is_passed_over() {
+            if pod.status.start_time.is_empty() && !pod.is_left_unscheduled() {
                 self.pods.context.pod_waits(pod.name(), "waiting until it is on a node".to_owned());
                 return None;
             }
@@ -184,7 +184,7 @@ impl PodResize<'_> {
             let Some(pod) = self.watch.latest(self.pod).filter(|pod| pod.is_ready()) else {
                 return Ok(Some(()));
             };
-            let budgets: Vec<DisruptionBudget> = context.list(Kind::PodDisruptionBudget).await?;
+            let budgets: Vec<PodDisruptionBudget> = context.list(Kind::PodDisruptionBudget).await?;
             let Some(spent) =
                 budgets.iter().find(|budget| budget.covers(&pod) && !budget.allows_disruption())
             else {

@@ -5,7 +5,7 @@
 use refit_client::{Patch, ResourcePath};
 
 use refit_model::objects::Workload;
-use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Held, Hold, Task, TemplateChange};
+use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Hold, HoldRecord, Task, TemplateChange};
 use serde_json::{Value, json};
 
 use super::children;
@@ -24,7 +24,7 @@ impl<'a> Target<'a> {
     pub(super) fn of(context: &'a Context<'a>, task: &'a Task) -> Option<Self> {
         let holder = match task {
             Task::Release { holder, .. } => holder,
-            _ if task.is_operators() => Held::HOLDER,
+            _ if task.is_operators() => HoldRecord::OPERATOR,
             _ => &context.id,
         };
         Some(Self { context, change: task.template()?, holder })
@@ -72,7 +72,7 @@ impl<'a> Target<'a> {
     }
 
     pub(super) fn is_operators(&self) -> bool {
-        self.holder == Held::HOLDER
+        self.holder == HoldRecord::OPERATOR
     }
 
     pub(super) fn has_planned_template(&self, workload: &Workload) -> bool {
@@ -132,7 +132,8 @@ impl<'a> Target<'a> {
                 return Ok(None);
             }
             let mut held = if self.is_ours(&workload) {
-                Held::recorded(&workload).unwrap_or_else(|| Held::new(&workload, planned.clone()))
+                HoldRecord::of(&workload)
+                    .unwrap_or_else(|| HoldRecord::new(&workload, planned.clone()))
             } else {
                 self.expect_settled(&workload).await?;
                 if !is_announced {
@@ -143,7 +144,7 @@ impl<'a> Target<'a> {
                     is_announced = true;
                 }
                 // The settings are read now, as the user may have paused it since the plan.
-                Held::new(&workload, Hold::of(&workload))
+                HoldRecord::new(&workload, Hold::of(&workload))
             };
             held.from = self.change.from.clone();
             held.added_change_cause |= workload.metadata.annotation(CHANGE_CAUSE).is_none();
@@ -204,7 +205,7 @@ impl<'a> Target<'a> {
 
     /// Gives back the fields that refit wrote, and removes the marks that the controller has copied.
     pub(super) async fn tidy(&self) -> Result<(), Failure> {
-        managers::disown(self.context, &self.address()).await?;
+        managers::remove_field_manager(self.context, &self.address()).await?;
         if !self.change.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets()) {
             return Ok(());
         }
@@ -224,7 +225,7 @@ impl<'a> Target<'a> {
 
     pub(super) async fn patch(&self, seen: &Workload, mut patch: Value) -> Result<(), Failure> {
         patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
-        managers::note_owners(&self.context.api, &self.address(), &mut patch).await?;
+        managers::record_field_owners(&self.context.api, &self.address(), &mut patch).await?;
         self.context.patch(self.address(), Patch::Strategic, patch).await.map(drop)
     }
 }

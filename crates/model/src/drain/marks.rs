@@ -21,8 +21,8 @@ pub const CORDON_MARK: &str = "refit.dev/cordoned-by";
 /// because annotations are copied to the ReplicaSet, and come back with `kubectl rollout undo`.
 pub const SCALED_TO_ZERO_MARK: &str = "refit.dev/scaled-to-zero-by";
 
-pub const AUTOSCALER_SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-pub const KARPENTER_SHIELD: &str = "karpenter.sh/do-not-disrupt";
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// What was done to a detached pod.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

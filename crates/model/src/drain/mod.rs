@@ -12,7 +12,7 @@ mod task;
 pub use change::{Change, Method, PodMove};
 pub use left_behind::{LeftBehind, left_behind};
 pub use marks::{
-    AUTOSCALER_SHIELD, CORDON_MARK, DETACH_LABEL, DETACH_MARK, Detachment, KARPENTER_SHIELD,
+    CORDON_MARK, DETACH_LABEL, DETACH_MARK, DO_NOT_DISRUPT, Detachment, SCALE_DOWN_DISABLED,
     SCALED_TO_ZERO_MARK, ScaleDownProtection,
 };
 pub use options::Options;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::DETACH_LABEL;
-use crate::objects::{DisruptionBudget, Labels, NetworkPolicy, Pod};
+use crate::objects::{Labels, NetworkPolicy, Pod, PodDisruptionBudget};
 
 /// Several of kube-proxy's sync periods, which are 1s unless configured otherwise.
 pub const PROXY_DELAY: Duration = Duration::from_secs(5);
@@ -25,7 +25,7 @@ pub fn affected_policy(policies: &[NetworkPolicy], pod: &Pod, labels: &Labels) -
 pub fn labels_to_remove<'a>(
     pod: &Pod,
     selectors: impl IntoIterator<Item = &'a Labels>,
-    budgets: &[&DisruptionBudget],
+    budgets: &[&PodDisruptionBudget],
     affected: impl Fn(&Labels) -> Option<String>,
 ) -> Result<Labels, String> {
     let mut budget_keys = Vec::new();

@@ -7,15 +7,15 @@ use super::{Condition, Labels, Meta, Pod, Selector};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct DisruptionBudget {
+pub struct PodDisruptionBudget {
     pub metadata: Meta,
-    pub spec: BudgetSpec,
-    pub status: BudgetStatus,
+    pub spec: PdbSpec,
+    pub status: PdbStatus,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct BudgetSpec {
+pub struct PdbSpec {
     pub selector: Option<Selector>,
     pub min_available: Value,
     pub max_unavailable: Value,
@@ -24,7 +24,7 @@ pub struct BudgetSpec {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct BudgetStatus {
+pub struct PdbStatus {
     pub observed_generation: i64,
     pub disruptions_allowed: i64,
     pub current_healthy: i64,
@@ -35,7 +35,7 @@ pub struct BudgetStatus {
     conditions: Vec<Condition>,
 }
 
-impl DisruptionBudget {
+impl PodDisruptionBudget {
     pub fn covers(&self, pod: &Pod) -> bool {
         self.metadata.namespace == pod.metadata.namespace
             && self
@@ -58,7 +58,7 @@ impl DisruptionBudget {
 
     /// It would allow none even with every pod healthy.
     pub fn never_allows_disruption(&self) -> bool {
-        let BudgetStatus { disruptions_allowed, desired_healthy, expected_pods, .. } = self.status;
+        let PdbStatus { disruptions_allowed, desired_healthy, expected_pods, .. } = self.status;
         disruptions_allowed == 0
             && (desired_healthy >= expected_pods || self.sync_failure().is_some())
     }

@@ -27,7 +27,7 @@ mod workload;
 
 pub use admission::{PriorityClass, RuntimeClass};
 pub use autoscaler::{HorizontalAutoscaler, UtilizationTarget, VerticalAutoscaler};
-pub use budget::DisruptionBudget;
+pub use budget::PodDisruptionBudget;
 pub use deployer::{AppliedBy, Deployer, INSTANCE_LABEL};
 pub use limit_range::LimitRange;
 pub use meta::{Labels, Meta, Owner};
@@ -42,7 +42,7 @@ pub use placement::{
 pub use pod::{Condition, ContainerStatus, Pod, PodStatus};
 pub use pod_samples::PodSamples;
 pub use pod_spec::{Container, DeviceClaim, EnvVar, PodSpec, Qos, ResourceList, Resources};
-pub use quota::Quota;
+pub use quota::ResourceQuota;
 pub use selector::Selector;
 pub use storage::{
     ClaimSource, DiskSource, PersistentVolume, PersistentVolumeClaim, Storage, StorageCapacity,

@@ -110,7 +110,7 @@ impl Pod {
     }
 
     /// The scheduler has tried it in vain, or a gate holds it back.
-    pub fn is_passed_over(&self) -> bool {
+    pub fn is_left_unscheduled(&self) -> bool {
         self.status
             .conditions
             .iter()

@@ -6,7 +6,7 @@ use super::{Meta, PersistentVolumeClaim, PodSpec, Qos, ResourceList};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Quota {
+pub struct ResourceQuota {
     pub metadata: Meta,
     pub spec: QuotaSpec,
     pub status: QuotaStatus,
@@ -41,7 +41,7 @@ struct Scope {
     values: Vec<String>,
 }
 
-impl Quota {
+impl ResourceQuota {
     pub fn covers(&self, pod: &PodSpec) -> bool {
         self.scopes().all(|scope| scope.covers(pod))
     }

@@ -13,7 +13,7 @@ const FORMAT_VERSION: u64 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Held {
+pub struct HoldRecord {
     format_version: u64,
     /// Each field that has changed during the hold, as it was before.
     pub from: Sizes,
@@ -26,12 +26,12 @@ pub struct Held {
     pub added_change_cause: bool,
 }
 
-impl Held {
+impl HoldRecord {
     /// Opts a workload in, with the value `true`.
     pub const LABEL: &str = "refit.dev/in-place";
     pub const ANNOTATION: &str = "refit.dev/hold";
     /// The value of [`HOLD_ANNOTATION`], in place of an operation's ID.
-    pub const HOLDER: &str = "operator";
+    pub const OPERATOR: &str = "operator";
 
     /// For a workload whose template has yet to change.
     pub fn new(workload: &Workload, hold: Hold) -> Self {
@@ -40,12 +40,12 @@ impl Held {
     }
 
     /// The operator's hold.
-    pub fn on(workload: &Workload) -> Option<Self> {
-        Self::recorded(workload).filter(|_| Self::marks(workload))
+    pub fn of_operator(workload: &Workload) -> Option<Self> {
+        Self::of(workload).filter(|_| Self::is_held_by_operator(workload))
     }
 
     /// Anyone's hold. A command's has no record if its journal has format version 1.
-    pub fn recorded(workload: &Workload) -> Option<Self> {
+    pub fn of(workload: &Workload) -> Option<Self> {
         workload.metadata.annotation(HOLD_ANNOTATION)?;
         let held: Self =
             serde_json::from_str(workload.metadata.annotation(Self::ANNOTATION)?).ok()?;
@@ -53,11 +53,11 @@ impl Held {
     }
 
     /// Also true of a hold that cannot be read.
-    pub fn marks(workload: &Workload) -> bool {
-        workload.metadata.annotation(HOLD_ANNOTATION) == Some(Self::HOLDER)
+    pub fn is_held_by_operator(workload: &Workload) -> bool {
+        workload.metadata.annotation(HOLD_ANNOTATION) == Some(Self::OPERATOR)
     }
 
-    pub fn is_wanted_by(workload: &Workload) -> bool {
+    pub fn is_opted_in(workload: &Workload) -> bool {
         workload.metadata.label(Self::LABEL) == Some("true")
     }
 

@@ -8,7 +8,7 @@ mod sizes;
 mod task;
 
 pub use change::{Change, FieldChange, Method, PodOutcome, PodPrediction};
-pub use held::Held;
+pub use held::HoldRecord;
 pub use progress::Progress;
 pub use sizes::Sizes;
 pub use task::{Hold, NamedPod, Pacing, PodChange, PodSizes, Step, Task, TemplateChange};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{HOLD_ANNOTATION, Held, Sizes};
+use super::{HOLD_ANNOTATION, HoldRecord, Sizes};
 use crate::objects::Workload;
 use crate::words::count;
 use crate::workload::{HoldStrategy, Revisions};
@@ -210,10 +210,11 @@ impl PodChange {
 impl Task {
     /// Ends the hold that the workload has, from what the workload itself says of it.
     pub fn release(workload: &Workload) -> Self {
-        let held = Held::recorded(workload);
+        let held = HoldRecord::of(workload);
         // A command holds only once the pods have the new size. The operator holds before.
-        let adoptable =
-            held.as_ref().filter(|held| !Held::marks(workload) && held.covers(workload));
+        let adoptable = held
+            .as_ref()
+            .filter(|held| !HoldRecord::is_held_by_operator(workload) && held.covers(workload));
         let from = adoptable.map(|held| held.from.clone()).unwrap_or_default();
         let to = from.current_in(workload.pod_spec());
         Self::Release {

@@ -12,7 +12,7 @@ use futures::stream::FuturesUnordered;
 use refit_client::{ApiError, ResourcePath, forbidden_as_empty};
 use refit_model::Kind;
 use refit_model::objects::{Workload, parse};
-use refit_model::resize::Held;
+use refit_model::resize::HoldRecord;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -22,7 +22,7 @@ use self::settle::settle;
 use crate::events::Subject;
 use crate::leader::Leader;
 use crate::shelf::Shelf;
-use crate::webhook::ruling::{Ruling, UNFINISHED_ROLLOUT, Write};
+use crate::webhook::decision::{AdmissionDecision, UNFINISHED_ROLLOUT, Write};
 
 /// Each reads its namespace, and the pods of its nodes.
 const AT_ONCE: usize = 8;
@@ -36,9 +36,11 @@ pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
     let (sender, mut changes) = mpsc::unbounded_channel();
     let changed = |old: Option<&Rc<Workload>>, new: Option<&Rc<Workload>>| {
         let rolls = old.zip(new).and_then(|(old, new)| {
-            Some((Subject::of(new.kind, &new.metadata), why_it_rolls(old, new)?))
+            Some((Subject::of(new.kind, &new.metadata), rollout_reason(old, new)?))
         });
-        if rolls.is_some() || old.into_iter().chain(new).any(|workload| Held::marks(workload)) {
+        if rolls.is_some()
+            || old.into_iter().chain(new).any(|workload| HoldRecord::is_held_by_operator(workload))
+        {
             let _ = sender.send(rolls);
         }
     };
@@ -55,7 +57,11 @@ pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
             }
             let mut holds = 0;
             for shelf in &shelves {
-                for workload in shelf.all().into_iter().filter(|workload| Held::marks(workload)) {
+                for workload in shelf
+                    .all()
+                    .into_iter()
+                    .filter(|workload| HoldRecord::is_held_by_operator(workload))
+                {
                     holds += 1;
                     if running.len() < AT_ONCE && running.insert(workload.metadata.uid.clone()) {
                         jobs.push(job(leader, shelf, workload, timeout));
@@ -93,7 +99,9 @@ pub(crate) async fn settle_all(
     for kind in Kind::WORKLOADS {
         let workloads: Vec<Workload> =
             forbidden_as_empty(leader.api.list(kind, ResourcePath::all(kind, None)).await)?;
-        for workload in workloads.iter().filter(|workload| Held::marks(workload)) {
+        for workload in
+            workloads.iter().filter(|workload| HoldRecord::is_held_by_operator(workload))
+        {
             if let Err(error) = settle(leader, workload, timeout, || false).await {
                 let (object, namespace) = (workload.object(), &workload.metadata.namespace);
                 left.push(format!("{object} in {namespace} is still held: {error}"));
@@ -106,7 +114,8 @@ pub(crate) async fn settle_all(
 #[expect(clippy::needless_pass_by_value, reason = "the shelf hands objects over")]
 fn opted_in(object: Value) -> Result<Option<Rc<Workload>>, String> {
     let workload: Workload = parse(&object)?;
-    Ok((Held::is_wanted_by(&workload) || Held::marks(&workload)).then(|| workload.into()))
+    Ok((HoldRecord::is_opted_in(&workload) || HoldRecord::is_held_by_operator(&workload))
+        .then(|| workload.into()))
 }
 
 /// Returns the workload's UID.
@@ -136,18 +145,20 @@ async fn job(
 
 /// For a change that the webhook let through, or never saw. It cannot write Events itself, as it
 /// does not know whether the write will land.
-fn why_it_rolls(old: &Workload, new: &Workload) -> Option<&'static str> {
+fn rollout_reason(old: &Workload, new: &Workload) -> Option<&'static str> {
     let is_held = new.metadata.annotation(refit_model::resize::HOLD_ANNOTATION).is_some();
     if is_held || old.metadata.uid != new.metadata.uid {
         return None;
     }
     let status = &old.status;
-    match (Write { old, new, manager: "", managers: &Value::Null }).rule() {
-        Ruling::Begin(_) if !old.is_observed() || status.updated_replicas < status.replicas => {
+    match (Write { old, new, manager: "", managers: &Value::Null }).decide() {
+        AdmissionDecision::Begin(_)
+            if !old.is_observed() || status.updated_replicas < status.replicas =>
+        {
             Some(UNFINISHED_ROLLOUT)
         }
-        Ruling::Begin(_) => Some("the webhook did not hold it; was it reachable?"),
-        ruling => ruling.why_it_rolls(),
+        AdmissionDecision::Begin(_) => Some("the webhook did not hold it; was it reachable?"),
+        decision => decision.rollout_reason(),
     }
 }
 

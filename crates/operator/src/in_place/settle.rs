@@ -7,7 +7,7 @@ use refit_executor::release_hold;
 use refit_model::Kind;
 use refit_model::objects::Workload;
 use refit_model::plan::Plan;
-use refit_model::resize::Held;
+use refit_model::resize::HoldRecord;
 use refit_model::snapshot::Snapshot;
 use refit_planner::resize::{Request, finish_held, node_questions};
 use tokio::time::{Instant, sleep};
@@ -16,7 +16,7 @@ use super::rolled;
 use crate::events::Subject;
 use crate::leader::Leader;
 use crate::operations::{Ending, Runner, describe};
-use crate::webhook::ruling::objection;
+use crate::webhook::decision::why_not_held;
 
 /// How many timeouts a hold waits for the API server, or for another operation such as a drain.
 const PATIENCE: u32 = 5;
@@ -76,7 +76,8 @@ pub(crate) async fn settle(
             leader.complain(&subject, "StillFailing", &problems.join("; ")).await
         }
         Ok(Resized { notes, .. }) => {
-            let sizes = Held::on(seen).map(|held| held.from.current_in(seen.pod_spec()));
+            let sizes =
+                HoldRecord::of_operator(seen).map(|held| held.from.current_in(seen.pod_spec()));
             let what =
                 if notes.is_empty() { "No pod was replaced".to_owned() } else { notes.join("; ") };
             let message = format!("{what} ({})", sizes.unwrap_or_default().describe());
@@ -92,7 +93,9 @@ pub(crate) async fn settle(
 async fn still_held(api: &Api, seen: &Workload) -> Result<Option<Workload>, ApiError> {
     let address = ResourcePath::at(seen.kind, &seen.metadata);
     let found: Option<Workload> = api.get_if_exists(&address).await?;
-    Ok(found.filter(|found| Held::marks(found) && found.spec.template.same_as(&seen.spec.template)))
+    Ok(found.filter(|found| {
+        HoldRecord::is_held_by_operator(found) && found.spec.template.same_as(&seen.spec.template)
+    }))
 }
 
 async fn attempt(
@@ -102,13 +105,13 @@ async fn attempt(
     is_overtaken: impl Fn() -> bool,
 ) -> Result<Resized, Obstacle> {
     let fail = |why: &str| Err(Obstacle::Lasting(why.to_owned()));
-    let Some(held) = Held::on(workload) else {
+    let Some(held) = HoldRecord::of_operator(workload) else {
         return fail(
             "its hold cannot be read; check that its rollouts are not left paused or OnDelete",
         );
     };
-    if let Some(why) =
-        objection(&held, workload).or((!workload.is_held()).then_some("its rollouts were resumed"))
+    if let Some(why) = why_not_held(&held, workload)
+        .or((!workload.is_held()).then_some("its rollouts were resumed"))
     {
         return fail(why);
     }
@@ -140,7 +143,7 @@ async fn attempt(
     }
 }
 
-async fn plan(api: &Api, workload: &Workload, held: &Held) -> Result<Plan, ApiError> {
+async fn plan(api: &Api, workload: &Workload, held: &HoldRecord) -> Result<Plan, ApiError> {
     let (mut snapshot, mut gatherer) = (Snapshot::default(), SnapshotLoader::new(api).await?);
     let namespace = Some(workload.metadata.namespace.as_str());
     let kinds = [Kind::Pod, Kind::ReplicaSet, Kind::LimitRange, Kind::ResourceQuota];

@@ -3,8 +3,8 @@
 //! It only reads, and it never refuses: at worst a change becomes an ordinary rollout.
 
 mod certificate;
+pub(crate) mod decision;
 mod registration;
-pub(crate) mod ruling;
 
 pub use registration::Endpoint;
 pub(crate) use registration::unregister;
@@ -27,7 +27,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use self::certificate::Certificate;
-use self::ruling::{Ruling, Write};
+use self::decision::{AdmissionDecision, Write};
 
 use crate::{Replica, WebhookSettings};
 
@@ -135,14 +135,14 @@ impl<'a> Webhook<'a> {
             return reply(StatusCode::BAD_REQUEST, "text/plain", "send an AdmissionReview\n");
         };
         let mut response = json!({"uid": request["uid"], "allowed": true});
-        if let Some((ruling, new)) = self.rule(request).await {
-            self.replica.metrics.count_review(ruling.name());
-            response["warnings"] = ruling
-                .why_it_rolls()
+        if let Some((decision, new)) = self.decide(request).await {
+            self.replica.metrics.count_review(decision.name());
+            response["warnings"] = decision
+                .rollout_reason()
                 .into_iter()
                 .map(|why| format!("refit: this is an ordinary rollout, as {why}"))
                 .collect();
-            let patch = ruling.patch(&new);
+            let patch = decision.patch(&new);
             if !patch.is_empty() {
                 response["patchType"] = "JSONPatch".into();
                 response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
@@ -152,7 +152,7 @@ impl<'a> Webhook<'a> {
         reply(StatusCode::OK, "application/json", review.to_string())
     }
 
-    async fn rule(&self, request: &Value) -> Option<(Ruling, Workload)> {
+    async fn decide(&self, request: &Value) -> Option<(AdmissionDecision, Workload)> {
         // Anyone can take this name, and gains an ordinary rollout by it.
         let manager = request["options"]["fieldManager"].as_str().unwrap_or_default();
         if manager == FIELD_MANAGER {
@@ -160,20 +160,22 @@ impl<'a> Webhook<'a> {
         }
         let new: Workload = parse(&request["object"]).ok()?;
         let Ok(old) = parse::<Workload>(&request["oldObject"]) else {
-            return Some((Ruling::Pass, new));
+            return Some((AdmissionDecision::Pass, new));
         };
         let managers = &request["object"]["metadata"]["managedFields"];
-        let ruling = match (Write { old: &old, new: &new, manager, managers }).rule() {
-            begin @ Ruling::Begin(_) => {
+        let decision = match (Write { old: &old, new: &new, manager, managers }).decide() {
+            begin @ AdmissionDecision::Begin(_) => {
                 match timeout(PATIENCE, rollout_under_way(&self.api, &old)).await {
                     Ok(Ok(false)) => begin,
-                    Ok(Ok(true)) => Ruling::Roll(ruling::UNFINISHED_ROLLOUT),
-                    _ => Ruling::Roll("it could not be told whether another is under way"),
+                    Ok(Ok(true)) => AdmissionDecision::Roll(decision::UNFINISHED_ROLLOUT),
+                    _ => {
+                        AdmissionDecision::Roll("it could not be told whether another is under way")
+                    }
                 }
             }
             other => other,
         };
-        Some((ruling, new))
+        Some((decision, new))
     }
 }
 

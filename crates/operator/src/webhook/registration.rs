@@ -5,7 +5,7 @@ use http::Uri;
 use jiff::Timestamp;
 use refit_client::{Api, ApiError, Patch, ResourcePath, retry_on_conflict};
 use refit_model::Kind;
-use refit_model::resize::Held;
+use refit_model::resize::HoldRecord;
 use serde_json::{Value, json};
 
 use super::certificate::Certificate;
@@ -118,7 +118,7 @@ fn registration(client_config: &Value) -> Value {
         "name": WEBHOOK,
         "clientConfig": client_config,
         "rules": [rule],
-        "objectSelector": {"matchLabels": {Held::LABEL: "true"}},
+        "objectSelector": {"matchLabels": {HoldRecord::LABEL: "true"}},
         "admissionReviewVersions": ["v1"],
         "failurePolicy": "Ignore",
         "sideEffects": "None",

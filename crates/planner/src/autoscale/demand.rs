@@ -10,7 +10,7 @@ use refit_model::{Field, Quantity, Resource, duration};
 use super::members::Members;
 use super::shrinkage::rules;
 use super::{Assessment, Crowded, Fleet};
-use crate::drain::{Index, Judge, fewest, is_expendable};
+use crate::drain::{ScaleDownChecker, SnapshotIndex, fewest_pods_covering, is_expendable};
 use crate::simulator::Simulator;
 
 const DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
@@ -99,12 +99,13 @@ fn make_way(
     if others.iter().any(|pod| !pod.is_active()) {
         return None;
     }
-    let (index, rules) = (Index::with_pods(simulator.snapshot, &pods), rules(fleet, 0));
-    let judge = Judge::new(simulator, &index, &rules);
+    let (index, rules) = (SnapshotIndex::with_pods(simulator.snapshot, &pods), rules(fleet, 0));
+    let judge = ScaleDownChecker::new(simulator, &index, &rules);
     let movable = others
         .into_iter()
-        .filter(|pod| pod.deployment().is_some() && judge.holds_its_node(pod).is_none());
-    let leaving = fewest(movable.collect(), lack).ok().filter(|pods| !pods.is_empty())?;
+        .filter(|pod| pod.deployment().is_some() && judge.scale_down_blocker(pod).is_none());
+    let leaving =
+        fewest_pods_covering(movable.collect(), lack).ok().filter(|pods| !pods.is_empty())?;
     let leaving = leaving
         .iter()
         .filter_map(|pod| simulator.engine.find_pod(&pod.metadata.namespace, pod.name()));

@@ -11,7 +11,7 @@ use refit_model::objects::{Node, PackedPod, Pod};
 
 use super::members::Members;
 use super::{Assessment, Fleet, Policy};
-use crate::drain::{AutoscalerRules, EXPENDABLE_BELOW, Index, Judge, vacate};
+use crate::drain::{AutoscalerRules, EXPENDABLE_BELOW, ScaleDownChecker, SnapshotIndex, vacate};
 use crate::simulator::Simulator;
 
 /// Their pods are unpacked together.
@@ -99,8 +99,8 @@ fn each_alone(
     for nodes in one.ready.chunks(NODES_AT_ONCE) {
         let packed = nodes.iter().filter_map(|node| residents.get(&*node.metadata.name)).flatten();
         let pods: Vec<Pod> = packed.map(|pod| pod.unpack()).collect();
-        let index = Index::with_pods(simulator.snapshot, &pods);
-        let mut judge = Judge::new(simulator, &index, &rules);
+        let index = SnapshotIndex::with_pods(simulator.snapshot, &pods);
+        let mut judge = ScaleDownChecker::new(simulator, &index, &rules);
         for node in nodes {
             judge.explains = explained < NODES_EXPLAINED;
             let Some(mut found) = judge.node(node) else { continue };
@@ -109,7 +109,7 @@ fn each_alone(
                 .iter()
                 .filter(|reason| reason.code == UnremovableCode::NoPlaceToMovePods)
                 .count();
-            let doubts = std::mem::take(&mut judge.doubts.unknowns).into_iter();
+            let doubts = std::mem::take(&mut judge.findings.unknowns).into_iter();
             found.reasons.extend(doubts.map(|doubt| {
                 UnremovableReason::of_node(UnremovableCode::CannotTell, doubt.message)
             }));

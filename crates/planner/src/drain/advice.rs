@@ -7,7 +7,7 @@ use refit_model::objects::Taint;
 use refit_model::plan::{Finding, Findings};
 use refit_model::{Code, Kind, ObjectRef};
 
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::mover::Mover;
 
 pub(super) fn give(mover: &mut Mover) {
@@ -40,7 +40,7 @@ pub(super) fn give(mover: &mut Mover) {
     }
 }
 
-pub(super) fn on_nodes(index: &Index, names: &BTreeSet<String>, findings: &mut Findings) {
+pub(super) fn on_nodes(index: &SnapshotIndex, names: &BTreeSet<String>, findings: &mut Findings) {
     for name in names
         .iter()
         .filter(|name| index.snapshot.nodes.get(*name).is_some_and(|node| node.is_unreachable()))

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use refit_engine::{Halt, NodeId};
-use refit_model::drain::{AUTOSCALER_SHIELD, NodeRemoval, PodOwner, Removals, UnremovableReason};
+use refit_model::drain::{NodeRemoval, PodOwner, Removals, SCALE_DOWN_DISABLED, UnremovableReason};
 use refit_model::objects::{Node, Pod};
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::pool_of;
@@ -14,7 +14,7 @@ use refit_model::scheduling::Share;
 use refit_model::{Code, Kind, UnremovableCode, words};
 
 use super::budgets::Standing;
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::mover::why_not_start_first;
 use super::pod_rules::{SAFE_TO_EVICT, is_lost_for_good, local_volumes};
 use super::{Drain, KINDS, Options, cordon, misfit};
@@ -60,20 +60,20 @@ pub fn removals(
     findings.unknowns.extend(
         simulator.unread().map(|reason| Finding::new(Code::NotRead, the_cluster(), reason)),
     );
-    let index = Index::new(&cluster.snapshot);
+    let index = SnapshotIndex::new(&cluster.snapshot);
     let checkpoint = simulator.engine.checkpoint();
     for pod in cluster.snapshot.pods.iter().filter(|pod| is_expendable(pod)) {
         let found = simulator.engine.find_pod(&pod.metadata.namespace, pod.name());
         found.into_iter().for_each(|pod| simulator.engine.evict(pod));
     }
-    let mut judge = Judge {
+    let mut judge = ScaleDownChecker {
         explains: is_single,
         is_thorough: true,
-        ..Judge::new(&mut simulator, &index, rules)
+        ..ScaleDownChecker::new(&mut simulator, &index, rules)
     };
     let known = names.iter().filter_map(|name| cluster.snapshot.nodes.get(name));
     let mut nodes: Vec<NodeRemoval> = known.filter_map(|node| judge.node(node)).collect();
-    findings.append(judge.doubts);
+    findings.append(judge.findings);
     simulator.engine.rollback(checkpoint);
 
     if let Some(only) = nodes.first_mut().filter(|_| is_single) {
@@ -86,21 +86,21 @@ pub fn removals(
     Ok(Removals { nodes, findings })
 }
 
-pub(crate) struct Judge<'a, 'b, 'c> {
+pub(crate) struct ScaleDownChecker<'a, 'b, 'c> {
     pub(super) simulator: &'b mut Simulator<'c>,
-    index: &'b Index<'a>,
+    index: &'b SnapshotIndex<'a>,
     rules: &'b AutoscalerRules,
     /// Whether to find out why a pod has no place, which takes a look at every node.
     pub explains: bool,
     /// Whether to seek places even for the pods of a node that is too busy to go.
     is_thorough: bool,
-    pub doubts: Findings,
+    pub findings: Findings,
 }
 
-impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
+impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
     pub(crate) fn new(
         simulator: &'b mut Simulator<'c>,
-        index: &'b Index<'a>,
+        index: &'b SnapshotIndex<'a>,
         rules: &'b AutoscalerRules,
     ) -> Self {
         Self {
@@ -109,7 +109,7 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
             rules,
             explains: false,
             is_thorough: false,
-            doubts: Findings::default(),
+            findings: Findings::default(),
         }
     }
 
@@ -132,10 +132,10 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
                 Some(DRAIN),
             );
         }
-        if node.metadata.annotation(AUTOSCALER_SHIELD) == Some("true") {
+        if node.metadata.annotation(SCALE_DOWN_DISABLED) == Some("true") {
             hinder(
                 UnremovableCode::ScaleDownDisabledAnnotation,
-                format!("it is annotated {AUTOSCALER_SHIELD}"),
+                format!("it is annotated {SCALE_DOWN_DISABLED}"),
                 Some(DRAIN),
             );
         }
@@ -159,7 +159,7 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
 
         let all = self.index.pods_on(name);
         let pods: Vec<&Pod> = all.iter().copied().filter(|pod| must_move(pod)).collect();
-        let mut held: Vec<_> = pods.iter().filter_map(|pod| self.holds_its_node(pod)).collect();
+        let mut held: Vec<_> = pods.iter().filter_map(|pod| self.scale_down_blocker(pod)).collect();
         held.sort_by_key(|reason| <&str>::from(reason.code));
         reasons.extend(held);
         let to_place = if is_busy && !self.is_thorough { &[][..] } else { &pods };
@@ -169,7 +169,7 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
                 self.simulator.blindness().is_none()
             }
             Err(doubt) => {
-                self.doubts.unknowns.push(*doubt);
+                self.findings.unknowns.push(*doubt);
                 false
             }
         };
@@ -200,7 +200,7 @@ impl<'a, 'b, 'c> Judge<'a, 'b, 'c> {
     }
 
     /// The first rule that speaks decides.
-    pub(crate) fn holds_its_node(&self, pod: &Pod) -> Option<UnremovableReason> {
+    pub(crate) fn scale_down_blocker(&self, pod: &Pod) -> Option<UnremovableReason> {
         let (index, safe_to_evict) = (self.index, pod.metadata.annotation(SAFE_TO_EVICT));
         let controller = pod.metadata.controller();
         let is_replicated = controller

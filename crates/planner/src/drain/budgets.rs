@@ -2,12 +2,12 @@
 
 use refit_model::Code;
 use refit_model::drain::Method;
-use refit_model::objects::{DisruptionBudget, Pod};
+use refit_model::objects::{Pod, PodDisruptionBudget};
 use refit_model::words;
 use serde_json::Value;
 
 use super::Options;
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::mover::Mover;
 
 /// A budget's pods: how many are ready, must be, and there should be.
@@ -19,7 +19,7 @@ pub(super) struct Standing {
 
 impl Standing {
     /// From its status, or for a budget that has none yet as its controller would work it out.
-    pub(super) fn of(index: &Index, budget: &DisruptionBudget) -> Self {
+    pub(super) fn of(index: &SnapshotIndex, budget: &PodDisruptionBudget) -> Self {
         let status = &budget.status;
         if budget.sync_failure().is_some() {
             return Self { healthy: 0, desired: 1, expected: 0 };
@@ -50,7 +50,7 @@ impl Standing {
     }
 }
 
-pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
+pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options) {
     if mover.method == Method::Wait || options.eviction.bypasses_budgets {
         return;
     }
@@ -71,7 +71,7 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
     }
 }
 
-fn check_one(index: &Index, mover: &mut Mover, pod: &Pod, budget: &DisruptionBudget) {
+fn check_one(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod, budget: &PodDisruptionBudget) {
     let (Standing { healthy, desired, expected }, name) =
         (Standing::of(index, budget), &budget.metadata.name);
     // A replacement that is ready counts beside the pod that it replaces.

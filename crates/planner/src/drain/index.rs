@@ -5,24 +5,24 @@ use std::collections::HashMap;
 
 use refit_model::Kind;
 use refit_model::drain::PodOwner;
-use refit_model::objects::{DisruptionBudget, Labels, Pod, ReplicaSet, Workload};
+use refit_model::objects::{Labels, Pod, PodDisruptionBudget, ReplicaSet, Workload};
 use refit_model::snapshot::Snapshot;
 
 /// A namespace, with a label that every pod of a budget has if its selector names one.
 type BudgetKey<'a> = (&'a str, Option<(&'a str, &'a str)>);
 
-pub(crate) struct Index<'a> {
+pub(crate) struct SnapshotIndex<'a> {
     pub snapshot: &'a Snapshot,
     pods: &'a [Pod],
     by_node: HashMap<&'a str, Vec<&'a Pod>>,
     by_namespace: HashMap<&'a str, Vec<&'a Pod>>,
     workloads: HashMap<(&'a str, &'a str, &'a str), &'a Workload>,
     replica_sets: HashMap<(&'a str, &'a str), &'a ReplicaSet>,
-    budgets: HashMap<BudgetKey<'a>, Vec<&'a DisruptionBudget>>,
+    budgets: HashMap<BudgetKey<'a>, Vec<&'a PodDisruptionBudget>>,
     by_owner: OnceCell<HashMap<PodOwner, Vec<&'a Pod>>>,
 }
 
-impl<'a> Index<'a> {
+impl<'a> SnapshotIndex<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot) -> Self {
         Self::with_pods(snapshot, &snapshot.pods)
     }
@@ -93,7 +93,7 @@ impl<'a> Index<'a> {
         self.replica_sets.get(&(&*pod.metadata.namespace, &*owner.name)).copied()
     }
 
-    pub(super) fn budgets_of(&self, pod: &Pod) -> Vec<&'a DisruptionBudget> {
+    pub(super) fn budgets_of(&self, pod: &Pod) -> Vec<&'a PodDisruptionBudget> {
         if self.budgets.is_empty() {
             return Vec::new();
         }

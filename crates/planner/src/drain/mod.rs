@@ -21,11 +21,11 @@ mod surge_quota;
 mod trial;
 
 pub use autoscaler::{AutoscalerRules, removals};
-pub(crate) use autoscaler::{EXPENDABLE_BELOW, Judge, is_expendable};
-pub(crate) use index::Index;
+pub(crate) use autoscaler::{EXPENDABLE_BELOW, ScaleDownChecker, is_expendable};
+pub(crate) use index::SnapshotIndex;
 pub use refit_model::drain::Options;
-pub(crate) use room::{Shortfall, fewest, make_room};
-pub(crate) use scale_down::{shrink, vacate};
+pub(crate) use room::{Shortfall, fewest_pods_covering, make_room};
+pub(crate) use scale_down::{scale_down, vacate};
 
 use std::collections::BTreeSet;
 
@@ -53,7 +53,7 @@ pub fn plan(
     let features = cluster.survey(&KINDS, &mut findings)?;
     cordon(&mut cluster.snapshot, nodes);
     let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
-    let index = Index::new(&cluster.snapshot);
+    let index = SnapshotIndex::new(&cluster.snapshot);
     let mut plan = Drain::of_nodes(&mut simulator, &index, nodes, options)
         .into_plan(&simulator, &index, options);
     plan.findings.append(findings);
@@ -78,22 +78,26 @@ pub(crate) struct Drain<'a> {
 }
 
 /// For each pod that is made again.
-pub(crate) struct Landing {
+pub(crate) struct Replacement {
     pub pod: PodId,
     pub replacement: Result<PodId, String>,
     pub node: Option<NodeId>,
 }
 
 /// For a simulation of nodes that are cordoned in its snapshot. The world is left as it was.
-pub(crate) fn rehearse(
+pub(crate) fn simulate(
     simulator: &mut Simulator,
     nodes: &BTreeSet<String>,
-) -> (Vec<Landing>, Findings) {
-    let index = Index::new(simulator.snapshot);
+) -> (Vec<Replacement>, Findings) {
+    let index = SnapshotIndex::new(simulator.snapshot);
     let drain = Drain::of_nodes(simulator, &index, nodes, &Options::default());
     let members = drain.movers.into_iter().flat_map(|mover| mover.members);
     let landings = members.filter_map(|member| {
-        Some(Landing { pod: member.id, replacement: member.replacement?, node: member.destination })
+        Some(Replacement {
+            pod: member.id,
+            replacement: member.replacement?,
+            node: member.destination,
+        })
     });
     (landings.collect(), drain.findings)
 }
@@ -101,7 +105,7 @@ pub(crate) fn rehearse(
 impl<'a> Drain<'a> {
     pub(crate) fn of_nodes(
         simulator: &mut Simulator,
-        index: &Index<'a>,
+        index: &SnapshotIndex<'a>,
         nodes: &BTreeSet<String>,
         options: &Options,
     ) -> Self {
@@ -117,7 +121,7 @@ impl<'a> Drain<'a> {
     }
 
     /// Smaller is better: the pods that find no node, and those that must stop first or go in turn.
-    pub(crate) fn strain(&self) -> (usize, usize) {
+    pub(crate) fn cost(&self) -> (usize, usize) {
         let members = self.movers.iter().flat_map(|mover| &mover.members);
         let homeless = members.filter(|member| {
             matches!(member.replacement, Some(Ok(_))) && member.destination.is_none()
@@ -129,7 +133,7 @@ impl<'a> Drain<'a> {
 
     fn judge(
         simulator: &mut Simulator,
-        index: &Index<'a>,
+        index: &SnapshotIndex<'a>,
         nodes: BTreeSet<String>,
         scope: Scope,
         pods: Vec<&'a Pod>,

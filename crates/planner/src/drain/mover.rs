@@ -11,7 +11,7 @@ use refit_model::workload::DrainStrategy;
 use refit_model::{Code, Field, Kind, Quantity};
 use serde_json::Value;
 
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::pod_rules::SAFE_TO_EVICT;
 use super::{Options, replacement};
 use crate::admission::NotAdmitted;
@@ -45,7 +45,7 @@ pub(super) struct Member<'a> {
 
 pub(super) fn group<'a>(
     simulator: &mut Simulator,
-    index: &Index<'a>,
+    index: &SnapshotIndex<'a>,
     pods: Vec<&'a Pod>,
     options: &Options,
 ) -> Vec<Mover<'a>> {
@@ -77,7 +77,7 @@ pub(super) fn group<'a>(
 }
 
 fn method(
-    index: &Index,
+    index: &SnapshotIndex,
     owner: &PodOwner,
     pods: &[&Pod],
     options: &Options,
@@ -106,7 +106,11 @@ fn method(
     }
 }
 
-pub(super) fn why_not_start_first(index: &Index, owner: &PodOwner, pod: &Pod) -> Option<String> {
+pub(super) fn why_not_start_first(
+    index: &SnapshotIndex,
+    owner: &PodOwner,
+    pod: &Pod,
+) -> Option<String> {
     let (kind, adapter) = (&owner.kind, owner.adapter());
     if adapter.is_some_and(|adapter| adapter.replicas.has_ordinals()) {
         return Some(format!("a {kind} never runs two of one pod"));
@@ -167,7 +171,10 @@ pub(super) fn why_not_start_first(index: &Index, owner: &PodOwner, pod: &Pod) ->
 }
 
 /// Its claims that are not known to be usable on two nodes at once.
-pub(super) fn single_node_claims<'a>(index: &Index, pod: &'a Pod) -> impl Iterator<Item = &'a str> {
+pub(super) fn single_node_claims<'a>(
+    index: &SnapshotIndex,
+    pod: &'a Pod,
+) -> impl Iterator<Item = &'a str> {
     let sources =
         pod.spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
     sources.map(|source| &*source.claim_name).filter(|name| {
@@ -179,7 +186,7 @@ pub(super) fn single_node_claims<'a>(index: &Index, pod: &'a Pod) -> impl Iterat
 }
 
 impl<'a> Mover<'a> {
-    fn enrol(&mut self, simulator: &mut Simulator, index: &Index<'a>, pod: &'a Pod) {
+    fn enrol(&mut self, simulator: &mut Simulator, index: &SnapshotIndex<'a>, pod: &'a Pod) {
         let Some(id) = simulator.engine.find_pod(&pod.metadata.namespace, pod.name()) else {
             return;
         };

@@ -8,13 +8,18 @@ use refit_model::plan::{self, NODE_NAMESPACE, Plan};
 use refit_model::{Kind, ObjectRef};
 
 use super::budgets::Standing;
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::mover::Mover;
 use super::{Drain, Options};
 use crate::simulator::Simulator;
 
 impl Drain<'_> {
-    pub(crate) fn into_plan(self, simulator: &Simulator, index: &Index, options: &Options) -> Plan {
+    pub(crate) fn into_plan(
+        self,
+        simulator: &Simulator,
+        index: &SnapshotIndex,
+        options: &Options,
+    ) -> Plan {
         let mut moves: BTreeMap<&str, Vec<PodMove>> =
             self.nodes.iter().map(|name| (&**name, Vec::new())).collect();
         for mover in &self.movers {
@@ -79,7 +84,7 @@ impl Drain<'_> {
     }
 }
 
-fn group(index: &Index, mover: &Mover, options: &Options) -> Group {
+fn group(index: &SnapshotIndex, mover: &Mover, options: &Options) -> Group {
     // A Deployment that is held at zero spends no budget, so two under one budget could both go.
     let is_shared = |budget| Standing::of(index, budget).expected > 1;
     let must_wait_its_turn = mover.method == Method::StopFirst
@@ -98,7 +103,7 @@ fn group(index: &Index, mover: &Mover, options: &Options) -> Group {
 }
 
 /// Of another kind of owner nothing says which labels its next pod will have.
-fn selector(index: &Index, mover: &Mover) -> Option<String> {
+fn selector(index: &SnapshotIndex, mover: &Mover) -> Option<String> {
     const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
     let pod = mover.pods().next()?;
     let spec =

@@ -7,10 +7,10 @@ use refit_model::plan::{Finding, NODE_NAMESPACE};
 use refit_model::resize::HOLD_ANNOTATION;
 
 use super::Options;
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::mover::{Mover, single_node_claims};
 
-pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
+pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options) {
     if let Some(id) =
         mover.workload.and_then(|workload| workload.metadata.annotation(HOLD_ANNOTATION))
     {
@@ -33,7 +33,7 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
 }
 
 /// The volume stays attached to the old node for as long as any pod there has it.
-fn check_shared_claims(index: &Index, mover: &mut Mover, pod: &Pod) {
+fn check_shared_claims(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod) {
     for claim in single_node_claims(index, pod) {
         let shares_it = |other: &&&Pod| {
             other.is_active()
@@ -55,7 +55,7 @@ fn check_shared_claims(index: &Index, mover: &mut Mover, pod: &Pod) {
     }
 }
 
-fn check_set(index: &Index, mover: &mut Mover, set: &Workload, pod: &Pod) {
+fn check_set(index: &SnapshotIndex, mover: &mut Mover, set: &Workload, pod: &Pod) {
     let is_in_order = set.spec.pod_management_policy != "Parallel";
     let mut siblings = index.pods_of(&mover.owner).iter();
     let earlier =

@@ -1,19 +1,19 @@
 //! What a move would cost that needs the user's word: a pod for good, its data, or its wish to stay.
 
-use refit_model::drain::{DETACH_MARK, KARPENTER_SHIELD, Method, PodOwner};
+use refit_model::drain::{DETACH_MARK, DO_NOT_DISRUPT, Method, PodOwner};
 use refit_model::objects::{PersistentVolume, Pod, Volume};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::workload::ReplicaSource;
 use refit_model::{Code, Kind, words};
 
 use super::Options;
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::mover::Mover;
 
 pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
-pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
+pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options) {
     if mover.method == Method::Wait {
         return;
     }
@@ -63,7 +63,7 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
 }
 
 /// Whether the pod can write to the volume, and would find another in its place on another node.
-fn stays_behind(index: &Index, pod: &Pod, volume: &Volume) -> bool {
+fn stays_behind(index: &SnapshotIndex, pod: &Pod, volume: &Volume) -> bool {
     let Snapshot { storage, nodes, .. } = index.snapshot;
     let claim = volume.persistent_volume_claim.as_ref();
     let claim = claim.and_then(|source| storage.claim(&pod.metadata.namespace, &source.claim_name));
@@ -78,7 +78,7 @@ fn stays_behind(index: &Index, pod: &Pod, volume: &Volume) -> bool {
         && !pod.spec.only_reads(volume)
 }
 
-fn replica_failure<'a>(index: &Index<'a>, pod: &Pod) -> Option<&'a str> {
+fn replica_failure<'a>(index: &SnapshotIndex<'a>, pod: &Pod) -> Option<&'a str> {
     let mut conditions = index.replica_set_of(pod)?.status.conditions.iter();
     let failed =
         conditions.find(|found| found.reason == "FailedCreate" && found.status == "True")?;
@@ -87,7 +87,7 @@ fn replica_failure<'a>(index: &Index<'a>, pod: &Pod) -> Option<&'a str> {
 }
 
 /// It has no controller, or one that is gone.
-pub(super) fn is_lost_for_good(index: &Index, pod: &Pod) -> bool {
+pub(super) fn is_lost_for_good(index: &SnapshotIndex, pod: &Pod) -> bool {
     let Some(owner) = pod.metadata.controller() else { return true };
     let read = owner.known_kind().filter(|kind| index.snapshot.coverage(*kind) == Coverage::Read);
     match read.and_then(Kind::adapter).map(|adapter| adapter.drain.replica_source()) {
@@ -101,7 +101,7 @@ fn do_not_evict(pod: &Pod) -> Option<String> {
     pod.metadata.annotations.iter().find_map(|(key, value)| {
         let refuses = match &**key {
             SAFE_TO_EVICT => value == "false" || value == "on-completion",
-            KARPENTER_SHIELD | "karpenter.sh/do-not-evict" => value != "false",
+            DO_NOT_DISRUPT | "karpenter.sh/do-not-evict" => value != "false",
             _ => false,
         };
         refuses.then(|| format!("{key}={value}"))

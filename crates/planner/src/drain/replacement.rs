@@ -6,10 +6,10 @@
 use refit_model::drain::PodOwner;
 use refit_model::objects::{Pod, PodSpec, Workload};
 
-use super::index::Index;
+use super::index::SnapshotIndex;
 use crate::injection::Injection;
 
-pub(super) fn of(index: &Index, workload: Option<&Workload>, pod: &Pod) -> Pod {
+pub(super) fn of(index: &SnapshotIndex, workload: Option<&Workload>, pod: &Pod) -> Pod {
     let set = workload.filter(|workload| workload.adapter.replicas.has_ordinals());
     let is_current = |pod: &&Pod| set.is_none_or(|set| !set.is_outdated(pod));
     let template = match (index.replica_set_of(pod), set) {

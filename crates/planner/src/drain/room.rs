@@ -9,7 +9,7 @@ use refit_model::plan::{Finding, Findings, Plan};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind, ObjectRef, Quantity, Resource};
 
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::misfit::shortfall;
 use super::{Drain, Options, cordon};
 use crate::simulator::Simulator;
@@ -47,7 +47,7 @@ pub(crate) fn make_room(
         let mut cordoned = snapshot.clone();
         cordon(&mut cordoned, &closed);
         let (mut simulator, index) =
-            (Simulator::of(&cordoned, other_pods())?, Index::new(&cordoned));
+            (Simulator::of(&cordoned, other_pods())?, SnapshotIndex::new(&cordoned));
         let mut chooser =
             Chooser { simulator: &mut simulator, index: &index, closed: &closed, options };
 
@@ -122,7 +122,7 @@ fn hopeless(node: &str, left: Shortfall) -> Finding {
 
 struct Chooser<'a, 'b, 'c> {
     simulator: &'b mut Simulator<'c>,
-    index: &'b Index<'a>,
+    index: &'b SnapshotIndex<'a>,
     closed: &'b BTreeSet<String>,
     options: &'b Options,
 }
@@ -170,7 +170,7 @@ impl<'a> Chooser<'a, '_, '_> {
             pods.chunk_by(|a, b| a.spec.priority.unwrap_or(0) == b.spec.priority.unwrap_or(0))
         {
             movable.extend(equals.iter().copied().filter(|pod| self.can_move(pod)));
-            outcome = fewest(movable.clone(), lack);
+            outcome = fewest_pods_covering(movable.clone(), lack);
             if outcome.is_ok() {
                 break;
             }
@@ -181,7 +181,10 @@ impl<'a> Chooser<'a, '_, '_> {
 
 /// Takes the pod that covers most of what is lacking, and of those that cover it alike the least
 /// important and smallest, until nothing is.
-pub(crate) fn fewest(mut pods: Vec<&Pod>, mut lack: Shortfall) -> Result<Vec<&Pod>, Shortfall> {
+pub(crate) fn fewest_pods_covering(
+    mut pods: Vec<&Pod>,
+    mut lack: Shortfall,
+) -> Result<Vec<&Pod>, Shortfall> {
     let mut chosen = Vec::new();
     while is_short(&lack) {
         let covered = |pod: &Pod| -> i128 {

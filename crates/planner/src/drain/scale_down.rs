@@ -6,19 +6,19 @@ use refit_engine::{Engine, NodeId};
 use refit_model::Kind;
 use refit_model::pool::pool_of;
 
-use super::autoscaler::{AutoscalerRules, EXPENDABLE_BELOW, Judge};
-use super::index::Index;
+use super::autoscaler::{AutoscalerRules, EXPENDABLE_BELOW, ScaleDownChecker};
+use super::index::SnapshotIndex;
 use crate::simulator::Simulator;
 
 /// The emptiest go first, and their pods move. It leaves each pool its `least`, and the nodes that are `new`.
-pub(crate) fn shrink(
+pub(crate) fn scale_down(
     simulator: &mut Simulator,
     rules: &AutoscalerRules,
     new: &BTreeSet<NodeId>,
     least: impl Fn(&str) -> usize,
 ) {
-    let (snapshot, index) = (simulator.snapshot, Index::new(simulator.snapshot));
-    let mut judge = Judge::new(simulator, &index, rules);
+    let (snapshot, index) = (simulator.snapshot, SnapshotIndex::new(simulator.snapshot));
+    let mut judge = ScaleDownChecker::new(simulator, &index, rules);
     let mut sizes = BTreeMap::<&str, usize>::new();
     let mut candidates = Vec::new();
     for node in snapshot.nodes.values() {

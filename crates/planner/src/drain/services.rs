@@ -8,7 +8,7 @@ use refit_model::snapshot::Coverage;
 use refit_model::{Code, Kind};
 
 use super::Options;
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::mover::Mover;
 use crate::simulator::the_cluster;
 
@@ -17,7 +17,7 @@ const PRE_STOP: &str =
 const GRACEFUL_SHUTDOWN: &str =
     "on SIGTERM, have the server finish its requests and then close its connections";
 
-pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
+pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options) {
     let Some(pod) = serving_pod(index, mover) else { return };
     let obstacle = mover.pods().find_map(|pod| why_labels_stay(index, mover, pod, options));
     mover.leaves_services = obstacle.is_none();
@@ -52,7 +52,7 @@ pub(super) fn check(index: &Index, mover: &mut Mover, options: &Options) {
 }
 
 /// One warning for the whole drain, about the pods that `NoPreStop` does not cover.
-pub(super) fn warn_of_kept_alive(index: &Index, movers: &[Mover], findings: &mut Findings) {
+pub(super) fn warn_of_kept_alive(index: &SnapshotIndex, movers: &[Mover], findings: &mut Findings) {
     let has_hook =
         |mover: &&Mover| serving_pod(index, mover).is_some_and(|pod| pod.spec.has_pre_stop());
     let message = "a kept-alive connection stays with its pod, so a request on it can fail when the pod stops";
@@ -63,12 +63,17 @@ pub(super) fn warn_of_kept_alive(index: &Index, movers: &[Mover], findings: &mut
 }
 
 /// One of the group's pods, if they are replaced and a Service sends to them.
-fn serving_pod<'a>(index: &Index, mover: &Mover<'a>) -> Option<&'a Pod> {
+fn serving_pod<'a>(index: &SnapshotIndex, mover: &Mover<'a>) -> Option<&'a Pod> {
     let is_replaced = matches!(mover.method, Method::StartFirst | Method::StopFirst);
     mover.pods().last().filter(|pod| is_replaced && index.services_of(pod).next().is_some())
 }
 
-fn why_labels_stay(index: &Index, mover: &Mover, pod: &Pod, options: &Options) -> Option<String> {
+fn why_labels_stay(
+    index: &SnapshotIndex,
+    mover: &Mover,
+    pod: &Pod,
+    options: &Options,
+) -> Option<String> {
     let snapshot = index.snapshot;
     let mut needed = [Kind::NetworkPolicy, Kind::PodDisruptionBudget].into_iter();
     if options.eviction.deregistration_seconds == Some(0) {
@@ -91,7 +96,7 @@ fn why_labels_stay(index: &Index, mover: &Mover, pod: &Pod, options: &Options) -
     }
 }
 
-fn node_local_services<'a>(index: &Index<'a>, pod: &Pod) -> impl Iterator<Item = &'a str> {
+fn node_local_services<'a>(index: &SnapshotIndex<'a>, pod: &Pod) -> impl Iterator<Item = &'a str> {
     let (local, namespace) = (&index.snapshot.node_local_services, &pod.metadata.namespace);
     let names = index.services_of(pod).map(|(name, _)| name);
     names.filter(move |name| local.contains(&(namespace.clone(), (*name).to_owned())))

@@ -1,20 +1,21 @@
 //! Whether quotas have room for replacements beside the pods that they replace.
 
 use refit_model::drain::{Method, Pace};
-use refit_model::objects::{Pod, Quota};
+use refit_model::objects::{Pod, ResourceQuota};
 use refit_model::plan::Finding;
 use refit_model::{Code, Quantity};
 
-use super::index::Index;
+use super::index::SnapshotIndex;
 use super::mover::Mover;
 use super::replacement;
 use crate::quota::{COMPUTE_KEYS, QuotaLedger, cost};
 
 /// Groups surge together while the quota lasts, then alone, and if not even so they stop first.
-pub(super) fn pace(index: &Index, movers: &mut [Mover]) {
+pub(super) fn pace(index: &SnapshotIndex, movers: &mut [Mover]) {
     let mut together = QuotaLedger::default();
     for mover in movers.iter_mut().filter(|mover| mover.method == Method::StartFirst) {
-        let quotas: Vec<&Quota> = index.snapshot.quotas_in(&mover.owner.namespace).collect();
+        let quotas: Vec<&ResourceQuota> =
+            index.snapshot.quotas_in(&mover.owner.namespace).collect();
         if quotas.is_empty() {
             continue;
         }
@@ -34,8 +35,8 @@ pub(super) fn pace(index: &Index, movers: &mut [Mover]) {
 
 fn charge(
     ledger: &mut QuotaLedger,
-    index: &Index,
-    quotas: &[&Quota],
+    index: &SnapshotIndex,
+    quotas: &[&ResourceQuota],
     pod: &Pod,
 ) -> Option<Finding> {
     let spec = crate::admission::with_default_resources(

@@ -1,7 +1,7 @@
 //! Whether a claim's pods must restart for it to grow, and whether they could.
 
 use refit_model::expand::{ClaimOutcome, Progress, RestartCase};
-use refit_model::objects::DisruptionBudget;
+use refit_model::objects::PodDisruptionBudget;
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind};
@@ -61,7 +61,7 @@ fn obstacle(snapshot: &Snapshot, growth: &ClaimGrowth, must_stay_down: bool) -> 
         let fix = "if it comes to that, stop its pods yourself";
         return Some(growth.finding(Code::CannotRestart, cannot(&why)).fix(fix));
     }
-    let holds_one = |budget: &&DisruptionBudget| {
+    let holds_one = |budget: &&PodDisruptionBudget| {
         budget.never_allows_disruption()
             && growth.pods.iter().any(|pod| pod.is_ready() && budget.covers(pod))
     };

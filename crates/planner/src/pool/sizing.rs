@@ -13,7 +13,7 @@ use refit_model::pool::{InstanceType, ZONE};
 use refit_model::scheduling::{Share, Use};
 
 use super::node_model::NodeModel;
-use crate::drain::{self, Drain, Index};
+use crate::drain::{self, Drain, SnapshotIndex};
 use crate::simulator::{Cluster, NewNode, Simulator, new_nodes};
 
 /// No provider's pool is larger.
@@ -75,10 +75,11 @@ impl Sizing<'_> {
             let daemons = simulator.start_node(node, &[]).into_iter().flatten();
             daemons.for_each(|pod| drop(simulator.engine.place(pod, *id)));
         }
-        let index = Index::new(&cluster.snapshot);
-        let (fewest, all_fit) = self.fewest(&mut simulator, &index, &ids, enough);
+        let index = SnapshotIndex::new(&cluster.snapshot);
+        let (fewest_pods_covering, all_fit) =
+            self.fewest_pods_covering(&mut simulator, &index, &ids, enough);
 
-        let count = choose(fewest).min(enough.max(room_for));
+        let count = choose(fewest_pods_covering).min(enough.max(room_for));
         let (taken, spare) = ids.split_at(ids.len().min(count as usize));
         spare.iter().for_each(|node| drop(simulator.engine.remove_node(*node)));
         let mut zones = BTreeMap::new();
@@ -95,7 +96,7 @@ impl Sizing<'_> {
         drain.operations.clear();
         drain.findings.append(findings);
         Ok(Outcome {
-            needed: all_fit.then_some(fewest),
+            needed: all_fit.then_some(fewest_pods_covering),
             count,
             zones,
             waste: self.waste(&simulator, &index, taken),
@@ -104,10 +105,10 @@ impl Sizing<'_> {
     }
 
     /// Also returns whether every pod has a node then.
-    fn fewest(
+    fn fewest_pods_covering(
         &self,
         simulator: &mut Simulator,
-        index: &Index,
+        index: &SnapshotIndex,
         new: &[NodeId],
         enough: u32,
     ) -> (u32, bool) {
@@ -120,7 +121,7 @@ impl Sizing<'_> {
             new.iter()
                 .skip(count as usize)
                 .for_each(|node| drop(simulator.engine.remove_node(*node)));
-            let strain = Drain::of_nodes(simulator, index, self.old, self.options).strain();
+            let strain = Drain::of_nodes(simulator, index, self.old, self.options).cost();
             simulator.engine.rollback(checkpoint);
             strain
         };
@@ -130,7 +131,7 @@ impl Sizing<'_> {
         (counts.get(too_few).copied().unwrap_or(enough), least.0 == 0)
     }
 
-    fn waste(&self, simulator: &Simulator, index: &Index, taken: &[NodeId]) -> i128 {
+    fn waste(&self, simulator: &Simulator, index: &SnapshotIndex, taken: &[NodeId]) -> i128 {
         let mut total = Use::default();
         taken.iter().for_each(|node| total += simulator.engine.node_use(*node));
         let mut shares = [total.cpu, total.memory];
@@ -174,6 +175,6 @@ pub fn count_on_real_nodes(
     leaving.extend(new.iter().cloned());
     snapshot.nodes.extend(live.into_iter().map(|node| (node.metadata.name.clone(), node)));
     Sizing { cluster: &cluster, old: &leaving, models, name: "refit", options }
-        .run(|fewest| fewest, 0)
+        .run(|fewest_pods_covering| fewest_pods_covering, 0)
         .map(|outcome| outcome.count)
 }

@@ -4,7 +4,7 @@
 use refit_model::Field;
 use refit_model::objects::Workload;
 use refit_model::plan::{self, Plan};
-use refit_model::resize::{Held, PodChange, PodSizes, Sizes, Task, TemplateChange};
+use refit_model::resize::{HoldRecord, PodChange, PodSizes, Sizes, Task, TemplateChange};
 use refit_model::snapshot::Snapshot;
 
 use super::subject::Subject;
@@ -14,7 +14,7 @@ use crate::admission::with_default_resources;
 
 impl Request {
     /// The fields that changed become what they would be in a new pod.
-    pub fn of_held(snapshot: &Snapshot, workload: &Workload, held: &Held) -> Self {
+    pub fn of_held(snapshot: &Snapshot, workload: &Workload, held: &HoldRecord) -> Self {
         let (metadata, spec) = (&workload.metadata, workload.pod_spec());
         // A request that is left out follows its limit.
         let followers =
@@ -36,7 +36,7 @@ impl Request {
 }
 
 /// The workload must be in the snapshot. A blocker says why it cannot be done in place.
-pub fn finish_held(snapshot: &Snapshot, workload: &Workload, held: &Held) -> Plan {
+pub fn finish_held(snapshot: &Snapshot, workload: &Workload, held: &HoldRecord) -> Plan {
     let mut plan = Plan::default();
     let Some(mut subject) = Subject::find(snapshot, &Request::of_held(snapshot, workload, held))
     else {

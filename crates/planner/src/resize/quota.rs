@@ -1,6 +1,6 @@
 //! What a resize adds to each ResourceQuota.
 
-use refit_model::objects::Quota;
+use refit_model::objects::ResourceQuota;
 use refit_model::plan::Findings;
 use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
@@ -26,7 +26,7 @@ pub(super) fn charge(
 
 fn growth(
     snapshot: &Snapshot,
-    quota: &Quota,
+    quota: &ResourceQuota,
     field: Field,
     subject: &Subject,
     method: Method,

@@ -18,7 +18,7 @@ use crate::admission::NotAdmitted;
 use crate::apply::has_same_template;
 use crate::injection::Injections;
 use crate::quota::QuotaLedger;
-use crate::simulator::{Maker, NewPod, Simulator, the_cluster};
+use crate::simulator::{NewPod, PodFactory, Simulator, the_cluster};
 
 /// The manifests that make pods, once the rest are in the snapshot.
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub(super) struct Manifests {
 }
 
 struct Planned {
-    maker: Maker,
+    maker: PodFactory,
     /// The controllers of the pods that it has now.
     controllers: Vec<(Kind, String)>,
     keeps_its_pods: bool,
@@ -77,7 +77,7 @@ impl Manifests {
             .as_str()
             .and_then(|version| version.split_once('/'))
             .map_or("", |(group, _)| group);
-        match (Maker::of(manifest)?, Kind::of(manifest)) {
+        match (PodFactory::of(manifest)?, Kind::of(manifest)) {
             (Some(maker), _) => self.makers.push(plan(snapshot, maker, manifest)?),
             (_, Some(Kind::PersistentVolumeClaim)) => self.claims.push(parse(manifest)?),
             (_, Some(Kind::PersistentVolume)) if !snapshot.storage.volumes.contains_key(&name) => {
@@ -234,7 +234,7 @@ impl Manifests {
 fn inject<'a>(
     snapshot: &Snapshot,
     injections: &Injections<'a>,
-    maker: &mut Maker,
+    maker: &mut PodFactory,
     findings: &mut Findings,
 ) -> Option<&'a Pod> {
     let (Meta { namespace, name, .. }, spec) = (&maker.metadata, &mut maker.template.spec);
@@ -256,7 +256,11 @@ fn inject<'a>(
 }
 
 /// Finds what the workload has now, and gives the snapshot the controller that its new pods will name.
-fn plan(snapshot: &mut Snapshot, mut maker: Maker, manifest: &Value) -> Result<Planned, String> {
+fn plan(
+    snapshot: &mut Snapshot,
+    mut maker: PodFactory,
+    manifest: &Value,
+) -> Result<Planned, String> {
     let live = snapshot.workload(maker.kind, &maker.metadata.namespace, &maker.metadata.name);
     let sets = || {
         snapshot
@@ -326,7 +330,7 @@ pub(super) fn pods_by_controller(simulator: &Simulator) -> ExistingPods {
 
 fn missing_pods(
     simulator: &Simulator,
-    maker: &Maker,
+    maker: &PodFactory,
     kept: &[PodId],
     wanted: usize,
 ) -> Vec<(Pod, Vec<PersistentVolumeClaim>)> {

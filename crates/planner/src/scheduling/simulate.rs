@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::autoscale::Autoscaling;
 use super::manifests::Manifests;
 use crate::admission::NotAdmitted;
-use crate::drain::{self, Landing};
+use crate::drain::{self, Replacement};
 use crate::pool::ImaginedPool;
 use crate::simulator::{Cluster, NewNode, NewPod, Simulator, Spare, new_nodes, spares};
 
@@ -181,12 +181,12 @@ impl Run<'_> {
     }
 
     /// Plans their drain, once the added nodes have their own pods, and then takes them away.
-    fn remove_nodes(&mut self, names: &BTreeSet<String>) -> Vec<Landing> {
+    fn remove_nodes(&mut self, names: &BTreeSet<String>) -> Vec<Replacement> {
         if names.is_empty() {
             return Vec::new();
         }
         self.drain_queue();
-        let (landings, findings) = drain::rehearse(&mut self.simulator, names);
+        let (landings, findings) = drain::simulate(&mut self.simulator, names);
         self.findings.blockers.extend(findings.blockers);
         self.findings
             .warnings
@@ -199,7 +199,7 @@ impl Run<'_> {
     }
 
     /// A pod that a drain has no node for is tried again with the old nodes gone.
-    fn land(&mut self, Landing { pod, replacement, node }: Landing) {
+    fn land(&mut self, Replacement { pod, replacement, node }: Replacement) {
         let name = self.simulator.engine.pod_name(pod).to_owned();
         self.replaced.extend(replacement.iter().map(|made| (*made, pod)));
         match (replacement, node) {
@@ -261,7 +261,7 @@ impl Run<'_> {
             let placement = &mut self.placements[pending[&pod]];
             (placement.verdict, placement.message) = (Fit::Fits, None);
         }
-        drain::shrink(&mut self.simulator, &autoscaling.rules, is_new, |pool| {
+        drain::scale_down(&mut self.simulator, &autoscaling.rules, is_new, |pool| {
             autoscaling.bounds(pool).min as usize
         });
         for (row, pod) in &self.pods_by_row {

@@ -6,7 +6,7 @@ pub(crate) mod spares;
 mod stray_keys;
 
 pub(crate) use new_nodes::NewNode;
-pub(crate) use replicas::{Maker, REVISION, pinned_to};
+pub(crate) use replicas::{PodFactory, REVISION, pinned_to};
 pub(crate) use spares::Spare;
 
 use std::cell::OnceCell;
@@ -46,7 +46,7 @@ pub(crate) struct Simulator<'a> {
     features: Features,
     missing_pods: Option<String>,
     /// What a new node starts with. Few questions add a node, so it is made on first use.
-    daemon_sets: OnceCell<Vec<Maker>>,
+    daemon_sets: OnceCell<Vec<PodFactory>>,
 }
 
 pub(crate) fn the_cluster() -> ObjectRef {

@@ -7,7 +7,7 @@ use refit_model::pool::{ZONE, pool_of};
 use refit_model::snapshot::Snapshot;
 use refit_model::{ObjectRef, words};
 
-use super::{Maker, NewPod, Simulator};
+use super::{NewPod, PodFactory, Simulator};
 use crate::injection::Injections;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -85,7 +85,7 @@ impl Simulator<'_> {
     }
 
     /// Nodes that start from now on run this DaemonSet, in place of any of its name.
-    pub(crate) fn set_daemon_set(&mut self, daemon: Maker) {
+    pub(crate) fn set_daemon_set(&mut self, daemon: PodFactory) {
         let Meta { namespace, name, .. } = &daemon.metadata;
         let mut all = self.daemon_sets().to_vec();
         all.retain(|other| !other.metadata.is(namespace, name));
@@ -93,14 +93,14 @@ impl Simulator<'_> {
         self.daemon_sets = all.into();
     }
 
-    fn daemon_sets(&self) -> &[Maker] {
+    fn daemon_sets(&self) -> &[PodFactory] {
         self.daemon_sets.get_or_init(|| {
             let (snapshot, injections) = (self.snapshot, Injections::find(self.snapshot));
             let daemons =
                 snapshot.workloads.iter().filter(|found| found.adapter.replicas.is_per_node());
             let makers = daemons.map(|daemon| {
                 let (Meta { namespace, name, .. }, mut maker) =
-                    (&daemon.metadata, Maker::of_daemon_set(daemon));
+                    (&daemon.metadata, PodFactory::of_daemon_set(daemon));
                 if let Some(injection) = injections.of(namespace, daemon.kind, name) {
                     maker.template.spec = injection.apply(snapshot, maker.template.spec);
                 }

@@ -28,7 +28,7 @@ const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
 
 /// A pod, or anything that makes pods.
 #[derive(Clone)]
-pub(crate) struct Maker {
+pub(crate) struct PodFactory {
     pub kind: Kind,
     /// `None` for a pod.
     pub adapter: Option<&'static Adapter>,
@@ -42,7 +42,7 @@ pub(crate) struct Maker {
     pub revision: String,
 }
 
-impl Maker {
+impl PodFactory {
     /// `None` for a kind that makes no pods.
     pub(crate) fn of(manifest: &Value) -> Result<Option<Self>, String> {
         let Some(kind) = Kind::of(manifest).filter(|kind| kind.pod_spec_path().is_some()) else {

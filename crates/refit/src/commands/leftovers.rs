@@ -9,7 +9,7 @@ use refit_model::drain::LeftBehind;
 use refit_model::journal::{Journal, Phase};
 use refit_model::objects::Workload;
 use refit_model::plan::{NODE_NAMESPACE, Plan, Step, Task};
-use refit_model::resize::{self, HOLD_ANNOTATION, Held};
+use refit_model::resize::{self, HOLD_ANNOTATION, HoldRecord};
 use serde_json::{Value, json};
 
 use crate::exit::{Exit, Result};
@@ -96,7 +96,9 @@ pub(super) async fn abort(
     id: Option<&str>,
 ) -> Result<Option<Exit>> {
     let Marks { mut held, .. } = Marks::find(api, namespace).await?;
-    held.retain(|workload| !Held::marks(workload) && id.is_none_or(|id| id == holder(workload)));
+    held.retain(|workload| {
+        !HoldRecord::is_held_by_operator(workload) && id.is_none_or(|id| id == holder(workload))
+    });
     if !held.is_empty() {
         return release(flow, api, &held).await.map(Some);
     }
@@ -120,7 +122,9 @@ pub(super) async fn release(flow: &Flow<'_>, api: &Api, held: &[Workload]) -> Re
         let mut locks = record.journal.tasks.iter().flat_map(|task| task.locks(record.scope()));
         record.journal.acts_in.is_some()
             && locks.any(|lock| {
-                held.iter().any(|workload| Held::marks(workload) && workload.object() == lock)
+                held.iter().any(|workload| {
+                    HoldRecord::is_held_by_operator(workload) && workload.object() == lock
+                })
             })
     });
     let mut page = Page::default();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use refit_client::{Api, LEASE_DURATION, ResourcePath};
 use refit_executor::{JournalStore, Outcome, Report, StoredJournal};
 use refit_model::objects::Workload;
-use refit_model::resize::{HOLD_ANNOTATION, Held};
+use refit_model::resize::{HOLD_ANNOTATION, HoldRecord};
 use refit_model::{Kind, duration};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -93,7 +93,7 @@ async fn held(api: &Api, globals: &Globals) -> Result<Vec<Workload>> {
             .list(
                 kind,
                 ResourcePath::all(kind, globals.scope(Some(api)))
-                    .with("labelSelector", Held::LABEL),
+                    .with("labelSelector", HoldRecord::LABEL),
             )
             .await
         {
@@ -101,7 +101,7 @@ async fn held(api: &Api, globals: &Globals) -> Result<Vec<Workload>> {
             listed => workloads.extend(listed?),
         }
     }
-    workloads.retain(Held::marks);
+    workloads.retain(HoldRecord::is_held_by_operator);
     Ok(workloads)
 }
 

@@ -2,7 +2,7 @@
 
 use refit_model::journal::Journal;
 use refit_model::objects::parse;
-use refit_model::resize::Held;
+use refit_model::resize::HoldRecord;
 use serde_json::{Value, json};
 
 use crate::{refit, shop};
@@ -35,7 +35,7 @@ fn a_version_1_hold_opens_whole() {
     let workload = parse(
         &json!({"kind": "StatefulSet", "spec": {}, "metadata": {"annotations": annotations}}),
     );
-    assert_eq!(json!(Held::on(&workload.unwrap())), stored);
+    assert_eq!(json!(HoldRecord::of_operator(&workload.unwrap())), stored);
 }
 
 #[test]

@@ -3,19 +3,19 @@
 
 use refit_model::objects::Workload;
 use refit_model::redact::LAST_APPLIED;
-use refit_model::resize::{HOLD_ANNOTATION, Held, Hold, Sizes};
+use refit_model::resize::{HOLD_ANNOTATION, Hold, HoldRecord, Sizes};
 use serde_json::{Value, json};
 
 pub(crate) const UNFINISHED_ROLLOUT: &str = "an earlier rollout is not finished";
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Ruling {
+pub(crate) enum AdmissionDecision {
     Pass,
     /// Its sizes change, and it is not held for this reason.
     Roll(&'static str),
     /// Unless a rollout is under way.
-    Begin(Held),
-    Keep(Held),
+    Begin(HoldRecord),
+    Keep(HoldRecord),
     Drop(Hold, &'static str),
 }
 
@@ -29,8 +29,8 @@ pub(crate) struct Write<'a> {
 }
 
 /// Why the hold cannot stay, whatever its pods could do.
-pub(crate) fn objection(held: &Held, workload: &Workload) -> Option<&'static str> {
-    if !Held::is_wanted_by(workload) {
+pub(crate) fn why_not_held(held: &HoldRecord, workload: &Workload) -> Option<&'static str> {
+    if !HoldRecord::is_opted_in(workload) {
         Some("it is no longer labelled refit.dev/in-place")
     } else if !held.covers(workload) {
         Some("more than cpu and memory changed in its template")
@@ -41,25 +41,25 @@ pub(crate) fn objection(held: &Held, workload: &Workload) -> Option<&'static str
 }
 
 impl Write<'_> {
-    pub(crate) fn rule(&self) -> Ruling {
+    pub(crate) fn decide(&self) -> AdmissionDecision {
         let Self { old, new, .. } = self;
-        let earlier = Held::on(old);
-        let mut held = earlier.clone().unwrap_or_else(|| Held::new(old, Hold::of(old)));
+        let earlier = HoldRecord::of_operator(old);
+        let mut held = earlier.clone().unwrap_or_else(|| HoldRecord::new(old, Hold::of(old)));
         held.follow(old, new);
         held.hold = self.wish(held.hold);
-        match (earlier, objection(&held, new)) {
-            (Some(_), None) => Ruling::Keep(held),
-            (Some(_), Some(why)) => Ruling::Drop(held.hold, why),
+        match (earlier, why_not_held(&held, new)) {
+            (Some(_), None) => AdmissionDecision::Keep(held),
+            (Some(_), Some(why)) => AdmissionDecision::Drop(held.hold, why),
             _ if Sizes::all_in(old.pod_spec()).hold_in(new.pod_spec())
-                || !Held::is_wanted_by(new) =>
+                || !HoldRecord::is_opted_in(new) =>
             {
-                Ruling::Pass
+                AdmissionDecision::Pass
             }
             _ if old.metadata.annotation(HOLD_ANNOTATION).is_some() => {
-                Ruling::Roll("another operation is changing it")
+                AdmissionDecision::Roll("another operation is changing it")
             }
-            (None, Some(why)) => Ruling::Roll(why),
-            (None, None) => Ruling::Begin(held),
+            (None, Some(why)) => AdmissionDecision::Roll(why),
+            (None, None) => AdmissionDecision::Begin(held),
         }
     }
 
@@ -67,12 +67,17 @@ impl Write<'_> {
     fn wish(&self, earlier: Hold) -> Hold {
         let new = self.new;
         // Called again after other webhooks, it finds its own hold on a workload that had none.
-        let is_ours = Held::marks(self.old) || (Held::marks(new) && !self.old.is_held());
-        if !is_ours || !new.is_held() || (Held::marks(self.old) && self.asks_for_hold()) {
+        let is_ours = HoldRecord::is_held_by_operator(self.old)
+            || (HoldRecord::is_held_by_operator(new) && !self.old.is_held());
+        if !is_ours
+            || !new.is_held()
+            || (HoldRecord::is_held_by_operator(self.old) && self.asks_for_hold())
+        {
             return Hold::of(new);
         }
-        let earlier =
-            Held::on(new).filter(|_| !Held::marks(self.old)).map_or(earlier, |own| own.hold);
+        let earlier = HoldRecord::of_operator(new)
+            .filter(|_| !HoldRecord::is_held_by_operator(self.old))
+            .map_or(earlier, |own| own.hold);
         match (earlier, new.spec.update_strategy["rollingUpdate"].as_object()) {
             // A manifest may give these and leave the type to its default.
             (Hold::OnDelete { mut original_strategy, original_revision }, Some(pace))
@@ -104,7 +109,7 @@ impl Write<'_> {
     }
 }
 
-impl Ruling {
+impl AdmissionDecision {
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Pass => "pass",
@@ -115,7 +120,7 @@ impl Ruling {
         }
     }
 
-    pub(crate) fn why_it_rolls(&self) -> Option<&'static str> {
+    pub(crate) fn rollout_reason(&self) -> Option<&'static str> {
         if let Self::Roll(why) | Self::Drop(_, why) = self { Some(why) } else { None }
     }
 
@@ -123,18 +128,22 @@ impl Ruling {
     pub(crate) fn patch(&self, new: &Workload) -> Vec<Value> {
         let mut annotations = new.metadata.annotations.clone();
         // A command's hold is its own to end.
-        if new.metadata.annotation(HOLD_ANNOTATION).is_none_or(|holder| holder == Held::HOLDER) {
-            annotations.retain(|key, _| key != Held::ANNOTATION && key != HOLD_ANNOTATION);
+        if new
+            .metadata
+            .annotation(HOLD_ANNOTATION)
+            .is_none_or(|holder| holder == HoldRecord::OPERATOR)
+        {
+            annotations.retain(|key, _| key != HoldRecord::ANNOTATION && key != HOLD_ANNOTATION);
         }
         let spec = match self {
             Self::Begin(held) | Self::Keep(held) => {
-                annotations.extend(held.annotations(Held::HOLDER));
+                annotations.extend(held.annotations(HoldRecord::OPERATOR));
                 new.rollouts.hold.spec_fields()
             }
             Self::Drop(hold, _) => hold.release(new),
             // A hold comes with a restored backup, or from its own call before another webhook's.
             Self::Roll(_) | Self::Pass => {
-                Held::on(new).map_or(json!({}), |own| own.hold.release(new))
+                HoldRecord::of_operator(new).map_or(json!({}), |own| own.hold.release(new))
             }
         };
         let fields = spec
