@@ -2,8 +2,8 @@
 
 use refit_model::{Gate, words};
 
-use crate::config::{Plugin, Rules};
-use crate::diagnosis::Failure;
+use crate::config::{Plugin, PluginSet};
+use crate::diagnosis::FitError;
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
@@ -13,11 +13,11 @@ use crate::rules::{self, Attempt, Prepared, Scores};
 
 /// Why a pod gets no further than the start of its cycle.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Halt {
+pub enum CycleStatus {
     /// The scheduler keeps it out of its queue.
-    Held(String),
+    Gated(String),
     /// No node can do, whatever is on it.
-    Refused(String),
+    Unschedulable(String),
     /// The scheduler's attempt ends in an error.
     Error(String),
     /// The pod uses something that the engine does not model.
@@ -31,7 +31,7 @@ pub enum Outcome {
         /// Evicted to make room.
         victims: Vec<PodId>,
         /// Trouble ahead that the scheduler does not look for.
-        cautions: Vec<String>,
+        warnings: Vec<String>,
     },
     /// With kube-scheduler's message.
     Pending(String),
@@ -42,7 +42,7 @@ pub enum Outcome {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decision {
     Fits(NodeId),
-    Fails(Failure),
+    Fails(FitError),
 }
 
 impl Engine {
@@ -50,19 +50,19 @@ impl Engine {
     pub fn schedule(&mut self, pod: PodId) -> Outcome {
         let Preemption { node, victims } = match self.decide(pod) {
             Ok(Decision::Fits(node)) => Preemption { node, victims: Vec::new() },
-            Ok(Decision::Fails(Failure { preemption: Some(preemption), .. })) => preemption,
+            Ok(Decision::Fails(FitError { preemption: Some(preemption), .. })) => preemption,
             Ok(Decision::Fails(failure)) => return Outcome::Pending(failure.message),
-            Err(Halt::Unknown(reason)) => return Outcome::Unknown(reason),
-            Err(halt) => return Outcome::Pending(self.halt_message(pod, &halt)),
+            Err(CycleStatus::Unknown(reason)) => return Outcome::Unknown(reason),
+            Err(status) => return Outcome::Pending(self.status_message(pod, &status)),
         };
         for victim in &victims {
             self.evict(*victim);
         }
-        Outcome::Placed { node, victims, cautions: self.place(pod, node) }
+        Outcome::Placed { node, victims, warnings: self.place(pod, node) }
     }
 
-    /// Changes nothing. A pod that no node can do for fails, and is never [`Halt::Refused`].
-    pub fn decide(&mut self, pod: PodId) -> Result<Decision, Halt> {
+    /// Changes nothing. A pod that no node can do for fails, and is never [`CycleStatus::Unschedulable`].
+    pub fn decide(&mut self, pod: PodId) -> Result<Decision, CycleStatus> {
         // With no volume, device or nomination of its own, a pod fares as the last of its shape did.
         let is_typical = self.pods.belongings(pod).is_none() && self.nominations.of(pod).is_none();
         let shape = is_typical.then_some(self.pods.record(pod).shape);
@@ -73,11 +73,11 @@ impl Engine {
         let failure = match self.choose(pod, &prepared) {
             Ok(Some(node)) => return Ok(Decision::Fits(node)),
             Ok(None) => self.diagnose(pod, &prepared)?,
-            Err(halt @ Halt::Refused(_)) => {
+            Err(status @ CycleStatus::Unschedulable(_)) => {
                 let plugin = rules::halting(&Attempt::new(self, pod, &prepared));
-                Failure::new(self.halt_message(pod, &halt), Rules::of(plugin.as_slice()))
+                FitError::new(self.status_message(pod, &status), PluginSet::of(plugin.as_slice()))
             }
-            Err(halt) => return Err(halt),
+            Err(status) => return Err(status),
         };
         self.failures.extend(shape.map(|shape| (shape, failure.clone())));
         Ok(Decision::Fails(failure))
@@ -91,18 +91,18 @@ impl Engine {
     /// Puts a pod on a node, fit or not, and binds its volumes and devices where that is possible.
     /// Returns any cautions.
     pub fn place(&mut self, pod: PodId, node: NodeId) -> Vec<String> {
-        let mut cautions = Vec::new();
+        let mut warnings = Vec::new();
         if self.pods.belongings(pod).is_some() {
-            cautions = rules::bind_volumes(self, pod, node);
+            warnings = rules::bind_volumes(self, pod, node);
             rules::reserve_devices(self, pod, node);
         }
         self.nominate(pod, None);
         self.put(pod, node);
-        cautions
+        warnings
     }
 
     /// Makes sure that the pod is ours to judge, and looks up what its shape has in common.
-    pub(crate) fn prepare(&mut self, pod: PodId) -> Result<Prepared, Halt> {
+    pub(crate) fn prepare(&mut self, pod: PodId) -> Result<Prepared, CycleStatus> {
         let shape = self.pods.shape(pod);
         let profile = self.config.profile_of(&shape.scheduler).ok_or_else(|| {
             let name = if shape.scheduler.is_empty() {
@@ -114,22 +114,24 @@ impl Engine {
                 hint if hint.is_empty() => "; give them with --scheduler-config".to_owned(),
                 hint => hint,
             };
-            Halt::Unknown(format!(
+            CycleStatus::Unknown(format!(
                 "it is left to scheduler {name}, whose rules are not known{hint}"
             ))
         })?;
         if !shape.unknown_fields.is_empty() {
             let fields =
                 words::list(shape.unknown_fields.iter().map(|field| format!("spec.{field}")));
-            return Err(Halt::Unknown(format!("it sets {fields}, which refit does not model")));
+            return Err(CycleStatus::Unknown(format!(
+                "it sets {fields}, which refit does not model"
+            )));
         }
         if shape.has_pod_level_resources && !self.features.has(Gate::PodLevelResources) {
-            return Err(Halt::Unknown(
+            return Err(CycleStatus::Unknown(
                 "it has pod-level resources, whose feature gate is taken to be off".to_owned(),
             ));
         }
         if !shape.gates.is_empty() && self.config.profiles[profile].runs(Plugin::SchedulingGates) {
-            return Err(Halt::Held(format!(
+            return Err(CycleStatus::Gated(format!(
                 "waiting for scheduling gates: [{}]",
                 shape.gates.join(" ")
             )));
@@ -137,7 +139,7 @@ impl Engine {
         Ok(Prepared::of(self, pod, profile))
     }
 
-    fn choose(&mut self, pod: PodId, prepared: &Prepared) -> Result<Option<NodeId>, Halt> {
+    fn choose(&mut self, pod: PodId, prepared: &Prepared) -> Result<Option<NodeId>, CycleStatus> {
         let feasible = self.feasible(pod, prepared)?;
         if let Some(nominated) = self.nominations.of(pod).filter(|node| feasible.contains(*node)) {
             return Ok(Some(nominated));
@@ -153,13 +155,17 @@ impl Engine {
                 Scores::Same(_) => None,
             });
         let columns: Vec<_> = columns.collect();
-        Ok(best_node(&columns, &feasible, self.nodes.len(), self.lots.as_mut()))
+        Ok(best_node(&columns, &feasible, self.nodes.len(), self.tie_break_rng.as_mut()))
     }
 
-    pub(crate) fn feasible(&mut self, pod: PodId, prepared: &Prepared) -> Result<NodeSet, Halt> {
+    pub(crate) fn feasible(
+        &mut self,
+        pod: PodId,
+        prepared: &Prepared,
+    ) -> Result<NodeSet, CycleStatus> {
         match (self.passing_filters(pod, prepared), self.nominations.of(pod)) {
             // The nominated node is tried first, and if it will do, no other can cause an error.
-            (Err(Halt::Error(_)), Some(node))
+            (Err(CycleStatus::Error(_)), Some(node))
                 if self.rejection_either_way(pod, prepared, node)?.is_none() =>
             {
                 Ok(NodeSet::of(self.nodes.len(), [node]))
@@ -168,7 +174,7 @@ impl Engine {
         }
     }
 
-    fn passing_filters(&mut self, pod: PodId, prepared: &Prepared) -> Result<NodeSet, Halt> {
+    fn passing_filters(&mut self, pod: PodId, prepared: &Prepared) -> Result<NodeSet, CycleStatus> {
         let mut passing = self.nodes.present.clone();
         // Trying a node with its nominees is costly, and most such nodes are full even without. But
         // the filter for devices can fail, which it must not do on a node that nominees rule out.
@@ -192,7 +198,7 @@ impl Engine {
         pod: PodId,
         prepared: &Prepared,
         nodes: &mut NodeSet,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CycleStatus> {
         for node in self.nominated_nodes(nodes) {
             let rejection = self.rejection_beside_nominees(pod, prepared, node)?;
             if rejection.is_some_and(|rejection| !rejection.is_error) {

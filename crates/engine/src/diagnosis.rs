@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 
-use crate::config::{Plugin, Rules};
-use crate::cycle::Halt;
+use crate::config::{Plugin, PluginSet};
+use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::NodeId;
 use crate::pods::PodId;
@@ -17,19 +17,19 @@ const NO_NODES: &str = "no nodes available to schedule pods";
 
 /// Why a pod fits no node, and what could be done about it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Failure {
+pub struct FitError {
     /// In kube-scheduler's words.
     pub message: String,
     pub preemption: Option<Preemption>,
     /// Only a change that one of these cares about can help.
-    pub rules: Rules,
+    pub rules: PluginSet,
     /// An allocated claim that keeps the pod off nodes that would otherwise do.
-    pub stranded_claim: Option<String>,
+    pub claim_to_deallocate: Option<String>,
 }
 
-impl Failure {
-    pub(crate) fn new(message: String, rules: Rules) -> Self {
-        Self { message, preemption: None, rules, stranded_claim: None }
+impl FitError {
+    pub(crate) fn new(message: String, rules: PluginSet) -> Self {
+        Self { message, preemption: None, rules, claim_to_deallocate: None }
     }
 }
 
@@ -61,15 +61,17 @@ impl Histogram {
 }
 
 impl Engine {
-    pub(crate) fn halt_message(&self, pod: PodId, halt: &Halt) -> String {
+    pub(crate) fn status_message(&self, pod: PodId, status: &CycleStatus) -> String {
         let nodes = self.nodes.present.len();
-        match halt {
-            Halt::Held(text) | Halt::Error(text) | Halt::Unknown(text) => text.clone(),
-            Halt::Refused(_) if nodes == 0 => NO_NODES.to_owned(),
-            Halt::Refused(text) if rules::forestalls_preemption(self, pod, halt) => {
+        match status {
+            CycleStatus::Gated(text) | CycleStatus::Error(text) | CycleStatus::Unknown(text) => {
+                text.clone()
+            }
+            CycleStatus::Unschedulable(_) if nodes == 0 => NO_NODES.to_owned(),
+            CycleStatus::Unschedulable(text) if rules::forestalls_preemption(self, pod, status) => {
                 format!("0/{nodes} nodes are available: {text}.")
             }
-            Halt::Refused(text) => {
+            CycleStatus::Unschedulable(text) => {
                 let hopeless = Histogram([(NOT_HELPFUL.into(), nodes)].into()).sentence(nodes);
                 let preemption = self.ineligibility(pod, false).map_or(hopeless, str::to_owned);
                 self.with_preemption(
@@ -91,18 +93,22 @@ impl Engine {
     }
 
     /// For a pod that fits no node.
-    pub(crate) fn diagnose(&mut self, pod: PodId, prepared: &Prepared) -> Result<Failure, Halt> {
+    pub(crate) fn diagnose(
+        &mut self,
+        pod: PodId,
+        prepared: &Prepared,
+    ) -> Result<FitError, CycleStatus> {
         let rejections = self.rejections(pod, prepared)?;
         if rejections.is_empty() {
-            return Ok(Failure::new(NO_NODES.to_owned(), Rules::of(&[Plugin::NodeName])));
+            return Ok(FitError::new(NO_NODES.to_owned(), PluginSet::of(&[Plugin::NodeName])));
         }
-        let (mut histogram, mut rules) = (Histogram::default(), Rules::default());
+        let (mut histogram, mut rules) = (Histogram::default(), PluginSet::default());
         for (_, rejection) in &rejections {
             histogram.add(rejection.messages.iter().cloned());
             rules.add(&[rejection.plugin]);
         }
-        let mut failure = Failure::new(histogram.sentence(rejections.len()), rules);
-        failure.stranded_claim = self.stranded_claim(pod, &rejections);
+        let mut failure = FitError::new(histogram.sentence(rejections.len()), rules);
+        failure.claim_to_deallocate = self.claim_to_deallocate(pod, &rejections);
         if self.preempts(pod) {
             match self.preempt(pod, prepared, &rejections, &mut failure.rules)? {
                 Ok(preemption) => failure.preemption = Some(preemption),
@@ -114,7 +120,11 @@ impl Engine {
         Ok(failure)
     }
 
-    fn stranded_claim(&self, pod: PodId, rejections: &[(NodeId, Rejection)]) -> Option<String> {
+    fn claim_to_deallocate(
+        &self,
+        pod: PodId,
+        rejections: &[(NodeId, Rejection)],
+    ) -> Option<String> {
         let request = rules::device_request(self, pod).ok()??;
         let tried =
             rejections.iter().filter(|(_, rejection)| rejection.plugin == Plugin::DynamicResources);
@@ -132,7 +142,7 @@ impl Engine {
                 .collect()
         });
         let tried = tried.map(|(node, _)| self.nodes.get(*node));
-        request.stranded_claim(tried, |uid| waiting.contains(uid)).map(str::to_owned)
+        request.claim_to_deallocate(tried, |uid| waiting.contains(uid)).map(str::to_owned)
     }
 
     /// Of every node that is rejected.
@@ -140,7 +150,7 @@ impl Engine {
         &mut self,
         pod: PodId,
         prepared: &Prepared,
-    ) -> Result<Vec<(NodeId, Rejection)>, Halt> {
+    ) -> Result<Vec<(NodeId, Rejection)>, CycleStatus> {
         let mut beside_nominees = BTreeMap::new();
         for node in self.nominated_nodes(&self.nodes.present) {
             beside_nominees.extend(
@@ -188,7 +198,7 @@ impl Engine {
         pod: PodId,
         prepared: &Prepared,
         node: NodeId,
-    ) -> Result<Option<Rejection>, Halt> {
+    ) -> Result<Option<Rejection>, CycleStatus> {
         Ok(self.first_rejection(
             &rules::filters(&Attempt::new(self, pod, prepared))?,
             node,
@@ -201,7 +211,7 @@ impl Engine {
         pod: PodId,
         prepared: &Prepared,
         node: NodeId,
-    ) -> Result<Option<Rejection>, Halt> {
+    ) -> Result<Option<Rejection>, CycleStatus> {
         self.beside_nominees(pod, node, |engine| engine.rejection(pod, prepared, node))
             .unwrap_or(Ok(None))
     }
@@ -212,7 +222,7 @@ impl Engine {
         pod: PodId,
         prepared: &Prepared,
         node: NodeId,
-    ) -> Result<Option<Rejection>, Halt> {
+    ) -> Result<Option<Rejection>, CycleStatus> {
         match self.rejection_beside_nominees(pod, prepared, node)? {
             None => self.rejection(pod, prepared, node),
             rejected => Ok(rejected),

@@ -15,7 +15,7 @@ use refit_model::{Features, ObjectRef};
 use rustc_hash::FxHashMap;
 
 use crate::config::Config;
-use crate::diagnosis::Failure;
+use crate::diagnosis::FitError;
 use crate::footprint::{self, CPU, MEMORY, PODS};
 use crate::live::Live;
 use crate::node_set::NodeId;
@@ -48,10 +48,10 @@ pub struct Engine {
     pub(crate) devices: Devices,
     pub(crate) caches: Caches,
     /// By shape, for pods that have found no node since anything last changed.
-    pub(crate) failures: FxHashMap<usize, Failure>,
+    pub(crate) failures: FxHashMap<usize, FitError>,
     pub(crate) live: Live,
     /// Set to draw lots among equal nodes, as kube-scheduler does.
-    pub(crate) lots: Option<fastrand::Rng>,
+    pub(crate) tie_break_rng: Option<fastrand::Rng>,
     log: Vec<Change>,
     open_checkpoints: usize,
 }
@@ -67,22 +67,62 @@ pub(crate) enum Change {
     Devices(refit_devices::Undo),
 }
 
+/// An object that the engine cannot read.
+#[derive(Debug, thiserror::Error)]
+#[error("{object}: {problem}")]
+pub struct InvalidObject {
+    pub object: ObjectRef,
+    /// Names the field.
+    pub problem: String,
+}
+
 #[must_use = "a checkpoint is closed by a rollback or a commit"]
 pub struct Checkpoint(usize);
 
 impl Engine {
     /// Bound pods are placed, and pending ones only made known.
-    pub fn new(snapshot: &Snapshot, features: Features, config: &Config) -> Result<Self, String> {
+    pub fn new(
+        snapshot: &Snapshot,
+        features: Features,
+        config: &Config,
+    ) -> Result<Self, InvalidObject> {
         Self::with_pods(snapshot, PodTable::default(), features, config)
     }
 
     /// As [`Self::new`], with more pods than the snapshot's own.
     pub fn with_pods(
         snapshot: &Snapshot,
-        mut pods: PodTable,
+        pods: PodTable,
         features: Features,
         config: &Config,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, InvalidObject> {
+        let mut devices = Devices::new(features);
+        for object in &snapshot.device_objects {
+            devices
+                .add(object)
+                .map_err(|problem| InvalidObject { object: ObjectRef::of(object), problem })?;
+        }
+        Ok(Self::build(snapshot, pods, devices, features, config))
+    }
+
+    /// An engine for a live scheduler, which is then told of every object.
+    pub fn empty(features: Features, config: &Config) -> Self {
+        Self::build(
+            &Snapshot::default(),
+            PodTable::default(),
+            Devices::new(features),
+            features,
+            config,
+        )
+    }
+
+    fn build(
+        snapshot: &Snapshot,
+        mut pods: PodTable,
+        devices: Devices,
+        features: Features,
+        config: &Config,
+    ) -> Self {
         for pod in &snapshot.pods {
             pods.insert(pod.clone());
         }
@@ -90,12 +130,6 @@ impl Engine {
             for name in profile.scored.iter().map(|(name, _)| name).chain(&profile.balanced) {
                 pods.resources.id(name);
             }
-        }
-        let mut devices = Devices::new(features);
-        for object in &snapshot.device_objects {
-            devices
-                .add(object)
-                .map_err(|problem| format!("{}: {problem}", ObjectRef::of(object)))?;
         }
         let count = snapshot.nodes.len();
         let mut engine = Self {
@@ -116,12 +150,12 @@ impl Engine {
             caches: Caches::default(),
             live: Live::default(),
             failures: FxHashMap::default(),
-            lots: None,
+            tie_break_rng: None,
             log: Vec::new(),
             open_checkpoints: 0,
         };
         engine.admit_new_pods();
-        Ok(engine)
+        engine
     }
 
     /// A pod that names a node is placed there. `None` if it has finished or its name is taken.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use refit_model::objects::NodeOperator;
 
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
@@ -17,13 +17,13 @@ pub struct Explanation {
     /// kube-scheduler's text, or `None` if the pod fits or the engine cannot tell.
     pub message: Option<String>,
     /// Set if the cycle ended before any node was looked at.
-    pub halt: Option<Halt>,
+    pub status: Option<CycleStatus>,
     /// By name.
     pub nodes: Vec<NodeReport>,
     /// Where the pod would go, if it fits as things are.
     pub chosen: Option<NodeId>,
     pub preemption: Option<Preemption>,
-    pub remedy: Option<Remedy>,
+    pub fix: Option<SmallestFix>,
 }
 
 #[derive(Debug, Clone)]
@@ -33,26 +33,26 @@ pub struct NodeReport {
     /// The scheduler's own, which come from the first rule to reject the node.
     pub reasons: Vec<String>,
     /// From every rule that rejects it.
-    pub obstacles: Vec<Obstacle>,
+    pub failures: Vec<FilterFailure>,
     /// Weighted, by plugin. Empty for a rejected node.
     pub scores: BTreeMap<&'static str, u32>,
     pub total: Option<u32>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Obstacle {
+pub struct FilterFailure {
     pub plugin: &'static str,
     pub message: String,
     /// With the numbers.
     pub detail: String,
-    pub remedy: String,
+    pub fix: String,
     /// How large the remedy is, for comparison only.
     pub effort: i64,
 }
 
 /// The changes that together would let the pod run on the node that it comes nearest to fitting.
 #[derive(Debug, Clone)]
-pub struct Remedy {
+pub struct SmallestFix {
     pub node: NodeId,
     pub changes: Vec<String>,
 }
@@ -62,10 +62,10 @@ impl Engine {
     pub fn explain(&mut self, pod: PodId) -> Explanation {
         self.trying(|engine| {
             engine.evict(pod);
-            engine.explain_pending(pod).unwrap_or_else(|halt| Explanation {
-                message: (!matches!(halt, Halt::Unknown(_)))
-                    .then(|| engine.halt_message(pod, &halt)),
-                halt: Some(halt),
+            engine.explain_pending(pod).unwrap_or_else(|status| Explanation {
+                message: (!matches!(status, CycleStatus::Unknown(_)))
+                    .then(|| engine.status_message(pod, &status)),
+                status: Some(status),
                 ..Explanation::default()
             })
         })
@@ -82,34 +82,34 @@ impl Engine {
         rules.selector.iter().chain(listed).map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
-    fn explain_pending(&mut self, pod: PodId) -> Result<Explanation, Halt> {
+    fn explain_pending(&mut self, pod: PodId) -> Result<Explanation, CycleStatus> {
         let prepared = self.prepare(pod)?;
         let feasible = self.feasible(pod, &prepared)?;
         let mut nodes = self.scored_nodes(pod, &prepared, &feasible);
         let rejections = self.rejections(pod, &prepared)?;
-        let mut obstacles =
-            self.obstacles(pod, &prepared, rejections.iter().map(|(node, _)| *node))?;
+        let mut failures =
+            self.failures(pod, &prepared, rejections.iter().map(|(node, _)| *node))?;
         for node in self.nominated_nodes(&self.nodes.present) {
             if let Some(crowded) =
-                self.beside_nominees(pod, node, |engine| engine.obstacles(pod, &prepared, [node]))
+                self.beside_nominees(pod, node, |engine| engine.failures(pod, &prepared, [node]))
             {
-                obstacles.extend(crowded?.into_iter().filter(|(_, found)| !found.is_empty()));
+                failures.extend(crowded?.into_iter().filter(|(_, found)| !found.is_empty()));
             }
         }
         nodes.extend(rejections.into_iter().map(|(node, rejection)| NodeReport {
             reasons: rejection.messages.into_iter().map(String::from).collect(),
-            obstacles: obstacles.remove(&node).unwrap_or_default(),
+            failures: failures.remove(&node).unwrap_or_default(),
             ..self.blank_report(node)
         }));
         nodes.sort_by_key(|report| report.node);
 
         if feasible.is_empty() {
             let failure = self.diagnose(pod, &prepared)?;
-            let remedy = smallest_remedy(&nodes);
+            let fix = smallest_fix(&nodes);
             return Ok(Explanation {
                 message: Some(failure.message),
                 preemption: failure.preemption,
-                remedy,
+                fix,
                 nodes,
                 ..Explanation::default()
             });
@@ -125,7 +125,7 @@ impl Engine {
             node,
             name,
             reasons: Vec::new(),
-            obstacles: Vec::new(),
+            failures: Vec::new(),
             scores: BTreeMap::new(),
             total: None,
         }
@@ -147,12 +147,12 @@ impl Engine {
         feasible.iter().map(report).collect()
     }
 
-    fn obstacles(
+    fn failures(
         &self,
         pod: PodId,
         prepared: &Prepared,
         nodes: impl IntoIterator<Item = NodeId>,
-    ) -> Result<BTreeMap<NodeId, Vec<Obstacle>>, Halt> {
+    ) -> Result<BTreeMap<NodeId, Vec<FilterFailure>>, CycleStatus> {
         let attempt = Attempt::new(self, pod, prepared);
         let filters = rules::filters(&attempt)?;
         let on_node = |node| {
@@ -160,12 +160,12 @@ impl Engine {
                 let mut reasons = Vec::new();
                 filter.all_reasons(node, &mut reasons);
                 reasons.into_iter().map(|reason: Reason| {
-                    let (detail, remedy) = reason.in_words();
-                    Obstacle {
+                    let (detail, fix) = reason.in_words();
+                    FilterFailure {
                         plugin: plugin.name(),
                         message: reason.message(self.features).into(),
                         detail,
-                        remedy,
+                        fix,
                         effort: reason.effort(),
                     }
                 })
@@ -176,12 +176,12 @@ impl Engine {
     }
 }
 
-fn smallest_remedy(nodes: &[NodeReport]) -> Option<Remedy> {
+fn smallest_fix(nodes: &[NodeReport]) -> Option<SmallestFix> {
     let effort =
-        |report: &&NodeReport| report.obstacles.iter().map(|obstacle| obstacle.effort).sum::<i64>();
+        |report: &&NodeReport| report.failures.iter().map(|failure| failure.effort).sum::<i64>();
     let nearest = nodes.iter().min_by_key(effort)?;
-    Some(Remedy {
+    Some(SmallestFix {
         node: nearest.node,
-        changes: nearest.obstacles.iter().map(|obstacle| obstacle.remedy.clone()).collect(),
+        changes: nearest.failures.iter().map(|failure| failure.fix.clone()).collect(),
     })
 }

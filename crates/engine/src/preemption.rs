@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::config::Rules;
-use crate::cycle::Halt;
+use crate::config::PluginSet;
+use crate::cycle::CycleStatus;
 use crate::diagnosis::{Histogram, Rejection};
 use crate::engine::Engine;
 use crate::node_set::NodeId;
@@ -78,8 +78,8 @@ impl Engine {
         pod: PodId,
         prepared: &Prepared,
         rejections: &[(NodeId, Rejection)],
-        rules: &mut Rules,
-    ) -> Result<Result<Preemption, String>, Halt> {
+        rules: &mut PluginSet,
+    ) -> Result<Result<Preemption, String>, CycleStatus> {
         let mut curable: Vec<NodeId> = rejections
             .iter()
             .filter(|(_, rejection)| rejection.preemption_may_help)
@@ -94,8 +94,9 @@ impl Engine {
         let has_lesser_pods = self.has_lesser_pods(pod);
         let (percent, number) = self.config.profiles[prepared.profile].least_candidates;
         let enough = number.max(curable.len() * percent / 100);
-        if let Some(lots) = self.lots.as_mut().filter(|_| enough < curable.len()) {
-            let start = lots.usize(..curable.len());
+        if let Some(tie_break_rng) = self.tie_break_rng.as_mut().filter(|_| enough < curable.len())
+        {
+            let start = tie_break_rng.usize(..curable.len());
             curable.rotate_left(start);
         }
 
@@ -154,7 +155,7 @@ impl Engine {
         pod: PodId,
         prepared: &Prepared,
         node: NodeId,
-    ) -> Result<Result<Candidate, Rejection>, Halt> {
+    ) -> Result<Result<Candidate, Rejection>, CycleStatus> {
         let mut lesser: Vec<PodId> = self.lesser_pods(pod, node).collect();
         lesser.iter().for_each(|other| self.lift(*other));
         if let Some(rejection) = self.rejection_either_way(pod, prepared, node)? {

@@ -14,14 +14,14 @@ pub(crate) fn best_node(
     columns: &[(u32, Vec<u8>)],
     feasible: &NodeSet,
     nodes: usize,
-    lots: Option<&mut Rng>,
+    tie_break_rng: Option<&mut Rng>,
 ) -> Option<NodeId> {
     // Usual weights keep totals within 16 bits, of which a processor takes twice as many at once.
     let highest: u32 = columns.iter().map(|(weight, _)| 100 * weight).sum();
     if i16::try_from(highest).is_ok() {
-        best_in::<i16>(columns, feasible, nodes, lots)
+        best_in::<i16>(columns, feasible, nodes, tie_break_rng)
     } else {
-        best_in::<u32>(columns, feasible, nodes, lots)
+        best_in::<u32>(columns, feasible, nodes, tie_break_rng)
     }
 }
 
@@ -29,7 +29,7 @@ fn best_in<T>(
     columns: &[(u32, Vec<u8>)],
     feasible: &NodeSet,
     nodes: usize,
-    lots: Option<&mut Rng>,
+    tie_break_rng: Option<&mut Rng>,
 ) -> Option<NodeId>
 where
     T: Copy + Ord + Default + AddAssign + Mul<Output = T> + From<u8> + TryFrom<u32>,
@@ -44,10 +44,10 @@ where
         .runs()
         .map(|run| (highest(&totals[run.clone()]), run))
         .reduce(|first, next| if next.0 > first.0 { next } else { first })?;
-    if let Some(lots) = lots {
+    if let Some(tie_break_rng) = tie_break_rng {
         let tied: Vec<usize> =
             feasible.runs().flatten().filter(|node| totals[*node] == best).collect();
-        return lots.choice(tied).map(NodeId);
+        return tie_break_rng.choice(tied).map(NodeId);
     }
     // Searching by chunks vectorises, where searching by nodes would not.
     let start =

@@ -129,7 +129,7 @@ impl Reason<'_> {
 
     /// What is wrong on this node, and the change that would put it right.
     pub(crate) fn in_words(&self) -> (String, String) {
-        let fixed = |detail: String, remedy: &str| (detail, remedy.to_owned());
+        let fixed = |detail: String, fix: &str| (detail, fix.to_owned());
         match self {
             Self::Cordoned => fixed("it is cordoned".into(), "uncordon the node"),
             Self::NotNamed => fixed(
@@ -254,14 +254,14 @@ fn shortage(resource: ResourceId, name: &str, amounts: [i64; 3]) -> (String, Str
         _ => amount,
     };
     let (free, allocatable) = (shown(free), shown(allocatable));
-    let remedy = if free.is_positive() {
+    let fix = if free.is_positive() {
         format!("lower its {name} request from {asked} to {free}")
     } else if asked <= allocatable {
         format!("free {asked} of {name} on the node")
     } else {
         format!("do without {name}")
     };
-    (format!("{name}: it asks for {asked}, and {free} of {allocatable} is free"), remedy)
+    (format!("{name}: it asks for {asked}, and {free} of {allocatable} is free"), fix)
 }
 
 /// The selector's labels that the node lacks, and the requirements of the term that it comes nearest.

@@ -3,7 +3,7 @@
 use refit_model::Quantity;
 use refit_model::objects::PersistentVolumeClaim;
 
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::footprint::{self, CPU, MEMORY};
 use crate::node_set::NodeId;
@@ -15,12 +15,12 @@ const PROBES: usize = 24;
 
 impl Engine {
     /// With a seed, one of equal nodes is drawn by lot. Without, the first by name is taken.
-    pub fn draw_lots(&mut self, seed: Option<u64>) {
-        self.lots = seed.map(fastrand::Rng::with_seed);
+    pub fn set_tie_break_seed(&mut self, seed: Option<u64>) {
+        self.tie_break_rng = seed.map(fastrand::Rng::with_seed);
     }
 
     /// Every node that the pod fits as things are.
-    pub fn all_fits(&mut self, pod: PodId) -> Result<Vec<NodeId>, Halt> {
+    pub fn all_fits(&mut self, pod: PodId) -> Result<Vec<NodeId>, CycleStatus> {
         let prepared = self.prepare(pod)?;
         Ok(self.feasible(pod, &prepared)?.iter().collect())
     }
@@ -33,7 +33,7 @@ impl Engine {
 
     /// The first node that the pod fits, going round from the one after `last`. Nothing is scored,
     /// so where there is room this costs far less than a decision.
-    pub fn any_fit(&mut self, pod: PodId, last: NodeId) -> Result<Option<NodeId>, Halt> {
+    pub fn any_fit(&mut self, pod: PodId, last: NodeId) -> Result<Option<NodeId>, CycleStatus> {
         let (prepared, count) = (self.prepare(pod)?, self.nodes.len());
         let mut round = (last.0 + 1..count).chain(0..=last.0).map(NodeId);
         if self.nominations.is_empty() {
@@ -66,7 +66,7 @@ impl Engine {
     }
 
     /// Whether wherever one fits, the other does.
-    pub fn are_alike(&self, one: PodId, other: PodId) -> bool {
+    pub fn are_equivalent(&self, one: PodId, other: PodId) -> bool {
         let [one, other] = [one, other].map(|pod| &self.pods.records[pod.0]);
         let is_plain =
             |pod: &Record| pod.belongings.is_none() && pod.nominated_node_name.is_empty();

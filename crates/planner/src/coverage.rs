@@ -6,7 +6,7 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Code, Kind, ObjectRef, words};
 
-use crate::simulator::the_cluster;
+use crate::simulator::cluster_ref;
 
 /// A kind that was refused leaves the verdict open. A kind that a kubectl dump lacks is only a
 /// warning, as most namespaces do have none.
@@ -31,7 +31,7 @@ pub(crate) fn note_gaps(
         let kinds = words::list(&info.unavailable);
         let message = format!("the API for {kinds} is unavailable, so none was checked");
         let fix = "`kubectl get apiservices` shows which API is down";
-        findings.warnings.push(Finding::new(Code::NotRead, the_cluster(), message).fix(fix));
+        findings.warnings.push(Finding::new(Code::NotRead, cluster_ref(), message).fix(fix));
     }
     if !absent.is_empty() {
         let message = format!(

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::pace::Rate;
 use crate::queue::Backoff;
+use crate::rate_limiter::Rate;
 
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
 const VOLUME_TIMEOUT: Duration = Duration::from_mins(10);
@@ -104,7 +104,7 @@ impl Configuration {
     /// A profile with no name of its own takes `name`.
     pub fn from_object(mut object: Value, name: &str) -> Result<Self, String> {
         name_profiles(&mut object, name);
-        let engine = Config::from_object(&object)?;
+        let engine = Config::from_object(&object).map_err(|error| error.to_string())?;
         let file: File = parse(&object)?;
         if file.api_version != API_VERSION {
             return Err(format!(

@@ -9,11 +9,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
-use refit_engine::{Decision, Halt};
+use refit_engine::{CycleStatus, Decision};
 
 use crate::configuration::Configuration;
 use crate::queue::Queue;
-use crate::writes::{Bind, Ticket};
+use crate::writes::{AttemptId, Bind};
 
 /// The unit of `/proc/self/stat`.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -23,14 +23,14 @@ const MOST_ATTEMPTS: u32 = 15;
 
 /// How an attempt failed, as a condition's reason and as a label.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Setback {
+pub(crate) struct FailureReason {
     pub reason: &'static str,
     pub result: &'static str,
 }
 
-pub(crate) const UNSCHEDULABLE: Setback =
-    Setback { reason: "Unschedulable", result: "unschedulable" };
-pub(crate) const ERROR: Setback = Setback { reason: "SchedulerError", result: "error" };
+pub(crate) const UNSCHEDULABLE: FailureReason =
+    FailureReason { reason: "Unschedulable", result: "unschedulable" };
+pub(crate) const ERROR: FailureReason = FailureReason { reason: "SchedulerError", result: "error" };
 
 type Labels<const N: usize> = [(&'static str, String); N];
 type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram>;
@@ -203,7 +203,7 @@ impl Metrics {
     pub(crate) fn decided(
         &self,
         profile: usize,
-        decision: &Result<Decision, Halt>,
+        decision: &Result<Decision, CycleStatus>,
         time: Duration,
     ) {
         let (point, status) = match decision {
@@ -219,12 +219,12 @@ impl Metrics {
         self.observe_point(point, profile, status, time);
     }
 
-    pub(crate) fn passed(&self, point: &str, ticket: &Ticket, is_success: bool) {
+    pub(crate) fn passed(&self, point: &str, attempt: &AttemptId, is_success: bool) {
         self.observe_point(
             point,
-            ticket.profile,
+            attempt.profile,
             if is_success { "Success" } else { "Error" },
-            ticket.issued.elapsed(),
+            attempt.issued.elapsed(),
         );
     }
 
@@ -235,7 +235,7 @@ impl Metrics {
     }
 
     pub(crate) fn scheduled(&self, bind: &Bind) {
-        self.attempted(bind.ticket.profile, "scheduled", bind.last_attempt);
+        self.attempted(bind.attempt.profile, "scheduled", bind.last_attempt);
         self.pod_attempts.observe(bind.attempts.into());
         let attempts = if bind.attempts < MOST_ATTEMPTS {
             bind.attempts.to_string()
@@ -251,10 +251,12 @@ impl Metrics {
         self.victims.observe(u32::try_from(count).unwrap_or(u32::MAX).into());
     }
 
-    pub(crate) fn preempted(&self, ticket: &Ticket, is_success: bool) {
+    pub(crate) fn preempted(&self, attempt: &AttemptId, is_success: bool) {
         let labels = labels(["result"], [if is_success { "success" } else { "error" }]);
         self.evictions.get_or_create(&labels).inc();
-        self.eviction_seconds.get_or_create(&labels).observe(ticket.issued.elapsed().as_secs_f64());
+        self.eviction_seconds
+            .get_or_create(&labels)
+            .observe(attempt.issued.elapsed().as_secs_f64());
     }
 
     pub(crate) fn dropped_event(&self) {
@@ -275,9 +277,9 @@ impl Metrics {
             self.incoming.get_or_create(&labels(["event", "queue"], values)).inc_by(count);
         }
         self.unschedulable.clear();
-        for (lot, pods) in queue.lots() {
-            for plugin in lot.rules.names() {
-                let labels = labels(["plugin", "profile"], [plugin, &self.profiles[lot.profile]]);
+        for (group, pods) in queue.unschedulable_groups() {
+            for plugin in group.rules.names() {
+                let labels = labels(["plugin", "profile"], [plugin, &self.profiles[group.profile]]);
                 self.unschedulable.get_or_create(&labels).inc_by(gauge(pods.len()));
             }
         }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use refit_engine::{PodId, Rules};
+use refit_engine::{PluginSet, PodId};
 use rustc_hash::FxHashMap;
 
 /// In case a change that would help it has been missed.
@@ -20,7 +20,7 @@ pub(crate) struct Backoff {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Line {
+pub(crate) enum Tier {
     /// Not yet found to fit nowhere.
     Fresh,
     Retry,
@@ -28,8 +28,8 @@ pub(crate) enum Line {
 
 /// What parked pods are grouped by, so that a change passes over most groups at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Lot {
-    pub rules: Rules,
+pub(crate) struct UnschedulableGroup {
+    pub rules: PluginSet,
     pub profile: usize,
     /// It was never tried.
     pub is_gated: bool,
@@ -46,9 +46,9 @@ struct Rank {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Place {
-    Active(Line),
+    Active(Tier),
     BackingOff,
-    Parked(Lot),
+    Parked(UnschedulableGroup),
     /// The caller has it.
     Taken,
 }
@@ -68,7 +68,7 @@ pub(crate) struct Queue {
     active: [BTreeSet<Rank>; 2],
     /// By when they are due: those that found no node, and those that met an error.
     backing_off: [BTreeSet<(Instant, Rank)>; 2],
-    parked: BTreeMap<Lot, BTreeSet<(Instant, PodId)>>,
+    parked: BTreeMap<UnschedulableGroup, BTreeSet<(Instant, PodId)>>,
     turn: u64,
     arrivals: BTreeMap<[&'static str; 2], u64>,
 }
@@ -80,8 +80,8 @@ impl Entry {
         self.last_failure + count.checked_sub(1).map_or(Duration::ZERO, doubled)
     }
 
-    fn line(&self) -> Line {
-        if self.failures == 0 { Line::Fresh } else { Line::Retry }
+    fn line(&self) -> Tier {
+        if self.failures == 0 { Tier::Fresh } else { Tier::Retry }
     }
 }
 
@@ -103,11 +103,11 @@ impl Queue {
         pod: PodId,
         priority: i32,
         created: i64,
-        line: Line,
+        line: Tier,
         now: Instant,
     ) {
         let rank = Rank { priority: Reverse(priority), turn: self.turn, created, pod };
-        let failures = (line == Line::Retry).into();
+        let failures = (line == Tier::Retry).into();
         self.entries.insert(
             pod,
             Entry { rank, place: Place::Taken, failures, errors: 0, last_failure: now },
@@ -121,15 +121,15 @@ impl Queue {
     }
 
     /// The next pod. With nothing active, that is one whose backoff has not ended, unless it met an error.
-    pub(crate) fn peek(&self, with_retries: bool) -> Option<(PodId, Line)> {
-        let first = |line: Line| self.active[line as usize].first().map(|rank| (*rank, line));
-        let retry = first(Line::Retry).filter(|_| with_retries);
-        let active = first(Line::Fresh).into_iter().chain(retry).min_by_key(|(rank, _)| *rank);
+    pub(crate) fn peek(&self, with_retries: bool) -> Option<(PodId, Tier)> {
+        let first = |line: Tier| self.active[line as usize].first().map(|rank| (*rank, line));
+        let retry = first(Tier::Retry).filter(|_| with_retries);
+        let active = first(Tier::Fresh).into_iter().chain(retry).min_by_key(|(rank, _)| *rank);
         let early = || {
             self.backing_off[0]
                 .first()
                 .filter(|_| with_retries)
-                .map(|(_, rank)| (*rank, Line::Retry))
+                .map(|(_, rank)| (*rank, Tier::Retry))
         };
         active.or_else(early).map(|(rank, line)| (rank.pod, line))
     }
@@ -146,8 +146,8 @@ impl Queue {
                 self.backing_off[usize::from(entry.errors > 0)]
                     .remove(&(entry.due(self.backoff), entry.rank));
             }
-            Place::Parked(lot) => {
-                self.parked.entry(lot).or_default().remove(&(entry.last_failure, pod));
+            Place::Parked(group) => {
+                self.parked.entry(group).or_default().remove(&(entry.last_failure, pod));
             }
             Place::Taken => {}
         }
@@ -155,7 +155,7 @@ impl Queue {
 
     /// For a fresh pod that fits nowhere. It keeps its rank, and is looked into among the retries.
     pub(crate) fn defer(&mut self, pod: PodId) {
-        self.enter(pod, Place::Active(Line::Retry));
+        self.enter(pod, Place::Active(Tier::Retry));
     }
 
     /// Whatever its backoff.
@@ -167,11 +167,11 @@ impl Queue {
         }
     }
 
-    pub(crate) fn park(&mut self, pod: PodId, lot: Lot, now: Instant) {
+    pub(crate) fn park(&mut self, pod: PodId, group: UnschedulableGroup, now: Instant) {
         self.fail(pod, now, |entry| {
-            (entry.failures, entry.errors) = (entry.failures + u32::from(!lot.is_gated), 0)
+            (entry.failures, entry.errors) = (entry.failures + u32::from(!group.is_gated), 0)
         });
-        self.put(pod, Place::Parked(lot), "ScheduleAttemptFailure");
+        self.put(pod, Place::Parked(group), "ScheduleAttemptFailure");
     }
 
     /// No change is awaited: it is tried again once its backoff ends.
@@ -217,15 +217,17 @@ impl Queue {
         self.backing_off[1].first().map(|(due, _)| *due)
     }
 
-    pub(crate) fn lots(&self) -> impl Iterator<Item = (Lot, impl ExactSizeIterator<Item = PodId>)> {
-        self.parked.iter().map(|(lot, pods)| (*lot, pods.iter().map(|(_, pod)| *pod)))
+    pub(crate) fn unschedulable_groups(
+        &self,
+    ) -> impl Iterator<Item = (UnschedulableGroup, impl ExactSizeIterator<Item = PodId>)> {
+        self.parked.iter().map(|(group, pods)| (*group, pods.iter().map(|(_, pod)| *pod)))
     }
 
     /// By upstream's names for its queues.
     pub(crate) fn lengths(&self) -> [(&'static str, usize); 4] {
         let parked = |is_gated| {
-            self.lots()
-                .filter(|(lot, _)| lot.is_gated == is_gated)
+            self.unschedulable_groups()
+                .filter(|(group, _)| group.is_gated == is_gated)
                 .map(|(_, pods)| pods.len())
                 .sum()
         };
@@ -268,8 +270,8 @@ impl Queue {
             Place::Active(line) => self.active[line as usize].insert(entry.rank),
             Place::BackingOff => self.backing_off[usize::from(entry.errors > 0)]
                 .insert((entry.due(self.backoff), entry.rank)),
-            Place::Parked(lot) => {
-                self.parked.entry(lot).or_default().insert((entry.last_failure, pod))
+            Place::Parked(group) => {
+                self.parked.entry(group).or_default().insert((entry.last_failure, pod))
             }
             Place::Taken => false,
         };

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::Replica;
-use crate::pace::Lane;
+use crate::rate_limiter::WritePriority;
 use crate::state::{State, Watch};
 use crate::writes::Written;
 
@@ -55,7 +55,7 @@ pub(crate) async fn serve(
             features,
             &replica.metrics,
             Instant::now(),
-        )?,
+        ),
         binds: api.with_own_queue().retrying_for(RETRIES),
         reports: api.with_own_queue().retrying_for(RETRIES),
         writes: JoinSet::new(),
@@ -108,8 +108,11 @@ impl Term<'_> {
     fn turn(&mut self) -> Duration {
         let (writes, pause) = self.state.turn(Instant::now());
         for write in writes {
-            let api =
-                if write.lane() == Lane::Binds { self.binds.clone() } else { self.reports.clone() };
+            let api = if write.priority() == WritePriority::Binds {
+                self.binds.clone()
+            } else {
+                self.reports.clone()
+            };
             self.writes.spawn(async move { write.send(&api).await });
         }
         pause

@@ -1,5 +1,5 @@
-//! Reads a `KubeSchedulerConfiguration`. What could change a decision and is not modelled is
-//! refused by name.
+//! Reads the profiles of a `KubeSchedulerConfiguration`. A setting that could change a decision and
+//! is not modelled is an error that names it.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,38 @@ use serde_json::Value;
 use super::{Config, Curve, DEFAULT_SCHEDULER, Plugin, Profile, Strategy};
 
 /// Keeps every total within 32 bits.
-const HEAVIEST: u32 = 1_000_000;
+const MAX_WEIGHT: u32 = 1_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("this is not a KubeSchedulerConfiguration")]
+    WrongKind,
+    #[error("{0}")]
+    Malformed(String),
+    #[error("extenders are not supported, as refit cannot know what they decide; take them out")]
+    Extenders,
+    #[error("profile {name}: {problem}")]
+    Profile { name: String, problem: ProfileError },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProfileError {
+    #[error(
+        "plugin {0} is not one of the default profile's{hint}",
+        hint = words::suggestion(.0, Plugin::ALL.map(Plugin::name))
+    )]
+    UnknownPlugin(String),
+    #[error("{plugin} has no argument {argument} that refit knows; take it out")]
+    UnknownArgument { plugin: String, argument: String },
+    #[error(
+        "there is no scoring strategy {0}; use LeastAllocated, MostAllocated or RequestedToCapacityRatio"
+    )]
+    UnknownStrategy(String),
+    #[error("the weight of {0} is above {MAX_WEIGHT}; lower it")]
+    WeightTooHigh(String),
+    #[error("a shape needs points whose utilization rises within 0-100, with scores within 0-10")]
+    InvalidShape,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -24,13 +55,13 @@ struct File {
 #[serde(default, rename_all = "camelCase")]
 struct ProfileEntry {
     scheduler_name: Option<String>,
-    plugins: BTreeMap<String, PluginSet>,
+    plugins: BTreeMap<String, PluginLists>,
     plugin_config: Vec<PluginConfig>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct PluginSet {
+struct PluginLists {
     enabled: Vec<Weighted>,
     disabled: Vec<Weighted>,
 }
@@ -92,16 +123,13 @@ struct Point {
 }
 
 impl Config {
-    pub fn from_object(object: &Value) -> Result<Self, String> {
+    pub fn from_object(object: &Value) -> Result<Self, ConfigError> {
         if object["kind"] != "KubeSchedulerConfiguration" {
-            return Err("this is not a KubeSchedulerConfiguration".to_owned());
+            return Err(ConfigError::WrongKind);
         }
-        let file: File = parse(object)?;
+        let file: File = parse(object).map_err(ConfigError::Malformed)?;
         if !file.extenders.is_empty() {
-            return Err(
-                "extenders are not supported, as refit cannot know what they decide; take them out"
-                    .to_owned(),
-            );
+            return Err(ConfigError::Extenders);
         }
         let profiles: Vec<Profile> =
             file.profiles.into_iter().map(profile).collect::<Result<_, _>>()?;
@@ -109,7 +137,7 @@ impl Config {
     }
 }
 
-fn profile(entry: ProfileEntry) -> Result<Profile, String> {
+fn profile(entry: ProfileEntry) -> Result<Profile, ConfigError> {
     let mut profile = Profile::named(entry.scheduler_name.as_deref().unwrap_or(DEFAULT_SCHEDULER));
     // The other points refine what `multiPoint` says.
     let (broad, narrow): (Vec<_>, Vec<_>) =
@@ -122,20 +150,16 @@ fn profile(entry: ProfileEntry) -> Result<Profile, String> {
         .and_then(|()| {
             entry.plugin_config.into_iter().try_for_each(|config| configure(&mut profile, config))
         })
-        .map_err(|problem| format!("profile {}: {problem}", profile.name))?;
+        .map_err(|problem| ConfigError::Profile { name: profile.name.clone(), problem })?;
     Ok(profile)
 }
 
-fn plugin(name: &str) -> Result<Plugin, String> {
-    Plugin::ALL.into_iter().find(|plugin| plugin.name() == name).ok_or_else(|| {
-        format!(
-            "plugin {name} is not one of the default profile's{}",
-            words::suggestion(name, Plugin::ALL.map(Plugin::name))
-        )
-    })
+fn plugin(name: &str) -> Result<Plugin, ProfileError> {
+    let found = Plugin::ALL.into_iter().find(|plugin| plugin.name() == name);
+    found.ok_or_else(|| ProfileError::UnknownPlugin(name.to_owned()))
 }
 
-fn switch(profile: &mut Profile, point: &str, set: &PluginSet) -> Result<(), String> {
+fn switch(profile: &mut Profile, point: &str, set: &PluginLists) -> Result<(), ProfileError> {
     let deciding_point = |plugin| match plugin {
         Plugin::SchedulingGates => "preEnqueue",
         Plugin::DefaultPreemption => "postFilter",
@@ -161,19 +185,21 @@ fn switch(profile: &mut Profile, point: &str, set: &PluginSet) -> Result<(), Str
 
 impl Weighted {
     /// A weight that is left out is 1, not the plugin's default.
-    fn weight(&self) -> Result<u32, String> {
-        let too_heavy = || format!("the weight of {} is above {HEAVIEST}; lower it", self.name);
-        Some(self.weight.max(1)).filter(|weight| *weight <= HEAVIEST).ok_or_else(too_heavy)
+    fn weight(&self) -> Result<u32, ProfileError> {
+        if self.weight > MAX_WEIGHT {
+            return Err(ProfileError::WeightTooHigh(self.name.clone()));
+        }
+        Ok(self.weight.max(1))
     }
 }
 
 fn configure(
     profile: &mut Profile,
     PluginConfig { name, args }: PluginConfig,
-) -> Result<(), String> {
+) -> Result<(), ProfileError> {
     let harmless = ["apiVersion", "kind", "bindTimeoutSeconds", "filterTimeout", "bindingTimeout"];
     if let Some(unknown) = args.others.keys().find(|key| !harmless.contains(&key.as_str())) {
-        return Err(format!("{name} has no argument {unknown} that refit knows; take it out"));
+        return Err(ProfileError::UnknownArgument { plugin: name, argument: unknown.clone() });
     }
     match plugin(&name)? {
         Plugin::NodeResourcesFit => {
@@ -208,37 +234,30 @@ fn configure(
     Ok(())
 }
 
-fn set_strategy(profile: &mut Profile, strategy: &ScoringStrategy) -> Result<(), String> {
+fn set_strategy(profile: &mut Profile, strategy: &ScoringStrategy) -> Result<(), ProfileError> {
     profile.strategy = match strategy.name.as_str() {
         "" | "LeastAllocated" => Strategy::LeastAllocated,
         "MostAllocated" => Strategy::MostAllocated,
         "RequestedToCapacityRatio" => {
             Strategy::RequestedToCapacityRatio(curve(&strategy.requested_to_capacity_ratio.shape)?)
         }
-        other => {
-            return Err(format!(
-                "there is no scoring strategy {other}; use LeastAllocated, MostAllocated or RequestedToCapacityRatio"
-            ));
-        }
+        other => return Err(ProfileError::UnknownStrategy(other.to_owned())),
     };
     if !strategy.resources.is_empty() {
         profile.scored = strategy
             .resources
             .iter()
             .map(|one| Ok((one.name.clone(), one.weight()?)))
-            .collect::<Result<_, String>>()?;
+            .collect::<Result<_, ProfileError>>()?;
     }
     Ok(())
 }
 
-fn curve(shape: &[Point]) -> Result<Curve, String> {
+fn curve(shape: &[Point]) -> Result<Curve, ProfileError> {
     let points: Vec<(u8, u8)> =
         shape.iter().map(|point| (point.utilization, point.score)).collect();
     let is_valid = !points.is_empty()
         && points.is_sorted_by(|a, b| a.0 < b.0)
         && points.iter().all(|(used, score)| *used <= 100 && *score <= 10);
-    is_valid.then(|| Curve::through(&points)).ok_or_else(|| {
-        "a shape needs points whose utilization rises within 0-100, with scores within 0-10"
-            .to_owned()
-    })
+    is_valid.then(|| Curve::through(&points)).ok_or(ProfileError::InvalidShape)
 }

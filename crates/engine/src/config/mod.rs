@@ -2,6 +2,8 @@
 
 mod file;
 
+pub use file::{ConfigError, ProfileError};
+
 use refit_model::objects::{NodeAffinity, SpreadConstraint};
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -51,9 +53,9 @@ plugins! {
 
 /// A set of plugins, such as those that rejected a pod.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rules(u32);
+pub struct PluginSet(u32);
 
-impl Rules {
+impl PluginSet {
     pub(crate) const ALL: Self = Self::of(&Plugin::ALL);
 
     pub(crate) const fn of(plugins: &[Plugin]) -> Self {

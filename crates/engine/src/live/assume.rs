@@ -107,7 +107,7 @@ impl Engine {
     }
 
     /// The pods that are nominated for the node that this one is on.
-    pub fn nominees_beside(&self, pod: PodId) -> Vec<PodId> {
+    pub fn nominees_on_node_of(&self, pod: PodId) -> Vec<PodId> {
         self.places[pod.0].into_iter().flat_map(|node| self.nominations.on(node)).collect()
     }
 

@@ -5,19 +5,19 @@
 //! [`NodeId`](crate::NodeId) only until nodes or objects next change or the engine is tidied.
 
 mod assume;
+mod events;
 mod nodes;
 mod objects;
 mod pods;
 mod rebuild;
-mod shifts;
 
 pub use assume::{Assumption, VolumeBinding};
-pub use pods::Update;
-pub use shifts::Shift;
+pub use events::ClusterEvent;
+pub use pods::PodUpdate;
 
 #[derive(Default)]
 pub(crate) struct Live {
-    shifts: Vec<Shift>,
+    events: Vec<ClusterEvent>,
     /// How much was interned after the last rebuild.
     interned: usize,
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use refit_model::objects::Node;
 
-use super::Shift;
-use crate::config::{Plugin, Rules};
+use super::ClusterEvent;
+use crate::config::{Plugin, PluginSet};
 use crate::engine::Engine;
 use crate::node_set::NodeId;
 use crate::pods::PodId;
@@ -27,14 +27,14 @@ impl Engine {
         }
         if arrivals.len() > self.nodes.len() - self.nodes.present.len() {
             self.rebuild(arrivals);
-            self.note(Shift::of_all("NodeAdd", Rules::ALL));
+            self.note(ClusterEvent::of_all("NodeAdd", PluginSet::ALL));
             return displaced;
         }
         let has_arrivals = !arrivals.is_empty();
         for new in arrivals {
             if let Some(node) = self.nodes.vacancy() {
                 self.replace_node(node, new);
-                self.note(Shift::of_node("NodeAdd", Rules::ALL, node));
+                self.note(ClusterEvent::of_node("NodeAdd", PluginSet::ALL, node));
             }
         }
         if are_sets_stale || has_arrivals {
@@ -49,7 +49,7 @@ impl Engine {
 
     /// Returns whether its labels or taints have changed.
     fn update_node(&mut self, node: NodeId, new: Node) -> bool {
-        let (old, mut rules) = (self.nodes.get(node), Rules::default());
+        let (old, mut rules) = (self.nodes.get(node), PluginSet::default());
         let is_relabelled = old.metadata.labels != new.metadata.labels;
         let is_retainted = old.spec.taints != new.spec.taints;
         if is_relabelled {
@@ -72,7 +72,7 @@ impl Engine {
         }
         if !rules.is_empty() || old.status.images != new.status.images {
             self.replace_node(node, new);
-            self.note(Shift::of_node("NodeUpdate", rules, node));
+            self.note(ClusterEvent::of_node("NodeUpdate", rules, node));
         }
         is_relabelled || is_retainted
     }
@@ -92,7 +92,7 @@ impl Engine {
             Plugin::VolumeRestrictions,
             Plugin::DynamicResources,
         ];
-        self.note(Shift::of_all("NodeDelete", Rules::of(&rules)));
+        self.note(ClusterEvent::of_all("NodeDelete", PluginSet::of(&rules)));
         pods.retain(|pod| self.pods.record(*pod).node_name.is_empty());
         pods
     }

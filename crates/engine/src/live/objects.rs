@@ -6,17 +6,17 @@ use refit_model::{Kind, ObjectRef};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Shift;
-use crate::config::{Plugin, Rules};
+use super::ClusterEvent;
+use crate::config::{Plugin, PluginSet};
 use crate::engine::Engine;
 
-const VOLUME_RULES: Rules = Rules::of(&[
+const VOLUME_RULES: PluginSet = PluginSet::of(&[
     Plugin::VolumeRestrictions,
     Plugin::NodeVolumeLimits,
     Plugin::VolumeBinding,
     Plugin::VolumeZone,
 ]);
-const DEVICE_RULES: Rules = Rules::of(&[Plugin::DynamicResources]);
+const DEVICE_RULES: PluginSet = PluginSet::of(&[Plugin::DynamicResources]);
 
 impl Engine {
     /// `old` is the object as it was last given, and `new` is `None` if it is gone. One that cannot
@@ -34,7 +34,10 @@ impl Engine {
             Kind::Namespace => self.change_namespace(name, new),
             Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
                 self.caches.forget_owners();
-                self.note(Shift::of_all("OwnerChange", Rules::of(&[Plugin::PodTopologySpread])));
+                self.note(ClusterEvent::of_all(
+                    "OwnerChange",
+                    PluginSet::of(&[Plugin::PodTopologySpread]),
+                ));
                 self.change_owner(kind, (&namespace, &name), old, new)
             }
             Kind::PodDisruptionBudget => {
@@ -68,7 +71,10 @@ impl Engine {
         };
         if alters_counts {
             self.rebuild(Vec::new());
-            self.note(Shift::of_all("NamespaceUpdate", Rules::of(&[Plugin::InterPodAffinity])));
+            self.note(ClusterEvent::of_all(
+                "NamespaceUpdate",
+                PluginSet::of(&[Plugin::InterPodAffinity]),
+            ));
         }
         Ok(())
     }
@@ -109,14 +115,14 @@ impl Engine {
         let held = self.devices.held_by(&namespace, &name);
         self.devices.remove(kind, &namespace, &name);
         let added = new.map_or(Ok(()), |new| self.devices.add(new));
-        let shift = match kind {
+        let event = match kind {
             Kind::ResourceClaim if self.devices.held_by(&namespace, &name) >= held => {
-                Shift::of_claim("ResourceClaimUpdate", DEVICE_RULES, (namespace, name))
+                ClusterEvent::of_claim("ResourceClaimUpdate", DEVICE_RULES, (namespace, name))
             }
-            Kind::ResourceClaim => Shift::of_all("ResourceClaimUpdate", DEVICE_RULES),
-            _ => Shift::of_all("DeviceUpdate", DEVICE_RULES),
+            Kind::ResourceClaim => ClusterEvent::of_all("ResourceClaimUpdate", DEVICE_RULES),
+            _ => ClusterEvent::of_all("DeviceUpdate", DEVICE_RULES),
         };
-        self.note(shift);
+        self.note(event);
         added
     }
 
@@ -135,19 +141,19 @@ impl Engine {
         // Another pod's claim counts against its node's attach limit.
         let alters_claim = |old: &Value| new.is_none_or(|new| new["spec"] != old["spec"]);
         if kind == Kind::PersistentVolumeClaim && old.is_some_and(alters_claim) {
-            self.note(Shift::of_all(
+            self.note(ClusterEvent::of_all(
                 "PersistentVolumeClaimUpdate",
-                Rules::of(&[Plugin::NodeVolumeLimits]),
+                PluginSet::of(&[Plugin::NodeVolumeLimits]),
             ));
         }
         self.note(match kind {
             Kind::PersistentVolumeClaim => {
-                Shift::of_claim("PersistentVolumeClaimUpdate", VOLUME_RULES, key)
+                ClusterEvent::of_claim("PersistentVolumeClaimUpdate", VOLUME_RULES, key)
             }
             Kind::VolumeAttachment | Kind::CSINode => {
-                Shift::of_all("AttachmentUpdate", Rules::of(&[Plugin::NodeVolumeLimits]))
+                ClusterEvent::of_all("AttachmentUpdate", PluginSet::of(&[Plugin::NodeVolumeLimits]))
             }
-            _ => Shift::of_all("StorageUpdate", VOLUME_RULES),
+            _ => ClusterEvent::of_all("StorageUpdate", VOLUME_RULES),
         });
         added
     }

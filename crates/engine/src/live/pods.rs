@@ -2,12 +2,12 @@
 
 use refit_model::objects::Pod;
 
-use crate::config::{Plugin, Rules};
+use crate::config::{Plugin, PluginSet};
 use crate::engine::Engine;
 use crate::pods::{self, PodId, Record};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Update {
+pub enum PodUpdate {
     /// In nothing that decides where it may go. If it was assumed, it still is.
     Same,
     /// Or it is new.
@@ -16,7 +16,7 @@ pub enum Update {
 
 impl Engine {
     /// Takes in a new pod, or the latest state of a known one. It has not finished.
-    pub fn set_pod(&mut self, pod: Pod) -> (PodId, Update) {
+    pub fn set_pod(&mut self, pod: Pod) -> (PodId, PodUpdate) {
         let known = self.find_pod(&pod.metadata.namespace, pod.name());
         let record = self.pods.digest(pods::key(&pod.metadata.namespace, pod.name()), pod);
         self.ledger.cover(&self.pods.resources, &self.nodes);
@@ -26,7 +26,7 @@ impl Engine {
         let pod = self.pods.add(record);
         self.places.resize(self.pods.records.len(), None);
         self.take_in(pod);
-        (pod, Update::Changed)
+        (pod, PodUpdate::Changed)
     }
 
     /// Its ID may be given to another pod. Its devices stay allocated until their claims say otherwise.
@@ -40,7 +40,7 @@ impl Engine {
         self.residents.iter().map(Vec::len).sum()
     }
 
-    fn update_pod(&mut self, pod: PodId, mut new: Record) -> Update {
+    fn update_pod(&mut self, pod: PodId, mut new: Record) -> PodUpdate {
         let old = self.pods.record(pod);
         // A victim is one from the moment that it is chosen, long before the API says so.
         new.is_victim |= old.is_victim;
@@ -56,14 +56,14 @@ impl Engine {
                 && place.is_some()
                 && !new.node_name.is_empty()
                 && old.belongings == new.belongings;
-            let (rules, earlier) = (self.rules_affected(old, &new), self.live.shifts.len());
+            let (rules, earlier) = (self.rules_affected(old, &new), self.live.events.len());
             self.turn_out(pod);
             self.pods.records[pod.0] = new;
             self.take_in(pod);
             if keeps_node {
-                self.live.shifts[earlier..].iter_mut().for_each(|shift| shift.narrow(rules));
+                self.live.events[earlier..].iter_mut().for_each(|event| event.narrow(rules));
             }
-            return Update::Changed;
+            return PodUpdate::Changed;
         }
         let nominated = self
             .find_node(&new.nominated_node_name)
@@ -73,13 +73,13 @@ impl Engine {
         }
         self.pods.records[pod.0] = new;
         self.move_nomination(pod, nominated);
-        Update::Same
+        PodUpdate::Same
     }
 
     /// By a change to a pod that stays on its node. Most often that is the start of its termination.
-    fn rules_affected(&self, old: &Record, new: &Record) -> Rules {
+    fn rules_affected(&self, old: &Record, new: &Record) -> PluginSet {
         let [old, new] = [old, new].map(|record| &self.pods.shapes[record.shape]);
-        let mut rules = Rules::of(&[Plugin::NodeResourcesFit, Plugin::PodTopologySpread]);
+        let mut rules = PluginSet::of(&[Plugin::NodeResourcesFit, Plugin::PodTopologySpread]);
         if self.pods.classes[old.class].labels != self.pods.classes[new.class].labels
             || old.affinity != new.affinity
         {

@@ -4,8 +4,8 @@ use std::mem::{replace, take};
 
 use refit_model::objects::Node;
 
-use super::Shift;
-use crate::config::Rules;
+use super::ClusterEvent;
+use crate::config::PluginSet;
 use crate::engine::Engine;
 use crate::pods::PodId;
 use crate::rules::Caches;
@@ -24,7 +24,7 @@ fn vacancies_for(nodes: usize) -> usize {
 
 impl Engine {
     /// Keeps memory in proportion to the cluster. It seldom has anything to do.
-    pub fn tidy(&mut self) {
+    pub fn compact(&mut self) {
         let present = self.nodes.present.len();
         if self.interned() > 2 * self.live.interned + CLUTTER_ALLOWED
             || self.nodes.len() > 2 * (present + vacancies_for(present))
@@ -70,8 +70,8 @@ impl Engine {
         self.seat_strays();
         self.live.interned = self.interned();
         // They name nodes and shapes by indexes that no longer hold.
-        if let Some(first) = take(&mut self.live.shifts).first() {
-            self.note(Shift::of_all(first.event, Rules::ALL));
+        if let Some(first) = take(&mut self.live.events).first() {
+            self.note(ClusterEvent::of_all(first.label, PluginSet::ALL));
         }
     }
 }

@@ -5,49 +5,49 @@ use refit_model::{Gate, Version};
 
 use super::scores::Scores;
 use super::{Attempt, Boxed, Filter};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::{Change, Engine};
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
 use crate::reason::Reason;
 
-pub(crate) fn request(engine: &Engine, pod: PodId) -> Result<Option<Request<'_>>, Halt> {
+pub(crate) fn request(engine: &Engine, pod: PodId) -> Result<Option<Request<'_>>, CycleStatus> {
     let Some(belongings) =
         engine.pods.belongings(pod).filter(|found| !found.device_claims.is_empty())
     else {
         return Ok(None);
     };
     if !engine.features.has(Gate::DynamicResourceAllocation) {
-        return Err(Halt::Unknown(
+        return Err(CycleStatus::Unknown(
             "it has resource claims, whose feature gate is taken to be off".to_owned(),
         ));
     }
     let claims: Result<Vec<String>, String> = belongings.device_claims.iter().cloned().collect();
     let claims = claims.map_err(|_| {
-        Halt::Held(format!("pod {:?}: ResourceClaim not created yet", engine.pod_name(pod)))
+        CycleStatus::Gated(format!("pod {:?}: ResourceClaim not created yet", engine.pod_name(pod)))
     })?;
     engine
         .devices
         .request(&engine.pods.class(pod).namespace, &belongings.uid, &claims)
         .map(Some)
         .map_err(|refusal| match refusal {
-            Refusal::Held(text) => Halt::Held(text),
-            Refusal::Unschedulable(text) => Halt::Refused(text),
-            Refusal::Error(text) => Halt::Error(text),
-            Refusal::Unknown(text) => Halt::Unknown(text),
+            Refusal::Held(text) => CycleStatus::Gated(text),
+            Refusal::Unschedulable(text) => CycleStatus::Unschedulable(text),
+            Refusal::Error(text) => CycleStatus::Error(text),
+            Refusal::Unknown(text) => CycleStatus::Unknown(text),
         })
 }
 
-pub(super) fn check_claims_exist(attempt: &Attempt) -> Result<(), Halt> {
+pub(super) fn check_claims_exist(attempt: &Attempt) -> Result<(), CycleStatus> {
     match request(attempt.engine, attempt.pod) {
-        Err(held @ Halt::Held(_)) => Err(held),
+        Err(held @ CycleStatus::Gated(_)) => Err(held),
         _ => Ok(()),
     }
 }
 
 /// Whether this plugin, having been skipped because an earlier one refused the pod, fails and so
 /// keeps preemption from being tried.
-pub(crate) fn forestalls_preemption(engine: &Engine, pod: PodId, refusal: &Halt) -> bool {
+pub(crate) fn forestalls_preemption(engine: &Engine, pod: PodId, refusal: &CycleStatus) -> bool {
     engine.features.has(Gate::DynamicResourceAllocation)
         && match request(engine, pod) {
             // In 1.33 it does not even look for its state if the pod has no claims.
@@ -62,7 +62,7 @@ struct Claims<'a> {
     request: Request<'a>,
 }
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let engine = attempt.engine;
     Ok(request(engine, attempt.pod)?.map(|request| Box::new(Claims { engine, request }) as _))
 }
@@ -81,13 +81,13 @@ impl<'a> Filter<'a> for Claims<'a> {
         }));
     }
 
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), Halt> {
+    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         for node in nodes.clone().iter() {
             match self.request.on_node(self.engine.nodes.get(node)) {
                 Ok(_) => {}
                 Err(Rejection::Unfit { .. }) => nodes.set(node, false),
-                Err(Rejection::Error(text)) => return Err(Halt::Error(filter_error(&text))),
-                Err(Rejection::Unknown(text)) => return Err(Halt::Unknown(text)),
+                Err(Rejection::Error(text)) => return Err(CycleStatus::Error(filter_error(&text))),
+                Err(Rejection::Unknown(text)) => return Err(CycleStatus::Unknown(text)),
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use refit_model::objects::PodTerm;
 
 use super::scores::Scores;
 use super::{Attempt, Bans, Boxed, memoised};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::NodeSet;
 use crate::pods::PodId;
@@ -89,7 +89,7 @@ fn near(pods: &Tally, topology: &Topology) -> NodeSet {
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let (census, terms, class) =
         (&attempt.engine.census, &attempt.prepared.terms, attempt.shape.class);
     let mut bans = Bans::default();

@@ -42,7 +42,7 @@ use self::node_affinity::Matched;
 use self::spread_constraints::Constraints;
 use self::taint_toleration::Tolerated;
 use crate::config::{Plugin, Profile};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::{PodId, Shape};
@@ -58,7 +58,7 @@ pub(crate) trait Filter<'a> {
     }
 
     /// Removes the nodes that have reasons. Rules on the usual path do it with bitsets.
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), Halt> {
+    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         let mut found = Vec::new();
         nodes.retain(|node| {
             found.clear();
@@ -71,7 +71,7 @@ pub(crate) trait Filter<'a> {
 
 type Boxed<'a> = Option<Box<dyn Filter<'a> + 'a>>;
 pub(crate) type Filters<'a> = Vec<(Plugin, Box<dyn Filter<'a> + 'a>)>;
-type MakeFilter = for<'a> fn(&Attempt<'a>) -> Result<Boxed<'a>, Halt>;
+type MakeFilter = for<'a> fn(&Attempt<'a>) -> Result<Boxed<'a>, CycleStatus>;
 type Score = fn(&Attempt, &NodeSet) -> Option<Scores>;
 
 const FILTERS: [(Plugin, MakeFilter); 14] = [
@@ -104,7 +104,7 @@ const SCORES: [(Plugin, Score); 9] = [
 ];
 
 /// The filters that apply to a pod, in order. An error is what a plugin's `PreFilter` would say.
-pub(crate) fn filters<'a>(attempt: &Attempt<'a>) -> Result<Filters<'a>, Halt> {
+pub(crate) fn filters<'a>(attempt: &Attempt<'a>) -> Result<Filters<'a>, CycleStatus> {
     // A pod that is held never reaches the others.
     dynamic_resources::check_claims_exist(attempt)?;
     let running = FILTERS.iter().filter(|(plugin, _)| {
@@ -293,7 +293,7 @@ impl<'a> Filter<'a> for Bans<'a> {
         found.extend(self.on(node));
     }
 
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), Halt> {
+    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         self.0.iter().for_each(|(banned, _)| nodes.subtract(banned));
         Ok(())
     }

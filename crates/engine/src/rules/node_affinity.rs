@@ -7,7 +7,7 @@ use refit_model::objects::{Labels, NodeAffinity, NodeOperator, NodeSelector};
 
 use super::scores::{Scores, summed};
 use super::{Attempt, Bans, Boxed, Filter, memoised};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
@@ -90,10 +90,12 @@ fn names_in(selector: &NodeSelector) -> Option<BTreeSet<&String>> {
 
 /// The scheduler tries only the nominated node and the named ones, so the others are out before any
 /// other rule speaks.
-pub(super) fn named_nodes<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn named_nodes<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let mut bans = Bans::default();
     match &attempt.prepared.matched.named {
-        Some((_, false)) => return Err(Halt::Refused("pod affinity terms conflict".to_owned())),
+        Some((_, false)) => {
+            return Err(CycleStatus::Unschedulable("pod affinity terms conflict".to_owned()));
+        }
         Some((named, true)) => {
             let mut untried = attempt.engine.nodes.all().without(named);
             if let Some(nominated) = attempt.engine.nominations.of(attempt.pod) {
@@ -109,7 +111,7 @@ pub(super) fn named_nodes<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> 
 struct Affinity<'a>(Attempt<'a>);
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     Ok(Some(Box::new(Affinity(*attempt))))
 }
 
@@ -126,7 +128,7 @@ impl<'a> Filter<'a> for Affinity<'a> {
         }
     }
 
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), Halt> {
+    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         nodes.intersect(&self.0.prepared.enforced.required);
         nodes.intersect(&self.0.prepared.matched.required);
         Ok(())

@@ -6,13 +6,13 @@
 use refit_model::Gate;
 
 use super::{Attempt, Boxed};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     if attempt.shape.may_need_node_feature
         && attempt.engine.features.has(Gate::NodeDeclaredFeatures)
     {
-        return Err(Halt::Unknown(
+        return Err(CycleStatus::Unknown(
             "it may need a feature that nodes must declare, which refit does not model".to_owned(),
         ));
     }

@@ -4,7 +4,7 @@ use refit_model::{Features, Version};
 use rustc_hash::FxHashMap;
 
 use super::{Attempt, Bans, Boxed};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::{HostPort, Shape};
 use crate::reason::Reason;
@@ -40,7 +40,7 @@ fn counted(shape: &Shape, features: Features) -> impl Iterator<Item = &HostPort>
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let (engine, mut bans) = (attempt.engine, Bans::default());
     for wanted in counted(attempt.shape, engine.features) {
         let clashes =

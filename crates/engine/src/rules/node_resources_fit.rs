@@ -8,7 +8,7 @@ use super::resource_cache::{BLOCK, Pick, with_entry};
 use super::scores::{Scores, byte, floor};
 use super::{Attempt, Boxed, Filter};
 use crate::config::Strategy;
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::footprint::{EPHEMERAL_STORAGE, Footprint, PODS, ResourceId};
 use crate::node_set::{NodeId, NodeSet};
 use crate::reason::Reason;
@@ -44,7 +44,7 @@ impl<'a> Attempt<'a> {
 
 struct Room<'a>(Attempt<'a>);
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let engine = attempt.engine;
     let mut extended = attempt
         .checked()
@@ -54,7 +54,7 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
         engine.features.has(Gate::DRAExtendedResource)
             && engine.devices.backs_extended_resource(name)
     }) {
-        Some(name) => Err(Halt::Unknown(format!(
+        Some(name) => Err(CycleStatus::Unknown(format!(
             "{name} may come from a device class, which refit does not model"
         ))),
         None => Ok(Some(Box::new(Room(*attempt)))),
@@ -80,7 +80,7 @@ impl<'a> Filter<'a> for Room<'a> {
         }
     }
 
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), Halt> {
+    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         with_entry(&self.0, |entry| nodes.intersect(&entry.fits));
         Ok(())
     }

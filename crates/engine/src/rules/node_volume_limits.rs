@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use refit_model::objects::{PersistentVolume, PersistentVolumeClaim};
 
 use super::{Attempt, Boxed, EachNode};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::NodeId;
 use crate::pods::{DiskType, PodId};
@@ -26,7 +26,7 @@ struct Attachment<'a> {
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let engine = attempt.engine;
     let wanted: BTreeSet<Attachment> = attachments(engine, attempt.pod).collect();
     if wanted.is_empty() {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::scores::{Scores, floor, integer};
 use super::spread_constraints::{Constraint, HOSTNAME};
 use super::{Attempt, Boxed, Filter};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::node_set::{NodeId, NodeSet};
 use crate::reason::Reason;
 
@@ -75,7 +75,7 @@ struct Skew<'a> {
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let hard = &attempt.prepared.spread.hard;
     if hard.is_empty() {
         return Ok(None);
@@ -126,7 +126,7 @@ impl<'a> Filter<'a> for Skews<'a> {
         found.extend(self.0.iter().filter_map(|skew| skew.reason(node)));
     }
 
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), Halt> {
+    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         for skew in &self.0 {
             let topology = &skew.constraint.topology;
             let full = skew

@@ -6,7 +6,7 @@ use refit_model::objects::Taint;
 
 use super::scores::{BEST, Scores, summed};
 use super::{Attempt, Boxed, Filter, memoised};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
@@ -58,7 +58,7 @@ impl Tolerated {
 struct Taints<'a>(Attempt<'a>);
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     Ok(Some(Box::new(Taints(*attempt))))
 }
 
@@ -73,7 +73,7 @@ impl<'a> Filter<'a> for Taints<'a> {
         }
     }
 
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), Halt> {
+    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         nodes.subtract(&self.0.prepared.tolerated.forbidden);
         Ok(())
     }

@@ -8,7 +8,7 @@ use refit_model::{Gate, Quantity};
 use super::scores::Scores;
 use super::volume_restrictions::not_found;
 use super::{Attempt, Boxed, Filter};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::engine::{Change, Engine};
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
@@ -33,7 +33,7 @@ struct Plan<'a> {
 }
 
 impl<'a> Claims<'a> {
-    fn of(engine: &'a Engine, pod: PodId) -> Result<Option<Self>, Halt> {
+    fn of(engine: &'a Engine, pod: PodId) -> Result<Option<Self>, CycleStatus> {
         let Some(belongings) = engine.pods.belongings(pod).filter(|found| !found.claims.is_empty())
         else {
             return Ok(None);
@@ -45,16 +45,16 @@ impl<'a> Claims<'a> {
             let claim = volumes.claim(namespace, &named.name).ok_or_else(|| not_found(named))?;
             let (name, volume) = (&named.name, &claim.spec.volume_name);
             if claim.status.phase == "Lost" {
-                return Err(Halt::Refused(format!(
+                return Err(CycleStatus::Unschedulable(format!(
                     "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {volume:?}"
                 )));
             } else if claim.metadata.is_terminating() {
-                return Err(Halt::Refused(format!(
+                return Err(CycleStatus::Unschedulable(format!(
                     "persistentvolumeclaim {name:?} is being deleted"
                 )));
             } else if named.is_ephemeral && is_anothers(claim, &belongings.uid) {
                 let pod = engine.pod_name(pod);
-                return Err(Halt::Refused(format!(
+                return Err(CycleStatus::Unschedulable(format!(
                     "PVC {namespace}/{name} was not created for pod {pod} (pod is not owner)"
                 )));
             } else if claim.is_bound() {
@@ -72,7 +72,7 @@ impl<'a> Claims<'a> {
             }
         }
         if has_immediate {
-            return Err(Halt::Refused(
+            return Err(CycleStatus::Unschedulable(
                 "pod has unbound immediate PersistentVolumeClaims".to_owned(),
             ));
         }
@@ -182,7 +182,7 @@ fn candidates<'a>(engine: &'a Engine, claim: &PersistentVolumeClaim) -> Vec<&'a 
     available
 }
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     Ok(Claims::of(attempt.engine, attempt.pod)?.map(|claims| Box::new(claims) as _))
 }
 
@@ -262,13 +262,13 @@ pub(crate) fn bindings(
 
 /// Binds them. Returns any cautions.
 pub(crate) fn bind(engine: &mut Engine, pod: PodId, node: NodeId) -> Vec<String> {
-    let mut cautions = Vec::new();
+    let mut warnings = Vec::new();
     for (claim, binding) in bindings(engine, pod, node) {
         let undo = engine.volumes.bind(claim, binding, engine.nodes.name(node));
-        cautions.extend(engine.volumes.overcommitted_by(&undo));
+        warnings.extend(engine.volumes.overcommitted_by(&undo));
         engine.record(Change::Bound(Box::new(undo)));
     }
-    cautions
+    warnings
 }
 
 /// Whether the controllers have done what the scheduler asked of them. The error says why they never will.

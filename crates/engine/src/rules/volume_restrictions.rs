@@ -3,7 +3,7 @@
 use refit_model::objects::{DiskSource, PersistentVolumeClaim};
 
 use super::{Attempt, Boxed, EachNode};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::pods::{DiskType, VolumeClaim};
 use crate::reason::Reason;
 
@@ -23,9 +23,9 @@ impl<'a> Attempt<'a> {
     }
 }
 
-pub(super) fn not_found(claim: &VolumeClaim) -> Halt {
+pub(super) fn not_found(claim: &VolumeClaim) -> CycleStatus {
     let name = &claim.name;
-    Halt::Refused(if claim.is_ephemeral {
+    CycleStatus::Unschedulable(if claim.is_ephemeral {
         format!(
             "waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"
         )
@@ -34,7 +34,7 @@ pub(super) fn not_found(claim: &VolumeClaim) -> Halt {
     })
 }
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let engine = attempt.engine;
     let Some(belongings) = engine.pods.belongings(attempt.pod) else { return Ok(None) };
     let mut taken = None;

@@ -4,7 +4,7 @@ use refit_model::objects::Labels;
 
 use super::volume_restrictions::not_found;
 use super::{Attempt, Boxed, EachNode};
-use crate::cycle::Halt;
+use crate::cycle::CycleStatus;
 use crate::reason::Reason;
 
 /// Each label, and the one that a node may have in its place.
@@ -15,7 +15,7 @@ const LABELS: [(&str, &str); 4] = [
     ("topology.kubernetes.io/region", "topology.kubernetes.io/region"),
 ];
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
     let mut zoned = Vec::new();
     for (named, claim) in attempt.claims().filter(|(named, _)| !named.is_ephemeral) {
         let claim = claim.ok_or_else(|| not_found(named))?;
@@ -25,7 +25,9 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, Halt> {
                 zoned.push((named.name.as_str(), &volume.metadata.labels))
             }
             None if !name.is_empty() => {
-                return Err(Halt::Refused(format!("persistentvolume {name:?} not found")));
+                return Err(CycleStatus::Unschedulable(format!(
+                    "persistentvolume {name:?} not found"
+                )));
             }
             _ => {}
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_engine::{Config, Engine, Explanation, Halt, NodeReport, Outcome, PodId};
+use refit_engine::{Config, CycleStatus, Engine, Explanation, NodeReport, Outcome, PodId};
 use refit_model::objects::parse;
 use refit_model::snapshot::Snapshot;
 
@@ -43,10 +43,10 @@ fn decide(engine: &mut Engine, pod: PodId, nominated: Option<&str>) -> Decision 
     let explanation = engine.explain(pod);
     assert_consistent(&explanation, engine.schedule(pod));
 
-    let Explanation { message, halt, nodes, chosen, preemption, .. } = explanation;
+    let Explanation { message, status, nodes, chosen, preemption, .. } = explanation;
     let Some(chosen) = chosen else {
-        let message = message.unwrap_or_else(|| format!("{halt:?}"));
-        if matches!(halt, Some(Halt::Held(_))) {
+        let message = message.unwrap_or_else(|| format!("{status:?}"));
+        if matches!(status, Some(CycleStatus::Gated(_))) {
             return Decision::Held(message);
         }
         let preemption = preemption.map(|preemption| Preemption {
@@ -83,6 +83,8 @@ fn assert_consistent(explanation: &Explanation, outcome: Outcome) {
             assert_eq!(Some((node, victims)), explained);
         }
         Outcome::Pending(message) => assert_eq!(Some(message), explanation.message),
-        Outcome::Unknown(reason) => assert_eq!(Some(Halt::Unknown(reason)), explanation.halt),
+        Outcome::Unknown(reason) => {
+            assert_eq!(Some(CycleStatus::Unknown(reason)), explanation.status)
+        }
     }
 }

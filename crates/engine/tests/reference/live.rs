@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use refit_engine::{Config, Decision, Engine, PodId, Rules};
+use refit_engine::{Config, Decision, Engine, PluginSet, PodId};
 use refit_model::objects::{Node, Pod, parse};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Features, Kind, ObjectRef};
@@ -97,10 +97,10 @@ fn judgement(engine: &mut Engine, pod: &ObjectRef) -> Value {
             (&node.name, json!([node.reasons.iter().collect::<BTreeSet<_>>(), node.scores]))
         })
         .collect();
-    json!([explanation.halt.is_some(), explanation.preemption.is_some(), nodes])
+    json!([explanation.status.is_some(), explanation.preemption.is_some(), nodes])
 }
 
-fn rejected_by(engine: &mut Engine, pod: PodId) -> Option<Rules> {
+fn rejected_by(engine: &mut Engine, pod: PodId) -> Option<PluginSet> {
     match engine.decide(pod) {
         Ok(Decision::Fails(failure)) if failure.preemption.is_none() => Some(failure.rules),
         _ => None,
@@ -151,12 +151,12 @@ fn a_pod_at_an_attach_limit_is_woken_when_another_pods_claim_goes() {
         .for_each(|one| follower.change(&ObjectRef::of(one), Some(one)));
     let pod = follower.engine.find_pod("shop", "waiter").unwrap();
     let rules = rejected_by(&mut follower.engine, pod).unwrap();
-    follower.engine.take_shifts();
+    follower.engine.take_events();
 
     follower.change(&ObjectRef::of(&holder[0]), None);
     let engine = &mut follower.engine;
     assert!(engine.best_fit(pod).is_some());
-    assert!(engine.take_shifts().iter().any(|shift| engine.may_help(shift, pod, rules)));
+    assert!(engine.take_events().iter().any(|event| engine.may_help(event, pod, rules)));
 }
 
 /// The objects of two scenarios share their names, so one's are updates of the other's.
@@ -185,19 +185,19 @@ fn follow(seed: u64) -> usize {
             probes.iter().filter_map(|pod| engine.find_pod(&pod.namespace, &pod.name)).collect();
         let parked: Vec<_> =
             ids.into_iter().filter_map(|pod| Some((pod, rejected_by(engine, pod)?))).collect();
-        engine.take_shifts();
+        engine.take_events();
 
         let object = &changes[rng.usize(..changes.len())];
         follower.change(&ObjectRef::of(object), (rng.u8(..3) > 0).then_some(object));
         let context = format!("seed {seed}, step {step}, after {}", ObjectRef::of(object));
 
         let engine = &mut follower.engine;
-        let shifts = engine.take_shifts();
+        let events = engine.take_events();
         for (pod, rules) in parked {
             if engine.best_fit(pod).is_some() {
-                let is_woken = shifts
+                let is_woken = events
                     .iter()
-                    .any(|shift| shift.concerns(rules) && engine.may_help(shift, pod, rules));
+                    .any(|event| event.concerns(rules) && engine.may_help(event, pod, rules));
                 assert!(
                     is_woken,
                     "{} sleeps on, rejected by {:?}: {context}",

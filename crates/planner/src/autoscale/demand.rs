@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_engine::{Halt, NodeId, PodId};
+use refit_engine::{CycleStatus, NodeId, PodId};
 use refit_model::objects::{Meta, Pod};
 use refit_model::{Field, Quantity, Resource, duration};
 
@@ -34,7 +34,12 @@ pub(super) fn gather(
         match settle(simulator, id) {
             Ok(true) => {}
             Ok(false) => drop(demand.insert(id, pod.metadata)),
-            Err(Halt::Held(why) | Halt::Refused(why) | Halt::Error(why) | Halt::Unknown(why)) => {
+            Err(
+                CycleStatus::Gated(why)
+                | CycleStatus::Unschedulable(why)
+                | CycleStatus::Error(why)
+                | CycleStatus::Unknown(why),
+            ) => {
                 assessment.unhelped.push((pod.metadata, why));
             }
         }
@@ -69,7 +74,7 @@ fn is_worth_a_node(fleet: &Fleet, pod: &Pod) -> bool {
         && !delay.is_some_and(|delay| fleet.is_younger(&pod.metadata, delay))
 }
 
-fn settle(simulator: &mut Simulator, pod: PodId) -> Result<bool, Halt> {
+fn settle(simulator: &mut Simulator, pod: PodId) -> Result<bool, CycleStatus> {
     let Some(first) = simulator.engine.nodes().next() else { return Ok(false) };
     let node = simulator.engine.any_fit(pod, first)?;
     Ok(node.map(|node| simulator.engine.place(pod, node)).is_some())

@@ -120,7 +120,7 @@ impl Fleet {
             by_owner.values().for_each(|pod| snapshot.pod_samples.add(&pod.unpack()));
         }
         let mut simulator = Simulator::of(&snapshot, self.pod_table())?;
-        if let Some(reason) = simulator.blindness() {
+        if let Some(reason) = simulator.incomplete_reason() {
             return Err(reason.to_owned());
         }
         growth::plan(self, &members, &mut simulator, &spares, &mut assessment);

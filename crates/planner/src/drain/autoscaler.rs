@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use refit_engine::{Halt, NodeId};
+use refit_engine::{CycleStatus, NodeId};
 use refit_model::drain::{NodeRemoval, PodOwner, Removals, SCALE_DOWN_DISABLED, UnremovableReason};
 use refit_model::objects::{Node, Pod};
 use refit_model::plan::{Finding, Findings};
@@ -19,7 +19,7 @@ use super::mover::why_not_start_first;
 use super::pod_rules::{SAFE_TO_EVICT, is_lost_for_good, local_volumes};
 use super::{Drain, KINDS, Options, cordon, misfit};
 use crate::GPU;
-use crate::simulator::{Cluster, Simulator, the_cluster};
+use crate::simulator::{Cluster, Simulator, cluster_ref};
 
 /// Pods of a lower priority are not worth a node.
 pub(crate) const EXPENDABLE_BELOW: i32 = -10;
@@ -51,14 +51,14 @@ pub fn removals(
     rules: &AutoscalerRules,
 ) -> Result<Removals, String> {
     let mut findings = Findings::default();
-    let features = cluster.survey(&KINDS, &mut findings)?;
+    let features = cluster.resolve_features(&KINDS, &mut findings)?;
     let is_single = names.len() == 1;
     if is_single {
         cordon(&mut cluster.snapshot, names);
     }
     let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
     findings.unknowns.extend(
-        simulator.unread().map(|reason| Finding::new(Code::NotRead, the_cluster(), reason)),
+        simulator.unread_reason().map(|reason| Finding::new(Code::NotRead, cluster_ref(), reason)),
     );
     let index = SnapshotIndex::new(&cluster.snapshot);
     let checkpoint = simulator.engine.checkpoint();
@@ -166,7 +166,7 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
         let is_known = match self.first_without_a_place(id, to_place) {
             Ok(homeless) => {
                 reasons.extend(homeless);
-                self.simulator.blindness().is_none()
+                self.simulator.incomplete_reason().is_none()
             }
             Err(doubt) => {
                 self.findings.unknowns.push(*doubt);
@@ -289,7 +289,7 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
                     last = found;
                     continue;
                 }
-                Err(Halt::Unknown(reason)) => {
+                Err(CycleStatus::Unknown(reason)) => {
                     let message = format!("where its pods would go: {reason}");
                     Err(Finding::new(Code::Scheduling, PodOwner::of(pod).object(), message)
                         .pod(pod.name())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use refit_engine::{Engine, NodeReport, Obstacle, PodId};
+use refit_engine::{Engine, FilterFailure, NodeReport, PodId};
 use refit_model::objects::Pod;
 use refit_model::{Code, Quantity, Resource};
 
@@ -50,7 +50,7 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
     let explanation = engine.explain(pod);
     let mut candidates: Vec<&NodeReport> =
         explanation.nodes.iter().filter(|report| !leaving.contains(&report.name)).collect();
-    if candidates.is_empty() && explanation.halt.is_none() {
+    if candidates.is_empty() && explanation.status.is_none() {
         return Misfit {
             code: Code::NoRoom,
             message: "there is no other node".into(),
@@ -58,9 +58,9 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
         };
     }
     for (plugins, code, words) in SIEVES {
-        let own = |report: &NodeReport| -> Vec<Obstacle> {
+        let own = |report: &NodeReport| -> Vec<FilterFailure> {
             report
-                .obstacles
+                .failures
                 .iter()
                 .filter(|found| plugins.contains(&found.plugin))
                 .cloned()
@@ -71,17 +71,17 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
         if candidates.iter().any(|report| own(report).is_empty()) {
             candidates.retain(|report| own(report).is_empty());
         } else if let Some(nearest) = candidates.iter().min_by_key(effort) {
-            let (mut details, mut remedies): (Vec<_>, Vec<_>) =
-                own(nearest).into_iter().map(|found| (found.detail, found.remedy)).unzip();
+            let (mut details, mut fixes): (Vec<_>, Vec<_>) =
+                own(nearest).into_iter().map(|found| (found.detail, found.fix)).unzip();
             details.dedup();
-            remedies.dedup();
+            fixes.dedup();
             let (node, missing) = (&nearest.name, missing(engine, nearest, pod));
             let fix = match code {
                 Code::NoRoom if !missing.is_empty() => {
                     format!("add a node, or free the missing {missing} on {node}")
                 }
-                Code::Pinned => format!("add a node that matches, or {}", remedies.join(", and ")),
-                _ => format!("add a node that it can use, or {}", remedies.join(", and ")),
+                Code::Pinned => format!("add a node that matches, or {}", fixes.join(", and ")),
+                _ => format!("add a node that it can use, or {}", fixes.join(", and ")),
             };
             return Misfit {
                 code,

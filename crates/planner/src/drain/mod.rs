@@ -38,7 +38,7 @@ use refit_model::{Code, Kind};
 
 use self::mover::Mover;
 use crate::coverage;
-use crate::simulator::{Cluster, Simulator, the_cluster};
+use crate::simulator::{Cluster, Simulator, cluster_ref};
 
 /// The kinds that matter beyond those of scheduling.
 pub(crate) const KINDS: [Kind; 3] = [Kind::StatefulSet, Kind::ResourceQuota, Kind::LimitRange];
@@ -50,7 +50,7 @@ pub fn plan(
     options: &Options,
 ) -> Result<Plan, String> {
     let mut findings = Findings::default();
-    let features = cluster.survey(&KINDS, &mut findings)?;
+    let features = cluster.resolve_features(&KINDS, &mut findings)?;
     cordon(&mut cluster.snapshot, nodes);
     let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
     let index = SnapshotIndex::new(&cluster.snapshot);
@@ -141,15 +141,15 @@ impl<'a> Drain<'a> {
     ) -> Self {
         let mut findings = Findings::default();
         let kinds = [Kind::Deployment, Kind::PodDisruptionBudget];
-        coverage::note_gaps(index.snapshot, &kinds, &the_cluster(), &mut findings);
-        coverage::note_missing_pods(index.snapshot, &the_cluster(), &mut findings);
+        coverage::note_gaps(index.snapshot, &kinds, &cluster_ref(), &mut findings);
+        coverage::note_missing_pods(index.snapshot, &cluster_ref(), &mut findings);
         let mut movers = mover::group(simulator, index, pods, options);
         surge_quota::pace(index, &mut movers);
-        if let Some(reason) = simulator.unread() {
+        if let Some(reason) = simulator.unread_reason() {
             // The pods that are not known would not be moved, so this is more than a doubt.
             let fix = "plan with the right to read nodes and the pods of all namespaces";
-            findings.blockers.push(Finding::new(Code::NotRead, the_cluster(), reason).fix(fix));
-        } else if simulator.blindness().is_none() {
+            findings.blockers.push(Finding::new(Code::NotRead, cluster_ref(), reason).fix(fix));
+        } else if simulator.incomplete_reason().is_none() {
             trial::settle(simulator, &nodes, &mut movers, &mut findings);
         }
         for mover in &mut movers {

@@ -193,7 +193,7 @@ impl<'a> Mover<'a> {
         let replacement = (!matches!(self.method, Method::Remove | Method::Wait)).then(|| {
             let made = replacement::of(index, self.workload, pod);
             let pinned = made.spec.node_name.clone();
-            simulator.spawn(made, Vec::new()).map_err(|problem| match problem {
+            simulator.create_pod(made, Vec::new()).map_err(|problem| match problem {
                 _ if pinned == pod.spec.node_name => {
                     let message = format!("its template names node {pinned}");
                     self.block(

@@ -10,7 +10,7 @@ use refit_model::{Code, Kind};
 use super::Options;
 use super::index::SnapshotIndex;
 use super::mover::Mover;
-use crate::simulator::the_cluster;
+use crate::simulator::cluster_ref;
 
 const PRE_STOP: &str =
     "add `lifecycle: {preStop: {sleep: {seconds: 5}}}`, unless it serves on after SIGTERM";
@@ -57,7 +57,7 @@ pub(super) fn warn_of_kept_alive(index: &SnapshotIndex, movers: &[Mover], findin
         |mover: &&Mover| serving_pod(index, mover).is_some_and(|pod| pod.spec.has_pre_stop());
     let message = "a kept-alive connection stays with its pod, so a request on it can fail when the pod stops";
     for pod in movers.iter().filter(has_hook).flat_map(Mover::pods) {
-        let finding = Finding::new(Code::KeptAlive, the_cluster(), message).fix(GRACEFUL_SHUTDOWN);
+        let finding = Finding::new(Code::KeptAlive, cluster_ref(), message).fix(GRACEFUL_SHUTDOWN);
         findings.warnings.push(finding.pod(&pod.key()));
     }
 }

@@ -12,7 +12,7 @@ use refit_model::words;
 
 use super::misfit::{self, Misfit};
 use super::mover::{Member, Mover};
-use crate::simulator::{Simulator, the_cluster};
+use crate::simulator::{Simulator, cluster_ref};
 
 /// Beside the largest pods first, and the smallest first.
 const SHUFFLES: u64 = 6;
@@ -86,7 +86,7 @@ pub(super) fn settle(
              one at a time, {outlook}",
             costs.len()
         );
-        list.push(Finding::new(Code::TightFit, the_cluster(), message).fix("add a node first"));
+        list.push(Finding::new(Code::TightFit, cluster_ref(), message).fix("add a node first"));
     }
 
     stage.explains = true;
@@ -117,9 +117,9 @@ impl Stage<'_, '_> {
 
     fn play(&mut self, movers: &[Mover], order: &[usize], seed: Option<u64>) -> Vec<(usize, Fate)> {
         let checkpoint = self.simulator.engine.checkpoint();
-        self.simulator.engine.draw_lots(seed);
+        self.simulator.engine.set_tie_break_seed(seed);
         let fates = order.iter().map(|index| (*index, self.gentlest(&movers[*index]))).collect();
-        self.simulator.engine.draw_lots(None);
+        self.simulator.engine.set_tie_break_seed(None);
         self.simulator.engine.rollback(checkpoint);
         fates
     }

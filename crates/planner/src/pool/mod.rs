@@ -61,5 +61,5 @@ fn foresee_drain(
     nodes: &BTreeSet<String>,
     options: &Options,
 ) -> Result<Plan, String> {
-    Ok(Plan { operations: Vec::new(), ..drain::plan(cluster.twin(), nodes, options)? })
+    Ok(Plan { operations: Vec::new(), ..drain::plan(cluster.duplicate(), nodes, options)? })
 }

@@ -52,8 +52,8 @@ impl Sizing<'_> {
         choose: impl FnOnce(u32) -> u32,
         room_for: u32,
     ) -> Result<Outcome, String> {
-        let (mut cluster, mut findings) = (self.cluster.twin(), Findings::default());
-        let features = cluster.survey(&drain::KINDS, &mut findings)?;
+        let (mut cluster, mut findings) = (self.cluster.duplicate(), Findings::default());
+        let features = cluster.resolve_features(&drain::KINDS, &mut findings)?;
         let moving = cluster.snapshot.pods.iter().filter(|pod| {
             pod.is_active() && !pod.belongs_to_node() && self.old.contains(&pod.spec.node_name)
         });

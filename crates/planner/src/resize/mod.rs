@@ -40,7 +40,7 @@ use self::subject::Subject;
 use crate::coverage::note_gaps;
 use crate::drain;
 use crate::quota::QuotaLedger;
-use crate::simulator::{Simulator, the_cluster};
+use crate::simulator::{Simulator, cluster_ref};
 
 /// What must be read about nodes before [`plan`] can judge these requests.
 pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestions {
@@ -101,7 +101,7 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
         let mut blocked = Plan::default();
         blocked.findings.blockers.push(Finding::new(
             Code::NodeRoom,
-            the_cluster(),
+            cluster_ref(),
             format!("no room can be made: {reason}"),
         ));
         blocked
@@ -197,7 +197,9 @@ impl<'a> Planner<'a> {
 
     fn simulate_rollout(&mut self, subject: &Subject, findings: &mut Findings) {
         match (
-            self.simulator.get_or_insert_with(|| Simulator::of(self.snapshot, PodTable::default())),
+            self.simulator.get_or_insert_with(|| {
+                Simulator::of(self.snapshot, PodTable::default()).map_err(String::from)
+            }),
             subject.workload,
         ) {
             (Ok(simulator), Some(workload)) => {

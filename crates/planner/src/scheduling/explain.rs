@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use refit_engine::{Halt, PodId};
+use refit_engine::{CycleStatus, PodId};
 use refit_model::plan::{Finding, Findings};
 use refit_model::scheduling::{Detail, Explanation, Fit, NodeVerdict, SmallestChange};
 use refit_model::snapshot::Snapshot;
@@ -11,7 +11,7 @@ use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::Value;
 
 use super::manifests::{Manifests, pods_by_controller};
-use super::slips;
+use super::name_typos;
 use crate::admission::NotAdmitted;
 use crate::simulator::{Cluster, Simulator};
 
@@ -32,8 +32,10 @@ pub fn explain(
 ) -> Result<Explanation, String> {
     let mut findings = Findings::default();
     let written = if let Subject::Manifests(manifests) = subject { *manifests } else { &[] };
-    let features =
-        cluster.survey(if written.is_empty() { &[] } else { &Manifests::KINDS }, &mut findings)?;
+    let features = cluster.resolve_features(
+        if written.is_empty() { &[] } else { &Manifests::KINDS },
+        &mut findings,
+    )?;
     let manifests = Manifests::add_to(&mut cluster.snapshot, written, namespace)?;
     let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
 
@@ -142,17 +144,17 @@ fn explain_pod(simulator: &mut Simulator, pod: PodId, mut findings: Findings) ->
     let found = simulator.engine.explain(pod);
     findings
         .warnings
-        .extend(found.message.iter().flat_map(|message| slips::find(simulator, pod, message)));
+        .extend(found.message.iter().flat_map(|message| name_typos::find(simulator, pod, message)));
     let engine = &simulator.engine;
     let node_name = |node| engine.node(node).metadata.name.clone();
     let base = Explanation {
         current_node: engine.node_of(pod).map(node_name),
         ..blank(engine.pod_name(pod).to_owned(), findings)
     };
-    let doubt = match (&found.halt, simulator.blindness()) {
+    let doubt = match (&found.status, simulator.incomplete_reason()) {
         (_, Some(reason)) => Some(reason.to_owned()),
-        (Some(Halt::Unknown(reason)), _) => Some(reason.clone()),
-        _ => found.message.as_deref().and_then(|message| simulator.doubt_about(message)),
+        (Some(CycleStatus::Unknown(reason)), _) => Some(reason.clone()),
+        _ => found.message.as_deref().and_then(|message| simulator.missing_kind_reason(message)),
     };
     if let Some(reason) = doubt {
         return cannot_tell(base, reason);
@@ -162,7 +164,7 @@ fn explain_pod(simulator: &mut Simulator, pod: PodId, mut findings: Findings) ->
         name: report.name,
         reasons: report.reasons,
         details: report
-            .obstacles
+            .failures
             .into_iter()
             .map(|found| Detail {
                 plugin: found.plugin,
@@ -190,8 +192,8 @@ fn explain_pod(simulator: &mut Simulator, pod: PodId, mut findings: Findings) ->
             .map(|victim| engine.pod_name(*victim).to_owned())
             .collect(),
         smallest_change: found
-            .remedy
-            .map(|remedy| SmallestChange { node: node_name(remedy.node), changes: remedy.changes }),
+            .fix
+            .map(|fix| SmallestChange { node: node_name(fix.node), changes: fix.changes }),
         nodes,
         ..base
     }

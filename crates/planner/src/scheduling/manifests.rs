@@ -18,7 +18,7 @@ use crate::admission::NotAdmitted;
 use crate::apply::has_same_template;
 use crate::injection::Injections;
 use crate::quota::QuotaLedger;
-use crate::simulator::{NewPod, PodFactory, Simulator, the_cluster};
+use crate::simulator::{NewPod, PodFactory, Simulator, cluster_ref};
 
 /// The manifests that make pods, once the rest are in the snapshot.
 #[derive(Default)]
@@ -145,7 +145,7 @@ impl Manifests {
                 "any pods that operators would make for {} are left out",
                 words::list(&self.custom_kinds)
             );
-            findings.warnings.push(Finding::new(Code::NotSimulated, the_cluster(), message));
+            findings.warnings.push(Finding::new(Code::NotSimulated, cluster_ref(), message));
         }
         let unplaceable = self.claims.into_iter().filter_map(|claim| {
             let key = (claim.metadata.namespace.clone(), claim.metadata.name.clone());
@@ -214,7 +214,7 @@ impl Manifests {
                     let over = quotas.charge_pod(snapshot, &pod)?;
                     Some(NotAdmitted::Refused(format!("{}; {}", over.message, over.fix)))
                 });
-                match refusal.map_or_else(|| simulator.spawn(pod, claims), Err) {
+                match refusal.map_or_else(|| simulator.create_pod(pod, claims), Err) {
                     Err(NotAdmitted::Invalid(problem)) => {
                         return Err(format!("{object}: {problem}"));
                     }

@@ -3,11 +3,11 @@
 mod autoscale;
 mod explain;
 mod manifests;
+mod name_typos;
 mod simulate;
-mod slips;
 
 pub use autoscale::Autoscaling;
 pub use explain::{Subject, explain};
 pub use simulate::{Scenario, simulate};
 
-pub use crate::simulator::Cluster;
+pub use crate::simulator::{Cluster, SimulatorError};

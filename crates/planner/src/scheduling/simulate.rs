@@ -38,7 +38,7 @@ pub fn simulate(cluster: Cluster, scenario: &Scenario) -> Result<Simulation, Str
         return play(cluster, scenario, 0);
     }
     // No pool gains more nodes than there are pods without one.
-    let unaided = play(cluster.twin(), scenario, 0)?;
+    let unaided = play(cluster.duplicate(), scenario, 0)?;
     play(
         cluster,
         scenario,
@@ -53,8 +53,8 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
         || !scenario.added_nodes.is_empty()
         || scenario.new_pool.is_some()
         || scenario.autoscaling.is_some();
-    let features =
-        cluster.survey(if makes_pods { &Manifests::KINDS } else { &[] }, &mut findings)?;
+    let features = cluster
+        .resolve_features(if makes_pods { &Manifests::KINDS } else { &[] }, &mut findings)?;
     let removed = removed_nodes(&cluster, &scenario.removed_nodes)?;
     let manifests =
         Manifests::add_to(&mut cluster.snapshot, &scenario.manifests, &scenario.namespace)?;
@@ -344,10 +344,10 @@ impl Run<'_> {
         match outcome {
             Outcome::Pending(message) => (unplaced(Fit::Pending, Some(message)), Vec::new()),
             Outcome::Unknown(reason) => (unplaced(Fit::Unknown, Some(reason)), Vec::new()),
-            Outcome::Placed { node, victims, cautions } => {
+            Outcome::Placed { node, victims, warnings } => {
                 let (namespace, own) = name.split_once('/').unwrap_or_default();
-                let warnings = cautions.into_iter().map(|caution| {
-                    Finding::new(Code::Unsafe, ObjectRef::new(Kind::Pod, namespace, own), caution)
+                let warnings = warnings.into_iter().map(|warning| {
+                    Finding::new(Code::Unsafe, ObjectRef::new(Kind::Pod, namespace, own), warning)
                 });
                 self.findings.warnings.extend(warnings);
                 let placement = Placement {

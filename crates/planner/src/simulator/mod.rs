@@ -3,7 +3,7 @@
 pub(crate) mod new_nodes;
 mod replicas;
 pub(crate) mod spares;
-mod stray_keys;
+mod unknown_fields;
 
 pub(crate) use new_nodes::NewNode;
 pub(crate) use replicas::{PodFactory, REVISION, pinned_to};
@@ -12,7 +12,7 @@ pub(crate) use spares::Spare;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use refit_engine::{Config, Engine, Outcome, PodId, PodTable};
+use refit_engine::{Config, Engine, InvalidObject, Outcome, PodId, PodTable};
 use refit_model::objects::{DeviceClaim, PersistentVolumeClaim, Pod, parse};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
@@ -37,6 +37,23 @@ pub struct Cluster {
     pub gates: BTreeMap<String, bool>,
 }
 
+/// Why a cluster cannot be simulated.
+#[derive(Debug, thiserror::Error)]
+pub enum SimulatorError {
+    #[error("{0} is not a release; write it like 1.34")]
+    InvalidRelease(String),
+    #[error("the cluster's version is not known")]
+    UnknownRelease,
+    #[error(transparent)]
+    InvalidObject(#[from] InvalidObject),
+}
+
+impl From<SimulatorError> for String {
+    fn from(error: SimulatorError) -> Self {
+        error.to_string()
+    }
+}
+
 /// A pod that is to be scheduled, or the name of one that gets no further.
 pub(crate) type NewPod = Result<PodId, (String, NotAdmitted)>;
 
@@ -49,7 +66,7 @@ pub(crate) struct Simulator<'a> {
     daemon_sets: OnceCell<Vec<PodFactory>>,
 }
 
-pub(crate) fn the_cluster() -> ObjectRef {
+pub(crate) fn cluster_ref() -> ObjectRef {
     ObjectRef { kind: "Cluster".to_owned(), namespace: String::new(), name: String::new() }
 }
 
@@ -59,7 +76,7 @@ impl Cluster {
     }
 
     /// Another of the same, for a cluster whose pods are in its snapshot.
-    pub(crate) fn twin(&self) -> Self {
+    pub(crate) fn duplicate(&self) -> Self {
         let Self { snapshot, config, release, gates, .. } = self;
         Self {
             snapshot: snapshot.clone(),
@@ -72,11 +89,11 @@ impl Cluster {
 
     /// The release and gates to follow, and what the snapshot lacks for any question of scheduling.
     /// The kinds of `also` matter to this one.
-    pub(crate) fn survey(
+    pub(crate) fn resolve_features(
         &self,
         also: &[Kind],
         findings: &mut Findings,
-    ) -> Result<Features, String> {
+    ) -> Result<Features, SimulatorError> {
         let snapshot = &self.snapshot;
         let mut kinds = vec![Kind::Node, Kind::Pod, Kind::Service, Kind::ReplicaSet];
         kinds.extend(
@@ -93,9 +110,9 @@ impl Cluster {
                 Kind::CSIDriver,
             ]);
         }
-        note_gaps(snapshot, &kinds, &the_cluster(), findings);
+        note_gaps(snapshot, &kinds, &cluster_ref(), findings);
         if missing_pods(snapshot).is_some() {
-            note_missing_pods(snapshot, &the_cluster(), findings);
+            note_missing_pods(snapshot, &cluster_ref(), findings);
         }
 
         let named = self.release.clone().or_else(|| snapshot.release());
@@ -104,19 +121,19 @@ impl Cluster {
                 "the snapshot does not show the cluster's version, so {ASSUMED_RELEASE} is assumed"
             );
             findings.warnings.push(
-                Finding::new(Code::UnknownVersion, the_cluster(), message)
+                Finding::new(Code::UnknownVersion, cluster_ref(), message)
                     .fix("name it with --kube-version"),
             );
         }
         let release = named.unwrap_or(ASSUMED_RELEASE.to_owned());
         let features = features(snapshot, &release, &self.gates)
-            .ok_or(format!("{release} is not a release; write it like 1.34"))?;
+            .ok_or(SimulatorError::InvalidRelease(release))?;
         if !(Version::V1_33..=Version::V1_36).contains(&features.version) {
             let message = format!(
                 "the engine follows Kubernetes 1.33 to 1.36, and this is {}",
                 features.version
             );
-            findings.warnings.push(Finding::new(Code::UnknownVersion, the_cluster(), message));
+            findings.warnings.push(Finding::new(Code::UnknownVersion, cluster_ref(), message));
         }
         Ok(features)
     }
@@ -139,7 +156,7 @@ impl<'a> Simulator<'a> {
         pods: PodTable,
         features: Features,
         config: &Config,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, SimulatorError> {
         Ok(Self {
             engine: Engine::with_pods(snapshot, pods, features, config)?,
             snapshot,
@@ -150,24 +167,24 @@ impl<'a> Simulator<'a> {
     }
 
     /// With the default profile. The `pods` are beside the snapshot's own.
-    pub(crate) fn of(snapshot: &'a Snapshot, pods: PodTable) -> Result<Self, String> {
+    pub(crate) fn of(snapshot: &'a Snapshot, pods: PodTable) -> Result<Self, SimulatorError> {
         let features =
             snapshot.release().and_then(|release| features(snapshot, &release, &BTreeMap::new()));
         Self::new(
             snapshot,
             pods,
-            features.ok_or("the cluster's version is not known")?,
+            features.ok_or(SimulatorError::UnknownRelease)?,
             &Config::default(),
         )
     }
 
     /// Why nothing can be said of any pod, if that is so.
-    pub(crate) fn blindness(&self) -> Option<&str> {
-        self.unread().or(self.missing_pods.as_deref())
+    pub(crate) fn incomplete_reason(&self) -> Option<&str> {
+        self.unread_reason().or(self.missing_pods.as_deref())
     }
 
     /// The nodes or pods that refit did not read, or was not allowed to.
-    pub(crate) fn unread(&self) -> Option<&'static str> {
+    pub(crate) fn unread_reason(&self) -> Option<&'static str> {
         if self.snapshot.coverage(Kind::Node) != Coverage::Read {
             Some("nodes could not be read, or are not in the snapshot")
         } else if self.snapshot.coverage(Kind::Pod) == Coverage::Unread {
@@ -180,7 +197,7 @@ impl<'a> Simulator<'a> {
     }
 
     /// A message about a missing object may only mean that its kind was not read.
-    pub(crate) fn doubt_about(&self, message: &str) -> Option<String> {
+    pub(crate) fn missing_kind_reason(&self, message: &str) -> Option<String> {
         let kinds: &[Kind] = match message.to_lowercase() {
             text if text.contains("persistentvolumeclaim \"") => &[Kind::PersistentVolumeClaim],
             text if text.contains("unbound immediate") => &[Kind::StorageClass],
@@ -201,20 +218,20 @@ impl<'a> Simulator<'a> {
     }
 
     pub(crate) fn schedule(&mut self, pod: PodId) -> Outcome {
-        if let Some(reason) = self.blindness() {
+        if let Some(reason) = self.incomplete_reason() {
             return Outcome::Unknown(reason.to_owned());
         }
         match self.engine.schedule(pod) {
-            Outcome::Pending(message) => {
-                self.doubt_about(&message).map_or(Outcome::Pending(message), Outcome::Unknown)
-            }
+            Outcome::Pending(message) => self
+                .missing_kind_reason(&message)
+                .map_or(Outcome::Pending(message), Outcome::Unknown),
             outcome => outcome,
         }
     }
 
     /// Creates a pod as the API server and the controllers would, with its `claims` and whatever it
     /// has templates for. If its name is taken it gets another.
-    pub(crate) fn spawn(
+    pub(crate) fn create_pod(
         &mut self,
         pod: Pod,
         mut claims: Vec<PersistentVolumeClaim>,

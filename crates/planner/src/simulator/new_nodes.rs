@@ -79,7 +79,7 @@ impl Simulator<'_> {
             .collect();
         let spawn = |pod: Pod| {
             let key = pod.key();
-            self.spawn(pod, Vec::new()).map_err(|problem| (key, problem))
+            self.create_pod(pod, Vec::new()).map_err(|problem| (key, problem))
         };
         pods.into_iter().map(spawn).collect()
     }

@@ -8,7 +8,7 @@ use refit_model::objects::{
 use refit_model::workload::{Adapter, LabelValue, PodController};
 use serde_json::Value;
 
-use super::stray_keys;
+use super::unknown_fields;
 
 /// Stands for the hash of a revision that does not exist yet. It only has to differ from all others.
 pub(crate) const REVISION: &str = "new";
@@ -65,7 +65,7 @@ impl PodFactory {
         let written = if kind == Kind::Pod { manifest } else { &spec["template"] };
         let mut template: Template =
             parse(written).map_err(|problem| format!("its template: {problem}"))?;
-        template.spec.unknown_fields.extend(stray_keys::find(&written["spec"]));
+        template.spec.unknown_fields.extend(unknown_fields::find(&written["spec"]));
         if template.spec.containers.is_empty() {
             return Err("it has no containers".to_owned());
         }

@@ -113,7 +113,7 @@ fn fill(engine: &mut Engine, spare: &Spare, pending: &[PodId]) -> Vec<PodId> {
     spare.daemons.iter().for_each(|pod| drop(engine.place(*pod, spare.id)));
     let (mut taken, mut refused) = (Vec::new(), None);
     for pod in pending {
-        if !refused.is_some_and(|other| engine.are_alike(*pod, other))
+        if !refused.is_some_and(|other| engine.are_equivalent(*pod, other))
             && engine.fits_on(*pod, spare.id)
         {
             engine.place(*pod, spare.id);

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use refit_client::ApiError;
-use refit_engine::{Decision, Failure, Halt, PodId, Rules};
+use refit_engine::{CycleStatus, Decision, FitError, PluginSet, PodId};
 use refit_model::Kind;
 
 use super::{Stage, State, Watch};
 use crate::metrics::{ERROR, UNSCHEDULABLE};
 use crate::mirror::Key;
-use crate::pace::Lane;
-use crate::queue::{Line, Lot};
+use crate::queue::{Tier, UnschedulableGroup};
+use crate::rate_limiter::WritePriority;
 
 /// A turn gives this long to pods that fit, and as long again to those that do not. So however many of
 /// those there are, they hold up a fresh pod for no more than that.
@@ -20,31 +20,31 @@ impl State<'_> {
     pub(super) fn attempt_some(&mut self) {
         let (mut useful, mut fruitless) = (Duration::ZERO, Duration::ZERO);
         while useful < SLICE
-            && self.pace.admits(Lane::Binds)
+            && self.limiter.admits(WritePriority::Binds)
             && let Some((pod, line)) = self.queue.peek(fruitless < SLICE)
         {
             let began = Instant::now();
             self.queue.take(pod);
             self.attempt(pod, line, began);
-            let is_fruitless = line == Line::Retry && self.engine.node_of(pod).is_none();
+            let is_fruitless = line == Tier::Retry && self.engine.node_of(pod).is_none();
             *(if is_fruitless { &mut fruitless } else { &mut useful }) += began.elapsed();
         }
     }
 
-    fn attempt(&mut self, pod: PodId, line: Line, began: Instant) {
+    fn attempt(&mut self, pod: PodId, line: Tier, began: Instant) {
         let decision = match line {
             _ if self.awaits_write_to_claim(pod) => return self.hold_back(pod),
             _ if let Some(kind) = self.unwatched_device_kind(pod) => {
                 let message = format!("refit cannot watch {}, which this pod needs", kind.plural());
                 return self.back_off(pod, message);
             }
-            Line::Retry => self.engine.decide(pod),
-            Line::Fresh => match self.engine.best_fit(pod) {
+            Tier::Retry => self.engine.decide(pod),
+            Tier::Fresh => match self.engine.best_fit(pod) {
                 Some(node) => Ok(Decision::Fits(node)),
                 None => return self.queue.defer(pod),
             },
         };
-        if matches!(decision, Err(Halt::Held(_))) {
+        if matches!(decision, Err(CycleStatus::Gated(_))) {
             return self.hold_back(pod);
         }
         let Some(pending) = self.pending.get_mut(&pod) else { return };
@@ -56,7 +56,7 @@ impl State<'_> {
         match decision {
             Ok(Decision::Fits(node)) => self.assume(pod, node),
             Ok(Decision::Fails(failure)) => self.fail(pod, failure),
-            Err(Halt::Unknown(reason)) => {
+            Err(CycleStatus::Unknown(reason)) => {
                 // Not `Unschedulable`, for which an autoscaler would add a node.
                 self.engine.set_nomination(pod, None);
                 self.give_verdict(
@@ -64,11 +64,13 @@ impl State<'_> {
                     ERROR,
                     format!("refit cannot judge this pod, so it needs another scheduler: {reason}"),
                 );
-                self.park(pod, Rules::default());
+                self.park(pod, PluginSet::default());
             }
-            Err(Halt::Error(message) | Halt::Held(message) | Halt::Refused(message)) => {
-                self.fail_with_error(pod, message)
-            }
+            Err(
+                CycleStatus::Error(message)
+                | CycleStatus::Gated(message)
+                | CycleStatus::Unschedulable(message),
+            ) => self.fail_with_error(pod, message),
         }
     }
 
@@ -87,18 +89,18 @@ impl State<'_> {
     }
 
     fn hold_back(&mut self, pod: PodId) {
-        let lot = Lot {
-            rules: self.engine.holding_rules(pod),
+        let group = UnschedulableGroup {
+            rules: self.engine.gating_plugins(pod),
             profile: self.pending[&pod].profile,
             is_gated: true,
         };
-        self.queue.park(pod, lot, self.now);
+        self.queue.park(pod, group, self.now);
     }
 
     fn fail(
         &mut self,
         pod: PodId,
-        Failure { message, preemption, rules, stranded_claim }: Failure,
+        FitError { message, preemption, rules, claim_to_deallocate }: FitError,
     ) {
         self.give_verdict(pod, UNSCHEDULABLE, message);
         if let Some(preemption) = preemption {
@@ -109,7 +111,7 @@ impl State<'_> {
         if is_let_down {
             self.engine.set_nomination(pod, None);
         }
-        if let Some(claim) = stranded_claim {
+        if let Some(claim) = claim_to_deallocate {
             return self.deallocate(pod, &claim);
         }
         self.park(pod, rules);
@@ -119,11 +121,11 @@ impl State<'_> {
         }
     }
 
-    pub(super) fn park(&mut self, pod: PodId, rules: Rules) {
+    pub(super) fn park(&mut self, pod: PodId, rules: PluginSet) {
         self.set_stage(pod, Stage::Queued);
         self.queue.park(
             pod,
-            Lot { rules, profile: self.pending[&pod].profile, is_gated: false },
+            UnschedulableGroup { rules, profile: self.pending[&pod].profile, is_gated: false },
             self.now,
         );
     }
@@ -140,7 +142,7 @@ impl State<'_> {
         if !error.may_pass() {
             return self.fail_with_error(pod, message);
         }
-        let room = self.engine.node_of(pod).filter(|_| self.pending[&pod].has_taken_its_room);
+        let room = self.engine.node_of(pod).filter(|_| self.pending[&pod].is_on_nominated_node);
         self.engine.forget(pod);
         if room.is_some() {
             self.engine.set_nomination(pod, room);

@@ -7,14 +7,14 @@ use tracing::debug;
 use super::{Stage, State};
 use crate::events::Reason;
 use crate::mirror::Key;
-use crate::pace::Lane;
-use crate::writes::{Amended, Amendment, Bind, Bound, PodRef, Ticket, Write};
+use crate::rate_limiter::WritePriority;
+use crate::writes::{AttemptId, Bind, BindResult, PodRef, PreBindPatch, PreBindResult, Write};
 
 impl State<'_> {
     pub(super) fn assume(&mut self, pod: PodId, node: NodeId) {
         if let Some(pending) = self.pending.get_mut(&pod) {
             pending.status.want(None);
-            pending.has_taken_its_room =
+            pending.is_on_nominated_node =
                 self.engine.nomination_of(pod) == self.engine.node(node).metadata.name;
         }
         let Assumption { volumes, devices } = self.engine.assume(pod, node);
@@ -28,37 +28,39 @@ impl State<'_> {
             let object = self.mirror.hold(&key);
             (key, object)
         };
-        let mut amendments = Vec::new();
+        let mut patches = Vec::new();
         for VolumeBinding { claim, volume } in volumes {
             let (claim_key, claim) = hold(Kind::PersistentVolumeClaim, &claim);
-            amendments.push(match volume.map(|name| hold(Kind::PersistentVolume, &name)) {
-                Some((key, volume)) => Amendment::bind_volume(key, &volume, &claim),
-                None => {
-                    Amendment::provision(claim_key, &claim, &self.engine.node(node).metadata.name)
-                }
+            patches.push(match volume.map(|name| hold(Kind::PersistentVolume, &name)) {
+                Some((key, volume)) => PreBindPatch::bind_volume(key, &volume, &claim),
+                None => PreBindPatch::provision(
+                    claim_key,
+                    &claim,
+                    &self.engine.node(node).metadata.name,
+                ),
             });
         }
         for Reservation { claim, allocation } in devices {
             let (key, claim) = hold(Kind::ResourceClaim, &claim);
-            amendments.push(Amendment::reserve(key, &claim, &user, allocation));
+            patches.push(PreBindPatch::reserve(key, &claim, &user, allocation));
         }
-        let ticket = self.issue_ticket(pod, Stage::Reserving);
-        self.send(Write::Claims { ticket, held, amendments });
+        let attempt = self.start_write(pod, Stage::Reserving);
+        self.send(Write::Claims { attempt, held, patches });
     }
 
     /// Frees a claim whose devices are where the pod cannot go.
     pub(super) fn deallocate(&mut self, pod: PodId, claim: &str) {
         let key = Key::new(Kind::ResourceClaim, &self.pod_ref(pod).namespace, claim);
-        let amendments = vec![Amendment::deallocate(key.clone(), &self.mirror.hold(&key))];
-        let ticket = self.issue_ticket(pod, Stage::Deallocating);
-        self.send(Write::Claims { ticket, held: vec![key], amendments });
+        let patches = vec![PreBindPatch::deallocate(key.clone(), &self.mirror.hold(&key))];
+        let attempt = self.start_write(pod, Stage::Deallocating);
+        self.send(Write::Claims { attempt, held: vec![key], patches });
     }
 
     pub(super) fn conclude_claims(
         &mut self,
-        ticket: Ticket,
+        attempt: AttemptId,
         held: &[Key],
-        Amended { mut latest, error }: Amended,
+        PreBindResult { mut latest, error }: PreBindResult,
     ) {
         for key in held {
             let written =
@@ -66,25 +68,25 @@ impl State<'_> {
             self.mirror.release(key, written, &mut self.engine);
         }
         let Some(stage @ (Stage::Reserving(number) | Stage::Deallocating(number))) =
-            self.stage(ticket.pod)
+            self.stage(attempt.pod)
         else {
             return;
         };
-        if number != ticket.number {
+        if number != attempt.number {
             return;
         }
-        self.metrics.passed("PreBind", &ticket, error.is_none());
+        self.metrics.passed("PreBind", &attempt, error.is_none());
         match (error, stage) {
-            (Some(error), _) => self.fail_with_error(ticket.pod, error),
-            (None, Stage::Reserving(_)) => self.set_stage(ticket.pod, Stage::Assumed),
-            (None, _) => self.requeue(ticket.pod, "ResourceClaimUpdate"),
+            (Some(error), _) => self.fail_with_error(attempt.pod, error),
+            (None, Stage::Reserving(_)) => self.set_stage(attempt.pod, Stage::Assumed),
+            (None, _) => self.requeue(attempt.pod, "ResourceClaimUpdate"),
         }
     }
 
     pub(super) fn bind_assumed(&mut self) {
         for (pod, deadline) in self.assumed.clone() {
             let problem = match (self.engine.are_volumes_bound(pod), self.engine.node_of(pod)) {
-                (Ok(true), Some(node)) if self.pace.admits(Lane::Binds) => {
+                (Ok(true), Some(node)) if self.limiter.admits(WritePriority::Binds) => {
                     self.bind(pod, node);
                     continue;
                 }
@@ -104,10 +106,10 @@ impl State<'_> {
     }
 
     fn bind(&mut self, pod: PodId, node: NodeId) {
-        let ticket = self.issue_ticket(pod, Stage::Binding);
+        let attempt = self.start_write(pod, Stage::Binding);
         let pending = &self.pending[&pod];
         self.send(Write::Bind(Bind {
-            ticket,
+            attempt,
             pod: self.pod_ref(pod),
             version: pending.version.clone(),
             node: self.engine.node(node).metadata.name.clone(),
@@ -117,19 +119,19 @@ impl State<'_> {
         }));
     }
 
-    pub(super) fn conclude_bind(&mut self, bind: Bind, bound: Bound) {
-        let Ticket { pod, number, profile, .. } = bind.ticket;
-        let has_landed = matches!(bound, Bound::Yes);
-        self.metrics.passed("Bind", &bind.ticket, has_landed);
+    pub(super) fn conclude_bind(&mut self, bind: Bind, bound: BindResult) {
+        let AttemptId { pod, number, profile, .. } = bind.attempt;
+        let has_landed = matches!(bound, BindResult::Bound);
+        self.metrics.passed("Bind", &bind.attempt, has_landed);
         if self.stage(pod) == Some(Stage::Binding(number)) {
             match bound {
-                Bound::Yes => self.set_stage(pod, Stage::Bound),
-                Bound::Overtaken if self.pending[&pod].version == bind.version => {
-                    self.set_stage(pod, Stage::Overtaken)
+                BindResult::Bound => self.set_stage(pod, Stage::Bound),
+                BindResult::Conflict if self.pending[&pod].version == bind.version => {
+                    self.set_stage(pod, Stage::Conflicted)
                 }
                 // The change is known by now, and was of no account.
-                Bound::Overtaken => self.set_stage(pod, Stage::Assumed),
-                Bound::No(error) => {
+                BindResult::Conflict => self.set_stage(pod, Stage::Assumed),
+                BindResult::Failed(error) => {
                     self.fail_to_write(pod, "running Bind plugin \"DefaultBinder\"", &error)
                 }
             }

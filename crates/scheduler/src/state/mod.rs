@@ -12,9 +12,8 @@ mod reporting;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use refit_engine::{Engine, PodId, Rules};
+use refit_engine::{Engine, PluginSet, PodId};
 use refit_model::objects::Node;
-use refit_model::snapshot::Snapshot;
 use refit_model::{Features, Gate, Kind};
 use rustc_hash::FxHashMap;
 
@@ -22,10 +21,10 @@ use crate::configuration::Configuration;
 use crate::events::Outbox;
 use crate::metrics::Metrics;
 use crate::mirror::{DEVICE_KINDS, Mirror};
-use crate::pace::{Lane, Pace};
 use crate::queue::Queue;
+use crate::rate_limiter::{RateLimiter, WritePriority};
 use crate::status::Status;
-use crate::writes::{PodRef, Ticket, Write, Written};
+use crate::writes::{AttemptId, PodRef, Write, Written};
 
 /// The longest between two turns, and how often gauges are brought up to date.
 const TICK: Duration = Duration::from_secs(1);
@@ -75,9 +74,9 @@ pub(crate) struct State<'a> {
     /// Those whose status could not be written, with when to try again.
     misreported: VecDeque<(Instant, PodId)>,
     outbox: Outbox,
-    pace: Pace,
+    limiter: RateLimiter,
     writes: Vec<Write>,
-    tickets: u64,
+    last_attempt_number: u64,
     published: Option<Instant>,
     may_bind: bool,
     is_stopping: bool,
@@ -112,7 +111,7 @@ struct Pending {
     stage: Stage,
     status: Status,
     /// It was last assumed on the node that it was nominated for.
-    has_taken_its_room: bool,
+    is_on_nominated_node: bool,
     attempts: u32,
     /// Time behind a gate does not count.
     first_attempt: Instant,
@@ -125,14 +124,14 @@ struct Pending {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Queued,
-    Preempting(u64, Rules),
+    Preempting(u64, PluginSet),
     Deallocating(u64),
     Reserving(u64),
     /// It is bound as soon as its volumes are, and there is room for the write.
     Assumed,
     Binding(u64),
     /// Its bind was refused for a change that the watch has yet to tell of.
-    Overtaken,
+    Conflicted,
     Bound,
 }
 
@@ -142,15 +141,15 @@ impl<'a> State<'a> {
         features: Features,
         metrics: &'a Metrics,
         now: Instant,
-    ) -> Result<Self, String> {
-        let mut engine = Engine::new(&Snapshot::default(), features, &configuration.engine)?;
-        engine.draw_lots(Some(fastrand::u64(..)));
+    ) -> Self {
+        let mut engine = Engine::empty(features, &configuration.engine);
+        engine.set_tie_break_seed(Some(fastrand::u64(..)));
         let has_devices = features.has(Gate::DynamicResourceAllocation);
         let is_read = |kind: &Kind| {
             has_devices && (*kind != Kind::DeviceTaintRule || features.has(Gate::DRADeviceTaints))
         };
         let kinds = KINDS.into_iter().chain(DEVICE_KINDS.into_iter().filter(is_read));
-        Ok(Self {
+        Self {
             configuration,
             metrics,
             features,
@@ -168,13 +167,13 @@ impl<'a> State<'a> {
             last_reported: None,
             misreported: VecDeque::new(),
             outbox: Outbox::default(),
-            pace: Pace::new(configuration.rate, now),
+            limiter: RateLimiter::new(configuration.rate, now),
             writes: Vec::new(),
-            tickets: 0,
+            last_attempt_number: 0,
             published: None,
             may_bind: true,
             is_stopping: false,
-        })
+        }
     }
 
     /// What it must be given news of.
@@ -204,7 +203,7 @@ impl<'a> State<'a> {
             self.wake();
             return (Vec::new(), TICK);
         }
-        self.pace.refill(now);
+        self.limiter.refill(now);
         self.catch_up();
         if !self.is_stopping {
             self.bind_assumed();
@@ -219,17 +218,17 @@ impl<'a> State<'a> {
     }
 
     pub(crate) fn conclude(&mut self, written: Written) {
-        self.pace.end(written.lane());
+        self.limiter.end(written.priority());
         match written {
-            Written::Claims { ticket, held, amended } => {
-                self.conclude_claims(ticket, &held, amended)
+            Written::Claims { attempt, held, amended } => {
+                self.conclude_claims(attempt, &held, amended)
             }
             Written::Bind(bind, bound) => self.conclude_bind(bind, bound),
-            Written::Preempt { ticket, nomination, eviction, errors } => {
-                nomination.inspect(|(status, fate)| self.conclude_status(status, *fate));
-                self.conclude_preemption(ticket, eviction, errors);
+            Written::Preempt { attempt, nomination, eviction, errors } => {
+                nomination.inspect(|(status, result)| self.conclude_status(status, *result));
+                self.conclude_preemption(attempt, eviction, errors);
             }
-            Written::Status(status, fate) => self.conclude_status(&status, fate),
+            Written::Status(status, result) => self.conclude_status(&status, result),
             Written::Event => {}
         }
     }
@@ -240,7 +239,7 @@ impl<'a> State<'a> {
     }
 
     pub(crate) fn is_binding(&self) -> bool {
-        self.pace.under_way(Lane::Binds) > 0
+        self.limiter.under_way(WritePriority::Binds) > 0
     }
 
     fn catch_up(&mut self) {
@@ -249,7 +248,7 @@ impl<'a> State<'a> {
         }
         self.wake();
         self.queue.advance(self.now);
-        self.engine.tidy();
+        self.engine.compact();
         self.mirror.tidy(&mut self.engine);
     }
 
@@ -262,26 +261,31 @@ impl<'a> State<'a> {
 
     fn wake(&mut self) {
         let mut questions = 0;
-        for shift in self.engine.take_shifts() {
-            let mut woken = self.engine.nominees_affected(&shift);
-            for (lot, pods) in self.queue.lots().filter(|(lot, _)| shift.concerns(lot.rules)) {
+        for event in self.engine.take_events() {
+            let mut woken = self.engine.nominees_affected(&event);
+            for (group, pods) in
+                self.queue.unschedulable_groups().filter(|(group, _)| event.concerns(group.rules))
+            {
                 let wakes_all = questions > MOST_QUESTIONS;
                 questions += pods.len();
                 woken.extend(
-                    pods.filter(|pod| wakes_all || self.engine.may_help(&shift, *pod, lot.rules)),
+                    pods.filter(|pod| wakes_all || self.engine.may_help(&event, *pod, group.rules)),
                 );
             }
-            woken.into_iter().for_each(|pod| self.queue.wake(pod, shift.event, self.now));
+            woken.into_iter().for_each(|pod| self.queue.wake(pod, event.label, self.now));
         }
     }
 
     fn pause(&self) -> Duration {
         let has_pods = !self.is_stopping && self.queue.peek(true).is_some();
-        if has_pods && self.pace.admits(Lane::Binds) {
+        if has_pods && self.limiter.admits(WritePriority::Binds) {
             return Duration::ZERO;
         }
         let backoff = self.queue.next_due().map(|due| due - self.now);
-        let tokens = self.pace.wait_for(Lane::Binds).or(self.pace.wait_for(Lane::Statuses));
+        let tokens = self
+            .limiter
+            .wait_for(WritePriority::Binds)
+            .or(self.limiter.wait_for(WritePriority::Statuses));
         backoff.into_iter().chain(tokens).fold(TICK, Duration::min)
     }
 
@@ -308,19 +312,19 @@ impl<'a> State<'a> {
     }
 
     /// Moves the pod to a stage that awaits a write.
-    fn issue_ticket(&mut self, pod: PodId, stage: impl FnOnce(u64) -> Stage) -> Ticket {
-        self.tickets += 1;
-        self.set_stage(pod, stage(self.tickets));
-        Ticket {
+    fn start_write(&mut self, pod: PodId, stage: impl FnOnce(u64) -> Stage) -> AttemptId {
+        self.last_attempt_number += 1;
+        self.set_stage(pod, stage(self.last_attempt_number));
+        AttemptId {
             pod,
-            number: self.tickets,
+            number: self.last_attempt_number,
             profile: self.pending[&pod].profile,
             issued: Instant::now(),
         }
     }
 
     fn send(&mut self, write: Write) {
-        self.pace.begin(write.lane(), write.requests());
+        self.limiter.begin(write.priority(), write.requests());
         self.writes.push(write);
     }
 

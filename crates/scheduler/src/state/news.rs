@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 use refit_client::Object;
-use refit_engine::{PodId, Update};
+use refit_engine::{PodId, PodUpdate};
 use refit_model::Kind;
 use refit_model::objects::{Node, Pod};
 use tracing::warn;
 
 use super::{Known, Pending, Stage, State, Watch};
 use crate::mirror::Key;
-use crate::queue::Line;
+use crate::queue::Tier;
 use crate::status::Status;
 
 impl State<'_> {
@@ -107,14 +107,14 @@ impl State<'_> {
     fn add_pending(&mut self, pod: Pod, profile: usize) -> PodId {
         let mut status = Status::default();
         status.observe(&pod);
-        let line = if status.has_failed_before() { Line::Retry } else { Line::Fresh };
+        let line = if status.has_failed_before() { Tier::Retry } else { Tier::Fresh };
         let created = pod.metadata.creation_timestamp.as_ref().and_then(|time| time.parse().ok());
         let pending = Pending {
             version: pod.metadata.resource_version.clone(),
             profile,
             stage: Stage::Queued,
             status,
-            has_taken_its_room: false,
+            is_on_nominated_node: false,
             attempts: 0,
             first_attempt: self.now,
             last_attempt: self.now,
@@ -150,12 +150,12 @@ impl State<'_> {
         let has_new_spec = pod.metadata.generation != self.pods[&id].generation;
         // A bind that is on its way names the older version, so it cannot land.
         match (self.engine.set_pod(pod).1, stage) {
-            (Update::Changed, _) => self.requeue(id, "UnscheduledPodUpdate"),
-            (Update::Same, Stage::Overtaken) => self.set_stage(id, Stage::Assumed),
-            (Update::Same, Stage::Queued) if is_renominated || has_new_spec => {
+            (PodUpdate::Changed, _) => self.requeue(id, "UnscheduledPodUpdate"),
+            (PodUpdate::Same, Stage::Conflicted) => self.set_stage(id, Stage::Assumed),
+            (PodUpdate::Same, Stage::Queued) if is_renominated || has_new_spec => {
                 self.queue.wake(id, "UnscheduledPodUpdate", self.now)
             }
-            (Update::Same, _) => {}
+            (PodUpdate::Same, _) => {}
         }
         id
     }

@@ -1,15 +1,15 @@
 //! Preemption. The pod is nominated at once, and waits out of the queue while its victims are deleted.
 
 use refit_client::ApiError;
-use refit_engine::{PodId, Preemption, Rules};
+use refit_engine::{PluginSet, PodId, Preemption};
 use tracing::info;
 
 use super::{Stage, State};
 use crate::events::Reason;
-use crate::writes::{Eviction, Ticket, Victim, Write};
+use crate::writes::{AttemptId, Eviction, Victim, Write};
 
 impl State<'_> {
-    pub(super) fn preempt(&mut self, pod: PodId, preemption: &Preemption, rules: Rules) {
+    pub(super) fn preempt(&mut self, pod: PodId, preemption: &Preemption, rules: PluginSet) {
         for outranked in self.engine.begin_preemption(pod, preemption) {
             self.restate(outranked);
             self.queue.wake(outranked, "NominationCleared", self.now);
@@ -26,14 +26,15 @@ impl State<'_> {
             note: format!("Preempted by pod {} on node {node}", self.pods[&pod].uid),
             victims,
         };
-        let ticket = self.issue_ticket(pod, |number| Stage::Preempting(number, rules));
+        let attempt = self.start_write(pod, |number| Stage::Preempting(number, rules));
         let nomination = self.status_write(pod);
-        self.send(Write::Preempt { ticket, nomination, eviction });
+        self.send(Write::Preempt { attempt, nomination, eviction });
     }
 
     /// `None` if it need not be deleted: it is leaving already, or was never bound.
     fn condemn(&mut self, id: PodId) -> Option<Victim> {
-        if matches!(self.stage(id), Some(Stage::Reserving(_) | Stage::Assumed | Stage::Overtaken)) {
+        if matches!(self.stage(id), Some(Stage::Reserving(_) | Stage::Assumed | Stage::Conflicted))
+        {
             self.requeue(id, "Preempted");
             return None;
         }
@@ -43,14 +44,14 @@ impl State<'_> {
 
     pub(super) fn conclude_preemption(
         &mut self,
-        ticket: Ticket,
+        attempt: AttemptId,
         eviction: Eviction,
         errors: Vec<Option<ApiError>>,
     ) {
         let mut problem = None;
         for (Victim { id, pod, .. }, error) in eviction.victims.into_iter().zip(errors) {
             let Some(error) = error else {
-                self.announce(pod, Reason::Preempted, eviction.note.clone(), ticket.profile);
+                self.announce(pod, Reason::Preempted, eviction.note.clone(), attempt.profile);
                 continue;
             };
             problem = Some((format!("cannot preempt pod {}/{}", pod.namespace, pod.name), error));
@@ -58,8 +59,8 @@ impl State<'_> {
                 self.spare(id);
             }
         }
-        self.metrics.preempted(&ticket, problem.is_none());
-        let Ticket { pod, number, .. } = ticket;
+        self.metrics.preempted(&attempt, problem.is_none());
+        let AttemptId { pod, number, .. } = attempt;
         let Some(Stage::Preempting(awaited, rules)) = self.stage(pod) else { return };
         match problem {
             _ if awaited != number => {}
@@ -75,7 +76,7 @@ impl State<'_> {
     /// Other nominees may have counted on its leaving.
     fn spare(&mut self, victim: PodId) {
         self.engine.set_victim(victim, false);
-        for nominee in self.engine.nominees_beside(victim) {
+        for nominee in self.engine.nominees_on_node_of(victim) {
             self.queue.wake(nominee, "PreemptionFailure", self.now);
         }
     }

@@ -12,10 +12,10 @@ use tracing::{debug, warn};
 
 use super::{Stage, State};
 use crate::events::{Event, Reason};
-use crate::metrics::{ERROR, Setback};
-use crate::pace::Lane;
+use crate::metrics::{ERROR, FailureReason};
+use crate::rate_limiter::WritePriority;
 use crate::status::Verdict;
-use crate::writes::{Fate, PodRef, StatusWrite, Write};
+use crate::writes::{PodRef, StatusWrite, Write, WriteResult};
 
 const REPORT_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
@@ -27,7 +27,7 @@ static INSTANCE: LazyLock<String> =
 
 impl State<'_> {
     /// Ends an attempt that has failed.
-    pub(super) fn give_verdict(&mut self, pod: PodId, kind: Setback, message: String) {
+    pub(super) fn give_verdict(&mut self, pod: PodId, kind: FailureReason, message: String) {
         let (generation, subject, now) = (self.generation(pod), self.pod_ref(pod), self.now);
         let Some(pending) = self.pending.get_mut(&pod) else { return };
         let (profile, hash) = (pending.profile, FxBuildHasher.hash_one(&message));
@@ -71,14 +71,14 @@ impl State<'_> {
         while let Some((_, pod)) = self.misreported.pop_front_if(|(due, _)| *due <= self.now) {
             self.unreported.insert(pod);
         }
-        while self.pace.admits(Lane::Statuses)
+        while self.limiter.admits(WritePriority::Statuses)
             && let Some(pod) = self.next_unreported()
         {
             if let Some(write) = self.status_write(pod) {
                 self.send(Write::Status(write));
             }
         }
-        while self.pace.admits(Lane::Events)
+        while self.limiter.admits(WritePriority::Events)
             && let Some(event) = self.outbox.pop()
         {
             let object = event.object(self.profile_name(event.profile), &INSTANCE);
@@ -100,11 +100,14 @@ impl State<'_> {
         Some(StatusWrite { id, version: pending.version.clone(), pod: self.pod_ref(id), patch })
     }
 
-    pub(super) fn conclude_status(&mut self, write: &StatusWrite, fate: Fate) {
-        if let Some(pending) = self.pending.get_mut(&write.id).filter(|_| fate != Fate::Landed) {
+    pub(super) fn conclude_status(&mut self, write: &StatusWrite, result: WriteResult) {
+        if let Some(pending) =
+            self.pending.get_mut(&write.id).filter(|_| result != WriteResult::Applied)
+        {
             pending.status.came_to_nothing(&write.version);
             self.misreported.extend(
-                (fate == Fate::Failed).then_some((self.now + REPORT_AGAIN_AFTER, write.id)),
+                (result == WriteResult::Failed)
+                    .then_some((self.now + REPORT_AGAIN_AFTER, write.id)),
             );
         }
     }

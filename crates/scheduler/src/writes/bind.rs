@@ -5,11 +5,11 @@ use std::time::Instant;
 use refit_client::{Api, ApiError};
 use serde_json::json;
 
-use super::{PodRef, Ticket, look_up};
+use super::{AttemptId, PodRef, look_up};
 
 #[derive(Debug)]
 pub(crate) struct Bind {
-    pub ticket: Ticket,
+    pub attempt: AttemptId,
     pub pod: PodRef,
     pub version: String,
     pub node: String,
@@ -20,33 +20,33 @@ pub(crate) struct Bind {
 }
 
 #[derive(Debug)]
-pub(crate) enum Bound {
-    Yes,
+pub(crate) enum BindResult {
+    Bound,
     /// It has changed or gone, as the watch will tell.
-    Overtaken,
-    No(ApiError),
+    Conflict,
+    Failed(ApiError),
 }
 
 impl Bind {
-    pub(super) async fn send(&self, api: &Api) -> Bound {
+    pub(super) async fn send(&self, api: &Api) -> BindResult {
         let metadata =
             json!({"name": self.pod.name, "uid": self.pod.uid, "resourceVersion": self.version});
         let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": self.node}});
         let Err(error) = api.create(self.pod.address().join("binding"), &binding).await else {
-            return Bound::Yes;
+            return BindResult::Bound;
         };
         match look_up(api, &self.pod.address()).await {
             Ok(Some(pod))
                 if pod["metadata"]["uid"] == *self.pod.uid
                     && pod["spec"]["nodeName"] == *self.node =>
             {
-                Bound::Yes
+                BindResult::Bound
             }
             Ok(Some(pod)) if pod["metadata"]["resourceVersion"] == *self.version => {
-                Bound::No(error)
+                BindResult::Failed(error)
             }
-            Ok(_) => Bound::Overtaken,
-            Err(_) => Bound::No(error),
+            Ok(_) => BindResult::Conflict,
+            Err(_) => BindResult::Failed(error),
         }
     }
 }

@@ -14,7 +14,7 @@ const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 
 #[derive(Debug)]
-pub(crate) struct Amendment {
+pub(crate) struct PreBindPatch {
     key: Key,
     address: ResourcePath,
     version: Value,
@@ -23,13 +23,13 @@ pub(crate) struct Amendment {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Amended {
+pub(crate) struct PreBindResult {
     /// Each object that was written to, or may have been, as it is now.
     pub latest: Vec<(Key, Value)>,
     pub error: Option<String>,
 }
 
-impl Amendment {
+impl PreBindPatch {
     fn new(key: Key, object: &Value, patches: [Option<Value>; 2]) -> Self {
         let api_version = object["apiVersion"].as_str().unwrap_or(key.kind.api_version());
         let namespace = key.kind.is_namespaced().then_some(key.namespace.as_str());
@@ -97,23 +97,23 @@ impl Amendment {
 }
 
 /// Stops at the first that fails.
-pub(super) async fn amend(api: &Api, amendments: Vec<Amendment>) -> Amended {
-    let mut amended = Amended::default();
-    for amendment in amendments {
-        match amendment.send(api).await {
-            Ok(latest) => amended.latest.push((amendment.key, latest)),
+pub(super) async fn patch_all(api: &Api, patches: Vec<PreBindPatch>) -> PreBindResult {
+    let mut result = PreBindResult::default();
+    for patch in patches {
+        match patch.send(api).await {
+            Ok(latest) => result.latest.push((patch.key, latest)),
             Err(error) => {
-                let plugin = if amendment.key.kind == Kind::ResourceClaim {
+                let plugin = if patch.key.kind == Kind::ResourceClaim {
                     "DynamicResources"
                 } else {
                     "VolumeBinding"
                 };
-                amended.error = Some(format!("running PreBind plugin {plugin:?}: {error}"));
-                let latest = look_up(api, &amendment.address).await.ok().flatten();
-                amended.latest.extend(latest.map(|latest| (amendment.key, latest)));
+                result.error = Some(format!("running PreBind plugin {plugin:?}: {error}"));
+                let latest = look_up(api, &patch.address).await.ok().flatten();
+                result.latest.extend(latest.map(|latest| (patch.key, latest)));
                 break;
             }
         }
     }
-    amended
+    result
 }

@@ -4,8 +4,8 @@ mod bind;
 mod claims;
 mod preempt;
 
-pub(crate) use bind::{Bind, Bound};
-pub(crate) use claims::{Amended, Amendment};
+pub(crate) use bind::{Bind, BindResult};
+pub(crate) use claims::{PreBindPatch, PreBindResult};
 pub(crate) use preempt::{Eviction, Victim};
 
 use std::time::Duration;
@@ -19,7 +19,7 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use crate::mirror::Key;
-use crate::pace::Lane;
+use crate::rate_limiter::WritePriority;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct PodRef {
@@ -30,7 +30,7 @@ pub(crate) struct PodRef {
 
 /// Which attempt a write belongs to. By the time that it ends, the pod may have moved on or gone.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Ticket {
+pub(crate) struct AttemptId {
     pub pod: PodId,
     pub number: u64,
     pub profile: usize,
@@ -46,10 +46,10 @@ pub(crate) struct StatusWrite {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
-    Landed,
+pub(crate) enum WriteResult {
+    Applied,
     /// It made no difference, or the pod has moved on.
-    Void,
+    NoChange,
     Failed,
 }
 
@@ -57,14 +57,14 @@ pub(crate) enum Fate {
 pub(crate) enum Write {
     /// `held` are released once it has ended.
     Claims {
-        ticket: Ticket,
+        attempt: AttemptId,
         held: Vec<Key>,
-        amendments: Vec<Amendment>,
+        patches: Vec<PreBindPatch>,
     },
     Bind(Bind),
     /// The nomination goes first, so that a later leader keeps the room for the pod.
     Preempt {
-        ticket: Ticket,
+        attempt: AttemptId,
         nomination: Option<StatusWrite>,
         eviction: Eviction,
     },
@@ -78,18 +78,18 @@ pub(crate) enum Write {
 #[derive(Debug)]
 pub(crate) enum Written {
     Claims {
-        ticket: Ticket,
+        attempt: AttemptId,
         held: Vec<Key>,
-        amended: Amended,
+        result: PreBindResult,
     },
-    Bind(Bind, Bound),
+    Bind(Bind, BindResult),
     Preempt {
-        ticket: Ticket,
-        nomination: Option<(StatusWrite, Fate)>,
+        attempt: AttemptId,
+        nomination: Option<(StatusWrite, WriteResult)>,
         eviction: Eviction,
         errors: Vec<Option<ApiError>>,
     },
-    Status(StatusWrite, Fate),
+    Status(StatusWrite, WriteResult),
     Event,
 }
 
@@ -100,17 +100,17 @@ impl PodRef {
 }
 
 impl Write {
-    pub(crate) fn lane(&self) -> Lane {
+    pub(crate) fn priority(&self) -> WritePriority {
         match self {
-            Self::Claims { .. } | Self::Bind(_) | Self::Preempt { .. } => Lane::Binds,
-            Self::Status(_) => Lane::Statuses,
-            Self::Event { .. } => Lane::Events,
+            Self::Claims { .. } | Self::Bind(_) | Self::Preempt { .. } => WritePriority::Binds,
+            Self::Status(_) => WritePriority::Statuses,
+            Self::Event { .. } => WritePriority::Events,
         }
     }
 
     pub(crate) fn requests(&self) -> usize {
         match self {
-            Self::Claims { amendments, .. } => amendments.iter().map(Amendment::requests).sum(),
+            Self::Claims { patches, .. } => patches.iter().map(PreBindPatch::requests).sum(),
             Self::Preempt { eviction, .. } => 1 + 2 * eviction.victims.len(),
             Self::Bind(_) | Self::Status(_) | Self::Event { .. } => 1,
         }
@@ -118,14 +118,14 @@ impl Write {
 
     pub(crate) async fn send(self, api: &Api) -> Written {
         match self {
-            Self::Claims { ticket, held, amendments } => {
-                Written::Claims { ticket, held, amended: claims::amend(api, amendments).await }
+            Self::Claims { attempt, held, patches } => {
+                Written::Claims { attempt, held, result: claims::patch_all(api, patches).await }
             }
             Self::Bind(bind) => {
                 let bound = bind.send(api).await;
                 Written::Bind(bind, bound)
             }
-            Self::Preempt { ticket, nomination, eviction } => {
+            Self::Preempt { attempt, nomination, eviction } => {
                 let nomination =
                     OptionFuture::from(nomination.map(|status| status.send(api))).await;
                 let errors = join_all(
@@ -135,11 +135,11 @@ impl Write {
                         .map(async |victim| eviction.evict(api, victim).await.err()),
                 )
                 .await;
-                Written::Preempt { ticket, nomination, eviction, errors }
+                Written::Preempt { attempt, nomination, eviction, errors }
             }
             Self::Status(status) => {
-                let (status, fate) = status.send(api).await;
-                Written::Status(status, fate)
+                let (status, result) = status.send(api).await;
+                Written::Status(status, result)
             }
             Self::Event { namespace, object } => {
                 let events = ResourcePath::resource("events.k8s.io/v1", "events", Some(&namespace));
@@ -161,30 +161,32 @@ impl Write {
 }
 
 impl Written {
-    pub(crate) fn lane(&self) -> Lane {
+    pub(crate) fn priority(&self) -> WritePriority {
         match self {
-            Self::Claims { .. } | Self::Bind(..) | Self::Preempt { .. } => Lane::Binds,
-            Self::Status(..) => Lane::Statuses,
-            Self::Event => Lane::Events,
+            Self::Claims { .. } | Self::Bind(..) | Self::Preempt { .. } => WritePriority::Binds,
+            Self::Status(..) => WritePriority::Statuses,
+            Self::Event => WritePriority::Events,
         }
     }
 }
 
 impl StatusWrite {
-    async fn send(self, api: &Api) -> (Self, Fate) {
-        let fate = match api
+    async fn send(self, api: &Api) -> (Self, WriteResult) {
+        let result = match api
             .patch(self.pod.address().join("status"), Patch::Strategic, &self.patch)
             .await
         {
-            Ok(pod) if pod["metadata"]["resourceVersion"] == self.version.as_str() => Fate::Void,
-            Ok(_) => Fate::Landed,
-            Err(error) if error.is_conflict() || error.is_not_found() => Fate::Void,
+            Ok(pod) if pod["metadata"]["resourceVersion"] == self.version.as_str() => {
+                WriteResult::NoChange
+            }
+            Ok(_) => WriteResult::Applied,
+            Err(error) if error.is_conflict() || error.is_not_found() => WriteResult::NoChange,
             Err(error) => {
                 warn!(namespace = &*self.pod.namespace, pod = &*self.pod.name, %error, "cannot write a pod's status");
-                Fate::Failed
+                WriteResult::Failed
             }
         };
-        (self, fate)
+        (self, result)
     }
 }
 

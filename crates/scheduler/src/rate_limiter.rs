@@ -9,7 +9,7 @@ const STATUSES_AT_ONCE: usize = 8;
 const EVENTS_AT_ONCE: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub(crate) enum WritePriority {
     /// With all that leads up to one: claims and preemptions.
     Binds,
     Statuses,
@@ -23,14 +23,14 @@ pub(crate) struct Rate {
     pub burst: f64,
 }
 
-pub(crate) struct Pace {
+pub(crate) struct RateLimiter {
     under_way: [usize; 3],
     rate: Option<Rate>,
     tokens: f64,
     filled: Instant,
 }
 
-impl Pace {
+impl RateLimiter {
     pub(crate) fn new(rate: Option<Rate>, now: Instant) -> Self {
         Self { under_way: [0; 3], rate, tokens: rate.map_or(0.0, |rate| rate.burst), filled: now }
     }
@@ -43,36 +43,37 @@ impl Pace {
     }
 
     /// While binds are at their limit, one status at a time still goes out, as autoscalers act on them.
-    pub(crate) fn admits(&self, lane: Lane) -> bool {
-        let limit = match (lane, self.under_way(Lane::Binds) >= BINDS_AT_ONCE) {
-            (Lane::Binds, _) => BINDS_AT_ONCE,
-            (Lane::Statuses, false) => STATUSES_AT_ONCE,
-            (Lane::Statuses, true) => 1,
-            (Lane::Events, false) => EVENTS_AT_ONCE,
-            (Lane::Events, true) => 0,
+    pub(crate) fn admits(&self, priority: WritePriority) -> bool {
+        let limit = match (priority, self.under_way(WritePriority::Binds) >= BINDS_AT_ONCE) {
+            (WritePriority::Binds, _) => BINDS_AT_ONCE,
+            (WritePriority::Statuses, false) => STATUSES_AT_ONCE,
+            (WritePriority::Statuses, true) => 1,
+            (WritePriority::Events, false) => EVENTS_AT_ONCE,
+            (WritePriority::Events, true) => 0,
         };
-        self.under_way(lane) < limit && self.wait_for(lane).is_none()
+        self.under_way(priority) < limit && self.wait_for(priority).is_none()
     }
 
     /// How long until the rate allows a write. Half of the burst is kept for binds.
-    pub(crate) fn wait_for(&self, lane: Lane) -> Option<Duration> {
+    pub(crate) fn wait_for(&self, priority: WritePriority) -> Option<Duration> {
         let Rate { per_second, burst } = self.rate?;
-        let needed = if lane == Lane::Binds { 1.0 } else { f64::max(1.0, burst / 2.0) };
+        let needed =
+            if priority == WritePriority::Binds { 1.0 } else { f64::max(1.0, burst / 2.0) };
         let seconds = (needed - self.tokens) / per_second;
         (self.tokens < needed)
             .then(|| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
     }
 
-    pub(crate) fn begin(&mut self, lane: Lane, requests: usize) {
-        self.under_way[lane as usize] += 1;
+    pub(crate) fn begin(&mut self, priority: WritePriority, requests: usize) {
+        self.under_way[priority as usize] += 1;
         self.tokens -= f64::from(u32::try_from(requests).unwrap_or(u32::MAX));
     }
 
-    pub(crate) fn end(&mut self, lane: Lane) {
-        self.under_way[lane as usize] -= 1;
+    pub(crate) fn end(&mut self, priority: WritePriority) {
+        self.under_way[priority as usize] -= 1;
     }
 
-    pub(crate) fn under_way(&self, lane: Lane) -> usize {
-        self.under_way[lane as usize]
+    pub(crate) fn under_way(&self, priority: WritePriority) -> usize {
+        self.under_way[priority as usize]
     }
 }

@@ -3,7 +3,7 @@
 //! An answer errs towards yes: a pod that is woken in vain costs one attempt, and one that is left
 //! asleep stays pending.
 
-use crate::config::{Plugin, Rules};
+use crate::config::{Plugin, PluginSet};
 use crate::engine::Engine;
 use crate::footprint::ResourceId;
 use crate::node_set::NodeId;
@@ -11,8 +11,8 @@ use crate::pods::PodId;
 use crate::rules::{self, Terms};
 use crate::state::ledger::whole;
 
-const ON_ARRIVAL: Rules = Rules::of(&[Plugin::PodTopologySpread, Plugin::InterPodAffinity]);
-const ON_DEPARTURE: Rules = Rules::of(&[
+const ON_ARRIVAL: PluginSet = PluginSet::of(&[Plugin::PodTopologySpread, Plugin::InterPodAffinity]);
+const ON_DEPARTURE: PluginSet = PluginSet::of(&[
     Plugin::NodePorts,
     Plugin::NodeResourcesFit,
     Plugin::VolumeRestrictions,
@@ -23,10 +23,10 @@ const ON_DEPARTURE: Rules = Rules::of(&[
 
 /// A change in the cluster, as far as it could help a pod that fits nowhere.
 #[derive(Debug, Clone)]
-pub struct Shift {
+pub struct ClusterEvent {
     /// A name for metrics.
-    pub event: &'static str,
-    rules: Rules,
+    pub label: &'static str,
+    rules: PluginSet,
     node: Option<NodeId>,
     mover: Option<Mover>,
     /// By namespace and name: only pods that use it can gain.
@@ -45,54 +45,54 @@ struct Mover {
     repels: bool,
 }
 
-impl Shift {
-    pub(super) fn of_all(event: &'static str, rules: Rules) -> Self {
-        Self { event, rules, node: None, mover: None, claim: None }
+impl ClusterEvent {
+    pub(super) fn of_all(event: &'static str, rules: PluginSet) -> Self {
+        Self { label: event, rules, node: None, mover: None, claim: None }
     }
 
-    pub(super) fn of_node(event: &'static str, rules: Rules, node: NodeId) -> Self {
+    pub(super) fn of_node(event: &'static str, rules: PluginSet, node: NodeId) -> Self {
         Self { node: Some(node), ..Self::of_all(event, rules) }
     }
 
-    pub(super) fn of_claim(event: &'static str, rules: Rules, claim: (String, String)) -> Self {
+    pub(super) fn of_claim(event: &'static str, rules: PluginSet, claim: (String, String)) -> Self {
         Self { claim: Some(claim), ..Self::of_all(event, rules) }
     }
 
-    pub(super) fn narrow(&mut self, rules: Rules) {
+    pub(super) fn narrow(&mut self, rules: PluginSet) {
         self.rules = self.rules.shared_with(rules);
     }
 
     /// If not, it helps no pod that those rules rejected.
-    pub fn concerns(&self, rejected_by: Rules) -> bool {
+    pub fn concerns(&self, rejected_by: PluginSet) -> bool {
         !self.rules.shared_with(rejected_by).is_empty()
     }
 }
 
 impl Engine {
     /// Those since the last call. They hold until the engine next changes.
-    pub fn take_shifts(&mut self) -> Vec<Shift> {
-        std::mem::take(&mut self.live.shifts)
+    pub fn take_events(&mut self) -> Vec<ClusterEvent> {
+        std::mem::take(&mut self.live.events)
     }
 
     /// For a pod that is kept out of the queue: by its gates, or else for the sake of a claim.
-    pub fn holding_rules(&self, pod: PodId) -> Rules {
+    pub fn gating_plugins(&self, pod: PodId) -> PluginSet {
         if self.pods.shape(pod).gates.is_empty() {
-            Rules::of(&[Plugin::VolumeBinding, Plugin::DynamicResources])
+            PluginSet::of(&[Plugin::VolumeBinding, Plugin::DynamicResources])
         } else {
-            Rules::of(&[Plugin::SchedulingGates])
+            PluginSet::of(&[Plugin::SchedulingGates])
         }
     }
 
-    pub fn may_help(&mut self, shift: &Shift, pod: PodId, rejected_by: Rules) -> bool {
-        if let Some((namespace, name)) = &shift.claim {
+    pub fn may_help(&mut self, event: &ClusterEvent, pod: PodId, rejected_by: PluginSet) -> bool {
+        if let Some((namespace, name)) = &event.claim {
             let (volumes, devices) = self.claims_of(pod);
             return self.pods.class(pod).namespace == *namespace
                 && volumes.chain(devices).any(|own| own == name);
         }
-        shift.rules.shared_with(rejected_by).iter().any(|plugin| match (plugin, shift.mover) {
+        event.rules.shared_with(rejected_by).iter().any(|plugin| match (plugin, event.mover) {
             (Plugin::SchedulingGates, _) => false,
             (Plugin::NodeResourcesFit, _) => {
-                shift.node.is_none_or(|node| self.could_have_room(pod, node))
+                event.node.is_none_or(|node| self.could_have_room(pod, node))
             }
             (Plugin::NodePorts, Some(mover)) => mover.has_ports,
             (Plugin::VolumeRestrictions | Plugin::NodeVolumeLimits, Some(mover)) => {
@@ -111,13 +111,13 @@ impl Engine {
 
     /// The nominees that must be looked at again, whatever rejected them: their last victim has
     /// gone, or their room may have.
-    pub fn nominees_affected(&self, shift: &Shift) -> Vec<PodId> {
-        let is_affected = |pod: &PodId| match shift.mover {
+    pub fn nominees_affected(&self, event: &ClusterEvent) -> Vec<PodId> {
+        let is_affected = |pod: &PodId| match event.mover {
             Some(Mover { has_left: true, .. }) => !self.awaits_victims(*pod),
             Some(Mover { priority, .. }) => priority > self.priority_of(*pod),
             None => true,
         };
-        shift
+        event
             .node
             .into_iter()
             .flat_map(|node| self.nominations.on(node))
@@ -151,21 +151,27 @@ impl Engine {
         })
     }
 
-    pub(super) fn note(&mut self, shift: Shift) {
-        if !shift.rules.is_empty() {
-            self.live.shifts.push(shift);
+    pub(super) fn note(&mut self, event: ClusterEvent) {
+        if !event.rules.is_empty() {
+            self.live.events.push(event);
         }
     }
 
     pub(super) fn note_arrival(&mut self, pod: PodId, node: NodeId) {
         let mover = Some(self.mover(pod, false));
-        self.note(Shift { mover, ..Shift::of_node("AssignedPodAdd", ON_ARRIVAL, node) });
+        self.note(ClusterEvent {
+            mover,
+            ..ClusterEvent::of_node("AssignedPodAdd", ON_ARRIVAL, node)
+        });
     }
 
     /// Also for a nomination that ends.
     pub(super) fn note_departure(&mut self, pod: PodId, node: NodeId) {
         let mover = Some(self.mover(pod, true));
-        self.note(Shift { mover, ..Shift::of_node("AssignedPodDelete", ON_DEPARTURE, node) });
+        self.note(ClusterEvent {
+            mover,
+            ..ClusterEvent::of_node("AssignedPodDelete", ON_DEPARTURE, node)
+        });
     }
 
     fn mover(&self, pod: PodId, has_left: bool) -> Mover {
