@@ -94,7 +94,7 @@ impl<'a> Request<'a> {
 
     /// The claim to deallocate after this plugin has rejected all of `tried`: one whose devices are out
     /// of reach, and which is reserved only for pods that still wait for a node. Those are given by UID.
-    pub fn stranded_claim<'n>(
+    pub fn claim_to_deallocate<'n>(
         &self,
         mut tried: impl Iterator<Item = &'n Node>,
         is_waiting: impl Fn(&str) -> bool,

@@ -21,17 +21,17 @@ const VOLUME_TIMEOUT: Duration = Duration::from_mins(10);
 const DEFAULT_BURST: u32 = 100;
 
 /// Where plugins may be switched off.
-const OPEN_POINTS: [&str; 7] =
+const CONFIGURABLE_POINTS: [&str; 7] =
     ["multiPoint", "preEnqueue", "preFilter", "filter", "postFilter", "preScore", "score"];
 const FIXED_POINTS: [&str; 6] = ["queueSort", "reserve", "permit", "preBind", "bind", "postBind"];
-const INDISPENSABLE: [&str; 2] = ["PrioritySort", "DefaultBinder"];
+const REQUIRED_PLUGINS: [&str; 2] = ["PrioritySort", "DefaultBinder"];
 
 #[derive(Debug, Clone)]
 pub struct Configuration {
     pub kubeconfig: Option<PathBuf>,
     pub elects_leader: bool,
     /// Settings that only tune kube-scheduler's own workings, and are passed over.
-    pub idle_settings: Vec<&'static str>,
+    pub ignored_settings: Vec<&'static str>,
     pub(crate) engine: Config,
     /// Its namespace and name.
     pub(crate) lease: (String, String),
@@ -125,7 +125,7 @@ impl Configuration {
             kubeconfig: Some(connection.kubeconfig.clone())
                 .filter(|path| !path.as_os_str().is_empty()),
             elects_leader: election.leader_elect.unwrap_or(true),
-            idle_settings: file.idle_settings(),
+            ignored_settings: file.ignored_settings(),
             lease: (
                 election.resource_namespace.clone().unwrap_or(NODE_NAMESPACE.to_owned()),
                 election.resource_name.clone().unwrap_or(format!("scheduler-{first_profile}")),
@@ -166,10 +166,10 @@ impl File {
         let seconds =
             |given: Option<u32>, default| Duration::from_secs(given.unwrap_or(default).into());
         let backoff = Backoff {
-            first: seconds(self.pod_initial_backoff_seconds, 1),
-            longest: seconds(self.pod_max_backoff_seconds, 10),
+            initial: seconds(self.pod_initial_backoff_seconds, 1),
+            max: seconds(self.pod_max_backoff_seconds, 10),
         };
-        if backoff.first.is_zero() || backoff.longest < backoff.first {
+        if backoff.initial.is_zero() || backoff.max < backoff.initial {
             return Err(
                 "podInitialBackoffSeconds must be above 0, and no more than podMaxBackoffSeconds"
                     .to_owned(),
@@ -178,7 +178,7 @@ impl File {
         Ok(backoff)
     }
 
-    fn idle_settings(&self) -> Vec<&'static str> {
+    fn ignored_settings(&self) -> Vec<&'static str> {
         let percentages = self.profiles.iter().map(|profile| profile.percentage_of_nodes_to_score);
         let samples = percentages
             .chain([self.percentage_of_nodes_to_score])
@@ -237,13 +237,13 @@ fn check_point(point: &str, set: &Value) -> Result<(), String> {
         first.map_or(Ok(()), |name| {
             Err(format!("disabling {name} at {point} is not supported; take it out"))
         })
-    } else if !OPEN_POINTS.contains(&point) {
+    } else if !CONFIGURABLE_POINTS.contains(&point) {
         Err(format!(
             "there is no extension point {point}{}",
-            words::suggestion(point, OPEN_POINTS.into_iter().chain(FIXED_POINTS))
+            words::suggestion(point, CONFIGURABLE_POINTS.into_iter().chain(FIXED_POINTS))
         ))
     } else if let Some(name) =
-        INDISPENSABLE.into_iter().find(is_off).filter(|_| point == "multiPoint")
+        REQUIRED_PLUGINS.into_iter().find(is_off).filter(|_| point == "multiPoint")
     {
         Err(format!("running without {name} is not supported; enable it"))
     } else {
@@ -295,7 +295,7 @@ mod tests {
         assert_eq!(read.profile_names().collect::<Vec<_>>(), ["refit", "packer"]);
         assert_eq!(read.lease, ("refit-system".to_owned(), "scheduler-refit".to_owned()));
         assert_eq!(read.volume_timeouts, [VOLUME_TIMEOUT, Duration::from_secs(5)]);
-        assert_eq!(read.idle_settings, ["parallelism"]);
+        assert_eq!(read.ignored_settings, ["parallelism"]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::Replica;
-use crate::term::{self, End};
+use crate::run_loop::{self, End};
 
 /// A replica counts as standing by once it has met no error for this long.
 const QUIET: Duration = Duration::from_secs(5);
@@ -28,7 +28,7 @@ pub(crate) async fn campaign(
         is_stopping.set(true);
     });
     if !configuration.elects_leader {
-        return term::serve(api, replica, stop).await.map(drop);
+        return run_loop::serve(api, replica, stop).await.map(drop);
     }
     let candidate = LeaderElector::new(api, &configuration.lease.0, &configuration.lease.1);
     while !is_stopping.get() {
@@ -44,7 +44,7 @@ pub(crate) async fn campaign(
                 warn!("stepping down, as the lease could not be renewed");
                 Ok(End::Unsettled)
             }
-            end = Box::pin(term::serve(&leadership.api, replica, stop.as_mut())) => end,
+            end = Box::pin(run_loop::serve(&leadership.api, replica, stop.as_mut())) => end,
         };
         replica.metrics.set_leading(false);
         if end != Ok(End::Unsettled) {

@@ -12,9 +12,9 @@ mod metrics;
 mod mirror;
 mod queue;
 mod rate_limiter;
+mod run_loop;
 mod state;
 mod status;
-mod term;
 mod writes;
 
 pub use configuration::Configuration;

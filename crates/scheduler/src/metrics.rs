@@ -19,7 +19,7 @@ use crate::writes::{AttemptId, Bind};
 const TICKS_PER_SECOND: f64 = 100.0;
 
 /// Higher counts share a label.
-const MOST_ATTEMPTS: u32 = 15;
+const MAX_ATTEMPTS_LABEL: u32 = 15;
 
 /// How an attempt failed, as a condition's reason and as a label.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -186,7 +186,7 @@ impl Metrics {
     }
 
     pub(crate) fn gather(&self) -> &Registry {
-        if let Some((seconds, bytes)) = own_use() {
+        if let Some((seconds, bytes)) = process_usage() {
             self.cpu_seconds.inc_by(seconds - self.cpu_seconds.get());
             self.memory.set(bytes);
         }
@@ -237,10 +237,10 @@ impl Metrics {
     pub(crate) fn scheduled(&self, bind: &Bind) {
         self.attempted(bind.attempt.profile, "scheduled", bind.last_attempt);
         self.pod_attempts.observe(bind.attempts.into());
-        let attempts = if bind.attempts < MOST_ATTEMPTS {
+        let attempts = if bind.attempts < MAX_ATTEMPTS_LABEL {
             bind.attempts.to_string()
         } else {
-            format!("{MOST_ATTEMPTS}+")
+            format!("{MAX_ATTEMPTS_LABEL}+")
         };
         self.pod_seconds
             .get_or_create(&[("attempts", attempts)])
@@ -273,12 +273,12 @@ impl Metrics {
 
     pub(crate) fn set_queue(&self, queue: &mut Queue) {
         set_each(&self.pending, "queue", &queue.lengths());
-        for (values, count) in queue.take_arrivals() {
+        for (values, count) in queue.take_incoming() {
             self.incoming.get_or_create(&labels(["event", "queue"], values)).inc_by(count);
         }
         self.unschedulable.clear();
         for (group, pods) in queue.unschedulable_groups() {
-            for plugin in group.rules.names() {
+            for plugin in group.plugins.names() {
                 let labels = labels(["plugin", "profile"], [plugin, &self.profiles[group.profile]]);
                 self.unschedulable.get_or_create(&labels).inc_by(gauge(pods.len()));
             }
@@ -301,15 +301,15 @@ fn set_each(gauges: &Family<Labels<1>, Gauge>, label: &'static str, sizes: &[(&s
 }
 
 /// Seconds of processor time and bytes of memory, on Linux.
-fn own_use() -> Option<(f64, i64)> {
+fn process_usage() -> Option<(f64, i64)> {
     let (stat, status) = (
         fs::read_to_string("/proc/self/stat").ok()?,
         fs::read_to_string("/proc/self/status").ok()?,
     );
     let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
     let ticks: f64 = user_and_system.filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
-    let resident = status.lines().find_map(|line| {
-        line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<i64>().ok()
+    let resident = status.lines().find_map(|tier| {
+        tier.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<i64>().ok()
     })?;
     Some((ticks / TICKS_PER_SECOND, resident * 1024))
 }

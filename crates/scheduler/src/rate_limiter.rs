@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 /// Pods are decided no further ahead than this, so a decision is fresh when it is written, and an
 /// important pod never waits behind a backlog.
-const BINDS_AT_ONCE: usize = 32;
-const STATUSES_AT_ONCE: usize = 8;
-const EVENTS_AT_ONCE: usize = 4;
+const MAX_BINDS_IN_FLIGHT: usize = 32;
+const MAX_STATUSES_IN_FLIGHT: usize = 8;
+const MAX_EVENTS_IN_FLIGHT: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WritePriority {
@@ -24,7 +24,7 @@ pub(crate) struct Rate {
 }
 
 pub(crate) struct RateLimiter {
-    under_way: [usize; 3],
+    in_flight: [usize; 3],
     rate: Option<Rate>,
     tokens: f64,
     filled: Instant,
@@ -32,7 +32,7 @@ pub(crate) struct RateLimiter {
 
 impl RateLimiter {
     pub(crate) fn new(rate: Option<Rate>, now: Instant) -> Self {
-        Self { under_way: [0; 3], rate, tokens: rate.map_or(0.0, |rate| rate.burst), filled: now }
+        Self { in_flight: [0; 3], rate, tokens: rate.map_or(0.0, |rate| rate.burst), filled: now }
     }
 
     pub(crate) fn refill(&mut self, now: Instant) {
@@ -44,14 +44,14 @@ impl RateLimiter {
 
     /// While binds are at their limit, one status at a time still goes out, as autoscalers act on them.
     pub(crate) fn admits(&self, priority: WritePriority) -> bool {
-        let limit = match (priority, self.under_way(WritePriority::Binds) >= BINDS_AT_ONCE) {
-            (WritePriority::Binds, _) => BINDS_AT_ONCE,
-            (WritePriority::Statuses, false) => STATUSES_AT_ONCE,
+        let limit = match (priority, self.in_flight(WritePriority::Binds) >= MAX_BINDS_IN_FLIGHT) {
+            (WritePriority::Binds, _) => MAX_BINDS_IN_FLIGHT,
+            (WritePriority::Statuses, false) => MAX_STATUSES_IN_FLIGHT,
             (WritePriority::Statuses, true) => 1,
-            (WritePriority::Events, false) => EVENTS_AT_ONCE,
+            (WritePriority::Events, false) => MAX_EVENTS_IN_FLIGHT,
             (WritePriority::Events, true) => 0,
         };
-        self.under_way(priority) < limit && self.wait_for(priority).is_none()
+        self.in_flight(priority) < limit && self.wait_for(priority).is_none()
     }
 
     /// How long until the rate allows a write. Half of the burst is kept for binds.
@@ -65,15 +65,15 @@ impl RateLimiter {
     }
 
     pub(crate) fn begin(&mut self, priority: WritePriority, requests: usize) {
-        self.under_way[priority as usize] += 1;
+        self.in_flight[priority as usize] += 1;
         self.tokens -= f64::from(u32::try_from(requests).unwrap_or(u32::MAX));
     }
 
     pub(crate) fn end(&mut self, priority: WritePriority) {
-        self.under_way[priority as usize] -= 1;
+        self.in_flight[priority as usize] -= 1;
     }
 
-    pub(crate) fn under_way(&self, priority: WritePriority) -> usize {
-        self.under_way[priority as usize]
+    pub(crate) fn in_flight(&self, priority: WritePriority) -> usize {
+        self.in_flight[priority as usize]
     }
 }

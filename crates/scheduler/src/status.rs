@@ -7,7 +7,7 @@ use refit_model::objects::Pod;
 use serde_json::{Value, json};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Verdict {
+pub(crate) struct Condition {
     pub reason: String,
     pub message: String,
     /// `None` where the API server would drop it.
@@ -16,11 +16,11 @@ pub(crate) struct Verdict {
 
 #[derive(Default)]
 pub(crate) struct Status {
-    seen: Option<Verdict>,
+    seen: Option<Condition>,
     seen_nomination: String,
-    wanted: Option<Verdict>,
+    wanted: Option<Condition>,
     /// The version of the pod that a write was sent against. No other can land until the next is seen.
-    sent_over: Option<String>,
+    sent_for_version: Option<String>,
     sent_nomination: Option<String>,
 }
 
@@ -32,12 +32,12 @@ impl Status {
             .conditions
             .iter()
             .find(|found| found.name == "PodScheduled" && found.status == "False");
-        self.seen = condition.map(|found| Verdict {
+        self.seen = condition.map(|found| Condition {
             reason: found.reason.clone(),
             message: found.message.clone(),
             generation: found.observed_generation,
         });
-        self.sent_over.take_if(|version| *version != pod.metadata.resource_version);
+        self.sent_for_version.take_if(|version| *version != pod.metadata.resource_version);
         let nomination = &pod.status.nominated_node_name;
         let is_ours = self.sent_nomination.take_if(|sent| sent == nomination).is_some();
         std::mem::replace(&mut self.seen_nomination, nomination.clone()) != *nomination && !is_ours
@@ -48,33 +48,33 @@ impl Status {
     }
 
     /// `None` for a pod that has found a node, of which nothing more is to be said.
-    pub(crate) fn want(&mut self, verdict: Option<Verdict>) {
-        self.wanted = verdict;
+    pub(crate) fn want(&mut self, condition: Option<Condition>) {
+        self.wanted = condition;
     }
 
     /// For a pod whose nomination has changed, and not its verdict.
-    pub(crate) fn restate(&mut self) {
+    pub(crate) fn mark_nomination_changed(&mut self) {
         self.wanted = self.wanted.take().or_else(|| self.seen.clone());
     }
 
-    pub(crate) fn is_owed(&self) -> bool {
+    pub(crate) fn is_dirty(&self) -> bool {
         self.wanted.is_some()
     }
 
     /// The patch to send now, if any.
     pub(crate) fn send(&mut self, version: &str, nomination: &str) -> Option<Value> {
-        if self.sent_over.is_some() {
+        if self.sent_for_version.is_some() {
             return None;
         }
         self.wanted.take_if(|wanted| {
             self.seen.as_ref() == Some(wanted) && self.seen_nomination == nomination
         });
-        let Verdict { reason, message, generation } = self.wanted.as_ref()?;
+        let Condition { reason, message, generation } = self.wanted.as_ref()?;
         let mut condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message, "observedGeneration": generation});
         if self.seen.is_none() {
             condition["lastTransitionTime"] = format!("{:.0}", Timestamp::now()).into();
         }
-        (self.sent_over, self.sent_nomination) =
+        (self.sent_for_version, self.sent_nomination) =
             (Some(version.to_owned()), Some(nomination.to_owned()));
         let nomination = Some(nomination).filter(|name| !name.is_empty());
         Some(
@@ -83,8 +83,8 @@ impl Status {
     }
 
     /// The write against that version changed nothing, so no news will come of it.
-    pub(crate) fn came_to_nothing(&mut self, version: &str) {
-        self.sent_over.take_if(|sent| sent == version);
+    pub(crate) fn clear_sent(&mut self, version: &str) {
+        self.sent_for_version.take_if(|sent| sent == version);
     }
 }
 
@@ -97,7 +97,7 @@ mod tests {
         let mut status = Status::default();
         for message in ["first", "latest"] {
             let (reason, message) = ("Unschedulable".to_owned(), message.to_owned());
-            status.want(Some(Verdict { reason, message, generation: None }));
+            status.want(Some(Condition { reason, message, generation: None }));
         }
         assert_eq!(status.send("1", "").unwrap()["status"]["conditions"][0]["message"], "latest");
         assert_eq!(status.send("1", ""), None);

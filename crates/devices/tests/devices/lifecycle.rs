@@ -83,7 +83,10 @@ fn only_a_claim_that_nobody_else_uses_is_deallocated() {
     ] {
         let devices = cluster(36, &[allocated(&names(consumer)), claim("c", json!({}))]);
         let request = devices.request("ns", "pod", &names(claims)).unwrap();
-        assert_eq!(request.stranded_claim([node(tried)].iter(), |_| false).is_some(), expected);
+        assert_eq!(
+            request.claim_to_deallocate([node(tried)].iter(), |_| false).is_some(),
+            expected
+        );
     }
 }
 

@@ -65,7 +65,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     connection.kubeconfig = connection.kubeconfig.or(configuration.kubeconfig.clone());
     let api = connection.open().await?;
     tracing::info!(context = api.context(), profiles = names(&configuration), "starting");
-    for setting in &configuration.idle_settings {
+    for setting in &configuration.ignored_settings {
         tracing::warn!("{setting} has no effect, as it only tunes kube-scheduler's own workings");
     }
     let settings = Settings {

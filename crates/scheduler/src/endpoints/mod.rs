@@ -1,6 +1,6 @@
 //! Health, metrics, flags and status, over HTTPS as kube-scheduler serves them.
 
-mod access;
+mod auth;
 mod pages;
 
 use std::cell::RefCell;
@@ -16,7 +16,7 @@ use refit_server::{Request, Response, Tls, accept, listen, reply};
 use tokio::net::TcpListener;
 use tracing::warn;
 
-use self::access::Doorman;
+use self::auth::DelegatingAuth;
 use crate::Replica;
 
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -43,7 +43,7 @@ pub(crate) struct Endpoints<'a> {
     serving: &'a Serving,
     listener: TcpListener,
     tls: RefCell<Tls>,
-    doorman: Doorman,
+    auth: DelegatingAuth,
     started: Timestamp,
 }
 
@@ -73,7 +73,7 @@ impl<'a> Endpoints<'a> {
             serving,
             listener,
             tls: tls.into(),
-            doorman: Doorman::new(api),
+            auth: DelegatingAuth::new(api),
             started: Timestamp::now(),
         }))
     }
@@ -97,9 +97,9 @@ impl<'a> Endpoints<'a> {
             return reply(StatusCode::NOT_FOUND, PLAIN, format!("try {}\n", PATHS.join(" ")));
         }
         if !self.serving.open_paths.iter().any(|open| open == path)
-            && let Err(refusal) = self.doorman.admit(request).await
+            && let Err(denial) = self.auth.authorize(request).await
         {
-            return refusal.reply();
+            return denial.reply();
         }
         match (path, self.replica.unreadiness.get()) {
             ("/metrics", _) => refit_server::metrics(self.replica.metrics.gather()),

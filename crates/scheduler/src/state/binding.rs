@@ -45,7 +45,7 @@ impl State<'_> {
             patches.push(PreBindPatch::reserve(key, &claim, &user, allocation));
         }
         let attempt = self.start_write(pod, Stage::Reserving);
-        self.send(Write::Claims { attempt, held, patches });
+        self.send(Write::PreBind { attempt, held, patches });
     }
 
     /// Frees a claim whose devices are where the pod cannot go.
@@ -53,10 +53,10 @@ impl State<'_> {
         let key = Key::new(Kind::ResourceClaim, &self.pod_ref(pod).namespace, claim);
         let patches = vec![PreBindPatch::deallocate(key.clone(), &self.mirror.hold(&key))];
         let attempt = self.start_write(pod, Stage::Deallocating);
-        self.send(Write::Claims { attempt, held: vec![key], patches });
+        self.send(Write::PreBind { attempt, held: vec![key], patches });
     }
 
-    pub(super) fn conclude_claims(
+    pub(super) fn on_pre_bind_result(
         &mut self,
         attempt: AttemptId,
         held: &[Key],
@@ -119,7 +119,7 @@ impl State<'_> {
         }));
     }
 
-    pub(super) fn conclude_bind(&mut self, bind: Bind, bound: BindResult) {
+    pub(super) fn on_bind_result(&mut self, bind: Bind, bound: BindResult) {
         let AttemptId { pod, number, profile, .. } = bind.attempt;
         let has_landed = matches!(bound, BindResult::Bound);
         self.metrics.passed("Bind", &bind.attempt, has_landed);
@@ -141,7 +141,7 @@ impl State<'_> {
             let (PodRef { namespace, name, .. }, node) = (&bind.pod, &bind.node);
             debug!(namespace, pod = name, node, "bound");
             let note = format!("Successfully assigned {namespace}/{name} to {node}");
-            self.announce(bind.pod, Reason::Scheduled, note, profile);
+            self.record_event(bind.pod, Reason::Scheduled, note, profile);
         }
     }
 }

@@ -3,11 +3,11 @@
 //! A pod of ours that has no node is in `pending`, and its [`Stage`] says who moves it on. It takes room
 //! in the engine from the moment that a node is chosen until its bind is known not to have landed.
 
-mod attempts;
 mod binding;
-mod news;
-mod preempting;
+mod event_handlers;
+mod preemption;
 mod reporting;
+mod scheduling;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -24,14 +24,14 @@ use crate::mirror::{DEVICE_KINDS, Mirror};
 use crate::queue::Queue;
 use crate::rate_limiter::{RateLimiter, WritePriority};
 use crate::status::Status;
-use crate::writes::{AttemptId, PodRef, Write, Written};
+use crate::writes::{AttemptId, PodRef, Write, WriteResult};
 
 /// The longest between two turns, and how often gauges are brought up to date.
 const TICK: Duration = Duration::from_secs(1);
 
 /// Asking whether each change helps each parked pod has no bound, and their retries have. So beyond this
 /// many questions at once, pods are woken unasked.
-const MOST_QUESTIONS: usize = 100_000;
+const MAX_HINTS_PER_STEP: usize = 100_000;
 
 const KINDS: [Kind; 15] = [
     Kind::Node,
@@ -59,38 +59,38 @@ pub(crate) struct State<'a> {
     now: Instant,
     engine: Engine,
     mirror: Mirror,
-    lists: BTreeMap<Kind, List>,
+    lists: BTreeMap<Kind, ListState>,
     /// By name, the last list that each node was known to.
     nodes: HashMap<Box<str>, u32>,
     node_changes: BTreeMap<String, Option<Node>>,
-    pods: FxHashMap<PodId, Known>,
-    pending: FxHashMap<PodId, Box<Pending>>,
+    pods: FxHashMap<PodId, PodInfo>,
+    pending: FxHashMap<PodId, Box<PendingPod>>,
     queue: Queue,
     /// Those at [`Stage::Assumed`], with how long they may wait for their volumes.
     assumed: BTreeMap<PodId, Instant>,
     /// Those whose status may need writing. They are taken in turn, going round from the last.
-    unreported: BTreeSet<PodId>,
+    dirty_statuses: BTreeSet<PodId>,
     last_reported: Option<PodId>,
     /// Those whose status could not be written, with when to try again.
-    misreported: VecDeque<(Instant, PodId)>,
+    status_retries: VecDeque<(Instant, PodId)>,
     outbox: Outbox,
     limiter: RateLimiter,
     writes: Vec<Write>,
     last_attempt_number: u64,
-    published: Option<Instant>,
+    gauges_updated: Option<Instant>,
     may_bind: bool,
     is_stopping: bool,
 }
 
 #[derive(Default)]
-struct List {
+struct ListState {
     number: u32,
-    watch: Watch,
+    watch: WatchState,
 }
 
 /// Whether what is known of one kind can be decided on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Watch {
+pub(crate) enum WatchState {
     #[default]
     Listing,
     Current,
@@ -98,14 +98,14 @@ pub(crate) enum Watch {
 }
 
 /// What is kept of every pod, beside the engine's record.
-struct Known {
+struct PodInfo {
     uid: Box<str>,
     generation: i64,
     is_terminating: bool,
     list: u32,
 }
 
-struct Pending {
+struct PendingPod {
     version: String,
     profile: usize,
     stage: Stage,
@@ -117,7 +117,7 @@ struct Pending {
     first_attempt: Instant,
     last_attempt: Instant,
     /// Of its last `FailedScheduling` Event: a hash of the note, and the time.
-    announced: Option<(u64, Instant)>,
+    last_event: Option<(u64, Instant)>,
 }
 
 /// A number is that of the ticket whose write is awaited.
@@ -156,21 +156,21 @@ impl<'a> State<'a> {
             now,
             engine,
             mirror: Mirror::default(),
-            lists: kinds.map(|kind| (kind, List::default())).collect(),
+            lists: kinds.map(|kind| (kind, ListState::default())).collect(),
             nodes: HashMap::new(),
             node_changes: BTreeMap::new(),
             pods: FxHashMap::default(),
             pending: FxHashMap::default(),
             queue: Queue::new(configuration.backoff),
             assumed: BTreeMap::new(),
-            unreported: BTreeSet::new(),
+            dirty_statuses: BTreeSet::new(),
             last_reported: None,
-            misreported: VecDeque::new(),
+            status_retries: VecDeque::new(),
             outbox: Outbox::default(),
             limiter: RateLimiter::new(configuration.rate, now),
             writes: Vec::new(),
             last_attempt_number: 0,
-            published: None,
+            gauges_updated: None,
             may_bind: true,
             is_stopping: false,
         }
@@ -187,49 +187,49 @@ impl<'a> State<'a> {
 
     /// Nothing is decided on a stale cache. An optional API that is down holds up only the pods that need it.
     pub(crate) fn is_deciding(&self) -> bool {
-        let is_usable = |(kind, list): (&Kind, &List)| match list.watch {
-            Watch::Listing => false,
-            Watch::Current => true,
-            Watch::Broken => kind.is_optional(),
+        let is_usable = |(kind, list): (&Kind, &ListState)| match list.watch {
+            WatchState::Listing => false,
+            WatchState::Current => true,
+            WatchState::Broken => kind.is_optional(),
         };
         self.may_bind && self.lists.iter().all(is_usable)
     }
 
     /// Does a few milliseconds of work. Returns the writes to send, and how soon the next turn is due
     /// if no news comes.
-    pub(crate) fn turn(&mut self, now: Instant) -> (Vec<Write>, Duration) {
+    pub(crate) fn step(&mut self, now: Instant) -> (Vec<Write>, Duration) {
         self.now = now;
         if !self.is_deciding() {
-            self.wake();
+            self.apply_queueing_hints();
             return (Vec::new(), TICK);
         }
         self.limiter.refill(now);
-        self.catch_up();
+        self.sync_cache();
         if !self.is_stopping {
             self.bind_assumed();
-            self.attempt_some();
-            self.wake();
+            self.schedule_batch();
+            self.apply_queueing_hints();
         }
         self.report();
-        if self.published.is_none_or(|then| now >= then + TICK) {
-            self.publish();
+        if self.gauges_updated.is_none_or(|then| now >= then + TICK) {
+            self.update_gauges();
         }
         (std::mem::take(&mut self.writes), self.pause())
     }
 
-    pub(crate) fn conclude(&mut self, written: Written) {
+    pub(crate) fn on_write_result(&mut self, written: WriteResult) {
         self.limiter.end(written.priority());
         match written {
-            Written::Claims { attempt, held, amended } => {
-                self.conclude_claims(attempt, &held, amended)
+            WriteResult::PreBind { attempt, held, result } => {
+                self.on_pre_bind_result(attempt, &held, result)
             }
-            Written::Bind(bind, bound) => self.conclude_bind(bind, bound),
-            Written::Preempt { attempt, nomination, eviction, errors } => {
-                nomination.inspect(|(status, result)| self.conclude_status(status, *result));
-                self.conclude_preemption(attempt, eviction, errors);
+            WriteResult::Bind(bind, bound) => self.on_bind_result(bind, bound),
+            WriteResult::Preempt { attempt, nomination, eviction, errors } => {
+                nomination.inspect(|(status, result)| self.on_status_result(status, *result));
+                self.on_preemption_result(attempt, eviction, errors);
             }
-            Written::Status(status, result) => self.conclude_status(&status, result),
-            Written::Event => {}
+            WriteResult::Status(status, result) => self.on_status_result(&status, result),
+            WriteResult::Event => {}
         }
     }
 
@@ -239,40 +239,42 @@ impl<'a> State<'a> {
     }
 
     pub(crate) fn is_binding(&self) -> bool {
-        self.limiter.under_way(WritePriority::Binds) > 0
+        self.limiter.in_flight(WritePriority::Binds) > 0
     }
 
-    fn catch_up(&mut self) {
+    fn sync_cache(&mut self) {
         for pod in self.engine.change_nodes(std::mem::take(&mut self.node_changes)) {
-            self.lose_node(pod);
+            self.on_node_deleted(pod);
         }
-        self.wake();
+        self.apply_queueing_hints();
         self.queue.advance(self.now);
         self.engine.compact();
         self.mirror.tidy(&mut self.engine);
     }
 
     /// A pod whose bind is on its way is left to that.
-    fn lose_node(&mut self, pod: PodId) {
+    fn on_node_deleted(&mut self, pod: PodId) {
         if self.stage(pod).is_some_and(|stage| !matches!(stage, Stage::Binding(_) | Stage::Bound)) {
             self.requeue(pod, "NodeDelete");
         }
     }
 
-    fn wake(&mut self) {
-        let mut questions = 0;
+    fn apply_queueing_hints(&mut self) {
+        let mut hints_run = 0;
         for event in self.engine.take_events() {
-            let mut woken = self.engine.nominees_affected(&event);
+            let mut requeued = self.engine.nominees_affected(&event);
             for (group, pods) in
-                self.queue.unschedulable_groups().filter(|(group, _)| event.concerns(group.rules))
+                self.queue.unschedulable_groups().filter(|(group, _)| event.concerns(group.plugins))
             {
-                let wakes_all = questions > MOST_QUESTIONS;
-                questions += pods.len();
-                woken.extend(
-                    pods.filter(|pod| wakes_all || self.engine.may_help(&event, *pod, group.rules)),
-                );
+                let skips_hints = hints_run > MAX_HINTS_PER_STEP;
+                hints_run += pods.len();
+                requeued.extend(pods.filter(|pod| {
+                    skips_hints || self.engine.may_help(&event, *pod, group.plugins)
+                }));
             }
-            woken.into_iter().for_each(|pod| self.queue.wake(pod, event.label, self.now));
+            requeued
+                .into_iter()
+                .for_each(|pod| self.queue.move_to_active_or_backoff(pod, event.label, self.now));
         }
     }
 

@@ -14,65 +14,71 @@ use super::{Stage, State};
 use crate::events::{Event, Reason};
 use crate::metrics::{ERROR, FailureReason};
 use crate::rate_limiter::WritePriority;
-use crate::status::Verdict;
-use crate::writes::{PodRef, StatusWrite, Write, WriteResult};
+use crate::status::Condition;
+use crate::writes::{PodRef, StatusResult, StatusWrite, Write};
 
-const REPORT_AGAIN_AFTER: Duration = Duration::from_secs(5);
+const STATUS_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// Events expire after an hour, and a pod that is still pending should have one.
-const ANNOUNCE_AGAIN_AFTER: Duration = Duration::from_mins(30);
+const EVENT_REFRESH_INTERVAL: Duration = Duration::from_mins(30);
 
 static INSTANCE: LazyLock<String> =
     LazyLock::new(|| std::env::var("HOSTNAME").unwrap_or_else(|_| std::process::id().to_string()));
 
 impl State<'_> {
     /// Ends an attempt that has failed.
-    pub(super) fn give_verdict(&mut self, pod: PodId, kind: FailureReason, message: String) {
+    pub(super) fn record_failure(&mut self, pod: PodId, kind: FailureReason, message: String) {
         let (generation, subject, now) = (self.generation(pod), self.pod_ref(pod), self.now);
         let Some(pending) = self.pending.get_mut(&pod) else { return };
         let (profile, hash) = (pending.profile, FxBuildHasher.hash_one(&message));
         self.metrics.attempted(profile, kind.result, pending.last_attempt);
-        pending.status.want(Some(Verdict {
+        pending.status.want(Some(Condition {
             reason: kind.reason.to_owned(),
             message: message.clone(),
             generation,
         }));
-        self.unreported.insert(pod);
+        self.dirty_statuses.insert(pod);
         if pending
-            .announced
-            .is_some_and(|(last, at)| last == hash && now < at + ANNOUNCE_AGAIN_AFTER)
+            .last_event
+            .is_some_and(|(last, at)| last == hash && now < at + EVENT_REFRESH_INTERVAL)
         {
             return;
         }
-        pending.announced = Some((hash, now));
+        pending.last_event = Some((hash, now));
         if kind == ERROR {
             warn!(pod = self.engine.pod_name(pod), "{message}");
         } else {
             debug!(pod = self.engine.pod_name(pod), "{message}");
         }
-        self.announce(subject, Reason::FailedScheduling, message, profile);
+        self.record_event(subject, Reason::FailedScheduling, message, profile);
     }
 
     /// For a pod whose nomination has changed between its attempts.
-    pub(super) fn restate(&mut self, pod: PodId) {
+    pub(super) fn mark_nomination_changed(&mut self, pod: PodId) {
         if let Some(pending) = self.pending.get_mut(&pod) {
-            pending.status.restate();
-            self.unreported.insert(pod);
+            pending.status.mark_nomination_changed();
+            self.dirty_statuses.insert(pod);
         }
     }
 
-    pub(super) fn announce(&mut self, pod: PodRef, reason: Reason, note: String, profile: usize) {
+    pub(super) fn record_event(
+        &mut self,
+        pod: PodRef,
+        reason: Reason,
+        note: String,
+        profile: usize,
+    ) {
         if self.outbox.push(Event { pod, reason, note, profile, time: Timestamp::now() }) {
             self.metrics.dropped_event();
         }
     }
 
     pub(super) fn report(&mut self) {
-        while let Some((_, pod)) = self.misreported.pop_front_if(|(due, _)| *due <= self.now) {
-            self.unreported.insert(pod);
+        while let Some((_, pod)) = self.status_retries.pop_front_if(|(due, _)| *due <= self.now) {
+            self.dirty_statuses.insert(pod);
         }
         while self.limiter.admits(WritePriority::Statuses)
-            && let Some(pod) = self.next_unreported()
+            && let Some(pod) = self.next_dirty_status()
         {
             if let Some(write) = self.status_write(pod) {
                 self.send(Write::Status(write));
@@ -86,11 +92,14 @@ impl State<'_> {
         }
     }
 
-    fn next_unreported(&mut self) -> Option<PodId> {
+    fn next_dirty_status(&mut self) -> Option<PodId> {
         let after = self.last_reported.map_or(Bound::Unbounded, Bound::Excluded);
-        let pod =
-            *self.unreported.range((after, Bound::Unbounded)).next().or(self.unreported.first())?;
-        self.last_reported = self.unreported.take(&pod);
+        let pod = *self
+            .dirty_statuses
+            .range((after, Bound::Unbounded))
+            .next()
+            .or(self.dirty_statuses.first())?;
+        self.last_reported = self.dirty_statuses.take(&pod);
         self.last_reported
     }
 
@@ -100,20 +109,20 @@ impl State<'_> {
         Some(StatusWrite { id, version: pending.version.clone(), pod: self.pod_ref(id), patch })
     }
 
-    pub(super) fn conclude_status(&mut self, write: &StatusWrite, result: WriteResult) {
+    pub(super) fn on_status_result(&mut self, write: &StatusWrite, result: StatusResult) {
         if let Some(pending) =
-            self.pending.get_mut(&write.id).filter(|_| result != WriteResult::Applied)
+            self.pending.get_mut(&write.id).filter(|_| result != StatusResult::Applied)
         {
-            pending.status.came_to_nothing(&write.version);
-            self.misreported.extend(
-                (result == WriteResult::Failed)
-                    .then_some((self.now + REPORT_AGAIN_AFTER, write.id)),
+            pending.status.clear_sent(&write.version);
+            self.status_retries.extend(
+                (result == StatusResult::Failed)
+                    .then_some((self.now + STATUS_RETRY_DELAY, write.id)),
             );
         }
     }
 
-    pub(super) fn publish(&mut self) {
-        self.published = Some(self.now);
+    pub(super) fn update_gauges(&mut self) {
+        self.gauges_updated = Some(self.now);
         let count = |is_counted: fn(Stage) -> bool| {
             self.pending.values().filter(|pending| is_counted(pending.stage)).count()
         };
@@ -127,7 +136,7 @@ impl State<'_> {
             ("assumed_pods", assumed),
         ]);
         self.metrics
-            .set_backlog([("statuses", self.unreported.len()), ("events", self.outbox.len())]);
+            .set_backlog([("statuses", self.dirty_statuses.len()), ("events", self.outbox.len())]);
         self.metrics.set_queue(&mut self.queue);
     }
 }

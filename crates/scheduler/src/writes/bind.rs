@@ -5,7 +5,7 @@ use std::time::Instant;
 use refit_client::{Api, ApiError};
 use serde_json::json;
 
-use super::{AttemptId, PodRef, look_up};
+use super::{AttemptId, PodRef, read_back};
 
 #[derive(Debug)]
 pub(crate) struct Bind {
@@ -35,7 +35,7 @@ impl Bind {
         let Err(error) = api.create(self.pod.address().join("binding"), &binding).await else {
             return BindResult::Bound;
         };
-        match look_up(api, &self.pod.address()).await {
+        match read_back(api, &self.pod.address()).await {
             Ok(Some(pod))
                 if pod["metadata"]["uid"] == *self.pod.uid
                     && pod["spec"]["nodeName"] == *self.node =>

@@ -1,11 +1,11 @@
 //! The writes that the state hands out, and what it is told of each.
 
 mod bind;
-mod claims;
+mod pre_bind;
 mod preempt;
 
 pub(crate) use bind::{Bind, BindResult};
-pub(crate) use claims::{PreBindPatch, PreBindResult};
+pub(crate) use pre_bind::{PreBindPatch, PreBindResult};
 pub(crate) use preempt::{Eviction, Victim};
 
 use std::time::Duration;
@@ -46,7 +46,7 @@ pub(crate) struct StatusWrite {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum WriteResult {
+pub(crate) enum StatusResult {
     Applied,
     /// It made no difference, or the pod has moved on.
     NoChange,
@@ -56,7 +56,7 @@ pub(crate) enum WriteResult {
 #[derive(Debug)]
 pub(crate) enum Write {
     /// `held` are released once it has ended.
-    Claims {
+    PreBind {
         attempt: AttemptId,
         held: Vec<Key>,
         patches: Vec<PreBindPatch>,
@@ -76,8 +76,8 @@ pub(crate) enum Write {
 }
 
 #[derive(Debug)]
-pub(crate) enum Written {
-    Claims {
+pub(crate) enum WriteResult {
+    PreBind {
         attempt: AttemptId,
         held: Vec<Key>,
         result: PreBindResult,
@@ -85,11 +85,11 @@ pub(crate) enum Written {
     Bind(Bind, BindResult),
     Preempt {
         attempt: AttemptId,
-        nomination: Option<(StatusWrite, WriteResult)>,
+        nomination: Option<(StatusWrite, StatusResult)>,
         eviction: Eviction,
         errors: Vec<Option<ApiError>>,
     },
-    Status(StatusWrite, WriteResult),
+    Status(StatusWrite, StatusResult),
     Event,
 }
 
@@ -102,7 +102,7 @@ impl PodRef {
 impl Write {
     pub(crate) fn priority(&self) -> WritePriority {
         match self {
-            Self::Claims { .. } | Self::Bind(_) | Self::Preempt { .. } => WritePriority::Binds,
+            Self::PreBind { .. } | Self::Bind(_) | Self::Preempt { .. } => WritePriority::Binds,
             Self::Status(_) => WritePriority::Statuses,
             Self::Event { .. } => WritePriority::Events,
         }
@@ -110,20 +110,22 @@ impl Write {
 
     pub(crate) fn requests(&self) -> usize {
         match self {
-            Self::Claims { patches, .. } => patches.iter().map(PreBindPatch::requests).sum(),
+            Self::PreBind { patches, .. } => patches.iter().map(PreBindPatch::requests).sum(),
             Self::Preempt { eviction, .. } => 1 + 2 * eviction.victims.len(),
             Self::Bind(_) | Self::Status(_) | Self::Event { .. } => 1,
         }
     }
 
-    pub(crate) async fn send(self, api: &Api) -> Written {
+    pub(crate) async fn send(self, api: &Api) -> WriteResult {
         match self {
-            Self::Claims { attempt, held, patches } => {
-                Written::Claims { attempt, held, result: claims::patch_all(api, patches).await }
-            }
+            Self::PreBind { attempt, held, patches } => WriteResult::PreBind {
+                attempt,
+                held,
+                result: pre_bind::patch_all(api, patches).await,
+            },
             Self::Bind(bind) => {
                 let bound = bind.send(api).await;
-                Written::Bind(bind, bound)
+                WriteResult::Bind(bind, bound)
             }
             Self::Preempt { attempt, nomination, eviction } => {
                 let nomination =
@@ -135,11 +137,11 @@ impl Write {
                         .map(async |victim| eviction.evict(api, victim).await.err()),
                 )
                 .await;
-                Written::Preempt { attempt, nomination, eviction, errors }
+                WriteResult::Preempt { attempt, nomination, eviction, errors }
             }
             Self::Status(status) => {
                 let (status, result) = status.send(api).await;
-                Written::Status(status, result)
+                WriteResult::Status(status, result)
             }
             Self::Event { namespace, object } => {
                 let events = ResourcePath::resource("events.k8s.io/v1", "events", Some(&namespace));
@@ -154,16 +156,16 @@ impl Write {
                     }
                     _ => {}
                 }
-                Written::Event
+                WriteResult::Event
             }
         }
     }
 }
 
-impl Written {
+impl WriteResult {
     pub(crate) fn priority(&self) -> WritePriority {
         match self {
-            Self::Claims { .. } | Self::Bind(..) | Self::Preempt { .. } => WritePriority::Binds,
+            Self::PreBind { .. } | Self::Bind(..) | Self::Preempt { .. } => WritePriority::Binds,
             Self::Status(..) => WritePriority::Statuses,
             Self::Event => WritePriority::Events,
         }
@@ -171,19 +173,19 @@ impl Written {
 }
 
 impl StatusWrite {
-    async fn send(self, api: &Api) -> (Self, WriteResult) {
+    async fn send(self, api: &Api) -> (Self, StatusResult) {
         let result = match api
             .patch(self.pod.address().join("status"), Patch::Strategic, &self.patch)
             .await
         {
             Ok(pod) if pod["metadata"]["resourceVersion"] == self.version.as_str() => {
-                WriteResult::NoChange
+                StatusResult::NoChange
             }
-            Ok(_) => WriteResult::Applied,
-            Err(error) if error.is_conflict() || error.is_not_found() => WriteResult::NoChange,
+            Ok(_) => StatusResult::Applied,
+            Err(error) if error.is_conflict() || error.is_not_found() => StatusResult::NoChange,
             Err(error) => {
                 warn!(namespace = &*self.pod.namespace, pod = &*self.pod.name, %error, "cannot write a pod's status");
-                WriteResult::Failed
+                StatusResult::Failed
             }
         };
         (self, result)
@@ -191,7 +193,7 @@ impl StatusWrite {
 }
 
 /// A write that failed may have landed all the same. Until that is known, what it would take stays taken.
-async fn look_up(api: &Api, address: &ResourcePath) -> Result<Option<Value>, ApiError> {
+async fn read_back(api: &Api, address: &ResourcePath) -> Result<Option<Value>, ApiError> {
     loop {
         match api.get_if_exists(address).await {
             Err(error) if error.is_transient() => sleep(Duration::from_secs(1)).await,

@@ -152,7 +152,7 @@ fn pairs(
             .find_pod(&pod.metadata.namespace, pod.name())
             .ok_or(Stop::Unknown("a pod is missing".to_owned()))?;
         let new = simulator
-            .spawn(successor(simulator.snapshot, pod, subject, workload), Vec::new())
+            .create_pod(successor(simulator.snapshot, pod, subject, workload), Vec::new())
             .map_err(|problem| match problem {
                 NotAdmitted::Unknown(reason) => Stop::Unknown(reason),
                 NotAdmitted::Invalid(why) | NotAdmitted::Refused(why) => Stop::Stuck {

@@ -16,19 +16,19 @@ use tracing::{info, warn};
 
 use crate::Replica;
 use crate::rate_limiter::WritePriority;
-use crate::state::{State, Watch};
-use crate::writes::Written;
+use crate::state::{State, WatchState};
+use crate::writes::WriteResult;
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// Bounds how long news keeps the state from its next turn.
-const NEWS_PER_TURN: usize = 512;
+const MAX_EVENTS_PER_STEP: usize = 512;
 
 /// A write that keeps failing, as behind a broken webhook, must soon make way for other pods'.
-const RETRIES: Duration = Duration::from_millis(300);
+const RETRY_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// At a shutdown, writes get this long to go out.
-const GRACE: Duration = Duration::from_secs(5);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 /// How a term ended once it was told to stop.
 #[derive(PartialEq, Eq)]
@@ -49,64 +49,66 @@ pub(crate) async fn serve(
         features = features(api, &replica.settings.gates) => features?,
         () = &mut stop => return Ok(End::Settled),
     };
-    let mut term = Term {
+    let mut run_loop = RunLoop {
         state: State::new(
             &replica.settings.configuration,
             features,
             &replica.metrics,
             Instant::now(),
         ),
-        binds: api.with_own_queue().retrying_for(RETRIES),
-        reports: api.with_own_queue().retrying_for(RETRIES),
+        binds: api.with_own_queue().retrying_for(RETRY_TIMEOUT),
+        reports: api.with_own_queue().retrying_for(RETRY_TIMEOUT),
         writes: JoinSet::new(),
-        troubles: BTreeMap::new(),
+        watch_errors: BTreeMap::new(),
     };
-    let mut feeds = select_all(term.state.kinds().map(|kind| {
-        let feed = if kind == Kind::Pod {
+    let mut watches = select_all(run_loop.state.kinds().map(|kind| {
+        let list_watch = if kind == Kind::Pod {
             ListWatch::of(kind).matching(UNFINISHED)
         } else {
             ListWatch::of(kind)
         };
-        feed.news(api).map(move |news| (kind, news)).boxed()
+        list_watch.news(api).map(move |event| (kind, event)).boxed()
     }));
     loop {
-        term.state.set_may_bind(replica.permissions.are_held());
-        let pause = term.turn();
-        if term.state.is_deciding() && replica.unreadiness.take().is_some() {
+        run_loop.state.set_may_bind(replica.permissions.are_held());
+        let pause = run_loop.step();
+        if run_loop.state.is_deciding() && replica.unreadiness.take().is_some() {
             info!("scheduling");
         }
         tokio::select! {
             biased;
-            () = &mut stop => return Ok(term.wind_down().await),
+            () = &mut stop => return Ok(run_loop.shut_down().await),
             // With work in hand it must still let the connections run.
             () = yield_now(), if pause.is_zero() => {}
-            Some(written) = term.writes.join_next(), if !pause.is_zero() => term.conclude(written),
-            Some((kind, news)) = feeds.next(), if !pause.is_zero() => {
-                term.hear(kind, news);
+            Some(written) = run_loop.writes.join_next(), if !pause.is_zero() => run_loop.on_write_result(written),
+            Some((kind, event)) = watches.next(), if !pause.is_zero() => {
+                run_loop.on_watch_event(kind, event);
                 yield_now().await;
             }
             () = sleep(pause), if !pause.is_zero() => {}
         }
-        while let Some(written) = term.writes.try_join_next() {
-            term.conclude(written);
+        while let Some(written) = run_loop.writes.try_join_next() {
+            run_loop.on_write_result(written);
         }
-        let at_hand = std::iter::from_fn(|| feeds.next().now_or_never().flatten());
-        at_hand.take(NEWS_PER_TURN).for_each(|(kind, news)| term.hear(kind, news));
+        let buffered = std::iter::from_fn(|| watches.next().now_or_never().flatten());
+        buffered
+            .take(MAX_EVENTS_PER_STEP)
+            .for_each(|(kind, event)| run_loop.on_watch_event(kind, event));
     }
 }
 
-struct Term<'a> {
+struct RunLoop<'a> {
     state: State<'a>,
     binds: Api,
     reports: Api,
-    writes: JoinSet<Written>,
+    writes: JoinSet<WriteResult>,
     /// The last of each watch, so that it is logged once.
-    troubles: BTreeMap<Kind, String>,
+    watch_errors: BTreeMap<Kind, String>,
 }
 
-impl Term<'_> {
-    fn turn(&mut self) -> Duration {
-        let (writes, pause) = self.state.turn(Instant::now());
+impl RunLoop<'_> {
+    fn step(&mut self) -> Duration {
+        let (writes, pause) = self.state.step(Instant::now());
         for write in writes {
             let api = if write.priority() == WritePriority::Binds {
                 self.binds.clone()
@@ -118,46 +120,46 @@ impl Term<'_> {
         pause
     }
 
-    fn conclude(&mut self, written: Result<Written, JoinError>) {
+    fn on_write_result(&mut self, written: Result<WriteResult, JoinError>) {
         // No write is ever aborted, and the state could not go on without one's result.
-        self.state.conclude(
+        self.state.on_write_result(
             written.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
         );
     }
 
-    fn hear(&mut self, kind: Kind, news: WatchEvent) {
-        match news {
+    fn on_watch_event(&mut self, kind: Kind, event: WatchEvent) {
+        match event {
             WatchEvent::Listing => self.state.begin_list(kind),
-            WatchEvent::Present(object) => self.state.see(kind, &object),
+            WatchEvent::Present(object) => self.state.on_update(kind, &object),
             WatchEvent::Gone(object) => {
-                self.state.see_gone(kind, object.namespace(), object.name())
+                self.state.on_delete(kind, object.namespace(), object.name())
             }
             WatchEvent::Listed => self.state.end_list(kind),
             WatchEvent::Current => {
-                if self.troubles.remove(&kind).is_some() {
+                if self.watch_errors.remove(&kind).is_some() {
                     info!(resource = kind.plural(), "watching again");
                 }
-                self.state.set_watch(kind, Watch::Current);
+                self.state.set_watch(kind, WatchState::Current);
             }
             WatchEvent::Trouble(error) => {
-                self.state.set_watch(kind, Watch::Broken);
-                if self.troubles.insert(kind, error.to_string()) != Some(error.to_string()) {
+                self.state.set_watch(kind, WatchState::Broken);
+                if self.watch_errors.insert(kind, error.to_string()) != Some(error.to_string()) {
                     warn!(resource = kind.plural(), %error, "cannot watch");
                 }
             }
         }
     }
 
-    async fn wind_down(mut self) -> End {
+    async fn shut_down(mut self) -> End {
         self.state.stop();
         let drain = async {
-            self.turn();
+            self.step();
             while let Some(written) = self.writes.join_next().await {
-                self.conclude(written);
-                self.turn();
+                self.on_write_result(written);
+                self.step();
             }
         };
-        let _ = tokio::time::timeout(GRACE, drain).await;
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, drain).await;
         if self.state.is_binding() { End::Unsettled } else { End::Settled }
     }
 }
@@ -166,15 +168,15 @@ impl Term<'_> {
 async fn features(api: &Api, overrides: &BTreeMap<String, bool>) -> Result<Features, String> {
     let (release, mut gates) = loop {
         let read = async {
-            let mut gatherer = SnapshotLoader::new(api).await?;
-            match gatherer.read_feature_gates().await {
+            let mut loader = SnapshotLoader::new(api).await?;
+            match loader.read_feature_gates().await {
                 Err(error) if error.is_transient() => return Err(error),
                 Err(error) => {
                     warn!(%error, "cannot read the feature gates, so they are taken to be the release's defaults")
                 }
                 Ok(()) => {}
             }
-            Ok((gatherer.info().server_version.clone(), gatherer.info().feature_gates.clone()))
+            Ok((loader.info().server_version.clone(), loader.info().feature_gates.clone()))
         };
         match read.await {
             Ok(found) => break found,

@@ -7,7 +7,7 @@ use refit_model::Kind;
 use refit_model::objects::{Node, Pod};
 use tracing::warn;
 
-use super::{Known, Pending, Stage, State, Watch};
+use super::{PendingPod, PodInfo, Stage, State, WatchState};
 use crate::mirror::Key;
 use crate::queue::Tier;
 use crate::status::Status;
@@ -16,12 +16,12 @@ impl State<'_> {
     pub(crate) fn begin_list(&mut self, kind: Kind) {
         let list = self.lists.entry(kind).or_default();
         list.number += 1;
-        if list.watch == Watch::Current {
-            list.watch = Watch::Listing;
+        if list.watch == WatchState::Current {
+            list.watch = WatchState::Listing;
         }
     }
 
-    pub(crate) fn set_watch(&mut self, kind: Kind, watch: Watch) {
+    pub(crate) fn set_watch(&mut self, kind: Kind, watch: WatchState) {
         self.lists.entry(kind).or_default().watch = watch;
     }
 
@@ -42,14 +42,14 @@ impl State<'_> {
         }
     }
 
-    pub(crate) fn see(&mut self, kind: Kind, object: &Object) {
+    pub(crate) fn on_update(&mut self, kind: Kind, object: &Object) {
         let (namespace, name, list) = (object.namespace(), object.name(), self.lists[&kind].number);
         let seen = match kind {
             Kind::Node => object.read().map(|node: Node| {
                 self.nodes.insert(name.into(), list);
                 self.node_changes.insert(name.to_owned(), Some(node.for_scheduling()));
             }),
-            Kind::Pod => object.read().map(|pod| self.see_pod(pod, list)),
+            Kind::Pod => object.read().map(|pod| self.on_pod_update(pod, list)),
             _ => object.whole().map(|whole| {
                 self.mirror.set(Key::new(kind, namespace, name), whole, list, &mut self.engine)
             }),
@@ -59,7 +59,7 @@ impl State<'_> {
         }
     }
 
-    pub(crate) fn see_gone(&mut self, kind: Kind, namespace: &str, name: &str) {
+    pub(crate) fn on_delete(&mut self, kind: Kind, namespace: &str, name: &str) {
         match kind {
             Kind::Node => {
                 self.nodes.remove(name);
@@ -72,7 +72,7 @@ impl State<'_> {
         }
     }
 
-    fn see_pod(&mut self, pod: Pod, list: u32) {
+    fn on_pod_update(&mut self, pod: Pod, list: u32) {
         let meta = &pod.metadata;
         let is_over = pod.is_finished() || (meta.is_terminating() && !pod.is_scheduled());
         let mut id = self.engine.find_pod(&meta.namespace, &meta.name);
@@ -82,7 +82,7 @@ impl State<'_> {
         if is_over {
             return;
         }
-        let known = Known {
+        let known = PodInfo {
             uid: meta.uid.as_str().into(),
             generation: meta.generation,
             is_terminating: meta.is_terminating(),
@@ -107,9 +107,9 @@ impl State<'_> {
     fn add_pending(&mut self, pod: Pod, profile: usize) -> PodId {
         let mut status = Status::default();
         status.observe(&pod);
-        let line = if status.has_failed_before() { Tier::Retry } else { Tier::Fresh };
+        let tier = if status.has_failed_before() { Tier::Retry } else { Tier::Fresh };
         let created = pod.metadata.creation_timestamp.as_ref().and_then(|time| time.parse().ok());
-        let pending = Pending {
+        let pending = PendingPod {
             version: pod.metadata.resource_version.clone(),
             profile,
             stage: Stage::Queued,
@@ -118,7 +118,7 @@ impl State<'_> {
             attempts: 0,
             first_attempt: self.now,
             last_attempt: self.now,
-            announced: None,
+            last_event: None,
         };
         let (id, _) = self.engine.set_pod(pod);
         self.pending.insert(id, Box::new(pending));
@@ -126,7 +126,7 @@ impl State<'_> {
             id,
             self.engine.priority_of(id),
             created.map_or(0, Timestamp::as_second),
-            line,
+            tier,
             self.now,
         );
         id
@@ -146,14 +146,14 @@ impl State<'_> {
         if !is_renominated {
             self.engine.nomination_of(id).clone_into(&mut pod.status.nominated_node_name);
         }
-        self.unreported.extend(pending.status.is_owed().then_some(id));
+        self.dirty_statuses.extend(pending.status.is_dirty().then_some(id));
         let has_new_spec = pod.metadata.generation != self.pods[&id].generation;
         // A bind that is on its way names the older version, so it cannot land.
         match (self.engine.set_pod(pod).1, stage) {
             (PodUpdate::Changed, _) => self.requeue(id, "UnscheduledPodUpdate"),
             (PodUpdate::Same, Stage::Conflicted) => self.set_stage(id, Stage::Assumed),
             (PodUpdate::Same, Stage::Queued) if is_renominated || has_new_spec => {
-                self.queue.wake(id, "UnscheduledPodUpdate", self.now)
+                self.queue.move_to_active_or_backoff(id, "UnscheduledPodUpdate", self.now)
             }
             (PodUpdate::Same, _) => {}
         }
@@ -170,7 +170,7 @@ impl State<'_> {
         if self.pending.remove(&pod).is_some() {
             self.queue.remove(pod);
             self.assumed.remove(&pod);
-            self.unreported.remove(&pod);
+            self.dirty_statuses.remove(&pod);
         }
     }
 }

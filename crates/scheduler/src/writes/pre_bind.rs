@@ -5,7 +5,7 @@ use refit_model::Kind;
 use refit_model::objects::PersistentVolumeClaim;
 use serde_json::{Value, json};
 
-use super::{PodRef, look_up};
+use super::{PodRef, read_back};
 use crate::mirror::Key;
 
 const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
@@ -109,7 +109,7 @@ pub(super) async fn patch_all(api: &Api, patches: Vec<PreBindPatch>) -> PreBindR
                     "VolumeBinding"
                 };
                 result.error = Some(format!("running PreBind plugin {plugin:?}: {error}"));
-                let latest = look_up(api, &patch.address).await.ok().flatten();
+                let latest = read_back(api, &patch.address).await.ok().flatten();
                 result.latest.extend(latest.map(|latest| (patch.key, latest)));
                 break;
             }

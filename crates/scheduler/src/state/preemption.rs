@@ -9,14 +9,14 @@ use crate::events::Reason;
 use crate::writes::{AttemptId, Eviction, Victim, Write};
 
 impl State<'_> {
-    pub(super) fn preempt(&mut self, pod: PodId, preemption: &Preemption, rules: PluginSet) {
+    pub(super) fn preempt(&mut self, pod: PodId, preemption: &Preemption, plugins: PluginSet) {
         for outranked in self.engine.begin_preemption(pod, preemption) {
-            self.restate(outranked);
-            self.queue.wake(outranked, "NominationCleared", self.now);
+            self.mark_nomination_changed(outranked);
+            self.queue.move_to_active_or_backoff(outranked, "NominationCleared", self.now);
         }
         self.metrics.chose_victims(preemption.victims.len());
         let victims: Vec<Victim> =
-            preemption.victims.iter().filter_map(|victim| self.condemn(*victim)).collect();
+            preemption.victims.iter().filter_map(|victim| self.mark_victim(*victim)).collect();
         let node = &self.engine.node(preemption.node).metadata.name;
         let names: Vec<&str> =
             victims.iter().map(|victim| self.engine.pod_name(victim.id)).collect();
@@ -26,13 +26,13 @@ impl State<'_> {
             note: format!("Preempted by pod {} on node {node}", self.pods[&pod].uid),
             victims,
         };
-        let attempt = self.start_write(pod, |number| Stage::Preempting(number, rules));
+        let attempt = self.start_write(pod, |number| Stage::Preempting(number, plugins));
         let nomination = self.status_write(pod);
         self.send(Write::Preempt { attempt, nomination, eviction });
     }
 
     /// `None` if it need not be deleted: it is leaving already, or was never bound.
-    fn condemn(&mut self, id: PodId) -> Option<Victim> {
+    fn mark_victim(&mut self, id: PodId) -> Option<Victim> {
         if matches!(self.stage(id), Some(Stage::Reserving(_) | Stage::Assumed | Stage::Conflicted))
         {
             self.requeue(id, "Preempted");
@@ -42,7 +42,7 @@ impl State<'_> {
         (!is_leaving).then(|| Victim { id, pod: self.pod_ref(id), generation: self.generation(id) })
     }
 
-    pub(super) fn conclude_preemption(
+    pub(super) fn on_preemption_result(
         &mut self,
         attempt: AttemptId,
         eviction: Eviction,
@@ -51,33 +51,33 @@ impl State<'_> {
         let mut problem = None;
         for (Victim { id, pod, .. }, error) in eviction.victims.into_iter().zip(errors) {
             let Some(error) = error else {
-                self.announce(pod, Reason::Preempted, eviction.note.clone(), attempt.profile);
+                self.record_event(pod, Reason::Preempted, eviction.note.clone(), attempt.profile);
                 continue;
             };
             problem = Some((format!("cannot preempt pod {}/{}", pod.namespace, pod.name), error));
             if self.pods.get(&id).is_some_and(|known| known.uid == pod.uid) {
-                self.spare(id);
+                self.unmark_victim(id);
             }
         }
         self.metrics.preempted(&attempt, problem.is_none());
         let AttemptId { pod, number, .. } = attempt;
-        let Some(Stage::Preempting(awaited, rules)) = self.stage(pod) else { return };
+        let Some(Stage::Preempting(awaited, plugins)) = self.stage(pod) else { return };
         match problem {
             _ if awaited != number => {}
             Some((what, error)) => self.fail_to_write(pod, &what, &error),
             // It was not parked meanwhile, so no change could wake it.
             None if self.engine.awaits_victims(pod) && self.engine.best_fit(pod).is_none() => {
-                self.park(pod, rules)
+                self.add_unschedulable(pod, plugins)
             }
             None => self.requeue(pod, "AssignedPodDelete"),
         }
     }
 
     /// Other nominees may have counted on its leaving.
-    fn spare(&mut self, victim: PodId) {
+    fn unmark_victim(&mut self, victim: PodId) {
         self.engine.set_victim(victim, false);
         for nominee in self.engine.nominees_on_node_of(victim) {
-            self.queue.wake(nominee, "PreemptionFailure", self.now);
+            self.queue.move_to_active_or_backoff(nominee, "PreemptionFailure", self.now);
         }
     }
 }

@@ -10,22 +10,22 @@ use refit_server::{Request, Response, reply};
 use serde_json::{Value, json};
 use tracing::warn;
 
-const REMEMBERED_FOR: Duration = Duration::from_secs(10);
-const MOST_REMEMBERED: usize = 256;
+const CACHE_TTL: Duration = Duration::from_secs(10);
+const MAX_CACHED: usize = 256;
 
 /// A token, if there is one, and a path.
-type Question = (Option<String>, String);
-type Answer = Result<(), Refusal>;
+type CacheKey = (Option<String>, String);
+type Decision = Result<(), Denial>;
 
-pub(super) struct Doorman {
+pub(super) struct DelegatingAuth {
     api: Api,
-    answers: RefCell<HashMap<Question, (Answer, Instant)>>,
+    cache: RefCell<HashMap<CacheKey, (Decision, Instant)>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Refusal(StatusCode, String);
+pub(super) struct Denial(StatusCode, String);
 
-impl Refusal {
+impl Denial {
     pub(super) fn reply(self) -> Response {
         let Self(code, message) = self;
         let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": code.canonical_reason(), "message": message});
@@ -33,12 +33,12 @@ impl Refusal {
     }
 }
 
-impl Doorman {
+impl DelegatingAuth {
     pub(super) fn new(api: &Api) -> Self {
-        Self { api: api.with_own_queue(), answers: RefCell::default() }
+        Self { api: api.with_own_queue(), cache: RefCell::default() }
     }
 
-    pub(super) async fn admit(&self, request: &Request) -> Answer {
+    pub(super) async fn authorize(&self, request: &Request) -> Decision {
         let credential = request
             .headers()
             .get(header::AUTHORIZATION)
@@ -46,22 +46,22 @@ impl Doorman {
         let token = credential
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim().to_owned());
-        let question = (token.filter(|token| !token.is_empty()), request.uri().path().to_owned());
-        self.answers.borrow_mut().retain(|_, (_, at)| at.elapsed() < REMEMBERED_FOR);
-        if let Some((answer, _)) = self.answers.borrow().get(&question) {
-            return answer.clone();
+        let key = (token.filter(|token| !token.is_empty()), request.uri().path().to_owned());
+        self.cache.borrow_mut().retain(|_, (_, at)| at.elapsed() < CACHE_TTL);
+        if let Some((decision, _)) = self.cache.borrow().get(&key) {
+            return decision.clone();
         }
-        let answer = self.ask(&question).await.map_err(|error| {
+        let decision = self.review_access(&key).await.map_err(|error| {
             warn!(%error, "cannot check a caller's rights");
-            Refusal(StatusCode::INTERNAL_SERVER_ERROR, "cannot check your rights".to_owned())
+            Denial(StatusCode::INTERNAL_SERVER_ERROR, "cannot check your rights".to_owned())
         })?;
-        if self.answers.borrow().len() < MOST_REMEMBERED {
-            self.answers.borrow_mut().insert(question, (answer.clone(), Instant::now()));
+        if self.cache.borrow().len() < MAX_CACHED {
+            self.cache.borrow_mut().insert(key, (decision.clone(), Instant::now()));
         }
-        answer
+        decision
     }
 
-    async fn ask(&self, (token, path): &Question) -> Result<Answer, ApiError> {
+    async fn review_access(&self, (token, path): &CacheKey) -> Result<Decision, ApiError> {
         let user = match token {
             None => json!({"username": "system:anonymous", "groups": ["system:unauthenticated"]}),
             Some(token) => {
@@ -69,7 +69,7 @@ impl Doorman {
                     .review("authentication.k8s.io/v1", "TokenReview", json!({"token": token}))
                     .await?;
                 if status["authenticated"] != true {
-                    return Ok(Err(Refusal(StatusCode::UNAUTHORIZED, "Unauthorized".to_owned())));
+                    return Ok(Err(Denial(StatusCode::UNAUTHORIZED, "Unauthorized".to_owned())));
                 }
                 status["user"].take()
             }
@@ -83,7 +83,7 @@ impl Doorman {
         });
         let status = self.review("authorization.k8s.io/v1", "SubjectAccessReview", spec).await?;
         let forbidden = || {
-            Refusal(
+            Denial(
                 StatusCode::FORBIDDEN,
                 format!("forbidden: User {} cannot get path {path:?}", user["username"]),
             )

@@ -6,7 +6,7 @@ use refit_client::ApiError;
 use refit_engine::{CycleStatus, Decision, FitError, PluginSet, PodId};
 use refit_model::Kind;
 
-use super::{Stage, State, Watch};
+use super::{Stage, State, WatchState};
 use crate::metrics::{ERROR, UNSCHEDULABLE};
 use crate::mirror::Key;
 use crate::queue::{Tier, UnschedulableGroup};
@@ -14,26 +14,26 @@ use crate::rate_limiter::WritePriority;
 
 /// A turn gives this long to pods that fit, and as long again to those that do not. So however many of
 /// those there are, they hold up a fresh pod for no more than that.
-const SLICE: Duration = Duration::from_millis(4);
+const TIME_SLICE: Duration = Duration::from_millis(4);
 
 impl State<'_> {
-    pub(super) fn attempt_some(&mut self) {
-        let (mut useful, mut fruitless) = (Duration::ZERO, Duration::ZERO);
-        while useful < SLICE
+    pub(super) fn schedule_batch(&mut self) {
+        let (mut on_progress, mut on_retries) = (Duration::ZERO, Duration::ZERO);
+        while on_progress < TIME_SLICE
             && self.limiter.admits(WritePriority::Binds)
-            && let Some((pod, line)) = self.queue.peek(fruitless < SLICE)
+            && let Some((pod, tier)) = self.queue.peek(on_retries < TIME_SLICE)
         {
             let began = Instant::now();
             self.queue.take(pod);
-            self.attempt(pod, line, began);
-            let is_fruitless = line == Tier::Retry && self.engine.node_of(pod).is_none();
-            *(if is_fruitless { &mut fruitless } else { &mut useful }) += began.elapsed();
+            self.attempt(pod, tier, began);
+            let is_failed_retry = tier == Tier::Retry && self.engine.node_of(pod).is_none();
+            *(if is_failed_retry { &mut on_retries } else { &mut on_progress }) += began.elapsed();
         }
     }
 
-    fn attempt(&mut self, pod: PodId, line: Tier, began: Instant) {
-        let decision = match line {
-            _ if self.awaits_write_to_claim(pod) => return self.hold_back(pod),
+    fn attempt(&mut self, pod: PodId, tier: Tier, began: Instant) {
+        let decision = match tier {
+            _ if self.awaits_write_to_claim(pod) => return self.gate(pod),
             _ if let Some(kind) = self.unwatched_device_kind(pod) => {
                 let message = format!("refit cannot watch {}, which this pod needs", kind.plural());
                 return self.back_off(pod, message);
@@ -45,7 +45,7 @@ impl State<'_> {
             },
         };
         if matches!(decision, Err(CycleStatus::Gated(_))) {
-            return self.hold_back(pod);
+            return self.gate(pod);
         }
         let Some(pending) = self.pending.get_mut(&pod) else { return };
         if pending.attempts == 0 {
@@ -59,12 +59,12 @@ impl State<'_> {
             Err(CycleStatus::Unknown(reason)) => {
                 // Not `Unschedulable`, for which an autoscaler would add a node.
                 self.engine.set_nomination(pod, None);
-                self.give_verdict(
+                self.record_failure(
                     pod,
                     ERROR,
                     format!("refit cannot judge this pod, so it needs another scheduler: {reason}"),
                 );
-                self.park(pod, PluginSet::default());
+                self.add_unschedulable(pod, PluginSet::default());
             }
             Err(
                 CycleStatus::Error(message)
@@ -76,7 +76,7 @@ impl State<'_> {
 
     fn unwatched_device_kind(&self, pod: PodId) -> Option<Kind> {
         self.engine.claims_of(pod).1.next()?;
-        self.lists.iter().find(|(_, list)| list.watch == Watch::Broken).map(|(kind, _)| *kind)
+        self.lists.iter().find(|(_, list)| list.watch == WatchState::Broken).map(|(kind, _)| *kind)
     }
 
     /// Another pod that shares the claim is having it written.
@@ -88,44 +88,44 @@ impl State<'_> {
             || devices.any(|name| is_held(Kind::ResourceClaim, name))
     }
 
-    fn hold_back(&mut self, pod: PodId) {
+    fn gate(&mut self, pod: PodId) {
         let group = UnschedulableGroup {
-            rules: self.engine.gating_plugins(pod),
+            plugins: self.engine.gating_plugins(pod),
             profile: self.pending[&pod].profile,
             is_gated: true,
         };
-        self.queue.park(pod, group, self.now);
+        self.queue.add_unschedulable(pod, group, self.now);
     }
 
     fn fail(
         &mut self,
         pod: PodId,
-        FitError { message, preemption, rules, claim_to_deallocate }: FitError,
+        FitError { message, preemption, rules: plugins, claim_to_deallocate }: FitError,
     ) {
-        self.give_verdict(pod, UNSCHEDULABLE, message);
+        self.record_failure(pod, UNSCHEDULABLE, message);
         if let Some(preemption) = preemption {
-            return self.preempt(pod, &preemption, rules);
+            return self.preempt(pod, &preemption, plugins);
         }
-        let is_let_down =
+        let lost_nomination =
             !self.engine.nomination_of(pod).is_empty() && !self.engine.nomination_may_help(pod);
-        if is_let_down {
+        if lost_nomination {
             self.engine.set_nomination(pod, None);
         }
         if let Some(claim) = claim_to_deallocate {
             return self.deallocate(pod, &claim);
         }
-        self.park(pod, rules);
-        if is_let_down {
+        self.add_unschedulable(pod, plugins);
+        if lost_nomination {
             // It is free to preempt elsewhere now.
-            self.queue.wake(pod, "NominationCleared", self.now);
+            self.queue.move_to_active_or_backoff(pod, "NominationCleared", self.now);
         }
     }
 
-    pub(super) fn park(&mut self, pod: PodId, rules: PluginSet) {
+    pub(super) fn add_unschedulable(&mut self, pod: PodId, plugins: PluginSet) {
         self.set_stage(pod, Stage::Queued);
-        self.queue.park(
+        self.queue.add_unschedulable(
             pod,
-            UnschedulableGroup { rules, profile: self.pending[&pod].profile, is_gated: false },
+            UnschedulableGroup { plugins, profile: self.pending[&pod].profile, is_gated: false },
             self.now,
         );
     }
@@ -152,7 +152,7 @@ impl State<'_> {
 
     fn back_off(&mut self, pod: PodId, message: String) {
         self.set_stage(pod, Stage::Queued);
-        self.give_verdict(pod, ERROR, message);
+        self.record_failure(pod, ERROR, message);
         self.queue.back_off_from_error(pod, self.now);
     }
 }
