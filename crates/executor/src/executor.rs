@@ -1,6 +1,4 @@
 //! Runs an operation's tasks under its journal, and takes them back if one fails.
-//!
-//! This file knows no task's steps. A new kind of task adds one arm to each function at its end.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -8,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use refit_client::lease::{self, Attempt, Lease};
 use refit_client::{Api, ApiError};
-use refit_model::Code;
 use refit_model::journal::{Journal, Phase, SchedulerSettings};
 use refit_model::plan::{FailurePolicy, Finding, NODE_NAMESPACE, Operation, Task};
+use refit_model::{Code, dispatch};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -18,7 +16,8 @@ use crate::context::{Context, Direction, Event, Failure, within};
 use crate::journal_store::{JournalError, JournalStore, StoredJournal};
 use crate::provider::NodePoolProvider;
 use crate::replanner::Replanner;
-use crate::{drain, expand, operation_lock, pool, preflight, resize};
+use crate::task::Execute;
+use crate::{operation_lock, pool, preflight};
 
 /// A short `--timeout` is no reason to give up on the way back.
 const LEAST_PATIENCE: Duration = Duration::from_mins(1);
@@ -253,7 +252,8 @@ impl Executor<'_> {
         }
         let mut stale = Vec::new();
         for task in &record.journal.tasks {
-            stale.extend(within(context, LEAST_PATIENCE, verify(context, task)).await?);
+            let verify = async { dispatch!(Task, task, task => task.verify(context).await) };
+            stale.extend(within(context, LEAST_PATIENCE, verify).await?);
         }
         Ok(stale)
     }
@@ -266,7 +266,8 @@ impl Executor<'_> {
         mut others: Option<Nested<'_>>,
     ) -> Result<Option<String>, Failure> {
         let timeout = self.timeout(&record.journal);
-        let planned: Duration = record.journal.remaining().iter().map(Task::planned_wait).sum();
+        let planned: Duration =
+            record.journal.remaining().iter().map(|task| task.planned_wait()).sum();
         let mut deadline = std::pin::pin!(sleep(timeout + planned));
         for task in record.journal.remaining() {
             let is_last = record.journal.position + 1 == record.journal.tasks.len();
@@ -300,7 +301,7 @@ impl Executor<'_> {
                     reason = format!("{reason}; it is not rolled back: {problem}");
                 }
                 context.settle().await;
-                suspend(context, &task, timeout.max(LEAST_PATIENCE)).await?;
+                dispatch!(Task, &task, task => task.suspend(context, timeout.max(LEAST_PATIENCE)).await)?;
                 save(context, record).await?;
                 return Err(Failure::Step(reason));
             }
@@ -338,7 +339,9 @@ impl Executor<'_> {
     }
 
     fn timeout(&self, journal: &Journal) -> Duration {
-        self.timeout.or(journal.tasks.iter().map(Task::default_timeout).max()).unwrap_or_default()
+        self.timeout
+            .or(journal.tasks.iter().map(|task| task.default_timeout()).max())
+            .unwrap_or_default()
     }
 
     async fn interruption(&self) {
@@ -367,30 +370,6 @@ async fn save(context: &Context<'_>, record: &mut StoredJournal) -> Result<(), F
     context.store().await
 }
 
-/// How the task's objects have changed since it was planned.
-async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
-    match task {
-        Task::Resize(task) => resize::verify(context, task).await,
-        Task::Expand(task) => expand::verify(context, task).await,
-        Task::Drain(task) => drain::verify(context, task).await,
-        Task::Pool(task) => pool::verify(context, task).await,
-    }
-}
-
 async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {
-    match task {
-        Task::Resize(task) => resize::run(context, task, direction).await,
-        Task::Expand(task) => expand::run(context, task, direction).await,
-        Task::Drain(task) => drain::run(context, task, direction).await,
-        Task::Pool(task) => pool::run(context, task, direction).await,
-    }
-}
-
-/// Leaves a task in a state in which it can wait for a `resume`.
-async fn suspend(context: &Context<'_>, task: &Task, patience: Duration) -> Result<(), Failure> {
-    match task {
-        Task::Resize(_) | Task::Drain(_) => Ok(()),
-        Task::Expand(_) => within(context, patience, expand::restore(context)).await,
-        Task::Pool(_) => pool::pause(context, patience).await,
-    }
+    dispatch!(Task, task, task => task.run(context, direction).await)
 }

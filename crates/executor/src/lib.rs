@@ -21,6 +21,7 @@ mod prune;
 mod replanner;
 mod resize;
 mod scale;
+mod task;
 
 pub use context::Event;
 pub use executor::{Executor, Intent, Outcome, Report};

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use refit_client::{self, Api, ApiError, Permission};
 use refit_model::plan::{Finding, NODE_NAMESPACE, Operation, Task};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Code, Kind, ObjectRef};
+use refit_model::{Code, Kind, ObjectRef, dispatch};
 
-use crate::{drain, expand, operation_lock, pool, resize};
+use crate::task::{DryRun, Execute};
+use crate::{drain, operation_lock};
 
 /// A ConfigMap holds 1 MiB, and what tasks save as they run needs room too.
 const LARGEST_TASKS: usize = 700 << 10;
@@ -21,11 +22,9 @@ pub async fn preflight(
 ) -> Result<Vec<Finding>, ApiError> {
     let Operation { namespace, tasks } = operation;
     let mut missing = missing_permissions(api, namespace, namespace, tasks).await?;
-    let to_copy = tasks.iter().flat_map(|task| match task {
-        Task::Expand(task) => expand::rights_to_copy(task),
-        Task::Resize(_) | Task::Drain(_) | Task::Pool(_) => Vec::new(),
-    });
-    missing.extend(refit_client::missing_permissions(api, namespace, &to_copy.collect()).await?);
+    let to_start =
+        tasks.iter().flat_map(|task| dispatch!(Task, task, task => task.permissions_to_start()));
+    missing.extend(refit_client::missing_permissions(api, namespace, &to_start.collect()).await?);
     if !missing.is_empty() {
         return Ok(missing);
     }
@@ -37,13 +36,8 @@ pub async fn preflight(
         found.push(Finding::new(Code::TooLarge, object, message).fix("do it in parts"));
     }
     for (index, task) in tasks.iter().enumerate() {
-        found.extend(match task {
-            Task::Resize(task) => {
-                resize::dry_run(api, snapshot, namespace, task, index > 0).await?
-            }
-            Task::Expand(task) => expand::dry_run(api, namespace, task).await?,
-            Task::Drain(_) | Task::Pool(_) => Vec::new(),
-        });
+        let on = DryRun { api, snapshot, namespace, follows_others: index > 0 };
+        found.extend(dispatch!(Task, task, task => task.dry_run(&on).await)?);
     }
     Ok(found)
 }
@@ -58,12 +52,7 @@ pub(crate) async fn missing_permissions(
     let mut permissions: BTreeSet<Permission> =
         journal_rights().into_iter().map(|right| right.within(home)).collect();
     for task in tasks {
-        permissions.extend(match task {
-            Task::Resize(task) => resize::permissions(task),
-            Task::Expand(task) => expand::permissions(task),
-            Task::Drain(task) => drain::permissions(task),
-            Task::Pool(task) => pool::permissions(task),
-        });
+        permissions.extend(dispatch!(Task, task, task => task.permissions()));
     }
     refit_client::missing_permissions(api, namespace, &permissions).await
 }
@@ -96,7 +85,7 @@ pub async fn permissions_by_job(
         (
             "expand",
             namespace,
-            [expand::permissions(&replacement), expand::rights_to_copy(&replacement)].concat(),
+            [replacement.permissions(), replacement.permissions_to_start()].concat(),
         ),
         ("drain", NODE_NAMESPACE, drain::permissions_everywhere()),
     ];

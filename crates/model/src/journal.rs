@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::objects::parse;
-use crate::plan::{Step, Task};
+use crate::plan::{Step, Task, TaskSpec};
 use crate::pool::{self, CloudRef};
 use crate::{drain, expand, resize};
 
@@ -205,16 +205,15 @@ impl Journal {
     }
 
     pub fn remaining_steps(&self, namespace: &str) -> Vec<Step> {
-        self.remaining().iter().flat_map(|task| task.steps(namespace)).collect()
+        self.remaining().iter().flat_map(|task| task.describe(namespace)).collect()
     }
 
     pub fn acts_beyond_its_namespace(&self) -> bool {
-        self.acts_in.is_some()
-            || self.tasks.iter().any(|task| matches!(task, Task::Drain(_) | Task::Pool(_)))
+        self.acts_in.is_some() || !self.tasks.iter().all(|task| task.is_namespaced())
     }
 
     pub fn is_reversible(&self) -> bool {
-        self.committed.is_none() && self.tasks.iter().all(Task::is_reversible)
+        self.committed.is_none() && self.tasks.iter().all(|task| task.is_reversible())
     }
 
     /// The provider that its tasks need.
@@ -228,9 +227,9 @@ impl Journal {
 
     pub fn summary(&self) -> String {
         let named: Vec<_> =
-            self.tasks.iter().map(Task::summary).filter(|text| !text.is_empty()).collect();
+            self.tasks.iter().map(|task| task.summary()).filter(|text| !text.is_empty()).collect();
         if named.is_empty() {
-            crate::words::list(self.tasks.iter().map(Task::details))
+            crate::words::list(self.tasks.iter().map(|task| task.details()))
         } else {
             crate::words::list(named)
         }

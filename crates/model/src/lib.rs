@@ -32,3 +32,42 @@ pub use kind::{Kind, ObjectRef};
 pub use quantity::{Quantity, QuantityError};
 pub use resource::{Bound, Field, Resource};
 pub use version::Version;
+
+/// One unit of an operation's work. It is safe to repeat from its beginning at any point.
+///
+/// Each variant implements [`plan::TaskSpec`]. Journals store this type, so no name may change.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Task {
+    Resize(resize::Task),
+    Expand(expand::Task),
+    Drain(drain::Task),
+    Pool(pool::Task),
+}
+
+/// The predicted outcome for one object. Each variant implements [`plan::Prediction`].
+#[derive(Debug, Clone, serde::Serialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Change {
+    Resize(resize::Change),
+    Expand(expand::Change),
+    Drain(drain::Change),
+    Pool(Box<pool::Change>),
+}
+
+/// Evaluates an expression on whichever variant a [`Task`] or a [`Change`] holds:
+/// `dispatch!(Task, task, inner => inner.run())`.
+///
+/// It is the only list of operations. Other crates declare a trait and call it through this macro,
+/// so the compiler names each implementation that a new operation lacks.
+#[macro_export]
+macro_rules! dispatch {
+    ($type:ident, $value:expr, $inner:ident => $body:expr) => {
+        match $value {
+            $crate::$type::Resize($inner) => $body,
+            $crate::$type::Expand($inner) => $body,
+            $crate::$type::Drain($inner) => $body,
+            $crate::$type::Pool($inner) => $body,
+        }
+    };
+}

@@ -4,12 +4,14 @@
 //! executor is given, so the two cannot disagree.
 
 use std::collections::BTreeSet;
+use std::ops::Deref;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use crate::finding::{Finding, FindingList, Findings};
-use crate::{Kind, ObjectRef, drain, expand, pool, resize};
+pub use crate::{Change, Task};
+use crate::{ObjectRef, dispatch, drain, pool, resize};
 
 /// Where operations on nodes keep their journals.
 pub const NODE_NAMESPACE: &str = "refit-system";
@@ -29,38 +31,90 @@ pub struct Operation {
     pub tasks: Vec<Task>,
 }
 
-/// A unit of work that is safe to repeat from its beginning at any point.
+/// What plans, journals and locks need to know about a task. A [`Task`] dereferences to it.
 ///
-/// A task names no namespace. It acts in that of its journal, so a forged journal cannot make
-/// whoever resumes it act anywhere else. A task on nodes acts everywhere, and so is run only from
-/// [`NODE_NAMESPACE`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Task {
-    Resize(resize::Task),
-    Expand(expand::Task),
-    Drain(drain::Task),
-    Pool(pool::Task),
+/// A task names no namespace: it acts in that of its journal, which is passed as `namespace`. So a
+/// forged journal cannot make whoever resumes it act anywhere else.
+pub trait TaskSpec {
+    /// False if the task can touch anything outside its journal's namespace. Such a task is run
+    /// only from a journal in [`NODE_NAMESPACE`], where tenants cannot write.
+    fn is_namespaced(&self) -> bool;
+
+    /// Whether [`Self::reversed`] restores the earlier state.
+    fn is_reversible(&self) -> bool;
+
+    /// The task that rolls this one back from wherever it got to.
+    fn reversed(&self) -> Self
+    where
+        Self: Sized;
+
+    fn failure_policy(&self) -> FailurePolicy;
+
+    /// What `refit undo` does about this task of the finished operation `id`.
+    fn undo(&self, namespace: &str, id: &str) -> Undo<'_>;
+
+    /// Whether the final report should mention `refit undo`.
+    fn suggests_undo(&self) -> bool;
+
+    /// The objects that no other operation may change meanwhile.
+    fn locks(&self, namespace: &str) -> BTreeSet<ObjectRef>;
+
+    fn default_timeout(&self) -> Duration;
+
+    /// Time spent watching on purpose, such as a soak. The timeout does not count it.
+    fn planned_wait(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// The steps that a plan shows.
+    fn describe(&self, namespace: &str) -> Vec<Step>;
+
+    /// A few words for `refit status`, like `resize deployment/web`.
+    fn summary(&self) -> String;
+
+    /// The summary, with every value that the task would write.
+    fn details(&self) -> String;
+}
+
+/// What a plan needs to know about each kind of [`Change`].
+pub trait Prediction {
+    fn object(&self) -> &ObjectRef;
+
+    /// The object is already as requested.
+    fn is_empty(&self) -> bool;
+
+    /// The YAML to commit. Empty when the manifest stays.
+    fn manifest(&self) -> &str {
+        ""
+    }
+
+    /// For a change that came from a manifest.
+    fn forget_manifest(&mut self) {}
+}
+
+/// How a finished task is undone.
+pub enum Undo<'a> {
+    /// Plan a new resize, back to this task's earlier sizes.
+    Resize(&'a resize::Task),
+    Run {
+        task: Box<Task>,
+        warning: Option<Finding>,
+    },
+    /// Its effect stays, for this reason. The operation's other tasks are still undone.
+    Skip(Finding),
+    /// Nothing in the operation is undone.
+    Refuse(Finding),
 }
 
 /// What becomes of an operation when a task fails, runs out of time or is interrupted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FailurePolicy {
     RollBack,
-    /// Unless the task has failed it waits for a `resume`, as the work goes on without refit.
+    /// Roll back on failure. After a timeout or an interrupt, wait for `resume`, as the cluster
+    /// carries on without refit.
     WaitIfSlow,
-    /// It waits for a `resume` or an `abort`.
+    /// Wait for `resume` or `abort`.
     Wait,
-}
-
-/// The predicted outcome for one object.
-#[derive(Debug, Clone, Serialize)]
-#[serde(tag = "type", rename_all = "camelCase")]
-pub enum Change {
-    Resize(resize::Change),
-    Expand(expand::Change),
-    Drain(drain::Change),
-    Pool(Box<pool::Change>),
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -78,56 +132,23 @@ pub enum Verdict {
     Unknown,
 }
 
+impl Deref for Task {
+    type Target = dyn TaskSpec;
+
+    fn deref(&self) -> &Self::Target {
+        dispatch!(Task, self, task => task)
+    }
+}
+
 impl Task {
-    /// The task that takes this one back from wherever it got to.
+    /// The task that rolls this one back from wherever it got to.
     pub fn reversed(&self) -> Self {
-        match self {
-            Self::Resize(task) => Self::Resize(task.reversed()),
-            Self::Expand(task) => Self::Expand(task.reversed()),
-            Self::Drain(task) => Self::Drain(task.reversed()),
-            Self::Pool(task) => Self::Pool(task.reversed()),
-        }
+        let mut reversed = self.clone();
+        dispatch!(Task, &mut reversed, task => *task = task.reversed());
+        reversed
     }
 
-    pub fn steps(&self, namespace: &str) -> Vec<Step> {
-        match self {
-            Self::Resize(task) => task.describe(namespace),
-            Self::Expand(task) => task.describe(namespace),
-            Self::Drain(task) => task.describe(),
-            Self::Pool(task) => task.describe(),
-        }
-    }
-
-    /// The objects that no other operation may change meanwhile.
-    pub fn locks(&self, namespace: &str) -> BTreeSet<ObjectRef> {
-        let here = |locks: BTreeSet<(Kind, String)>| {
-            locks.iter().map(|(kind, name)| ObjectRef::new(*kind, namespace, name)).collect()
-        };
-        match self {
-            Self::Resize(task) => here(task.locks()),
-            Self::Expand(task) => here(task.locks()),
-            Self::Drain(task) => task.locks(),
-            Self::Pool(task) => task.locks(),
-        }
-    }
-
-    /// Time spent watching on purpose, which a timeout does not count.
-    pub fn planned_wait(&self) -> Duration {
-        match self {
-            Self::Resize(task) => task.planned_wait(),
-            Self::Expand(_) | Self::Drain(_) | Self::Pool(_) => Duration::ZERO,
-        }
-    }
-
-    pub fn default_timeout(&self) -> Duration {
-        match self {
-            Self::Resize(task) if !task.restarts_pods() => Duration::from_mins(5),
-            Self::Resize(_) | Self::Expand(_) => Duration::from_mins(30),
-            Self::Drain(task) => task.default_timeout(),
-            Self::Pool(task) => task.default_timeout(),
-        }
-    }
-
+    /// Whether it makes room for a resize, and leaves its nodes cordoned for a later task to release.
     pub fn keeps_room(&self) -> bool {
         matches!(self, Self::Drain(drain::Task::Move { keeps_nodes: true, .. }))
     }
@@ -135,74 +156,23 @@ impl Task {
     pub fn on_pool(&self) -> Option<&pool::Task> {
         if let Self::Pool(task) = self { Some(task) } else { None }
     }
-
-    pub fn failure_policy(&self) -> FailurePolicy {
-        match self {
-            Self::Resize(_) | Self::Drain(_) => FailurePolicy::RollBack,
-            Self::Expand(_) => FailurePolicy::WaitIfSlow,
-            Self::Pool(task) => task.failure_policy(),
-        }
-    }
-
-    /// Whether [`Self::reversed`] leads back to how things were.
-    pub fn is_reversible(&self) -> bool {
-        !matches!(self, Self::Expand(_))
-    }
-
-    pub fn summary(&self) -> String {
-        match self {
-            Self::Resize(task) => task.summary(),
-            Self::Expand(task) => task.summary(),
-            Self::Drain(task) => task.summary(),
-            Self::Pool(task) => task.summary(),
-        }
-    }
-
-    /// The summary, with every value that the task would write.
-    pub fn details(&self) -> String {
-        match self {
-            Self::Resize(task) => task.details(),
-            Self::Expand(task) => task.details(),
-            Self::Drain(task) => task.details(),
-            Self::Pool(task) => task.details(),
-        }
-    }
 }
 
 impl Change {
     pub fn object(&self) -> &ObjectRef {
-        match self {
-            Self::Resize(change) => &change.object,
-            Self::Expand(change) => &change.object,
-            Self::Drain(change) => &change.object,
-            Self::Pool(change) => &change.object,
-        }
+        dispatch!(Change, self, change => change.object())
     }
 
     pub fn is_empty(&self) -> bool {
-        match self {
-            Self::Resize(change) => change.method == resize::Method::Unchanged,
-            Self::Expand(change) => change.is_empty(),
-            Self::Drain(_) | Self::Pool(_) => false,
-        }
+        dispatch!(Change, self, change => change.is_empty())
     }
 
-    /// The YAML to commit. Empty when the manifest stays.
     pub fn manifest(&self) -> &str {
-        match self {
-            Self::Resize(change) => &change.manifest,
-            Self::Expand(change) => &change.manifest,
-            Self::Drain(_) | Self::Pool(_) => "",
-        }
+        dispatch!(Change, self, change => change.manifest())
     }
 
-    /// For a change that came from a manifest.
     pub fn forget_manifest(&mut self) {
-        match self {
-            Self::Resize(change) => change.manifest.clear(),
-            Self::Expand(change) => change.manifest.clear(),
-            Self::Drain(_) | Self::Pool(_) => {}
-        }
+        dispatch!(Change, self, change => change.forget_manifest());
     }
 }
 
@@ -217,7 +187,7 @@ impl Plan {
         }
     }
 
-    /// A blocked plan has none: nothing would be done.
+    /// Empty for a blocked plan.
     pub fn steps(&self) -> Vec<Step> {
         let runnable = self.operations.iter().filter(|_| self.verdict() != Verdict::Blocked);
         let (mut steps, mut closing) = (Vec::new(), Vec::new());
@@ -228,7 +198,7 @@ impl Plan {
         [steps, closing].concat()
     }
 
-    /// The other's tasks run after this one's, namespace by namespace.
+    /// In each namespace, `other`'s tasks run after this plan's.
     pub fn append(&mut self, other: Self) {
         self.changes.extend(other.changes);
         self.findings.append(other.findings);
@@ -254,6 +224,6 @@ impl Operation {
     }
 
     pub fn steps(&self) -> Vec<Step> {
-        self.tasks.iter().flat_map(|task| task.steps(&self.namespace)).collect()
+        self.tasks.iter().flat_map(|task| task.describe(&self.namespace)).collect()
     }
 }

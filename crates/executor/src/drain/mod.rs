@@ -22,7 +22,7 @@ use refit_client::{Permission, ResourcePath};
 use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope, Task};
 use refit_model::journal::Saved;
 use refit_model::objects::{Node, Pod};
-use refit_model::plan::Finding;
+use refit_model::plan::{Finding, TaskSpec};
 use refit_model::workload::{ADAPTERS, ReplicaSource};
 use refit_model::{Kind, words};
 
@@ -30,6 +30,7 @@ use self::crew::Crew;
 pub(crate) use self::crew::has_left;
 use self::gate::DisruptionGate;
 use crate::context::{Context, Direction, Failure, poll_until, within};
+use crate::task::Execute;
 
 /// Each holds a watch open.
 const GROUPS_AT_ONCE: usize = 64;
@@ -95,7 +96,7 @@ pub(crate) fn permissions_everywhere() -> Vec<Permission> {
 }
 
 /// Returns a blocker if the nodes are no longer as the plan saw them.
-pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
+async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
     let Task::Move { nodes, scope, groups, .. } = task else { return Ok(None) };
     let stale = |how: String| Ok(Some(Finding::stale(task.object(), &how)));
     for (name, uid) in nodes {
@@ -120,7 +121,7 @@ pub(crate) async fn run(
     task: &Task,
     direction: Direction,
 ) -> Result<(), Failure> {
-    let steps = task.describe();
+    let steps = task.describe(&context.namespace);
     let begin = |step: &refit_model::plan::Step| {
         context.begin_step(step.object.clone(), step.description.clone())
     };
@@ -238,5 +239,19 @@ impl Site<'_> {
             Ok(stopping.is_empty().then_some(()))
         })
         .await
+    }
+}
+
+impl Execute for Task {
+    fn permissions(&self) -> Vec<Permission> {
+        permissions(self)
+    }
+
+    async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
+        verify(context, self).await
+    }
+
+    async fn run(&self, context: &Context<'_>, direction: Direction) -> Result<(), Failure> {
+        run(context, self, direction).await
     }
 }

@@ -11,18 +11,20 @@ mod orphans;
 mod restart;
 mod stateful_set;
 
-pub(crate) use dry_run::{dry_run, permissions, rights_to_copy};
+use std::time::Duration;
 
+use refit_client::{ApiError, Permission};
 use refit_model::Kind;
 use refit_model::expand::Task;
 use refit_model::journal::Saved;
-use refit_model::plan::Finding;
+use refit_model::plan::{Finding, TaskSpec};
 
 use self::stateful_set::Set;
 use crate::context::{Context, Direction, Failure, within};
+use crate::task::{DryRun, Execute};
 
 /// Returns a blocker if the task's objects are no longer as the plan saw them.
-pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
+async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
     let change = match task {
         Task::Claims { claims, .. } => claims::change_since(context, claims).await?,
         Task::Templates { set, templates } => {
@@ -33,11 +35,7 @@ pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<
     Ok(change.map(|how| Finding::stale(task.object(&context.namespace), &how)))
 }
 
-pub(crate) async fn run(
-    context: &Context<'_>,
-    task: &Task,
-    direction: Direction,
-) -> Result<(), Failure> {
+async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {
     match (task, direction) {
         (Task::Claims { claims, allow_restart, .. }, _) => {
             for step in task.describe(&context.namespace) {
@@ -82,4 +80,30 @@ pub(crate) async fn restore(context: &Context<'_>) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+impl Execute for Task {
+    fn permissions(&self) -> Vec<Permission> {
+        dry_run::permissions(self)
+    }
+
+    async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
+        verify(context, self).await
+    }
+
+    async fn run(&self, context: &Context<'_>, direction: Direction) -> Result<(), Failure> {
+        run(context, self, direction).await
+    }
+
+    fn permissions_to_start(&self) -> Vec<Permission> {
+        dry_run::rights_to_copy(self)
+    }
+
+    async fn dry_run(&self, on: &DryRun<'_>) -> Result<Vec<Finding>, ApiError> {
+        dry_run::dry_run(on.api, on.namespace, self).await
+    }
+
+    async fn suspend(&self, context: &Context<'_>, timeout: Duration) -> Result<(), Failure> {
+        within(context, timeout, restore(context)).await
+    }
 }

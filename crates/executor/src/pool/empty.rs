@@ -7,7 +7,7 @@ use refit_client::SnapshotLoader;
 use refit_model::drain::{self as model, Options};
 use refit_model::journal::{Saved, SchedulerSettings};
 use refit_model::objects::Node;
-use refit_model::plan::{Task, Verdict};
+use refit_model::plan::{Task, TaskSpec, Verdict};
 use refit_model::pool::Nodes;
 use refit_model::snapshot::Snapshot;
 

@@ -13,13 +13,16 @@ pub(crate) use client::lost_credentials;
 pub(crate) use empty::pause;
 pub(crate) use remove::review;
 
+use std::time::Duration;
+
 use refit_client::Permission;
-use refit_model::plan::Finding;
+use refit_model::plan::{Finding, TaskSpec};
 use refit_model::pool::{self, Action, Nodes, Task};
 
 use self::client::Target;
 use crate::context::{Context, Direction, Failure, within};
 use crate::drain;
+use crate::task::Execute;
 
 pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     match task.action {
@@ -33,7 +36,7 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
 
 /// Returns a blocker if a pool is no longer as the plan saw it. Only the first task on each pool
 /// can tell, as the others build on it.
-pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
+async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
     let is_first = context.journal(|journal| {
         journal.pool_tasks().find(|other| other.pool == task.pool) == Some(task)
     });
@@ -51,12 +54,8 @@ pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<
     Ok(change.map(|how| Finding::stale(pool::object(&task.pool), how)))
 }
 
-pub(crate) async fn run(
-    context: &Context<'_>,
-    task: &Task,
-    direction: Direction,
-) -> Result<(), Failure> {
-    for step in task.describe() {
+async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {
+    for step in task.describe(&context.namespace) {
         context.begin_step(step.object, step.description);
     }
     let target = Target::of(context, task);
@@ -96,5 +95,23 @@ async fn act(target: &Target<'_>, action: &Action, direction: Direction) -> Resu
         Action::Remove { nodes } => target.remove(nodes, true).await,
         Action::Spare { nodes } => target.unmark_for_deletion(nodes).await,
         Action::Stay => Ok(()),
+    }
+}
+
+impl Execute for Task {
+    fn permissions(&self) -> Vec<Permission> {
+        permissions(self)
+    }
+
+    async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
+        verify(context, self).await
+    }
+
+    async fn run(&self, context: &Context<'_>, direction: Direction) -> Result<(), Failure> {
+        run(context, self, direction).await
+    }
+
+    async fn suspend(&self, context: &Context<'_>, timeout: Duration) -> Result<(), Failure> {
+        pause(context, timeout).await
     }
 }

@@ -16,18 +16,19 @@ mod recovery;
 mod rollout;
 mod workload;
 
-pub(crate) use dry_run::{dry_run, permissions};
 pub use held::{release_hold, rollout_under_way};
 
+use refit_client::{ApiError, Permission};
 use refit_model::plan::Finding;
 use refit_model::resize::{Step, Task};
 
 use self::pods::Pods;
 use self::workload::Target;
 use crate::context::{Context, Direction, Failure, within};
+use crate::task::{DryRun, Execute};
 
 /// Returns a blocker if the task's objects are no longer as the plan saw them.
-pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
+async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
     if matches!(task, Task::Held { .. } | Task::Release { .. }) {
         // It starts from wherever the pods are.
         return Ok(None);
@@ -49,11 +50,7 @@ pub(crate) async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<
     }
 }
 
-pub(crate) async fn run(
-    context: &Context<'_>,
-    task: &Task,
-    direction: Direction,
-) -> Result<(), Failure> {
+async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {
     let run = Run { context, task, direction, pods: Pods::of(context, task, direction) };
     if let Direction::Back { is_forced, .. } = direction {
         // First, as it needs no controller and must not wait on a step that may be stuck.
@@ -175,5 +172,23 @@ impl Run<'_> {
                 Ok(())
             }
         }
+    }
+}
+
+impl Execute for Task {
+    fn permissions(&self) -> Vec<Permission> {
+        dry_run::permissions(self)
+    }
+
+    async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
+        verify(context, self).await
+    }
+
+    async fn run(&self, context: &Context<'_>, direction: Direction) -> Result<(), Failure> {
+        run(context, self, direction).await
+    }
+
+    async fn dry_run(&self, on: &DryRun<'_>) -> Result<Vec<Finding>, ApiError> {
+        dry_run::dry_run(on.api, on.snapshot, on.namespace, self, on.follows_others).await
     }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ObjectRef;
+use crate::plan::Prediction;
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,4 +41,14 @@ pub enum Method {
     StartFirst,
     /// It belongs to the node.
     Stay,
+}
+
+impl Prediction for Change {
+    fn object(&self) -> &ObjectRef {
+        &self.object
+    }
+
+    fn is_empty(&self) -> bool {
+        false
+    }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Method;
 use crate::objects::PodOwner;
-use crate::plan::Step;
-use crate::{Kind, ObjectRef, words};
+use crate::plan::{FailurePolicy, Finding, Step, TaskSpec, Undo};
+use crate::{Code, Kind, ObjectRef, words};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -123,17 +123,6 @@ impl Group {
 }
 
 impl Task {
-    pub fn reversed(&self) -> Self {
-        match self {
-            Self::Move { nodes, destinations, .. } => Self::Release {
-                nodes: nodes.keys().cloned().collect(),
-                destinations: destinations.clone(),
-                operation: None,
-            },
-            Self::Release { .. } => self.clone(),
-        }
-    }
-
     pub fn nodes(&self) -> Vec<&str> {
         match self {
             Self::Move { nodes, .. } => nodes.keys().map(String::as_str).collect(),
@@ -146,8 +135,49 @@ impl Task {
         let name = if let [only] = self.nodes()[..] { only } else { "" };
         ObjectRef::new(Kind::Node, "", name)
     }
+}
 
-    pub fn describe(&self) -> Vec<Step> {
+impl TaskSpec for Task {
+    fn is_namespaced(&self) -> bool {
+        false
+    }
+
+    fn is_reversible(&self) -> bool {
+        true
+    }
+
+    fn failure_policy(&self) -> FailurePolicy {
+        FailurePolicy::RollBack
+    }
+
+    fn undo(&self, _: &str, id: &str) -> Undo<'_> {
+        let release = Self::Release {
+            nodes: self.nodes().into_iter().map(str::to_owned).collect(),
+            destinations: BTreeSet::new(),
+            operation: Some(id.to_owned()),
+        };
+        let message = "the pods that moved stay where they are";
+        let warning = Finding::new(Code::PodsStay, self.object(), message);
+        Undo::Run { task: crate::Task::Drain(release).into(), warning: Some(warning) }
+    }
+
+    /// Only a drain that leaves nodes cordoned.
+    fn suggests_undo(&self) -> bool {
+        matches!(self, Self::Move { scope, .. } if *scope != Scope::Room)
+    }
+
+    fn reversed(&self) -> Self {
+        match self {
+            Self::Move { nodes, destinations, .. } => Self::Release {
+                nodes: nodes.keys().cloned().collect(),
+                destinations: destinations.clone(),
+                operation: None,
+            },
+            Self::Release { .. } => self.clone(),
+        }
+    }
+
+    fn describe(&self, _: &str) -> Vec<Step> {
         let on_nodes =
             |action, description: String| Step { object: self.object(), action, description };
         let names = words::list(self.nodes());
@@ -172,14 +202,14 @@ impl Task {
         [on_nodes("cordon", first)].into_iter().chain(moves).chain(last).collect()
     }
 
-    pub fn locks(&self) -> BTreeSet<ObjectRef> {
+    fn locks(&self, _: &str) -> BTreeSet<ObjectRef> {
         let nodes = self.nodes().into_iter().map(|name| ObjectRef::new(Kind::Node, "", name));
         let groups = if let Self::Move { groups, .. } = self { &groups[..] } else { &[] };
         nodes.chain(groups.iter().map(|group| group.owner.object())).collect()
     }
 
     /// Longer for each pod that must wait its turn, and a day for Jobs.
-    pub fn default_timeout(&self) -> Duration {
+    fn default_timeout(&self) -> Duration {
         let Self::Move { groups, eviction, .. } = self else { return Duration::from_mins(5) };
         let pods = |pace| {
             groups
@@ -195,7 +225,7 @@ impl Task {
             + Duration::from_secs(delays)
     }
 
-    pub fn summary(&self) -> String {
+    fn summary(&self) -> String {
         let verb = match self {
             Self::Move { scope: Scope::Room, .. } => "make room on",
             Self::Move { .. } => "drain",
@@ -205,7 +235,7 @@ impl Task {
         format!("{verb} {}", words::list(self.nodes()))
     }
 
-    pub fn details(&self) -> String {
+    fn details(&self) -> String {
         let Self::Move { eviction, .. } = self else { return self.summary() };
         let budgets = if eviction.bypasses_budgets { ", bypassing disruption budgets" } else { "" };
         let grace =

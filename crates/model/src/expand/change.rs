@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::plan::Prediction;
 use crate::snapshot::VolumeUse;
 use crate::{ObjectRef, Quantity};
 
@@ -43,9 +44,21 @@ pub enum ClaimOutcome {
     Unchanged,
 }
 
-impl Change {
-    pub fn is_empty(&self) -> bool {
+impl Prediction for Change {
+    fn object(&self) -> &ObjectRef {
+        &self.object
+    }
+
+    fn is_empty(&self) -> bool {
         self.templates.is_empty()
             && self.claims.iter().all(|claim| claim.outcome == ClaimOutcome::Unchanged)
+    }
+
+    fn manifest(&self) -> &str {
+        &self.manifest
+    }
+
+    fn forget_manifest(&mut self) {
+        self.manifest.clear();
     }
 }

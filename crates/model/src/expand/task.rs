@@ -1,13 +1,14 @@
 //! The work of growing volumes. It is part of the journal's format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Progress;
 use crate::objects::PersistentVolumeClaim;
-use crate::plan::Step;
-use crate::{Kind, ObjectRef, Quantity, words};
+use crate::plan::{FailurePolicy, Finding, Step, TaskSpec, Undo};
+use crate::{Code, Kind, ObjectRef, Quantity, words};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -49,14 +50,93 @@ impl Growth {
 }
 
 impl Task {
-    pub fn reversed(&self) -> Self {
+    /// The StatefulSet, or the first of the claims.
+    pub fn object(&self, namespace: &str) -> ObjectRef {
+        match self {
+            Self::Claims { claims, .. } => {
+                let first = claims.keys().next().map_or("", String::as_str);
+                ObjectRef::new(Kind::PersistentVolumeClaim, namespace, first)
+            }
+            Self::Templates { set, .. } => ObjectRef::new(Kind::StatefulSet, namespace, set),
+            Self::Abandon(task) => task.object(namespace),
+        }
+    }
+}
+
+impl TaskSpec for Task {
+    fn is_namespaced(&self) -> bool {
+        true
+    }
+
+    fn is_reversible(&self) -> bool {
+        false
+    }
+
+    fn failure_policy(&self) -> FailurePolicy {
+        FailurePolicy::WaitIfSlow
+    }
+
+    fn undo(&self, namespace: &str, _: &str) -> Undo<'_> {
+        let message = "growth cannot be undone: Kubernetes does not shrink volumes";
+        let stays = Finding::new(Code::Irreversible, self.object(namespace), message);
+        Undo::Skip(stays.fix("copy the data to a new, smaller claim"))
+    }
+
+    fn suggests_undo(&self) -> bool {
+        false
+    }
+
+    fn default_timeout(&self) -> Duration {
+        Duration::from_mins(30)
+    }
+
+    fn reversed(&self) -> Self {
         match self {
             Self::Abandon(_) => self.clone(),
             _ => Self::Abandon(Box::new(self.clone())),
         }
     }
 
-    pub fn describe(&self, namespace: &str) -> Vec<Step> {
+    fn locks(&self, namespace: &str) -> BTreeSet<ObjectRef> {
+        match self {
+            Self::Claims { claims, workloads, .. } => {
+                let claims = claims.keys().map(|name| (Kind::PersistentVolumeClaim, name.clone()));
+                let all = claims.chain(workloads.iter().cloned());
+                all.map(|(kind, name)| ObjectRef::new(kind, namespace, &name)).collect()
+            }
+            Self::Templates { .. } => [self.object(namespace)].into(),
+            Self::Abandon(task) => task.locks(namespace),
+        }
+    }
+
+    fn summary(&self) -> String {
+        match self {
+            Self::Claims { claims, .. } => format!("expand {}", words::list(claims.keys())),
+            Self::Templates { set, .. } => {
+                format!("expand the claim template of statefulset/{set}")
+            }
+            Self::Abandon(task) => format!("give up: {}", task.summary()),
+        }
+    }
+
+    fn details(&self) -> String {
+        let sizes = |growths: &BTreeMap<String, Growth>| {
+            let each = growths.iter().map(|(name, growth)| format!("{name} to {}", growth.to));
+            each.collect::<Vec<_>>().join(", ")
+        };
+        match self {
+            Self::Claims { claims, allow_restart, .. } => {
+                let restarts = if *allow_restart { ", restarting pods if need be" } else { "" };
+                format!("expand {}{restarts}", sizes(claims))
+            }
+            Self::Templates { templates, .. } => {
+                format!("{}: {}", self.summary(), sizes(templates))
+            }
+            Self::Abandon(_) => self.summary(),
+        }
+    }
+
+    fn describe(&self, namespace: &str) -> Vec<Step> {
         let step = |kind, name: &str, action, description: String| Step {
             object: ObjectRef::new(kind, namespace, name),
             action,
@@ -93,56 +173,6 @@ impl Task {
                     description: description.to_owned(),
                 }]
             }
-        }
-    }
-
-    /// The StatefulSet, or the first of the claims.
-    pub fn object(&self, namespace: &str) -> ObjectRef {
-        match self {
-            Self::Claims { claims, .. } => {
-                let first = claims.keys().next().map_or("", String::as_str);
-                ObjectRef::new(Kind::PersistentVolumeClaim, namespace, first)
-            }
-            Self::Templates { set, .. } => ObjectRef::new(Kind::StatefulSet, namespace, set),
-            Self::Abandon(task) => task.object(namespace),
-        }
-    }
-
-    pub fn locks(&self) -> BTreeSet<(Kind, String)> {
-        match self {
-            Self::Claims { claims, workloads, .. } => {
-                let claims = claims.keys().map(|name| (Kind::PersistentVolumeClaim, name.clone()));
-                claims.chain(workloads.iter().cloned()).collect()
-            }
-            Self::Templates { set, .. } => [(Kind::StatefulSet, set.clone())].into(),
-            Self::Abandon(task) => task.locks(),
-        }
-    }
-
-    pub fn summary(&self) -> String {
-        match self {
-            Self::Claims { claims, .. } => format!("expand {}", words::list(claims.keys())),
-            Self::Templates { set, .. } => {
-                format!("expand the claim template of statefulset/{set}")
-            }
-            Self::Abandon(task) => format!("give up: {}", task.summary()),
-        }
-    }
-
-    pub fn details(&self) -> String {
-        let sizes = |growths: &BTreeMap<String, Growth>| {
-            let each = growths.iter().map(|(name, growth)| format!("{name} to {}", growth.to));
-            each.collect::<Vec<_>>().join(", ")
-        };
-        match self {
-            Self::Claims { claims, allow_restart, .. } => {
-                let restarts = if *allow_restart { ", restarting pods if need be" } else { "" };
-                format!("expand {}{restarts}", sizes(claims))
-            }
-            Self::Templates { templates, .. } => {
-                format!("{}: {}", self.summary(), sizes(templates))
-            }
-            Self::Abandon(_) => self.summary(),
         }
     }
 }

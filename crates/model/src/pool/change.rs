@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{AutoscalingLimits, Mode, Price};
 use crate::objects::Labels;
+use crate::plan::Prediction;
 use crate::scheduling::Use;
 use crate::{ObjectRef, Quantity};
 
@@ -70,4 +71,14 @@ pub struct PoolRow {
     pub usage: Use,
     /// The provider's words, unless the pool is at rest.
     pub state: Option<String>,
+}
+
+impl Prediction for Change {
+    fn object(&self) -> &ObjectRef {
+        &self.object
+    }
+
+    fn is_empty(&self) -> bool {
+        false
+    }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{CloudRef, NewPool, Settings};
 use crate::drain::Options;
-use crate::plan::{FailurePolicy, Step};
-use crate::{Kind, ObjectRef, words};
+use crate::plan::{FailurePolicy, Finding, Step, TaskSpec, Undo};
+use crate::{Code, Kind, ObjectRef, words};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,33 +82,6 @@ impl Nodes {
 }
 
 impl Task {
-    pub fn reversed(&self) -> Self {
-        let action = match self.action.clone() {
-            Action::Configure { from, to } => Action::Configure { from: to, to: from },
-            Action::Create { moving, .. } => Action::Discard { moving },
-            Action::Empty { nodes, .. } => Action::Uncordon { nodes },
-            Action::Remove { nodes } => Action::Spare { nodes },
-            _ => Action::Stay,
-        };
-        Self { action, ..self.clone() }
-    }
-
-    pub fn failure_policy(&self) -> FailurePolicy {
-        match self.action {
-            // What has moved need not move back while one pod is put right.
-            Action::Empty { .. } | Action::Remove { .. } => FailurePolicy::Wait,
-            _ => FailurePolicy::RollBack,
-        }
-    }
-
-    pub fn default_timeout(&self) -> Duration {
-        match &self.action {
-            Action::Empty { moving, .. } if moving.wait_for_jobs => Duration::from_hours(24),
-            Action::Empty { .. } => Duration::from_hours(6),
-            _ => Duration::from_hours(1),
-        }
-    }
-
     pub fn description(&self) -> Option<(&'static str, String)> {
         Some(match &self.action {
             Action::Configure { from, to } => {
@@ -161,14 +134,62 @@ impl Task {
             Action::Spare { .. } | Action::Stay => return None,
         })
     }
+}
 
-    pub fn describe(&self) -> Vec<Step> {
+impl TaskSpec for Task {
+    fn is_namespaced(&self) -> bool {
+        false
+    }
+
+    /// Until the provider has deleted something, which the journal records as `committed`.
+    fn is_reversible(&self) -> bool {
+        true
+    }
+
+    fn undo(&self, _: &str, _: &str) -> Undo<'_> {
+        let message = "finished work on a pool is not undone";
+        let refusal = Finding::new(Code::Irreversible, super::object(&self.pool), message);
+        Undo::Refuse(refusal.fix("plan the way back with `refit migrate` or `refit pool`"))
+    }
+
+    fn suggests_undo(&self) -> bool {
+        false
+    }
+
+    fn reversed(&self) -> Self {
+        let action = match self.action.clone() {
+            Action::Configure { from, to } => Action::Configure { from: to, to: from },
+            Action::Create { moving, .. } => Action::Discard { moving },
+            Action::Empty { nodes, .. } => Action::Uncordon { nodes },
+            Action::Remove { nodes } => Action::Spare { nodes },
+            _ => Action::Stay,
+        };
+        Self { action, ..self.clone() }
+    }
+
+    fn failure_policy(&self) -> FailurePolicy {
+        match self.action {
+            // What has moved need not move back while one pod is put right.
+            Action::Empty { .. } | Action::Remove { .. } => FailurePolicy::Wait,
+            _ => FailurePolicy::RollBack,
+        }
+    }
+
+    fn default_timeout(&self) -> Duration {
+        match &self.action {
+            Action::Empty { moving, .. } if moving.wait_for_jobs => Duration::from_hours(24),
+            Action::Empty { .. } => Duration::from_hours(6),
+            _ => Duration::from_hours(1),
+        }
+    }
+
+    fn describe(&self, _: &str) -> Vec<Step> {
         let step =
             |(action, description)| Step { object: super::object(&self.pool), action, description };
         self.description().map(step).into_iter().collect()
     }
 
-    pub fn locks(&self) -> BTreeSet<ObjectRef> {
+    fn locks(&self, _: &str) -> BTreeSet<ObjectRef> {
         let mut locks = BTreeSet::from([super::object(&self.pool)]);
         if let Action::Empty { nodes: Nodes::These(names), .. } = &self.action {
             locks.extend(names.iter().map(|name| ObjectRef::new(Kind::Node, "", name)));
@@ -177,7 +198,7 @@ impl Task {
     }
 
     /// Empty for what is only a means to another task's end.
-    pub fn summary(&self) -> String {
+    fn summary(&self) -> String {
         let pool = &self.pool;
         match &self.action {
             Action::Create { spec, .. } => format!("create pool {pool} of {}", spec.size),
@@ -189,7 +210,7 @@ impl Task {
         }
     }
 
-    pub fn details(&self) -> String {
+    fn details(&self) -> String {
         let Some((_, description)) = self.description() else { return String::new() };
         let place = self.cloud.as_ref().map(|cloud| format!(" of {cloud}")).unwrap_or_default();
         format!("pool {}{place}: {description}", self.pool)

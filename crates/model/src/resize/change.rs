@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::plan::Prediction;
 use crate::{Field, ObjectRef, Quantity};
 
 #[derive(Debug, Clone, Serialize)]
@@ -48,4 +49,22 @@ pub enum PodOutcome {
     ContainerRestarts,
     InPlace,
     Unchanged,
+}
+
+impl Prediction for Change {
+    fn object(&self) -> &ObjectRef {
+        &self.object
+    }
+
+    fn is_empty(&self) -> bool {
+        self.method == Method::Unchanged
+    }
+
+    fn manifest(&self) -> &str {
+        &self.manifest
+    }
+
+    fn forget_manifest(&mut self) {
+        self.manifest.clear();
+    }
 }

@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 
 use super::{HOLD_ANNOTATION, HoldRecord, Sizes};
 use crate::objects::Workload;
+use crate::plan::{self, FailurePolicy, TaskSpec, Undo};
 use crate::words::count;
 use crate::workload::{HoldStrategy, Revisions};
-use crate::{Kind, ObjectRef, duration, plan};
+use crate::{Kind, ObjectRef, duration};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", rename_all = "camelCase")]
@@ -296,69 +297,8 @@ impl Task {
         steps
     }
 
-    pub(crate) fn reversed(&self) -> Self {
-        match self {
-            Self::Workload { template, hold, pods } => Self::Revert {
-                template: template.reversed(),
-                hold: hold.clone(),
-                pods: pods.reversed(),
-            },
-            Self::Revert { .. } | Self::Release { .. } => self.clone(),
-            Self::Pods { named, pods } => {
-                Self::Pods { named: named.clone(), pods: pods.reversed() }
-            }
-            Self::Rollout { template } => Self::Rollout { template: template.reversed() },
-            Self::Held { template, pods, .. } | Self::GiveUp { template, pods } => {
-                Self::GiveUp { template: template.clone(), pods: pods.reversed() }
-            }
-        }
-    }
-
-    pub(crate) fn locks(&self) -> BTreeSet<(Kind, String)> {
-        match self {
-            Self::Workload { template, .. }
-            | Self::Revert { template, .. }
-            | Self::Release { template, .. }
-            | Self::Rollout { template }
-            | Self::Held { template, .. }
-            | Self::GiveUp { template, .. } => [(template.kind, template.name.clone())].into(),
-            Self::Pods { named, .. } => named
-                .iter()
-                .map(|(name, pod)| pod.workload.clone().unwrap_or((Kind::Pod, name.clone())))
-                .collect(),
-        }
-    }
-
-    pub(crate) fn planned_wait(&self) -> Duration {
-        let wait = |step| match step {
-            Step::Soak(duration) | Step::ConfirmRecovery(duration) => duration,
-            _ => Duration::ZERO,
-        };
-        self.steps().into_iter().map(wait).sum()
-    }
-
     pub(crate) fn restarts_pods(&self) -> bool {
         self.pods().map_or(self.changes_template(), |pods| pods.pacing.restarts)
-    }
-
-    pub(crate) fn summary(&self) -> String {
-        let verb = if matches!(self, Self::Release { .. }) { "release" } else { "resize" };
-        format!("{verb} {}", self.object(""))
-    }
-
-    pub(crate) fn details(&self) -> String {
-        let template = self.template().map(|template| &template.to);
-        let pods = self
-            .pods()
-            .into_iter()
-            .flat_map(|pods| pods.to.by_pod.values().chain([&pods.to.usual]));
-        let sizes: BTreeSet<&Sizes> =
-            template.into_iter().chain(pods).filter(|sizes| !sizes.is_empty()).collect();
-        let sizes: Vec<String> = sizes.into_iter().map(Sizes::describe).collect();
-        if sizes.is_empty() {
-            return self.summary();
-        }
-        format!("{} to {}", self.summary(), sizes.join(", or to "))
     }
 
     /// Several pods are named by their list.
@@ -374,15 +314,6 @@ impl Task {
                 ObjectRef::new(Kind::Pod, namespace, &crate::words::list(named.keys()))
             }
         }
-    }
-
-    pub(crate) fn describe(&self, namespace: &str) -> Vec<plan::Step> {
-        let step = |step: Step| plan::Step {
-            object: self.object(namespace),
-            action: step.action(),
-            description: self.description(step),
-        };
-        self.steps().into_iter().map(step).collect()
     }
 
     pub fn description(&self, step: Step) -> String {
@@ -452,6 +383,103 @@ impl Task {
         } else {
             format!("resize {pods} in place")
         }
+    }
+}
+
+impl TaskSpec for Task {
+    fn is_namespaced(&self) -> bool {
+        true
+    }
+
+    fn is_reversible(&self) -> bool {
+        true
+    }
+
+    fn failure_policy(&self) -> FailurePolicy {
+        FailurePolicy::RollBack
+    }
+
+    fn undo(&self, _: &str, _: &str) -> Undo<'_> {
+        Undo::Resize(self)
+    }
+
+    fn suggests_undo(&self) -> bool {
+        true
+    }
+
+    fn default_timeout(&self) -> Duration {
+        Duration::from_mins(if self.restarts_pods() { 30 } else { 5 })
+    }
+
+    fn reversed(&self) -> Self {
+        match self {
+            Self::Workload { template, hold, pods } => Self::Revert {
+                template: template.reversed(),
+                hold: hold.clone(),
+                pods: pods.reversed(),
+            },
+            Self::Revert { .. } | Self::Release { .. } => self.clone(),
+            Self::Pods { named, pods } => {
+                Self::Pods { named: named.clone(), pods: pods.reversed() }
+            }
+            Self::Rollout { template } => Self::Rollout { template: template.reversed() },
+            Self::Held { template, pods, .. } | Self::GiveUp { template, pods } => {
+                Self::GiveUp { template: template.clone(), pods: pods.reversed() }
+            }
+        }
+    }
+
+    fn locks(&self, namespace: &str) -> BTreeSet<ObjectRef> {
+        match self {
+            Self::Workload { template, .. }
+            | Self::Revert { template, .. }
+            | Self::Release { template, .. }
+            | Self::Rollout { template }
+            | Self::Held { template, .. }
+            | Self::GiveUp { template, .. } => [template.object(namespace)].into(),
+            Self::Pods { named, .. } => named
+                .iter()
+                .map(|(name, pod)| pod.workload.clone().unwrap_or((Kind::Pod, name.clone())))
+                .map(|(kind, name)| ObjectRef::new(kind, namespace, &name))
+                .collect(),
+        }
+    }
+
+    fn planned_wait(&self) -> Duration {
+        let wait = |step| match step {
+            Step::Soak(duration) | Step::ConfirmRecovery(duration) => duration,
+            _ => Duration::ZERO,
+        };
+        self.steps().into_iter().map(wait).sum()
+    }
+
+    fn summary(&self) -> String {
+        let verb = if matches!(self, Self::Release { .. }) { "release" } else { "resize" };
+        format!("{verb} {}", self.object(""))
+    }
+
+    fn details(&self) -> String {
+        let template = self.template().map(|template| &template.to);
+        let pods = self
+            .pods()
+            .into_iter()
+            .flat_map(|pods| pods.to.by_pod.values().chain([&pods.to.usual]));
+        let sizes: BTreeSet<&Sizes> =
+            template.into_iter().chain(pods).filter(|sizes| !sizes.is_empty()).collect();
+        let sizes: Vec<String> = sizes.into_iter().map(Sizes::describe).collect();
+        if sizes.is_empty() {
+            return self.summary();
+        }
+        format!("{} to {}", self.summary(), sizes.join(", or to "))
+    }
+
+    fn describe(&self, namespace: &str) -> Vec<plan::Step> {
+        let step = |step: Step| plan::Step {
+            object: self.object(namespace),
+            action: step.action(),
+            description: self.description(step),
+        };
+        self.steps().into_iter().map(step).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use refit_model::drain::{Change, Group, Method, Pace, PodMove, Scope, Task};
 use refit_model::objects::Workload;
-use refit_model::plan::{self, NODE_NAMESPACE, Plan};
+use refit_model::plan::{self, NODE_NAMESPACE, Plan, TaskSpec};
 use refit_model::{Kind, ObjectRef};
 
 use super::budgets::Standing;

@@ -1,5 +1,5 @@
 use refit_model::Kind;
-use refit_model::plan::{Findings, Plan, Task, Verdict};
+use refit_model::plan::{Findings, Plan, Verdict};
 use refit_planner::Target;
 use refit_planner::apply::{Live, Wishes};
 use refit_planner::expand::{self, Amount, Options, Request};
@@ -59,7 +59,11 @@ impl World {
 }
 
 fn tasks(plan: &Plan) -> Vec<String> {
-    plan.operations.iter().flat_map(|operation| &operation.tasks).map(Task::details).collect()
+    plan.operations
+        .iter()
+        .flat_map(|operation| &operation.tasks)
+        .map(|task| task.details())
+        .collect()
 }
 
 #[test]

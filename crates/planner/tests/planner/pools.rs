@@ -130,7 +130,7 @@ fn zone_rebalancing_is_suspended_while_nodes_go_and_restored_either_way() {
     assert_eq!(steps[0].description, "suspend zone rebalancing");
     assert_eq!(steps[3].description, "resume zone rebalancing");
     let back = plan.operations[0].tasks[0].reversed();
-    assert_eq!(back.steps("")[0].description, "resume zone rebalancing");
+    assert_eq!(back.describe("")[0].description, "resume zone rebalancing");
 }
 
 #[test]

@@ -200,7 +200,8 @@ fn plan_edit(
 fn preview(page: &mut Page, record: &StoredJournal, ahead: &Journal, intent: Intent) {
     let direction = if ahead.phase == Phase::RollingBack { "roll back" } else { "finish" };
     page.line(format!("To {direction} operation {} in {}:", record.id, record.scope()));
-    for task in ahead.remaining().iter().map(Task::details).filter(|text| !text.is_empty()) {
+    for task in ahead.remaining().iter().map(|task| task.details()).filter(|text| !text.is_empty())
+    {
         page.line(format!("  {task}"));
     }
     for saved in ahead.saved.values() {

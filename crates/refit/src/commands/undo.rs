@@ -1,10 +1,8 @@
 //! `refit undo`
 
 use refit_executor::StoredJournal;
-use refit_model::Code;
-use refit_model::drain;
 use refit_model::journal::Phase;
-use refit_model::plan::{Finding, Findings, Plan, Task};
+use refit_model::plan::{Findings, Plan, Undo};
 use refit_planner::resize;
 
 use super::journals::{self, Whose};
@@ -60,41 +58,19 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
 
     let (mut findings, mut resizes, mut releases) =
         (Findings::default(), Vec::new(), Plan::default());
-    let has_a_way_back = journal.tasks.iter().any(Task::is_reversible);
+    let is_partly_reversible = journal.tasks.iter().any(|task| task.is_reversible());
     for task in &journal.tasks {
-        match task {
-            Task::Resize(task) => resizes.push(task),
-            Task::Drain(task) => {
-                let nodes = task.nodes().into_iter().map(str::to_owned).collect();
-                let release = drain::Task::Release {
-                    nodes,
-                    destinations: <_>::default(),
-                    operation: Some(id.clone()),
-                };
-                findings.warnings.push(Finding::new(
-                    Code::PodsStay,
-                    task.object(),
-                    "the pods that moved stay where they are",
-                ));
-                releases.add_task(namespace, Task::Drain(release));
+        match task.undo(namespace, id) {
+            Undo::Resize(task) => resizes.push(task),
+            Undo::Run { task, warning } => {
+                releases.add_task(namespace, *task);
+                findings.warnings.extend(warning);
             }
-            Task::Pool(task) => {
-                let refusal = Finding::new(
-                    Code::Irreversible,
-                    refit_model::pool::object(&task.pool),
-                    "finished work on a pool is not undone",
-                );
-                findings
-                    .blockers
-                    .push(refusal.fix("plan the way back with `refit migrate` or `refit pool`"));
+            Undo::Skip(reason) if is_partly_reversible => findings.warnings.push(reason),
+            Undo::Skip(reason) => findings.blockers.push(reason),
+            Undo::Refuse(reason) => {
+                findings.blockers.push(reason);
                 break;
-            }
-            Task::Expand(task) => {
-                let list =
-                    if has_a_way_back { &mut findings.warnings } else { &mut findings.blockers };
-                let message = "growth cannot be undone: Kubernetes does not shrink volumes";
-                let stays = Finding::new(Code::Irreversible, task.object(namespace), message);
-                list.push(stays.fix("copy the data to a new, smaller claim"));
             }
         }
     }

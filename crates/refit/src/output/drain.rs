@@ -4,21 +4,23 @@ use refit_model::drain::{Change, Method, NodeRemoval, PodMove, Removals};
 use refit_model::plan::Verdict;
 use refit_model::words;
 
-use super::{BAD, DOUBT, GOOD, HEADING, Page, plan};
+use super::{BAD, DOUBT, GOOD, HEADING, Page, Render, plan};
 
-pub(super) fn change(page: &mut Page, change: &Change) {
-    let what = match (change.makes_room, change.pods.is_empty()) {
-        (true, true) => ": cordon while pods move, to keep its room",
-        (true, false) => ": make room",
-        (false, true) => ": drain; it has no pods",
-        (false, false) => ": drain",
-    };
-    page.heading(HEADING, &change.object, what);
-    let rows = change.pods.iter().map(|pod| {
-        let destination = pod.node.as_ref().map(|node| format!("-> {node}"));
-        vec![pod.pod.clone(), destination.unwrap_or_default(), outcome(pod).to_owned()]
-    });
-    page.outcomes(rows.collect());
+impl Render for Change {
+    fn render(&self, page: &mut Page) {
+        let what = match (self.makes_room, self.pods.is_empty()) {
+            (true, true) => ": cordon while pods move, to keep its room",
+            (true, false) => ": make room",
+            (false, true) => ": drain; it has no pods",
+            (false, false) => ": drain",
+        };
+        page.heading(HEADING, &self.object, what);
+        let rows = self.pods.iter().map(|pod| {
+            let destination = pod.node.as_ref().map(|node| format!("-> {node}"));
+            vec![pod.pod.clone(), destination.unwrap_or_default(), outcome(pod).to_owned()]
+        });
+        page.outcomes(rows.collect());
+    }
 }
 
 fn outcome(pod: &PodMove) -> &'static str {

@@ -2,39 +2,41 @@
 
 use refit_model::expand::{Change, ClaimChange, ClaimOutcome};
 
-use super::{HEADING, Page};
+use super::{HEADING, Page, Render};
 
-pub(super) fn change(page: &mut Page, change: &Change) {
-    let rest = format!(" in {}: expand; this cannot be undone", change.object.namespace);
-    page.heading(HEADING, &change.object, rest);
-    let templates = change.templates.iter().map(|template| {
-        let name = format!("claim template {}", template.name);
-        vec![
-            name,
-            template.from.to_string(),
-            format!("-> {}", template.to),
-            String::new(),
-            String::new(),
-        ]
-    });
-    let mut claims: Vec<_> = change.claims.iter().collect();
-    claims.sort_by_key(|claim| claim.outcome);
-    let claims = claims.into_iter().map(|claim| {
-        let to = if claim.outcome == ClaimOutcome::Unchanged {
-            String::new()
-        } else {
-            format!("-> {}", claim.to)
-        };
-        let name = format!("pvc/{}", claim.name);
-        vec![
-            name,
-            claim.capacity.to_string(),
-            to,
-            fullness(claim),
-            outcome(claim.outcome).to_owned(),
-        ]
-    });
-    page.outcomes(templates.chain(claims).collect());
+impl Render for Change {
+    fn render(&self, page: &mut Page) {
+        let rest = format!(" in {}: expand; this cannot be undone", self.object.namespace);
+        page.heading(HEADING, &self.object, rest);
+        let templates = self.templates.iter().map(|template| {
+            let name = format!("claim template {}", template.name);
+            vec![
+                name,
+                template.from.to_string(),
+                format!("-> {}", template.to),
+                String::new(),
+                String::new(),
+            ]
+        });
+        let mut claims: Vec<_> = self.claims.iter().collect();
+        claims.sort_by_key(|claim| claim.outcome);
+        let claims = claims.into_iter().map(|claim| {
+            let to = if claim.outcome == ClaimOutcome::Unchanged {
+                String::new()
+            } else {
+                format!("-> {}", claim.to)
+            };
+            let name = format!("pvc/{}", claim.name);
+            vec![
+                name,
+                claim.capacity.to_string(),
+                to,
+                fullness(claim),
+                outcome(claim.outcome).to_owned(),
+            ]
+        });
+        page.outcomes(templates.chain(claims).collect());
+    }
 }
 
 fn fullness(claim: &ClaimChange) -> String {

@@ -29,10 +29,15 @@ const FORMAT_VERSION: u64 = 1;
 /// More objects than this are counted rather than listed. JSON has them all.
 const ROWS_LISTED: usize = 10;
 
-const HEADING: Style = Style::new().bold();
+pub(crate) const HEADING: Style = Style::new().bold();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
 const DOUBT: Style = AnsiColor::Yellow.on_default().bold();
 const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Implemented for each variant of [`refit_model::Change`]: its paragraph in a plan.
+pub(crate) trait Render {
+    fn render(&self, page: &mut Page);
+}
 
 /// Text under construction. Whatever is put in is made inert, so only its own styles reach a terminal.
 #[derive(Default)]
@@ -49,7 +54,7 @@ impl Page {
         self.heading(HEADING, title, "");
     }
 
-    fn heading(&mut self, style: Style, lead: impl Display, rest: impl Display) {
+    pub(crate) fn heading(&mut self, style: Style, lead: impl Display, rest: impl Display) {
         let gap = if self.0.is_empty() { "" } else { "\n" };
         self.0.extend([format!("{gap}{style}{}{style:#}", inert(&lead))]);
         self.line(rest);
@@ -72,7 +77,7 @@ impl Page {
     }
 
     /// A table whose rows end in their outcome, and are sorted by it.
-    fn outcomes(&mut self, mut rows: Vec<Vec<String>>) {
+    pub(crate) fn outcomes(&mut self, mut rows: Vec<Vec<String>>) {
         let rest =
             rows.split_off(if rows.len() > ROWS_LISTED + 1 { ROWS_LISTED } else { rows.len() });
         for alike in rest.chunk_by(|a, b| a.last() == b.last()) {

@@ -1,10 +1,10 @@
 //! A plan as text and as JSON.
 
 use refit_model::plan::{Change, Finding, Findings, Plan, Step, Verdict};
-use refit_model::words;
+use refit_model::{dispatch, words};
 use serde_json::{Value, json};
 
-use super::{BAD, DOUBT, GOOD, HEADING, Page, drain, expand, pool, resize};
+use super::{BAD, DOUBT, GOOD, HEADING, Page, Render};
 
 pub(crate) fn json(plan: &Plan, diff: Option<&str>) -> Value {
     let mut document = json!(plan.findings);
@@ -20,12 +20,7 @@ pub(crate) fn text(plan: &Plan, diff: Option<&str>) -> String {
     let (mut unchanged, changed): (Vec<_>, Vec<_>) =
         plan.changes.iter().partition(|change| change.is_empty());
     for change in &changed {
-        match change {
-            Change::Resize(change) => resize::change(&mut page, change),
-            Change::Expand(change) => expand::change(&mut page, change),
-            Change::Drain(change) => drain::change(&mut page, change),
-            Change::Pool(change) => pool::change(&mut page, change),
-        }
+        dispatch!(Change, change, change => change.render(&mut page));
     }
     // An object that cannot become what was asked is not that size already.
     let is_refused = |change: &Change| {

@@ -6,7 +6,13 @@ use refit_model::{Resource, words};
 
 use super::{BAD, GOOD, HEADING, Page};
 
-pub(super) fn change(page: &mut Page, change: &Change) {
+impl super::Render for Change {
+    fn render(&self, page: &mut Page) {
+        change(page, self);
+    }
+}
+
+fn change(page: &mut Page, change: &Change) {
     let Change { from, to, successor, bounds, candidates, .. } = change;
     let what = match (from, to, successor) {
         (None, ..) => ": add".to_owned(),

@@ -2,7 +2,6 @@
 
 use refit_client::LEASE_DURATION;
 use refit_executor::{Event, Outcome, Report, StoredJournal};
-use refit_model::drain::{self, Scope};
 use refit_model::duration;
 use refit_model::journal::{Journal, Phase};
 use refit_model::plan::Task;
@@ -76,6 +75,8 @@ fn text(report: &Report) -> String {
     let StoredJournal { id, namespace, journal, .. } = &report.record;
     let (mut page, which) = (Page::default(), format!("{id} -n {namespace}"));
     let reason = journal.rollback_reason.as_deref().unwrap_or_default();
+    let suggests_undo =
+        journal.is_reversible() && journal.tasks.iter().any(|task| task.suggests_undo());
     match (&report.outcome, journal.phase, journal.problems.is_empty()) {
         (Outcome::Blocked(blockers), ..) => {
             page.heading(BAD, "Blocked.", " Nothing was changed.");
@@ -97,12 +98,8 @@ fn text(report: &Report) -> String {
         (_, Phase::RolledBack, false) => {
             page.heading(BAD, "Rolled back in part:", format!(" {reason}"))
         }
-        (_, _, true) if !journal.is_reversible() || !leaves_something_to_undo(journal) => {
-            page.heading(GOOD, "Done.", "")
-        }
-        (_, _, false) if !journal.is_reversible() || !leaves_something_to_undo(journal) => {
-            page.heading(BAD, "Done, with problems.", "")
-        }
+        (_, _, true) if !suggests_undo => page.heading(GOOD, "Done.", ""),
+        (_, _, false) if !suggests_undo => page.heading(BAD, "Done, with problems.", ""),
         (_, _, true) => page.heading(GOOD, "Done.", format!(" To go back: refit undo {which}")),
         (_, _, false) => page.heading(
             BAD,
@@ -114,16 +111,4 @@ fn text(report: &Report) -> String {
         page.line(format!("  {line}"));
     }
     page.finish()
-}
-
-/// To make room, or to uncordon, leaves no node cordoned. Work on pools is not undone.
-fn leaves_something_to_undo(journal: &Journal) -> bool {
-    let uncordons = |task: &Task| {
-        matches!(
-            task,
-            Task::Drain(drain::Task::Release { .. } | drain::Task::Move { scope: Scope::Room, .. })
-                | Task::Pool(_)
-        )
-    };
-    !journal.tasks.iter().all(uncordons)
 }
