@@ -1,5 +1,21 @@
-//! Joins the planner to the executor, for the command line and the operator alike.
+//! The path from a request to a changed cluster, shared by the command line and the operator.
+//!
+//! 1. **Gather.** [`Planning`] reads what a request needs, and [`load_cluster`] everything, from a
+//!    live cluster or a snapshot file.
+//! 2. **Plan.** The planner turns that into a plan, and [`preflight`] adds what only the live API
+//!    server can tell.
+//! 3. **Execute.** [`apply`] runs the plan's operations on an [`executor`].
+//! 4. **Write back.** Once the cluster has the change, [`apply`] saves a [`WriteBack`].
+//!
+//! Nothing here prints or asks: callers show the plan and confirm it between steps 2 and 3.
 
+mod apply;
+mod planning;
 mod replanner;
+mod source;
+mod write_back;
 
-pub use replanner::Planner;
+pub use apply::{Applied, apply, executor, preflight};
+pub use planning::{Needs, Planning, SelectError};
+pub use source::{LoadError, PodDetail, Source, load_cluster};
+pub use write_back::{SaveError, WriteBack, WriteBackError};

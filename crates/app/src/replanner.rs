@@ -11,7 +11,7 @@ use refit_model::plan::Plan;
 use refit_model::snapshot::Snapshot;
 use refit_planner::scheduling::Cluster;
 
-pub struct Planner;
+pub(crate) struct Planner;
 
 impl Replanner for Planner {
     fn plan_drain(

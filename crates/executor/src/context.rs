@@ -122,8 +122,7 @@ impl<'a> Context<'a> {
 
     /// An owner reference to the journal, for an object that must not outlive it.
     pub(crate) fn journal_as_owner(&self) -> Value {
-        let record = lock(&self.record);
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": record.name(), "uid": record.uid})
+        lock(&self.record).owner_reference()
     }
 
     pub(crate) fn one(&self, kind: Kind, name: &str) -> ResourcePath {

@@ -1,4 +1,4 @@
-//! Runs an operation's tasks under its journal, and takes them back if one fails.
+//! Runs an operation's tasks under its journal and lease, and rolls them back if one fails.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use refit_client::lease::{self, Attempt, Lease};
 use refit_client::{Api, ApiError};
 use refit_model::journal::{Journal, Phase, SchedulerSettings};
 use refit_model::plan::{FailurePolicy, Finding, NODE_NAMESPACE, Operation, Task};
-use refit_model::{Code, dispatch};
+use refit_model::{Code, Kind, ObjectRef, dispatch};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -19,8 +19,8 @@ use crate::replanner::Replanner;
 use crate::task::Execute;
 use crate::{operation_lock, pool, preflight};
 
-/// A short `--timeout` is no reason to give up on the way back.
-const LEAST_PATIENCE: Duration = Duration::from_mins(1);
+/// Checks and rollbacks get at least this long, however short `--timeout` is.
+const MIN_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Operations that run in the middle of another.
 type Nested<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
@@ -30,21 +30,30 @@ pub struct Executor<'a> {
     /// For operations on pools.
     pub cloud: Option<&'a dyn NodePoolProvider>,
     pub replanner: &'a dyn Replanner,
-    /// The namespace that the user is working in.
-    pub home: &'a str,
+    pub initiator: Initiator<'a>,
+    /// Replaces the tasks' default timeouts.
     pub timeout: Option<Duration>,
-    /// What a new operation was planned with, if it plans again as it goes.
+    /// Stored in a new journal, for operations that plan again as they run.
     pub scheduler: SchedulerSettings,
     /// Turns true when the user interrupts.
     pub interrupted: watch::Receiver<bool>,
     pub report: &'a dyn Fn(Event),
 }
 
+/// Who starts an operation. It decides where the journal is kept.
+#[derive(Debug, Clone, Copy)]
+pub enum Initiator<'a> {
+    /// A user who is working in this namespace. The journal is kept beside the objects.
+    User { namespace: &'a str },
+    /// Its journals are all in [`NODE_NAMESPACE`], where no tenant can forge one.
+    Operator,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
     Resume,
     Abort,
-    /// For a rollback that cannot finish: let go of everything as it is.
+    /// For a rollback that cannot finish: release every hold and leave the objects as they are.
     ForceAbort,
 }
 
@@ -64,40 +73,46 @@ pub enum Outcome {
     Unfinished(String),
 }
 
+impl Report {
+    /// Whether the operation reached the final `phase` with no problems.
+    pub fn ended_cleanly(&self, phase: Phase) -> bool {
+        let journal = &self.record.journal;
+        matches!(self.outcome, Outcome::Finished)
+            && journal.phase == phase
+            && journal.problems.is_empty()
+    }
+}
+
 impl Executor<'_> {
-    pub async fn start(&self, operation: &Operation) -> Result<Report, JournalError> {
-        self.start_around(operation, None).await
-    }
-
-    /// Runs `others` to their end just before the operation's last task, if it gets that far.
-    pub async fn start_around(
-        &self,
-        operation: &Operation,
-        others: Option<Nested<'_>>,
-    ) -> Result<Report, JournalError> {
-        let mut journal = Journal::new(operation.tasks.clone(), Timestamp::now());
-        journal.origin = (operation.namespace == NODE_NAMESPACE).then(|| self.home.to_owned());
-        journal.scheduler = self.scheduler.clone();
-        let record = JournalStore::new(self.api).create(&operation.namespace, journal).await?;
-        self.take_up(record, Intent::Resume, others).await
-    }
-
-    /// The operator's journals are all in one namespace, where no tenant can forge one. The error
-    /// names the operation that is in the way.
-    pub async fn start_for_operator(
+    /// Creates the operation's journal and runs it. `nested` runs to its end just before the last
+    /// task, if the operation gets that far.
+    pub async fn start(
         &self,
         Operation { namespace, tasks }: &Operation,
-    ) -> Result<Result<Report, Finding>, JournalError> {
-        if let Some((_, busy)) =
-            operation_lock::rivals(self.api, NODE_NAMESPACE, namespace, tasks).await?.pop()
-        {
-            return Ok(Err(busy));
-        }
+        nested: Option<Nested<'_>>,
+    ) -> Result<Report, JournalError> {
         let mut journal = Journal::new(tasks.clone(), Timestamp::now());
-        journal.by_operator = true;
-        journal.acts_in = Some(namespace.clone()).filter(|namespace| namespace != NODE_NAMESPACE);
-        let record = JournalStore::new(self.api).create(NODE_NAMESPACE, journal).await?;
-        self.take_up(record, Intent::Resume, None).await.map(Ok)
+        journal.scheduler = self.scheduler.clone();
+        let mut record = match self.initiator {
+            Initiator::User { namespace: origin } => {
+                journal.origin = (namespace == NODE_NAMESPACE).then(|| origin.to_owned());
+                StoredJournal::new(namespace, journal)
+            }
+            Initiator::Operator => {
+                journal.by_operator = true;
+                journal.acts_in = (namespace != NODE_NAMESPACE).then(|| namespace.clone());
+                let record = StoredJournal::new(NODE_NAMESPACE, journal);
+                // It has no preflight, and would otherwise write a journal on every retry.
+                let conflicts =
+                    operation_lock::conflicts(self.api, NODE_NAMESPACE, namespace, tasks);
+                if let Some((_, busy)) = conflicts.await?.pop() {
+                    return Ok(Report { record, outcome: Outcome::Blocked(vec![busy]) });
+                }
+                record
+            }
+        };
+        JournalStore::new(self.api).create(&mut record).await?;
+        self.run_with_lease(record, Intent::Resume, nested).await
     }
 
     pub async fn resume(
@@ -115,14 +130,14 @@ impl Executor<'_> {
         if !missing.is_empty() {
             return Ok(Report { record, outcome: Outcome::Blocked(missing) });
         }
-        self.take_up(record, intent, None).await
+        self.run_with_lease(record, intent, None).await
     }
 
-    async fn take_up(
+    async fn run_with_lease(
         &self,
         mut record: StoredJournal,
         intent: Intent,
-        others: Option<Nested<'_>>,
+        nested: Option<Nested<'_>>,
     ) -> Result<Report, JournalError> {
         (self.report)(Event::Started {
             id: record.id.clone(),
@@ -133,11 +148,12 @@ impl Executor<'_> {
                 let lease = lease.with_timeout(self.timeout(&record.journal));
                 let context = Context::new(self, &record, lease);
                 let outcome = tokio::select! {
-                    outcome = Box::pin(self.drive(&context, &mut record, intent, others)) => outcome,
+                    outcome = Box::pin(self.drive(&context, &record, intent, nested)) => outcome,
                     never = context.lease.report_outages(|error| self.report_outage(error)) => match never {},
                 };
                 context.settle().await;
                 context.lease.release().await;
+                record.journal = context.journal(|journal| journal.clone());
                 outcome
             }
             Ok(Err(busy)) => Ok(Outcome::Blocked(vec![busy])),
@@ -162,7 +178,8 @@ impl Executor<'_> {
         (self.report)(Event::State { name: "API server".to_owned(), state });
     }
 
-    /// A live holder blocks a resume. An abort asks it to roll back, and waits for it.
+    /// If another process holds the lease, a resume is blocked. An abort asks that process to roll
+    /// back, and waits for it.
     async fn acquire(
         &self,
         record: &StoredJournal,
@@ -176,17 +193,13 @@ impl Executor<'_> {
         };
         loop {
             if intent != Intent::Resume {
-                lease::request_abort(self.api, &record.seat()).await?;
+                lease::request_abort(self.api, &record.lease_config()).await?;
             }
-            match (Lease::acquire(self.api, &record.seat(), on_wait).await?, intent) {
+            match (Lease::acquire(self.api, &record.lease_config(), on_wait).await?, intent) {
                 (Attempt::Acquired(lease), _) => return Ok(Ok(lease)),
                 (Attempt::Alive(_), Intent::Abort | Intent::ForceAbort) => {}
                 (Attempt::Alive(holder), Intent::Resume) => {
-                    let object = refit_model::ObjectRef::new(
-                        refit_model::Kind::ConfigMap,
-                        &record.namespace,
-                        &record.name(),
-                    );
+                    let object = ObjectRef::new(Kind::ConfigMap, &record.namespace, &record.name());
                     let message =
                         format!("operation {} is being run by {}", record.id, holder.identity);
                     return Ok(Err(Finding::new(Code::Busy, object, message)
@@ -196,99 +209,107 @@ impl Executor<'_> {
         }
     }
 
+    /// Takes the journal in `context` through its phases. `shown` is the one the caller confirmed.
     async fn drive(
         &self,
         context: &Context<'_>,
-        record: &mut StoredJournal,
+        shown: &StoredJournal,
         intent: Intent,
-        others: Option<Nested<'_>>,
+        nested: Option<Nested<'_>>,
     ) -> Result<Outcome, Failure> {
-        // The last holder may have moved on since the user was shown the journal, but whoever
-        // changed its tasks was not that holder.
-        let latest = JournalStore::new(self.api).get(&record.namespace, &record.id).await;
-        let latest = latest.map_err(|error| Failure::Step(error.to_string()))?;
-        let (shown, Journal { tasks, saved, phase, .. }) = (&record.journal, &latest.journal);
-        let was_shown = saved.iter().all(|(key, entry)| shown.saved.get(key) == Some(entry));
-        if *tasks != shown.tasks
-            || latest.scope() != record.scope()
-            || !(was_shown || phase.is_finished())
-        {
-            return Err(Failure::Step("its journal changed after it was shown".to_owned()));
-        }
-        context.journal(|journal| journal.clone_from(&latest.journal));
-        *record = latest;
-
-        if intent != Intent::Resume {
-            record.journal.start_rollback("it was aborted".to_owned());
-        }
-        if record.journal.phase == Phase::Claiming {
-            let blockers = self.claim(context, record).await?;
+        let latest = self.reload(shown).await?;
+        context.journal(|journal| {
+            journal.clone_from(&latest.journal);
+            if intent != Intent::Resume {
+                journal.start_rollback("it was aborted".to_owned());
+            }
+        });
+        let phase = || context.journal(|journal| journal.phase);
+        if phase() == Phase::Claiming {
+            let blockers = self.lock_and_verify(context, &latest).await?;
             if !blockers.is_empty() {
-                JournalStore::new(&context.api).delete(record).await?;
+                JournalStore::new(&context.api).delete(&latest).await?;
                 return Ok(Outcome::Blocked(blockers));
             }
-            record.journal.phase = Phase::Running;
-            save(context, record).await?;
+            enter(context, Phase::Running).await?;
         }
-        if record.journal.phase == Phase::Running
-            && let Some(reason) = self.go_forward(context, record, others).await?
+        if phase() == Phase::Running
+            && let Some(reason) = self.run_forward(context, nested).await?
         {
-            record.journal.start_rollback(reason);
+            // No write of the cancelled task may land after the rollback has begun.
+            context.settle().await;
+            context.journal(|journal| journal.start_rollback(reason));
         }
-        if record.journal.phase == Phase::RollingBack {
-            self.go_back(context, record, intent == Intent::ForceAbort).await?;
+        if phase() == Phase::RollingBack {
+            self.roll_back(context, intent == Intent::ForceAbort).await?;
         }
         Ok(Outcome::Finished)
     }
 
-    /// Makes sure that the operation is alone on its objects, and that they are still as planned.
-    async fn claim(
+    /// Progress may have advanced since the user confirmed, but changed tasks mean tampering.
+    async fn reload(&self, shown: &StoredJournal) -> Result<StoredJournal, Failure> {
+        let latest = JournalStore::new(self.api).get(&shown.namespace, &shown.id).await;
+        let latest = latest.map_err(|error| Failure::Step(error.to_string()))?;
+        let Journal { tasks, saved, phase, .. } = &latest.journal;
+        let was_shown =
+            saved.iter().all(|(key, entry)| shown.journal.saved.get(key) == Some(entry));
+        if *tasks != shown.journal.tasks
+            || latest.scope() != shown.scope()
+            || !(was_shown || phase.is_finished())
+        {
+            return Err(Failure::Step("its journal changed after it was shown".to_owned()));
+        }
+        Ok(latest)
+    }
+
+    /// Returns blockers if another operation has the objects, or they have changed since the plan.
+    async fn lock_and_verify(
         &self,
         context: &Context<'_>,
         record: &StoredJournal,
     ) -> Result<Vec<Finding>, Failure> {
-        if let Some(busy) = operation_lock::contest(self.api, record).await? {
+        if let Some(busy) = operation_lock::acquire(self.api, record).await? {
             return Ok(vec![busy]);
         }
         let mut stale = Vec::new();
         for task in &record.journal.tasks {
             let verify = async { dispatch!(Task, task, task => task.verify(context).await) };
-            stale.extend(within(context, LEAST_PATIENCE, verify).await?);
+            stale.extend(within(context, MIN_TIMEOUT, verify).await?);
         }
         Ok(stale)
     }
 
     /// Returns the reason to roll back, if there is one. An error leaves the operation unfinished.
-    async fn go_forward(
+    async fn run_forward(
         &self,
         context: &Context<'_>,
-        record: &mut StoredJournal,
-        mut others: Option<Nested<'_>>,
+        mut nested: Option<Nested<'_>>,
     ) -> Result<Option<String>, Failure> {
-        let timeout = self.timeout(&record.journal);
-        let planned: Duration =
-            record.journal.remaining().iter().map(|task| task.planned_wait()).sum();
+        let (tasks, timeout) =
+            context.journal(|journal| (journal.remaining(), self.timeout(journal)));
+        let planned: Duration = tasks.iter().map(|task| task.planned_wait()).sum();
         let mut deadline = std::pin::pin!(sleep(timeout + planned));
-        for task in record.journal.remaining() {
-            let is_last = record.journal.position + 1 == record.journal.tasks.len();
-            if let Some(others) = others.take_if(|_| is_last) {
-                others.await;
+        for (index, task) in tasks.iter().enumerate() {
+            let is_last = index + 1 == tasks.len();
+            if let Some(nested) = nested.take_if(|_| is_last) {
+                nested.await;
                 deadline.set(sleep(timeout));
             }
+            let policy = task.failure_policy();
             let (reason, rolls_back) = tokio::select! {
                 biased;
                 () = self.interruption() => {
-                    (Some("it was interrupted".to_owned()), task.failure_policy() == FailurePolicy::RollBack)
+                    (Some("it was interrupted".to_owned()), policy == FailurePolicy::RollBack)
                 }
                 () = context.lease.abort_requested() => (Some("it was aborted".to_owned()), true),
                 () = &mut deadline => {
-                    (Some(context.timed_out(timeout)), task.failure_policy() == FailurePolicy::RollBack)
+                    (Some(context.timed_out(timeout)), policy == FailurePolicy::RollBack)
                 }
-                result = run(context, &task, Direction::Forward) => match result {
+                result = run(context, task, Direction::Forward) => match result {
                     Err(lost @ Failure::Api(ApiError::LeaseLost)) => return Err(lost),
                     result => (
                         result.err().map(|failure| failure.to_string()),
-                        matches!(task.failure_policy(), FailurePolicy::RollBack | FailurePolicy::WaitIfSlow),
+                        matches!(policy, FailurePolicy::RollBack | FailurePolicy::WaitIfSlow),
                     ),
                 },
             };
@@ -301,41 +322,32 @@ impl Executor<'_> {
                     reason = format!("{reason}; it is not rolled back: {problem}");
                 }
                 context.settle().await;
-                dispatch!(Task, &task, task => task.suspend(context, timeout.max(LEAST_PATIENCE)).await)?;
-                save(context, record).await?;
+                let timeout = timeout.max(MIN_TIMEOUT);
+                dispatch!(Task, task, task => task.suspend(context, timeout).await)?;
+                context.store().await?;
                 return Err(Failure::Step(reason));
             }
-            record.journal.position += 1;
-            if record.journal.position < record.journal.tasks.len() {
-                save(context, record).await?;
+            context.journal(|journal| journal.position += 1);
+            if !is_last {
+                context.store().await?;
             }
         }
-        record.journal.phase = Phase::Done;
-        save(context, record).await.map(|()| None)
+        enter(context, Phase::Done).await.map(|()| None)
     }
 
-    async fn go_back(
-        &self,
-        context: &Context<'_>,
-        record: &mut StoredJournal,
-        is_forced: bool,
-    ) -> Result<(), Failure> {
-        context.settle().await;
-        context.report(Event::RollingBack {
-            reason: record.journal.rollback_reason.clone().unwrap_or_default(),
+    async fn roll_back(&self, context: &Context<'_>, is_forced: bool) -> Result<(), Failure> {
+        let (reason, position, timeout) = context.journal(|journal| {
+            (journal.rollback_reason.clone(), journal.position, self.timeout(journal))
         });
-        let patience = self.timeout(&record.journal).max(LEAST_PATIENCE);
-        let direction = Direction::Back { patience, is_forced };
-        within(context, patience, pool::review(context, record.journal.position, is_forced))
-            .await?;
-        record.journal.committed = context.journal(|journal| journal.committed);
-        for task in record.journal.remaining() {
-            save(context, record).await?;
-            run(context, &task, direction).await?;
-            record.journal.position -= 1;
+        context.report(Event::RollingBack { reason: reason.unwrap_or_default() });
+        let timeout = timeout.max(MIN_TIMEOUT);
+        within(context, timeout, pool::review(context, position, is_forced)).await?;
+        for task in context.journal(|journal| journal.remaining()) {
+            context.store().await?;
+            run(context, &task, Direction::Back { patience: timeout, is_forced }).await?;
+            context.journal(|journal| journal.position -= 1);
         }
-        record.journal.phase = Phase::RolledBack;
-        save(context, record).await
+        enter(context, Phase::RolledBack).await
     }
 
     fn timeout(&self, journal: &Journal) -> Duration {
@@ -351,7 +363,7 @@ impl Executor<'_> {
     }
 }
 
-/// Without the API server or the lease a rollback could not finish, so the operation is left as it is.
+/// A rollback needs the API server and the lease. Without them the operation is left unfinished.
 async fn confirm_lease(context: &Context<'_>, reason: &str) -> Result<(), Failure> {
     context.lease.confirm().await.map_err(|error| {
         context.lease.stop_renewing();
@@ -359,14 +371,8 @@ async fn confirm_lease(context: &Context<'_>, reason: &str) -> Result<(), Failur
     })
 }
 
-/// Joins the executor's place in the journal with what the tasks have written in it.
-async fn save(context: &Context<'_>, record: &mut StoredJournal) -> Result<(), Failure> {
-    context.journal(|journal| {
-        let Journal { phase, position, rollback_reason, .. } = record.journal.clone();
-        (journal.phase, journal.position, journal.rollback_reason) =
-            (phase, position, rollback_reason);
-        record.journal.clone_from(journal);
-    });
+async fn enter(context: &Context<'_>, phase: Phase) -> Result<(), Failure> {
+    context.journal(|journal| journal.phase = phase);
     context.store().await
 }
 

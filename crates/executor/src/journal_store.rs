@@ -8,20 +8,20 @@ use refit_model::journal::{Journal, Phase};
 use refit_model::objects::{Labels, Meta};
 use refit_model::plan::NODE_NAMESPACE;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 const JOURNAL_LABEL: &str = "refit.dev/journal";
 const NAME_PREFIX: &str = "refit-";
 const DATA_KEY: &str = "journal.json";
 
 /// How many finished journals a namespace keeps, and so how far back `undo` reaches.
-const KEPT: usize = 20;
+const HISTORY_LIMIT: usize = 20;
 
 pub struct JournalStore<'a> {
     api: &'a Api,
 }
 
-/// A stored journal.
+/// A journal, and the ConfigMap that holds it.
 #[derive(Debug, Clone)]
 pub struct StoredJournal {
     pub id: String,
@@ -57,29 +57,42 @@ struct ConfigMap {
 
 /// The part of a journal that every format version has.
 #[derive(Deserialize)]
-struct Head {
+struct PhaseOnly {
     phase: Phase,
 }
 
 impl StoredJournal {
+    /// With a new ID. It is not in the cluster until [`JournalStore::create`].
+    pub fn new(namespace: &str, journal: Journal) -> Self {
+        Self::with_id(new_id(journal.created), namespace, journal)
+    }
+
+    /// As [`Self::new`], for an operation whose journal was deleted.
+    pub fn with_id(id: String, namespace: &str, journal: Journal) -> Self {
+        Self { id, namespace: namespace.to_owned(), journal, uid: String::new() }
+    }
+
     /// The namespace that its tasks act in.
     pub fn scope(&self) -> &str {
         self.journal.acts_in.as_ref().unwrap_or(&self.namespace)
     }
 
-    /// Of both the ConfigMap and the Lease.
+    /// The name of both the ConfigMap and the Lease.
     pub(crate) fn name(&self) -> String {
         format!("{NAME_PREFIX}{}", self.id)
     }
 
-    /// The lease is owned by the journal, so that a dead holder's goes when the journal does.
-    pub(crate) fn seat(&self) -> LeaseLockConfig {
-        let owner =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "name": self.name(), "uid": self.uid});
-        LeaseLockConfig::new(&self.namespace, &self.name()).owned_by(owner)
+    /// For objects that must be deleted with the journal.
+    pub(crate) fn owner_reference(&self) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": self.name(), "uid": self.uid})
     }
 
-    fn address(&self) -> ResourcePath {
+    /// The journal owns the Lease, so that one left by a dead process is deleted with it.
+    pub(crate) fn lease_config(&self) -> LeaseLockConfig {
+        LeaseLockConfig::new(&self.namespace, &self.name()).owned_by(self.owner_reference())
+    }
+
+    fn path(&self) -> ResourcePath {
         ResourcePath::one(Kind::ConfigMap, &self.namespace, &self.name())
     }
 }
@@ -92,13 +105,14 @@ impl TryFrom<ConfigMap> for StoredJournal {
         let unreadable = |problem: String| JournalError::Unreadable {
             name: metadata.name.clone(),
             problem,
-            is_finished: serde_json::from_str(text).is_ok_and(|Head { phase }| phase.is_finished()),
+            is_finished: serde_json::from_str(text)
+                .is_ok_and(|PhaseOnly { phase }| phase.is_finished()),
         };
         let id = metadata
             .name
             .strip_prefix(NAME_PREFIX)
             .ok_or_else(|| unreadable("refit did not name it".into()))?;
-        let journal = Journal::decode(text).map_err(unreadable)?;
+        let journal = Journal::decode(text).map_err(|error| unreadable(error.to_string()))?;
         if journal.acts_beyond_its_namespace() && metadata.namespace != NODE_NAMESPACE {
             return Err(JournalError::OutOfBounds { name: metadata.name });
         }
@@ -136,7 +150,7 @@ impl<'a> JournalStore<'a> {
         Ok(records)
     }
 
-    /// Of those that can be read.
+    /// Leaves out journals that cannot be read.
     pub async fn unfinished(
         &self,
         namespace: Option<&str>,
@@ -161,82 +175,63 @@ impl<'a> JournalStore<'a> {
 
     /// Who last held the operation's lease, if anyone still does.
     pub async fn holder(&self, record: &StoredJournal) -> Result<Option<Holder>, ApiError> {
-        lease::holder(self.api, &record.seat()).await
+        lease::holder(self.api, &record.lease_config()).await
     }
 
-    pub(crate) async fn create(
-        &self,
-        namespace: &str,
-        journal: Journal,
-    ) -> Result<StoredJournal, ApiError> {
-        self.create_as(&new_id(journal.created), namespace, journal).await
-    }
-
-    /// For an operation whose journal was deleted.
-    pub async fn create_as(
-        &self,
-        id: &str,
-        namespace: &str,
-        journal: Journal,
-    ) -> Result<StoredJournal, ApiError> {
-        if namespace == NODE_NAMESPACE {
+    /// Stores a new journal, and gives `record` its ConfigMap's UID.
+    pub async fn create(&self, record: &mut StoredJournal) -> Result<(), ApiError> {
+        if record.namespace == NODE_NAMESPACE {
             self.api.ensure_namespace(NODE_NAMESPACE).await?;
         }
-        let mut record = StoredJournal {
-            id: id.to_owned(),
-            namespace: namespace.to_owned(),
-            journal,
-            uid: String::new(),
-        };
         let object = json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": record.name(), "labels": {JOURNAL_LABEL: record.id}},
             "data": {DATA_KEY: record.journal.encode()},
         });
-        let all = ResourcePath::all(Kind::ConfigMap, Some(namespace));
+        let all = ResourcePath::all(Kind::ConfigMap, Some(&record.namespace));
         let created = match self.api.create_if_absent(all, &object).await? {
             Some(created) => created,
-            // The name is ours alone, so an earlier try landed.
-            None => self.api.get(&record.address()).await?,
+            // The name is unique, so an earlier try of this request created it.
+            None => self.api.get(&record.path()).await?,
         };
         record.uid = decode::<ConfigMap>(&created)?.metadata.uid;
-        Ok(record)
+        Ok(())
     }
 
-    /// Names the version that it replaces, so a write that was long on its way cannot land over a
-    /// later holder's.
+    /// The resourceVersion precondition keeps a delayed write from overwriting a later lease holder's.
     pub(crate) async fn save(&self, record: &StoredJournal) -> Result<(), ApiError> {
         let write = || async {
-            let stored: ConfigMap = self.api.get(&record.address()).await?;
+            let stored: ConfigMap = self.api.get(&record.path()).await?;
             let metadata =
                 json!({"uid": record.uid, "resourceVersion": stored.metadata.resource_version});
             let patch = json!({"metadata": metadata, "data": {DATA_KEY: record.journal.encode()}});
-            self.api.patch(record.address(), Patch::Merge, &patch).await
+            self.api.patch(record.path(), Patch::Merge, &patch).await
         };
         retry_on_conflict(write).await.map(drop)
     }
 
     pub(crate) async fn delete(&self, record: &StoredJournal) -> Result<(), ApiError> {
-        self.api.delete(record.address(), &record.uid).await
+        self.api.delete(record.path(), &record.uid).await
     }
 
-    /// The operator's journals are counted apart, so that they push out none that `undo` needs.
+    /// Deletes the oldest finished journals. The operator's are counted separately, so that they
+    /// displace none that `undo` needs.
     pub(crate) async fn prune(&self, newest: &StoredJournal) -> Result<(), ApiError> {
         let records = self.list(Some(&newest.namespace)).await?;
-        let is_spent = |StoredJournal { journal, .. }: &&StoredJournal| {
+        let is_prunable = |StoredJournal { journal, .. }: &&StoredJournal| {
             journal.phase.is_finished()
                 && journal.saved.is_empty()
                 && journal.by_operator == newest.journal.by_operator
         };
-        for old in records.iter().flatten().filter(is_spent).rev().skip(KEPT) {
+        for old in records.iter().flatten().filter(is_prunable).rev().skip(HISTORY_LIMIT) {
             self.delete(old).await?;
         }
         Ok(())
     }
 }
 
-/// The day, for people, and enough randomness never to collide.
+/// The month and day, then a random suffix.
 fn new_id(created: Timestamp) -> String {
     let random = std::iter::repeat_with(|| {
         fastrand::choice(*b"bcdfghjklmnpqrstvwxz2456789").map(char::from)

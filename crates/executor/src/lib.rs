@@ -24,7 +24,7 @@ mod scale;
 mod task;
 
 pub use context::Event;
-pub use executor::{Executor, Intent, Outcome, Report};
+pub use executor::{Executor, Initiator, Intent, Outcome, Report};
 pub use journal_store::{JournalError, JournalStore, StoredJournal};
 pub use marks::Marks;
 pub use preflight::{permissions_by_job, preflight};

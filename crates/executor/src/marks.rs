@@ -1,5 +1,5 @@
-//! Finds holds, cordons and detached pods by the marks on the objects, so that none depends on its
-//! journal to be seen.
+//! Finds holds, cordons and detached pods by their annotations, so that they are found even when
+//! their journal has been deleted.
 
 use std::collections::BTreeMap;
 
@@ -18,19 +18,9 @@ pub struct Marks {
 }
 
 impl Marks {
-    /// Reads the nodes and one namespace, or with `None` all. It passes over what the caller may not list.
+    /// Reads the nodes and one namespace, or all for `None`. Skips what the caller may not list.
     pub async fn find(api: &Api, namespace: Option<&str>) -> Result<Self, ApiError> {
-        let mut workloads: Vec<Workload> = Vec::new();
-        for kind in Kind::WORKLOADS {
-            workloads.extend(
-                list(api, kind, ResourcePath::all(kind, namespace), |found: &Workload| {
-                    let keys =
-                        found.metadata.annotations.keys().chain(found.metadata.labels.keys());
-                    keys.into_iter().any(|key| key.starts_with("refit.dev/"))
-                })
-                .await?,
-            );
-        }
+        let mut workloads = marked_workloads(api, namespace).await?;
         let nodes = list(api, Kind::Node, ResourcePath::all(Kind::Node, None), |node: &Node| {
             node.metadata.annotations.keys().any(|key| key.starts_with("refit.dev/"))
         });
@@ -43,9 +33,33 @@ impl Marks {
             },
         );
         let drains = left_behind(&nodes.await?, &pods.await?, &workloads);
-        workloads.retain(|workload| workload.metadata.annotation(HOLD_ANNOTATION).is_some());
+        workloads.retain(is_held);
         Ok(Self { held: workloads, drains })
     }
+
+    /// Only the held workloads, which takes no list of nodes or pods.
+    pub async fn held(api: &Api, namespace: Option<&str>) -> Result<Vec<Workload>, ApiError> {
+        Ok(marked_workloads(api, namespace).await?.into_iter().filter(is_held).collect())
+    }
+}
+
+fn is_held(workload: &Workload) -> bool {
+    workload.metadata.annotation(HOLD_ANNOTATION).is_some()
+}
+
+async fn marked_workloads(api: &Api, namespace: Option<&str>) -> Result<Vec<Workload>, ApiError> {
+    let is_marked = |Workload { metadata, .. }: &Workload| {
+        metadata
+            .annotations
+            .keys()
+            .chain(metadata.labels.keys())
+            .any(|key| key.starts_with("refit.dev/"))
+    };
+    let mut workloads = Vec::new();
+    for kind in Kind::WORKLOADS {
+        workloads.extend(list(api, kind, ResourcePath::all(kind, namespace), is_marked).await?);
+    }
+    Ok(workloads)
 }
 
 /// Keeps only the marked objects in memory.

@@ -1,8 +1,8 @@
-//! Keeps two operations off one object.
+//! Keeps two operations from changing the same object.
 //!
-//! Each writes its journal and then reads the others', so of two that overlap at least one sees
-//! the other. An unfinished journal excludes others even when its process is dead, and
-//! one that cannot be read excludes every operation that it might overlap.
+//! Each writes its journal and then lists the others, so of two that overlap at least one sees the
+//! other. An unfinished journal keeps its locks even when its process is dead. One that cannot be
+//! read blocks every operation that it might overlap.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,40 +16,40 @@ use tokio::time::{Instant, sleep};
 
 use crate::journal_store::{JournalError, JournalStore, StoredJournal};
 
-/// How long a rival that should give way is given to do so.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for a conflicting operation that should give way.
+const YIELD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The unfinished operations that share an object with `tasks`, which are to act in `namespace`
-/// under a journal in `home`. One whose journal cannot be read has no record.
-pub(crate) async fn rivals(
+/// under a journal in `journal_namespace`. One whose journal cannot be read has no record.
+pub(crate) async fn conflicts(
     api: &Api,
-    home: &str,
+    journal_namespace: &str,
     namespace: &str,
     tasks: &[Task],
 ) -> Result<Vec<(Option<StoredJournal>, Finding)>, ApiError> {
     let own = locks(namespace, tasks);
-    let mut places: BTreeSet<&str> = own.iter().map(|object| &*object.namespace).collect();
-    places.extend([namespace, NODE_NAMESPACE]);
-    places.remove("");
-    let lists = places.into_iter().map(async |place| {
-        let records = match JournalStore::new(api).maybe_unfinished(place).await {
-            // With rights in one namespace, only that one's operations can be kept apart.
-            Err(error) if error.is_forbidden() && place != home => Vec::new(),
+    let mut namespaces: BTreeSet<&str> = own.iter().map(|object| &*object.namespace).collect();
+    namespaces.extend([namespace, NODE_NAMESPACE]);
+    namespaces.remove("");
+    let lists = namespaces.into_iter().map(async |listed_in| {
+        let records = match JournalStore::new(api).maybe_unfinished(listed_in).await {
+            // A caller with access to one namespace can check only that one.
+            Err(error) if error.is_forbidden() && listed_in != journal_namespace => Vec::new(),
             listed => listed?,
         };
-        let rivals = records.into_iter().filter_map(|record| match record {
+        let conflicts = records.into_iter().filter_map(|record| match record {
             Ok(record) => {
                 let object =
                     locks(record.scope(), &record.journal.tasks).intersection(&own).next()?.clone();
-                let busy = Finding::busy_in(place, object, &record.id);
+                let busy = Finding::busy_in(listed_in, object, &record.id);
                 Some((Some(record), busy))
             }
             Err(JournalError::Unreadable { name, problem, .. }) => {
-                Some((None, unreadable(place, &name, &problem)))
+                Some((None, unreadable(listed_in, &name, &problem)))
             }
             Err(_) => None,
         });
-        Ok::<Vec<_>, ApiError>(rivals.collect())
+        Ok::<Vec<_>, ApiError>(conflicts.collect())
     });
     Ok(try_join_all(lists).await?.into_iter().flatten().collect())
 }
@@ -67,22 +67,24 @@ fn locks(namespace: &str, tasks: &[Task]) -> BTreeSet<ObjectRef> {
     tasks.iter().flat_map(|task| task.locks(namespace)).collect()
 }
 
-/// Returns the blocker if another operation has the better claim. Of two that are both still
-/// claiming, the one with the greater ID gives way.
-pub(crate) async fn contest(api: &Api, own: &StoredJournal) -> Result<Option<Finding>, ApiError> {
-    let deadline = Instant::now() + PATIENCE;
+/// Returns a blocker if another operation keeps one of the objects. Of two that start together, the
+/// one with the greater ID gives way.
+pub(crate) async fn acquire(api: &Api, own: &StoredJournal) -> Result<Option<Finding>, ApiError> {
+    let deadline = Instant::now() + YIELD_TIMEOUT;
     loop {
-        let rivals = rivals(api, &own.namespace, own.scope(), &own.journal.tasks).await?;
-        let is_own = |rival: &StoredJournal| rival.id == own.id;
-        let mut rivals =
-            rivals.into_iter().filter(|(rival, _)| !rival.as_ref().is_some_and(is_own)).peekable();
-        if rivals.peek().is_none() {
+        let conflicts = conflicts(api, &own.namespace, own.scope(), &own.journal.tasks).await?;
+        let is_own = |other: &StoredJournal| other.id == own.id;
+        let mut conflicts = conflicts
+            .into_iter()
+            .filter(|(other, _)| !other.as_ref().is_some_and(is_own))
+            .peekable();
+        if conflicts.peek().is_none() {
             return Ok(None);
         }
-        let wins = |rival: &StoredJournal| {
-            rival.journal.phase != Phase::Claiming || rival.id < own.id || Instant::now() > deadline
+        let wins = |other: &StoredJournal| {
+            other.journal.phase != Phase::Claiming || other.id < own.id || Instant::now() > deadline
         };
-        if let Some((_, busy)) = rivals.find(|(rival, _)| rival.as_ref().is_none_or(wins)) {
+        if let Some((_, busy)) = conflicts.find(|(other, _)| other.as_ref().is_none_or(wins)) {
             return Ok(Some(busy));
         }
         sleep(Duration::from_millis(100)).await;

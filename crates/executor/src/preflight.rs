@@ -1,4 +1,4 @@
-//! Checks a plan against the live server without changing anything: rights, other operations, and
+//! Checks a plan against the live server without changing anything: RBAC, other operations, and
 //! admission, which no snapshot shows.
 
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use crate::task::{DryRun, Execute};
 use crate::{drain, operation_lock};
 
 /// A ConfigMap holds 1 MiB, and what tasks save as they run needs room too.
-const LARGEST_TASKS: usize = 700 << 10;
+const MAX_TASK_BYTES: usize = 700 << 10;
 
 /// Returns the blockers that it finds.
 pub async fn preflight(
@@ -28,9 +28,9 @@ pub async fn preflight(
     if !missing.is_empty() {
         return Ok(missing);
     }
-    let rivals = operation_lock::rivals(api, namespace, namespace, tasks).await?;
-    let mut found: Vec<Finding> = rivals.into_iter().map(|(_, busy)| busy).collect();
-    if serde_json::json!(tasks).to_string().len() > LARGEST_TASKS {
+    let conflicts = operation_lock::conflicts(api, namespace, namespace, tasks).await?;
+    let mut found: Vec<Finding> = conflicts.into_iter().map(|(_, busy)| busy).collect();
+    if serde_json::json!(tasks).to_string().len() > MAX_TASK_BYTES {
         let object = ObjectRef::new(Kind::Namespace, "", namespace);
         let message = "the operation is too large for a journal, which is one ConfigMap";
         found.push(Finding::new(Code::TooLarge, object, message).fix("do it in parts"));
@@ -42,22 +42,24 @@ pub async fn preflight(
     Ok(found)
 }
 
-/// For tasks that act in `namespace` under a journal in `home`.
+/// For tasks that act in `namespace` under a journal in `journal_namespace`.
 pub(crate) async fn missing_permissions(
     api: &Api,
-    home: &str,
+    journal_namespace: &str,
     namespace: &str,
     tasks: &[Task],
 ) -> Result<Vec<Finding>, ApiError> {
-    let mut permissions: BTreeSet<Permission> =
-        journal_rights().into_iter().map(|right| right.within(home)).collect();
+    let mut permissions: BTreeSet<Permission> = journal_permissions()
+        .into_iter()
+        .map(|permission| permission.within(journal_namespace))
+        .collect();
     for task in tasks {
         permissions.extend(dispatch!(Task, task, task => task.permissions()));
     }
     refit_client::missing_permissions(api, namespace, &permissions).await
 }
 
-fn journal_rights() -> BTreeSet<Permission> {
+fn journal_permissions() -> BTreeSet<Permission> {
     let of_journal = Permission::to(&["create", "get", "list", "patch", "delete"], Kind::ConfigMap);
     of_journal
         .into_iter()
@@ -65,7 +67,7 @@ fn journal_rights() -> BTreeSet<Permission> {
         .collect()
 }
 
-/// For each command, the rights that its usual work in `namespace` would lack.
+/// For each command, the permissions that its usual work in `namespace` would lack.
 pub async fn permissions_by_job(
     api: &Api,
     namespace: &str,
@@ -80,7 +82,7 @@ pub async fn permissions_by_job(
     );
     let replacement =
         refit_model::expand::Task::Templates { set: String::new(), templates: <_>::default() };
-    let jobs = [
+    let commands = [
         ("resize", namespace, resizing),
         (
             "expand",
@@ -90,13 +92,13 @@ pub async fn permissions_by_job(
         ("drain", NODE_NAMESPACE, drain::permissions_everywhere()),
     ];
     let mut found = Vec::new();
-    for (job, namespace, permissions) in jobs {
+    for (command, namespace, permissions) in commands {
         found.push((
-            job,
+            command,
             refit_client::missing_permissions(
                 api,
                 namespace,
-                &journal_rights().into_iter().chain(permissions).collect(),
+                &journal_permissions().into_iter().chain(permissions).collect(),
             )
             .await?,
         ));

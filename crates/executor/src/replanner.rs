@@ -1,4 +1,4 @@
-//! The decisions that work on a node pool can only take once its new nodes exist.
+//! Decisions that a node pool operation can make only once its new nodes exist.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! What a plan or an answer warns of, what blocks it, and what it could not check.
+//! A plan's warnings, its blockers, and the checks that it could not make.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub struct Finding {
     pub object: ObjectRef,
     pub message: String,
     pub fix: String,
-    /// The pods that it holds for, when it is about pods.
+    /// The pods that it applies to, if it is about pods.
     pub pods: Vec<String>,
 }
 

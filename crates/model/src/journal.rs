@@ -1,4 +1,4 @@
-//! The record of an operation, from which any machine can finish it or take it back.
+//! The record of an operation, from which any machine can finish it or roll it back.
 //!
 //! This is a stored format: a change to it, or to a task, needs a new version and a migration.
 
@@ -26,38 +26,50 @@ pub struct Journal {
     /// For an operation on nodes, the namespace that its user was working in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
-    /// The operator has begun it, and keeps it in its own namespace.
+    /// The operator started it, and keeps it in its own namespace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub by_operator: bool,
-    /// For one of the operator's, the namespace that its tasks act in.
+    /// For an operation of the operator's, the namespace that its tasks act in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acts_in: Option<String>,
     #[serde(default, skip_serializing_if = "SchedulerSettings::is_empty")]
     pub scheduler: SchedulerSettings,
     pub phase: Phase,
-    /// Going forward, the task under way. Rolling back, how many are still to be taken back.
+    /// Going forward, the task under way. Rolling back, how many are still to be rolled back.
     pub position: usize,
     /// The position of the last task to have deleted something at a provider. No rollback goes
     /// further back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub committed: Option<usize>,
     pub rollback_reason: Option<String>,
-    /// What did not end as planned, or could not be taken back.
+    /// What did not end as planned, or could not be rolled back.
     pub problems: Vec<String>,
     /// What the user should know of the result, though nothing went wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     pub tasks: Vec<Task>,
-    /// The workloads, as `kind/name`, whose templates a resize in place has yet to write. If one has
-    /// the new size all the same, that is someone else's change, and no rollback takes it back.
+    /// The workloads, as `kind/name`, whose templates an in-place resize has not yet written. If one
+    /// has the new size anyway, someone else set it, and a rollback leaves it alone.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unwritten_templates: BTreeSet<String>,
-    /// Each is written before the step that needs it, and removed once things are whole again.
+    /// Each entry is stored before a destructive step, and removed once its object is restored.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub saved: BTreeMap<String, Saved>,
 }
 
-/// What the user has said about the cluster's scheduler. Work on pools plans its drains with it.
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("it has format version {0} and this refit reads 1 to {FORMAT_VERSION}")]
+    Version(Value),
+    #[error("{0}")]
+    Field(String),
+    #[error("its position is past its last task")]
+    Position,
+}
+
+/// The user's flags that describe the cluster's scheduler. Pool operations plan their drains with them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SchedulerSettings {
@@ -76,7 +88,7 @@ impl SchedulerSettings {
     }
 }
 
-/// What a task finds only as it runs, and could not find again after a crash.
+/// State that a task learns as it runs, and could not recover from the cluster after a crash.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Saved {
@@ -103,7 +115,7 @@ impl Saved {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
-    /// Making sure that it is alone on its objects. Nothing has been changed.
+    /// Checking that no other operation has its objects. Nothing has been changed.
     Claiming,
     Running,
     RollingBack,
@@ -156,17 +168,16 @@ impl Journal {
         }
     }
 
-    pub fn decode(text: &str) -> Result<Self, String> {
-        let value: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    pub fn decode(text: &str) -> Result<Self, DecodeError> {
+        let value: Value = serde_json::from_str(text)?;
         let version = &value["formatVersion"];
         if !version.as_u64().is_some_and(|version| (1..=FORMAT_VERSION).contains(&version)) {
-            return Err(format!(
-                "it has format version {version} and this refit reads 1 to {FORMAT_VERSION}"
-            ));
+            return Err(DecodeError::Version(version.clone()));
         }
-        let journal = Self { format_version: FORMAT_VERSION, ..parse(&value)? };
+        let journal =
+            Self { format_version: FORMAT_VERSION, ..parse(&value).map_err(DecodeError::Field)? };
         if journal.position > journal.tasks.len() {
-            return Err("its position is past its last task".to_owned());
+            return Err(DecodeError::Position);
         }
         Ok(journal)
     }
@@ -175,7 +186,7 @@ impl Journal {
         serde_json::json!(self).to_string()
     }
 
-    /// Turns to taking back every task that may have begun.
+    /// Switches to rolling back every task that may have begun.
     pub fn start_rollback(&mut self, reason: String) {
         self.position = match self.phase {
             Phase::Claiming => 0,
@@ -191,7 +202,7 @@ impl Journal {
         match self.phase {
             Phase::Claiming | Phase::Running => self.tasks[self.position..].to_vec(),
             Phase::RollingBack => {
-                // What came before a task that cannot be undone stays with it.
+                // Tasks before an irreversible one are not rolled back either.
                 let begun = &self.tasks[..self.position];
                 let first = begun
                     .iter()

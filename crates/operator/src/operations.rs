@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use refit_app::Applied;
 use refit_client::{Api, ApiError};
 use refit_executor::{
-    Event, Executor, Intent, JournalError, JournalStore, Outcome, Report, StoredJournal,
+    Event, Executor, Initiator, Intent, JournalStore, Outcome, Report, StoredJournal,
 };
-use refit_model::journal::{Phase, SchedulerSettings};
+use refit_model::journal::Phase;
 use refit_model::plan::{Finding, NODE_NAMESPACE, Operation};
 use refit_model::words;
 use tokio::sync::watch;
@@ -37,20 +38,8 @@ pub(crate) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub(crate) fn new(leader: &'a Leader<'a>, timeout: Option<Duration>) -> Self {
-        let (api, interrupted) = (leader.api, watch::channel(false).1);
-        Self {
-            leader,
-            executor: Executor {
-                api,
-                cloud: None,
-                replanner: &refit_app::Planner,
-                home: NODE_NAMESPACE,
-                timeout,
-                scheduler: SchedulerSettings::default(),
-                interrupted,
-                report: &log,
-            },
-        }
+        let executor = refit_app::executor(leader.api, Initiator::Operator, &log);
+        Self { leader, executor: Executor { timeout, ..executor } }
     }
 
     /// The operation is called off once this is given `true`.
@@ -62,26 +51,27 @@ impl<'a> Runner<'a> {
 
     pub(crate) async fn start(&self, operation: &Operation) -> Ending {
         let _busy = self.leader.busy();
-        match self.executor.start_for_operator(operation).await {
-            Ok(Ok(report)) => self.conclude(Ok(report)).await,
-            Ok(Err(busy)) => Ending::Busy(busy.message),
-            Err(error) => Ending::Failed(error.to_string()),
+        let Applied { mut reports, error, .. } =
+            refit_app::apply(&self.executor, std::slice::from_ref(operation), None).await;
+        match reports.pop() {
+            Some(report) => self.conclude(report).await,
+            None => Ending::Failed(error.map(|error| error.to_string()).unwrap_or_default()),
         }
     }
 
     pub(crate) async fn resume(&self, record: StoredJournal) -> Ending {
         let _busy = self.leader.busy();
-        self.conclude(self.executor.resume(record, Intent::Resume).await).await
+        match self.executor.resume(record, Intent::Resume).await {
+            Ok(report) => self.conclude(report).await,
+            Err(error) => Ending::Failed(error.to_string()),
+        }
     }
 
-    async fn conclude(&self, report: Result<Report, JournalError>) -> Ending {
-        let Report { record, outcome } = match report {
-            Ok(report) => report,
-            Err(error) => return Ending::Failed(error.to_string()),
-        };
+    /// Aborts an operation that stopped unfinished.
+    async fn conclude(&self, Report { record, outcome }: Report) -> Ending {
         let (id, journal) = (record.id.clone(), &record.journal);
         let ending = match outcome {
-            Outcome::Blocked(blockers) => Ending::Busy(describe(&blockers)),
+            Outcome::Blocked(blockers) => return Ending::Busy(describe(&blockers)),
             Outcome::Finished if journal.phase == Phase::Done => {
                 Ending::Done { problems: journal.problems.clone(), notes: journal.notes.clone() }
             }

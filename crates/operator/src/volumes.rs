@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::poll_fn;
-use refit_client::{Api, ApiError, SnapshotLoader};
+use refit_app::{Needs, Planning};
+use refit_client::{Api, ApiError};
 use refit_model::objects::{Meta, PersistentVolumeClaim};
 use refit_model::plan::Operation;
 use refit_model::snapshot::{NodeQuestions, Snapshot};
@@ -232,14 +233,14 @@ async fn read(
         Kind::LimitRange,
         Kind::ResourceQuota,
     ];
-    let (mut snapshot, mut gatherer) = (Snapshot::default(), SnapshotLoader::new(api).await?);
-    gatherer.read_into(&mut snapshot, &KINDS, &KINDS, Some(namespace)).await?;
-    let claims = policies.iter().flatten().flat_map(|policy| policy.claims(&snapshot, namespace));
+    let mut planning =
+        Planning::from_cluster(api, [Some(namespace)], &Needs::new(&KINDS, &KINDS)).await?;
+    let snapshot = &planning.snapshot;
+    let claims = policies.iter().flatten().flat_map(|policy| policy.claims(snapshot, namespace));
     let pods = claims.flat_map(|claim| snapshot.pods.iter().filter(|pod| pod.mounts(claim)));
     let volume_use = pods.map(|pod| pod.spec.node_name.clone()).collect();
-    gatherer.ask_kubelets(&NodeQuestions { volume_use, ..NodeQuestions::default() }).await;
-    snapshot.info = Some(gatherer.info().clone());
-    Ok(snapshot)
+    planning.ask_kubelets(&NodeQuestions { volume_use, ..NodeQuestions::default() }).await;
+    Ok(planning.snapshot)
 }
 
 /// Returns the claim's state and what to say of it.

@@ -1,7 +1,8 @@
-//! How a command ends.
+//! Exit codes, and the one that each kind of error leads to.
 
 use std::fmt::Display;
 
+use refit_app::LoadError;
 use refit_client::{ApiError, ConnectError};
 use refit_executor::{JournalError, Outcome, ProviderError, Report};
 use refit_model::journal::Phase;
@@ -18,17 +19,11 @@ pub(crate) enum Exit {
 }
 
 impl Exit {
-    /// `wanted_rollback` is for `abort`, whose success a rollback is.
-    pub(crate) fn after(report: &Report, wanted_rollback: bool) -> Self {
-        let journal = &report.record.journal;
+    /// `goal` is the phase that counts as success: `RolledBack` for an abort, and otherwise `Done`.
+    pub(crate) fn after(report: &Report, goal: Phase) -> Self {
         match report.outcome {
             Outcome::Blocked(_) => Self::Blocked,
-            Outcome::Finished
-                if journal.problems.is_empty()
-                    && (journal.phase == Phase::RolledBack) == wanted_rollback =>
-            {
-                Self::Done
-            }
+            _ if report.ended_cleanly(goal) => Self::Done,
             Outcome::Finished | Outcome::Unfinished(_) => Self::Failed,
         }
     }
@@ -55,6 +50,15 @@ impl Error {
 impl From<refit_files::Error> for Error {
     fn from(error: refit_files::Error) -> Self {
         Self::bad_input(error)
+    }
+}
+
+impl From<LoadError> for Error {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::Api(error) => error.into(),
+            LoadError::File(error) => error.into(),
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! The flags that several commands share.
 
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use refit_app::Source;
 use refit_client::{Api, Connection};
 use refit_model::duration;
 use refit_planner::resize::Options;
@@ -22,7 +23,7 @@ pub(crate) struct Globals {
     /// Look in every namespace
     #[arg(short = 'A', long, global = true)]
     pub all_namespaces: bool,
-    /// The format of the result
+    /// The output format
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
@@ -31,10 +32,10 @@ pub(crate) struct Globals {
     /// The kubeconfig context
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// Act as this user
+    /// Impersonate this user
     #[arg(long = "as", global = true, value_name = "USER")]
     as_user: Option<String>,
-    /// Act as a member of this group; may be repeated
+    /// Impersonate this group; may be repeated
     #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "as_user")]
     as_groups: Vec<String>,
 }
@@ -70,16 +71,39 @@ impl Globals {
     }
 }
 
+/// For every command that can plan from a snapshot.
+#[derive(Args)]
+pub(crate) struct SourceFlags {
+    /// Read a snapshot (a file, a folder or -) instead of the cluster, and change nothing
+    #[arg(long, value_name = "PATH")]
+    pub from: Option<PathBuf>,
+}
+
+impl SourceFlags {
+    /// `None` when planning from a snapshot.
+    pub(crate) async fn connect(&self, globals: &Globals) -> Result<Option<Api>> {
+        match self.from {
+            Some(_) => Ok(None),
+            None => globals.connect().await.map(Some),
+        }
+    }
+
+    /// `api` is what [`Self::connect`] returned.
+    pub(crate) fn source<'a>(&'a self, api: Option<&'a Api>) -> Source<'a> {
+        api.map_or(Source::File(self.from.as_deref().unwrap_or(Path::new(""))), Source::Live)
+    }
+}
+
 /// For every command that changes something.
 #[derive(Args)]
 pub(crate) struct RunFlags {
-    /// Do not ask before making the change
+    /// Do not ask for confirmation
     #[arg(short, long)]
     pub yes: bool,
-    /// Stop after the plan
+    /// Show the plan and change nothing
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_value = "none", default_missing_value = "server", hide_default_value = true, value_parser = dry_run, action = clap::ArgAction::Set)]
     pub dry_run: bool,
-    /// Give up if it takes longer, soaking not counted [default: 5m for a resize in place, else 30m or more]
+    /// Give up after this long, not counting --soak [default: 5m for an in-place resize, otherwise 30m or more]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     pub timeout: Option<Duration>,
 }
@@ -88,16 +112,16 @@ pub(crate) struct RunFlags {
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct ResizeFlags {
-    /// Allow container restarts, and an ordinary rollout where in place is impossible
+    /// Allow container restarts, and an ordinary rollout if pods cannot be resized in place
     #[arg(long)]
     allow_restart: bool,
-    /// Move other pods off a node that lacks room, each replacement first
+    /// Move other pods off a node that lacks room, starting each replacement first
     #[arg(long)]
     make_room: bool,
-    /// To make room, also move pods whose emptyDir volumes are then lost
+    /// With --make-room, also move pods whose emptyDir data is then lost
     #[arg(long, requires = "make_room")]
     delete_emptydir_data: bool,
-    /// Change the template even where Argo CD or Flux may put it back [default: resize the pods alone]
+    /// Change the pod template even if Argo CD or Flux may revert it [default: resize only the pods]
     #[arg(long)]
     force_template: bool,
     /// Resize this many pods first, and soak before the rest
@@ -136,7 +160,7 @@ pub(crate) fn label(pair: &str) -> std::result::Result<(String, String), &'stati
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// kubectl's values. There is only one kind of dry run.
+/// Accepts kubectl's values, which all mean the same here.
 fn dry_run(mode: &str) -> std::result::Result<bool, &'static str> {
     match mode {
         "client" | "server" | "true" => Ok(true),

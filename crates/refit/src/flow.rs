@@ -1,13 +1,15 @@
-//! What every changing command does with its plan: check, show, ask, run, report.
+//! The terminal's side of a command that changes something: show the plan, ask, report progress
+//! and the outcome. The work itself is done by [`refit_app`].
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, stderr, stdin};
 
+use refit_app::{Applied, WriteBack};
 use refit_client::Api;
-use refit_executor::{Event, Executor, JournalError, NodePoolProvider, Report, preflight};
-use refit_files::ManifestEdit;
+use refit_executor::{Event, Executor, Initiator, NodePoolProvider, Report};
 use refit_model::journal::{Phase, SchedulerSettings};
-use refit_model::plan::{Operation, Plan, Verdict};
+use refit_model::plan::{Plan, Verdict};
 use refit_model::snapshot::Snapshot;
 use serde_json::Value;
 
@@ -15,7 +17,9 @@ use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
 use crate::interrupt::Interrupts;
 use crate::output;
-use crate::terraform::Terraform;
+
+/// Answers are read from here, as standard input may hold manifests.
+const TERMINAL: &str = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
 
 pub(crate) struct Flow<'a> {
     globals: &'a Globals,
@@ -23,13 +27,6 @@ pub(crate) struct Flow<'a> {
     api: Option<&'a Api>,
     cloud: Option<&'a dyn NodePoolProvider>,
     scheduler: SchedulerSettings,
-}
-
-/// The user's own files, to be brought in line with the change.
-#[derive(Clone, Copy)]
-pub(crate) enum FileEdit<'a> {
-    Manifest(&'a ManifestEdit),
-    Terraform(&'a Terraform),
 }
 
 impl<'a> Flow<'a> {
@@ -46,80 +43,69 @@ impl<'a> Flow<'a> {
         Self { scheduler, ..self }
     }
 
-    /// `edit` is saved only once the cluster has the change.
+    /// Checks and shows the plan and, unless this is a dry run, asks and applies it.
     pub(crate) async fn carry_out(
         &self,
         snapshot: &Snapshot,
         mut plan: Plan,
-        edit: Option<FileEdit<'_>>,
+        write_back: Option<&dyn WriteBack>,
     ) -> Result {
-        if let Some(api) = self.api.filter(|_| plan.verdict() != Verdict::Blocked) {
-            for operation in &plan.operations {
-                plan.findings.blockers.extend(preflight(api, snapshot, operation).await?);
-            }
+        if let Some(api) = self.api {
+            refit_app::preflight(api, snapshot, &mut plan).await?;
         }
-        let diff = edit
-            .map(FileEdit::diff)
-            .filter(|diff| !diff.is_empty() && plan.verdict() != Verdict::Blocked);
-        let (text, document) = (
-            output::plan::text(&plan, diff.as_deref()),
-            output::plan::json(&plan, diff.as_deref()),
-        );
+        let is_blocked = plan.verdict() == Verdict::Blocked;
+        let diff = write_back.map(WriteBack::diff).filter(|diff| !diff.is_empty() && !is_blocked);
+        let text = output::plan::text(&plan, diff.as_deref());
+        let document = output::plan::json(&plan, diff.as_deref());
         self.show(&text);
 
         let has_work = !plan.operations.is_empty() || diff.is_some();
         let api = match self.api {
-            _ if plan.verdict() == Verdict::Blocked => {
-                return Ok(self.end(document, &[], Exit::Blocked));
-            }
+            _ if is_blocked => return Ok(self.end(document, &[], Exit::Blocked)),
             Some(api) if has_work && !self.flags.dry_run => api,
             _ => return Ok(self.end(document, &[], Exit::Done)),
         };
         self.confirm(api, &text)?;
 
-        let mut reports = Vec::new();
-        let ran = self
-            .execute(api, async |executor| run_all(executor, &plan.operations, &mut reports).await);
-        let exit = match (ran.await, &reports[..]) {
-            (Err(error), []) => return Err(error),
-            (Err(error), _) => {
-                output::error(&error, Format::Text);
+        let Applied { reports, error, write_back_error } = self
+            .execute(api, async |executor| {
+                refit_app::apply(executor, &plan.operations, write_back).await
+            })
+            .await?;
+        let mut exit = match (error, &reports[..]) {
+            (Some(error), []) => return Err(error.into()),
+            (Some(error), _) => {
+                output::error(&error.into(), Format::Text);
                 Exit::Failed
             }
-            (Ok(()), []) => Exit::Done,
-            (Ok(()), [only]) => Exit::after(only, false),
-            // An earlier namespace has been changed, so nothing now counts as blocked.
-            (Ok(()), all) if all.iter().all(has_succeeded) => Exit::Done,
-            (Ok(()), _) => Exit::Failed,
+            (None, [only]) => Exit::after(only, Phase::Done),
+            (None, all) if all.iter().all(|report| report.ended_cleanly(Phase::Done)) => Exit::Done,
+            // An earlier namespace has been changed, so this no longer counts as blocked.
+            (None, _) => Exit::Failed,
         };
         for skipped in &plan.operations[reports.len()..] {
             output::progress(&format!("Namespace {} was not finished.", skipped.namespace));
         }
-        let is_in_force =
-            reports.iter().filter(|report| report.record.journal.phase == Phase::Done).count()
-                == plan.operations.len();
-        let saved = match edit {
-            Some(edit) if is_in_force => edit.save(self.cloud).await,
-            Some(FileEdit::Manifest(_)) => Err("the file was not written".to_owned()),
-            Some(FileEdit::Terraform(_)) => Err("the Terraform files were not written; if the old pool goes, do not apply before `refit resume ID --terraform DIR`".to_owned()),
-            None => Ok(()),
-        };
-        if let Err(problem) = &saved {
-            output::error(&Error::failed(problem), Format::Text);
+        if let Some(error) = write_back_error {
+            output::error(&Error::failed(error), Format::Text);
+            if exit == Exit::Done {
+                exit = Exit::Failed;
+            }
         }
-        Ok(self.end(
-            document,
-            &reports,
-            if saved.is_err() && exit == Exit::Done { Exit::Failed } else { exit },
-        ))
+        Ok(self.end(document, &reports, exit))
     }
 
-    pub(crate) fn is_dry_run(&self) -> bool {
-        self.flags.dry_run
+    /// Shows what is about to be done and asks. Returns false for a dry run.
+    pub(crate) fn approve(&self, api: &Api, text: &str) -> Result<bool> {
+        self.show(text);
+        if self.flags.dry_run {
+            return Ok(false);
+        }
+        self.confirm(api, text).map(|()| true)
     }
 
     /// With `-o json`, standard output holds one document, written at the end.
-    pub(crate) fn show(&self, text: &str) {
+    fn show(&self, text: &str) {
         if self.globals.output == Format::Text {
             output::result(text);
         }
@@ -130,12 +116,14 @@ impl<'a> Flow<'a> {
         exit
     }
 
-    /// `plan` is shown again where it did not reach the terminal.
-    pub(crate) fn confirm(&self, api: &Api, plan: &str) -> Result<()> {
+    /// Repeats `plan` on standard error if standard output is not showing it.
+    fn confirm(&self, api: &Api, plan: &str) -> Result<()> {
         if self.flags.yes {
             return Ok(());
         }
-        let mut keyboard = keyboard().ok_or_else(|| {
+        // A script whose streams are all redirected must fail rather than wait for an answer.
+        let is_interactive = stdin().is_terminal() || stderr().is_terminal();
+        let terminal = File::open(TERMINAL).ok().filter(|_| is_interactive).ok_or_else(|| {
             Error::bad_input("there is no terminal to ask on; add --yes to go ahead, or --dry-run")
         })?;
         if self.globals.output == Format::Json || !std::io::stdout().is_terminal() {
@@ -143,7 +131,7 @@ impl<'a> Flow<'a> {
         }
         output::prompt(&format!("Go ahead in context {}? [y/N] ", api.context()));
         let mut answer = String::new();
-        keyboard.read_line(&mut answer).map_err(Error::failed)?;
+        BufReader::new(terminal).read_line(&mut answer).map_err(Error::failed)?;
         let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
         agreed.then_some(()).ok_or_else(|| Error::failed("cancelled; nothing was changed"))
     }
@@ -152,7 +140,7 @@ impl<'a> Flow<'a> {
     pub(crate) async fn execute<T>(
         &self,
         api: &Api,
-        work: impl AsyncFnOnce(&Executor) -> std::result::Result<T, JournalError>,
+        work: impl AsyncFnOnce(&Executor) -> T,
     ) -> Result<T> {
         let acknowledge = || {
             output::progress(
@@ -169,74 +157,17 @@ impl<'a> Flow<'a> {
             }
             output::report::event(&event);
         };
+        let initiator = Initiator::User { namespace: self.globals.namespace(Some(api)) };
         let executor = Executor {
-            api,
             cloud: self.cloud,
-            replanner: &refit_app::Planner,
-            home: self.globals.namespace(Some(api)),
             timeout: self.flags.timeout,
             scheduler: self.scheduler.clone(),
             interrupted: first,
-            report: &report,
+            ..refit_app::executor(api, initiator, &report)
         };
         tokio::select! {
-            result = work(&executor) => Ok(result?),
+            result = work(&executor) => Ok(result),
             _ = second => Err(Error::failed(format!("left unfinished{}", current.borrow()))),
         }
     }
-}
-
-/// Stops at the first that does not succeed. One that makes room keeps it until the later ones end.
-async fn run_all(
-    executor: &Executor<'_>,
-    operations: &[Operation],
-    reports: &mut Vec<Report>,
-) -> std::result::Result<(), JournalError> {
-    for (index, operation) in operations.iter().enumerate() {
-        if !reports.iter().all(has_succeeded) {
-            break;
-        }
-        if operation.keeps_room() {
-            let (mut later, mut ran) = (Vec::new(), Ok(()));
-            let rest = Box::pin(async {
-                ran = run_all(executor, &operations[index + 1..], &mut later).await;
-            });
-            reports.push(executor.start_around(operation, Some(rest)).await?);
-            reports.append(&mut later);
-            return ran;
-        }
-        reports.push(executor.start(operation).await?);
-    }
-    Ok(())
-}
-
-fn has_succeeded(report: &Report) -> bool {
-    Exit::after(report, false) == Exit::Done
-}
-
-impl FileEdit<'_> {
-    fn diff(self) -> String {
-        match self {
-            Self::Manifest(edit) => edit.diff(),
-            Self::Terraform(files) => files.diff.clone(),
-        }
-    }
-
-    async fn save(self, cloud: Option<&dyn NodePoolProvider>) -> std::result::Result<(), String> {
-        let saved = match self {
-            Self::Manifest(edit) => edit.save().map_err(|error| error.to_string()),
-            Self::Terraform(files) => files.save(cloud).await,
-        };
-        saved.map_err(|problem| format!("the cluster has the new size, but {problem}"))
-    }
-}
-
-/// Standard input may be the manifests, so the terminal itself is the second choice.
-fn keyboard() -> Option<Box<dyn BufRead>> {
-    if stdin().is_terminal() {
-        return Some(Box::new(stdin().lock()));
-    }
-    let device = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
-    let terminal = std::fs::File::open(device).ok().filter(|_| stderr().is_terminal())?;
-    Some(Box::new(BufReader::new(terminal)))
 }

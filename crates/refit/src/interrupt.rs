@@ -1,4 +1,4 @@
-//! Ctrl-C and its like. The first asks for a rollback; the second gives up on that too.
+//! Handles SIGINT, SIGTERM and SIGHUP. The first asks for a rollback, and the second exits at once.
 
 use std::io;
 

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use async_trait::async_trait;
+use refit_app::{SaveError, WriteBack};
 use refit_executor::NodePoolProvider;
 use refit_files::terraform::{self, Edit, PoolChange, PoolId, Refusal};
 use refit_model::Code;
@@ -87,6 +89,27 @@ impl Terraform {
                 Err(unwritten(format!("{place}: {reason}; {manual_edit}")))
             }
         }
+    }
+}
+
+/// An edit, and the provider that tells the new pool's final count.
+pub(crate) struct TerraformWriteBack<'a> {
+    pub files: Terraform,
+    pub cloud: Option<&'a dyn NodePoolProvider>,
+}
+
+#[async_trait(?Send)]
+impl WriteBack for TerraformWriteBack<'_> {
+    fn diff(&self) -> String {
+        self.files.diff.clone()
+    }
+
+    async fn save(&self) -> std::result::Result<(), SaveError> {
+        Ok(self.files.save(self.cloud).await?)
+    }
+
+    fn skipped_message(&self) -> &'static str {
+        "the Terraform files were not written; if the old pool goes, do not apply before `refit resume ID --terraform DIR`"
     }
 }
 

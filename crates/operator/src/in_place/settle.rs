@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use refit_client::{Api, ApiError, ResourcePath, SnapshotLoader, retry_on_conflict};
+use refit_app::Planning;
+use refit_client::{Api, ApiError, ResourcePath, retry_on_conflict};
 use refit_executor::release_hold;
-use refit_model::Kind;
 use refit_model::objects::Workload;
-use refit_model::plan::Plan;
 use refit_model::resize::HoldRecord;
-use refit_model::snapshot::Snapshot;
-use refit_planner::resize::{Request, finish_held, node_questions};
 use tokio::time::{Instant, sleep};
 
 use super::rolled;
@@ -115,7 +112,7 @@ async fn attempt(
     {
         return fail(why);
     }
-    let plan = plan(leader.api, workload, &held)
+    let plan = Planning::resize_held(leader.api, workload, &held)
         .await
         .map_err(|error| Obstacle::Passing(error.to_string()))?;
     let (Some(operation), []) = (plan.operations.first(), &*plan.findings.blockers) else {
@@ -141,15 +138,4 @@ async fn attempt(
         Ending::Failed(why) if !*interrupter.borrow() => Err(Obstacle::Failure(why)),
         Ending::Busy(why) | Ending::Failed(why) => Err(Obstacle::Passing(why)),
     }
-}
-
-async fn plan(api: &Api, workload: &Workload, held: &HoldRecord) -> Result<Plan, ApiError> {
-    let (mut snapshot, mut gatherer) = (Snapshot::default(), SnapshotLoader::new(api).await?);
-    let namespace = Some(workload.metadata.namespace.as_str());
-    let kinds = [Kind::Pod, Kind::ReplicaSet, Kind::LimitRange, Kind::ResourceQuota];
-    gatherer.read_into(&mut snapshot, &kinds, &kinds[..2], namespace).await?;
-    snapshot.workloads.push(workload.clone());
-    let questions = node_questions(&snapshot, &[Request::of_held(&snapshot, workload, held)]);
-    gatherer.answer(&mut snapshot, questions).await?;
-    Ok(finish_held(&snapshot, workload, held))
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use refit_app::{Needs, Planning};
 use refit_client::{Api, fetch_live_objects};
 use refit_model::plan::{Change, Findings};
 use refit_model::snapshot::{Coverage, KINDS, Snapshot};
@@ -10,9 +11,8 @@ use refit_planner::apply::{Live, Wishes};
 use refit_planner::{Target, expand};
 use serde_json::Value;
 
-use super::planning::Planning;
 use crate::exit::{Error, Result};
-use crate::flags::{Globals, ResizeFlags, RunFlags};
+use crate::flags::{Globals, ResizeFlags, RunFlags, SourceFlags};
 use crate::flow::Flow;
 
 #[derive(clap::Args)]
@@ -23,12 +23,11 @@ pub(crate) struct Args {
     /// A file, a folder, or - for standard input; may be repeated
     #[arg(short, long = "filename", value_name = "PATH", required = true)]
     filenames: Vec<PathBuf>,
-    /// Read the folders inside a folder too
+    /// Read folders recursively
     #[arg(short = 'R', long)]
     recursive: bool,
-    /// Plan from a snapshot (a file, a folder or -) and change nothing
-    #[arg(long, value_name = "PATH")]
-    from: Option<PathBuf>,
+    #[command(flatten)]
+    input: SourceFlags,
     /// Allow a volume to grow to more than ten times its size
     #[arg(long)]
     allow_jump: bool,
@@ -39,7 +38,7 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
-    super::read_stdin_once(args.filenames.iter().chain(&args.from))?;
+    super::read_stdin_once(args.filenames.iter().chain(&args.input.from))?;
     let mut read = refit_files::read_manifests(&args.filenames, args.recursive)?;
     let mut manifests = std::mem::take(&mut read.objects);
     if let Some(named) = &globals.namespace
@@ -55,27 +54,27 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         return Err(Error::bad_input(message));
     }
 
-    let (api, snapshot, counterparts) = if let Some(path) = &args.from {
-        let (snapshot, counterparts) = from_file(path, &mut manifests, globals.namespace(None))?;
-        (None, snapshot, counterparts)
+    let (api, snapshot, live_objects) = if let Some(path) = &args.input.from {
+        let (snapshot, live_objects) = from_file(path, &mut manifests, globals.namespace(None))?;
+        (None, snapshot, live_objects)
     } else {
         let api = globals.connect().await?;
-        let counterparts =
+        let live_objects =
             from_cluster(&api, &mut manifests, globals.namespace(Some(&api))).await?;
-        (Some(api), Snapshot::default(), counterparts)
+        (Some(api), Snapshot::default(), live_objects)
     };
     let (mut wishes, mut differences) = (Wishes::default(), Findings::default());
-    for (manifest, live) in manifests.iter().zip(&counterparts) {
+    for (manifest, live) in manifests.iter().zip(&live_objects) {
         wishes.compare(manifest, live, &mut differences);
     }
 
     let mut planning = match &api {
         Some(api) => {
             let targets = wishes.resizes.iter().map(|request| &request.target);
-            let (namespaces, kinds) = places(targets);
-            Planning::for_resize(api, namespaces, kinds).await?
+            let (namespaces, kinds) = namespaces_and_kinds(targets);
+            Planning::from_cluster(api, namespaces, &Needs::resize(kinds)).await?
         }
-        None => Planning::from_file(snapshot),
+        None => Planning::from_snapshot(snapshot),
     };
     super::check_fields(&mut read, planning.version())?;
     let options = args.resize.options();
@@ -84,10 +83,11 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     if !wishes.growths.is_empty() {
         let options =
             expand::Options { allow_restart: options.allow_restart, allow_jump: args.allow_jump };
-        let (namespaces, kinds) = places(wishes.growths.iter().map(|request| &request.target));
+        let (namespaces, kinds) =
+            namespaces_and_kinds(wishes.growths.iter().map(|request| &request.target));
         plan.append(match &api {
             Some(api) => {
-                Planning::for_growth(api, namespaces, kinds)
+                Planning::from_cluster(api, namespaces, &Needs::expand(kinds))
                     .await?
                     .expand(&wishes.growths, options)
                     .await
@@ -100,7 +100,9 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     Flow::new(globals, &args.run, api.as_ref()).carry_out(&planning.snapshot, plan, None).await
 }
 
-fn places<'a>(targets: impl Iterator<Item = &'a Target>) -> (Vec<Option<&'a str>>, Vec<Kind>) {
+fn namespaces_and_kinds<'a>(
+    targets: impl Iterator<Item = &'a Target>,
+) -> (Vec<Option<&'a str>>, Vec<Kind>) {
     targets.map(|target| (Some(&*target.namespace), target.kind)).unzip()
 }
 
@@ -121,7 +123,7 @@ fn from_file(
 ) -> Result<(Snapshot, Vec<Live>)> {
     let (snapshot, objects) = refit_files::read_objects(path)?;
     let live = manifests.iter_mut().map(|manifest| {
-        // With no server to ask, an object found without a namespace is of a kind that has none.
+        // There is no discovery offline, so an object found without a namespace counts as cluster-scoped.
         if !objects.contains_key(&ObjectRef::of(manifest))
             && manifest["metadata"]["namespace"].is_null()
         {

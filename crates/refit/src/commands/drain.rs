@@ -32,9 +32,10 @@ pub(crate) struct Args {
     /// Move only the pods that match
     #[arg(long, value_name = "SELECTOR")]
     pod_selector: Option<Selector>,
-    /// As with kubectl; DaemonSets' pods always stay
+    /// Accepted as in kubectl drain; DaemonSet pods always stay
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "true")]
     ignore_daemonsets: Option<bool>,
+    /// Accepted for compatibility with kubectl drain, and ignored
     #[arg(long, hide = true)]
     chunk_size: Option<u32>,
     #[command(flatten)]
@@ -47,7 +48,7 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(super) struct MoveFlags {
-    /// Allow an owner's last ready pod to stop before its replacement starts
+    /// Allow a workload's last ready pod to stop before its replacement starts
     #[arg(long)]
     allow_downtime: bool,
     /// Let Jobs' pods finish instead of evicting them
@@ -56,22 +57,22 @@ pub(super) struct MoveFlags {
     /// Also move pods that are annotated against eviction
     #[arg(long)]
     ignore_do_not_evict: bool,
-    /// Also remove pods that nothing would make again
+    /// Also remove pods that no controller would recreate
     #[arg(long)]
     force: bool,
     /// Also move pods whose emptyDir, ephemeral or hostPath data is then lost
-    #[arg(long, alias = "delete-local-data")]
+    #[arg(long)]
     delete_emptydir_data: bool,
-    /// Give each pod this long to stop; if negative, its own time
+    /// Give each pod this long to stop; if negative, use its own grace period
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     grace_period: Option<i32>,
-    /// Delete pods instead of evicting them, which bypasses disruption budgets
+    /// Delete pods instead of evicting them, which bypasses PodDisruptionBudgets
     #[arg(long)]
     disable_eviction: bool,
-    /// Stop waiting for a pod this long after it should have stopped
+    /// Stop waiting for a pod whose deletionTimestamp is this long past
     #[arg(long, value_name = "SECONDS")]
     skip_wait_for_delete_timeout: Option<u32>,
-    /// How long a pod runs on after it has left its Services; 0 leaves it in them [default: 5s, or 30s behind a cloud load balancer or a headless Service]
+    /// How long a pod keeps running after it leaves its Services; with 0 it stays in them until evicted [default: 5s, or 30s behind a cloud load balancer or a headless Service]
     #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
     deregistration_delay: Option<u32>,
 }

@@ -1,21 +1,19 @@
 //! `refit expand`
 
-use std::path::PathBuf;
-
+use refit_app::{Needs, Planning};
 use refit_model::Kind;
 use refit_model::objects::Selector;
 use refit_planner::Selection;
 use refit_planner::expand::{Amount, Options, Request};
 
-use super::planning::Planning;
-use super::targets::{self, Verb};
+use super::targets::{self, TargetSyntax};
 use crate::exit::{Error, Result};
-use crate::flags::{Globals, RunFlags};
+use crate::flags::{Globals, RunFlags, SourceFlags};
 use crate::flow::Flow;
 
 const KINDS: [Kind; 2] = [Kind::PersistentVolumeClaim, Kind::StatefulSet];
-const EXPAND: Verb =
-    Verb { name: "expand", kinds: &KINDS, usual_kinds: &KINDS, example: "pvc/data" };
+const EXPAND: TargetSyntax =
+    TargetSyntax { name: "expand", kinds: &KINDS, default_kinds: &KINDS, example: "pvc/data" };
 
 #[derive(clap::Args)]
 #[command(
@@ -25,10 +23,10 @@ const EXPAND: Verb =
         refit expand statefulset/db --claim data --by 20%"
 )]
 pub(crate) struct Args {
-    /// Claims or StatefulSets: KIND/NAME, or KIND with a selector
+    /// PersistentVolumeClaims or StatefulSets: KIND/NAME, or KIND with a selector
     #[arg(value_name = "KIND/NAME")]
     targets: Vec<String>,
-    /// Select by label; with no KIND, among both kinds
+    /// Select by label; without KIND, among PersistentVolumeClaims and StatefulSets
     #[arg(short = 'l', long)]
     selector: Option<Selector>,
     /// Select every object of KIND
@@ -40,37 +38,31 @@ pub(crate) struct Args {
     /// How much to add to the capacity, like 20% or 10Gi
     #[arg(long, value_name = "PERCENT|SIZE", allow_hyphen_values = true, value_parser = Amount::parse_step)]
     by: Option<Amount>,
-    /// The StatefulSet's claim template; may be repeated [default: the only one]
+    /// The name of a volumeClaimTemplate of the StatefulSet; may be repeated [default: the only one]
     #[arg(long = "claim", value_name = "NAME", value_delimiter = ',')]
     claims: Vec<String>,
-    /// Restart pods, one at a time, where a volume cannot grow under them
+    /// Restart pods, one at a time, if their volume cannot grow while it is mounted
     #[arg(long)]
     allow_restart: bool,
-    /// Allow growth to more than ten times the size
+    /// Allow a volume to grow to more than ten times its size
     #[arg(long)]
     allow_jump: bool,
-    /// Plan from a snapshot (a file, a folder or -) and change nothing
-    #[arg(long, value_name = "PATH")]
-    from: Option<PathBuf>,
+    #[command(flatten)]
+    input: SourceFlags,
     #[command(flatten)]
     run: RunFlags,
 }
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let selector = args.selector.clone().or(args.all.then(Selector::default));
-    let selection = EXPAND.parse(globals, &args.targets, selector).map_err(Error::bad_input)?;
+    let selection = EXPAND.parse(globals, &args.targets, selector)?;
     let amount = args.to.or(args.by).ok_or(Error::bad_input("give --to or --by"))?;
 
-    let api = if args.from.is_some() { None } else { Some(globals.connect().await?) };
-    let scope = globals.scope(api.as_ref());
-    let mut planning = match (&api, &args.from) {
-        (Some(api), _) => Planning::for_growth(api, [scope], targets::kinds(&selection)).await?,
-        (None, from) => {
-            Planning::from_file(refit_files::read_snapshot(&from.clone().unwrap_or_default())?)
-        }
-    };
+    let api = args.input.connect(globals).await?;
+    let (scope, needs) = (globals.scope(api.as_ref()), Needs::expand(targets::kinds(&selection)));
+    let mut planning = Planning::load(args.input.source(api.as_ref()), [scope], &needs).await?;
     let snapshot = &planning.snapshot;
-    let mut targets = planning.select(scope, &selection).await?;
+    let mut targets = planning.select(scope, &selection).await.map_err(Error::bad_input)?;
     if matches!(selection, Selection::Matching { .. }) {
         targets.retain(|target| Request::applies_to(snapshot, target, &args.claims));
     }

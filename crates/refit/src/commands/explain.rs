@@ -46,7 +46,7 @@ struct NodeFlags {
 }
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
-    super::read_stdin_once(args.filenames.iter().chain(&args.cluster.from))?;
+    super::read_stdin_once(args.filenames.iter().chain(&args.cluster.input.from))?;
     let mut manifests = refit_files::read_manifests(&args.filenames, false)?;
     let target = args.target.join("/");
     let (word, name) =

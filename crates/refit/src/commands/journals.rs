@@ -10,12 +10,12 @@ use crate::exit::{Error, Result};
 use crate::flags::Globals;
 use crate::output;
 
-/// Which operations on nodes count as in scope, beside those that were started from this namespace.
+/// Which operations on nodes are in scope. Those started from the current namespace always are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Whose {
+pub(super) enum NodeOperations {
     /// All, unless `-n` is given.
-    Anyones,
-    /// None: a script for one namespace must not take back someone else's drain.
+    All,
+    /// No others: a script for one namespace must not roll back someone else's drain.
     Own,
 }
 
@@ -24,7 +24,7 @@ pub(super) async fn find(
     api: &Api,
     globals: &Globals,
     id: Option<&str>,
-    whose: Whose,
+    node_operations: NodeOperations,
 ) -> Result<Vec<StoredJournal>> {
     let store = JournalStore::new(api);
     let scope = globals.scope(Some(api));
@@ -46,9 +46,11 @@ pub(super) async fn find(
         }
     }
     if scope.is_some_and(|namespace| namespace != NODE_NAMESPACE) {
-        let takes_any = whose == Whose::Anyones && globals.namespace.is_none();
+        let takes_any = node_operations == NodeOperations::All && globals.namespace.is_none();
         let is_meant = |StoredJournal { journal, .. }: &StoredJournal| match &journal.acts_in {
-            Some(namespace) => whose == Whose::Anyones && Some(&**namespace) == scope,
+            Some(namespace) => {
+                node_operations == NodeOperations::All && Some(&**namespace) == scope
+            }
             None => takes_any || journal.origin.as_deref() == scope,
         };
         records.extend(on_nodes(&store).await?.into_iter().filter(is_meant));
@@ -74,9 +76,9 @@ pub(super) async fn find_unfinished(
     api: &Api,
     globals: &Globals,
     id: Option<&str>,
-    whose: Whose,
+    node_operations: NodeOperations,
 ) -> Result<Vec<StoredJournal>> {
-    let mut records = find(api, globals, id, whose).await?;
+    let mut records = find(api, globals, id, node_operations).await?;
     records.retain(|record| id.is_some() || !record.journal.phase.is_finished());
     Ok(records)
 }

@@ -1,5 +1,6 @@
-//! Holds, cordons and detached pods as `status` and `doctor` show them, and as `abort` lifts them
-//! when their journal is gone.
+//! Holds, cordons and detached pods that an operation has left in the cluster.
+//!
+//! `status` and `doctor` list them, and `abort` removes them when their journal is gone.
 
 use jiff::Timestamp;
 use refit_client::{Api, forbidden_as_empty};
@@ -46,7 +47,7 @@ pub(super) async fn journal(api: &Api, namespace: &str, id: &str) -> Result<Opti
     }
 }
 
-/// Those of running operations are among them.
+/// Includes those of operations that are still running.
 pub(super) async fn find(api: &Api, namespace: Option<&str>) -> Result<Vec<Leftover>> {
     let Marks { held, drains } = Marks::find(api, namespace).await?;
     let mut found = Vec::new();
@@ -87,15 +88,15 @@ pub(super) fn show(page: &mut Page, leftovers: &[Leftover]) {
     page.table("", &rows);
 }
 
-/// Lifts what the operation `id` has left, or with no ID every hold in `namespace` that a command
-/// has left. `None` if there is nothing to lift.
+/// Cleans up after the operation `id`. With no ID, releases every hold in `namespace` but the
+/// operator's. Returns `None` if nothing is left.
 pub(super) async fn abort(
     flow: &Flow<'_>,
     api: &Api,
     namespace: Option<&str>,
     id: Option<&str>,
 ) -> Result<Option<Exit>> {
-    let Marks { mut held, .. } = Marks::find(api, namespace).await?;
+    let mut held = Marks::held(api, namespace).await?;
     held.retain(|workload| {
         !HoldRecord::is_held_by_operator(workload) && id.is_none_or(|id| id == holder(workload))
     });
@@ -115,10 +116,10 @@ pub(super) async fn release(flow: &Flow<'_>, api: &Api, held: &[Workload]) -> Re
     for workload in held {
         plan.add_task(&workload.metadata.namespace, Task::Resize(resize::Task::release(workload)));
     }
-    // An operator that died during its resize has left that operation in the way.
-    let mut first =
+    // If the operator died during a resize, its unfinished operation still locks the workload.
+    let mut blocking =
         forbidden_as_empty(JournalStore::new(api).unfinished(Some(NODE_NAMESPACE)).await)?;
-    first.retain(|record| {
+    blocking.retain(|record| {
         let mut locks = record.journal.tasks.iter().flat_map(|task| task.locks(record.scope()));
         record.journal.acts_in.is_some()
             && locks.any(|lock| {
@@ -132,21 +133,23 @@ pub(super) async fn release(flow: &Flow<'_>, api: &Api, held: &[Workload]) -> Re
         let (object, holder) = (workload.object(), holder(workload));
         page.line(format!("{object} in {} is held by {holder}.", object.namespace));
     }
-    first.iter().for_each(|record| page.line(format!("Operation {} is aborted first.", record.id)));
+    blocking
+        .iter()
+        .for_each(|record| page.line(format!("Operation {} is aborted first.", record.id)));
     run(flow, api, page, &plan.steps(), async |executor| {
         let mut reports = Vec::new();
-        for record in first {
+        for record in blocking {
             reports.push(executor.resume(record, Intent::Abort).await?);
         }
         for operation in &plan.operations {
-            reports.push(executor.start(operation).await?);
+            reports.push(executor.start(operation, None).await?);
         }
         Ok(reports)
     })
     .await
 }
 
-/// Writes the drain's journal again from its marks, and rolls that back.
+/// Rebuilds the drain's journal from the objects' annotations, and rolls it back.
 async fn abort_drain(flow: &Flow<'_>, api: &Api, id: &str, left: LeftBehind) -> Result {
     let mut journal = Journal::new(vec![Task::Drain(left.task)], Timestamp::now());
     (journal.phase, journal.saved) = (Phase::Running, left.saved);
@@ -156,7 +159,8 @@ async fn abort_drain(flow: &Flow<'_>, api: &Api, id: &str, left: LeftBehind) -> 
     page.line(format!("Operation {id} has no journal, and has left:"));
     left.descriptions.iter().for_each(|(object, state)| page.line(format!("  {object}: {state}")));
     run(flow, api, page, &journal.remaining_steps(NODE_NAMESPACE), async |executor| {
-        let record = JournalStore::new(api).create_as(id, NODE_NAMESPACE, journal).await?;
+        let mut record = StoredJournal::with_id(id.to_owned(), NODE_NAMESPACE, journal);
+        JournalStore::new(api).create(&mut record).await?;
         Ok(vec![executor.resume(record, Intent::Abort).await?])
     })
     .await
@@ -171,18 +175,17 @@ async fn run(
     work: impl AsyncFnOnce(&Executor) -> std::result::Result<Vec<Report>, JournalError>,
 ) -> Result {
     output::plan::steps(&mut page, steps);
-    let (text, document) = (page.finish(), json!({"steps": steps}));
-    flow.show(&text);
-    if flow.is_dry_run() {
+    let document = json!({"steps": steps});
+    if !flow.approve(api, &page.finish())? {
         return Ok(flow.end(document, &[], Exit::Done));
     }
-    flow.confirm(api, &text)?;
-    let reports = flow.execute(api, work).await?;
+    let reports = flow.execute(api, work).await??;
     // A release runs forward. Every other operation here is being aborted.
-    let is_release = |report: &Report| {
-        matches!(report.record.journal.tasks[..], [Task::Resize(resize::Task::Release { .. }), ..])
+    let goal = |report: &Report| match report.record.journal.tasks[..] {
+        [Task::Resize(resize::Task::Release { .. }), ..] => Phase::Done,
+        _ => Phase::RolledBack,
     };
-    let mut exits = reports.iter().map(|report| Exit::after(report, !is_release(report)));
+    let mut exits = reports.iter().map(|report| Exit::after(report, goal(report)));
     let exit = exits.rfind(|exit| *exit != Exit::Done).unwrap_or(Exit::Done);
     Ok(flow.end(document, &reports, exit))
 }

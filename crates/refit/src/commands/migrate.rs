@@ -15,9 +15,9 @@ use super::pool::node_count;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags, unsigned};
-use crate::flow::{FileEdit, Flow};
+use crate::flow::Flow;
 use crate::output;
-use crate::terraform::Terraform;
+use crate::terraform::{Terraform, TerraformWriteBack};
 
 #[derive(clap::Args)]
 #[command(
@@ -129,10 +129,11 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             &mut plan.findings,
         )?;
     }
+    let files = files.map(|files| TerraformWriteBack { files, cloud: pools.cloud.as_deref().ok() });
     Flow::new(globals, &args.run, api.as_ref())
         .with_cloud(pools.cloud.as_deref().ok())
         .with_scheduler(scheduler)
-        .carry_out(&Snapshot::default(), plan, files.as_ref().map(FileEdit::Terraform))
+        .carry_out(&Snapshot::default(), plan, files.as_ref().map(|files| files as _))
         .await
 }
 

@@ -12,7 +12,6 @@ mod journals;
 mod leftovers;
 mod migrate;
 mod operator;
-mod planning;
 mod pool;
 mod resize;
 mod resume;
@@ -34,13 +33,13 @@ use crate::flags::Globals;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Change the cpu and memory of pods or whole workloads, replacing no pod
+    /// Change the cpu and memory of pods or workloads in place, without replacing pods
     Resize(resize::Args),
-    /// Grow claims, or a StatefulSet's claims together with its claim template
+    /// Grow PersistentVolumeClaims, or a StatefulSet's claims and its volumeClaimTemplate
     Expand(expand::Args),
-    /// Make the differences of manifests in cpu, memory and storage, in place
+    /// Apply the cpu, memory and storage changes in manifests, in place
     Apply(apply::Args),
-    /// Move the pods off nodes, each replacement first
+    /// Move pods off nodes, starting each replacement before the old pod stops
     Drain(drain::Args),
     /// Change a node pool's machine size, or move its pods to another pool
     Migrate(migrate::Args),
@@ -49,25 +48,25 @@ pub(crate) enum Command {
     Pool(pool::Command),
     /// Say where a pod would be scheduled or why it cannot be, or why a node cannot be removed
     Explain(explain::Args),
-    /// Place pending pods and manifests, with nodes added or removed, and change nothing
+    /// Simulate scheduling pending pods and manifests, with nodes added or removed
     Simulate(simulate::Args),
-    /// Print the cluster's state without its secrets, to plan from with --from
+    /// Print the cluster's state without secrets, for use with --from
     Snapshot(snapshot::Args),
-    /// Check what the cluster, your rights and the cloud allow
+    /// Check what the cluster, your RBAC permissions and the cloud provider allow
     Doctor(doctor::Args),
     /// List operations, or show one
     Status(status::Args),
     /// Wait until an operation has ended, or the operator has resized a workload
     Wait(wait::Args),
-    /// Finish an operation whose process was cut off
+    /// Finish an interrupted operation
     Resume(resume::ResumeArgs),
     /// Roll back an unfinished operation, running or not
     Abort(resume::AbortArgs),
-    /// Return to the sizes from before a finished operation, or uncordon what it drained
+    /// Restore the sizes from before a finished operation, or uncordon the nodes it drained
     Undo(undo::Args),
-    /// Keep running: make `kubectl apply` resize in place, and autoscale node pools and volumes
+    /// Run the operator, which makes `kubectl apply` resize in place and autoscales pools and volumes
     Operator(operator::Args),
-    /// Keep running: bind the pods that name it as their scheduler
+    /// Run the scheduler, which binds the pods that name it in `schedulerName`
     Scheduler(scheduler::Args),
     /// Print a shell's completion script
     Completion(completion::Args),
@@ -107,7 +106,7 @@ fn read_stdin_once<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
     }
 }
 
-/// A field that only a newer cluster could know is left for that one to judge.
+/// An unknown field is only a warning if the cluster is newer than the schema that refit has.
 fn check_fields(
     manifests: &mut refit_files::Manifests,
     cluster: Option<refit_model::Version>,

@@ -2,21 +2,21 @@
 
 use std::path::PathBuf;
 
+use refit_app::{Needs, Planning, WriteBack};
 use refit_files::ManifestEdit;
 use refit_model::objects::Selector;
 use refit_model::{Bound, Field, Kind, Resource, words};
 use refit_planner::resize::{Amount, Request};
 
-use super::planning::Planning;
-use super::targets::{self, Verb};
+use super::targets::{self, TargetSyntax};
 use crate::exit::{Error, Result};
-use crate::flags::{Globals, ResizeFlags, RunFlags};
-use crate::flow::{FileEdit, Flow};
+use crate::flags::{Globals, ResizeFlags, RunFlags, SourceFlags};
+use crate::flow::Flow;
 
-const RESIZE: Verb = Verb {
+const RESIZE: TargetSyntax = TargetSyntax {
     name: "resize",
     kinds: &Kind::with_workloads::<{ 1 + Kind::WORKLOADS.len() }>(&[Kind::Pod]),
-    usual_kinds: &Kind::WORKLOADS,
+    default_kinds: &Kind::WORKLOADS,
     example: "deployment/web",
 };
 
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     /// Pods, Deployments, StatefulSets or DaemonSets: KIND/NAME, or KIND with a selector
     #[arg(value_name = "KIND/NAME")]
     targets: Vec<String>,
-    /// Select by label; with no KIND, among the three kinds of workload
+    /// Select by label; without KIND, among Deployments, StatefulSets and DaemonSets
     #[arg(short = 'l', long)]
     selector: Option<Selector>,
     /// Select every object of KIND
@@ -52,12 +52,11 @@ pub(crate) struct Args {
     /// The new limits, like cpu=500m,memory=512Mi; with a sign, the change, like memory=+64Mi
     #[arg(long, value_name = "AMOUNTS", value_delimiter = ',', value_parser = amount)]
     limits: Vec<(Resource, Amount)>,
-    /// Make the same edit in this manifest, keeping every other byte
+    /// Also make the change in this manifest, leaving the rest of the file as it is
     #[arg(long, value_name = "FILE")]
     write: Option<PathBuf>,
-    /// Plan from a snapshot (a file, a folder or -) and change nothing
-    #[arg(long, value_name = "PATH")]
-    from: Option<PathBuf>,
+    #[command(flatten)]
+    input: SourceFlags,
     #[command(flatten)]
     resize: ResizeFlags,
     #[command(flatten)]
@@ -66,20 +65,15 @@ pub(crate) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let selector = args.selector.clone().or(args.all.then(Selector::default));
-    let selection = RESIZE.parse(globals, &args.targets, selector).map_err(Error::bad_input)?;
-    let amounts = amounts(args).map_err(Error::bad_input)?;
+    let selection = RESIZE.parse(globals, &args.targets, selector)?;
+    let amounts = amounts(args)?;
     let mut edit = args.write.as_deref().map(ManifestEdit::open).transpose()?;
 
-    let api = if args.from.is_some() { None } else { Some(globals.connect().await?) };
-    let scope = globals.scope(api.as_ref());
-    let mut planning = match (&api, &args.from) {
-        (Some(api), _) => Planning::for_resize(api, [scope], targets::kinds(&selection)).await?,
-        (None, from) => {
-            Planning::from_file(refit_files::read_snapshot(&from.clone().unwrap_or_default())?)
-        }
-    };
+    let api = args.input.connect(globals).await?;
+    let (scope, needs) = (globals.scope(api.as_ref()), Needs::resize(targets::kinds(&selection)));
+    let mut planning = Planning::load(args.input.source(api.as_ref()), [scope], &needs).await?;
     let mut requests = Vec::new();
-    for target in planning.select(scope, &selection).await? {
+    for target in planning.select(scope, &selection).await.map_err(Error::bad_input)? {
         let request =
             Request::for_containers(&planning.snapshot, target, &args.containers, &amounts)
                 .map_err(Error::bad_input)?;
@@ -90,23 +84,23 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     }
     let plan = planning.resize(&requests, args.resize.options()).await?;
     Flow::new(globals, &args.run, api.as_ref())
-        .carry_out(&planning.snapshot, plan, edit.as_ref().map(FileEdit::Manifest))
+        .carry_out(&planning.snapshot, plan, edit.as_ref().map(|edit| edit as &dyn WriteBack))
         .await
 }
 
-fn amounts(args: &Args) -> std::result::Result<Vec<(Field, Amount)>, String> {
+fn amounts(args: &Args) -> Result<Vec<(Field, Amount)>> {
     let mut amounts = Vec::new();
     for (bound, given) in [(Bound::Requests, &args.requests), (Bound::Limits, &args.limits)] {
         for (resource, amount) in given {
             let field = Field::new(bound, *resource);
             if amounts.iter().any(|(earlier, _)| *earlier == field) {
-                return Err(format!("the {field} is given twice; keep one"));
+                return Err(Error::bad_input(format!("the {field} is given twice; keep one")));
             }
             if bound == Bound::Limits && matches!(amount, Amount::To(limit) if !limit.is_positive())
             {
-                return Err(format!(
+                return Err(Error::bad_input(format!(
                     "a {field} must be above zero; to remove one, use `refit apply --allow-restart`"
-                ));
+                )));
             }
             amounts.push((field, *amount));
         }

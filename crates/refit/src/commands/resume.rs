@@ -12,7 +12,7 @@ use refit_model::words;
 use serde_json::json;
 
 use super::cloud::{ManagementFlags, check_same_cluster};
-use super::journals::{self, Whose};
+use super::journals::{self, NodeOperations};
 use super::leftovers;
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
@@ -22,7 +22,7 @@ use crate::terraform::Terraform;
 
 #[derive(clap::Args)]
 struct Args {
-    /// The operation, or a workload that it holds [default: the only unfinished one]
+    /// The operation's ID, or a workload that it holds [default: the only unfinished one]
     #[arg(value_name = "ID|KIND/NAME")]
     id: Option<String>,
     #[command(flatten)]
@@ -35,7 +35,7 @@ struct Args {
 pub(crate) struct ResumeArgs {
     #[command(flatten)]
     operation: Args,
-    /// For a migration, finished or not: edit this root module to match
+    /// For a migration, finished or not: also update this Terraform root module
     #[arg(long, value_name = "DIR")]
     terraform: Option<PathBuf>,
 }
@@ -44,7 +44,7 @@ pub(crate) struct ResumeArgs {
 pub(crate) struct AbortArgs {
     #[command(flatten)]
     operation: Args,
-    /// For a rollback that is stuck: let go without restoring the template, which may replace pods
+    /// If the rollback is stuck, release the workload without restoring its template; this may replace pods
     #[arg(long)]
     force: bool,
 }
@@ -61,7 +61,7 @@ pub(super) async fn abort(globals: &Globals, args: &AbortArgs) -> Result {
 async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&Path>) -> Result {
     let api = globals.connect().await?;
     let flow = Flow::new(globals, &args.run, Some(&api));
-    let record = match choose(globals, &api, &flow, args.id.as_deref(), intent).await? {
+    let record = match find_journal(globals, &api, &flow, args.id.as_deref(), intent).await? {
         Continue(record) => record,
         Break(exit) => return Ok(exit),
     };
@@ -72,13 +72,13 @@ async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&
         )));
     }
 
-    let mut ahead = record.journal.clone();
+    let mut planned = record.journal.clone();
     if intent != Intent::Resume {
-        ahead.start_rollback(String::new());
+        planned.start_rollback(String::new());
     }
-    let mut document = json!({"steps": ahead.remaining_steps(record.scope())});
+    let mut document = json!({"steps": planned.remaining_steps(record.scope())});
     let is_finished = record.journal.phase.is_finished();
-    let files = terraform.map(|folder| plan_edit(folder, &record)).transpose()?;
+    let files = terraform.map(|folder| plan_terraform_edit(folder, &record)).transpose()?;
     let cloud = match record.journal.cloud().filter(|_| !is_finished || files.is_some()) {
         Some(cloud) => Some(args.management.connect(globals, &api, cloud).await?),
         None => None,
@@ -90,25 +90,23 @@ async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&
     if !is_finished || files.is_some() {
         let mut page = Page::default();
         if !is_finished {
-            preview(&mut page, &record, &ahead, intent);
+            preview(&mut page, &record, &planned, intent);
         }
         if let Some(files) = &files {
             output::plan::file_change(&mut page, &files.diff);
             document["fileDiff"] = json!(files.diff);
         }
-        let text = page.finish();
-        flow.show(&text);
-        if args.run.dry_run {
+        if !flow.approve(&api, &page.finish())? {
             return Ok(flow.end(document, &[], Exit::Done));
         }
-        flow.confirm(&api, &text)?;
     }
     let report = if is_finished {
         Report { record, outcome: Outcome::Finished }
     } else {
-        flow.execute(&api, async |executor| executor.resume(record, intent).await).await?
+        flow.execute(&api, async |executor| executor.resume(record, intent).await).await??
     };
-    let mut exit = Exit::after(&report, intent != Intent::Resume);
+    let goal = if intent == Intent::Resume { Phase::Done } else { Phase::RolledBack };
+    let mut exit = Exit::after(&report, goal);
     if let Some(files) = files.filter(|_| is_finished || report.record.journal.phase == Phase::Done)
         && let Err(problem) = files.save(cloud.as_deref()).await
     {
@@ -118,8 +116,8 @@ async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&
     Ok(flow.end(document, &[report], exit))
 }
 
-/// Finds the journal to run. Where there is none, an abort lifts what the objects' own marks show.
-async fn choose(
+/// Finds the journal to run. If there is none, an abort cleans up from the objects' annotations.
+async fn find_journal(
     globals: &Globals,
     api: &Api,
     flow: &Flow<'_>,
@@ -146,8 +144,8 @@ async fn choose(
             ))),
         };
     }
-    let whose = if is_abort { Whose::Own } else { Whose::Anyones };
-    let found = journals::find_unfinished(api, globals, id, whose).await;
+    let node_operations = if is_abort { NodeOperations::Own } else { NodeOperations::All };
+    let found = journals::find_unfinished(api, globals, id, node_operations).await;
     let has_no_journal =
         found.as_ref().map_or_else(|error| error.exit == Exit::BadInput, Vec::is_empty);
     if is_abort
@@ -166,11 +164,11 @@ async fn choose(
     }
 }
 
-fn plan_edit(
+fn plan_terraform_edit(
     folder: &Path,
     StoredJournal { id, journal, .. }: &StoredJournal,
 ) -> Result<Terraform> {
-    let lasting = match (journal.phase, journal.committed) {
+    let tasks_in_effect = match (journal.phase, journal.committed) {
         (Phase::RolledBack, Some(last)) => last + 1,
         (Phase::RolledBack, None) => 0,
         (Phase::RollingBack, _) => {
@@ -180,7 +178,8 @@ fn plan_edit(
         }
         _ => journal.tasks.len(),
     };
-    let tasks: Vec<_> = journal.tasks.iter().take(lasting).filter_map(Task::on_pool).collect();
+    let tasks: Vec<_> =
+        journal.tasks.iter().take(tasks_in_effect).filter_map(Task::on_pool).collect();
     let mut findings = Findings::default();
     let provider = journal.cloud().map(CloudRef::provider);
     let files = Terraform::plan(folder, &tasks, provider, journal.cloud(), &mut findings)?;
@@ -197,22 +196,23 @@ fn plan_edit(
 }
 
 /// Anyone who can write a ConfigMap can write a journal, so all that it would do is shown.
-fn preview(page: &mut Page, record: &StoredJournal, ahead: &Journal, intent: Intent) {
-    let direction = if ahead.phase == Phase::RollingBack { "roll back" } else { "finish" };
+fn preview(page: &mut Page, record: &StoredJournal, planned: &Journal, intent: Intent) {
+    let direction = if planned.phase == Phase::RollingBack { "roll back" } else { "finish" };
     page.line(format!("To {direction} operation {} in {}:", record.id, record.scope()));
-    for task in ahead.remaining().iter().map(|task| task.details()).filter(|text| !text.is_empty())
+    for task in
+        planned.remaining().iter().map(|task| task.details()).filter(|text| !text.is_empty())
     {
         page.line(format!("  {task}"));
     }
-    for saved in ahead.saved.values() {
+    for saved in planned.saved.values() {
         page.line(format!("  saved in the journal, to be put back: {}", saved.describe()));
     }
-    if ahead.phase == Phase::RollingBack && ahead.committed.is_some() {
+    if planned.phase == Phase::RollingBack && planned.committed.is_some() {
         page.line("If its provider turns out not to have begun the deletion, the steps before that are taken back too.");
     }
     if intent == Intent::ForceAbort {
         page.line("Forced: only pending resizes are taken back, and what is saved put back. Templates stay as they are, and pods may be replaced.");
     } else {
-        output::plan::steps(page, &ahead.remaining_steps(record.scope()));
+        output::plan::steps(page, &planned.remaining_steps(record.scope()));
     }
 }

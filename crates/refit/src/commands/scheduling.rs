@@ -1,40 +1,33 @@
-//! What `explain`, `simulate` and `drain` share: reading a whole cluster, and saying how it schedules.
+//! Flags for commands that simulate scheduling: where the cluster is read from, and how its
+//! scheduler is configured.
 
 use std::path::PathBuf;
 
-use refit_client::{Api, SnapshotLoader};
-use refit_engine::{Config, PodTable};
+pub(super) use refit_app::PodDetail as Pods;
+use refit_app::load_cluster;
+use refit_client::Api;
+use refit_engine::Config;
 use refit_model::journal::SchedulerSettings;
-use refit_model::objects::PodSamples;
-use refit_model::{Features, Kind, words};
+use refit_model::{Features, words};
 use refit_planner::scheduling::Cluster;
 use serde_json::json;
 
 use crate::exit::{Error, Result};
-use crate::flags::Globals;
+use crate::flags::{Globals, SourceFlags};
 
 #[derive(clap::Args)]
 pub(super) struct ClusterFlags {
-    /// Use a snapshot (a file, a folder or -) in place of the cluster
-    #[arg(long, value_name = "PATH")]
-    pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub input: SourceFlags,
     /// The scheduler's KubeSchedulerConfiguration [default: the default profile]
     #[arg(long, value_name = "FILE")]
     scheduler_config: Option<PathBuf>,
-    /// Follow this release, like 1.35 [default: the cluster's]
+    /// Simulate this Kubernetes version, like 1.35 [default: the cluster's]
     #[arg(long, value_name = "VERSION")]
     kube_version: Option<String>,
-    /// The scheduler's gates, like DRADeviceTaints=true [default: the API server's, or the release's]
+    /// The scheduler's feature gates, like DRADeviceTaints=true [default: the API server's, or the release's]
     #[arg(long, value_name = "GATES", value_delimiter = ',', value_parser = gate)]
     feature_gates: Vec<(String, bool)>,
-}
-
-/// How much of each pod is kept.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pods {
-    /// What scheduling needs, which is far less.
-    Interned,
-    Whole,
 }
 
 impl ClusterFlags {
@@ -67,43 +60,24 @@ impl ClusterFlags {
             settings.config =
                 Some(json!({"kind": document["kind"], "profiles": document["profiles"]}));
         }
-        let (mut pods, mut whole) = (PodTable::default(), Vec::new());
-        let mut samples = PodSamples::default();
-        let take = |pod| match keep {
-            Pods::Whole => whole.push(pod),
-            Pods::Interned => {
-                samples.add(&pod);
-                pods.insert(pod);
-            }
-        };
-        let api = if self.from.is_some() { None } else { Some(globals.connect().await?) };
-        let mut snapshot = match (&api, &self.from.clone().unwrap_or_default()) {
-            (None, path) if keep == Pods::Whole => refit_files::read_snapshot(path)?,
-            (None, path) => refit_files::read_snapshot_with(path, take)?,
-            (Some(api), _) => {
-                let mut gatherer = SnapshotLoader::new(api).await?;
-                // With rights in one namespace nothing can be told, but the pod at least is found.
-                let scope = (!gatherer.may_list_everywhere(Kind::Pod).await?)
-                    .then(|| globals.namespace(Some(api)));
-                gatherer.read_everything(scope, take).await?
-            }
-        };
-        snapshot.pods.append(&mut whole);
-        snapshot.pod_samples = samples;
+        let api = self.input.connect(globals).await?;
+        let (source, namespace) =
+            (self.input.source(api.as_ref()), globals.namespace(api.as_ref()));
+        let cluster = load_cluster(source, namespace, keep).await?;
         let (release, gates) = (settings.kube_version.clone(), settings.feature_gates.clone());
-        Ok((Cluster { snapshot, pods, config, release, gates }, api, settings))
+        Ok((Cluster { config, release, gates, ..cluster }, api, settings))
     }
 }
 
-/// A scheduler's whole flag can be pasted in, so a gate that is of no account is no error unless it
-/// looks like a slip for one that is.
+/// Users paste kube-scheduler's whole flag, so an unknown gate is an error only if it looks like a
+/// typo for a known one.
 pub(super) fn gate(pair: &str) -> std::result::Result<(String, bool), String> {
     let (name, state) = pair.trim().split_once('=').ok_or("write it like DRADeviceTaints=true")?;
-    let is_slip = |known: &str| {
+    let is_typo = |known: &str| {
         known != name && (known.eq_ignore_ascii_case(name) || words::is_one_slip_from(name, known))
     };
     match Features::gate_names()
-        .find(|known| is_slip(known))
+        .find(|known| is_typo(known))
         .filter(|_| Features::gate_names().all(|known| known != name))
     {
         Some(meant) => Err(format!("did you mean {meant}?")),

@@ -58,7 +58,7 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
-    super::read_stdin_once(args.filenames.iter().chain(&args.cluster.from))?;
+    super::read_stdin_once(args.filenames.iter().chain(&args.cluster.input.from))?;
     let mut manifests = refit_files::read_manifests(&args.filenames, args.recursive)?;
     let keep =
         if args.remove_nodes.is_empty() && !args.autoscale { Pods::Interned } else { Pods::Whole };

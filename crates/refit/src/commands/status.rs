@@ -6,7 +6,7 @@ use refit_executor::{JournalStore, StoredJournal};
 use refit_model::duration;
 use serde_json::json;
 
-use super::journals::{self, Whose};
+use super::journals::{self, NodeOperations};
 use super::leftovers::{self, Leftover};
 use crate::exit::{Exit, Result};
 use crate::flags::{Format, Globals};
@@ -14,7 +14,7 @@ use crate::output::{self, Page};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The operation [default: all]
+    /// The operation's ID [default: all]
     id: Option<String>,
 }
 
@@ -28,8 +28,9 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = globals.connect().await?;
     let mut leftovers = leftovers::find(&api, globals.scope(Some(&api))).await?;
     leftovers.retain(|left| args.id.as_ref().is_none_or(|id| *id == left.operation));
-    let records = match journals::find(&api, globals, args.id.as_deref(), Whose::Anyones).await {
-        // Its journal is gone, and its marks are all that there is to show.
+    let records = match journals::find(&api, globals, args.id.as_deref(), NodeOperations::All).await
+    {
+        // The journal is gone, so only what it left on the objects can be shown.
         Err(error) if error.exit == Exit::BadInput && !leftovers.is_empty() => Vec::new(),
         found => found?,
     };
@@ -86,14 +87,14 @@ fn table(page: &mut Page, statuses: &[Status]) {
 }
 
 impl Status {
-    fn is_cut_off(&self) -> bool {
+    fn is_interrupted(&self) -> bool {
         !self.record.journal.phase.is_finished() && self.live_holder.is_none()
     }
 
     fn state(&self) -> String {
         let journal = &self.record.journal;
         match journal.problems.as_slice() {
-            _ if self.is_cut_off() => format!("cut off while {}", journal.phase),
+            _ if self.is_interrupted() => format!("cut off while {}", journal.phase),
             [] => journal.phase.to_string(),
             _ => format!("{}, with problems", journal.phase),
         }
@@ -120,7 +121,7 @@ impl Status {
         rows.extend(journal.notes.iter().map(|note| ("Note", note.clone())));
         rows.extend(journal.rollback_reason.iter().map(|reason| ("Reason", reason.clone())));
         rows.extend(journal.problems.iter().map(|problem| ("Problem", problem.clone())));
-        if self.is_cut_off() {
+        if self.is_interrupted() {
             rows.push((
                 "Next",
                 format!("refit resume {id} -n {namespace}, or refit abort {id} -n {namespace}"),

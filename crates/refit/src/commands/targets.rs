@@ -4,43 +4,45 @@ use refit_model::objects::Selector;
 use refit_model::{Kind, words};
 use refit_planner::Selection;
 
+use crate::exit::{Error, Result};
 use crate::flags::Globals;
 
-/// What a command can be aimed at.
-pub(super) struct Verb {
+/// The kinds that a command accepts as targets.
+pub(super) struct TargetSyntax {
     pub name: &'static str,
     pub kinds: &'static [Kind],
     /// For a selector with no kind.
-    pub usual_kinds: &'static [Kind],
+    pub default_kinds: &'static [Kind],
     pub example: &'static str,
 }
 
-impl Verb {
+impl TargetSyntax {
     pub(super) fn parse(
         &self,
         globals: &Globals,
         arguments: &[String],
         selector: Option<Selector>,
-    ) -> Result<Selection, String> {
+    ) -> Result<Selection> {
         let has_slash = arguments.iter().any(|argument| argument.contains('/'));
         let has_names = arguments.len() > 1 || has_slash;
         match (arguments, selector) {
-            (_, Some(_)) if has_names => Err("give names or a selector, not both".to_owned()),
+            (_, Some(_)) if has_names => {
+                Err(Error::bad_input("give names or a selector, not both"))
+            }
             ([kinds], Some(selector)) => Ok(Selection::Matching {
-                kinds: kinds.split(',').map(|word| self.kind(word)).collect::<Result<_, _>>()?,
+                kinds: kinds.split(',').map(|word| self.kind(word)).collect::<Result<_>>()?,
                 selector,
             }),
             (_, Some(selector)) => {
-                Ok(Selection::Matching { kinds: self.usual_kinds.to_vec(), selector })
+                Ok(Selection::Matching { kinds: self.default_kinds.to_vec(), selector })
             }
-            _ if !has_names => Err(format!(
+            _ if !has_names => Err(Error::bad_input(format!(
                 "name what to {}, like {}, or select it with -l or --all",
                 self.name, self.example
+            ))),
+            _ if globals.all_namespaces => Err(Error::bad_input(
+                "an object cannot be named across all namespaces; use -n, or a selector",
             )),
-            _ if globals.all_namespaces => {
-                Err("an object cannot be named across all namespaces; use -n, or a selector"
-                    .to_owned())
-            }
             ([word, names @ ..], None) if !has_slash => {
                 let kind = self.kind(word)?;
                 Ok(Selection::Named(names.iter().map(|name| (kind, name.clone())).collect()))
@@ -48,29 +50,32 @@ impl Verb {
             _ => arguments
                 .iter()
                 .map(|argument| self.kind_and_name(argument))
-                .collect::<Result<_, _>>()
+                .collect::<Result<_>>()
                 .map(Selection::Named),
         }
     }
 
-    fn kind_and_name(&self, argument: &str) -> Result<(Kind, String), String> {
+    fn kind_and_name(&self, argument: &str) -> Result<(Kind, String)> {
         match argument.split_once('/') {
             Some((word, name)) if !name.is_empty() => Ok((self.kind(word)?, name.to_owned())),
-            _ if argument.contains('=') => Err(format!(
+            _ if argument.contains('=') => Err(Error::bad_input(format!(
                 "{argument:?} is not a target; join a flag's values with a comma, and no space"
-            )),
-            _ => Err(format!("write {argument:?} as KIND/NAME, like {}", self.example)),
+            ))),
+            _ => Err(Error::bad_input(format!(
+                "write {argument:?} as KIND/NAME, like {}",
+                self.example
+            ))),
         }
     }
 
-    fn kind(&self, word: &str) -> Result<Kind, String> {
+    fn kind(&self, word: &str) -> Result<Kind> {
         Kind::from_argument(word).filter(|kind| self.kinds.contains(kind)).ok_or_else(|| {
             let names: Vec<String> =
                 self.kinds.iter().map(|kind| kind.name().to_lowercase()).collect();
             let hint = words::suggestion(word, names.iter().map(String::as_str));
             let (verb, known) =
                 (self.name, words::list(self.kinds.iter().map(|kind| kind.plural())));
-            format!("cannot {verb} {word:?}: refit {verb}s {known}{hint}")
+            Error::bad_input(format!("cannot {verb} {word:?}: refit {verb}s {known}{hint}"))
         })
     }
 }

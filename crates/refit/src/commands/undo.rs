@@ -1,12 +1,12 @@
 //! `refit undo`
 
+use refit_app::{Needs, Planning};
 use refit_executor::StoredJournal;
 use refit_model::journal::Phase;
 use refit_model::plan::{Findings, Plan, Undo};
 use refit_planner::resize;
 
-use super::journals::{self, Whose};
-use super::planning::Planning;
+use super::journals::{self, NodeOperations};
 use crate::exit::{Error, Result};
 use crate::flags::{Globals, ResizeFlags, RunFlags};
 use crate::flow::Flow;
@@ -14,7 +14,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The operation [default: the latest that is done]
+    /// The operation's ID [default: the latest finished one]
     id: Option<String>,
     #[command(flatten)]
     resize: ResizeFlags,
@@ -24,7 +24,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = globals.connect().await?;
-    let records = journals::find(&api, globals, args.id.as_deref(), Whose::Own).await?;
+    let records = journals::find(&api, globals, args.id.as_deref(), NodeOperations::Own).await?;
     let StoredJournal { id, namespace, journal, .. } = records
         .iter()
         .rfind(|record| {
@@ -56,14 +56,14 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         }
     }
 
-    let (mut findings, mut resizes, mut releases) =
+    let (mut findings, mut resizes, mut other_tasks) =
         (Findings::default(), Vec::new(), Plan::default());
     let is_partly_reversible = journal.tasks.iter().any(|task| task.is_reversible());
     for task in &journal.tasks {
         match task.undo(namespace, id) {
             Undo::Resize(task) => resizes.push(task),
             Undo::Run { task, warning } => {
-                releases.add_task(namespace, *task);
+                other_tasks.add_task(namespace, *task);
                 findings.warnings.extend(warning);
             }
             Undo::Skip(reason) if is_partly_reversible => findings.warnings.push(reason),
@@ -75,15 +75,14 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         }
     }
     let kinds = resizes.iter().filter_map(|task| task.template()).map(|template| template.kind);
-    let mut planning =
-        Planning::for_resize(&api, resizes.first().map(|_| Some(namespace.as_str())), kinds)
-            .await?;
+    let namespaces = (!resizes.is_empty()).then_some(Some(namespace.as_str()));
+    let mut planning = Planning::from_cluster(&api, namespaces, &Needs::resize(kinds)).await?;
     let requests: Vec<_> = resizes
         .iter()
         .flat_map(|task| resize::undo(&planning.snapshot, namespace, task, &mut findings))
         .collect();
     let mut plan = planning.resize(&requests, args.resize.options()).await?;
-    plan.append(releases);
+    plan.append(other_tasks);
     plan.findings.append(findings);
     Flow::new(globals, &args.run, Some(&api)).carry_out(&planning.snapshot, plan, None).await
 }

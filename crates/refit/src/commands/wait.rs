@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use refit_client::{Api, LEASE_DURATION, ResourcePath};
 use refit_executor::{JournalStore, Outcome, Report, StoredJournal};
+use refit_model::journal::Phase;
 use refit_model::objects::Workload;
 use refit_model::resize::{HOLD_ANNOTATION, HoldRecord};
 use refit_model::{Kind, duration};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::journals::{self, Whose};
+use super::journals::{self, NodeOperations};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Globals, positive_duration};
 use crate::output;
@@ -20,7 +21,7 @@ use crate::output;
     after_help = "It exits 0 if the operation is done, and 1 if it was rolled back, cut off or still runs."
 )]
 pub(crate) struct Args {
-    /// The operation, or a workload like statefulset/db [default: all unfinished or held ones]
+    /// The operation's ID, or a workload like statefulset/db [default: all unfinished or held ones]
     #[arg(value_name = "ID|KIND/NAME")]
     id: Option<String>,
     /// Stop waiting after this long; the operation goes on
@@ -40,7 +41,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         follow_workload(&api, workload, started, args.timeout).await?;
     }
     if id.is_none() || workloads.is_empty() {
-        for record in journals::find_unfinished(&api, globals, id, Whose::Anyones).await? {
+        for record in journals::find_unfinished(&api, globals, id, NodeOperations::All).await? {
             reports.push(follow(&JournalStore::new(&api), record, started, args.timeout).await?);
         }
     }
@@ -51,7 +52,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         ));
     }
     output::report::finish(globals.output, json!({}), &reports);
-    let are_done = reports.iter().all(|report| Exit::after(report, false) == Exit::Done);
+    let are_done = reports.iter().all(|report| report.ended_cleanly(Phase::Done));
     Ok(if are_done { Exit::Done } else { Exit::Failed })
 }
 
@@ -85,7 +86,7 @@ async fn follow(
     Ok(Report { record, outcome })
 }
 
-/// The operator's journals are in its own namespace, where the caller may not be able to look.
+/// The workloads that the operator holds. The caller may not be allowed to read its journals.
 async fn held(api: &Api, globals: &Globals) -> Result<Vec<Workload>> {
     let mut workloads: Vec<Workload> = Vec::new();
     for kind in Kind::WORKLOADS {
@@ -105,7 +106,7 @@ async fn held(api: &Api, globals: &Globals) -> Result<Vec<Workload>> {
     Ok(workloads)
 }
 
-/// Until its pods are on its template, in place or by the rollout that the change has become.
+/// Waits until its pods match its template, whether by a resize in place or by a rollout.
 async fn follow_workload(
     api: &Api,
     first: &Workload,
@@ -128,10 +129,10 @@ async fn follow_workload(
             }
             None if is_updated && status.available_replicas >= wanted => {
                 output::progress(&format!("{object} has nothing left to do."));
-                break last_word_of_operator(api, &workload)
+                break last_operator_event(api, &workload)
                     .await
                     .iter()
-                    .for_each(|word| output::progress(word));
+                    .for_each(|event| output::progress(event));
             }
             None => "rolling out",
         };
@@ -148,8 +149,8 @@ async fn follow_workload(
     Ok(())
 }
 
-/// Whether the last change was made in place, if its Event is still there and may be read.
-async fn last_word_of_operator(api: &Api, Workload { metadata, .. }: &Workload) -> Option<String> {
+/// The Event that says whether the last change was made in place, if it can still be read.
+async fn last_operator_event(api: &Api, Workload { metadata, .. }: &Workload) -> Option<String> {
     let own = format!("involvedObject.uid={},source=refit-operator", metadata.uid);
     let events = api
         .list_raw(

@@ -2,14 +2,14 @@
 
 use refit_model::doctor::{Check, Status};
 
-use super::{BAD, DOUBT, GOOD, HEADING, Page};
+use super::{BAD, CAUTION, GOOD, HEADING, Page};
 
 pub(crate) fn text(checks: &[Check]) -> String {
     let mut page = Page::default();
     for (status, style, title) in [
         (Status::Ok, GOOD, "In order"),
         (Status::Hint, HEADING, "Hints"),
-        (Status::Unknown, DOUBT, "Unknown"),
+        (Status::Unknown, CAUTION, "Unknown"),
         (Status::Error, BAD, "Errors"),
     ] {
         for (index, check) in checks.iter().filter(|check| check.status == status).enumerate() {

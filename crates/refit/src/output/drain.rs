@@ -4,7 +4,7 @@ use refit_model::drain::{Change, Method, NodeRemoval, PodMove, Removals};
 use refit_model::plan::Verdict;
 use refit_model::words;
 
-use super::{BAD, DOUBT, GOOD, HEADING, Page, Render, plan};
+use super::{BAD, CAUTION, GOOD, HEADING, Page, Render, plan};
 
 impl Render for Change {
     fn render(&self, page: &mut Page) {
@@ -55,7 +55,7 @@ fn one_node(page: &mut Page, node: &NodeRemoval) {
             ", if its pool is above its minimum.",
         ),
         Some(false) => page.heading(BAD, format!("cluster-autoscaler cannot remove {name}."), ""),
-        None => page.heading(DOUBT, format!("Cannot tell whether {name} can be removed."), ""),
+        None => page.heading(CAUTION, format!("Cannot tell whether {name} can be removed."), ""),
     }
     page.line(format!(
         "It is in pool {}, has {}, and is {utilization}% requested.",
@@ -72,7 +72,7 @@ fn one_node(page: &mut Page, node: &NodeRemoval) {
     match node.drain {
         Some(Verdict::Works) => page.heading(GOOD, format!("`refit drain {name}` would work."), ""),
         Some(Verdict::Unknown) => page.heading(
-            DOUBT,
+            CAUTION,
             format!("Nothing known stands in the way of `refit drain {name}`."),
             "",
         ),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use refit_model::scheduling::{Explanation, Fit, NodeVerdict};
 use refit_model::words;
 
-use super::{BAD, DOUBT, GOOD, HEADING, Page, plan};
+use super::{BAD, CAUTION, GOOD, HEADING, Page, plan};
 
 const ROWS_SHOWN: usize = 10;
 
@@ -26,12 +26,12 @@ pub(crate) fn text(explanation: &Explanation, all_nodes: bool) -> String {
             ),
         ),
         Fit::Preempts => page.heading(
-            DOUBT,
+            CAUTION,
             format!("{pod} would preempt"),
             format!(" {} on {node}.", words::list(&explanation.victims)),
         ),
         Fit::Pending => page.heading(BAD, format!("{pod} cannot be scheduled."), ""),
-        Fit::Unknown => page.heading(DOUBT, format!("Cannot tell whether {pod} fits."), ""),
+        Fit::Unknown => page.heading(CAUTION, format!("Cannot tell whether {pod} fits."), ""),
     }
     if let Some(current) = &explanation.current_node {
         page.line(format!("It is on {current} now, and is judged as if it were not."));

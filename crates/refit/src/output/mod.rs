@@ -1,6 +1,6 @@
 //! Everything that the user sees. Results go to standard output, and all else to standard error.
 //!
-//! Text from a cluster or a file passes through [`inert`] before it reaches a terminal.
+//! Text from a cluster or a file passes through [`escape_controls`] before it reaches a terminal.
 
 pub(crate) mod doctor;
 pub(crate) mod drain;
@@ -23,7 +23,7 @@ use serde_json::json;
 use crate::exit::Error;
 use crate::flags::Format;
 
-/// Of every `-o json` document.
+/// The `formatVersion` of every `-o json` document.
 const FORMAT_VERSION: u64 = 1;
 
 /// More objects than this are counted rather than listed. JSON has them all.
@@ -31,7 +31,7 @@ const ROWS_LISTED: usize = 10;
 
 pub(crate) const HEADING: Style = Style::new().bold();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
-const DOUBT: Style = AnsiColor::Yellow.on_default().bold();
+const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
 const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// Implemented for each variant of [`refit_model::Change`]: its paragraph in a plan.
@@ -39,24 +39,24 @@ pub(crate) trait Render {
     fn render(&self, page: &mut Page);
 }
 
-/// Text under construction. Whatever is put in is made inert, so only its own styles reach a terminal.
+/// Text under construction. Control characters are escaped, so only its own styles reach a terminal.
 #[derive(Default)]
 pub(crate) struct Page(String);
 
 impl Page {
     pub(crate) fn line(&mut self, text: impl Display) {
-        self.0.push_str(inert(&text).trim_end());
+        self.0.push_str(escape_controls(&text).trim_end());
         self.0.push('\n');
     }
 
-    /// Starts a paragraph with `lead` in that style.
     pub(crate) fn section(&mut self, title: &str) {
         self.heading(HEADING, title, "");
     }
 
+    /// Starts a paragraph whose first line has `lead` in `style`, followed by `rest`.
     pub(crate) fn heading(&mut self, style: Style, lead: impl Display, rest: impl Display) {
         let gap = if self.0.is_empty() { "" } else { "\n" };
-        self.0.extend([format!("{gap}{style}{}{style:#}", inert(&lead))]);
+        self.0.extend([format!("{gap}{style}{}{style:#}", escape_controls(&lead))]);
         self.line(rest);
     }
 
@@ -103,8 +103,8 @@ impl Page {
     }
 }
 
-/// Spells out control characters, and those that reorder text.
-fn inert(text: &impl Display) -> String {
+/// Escapes control characters, and the Unicode characters that reorder text.
+fn escape_controls(text: &impl Display) -> String {
     let is_active = |c: char| {
         (c.is_control() && c != '\t')
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -142,15 +142,15 @@ pub(crate) fn styled_progress(page: &str) {
 }
 
 pub(crate) fn progress(line: &str) {
-    styled_progress(&format!("{}\n", inert(&line)));
+    styled_progress(&format!("{}\n", escape_controls(&line)));
 }
 
 pub(crate) fn prompt(question: &str) {
-    styled_progress(&format!("\n{}", inert(&question)));
+    styled_progress(&format!("\n{}", escape_controls(&question)));
 }
 
 pub(crate) fn error(error: &Error, format: Format) {
-    styled_progress(&format!("{BAD}error:{BAD:#} {}\n", inert(&error.message)));
+    styled_progress(&format!("{BAD}error:{BAD:#} {}\n", escape_controls(&error.message)));
     if format == Format::Json {
         json(&json!({"error": error.message}));
     }

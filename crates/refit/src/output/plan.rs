@@ -4,7 +4,7 @@ use refit_model::plan::{Change, Finding, Findings, Plan, Step, Verdict};
 use refit_model::{dispatch, words};
 use serde_json::{Value, json};
 
-use super::{BAD, DOUBT, GOOD, HEADING, Page, Render};
+use super::{BAD, CAUTION, GOOD, HEADING, Page, Render};
 
 pub(crate) fn json(plan: &Plan, diff: Option<&str>) -> Value {
     let mut document = json!(plan.findings);
@@ -22,7 +22,7 @@ pub(crate) fn text(plan: &Plan, diff: Option<&str>) -> String {
     for change in &changed {
         dispatch!(Change, change, change => change.render(&mut page));
     }
-    // An object that cannot become what was asked is not that size already.
+    // A blocked object has no change either, but must not be listed as already that size.
     let is_refused = |change: &Change| {
         plan.findings.blockers.iter().any(|found| found.object == *change.object())
     };
@@ -48,7 +48,7 @@ pub(crate) fn text(plan: &Plan, diff: Option<&str>) -> String {
     match plan.verdict() {
         Verdict::Blocked => page.heading(BAD, "Verdict: blocked.", " Nothing was changed."),
         Verdict::Unknown => {
-            page.heading(DOUBT, "Verdict: cannot tell.", " Nothing known stands in the way.")
+            page.heading(CAUTION, "Verdict: cannot tell.", " Nothing known stands in the way.")
         }
         Verdict::Works if plan.operations.is_empty() => {
             page.heading(GOOD, "Verdict: works.", " The cluster needs no change.")
@@ -84,8 +84,8 @@ pub(super) fn all_findings(page: &mut Page, found: &Findings) {
 
 pub(super) fn findings_under(page: &mut Page, found: &Findings, blockers_title: &str) {
     for (style, title, list) in [
-        (DOUBT, "Warnings", &found.warnings),
-        (DOUBT, "Cannot tell", &found.unknowns),
+        (CAUTION, "Warnings", &found.warnings),
+        (CAUTION, "Cannot tell", &found.unknowns),
         (BAD, blockers_title, &found.blockers),
     ] {
         if !list.is_empty() {

@@ -7,7 +7,7 @@ use refit_model::journal::{Journal, Phase};
 use refit_model::plan::Task;
 use serde_json::{Value, json};
 
-use super::{BAD, DOUBT, GOOD, Page, plan, progress};
+use super::{BAD, CAUTION, GOOD, Page, plan, progress};
 use crate::flags::Format;
 
 pub(crate) fn event(event: &Event) {
@@ -52,7 +52,7 @@ pub(crate) fn finish(format: Format, mut document: Value, reports: &[Report]) {
     }
 }
 
-/// The resize that the room was for says how the command ended.
+/// A drain that only made room is not reported: the resize that follows it is.
 fn only_made_room(report: &Report) -> bool {
     let Journal { phase, tasks, problems, notes, .. } = &report.record.journal;
     *phase == Phase::Done
@@ -94,7 +94,7 @@ fn text(report: &Report) -> String {
         (_, Phase::RolledBack, _) if !journal.is_reversible() => {
             page.heading(BAD, "Stopped:", format!(" {reason}"))
         }
-        (_, Phase::RolledBack, true) => page.heading(DOUBT, "Rolled back:", format!(" {reason}")),
+        (_, Phase::RolledBack, true) => page.heading(CAUTION, "Rolled back:", format!(" {reason}")),
         (_, Phase::RolledBack, false) => {
             page.heading(BAD, "Rolled back in part:", format!(" {reason}"))
         }

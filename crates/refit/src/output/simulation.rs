@@ -5,7 +5,7 @@ use std::fmt::Display;
 use refit_model::scheduling::{Fit, Origin, PoolChange, Simulation};
 use refit_model::words;
 
-use super::{BAD, DOUBT, GOOD, HEADING, Page, plan};
+use super::{BAD, CAUTION, GOOD, HEADING, Page, plan};
 
 /// JSON and the report have them all.
 const ROWS_SHOWN: usize = 30;
@@ -13,7 +13,11 @@ const ROWS_SHOWN: usize = 30;
 pub(crate) fn text(simulation: &Simulation) -> String {
     let mut page = Page::default();
     let is_complete = simulation.placements.iter().all(|placement| placement.node.is_some());
-    page.heading(if is_complete { GOOD } else { DOUBT }, format!("{}.", simulation.headline()), "");
+    page.heading(
+        if is_complete { GOOD } else { CAUTION },
+        format!("{}.", simulation.headline()),
+        "",
+    );
 
     let placed = || simulation.placements.iter().filter(|placement| placement.node.is_some());
     let rows = placed().take(ROWS_SHOWN).map(|placement| {
@@ -37,7 +41,7 @@ pub(crate) fn text(simulation: &Simulation) -> String {
     page.more("  ", placed().count().saturating_sub(ROWS_SHOWN), "pod");
 
     for (style, title, verdict) in
-        [(BAD, "Not placed", Fit::Pending), (DOUBT, "Cannot tell where", Fit::Unknown)]
+        [(BAD, "Not placed", Fit::Pending), (CAUTION, "Cannot tell where", Fit::Unknown)]
     {
         let groups = simulation.unplaced(verdict);
         if !groups.is_empty() {

@@ -1,0 +1,65 @@
+//! Where a plan's input comes from, and how a whole cluster is read from there.
+
+use std::path::Path;
+
+use refit_client::{Api, ApiError, SnapshotLoader};
+use refit_engine::PodTable;
+use refit_model::Kind;
+use refit_model::objects::PodSamples;
+use refit_planner::scheduling::Cluster;
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Live(&'a Api),
+    /// A snapshot: a file, a folder, or `-` for standard input.
+    File(&'a Path),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    File(#[from] refit_files::Error),
+}
+
+/// How much of each pod is kept in memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PodDetail {
+    /// Only what scheduling reads, which is far less.
+    Interned,
+    Whole,
+}
+
+/// Reads every kind that scheduling and drains depend on. The scheduler's settings are left at
+/// their defaults.
+///
+/// A caller who may not list pods everywhere gets only `own_namespace`. No placement can be
+/// predicted from that, but the pod in question is still found.
+pub async fn load_cluster(
+    source: Source<'_>,
+    own_namespace: &str,
+    detail: PodDetail,
+) -> Result<Cluster, LoadError> {
+    let (mut pods, mut whole) = (PodTable::default(), Vec::new());
+    let mut samples = PodSamples::default();
+    let take = |pod| match detail {
+        PodDetail::Whole => whole.push(pod),
+        PodDetail::Interned => {
+            samples.add(&pod);
+            pods.insert(pod);
+        }
+    };
+    let mut snapshot = match source {
+        Source::File(path) if detail == PodDetail::Whole => refit_files::read_snapshot(path)?,
+        Source::File(path) => refit_files::read_snapshot_with(path, take)?,
+        Source::Live(api) => {
+            let mut loader = SnapshotLoader::new(api).await?;
+            let scope = (!loader.may_list_everywhere(Kind::Pod).await?).then_some(own_namespace);
+            loader.read_everything(scope, take).await?
+        }
+    };
+    snapshot.pods.append(&mut whole);
+    snapshot.pod_samples = samples;
+    Ok(Cluster { snapshot, pods, ..Cluster::default() })
+}

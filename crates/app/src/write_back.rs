@@ -1,0 +1,43 @@
+//! Keeps the user's own files in step with a change to the cluster.
+
+use async_trait::async_trait;
+use refit_files::ManifestEdit;
+
+pub type SaveError = Box<dyn std::error::Error>;
+
+/// An edit of the files that define what a plan changes. It is shown with the plan, and saved only
+/// once the cluster has the change.
+#[async_trait(?Send)]
+pub trait WriteBack {
+    /// A unified diff, which is empty if the files need no change.
+    fn diff(&self) -> String;
+
+    async fn save(&self) -> Result<(), SaveError>;
+
+    /// What to tell the user when the operation stopped early and nothing was saved.
+    fn skipped_message(&self) -> &'static str;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteBackError {
+    /// The cluster does not have the change, so the files were left alone.
+    #[error("{0}")]
+    Skipped(&'static str),
+    #[error("the cluster has the new size, but {0}")]
+    Failed(SaveError),
+}
+
+#[async_trait(?Send)]
+impl WriteBack for ManifestEdit {
+    fn diff(&self) -> String {
+        ManifestEdit::diff(self)
+    }
+
+    async fn save(&self) -> Result<(), SaveError> {
+        Ok(ManifestEdit::save(self)?)
+    }
+
+    fn skipped_message(&self) -> &'static str {
+        "the file was not written"
+    }
+}
