@@ -60,27 +60,27 @@
                 "properties": {
                   "backoff": {
                     "default": "5m",
-                    "description": "How long to leave the pool after it gave no nodes, or a node after it could not be drained.",
+                    "description": "How long to wait before retrying a failed scale-up of the pool, or a failed drain of a node.",
                     "minLength": 1,
                     "pattern": "^(0|([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?)$",
                     "type": "string"
                   },
                   "hourlyPrice": {
-                    "description": "Of one node in US dollars, for choosing between pools. By default the provider's, if it has one.",
+                    "description": "The price of one node in US dollars per hour, for choosing between pools. Defaults to the provider's price, if known.",
                     "format": "double",
                     "minimum": 0.0,
                     "nullable": true,
                     "type": "number"
                   },
                   "maxNodes": {
-                    "description": "The most nodes that it may have.",
+                    "description": "The pool's maximum number of nodes.",
                     "format": "uint32",
                     "maximum": 5000.0,
                     "minimum": 0.0,
                     "type": "integer"
                   },
                   "minNodes": {
-                    "description": "The fewest nodes that it may have.",
+                    "description": "The pool's minimum number of nodes.",
                     "format": "uint32",
                     "maximum": 5000.0,
                     "minimum": 0.0,
@@ -88,7 +88,7 @@
                   },
                   "mode": {
                     "default": "Scale",
-                    "description": "With Report, the status and Events say what would be done, and nothing is.",
+                    "description": "With Report, the pool is not changed; the status and Events say what would be done.",
                     "enum": [
                       "Scale",
                       "Report"
@@ -96,13 +96,13 @@
                     "type": "string"
                   },
                   "pool": {
-                    "description": "The pool's name at its provider. By default this resource's name.",
+                    "description": "The node pool's name at its provider. Defaults to this resource's name.",
                     "nullable": true,
                     "type": "string"
                   },
                   "provisionTimeout": {
                     "default": "15m",
-                    "description": "How long an ordered node may take to become ready.",
+                    "description": "How long a new node may take to become Ready before other pools are tried.",
                     "minLength": 1,
                     "pattern": "^(0|([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?)$",
                     "type": "string"
@@ -119,14 +119,14 @@
                     "properties": {
                       "delayAfterGrowth": {
                         "default": "10m",
-                        "description": "No node goes this soon after the pool has grown.",
+                        "description": "How long after a scale-up no node is removed.",
                         "minLength": 1,
                         "pattern": "^(0|([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?)$",
                         "type": "string"
                       },
                       "maxNodesAtOnce": {
                         "default": "10%",
-                        "description": "How many nodes go together: a number, or a percentage of the pool. With 0 none does.",
+                        "description": "How many nodes are removed at once: a number, or a percentage of the pool. 0 disables scale-down.",
                         "minimum": 0.0,
                         "nullable": true,
                         "pattern": "^(100|[0-9]{1,2})%$",
@@ -134,21 +134,21 @@
                       },
                       "timeout": {
                         "default": "30m",
-                        "description": "How long draining and deleting them may take.",
+                        "description": "How long draining and deleting one batch of nodes may take.",
                         "minLength": 1,
                         "pattern": "^(0|([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?)$",
                         "type": "string"
                       },
                       "unneededFor": {
                         "default": "10m",
-                        "description": "How long a node must not have been needed.",
+                        "description": "How long a node must be unneeded before it is removed.",
                         "minLength": 1,
                         "pattern": "^(0|([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?)$",
                         "type": "string"
                       },
                       "utilizationPercent": {
                         "default": 50,
-                        "description": "A node may go while less than this share of its cpu and of its memory is requested.",
+                        "description": "A node can be removed only if less than this percentage of both its cpu and its memory is requested.",
                         "format": "uint8",
                         "maximum": 100.0,
                         "minimum": 0.0,
@@ -163,7 +163,7 @@
                       "labels": {},
                       "taints": []
                     },
-                    "description": "What a new node has beyond what the provider shows, for growing from zero.",
+                    "description": "Labels, taints and allocatable resources of a new node that the provider does not report. Used to scale up from zero.",
                     "properties": {
                       "allocatable": {
                         "additionalProperties": {
@@ -235,7 +235,7 @@
                   },
                   "conditions": {
                     "default": [],
-                    "description": "Ready says whether the pool is being looked after, and CanGrow whether it may get nodes now.",
+                    "description": "Ready is true while the operator manages the pool, and CanGrow while it can add nodes.",
                     "items": {
                       "properties": {
                         "lastTransitionTime": {
@@ -273,7 +273,7 @@
                   },
                   "nodes": {
                     "default": [],
-                    "description": "Why each node is still there.",
+                    "description": "Why each node has not been removed.",
                     "items": {
                       "properties": {
                         "message": {
@@ -283,7 +283,7 @@
                           "type": "string"
                         },
                         "reason": {
-                          "description": "cluster-autoscaler's name for it where it has one, such as NotEnoughPdb.",
+                          "description": "A code such as NotEnoughPdb, which is cluster-autoscaler's where that has one.",
                           "type": "string"
                         }
                       },
@@ -308,7 +308,7 @@
                     "type": "integer"
                   },
                   "template": {
-                    "description": "What the last node looked like, for growing from zero.",
+                    "description": "The labels, taints and allocatable resources of the last node seen. Used to scale up from zero.",
                     "nullable": true,
                     "properties": {
                       "allocatable": {
@@ -359,7 +359,7 @@
                   },
                   "wantedNodes": {
                     "default": 0,
-                    "description": "What the count will be once pending pods have nodes and unneeded nodes are gone.",
+                    "description": "The number of nodes once pending pods have been placed and unneeded nodes removed.",
                     "format": "uint32",
                     "minimum": 0.0,
                     "type": "integer"
@@ -437,23 +437,23 @@
             "description": "Grows claims before they fill.",
             "properties": {
               "spec": {
-                "description": "Which claims grow, when, and how far.",
+                "description": "Which PersistentVolumeClaims grow, when, and how far.",
                 "properties": {
                   "ceiling": {
-                    "description": "No claim grows beyond this. Growth cannot be undone.",
+                    "description": "No claim grows beyond this size. Growth cannot be undone.",
                     "pattern": "^[0-9]+(\\.[0-9]+)?[MGTP]i?$",
                     "type": "string"
                   },
                   "cooldown": {
                     "default": "10m",
-                    "description": "The least time between two growths of one claim.",
+                    "description": "The minimum time between two expansions of one claim.",
                     "minLength": 1,
                     "pattern": "^(0|([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?)$",
                     "type": "string"
                   },
                   "inodeThresholdPercent": {
                     "default": 80,
-                    "description": "Or this share of its inodes.",
+                    "description": "A claim also grows once this percentage of its inodes is used.",
                     "format": "uint8",
                     "maximum": 99.0,
                     "minimum": 1.0,
@@ -461,11 +461,11 @@
                   },
                   "keepEqual": {
                     "default": false,
-                    "description": "Keeps the claims of each of a StatefulSet's templates at one size.",
+                    "description": "When one of a StatefulSet's claims grows, also grow the others from the same volumeClaimTemplate.",
                     "type": "boolean"
                   },
                   "selector": {
-                    "description": "The claims of this namespace. An empty selector matches all.",
+                    "description": "Selects PersistentVolumeClaims in this namespace. An empty selector matches all.",
                     "properties": {
                       "matchExpressions": {
                         "items": {
@@ -508,13 +508,13 @@
                   },
                   "step": {
                     "default": "25%",
-                    "description": "By how much: a share of its capacity like 25%, or a size like 10Gi.",
+                    "description": "How much a claim grows by: a percentage of its capacity like 25%, or a size like 10Gi.",
                     "pattern": "^[0-9]+(\\.[0-9]+)?(%|[MGT]i?)$",
                     "type": "string"
                   },
                   "thresholdPercent": {
                     "default": 80,
-                    "description": "A claim grows once this share of its bytes is used.",
+                    "description": "A claim grows once this percentage of its bytes is used.",
                     "format": "uint8",
                     "maximum": 99.0,
                     "minimum": 1.0,
@@ -536,7 +536,7 @@
                     "items": {
                       "properties": {
                         "grownAt": {
-                          "description": "When it last grew, and any other times within a day of that.",
+                          "description": "When the claim last grew, and each time it grew in the 24 hours before that.",
                           "items": {
                             "format": "date-time",
                             "type": "string"
@@ -550,7 +550,7 @@
                           "type": "integer"
                         },
                         "measured": {
-                          "description": "It tells a kubelet's figures from before a growth from those after it.",
+                          "description": "The file system size and claim capacity last seen together. Used to ignore kubelet statistics from before an expansion.",
                           "nullable": true,
                           "properties": {
                             "capacity": {
@@ -580,7 +580,7 @@
                           "x-kubernetes-int-or-string": true
                         },
                         "state": {
-                          "description": "Such as Roomy, Growing or AtCeiling.",
+                          "description": "A code such as Roomy (below its thresholds), Growing or AtCeiling.",
                           "type": "string"
                         },
                         "uid": {

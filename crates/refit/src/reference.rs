@@ -14,7 +14,7 @@ use crate::cli::Cli;
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
 const UPDATE: &str = "REFIT_UPDATE_REFERENCE";
 
-/// A flag of this many commands is described once for all.
+/// A flag that this many commands have is described once, under "Shared flags".
 const SHARED_FROM: usize = 3;
 
 #[test]
@@ -83,6 +83,9 @@ fn commands() -> Vec<String> {
         .flat_map(|command| own_arguments(command))
         .for_each(|argument| *users.entry(row(argument)).or_default() += 1);
     users.retain(|[name, _], count| *count >= SHARED_FROM && name.contains("--"));
+    // A name with two meanings is described under each of its commands.
+    let names: Vec<String> = users.keys().map(|[name, _]| name.clone()).collect();
+    users.retain(|[name, _], _| names.iter().filter(|other| *other == name).count() == 1);
 
     let global = root.get_arguments().filter(|argument| argument.is_global_set());
     let mut blocks = vec![

@@ -151,7 +151,7 @@ fn rollout_reason(old: &Workload, new: &Workload) -> Option<&'static str> {
         return None;
     }
     let status = &old.status;
-    match (Write { old, new, manager: "", managers: &Value::Null }).decide() {
+    match (Write { old, new, manager: "", managed_fields: &Value::Null }).decide() {
         AdmissionDecision::Begin(_)
             if !old.is_observed() || status.updated_replicas < status.replicas =>
         {

@@ -43,32 +43,32 @@ use super::fields::{Amount, Condition, Portion, Span, Time, rule};
 #[schemars(extend("x-kubernetes-validations" = rule("self.minNodes <= self.maxNodes", "minNodes must not be above maxNodes")))]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct NodeAutoscalerSpec {
-    /// The pool's name at its provider. By default this resource's name.
+    /// The node pool's name at its provider. Defaults to this resource's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
-    /// The fewest nodes that it may have.
+    /// The pool's minimum number of nodes.
     #[schemars(range(max = 5000))]
     pub min_nodes: u32,
-    /// The most nodes that it may have.
+    /// The pool's maximum number of nodes.
     #[schemars(range(max = 5000))]
     pub max_nodes: u32,
-    /// With Report, the status and Events say what would be done, and nothing is.
+    /// With Report, the pool is not changed; the status and Events say what would be done.
     #[serde(default)]
     pub mode: Mode,
-    /// Of one node in US dollars, for choosing between pools. By default the provider's, if it has one.
+    /// The price of one node in US dollars per hour, for choosing between pools. Defaults to the provider's price, if known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub hourly_price: Option<f64>,
-    /// How long an ordered node may take to become ready.
+    /// How long a new node may take to become Ready before other pools are tried.
     #[serde(default = "Span::minutes::<15>")]
     pub provision_timeout: Span,
-    /// How long to leave the pool after it gave no nodes, or a node after it could not be drained.
+    /// How long to wait before retrying a failed scale-up of the pool, or a failed drain of a node.
     #[serde(default = "Span::minutes::<5>")]
     pub backoff: Span,
     /// When and how fast nodes are removed.
     #[serde(default)]
     pub scale_down: ScaleDown,
-    /// What a new node has beyond what the provider shows, for growing from zero.
+    /// Labels, taints and allocatable resources of a new node that the provider does not report. Used to scale up from zero.
     #[serde(default)]
     pub template: NodeTemplate,
 }
@@ -89,16 +89,16 @@ pub(crate) enum Mode {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ScaleDown {
-    /// A node may go while less than this share of its cpu and of its memory is requested.
+    /// A node can be removed only if less than this percentage of both its cpu and its memory is requested.
     #[schemars(range(max = 100))]
     pub utilization_percent: u8,
-    /// How long a node must not have been needed.
+    /// How long a node must be unneeded before it is removed.
     pub unneeded_for: Span,
-    /// No node goes this soon after the pool has grown.
+    /// How long after a scale-up no node is removed.
     pub delay_after_growth: Span,
-    /// How many nodes go together: a number, or a percentage of the pool. With 0 none does.
+    /// How many nodes are removed at once: a number, or a percentage of the pool. 0 disables scale-down.
     pub max_nodes_at_once: Portion,
-    /// How long draining and deleting them may take.
+    /// How long draining and deleting one batch of nodes may take.
     pub timeout: Span,
 }
 
@@ -136,18 +136,18 @@ struct Taint {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
     pub observed_generation: i64,
-    /// Ready says whether the pool is being looked after, and CanGrow whether it may get nodes now.
+    /// Ready is true while the operator manages the pool, and CanGrow while it can add nodes.
     pub conditions: Vec<Condition>,
     pub ready_nodes: u32,
-    /// What the count will be once pending pods have nodes and unneeded nodes are gone.
+    /// The number of nodes once pending pods have been placed and unneeded nodes removed.
     pub wanted_nodes: u32,
-    /// Why each node is still there.
+    /// Why each node has not been removed.
     pub nodes: Vec<NodeStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_growth_time: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff_until: Option<Time>,
-    /// What the last node looked like, for growing from zero.
+    /// The labels, taints and allocatable resources of the last node seen. Used to scale up from zero.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<NodeTemplate>,
 }
@@ -155,7 +155,7 @@ pub(crate) struct Status {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct NodeStatus {
     pub name: String,
-    /// cluster-autoscaler's name for it where it has one, such as NotEnoughPdb.
+    /// A code such as NotEnoughPdb, which is cluster-autoscaler's where that has one.
     pub reason: String,
     pub message: String,
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::{Amount, Condition, LabelSelector, Span, Time};
 
-/// Which claims grow, when, and how far.
+/// Which PersistentVolumeClaims grow, when, and how far.
 #[derive(Debug, Clone, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "refit.dev",
@@ -38,27 +38,27 @@ use super::fields::{Amount, Condition, LabelSelector, Span, Time};
 )]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct VolumeAutoscalerSpec {
-    /// The claims of this namespace. An empty selector matches all.
+    /// Selects PersistentVolumeClaims in this namespace. An empty selector matches all.
     selector: LabelSelector,
-    /// A claim grows once this share of its bytes is used.
+    /// A claim grows once this percentage of its bytes is used.
     #[serde(default = "usual_threshold")]
     #[schemars(range(min = 1, max = 99))]
     threshold_percent: u8,
-    /// Or this share of its inodes.
+    /// A claim also grows once this percentage of its inodes is used.
     #[serde(default = "usual_threshold")]
     #[schemars(range(min = 1, max = 99))]
     inode_threshold_percent: u8,
-    /// By how much: a share of its capacity like 25%, or a size like 10Gi.
+    /// How much a claim grows by: a percentage of its capacity like 25%, or a size like 10Gi.
     #[serde(default = "usual_step")]
     #[schemars(pattern(r"^[0-9]+(\.[0-9]+)?(%|[MGT]i?)$"))]
     step: String,
-    /// No claim grows beyond this. Growth cannot be undone.
+    /// No claim grows beyond this size. Growth cannot be undone.
     #[schemars(pattern(r"^[0-9]+(\.[0-9]+)?[MGTP]i?$"))]
     ceiling: String,
-    /// The least time between two growths of one claim.
+    /// The minimum time between two expansions of one claim.
     #[serde(default = "Span::minutes::<10>")]
     cooldown: Span,
-    /// Keeps the claims of each of a StatefulSet's templates at one size.
+    /// When one of a StatefulSet's claims grows, also grow the others from the same volumeClaimTemplate.
     #[serde(default)]
     keep_equal: bool,
 }
@@ -107,7 +107,7 @@ pub(crate) struct Status {
 pub(crate) struct ClaimStatus {
     pub name: String,
     pub uid: String,
-    /// Such as Roomy, Growing or AtCeiling.
+    /// A code such as Roomy (below its thresholds), Growing or AtCeiling.
     pub state: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
@@ -116,10 +116,10 @@ pub(crate) struct ClaimStatus {
     pub used_percent: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inodes_used_percent: Option<u32>,
-    /// When it last grew, and any other times within a day of that.
+    /// When the claim last grew, and each time it grew in the 24 hours before that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grown_at: Vec<Time>,
-    /// It tells a kubelet's figures from before a growth from those after it.
+    /// The file system size and claim capacity last seen together. Used to ignore kubelet statistics from before an expansion.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured: Option<Measured>,
 }

@@ -1,5 +1,5 @@
 //! Each replica signs its own certificate and adds it to the registration's bundle. No key leaves its
-//! memory, so the operator needs no right to any Secret.
+//! memory, so the operator needs no access to Secrets.
 
 use std::error::Error;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use refit_server::Tls;
 
-/// Begins each certificate in a bundle. Readers of PEM pass over such lines.
+/// Precedes each certificate in a bundle. PEM parsers ignore such lines.
 const EXPIRY: &str = "# expires ";
 
-/// Each restart leaves one behind. A live replica whose own is pushed out adds it again.
-const MOST_IN_A_BUNDLE: usize = 24;
+/// Each restart leaves a certificate behind. A live replica adds its own again if it is dropped.
+const MAX_BUNDLE_SIZE: usize = 24;
 
 #[derive(Clone)]
 pub(super) struct Certificate {
@@ -26,7 +26,7 @@ impl Certificate {
         Ok(Self { tls, expires: Timestamp::now() + lifetime, pem })
     }
 
-    /// The bundle with this certificate in it. If it has to be added, those that have expired go.
+    /// The bundle with this certificate in it. Adding it also drops the expired ones.
     pub(super) fn added_to(&self, bundle: &str, now: Timestamp) -> String {
         if bundle.contains(&self.pem) {
             return bundle.to_owned();
@@ -40,7 +40,7 @@ impl Certificate {
         };
         let own = format!("{}\n{}", self.expires, self.pem);
         let entries: Vec<&str> = bundle.split(EXPIRY).filter(is_valid).chain([&*own]).collect();
-        let newest = &entries[entries.len().saturating_sub(MOST_IN_A_BUNDLE)..];
+        let newest = &entries[entries.len().saturating_sub(MAX_BUNDLE_SIZE)..];
         newest.iter().flat_map(|entry| [EXPIRY, entry]).collect()
     }
 }
@@ -64,6 +64,6 @@ mod tests {
 
         let restarts = (0..40).map(|_| Certificate::new("refit.svc", hours(9)).unwrap());
         let bundle = restarts.fold(bundle, |bundle, next| next.added_to(&bundle, now));
-        assert_eq!(bundle.matches("BEGIN CERTIFICATE").count(), MOST_IN_A_BUNDLE);
+        assert_eq!(bundle.matches("BEGIN CERTIFICATE").count(), MAX_BUNDLE_SIZE);
     }
 }

@@ -1,6 +1,6 @@
 //! The admission webhook, which holds a rollout in the very write that would start it.
 //!
-//! It only reads, and it never refuses: at worst a change becomes an ordinary rollout.
+//! It writes no object and denies no request: at worst a change becomes an ordinary rollout.
 
 mod certificate;
 pub(crate) mod decision;
@@ -15,7 +15,6 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
-
 use jiff::Timestamp;
 use refit_client::{Api, FIELD_MANAGER};
 use refit_executor::rollout_under_way;
@@ -28,14 +27,13 @@ use tracing::{info, warn};
 
 use self::certificate::Certificate;
 use self::decision::{AdmissionDecision, Write};
-
 use crate::{Replica, WebhookSettings};
 
 /// A review holds two objects, of at most 3 MiB each.
-const LARGEST_REVIEW: usize = 7 << 20;
+const MAX_REVIEW_BYTES: usize = 7 << 20;
 
-/// Well within the API server's patience, which is 5 s.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// Well within the registration's `timeoutSeconds` of 5.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How long API servers take to follow a change of the registration or of the Service's endpoints.
 const PROPAGATION: Duration = Duration::from_secs(2);
@@ -80,17 +78,17 @@ impl<'a> Webhook<'a> {
             let tls = self.certificate.borrow().tls.clone();
             tls.converse(stream, async |request| self.answer(request).await).await;
         });
-        tokio::join!(connections, self.stay_trusted());
+        tokio::join!(connections, self.keep_registered());
     }
 
-    /// Serves on while API servers may still send to this replica.
+    /// Waits, at shutdown, until API servers have stopped sending to this replica.
     pub(crate) async fn linger(&self) {
         if matches!(self.settings.endpoint, Endpoint::Service { .. }) {
             sleep(PROPAGATION).await;
         }
     }
 
-    async fn stay_trusted(&self) {
+    async fn keep_registered(&self) {
         loop {
             if let Err(error) = self.renew().await {
                 warn!(error, "cannot register the webhook's certificate");
@@ -126,7 +124,8 @@ impl<'a> Webhook<'a> {
 
     async fn answer(&self, request: Request) -> Response {
         let body =
-            timeout(PATIENCE, Limited::new(request.into_body(), LARGEST_REVIEW).collect()).await;
+            timeout(REQUEST_TIMEOUT, Limited::new(request.into_body(), MAX_REVIEW_BYTES).collect())
+                .await;
         let review = body
             .ok()
             .and_then(Result::ok)
@@ -153,7 +152,7 @@ impl<'a> Webhook<'a> {
     }
 
     async fn decide(&self, request: &Value) -> Option<(AdmissionDecision, Workload)> {
-        // Anyone can take this name, and gains an ordinary rollout by it.
+        // refit's own writes pass. Anyone who borrows its field manager only gets an ordinary rollout.
         let manager = request["options"]["fieldManager"].as_str().unwrap_or_default();
         if manager == FIELD_MANAGER {
             return None;
@@ -162,10 +161,10 @@ impl<'a> Webhook<'a> {
         let Ok(old) = parse::<Workload>(&request["oldObject"]) else {
             return Some((AdmissionDecision::Pass, new));
         };
-        let managers = &request["object"]["metadata"]["managedFields"];
-        let decision = match (Write { old: &old, new: &new, manager, managers }).decide() {
+        let managed_fields = &request["object"]["metadata"]["managedFields"];
+        let decision = match (Write { old: &old, new: &new, manager, managed_fields }).decide() {
             begin @ AdmissionDecision::Begin(_) => {
-                match timeout(PATIENCE, rollout_under_way(&self.api, &old)).await {
+                match timeout(REQUEST_TIMEOUT, rollout_under_way(&self.api, &old)).await {
                     Ok(Ok(false)) => begin,
                     Ok(Ok(true)) => AdmissionDecision::Roll(decision::UNFINISHED_ROLLOUT),
                     _ => {

@@ -1,4 +1,4 @@
-//! The `MutatingWebhookConfiguration`, which the chart makes or else the operator itself.
+//! The `MutatingWebhookConfiguration`, which the chart creates, or with `--webhook-url` the operator.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
@@ -42,7 +42,7 @@ impl Endpoint {
         }
     }
 
-    /// The one to listen on, unless something forwards to another.
+    /// The default port to listen on.
     pub fn port(&self) -> u16 {
         match self {
             Self::Url(url) => url.port_u16().unwrap_or(443),
@@ -55,7 +55,7 @@ fn all() -> ResourcePath {
     ResourcePath::resource(API_VERSION, "mutatingwebhookconfigurations", None)
 }
 
-/// Makes the API servers trust the certificate. Of replicas with different URLs, the leader's is used.
+/// Makes the API servers trust the certificate. If replicas have different URLs, the leader's wins.
 pub(super) async fn publish(
     api: &Api,
     endpoint: &Endpoint,

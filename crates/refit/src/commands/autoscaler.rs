@@ -1,10 +1,10 @@
-//! The settings of cluster-autoscaler that predictions of it follow.
+//! cluster-autoscaler's flags, for the commands that predict what it would do.
 
 use clap::ArgAction;
 use jiff::{SignedDuration, Timestamp};
 use refit_planner::drain::AutoscalerRules;
 
-/// How long cluster-autoscaler lets a system pod with no budget hold its node.
+/// How long cluster-autoscaler lets a system pod with no PodDisruptionBudget block scale-down.
 const SYSTEM_POD_TIMEOUT: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(clap::Args)]
@@ -12,13 +12,13 @@ pub(super) struct AutoscalerFlags {
     /// The label that names a node's pool [default: that of AKS, EKS, GKE or Karpenter]
     #[arg(long, value_name = "LABEL")]
     pool_label: Option<String>,
-    /// cluster-autoscaler's setting of this name
+    /// As in cluster-autoscaler: a node may be removed while less than this share of it is requested
     #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = percent)]
     scale_down_utilization_threshold: u8,
-    /// cluster-autoscaler's setting of this name, which is false on AKS
+    /// As in cluster-autoscaler: keep nodes whose pods use emptyDir or hostPath; AKS sets it to false
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     skip_nodes_with_local_storage: bool,
-    /// cluster-autoscaler's setting of this name
+    /// As in cluster-autoscaler: keep nodes that run kube-system pods
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     skip_nodes_with_system_pods: bool,
 }

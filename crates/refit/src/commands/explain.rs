@@ -20,7 +20,7 @@ use crate::output;
     refit explain node/node-7\n  \
     refit explain nodes")]
 pub(crate) struct Args {
-    /// pod/NAME, which if it runs is judged as if it did not; a workload, for one of its pods; node/NAME; or nodes, for a table of all
+    /// pod/NAME (a running pod is treated as pending), a workload as KIND/NAME, node/NAME, or nodes for a table of all
     #[arg(required_unless_present = "filenames", conflicts_with = "filenames", num_args = 1..=2)]
     target: Vec<String>,
     /// A pod or one workload, with any objects that it needs: a file, a folder or -

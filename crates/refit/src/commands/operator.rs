@@ -17,7 +17,7 @@ use crate::{daemon, output};
 )]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Args {
-    /// What it looks after
+    /// The features to run
     #[arg(
         long,
         value_name = "LIST",
@@ -25,16 +25,16 @@ pub(crate) struct Args {
         default_value = "in-place,nodes,volumes"
     )]
     features: Vec<Feature>,
-    /// Outside the cluster: where API servers reach its webhook, which it then registers
+    /// When running outside the cluster: the URL at which API servers reach the webhook, which is then registered
     #[arg(long, value_name = "URL", value_parser = Endpoint::url, group = "webhook")]
     webhook_url: Option<Endpoint>,
-    /// In the cluster: the Service of a webhook that is registered already
+    /// When running in the cluster: the Service of the webhook, which must already be registered
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = Endpoint::service, group = "webhook")]
     webhook_service: Option<Endpoint>,
     /// Where the webhook listens [default: the URL's port, or 9443]
     #[arg(long, value_name = "IP:PORT", requires = "webhook")]
     webhook_address: Option<SocketAddr>,
-    /// How long each certificate of the webhook is valid; it is replaced halfway
+    /// How long the webhook's certificate is valid; it is renewed after half that time
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = positive_duration)]
     certificate_lifetime: Duration,
     /// Serve /healthz, /readyz and /metrics here
@@ -46,20 +46,20 @@ pub(crate) struct Args {
     /// How to choose between pools that could take a pod
     #[arg(long, value_name = "MEASURE", default_value = "waste")]
     choose_by: Measure,
-    /// How often to look for nodes that are not needed, and for volumes that fill
+    /// How often to check for unneeded nodes and for volumes that are filling up
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = positive_duration)]
     scan_interval: Duration,
-    /// Leave its custom resource definitions and its namespace to whoever installs it
+    /// Do not create the CustomResourceDefinitions or the refit-system namespace
     #[arg(long)]
     skip_crds: bool,
     /// Log each pod's progress too
     #[arg(short, long)]
     verbose: bool,
-    /// Print its custom resource definitions, and exit
-    #[arg(long, group = "errand")]
+    /// Print the CustomResourceDefinitions and exit
+    #[arg(long, group = "one_off")]
     print_crds: bool,
-    /// Once it has stopped for good: remove its webhook, release every hold, and exit
-    #[arg(long, group = "errand")]
+    /// After stopping the operator: remove its webhook, release every hold, and exit
+    #[arg(long, group = "one_off")]
     uninstall: bool,
     #[command(flatten)]
     provider: ProviderFlags,

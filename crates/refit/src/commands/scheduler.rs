@@ -18,7 +18,7 @@ const DEFAULT_PORT: u16 = 10259;
     after_help = "Logs go to standard error, as JSON with -o json. In a cluster, install it with the Helm chart."
 )]
 pub(crate) struct Args {
-    /// Bind the pods with this schedulerName; default-scheduler takes kube-scheduler's place [default: refit]
+    /// Bind the pods with this schedulerName; use default-scheduler to replace kube-scheduler [default: refit]
     #[arg(long)]
     name: Option<String>,
     /// A KubeSchedulerConfiguration; a profile without a name takes --name
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     /// Schedule only while holding a lease, so that replicas can stand by [default: true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     leader_elect: Option<bool>,
-    /// Gates like DRADeviceTaints=true [default: the API server's, or the release's]
+    /// Feature gates, like DRADeviceTaints=true [default: the API server's, or the release's]
     #[arg(long, value_name = "GATES", value_delimiter = ',', value_parser = gate)]
     feature_gates: Vec<(String, bool)>,
     /// Serve health and metrics over HTTPS on this port, or with 0 not at all [default: 10259]
@@ -36,7 +36,7 @@ pub(crate) struct Args {
     /// The address to serve on
     #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
     bind_address: IpAddr,
-    /// The certificate to serve with [default: one that it signs itself]
+    /// The certificate to serve with [default: a self-signed one]
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
     tls_cert_file: Option<PathBuf>,
     /// The key of that certificate

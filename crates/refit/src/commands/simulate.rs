@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// Manifests to place beside the pending pods: a file, a folder or -; may be repeated
     #[arg(short, long = "filename", value_name = "PATH")]
     filenames: Vec<PathBuf>,
-    /// Read the folders inside a folder too
+    /// Read folders recursively
     #[arg(short = 'R', long)]
     recursive: bool,
     /// Add that many nodes like those of the pool; may be repeated
@@ -50,7 +50,7 @@ pub(crate) struct Args {
     bounds: Vec<(String, AutoscalingLimits)>,
     #[command(flatten)]
     autoscaler: AutoscalerFlags,
-    /// Also write a page that pictures the nodes before and after
+    /// Also write an HTML report of the nodes before and after
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
     #[command(flatten)]

@@ -26,9 +26,9 @@ pub(crate) struct Args {
 /// Writes a JSON `List` with one object on each line, as the objects arrive.
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = globals.connect().await?;
-    let mut gatherer = SnapshotLoader::new(&api).await?;
+    let mut loader = SnapshotLoader::new(&api).await?;
     let mut scope = globals.namespace.as_deref().filter(|_| !globals.all_namespaces);
-    if scope.is_none() && !gatherer.may_list_everywhere(Kind::Pod).await? {
+    if scope.is_none() && !loader.may_list_everywhere(Kind::Pod).await? {
         scope = Some(api.default_namespace());
         output::progress(&format!(
             "You may not read every namespace, so this covers only {}.",
@@ -50,11 +50,11 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
                 written = writeln!(out, "{object},");
             }
         };
-        if !gatherer.read(kind, scope, take).await? {
+        if !loader.read(kind, scope, take).await? {
             refused.push(kind.plural());
         }
     }
-    let _ = gatherer.read_feature_gates().await;
+    let _ = loader.read_feature_gates().await;
     if !args.no_kubelets {
         let questions = NodeQuestions {
             kubelet_settings: nodes.clone(),
@@ -62,10 +62,10 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             volume_use: nodes,
             ..NodeQuestions::default()
         };
-        gatherer.ask_kubelets(&questions).await;
+        loader.ask_kubelets(&questions).await;
     }
     written
-        .and_then(|()| writeln!(out, "{}\n]}}", gatherer.info().to_object()))
+        .and_then(|()| writeln!(out, "{}\n]}}", loader.info().to_object()))
         .and_then(|()| out.flush())
         .map_err(|error| Error::failed(format!("the snapshot cannot be written: {error}")))?;
 
