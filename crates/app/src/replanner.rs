@@ -32,12 +32,7 @@ impl Replanner for Planner {
         new: &BTreeSet<String>,
         options: &drain::Options,
     ) -> Result<u32, ReplanError> {
-        Ok(refit_planner::pool::count_on_real_nodes(
-            cluster(snapshot, settings)?,
-            old,
-            new,
-            options,
-        )?)
+        Ok(refit_planner::pool::nodes_needed(cluster(snapshot, settings)?, old, new, options)?)
     }
 
     fn nodes_to_remove(
@@ -46,7 +41,7 @@ impl Replanner for Planner {
         count: usize,
         busy: &BTreeSet<String>,
     ) -> BTreeSet<String> {
-        refit_planner::pool::pick(nodes, count, busy)
+        refit_planner::pool::nodes_to_remove(nodes, count, busy)
     }
 }
 

@@ -30,7 +30,7 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use refit_client::Api;
-use refit_pools::Choice;
+use refit_providers::ClusterName;
 use refit_server::listen;
 
 use crate::metrics::Metrics;
@@ -51,7 +51,7 @@ pub struct Settings {
 }
 
 pub struct NodeSettings {
-    pub provider: Option<Choice>,
+    pub provider: Option<ClusterName>,
     /// Where Cluster API's objects are.
     pub management: Api,
     pub chooses_by_price: bool,

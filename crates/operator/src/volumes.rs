@@ -14,7 +14,7 @@ use refit_model::plan::Operation;
 use refit_model::snapshot::{NodeQuestions, Snapshot};
 use refit_model::{Kind, Quantity, words};
 use refit_planner::Target;
-use refit_planner::autoscale::volumes::{Policy, Standing, Verdict};
+use refit_planner::autoscale::volumes::{ClaimState, Policy, Verdict};
 use refit_planner::expand::{self, Options, Request};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
@@ -246,36 +246,36 @@ async fn read(
 /// Returns the claim's state and what to say of it.
 fn decide(
     snapshot: &Snapshot,
-    Verdict { claim, standing, .. }: &Verdict,
+    Verdict { claim, state, .. }: &Verdict,
     attempts: &Attempts,
     growths: &mut Vec<Growth>,
 ) -> (&'static str, String) {
     use refit_model::expand::Progress::{
         DriverError, Infeasible, NeedsDetach, NodeError, RateLimited,
     };
-    match standing {
-        Standing::Roomy => ("Roomy", String::new()),
-        Standing::NotMeasured => (
+    match state {
+        ClaimState::Roomy => ("Roomy", String::new()),
+        ClaimState::NotMeasured => (
             "NotMeasured",
             "no kubelet has figures for it at this size; it may be unmounted or a block volume"
                 .to_owned(),
         ),
-        Standing::AtCeiling => (
+        ClaimState::AtCeiling => (
             "AtCeiling",
             format!("it is filling, and has {} already; raise spec.ceiling", claim.capacity()),
         ),
-        Standing::CoolingDown(until) => {
+        ClaimState::CoolingDown(until) => {
             ("CoolingDown", format!("it is filling, and may grow again at {until}"))
         }
-        Standing::RateLimited(until) => {
+        ClaimState::RateLimited(until) => {
             ("RateLimited", format!("its provider allows no more changes until {until}"))
         }
-        Standing::Growing(progress @ RateLimited(_)) => ("RateLimited", progress.to_string()),
-        Standing::Growing(
+        ClaimState::Growing(progress @ RateLimited(_)) => ("RateLimited", progress.to_string()),
+        ClaimState::Growing(
             progress @ (DriverError(_) | Infeasible(_) | NeedsDetach | NodeError(_)),
         ) => ("Stuck", progress.to_string()),
-        Standing::Growing(progress) => ("Growing", progress.to_string()),
-        Standing::ShouldGrow { to, why } => {
+        ClaimState::Growing(progress) => ("Growing", progress.to_string()),
+        ClaimState::ShouldGrow { to, why } => {
             let begun = match attempts.borrow().get(&claim.metadata.uid) {
                 Some(Attempt::UnderWay) => Ok(()),
                 Some(Attempt::Failed { why, .. }) => Err(why.clone()),

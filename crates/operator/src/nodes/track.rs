@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::duration;
 use refit_model::pool::{AutoscalingLimits, InstanceType, Machine, Pool, Price, State};
-use refit_planner::autoscale::{Outlook, Policy};
+use refit_planner::autoscale::{Policy, PoolAssessment};
 use tokio::time::{Instant, timeout};
 
 use super::tenure::Tenure;
@@ -33,7 +33,7 @@ pub(super) struct Track {
     pub seen: Option<Seen>,
     /// The reason and the message, if the pool is left alone.
     pub obstacle: Option<(&'static str, String)>,
-    pub outlook: Outlook,
+    pub outlook: PoolAssessment,
     pub tenure: Tenure,
     last_growth: Option<Timestamp>,
     /// Until when it gets no order, and why.
@@ -60,9 +60,9 @@ impl Track {
             resource,
             seen: None,
             obstacle: None,
-            outlook: Outlook {
-                likeness: written.template.as_ref().map(Into::into),
-                ..Outlook::default()
+            outlook: PoolAssessment {
+                template: written.template.as_ref().map(Into::into),
+                ..PoolAssessment::default()
             },
             tenure: Tenure::default(),
             last_growth: written.last_growth_time.map(|time| time.0),
@@ -140,9 +140,9 @@ impl Track {
             provision_timeout: spec.provision_timeout.0,
             utilization_percent: spec.scale_down.utilization_percent,
             unneeded: self.tenure.unneeded(),
-            set_back: self.tenure.set_back_nodes(),
-            remembered: self.outlook.likeness.clone(),
-            declared: (&spec.template).into(),
+            failed_drains: self.tenure.set_back_nodes(),
+            observed_template: self.outlook.template.clone(),
+            declared_template: (&spec.template).into(),
         })
     }
 
@@ -151,9 +151,13 @@ impl Track {
     }
 
     /// Takes in a round's result. Returns why, if the pool's missing nodes are now given up on.
-    pub(super) fn learn(&mut self, mut outlook: Outlook, now: Timestamp) -> Option<String> {
-        outlook.verdicts.take().into_iter().for_each(|verdicts| self.tenure.learn(verdicts, now));
-        self.busy_since = self.busy_since.filter(|_| outlook.order.is_some());
+    pub(super) fn learn(&mut self, mut outlook: PoolAssessment, now: Timestamp) -> Option<String> {
+        outlook
+            .unremovable_reasons
+            .take()
+            .into_iter()
+            .for_each(|verdicts| self.tenure.learn(verdicts, now));
+        self.busy_since = self.busy_since.filter(|_| outlook.target_size.is_some());
         self.outlook = outlook;
         if self.outlook.missing == 0 {
             // They came after all.
@@ -201,7 +205,7 @@ impl Track {
             // Its own earlier order is worth waiting for.
             Err(ProviderError::Busy(_))
                 if now < *self.busy_since.get_or_insert(now) + PATIENCE_WHEN_BUSY
-                    || self.outlook.coming > 0 =>
+                    || self.outlook.upcoming > 0 =>
             {
                 Ok(false)
             }
@@ -234,7 +238,7 @@ impl Track {
             Some(until) => {
                 ("RecentlyGrown", format!("the pool has just grown, so it stays until {until}"))
             }
-            None if self.outlook.coming > 0
+            None if self.outlook.upcoming > 0
                 || matches!(seen.pool.state, State::Changing(_) | State::Deleting) =>
             {
                 ("PoolChanging", "its provider is at work on the pool".to_owned())
@@ -256,7 +260,7 @@ impl Track {
             (None, None) => ready(true, "Scaling", ""),
         };
         let expected = outlook
-            .order
+            .target_size
             .unwrap_or(outlook.nodes + if self.has_given_up { 0 } else { outlook.missing });
         let can_grow =
             |holds, reason, message| Condition::new(earlier, "CanGrow", holds, reason, message);
@@ -272,7 +276,7 @@ impl Track {
             observed_generation: self.resource.metadata.generation,
             conditions: vec![ready, can_grow],
             ready_nodes: outlook.ready,
-            wanted_nodes: expected.saturating_sub(if outlook.order.is_some() {
+            wanted_nodes: expected.saturating_sub(if outlook.target_size.is_some() {
                 0
             } else {
                 unneeded
@@ -296,7 +300,7 @@ impl Track {
                 .unwrap_or_default(),
             last_growth_time: self.last_growth.map(Time),
             backoff_until: self.backoff(now).map(|(until, _)| Time(*until)),
-            template: outlook.likeness.clone().map(Into::into),
+            template: outlook.template.clone().map(Into::into),
         }
     }
 }

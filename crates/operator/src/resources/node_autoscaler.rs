@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use kube::CustomResource;
 use refit_model::objects;
-use refit_planner::autoscale::Likeness;
+use refit_planner::autoscale;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -160,7 +160,7 @@ pub(crate) struct NodeStatus {
     pub message: String,
 }
 
-impl From<&NodeTemplate> for Likeness {
+impl From<&NodeTemplate> for autoscale::NodeTemplate {
     fn from(NodeTemplate { labels, taints, allocatable }: &NodeTemplate) -> Self {
         let taint = |Taint { key, value, effect }| objects::Taint { key, value, effect };
         Self {
@@ -174,8 +174,10 @@ impl From<&NodeTemplate> for Likeness {
     }
 }
 
-impl From<Likeness> for NodeTemplate {
-    fn from(Likeness { labels, taints, allocatable }: Likeness) -> Self {
+impl From<autoscale::NodeTemplate> for NodeTemplate {
+    fn from(
+        autoscale::NodeTemplate { labels, taints, allocatable }: autoscale::NodeTemplate,
+    ) -> Self {
         let taint = |objects::Taint { key, value, effect }| Taint { key, value, effect };
         Self {
             labels,

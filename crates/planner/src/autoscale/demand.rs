@@ -8,8 +8,8 @@ use refit_model::objects::{Meta, Pod};
 use refit_model::{Field, Quantity, Resource, duration};
 
 use super::members::Members;
-use super::shrinkage::rules;
-use super::{Assessment, Crowded, Fleet};
+use super::scale_down::rules;
+use super::{Assessment, Autoscaler, DeferredResize};
 use crate::drain::{ScaleDownChecker, SnapshotIndex, fewest_pods_covering, is_expendable};
 use crate::simulator::Simulator;
 
@@ -20,14 +20,14 @@ pub(super) type Demand = BTreeMap<PodId, Meta>;
 
 /// Places those that fit a node that is there, which the scheduler will soon see too.
 pub(super) fn gather(
-    fleet: &Fleet,
+    autoscaler: &Autoscaler,
     members: &[Members],
     simulator: &mut Simulator,
     assessment: &mut Assessment,
 ) -> Demand {
     let mut demand = Demand::new();
-    let pending = fleet.pods.iter().filter(|pod| pod.is_unschedulable).map(|pod| pod.unpack());
-    for pod in pending.filter(|pod| is_worth_a_node(fleet, pod)) {
+    let pending = autoscaler.pods.iter().filter(|pod| pod.is_unschedulable).map(|pod| pod.unpack());
+    for pod in pending.filter(|pod| is_worth_a_node(autoscaler, pod)) {
         let Some(id) = simulator.engine.find_pod(&pod.metadata.namespace, pod.name()) else {
             continue;
         };
@@ -40,17 +40,19 @@ pub(super) fn gather(
                 | CycleStatus::Error(why)
                 | CycleStatus::Unknown(why),
             ) => {
-                assessment.unhelped.push((pod.metadata, why));
+                assessment.unschedulable.push((pod.metadata, why));
             }
         }
     }
     let deferred: BTreeSet<&str> =
-        fleet.pods.iter().filter(|pod| pod.is_deferred).map(|pod| &*pod.node).collect();
+        autoscaler.pods.iter().filter(|pod| pod.is_deferred).map(|pod| &*pod.node).collect();
     let ours = members.iter().filter(|one| one.acts()).flat_map(|one| &one.ready);
     for name in ours.map(|node| &node.metadata.name).filter(|name| deferred.contains(name.as_str()))
     {
         let Some(node) = simulator.engine.find_node(name) else { continue };
-        let Some((crowded, asker, leaving)) = make_way(fleet, simulator, node) else { continue };
+        let Some((deferred_resizes, asker, leaving)) = make_way(autoscaler, simulator, node) else {
+            continue;
+        };
         simulator.engine.set_cordon(node, true);
         let mut homeless = leaving;
         homeless.retain(|pod| {
@@ -58,20 +60,20 @@ pub(super) fn gather(
             settle(simulator, *pod) != Ok(true)
         });
         if homeless.is_empty() {
-            assessment.crowded.push(crowded);
-        } else if !fleet.stuck.contains(name) {
+            assessment.deferred_resizes.push(deferred_resizes);
+        } else if !autoscaler.stuck.contains(name) {
             demand.extend(homeless.into_iter().map(|pod| (pod, asker.clone())));
         }
     }
     demand
 }
 
-fn is_worth_a_node(fleet: &Fleet, pod: &Pod) -> bool {
+fn is_worth_a_node(autoscaler: &Autoscaler, pod: &Pod) -> bool {
     let delay = pod.metadata.annotation(DELAY).and_then(|text| duration::parse(text).ok());
     pod.status.nominated_node_name.is_empty()
         && !pod.belongs_to_node()
         && !is_expendable(pod)
-        && !delay.is_some_and(|delay| fleet.is_younger(&pod.metadata, delay))
+        && !delay.is_some_and(|delay| autoscaler.is_younger(&pod.metadata, delay))
 }
 
 fn settle(simulator: &mut Simulator, pod: PodId) -> Result<bool, CycleStatus> {
@@ -82,12 +84,12 @@ fn settle(simulator: &mut Simulator, pod: PodId) -> Result<bool, CycleStatus> {
 
 /// The first pod that waits to grow there, and the fewest others that would have to leave.
 fn make_way(
-    fleet: &Fleet,
+    autoscaler: &Autoscaler,
     simulator: &mut Simulator,
     node: NodeId,
-) -> Option<(Crowded, Meta, Vec<PodId>)> {
+) -> Option<(DeferredResize, Meta, Vec<PodId>)> {
     let found = simulator.engine.node(node).clone();
-    let packed = fleet.pods.iter().filter(|pod| pod.node == found.metadata.name);
+    let packed = autoscaler.pods.iter().filter(|pod| pod.node == found.metadata.name);
     let pods: Vec<Pod> = packed.map(|pod| pod.unpack()).filter(|pod| !pod.is_finished()).collect();
     let lack = Resource::ALL.map(|resource| {
         let needs = |pod: &Pod| {
@@ -104,7 +106,8 @@ fn make_way(
     if others.iter().any(|pod| !pod.is_active()) {
         return None;
     }
-    let (index, rules) = (SnapshotIndex::with_pods(simulator.snapshot, &pods), rules(fleet, 0));
+    let (index, rules) =
+        (SnapshotIndex::with_pods(simulator.snapshot, &pods), rules(autoscaler, 0));
     let judge = ScaleDownChecker::new(simulator, &index, &rules);
     let movable = others
         .into_iter()
@@ -114,10 +117,10 @@ fn make_way(
     let leaving = leaving
         .iter()
         .filter_map(|pod| simulator.engine.find_pod(&pod.metadata.namespace, pod.name()));
-    let crowded = Crowded {
+    let deferred_resizes = DeferredResize {
         node: found.metadata.name,
         lack,
         growing: growing.iter().map(|pod| pod.key()).collect(),
     };
-    Some((crowded, growing.first()?.metadata.clone(), leaving.collect()))
+    Some((deferred_resizes, growing.first()?.metadata.clone(), leaving.collect()))
 }

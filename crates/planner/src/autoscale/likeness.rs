@@ -6,7 +6,7 @@ use refit_model::objects::{Labels, Node, ResourceList, Taint};
 use refit_model::pool::{ARCHITECTURE, Basis, INSTANCE_TYPE, Pool, Provider, ZONE};
 
 use super::members::Members;
-use super::{Fleet, Policy};
+use super::{Autoscaler, Policy};
 use crate::GPU;
 use crate::pool::NodeModel;
 
@@ -15,13 +15,13 @@ const REGION: &str = "topology.kubernetes.io/region";
 
 /// What the nodes of a pool have in common.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Likeness {
+pub struct NodeTemplate {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub allocatable: ResourceList,
 }
 
-impl Likeness {
+impl NodeTemplate {
     pub(super) fn of(nodes: &[&Node]) -> Option<Self> {
         let Node { metadata, spec, status } = typical(nodes.first()?, nodes);
         let (mut labels, mut taints) = (metadata.labels, spec.taints);
@@ -49,16 +49,16 @@ fn typical(node: &Node, all: &[&Node]) -> Node {
 }
 
 /// The extended resources that each node of the pool should come to have.
-pub(super) fn devices(fleet: &Fleet, pool: &Pool, policy: &Policy) -> BTreeSet<String> {
+pub(super) fn devices(autoscaler: &Autoscaler, pool: &Pool, policy: &Policy) -> BTreeSet<String> {
     let lists = policy
-        .remembered
+        .observed_template
         .iter()
-        .chain([&policy.declared])
+        .chain([&policy.declared_template])
         .flat_map(|likeness| &likeness.allocatable);
     let named = lists.filter(|(name, count)| name.contains('/') && count.is_positive());
-    let has_gpus = fleet.inventory.size(&pool.size).is_some_and(|size| size.gpus > 0);
+    let has_gpus = autoscaler.inventory.size(&pool.size).is_some_and(|size| size.gpus > 0);
     let named: BTreeSet<String> = named.map(|(name, _)| name.clone()).collect();
-    if named.is_empty() && has_gpus && policy.remembered.is_none() {
+    if named.is_empty() && has_gpus && policy.observed_template.is_none() {
         [GPU.to_owned()].into()
     } else {
         named
@@ -66,17 +66,21 @@ pub(super) fn devices(fleet: &Fleet, pool: &Pool, policy: &Policy) -> BTreeSet<S
 }
 
 /// One node for each zone, those of the emptiest zones first. None if nothing says how large they are.
-pub(super) fn models(fleet: &Fleet, members: &Members) -> Vec<Node> {
+pub(super) fn models(autoscaler: &Autoscaler, members: &Members) -> Vec<Node> {
     let mut zones = BTreeMap::<Option<String>, (usize, Node)>::new();
     // The newest is the most like the next.
     for node in members.ready.iter().rev() {
         let zone = node.metadata.label(ZONE).map(str::to_owned);
         zones.entry(zone).or_insert_with(|| (0, typical(node, &members.ready))).0 += 1;
     }
-    let any =
-        zones.values().next().map_or_else(|| imagine(fleet, members), |(_, node)| node.clone());
-    for zone in members.pool.zones.iter().map(|zone| zone_label(fleet, zone)) {
-        zones.entry(Some(zone.clone())).or_insert_with(|| (0, moved_to(fleet, any.clone(), &zone)));
+    let any = zones
+        .values()
+        .next()
+        .map_or_else(|| imagine(autoscaler, members), |(_, node)| node.clone());
+    for zone in members.pool.zones.iter().map(|zone| zone_label(autoscaler, zone)) {
+        zones
+            .entry(Some(zone.clone()))
+            .or_insert_with(|| (0, moved_to(autoscaler, any.clone(), &zone)));
     }
     let mut models: Vec<(usize, Node)> = zones.into_values().collect();
     if models.is_empty() {
@@ -92,19 +96,20 @@ pub(super) fn models(fleet: &Fleet, members: &Members) -> Vec<Node> {
 }
 
 /// From the last node that the pool had, or else from what its provider says, and then the user.
-fn imagine(fleet: &Fleet, Members { pool, policy, .. }: &Members) -> Node {
-    let (provider, mut node) = (fleet.inventory.provider, Node::default());
+fn imagine(autoscaler: &Autoscaler, Members { pool, policy, .. }: &Members) -> Node {
+    let (provider, mut node) = (autoscaler.inventory.provider, Node::default());
     // A copy has its own name in each label that has the name of its model.
     "new node".clone_into(&mut node.metadata.name);
-    let is_same_size = |found: &&Likeness| {
+    let is_same_size = |found: &&NodeTemplate| {
         found.labels.get(INSTANCE_TYPE).is_none_or(|size| size.eq_ignore_ascii_case(&pool.size))
     };
-    if let Some(remembered) = policy.remembered.as_ref().filter(is_same_size) {
-        remembered.lay_over(&mut node);
+    if let Some(observed_template) = policy.observed_template.as_ref().filter(is_same_size) {
+        observed_template.lay_over(&mut node);
         // Cluster API's taints may come from a bootstrap file, so only a node shows them.
         node.spec.taints.retain(|_| provider == Some(Provider::ClusterApi));
     } else {
-        let model = NodeModel::new(&fleet.snapshot, &fleet.inventory, pool, None, &pool.size);
+        let model =
+            NodeModel::new(&autoscaler.snapshot, &autoscaler.inventory, pool, None, &pool.size);
         let pool_labels: &[&str] = match provider {
             Some(Provider::Aks) => &["agentpool", "kubernetes.azure.com/agentpool"],
             Some(Provider::Eks) => &["eks.amazonaws.com/nodegroup"],
@@ -118,14 +123,14 @@ fn imagine(fleet: &Fleet, Members { pool, policy, .. }: &Members) -> Node {
         let labels = labels
             .into_iter()
             .chain(pool_labels.iter().map(|key| (*key, &*pool.name)))
-            .chain(region(fleet).map(|region| (REGION, region)));
+            .chain(region(autoscaler).map(|region| (REGION, region)));
         node.metadata.labels =
             labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
         node.status.allocatable = model.allocatable;
         if model.basis == Basis::Estimate {
             // A provider does not say, and other pools are the best guess.
             let disks =
-                fleet.snapshot.nodes.values().filter_map(|other| {
+                autoscaler.snapshot.nodes.values().filter_map(|other| {
                     other.status.allocatable.get_key_value("ephemeral-storage")
                 });
             node.status.allocatable.extend(disks.min().map(|(name, size)| (name.clone(), *size)));
@@ -135,27 +140,31 @@ fn imagine(fleet: &Fleet, Members { pool, policy, .. }: &Members) -> Node {
         .allocatable
         .entry("pods".to_owned())
         .or_insert(refit_model::Quantity::from_millis(110_000));
-    Likeness { labels: pool.labels.clone(), taints: pool.taints.clone(), ..Likeness::default() }
-        .lay_over(&mut node);
-    policy.declared.lay_over(&mut node);
+    NodeTemplate {
+        labels: pool.labels.clone(),
+        taints: pool.taints.clone(),
+        ..NodeTemplate::default()
+    }
+    .lay_over(&mut node);
+    policy.declared_template.lay_over(&mut node);
     node
 }
 
-fn region(fleet: &Fleet) -> Option<&str> {
-    fleet.snapshot.nodes.values().find_map(|node| node.metadata.label(REGION))
+fn region(autoscaler: &Autoscaler) -> Option<&str> {
+    autoscaler.snapshot.nodes.values().find_map(|node| node.metadata.label(REGION))
 }
 
 /// AKS numbers its zones, and labels nodes with the region too.
-fn zone_label(fleet: &Fleet, zone: &str) -> String {
-    match (fleet.inventory.provider, region(fleet)) {
+fn zone_label(autoscaler: &Autoscaler, zone: &str) -> String {
+    match (autoscaler.inventory.provider, region(autoscaler)) {
         (Some(Provider::Aks), Some(region)) => format!("{region}-{zone}"),
         _ => zone.to_owned(),
     }
 }
 
 /// Storage drivers have labels of their own that name the zone.
-fn moved_to(fleet: &Fleet, mut node: Node, zone: &str) -> Node {
-    let keys = [&node].into_iter().chain(fleet.snapshot.nodes.values()).find_map(|example| {
+fn moved_to(autoscaler: &Autoscaler, mut node: Node, zone: &str) -> Node {
+    let keys = [&node].into_iter().chain(autoscaler.snapshot.nodes.values()).find_map(|example| {
         let (own, mut labels) = (example.metadata.label(ZONE)?, example.metadata.labels.clone());
         labels.retain(|_, value| value == own);
         Some(labels.into_keys())

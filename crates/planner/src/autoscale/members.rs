@@ -5,7 +5,7 @@ use refit_model::objects::Node;
 use refit_model::plan::Finding;
 use refit_model::pool::{self, Pool, Provider, ProviderIdSet};
 
-use super::{Fleet, Likeness, Outlook, Policy, likeness};
+use super::{Autoscaler, NodeTemplate, Policy, PoolAssessment, likeness};
 
 pub(super) struct Members<'a> {
     pub pool: &'a Pool,
@@ -20,27 +20,29 @@ pub(super) struct Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    pub(super) fn of(fleet: &'a Fleet, pool: &'a Pool, policy: &'a Policy) -> Self {
-        let mut nodes = fleet.inventory.nodes_of(&fleet.snapshot, &pool.name);
+    pub(super) fn of(autoscaler: &'a Autoscaler, pool: &'a Pool, policy: &'a Policy) -> Self {
+        let mut nodes = autoscaler.inventory.nodes_of(&autoscaler.snapshot, &pool.name);
         nodes.sort_by_key(|node| &node.metadata.creation_timestamp);
-        let refusal = refusal(fleet, pool, &nodes);
-        let machines = fleet.inventory.machines.get(&pool.name).map_or(&[][..], Vec::as_slice);
+        let refusal = refusal(autoscaler, pool, &nodes);
+        let machines = autoscaler.inventory.machines.get(&pool.name).map_or(&[][..], Vec::as_slice);
         if nodes.len() > pool.count as usize {
             // A Node object outlives its machine for a while.
             let roster = ProviderIdSet::of(machines);
             nodes.retain(|node| roster.has(node));
         }
         let has_slices = |node: &Node| {
-            fleet
+            autoscaler
                 .snapshot
                 .device_objects
                 .iter()
                 .any(|slice| slice["spec"]["nodeName"] == node.metadata.name)
         };
         // The drivers of devices and volumes start some time after the node is ready.
-        let (devices, expects_slices) =
-            (likeness::devices(fleet, pool, policy), nodes.iter().any(|node| has_slices(node)));
-        let labels = policy.remembered.iter().flat_map(|likeness| likeness.labels.keys());
+        let (devices, expects_slices) = (
+            likeness::devices(autoscaler, pool, policy),
+            nodes.iter().any(|node| has_slices(node)),
+        );
+        let labels = policy.observed_template.iter().flat_map(|likeness| likeness.labels.keys());
         let topology: Vec<&String> = labels.filter(|key| key.starts_with("topology.")).collect();
         let lacks_drivers = |node: &Node| {
             let has = |name: &String| {
@@ -52,7 +54,7 @@ impl<'a> Members<'a> {
         };
         let (starting, rest): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| {
             (!node.takes_pods() || lacks_drivers(node))
-                && fleet.is_younger(&node.metadata, policy.provision_timeout)
+                && autoscaler.is_younger(&node.metadata, policy.provision_timeout)
         });
         let (ready, broken) = rest.into_iter().partition(|node: &&Node| node.takes_pods());
         let unjoined = machines.len().saturating_sub(nodes.len()).try_into().unwrap_or(u32::MAX);
@@ -78,7 +80,7 @@ impl<'a> Members<'a> {
         self.nodes() + if self.policy.expects_nodes { missing } else { missing.min(self.unjoined) }
     }
 
-    pub(super) fn coming(&self) -> u32 {
+    pub(super) fn upcoming(&self) -> u32 {
         count(&self.starting) + if self.policy.expects_nodes { self.missing() } else { 0 }
     }
 
@@ -91,15 +93,15 @@ impl<'a> Members<'a> {
         }
     }
 
-    pub(super) fn outlook(&self) -> Outlook {
-        Outlook {
+    pub(super) fn outlook(&self) -> PoolAssessment {
+        PoolAssessment {
             nodes: self.nodes(),
             ready: count(&self.ready),
             missing: self.missing(),
-            coming: self.coming(),
+            upcoming: self.upcoming(),
             refusal: self.refusal.clone(),
-            likeness: Likeness::of(&self.ready).or(self.policy.remembered.clone()),
-            ..Outlook::default()
+            template: NodeTemplate::of(&self.ready).or(self.policy.observed_template.clone()),
+            ..PoolAssessment::default()
         }
     }
 }
@@ -108,18 +110,18 @@ fn count(nodes: &[&Node]) -> u32 {
     nodes.len().try_into().unwrap_or(u32::MAX)
 }
 
-fn refusal(fleet: &Fleet, pool: &Pool, nodes: &[&Node]) -> Option<Finding> {
+fn refusal(autoscaler: &Autoscaler, pool: &Pool, nodes: &[&Node]) -> Option<Finding> {
     let (code, message) = if !nodes.is_empty()
-        && fleet.inventory.is_elsewhere(&fleet.snapshot, Some(&pool.name))
+        && autoscaler.inventory.is_elsewhere(&autoscaler.snapshot, Some(&pool.name))
     {
         (Code::WrongCluster, "none of its machines is a node of this cluster; check which cluster the operator was given".to_owned())
     } else {
-        (Code::ManagedElsewhere, pool.objection.clone().or_else(|| rival(fleet, pool, nodes))?)
+        (Code::ManagedElsewhere, pool.objection.clone().or_else(|| rival(autoscaler, pool, nodes))?)
     };
     Some(Finding::new(code, pool::object(&pool.name), message))
 }
 
-fn rival(fleet: &Fleet, pool: &Pool, nodes: &[&Node]) -> Option<String> {
+fn rival(autoscaler: &Autoscaler, pool: &Pool, nodes: &[&Node]) -> Option<String> {
     let mut taints = nodes.iter().flat_map(|node| &node.spec.taints);
     if let Some(taint) = taints.find(|taint| taint.key.ends_with("ClusterAutoscaler")) {
         return Some(format!(
@@ -128,7 +130,7 @@ fn rival(fleet: &Fleet, pool: &Pool, nodes: &[&Node]) -> Option<String> {
         ));
     }
     let bounds = pool.settings.bounds?;
-    match fleet.inventory.provider? {
+    match autoscaler.inventory.provider? {
         Provider::Aks => Some(format!(
             "AKS autoscales it from {bounds}; turn that off with `az aks nodepool update --disable-cluster-autoscaler`"
         )),
@@ -137,7 +139,7 @@ fn rival(fleet: &Fleet, pool: &Pool, nodes: &[&Node]) -> Option<String> {
         )),
         // Every managed node group has bounds, and the tags that cluster-autoscaler looks for.
         Provider::Eks => {
-            let mut owners = fleet.pods.iter().map(|pod| &pod.owner);
+            let mut owners = autoscaler.pods.iter().map(|pod| &pod.owner);
             let found = owners.find(|owner| {
                 bounds.max > bounds.min.max(1) && owner.name.contains("cluster-autoscaler")
             })?;

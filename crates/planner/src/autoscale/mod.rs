@@ -4,13 +4,13 @@
 //! little memory.
 
 mod demand;
-mod growth;
 mod likeness;
 mod members;
-mod shrinkage;
+mod scale_down;
+mod scale_up;
 pub mod volumes;
 
-pub use likeness::Likeness;
+pub use likeness::NodeTemplate;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -29,7 +29,7 @@ use crate::drain::{self, Shortfall};
 use crate::pool::Inventory;
 use crate::simulator::{Cluster, Simulator};
 
-pub struct Fleet {
+pub struct Autoscaler {
     /// It has no pods.
     pub snapshot: Snapshot,
     pub pods: Vec<Arc<PackedPod>>,
@@ -57,50 +57,50 @@ pub struct Policy {
     /// Those that were last time. They are looked at first, so that the choice holds still.
     pub unneeded: BTreeSet<String>,
     /// Those that could not be drained. They are looked at last, so that others get their turn.
-    pub set_back: BTreeSet<String>,
-    pub remembered: Option<Likeness>,
+    pub failed_drains: BTreeSet<String>,
+    pub observed_template: Option<NodeTemplate>,
     /// What the user says that its nodes have, beyond that. Live nodes are believed instead.
-    pub declared: Likeness,
+    pub declared_template: NodeTemplate,
 }
 
 #[derive(Debug, Default)]
 pub struct Assessment {
     /// By pool.
-    pub pools: BTreeMap<String, Outlook>,
+    pub pools: BTreeMap<String, PoolAssessment>,
     /// The pending pods that no new node would help, each with the reason.
-    pub unhelped: Vec<(Meta, String)>,
+    pub unschedulable: Vec<(Meta, String)>,
     /// Nodes with a deferred resize, whose other pods have somewhere to go.
-    pub crowded: Vec<Crowded>,
+    pub deferred_resizes: Vec<DeferredResize>,
 }
 
 #[derive(Debug, Default)]
-pub struct Outlook {
+pub struct PoolAssessment {
     pub nodes: u32,
     pub ready: u32,
     /// Ordered, and not yet a node.
     pub missing: u32,
     /// Missing or starting, and counted on.
-    pub coming: u32,
+    pub upcoming: u32,
     /// The count to ask the provider for, if it must grow.
-    pub order: Option<u32>,
+    pub target_size: Option<u32>,
     /// The pods that the order is for.
-    pub helped: Vec<Meta>,
+    pub triggering_pods: Vec<Meta>,
     /// Why refit must leave the pool alone.
     pub refusal: Option<Finding>,
-    pub likeness: Option<Likeness>,
+    pub template: Option<NodeTemplate>,
     /// What keeps each node, or nothing if it is not needed. The emptiest come first.
-    pub verdicts: Option<Vec<(String, Vec<UnremovableReason>)>>,
+    pub unremovable_reasons: Option<Vec<(String, Vec<UnremovableReason>)>>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Crowded {
+pub struct DeferredResize {
     pub node: String,
     lack: Shortfall,
     /// The keys of the pods that are to grow.
     growing: BTreeSet<String>,
 }
 
-impl Fleet {
+impl Autoscaler {
     /// Nodes are judged only if `judges_nodes` and no pool must grow, as that should not wait.
     pub fn assess(&self, judges_nodes: bool) -> Result<Assessment, String> {
         let members: Vec<Members> = self
@@ -113,7 +113,7 @@ impl Fleet {
         let mut assessment = Assessment { pools: pools.collect(), ..Assessment::default() };
 
         let mut snapshot = self.snapshot.clone();
-        let spares = growth::add_spares(self, &members, &mut snapshot);
+        let spares = scale_up::add_spares(self, &members, &mut snapshot);
         if !spares.is_empty() {
             let daemons = self.pods.iter().filter(|pod| pod.owner.drain_strategy().stays_on_node());
             let by_owner: HashMap<_, _> = daemons.map(|pod| (&pod.owner, pod)).collect();
@@ -123,17 +123,17 @@ impl Fleet {
         if let Some(reason) = simulator.incomplete_reason() {
             return Err(reason.to_owned());
         }
-        growth::plan(self, &members, &mut simulator, &spares, &mut assessment);
+        scale_up::plan(self, &members, &mut simulator, &spares, &mut assessment);
         let must_grow =
-            |one: &Members| one.acts() && assessment.pools[&one.pool.name].order.is_some();
+            |one: &Members| one.acts() && assessment.pools[&one.pool.name].target_size.is_some();
         if judges_nodes && !members.iter().any(must_grow) {
-            shrinkage::judge(self, &members, &mut simulator, &mut assessment);
+            scale_down::judge(self, &members, &mut simulator, &mut assessment);
         }
         Ok(assessment)
     }
 
     /// Drains and deletes these nodes of the pool, which must just have been found unneeded.
-    pub fn removal(&self, pool: &Pool, nodes: &BTreeSet<String>) -> Result<Plan, String> {
+    pub fn plan_scale_down(&self, pool: &Pool, nodes: &BTreeSet<String>) -> Result<Plan, String> {
         let cluster =
             Cluster { snapshot: self.around(nodes), pods: self.pod_table(), ..Cluster::default() };
         let (mut plan, inventory, name) = (Plan::default(), &self.inventory, &pool.name);
@@ -156,7 +156,10 @@ impl Fleet {
     }
 
     /// Moves other pods off the node, each replacement first.
-    pub fn room(&self, Crowded { node, lack, growing }: &Crowded) -> Result<Plan, String> {
+    pub fn plan_make_room(
+        &self,
+        DeferredResize { node, lack, growing }: &DeferredResize,
+    ) -> Result<Plan, String> {
         let (snapshot, shortfalls) =
             (self.around(&[node.clone()].into()), [(node.clone(), *lack)].into());
         drain::make_room(&snapshot, || self.pod_table(), &shortfalls, growing, &Options::default())

@@ -34,7 +34,7 @@ pub struct History {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Standing {
+pub enum ClaimState {
     Roomy,
     ShouldGrow {
         to: Quantity,
@@ -50,7 +50,7 @@ pub enum Standing {
 
 pub struct Verdict<'a> {
     pub claim: &'a PersistentVolumeClaim,
-    pub standing: Standing,
+    pub state: ClaimState,
     /// In percent, of its bytes and of its inodes.
     pub used: Option<[u64; 2]>,
     pub history: History,
@@ -86,13 +86,13 @@ impl Policy {
             self.even_out(snapshot, &mut verdicts);
         }
         for verdict in
-            verdicts.iter_mut().filter(|one| matches!(one.standing, Standing::ShouldGrow { .. }))
+            verdicts.iter_mut().filter(|one| matches!(one.state, ClaimState::ShouldGrow { .. }))
         {
             let grown_at = &verdict.history.grown_at;
             let allowed = changes_allowed_a_day(snapshot, verdict.claim).unwrap_or(usize::MAX);
             let next = grown_at.len().checked_sub(allowed).map(|index| grown_at[index] + DAY);
             if let Some(next) = next.filter(|next| now < *next) {
-                verdict.standing = Standing::RateLimited(next);
+                verdict.state = ClaimState::RateLimited(next);
             }
         }
         verdicts
@@ -139,23 +139,23 @@ impl Policy {
                 measures.into_iter().find(|(used, limit, _)| *used >= u64::from(*limit))?;
             Some(format!("{used}% of its {what} are used"))
         });
-        let standing = match (why, cooled.filter(|then| now < *then)) {
-            _ if progress != Progress::Done => Standing::Growing(progress),
-            _ if used.is_none() => Standing::NotMeasured,
-            (None, _) => Standing::Roomy,
-            _ if capacity >= self.ceiling => Standing::AtCeiling,
-            (_, Some(until)) => Standing::CoolingDown(until),
+        let state = match (why, cooled.filter(|then| now < *then)) {
+            _ if progress != Progress::Done => ClaimState::Growing(progress),
+            _ if used.is_none() => ClaimState::NotMeasured,
+            (None, _) => ClaimState::Roomy,
+            _ if capacity >= self.ceiling => ClaimState::AtCeiling,
+            (_, Some(until)) => ClaimState::CoolingDown(until),
             (Some(why), None) => {
-                Standing::ShouldGrow { to: self.step.on_top_of(capacity).min(self.ceiling), why }
+                ClaimState::ShouldGrow { to: self.step.on_top_of(capacity).min(self.ceiling), why }
             }
         };
-        Verdict { claim, standing, used, history }
+        Verdict { claim, state, used, history }
     }
 
     /// The claims of one template all get the largest size that any of them asks for or should.
     fn even_out(&self, snapshot: &Snapshot, verdicts: &mut [Verdict]) {
-        let size = |one: &Verdict| match &one.standing {
-            Standing::ShouldGrow { to, .. } => *to,
+        let size = |one: &Verdict| match &one.state {
+            ClaimState::ShouldGrow { to, .. } => *to,
             _ => one.claim.requested(),
         };
         for set in &snapshot.workloads {
@@ -171,9 +171,9 @@ impl Policy {
                 let to = largest.min(self.ceiling);
                 for one in verdicts.iter_mut().filter(|one| is_member(one)) {
                     if size(one).max(one.claim.capacity()) < to
-                        && !matches!(one.standing, Standing::Growing(_))
+                        && !matches!(one.state, ClaimState::Growing(_))
                     {
-                        one.standing = Standing::ShouldGrow {
+                        one.state = ClaimState::ShouldGrow {
                             to,
                             why: format!("another claim of {} has that", set.object()),
                         };

@@ -13,14 +13,14 @@ const COMMON_LABELS: [&str; 4] =
     ["kubernetes.io/os", ARCHITECTURE, "topology.kubernetes.io/region", ZONE];
 
 #[derive(Debug, Clone, Default)]
-pub struct ImaginedPool {
+pub struct HypotheticalPool {
     pub name: String,
     pub size: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
 }
 
-impl ImaginedPool {
+impl HypotheticalPool {
     /// One of its nodes, as yet with no name. The error is for bad input.
     pub(crate) fn node(
         &self,

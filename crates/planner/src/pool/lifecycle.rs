@@ -287,7 +287,7 @@ fn choose_leaving(
     });
     let mut held = BTreeSet::new();
     loop {
-        let leaving = pick(&nodes, nodes.len() - count as usize, &held);
+        let leaving = nodes_to_remove(&nodes, nodes.len() - count as usize, &held);
         let plan = foresee_drain(cluster, &leaving, moving)?;
         let before = held.len();
         held.extend(plan.changes.iter().filter_map(|change| {
@@ -314,7 +314,11 @@ fn choose_leaving(
 
 /// Chooses nodes to remove, from the fullest zones. `nodes` are in the order of preference, and the
 /// `held` ones come last.
-pub fn pick(nodes: &[&Node], how_many: usize, held: &BTreeSet<String>) -> BTreeSet<String> {
+pub fn nodes_to_remove(
+    nodes: &[&Node],
+    how_many: usize,
+    held: &BTreeSet<String>,
+) -> BTreeSet<String> {
     let (mut staying, mut leaving) = (nodes.to_vec(), BTreeSet::new());
     for _ in 0..how_many {
         let mut sizes = BTreeMap::<_, usize>::new();

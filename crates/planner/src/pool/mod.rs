@@ -10,12 +10,12 @@ mod node_model;
 mod rules;
 mod sizing;
 
-pub use imagined::ImaginedPool;
+pub use imagined::HypotheticalPool;
 pub use inventory::{Inventory, list};
-pub use lifecycle::{Addition, add, delete, pick, scale};
+pub use lifecycle::{Addition, add, delete, nodes_to_remove, scale};
 pub use migrate::{Migration, Onto, Replacement, migrate};
 pub(crate) use node_model::NodeModel;
-pub use sizing::count_on_real_nodes;
+pub use sizing::nodes_needed;
 
 use std::collections::BTreeSet;
 

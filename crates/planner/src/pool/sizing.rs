@@ -150,7 +150,7 @@ impl Sizing<'_> {
 }
 
 /// How many nodes like the live `new` ones the pods of the `old` nodes need.
-pub fn count_on_real_nodes(
+pub fn nodes_needed(
     mut cluster: Cluster,
     old: &BTreeSet<String>,
     new: &BTreeSet<String>,

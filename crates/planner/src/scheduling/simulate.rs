@@ -14,8 +14,8 @@ use super::autoscale::Autoscaling;
 use super::manifests::Manifests;
 use crate::admission::NotAdmitted;
 use crate::drain::{self, Replacement};
-use crate::pool::ImaginedPool;
-use crate::simulator::{Cluster, NewNode, NewPod, Simulator, Spare, new_nodes, spares};
+use crate::pool::HypotheticalPool;
+use crate::simulator::{CandidateNode, Cluster, NewNode, NewPod, Simulator, new_nodes, scale_up};
 
 #[derive(Default)]
 pub struct Scenario {
@@ -25,7 +25,7 @@ pub struct Scenario {
     /// By pool.
     pub added_nodes: Vec<(String, usize)>,
     /// It starts with one node.
-    pub new_pool: Option<ImaginedPool>,
+    pub new_pool: Option<HypotheticalPool>,
     /// Each is a node's name or a label selector.
     pub removed_nodes: Vec<String>,
     pub pool_label: Option<String>,
@@ -95,13 +95,13 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
         pods_by_row: BTreeMap::new(),
     };
     let spares = spares.iter().filter_map(|node| {
-        spares::shelve(
+        scale_up::add_candidate_node(
             &mut run.simulator,
             node,
             pool_of(&cluster.snapshot.nodes[&node.name], label),
         )
     });
-    let spares: Vec<Spare> = spares.collect();
+    let spares: Vec<CandidateNode> = spares.collect();
     let pending = run.simulator.engine.pending();
     run.start_nodes(&added, &manifests.objects());
     let existing = manifests.existing_pods(&run.simulator);
@@ -228,7 +228,7 @@ impl Run<'_> {
     fn autoscale(
         &mut self,
         autoscaling: &Autoscaling,
-        mut spares: Vec<Spare>,
+        mut spares: Vec<CandidateNode>,
         is_new: &BTreeSet<NodeId>,
     ) {
         let rows =
@@ -236,7 +236,7 @@ impl Run<'_> {
         let pending: BTreeMap<PodId, usize> =
             rows.filter_map(|(row, _)| Some((*self.pods_by_row.get(&row)?, row))).collect();
         let label = autoscaling.rules.pool_label.as_deref();
-        spares::add_daemons(&mut self.simulator, &mut spares);
+        scale_up::add_daemons(&mut self.simulator, &mut spares);
         let (engine, mut counts) = (&mut self.simulator.engine, BTreeMap::<String, usize>::new());
         for node in engine.nodes() {
             *counts.entry(pool_of(engine.node(node), label).to_owned()).or_default() += 1;
@@ -246,8 +246,8 @@ impl Run<'_> {
                 .saturating_sub(counts.get(pool).copied().unwrap_or(0))
         };
         let mut waiting = pending.keys().copied().collect();
-        let gained = spares::grow(engine, &mut spares, &mut waiting, allowance, |_| None);
-        for pool in spares::would_help(engine, &spares, &waiting) {
+        let gained = scale_up::grow(engine, &mut spares, &mut waiting, allowance, |_| None);
+        for pool in scale_up::would_help(engine, &spares, &waiting) {
             let message = format!(
                 "it is at its maximum of {}, and another node would take a pod that is left",
                 autoscaling.bounds(pool).max

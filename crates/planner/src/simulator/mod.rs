@@ -2,12 +2,12 @@
 
 pub(crate) mod new_nodes;
 mod replicas;
-pub(crate) mod spares;
+pub(crate) mod scale_up;
 mod unknown_fields;
 
 pub(crate) use new_nodes::NewNode;
 pub(crate) use replicas::{PodFactory, REVISION, pinned_to};
-pub(crate) use spares::Spare;
+pub(crate) use scale_up::CandidateNode;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;

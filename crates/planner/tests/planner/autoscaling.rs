@@ -6,7 +6,7 @@ use std::time::Duration;
 use refit_model::objects::PackedPod;
 use refit_model::pool::{AutoscalingLimits, InstanceType, Machine, Pool, Price, Provider, ZONE};
 use refit_model::{Code, Kind, Quantity};
-use refit_planner::autoscale::{Assessment, Fleet, Likeness, Policy};
+use refit_planner::autoscale::{Assessment, Autoscaler, NodeTemplate, Policy};
 use refit_planner::pool::Inventory;
 use serde_json::{Value, json};
 
@@ -53,9 +53,9 @@ impl Site {
             provision_timeout: Duration::from_mins(15),
             utilization_percent: 50,
             unneeded: BTreeSet::new(),
-            set_back: BTreeSet::new(),
-            remembered: None,
-            declared: Likeness::default(),
+            failed_drains: BTreeSet::new(),
+            observed_template: None,
+            declared_template: NodeTemplate::default(),
         };
         (
             self.inventory.pools.last_mut().unwrap(),
@@ -81,7 +81,7 @@ impl Site {
         let (mut snapshot, objects) = (self.world.snapshot(), self.world.objects.iter());
         snapshot.pods.clear();
         let pods = objects.filter(|object| object["kind"] == "Pod");
-        let fleet = Fleet {
+        let autoscaler = Autoscaler {
             snapshot,
             pods: pods.map(|pod| PackedPod::new(pod.clone()).unwrap().into()).collect(),
             inventory: self.inventory.clone(),
@@ -89,21 +89,25 @@ impl Site {
             stuck: BTreeSet::new(),
             now: "2026-01-01T12:00:00Z".parse().unwrap(),
         };
-        fleet.assess(true).unwrap()
+        autoscaler.assess(true).unwrap()
     }
 
     /// Like `small=3`.
     fn orders(&self) -> String {
         let pools = self.assess().pools.into_iter();
-        let orders = pools.filter_map(|(name, pool)| Some(format!("{name}={}", pool.order?)));
+        let orders = pools.filter_map(|(name, pool)| Some(format!("{name}={}", pool.target_size?)));
         orders.collect::<Vec<_>>().join(" ")
     }
 
     /// The first reason why each node of the pool stays, in the order of their names.
     fn holds(&self, pool: &str) -> Vec<&'static str> {
-        let mut verdicts = self.assess().pools.remove(pool).unwrap().verdicts.unwrap();
-        verdicts.sort_by_key(|(name, _)| name.clone());
-        verdicts.iter().map(|(_, why)| why.first().map_or("", |first| first.code.into())).collect()
+        let mut unremovable_reasons =
+            self.assess().pools.remove(pool).unwrap().unremovable_reasons.unwrap();
+        unremovable_reasons.sort_by_key(|(name, _)| name.clone());
+        unremovable_reasons
+            .iter()
+            .map(|(_, why)| why.first().map_or("", |first| first.code.into()))
+            .collect()
     }
 }
 
@@ -128,9 +132,9 @@ fn a_pool_stays_within_its_bounds_and_says_so() {
     site.pool("small", "cores2", 1).1.bounds.min = 2;
     assert_eq!(site.orders(), "small=2");
     site.pending(7, &asking("1500m", json!({})));
-    assert_eq!((site.orders(), site.assess().unhelped.len()), ("small=5".into(), 2));
+    assert_eq!((site.orders(), site.assess().unschedulable.len()), ("small=5".into(), 2));
     site.inventory.pools[0].count = 5;
-    assert_eq!(site.assess().unhelped[0].1, "pool small is at its maximum of 5");
+    assert_eq!(site.assess().unschedulable[0].1, "pool small is at its maximum of 5");
 }
 
 #[test]
@@ -156,7 +160,7 @@ fn an_empty_pool_is_known_by_its_labels_taints_zones_and_devices() {
         pool.labels.insert("kind".into(), String::new());
         pool.taints
             .push(serde_json::from_value(json!({"key": "kind", "effect": "NoSchedule"})).unwrap());
-        policy.declared.allocatable.insert("example.com/gpu".into(), "1".parse().unwrap());
+        policy.declared_template.allocatable.insert("example.com/gpu".into(), "1".parse().unwrap());
         site.pending(2, &spec).orders()
     };
     let tolerant = |mut spec: Value| {
@@ -208,7 +212,7 @@ fn two_nodes_do_not_count_on_the_same_room() {
     assert_eq!(site.holds("small"), ["", "NoPlaceToMovePods", "NoPlaceToMovePods"]);
     site.policy("small").unneeded.insert("small2".into());
     assert_eq!(site.holds("small"), ["NoPlaceToMovePods", "NoPlaceToMovePods", ""]);
-    site.policy("small").set_back = ["small0".into(), "small2".into()].into();
+    site.policy("small").failed_drains = ["small0".into(), "small2".into()].into();
     assert_eq!(site.holds("small"), ["NoPlaceToMovePods", "", "NoPlaceToMovePods"]);
     site.policy("small").bounds.min = 3;
     assert_eq!(site.holds("small"), ["NodeGroupMinSizeReached"; 3]);
@@ -231,9 +235,9 @@ fn a_label_that_one_node_was_given_by_hand_orders_no_more() {
     let mut site = Site::new();
     site.pool("small", "cores2", 2);
     site.world.object("small1")["metadata"]["labels"]["special"] = "yes".into();
-    site.policy("small").declared.labels.insert("special".into(), "yes".into());
+    site.policy("small").declared_template.labels.insert("special".into(), "yes".into());
     site.pending(2, &asking("2", json!({"nodeSelector": {"special": "yes"}})));
-    assert_eq!((site.orders(), site.assess().unhelped.len()), (String::new(), 1));
+    assert_eq!((site.orders(), site.assess().unschedulable.len()), (String::new(), 1));
 }
 
 #[test]
@@ -242,7 +246,7 @@ fn an_order_adds_to_the_machines_that_there_are() {
     site.pool("small", "cores2", 3).1.expects_nodes = false;
     site.world.add_deployment("full", &asking("2", json!({})), &["small0", "small1", "small2"]);
     site.pending(1, &asking("1", json!({})));
-    for (count, nodes, order) in [
+    for (count, nodes, target_size) in [
         (1, &["small0"][..], "small=2"),
         (4, &["small0", "small1", "small2"], "small=4"),
         (4, &["small0", "small1", "small2", "never-joined"], "small=5"),
@@ -250,6 +254,6 @@ fn an_order_adds_to_the_machines_that_there_are() {
         let machine = |node: &&str| Machine { name: (*node).into(), node: (*node).into() };
         site.inventory.machines.insert("small".into(), nodes.iter().map(machine).collect());
         site.inventory.pools[0].count = count;
-        assert_eq!(site.orders(), order);
+        assert_eq!(site.orders(), target_size);
     }
 }

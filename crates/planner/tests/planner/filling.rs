@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use refit_model::objects::Selector;
 use refit_model::snapshot::VolumeUse;
-use refit_planner::autoscale::volumes::{History, Policy, Standing};
+use refit_planner::autoscale::volumes::{ClaimState, History, Policy};
 use refit_planner::expand::Amount;
 
 use crate::expanding::world;
@@ -46,36 +46,36 @@ impl Watch {
         self
     }
 
-    fn all_at(&mut self, minutes: i64) -> BTreeMap<String, Standing> {
+    fn all_at(&mut self, minutes: i64) -> BTreeMap<String, ClaimState> {
         let (snapshot, mut standings) = (self.world.snapshot(), BTreeMap::new());
         let claims = self.policy.claims(&snapshot, "shop").into_iter();
         let claims = claims.map(|claim| (claim, self.histories.remove(&claim.metadata.name)));
         for verdict in self.policy.judge(&snapshot, claims, minute(minutes)) {
             self.histories.insert(verdict.claim.metadata.name.clone(), verdict.history);
-            standings.insert(verdict.claim.metadata.name.clone(), verdict.standing);
+            standings.insert(verdict.claim.metadata.name.clone(), verdict.state);
         }
         standings
     }
 
-    fn at(&mut self, minutes: i64) -> Standing {
+    fn at(&mut self, minutes: i64) -> ClaimState {
         self.all_at(minutes).remove(CLAIM).unwrap()
     }
 }
 
-fn growth(to: &str, why: &str) -> Standing {
-    Standing::ShouldGrow { to: to.parse().unwrap(), why: why.to_owned() }
+fn growth(to: &str, why: &str) -> ClaimState {
+    ClaimState::ShouldGrow { to: to.parse().unwrap(), why: why.to_owned() }
 }
 
 #[test]
 fn either_threshold_grows_a_claim_by_the_step_and_no_further_than_the_ceiling() {
     let mut watch = Watch::new("9Gi");
-    assert_eq!(watch.at(0), Standing::NotMeasured);
-    assert_eq!(watch.measure(79, 100, 89).at(0), Standing::Roomy);
+    assert_eq!(watch.at(0), ClaimState::NotMeasured);
+    assert_eq!(watch.measure(79, 100, 89).at(0), ClaimState::Roomy);
     assert_eq!(watch.measure(80, 100, 0).at(0), growth("2Gi", "80% of its bytes are used"));
     watch.policy.ceiling = "1536Mi".parse().unwrap();
     assert_eq!(watch.measure(0, 100, 90).at(0), growth("1536Mi", "90% of its inodes are used"));
     watch.policy.ceiling = "1Gi".parse().unwrap();
-    assert_eq!(watch.at(0), Standing::AtCeiling);
+    assert_eq!(watch.at(0), ClaimState::AtCeiling);
 }
 
 #[test]
@@ -83,10 +83,10 @@ fn a_second_growth_waits_for_the_first_for_new_figures_and_for_the_cooldown() {
     let mut watch = Watch::new("9Gi");
     watch.measure(90, 100, 0).at(0);
     watch.world.set_sizes(CLAIM, "2Gi", "1Gi");
-    assert!(matches!(watch.at(1), Standing::Growing(_)));
+    assert!(matches!(watch.at(1), ClaimState::Growing(_)));
     watch.world.set_sizes(CLAIM, "2Gi", "2Gi");
-    assert_eq!(watch.at(2), Standing::NotMeasured);
-    assert_eq!(watch.measure(190, 200, 0).at(10), Standing::CoolingDown(minute(11)));
+    assert_eq!(watch.at(2), ClaimState::NotMeasured);
+    assert_eq!(watch.measure(190, 200, 0).at(10), ClaimState::CoolingDown(minute(11)));
     assert_eq!(watch.at(11), growth("3Gi", "95% of its bytes are used"));
 }
 
@@ -98,8 +98,8 @@ fn an_ebs_volume_changes_four_times_a_day() {
         watch.world.set_sizes(CLAIM, &format!("{size}Gi"), &format!("{size}Gi"));
         watch.measure(size.into(), size.into(), 0).at(i64::from(size) * 60);
     }
-    assert_eq!(watch.at(400), Standing::RateLimited(minute(26 * 60)));
-    assert!(matches!(watch.at(26 * 60), Standing::ShouldGrow { .. }));
+    assert_eq!(watch.at(400), ClaimState::RateLimited(minute(26 * 60)));
+    assert!(matches!(watch.at(26 * 60), ClaimState::ShouldGrow { .. }));
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn only_the_claims_of_one_template_are_kept_equal() {
     {
         watch.policy.keeps_sets_equal = keeps_sets_equal;
         let mut standings = watch.all_at(0);
-        standings.retain(|_, standing| matches!(standing, Standing::ShouldGrow { .. }));
+        standings.retain(|_, state| matches!(state, ClaimState::ShouldGrow { .. }));
         assert_eq!(standings.keys().collect::<Vec<_>>(), expected);
     }
 }

@@ -143,7 +143,7 @@ fn the_count_is_worked_out_again_on_a_real_node() {
         world.object("old")["status"]["allocatable"]["memory"] = "1Ti".into();
         world.object("new")["status"]["allocatable"]["memory"] = memory.into();
         let [old, new] = ["old", "new"].map(|name| BTreeSet::from([name.to_owned()]));
-        pool::count_on_real_nodes(world.cluster(), &old, &new, &Options::default()).unwrap()
+        pool::nodes_needed(world.cluster(), &old, &new, &Options::default()).unwrap()
     };
     assert_eq!((needed("1007423Mi"), needed("961470Mi")), (1, 2));
     let steps = migrate(&site(|_| {}), "Standard_D4s_v5").steps();

@@ -10,7 +10,7 @@ use refit_model::pool::{self, CloudRef};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind};
 use refit_planner::pool::Inventory;
-use refit_pools::{Access, Choice};
+use refit_providers::{Access, ClusterName};
 
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Globals, RunFlags};
@@ -20,14 +20,14 @@ use crate::output;
 #[command(next_help_heading = "The provider [default: the one that the nodes point to]")]
 pub(super) struct ProviderFlags {
     /// An AKS cluster: its resource ID, or SUBSCRIPTION/GROUP/NAME
-    #[arg(long, value_name = "CLUSTER", value_parser = Choice::aks, group = "provider")]
-    aks: Option<Choice>,
+    #[arg(long, value_name = "CLUSTER", value_parser = ClusterName::aks, group = "provider")]
+    aks: Option<ClusterName>,
     /// An EKS cluster: its name or ARN
     #[arg(long, value_name = "CLUSTER", group = "provider")]
     eks: Option<String>,
     /// A Cluster API cluster
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = Choice::cluster_api, group = "provider")]
-    cluster_api: Option<Choice>,
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = ClusterName::cluster_api, group = "provider")]
+    cluster_api: Option<ClusterName>,
     #[command(flatten)]
     pub management: ManagementFlags,
 }
@@ -84,10 +84,10 @@ impl ManagementFlags {
 }
 
 impl ProviderFlags {
-    pub(super) fn choice(&self) -> Option<Choice> {
+    pub(super) fn choice(&self) -> Option<ClusterName> {
         self.aks
             .clone()
-            .or_else(|| self.eks.as_deref().map(Choice::eks))
+            .or_else(|| self.eks.as_deref().map(ClusterName::eks))
             .or_else(|| self.cluster_api.clone())
     }
 }
@@ -95,7 +95,7 @@ impl ProviderFlags {
 impl CloudFlags {
     /// The cluster, if the user has named it in full.
     pub(super) fn named(&self) -> Option<CloudRef> {
-        if let Choice::Known(cloud) = self.provider.choice()? { Some(cloud) } else { None }
+        if let ClusterName::Known(cloud) = self.provider.choice()? { Some(cloud) } else { None }
     }
 
     /// A provider that the user has named must answer. One that was deduced need not.

@@ -50,7 +50,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         }
     };
     if let Some(CloudRef::Eks { region, cluster }) = cloud {
-        match refit_pools::auto_mode(&region, &cluster, &api).await {
+        match refit_providers::auto_mode(&region, &cluster, &api).await {
             Ok(facts) => checks.extend(facts.iter().flat_map(doctor::auto_mode)),
             Err(error) => {
                 checks.push(Check::new(CheckCode::AutoMode, Status::Unknown, error.to_string()))

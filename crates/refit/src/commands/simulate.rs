@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use refit_model::objects::Taint;
 use refit_model::pool::AutoscalingLimits;
-use refit_planner::pool::ImaginedPool;
+use refit_planner::pool::HypotheticalPool;
 use refit_planner::scheduling::{self, Autoscaling, Scenario};
 
 use super::autoscaler::AutoscalerFlags;
@@ -69,7 +69,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         manifests: manifests.objects,
         namespace: globals.namespace(api.as_ref()).to_owned(),
         added_nodes: args.add_nodes.clone(),
-        new_pool: args.new_pool.clone().map(|(name, size)| ImaginedPool {
+        new_pool: args.new_pool.clone().map(|(name, size)| HypotheticalPool {
             name,
             size,
             labels: args.labels.iter().cloned().collect(),

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use refit_executor::{NodePoolProvider, StoredJournal};
 use refit_model::objects::Meta;
 use refit_model::{Kind, words};
-use refit_planner::autoscale::{Assessment, Outlook};
+use refit_planner::autoscale::{Assessment, PoolAssessment};
 
 use super::{Controller, locks_pool};
 use crate::events::Subject;
@@ -32,10 +32,10 @@ impl Controller<'_> {
                 return follow(leader, cloud, track, outlook, now).await;
             }
             // The nodes that are being emptied are needed after all.
-            if let Some((_, interrupter)) = removal.filter(|_| !outlook.helped.is_empty()) {
+            if let Some((_, interrupter)) = removal.filter(|_| !outlook.triggering_pods.is_empty()) {
                 interrupter.send_replace(true);
             }
-            track.outlook = Outlook { order: None, missing: 0, ..outlook };
+            track.outlook = PoolAssessment { target_size: None, missing: 0, ..outlook };
             track.expire();
         });
         join_all(each).await;
@@ -63,15 +63,15 @@ async fn follow(
     leader: &Leader<'_>,
     cloud: &dyn NodePoolProvider,
     track: &mut Track,
-    outlook: Outlook,
+    outlook: PoolAssessment,
     now: Timestamp,
 ) {
-    let (subject, earlier_order) = (track.resource.subject(), track.outlook.order);
+    let (subject, earlier_order) = (track.resource.subject(), track.outlook.target_size);
     if let Some(why) = track.learn(outlook, now) {
         return leader.complain(&subject, "BackingOff", &why).await;
     }
-    let Some(count) = track.outlook.order else { return };
-    let cause = match track.outlook.helped.len() {
+    let Some(count) = track.outlook.target_size else { return };
+    let cause = match track.outlook.triggering_pods.len() {
         0 => "which is its minimum".to_owned(),
         pods => format!("for {}", words::count(pods, "pod")),
     };
@@ -86,8 +86,10 @@ async fn follow(
     match track.order(cloud, count, now).await {
         Ok(false) => {}
         Ok(true) => {
-            let (message, pods) =
-                (format!("Growing {change}"), track.outlook.helped.iter().take(MOST_PODS_TOLD));
+            let (message, pods) = (
+                format!("Growing {change}"),
+                track.outlook.triggering_pods.iter().take(MOST_PODS_TOLD),
+            );
             let events = pods.map(async |pod| {
                 leader.announce(&Subject::of(Kind::Pod, pod), "TriggeredScaleUp", &message).await
             });

@@ -16,9 +16,9 @@ use refit_executor::{JournalStore, NodePoolProvider, StoredJournal};
 use refit_model::plan::NODE_NAMESPACE;
 use refit_model::pool;
 use refit_model::snapshot::Info;
-use refit_planner::autoscale::{Assessment, Fleet};
+use refit_planner::autoscale::{Assessment, Autoscaler};
 use refit_planner::pool::Inventory;
-use refit_pools::Access;
+use refit_providers::Access;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
@@ -140,12 +140,13 @@ impl<'a> Controller<'a> {
             (mirror.picture(release).await.map_err(cannot_tell)?, Instant::now());
         let (fleet, mut assessment) = self.assess(cloud, picture).await.map_err(cannot_tell)?;
         self.leader.metrics.round_seconds.observe(started.elapsed().as_secs_f64());
-        let has_judged = assessment.pools.values().any(|outlook| outlook.verdicts.is_some());
+        let has_judged =
+            assessment.pools.values().any(|outlook| outlook.unremovable_reasons.is_some());
         self.grow(cloud, &mut assessment, records, fleet.now).await;
         if self.chore.is_none() {
-            self.begin_chore(&fleet, assessment.crowded, has_judged, records).await;
+            self.begin_chore(&fleet, assessment.deferred_resizes, has_judged, records).await;
         }
-        self.tell_unhelped(assessment.unhelped).await;
+        self.tell_unhelped(assessment.unschedulable).await;
         Ok(())
     }
 
@@ -220,7 +221,7 @@ impl<'a> Controller<'a> {
         &self,
         cloud: &dyn NodePoolProvider,
         picture: Picture,
-    ) -> Result<(Arc<Fleet>, Assessment), String> {
+    ) -> Result<(Arc<Autoscaler>, Assessment), String> {
         let (now, reference) = (now(), cloud.reference());
         let mut inventory = Inventory {
             provider: Some(reference.provider()),
@@ -242,7 +243,7 @@ impl<'a> Controller<'a> {
         // While pods move, what holds a node is in flux.
         let (stuck, judges_nodes) = (self.stuck.keys().cloned().collect(), self.chore.is_none());
         let assessed = compute(move || {
-            let fleet = Fleet {
+            let fleet = Autoscaler {
                 snapshot: picture.snapshot()?,
                 pods: picture.pods,
                 inventory,
@@ -271,7 +272,7 @@ impl<'a> Controller<'a> {
             let status = track.status(&leaving, now());
             for (state, count) in [
                 ("ready", status.ready_nodes),
-                ("coming", track.outlook.coming),
+                ("coming", track.outlook.upcoming),
                 ("wanted", status.wanted_nodes),
             ] {
                 gauges

@@ -6,7 +6,7 @@ use std::time::Duration;
 use refit_executor::StoredJournal;
 use refit_model::drain::UnremovableReason;
 use refit_model::{Kind, UnremovableCode, words};
-use refit_planner::autoscale::{Crowded, Fleet};
+use refit_planner::autoscale::{Autoscaler, DeferredResize};
 use tokio::sync::watch;
 
 use super::removal::{Removal, plan_removal, sure};
@@ -26,8 +26,8 @@ impl Controller<'_> {
     /// `has_judged` says that what holds each node was worked out in this very round.
     pub(super) async fn begin_chore(
         &mut self,
-        fleet: &Arc<Fleet>,
-        crowded: Vec<Crowded>,
+        fleet: &Arc<Autoscaler>,
+        crowded: Vec<DeferredResize>,
         has_judged: bool,
         records: &[StoredJournal],
     ) {
@@ -53,9 +53,9 @@ impl Controller<'_> {
         }
     }
 
-    async fn make_room(&mut self, fleet: &Arc<Fleet>, crowded: Crowded) {
+    async fn make_room(&mut self, fleet: &Arc<Autoscaler>, crowded: DeferredResize) {
         let (node, shared) = (crowded.node.clone(), Arc::clone(fleet));
-        match compute(move || sure(shared.room(&crowded))).await.flatten() {
+        match compute(move || sure(shared.plan_make_room(&crowded))).await.flatten() {
             Ok(operation) => self.hand_over(Chore::MakeRoom { node }, Work::Start(operation), None),
             Err(why) => {
                 if self.stuck.insert(node.clone(), fleet.now + RETRY_AFTER).is_none() {
@@ -72,7 +72,7 @@ impl Controller<'_> {
         }
     }
 
-    async fn shrink(&mut self, fleet: &Arc<Fleet>, index: usize) {
+    async fn shrink(&mut self, fleet: &Arc<Autoscaler>, index: usize) {
         let (track, now) = (&mut self.tracks[index], fleet.now);
         let Some((spec, seen)) = track.usable().filter(|_| track.pause(now).is_none()) else {
             return;

@@ -6,7 +6,7 @@ use refit_model::UnremovableCode;
 use refit_model::drain::UnremovableReason;
 use refit_model::plan::{Operation, Plan, Verdict};
 use refit_model::pool::Pool;
-use refit_planner::autoscale::Fleet;
+use refit_planner::autoscale::Autoscaler;
 
 use crate::operations::describe;
 
@@ -20,12 +20,12 @@ pub(super) struct Removal {
 }
 
 /// All the nodes together, or else the first that can go alone.
-pub(super) fn plan_removal(fleet: &Fleet, pool: &Pool, due: &[String]) -> Removal {
+pub(super) fn plan_removal(fleet: &Autoscaler, pool: &Pool, due: &[String]) -> Removal {
     let singly = due.chunks(1).take(MOST_TRIED_SINGLY);
     let mut setbacks = Vec::new();
     for nodes in (due.len() > 1).then_some(due).into_iter().chain(singly) {
         let batch: BTreeSet<String> = nodes.iter().cloned().collect();
-        match (sure(fleet.removal(pool, &batch)), nodes) {
+        match (sure(fleet.plan_scale_down(pool, &batch)), nodes) {
             (Ok(operation), _) => return Removal { operation: Some((batch, operation)), setbacks },
             (Err(why), [only]) => setbacks.push((
                 only.clone(),

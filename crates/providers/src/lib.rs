@@ -9,7 +9,7 @@ mod http;
 mod locate;
 
 pub use eks::auto_mode;
-pub use locate::{Access, Choice};
+pub use locate::{Access, ClusterName};
 
 use refit_executor::ProviderError;
 use refit_model::pool::InstanceType;

@@ -12,13 +12,13 @@ use crate::eks::Eks;
 
 /// The cluster as the user has named it.
 #[derive(Debug, Clone)]
-pub enum Choice {
+pub enum ClusterName {
     Known(CloudRef),
     /// In whichever region its nodes or the AWS configuration say.
     EksCluster(String),
 }
 
-impl Choice {
+impl ClusterName {
     pub fn aks(text: &str) -> std::result::Result<Self, &'static str> {
         aks::parse(text)
             .map(Self::Known)
@@ -72,7 +72,7 @@ impl Access<'_> {
     /// With no `choice`, the cluster that the nodes point to. `None` if they point to none.
     pub async fn locate(
         &self,
-        choice: Option<Choice>,
+        choice: Option<ClusterName>,
         nodes: &[&Node],
     ) -> Result<Option<Box<dyn NodePoolProvider>>> {
         let choice = match (choice, nodes.iter().find_map(|node| Some((Provider::of(node)?, node))))
@@ -83,8 +83,8 @@ impl Access<'_> {
         };
         match choice {
             None => Ok(None),
-            Some(Choice::Known(reference)) => self.connect(reference).await.map(Some),
-            Some(Choice::EksCluster(cluster)) => {
+            Some(ClusterName::Known(reference)) => self.connect(reference).await.map(Some),
+            Some(ClusterName::EksCluster(cluster)) => {
                 let on_aws = nodes.iter().filter(|node| node.spec.provider_id.starts_with("aws:"));
                 let region = on_aws
                     .into_iter()
@@ -94,17 +94,17 @@ impl Access<'_> {
         }
     }
 
-    async fn deduce(&self, provider: Provider, node: &Node) -> Result<Option<Choice>> {
+    async fn deduce(&self, provider: Provider, node: &Node) -> Result<Option<ClusterName>> {
         let annotation = |key| node.metadata.annotation(key).map(str::to_owned);
         Ok(match provider {
-            Provider::Aks => aks::locate(&node.spec.provider_id).await?.map(Choice::Known),
+            Provider::Aks => aks::locate(&node.spec.provider_id).await?.map(ClusterName::Known),
             Provider::Eks if node.spec.provider_id.starts_with("aws:") => {
                 // `aws eks update-kubeconfig` names the context after the cluster's ARN.
                 let named = node
                     .metadata
                     .label("alpha.eksctl.io/cluster-name")
-                    .map(|name| Choice::EksCluster(name.to_owned()));
-                let found = eks_arn(self.workload.context()).map(Choice::Known).or(named);
+                    .map(|name| ClusterName::EksCluster(name.to_owned()));
+                let found = eks_arn(self.workload.context()).map(ClusterName::Known).or(named);
                 Some(found.ok_or_else(|| {
                     ProviderError::NoCredentials(
                         "nothing says which EKS cluster this is; name it with --eks".to_owned(),
@@ -115,7 +115,7 @@ impl Access<'_> {
             Provider::ClusterApi => annotation("cluster.x-k8s.io/cluster-namespace")
                 .zip(annotation("cluster.x-k8s.io/cluster-name"))
                 .map(|(namespace, cluster)| {
-                    Choice::Known(CloudRef::ClusterApi { namespace, cluster })
+                    ClusterName::Known(CloudRef::ClusterApi { namespace, cluster })
                 }),
         })
     }

@@ -12,7 +12,7 @@ use super::{NewNode, Simulator};
 const BYTES_LIKE_A_MILLICORE: i128 = (4 << 30) / 1000;
 
 /// A node that a pool could gain. It is out of the engine until then.
-pub(crate) struct Spare {
+pub(crate) struct CandidateNode {
     pub id: NodeId,
     pub pool: String,
     name: String,
@@ -21,12 +21,16 @@ pub(crate) struct Spare {
 }
 
 /// Takes the node out of the engine until it is wanted.
-pub(crate) fn shelve(simulator: &mut Simulator, node: &NewNode, pool: &str) -> Option<Spare> {
+pub(crate) fn add_candidate_node(
+    simulator: &mut Simulator,
+    node: &NewNode,
+    pool: &str,
+) -> Option<CandidateNode> {
     let (id, found) =
         (simulator.engine.find_node(&node.name)?, &simulator.snapshot.nodes[&node.name]);
     simulator.engine.devices_mut().copy_node(&node.like, &node.name);
     simulator.engine.remove_node(id);
-    Some(Spare {
+    Some(CandidateNode {
         id,
         pool: pool.to_owned(),
         name: node.name.clone(),
@@ -37,7 +41,7 @@ pub(crate) fn shelve(simulator: &mut Simulator, node: &NewNode, pool: &str) -> O
 
 /// Makes the DaemonSet pods that each would start with. They are pending in the engine until then,
 /// so the pods that need a node must be listed before this.
-pub(crate) fn add_daemons(simulator: &mut Simulator, spares: &mut [Spare]) {
+pub(crate) fn add_daemons(simulator: &mut Simulator, spares: &mut [CandidateNode]) {
     for spare in spares {
         spare.daemons = simulator.spawn_daemons(&spare.name, &[]).into_iter().flatten().collect();
     }
@@ -47,11 +51,11 @@ pub(crate) fn add_daemons(simulator: &mut Simulator, spares: &mut [Spare]) {
 /// `allowance` is how many a pool may gain. Pools with a price go by that, ahead of the others.
 pub(crate) fn grow(
     engine: &mut Engine,
-    spares: &mut Vec<Spare>,
+    spares: &mut Vec<CandidateNode>,
     pending: &mut Vec<PodId>,
     allowance: impl Fn(&str) -> usize,
     price: impl Fn(&str) -> Option<Price>,
-) -> Vec<(Spare, Vec<PodId>)> {
+) -> Vec<(CandidateNode, Vec<PodId>)> {
     pending.sort_by_key(|pod| Reverse(engine.requests_of(*pod)));
     let (mut gained, mut counts) = (Vec::new(), BTreeMap::<String, usize>::new());
     while !pending.is_empty() {
@@ -82,11 +86,11 @@ pub(crate) fn grow(
 /// The pools whose spares would take any of the pods.
 pub(crate) fn would_help<'a>(
     engine: &mut Engine,
-    spares: &'a [Spare],
+    spares: &'a [CandidateNode],
     pending: &[PodId],
 ) -> BTreeSet<&'a str> {
     let mut tried = BTreeSet::new();
-    let helps = |spare: &&Spare| {
+    let helps = |spare: &&CandidateNode| {
         let checkpoint = engine.checkpoint();
         let taken = fill(engine, spare, pending);
         engine.rollback(checkpoint);
@@ -108,7 +112,7 @@ fn value_for_money(engine: &Engine, pods: &[PodId], price: Price) -> i128 {
     1000 * worth.sum::<i128>() / i128::from(price.0.max(1))
 }
 
-fn fill(engine: &mut Engine, spare: &Spare, pending: &[PodId]) -> Vec<PodId> {
+fn fill(engine: &mut Engine, spare: &CandidateNode, pending: &[PodId]) -> Vec<PodId> {
     engine.restore_node(spare.id);
     spare.daemons.iter().for_each(|pod| drop(engine.place(*pod, spare.id)));
     let (mut taken, mut refused) = (Vec::new(), None);

@@ -4,23 +4,24 @@ use refit_engine::PodId;
 use refit_model::snapshot::Snapshot;
 
 use super::members::Members;
-use super::{Assessment, Fleet, demand, likeness};
-use crate::simulator::{NewNode, Simulator, Spare, new_nodes, spares};
+use super::{Assessment, Autoscaler, demand, likeness};
+use crate::simulator::{CandidateNode, NewNode, Simulator, new_nodes, scale_up};
 
 /// New nodes for one pool, so that a round stays quick. What is left over is the next one's.
 const MOST_AT_ONCE: u32 = 200;
 
 /// Gives each pool as many nodes as it could need, in each zone, and returns them with their pools.
 pub(super) fn add_spares(
-    fleet: &Fleet,
+    autoscaler: &Autoscaler,
     members: &[Members],
     snapshot: &mut Snapshot,
 ) -> Vec<(String, NewNode)> {
-    let asking = fleet.pods.iter().filter(|pod| pod.is_unschedulable || pod.is_deferred).count();
+    let asking =
+        autoscaler.pods.iter().filter(|pod| pod.is_unschedulable || pod.is_deferred).count();
     let mut spares = Vec::new();
     for one in members {
-        let (models, pool) = (likeness::models(fleet, one), &one.pool.name);
-        let most = asking.min((one.coming() + one.headroom().min(MOST_AT_ONCE)) as usize);
+        let (models, pool) = (likeness::models(autoscaler, one), &one.pool.name);
+        let most = asking.min((one.upcoming() + one.headroom().min(MOST_AT_ONCE)) as usize);
         for (number, model) in models.iter().cycle().take(most * models.len()).enumerate() {
             // No real node has such a name.
             let node = new_nodes::insert(snapshot, model, format!("{pool} new {number}"));
@@ -32,27 +33,29 @@ pub(super) fn add_spares(
 
 /// It leaves only the real nodes in the engine.
 pub(super) fn plan(
-    fleet: &Fleet,
+    autoscaler: &Autoscaler,
     members: &[Members],
     simulator: &mut Simulator,
     spares: &[(String, NewNode)],
     assessment: &mut Assessment,
 ) {
-    let mut spares: Vec<Spare> =
-        spares.iter().filter_map(|(pool, node)| spares::shelve(simulator, node, pool)).collect();
-    let mut demand = demand::gather(fleet, members, simulator, assessment);
+    let mut spares: Vec<CandidateNode> = spares
+        .iter()
+        .filter_map(|(pool, node)| scale_up::add_candidate_node(simulator, node, pool))
+        .collect();
+    let mut demand = demand::gather(autoscaler, members, simulator, assessment);
     let mut pending: Vec<PodId> = demand.keys().copied().collect();
-    spares::add_daemons(simulator, &mut spares);
+    scale_up::add_daemons(simulator, &mut spares);
 
     let checkpoint = simulator.engine.checkpoint();
     let of = |pool: &str| members.iter().find(|one| one.pool.name == pool);
     let mut take = |allowance: &dyn Fn(&Members) -> u32| {
         let allowance = |pool: &str| of(pool).map_or(0, allowance) as usize;
-        spares::grow(&mut simulator.engine, &mut spares, &mut pending, allowance, |pool| {
+        scale_up::grow(&mut simulator.engine, &mut spares, &mut pending, allowance, |pool| {
             of(pool)?.policy.price
         })
     };
-    take(&|one| one.coming());
+    take(&|one| one.upcoming());
     let mut gained = take(&|one| if one.acts() { one.headroom().min(MOST_AT_ONCE) } else { 0 });
     gained.extend(take(&|one| if one.acts() { 0 } else { one.headroom() }));
     simulator.engine.rollback(checkpoint);
@@ -62,24 +65,24 @@ pub(super) fn plan(
         let mut count = one.expected();
         for (_, pods) in gained.iter().filter(|(spare, _)| spare.pool == one.pool.name) {
             count += 1;
-            outlook.helped.extend(pods.iter().filter_map(|pod| demand.remove(pod)));
+            outlook.triggering_pods.extend(pods.iter().filter_map(|pod| demand.remove(pod)));
         }
         let count = count.max(one.policy.bounds.min);
-        outlook.order =
+        outlook.target_size =
             (count > one.expected() && one.policy.may_grow).then(|| count.max(one.pool.count));
     }
-    let why = why_not(fleet, members);
+    let why = why_not(autoscaler, members);
     assessment
-        .unhelped
+        .unschedulable
         .extend(pending.iter().filter_map(|pod| Some((demand.remove(pod)?, why.clone()))));
 }
 
-fn why_not(fleet: &Fleet, members: &[Members]) -> String {
+fn why_not(autoscaler: &Autoscaler, members: &[Members]) -> String {
     let each = members.iter().map(|one| {
         let (name, max) = (&one.pool.name, one.policy.bounds.max);
         match () {
             () if !one.policy.may_grow => format!("pool {name} cannot grow just now"),
-            () if likeness::models(fleet, one).is_empty() => format!(
+            () if likeness::models(autoscaler, one).is_empty() => format!(
                 "the size of pool {name}'s nodes is not known; give it in spec.template.allocatable"
             ),
             () if one.expected() >= max => format!("pool {name} is at its maximum of {max}"),

@@ -10,7 +10,7 @@ use refit_model::drain::{NodeRemoval, UnremovableReason};
 use refit_model::objects::{Node, PackedPod, Pod};
 
 use super::members::Members;
-use super::{Assessment, Fleet, Policy};
+use super::{Assessment, Autoscaler, Policy};
 use crate::drain::{AutoscalerRules, EXPENDABLE_BELOW, ScaleDownChecker, SnapshotIndex, vacate};
 use crate::simulator::Simulator;
 
@@ -20,34 +20,36 @@ const NODES_AT_ONCE: usize = 200;
 /// Saying why a pod fits nowhere takes a look at every node, so only this many of a pool get it.
 const NODES_EXPLAINED: usize = 30;
 
-pub(super) fn rules(fleet: &Fleet, utilization_percent: u8) -> AutoscalerRules {
+pub(super) fn rules(autoscaler: &Autoscaler, utilization_percent: u8) -> AutoscalerRules {
     AutoscalerRules {
         utilization_percent,
         skips_local_storage: true,
         skips_system_pods: true,
-        system_pods_since: format!("{:.0}", fleet.now - SignedDuration::from_hours(1)),
+        system_pods_since: format!("{:.0}", autoscaler.now - SignedDuration::from_hours(1)),
         pool_label: None,
     }
 }
 
 pub(super) fn judge(
-    fleet: &Fleet,
+    autoscaler: &Autoscaler,
     members: &[Members],
     simulator: &mut Simulator,
     assessment: &mut Assessment,
 ) {
     evict_expendable(&mut simulator.engine);
     let mut residents = HashMap::<&str, Vec<&PackedPod>>::new();
-    fleet.pods.iter().for_each(|pod| residents.entry(&pod.node).or_default().push(pod));
-    let mut pools: Vec<_> =
-        members.iter().map(|one| (one, each_alone(fleet, one, simulator, &residents))).collect();
+    autoscaler.pods.iter().for_each(|pod| residents.entry(&pod.node).or_default().push(pod));
+    let mut pools: Vec<_> = members
+        .iter()
+        .map(|one| (one, each_alone(autoscaler, one, simulator, &residents)))
+        .collect();
     // What a pool would only report must not take room from one that acts.
     pools.sort_by_key(|(one, _)| !one.acts());
 
     for (one, mut nodes) in pools {
-        let Policy { unneeded, set_back, bounds, .. } = one.policy;
+        let Policy { unneeded, failed_drains, bounds, .. } = one.policy;
         nodes.sort_by_key(|node| {
-            (set_back.contains(&node.name), !unneeded.contains(&node.name), node.utilization)
+            (failed_drains.contains(&node.name), !unneeded.contains(&node.name), node.utilization)
         });
         let usable = one.ready.iter().filter(|node| !node.spec.unschedulable).count();
         let (mut count, least) = (usable.min(one.pool.count as usize), bounds.min as usize);
@@ -82,20 +84,21 @@ pub(super) fn judge(
                 (node.metadata.name.clone(), vec![UnremovableReason::of_node(code, message)])
             })
         });
-        let verdicts =
+        let unremovable_reasons =
             nodes.into_iter().map(|node| (node.name, node.reasons)).chain(others).collect();
-        assessment.pools.entry(one.pool.name.clone()).or_default().verdicts = Some(verdicts);
+        assessment.pools.entry(one.pool.name.clone()).or_default().unremovable_reasons =
+            Some(unremovable_reasons);
     }
 }
 
 fn each_alone(
-    fleet: &Fleet,
+    autoscaler: &Autoscaler,
     one: &Members,
     simulator: &mut Simulator,
     residents: &HashMap<&str, Vec<&PackedPod>>,
 ) -> Vec<NodeRemoval> {
     let (rules, mut judged, mut explained) =
-        (rules(fleet, one.policy.utilization_percent), Vec::new(), 0);
+        (rules(autoscaler, one.policy.utilization_percent), Vec::new(), 0);
     for nodes in one.ready.chunks(NODES_AT_ONCE) {
         let packed = nodes.iter().filter_map(|node| residents.get(&*node.metadata.name)).flatten();
         let pods: Vec<Pod> = packed.map(|pod| pod.unpack()).collect();
