@@ -1,7 +1,10 @@
-//! All that refit asks of a provider of node pools.
+//! The calls that refit makes to a provider of node pools. Its offline rules are
+//! [`refit_model::pool::ProviderRules`].
 
 use async_trait::async_trait;
-use refit_client::ApiError;
+use refit_client::{Api, ApiError};
+use refit_model::doctor::Check;
+use refit_model::objects::Node;
 use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings};
 
 /// No text here holds a credential.
@@ -42,7 +45,7 @@ pub trait NodePoolProvider {
 
     async fn machines(&self, pool: &str) -> Result<Vec<Machine>>;
 
-    /// What is known of these sizes, for a pool that is otherwise `like` that one.
+    /// These instance types, with their zones and prices for a pool that is otherwise `like` that one.
     async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<InstanceType>>;
 
     /// Marks the pool as the `operation`'s. It never changes a pool that exists.
@@ -57,13 +60,19 @@ pub trait NodePoolProvider {
     /// Deletes just these machines, and lowers the count with them.
     async fn remove(&self, pool: &str, machines: &[Machine]) -> Result;
 
-    /// Takes back what a [`Self::remove`] that came to nothing has left on the machines.
-    async fn unmark_for_deletion(&self, _pool: &str) -> Result {
-        Ok(())
-    }
+    /// Clears whatever an unfinished [`Self::remove`] has marked the machines with.
+    async fn unmark_for_deletion(&self, pool: &str) -> Result;
+
+    /// Refuses a new node that must not receive the pool's pods.
+    fn verify_node(&self, pool: &str, node: &Node) -> Result;
 
     async fn delete(&self, pool: &str) -> Result;
 
-    /// Calls off the work under way, where the provider can.
+    /// Cancels the operation under way, where the provider can.
     async fn cancel(&self, pool: &str) -> Result;
+
+    /// The provider's own checks for `refit doctor`.
+    async fn diagnose(&self, _workload: &Api) -> Vec<Check> {
+        Vec::new()
+    }
 }

@@ -15,11 +15,13 @@ pub mod scheduling;
 mod admission;
 mod coverage;
 mod injection;
+mod node_template;
 mod ownership;
 mod quota;
 mod simulator;
 mod target;
 
+pub use node_template::{HypotheticalPool, NodeTemplate, TemplateError};
 pub use target::{Selection, Target, select, select_nodes};
 
 const GPU: &str = "nvidia.com/gpu";

@@ -8,8 +8,7 @@ use reqwest::{Client, Url, redirect};
 
 use crate::Result;
 
-/// So that a credential goes only where it was sent, it follows no redirect, and takes no plain
-/// HTTP through a proxy.
+/// Follows no redirect and sends no plain HTTP through a proxy, so that a credential cannot stray.
 pub(crate) fn client(destination: &Url) -> Result<Client> {
     let builder = if destination.scheme() == "https" {
         Client::builder()
@@ -26,9 +25,9 @@ pub(crate) fn client(destination: &Url) -> Result<Client> {
         .map_err(unreachable)
 }
 
-/// The URL in that variable, or else the usual one. Plain HTTP is only for this machine.
-pub(crate) fn endpoint(variable: &str, usual: &str) -> Result<Url> {
-    let text = setting(variable).unwrap_or(usual.to_owned());
+/// The URL in that environment variable, or else the default. Plain HTTP is allowed only on loopback.
+pub(crate) fn endpoint(variable: &str, default: &str) -> Result<Url> {
+    let text = setting(variable).unwrap_or(default.to_owned());
     let is_safe = |url: &Url| {
         url.scheme() == "https"
             || matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"))
@@ -41,7 +40,7 @@ pub(crate) fn setting(variable: &str) -> Option<String> {
     std::env::var(variable).ok().filter(|value| !value.is_empty())
 }
 
-/// Names come from users and journals, so each is escaped.
+/// Appends path segments. They come from users and journals, so each is escaped.
 pub(crate) fn under<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
     let mut url = base.clone();
     if let Ok(mut path) = url.path_segments_mut() {

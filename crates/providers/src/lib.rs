@@ -1,46 +1,52 @@
-//! Node pools on AKS, EKS and Cluster API, behind one trait.
+//! The providers of node pools. Each has a folder with its rules, which the planner follows, and
+//! its client, which the executor calls.
 //!
-//! Endpoints and credentials come only from the caller's environment, never from a cluster or a journal.
+//! Endpoints and credentials come only from the environment, never from a cluster or a journal.
 
 mod aks;
 mod cluster_api;
+mod common;
+mod connect;
 mod eks;
 mod http;
-mod locate;
+mod json;
+mod unknown;
 
-pub use eks::auto_mode;
-pub use locate::{Access, ClusterName};
+pub use connect::{Access, ClusterName, Flag, flag_list, provider_list};
 
-use refit_executor::ProviderError;
-use refit_model::pool::InstanceType;
-use serde_json::Value;
+use refit_executor::{NodePoolProvider, ProviderError};
+use refit_model::pool::{CloudRef, Provider, Registry};
+
+use self::connect::Locator;
 
 type Result<T = ()> = std::result::Result<T, ProviderError>;
 
-/// The tag or label on a pool that refit has created. The value is the operation's ID.
-const CREATOR: &str = "refit-operation";
+/// The rules of every provider, for the planner.
+pub const REGISTRY: Registry = Registry(|provider| match provider {
+    Some(provider) => locator(provider),
+    None => &unknown::Unknown,
+});
 
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
+fn locator(provider: Provider) -> &'static dyn Locator {
+    match provider {
+        Provider::Aks => &aks::Aks,
+        Provider::Eks => &eks::Eks,
+        Provider::ClusterApi => &cluster_api::ClusterApi,
+    }
 }
 
-fn number(value: &Value) -> Option<u32> {
-    value.as_u64()?.try_into().ok()
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn strings(value: &Value) -> refit_model::objects::Labels {
-    value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
-}
-
-fn no_such_size<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> InstanceType {
-    let hint = refit_model::words::suggestion(name, known);
-    InstanceType {
-        name: name.to_owned(),
-        restriction: Some(format!("the region has no such size{hint}")),
-        ..InstanceType::default()
+impl Access<'_> {
+    pub async fn connect(&self, reference: CloudRef) -> Result<Box<dyn NodePoolProvider>> {
+        Ok(match reference {
+            CloudRef::Aks { subscription, resource_group, cluster } => {
+                Box::new(aks::Client::new(subscription, resource_group, cluster)?)
+            }
+            CloudRef::Eks { region, cluster } => {
+                Box::new(eks::Client::new(Some(&region), cluster).await?)
+            }
+            CloudRef::ClusterApi { namespace, cluster } => Box::new(
+                cluster_api::Client::new(self.management.clone(), namespace, cluster).await?,
+            ),
+        })
     }
 }

@@ -43,7 +43,7 @@ impl Terraform {
         findings: &mut Findings,
     ) -> Result<Option<Self>> {
         let is_emptying =
-            |task: &&&Task| matches!(task.action, Action::Empty { nodes: Nodes::All(_), .. });
+            |task: &&&Task| matches!(task.action, Action::Drain { nodes: Nodes::All(_), .. });
         let Some(emptying) = tasks.iter().find(is_emptying) else { return Ok(None) };
         let (name, provider) = (&emptying.pool, editable(provider)?);
         let cluster = cloud.map(|cloud| cloud.cluster().to_owned());
@@ -142,9 +142,16 @@ fn editable(provider: Option<Provider>) -> Result<Option<terraform::Provider>> {
     match provider {
         Some(Provider::Aks) => Ok(Some(terraform::Provider::Aks)),
         Some(Provider::Eks) => Ok(Some(terraform::Provider::Eks)),
-        Some(Provider::ClusterApi) => Err(neither_aks_nor_eks()),
+        Some(_) => Err(neither_aks_nor_eks()),
         None => Ok(None),
     }
+}
+
+fn aks_resource_id(cloud: &CloudRef) -> Option<String> {
+    let CloudRef::Aks { subscription, resource_group, cluster } = cloud else { return None };
+    Some(format!(
+        "/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/Microsoft.ContainerService/managedClusters/{cluster}"
+    ))
 }
 
 fn neither_aks_nor_eks() -> Error {
@@ -178,16 +185,16 @@ fn replacement(
     let change = PoolChange {
         provider: provider.ok_or_else(neither_aks_nor_eks)?,
         cluster: cloud.map(|cloud| cloud.cluster().to_owned()),
-        cluster_id: cloud.and_then(CloudRef::resource_id),
+        cluster_id: cloud.and_then(aks_resource_id),
         old_name: first.like.clone(),
         new_name: new_name.clone(),
         size: last.size.clone(),
         count: last.count,
         bounds: if_changed(old_bounds, new_bounds),
         disk_gib: last.disk_gib,
-        // A second hop copies the first, which has the new image already.
+        // With `--keep-name` the second pool copies the first, which has the new image already.
         architecture: first.architecture.clone(),
-        ami_type: first.ami_type.clone(),
+        ami_type: first.image_type.clone(),
     };
     Ok(Some(Change::Replace { change: change.into(), old_bounds }))
 }

@@ -1,4 +1,4 @@
-//! One pool at its provider: reading it, finding its nodes, and writing to it under the lease.
+//! Calls the provider about one pool, with retries, and only writes while the lease is held.
 
 use std::time::Duration;
 
@@ -12,11 +12,22 @@ use tokio::time::sleep;
 use crate::context::{Context, Failure};
 use crate::provider::{NodePoolProvider, ProviderError};
 
-/// AKS allows a subscription one read of a pool each second.
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// The delays between polls of a provider, which may allow as little as one read per second.
+pub(super) fn provider_backoff() -> Backoff {
+    Backoff(Duration::from_millis(400))
+}
+
+pub(super) struct Backoff(Duration);
+
+impl Backoff {
+    pub(super) async fn wait(&mut self, _awaited: &str) {
+        sleep(self.0).await;
+        self.0 = (self.0 * 5 / 4).min(Duration::from_secs(15));
+    }
+}
 
 #[derive(Clone, Copy)]
-pub(super) struct Target<'a> {
+pub(super) struct NodePoolClient<'a> {
     pub context: &'a Context<'a>,
     pub name: &'a str,
     pub reference: Option<&'a CloudRef>,
@@ -24,21 +35,7 @@ pub(super) struct Target<'a> {
     pub is_forced: bool,
 }
 
-/// The waits of one loop, which grow longer.
-pub(super) struct Pause(Duration);
-
-impl Pause {
-    pub(super) fn new() -> Self {
-        Self(Duration::from_millis(400))
-    }
-
-    pub(super) async fn take(&mut self) {
-        sleep(self.0).await;
-        self.0 = (self.0 * 5 / 4).min(LONGEST_PAUSE);
-    }
-}
-
-/// Why the operation's provider cannot be called, if it is for want of a credential.
+/// The provider's error, if the operation needs a provider and has no credential for it.
 pub(crate) async fn lost_credentials(context: &Context<'_>) -> Option<String> {
     let cloud = context.cloud.filter(|_| context.journal(|journal| journal.cloud().is_some()))?;
     match cloud.pools().await {
@@ -47,7 +44,7 @@ pub(crate) async fn lost_credentials(context: &Context<'_>) -> Option<String> {
     }
 }
 
-impl<'a> Target<'a> {
+impl<'a> NodePoolClient<'a> {
     pub(super) fn of(context: &'a Context<'a>, task: &'a Task) -> Self {
         Self { context, name: &task.pool, reference: task.cloud.as_ref(), is_forced: false }
     }
@@ -56,7 +53,7 @@ impl<'a> Target<'a> {
         format!("pool/{}", self.name)
     }
 
-    pub(super) fn waits(&self, state: impl Into<String>) {
+    pub(super) fn report_wait(&self, state: impl Into<String>) {
         self.context.pod_waits(&self.label(), state.into());
     }
 
@@ -64,11 +61,11 @@ impl<'a> Target<'a> {
         Failure::Step(format!("{}: {what}", self.label()))
     }
 
-    /// Reports an error that waiting may mend, and returns any other.
-    fn wait_out(&self, error: ProviderError) -> Result<(), ProviderError> {
+    /// Reports a transient error as progress, and returns any other.
+    fn report_transient(&self, error: ProviderError) -> Result<(), ProviderError> {
         match error {
-            ProviderError::Busy(why) => self.waits(format!("its provider is busy: {why}")),
-            ProviderError::NoCredentials(why) if !self.is_forced => self.waits(format!(
+            ProviderError::Busy(why) => self.report_wait(format!("its provider is busy: {why}")),
+            ProviderError::NoCredentials(why) if !self.is_forced => self.report_wait(format!(
                 "waiting for a credential ({why}); log in again in another terminal, or interrupt and resume"
             )),
             other => return Err(other),
@@ -82,31 +79,33 @@ impl<'a> Target<'a> {
         call: impl AsyncFn(&dyn NodePoolProvider) -> Result<T, ProviderError>,
     ) -> Result<T, Failure> {
         let cloud = self.context.cloud.filter(|cloud| Some(&cloud.reference()) == self.reference);
-        let (cloud, mut pause) =
-            (cloud.ok_or_else(|| self.failure("its provider is not connected"))?, Pause::new());
+        let (cloud, mut backoff) = (
+            cloud.ok_or_else(|| self.failure("its provider is not connected"))?,
+            provider_backoff(),
+        );
         loop {
             match call(cloud).await {
                 Ok(value) => return Ok(value),
-                Err(error) => self.wait_out(error).map_err(|error| self.failure(error))?,
+                Err(error) => self.report_transient(error).map_err(|error| self.failure(error))?,
             }
-            pause.take().await;
+            backoff.wait("the provider").await;
         }
     }
 
-    /// One try. Returns whether the provider took it, as the caller must look again before another.
+    /// One attempt. Returns whether the provider accepted it. The caller must read again before retrying.
     pub(super) async fn write(
         &self,
         call: impl AsyncFn(&dyn NodePoolProvider) -> Result<(), ProviderError>,
     ) -> Result<bool, Failure> {
         self.context.lease.fence().opened().await?;
         self.context.has_unanswered_order.set(true);
-        let taken = self.read(async |cloud| match call(cloud).await {
+        let accepted = self.read(async |cloud| match call(cloud).await {
             Ok(()) => Ok(true),
-            Err(error) => self.wait_out(error).map(|()| false),
+            Err(error) => self.report_transient(error).map(|()| false),
         });
-        let taken = taken.await;
+        let accepted = accepted.await;
         self.context.has_unanswered_order.set(false);
-        taken
+        accepted
     }
 
     pub(super) async fn find(&self) -> Result<Option<Pool>, Failure> {
@@ -128,7 +127,7 @@ impl<'a> Target<'a> {
     pub(super) async fn nodes(&self, which: &Nodes) -> Result<Vec<Node>, Failure> {
         let mut nodes: Vec<Node> = self.context.list(Kind::Node).await?;
         match which {
-            Nodes::These(names) => nodes.retain(|node| names.contains(&node.metadata.name)),
+            Nodes::Named(names) => nodes.retain(|node| names.contains(&node.metadata.name)),
             Nodes::All(label) => {
                 let machines = ProviderIdSet::of(&self.machines().await?);
                 nodes.retain(|node| {
@@ -140,13 +139,13 @@ impl<'a> Target<'a> {
     }
 
     pub(super) async fn configure(&self, settings: Settings) -> Result<(), Failure> {
-        let mut pause = Pause::new();
+        let mut backoff = provider_backoff();
         while let Some(pool) = self.find().await? {
             let wanted = Settings {
                 bounds: settings.bounds.map(|bounds| bounds.including(pool.count)),
                 ..settings
             };
-            // EKS shows a count that is held as bounds that leave no choice.
+            // A provider whose pools always have bounds shows a fixed count as equal bounds.
             let is_held = wanted.bounds.is_none()
                 && pool.settings.bounds.is_some_and(|bounds| {
                     bounds.min == pool.count && bounds.max == pool.count.max(1)
@@ -154,12 +153,12 @@ impl<'a> Target<'a> {
             let is_set = (is_held || pool.settings.bounds == wanted.bounds)
                 && pool.settings.rebalances == wanted.rebalances;
             match pool.state {
-                State::Changing(what) => self.waits(what),
+                State::Changing(what) => self.report_wait(what),
                 State::Deleting => break,
                 _ if is_set => break,
                 _ => _ = self.write(async |cloud| cloud.configure(self.name, wanted).await).await?,
             }
-            pause.take().await;
+            backoff.wait("the provider").await;
         }
         self.context.pod_finished(&self.label(), "done");
         Ok(())

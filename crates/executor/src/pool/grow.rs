@@ -1,5 +1,4 @@
-//! Brings a pool's nodes into being. A provider that calls its work done proves nothing: only nodes
-//! that are ready count.
+//! Creates and grows pools. A step ends when the nodes are Ready, not when the provider reports success.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,15 +8,15 @@ use refit_model::objects::Node;
 use refit_model::pool::{NewPool, Nodes, State};
 use refit_model::words;
 
-use super::balancers;
-use super::client::{Pause, Target};
-use super::empty::names;
+use super::client::{NodePoolClient, provider_backoff};
+use super::drain::names;
+use super::load_balancers;
 use crate::context::{Direction, Failure};
 use crate::drain::pods_on_nodes;
 
-impl Target<'_> {
+impl NodePoolClient<'_> {
     pub(super) async fn create(&self, spec: &NewPool) -> Result<(), Failure> {
-        let (id, mut pause) = (&self.context.id, Pause::new());
+        let (id, mut backoff) = (&self.context.id, provider_backoff());
         loop {
             match self.find().await? {
                 Some(pool) if pool.creator.as_ref() == Some(id) => {
@@ -28,48 +27,45 @@ impl Target<'_> {
                     _ = self.write(async |cloud| cloud.create(self.name, spec, id).await).await?
                 }
             }
-            pause.take().await;
+            backoff.wait("the provider").await;
         }
     }
 
     pub(super) async fn grow(&self, count: u32) -> Result<(), Failure> {
-        let mut pause = Pause::new();
+        let mut backoff = provider_backoff();
         while self.get().await?.count < count {
             self.write(async |cloud| cloud.grow(self.name, count).await).await?;
-            pause.take().await;
+            backoff.wait("the provider").await;
         }
         self.await_nodes(count).await
     }
 
     async fn await_nodes(&self, count: u32) -> Result<(), Failure> {
-        let mut pause = Pause::new();
+        let mut backoff = provider_backoff();
         loop {
             let (pool, nodes) = (self.get().await?, self.nodes(&Nodes::All(None)).await?);
             let (ready, wanted) = (
                 nodes.iter().filter(|node| node.takes_pods()).count(),
                 count.min(pool.count) as usize,
             );
-            // A custom image's user data may spell out the name of the group that it was made for.
-            let mut groups =
-                nodes.iter().filter_map(|node| node.metadata.label("eks.amazonaws.com/nodegroup"));
-            if let Some(other) = groups.find(|group| *group != self.name) {
-                return Err(self
-                    .failure(format!("its launch template labels its nodes as those of {other}")));
-            }
-            let tally = format!("{ready} of {} ready", words::count(wanted, "node"));
+            self.read(async |cloud| {
+                nodes.iter().try_for_each(|node| cloud.verify_node(self.name, node))
+            })
+            .await?;
+            let readiness = format!("{ready} of {} ready", words::count(wanted, "node"));
             match pool.state {
-                State::Changing(what) => self.waits(format!("{tally}; {what}")),
+                State::Changing(what) => self.report_wait(format!("{readiness}; {what}")),
                 State::Deleting => return Err(self.failure("someone else is deleting it")),
-                _ if ready >= wanted => break self.context.pod_finished(&self.label(), &tally),
+                _ if ready >= wanted => break self.context.pod_finished(&self.label(), &readiness),
                 State::Failed(why) => {
                     return Err(
-                        self.failure(format!("{tally}, and its provider has given up: {why}"))
+                        self.failure(format!("{readiness}, and its provider has given up: {why}"))
                     );
                 }
-                State::Short(why) => self.waits(format!("{tally}; {why}")),
-                State::Settled => self.waits(tally),
+                State::Short(why) => self.report_wait(format!("{readiness}; {why}")),
+                State::Settled => self.report_wait(readiness),
             }
-            pause.take().await;
+            backoff.wait("the provider").await;
         }
         Ok(())
     }
@@ -77,30 +73,33 @@ impl Target<'_> {
     pub(super) async fn fit(
         &self,
         source: &str,
-        least: u32,
-        moving: &Options,
+        min_count: u32,
+        drain_options: &Options,
     ) -> Result<(), Failure> {
-        // An earlier run may have been cut off while the provider was at work.
+        // An earlier run may have been interrupted while the provider was adding nodes.
         self.await_nodes(self.get().await?.count).await?;
         let all = Nodes::All(None);
         let cordoned: Vec<Node> =
             self.nodes(&all).await?.into_iter().filter(|node| node.spec.unschedulable).collect();
         if !cordoned.is_empty() {
-            // Or while it gave up nodes, which may be needed by now.
+            // An earlier run was removing these nodes, and they may be needed by now.
             self.uncordon(
                 &all,
                 Direction::Back { patience: Duration::from_mins(30), is_forced: false },
             )
             .await?;
-            balancers::include(self.context, &cordoned).await?;
+            load_balancers::include(self.context, &cordoned).await?;
         }
         let (old, new) =
-            (Target { name: source, ..*self }.nodes(&all).await?, self.nodes(&all).await?);
+            (NodePoolClient { name: source, ..*self }.nodes(&all).await?, self.nodes(&all).await?);
         let (replanner, (snapshot, settings)) =
             (self.context.replanner, self.planning_input().await?);
-        let needed = replanner.nodes_needed(snapshot, settings, &names(&old), &names(&new), moving);
-        let (needed, count) =
-            (needed.map_err(|problem| self.failure(problem))?.max(least), self.get().await?.count);
+        let needed =
+            replanner.nodes_needed(snapshot, settings, &names(&old), &names(&new), drain_options);
+        let (needed, count) = (
+            needed.map_err(|problem| self.failure(problem))?.max(min_count),
+            self.get().await?.count,
+        );
         if needed != count {
             self.context.note(format!(
                 "on their real size, pool {} needs {needed} nodes and not {count}",
@@ -120,8 +119,8 @@ impl Target<'_> {
             &busy,
         ) - &busy;
         if !surplus.is_empty() {
-            let surplus = Nodes::These(surplus);
-            self.empty(&surplus, moving).await?;
+            let surplus = Nodes::Named(surplus);
+            self.drain(&surplus, drain_options).await?;
             self.remove(&surplus, false).await?;
         }
         Ok(())

@@ -1,16 +1,16 @@
-//! Carries out the work on node pools.
+//! Executes the tasks on node pools.
 //!
-//! Nothing is deleted at a provider unless it has just been seen to be empty, and no pool is taken
-//! for this operation's unless it bears its mark. So any step can be repeated, from any machine.
+//! Nodes are deleted only just after they were seen to be empty, and a pool counts as this operation's
+//! only if it carries the operation's ID. So any step can be repeated, from any machine.
 
-mod balancers;
 mod client;
-mod empty;
+mod drain;
 mod grow;
+mod load_balancers;
 mod remove;
 
 pub(crate) use client::lost_credentials;
-pub(crate) use empty::pause;
+pub(crate) use drain::pause;
 pub(crate) use remove::review;
 
 use std::time::Duration;
@@ -19,14 +19,13 @@ use refit_client::Permission;
 use refit_model::plan::{Finding, TaskSpec};
 use refit_model::pool::{self, Action, Nodes, Task};
 
-use self::client::Target;
+use self::client::NodePoolClient;
 use crate::context::{Context, Direction, Failure, within};
-use crate::drain;
 use crate::task::Execute;
 
 pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     match task.action {
-        Action::Empty { .. } | Action::Remove { .. } => drain::permissions_everywhere(),
+        Action::Drain { .. } | Action::Remove { .. } => crate::drain::permissions_everywhere(),
         _ => Permission::to(&["list"], refit_model::Kind::Node)
             .into_iter()
             .map(|right| right.within(""))
@@ -34,8 +33,8 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     }
 }
 
-/// Returns a blocker if a pool is no longer as the plan saw it. Only the first task on each pool
-/// can tell, as the others build on it.
+/// Returns a blocker if a pool has changed since it was planned. Only the first task on each pool
+/// is checked, as the others build on it.
 async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
     let is_first = context.journal(|journal| {
         journal.pool_tasks().find(|other| other.pool == task.pool) == Some(task)
@@ -43,7 +42,7 @@ async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, F
     if !is_first || task.cloud.is_none() {
         return Ok(None);
     }
-    let change = match (&task.action, Target::of(context, task).find().await?) {
+    let change = match (&task.action, NodePoolClient::of(context, task).find().await?) {
         (Action::Create { .. }, found) => found.map(|_| "a pool of this name has been created"),
         (_, None) => Some("it has been deleted"),
         (Action::Configure { from, .. }, Some(pool)) => {
@@ -58,20 +57,23 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
     for step in task.describe(&context.namespace) {
         context.begin_step(step.object, step.description);
     }
-    let target = Target::of(context, task);
+    let client = NodePoolClient::of(context, task);
     let Direction::Back { patience, is_forced } = direction else {
-        return act(&target, &task.action, direction).await;
+        return run_action(&client, &task.action, direction).await;
     };
-    let (target, mut action) = (Target { is_forced, ..target }, &task.action);
+    let (client, mut action) = (NodePoolClient { is_forced, ..client }, &task.action);
     if is_forced && matches!(action, Action::Discard { .. }) {
         context
             .note_problem(format!("pool {} is left as it is, with whatever runs on it", task.pool));
         action = &Action::Uncordon { nodes: Nodes::All(None) };
     }
-    // However short `--timeout` was, a provider takes its time.
-    let Err(failure) =
-        within(context, patience.max(task.default_timeout()), act(&target, action, direction))
-            .await
+    // A provider is slow, so a short `--timeout` does not apply here.
+    let Err(failure) = within(
+        context,
+        patience.max(task.default_timeout()),
+        run_action(&client, action, direction),
+    )
+    .await
     else {
         return Ok(());
     };
@@ -83,18 +85,24 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
     Ok(())
 }
 
-async fn act(target: &Target<'_>, action: &Action, direction: Direction) -> Result<(), Failure> {
+async fn run_action(
+    client: &NodePoolClient<'_>,
+    action: &Action,
+    direction: Direction,
+) -> Result<(), Failure> {
     match action {
-        Action::Configure { to, .. } => target.configure(*to).await,
-        Action::Create { spec, .. } => target.create(spec).await,
-        Action::Discard { moving } => target.discard(moving).await,
-        Action::Grow { count } => target.grow(*count).await,
-        Action::Fit { source, least, moving } => target.fit(source, *least, moving).await,
-        Action::Empty { nodes, moving } => target.empty(nodes, moving).await,
-        Action::Uncordon { nodes } => target.uncordon(nodes, direction).await,
-        Action::Remove { nodes } => target.remove(nodes, true).await,
-        Action::Spare { nodes } => target.unmark_for_deletion(nodes).await,
-        Action::Stay => Ok(()),
+        Action::Configure { to, .. } => client.configure(*to).await,
+        Action::Create { spec, .. } => client.create(spec).await,
+        Action::Discard { drain_options } => client.discard(drain_options).await,
+        Action::Grow { count } => client.grow(*count).await,
+        Action::Fit { source, min_count, drain_options } => {
+            client.fit(source, *min_count, drain_options).await
+        }
+        Action::Drain { nodes, drain_options } => client.drain(nodes, drain_options).await,
+        Action::Uncordon { nodes } => client.uncordon(nodes, direction).await,
+        Action::Remove { nodes } => client.remove(nodes, true).await,
+        Action::CancelRemoval { nodes } => client.cancel_removal(nodes).await,
+        Action::Noop => Ok(()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Has a provider delete nodes or a whole pool. It is told to only just after they were seen empty.
+//! Has the provider delete nodes or a whole pool, only just after they were seen to be empty.
 
 use std::time::Duration;
 
@@ -8,33 +8,33 @@ use refit_model::plan;
 use refit_model::pool::{Action, Machine, Nodes, ProviderIdSet, State, Task};
 use tokio::time::sleep;
 
-use super::balancers;
-use super::client::{Pause, Target};
+use super::client::{NodePoolClient, provider_backoff};
+use super::load_balancers;
 use crate::context::{Context, Failure};
 
 /// How long a provider is given to act on a request whose answer was not waited for.
-const ORDER_SHOWS_IN: Duration = Duration::from_secs(30);
+const REQUEST_VISIBLE_AFTER: Duration = Duration::from_secs(30);
 
-/// Finds out, before a rollback, whether the last deletion that was to be ordered has begun.
+/// Before a rollback, clears the journal's commit point if the deletion that set it never began.
 pub(crate) async fn review(
     context: &Context<'_>,
     position: usize,
     is_forced: bool,
 ) -> Result<(), Failure> {
     if context.has_unanswered_order.take() {
-        sleep(ORDER_SHOWS_IN).await;
+        sleep(REQUEST_VISIBLE_AFTER).await;
     }
     let Journal { tasks, committed, .. } = context.journal(|journal| journal.clone());
     let Some(last) = committed.filter(|last| last + 1 == position) else { return Ok(()) };
     let Some(task @ Task { action: Action::Remove { nodes }, .. }) = tasks[last].on_pool() else {
         return Ok(());
     };
-    let target = Target { is_forced, ..Target::of(context, task) };
-    let is_at_rest = target
+    let client = NodePoolClient { is_forced, ..NodePoolClient::of(context, task) };
+    let is_settled = client
         .find()
         .await?
         .is_some_and(|pool| !matches!(pool.state, State::Changing(_) | State::Deleting));
-    if is_at_rest && target.is_whole(nodes).await? {
+    if is_settled && client.machines_exist(nodes).await? {
         let removes = |task: &plan::Task| {
             task.on_pool().is_some_and(|task| matches!(task.action, Action::Remove { .. }))
         };
@@ -43,19 +43,19 @@ pub(crate) async fn review(
     Ok(())
 }
 
-impl Target<'_> {
+impl NodePoolClient<'_> {
     /// With `is_final`, the operation can no longer be rolled back once the provider may have begun.
     pub(super) async fn remove(&self, which: &Nodes, is_final: bool) -> Result<(), Failure> {
-        let (context, moving) = (self.context, self.consent());
+        let (context, drain_options) = (self.context, self.user_drain_options());
         if self.find().await?.is_some_and(|pool| pool.state != State::Deleting) {
-            // Something may have come since the drain, or since an earlier run.
-            self.empty(which, &moving).await?;
-            balancers::exclude(context, &self.nodes(which).await?).await?;
+            // A pod or a node may have arrived since the drain.
+            self.drain(which, &drain_options).await?;
+            load_balancers::exclude(context, &self.nodes(which).await?).await?;
         }
-        let mut pause = Pause::new();
+        let mut backoff = provider_backoff();
         while let Some(pool) = self.find().await? {
             let (nodes, mut machines) = (self.nodes(which).await?, self.machines().await?);
-            if let Nodes::These(names) = which {
+            if let Nodes::Named(names) = which {
                 machines.retain(|machine| {
                     let own = ProviderIdSet::of([machine]);
                     names.contains(&machine.node) || nodes.iter().any(|node| own.has(node))
@@ -65,22 +65,26 @@ impl Target<'_> {
                 }
             }
             match pool.state {
-                State::Deleting => self.waits("its provider is deleting it"),
-                State::Changing(what) => self.waits(what),
+                State::Deleting => self.report_wait("its provider is deleting it"),
+                State::Changing(what) => self.report_wait(what),
                 State::Settled | State::Short(_) | State::Failed(_) => {
-                    if let Some(occupant) = self.occupant(&nodes, &moving).await? {
-                        return Err(self.failure(format!("it is not deleted, as {occupant}")));
+                    if let Some(removal_blocker) =
+                        self.removal_blocker(&nodes, &drain_options).await?
+                    {
+                        return Err(
+                            self.failure(format!("it is not deleted, as {removal_blocker}"))
+                        );
                     }
-                    self.order_removal(which, &machines, is_final).await?;
+                    self.request_removal(which, &machines, is_final).await?;
                 }
             }
-            pause.take().await;
+            backoff.wait("the provider").await;
         }
         context.pod_finished(&self.label(), "done");
         Ok(())
     }
 
-    async fn order_removal(
+    async fn request_removal(
         &self,
         which: &Nodes,
         machines: &[Machine],
@@ -92,55 +96,55 @@ impl Target<'_> {
             context.journal(|journal| journal.committed = Some(journal.position));
             context.store().await?;
         }
-        let ordered = self.write(async |cloud| match which {
+        let requested = self.write(async |cloud| match which {
             Nodes::All(_) => cloud.delete(self.name).await,
-            Nodes::These(_) => cloud.remove(self.name, machines).await,
+            Nodes::Named(_) => cloud.remove(self.name, machines).await,
         });
-        let ordered = ordered.await;
-        // A pool that the provider has refused to delete can still be gone back to.
-        if matches!((&ordered, which), (Err(Failure::Step(_)), Nodes::All(_))) {
+        let requested = requested.await;
+        // If the provider has refused to delete the pool, a rollback is still possible.
+        if matches!((&requested, which), (Err(Failure::Step(_)), Nodes::All(_))) {
             context.journal(|journal| journal.committed = before);
         }
-        ordered.map(drop)
+        requested.map(drop)
     }
 
-    /// Whether the machines that were to go are still there.
-    async fn is_whole(&self, which: &Nodes) -> Result<bool, Failure> {
+    /// Whether all machines that were to be deleted still exist.
+    async fn machines_exist(&self, which: &Nodes) -> Result<bool, Failure> {
         let machines = ProviderIdSet::of(&self.machines().await?);
-        let Nodes::These(names) = which else { return Ok(!machines.is_empty()) };
+        let Nodes::Named(names) = which else { return Ok(!machines.is_empty()) };
         let nodes = self.nodes(which).await?;
         Ok(nodes.iter().filter(|node| machines.has(node)).count() == names.len())
     }
 
-    /// What the user has allowed the operation's drains.
-    fn consent(&self) -> Options {
+    /// The options that the user gave for this operation's drains.
+    fn user_drain_options(&self) -> Options {
         self.context.journal(|journal| {
             let given = journal.pool_tasks().find_map(|task| match &task.action {
-                Action::Empty { moving, .. } => Some(moving.clone()),
+                Action::Drain { drain_options, .. } => Some(drain_options.clone()),
                 _ => None,
             });
             given.unwrap_or_default()
         })
     }
 
-    pub(super) async fn unmark_for_deletion(&self, which: &Nodes) -> Result<(), Failure> {
+    pub(super) async fn cancel_removal(&self, which: &Nodes) -> Result<(), Failure> {
         let context = self.context;
         let Journal { tasks, committed, position, .. } = context.journal(|journal| journal.clone());
         if committed.is_none_or(|last| last + 1 != position) {
-            let mut pause = Pause::new();
+            let mut backoff = provider_backoff();
             while self.reference.is_some()
                 && !self.write(async |cloud| cloud.unmark_for_deletion(self.name).await).await?
             {
-                pause.take().await;
+                backoff.wait("the provider").await;
             }
-            return balancers::include(context, &self.nodes(which).await?).await;
+            return load_balancers::include(context, &self.nodes(which).await?).await;
         }
         let (name, id) = (self.name, &context.id);
         context.note_problem(format!(
             "the deletion in pool {name} has been ordered, and nothing before it is taken back"
         ));
         match tasks.get(position).and_then(plan::Task::on_pool).map(|next| &next.action) {
-            // A pool that was held still while it shrank gets its autoscaler back.
+            // Restore the autoscaling that was suspended while the pool shrank.
             Some(Action::Configure { to, .. }) => self.configure(*to).await?,
             _ => context.note(format!(
                 "if Terraform manages it, do not apply before `refit resume {id} --terraform DIR`"
@@ -149,8 +153,8 @@ impl Target<'_> {
         Ok(())
     }
 
-    pub(super) async fn discard(&self, moving: &Options) -> Result<(), Failure> {
-        let (all, mut pause) = (Nodes::All(None), Pause::new());
+    pub(super) async fn discard(&self, drain_options: &Options) -> Result<(), Failure> {
+        let (all, mut backoff) = (Nodes::All(None), provider_backoff());
         while let Some(pool) =
             self.find().await?.filter(|pool| pool.creator.as_ref() == Some(&self.context.id))
         {
@@ -158,11 +162,11 @@ impl Target<'_> {
                 self.write(async |cloud| cloud.cancel(self.name).await).await?;
             }
             if pool.state != State::Deleting {
-                self.empty(&all, moving).await?;
-                balancers::exclude(self.context, &self.nodes(&all).await?).await?;
+                self.drain(&all, drain_options).await?;
+                load_balancers::exclude(self.context, &self.nodes(&all).await?).await?;
                 self.write(async |cloud| cloud.delete(self.name).await).await?;
             }
-            pause.take().await;
+            backoff.wait("the provider").await;
         }
         self.context.pod_finished(&self.label(), "is gone");
         Ok(())

@@ -1,4 +1,6 @@
-//! The AMI types of EKS node groups, each of which is for one architecture, with or without GPUs.
+//! The AMI types of EKS node groups, each for one architecture, with or without GPUs.
+//!
+//! The EKS provider and the Terraform editor share these, and must choose alike.
 
 /// What EKS gives a group that names none.
 pub const DEFAULT_AMI_TYPE: &str = "AL2023_x86_64_STANDARD";
@@ -13,8 +15,8 @@ pub fn ami_architecture(ami_type: &str) -> Option<&'static str> {
         .find_map(|(mark, architecture)| ami_type.contains(mark).then_some(architecture))
 }
 
-/// The type of the same operating system for other machines, if it has one. What is not known of them
-/// is taken to stay as it is.
+/// The AMI type of the same operating system for other machines, if there is one. An argument of
+/// `None` keeps that property.
 pub fn ami_type_for(
     present: &str,
     architecture: Option<&str>,

@@ -25,7 +25,7 @@ pub struct Change {
     pub candidates: Vec<Candidate>,
 }
 
-/// A pool of that many nodes of one size.
+/// A pool as it is or could be: `count` nodes of one size.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Candidate {
@@ -38,7 +38,7 @@ pub struct Candidate {
     pub allocatable_cpu: Quantity,
     pub allocatable_memory: Quantity,
     pub basis: Basis,
-    /// In percent: what no pod asks for, averaged over cpu and memory.
+    /// The percentage that no pod requests, averaged over cpu and memory.
     pub waste: Option<i128>,
     /// Of all the nodes, in US dollars for an hour.
     pub price: Option<Price>,
@@ -69,7 +69,7 @@ pub struct PoolRow {
     pub taints: Vec<String>,
     #[serde(rename = "use")]
     pub usage: Use,
-    /// The provider's words, unless the pool is at rest.
+    /// The provider's status text. `None` if the pool is settled.
     pub state: Option<String>,
 }
 

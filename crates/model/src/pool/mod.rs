@@ -1,22 +1,34 @@
-//! The data of node pools: what a provider says of them, the tasks, and the predictions.
+//! Node pools: what providers report of them, the providers' rules, the tasks and the predictions.
 
 mod ami_type;
 mod change;
-mod cloud;
 mod labels;
+mod node_pool;
+mod provider;
+mod rules;
 mod task;
 
 pub use ami_type::{CUSTOM_AMI_TYPE, DEFAULT_AMI_TYPE, ami_architecture, ami_type_for};
 pub use change::{Basis, Candidate, Change, PoolRow};
-pub use cloud::{
-    AutoscalingLimits, CloudRef, InstanceType, Machine, Mode, NewPool, Pool, Price, Provider,
-    ProviderIdSet, Settings, State,
+pub use labels::{
+    ARCHITECTURE, FALLBACK_POOL_LABEL, INSTANCE_TYPE, OS, REGION, ZONE, delete_command, is_in,
+    is_platform_label, pool_labels, pool_of,
 };
-pub use labels::{ARCHITECTURE, INSTANCE_TYPE, POOL_LABELS, ZONE, is_in, pool_of};
+pub use node_pool::{
+    AutoscalingLimits, InstanceType, Machine, Mode, NewPool, Pool, Price, ProviderIdSet, Settings,
+    State,
+};
+pub use provider::{CloudRef, Provider};
+pub use rules::{CreateRequest, NameRule, Overhead, ProviderRules, Registry};
 pub use task::{Action, Nodes, Task};
 
-use crate::ObjectRef;
+use crate::plan::Finding;
+use crate::{Code, ObjectRef};
 
 pub fn object(name: &str) -> ObjectRef {
     ObjectRef { kind: "Pool".to_owned(), namespace: String::new(), name: name.to_owned() }
+}
+
+pub fn finding(pool: &str, code: Code, message: impl Into<String>) -> Finding {
+    Finding::new(code, object(pool), message)
 }

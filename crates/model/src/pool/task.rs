@@ -1,4 +1,4 @@
-//! The work on pools. It is part of the journal's format.
+//! The tasks on node pools. Journals store these, so their serialized names must not change.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -26,57 +26,66 @@ pub enum Action {
         from: Settings,
         to: Settings,
     },
-    /// Ends when its nodes are ready. `moving` is for the way back.
+    /// Ends when the nodes are Ready. `drain_options` are for a rollback.
     Create {
         spec: NewPool,
-        moving: Options,
+        #[serde(rename = "moving")]
+        drain_options: Options,
     },
-    /// Empties and deletes the pool, if this operation created it.
+    /// Drains and deletes the pool, if this operation created it.
     Discard {
-        moving: Options,
+        #[serde(rename = "moving")]
+        drain_options: Options,
     },
     Grow {
         count: u32,
     },
-    /// Works out again, on its real nodes, how many the pods of `source` need.
+    /// Corrects the count to what the pods of `source` need, now that real nodes show their size.
     Fit {
         source: String,
-        least: u32,
-        moving: Options,
+        #[serde(rename = "least")]
+        min_count: u32,
+        #[serde(rename = "moving")]
+        drain_options: Options,
     },
-    /// Plans a drain as things then are, and runs it.
-    Empty {
+    /// Plans a drain from the cluster's state at that time, and runs it.
+    #[serde(rename = "empty")]
+    Drain {
         nodes: Nodes,
-        moving: Options,
+        #[serde(rename = "moving")]
+        drain_options: Options,
     },
     Uncordon {
         nodes: Nodes,
     },
-    /// Has the provider delete the nodes, or with all of them the pool, if they are empty.
+    /// Has the provider delete drained nodes, or the pool for [`Nodes::All`].
     Remove {
         nodes: Nodes,
     },
     /// Puts nodes that were about to be removed back behind their load balancers.
-    Spare {
+    #[serde(rename = "spare")]
+    CancelRemoval {
         nodes: Nodes,
     },
-    /// The way back from growth: the nodes may have pods by now.
-    Stay,
+    /// The reverse of a task that is not undone. New nodes stay, as they may have pods by now.
+    #[serde(rename = "stay")]
+    Noop,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Nodes {
-    /// Whichever the pool then has, by this label if the user has named one.
+    /// All that the pool has when the task runs, by this label if the user has named one.
     All(Option<String>),
-    These(BTreeSet<String>),
+    #[serde(rename = "these")]
+    Named(BTreeSet<String>),
 }
 
 impl Nodes {
     fn describe(&self) -> String {
         match self {
             Self::All(_) => "its nodes".to_owned(),
-            Self::These(names) => words::list(names),
+            Self::Named(names) => words::list(names),
         }
     }
 }
@@ -114,8 +123,8 @@ impl Task {
             Action::Fit { .. } => {
                 ("fitPool", "plan again on its real nodes, and correct their count".to_owned())
             }
-            Action::Empty { nodes, moving } => {
-                ("drainPool", format!("drain {}{}", nodes.describe(), moving.describe()))
+            Action::Drain { nodes, drain_options } => {
+                ("drainPool", format!("drain {}{}", nodes.describe(), drain_options.describe()))
             }
             Action::Uncordon { nodes } => {
                 ("uncordon", format!("uncordon {} where refit cordoned them", nodes.describe()))
@@ -131,7 +140,7 @@ impl Task {
                     nodes.describe()
                 ),
             ),
-            Action::Spare { .. } | Action::Stay => return None,
+            Action::CancelRemoval { .. } | Action::Noop => return None,
         })
     }
 }
@@ -159,26 +168,33 @@ impl TaskSpec for Task {
     fn reversed(&self) -> Self {
         let action = match self.action.clone() {
             Action::Configure { from, to } => Action::Configure { from: to, to: from },
-            Action::Create { moving, .. } => Action::Discard { moving },
-            Action::Empty { nodes, .. } => Action::Uncordon { nodes },
-            Action::Remove { nodes } => Action::Spare { nodes },
-            _ => Action::Stay,
+            Action::Create { drain_options, .. } => Action::Discard { drain_options },
+            Action::Drain { nodes, .. } => Action::Uncordon { nodes },
+            Action::Remove { nodes } => Action::CancelRemoval { nodes },
+            Action::Discard { .. }
+            | Action::Grow { .. }
+            | Action::Fit { .. }
+            | Action::Uncordon { .. }
+            | Action::CancelRemoval { .. }
+            | Action::Noop => Action::Noop,
         };
         Self { action, ..self.clone() }
     }
 
     fn failure_policy(&self) -> FailurePolicy {
         match self.action {
-            // What has moved need not move back while one pod is put right.
-            Action::Empty { .. } | Action::Remove { .. } => FailurePolicy::Wait,
+            // One stuck pod is no reason to move the others back.
+            Action::Drain { .. } | Action::Remove { .. } => FailurePolicy::Wait,
             _ => FailurePolicy::RollBack,
         }
     }
 
     fn default_timeout(&self) -> Duration {
         match &self.action {
-            Action::Empty { moving, .. } if moving.wait_for_jobs => Duration::from_hours(24),
-            Action::Empty { .. } => Duration::from_hours(6),
+            Action::Drain { drain_options, .. } if drain_options.wait_for_jobs => {
+                Duration::from_hours(24)
+            }
+            Action::Drain { .. } => Duration::from_hours(6),
             _ => Duration::from_hours(1),
         }
     }
@@ -191,7 +207,7 @@ impl TaskSpec for Task {
 
     fn locks(&self, _: &str) -> BTreeSet<ObjectRef> {
         let mut locks = BTreeSet::from([super::object(&self.pool)]);
-        if let Action::Empty { nodes: Nodes::These(names), .. } = &self.action {
+        if let Action::Drain { nodes: Nodes::Named(names), .. } = &self.action {
             locks.extend(names.iter().map(|name| ObjectRef::new(Kind::Node, "", name)));
         }
         locks
@@ -205,7 +221,7 @@ impl TaskSpec for Task {
             Action::Grow { count } => format!("grow pool {pool} to {count}"),
             Action::Remove { nodes: Nodes::All(_) } => format!("delete pool {pool}"),
             Action::Remove { .. } => format!("shrink pool {pool}"),
-            Action::Empty { .. } if self.cloud.is_none() => format!("drain pool {pool}"),
+            Action::Drain { .. } if self.cloud.is_none() => format!("drain pool {pool}"),
             _ => String::new(),
         }
     }

@@ -163,20 +163,17 @@ pub(crate) struct NodeStatus {
 impl From<&NodeTemplate> for autoscale::NodeTemplate {
     fn from(NodeTemplate { labels, taints, allocatable }: &NodeTemplate) -> Self {
         let taint = |Taint { key, value, effect }| objects::Taint { key, value, effect };
-        Self {
-            labels: labels.clone(),
-            taints: taints.iter().cloned().map(taint).collect(),
-            allocatable: allocatable
-                .iter()
-                .map(|(name, amount)| (name.clone(), amount.0))
-                .collect(),
-        }
+        Self::new(
+            labels.clone(),
+            taints.iter().cloned().map(taint).collect(),
+            allocatable.iter().map(|(name, amount)| (name.clone(), amount.0)).collect(),
+        )
     }
 }
 
 impl From<autoscale::NodeTemplate> for NodeTemplate {
     fn from(
-        autoscale::NodeTemplate { labels, taints, allocatable }: autoscale::NodeTemplate,
+        autoscale::NodeTemplate { labels, taints, allocatable, .. }: autoscale::NodeTemplate,
     ) -> Self {
         let taint = |objects::Taint { key, value, effect }| Taint { key, value, effect };
         Self {

@@ -4,13 +4,13 @@
 //! little memory.
 
 mod demand;
-mod likeness;
-mod members;
+mod node_group;
 mod scale_down;
 mod scale_up;
+mod templates;
 pub mod volumes;
 
-pub use likeness::NodeTemplate;
+pub use crate::node_template::NodeTemplate;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -24,20 +24,30 @@ use refit_model::plan::{Finding, Plan};
 use refit_model::pool::{Action, AutoscalingLimits, Nodes, Pool, Price, Settings};
 use refit_model::snapshot::Snapshot;
 
-use self::members::Members;
+use self::node_group::NodeGroup;
 use crate::drain::{self, Shortfall};
 use crate::pool::Inventory;
-use crate::simulator::{Cluster, Simulator};
+use crate::simulator::{Cluster, Simulator, SimulatorError};
 
+/// Why the autoscaler cannot decide.
+#[derive(Debug, thiserror::Error)]
+pub enum AutoscaleError {
+    #[error("{0}")]
+    IncompleteSnapshot(String),
+    #[error(transparent)]
+    Simulator(#[from] SimulatorError),
+}
+
+/// The input of one pass of the node autoscaler.
 pub struct Autoscaler {
-    /// It has no pods.
+    /// Without pods.
     pub snapshot: Snapshot,
     pub pods: Vec<Arc<PackedPod>>,
     /// With the machines and the size of each pool that has a policy.
     pub inventory: Inventory,
     /// By pool.
     pub policies: BTreeMap<String, Policy>,
-    /// Nodes on which no room could be made, though the other nodes had some.
+    /// Nodes on which making room has failed. Their deferred resizes trigger no scale-up.
     pub stuck: BTreeSet<String>,
     pub now: Timestamp,
 }
@@ -45,21 +55,22 @@ pub struct Autoscaler {
 #[derive(Debug, Clone)]
 pub struct Policy {
     pub bounds: AutoscalingLimits,
-    /// Otherwise it gets only what the other pools cannot take, as nothing will come of it.
+    /// `false` for a pool that only recommends. It is offered only the pods that no other pool takes.
     pub acts: bool,
     pub may_grow: bool,
-    /// Nodes that are ordered and have not joined may still do so.
+    /// Whether requested nodes that have not joined are still expected to.
     pub expects_nodes: bool,
-    /// `None` to go by waste.
+    /// `None` chooses the pool by least waste.
     pub price: Option<Price>,
     pub provision_timeout: Duration,
     pub utilization_percent: u8,
-    /// Those that were last time. They are looked at first, so that the choice holds still.
+    /// The nodes that were unneeded in the last pass. They are checked first, to keep the choice stable.
     pub unneeded: BTreeSet<String>,
-    /// Those that could not be drained. They are looked at last, so that others get their turn.
+    /// The nodes whose drain has failed. They are checked last, so that others get their turn.
     pub failed_drains: BTreeSet<String>,
+    /// What the pool's nodes were like when it last had any.
     pub observed_template: Option<NodeTemplate>,
-    /// What the user says that its nodes have, beyond that. Live nodes are believed instead.
+    /// The user's additions to the template. They apply only while the pool has no ready node.
     pub declared_template: NodeTemplate,
 }
 
@@ -77,75 +88,79 @@ pub struct Assessment {
 pub struct PoolAssessment {
     pub nodes: u32,
     pub ready: u32,
-    /// Ordered, and not yet a node.
+    /// Requested from the provider, and not yet registered.
     pub missing: u32,
-    /// Missing or starting, and counted on.
+    /// Missing or starting, and expected to become ready.
     pub upcoming: u32,
     /// The count to ask the provider for, if it must grow.
     pub target_size: Option<u32>,
-    /// The pods that the order is for.
+    /// The pods that the scale-up is for.
     pub triggering_pods: Vec<Meta>,
     /// Why refit must leave the pool alone.
     pub refusal: Option<Finding>,
     pub template: Option<NodeTemplate>,
-    /// What keeps each node, or nothing if it is not needed. The emptiest come first.
+    /// By node. An unneeded node has none. The emptiest come first.
     pub unremovable_reasons: Option<Vec<(String, Vec<UnremovableReason>)>>,
 }
 
 #[derive(Debug, Clone)]
 pub struct DeferredResize {
     pub node: String,
-    lack: Shortfall,
+    shortfall: Shortfall,
     /// The keys of the pods that are to grow.
     growing: BTreeSet<String>,
 }
 
 impl Autoscaler {
-    /// Nodes are judged only if `judges_nodes` and no pool must grow, as that should not wait.
-    pub fn assess(&self, judges_nodes: bool) -> Result<Assessment, String> {
-        let members: Vec<Members> = self
+    /// Looks for unneeded nodes only if `checks_scale_down` and no pool must grow, as that is more urgent.
+    pub fn assess(&self, checks_scale_down: bool) -> Result<Assessment, AutoscaleError> {
+        let groups: Vec<NodeGroup> = self
             .inventory
             .pools
             .iter()
-            .filter_map(|pool| Some(Members::of(self, pool, self.policies.get(&pool.name)?)))
+            .filter_map(|pool| Some(NodeGroup::of(self, pool, self.policies.get(&pool.name)?)))
             .collect();
-        let pools = members.iter().map(|one| (one.pool.name.clone(), one.outlook()));
+        let pools = groups.iter().map(|group| (group.pool.name.clone(), group.assessment()));
         let mut assessment = Assessment { pools: pools.collect(), ..Assessment::default() };
 
         let mut snapshot = self.snapshot.clone();
-        let spares = scale_up::add_spares(self, &members, &mut snapshot);
-        if !spares.is_empty() {
+        let candidates = scale_up::add_candidates(self, &groups, &mut snapshot);
+        if !candidates.is_empty() {
             let daemons = self.pods.iter().filter(|pod| pod.owner.drain_strategy().stays_on_node());
             let by_owner: HashMap<_, _> = daemons.map(|pod| (&pod.owner, pod)).collect();
             by_owner.values().for_each(|pod| snapshot.pod_samples.add(&pod.unpack()));
         }
         let mut simulator = Simulator::of(&snapshot, self.pod_table())?;
         if let Some(reason) = simulator.incomplete_reason() {
-            return Err(reason.to_owned());
+            return Err(AutoscaleError::IncompleteSnapshot(reason.to_owned()));
         }
-        scale_up::plan(self, &members, &mut simulator, &spares, &mut assessment);
-        let must_grow =
-            |one: &Members| one.acts() && assessment.pools[&one.pool.name].target_size.is_some();
-        if judges_nodes && !members.iter().any(must_grow) {
-            scale_down::judge(self, &members, &mut simulator, &mut assessment);
+        scale_up::plan(self, &groups, &mut simulator, &candidates, &mut assessment);
+        let must_grow = |group: &NodeGroup| {
+            group.acts() && assessment.pools[&group.pool.name].target_size.is_some()
+        };
+        if checks_scale_down && !groups.iter().any(must_grow) {
+            scale_down::find_unneeded(self, &groups, &mut simulator, &mut assessment);
         }
         Ok(assessment)
     }
 
     /// Drains and deletes these nodes of the pool, which must just have been found unneeded.
     pub fn plan_scale_down(&self, pool: &Pool, nodes: &BTreeSet<String>) -> Result<Plan, String> {
-        let cluster =
-            Cluster { snapshot: self.around(nodes), pods: self.pod_table(), ..Cluster::default() };
+        let cluster = Cluster {
+            snapshot: self.snapshot_for_drain(nodes),
+            pods: self.pod_table(),
+            ..Cluster::default()
+        };
         let (mut plan, inventory, name) = (Plan::default(), &self.inventory, &pool.name);
         inventory.add_task(
             &mut plan,
             name,
             Action::Configure { from: pool.settings, to: Settings::FROZEN },
         );
-        // A bare pod or local data has held its node, unless it is expendable or marked as such.
+        // The scale-down check has passed these nodes, so any bare pod or local data on them may go.
         let options = Options { force: true, delete_local_data: true, ..Options::default() };
         plan.append(drain::plan(cluster, nodes, &options)?);
-        inventory.add_task(&mut plan, name, Action::Remove { nodes: Nodes::These(nodes.clone()) });
+        inventory.add_task(&mut plan, name, Action::Remove { nodes: Nodes::Named(nodes.clone()) });
         let after = Settings { bounds: None, ..pool.settings };
         inventory.add_task(
             &mut plan,
@@ -158,10 +173,10 @@ impl Autoscaler {
     /// Moves other pods off the node, each replacement first.
     pub fn plan_make_room(
         &self,
-        DeferredResize { node, lack, growing }: &DeferredResize,
+        DeferredResize { node, shortfall, growing }: &DeferredResize,
     ) -> Result<Plan, String> {
         let (snapshot, shortfalls) =
-            (self.around(&[node.clone()].into()), [(node.clone(), *lack)].into());
+            (self.snapshot_for_drain(&[node.clone()].into()), [(node.clone(), *shortfall)].into());
         drain::make_room(&snapshot, || self.pod_table(), &shortfalls, growing, &Options::default())
     }
 
@@ -172,10 +187,10 @@ impl Autoscaler {
     }
 
     /// The snapshot, with the pods that a drain of these nodes looks at: theirs, and their siblings.
-    fn around(&self, nodes: &BTreeSet<String>) -> Snapshot {
-        let residents = self.pods.iter().filter(|pod| nodes.contains(&pod.node));
+    fn snapshot_for_drain(&self, nodes: &BTreeSet<String>) -> Snapshot {
+        let on_nodes = self.pods.iter().filter(|pod| nodes.contains(&pod.node));
         let (own, moving): (Vec<_>, Vec<_>) =
-            residents.partition(|pod| pod.owner.drain_strategy().stays_on_node());
+            on_nodes.partition(|pod| pod.owner.drain_strategy().stays_on_node());
         let owners: BTreeSet<_> = moving.iter().map(|pod| &pod.owner).collect();
         let siblings = self.pods.iter().filter(|pod| owners.contains(&pod.owner));
         let mut snapshot = self.snapshot.clone();
@@ -183,9 +198,10 @@ impl Autoscaler {
         snapshot
     }
 
-    /// Whether the object was made less than that long ago.
+    /// Whether the object was created less than `age` ago.
     fn is_younger(&self, meta: &Meta, age: Duration) -> bool {
-        let made = meta.creation_timestamp.as_ref().and_then(|text| text.parse::<Timestamp>().ok());
-        made.is_some_and(|made| made.checked_add(age).is_ok_and(|then| self.now < then))
+        let created =
+            meta.creation_timestamp.as_ref().and_then(|text| text.parse::<Timestamp>().ok());
+        created.is_some_and(|created| created.checked_add(age).is_ok_and(|then| self.now < then))
     }
 }

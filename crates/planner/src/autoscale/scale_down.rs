@@ -1,5 +1,5 @@
-//! Which nodes are not needed: each is judged alone by cluster-autoscaler's rules, and then those that
-//! pass are taken away one after another, as two may be counting on the same room.
+//! Which nodes are unneeded. Each is first checked alone, by cluster-autoscaler's rules. Those that
+//! pass are then removed one by one in the simulation, as two may rely on the same free room.
 
 use std::collections::HashMap;
 
@@ -9,16 +9,16 @@ use refit_model::UnremovableCode;
 use refit_model::drain::{NodeRemoval, UnremovableReason};
 use refit_model::objects::{Node, PackedPod, Pod};
 
-use super::members::Members;
+use super::node_group::NodeGroup;
 use super::{Assessment, Autoscaler, Policy};
 use crate::drain::{AutoscalerRules, EXPENDABLE_BELOW, ScaleDownChecker, SnapshotIndex, vacate};
 use crate::simulator::Simulator;
 
-/// Their pods are unpacked together.
-const NODES_AT_ONCE: usize = 200;
+/// How many nodes have their pods unpacked at a time, which bounds memory.
+const NODES_PER_BATCH: usize = 200;
 
-/// Saying why a pod fits nowhere takes a look at every node, so only this many of a pool get it.
-const NODES_EXPLAINED: usize = 30;
+/// Explaining why a pod fits nowhere scans every node, so only this many nodes of a pool get that.
+const MAX_EXPLAINED_NODES: usize = 30;
 
 pub(super) fn rules(autoscaler: &Autoscaler, utilization_percent: u8) -> AutoscalerRules {
     AutoscalerRules {
@@ -30,37 +30,37 @@ pub(super) fn rules(autoscaler: &Autoscaler, utilization_percent: u8) -> Autosca
     }
 }
 
-pub(super) fn judge(
+pub(super) fn find_unneeded(
     autoscaler: &Autoscaler,
-    members: &[Members],
+    groups: &[NodeGroup],
     simulator: &mut Simulator,
     assessment: &mut Assessment,
 ) {
     evict_expendable(&mut simulator.engine);
-    let mut residents = HashMap::<&str, Vec<&PackedPod>>::new();
-    autoscaler.pods.iter().for_each(|pod| residents.entry(&pod.node).or_default().push(pod));
-    let mut pools: Vec<_> = members
+    let mut pods_by_node = HashMap::<&str, Vec<&PackedPod>>::new();
+    autoscaler.pods.iter().for_each(|pod| pods_by_node.entry(&pod.node).or_default().push(pod));
+    let mut pools: Vec<_> = groups
         .iter()
-        .map(|one| (one, each_alone(autoscaler, one, simulator, &residents)))
+        .map(|group| (group, check_each_node(autoscaler, group, simulator, &pods_by_node)))
         .collect();
-    // What a pool would only report must not take room from one that acts.
-    pools.sort_by_key(|(one, _)| !one.acts());
+    // A pool that only recommends must not take room from one that scales.
+    pools.sort_by_key(|(group, _)| !group.acts());
 
-    for (one, mut nodes) in pools {
-        let Policy { unneeded, failed_drains, bounds, .. } = one.policy;
+    for (group, mut nodes) in pools {
+        let Policy { unneeded, failed_drains, bounds, .. } = group.policy;
         nodes.sort_by_key(|node| {
             (failed_drains.contains(&node.name), !unneeded.contains(&node.name), node.utilization)
         });
-        let usable = one.ready.iter().filter(|node| !node.spec.unschedulable).count();
-        let (mut count, least) = (usable.min(one.pool.count as usize), bounds.min as usize);
+        let usable = group.ready.iter().filter(|node| !node.spec.unschedulable).count();
+        let (mut count, min_size) = (usable.min(group.pool.count as usize), bounds.min as usize);
         for NodeRemoval { name, reasons, .. } in
             nodes.iter_mut().filter(|node| node.reasons.is_empty())
         {
             let engine = &mut simulator.engine;
-            if count <= least {
+            if count <= min_size {
                 reasons.push(UnremovableReason::of_node(
                     UnremovableCode::NodeGroupMinSizeReached,
-                    format!("the pool must keep {least}"),
+                    format!("the pool must keep {min_size}"),
                 ));
             } else if engine.find_node(name).is_some_and(|node| vacate(engine, node)) {
                 count -= 1;
@@ -72,9 +72,9 @@ pub(super) fn judge(
             }
         }
         let others = [
-            (&one.starting, UnremovableCode::Starting, "it does not take pods yet"),
+            (&group.starting, UnremovableCode::Starting, "it does not take pods yet"),
             (
-                &one.broken,
+                &group.unready,
                 UnremovableCode::NotReady,
                 "it is not ready, so its pods cannot be moved safely",
             ),
@@ -86,38 +86,39 @@ pub(super) fn judge(
         });
         let unremovable_reasons =
             nodes.into_iter().map(|node| (node.name, node.reasons)).chain(others).collect();
-        assessment.pools.entry(one.pool.name.clone()).or_default().unremovable_reasons =
+        assessment.pools.entry(group.pool.name.clone()).or_default().unremovable_reasons =
             Some(unremovable_reasons);
     }
 }
 
-fn each_alone(
+fn check_each_node(
     autoscaler: &Autoscaler,
-    one: &Members,
+    group: &NodeGroup,
     simulator: &mut Simulator,
-    residents: &HashMap<&str, Vec<&PackedPod>>,
+    pods_by_node: &HashMap<&str, Vec<&PackedPod>>,
 ) -> Vec<NodeRemoval> {
-    let (rules, mut judged, mut explained) =
-        (rules(autoscaler, one.policy.utilization_percent), Vec::new(), 0);
-    for nodes in one.ready.chunks(NODES_AT_ONCE) {
-        let packed = nodes.iter().filter_map(|node| residents.get(&*node.metadata.name)).flatten();
+    let (rules, mut checked, mut explained) =
+        (rules(autoscaler, group.policy.utilization_percent), Vec::new(), 0);
+    for nodes in group.ready.chunks(NODES_PER_BATCH) {
+        let packed =
+            nodes.iter().filter_map(|node| pods_by_node.get(&*node.metadata.name)).flatten();
         let pods: Vec<Pod> = packed.map(|pod| pod.unpack()).collect();
         let index = SnapshotIndex::with_pods(simulator.snapshot, &pods);
-        let mut judge = ScaleDownChecker::new(simulator, &index, &rules);
+        let mut checker = ScaleDownChecker::new(simulator, &index, &rules);
         for node in nodes {
-            judge.explains = explained < NODES_EXPLAINED;
-            let Some(mut found) = judge.node(node) else { continue };
+            checker.explains = explained < MAX_EXPLAINED_NODES;
+            let Some(mut found) = checker.node(node) else { continue };
             explained += found
                 .reasons
                 .iter()
                 .filter(|reason| reason.code == UnremovableCode::NoPlaceToMovePods)
                 .count();
-            let doubts = std::mem::take(&mut judge.findings.unknowns).into_iter();
-            found.reasons.extend(doubts.map(|doubt| {
-                UnremovableReason::of_node(UnremovableCode::CannotTell, doubt.message)
+            let unknowns = std::mem::take(&mut checker.findings.unknowns).into_iter();
+            found.reasons.extend(unknowns.map(|unknown| {
+                UnremovableReason::of_node(UnremovableCode::CannotTell, unknown.message)
             }));
-            found.reasons.extend(cordon(node));
-            // An exact share would have the status written again at every change of a pod.
+            found.reasons.extend(cordon_reason(node));
+            // An exact percentage would rewrite the status whenever a pod changes.
             for busy in found
                 .reasons
                 .iter_mut()
@@ -125,13 +126,13 @@ fn each_alone(
             {
                 busy.message = format!("{}% or more of it is requested", rules.utilization_percent);
             }
-            judged.push(found);
+            checked.push(found);
         }
     }
-    judged
+    checked
 }
 
-fn cordon(node: &Node) -> Option<UnremovableReason> {
+fn cordon_reason(node: &Node) -> Option<UnremovableReason> {
     node.spec.unschedulable.then(|| {
         UnremovableReason::of_node(
             UnremovableCode::Cordoned,

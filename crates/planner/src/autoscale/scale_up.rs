@@ -1,91 +1,99 @@
-//! How many nodes each pool must gain, by the same choice as `simulate --autoscale`.
+//! How many nodes each pool must gain. `simulate --autoscale` chooses in the same way.
 
 use refit_engine::PodId;
 use refit_model::snapshot::Snapshot;
 
-use super::members::Members;
-use super::{Assessment, Autoscaler, demand, likeness};
-use crate::simulator::{CandidateNode, NewNode, Simulator, new_nodes, scale_up};
+use super::node_group::NodeGroup;
+use super::{Assessment, Autoscaler, demand};
+use crate::node_template::NewNode;
+use crate::simulator::{CandidateNode, Simulator, scale_up};
 
-/// New nodes for one pool, so that a round stays quick. What is left over is the next one's.
-const MOST_AT_ONCE: u32 = 200;
+/// Limits the new nodes of one pool, so that a pass stays quick. The next pass adds the rest.
+const MAX_NODES_PER_PASS: u32 = 200;
 
-/// Gives each pool as many nodes as it could need, in each zone, and returns them with their pools.
-pub(super) fn add_spares(
+/// Adds as many candidate nodes as each pool could need in each zone. Returns each with its pool.
+pub(super) fn add_candidates(
     autoscaler: &Autoscaler,
-    members: &[Members],
+    groups: &[NodeGroup],
     snapshot: &mut Snapshot,
 ) -> Vec<(String, NewNode)> {
-    let asking =
+    let waiting =
         autoscaler.pods.iter().filter(|pod| pod.is_unschedulable || pod.is_deferred).count();
-    let mut spares = Vec::new();
-    for one in members {
-        let (models, pool) = (likeness::models(autoscaler, one), &one.pool.name);
-        let most = asking.min((one.upcoming() + one.headroom().min(MOST_AT_ONCE)) as usize);
-        for (number, model) in models.iter().cycle().take(most * models.len()).enumerate() {
+    let mut candidates = Vec::new();
+    for group in groups {
+        let (templates, pool) = (group.templates(autoscaler), &group.pool.name);
+        let per_zone =
+            waiting.min((group.upcoming() + group.headroom().min(MAX_NODES_PER_PASS)) as usize);
+        for (number, template) in
+            templates.iter().cycle().take(per_zone * templates.len()).enumerate()
+        {
             // No real node has such a name.
-            let node = new_nodes::insert(snapshot, model, format!("{pool} new {number}"));
-            spares.push((pool.clone(), node));
+            let node = template.add_node(snapshot, format!("{pool} new {number}"));
+            candidates.push((pool.clone(), node));
         }
     }
-    spares
+    candidates
 }
 
-/// It leaves only the real nodes in the engine.
+/// Takes the candidates out of the engine again.
 pub(super) fn plan(
     autoscaler: &Autoscaler,
-    members: &[Members],
+    groups: &[NodeGroup],
     simulator: &mut Simulator,
-    spares: &[(String, NewNode)],
+    candidates: &[(String, NewNode)],
     assessment: &mut Assessment,
 ) {
-    let mut spares: Vec<CandidateNode> = spares
+    let mut candidates: Vec<CandidateNode> = candidates
         .iter()
         .filter_map(|(pool, node)| scale_up::add_candidate_node(simulator, node, pool))
         .collect();
-    let mut demand = demand::gather(autoscaler, members, simulator, assessment);
+    let mut demand = demand::gather(autoscaler, groups, simulator, assessment);
     let mut pending: Vec<PodId> = demand.keys().copied().collect();
-    scale_up::add_daemons(simulator, &mut spares);
+    scale_up::add_daemons(simulator, &mut candidates);
 
     let checkpoint = simulator.engine.checkpoint();
-    let of = |pool: &str| members.iter().find(|one| one.pool.name == pool);
-    let mut take = |allowance: &dyn Fn(&Members) -> u32| {
+    let of = |pool: &str| groups.iter().find(|group| group.pool.name == pool);
+    let mut take = |allowance: &dyn Fn(&NodeGroup) -> u32| {
         let allowance = |pool: &str| of(pool).map_or(0, allowance) as usize;
-        scale_up::grow(&mut simulator.engine, &mut spares, &mut pending, allowance, |pool| {
+        scale_up::grow(&mut simulator.engine, &mut candidates, &mut pending, allowance, |pool| {
             of(pool)?.policy.price
         })
     };
-    take(&|one| one.upcoming());
-    let mut gained = take(&|one| if one.acts() { one.headroom().min(MOST_AT_ONCE) } else { 0 });
-    gained.extend(take(&|one| if one.acts() { 0 } else { one.headroom() }));
+    // Upcoming nodes take pods first, then pools that scale, then those that only recommend.
+    take(&|group| group.upcoming());
+    let mut gained =
+        take(&|group| if group.acts() { group.headroom().min(MAX_NODES_PER_PASS) } else { 0 });
+    gained.extend(take(&|group| if group.acts() { 0 } else { group.headroom() }));
     simulator.engine.rollback(checkpoint);
 
-    for one in members {
-        let Some(outlook) = assessment.pools.get_mut(&one.pool.name) else { continue };
-        let mut count = one.expected();
-        for (_, pods) in gained.iter().filter(|(spare, _)| spare.pool == one.pool.name) {
+    for group in groups {
+        let Some(pool_assessment) = assessment.pools.get_mut(&group.pool.name) else { continue };
+        let mut count = group.expected();
+        for (_, pods) in gained.iter().filter(|(candidate, _)| candidate.pool == group.pool.name) {
             count += 1;
-            outlook.triggering_pods.extend(pods.iter().filter_map(|pod| demand.remove(pod)));
+            pool_assessment
+                .triggering_pods
+                .extend(pods.iter().filter_map(|pod| demand.remove(pod)));
         }
-        let count = count.max(one.policy.bounds.min);
-        outlook.target_size =
-            (count > one.expected() && one.policy.may_grow).then(|| count.max(one.pool.count));
+        let count = count.max(group.policy.bounds.min);
+        pool_assessment.target_size = (count > group.expected() && group.policy.may_grow)
+            .then(|| count.max(group.pool.count));
     }
-    let why = why_not(autoscaler, members);
+    let why = no_scale_up_reason(autoscaler, groups);
     assessment
         .unschedulable
         .extend(pending.iter().filter_map(|pod| Some((demand.remove(pod)?, why.clone()))));
 }
 
-fn why_not(autoscaler: &Autoscaler, members: &[Members]) -> String {
-    let each = members.iter().map(|one| {
-        let (name, max) = (&one.pool.name, one.policy.bounds.max);
+fn no_scale_up_reason(autoscaler: &Autoscaler, groups: &[NodeGroup]) -> String {
+    let each = groups.iter().map(|group| {
+        let (name, max) = (&group.pool.name, group.policy.bounds.max);
         match () {
-            () if !one.policy.may_grow => format!("pool {name} cannot grow just now"),
-            () if likeness::models(autoscaler, one).is_empty() => format!(
+            () if !group.policy.may_grow => format!("pool {name} cannot grow just now"),
+            () if group.templates(autoscaler).is_empty() => format!(
                 "the size of pool {name}'s nodes is not known; give it in spec.template.allocatable"
             ),
-            () if one.expected() >= max => format!("pool {name} is at its maximum of {max}"),
+            () if group.expected() >= max => format!("pool {name} is at its maximum of {max}"),
             () => format!("it would not fit a new node of pool {name}, or not within its maximum"),
         }
     });

@@ -1,5 +1,7 @@
-//! When a claim should grow, and to what. A growth is noticed by the claim's request having risen, so
-//! one by hand counts towards the cooldown too, and a crash forgets none.
+//! When a PersistentVolumeClaim should be expanded, and to what size.
+//!
+//! An expansion is noticed by the claim's request rising. So a manual one counts towards the cooldown
+//! too, and none is lost in a crash.
 
 use std::time::Duration;
 
@@ -27,7 +29,7 @@ pub struct Policy {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct History {
     pub requested: Quantity,
-    /// The latest, and any others of the last day.
+    /// The latest expansion, and any others in the last 24 hours.
     pub grown_at: Vec<Timestamp>,
     /// The file system's size as a kubelet last gave it, and the claim's capacity then.
     pub measured: Option<(u64, Quantity)>,
@@ -44,14 +46,14 @@ pub enum ClaimState {
     CoolingDown(Timestamp),
     RateLimited(Timestamp),
     AtCeiling,
-    /// No kubelet has figures for it as it is now.
+    /// No kubelet has reported its usage at its present size.
     NotMeasured,
 }
 
 pub struct Verdict<'a> {
     pub claim: &'a PersistentVolumeClaim,
     pub state: ClaimState,
-    /// In percent, of its bytes and of its inodes.
+    /// The percentages of its bytes and of its inodes.
     pub used: Option<[u64; 2]>,
     pub history: History,
 }
@@ -62,14 +64,14 @@ impl Policy {
         snapshot: &'a Snapshot,
         namespace: &str,
     ) -> Vec<&'a PersistentVolumeClaim> {
-        let is_meant = |claim: &&PersistentVolumeClaim| {
+        let is_selected = |claim: &&PersistentVolumeClaim| {
             let meta = &claim.metadata;
             meta.namespace == namespace
                 && claim.is_bound()
                 && !meta.is_terminating()
                 && self.selector.matches(&meta.labels)
         };
-        snapshot.storage.claims.values().filter(is_meant).collect()
+        snapshot.storage.claims.values().filter(is_selected).collect()
     }
 
     pub fn judge<'a>(
@@ -80,13 +82,14 @@ impl Policy {
     ) -> Vec<Verdict<'a>> {
         let each = claims
             .into_iter()
-            .map(|(claim, history)| self.judge_alone(snapshot, claim, history, now));
+            .map(|(claim, history)| self.judge_claim(snapshot, claim, history, now));
         let mut verdicts: Vec<Verdict> = each.collect();
         if self.keeps_sets_equal {
-            self.even_out(snapshot, &mut verdicts);
+            self.equalize_sets(snapshot, &mut verdicts);
         }
-        for verdict in
-            verdicts.iter_mut().filter(|one| matches!(one.state, ClaimState::ShouldGrow { .. }))
+        for verdict in verdicts
+            .iter_mut()
+            .filter(|verdict| matches!(verdict.state, ClaimState::ShouldGrow { .. }))
         {
             let grown_at = &verdict.history.grown_at;
             let allowed = changes_allowed_a_day(snapshot, verdict.claim).unwrap_or(usize::MAX);
@@ -98,7 +101,7 @@ impl Policy {
         verdicts
     }
 
-    fn judge_alone<'a>(
+    fn judge_claim<'a>(
         &self,
         snapshot: &Snapshot,
         claim: &'a PersistentVolumeClaim,
@@ -112,26 +115,26 @@ impl Policy {
             history.grown_at.push(now);
         }
         let progress = Progress::of(claim, requested);
-        // A kubelet goes on giving the old figures for up to two minutes.
+        // A kubelet reports the old size for up to two minutes after an expansion.
         let is_current = |found: &VolumeUse| {
             history
                 .measured
                 .is_none_or(|(bytes, then)| then == capacity || bytes != found.capacity_bytes)
         };
-        let figures = snapshot
+        let stats = snapshot
             .volume_use(claim)
             .filter(|found| progress == Progress::Done && is_current(found));
-        history.measured =
-            figures.map(|found| (found.capacity_bytes, capacity)).or(history.measured);
+        history.measured = stats.map(|found| (found.capacity_bytes, capacity)).or(history.measured);
         let percent = |used: u64, all: u64| used.saturating_mul(100).checked_div(all).unwrap_or(0);
-        let used = figures.map(|found| {
+        let used = stats.map(|found| {
             [
                 percent(found.used_bytes, found.capacity_bytes),
                 percent(found.inodes_used, found.inodes),
             ]
         });
 
-        let cooled = history.grown_at.last().and_then(|then| then.checked_add(self.cooldown).ok());
+        let cooldown_end =
+            history.grown_at.last().and_then(|then| then.checked_add(self.cooldown).ok());
         let why = used.and_then(|[bytes, inodes]| {
             let measures =
                 [(bytes, self.bytes_percent, "bytes"), (inodes, self.inodes_percent, "inodes")];
@@ -139,7 +142,7 @@ impl Policy {
                 measures.into_iter().find(|(used, limit, _)| *used >= u64::from(*limit))?;
             Some(format!("{used}% of its {what} are used"))
         });
-        let state = match (why, cooled.filter(|then| now < *then)) {
+        let state = match (why, cooldown_end.filter(|then| now < *then)) {
             _ if progress != Progress::Done => ClaimState::Growing(progress),
             _ if used.is_none() => ClaimState::NotMeasured,
             (None, _) => ClaimState::Roomy,
@@ -152,28 +155,29 @@ impl Policy {
         Verdict { claim, state, used, history }
     }
 
-    /// The claims of one template all get the largest size that any of them asks for or should.
-    fn even_out(&self, snapshot: &Snapshot, verdicts: &mut [Verdict]) {
-        let size = |one: &Verdict| match &one.state {
+    /// Raises all claims of one volumeClaimTemplate to the largest size among them.
+    fn equalize_sets(&self, snapshot: &Snapshot, verdicts: &mut [Verdict]) {
+        let size = |verdict: &Verdict| match &verdict.state {
             ClaimState::ShouldGrow { to, .. } => *to,
-            _ => one.claim.requested(),
+            _ => verdict.claim.requested(),
         };
         for set in &snapshot.workloads {
             for template in &set.spec.volume_claim_templates {
-                let is_member = |one: &Verdict| {
-                    set.template_of(one.claim)
+                let is_member = |verdict: &Verdict| {
+                    set.template_of(verdict.claim)
                         .is_some_and(|own| own.metadata.name == template.metadata.name)
                 };
-                let Some(largest) = verdicts.iter().filter(|one| is_member(one)).map(size).max()
+                let Some(largest) =
+                    verdicts.iter().filter(|verdict| is_member(verdict)).map(size).max()
                 else {
                     continue;
                 };
                 let to = largest.min(self.ceiling);
-                for one in verdicts.iter_mut().filter(|one| is_member(one)) {
-                    if size(one).max(one.claim.capacity()) < to
-                        && !matches!(one.state, ClaimState::Growing(_))
+                for verdict in verdicts.iter_mut().filter(|verdict| is_member(verdict)) {
+                    if size(verdict).max(verdict.claim.capacity()) < to
+                        && !matches!(verdict.state, ClaimState::Growing(_))
                     {
-                        one.state = ClaimState::ShouldGrow {
+                        verdict.state = ClaimState::ShouldGrow {
                             to,
                             why: format!("another claim of {} has that", set.object()),
                         };

@@ -48,7 +48,7 @@ pub fn plan(
     mut cluster: Cluster,
     nodes: &BTreeSet<String>,
     options: &Options,
-) -> Result<Plan, String> {
+) -> Result<Plan, crate::simulator::SimulatorError> {
     let mut findings = Findings::default();
     let features = cluster.resolve_features(&KINDS, &mut findings)?;
     cordon(&mut cluster.snapshot, nodes);

@@ -5,23 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_model::drain::Options;
 use refit_model::objects::{Labels, Node, Taint};
-use refit_model::plan::{self, Findings, Plan, Verdict};
+use refit_model::plan::{self, Plan, Verdict};
 use refit_model::pool::{
-    self, Action, AutoscalingLimits, Candidate, Change, Mode, NewPool, Nodes, Pool, Provider,
-    Settings, ZONE,
+    self, Action, AutoscalingLimits, Candidate, Change, CreateRequest, Mode, NewPool, Nodes, Pool,
+    Settings, ZONE, finding,
 };
 use refit_model::{Code, Resource};
 
-use super::image::Image;
-use super::inventory::{names, use_of};
-use super::migrate::as_it_is;
-use super::node_model::NodeModel;
-use super::rules::{self, finding};
-use super::{Inventory, foresee_drain};
+use super::checks;
+use super::inventory::{names, usage_of};
+use super::migrate::current_candidate;
+
+use super::{Inventory, PoolError, predict_drain};
+use crate::node_template::Capacity;
 use crate::simulator::Cluster;
 
-/// How many nodes that cannot be drained are passed over before the plan gives up.
-const MOST_PASSED_OVER: usize = 20;
+/// How many undrainable nodes are skipped before the plan gives up.
+const MAX_SKIPPED_NODES: usize = 20;
 
 pub struct Addition {
     pub name: String,
@@ -33,7 +33,7 @@ pub struct Addition {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub mode: Mode,
-    /// It may depend on the CloudFormation stack of the pool that it is like.
+    /// It may depend on the infrastructure stack of the pool that it copies.
     pub shares_stack: bool,
 }
 
@@ -56,126 +56,98 @@ fn change(
     )
 }
 
-/// Here and below the cluster's pods must be in its snapshot, and the error is for bad input.
-pub fn add(cluster: &Cluster, inventory: &Inventory, addition: &Addition) -> Result<Plan, String> {
+/// For this, [`scale`] and [`delete`], the cluster's pods must be in its snapshot.
+pub fn add(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    addition: &Addition,
+) -> Result<Plan, PoolError> {
     let Addition { name, bounds, .. } = addition;
-    let is_plain = |pool: &&Pool| !pool.is_spot && !pool.is_windows && pool.objection.is_none();
+    let is_plain =
+        |pool: &&Pool| !pool.is_spot && !pool.is_windows && pool.unsupported_reason.is_none();
     let like = match &addition.like {
         Some(like) => inventory.pool(like)?,
-        None => inventory
-            .pools
-            .iter()
-            .find(is_plain)
-            .ok_or("there is no pool to copy settings from; name one with --like")?,
+        None => inventory.pools.iter().find(is_plain).ok_or(PoolError::NoSource)?,
     };
     let count = addition.count.or(bounds.map(|bounds| bounds.min)).unwrap_or(1);
     if let Some(bounds) = bounds.filter(|bounds| bounds.including(count) != *bounds) {
-        return Err(format!("a count of {count} is outside the bounds {bounds}"));
+        return Err(PoolError::OutsideBounds(count, bounds));
     }
     let nodes = inventory.nodes_of(&cluster.snapshot, &like.name);
     let size = addition.size.as_ref().unwrap_or(&like.size);
-    let model = NodeModel::new(&cluster.snapshot, inventory, like, nodes.first().copied(), size);
-    let mode = (inventory.provider == Some(Provider::Aks)).then_some(addition.mode);
+    let capacity = Capacity::new(&cluster.snapshot, inventory, like, nodes.first().copied(), size);
+    let mode = inventory.rules().has_modes().then_some(addition.mode);
 
     let mut plan = Plan::default();
     plan.findings.blockers.extend(
-        like.objection
+        like.unsupported_reason
             .iter()
             .map(|why| finding(&like.name, Code::Managed, why).fix("name another with --like")),
     );
-    rules::check_cluster(&cluster.snapshot, inventory, &like.name, &mut plan.findings);
-    rules::check_name(inventory, like, name, &mut plan.findings);
-    rules::check_size(
-        inventory,
-        &Pool { mode, ..like.clone() },
-        name,
-        &model.size,
-        count,
-        &mut plan.findings,
-    );
-    let unsynced = addition
-        .labels
-        .keys()
-        .filter(|key| inventory.provider == Some(Provider::ClusterApi) && !reaches_nodes(key));
-    plan.findings.warnings.extend(unsynced.map(|key| {
-        finding(
-            name,
-            Code::Label,
-            format!("Cluster API does not by default copy label {key} to nodes"),
-        )
-        .fix("put it under node.cluster.x-k8s.io")
-    }));
-    let image = check_machines(cluster, inventory, addition, like, &model, &mut plan.findings);
+    checks::check_cluster(&cluster.snapshot, inventory, &like.name, &mut plan.findings);
+    let request = CreateRequest {
+        mode,
+        labels: &addition.labels,
+        allows_single_type: true,
+        shares_stack: addition.shares_stack,
+        ..checks::create_request(&cluster.snapshot, inventory, like, name, &capacity, count)
+    };
+    checks::check_create(inventory, &request, &mut plan.findings);
+    let image_type = inventory.rules().choose_image_type(&request, &mut plan.findings);
+    if addition.size.is_some() {
+        plan.findings.unknowns.extend(checks::unknown_size(inventory, name, &capacity));
+    }
+    // With no taint, any pod may land on it.
+    let images = checks::unknown_images(name, &request).filter(|_| addition.taints.is_empty());
+    plan.findings
+        .unknowns
+        .extend(images.map(|found| found.fix("check the images, or give the pool --taints")));
     let spec = NewPool {
         like: like.name.clone(),
-        size: model.size.name.clone(),
+        size: capacity.size.name.clone(),
         count,
         bounds: *bounds,
         labels: Some(addition.labels.clone()),
         taints: Some(addition.taints.clone()),
         mode,
         disk_gib: None,
-        architecture: image.architecture,
-        ami_type: image.ami_type,
+        architecture: request.new_architecture().map(str::to_owned),
+        image_type,
     };
     let to = Candidate {
         size: spec.size.clone(),
         count,
-        allocatable_cpu: model.allocatable(Resource::Cpu),
-        allocatable_memory: model.allocatable(Resource::Memory),
-        basis: model.basis,
-        price: model.size.price.map(|price| price.times(count)),
+        allocatable_cpu: capacity.allocatable(Resource::Cpu),
+        allocatable_memory: capacity.allocatable(Resource::Memory),
+        basis: capacity.basis,
+        price: capacity.size.price.map(|price| price.times(count)),
         ..Candidate::default()
     };
     plan.changes.push(change(name, None, Some(to), *bounds));
-    inventory.add_task(&mut plan, name, Action::Create { spec, moving: Options::default() });
+    inventory.add_task(&mut plan, name, Action::Create { spec, drain_options: Options::default() });
     Ok(plan)
-}
-
-fn check_machines(
-    cluster: &Cluster,
-    inventory: &Inventory,
-    addition: &Addition,
-    like: &Pool,
-    model: &NodeModel,
-    findings: &mut Findings,
-) -> Image {
-    rules::check_copyable(&cluster.snapshot, inventory, like, addition.shares_stack, findings);
-    if addition.size.is_some() {
-        findings.unknowns.extend(rules::doubt_about_size(&addition.name, model));
-    }
-    let node = inventory.nodes_of(&cluster.snapshot, &like.name).first().copied();
-    let image = Image::choose(inventory, like, node, model, findings);
-    // With no taint, any pod may land on it.
-    let doubt = image.doubt(&addition.name).filter(|_| addition.taints.is_empty());
-    findings
-        .unknowns
-        .extend(doubt.map(|doubt| doubt.fix("check the images, or give the pool --taints")));
-    image
-}
-
-fn reaches_nodes(label: &str) -> bool {
-    let domain = label.split_once('/').map_or("", |(domain, _)| domain);
-    ["node.cluster.x-k8s.io", "node-role.kubernetes.io", "node-restriction.kubernetes.io"]
-        .iter()
-        .any(|known| domain.ends_with(known))
 }
 
 pub fn delete(
     cluster: &Cluster,
     inventory: &Inventory,
     name: &str,
-    moving: &Options,
-) -> Result<Plan, String> {
+    drain_options: &Options,
+) -> Result<Plan, PoolError> {
     let pool = inventory.pool(name)?;
-    let mut plan =
-        foresee_drain(cluster, &names(&inventory.nodes_of(&cluster.snapshot, &pool.name)), moving)?;
-    rules::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
-    rules::check_deletable(inventory, pool, &mut plan.findings);
-    plan.changes
-        .insert(0, change(&pool.name, Some(as_it_is(cluster, inventory, pool)), None, None));
-    inventory.empty(&mut plan, pool, moving);
-    inventory.remove(&mut plan, pool);
+    let mut plan = predict_drain(
+        cluster,
+        &names(&inventory.nodes_of(&cluster.snapshot, &pool.name)),
+        drain_options,
+    )?;
+    checks::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
+    inventory.rules().check_delete(pool, &inventory.pools, &mut plan.findings);
+    plan.changes.insert(
+        0,
+        change(&pool.name, Some(current_candidate(cluster, inventory, pool)), None, None),
+    );
+    inventory.add_drain(&mut plan, pool, drain_options);
+    inventory.add_deletion(&mut plan, pool);
     Ok(plan)
 }
 
@@ -185,10 +157,10 @@ pub fn scale(
     inventory: &Inventory,
     name: &str,
     (count, bounds): (Option<u32>, Option<AutoscalingLimits>),
-    moving: &Options,
-) -> Result<Plan, String> {
+    drain_options: &Options,
+) -> Result<Plan, PoolError> {
     let pool = inventory.pool(name)?;
-    // Bounds that leave no choice are how EKS says that a group has a fixed count.
+    // Equal bounds mean a fixed count, so they follow the new count.
     let follow_count = |own: AutoscalingLimits| {
         count
             .filter(|_| own.min == own.max)
@@ -200,57 +172,52 @@ pub fn scale(
             .map_or(pool.count, |bounds| pool.count.clamp(bounds.min, bounds.max.max(bounds.min))),
     );
     if let Some(bounds) = bounds.filter(|bounds| bounds.including(count) != *bounds) {
-        return Err(format!(
-            "a count of {count} is outside its bounds, {bounds}; give others with --min and --max"
-        ));
+        return Err(PoolError::OutsideOwnBounds(count, bounds));
     }
     let (mut plan, after) = (Plan::default(), Settings { bounds, ..pool.settings });
-    let meanwhile = match count.cmp(&pool.count) {
+    let interim = match count.cmp(&pool.count) {
         Ordering::Equal => pool.settings,
         Ordering::Greater => {
-            // AKS takes no count while it autoscales.
-            let meanwhile = Settings { bounds: None, ..pool.settings };
+            // A provider may refuse a count while it autoscales the pool.
+            let interim = Settings { bounds: None, ..pool.settings };
             inventory.add_task(
                 &mut plan,
                 name,
-                Action::Configure { from: pool.settings, to: meanwhile },
+                Action::Configure { from: pool.settings, to: interim },
             );
             inventory.add_task(&mut plan, name, Action::Grow { count });
-            meanwhile
+            interim
         }
         Ordering::Less => {
-            let (leaving, drain) = choose_leaving(cluster, inventory, pool, count, moving)?;
-            let meanwhile = Settings::FROZEN;
+            let (leaving, drain) = plan_shrink(cluster, inventory, pool, count, drain_options)?;
+            let interim = Settings::FROZEN;
             plan.append(drain);
             inventory.add_task(
                 &mut plan,
                 name,
-                Action::Configure { from: pool.settings, to: meanwhile },
+                Action::Configure { from: pool.settings, to: interim },
             );
             inventory.add_task(
                 &mut plan,
                 name,
-                Action::Empty { nodes: Nodes::These(leaving.clone()), moving: moving.clone() },
+                Action::Drain {
+                    nodes: Nodes::Named(leaving.clone()),
+                    drain_options: drain_options.clone(),
+                },
             );
-            inventory.add_task(&mut plan, name, Action::Remove { nodes: Nodes::These(leaving) });
-            meanwhile
+            inventory.add_task(&mut plan, name, Action::Remove { nodes: Nodes::Named(leaving) });
+            interim
         }
     };
-    inventory.add_task(&mut plan, name, Action::Configure { from: meanwhile, to: after });
+    inventory.add_task(&mut plan, name, Action::Configure { from: interim, to: after });
 
-    rules::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
-    if count == 0 && pool.mode == Some(Mode::System) {
-        plan.findings.blockers.push(finding(
-            name,
-            Code::SystemPool,
-            "a System pool needs at least one node",
-        ));
-    }
+    checks::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
+    inventory.rules().check_scale(pool, count, &mut plan.findings);
     if count != pool.count && bounds.is_some_and(|bounds| bounds.min < bounds.max) {
         let warning = finding(name, Code::Autoscaled, "an autoscaler may change its count again");
         plan.findings.warnings.push(warning.fix("set its bounds with --min and --max"));
     }
-    let from = as_it_is(cluster, inventory, pool);
+    let from = current_candidate(cluster, inventory, pool);
     let price =
         inventory.size(&pool.size).and_then(|size| size.price).map(|price| price.times(count));
     let to = Candidate { count, price, zones: BTreeMap::new(), waste: None, ..from.clone() };
@@ -258,15 +225,15 @@ pub fn scale(
     Ok(plan)
 }
 
-/// The emptiest nodes of the fullest zones, so that the provider has nothing to rebalance. A node
-/// that holds a blocked pod is passed over while there are others.
-fn choose_leaving(
+/// Chooses the emptiest nodes of the fullest zones, so that the provider has nothing to rebalance.
+/// A node with a blocked pod is skipped while there are others.
+fn plan_shrink(
     cluster: &Cluster,
     inventory: &Inventory,
     pool: &Pool,
     count: u32,
-    moving: &Options,
-) -> Result<(BTreeSet<String>, Plan), String> {
+    drain_options: &Options,
+) -> Result<(BTreeSet<String>, Plan), PoolError> {
     let mut nodes = inventory.nodes_of(&cluster.snapshot, &pool.name);
     if nodes.len() != pool.count as usize {
         let (name, wanted) = (&pool.name, pool.count);
@@ -282,15 +249,15 @@ fn choose_leaving(
         return Ok((BTreeSet::new(), plan));
     }
     nodes.sort_by_cached_key(|node| {
-        let usage = use_of(&cluster.snapshot, &[node]);
+        let usage = usage_of(&cluster.snapshot, &[node]);
         (!node.spec.unschedulable, usage.cpu.percent().max(usage.memory.percent()), usage.pods)
     });
-    let mut held = BTreeSet::new();
+    let mut avoided = BTreeSet::new();
     loop {
-        let leaving = nodes_to_remove(&nodes, nodes.len() - count as usize, &held);
-        let plan = foresee_drain(cluster, &leaving, moving)?;
-        let before = held.len();
-        held.extend(plan.changes.iter().filter_map(|change| {
+        let leaving = nodes_to_remove(&nodes, nodes.len() - count as usize, &avoided);
+        let plan = predict_drain(cluster, &leaving, drain_options)?;
+        let before = avoided.len();
+        avoided.extend(plan.changes.iter().filter_map(|change| {
             match change {
                 plan::Change::Drain(change)
                     if change
@@ -304,8 +271,8 @@ fn choose_leaving(
             }
         }));
         if plan.verdict() != Verdict::Blocked
-            || held.len() == before
-            || held.len() > MOST_PASSED_OVER
+            || avoided.len() == before
+            || avoided.len() > MAX_SKIPPED_NODES
         {
             return Ok((leaving, plan));
         }
@@ -313,19 +280,19 @@ fn choose_leaving(
 }
 
 /// Chooses nodes to remove, from the fullest zones. `nodes` are in the order of preference, and the
-/// `held` ones come last.
+/// `avoided` ones come last.
 pub fn nodes_to_remove(
     nodes: &[&Node],
-    how_many: usize,
-    held: &BTreeSet<String>,
+    count: usize,
+    avoided: &BTreeSet<String>,
 ) -> BTreeSet<String> {
     let (mut staying, mut leaving) = (nodes.to_vec(), BTreeSet::new());
-    for _ in 0..how_many {
+    for _ in 0..count {
         let mut sizes = BTreeMap::<_, usize>::new();
         staying.iter().for_each(|node| *sizes.entry(node.metadata.label(ZONE)).or_default() += 1);
         let rank = |index: &usize| {
             let meta = &staying[*index].metadata;
-            (std::cmp::Reverse(sizes[&meta.label(ZONE)]), held.contains(&meta.name))
+            (std::cmp::Reverse(sizes[&meta.label(ZONE)]), avoided.contains(&meta.name))
         };
         let Some(next) = (0..staying.len()).min_by_key(rank) else { break };
         leaving.insert(staying.remove(next).metadata.name.clone());

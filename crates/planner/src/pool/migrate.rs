@@ -6,24 +6,24 @@ use refit_model::drain::Options;
 use refit_model::objects::Node;
 use refit_model::plan::{self, Findings, Plan};
 use refit_model::pool::{
-    self, Action, Basis, Candidate, Change, NewPool, Pool, Provider, Settings,
+    self, Action, Basis, Candidate, Change, CreateRequest, NewPool, Pool, Settings, finding,
 };
 use refit_model::{Code, Resource};
 
-use super::image::Image;
-use super::inventory::{names, use_of};
-use super::node_model::NodeModel;
-use super::rules::{self, finding};
-use super::sizing::{MOST_NODES, Outcome, Sizing, one_per_zone};
-use super::{Inventory, foresee_drain};
+use super::checks;
+use super::inventory::{names, usage_of};
+
+use super::sizing::{MAX_NODES, Outcome, Sizing};
+use super::{Inventory, PoolError, predict_drain};
+use crate::node_template::{Capacity, NodeTemplate, is_pool_label};
 use crate::simulator::Cluster;
 
 pub struct Migration {
     pub pool: String,
-    pub onto: Onto,
+    pub destination: Destination,
     /// Sizes to compare.
     pub candidates: Vec<String>,
-    pub moving: Options,
+    pub drain_options: Options,
 }
 
 /// A copy of the pool with another machine size.
@@ -36,64 +36,75 @@ pub struct Replacement {
     pub disk_gib: Option<u32>,
     /// A Spot group of several instance types may end with one.
     pub allows_single_type: bool,
-    /// The copy may depend on the CloudFormation stack of the original.
+    /// The copy may depend on the infrastructure stack of the original.
     pub shares_stack: bool,
 }
 
-pub enum Onto {
+pub enum Destination {
     InstanceType(Replacement),
     Pool(String),
-    /// Only the comparison is wanted.
+    /// Only compares sizes.
     Nothing,
 }
 
-/// The cluster's pods must be in its snapshot. The error is for bad input.
+/// The cluster's pods must be in its snapshot.
 pub fn migrate(
     cluster: &Cluster,
     inventory: &Inventory,
     migration: &Migration,
-) -> Result<Plan, String> {
+) -> Result<Plan, PoolError> {
     let pool = inventory.pool(&migration.pool)?;
     let nodes = inventory.nodes_of(&cluster.snapshot, &pool.name);
-    let planner =
-        Planner { cluster, inventory, pool, old: names(&nodes), nodes, moving: &migration.moving };
+    let planner = Planner {
+        cluster,
+        inventory,
+        pool,
+        old: names(&nodes),
+        nodes,
+        drain_options: &migration.drain_options,
+    };
     let mut findings = Findings::default();
     let candidates = migration.candidates.iter().map(|size| {
-        let Prospect { model, candidate, drain, .. } =
-            planner.onto_size(size, "candidate", None)?;
+        let Evaluation { capacity, candidate, drain, .. } =
+            planner.evaluate(size, "candidate", None)?;
         findings.unknowns.extend(drain.findings.unknowns);
         let lacking =
-            model.size.restriction.as_ref().map(|why| format!("{size} cannot be had: {why}"));
+            capacity.size.restriction.as_ref().map(|why| format!("{size} cannot be had: {why}"));
         findings.blockers.extend(
             lacking.map(|message| finding(&pool.name, Code::Size, message).fix("leave it out")),
         );
-        findings.unknowns.extend(rules::doubt_about_size(&pool.name, &model));
+        findings.unknowns.extend(checks::unknown_size(inventory, &pool.name, &capacity));
         Ok(candidate)
     });
     let mut change = Change {
         object: pool::object(&pool.name),
-        from: Some(as_it_is(cluster, inventory, pool)),
+        from: Some(current_candidate(cluster, inventory, pool)),
         to: None,
         successor: None,
         bounds: None,
-        candidates: candidates.collect::<Result<_, String>>()?,
+        candidates: candidates.collect::<Result<_, PoolError>>()?,
     };
-    let mut plan = match &migration.onto {
-        Onto::Nothing => Plan::default(),
-        Onto::Pool(other) => planner.move_to(inventory.pool(other)?, &mut change)?,
-        Onto::InstanceType(replacement) => planner.replace(replacement, &mut change)?,
+    let mut plan = match &migration.destination {
+        Destination::Nothing => Plan::default(),
+        Destination::Pool(other) => planner.move_to(inventory.pool(other)?, &mut change)?,
+        Destination::InstanceType(replacement) => planner.replace(replacement, &mut change)?,
     };
     plan.findings.append(findings);
     if !plan.operations.is_empty() {
-        rules::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
+        checks::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
     }
     plan.changes.insert(0, plan::Change::Pool(change.into()));
     Ok(plan)
 }
 
-pub(super) fn as_it_is(cluster: &Cluster, inventory: &Inventory, pool: &Pool) -> Candidate {
+pub(super) fn current_candidate(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    pool: &Pool,
+) -> Candidate {
     let nodes = inventory.nodes_of(&cluster.snapshot, &pool.name);
-    let (usage, mut zones) = (use_of(&cluster.snapshot, &nodes), std::collections::BTreeMap::new());
+    let (usage, mut zones) =
+        (usage_of(&cluster.snapshot, &nodes), std::collections::BTreeMap::new());
     for zone in nodes.iter().filter_map(|node| node.metadata.label(pool::ZONE)) {
         *zones.entry(zone.to_owned()).or_default() += 1;
     }
@@ -122,32 +133,44 @@ struct Planner<'a> {
     pool: &'a Pool,
     nodes: Vec<&'a Node>,
     old: BTreeSet<String>,
-    moving: &'a Options,
+    drain_options: &'a Options,
 }
 
-struct Prospect {
-    model: NodeModel,
+/// The fields of a [`NewPool`] that choose its machine image.
+#[derive(Default)]
+struct Image {
+    architecture: Option<String>,
+    image_type: Option<String>,
+}
+
+/// The outcome of moving the pool's pods onto one instance type.
+struct Evaluation {
+    capacity: Capacity,
     candidate: Candidate,
-    /// The count that it has however few its pods need.
-    least: u32,
+    /// The lowest count, however few nodes the pods need.
+    min_count: u32,
     drain: Plan,
 }
 
 impl Planner<'_> {
     /// Unless the user has chosen a count, the pool keeps the cores and the zones that it has.
-    fn onto_size(&self, size: &str, name: &str, chosen: Option<u32>) -> Result<Prospect, String> {
+    fn evaluate(
+        &self,
+        size: &str,
+        name: &str,
+        chosen: Option<u32>,
+    ) -> Result<Evaluation, PoolError> {
         let (pool, first) = (self.pool, self.nodes.first().copied());
-        let model = NodeModel::new(&self.cluster.snapshot, self.inventory, pool, first, size);
-        let zones = one_per_zone(&self.nodes);
+        let capacity = Capacity::new(&self.cluster.snapshot, self.inventory, pool, first, size);
+        let zones = NodeTemplate::by_zone(self.nodes.iter().copied());
         let cores = |cpu: refit_model::Quantity| u64::try_from(cpu.units()).unwrap_or(0);
         let (before, after) = (
             first.and_then(|node| node.allocatable(Resource::Cpu)),
-            model.allocatable(Resource::Cpu),
+            capacity.allocatable(Resource::Cpu),
         );
         let same_cores = match (before.map(cores), cores(after)) {
             (Some(before), after @ 1..) => {
-                u32::try_from((u64::from(pool.count) * before).div_ceil(after))
-                    .unwrap_or(MOST_NODES)
+                u32::try_from((u64::from(pool.count) * before).div_ceil(after)).unwrap_or(MAX_NODES)
             }
             _ => pool.count,
         };
@@ -156,72 +179,75 @@ impl Planner<'_> {
             .bounds
             .map_or(0, |bounds| bounds.min)
             .max(zones.len().try_into().unwrap_or(0));
-        // Nor does it go from several nodes to one.
-        let least = chosen.unwrap_or(same_cores.max(pool.count.min(2)).max(floor));
+        // A pool of several nodes keeps at least two.
+        let min_count = chosen.unwrap_or(same_cores.max(pool.count.min(2)).max(floor));
 
-        let models = zones
-            .iter()
-            .map(|old| model.in_place_of(old, &pool.name, name, self.inventory.label.as_deref()));
+        let renamed = |key: &str, value: &str| {
+            (value == pool.name && is_pool_label(key, self.inventory.label.as_deref()))
+                .then_some(name)
+        };
+        let templates = zones.into_values().map(|(_, old)| old.resized(&capacity, renamed));
         let sizing = Sizing {
             cluster: self.cluster,
             old: &self.old,
-            models: models.collect(),
+            templates: templates.collect(),
             name,
-            options: self.moving,
+            options: self.drain_options,
         };
         let Outcome { needed, count, zones, waste, drain } = if first.is_some() {
-            sizing.run(|fewest| chosen.unwrap_or(fewest.max(least)), least)?
+            sizing.run(|fewest| chosen.unwrap_or(fewest.max(min_count)), min_count)?
         } else {
             Outcome {
                 needed: Some(0),
-                count: least,
+                count: min_count,
                 zones: <_>::default(),
                 waste: 100,
                 drain: Plan::default(),
             }
         };
-        let is_known = model.basis != Basis::Unknown;
+        let is_known = capacity.basis != Basis::Unknown;
         let candidate = Candidate {
-            size: model.size.name.clone(),
+            size: capacity.size.name.clone(),
             count,
             needed: needed.filter(|_| is_known),
             zones,
-            allocatable_cpu: model.allocatable(Resource::Cpu),
-            allocatable_memory: model.allocatable(Resource::Memory),
-            basis: model.basis,
+            allocatable_cpu: capacity.allocatable(Resource::Cpu),
+            allocatable_memory: capacity.allocatable(Resource::Memory),
+            basis: capacity.basis,
             waste: is_known.then_some(waste),
-            price: model.size.price.map(|price| price.times(count)),
+            price: capacity.size.price.map(|price| price.times(count)),
         };
-        Ok(Prospect { model, candidate, least, drain })
+        Ok(Evaluation { capacity, candidate, min_count, drain })
     }
 
-    fn replace(&self, replacement: &Replacement, change: &mut Change) -> Result<Plan, String> {
+    fn replace(&self, replacement: &Replacement, change: &mut Change) -> Result<Plan, PoolError> {
         let (inventory, pool) = (self.inventory, self.pool);
         let &Replacement { ref size, keeps_name, count: chosen, disk_gib, .. } = replacement;
-        let name = &*replacement.name.clone().unwrap_or_else(|| rules::next_name(inventory, pool));
+        let name = &*replacement.name.clone().unwrap_or_else(|| checks::next_name(inventory, pool));
         if size.eq_ignore_ascii_case(&pool.size) && disk_gib.is_none() {
             change.to.clone_from(&change.from);
             return Ok(Plan::default());
         }
-        let Prospect { model, candidate, least, drain: mut plan } =
-            self.onto_size(size, name, chosen)?;
+        let Evaluation { capacity, candidate, min_count, drain: mut plan } =
+            self.evaluate(size, name, chosen)?;
         let count = candidate.count;
-        rules::check_name(inventory, pool, name, &mut plan.findings);
-        rules::check_size(inventory, pool, name, &model.size, count, &mut plan.findings);
-        let image = self.check_copy(replacement, &model, &mut plan.findings);
+        let image = self.check_copy(replacement, name, &capacity, count, &mut plan.findings);
         let bounds = pool.settings.bounds.map(|bounds| bounds.including(count));
         if bounds != pool.settings.bounds {
             let message = format!("its bounds are widened to take in {count} nodes");
             plan.findings.warnings.push(finding(name, Code::Bounds, message));
         }
 
-        // It is not autoscaled until it has the pods, or its empty nodes would be taken away.
-        let fresh =
-            Settings { bounds: None, rebalances: inventory.provider == Some(Provider::Eks) };
-        let settled = Settings { bounds, ..pool.settings };
-        let hop = |plan: &mut Plan, from: &Pool, to: &str, Image { architecture, ami_type, .. }| {
-            let (like, size, moving) =
-                (from.name.clone(), model.size.name.clone(), self.moving.clone());
+        // The new pool is autoscaled only once it has the pods, or its empty nodes would be removed.
+        let initial =
+            Settings { bounds: None, rebalances: inventory.rules().rebalances_new_pools() };
+        let final_settings = Settings { bounds, ..pool.settings };
+        let add_move = |plan: &mut Plan,
+                        from: &Pool,
+                        to: &str,
+                        Image { architecture, image_type }| {
+            let (like, size, drain_options) =
+                (from.name.clone(), capacity.size.name.clone(), self.drain_options.clone());
             let spec = NewPool {
                 like,
                 size,
@@ -232,25 +258,29 @@ impl Planner<'_> {
                 mode: None,
                 disk_gib,
                 architecture,
-                ami_type,
+                image_type,
             };
-            inventory.add_task(plan, to, Action::Create { spec, moving: moving.clone() });
+            inventory.add_task(
+                plan,
+                to,
+                Action::Create { spec, drain_options: drain_options.clone() },
+            );
             if chosen.is_none() {
                 inventory.add_task(
                     plan,
                     to,
-                    Action::Fit { source: from.name.clone(), least, moving },
+                    Action::Fit { source: from.name.clone(), min_count, drain_options },
                 );
             }
-            inventory.empty(plan, from, self.moving);
-            inventory.add_task(plan, to, Action::Configure { from: fresh, to: settled });
-            inventory.remove(plan, from);
+            inventory.add_drain(plan, from, self.drain_options);
+            inventory.add_task(plan, to, Action::Configure { from: initial, to: final_settings });
+            inventory.add_deletion(plan, from);
         };
-        hop(&mut plan, pool, name, image);
+        add_move(&mut plan, pool, name, image);
         if keeps_name {
-            hop(
+            add_move(
                 &mut plan,
-                &Pool { name: name.to_owned(), settings: settled, ..pool.clone() },
+                &Pool { name: name.to_owned(), settings: final_settings, ..pool.clone() },
                 &pool.name,
                 Image::default(),
             );
@@ -268,58 +298,61 @@ impl Planner<'_> {
     fn check_copy(
         &self,
         replacement: &Replacement,
-        model: &NodeModel,
+        name: &str,
+        capacity: &Capacity,
+        count: u32,
         findings: &mut Findings,
     ) -> Image {
         let (inventory, pool) = (self.inventory, self.pool);
-        rules::check_replaceable(pool, findings);
-        rules::check_copyable(
-            &self.cluster.snapshot,
-            inventory,
-            pool,
-            replacement.shares_stack,
-            findings,
-        );
-        if replacement.disk_gib.is_some() {
-            rules::check_disk(inventory, pool, findings);
-        }
-        if !replacement.allows_single_type {
-            rules::check_spot_types(pool, &replacement.size, findings);
-        }
-        findings.unknowns.extend(rules::doubt_about_size(&pool.name, model));
-        let image = Image::choose(inventory, pool, self.nodes.first().copied(), model, findings);
+        let &Replacement { disk_gib, allows_single_type, shares_stack, .. } = replacement;
+        let request = CreateRequest {
+            disk_gib,
+            allows_single_type,
+            shares_stack,
+            ..checks::create_request(&self.cluster.snapshot, inventory, pool, name, capacity, count)
+        };
+        checks::check_create(inventory, &request, findings);
+        checks::check_replaceable(pool, findings);
+        findings.unknowns.extend(checks::unknown_size(inventory, &pool.name, capacity));
         let fix = "check the images; a pod that starts first and cannot run stops the drain, but one that stops first stays down";
-        findings.unknowns.extend(image.doubt(&pool.name).map(|doubt| doubt.fix(fix)));
-        image
+        findings
+            .unknowns
+            .extend(checks::unknown_images(&pool.name, &request).map(|found| found.fix(fix)));
+        Image {
+            architecture: request.new_architecture().map(str::to_owned),
+            image_type: inventory.rules().choose_image_type(&request, findings),
+        }
     }
 
-    fn move_to(&self, other: &Pool, change: &mut Change) -> Result<Plan, String> {
+    fn move_to(&self, other: &Pool, change: &mut Change) -> Result<Plan, PoolError> {
         let (inventory, pool) = (self.inventory, self.pool);
         if other.name == pool.name {
-            return Err(format!("pool {} cannot move onto itself; name another", pool.name));
+            return Err(PoolError::SamePool(pool.name.clone()));
         }
-        let mut plan = foresee_drain(self.cluster, &self.old, self.moving)?;
-        rules::check_deletable(inventory, pool, &mut plan.findings);
+        let mut plan = predict_drain(self.cluster, &self.old, self.drain_options)?;
+        inventory.rules().check_delete(pool, &inventory.pools, &mut plan.findings);
         let own = names(&inventory.nodes_of(&self.cluster.snapshot, &other.name));
         let moves = plan.changes.iter().filter_map(|change| {
             if let plan::Change::Drain(change) = change { Some(&change.pods) } else { None }
         });
-        let strays: Vec<_> = moves
+        let elsewhere: Vec<_> = moves
             .flatten()
             .filter(|pod| pod.node.as_ref().is_some_and(|node| !own.contains(node)))
             .collect();
         let message =
             format!("the scheduler prefers other pools than {} for some pods", other.name);
         plan.findings.warnings.extend(
-            strays.iter().map(|pod| finding(&pool.name, Code::OtherPool, &message).pod(&pod.pod)),
+            elsewhere
+                .iter()
+                .map(|pod| finding(&pool.name, Code::OtherPool, &message).pod(&pod.pod)),
         );
 
-        inventory.empty(&mut plan, pool, self.moving);
+        inventory.add_drain(&mut plan, pool, self.drain_options);
         if inventory.cloud.is_some() {
-            inventory.remove(&mut plan, pool);
+            inventory.add_deletion(&mut plan, pool);
         }
         (change.to, change.successor) =
-            (Some(as_it_is(self.cluster, inventory, other)), Some(other.name.clone()));
+            (Some(current_candidate(self.cluster, inventory, other)), Some(other.name.clone()));
         Ok(plan)
     }
 }

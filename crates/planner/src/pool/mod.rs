@@ -1,30 +1,45 @@
 //! Plans the work on node pools: a change of machine size, and adding, scaling and deleting.
 
-mod catalog;
-mod image;
-mod imagined;
+mod checks;
 mod inventory;
 mod lifecycle;
 mod migrate;
-mod node_model;
-mod rules;
+
 mod sizing;
 
-pub use imagined::HypotheticalPool;
 pub use inventory::{Inventory, list};
 pub use lifecycle::{Addition, add, delete, nodes_to_remove, scale};
-pub use migrate::{Migration, Onto, Replacement, migrate};
-pub(crate) use node_model::NodeModel;
+pub use migrate::{Destination, Migration, Replacement, migrate};
+
 pub use sizing::nodes_needed;
 
 use std::collections::BTreeSet;
 
 use refit_model::drain::Options;
 use refit_model::plan::{self, NODE_NAMESPACE, Plan};
-use refit_model::pool::{Action, Nodes, Pool, Settings, Task};
+use refit_model::pool::{Action, AutoscalingLimits, Nodes, Pool, Settings, Task};
 
 use crate::drain;
-use crate::simulator::Cluster;
+use crate::simulator::{Cluster, SimulatorError};
+
+/// Bad input for a plan on a pool.
+#[derive(Debug, thiserror::Error)]
+pub enum PoolError {
+    #[error("there is no pool {name} (there is {known}){hint}")]
+    NotFound { name: String, known: String, hint: String },
+    #[error("there is no pool to copy settings from; name one with --like")]
+    NoSource,
+    #[error("a count of {0} is outside the bounds {1}")]
+    OutsideBounds(u32, AutoscalingLimits),
+    #[error("a count of {0} is outside its bounds, {1}; give others with --min and --max")]
+    OutsideOwnBounds(u32, AutoscalingLimits),
+    #[error("pool {name} cannot lose {loss} of its {count} nodes")]
+    TooFewNodes { name: String, loss: u64, count: u32 },
+    #[error("pool {0} cannot move onto itself; name another")]
+    SamePool(String),
+    #[error(transparent)]
+    Simulator(#[from] SimulatorError),
+}
 
 impl Inventory {
     pub(crate) fn add_task(&self, plan: &mut Plan, pool: &str, action: Action) {
@@ -34,8 +49,8 @@ impl Inventory {
         }
     }
 
-    /// Holds the pool still, and drains it.
-    fn empty(&self, plan: &mut Plan, pool: &Pool, moving: &Options) {
+    /// Adds the tasks that stop other autoscalers and drain the pool.
+    fn add_drain(&self, plan: &mut Plan, pool: &Pool, drain_options: &Options) {
         if self.cloud.is_some() {
             self.add_task(
                 plan,
@@ -46,20 +61,23 @@ impl Inventory {
         self.add_task(
             plan,
             &pool.name,
-            Action::Empty { nodes: Nodes::All(self.label.clone()), moving: moving.clone() },
+            Action::Drain {
+                nodes: Nodes::All(self.label.clone()),
+                drain_options: drain_options.clone(),
+            },
         );
     }
 
-    fn remove(&self, plan: &mut Plan, pool: &Pool) {
+    fn add_deletion(&self, plan: &mut Plan, pool: &Pool) {
         self.add_task(plan, &pool.name, Action::Remove { nodes: Nodes::All(self.label.clone()) });
     }
 }
 
-/// A drain's predictions and findings. It is planned again when its time comes.
-fn foresee_drain(
+/// A drain's predictions and findings, without its tasks. The executor plans those when it gets there.
+fn predict_drain(
     cluster: &Cluster,
     nodes: &BTreeSet<String>,
     options: &Options,
-) -> Result<Plan, String> {
+) -> Result<Plan, PoolError> {
     Ok(Plan { operations: Vec::new(), ..drain::plan(cluster.duplicate(), nodes, options)? })
 }

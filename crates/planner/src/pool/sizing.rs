@@ -1,7 +1,7 @@
-//! How many nodes of a size the pods of a pool need.
+//! How many nodes of one instance type the pods of a pool need.
 //!
-//! The engine is given more than can be needed, and a drain is played onto fewer and fewer. No other
-//! pool is counted on, as its room may be someone else's by then.
+//! The simulation starts with more nodes than can be needed, and bisects for the fewest on which the
+//! drain goes as well. Other pools do not count, as their room may be taken by then.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,18 +12,19 @@ use refit_model::plan::{Findings, Plan};
 use refit_model::pool::{InstanceType, ZONE};
 use refit_model::scheduling::{Share, Use};
 
-use super::node_model::NodeModel;
+use super::PoolError;
 use crate::drain::{self, Drain, SnapshotIndex};
-use crate::simulator::{Cluster, NewNode, Simulator, new_nodes};
+use crate::node_template::{Capacity, NewNode, NodeTemplate};
+use crate::simulator::{Cluster, Simulator};
 
 /// No provider's pool is larger.
-pub(super) const MOST_NODES: u32 = 1000;
+pub(super) const MAX_NODES: u32 = 1000;
 
 pub(super) struct Sizing<'a> {
     pub cluster: &'a Cluster,
     pub old: &'a BTreeSet<String>,
-    /// A new node for each zone. They are taken in turn, as providers balance their zones.
-    pub models: Vec<Node>,
+    /// One for each zone. They are used in turn, as providers balance their zones.
+    pub templates: Vec<NodeTemplate>,
     pub name: &'a str,
     pub options: &'a Options,
 }
@@ -38,32 +39,25 @@ pub(super) struct Outcome {
     pub drain: Plan,
 }
 
-/// One of the nodes of each zone.
-pub(super) fn one_per_zone<'a>(nodes: &[&'a Node]) -> Vec<&'a Node> {
-    let by_zone: BTreeMap<_, _> =
-        nodes.iter().rev().map(|node| (node.metadata.label(ZONE), *node)).collect();
-    by_zone.into_values().collect()
-}
-
 impl Sizing<'_> {
     /// `choose` is given the fewest nodes that do as well as any number, and returns the count to plan for.
     pub(super) fn run(
         &self,
         choose: impl FnOnce(u32) -> u32,
-        room_for: u32,
-    ) -> Result<Outcome, String> {
+        min_count: u32,
+    ) -> Result<Outcome, PoolError> {
         let (mut cluster, mut findings) = (self.cluster.duplicate(), Findings::default());
         let features = cluster.resolve_features(&drain::KINDS, &mut findings)?;
         let moving = cluster.snapshot.pods.iter().filter(|pod| {
             pod.is_active() && !pod.belongs_to_node() && self.old.contains(&pod.spec.node_name)
         });
-        let enough = u32::try_from(moving.count().max(1) * self.models.len())
-            .unwrap_or(MOST_NODES)
-            .min(MOST_NODES);
-        let names = (1..=enough.max(room_for)).map(|number| format!("{}-new-{number}", self.name));
+        let enough = u32::try_from(moving.count().max(1) * self.templates.len())
+            .unwrap_or(MAX_NODES)
+            .min(MAX_NODES);
+        let names = (1..=enough.max(min_count)).map(|number| format!("{}-new-{number}", self.name));
         let new: Vec<NewNode> = names
-            .zip(self.models.iter().cycle())
-            .map(|(name, model)| new_nodes::insert(&mut cluster.snapshot, model, name))
+            .zip(self.templates.iter().cycle())
+            .map(|(name, template)| template.add_node(&mut cluster.snapshot, name))
             .collect();
         drain::cordon(&mut cluster.snapshot, self.old);
 
@@ -76,12 +70,11 @@ impl Sizing<'_> {
             daemons.for_each(|pod| drop(simulator.engine.place(pod, *id)));
         }
         let index = SnapshotIndex::new(&cluster.snapshot);
-        let (fewest_pods_covering, all_fit) =
-            self.fewest_pods_covering(&mut simulator, &index, &ids, enough);
+        let (fewest, all_fit) = self.fewest_nodes(&mut simulator, &index, &ids, enough);
 
-        let count = choose(fewest_pods_covering).min(enough.max(room_for));
-        let (taken, spare) = ids.split_at(ids.len().min(count as usize));
-        spare.iter().for_each(|node| drop(simulator.engine.remove_node(*node)));
+        let count = choose(fewest).min(enough.max(min_count));
+        let (taken, surplus) = ids.split_at(ids.len().min(count as usize));
+        surplus.iter().for_each(|node| drop(simulator.engine.remove_node(*node)));
         let mut zones = BTreeMap::new();
         for zone in
             taken.iter().filter_map(|node| simulator.engine.node(*node).metadata.label(ZONE))
@@ -96,7 +89,7 @@ impl Sizing<'_> {
         drain.operations.clear();
         drain.findings.append(findings);
         Ok(Outcome {
-            needed: all_fit.then_some(fewest_pods_covering),
+            needed: all_fit.then_some(fewest),
             count,
             zones,
             waste: self.waste(&simulator, &index, taken),
@@ -104,8 +97,8 @@ impl Sizing<'_> {
         })
     }
 
-    /// Also returns whether every pod has a node then.
-    fn fewest_pods_covering(
+    /// Also returns whether every pod then has a node.
+    fn fewest_nodes(
         &self,
         simulator: &mut Simulator,
         index: &SnapshotIndex,
@@ -115,20 +108,20 @@ impl Sizing<'_> {
         let own: BTreeSet<NodeId> = new.iter().copied().collect();
         let others: Vec<NodeId> =
             simulator.engine.nodes().filter(|node| !own.contains(node)).collect();
-        let mut strain = |count: u32| {
+        let mut cost = |count: u32| {
             let checkpoint = simulator.engine.checkpoint();
             others.iter().for_each(|node| simulator.engine.set_cordon(*node, true));
             new.iter()
                 .skip(count as usize)
                 .for_each(|node| drop(simulator.engine.remove_node(*node)));
-            let strain = Drain::of_nodes(simulator, index, self.old, self.options).cost();
+            let cost = Drain::of_nodes(simulator, index, self.old, self.options).cost();
             simulator.engine.rollback(checkpoint);
-            strain
+            cost
         };
-        let least = strain(enough);
+        let best = cost(enough);
         let counts: Vec<u32> = (1..enough).collect();
-        let too_few = counts.partition_point(|count| strain(*count) > least);
-        (counts.get(too_few).copied().unwrap_or(enough), least.0 == 0)
+        let too_few = counts.partition_point(|count| cost(*count) > best);
+        (counts.get(too_few).copied().unwrap_or(enough), best.0 == 0)
     }
 
     fn waste(&self, simulator: &Simulator, index: &SnapshotIndex, taken: &[NodeId]) -> i128 {
@@ -155,26 +148,25 @@ pub fn nodes_needed(
     old: &BTreeSet<String>,
     new: &BTreeSet<String>,
     options: &Options,
-) -> Result<u32, String> {
+) -> Result<u32, PoolError> {
     let snapshot = &mut cluster.snapshot;
     let live: Vec<Node> = new.iter().filter_map(|name| snapshot.nodes.remove(name)).collect();
     let Some(first) = live.first() else { return Ok(0) };
-    let mut models: Vec<Node> =
-        one_per_zone(&live.iter().collect::<Vec<_>>()).into_iter().cloned().collect();
-    // The pool may have zones that it has no node in yet.
-    let olds: Vec<&Node> = old.iter().filter_map(|name| snapshot.nodes.get(name)).collect();
-    for other in one_per_zone(&olds) {
-        if models.iter().all(|model| model.metadata.label(ZONE) != other.metadata.label(ZONE)) {
-            models.push(
-                NodeModel::of_live(first, InstanceType::default()).in_place_of(other, "", "", None),
-            );
+    let mut templates: Vec<_> =
+        NodeTemplate::by_zone(&live).into_values().map(|(_, template)| template).collect();
+    // The new pool may have zones with no node yet.
+    let capacity = Capacity::of_live(first, InstanceType::default());
+    let old_nodes = old.iter().filter_map(|name| snapshot.nodes.get(name));
+    for (zone, (_, template)) in NodeTemplate::by_zone(old_nodes) {
+        if templates.iter().all(|template| template.labels.get(ZONE) != zone.as_ref()) {
+            templates.push(template.resized(&capacity, |_, _| None));
         }
     }
     // Pods that have landed on them meanwhile count among those that need a place.
     let mut leaving = old.clone();
     leaving.extend(new.iter().cloned());
     snapshot.nodes.extend(live.into_iter().map(|node| (node.metadata.name.clone(), node)));
-    Sizing { cluster: &cluster, old: &leaving, models, name: "refit", options }
-        .run(|fewest_pods_covering| fewest_pods_covering, 0)
+    Sizing { cluster: &cluster, old: &leaving, templates, name: "refit", options }
+        .run(|fewest| fewest, 0)
         .map(|outcome| outcome.count)
 }

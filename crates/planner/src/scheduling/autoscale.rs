@@ -7,7 +7,7 @@ use refit_model::snapshot::Snapshot;
 use refit_model::words;
 
 use crate::drain::AutoscalerRules;
-use crate::simulator::{NewNode, new_nodes};
+use crate::node_template::{self, NewNode};
 
 /// For when no pool has been given bounds. No provider's pool is larger.
 const USUAL_BOUNDS: AutoscalingLimits = AutoscalingLimits { min: 1, max: 1000 };
@@ -43,7 +43,7 @@ impl Autoscaling {
                 let staying =
                     members().filter(|node| !removed.contains(&node.metadata.name)).count();
                 let lacking = (bounds.min as usize).saturating_sub(staying);
-                added.extend(new_nodes::add(snapshot, pool, lacking, label, removed)?);
+                added.extend(node_template::add_to_pool(snapshot, pool, lacking, label, removed)?);
             }
         }
         Ok(added)
@@ -73,7 +73,7 @@ impl Autoscaling {
         let mut spares = Vec::new();
         for (pool, zones) in zones {
             let count = most.min(self.bounds(&pool).max as usize) * zones.len();
-            spares.extend(new_nodes::add(snapshot, &pool, count, label, removed)?);
+            spares.extend(node_template::add_to_pool(snapshot, &pool, count, label, removed)?);
         }
         Ok(spares)
     }

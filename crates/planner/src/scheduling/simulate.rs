@@ -14,8 +14,8 @@ use super::autoscale::Autoscaling;
 use super::manifests::Manifests;
 use crate::admission::NotAdmitted;
 use crate::drain::{self, Replacement};
-use crate::pool::HypotheticalPool;
-use crate::simulator::{CandidateNode, Cluster, NewNode, NewPod, Simulator, new_nodes, scale_up};
+use crate::node_template::{self, HypotheticalPool, NewNode};
+use crate::simulator::{CandidateNode, Cluster, NewPod, Simulator, scale_up};
 
 #[derive(Default)]
 pub struct Scenario {
@@ -60,15 +60,17 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
         Manifests::add_to(&mut cluster.snapshot, &scenario.manifests, &scenario.namespace)?;
     let mut added = Vec::new();
     if let Some(pool) = &scenario.new_pool {
-        let model = pool.node(&cluster.snapshot, label, &mut findings)?;
-        added.push(new_nodes::insert(
-            &mut cluster.snapshot,
-            &model,
-            format!("{}-new-1", pool.name),
-        ));
+        let template = pool.template(&cluster.snapshot, label, &mut findings)?;
+        added.push(template.add_node(&mut cluster.snapshot, format!("{}-new-1", pool.name)));
     }
     for (pool, count) in &scenario.added_nodes {
-        added.extend(new_nodes::add(&mut cluster.snapshot, pool, *count, label, &removed)?);
+        added.extend(node_template::add_to_pool(
+            &mut cluster.snapshot,
+            pool,
+            *count,
+            label,
+            &removed,
+        )?);
     }
 
     let spares = match &scenario.autoscaling {

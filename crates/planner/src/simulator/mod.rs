@@ -1,11 +1,10 @@
 //! An engine together with the snapshot that new pods are admitted against.
 
-pub(crate) mod new_nodes;
+mod daemon_sets;
 mod replicas;
 pub(crate) mod scale_up;
 mod unknown_fields;
 
-pub(crate) use new_nodes::NewNode;
 pub(crate) use replicas::{PodFactory, REVISION, pinned_to};
 pub(crate) use scale_up::CandidateNode;
 

@@ -8,17 +8,18 @@ use refit_model::pool::{AutoscalingLimits, InstanceType, Machine, Pool, Price, P
 use refit_model::{Code, Kind, Quantity};
 use refit_planner::autoscale::{Assessment, Autoscaler, NodeTemplate, Policy};
 use refit_planner::pool::Inventory;
+use refit_providers::REGISTRY;
 use serde_json::{Value, json};
 
 use crate::world::{World, asking, pod};
 
-struct Site {
+struct Fixture {
     world: World,
     inventory: Inventory,
     policies: BTreeMap<String, Policy>,
 }
 
-impl Site {
+impl Fixture {
     fn new() -> Self {
         let size = |cores: i64| InstanceType {
             name: format!("cores{cores}"),
@@ -29,7 +30,7 @@ impl Site {
         let inventory = Inventory {
             provider: Some(Provider::Aks),
             sizes: [2, 8].map(size).into(),
-            ..Inventory::default()
+            ..Inventory::new(REGISTRY, None)
         };
         Self { world: World::empty(), inventory, policies: BTreeMap::new() }
     }
@@ -93,14 +94,15 @@ impl Site {
     }
 
     /// Like `small=3`.
-    fn orders(&self) -> String {
+    fn scale_ups(&self) -> String {
         let pools = self.assess().pools.into_iter();
-        let orders = pools.filter_map(|(name, pool)| Some(format!("{name}={}", pool.target_size?)));
-        orders.collect::<Vec<_>>().join(" ")
+        let scale_ups =
+            pools.filter_map(|(name, pool)| Some(format!("{name}={}", pool.target_size?)));
+        scale_ups.collect::<Vec<_>>().join(" ")
     }
 
     /// The first reason why each node of the pool stays, in the order of their names.
-    fn holds(&self, pool: &str) -> Vec<&'static str> {
+    fn unremovable_codes(&self, pool: &str) -> Vec<&'static str> {
         let mut unremovable_reasons =
             self.assess().pools.remove(pool).unwrap().unremovable_reasons.unwrap();
         unremovable_reasons.sort_by_key(|(name, _)| name.clone());
@@ -112,56 +114,57 @@ impl Site {
 }
 
 #[test]
-fn nodes_on_their_way_are_counted_until_they_are_given_up_on() {
-    let mut site = Site::new();
-    site.pool("small", "cores2", 1);
-    site.pending(4, &asking("1500m", json!({})));
-    assert_eq!(site.orders(), "small=4");
-    site.inventory.pools[0].count = 4;
-    assert_eq!(site.orders(), "");
+fn upcoming_nodes_count_until_they_time_out() {
+    let mut fixture = Fixture::new();
+    fixture.pool("small", "cores2", 1);
+    fixture.pending(4, &asking("1500m", json!({})));
+    assert_eq!(fixture.scale_ups(), "small=4");
+    fixture.inventory.pools[0].count = 4;
+    assert_eq!(fixture.scale_ups(), "");
 
-    site.pool("large", "cores8", 0);
-    assert_eq!(site.orders(), "");
-    (site.policy("small").expects_nodes, site.policy("small").may_grow) = (false, false);
-    assert_eq!(site.orders(), "large=1");
+    fixture.pool("large", "cores8", 0);
+    assert_eq!(fixture.scale_ups(), "");
+    (fixture.policy("small").expects_nodes, fixture.policy("small").may_grow) = (false, false);
+    assert_eq!(fixture.scale_ups(), "large=1");
 }
 
 #[test]
 fn a_pool_stays_within_its_bounds_and_says_so() {
-    let mut site = Site::new();
-    site.pool("small", "cores2", 1).1.bounds.min = 2;
-    assert_eq!(site.orders(), "small=2");
-    site.pending(7, &asking("1500m", json!({})));
-    assert_eq!((site.orders(), site.assess().unschedulable.len()), ("small=5".into(), 2));
-    site.inventory.pools[0].count = 5;
-    assert_eq!(site.assess().unschedulable[0].1, "pool small is at its maximum of 5");
+    let mut fixture = Fixture::new();
+    fixture.pool("small", "cores2", 1).1.bounds.min = 2;
+    assert_eq!(fixture.scale_ups(), "small=2");
+    fixture.pending(7, &asking("1500m", json!({})));
+    assert_eq!((fixture.scale_ups(), fixture.assess().unschedulable.len()), ("small=5".into(), 2));
+    fixture.inventory.pools[0].count = 5;
+    assert_eq!(fixture.assess().unschedulable[0].1, "pool small is at its maximum of 5");
 }
 
 #[test]
 fn the_pool_that_wastes_least_is_chosen_or_else_the_cheapest() {
-    let mut site = Site::new();
-    site.pool("large", "cores8", 0);
-    site.pool("small", "cores2", 0);
-    site.pending(1, &asking("1500m", json!({})));
-    assert_eq!(site.orders(), "small=1");
-    (site.policy("small").price, site.policy("large").price) = (Some(Price(9)), Some(Price(3)));
-    assert_eq!(site.orders(), "large=1");
-    site.policy("large").acts = false;
-    assert_eq!(site.orders(), "small=1");
+    let mut fixture = Fixture::new();
+    fixture.pool("large", "cores8", 0);
+    fixture.pool("small", "cores2", 0);
+    fixture.pending(1, &asking("1500m", json!({})));
+    assert_eq!(fixture.scale_ups(), "small=1");
+    (fixture.policy("small").price, fixture.policy("large").price) =
+        (Some(Price(9)), Some(Price(3)));
+    assert_eq!(fixture.scale_ups(), "large=1");
+    fixture.policy("large").acts = false;
+    assert_eq!(fixture.scale_ups(), "small=1");
 }
 
 #[test]
 fn an_empty_pool_is_known_by_its_labels_taints_zones_and_devices() {
-    let orders = |spec: Value| {
-        let mut site = Site::new();
-        site.pool("plain", "cores8", 0).0.zones = vec!["east".into()];
-        let (pool, policy) = site.pool("special", "cores2", 0);
+    let scale_ups = |spec: Value| {
+        let mut fixture = Fixture::new();
+        fixture.pool("plain", "cores8", 0).0.zones = vec!["east".into()];
+        let (pool, policy) = fixture.pool("special", "cores2", 0);
         pool.zones = vec!["west".into()];
         pool.labels.insert("kind".into(), String::new());
         pool.taints
             .push(serde_json::from_value(json!({"key": "kind", "effect": "NoSchedule"})).unwrap());
         policy.declared_template.allocatable.insert("example.com/gpu".into(), "1".parse().unwrap());
-        site.pending(2, &spec).orders()
+        fixture.pending(2, &spec).scale_ups()
     };
     let tolerant = |mut spec: Value| {
         spec["tolerations"] = json!([{"key": "kind", "operator": "Exists"}]);
@@ -171,89 +174,94 @@ fn an_empty_pool_is_known_by_its_labels_taints_zones_and_devices() {
     let gpu = json!({"example.com/gpu": "1"});
     let with_gpu =
         json!({"containers": [{"name": "app", "resources": {"requests": gpu, "limits": gpu}}]});
-    assert_eq!(orders(selecting(json!({}))), "plain=1");
-    assert_eq!(orders(selecting(json!({"kind": ""}))), "");
-    assert_eq!(orders(tolerant(selecting(json!({"kind": ""})))), "special=1");
-    assert_eq!(orders(tolerant(selecting(json!({ZONE: "east"})))), "plain=1");
-    assert_eq!(orders(tolerant(with_gpu)), "special=2");
+    assert_eq!(scale_ups(selecting(json!({}))), "plain=1");
+    assert_eq!(scale_ups(selecting(json!({"kind": ""}))), "");
+    assert_eq!(scale_ups(tolerant(selecting(json!({"kind": ""})))), "special=1");
+    assert_eq!(scale_ups(tolerant(selecting(json!({ZONE: "east"})))), "plain=1");
+    assert_eq!(scale_ups(tolerant(with_gpu)), "special=2");
 }
 
 #[test]
 fn a_daemon_set_takes_its_share_of_each_new_node() {
-    let mut site = Site::new();
-    site.pool("small", "cores2", 1);
-    site.world.add_deployment("full", &asking("2", json!({})), &["small0"]);
-    assert_eq!(site.pending(2, &asking("1", json!({}))).orders(), "small=2");
+    let mut fixture = Fixture::new();
+    fixture.pool("small", "cores2", 1);
+    fixture.world.add_deployment("full", &asking("2", json!({})), &["small0"]);
+    assert_eq!(fixture.pending(2, &asking("1", json!({}))).scale_ups(), "small=2");
     let template = json!({"spec": asking("100m", json!({}))});
-    site.world.add(Kind::DaemonSet, "agent", json!({"spec": {"template": template}}));
-    assert_eq!(site.orders(), "small=3");
+    fixture.world.add(Kind::DaemonSet, "agent", json!({"spec": {"template": template}}));
+    assert_eq!(fixture.scale_ups(), "small=3");
 }
 
 #[test]
 fn an_expendable_or_delayed_pod_gets_no_node() {
-    let mut site = Site::new();
-    site.pool("small", "cores2", 0);
-    assert_eq!(site.pending(1, &asking("1", json!({"priority": -11}))).orders(), "");
-    site.pending(1, &asking("1", json!({})));
-    for (delay, orders) in [("61s", ""), ("60s", "small=1")] {
-        let metadata = &mut site.world.object("p1")["metadata"];
+    let mut fixture = Fixture::new();
+    fixture.pool("small", "cores2", 0);
+    assert_eq!(fixture.pending(1, &asking("1", json!({"priority": -11}))).scale_ups(), "");
+    fixture.pending(1, &asking("1", json!({})));
+    for (delay, scale_ups) in [("61s", ""), ("60s", "small=1")] {
+        let metadata = &mut fixture.world.object("p1")["metadata"];
         metadata["creationTimestamp"] = "2026-01-01T11:59:00Z".into();
         metadata["annotations"] =
             json!({"cluster-autoscaler.kubernetes.io/pod-scale-up-delay": delay});
-        assert_eq!(site.orders(), orders);
+        assert_eq!(fixture.scale_ups(), scale_ups);
     }
 }
 
 #[test]
 fn two_nodes_do_not_count_on_the_same_room() {
-    let mut site = Site::new();
-    site.pool("small", "cores2", 3);
-    site.world.add_deployment("web", &asking("900m", json!({})), &["small0", "small1", "small2"]);
-    assert_eq!(site.holds("small"), ["", "NoPlaceToMovePods", "NoPlaceToMovePods"]);
-    site.policy("small").unneeded.insert("small2".into());
-    assert_eq!(site.holds("small"), ["NoPlaceToMovePods", "NoPlaceToMovePods", ""]);
-    site.policy("small").failed_drains = ["small0".into(), "small2".into()].into();
-    assert_eq!(site.holds("small"), ["NoPlaceToMovePods", "", "NoPlaceToMovePods"]);
-    site.policy("small").bounds.min = 3;
-    assert_eq!(site.holds("small"), ["NodeGroupMinSizeReached"; 3]);
+    let mut fixture = Fixture::new();
+    fixture.pool("small", "cores2", 3);
+    fixture.world.add_deployment(
+        "web",
+        &asking("900m", json!({})),
+        &["small0", "small1", "small2"],
+    );
+    assert_eq!(fixture.unremovable_codes("small"), ["", "NoPlaceToMovePods", "NoPlaceToMovePods"]);
+    fixture.policy("small").unneeded.insert("small2".into());
+    assert_eq!(fixture.unremovable_codes("small"), ["NoPlaceToMovePods", "NoPlaceToMovePods", ""]);
+    fixture.policy("small").failed_drains = ["small0".into(), "small2".into()].into();
+    assert_eq!(fixture.unremovable_codes("small"), ["NoPlaceToMovePods", "", "NoPlaceToMovePods"]);
+    fixture.policy("small").bounds.min = 3;
+    assert_eq!(fixture.unremovable_codes("small"), ["NodeGroupMinSizeReached"; 3]);
 }
 
 #[test]
 fn a_pool_that_another_autoscaler_has_is_refused() {
-    let mut site = Site::new();
-    site.pool("small", "cores2", 1);
-    let refusal = |site: &Site| site.assess().pools["small"].refusal.as_ref().map(|why| why.code);
-    assert_eq!(refusal(&site), None);
+    let mut fixture = Fixture::new();
+    fixture.pool("small", "cores2", 1);
+    let refusal =
+        |fixture: &Fixture| fixture.assess().pools["small"].refusal.as_ref().map(|why| why.code);
+    assert_eq!(refusal(&fixture), None);
     let taint =
         json!({"key": "DeletionCandidateOfClusterAutoscaler", "effect": "PreferNoSchedule"});
-    site.world.object("small0")["spec"] = json!({"taints": [taint]});
-    assert_eq!(refusal(&site), Some(Code::ManagedElsewhere));
+    fixture.world.object("small0")["spec"] = json!({"taints": [taint]});
+    assert_eq!(refusal(&fixture), Some(Code::ManagedElsewhere));
 }
 
 #[test]
-fn a_label_that_one_node_was_given_by_hand_orders_no_more() {
-    let mut site = Site::new();
-    site.pool("small", "cores2", 2);
-    site.world.object("small1")["metadata"]["labels"]["special"] = "yes".into();
-    site.policy("small").declared_template.labels.insert("special".into(), "yes".into());
-    site.pending(2, &asking("2", json!({"nodeSelector": {"special": "yes"}})));
-    assert_eq!((site.orders(), site.assess().unschedulable.len()), (String::new(), 1));
+fn a_label_on_only_one_node_triggers_no_scale_up() {
+    let mut fixture = Fixture::new();
+    fixture.pool("small", "cores2", 2);
+    fixture.world.object("small1")["metadata"]["labels"]["special"] = "yes".into();
+    fixture.policy("small").declared_template.labels.insert("special".into(), "yes".into());
+    fixture.pending(2, &asking("2", json!({"nodeSelector": {"special": "yes"}})));
+    assert_eq!((fixture.scale_ups(), fixture.assess().unschedulable.len()), (String::new(), 1));
 }
 
 #[test]
-fn an_order_adds_to_the_machines_that_there_are() {
-    let mut site = Site::new();
-    site.pool("small", "cores2", 3).1.expects_nodes = false;
-    site.world.add_deployment("full", &asking("2", json!({})), &["small0", "small1", "small2"]);
-    site.pending(1, &asking("1", json!({})));
+fn a_scale_up_adds_to_the_existing_machines() {
+    let mut fixture = Fixture::new();
+    fixture.pool("small", "cores2", 3).1.expects_nodes = false;
+    fixture.world.add_deployment("full", &asking("2", json!({})), &["small0", "small1", "small2"]);
+    fixture.pending(1, &asking("1", json!({})));
     for (count, nodes, target_size) in [
         (1, &["small0"][..], "small=2"),
         (4, &["small0", "small1", "small2"], "small=4"),
         (4, &["small0", "small1", "small2", "never-joined"], "small=5"),
     ] {
         let machine = |node: &&str| Machine { name: (*node).into(), node: (*node).into() };
-        site.inventory.machines.insert("small".into(), nodes.iter().map(machine).collect());
-        site.inventory.pools[0].count = count;
-        assert_eq!(site.orders(), target_size);
+        fixture.inventory.machines.insert("small".into(), nodes.iter().map(machine).collect());
+        fixture.inventory.pools[0].count = count;
+        assert_eq!(fixture.scale_ups(), target_size);
     }
 }

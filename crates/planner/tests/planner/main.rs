@@ -1,7 +1,6 @@
 mod apply;
 mod autoscaling;
 mod blockers;
-mod doctor;
 mod draining;
 mod expanding;
 mod explaining;

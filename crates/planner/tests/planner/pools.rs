@@ -8,13 +8,14 @@ use refit_model::plan::{Change, Plan, Task};
 use refit_model::pool::{
     Action, AutoscalingLimits, CloudRef, InstanceType, Machine, Mode, NewPool, Pool, Provider,
 };
-use refit_planner::pool::{self, Addition, Inventory, Migration, Onto, Replacement};
+use refit_planner::pool::{self, Addition, Destination, Inventory, Migration, Replacement};
+use refit_providers::REGISTRY;
 use serde_json::json;
 
 use crate::world::{World, asking, assert_works, codes, only};
 
 /// Pool `default`, with nodes `a` and `b`.
-fn site(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
+fn aks_pool(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
     let mut world = World::empty();
     for name in ["a", "b"] {
         world.add_node(name, json!({"agentpool": "default"}));
@@ -31,26 +32,24 @@ fn site(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
     let machines = ["a", "b"].map(|name| Machine { name: name.to_owned(), node: name.to_owned() });
     let [subscription, resource_group, cluster] = ["s", "g", "c"].map(str::to_owned);
     let inventory = Inventory {
-        cloud: Some(CloudRef::Aks { subscription, resource_group, cluster }),
-        provider: Some(Provider::Aks),
         machines: [(pool.name.clone(), machines.to_vec())].into(),
         pools: vec![pool],
-        ..Inventory::default()
+        ..Inventory::new(REGISTRY, Some(CloudRef::Aks { subscription, resource_group, cluster }))
     };
     (world, inventory)
 }
 
-fn migrate(site: &(World, Inventory), size: &str) -> Plan {
-    migrate_with(site, Replacement { size: size.to_owned(), ..Replacement::default() })
+fn migrate(fixture: &(World, Inventory), size: &str) -> Plan {
+    migrate_with(fixture, Replacement { size: size.to_owned(), ..Replacement::default() })
 }
 
 fn migrate_with((world, inventory): &(World, Inventory), replacement: Replacement) -> Plan {
-    let onto = Onto::InstanceType(replacement);
+    let destination = Destination::InstanceType(replacement);
     let migration = Migration {
         pool: "default".to_owned(),
-        onto,
+        destination,
         candidates: Vec::new(),
-        moving: Options::default(),
+        drain_options: Options::default(),
     };
     pool::migrate(&world.cluster(), inventory, &migration).unwrap()
 }
@@ -58,7 +57,7 @@ fn migrate_with((world, inventory): &(World, Inventory), replacement: Replacemen
 #[test]
 fn a_smaller_size_keeps_the_cores_and_widens_the_bounds() {
     let plan = migrate(
-        &site(|pool| pool.settings.bounds = Some(AutoscalingLimits { min: 1, max: 3 })),
+        &aks_pool(|pool| pool.settings.bounds = Some(AutoscalingLimits { min: 1, max: 3 })),
         "Standard_D4s_v5",
     );
     let Change::Pool(change) = &plan.changes[0] else { panic!("{plan:?}") };
@@ -70,48 +69,54 @@ fn a_smaller_size_keeps_the_cores_and_widens_the_bounds() {
 }
 
 #[test]
-fn a_system_pool_is_never_left_too_weak_or_deleted_last() {
-    let site = site(|pool| pool.mode = Some(Mode::System));
-    assert_eq!(codes(&migrate(&site, "Standard_B4ms").findings.blockers), ["Size"]);
-    assert_eq!(codes(&migrate(&site, "Standard_D4s_v5").findings.blockers), [""; 0]);
+fn a_system_pool_is_neither_undersized_nor_deleted_last() {
+    let fixture = aks_pool(|pool| pool.mode = Some(Mode::System));
+    assert_eq!(codes(&migrate(&fixture, "Standard_B4ms").findings.blockers), ["Size"]);
+    assert_eq!(codes(&migrate(&fixture, "Standard_D4s_v5").findings.blockers), [""; 0]);
     let deletion =
-        pool::delete(&site.0.cluster(), &site.1, "default", &Options::default()).unwrap();
+        pool::delete(&fixture.0.cluster(), &fixture.1, "default", &Options::default()).unwrap();
     assert_eq!(codes(&deletion.findings.blockers), ["SystemPool"]);
 }
 
 #[test]
 fn a_pool_whose_copy_would_get_no_traffic_is_not_replaced() {
-    let site = site(|pool| pool.attachments = vec!["shop-targets".to_owned()]);
-    assert_eq!(codes(&migrate(&site, "Standard_D4s_v5").findings.blockers), ["Attached"]);
+    let fixture = aks_pool(|pool| pool.load_balancers = vec!["shop-targets".to_owned()]);
+    assert_eq!(codes(&migrate(&fixture, "Standard_D4s_v5").findings.blockers), ["Attached"]);
 }
 
 #[test]
 fn a_pool_of_another_cluster_is_not_touched() {
-    let mut site = site(|_| {});
-    site.1.machines.values_mut().flatten().for_each(|machine| machine.node.push_str("-elsewhere"));
-    assert_eq!(codes(&migrate(&site, "Standard_D4s_v5").findings.blockers), ["WrongCluster"]);
+    let mut fixture = aks_pool(|_| {});
+    fixture
+        .1
+        .machines
+        .values_mut()
+        .flatten()
+        .for_each(|machine| machine.node.push_str("-elsewhere"));
+    assert_eq!(codes(&migrate(&fixture, "Standard_D4s_v5").findings.blockers), ["WrongCluster"]);
 }
 
 #[test]
 fn nodes_of_karpenter_or_of_no_pool_are_not_in_a_providers_pool_named_default() {
-    let mut site = site(|_| {});
-    site.0
+    let mut fixture = aks_pool(|_| {});
+    fixture
+        .0
         .add_node("karpenters", json!({"karpenter.sh/nodepool": "default"}))
         .add_node("unlabelled", json!({}));
-    let plan = migrate(&site, "Standard_D4s_v5");
+    let plan = migrate(&fixture, "Standard_D4s_v5");
     let drained: Vec<_> = plan.changes[1..].iter().map(|change| &*change.object().name).collect();
     assert_eq!(drained, ["a", "b"]);
 }
 
 #[test]
 fn a_pod_under_two_budgets_is_named_before_a_pool_is_created() {
-    let mut site = site(|_| {});
-    site.0.add_deployment("web", &asking("100m", json!({})), &["a"]);
+    let mut fixture = aks_pool(|_| {});
+    fixture.0.add_deployment("web", &asking("100m", json!({})), &["a"]);
     for name in ["first", "second"] {
         let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}});
-        site.0.add(Kind::PodDisruptionBudget, name, json!({"spec": spec}));
+        fixture.0.add(Kind::PodDisruptionBudget, name, json!({"spec": spec}));
     }
-    let plan = migrate(&site, "Standard_D4s_v5");
+    let plan = migrate(&fixture, "Standard_D4s_v5");
     assert_eq!(codes(&plan.findings.blockers), ["SeveralBudgets"]);
     assert!(plan.findings.blockers[0].message.contains("first and second"));
     assert_eq!(plan.findings.blockers[0].pods, ["web-abc-0"]);
@@ -120,7 +125,7 @@ fn a_pod_under_two_budgets_is_named_before_a_pool_is_created() {
 
 #[test]
 fn zone_rebalancing_is_suspended_while_nodes_go_and_restored_either_way() {
-    let (world, inventory) = site(|pool| pool.settings.rebalances = true);
+    let (world, inventory) = aks_pool(|pool| pool.settings.rebalances = true);
     let plan =
         pool::scale(&world.cluster(), &inventory, "default", (Some(1), None), &Options::default())
             .unwrap();
@@ -134,7 +139,7 @@ fn zone_rebalancing_is_suspended_while_nodes_go_and_restored_either_way() {
 }
 
 #[test]
-fn the_count_is_worked_out_again_on_a_real_node() {
+fn the_count_is_corrected_on_a_real_node() {
     let needed = |memory: &str| {
         let mut world = World::empty();
         let app = json!({"name": "app", "resources": {"requests": {"memory": "240954Mi"}}});
@@ -146,11 +151,11 @@ fn the_count_is_worked_out_again_on_a_real_node() {
         pool::nodes_needed(world.cluster(), &old, &new, &Options::default()).unwrap()
     };
     assert_eq!((needed("1007423Mi"), needed("961470Mi")), (1, 2));
-    let steps = migrate(&site(|_| {}), "Standard_D4s_v5").steps();
+    let steps = migrate(&aks_pool(|_| {}), "Standard_D4s_v5").steps();
     assert_eq!([steps[0].action, steps[1].action], ["createPool", "fitPool"]);
 }
 
-fn described(name: &str, architecture: &str) -> InstanceType {
+fn instance_type(name: &str, architecture: &str) -> InstanceType {
     let (cpu, memory) = ("8".parse().unwrap(), "32Gi".parse().unwrap());
     InstanceType {
         name: name.into(),
@@ -162,18 +167,19 @@ fn described(name: &str, architecture: &str) -> InstanceType {
 }
 
 /// An EKS group with no node.
-fn empty_group(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
-    let (_, mut inventory) = site(|pool| {
+fn eks_group(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
+    let (_, mut inventory) = aks_pool(|pool| {
         (pool.size, pool.count) = ("m5.2xlarge".into(), 0);
-        pool.ami_type = Some("BOTTLEROCKET_x86_64".into());
+        pool.image_type = Some("BOTTLEROCKET_x86_64".into());
         adjust(pool);
     });
     inventory.machines.clear();
     inventory.provider = Some(Provider::Eks);
-    inventory.sizes =
-        ["m5.2xlarge", "m6i.2xlarge", "m6a.2xlarge"].map(|name| described(name, "amd64")).into();
-    inventory.sizes.push(described("m7g.2xlarge", "arm64"));
-    inventory.sizes.push(InstanceType { gpus: 1, ..described("g5.2xlarge", "amd64") });
+    inventory.sizes = ["m5.2xlarge", "m6i.2xlarge", "m6a.2xlarge"]
+        .map(|name| instance_type(name, "amd64"))
+        .into();
+    inventory.sizes.push(instance_type("m7g.2xlarge", "arm64"));
+    inventory.sizes.push(InstanceType { gpus: 1, ..instance_type("g5.2xlarge", "amd64") });
     (World::empty(), inventory)
 }
 
@@ -201,17 +207,18 @@ fn created(plan: &Plan) -> &NewPool {
 
 #[test]
 fn a_size_that_the_provider_lacks_blocks_however_regular_its_name() {
-    for (mut site, name) in [(site(|_| {}), "Standard_D6s_v5"), (empty_group(|_| {}), "m8x.large")]
+    for (mut fixture, name) in
+        [(aks_pool(|_| {}), "Standard_D6s_v5"), (eks_group(|_| {}), "m8x.large")]
     {
-        assert!(only(&migrate(&site, name).findings.unknowns).contains("a guess from its name"));
-        assert_eq!(codes(&add(&site, name).findings.unknowns), ["Size"]);
+        assert!(only(&migrate(&fixture, name).findings.unknowns).contains("a guess from its name"));
+        assert_eq!(codes(&add(&fixture, name).findings.unknowns), ["Size"]);
         let restriction = Some("the region has no such size".to_owned());
-        site.1.sizes.push(InstanceType {
+        fixture.1.sizes.push(InstanceType {
             name: name.into(),
             restriction,
             ..InstanceType::default()
         });
-        for plan in [migrate(&site, name), add(&site, name)] {
+        for plan in [migrate(&fixture, name), add(&fixture, name)] {
             assert!(
                 only(&plan.findings.blockers).starts_with(&format!("Size: {name} cannot be had"))
             );
@@ -222,68 +229,75 @@ fn a_size_that_the_provider_lacks_blocks_however_regular_its_name() {
 #[test]
 fn a_setting_that_the_size_is_known_not_to_support_blocks() {
     let disk = vec!["its ephemeral OS disk".to_owned()];
-    let mut site = site(|pool| pool.size_bound.clone_from(&disk));
-    site.1.sizes.push(InstanceType { unsupported: disk, ..described("Standard_D8s_v5", "amd64") });
-    assert_eq!(codes(&migrate(&site, "Standard_D8s_v5").findings.blockers), ["Size"]);
+    let mut fixture = aks_pool(|pool| pool.size_dependent_settings.clone_from(&disk));
+    fixture
+        .1
+        .sizes
+        .push(InstanceType { unsupported: disk, ..instance_type("Standard_D8s_v5", "amd64") });
+    assert_eq!(codes(&migrate(&fixture, "Standard_D8s_v5").findings.blockers), ["Size"]);
 
     let larger_disk =
         Replacement { size: "m6i.2xlarge".into(), disk_gib: Some(80), ..Replacement::default() };
-    let plan = migrate_with(&empty_group(|pool| pool.has_launch_template = true), larger_disk);
+    let plan = migrate_with(&eks_group(|pool| pool.has_launch_template = true), larger_disk);
     assert!(only(&plan.findings.blockers).ends_with("leave out --disk-size"));
 }
 
 #[test]
 fn the_ami_type_follows_the_size_also_for_a_group_with_no_node() {
-    let site = empty_group(|_| {});
+    let fixture = eks_group(|_| {});
     for (size, expected) in [
         ("m7g.2xlarge", Some("BOTTLEROCKET_ARM_64")),
         ("t4g.large", Some("BOTTLEROCKET_ARM_64")),
         ("g5.2xlarge", Some("BOTTLEROCKET_x86_64_NVIDIA")),
         ("m6i.2xlarge", None),
     ] {
-        for plan in [migrate(&site, size), add(&site, size)] {
-            assert_eq!(created(&plan).ami_type.as_deref(), expected, "{size}");
+        for plan in [migrate(&fixture, size), add(&fixture, size)] {
+            assert_eq!(created(&plan).image_type.as_deref(), expected, "{size}");
         }
     }
-    let custom = empty_group(|pool| pool.ami_type = Some("CUSTOM".into()));
+    let custom = eks_group(|pool| pool.image_type = Some("CUSTOM".into()));
     assert_works(&migrate(&custom, "m6i.2xlarge"));
     assert_eq!(codes(&migrate(&custom, "m7g.2xlarge").findings.blockers), ["Architecture"]);
 }
 
 #[test]
 fn a_spot_group_keeps_several_instance_types_unless_one_is_meant() {
-    let site = empty_group(|pool| (pool.size, pool.is_spot) = ("m6i.large,m6a.large".into(), true));
+    let fixture =
+        eks_group(|pool| (pool.size, pool.is_spot) = ("m6i.large,m6a.large".into(), true));
     let (one, both) = ("m6i.2xlarge", "m6i.2xlarge,m6a.2xlarge");
-    assert!(only(&migrate(&site, one).findings.blockers).contains(&format!("--to-size {both},")));
-    assert_works(&migrate(&site, both));
-    assert_eq!(created(&migrate(&site, both)).size, both);
+    assert!(
+        only(&migrate(&fixture, one).findings.blockers).contains(&format!("--to-size {both},"))
+    );
+    assert_works(&migrate(&fixture, both));
+    assert_eq!(created(&migrate(&fixture, both)).size, both);
     assert_works(&migrate_with(
-        &site,
+        &fixture,
         Replacement { size: one.into(), allows_single_type: true, ..Replacement::default() },
     ));
     assert!(
-        only(&migrate(&site, "m6i.2xlarge,m7g.2xlarge").findings.blockers)
+        only(&migrate(&fixture, "m6i.2xlarge,m7g.2xlarge").findings.blockers)
             .contains("one architecture")
     );
 }
 
 #[test]
 fn a_copy_depends_on_a_stack_only_if_that_is_accepted() {
-    let (site, size) = (empty_group(|pool| pool.stack = Some("eksctl-shop".into())), "m6i.2xlarge");
-    for plan in [migrate(&site, size), add(&site, size)] {
+    let (fixture, size) =
+        (eks_group(|pool| pool.stack = Some("eksctl-shop".into())), "m6i.2xlarge");
+    for plan in [migrate(&fixture, size), add(&fixture, size)] {
         assert_eq!(codes(&plan.findings.blockers), ["Stack"]);
     }
     assert_works(&migrate_with(
-        &site,
+        &fixture,
         Replacement { size: size.into(), shares_stack: true, ..Replacement::default() },
     ));
 }
 
 #[test]
 fn a_group_behind_its_control_plane_may_not_be_copied() {
-    let (mut world, mut inventory) = site(|_| {});
+    let (mut world, mut inventory) = aks_pool(|_| {});
     (inventory.provider, inventory.sizes) =
-        (Some(Provider::Eks), vec![described("m6i.2xlarge", "amd64")]);
+        (Some(Provider::Eks), vec![instance_type("m6i.2xlarge", "amd64")]);
     world.object("a")["status"]["nodeInfo"]["kubeletVersion"] = "v1.33.5".into();
     assert_eq!(
         codes(&migrate(&(world, inventory), "m6i.2xlarge").findings.unknowns),

@@ -1,10 +1,11 @@
-//! An agent pool's JSON. A write starts from the raw resource, so that no setting is lost.
+//! Converts an agent pool's JSON. Writes start from the raw resource, so that no setting is lost.
 
 use refit_model::pool::{AutoscalingLimits, Mode, NewPool, Pool, Settings, State};
 use serde_json::{Value, json};
 
 use super::arm::describe;
-use crate::{CREATOR, items, number, strings, text};
+use crate::common::CREATOR;
+use crate::json::{items, number, strings, text};
 
 const READ_ONLY: [&str; 5] =
     ["eTag", "provisioningState", "currentOrchestratorVersion", "nodeImageVersion", "status"];
@@ -13,7 +14,7 @@ pub(super) const EPHEMERAL_DISK: &str = "its ephemeral OS disk";
 pub(super) const ENCRYPTION_AT_HOST: &str = "enableEncryptionAtHost";
 
 /// Settings that only some sizes support.
-const SIZE_BOUND: [&str; 6] = [
+const SIZE_DEPENDENT: [&str; 6] = [
     "capacityReservationGroupID",
     ENCRYPTION_AT_HOST,
     "enableUltraSSD",
@@ -31,7 +32,7 @@ pub(super) fn read(resource: &Value) -> Pool {
         !properties[*key].is_null() && properties[*key] != false && properties[*key] != ""
     };
     let ephemeral_disk = (properties["osDiskType"] == "Ephemeral").then_some(EPHEMERAL_DISK);
-    let objection = if properties["type"] == "VirtualMachines" {
+    let unsupported_reason = if properties["type"] == "VirtualMachines" {
         Some("it is a VirtualMachines pool, whose sizes AKS changes by itself")
     } else if properties["mode"] == "Gateway" {
         Some("it is a Gateway pool")
@@ -57,8 +58,8 @@ pub(super) fn read(resource: &Value) -> Pool {
         is_spot: properties["scaleSetPriority"] == "Spot",
         state: state(properties),
         creator: properties["tags"][CREATOR].as_str().map(str::to_owned),
-        objection: objection.map(str::to_owned),
-        size_bound: SIZE_BOUND
+        unsupported_reason: unsupported_reason.map(str::to_owned),
+        size_dependent_settings: SIZE_DEPENDENT
             .into_iter()
             .filter(is_set)
             .chain(ephemeral_disk)
@@ -71,23 +72,23 @@ pub(super) fn read(resource: &Value) -> Pool {
 fn state(properties: &Value) -> State {
     let (state, error) =
         (text(&properties["provisioningState"]), &properties["status"]["provisioningError"]);
-    let words = if error.is_null() {
+    let status = if error.is_null() {
         format!("AKS says {state}")
     } else {
         format!("AKS says {state}, with {}", describe(error))
     };
     match &*state {
         "Succeeded" => State::Settled,
-        "Failed" | "Canceled" => State::Failed(words),
+        "Failed" | "Canceled" => State::Failed(status),
         "Deleting" => State::Deleting,
-        _ => State::Changing(words),
+        _ => State::Changing(status),
     }
 }
 
-/// What a `PUT` that changes nothing would send.
+/// The body of a `PUT` that changes nothing.
 pub(super) fn writable(resource: &Value) -> Value {
     let mut properties = resource["properties"].as_object().cloned().unwrap_or_default();
-    // A version with no patch would be taken for a wish to upgrade to the latest.
+    // AKS treats a version with no patch number as a request to upgrade to the latest patch.
     if let Some(running) = properties.get("currentOrchestratorVersion").cloned() {
         properties.insert("orchestratorVersion".to_owned(), running);
     }

@@ -9,16 +9,17 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::credential::Credential;
+use crate::Result;
 use crate::http::{self, unreachable};
-use crate::{Result, items, text};
+use crate::json::{items, text};
 
-const TRIES: u32 = 4;
+const MAX_ATTEMPTS: u32 = 4;
 
-/// The longest that ARM asks for.
-const LONGEST_WAIT: Duration = Duration::from_mins(10);
+/// The longest `Retry-After` that ARM sends.
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(10);
 
-/// Far more than any list has, so that links that go round end.
-const MOST_PAGES: usize = 10_000;
+/// Ends a list whose links form a loop.
+const MAX_PAGES: usize = 10_000;
 
 pub(super) struct Arm {
     pub client: Client,
@@ -29,7 +30,7 @@ pub(super) struct Arm {
 pub(super) struct Reply {
     pub status: StatusCode,
     pub body: Value,
-    /// Where the progress of the work that it has started can be read.
+    /// The URL of the long-running operation that the request has started.
     pub operation: Option<String>,
 }
 
@@ -54,7 +55,7 @@ impl Arm {
         url
     }
 
-    /// A link in a reply, which is followed as given, but never to another origin.
+    /// Parses a link from a reply. One to another origin is refused, as it would get the token.
     pub(super) fn link(&self, link: &str) -> Result<Url> {
         let url = Url::parse(link).ok().filter(|url| url.origin() == self.base.origin());
         url.ok_or_else(|| {
@@ -64,7 +65,7 @@ impl Arm {
         })
     }
 
-    /// A resource that is not found is a reply like any other.
+    /// A 404 is returned as a reply, not as an error.
     pub(super) async fn send(
         &self,
         method: Method,
@@ -72,7 +73,7 @@ impl Arm {
         condition: Option<(&str, &str)>,
         body: Option<&Value>,
     ) -> Result<Reply> {
-        let mut tries = 0;
+        let mut attempts = 0;
         loop {
             let mut request = self
                 .client
@@ -90,7 +91,7 @@ impl Arm {
             let (status, headers) = (response.status(), response.headers().clone());
             let body: Value = serde_json::from_slice(&response.bytes().await.map_err(unreachable)?)
                 .unwrap_or_default();
-            tries += 1;
+            attempts += 1;
             match status.as_u16() {
                 200..300 | 404 => {
                     let operation = ["azure-asyncoperation", "location"]
@@ -98,8 +99,8 @@ impl Arm {
                         .find_map(|name| headers.get(*name)?.to_str().ok());
                     return Ok(Reply { status, body, operation: operation.map(str::to_owned) });
                 }
-                401 if tries == 1 => self.credential.forget(),
-                429 | 500.. if method == Method::GET && tries < TRIES => {
+                401 if attempts == 1 => self.credential.forget(),
+                429 | 500.. if method == Method::GET && attempts < MAX_ATTEMPTS => {
                     sleep(retry_after(&headers)).await
                 }
                 code => {
@@ -107,7 +108,7 @@ impl Arm {
                     if code == 429 {
                         sleep(retry_after(&headers)).await;
                     }
-                    // A conflict that is not about another operation does not pass by waiting.
+                    // These conflicts do not clear by waiting.
                     let is_final = ["quota", "ScopeLocked", "MissingSubscriptionRegistration"]
                         .iter()
                         .any(|sign| problem.to_lowercase().contains(&sign.to_lowercase()));
@@ -126,10 +127,10 @@ impl Arm {
         Ok((reply.status != StatusCode::NOT_FOUND).then_some(reply.body))
     }
 
-    /// `None` if what it would list from is not found.
+    /// `None` if the parent resource is not found.
     pub(super) async fn list(&self, mut url: Url) -> Result<Option<Vec<Value>>> {
         let mut all = Vec::new();
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let Some(page) = self.get(url).await? else { return Ok(None) };
             all.extend(items(&page["value"]).cloned());
             match page["nextLink"].as_str().filter(|link| !link.is_empty()) {
@@ -143,7 +144,7 @@ impl Arm {
 
 fn retry_after(headers: &HeaderMap) -> Duration {
     let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    Duration::from_secs(seconds.unwrap_or(2)).min(LONGEST_WAIT)
+    Duration::from_secs(seconds.unwrap_or(2)).min(MAX_RETRY_AFTER)
 }
 
 /// ARM nests its errors under `error`, and AKS does not always.

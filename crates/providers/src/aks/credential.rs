@@ -1,171 +1,209 @@
-//! Tokens for Azure Resource Manager.
+//! Chooses one of `azure_identity`'s credentials by the environment, and caches its token.
 
 use std::cell::RefCell;
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
+use async_trait::async_trait;
+use azure_core::cloud::CloudConfiguration;
+use azure_core::credentials::{AccessToken, TokenCredential};
+use azure_core::error::ErrorKind;
+use azure_core::http::{
+    AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport,
+};
+use azure_core::time::{Duration, OffsetDateTime};
+use azure_identity::{
+    AzureCliCredential, AzureCliCredentialOptions, ClientAssertionCredentialOptions,
+    ClientSecretCredential, ClientSecretCredentialOptions, ManagedIdentityCredential,
+    ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential,
+    WorkloadIdentityCredentialOptions,
+};
 use refit_executor::ProviderError;
-use reqwest::{RequestBuilder, Url};
+use reqwest::Url;
 use serde_json::Value;
 
 use crate::Result;
-use crate::http::{client, endpoint, setting, under, unreachable};
+use crate::http::{self, root_cause, setting};
 
-/// Well within the life of any token. One that ends sooner is renewed when it is refused.
-const KEPT_FOR: Duration = Duration::from_mins(5);
+const RENEWAL_MARGIN: Duration = Duration::minutes(2);
 
 /// Enough for an error of `az` and its advice, without a traceback.
 const ERROR_LINES: usize = 4;
 
-/// Chosen from the environment. The instance metadata service is asked only when that is asked for.
 enum Source {
     Secret(String),
-    /// The path of the service account's token, which is rotated.
-    WorkloadIdentity(String),
+    WorkloadIdentity,
+    /// Only on request, so that the instance metadata service is never probed.
     ManagedIdentity,
     Cli,
 }
 
 pub(super) struct Credential {
     source: Source,
-    resource: String,
+    scope: String,
     subscription: String,
-    token: RefCell<Option<(String, Instant)>>,
+    token: RefCell<Option<AccessToken>>,
 }
 
 impl Credential {
     pub(super) fn from_environment(management: &Url, subscription: &str) -> Result<Self> {
-        let (secret, file) =
-            (setting("AZURE_CLIENT_SECRET"), setting("AZURE_FEDERATED_TOKEN_FILE"));
         let source = match setting("REFIT_AZURE_AUTH").as_deref() {
-            None => secret
-                .map(Source::Secret)
-                .or(file.map(Source::WorkloadIdentity))
+            None => (setting("AZURE_CLIENT_SECRET").map(Source::Secret))
+                .or(setting("AZURE_FEDERATED_TOKEN_FILE").map(|_| Source::WorkloadIdentity))
                 .unwrap_or(Source::Cli),
             Some("cli") => Source::Cli,
             Some("managed-identity") => Source::ManagedIdentity,
             Some(_) => {
-                return Err(ProviderError::Refused(
-                    "REFIT_AZURE_AUTH must be cli or managed-identity".to_owned(),
-                ));
+                let problem = "REFIT_AZURE_AUTH must be cli or managed-identity";
+                return Err(ProviderError::Refused(problem.to_owned()));
             }
         };
         Ok(Self {
             source,
-            resource: format!("{}/", management.origin().ascii_serialization()),
+            scope: format!("{}/.default", management.origin().ascii_serialization()),
             subscription: subscription.to_owned(),
             token: RefCell::default(),
         })
     }
 
+    /// Drops a token that Azure has refused.
     pub(super) fn forget(&self) {
         self.token.take();
     }
 
     pub(super) async fn token(&self) -> Result<String> {
-        if let Some((token, _)) =
-            self.token.borrow().clone().filter(|(_, fetched)| fetched.elapsed() < KEPT_FOR)
-        {
-            return Ok(token);
-        }
-        let token = match &self.source {
-            Source::Secret(secret) => self.as_application(&[("client_secret", secret)]).await?,
-            Source::WorkloadIdentity(path) => {
-                let assertion = std::fs::read_to_string(path)
-                    .map_err(|error| ProviderError::NoCredentials(format!("{path}: {error}")))?;
-                let kind = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
-                self.as_application(&[
-                    ("client_assertion_type", kind),
-                    ("client_assertion", assertion.trim()),
-                ])
-                .await?
-            }
-            Source::ManagedIdentity => self.as_machine().await?,
-            Source::Cli => self.as_user().await?,
+        let is_fresh =
+            |token: &AccessToken| token.expires_on > OffsetDateTime::now_utc() + RENEWAL_MARGIN;
+        let cached = self.token.borrow().clone().filter(is_fresh);
+        let token = match cached {
+            Some(token) => token,
+            // A new credential each time, as the library's own cache would return a refused token.
+            None => (self.build()?.get_token(&[&self.scope], None).await)
+                .map_err(|error| self.explain(&error))?,
         };
-        self.token.replace(Some((token.clone(), Instant::now())));
-        Ok(token)
+        Ok(self.token.borrow_mut().insert(token).token.secret().to_owned())
     }
 
-    async fn as_application(&self, proof: &[(&str, &str)]) -> Result<String> {
+    fn build(&self) -> Result<Arc<dyn TokenCredential>> {
         let required = |name| {
             setting(name).ok_or_else(|| ProviderError::NoCredentials(format!("{name} is not set")))
         };
-        let (tenant, id, scope) = (
-            required("AZURE_TENANT_ID")?,
-            required("AZURE_CLIENT_ID")?,
-            format!("{}.default", self.resource),
-        );
-        let authority = endpoint("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com")?;
-        let form =
-            [&[("grant_type", "client_credentials"), ("client_id", &id), ("scope", &scope)], proof]
-                .concat();
-        fetch(
-            client(&authority)?
-                .post(under(&authority, [&*tenant, "oauth2", "v2.0", "token"]))
-                .form(&form),
-        )
-        .await
-    }
-
-    async fn as_machine(&self) -> Result<String> {
-        let base = setting("AZURE_POD_IDENTITY_AUTHORITY_HOST")
-            .unwrap_or("http://169.254.169.254".to_owned());
-        let base = Url::parse(&base).map_err(|_| {
-            ProviderError::Refused("AZURE_POD_IDENTITY_AUTHORITY_HOST is no URL".to_owned())
-        })?;
-        let mut url = under(&base, ["metadata", "identity", "oauth2", "token"]);
-        url.query_pairs_mut()
-            .extend_pairs([("api-version", "2018-02-01"), ("resource", &self.resource)])
-            .extend_pairs(setting("AZURE_CLIENT_ID").map(|id| ("client_id", id)));
-        fetch(client(&base)?.get(url).header("Metadata", "true")).await
-    }
-
-    /// The subscription decides the tenant, and `az` refuses to be given both.
-    async fn as_user(&self) -> Result<String> {
-        // It may come from a journal, and `az` takes `@name` for a file to read.
-        if !self.subscription.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-            return Err(ProviderError::Refused(format!(
-                "{:?} is no subscription ID",
-                self.subscription
-            )));
-        }
-        let mut command = tokio::process::Command::new(if cfg!(windows) { "az.cmd" } else { "az" });
-        command.args(["account", "get-access-token", "--output", "json"]);
-        command.args(["--resource", &self.resource, "--subscription", &self.subscription]);
-        let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
-        let output = output.map_err(|error| {
-            ProviderError::NoCredentials(format!(
-                "there are no Azure credentials, and `az` cannot be run: {error}; install it and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"
-            ))
-        })?;
-        let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-        let token = reply["accessToken"].as_str().map(str::to_owned);
-        token.ok_or_else(|| {
-            let said = String::from_utf8_lossy(&output.stderr);
-            let lines = said.lines().map(str::trim).filter(|line| !line.is_empty());
-            let error = lines.skip_while(|line| line.starts_with("WARNING")).take(ERROR_LINES);
-            let error = error.collect::<Vec<_>>().join(" ");
-            ProviderError::NoCredentials(format!(
-                "`az` gives no token ({}): {error}",
-                output.status
-            ))
+        let authority = || {
+            client_options(http::endpoint(
+                "AZURE_AUTHORITY_HOST",
+                "https://login.microsoftonline.com",
+            )?)
+        };
+        let invalid = |error: azure_core::Error| ProviderError::NoCredentials(error.to_string());
+        Ok(match &self.source {
+            Source::Secret(secret) => {
+                let (tenant, client) = (required("AZURE_TENANT_ID")?, required("AZURE_CLIENT_ID")?);
+                let options = ClientSecretCredentialOptions { client_options: authority()? };
+                ClientSecretCredential::new(&tenant, client, secret.clone().into(), Some(options))
+                    .map_err(invalid)?
+            }
+            Source::WorkloadIdentity => {
+                let options = WorkloadIdentityCredentialOptions {
+                    tenant_id: Some(required("AZURE_TENANT_ID")?),
+                    client_id: Some(required("AZURE_CLIENT_ID")?),
+                    credential_options: ClientAssertionCredentialOptions {
+                        client_options: authority()?,
+                    },
+                    ..Default::default()
+                };
+                WorkloadIdentityCredential::new(Some(options)).map_err(invalid)?
+            }
+            Source::ManagedIdentity => {
+                let options = ManagedIdentityCredentialOptions {
+                    user_assigned_id: setting("AZURE_CLIENT_ID").map(UserAssignedId::ClientId),
+                    client_options: client_options(metadata_service()?)?,
+                };
+                ManagedIdentityCredential::new(Some(options)).map_err(invalid)?
+            }
+            // The subscription decides the tenant, and `az` refuses to be given both.
+            Source::Cli => {
+                let subscription = Some(self.subscription.clone());
+                AzureCliCredential::new(Some(AzureCliCredentialOptions {
+                    subscription,
+                    ..Default::default()
+                }))
+                .map_err(|error| ProviderError::Refused(error.to_string()))?
+            }
         })
+    }
+
+    fn explain(&self, error: &azure_core::Error) -> ProviderError {
+        let inner = error.downcast_ref::<azure_core::Error>().unwrap_or(error);
+        match inner.kind() {
+            _ if matches!(self.source, Source::Cli) => {
+                ProviderError::NoCredentials(cli_problem(&inner.to_string()))
+            }
+            // The description may quote what was sent, so only the code is shown.
+            ErrorKind::HttpResponse { status, raw_response, .. } => {
+                let reply =
+                    raw_response.as_ref().and_then(|reply| reply.body().json::<Value>().ok());
+                let code = reply.as_ref().and_then(|reply| reply["error"].as_str());
+                let problem =
+                    format!("Azure gives no token: {status} {}", code.unwrap_or_default());
+                if matches!(u16::from(*status), 429 | 500..) {
+                    ProviderError::Busy(problem)
+                } else {
+                    ProviderError::NoCredentials(problem)
+                }
+            }
+            ErrorKind::Connection | ErrorKind::Io => ProviderError::Busy(format!(
+                "cannot reach Azure for a token: {}",
+                root_cause(inner)
+            )),
+            _ => ProviderError::NoCredentials(
+                "Azure gives no token, and its reply cannot be read".to_owned(),
+            ),
+        }
     }
 }
 
-async fn fetch(request: RequestBuilder) -> Result<String> {
-    let response = request.send().await.map_err(unreachable)?;
-    let (status, reply) = (response.status(), response.json::<Value>().await.unwrap_or_default());
-    if let Some(token) = reply["access_token"].as_str() {
-        return Ok(token.to_owned());
+fn cli_problem(output: &str) -> String {
+    if output == "az not found on PATH" {
+        return "there are no Azure credentials, and `az` is not on the PATH; install it and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET".to_owned();
     }
-    // The description may quote what was sent, so only the code is shown.
-    let problem =
-        format!("Azure gives no token: {status} {}", reply["error"].as_str().unwrap_or_default());
-    Err(if status.is_server_error() || status == 429 {
-        ProviderError::Busy(problem)
-    } else {
-        ProviderError::NoCredentials(problem)
+    let lines = output.lines().map(str::trim).filter(|line| !line.is_empty());
+    let error: Vec<_> =
+        lines.skip_while(|line| line.starts_with("WARNING")).take(ERROR_LINES).collect();
+    format!("`az` gives no token: {}", error.join(" "))
+}
+
+fn metadata_service() -> Result<Url> {
+    let variable = "AZURE_POD_IDENTITY_AUTHORITY_HOST";
+    Url::parse(&setting(variable).unwrap_or("http://169.254.169.254".to_owned()))
+        .map_err(|_| ProviderError::Refused(format!("{variable} is no URL")))
+}
+
+fn client_options(base: Url) -> Result<ClientOptions> {
+    let endpoint = Endpoint { client: http::client(&base)?, base };
+    Ok(ClientOptions {
+        transport: Some(Transport::new(Arc::new(endpoint))),
+        // Keeps the library from reading `AZURE_AUTHORITY_HOST` itself.
+        cloud: Some(Arc::new(CloudConfiguration::AzurePublic)),
+        // The executor decides whether to wait.
+        retry: RetryOptions::none(),
+        ..ClientOptions::default()
     })
+}
+
+/// Sends every token request to `base`. The library accepts no authority on loopback HTTP, and no
+/// other address for the metadata service.
+#[derive(Debug)]
+struct Endpoint {
+    client: reqwest::Client,
+    base: Url,
+}
+
+#[async_trait]
+impl HttpClient for Endpoint {
+    async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
+        let mut url = http::under(&self.base, request.url().path_segments().into_iter().flatten());
+        url.set_query(request.url().query());
+        let mut request = request.clone();
+        *request.url_mut() = url;
+        self.client.execute_request(&request).await
+    }
 }

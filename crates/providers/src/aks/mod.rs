@@ -1,37 +1,72 @@
-//! AKS agent pools, through Azure Resource Manager.
+//! Azure Kubernetes Service, whose node pools are agent pools.
 
 mod agent_pool;
 mod arm;
+mod client;
 mod credential;
+mod rules;
 mod sizes;
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+pub(crate) use client::Client;
 
 use async_trait::async_trait;
-use refit_executor::{NodePoolProvider, ProviderError};
-use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings, State};
-use reqwest::{Method, StatusCode, Url};
-use serde_json::{Value, json};
+use refit_model::objects::Node;
+use refit_model::pool::{CloudRef, ProviderRules};
+use serde_json::Value;
 
-use self::arm::{Arm, describe};
-use crate::{Result, text};
+use self::arm::Arm;
+use crate::Result;
+use crate::connect::{Access, ClusterName, Flag, Locator};
+use crate::json::text;
 
 const API_VERSION: &str = "2025-07-01";
 const PROVIDER: [&str; 3] = ["providers", "Microsoft.ContainerService", "managedClusters"];
 
-pub(crate) struct Aks {
-    arm: Arm,
-    subscription: String,
-    resource_group: String,
-    cluster: String,
-    /// By pool, the link to the operation that this process last started. It says why one has failed,
-    /// and covers the moment before the pool shows that it has begun.
-    operations: RefCell<BTreeMap<String, String>>,
+pub(crate) struct Aks;
+
+#[async_trait(?Send)]
+impl Locator for Aks {
+    fn flag(&self) -> Flag {
+        Flag {
+            title: "AKS",
+            long: "aks",
+            value_name: "CLUSTER",
+            help: "An AKS cluster: its resource ID, or SUBSCRIPTION/GROUP/NAME",
+        }
+    }
+
+    fn parse(&self, text: &str) -> std::result::Result<ClusterName, &'static str> {
+        parse_id(text)
+            .map(ClusterName::Full)
+            .ok_or("give its resource ID, or SUBSCRIPTION/RESOURCE_GROUP/NAME")
+    }
+
+    async fn locate(
+        &self,
+        _: &Access<'_>,
+        _: Option<&str>,
+        nodes: &[&Node],
+    ) -> Result<Option<CloudRef>> {
+        // A provider ID names only the node resource group, which leads to its cluster.
+        let node = nodes.iter().find(|node| self.recognises(node));
+        let provider_id = node.map_or("", |node| &node.spec.provider_id);
+        let ["azure:", "", "", _, subscription, _, group, ..] =
+            provider_id.split('/').collect::<Vec<_>>()[..]
+        else {
+            return Ok(None);
+        };
+        let arm = Arm::from_environment(subscription)?;
+        let url = arm.url(["subscriptions", subscription].into_iter().chain(PROVIDER), API_VERSION);
+        let owns_group = |cluster: &Value| {
+            text(&cluster["properties"]["nodeResourceGroup"]).eq_ignore_ascii_case(group)
+        };
+        let cluster = arm.list(url).await?.into_iter().flatten().find(owns_group);
+        Ok(cluster.and_then(|cluster| parse_id(&text(&cluster["id"]))))
+    }
 }
 
 /// Reads `/subscriptions/S/resourceGroups/G/.../managedClusters/C`, or `S/G/C`.
-pub(crate) fn parse(text: &str) -> Option<CloudRef> {
+fn parse_id(text: &str) -> Option<CloudRef> {
     let ([subscription, resource_group, cluster]
     | [_, subscription, _, resource_group, _, _, _, cluster]) =
         text.trim_matches('/').split('/').collect::<Vec<_>>()[..]
@@ -41,183 +76,4 @@ pub(crate) fn parse(text: &str) -> Option<CloudRef> {
     let [subscription, resource_group, cluster] =
         [subscription, resource_group, cluster].map(str::to_owned);
     Some(CloudRef::Aks { subscription, resource_group, cluster })
-}
-
-/// The cluster whose nodes are in the resource group of that provider ID.
-pub(crate) async fn locate(provider_id: &str) -> Result<Option<CloudRef>> {
-    let ["azure:", "", "", _, subscription, _, group, ..] =
-        provider_id.split('/').collect::<Vec<_>>()[..]
-    else {
-        return Ok(None);
-    };
-    let arm = Arm::from_environment(subscription)?;
-    let clusters = arm
-        .list(arm.url(["subscriptions", subscription].into_iter().chain(PROVIDER), API_VERSION))
-        .await?;
-    let is_it = |cluster: &Value| {
-        text(&cluster["properties"]["nodeResourceGroup"]).eq_ignore_ascii_case(group)
-    };
-    Ok(clusters.into_iter().flatten().find(is_it).and_then(|cluster| parse(&text(&cluster["id"]))))
-}
-
-impl Aks {
-    pub(crate) fn new(
-        subscription: String,
-        resource_group: String,
-        cluster: String,
-    ) -> Result<Self> {
-        Ok(Self {
-            arm: Arm::from_environment(&subscription)?,
-            subscription,
-            resource_group,
-            cluster,
-            operations: RefCell::default(),
-        })
-    }
-
-    fn url(&self, path: &[&str]) -> Url {
-        let group = ["subscriptions", &self.subscription, "resourceGroups", &self.resource_group];
-        self.arm.url(
-            group.into_iter().chain(PROVIDER).chain([&*self.cluster]).chain(path.iter().copied()),
-            API_VERSION,
-        )
-    }
-
-    fn missing(&self) -> ProviderError {
-        ProviderError::Refused(format!("there is no {}", self.reference()))
-    }
-
-    async fn resource(&self, pool: &str) -> Result<Value> {
-        let found = self.arm.get(self.url(&["agentPools", pool])).await?;
-        found.ok_or_else(|| ProviderError::Refused(format!("there is no pool {pool}")))
-    }
-
-    async fn start(
-        &self,
-        pool: &str,
-        method: Method,
-        action: Option<&str>,
-        condition: Option<(&str, &str)>,
-        body: Option<&Value>,
-    ) -> Result {
-        let path: Vec<&str> = ["agentPools", pool].into_iter().chain(action).collect();
-        let reply = self.arm.send(method.clone(), self.url(&path), condition, body).await?;
-        if reply.status == StatusCode::NOT_FOUND && method != Method::DELETE {
-            return Err(ProviderError::Refused(describe(&reply.body)));
-        }
-        self.operations.borrow_mut().extend(reply.operation.map(|link| (pool.to_owned(), link)));
-        Ok(())
-    }
-
-    /// Changes the pool, unless it has changed since it was read.
-    async fn update(&self, pool: &str, change: impl FnOnce(&mut Value)) -> Result {
-        let resource = self.resource(pool).await?;
-        let (mut body, tag) =
-            (agent_pool::writable(&resource), resource["properties"]["eTag"].as_str());
-        change(&mut body);
-        self.start(pool, Method::PUT, None, tag.map(|tag| ("If-Match", tag)), Some(&body)).await
-    }
-
-    /// What the last operation adds to the pool's own state. A link to another origin is passed over.
-    async fn operation_state(&self, pool: &str) -> Result<Option<State>> {
-        let link = self.operations.borrow().get(pool).and_then(|link| self.arm.link(link).ok());
-        let Some(link) = link else { return Ok(None) };
-        let state = match self.arm.send(Method::GET, link, None, None).await {
-            Err(ProviderError::Refused(why)) => State::Failed(why),
-            Err(error) => return Err(error),
-            Ok(reply) => match reply.body["status"].as_str() {
-                Some("Failed" | "Canceled") => State::Failed(describe(&reply.body)),
-                Some("Succeeded") => State::Settled,
-                None if reply.status != StatusCode::ACCEPTED => State::Settled,
-                _ => return Ok(Some(State::Changing("AKS is at work".to_owned()))),
-            },
-        };
-        self.operations.borrow_mut().remove(pool);
-        Ok(Some(state))
-    }
-}
-
-#[async_trait(?Send)]
-impl NodePoolProvider for Aks {
-    fn reference(&self) -> CloudRef {
-        let [subscription, resource_group, cluster] =
-            [&self.subscription, &self.resource_group, &self.cluster].map(String::clone);
-        CloudRef::Aks { subscription, resource_group, cluster }
-    }
-
-    async fn pools(&self) -> Result<Vec<Pool>> {
-        let resources =
-            self.arm.list(self.url(&["agentPools"])).await?.ok_or_else(|| self.missing())?;
-        Ok(resources.iter().map(agent_pool::read).collect())
-    }
-
-    async fn pool(&self, name: &str) -> Result<Option<Pool>> {
-        let operation = self.operation_state(name).await?;
-        let Some(resource) = self.arm.get(self.url(&["agentPools", name])).await? else {
-            self.operations.borrow_mut().remove(name);
-            return Ok(None);
-        };
-        let mut pool = agent_pool::read(&resource);
-        if let (State::Settled, Some(state @ State::Changing(_)))
-        | (State::Failed(_), Some(state @ (State::Failed(_) | State::Changing(_)))) =
-            (&pool.state, operation)
-        {
-            pool.state = state;
-        }
-        Ok(Some(pool))
-    }
-
-    async fn machines(&self, pool: &str) -> Result<Vec<Machine>> {
-        let machines =
-            self.arm.list(self.url(&["agentPools", pool, "machines"])).await?.into_iter().flatten();
-        Ok(machines
-            .map(|machine| Machine {
-                name: text(&machine["name"]),
-                node: text(&machine["name"]).to_lowercase(),
-            })
-            .collect())
-    }
-
-    async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<InstanceType>> {
-        let cluster = self.arm.get(self.url(&[])).await?.ok_or_else(|| self.missing())?;
-        sizes::describe(&self.arm, &self.subscription, &text(&cluster["location"]), like, names)
-            .await
-    }
-
-    async fn create(&self, name: &str, spec: &NewPool, operation: &str) -> Result {
-        let body = agent_pool::clone(&self.resource(&spec.like).await?, spec, operation);
-        self.start(name, Method::PUT, None, Some(("If-None-Match", "*")), Some(&body)).await
-    }
-
-    async fn configure(&self, pool: &str, settings: Settings) -> Result {
-        self.update(pool, |body| agent_pool::set_bounds(body, settings.bounds)).await
-    }
-
-    async fn grow(&self, pool: &str, count: u32) -> Result {
-        self.update(pool, |body| {
-            let own = &mut body["properties"]["count"];
-            *own = crate::number(own).unwrap_or(0).max(count).into();
-        })
-        .await
-    }
-
-    async fn remove(&self, pool: &str, machines: &[Machine]) -> Result {
-        let names: Vec<&String> = machines.iter().map(|machine| &machine.name).collect();
-        self.start(
-            pool,
-            Method::POST,
-            Some("deleteMachines"),
-            None,
-            Some(&json!({"machineNames": names})),
-        )
-        .await
-    }
-
-    async fn delete(&self, pool: &str) -> Result {
-        self.start(pool, Method::DELETE, None, None, None).await
-    }
-
-    async fn cancel(&self, pool: &str) -> Result {
-        self.start(pool, Method::POST, Some("abort"), None, None).await
-    }
 }

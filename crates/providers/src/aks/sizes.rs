@@ -8,10 +8,12 @@ use serde_json::Value;
 
 use super::agent_pool::{ENCRYPTION_AT_HOST, EPHEMERAL_DISK};
 use super::arm::Arm;
-use crate::{Result, http, items, no_such_size, text};
+use crate::common::no_such_size;
+use crate::json::{items, text};
+use crate::{Result, http};
 
 /// The list for one size in one region has a page or two.
-const MOST_PRICE_PAGES: usize = 50;
+const MAX_PRICE_PAGES: usize = 50;
 
 pub(super) async fn describe(
     arm: &Arm,
@@ -56,7 +58,7 @@ fn read(sku: &Value) -> InstanceType {
     };
     let restrictions =
         |kind: &'static str| items(&sku["restrictions"]).filter(move |found| found["type"] == kind);
-    let closed: Vec<&Value> =
+    let restricted: Vec<&Value> =
         restrictions("Zone").flat_map(|found| items(&found["restrictionInfo"]["zones"])).collect();
     let zones = items(&sku["locationInfo"]).flat_map(|location| items(&location["zones"]));
     let optional = [
@@ -75,13 +77,13 @@ fn read(sku: &Value) -> InstanceType {
         architecture: capabilities
             .get("CpuArchitectureType")
             .map(|found| if found == "Arm64" { "arm64" } else { "amd64" }.to_owned()),
-        zones: zones.filter(|zone| !closed.contains(zone)).map(text).collect(),
+        zones: zones.filter(|zone| !restricted.contains(zone)).map(text).collect(),
         restriction: restrictions("Location").next().map(|found| text(&found["reasonCode"])),
         ..InstanceType::default()
     }
 }
 
-/// The list needs no login, and national clouds have none, so any trouble only leaves the price unknown.
+/// Any failure only leaves the price unknown, as national clouds have no public price list.
 async fn price(client: &Client, region: &str, size: &str, like: &Pool) -> Option<Price> {
     let base = http::endpoint("REFIT_AZURE_PRICES_ENDPOINT", "https://prices.azure.com").ok()?;
     let (region, size) = (literal(region), literal(size));
@@ -91,15 +93,15 @@ async fn price(client: &Client, region: &str, size: &str, like: &Pool) -> Option
     let mut url = http::under(&base, ["api", "retail", "prices"]);
     url.query_pairs_mut()
         .extend_pairs([("api-version", "2023-01-01-preview"), ("$filter", &filter)]);
-    for _ in 0..MOST_PRICE_PAGES {
+    for _ in 0..MAX_PRICE_PAGES {
         let page: Value = client.get(url).send().await.ok()?.json().await.ok()?;
-        let is_meant = |row: &&Value| {
+        let matches_pool = |row: &&Value| {
             text(&row["productName"]).ends_with(" Windows") == like.is_windows
                 && text(&row["skuName"]).ends_with(" Spot") == like.is_spot
                 && !text(&row["meterName"]).ends_with(" Low Priority")
                 && literal(&text(&row["armSkuName"])) == size
         };
-        if let Some(row) = items(&page["Items"]).find(is_meant) {
+        if let Some(row) = items(&page["Items"]).find(matches_pool) {
             return Price::of_dollars(row["retailPrice"].as_f64()?);
         }
         url = page["NextPageLink"]
@@ -111,7 +113,7 @@ async fn price(client: &Client, region: &str, size: &str, like: &Pool) -> Option
     None
 }
 
-/// For an OData filter.
+/// Quotes a string for an OData filter.
 fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }

@@ -5,7 +5,8 @@ use refit_model::pool::{AutoscalingLimits, NewPool, Pool, Settings, State};
 use refit_model::redact::LAST_APPLIED;
 use serde_json::{Value, json};
 
-use crate::{CREATOR, items, number, strings, text};
+use crate::common::CREATOR;
+use crate::json::{items, number, strings, text};
 
 pub(super) const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 pub(super) const DEPLOYMENT_LABEL: &str = "cluster.x-k8s.io/deployment-name";
@@ -15,8 +16,8 @@ const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-s
 /// What the infrastructure providers call a machine's size.
 const SIZE_FIELDS: [&str; 6] = ["instanceType", "vmSize", "flavor", "machineType", "size", "type"];
 
-/// Labels and annotations that belong to the original alone. With a deployment tool's marks, a copy
-/// would be pruned by it.
+/// Labels and annotations that belong to the original alone. A GitOps tool would prune a copy that
+/// carried its tracking marks.
 const NOT_COPIED: [&str; 10] = [
     LAST_APPLIED,
     "machinedeployment.clusters.x-k8s.io/",
@@ -64,7 +65,8 @@ pub(super) fn read(deployment: &Value, template: &Value) -> Pool {
     } else {
         failure(status).map_or(State::Settled, State::Short)
     };
-    let objection = if metadata["labels"].get("topology.cluster.x-k8s.io/owned").is_some() {
+    let unsupported_reason = if metadata["labels"].get("topology.cluster.x-k8s.io/owned").is_some()
+    {
         Some("a ClusterClass topology manages it")
     } else {
         (spec["paused"] == true || metadata["annotations"].get("cluster.x-k8s.io/paused").is_some())
@@ -87,12 +89,12 @@ pub(super) fn read(deployment: &Value, template: &Value) -> Pool {
         zones: machine["failureDomain"].as_str().map(str::to_owned).into_iter().collect(),
         state,
         creator: metadata["labels"][CREATOR].as_str().map(str::to_owned),
-        objection: objection.map(str::to_owned),
+        unsupported_reason: unsupported_reason.map(str::to_owned),
         ..Pool::default()
     }
 }
 
-/// Machines that are only starting are not ready either, and their condition differs only in its words.
+/// Starting machines are not ready either, and only the message tells them from failed ones.
 fn failure(status: &Value) -> Option<String> {
     let unready = items(&status["conditions"])
         .find(|found| found["type"] == "MachinesReady" && found["status"] == "False")?;

@@ -9,9 +9,11 @@ use aws_sdk_eks::types::{
     NodegroupStatus, TaintEffect,
 };
 use refit_model::objects::Taint;
-use refit_model::pool::{AutoscalingLimits, NewPool, Pool, Settings, State, ami_type_for};
+use refit_model::pool::{
+    AutoscalingLimits, NewPool, Pool, Settings, State, ami_architecture, ami_type_for,
+};
 
-use crate::CREATOR;
+use crate::common::CREATOR;
 
 pub(super) const REBALANCING: &str = "AZRebalance";
 
@@ -29,7 +31,7 @@ fn count(value: Option<i32>) -> u32 {
     value.and_then(|value| value.try_into().ok()).unwrap_or(0)
 }
 
-/// The Auto Scaling group has the count that an autoscaler has set, which EKS learns only later.
+/// The count comes from the Auto Scaling group, as EKS learns of an autoscaler's changes late.
 pub(super) fn read(group: &Nodegroup, scaling_group: Option<&AutoScalingGroup>) -> Pool {
     let scaling = group.scaling_config();
     let bounds = scaling.map(|found| AutoscalingLimits {
@@ -51,7 +53,7 @@ pub(super) fn read(group: &Nodegroup, scaling_group: Option<&AutoScalingGroup>) 
             .map_or("", |(name, _)| name)
             .to_owned(),
     };
-    let objection = group
+    let unsupported_reason = group
         .instance_types()
         .is_empty()
         .then(|| "its instance type is set in its launch template".to_owned());
@@ -79,18 +81,22 @@ pub(super) fn read(group: &Nodegroup, scaling_group: Option<&AutoScalingGroup>) 
         is_spot: group.capacity_type() == Some(&CapacityTypes::Spot),
         state: state(group),
         creator: group.tags().and_then(|tags| tags.get(CREATOR)).cloned(),
-        size_bound: group
+        size_dependent_settings: group
             .launch_template()
             .map(|_| "its launch template".to_owned())
             .into_iter()
             .collect(),
-        attachments: scaling_group
+        load_balancers: scaling_group
             .iter()
             .flat_map(|found| found.target_group_arns().iter().chain(found.load_balancer_names()))
             .cloned()
             .collect(),
-        objection,
-        ami_type: group.ami_type().map(|kind| kind.as_str().to_owned()),
+        unsupported_reason,
+        image_type: group.ami_type().map(|kind| kind.as_str().to_owned()),
+        architecture: group
+            .ami_type()
+            .and_then(|kind| ami_architecture(kind.as_str()))
+            .map(str::to_owned),
         has_launch_template: group.launch_template().is_some(),
         stack: group.tags().and_then(|tags| tags.get(STACK_TAG)).cloned(),
         ..Pool::default()
@@ -106,7 +112,7 @@ fn state(group: &Nodegroup) -> State {
             issue.message().unwrap_or_default()
         )
     });
-    let words = format!(
+    let status = format!(
         "EKS says {}{}",
         group.status().map_or("nothing", NodegroupStatus::as_str),
         issues.collect::<Vec<_>>().concat()
@@ -118,16 +124,16 @@ fn state(group: &Nodegroup) -> State {
             NodegroupStatus::CreateFailed
             | NodegroupStatus::DeleteFailed
             | NodegroupStatus::Degraded,
-        ) => State::Failed(words),
-        _ => State::Changing(words),
+        ) => State::Failed(status),
+        _ => State::Changing(status),
     }
 }
 
-/// With no `bounds` it is held at `count`, which is sent only if it `is_new`.
+/// With no `bounds`, the minimum and maximum are `count`. The desired size is sent only if `sets_count`.
 pub(super) fn scaling(
     bounds: Option<AutoscalingLimits>,
     count: u32,
-    is_new: bool,
+    sets_count: bool,
 ) -> NodegroupScalingConfig {
     let (AutoscalingLimits { min, max }, signed) =
         (bounds.unwrap_or(AutoscalingLimits { min: count, max: count }), |count: u32| {
@@ -136,7 +142,7 @@ pub(super) fn scaling(
     NodegroupScalingConfig::builder()
         .min_size(signed(min))
         .max_size(signed(max.max(1)))
-        .set_desired_size(is_new.then(|| signed(count)))
+        .set_desired_size(sets_count.then(|| signed(count)))
         .build()
 }
 
@@ -165,7 +171,7 @@ pub(super) fn clone(
             .build()
     });
     let has_own_image = like.ami_type == Some(AmiTypes::Custom);
-    let ami_type = spec.ami_type.clone().or_else(|| {
+    let ami_type = spec.image_type.clone().or_else(|| {
         let own = like.ami_type.filter(|_| !has_own_image)?;
         ami_type_for(own.as_str(), spec.architecture.as_deref(), None)
     });

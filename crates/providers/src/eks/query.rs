@@ -37,7 +37,7 @@ impl Service {
     }
 }
 
-/// Hands the root of the reply to `read`.
+/// Calls the Query API, and passes the root of the XML reply to `read`.
 pub(super) async fn call<T>(
     config: &SdkConfig,
     service: Service,
@@ -45,10 +45,10 @@ pub(super) async fn call<T>(
     read: impl FnOnce(Node) -> T,
 ) -> Result<T> {
     let region = config.region().map(ToString::to_string).unwrap_or_default();
-    let (name, version, region, usual) = service.in_region(&region);
+    let (name, version, region, default_url) = service.in_region(&region);
     let url = http::endpoint(
         &format!("AWS_ENDPOINT_URL_{}", name.to_uppercase()),
-        config.endpoint_url().unwrap_or(&usual),
+        config.endpoint_url().unwrap_or(&default_url),
     )?;
     let mut encoded = url.clone();
     encoded.query_pairs_mut().clear().append_pair("Version", version).extend_pairs(parameters);
@@ -66,7 +66,7 @@ pub(super) async fn call<T>(
         return Ok(read(document.root()));
     }
     let (code, message) = (value(document.root(), "Code"), value(document.root(), "Message"));
-    Err(super::classify(status.as_u16(), &code, &message))
+    Err(super::error::classify(status.as_u16(), &code, &message))
 }
 
 async fn signature(

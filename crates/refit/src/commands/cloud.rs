@@ -1,16 +1,18 @@
-//! What the commands on pools share: reaching the provider, and reading its pools.
+//! What the commands on pools share: the provider flags, connecting, and reading the pools.
 
 use std::path::PathBuf;
 
+use clap::{Arg, ArgMatches, Command};
 use refit_client::{Api, Connection, SnapshotLoader};
 use refit_executor::{NodePoolProvider, ProviderError};
+use refit_model::doctor::{Check, Status};
 use refit_model::journal::Journal;
 use refit_model::plan::{Finding, Plan};
-use refit_model::pool::{self, CloudRef};
+use refit_model::pool::{self, CloudRef, Provider};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Code, Kind};
+use refit_model::{CheckCode, Code, Kind, words};
 use refit_planner::pool::Inventory;
-use refit_providers::{Access, ClusterName};
+use refit_providers::{Access, ClusterName, Flag, REGISTRY, flag_list, provider_list};
 
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Globals, RunFlags};
@@ -19,17 +21,48 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(next_help_heading = "The provider [default: the one that the nodes point to]")]
 pub(super) struct ProviderFlags {
-    /// An AKS cluster: its resource ID, or SUBSCRIPTION/GROUP/NAME
-    #[arg(long, value_name = "CLUSTER", value_parser = ClusterName::aks, group = "provider")]
-    aks: Option<ClusterName>,
-    /// An EKS cluster: its name or ARN
-    #[arg(long, value_name = "CLUSTER", group = "provider")]
-    eks: Option<String>,
-    /// A Cluster API cluster
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = ClusterName::cluster_api, group = "provider")]
-    cluster_api: Option<ClusterName>,
+    #[command(flatten)]
+    cluster: ClusterFlag,
     #[command(flatten)]
     pub management: ManagementFlags,
+}
+
+/// One flag for each provider, of which at most one may be given.
+struct ClusterFlag(Option<ClusterName>);
+
+impl clap::Args for ClusterFlag {
+    fn augment_args(command: Command) -> Command {
+        command.args(Provider::all().map(|provider| {
+            let Flag { long, value_name, help, .. } = Flag::of(provider);
+            let parse = move |text: &str| ClusterName::parse(provider, text);
+            Arg::new(long)
+                .long(long)
+                .value_name(value_name)
+                .help(help)
+                .value_parser(parse)
+                .group("provider")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for ClusterFlag {
+    fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
+        Ok(Self(
+            Provider::all().find_map(|provider| matches.get_one(Flag::of(provider).long).cloned()),
+        ))
+    }
+
+    fn update_from_arg_matches(
+        &mut self,
+        matches: &ArgMatches,
+    ) -> std::result::Result<(), clap::Error> {
+        self.0 = Self::from_arg_matches(matches)?.0.or(self.0.take());
+        Ok(())
+    }
 }
 
 #[derive(clap::Args)]
@@ -40,7 +73,7 @@ pub(super) struct CloudFlags {
     #[arg(long, group = "provider")]
     no_cloud: bool,
     /// The label that names a node's pool, with no provider asked [default: that of AKS, EKS, GKE or Karpenter]
-    #[arg(long, value_name = "LABEL", conflicts_with_all = ["aks", "eks", "cluster_api"])]
+    #[arg(long, value_name = "LABEL", conflicts_with_all = Provider::all().map(|provider| Flag::of(provider).long))]
     pool_label: Option<String>,
 }
 
@@ -56,8 +89,21 @@ pub(super) struct ManagementFlags {
 
 pub(super) struct Pools {
     pub inventory: Inventory,
-    /// The error says why the pools are known by their nodes alone.
-    pub cloud: std::result::Result<Box<dyn NodePoolProvider>, String>,
+
+    pub cloud: std::result::Result<Box<dyn NodePoolProvider>, NoProvider>,
+}
+
+/// Why the pools are known only by their nodes.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NoProvider {
+    #[error("the cluster is a file")]
+    Offline,
+    #[error("no provider was to be asked")]
+    Disabled,
+    #[error("the nodes point to no {} cluster", provider_list())]
+    NotDetected,
+    #[error(transparent)]
+    Unreachable(ProviderError),
 }
 
 impl ManagementFlags {
@@ -85,50 +131,70 @@ impl ManagementFlags {
 
 impl ProviderFlags {
     pub(super) fn choice(&self) -> Option<ClusterName> {
-        self.aks
-            .clone()
-            .or_else(|| self.eks.as_deref().map(ClusterName::eks))
-            .or_else(|| self.cluster_api.clone())
+        self.cluster.0.clone()
     }
 }
 
 impl CloudFlags {
     /// The cluster, if the user has named it in full.
     pub(super) fn named(&self) -> Option<CloudRef> {
-        if let ClusterName::Known(cloud) = self.provider.choice()? { Some(cloud) } else { None }
+        if let ClusterName::Full(cloud) = self.provider.choice()? { Some(cloud) } else { None }
     }
 
-    /// A provider that the user has named must answer. One that was deduced need not.
-    pub(super) async fn survey(
+    /// Fails if a provider that the user has named does not answer. If a detected one does not, the
+    /// pools come from the nodes' labels.
+    pub(super) async fn read_pools(
         &self,
         globals: &Globals,
         snapshot: &Snapshot,
         api: Option<&Api>,
     ) -> Result<Pools> {
         let why = match api {
-            None => "the cluster is a file".to_owned(),
-            Some(_) if self.no_cloud || self.pool_label.is_some() => {
-                "no provider was to be asked".to_owned()
-            }
+            None => NoProvider::Offline,
+            Some(_) if self.no_cloud || self.pool_label.is_some() => NoProvider::Disabled,
             Some(workload) => {
                 let management = &self.provider.management.open(globals, workload).await?;
-                match self.ask(&Access { workload, management }, snapshot).await {
+                match self.read_from_provider(&Access { workload, management }, snapshot).await {
                     Ok(Some(pools)) => return Ok(pools),
-                    Ok(None) => "the nodes point to no AKS, EKS or Cluster API cluster".to_owned(),
+                    Ok(None) => NoProvider::NotDetected,
                     Err(error) if self.provider.choice().is_some() => {
                         return Err(Error::from(error));
                     }
-                    Err(error) => error.to_string(),
+                    Err(error) => NoProvider::Unreachable(error),
                 }
             }
         };
         Ok(Pools {
-            inventory: Inventory::from_nodes(snapshot, self.pool_label.as_deref()),
+            inventory: Inventory::from_nodes(REGISTRY, snapshot, self.pool_label.as_deref()),
             cloud: Err(why),
         })
     }
 
-    async fn ask(
+    /// Whether the provider answers, and then its own checks.
+    pub(super) async fn doctor(
+        &self,
+        globals: &Globals,
+        snapshot: &Snapshot,
+        api: &Api,
+    ) -> Vec<Check> {
+        let why = match self.read_pools(globals, snapshot, Some(api)).await {
+            Ok(Pools { inventory, cloud: Ok(cloud) }) => {
+                let pools = words::count(inventory.pools.len(), "pool");
+                let message = format!("{} shows {pools}; writing is not tried", cloud.reference());
+                let connected = Check::new(CheckCode::Cloud, Status::Ok, message);
+                return [connected].into_iter().chain(cloud.diagnose(api).await).collect();
+            }
+            Ok(Pools { cloud: Err(why), .. }) => why.to_string(),
+            Err(error) => error.message,
+        };
+        let fix = format!(
+            "to change pools, log in to the provider and name the cluster with {}",
+            flag_list()
+        );
+        vec![Check::new(CheckCode::Cloud, Status::Unknown, why).fix(fix)]
+    }
+
+    async fn read_from_provider(
         &self,
         access: &Access<'_>,
         snapshot: &Snapshot,
@@ -142,12 +208,8 @@ impl CloudFlags {
 }
 
 async fn inventory(cloud: &dyn NodePoolProvider) -> std::result::Result<Inventory, ProviderError> {
-    let mut inventory = Inventory {
-        provider: Some(cloud.reference().provider()),
-        cloud: Some(cloud.reference()),
-        pools: cloud.pools().await?,
-        ..Inventory::default()
-    };
+    let mut inventory = Inventory::new(REGISTRY, Some(cloud.reference()));
+    inventory.pools = cloud.pools().await?;
     for pool in &inventory.pools {
         inventory.machines.insert(pool.name.clone(), cloud.machines(&pool.name).await?);
     }
@@ -177,8 +239,8 @@ pub(super) async fn check_same_cluster(
 }
 
 impl Pools {
-    /// Asks about these sizes and the pool's own. A plan can do without the answer.
-    pub(super) async fn learn_sizes(
+    /// Reads these instance types and the pool's own. A failure is only a warning.
+    pub(super) async fn read_sizes(
         &mut self,
         pool: Option<&str>,
         names: impl IntoIterator<Item = &String>,
@@ -217,9 +279,12 @@ impl Pools {
                 object,
                 format!("only its provider can do this, and {why}"),
             );
-            findings.blockers.push(blocker.fix(
-                "log in to the provider, and name the cluster with --aks, --eks or --cluster-api",
-            ));
+            findings.blockers.push(
+                blocker.fix(format!(
+                    "log in to the provider, and name the cluster with {}",
+                    flag_list()
+                )),
+            );
         } else {
             findings.unknowns.push(Finding::new(
                 Code::NoCloud,

@@ -3,7 +3,7 @@
 use refit_client::{Api, SnapshotLoader};
 use refit_executor::{JournalStore, permissions_by_job};
 use refit_model::doctor::{Check, Status};
-use refit_model::pool::CloudRef;
+
 use refit_model::snapshot::Snapshot;
 use refit_model::{CheckCode, Kind, words};
 use refit_planner::doctor;
@@ -30,33 +30,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     checks.push(operations(&api).await);
     checks.extend(left_in_the_cluster(&api, globals.namespace(Some(&api))).await?);
 
-    let surveyed =
-        args.cloud.survey(globals, &snapshot, Some(&api)).await.map_err(|error| error.message);
-    let cloud = match surveyed
-        .and_then(|pools| Ok((pools.cloud?.reference(), pools.inventory.pools.len())))
-    {
-        Ok((cloud, pools)) => {
-            checks.push(Check::new(
-                CheckCode::Cloud,
-                Status::Ok,
-                format!("{cloud} shows {}; writing is not tried", words::count(pools, "pool")),
-            ));
-            Some(cloud)
-        }
-        Err(why) => {
-            let check = Check::new(CheckCode::Cloud, Status::Unknown, why);
-            checks.push(check.fix("to change pools, log in to the provider and name the cluster with --aks, --eks or --cluster-api"));
-            None
-        }
-    };
-    if let Some(CloudRef::Eks { region, cluster }) = cloud {
-        match refit_providers::auto_mode(&region, &cluster, &api).await {
-            Ok(facts) => checks.extend(facts.iter().flat_map(doctor::auto_mode)),
-            Err(error) => {
-                checks.push(Check::new(CheckCode::AutoMode, Status::Unknown, error.to_string()))
-            }
-        }
-    }
+    checks.extend(args.cloud.doctor(globals, &snapshot, &api).await);
     match globals.output {
         Format::Json => output::json(&json!({"checks": checks})),
         Format::Text => output::result(&output::doctor::text(&checks)),

@@ -6,7 +6,7 @@ use refit_model::plan::{Finding, Task};
 use refit_model::pool::{InstanceType, Price, object};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Quantity, Resource};
-use refit_planner::pool::{self, Inventory, Migration, Onto, Replacement};
+use refit_planner::pool::{self, Destination, Inventory, Migration, Replacement};
 use serde_json::json;
 
 use super::cloud::CloudFlags;
@@ -89,15 +89,15 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     }
     let name = args.pool.clone().unwrap_or_default();
     let (cluster, api, scheduler) = args.cluster.read_with_settings(globals, Pods::Whole).await?;
-    let mut pools = args.cloud.survey(globals, &cluster.snapshot, api.as_ref()).await?;
-    pools.learn_sizes(Some(&name), args.to_size.iter().chain(&args.sizes)).await;
+    let mut pools = args.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
+    pools.read_sizes(Some(&name), args.to_size.iter().chain(&args.sizes)).await;
     args.describe_sizes(&mut pools.inventory);
 
     let migration = Migration {
         pool: name,
-        onto: args.onto(),
+        destination: args.destination(),
         candidates: args.sizes.clone(),
-        moving: args.moving.options(),
+        drain_options: args.moving.options(),
     };
     let mut plan =
         pool::migrate(&cluster, &pools.inventory, &migration).map_err(Error::bad_input)?;
@@ -138,9 +138,9 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
 }
 
 impl Args {
-    fn onto(&self) -> Onto {
+    fn destination(&self) -> Destination {
         match (self.to_size.clone(), self.to_pool.clone()) {
-            (Some(size), _) => Onto::InstanceType(Replacement {
+            (Some(size), _) => Destination::InstanceType(Replacement {
                 size,
                 name: self.name.clone(),
                 keeps_name: self.keep_name,
@@ -149,12 +149,12 @@ impl Args {
                 allows_single_type: self.single_instance_type,
                 shares_stack: self.share_stack,
             }),
-            (None, Some(pool)) => Onto::Pool(pool),
-            (None, None) => Onto::Nothing,
+            (None, Some(pool)) => Destination::Pool(pool),
+            (None, None) => Destination::Nothing,
         }
     }
 
-    /// What the user says of a size counts over what its provider says.
+    /// `--capacity` and `--price` override what the provider reports.
     fn describe_sizes(&self, inventory: &mut Inventory) {
         if let Some((names, [cpu, memory])) = self.to_size.as_ref().zip(self.capacity) {
             for name in names.split(',') {

@@ -5,7 +5,7 @@ use refit_model::objects::Taint;
 use refit_model::plan::Plan;
 use refit_model::pool::{self as model, AutoscalingLimits, Pool};
 use refit_model::snapshot::Snapshot;
-use refit_planner::pool::{self, Addition, Inventory};
+use refit_planner::pool::{self, Addition, Inventory, PoolError};
 use refit_planner::scheduling::Cluster;
 use serde_json::json;
 
@@ -38,7 +38,7 @@ pub(crate) struct Source {
 }
 
 #[derive(clap::Args)]
-struct Target {
+struct PoolArgs {
     /// The pool
     name: String,
     #[command(flatten)]
@@ -83,7 +83,7 @@ pub(crate) struct Add {
     #[arg(long)]
     share_stack: bool,
     #[command(flatten)]
-    target: Target,
+    target: PoolArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -103,7 +103,7 @@ pub(crate) struct Scale {
     #[command(flatten)]
     moving: MoveFlags,
     #[command(flatten)]
-    target: Target,
+    target: PoolArgs,
 }
 
 #[derive(clap::Args)]
@@ -111,7 +111,7 @@ pub(crate) struct Delete {
     #[command(flatten)]
     moving: MoveFlags,
     #[command(flatten)]
-    target: Target,
+    target: PoolArgs,
 }
 
 pub(super) async fn run(globals: &Globals, command: &Command) -> Result {
@@ -142,7 +142,7 @@ pub(super) async fn run(globals: &Globals, command: &Command) -> Result {
 
 async fn list(globals: &Globals, source: &Source) -> Result {
     let (cluster, api) = source.cluster.read(globals, Pods::Whole).await?;
-    let pools = source.cloud.survey(globals, &cluster.snapshot, api.as_ref()).await?;
+    let pools = source.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
     let rows = pool::list(&cluster.snapshot, &pools.inventory);
     match globals.output {
         Format::Json => output::json(&json!({"pools": rows, "cloud": pools.inventory.cloud})),
@@ -157,13 +157,13 @@ async fn list(globals: &Globals, source: &Source) -> Result {
 /// The provider is asked about `size`, for a pool `like` that one.
 async fn change(
     globals: &Globals,
-    Target { name, run, source }: &Target,
+    PoolArgs { name, run, source }: &PoolArgs,
     (like, size): (Option<&str>, Option<&String>),
-    plan: impl FnOnce(&Cluster, &Inventory) -> std::result::Result<Plan, String>,
+    plan: impl FnOnce(&Cluster, &Inventory) -> std::result::Result<Plan, PoolError>,
 ) -> Result {
     let (cluster, api, scheduler) = source.cluster.read_with_settings(globals, Pods::Whole).await?;
-    let mut pools = source.cloud.survey(globals, &cluster.snapshot, api.as_ref()).await?;
-    pools.learn_sizes(like, size).await;
+    let mut pools = source.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
+    pools.read_sizes(like, size).await;
     let mut plan = plan(&cluster, &pools.inventory).map_err(Error::bad_input)?;
     pools.require_cloud(&mut plan, name, api.as_ref(), run);
     Flow::new(globals, run, api.as_ref())
@@ -225,12 +225,17 @@ impl Count {
         })
     }
 
-    fn applied_to(self, pool: &Pool) -> std::result::Result<u32, String> {
+    fn applied_to(self, pool: &Pool) -> std::result::Result<u32, PoolError> {
         let Pool { name, count, .. } = pool;
         match self {
             Self::To(count) => Ok(count),
-            Self::By(change) => u32::try_from(i64::from(*count) + change)
-                .map_err(|_| format!("pool {name} cannot lose {} of its {count} nodes", -change)),
+            Self::By(change) => {
+                u32::try_from(i64::from(*count) + change).map_err(|_| PoolError::TooFewNodes {
+                    name: name.clone(),
+                    loss: change.unsigned_abs(),
+                    count: *count,
+                })
+            }
         }
     }
 }

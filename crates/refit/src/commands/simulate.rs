@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use refit_model::objects::Taint;
 use refit_model::pool::AutoscalingLimits;
-use refit_planner::pool::HypotheticalPool;
+use refit_planner::HypotheticalPool;
 use refit_planner::scheduling::{self, Autoscaling, Scenario};
 
 use super::autoscaler::AutoscalerFlags;
@@ -74,6 +74,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             size,
             labels: args.labels.iter().cloned().collect(),
             taints: args.taints.clone(),
+            registry: refit_providers::REGISTRY,
         }),
         removed_nodes: args.remove_nodes.clone(),
         pool_label: rules.pool_label.clone(),

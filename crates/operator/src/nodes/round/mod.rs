@@ -18,7 +18,7 @@ use refit_model::pool;
 use refit_model::snapshot::Info;
 use refit_planner::autoscale::{Assessment, Autoscaler};
 use refit_planner::pool::Inventory;
-use refit_providers::Access;
+use refit_providers::{Access, REGISTRY};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
@@ -222,12 +222,7 @@ impl<'a> Controller<'a> {
         cloud: &dyn NodePoolProvider,
         picture: Picture,
     ) -> Result<(Arc<Autoscaler>, Assessment), String> {
-        let (now, reference) = (now(), cloud.reference());
-        let mut inventory = Inventory {
-            provider: Some(reference.provider()),
-            cloud: Some(reference),
-            ..Inventory::default()
-        };
+        let (now, mut inventory) = (now(), Inventory::new(REGISTRY, Some(cloud.reference())));
         let mut policies = BTreeMap::new();
         for track in &self.tracks {
             let Some(((_, seen), policy)) =
@@ -251,7 +246,7 @@ impl<'a> Controller<'a> {
                 stuck,
                 now,
             };
-            let assessment = fleet.assess(judges_nodes)?;
+            let assessment = fleet.assess(judges_nodes).map_err(|error| error.to_string())?;
             Ok((Arc::new(fleet), assessment))
         });
         assessed.await?

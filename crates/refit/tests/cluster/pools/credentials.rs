@@ -38,7 +38,8 @@ fn each_kind_of_azure_credential_works_and_none_is_shown() {
     list_with(&site, &[no_secret, only_this_folder]).exits(3).says("AADSTS50076: use MFA");
     // Without the subscription, `az` would answer for its default tenant.
     let subscription = site.cloud.flag().split('/').nth(2).unwrap().to_owned();
-    let answer = r#"echo '{"accessToken": "cli-token"}'"#;
+    let answer =
+        r#"echo '{"accessToken": "cli-token", "tokenType": "Bearer", "expires_on": 4102444800}'"#;
     let script =
         format!("#!/bin/sh\ncase $* in *'--subscription {subscription}'*) {answer}; esac\n");
     fs::write(&az, script).unwrap();

@@ -1,5 +1,7 @@
 //! Issuing and checking access tokens.
 
+use std::time::SystemTime;
+
 use serde_json::json;
 
 use super::refusal;
@@ -44,7 +46,9 @@ pub(super) fn for_machine(state: &mut State, request: &Request) -> Answer {
         return Err(denial(400, "invalid_request", "Both resource and api-version are required"));
     };
     // Unlike the other endpoint, this one writes its numbers as strings.
-    let body = json!({"token_type": "Bearer", "expires_in": "3599", "resource": resource, "access_token": issue(state)});
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let expires_on = (now.as_secs() + 3599).to_string();
+    let body = json!({"token_type": "Bearer", "expires_in": "3599", "expires_on": expires_on, "resource": resource, "access_token": issue(state)});
     Ok(Response::json(200, &body))
 }
 

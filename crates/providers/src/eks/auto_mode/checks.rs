@@ -1,10 +1,12 @@
-//! The slips in IAM that keep EKS Auto Mode from launching nodes. refit never writes IAM: it prints
-//! the command.
+//! Finds the IAM mistakes that keep Auto Mode from launching nodes. refit never writes IAM, so each
+//! fix is a command for the user.
 
 use refit_model::CheckCode;
-use refit_model::doctor::{AutoMode, Check, InstanceProfile, NodeClass, Read, Role, Status};
+use refit_model::doctor::{Check, Status};
 use refit_model::words;
 use serde_json::{Value, json};
+
+use super::{AutoMode, InstanceProfile, NodeClass, Read, Role};
 
 const CLUSTER_POLICIES: [&str; 5] = [
     "AmazonEKSClusterPolicy",
@@ -25,15 +27,15 @@ const WIDER_POLICIES: [(&str, &str); 2] = [
 const CLUSTER_TAG: &str = "eks:eks-cluster-name";
 const EKS_SERVICE: &str = "eks.amazonaws.com";
 
-pub fn auto_mode(facts: &AutoMode) -> Vec<Check> {
+pub(in crate::eks) fn check(facts: &AutoMode) -> Vec<Check> {
     let mut checks = vec![
-        with(&facts.cluster_role, CheckCode::TagSession, "the cluster role", tag_session),
-        with(&facts.cluster_role, CheckCode::ClusterPolicies, "the cluster role", |role| {
+        if_readable(&facts.cluster_role, CheckCode::TagSession, "the cluster role", tag_session),
+        if_readable(&facts.cluster_role, CheckCode::ClusterPolicies, "the cluster role", |role| {
             policies(CheckCode::ClusterPolicies, role, &CLUSTER_POLICIES)
         }),
     ];
     checks.extend(facts.node_role.iter().map(|role| {
-        with(role, CheckCode::NodePolicies, "the node role", |role| {
+        if_readable(role, CheckCode::NodePolicies, "the node role", |role| {
             policies(CheckCode::NodePolicies, role, &NODE_POLICIES)
         })
     }));
@@ -51,7 +53,12 @@ pub fn auto_mode(facts: &AutoMode) -> Vec<Check> {
     checks
 }
 
-fn with<T>(read: &Read<T>, code: CheckCode, what: &str, check: impl Fn(&T) -> Check) -> Check {
+fn if_readable<T>(
+    read: &Read<T>,
+    code: CheckCode,
+    what: &str,
+    check: impl Fn(&T) -> Check,
+) -> Check {
     read.as_ref().map_or_else(
         |why| Check::new(code, Status::Unknown, format!("{what} could not be read: {why}")),
         check,
@@ -64,7 +71,7 @@ fn each(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn tag_session(role: &Role) -> Check {
-    let speaks = |effect: &str| {
+    let has_statement = |effect: &str| {
         each(&role.trust["Statement"]).any(|statement| {
             let covers = |action: &str| {
                 let action = action.to_lowercase();
@@ -78,7 +85,7 @@ fn tag_session(role: &Role) -> Check {
         })
     };
     let name = &role.name;
-    if speaks("Allow") && !speaks("Deny") {
+    if has_statement("Allow") && !has_statement("Deny") {
         return Check::new(
             CheckCode::TagSession,
             Status::Ok,
@@ -89,7 +96,7 @@ fn tag_session(role: &Role) -> Check {
     let kept = each(&role.trust["Statement"]).filter(|statement| statement.is_object());
     let trust =
         json!({"Version": "2012-10-17", "Statement": kept.chain([&granted]).collect::<Vec<_>>()});
-    let fix = if speaks("Deny") {
+    let fix = if has_statement("Deny") {
         "take out the statement that denies it".to_owned()
     } else {
         format!(
@@ -122,7 +129,7 @@ fn policies(code: CheckCode, role: &Role, required: &[&str]) -> Check {
             format!("role {name} has the policies that Auto Mode needs"),
         );
     }
-    let (status, doubt) = if role.has_own_policies {
+    let (status, caveat) = if role.has_own_policies {
         (Status::Unknown, ", unless its own policies grant the same")
     } else {
         (Status::Error, "")
@@ -133,7 +140,7 @@ fn policies(code: CheckCode, role: &Role, required: &[&str]) -> Check {
             quoted(name)
         )
     };
-    Check::new(code, status, format!("role {name} lacks {}{doubt}", words::list(&missing)))
+    Check::new(code, status, format!("role {name} lacks {}{caveat}", words::list(&missing)))
         .fix(missing.iter().map(attach).collect::<Vec<_>>().join(" && "))
 }
 
@@ -145,7 +152,7 @@ fn node_class(class: &NodeClass, cluster: &str) -> Vec<Check> {
             .fix("put right the cluster role's trust policy and AmazonEKSComputePolicy first, and then look for a service control policy that denies IAM calls"),
     };
     let profile = class.profile.iter().map(|profile| {
-        with(
+        if_readable(
             profile,
             CheckCode::InstanceProfile,
             &format!("the instance profile of NodeClass {name}"),
@@ -179,7 +186,7 @@ fn instance_profile(profile: &InstanceProfile, class: &NodeClass, cluster: &str)
     }
 }
 
-/// EKS supplies the tag for each session, so a role without it is healthy as a rule.
+/// EKS supplies the cluster tag for each session, so a role without it is usually healthy.
 fn launches(denial: &str, facts: &AutoMode) -> Check {
     let check = Check::new(
         CheckCode::Launches,
@@ -196,9 +203,34 @@ fn launches(denial: &str, facts: &AutoMode) -> Check {
     }
 }
 
-/// For a shell.
+/// Quotes a word for a shell.
 fn quoted(text: &str) -> String {
     let is_plain = !text.is_empty()
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_=,.:@+/".contains(c));
     if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_healthy_cluster_role_needs_no_tags() {
+        let statement = json!({"Effect": "Allow", "Principal": {"Service": "eks.amazonaws.com"}, "Action": ["sts:AssumeRole", "sts:TagSession"]});
+        let policies = ["Cluster", "Compute", "BlockStorage", "LoadBalancing", "Networking"];
+        let role = Role {
+            trust: json!({"Statement": [statement]}),
+            managed_policies: policies.map(|name| format!("AmazonEKS{name}Policy")).into(),
+            ..Role::default()
+        };
+        let found = AutoMode {
+            cluster: "shop".into(),
+            cluster_role: Ok(role),
+            node_role: None,
+            node_classes: Ok(Vec::new()),
+            denial: None,
+        };
+        let checks = check(&found);
+        assert_eq!(checks.iter().map(|check| check.status).collect::<Vec<_>>(), [Status::Ok; 2]);
+    }
 }

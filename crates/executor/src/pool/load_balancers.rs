@@ -1,5 +1,5 @@
-//! Takes empty nodes out of load balancers before they are deleted. An empty node still passes
-//! requests on to the others, and would drop those that it has when it stops.
+//! Takes drained nodes out of load balancers before they are deleted. A drained node still forwards
+//! connections to other nodes, and would drop them when it stops.
 
 use std::time::Duration;
 
@@ -11,12 +11,12 @@ use tokio::time::sleep;
 
 use crate::context::{Context, Failure};
 
-/// Only its presence counts, so the value says who set it.
+/// Kubernetes ignores the value, so it records who set the label.
 const EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const OURS: &str = "refit";
 
-/// As long as EKS gives a node in its own updates.
-const CONNECTIONS_END_IN: Duration = Duration::from_mins(1);
+/// As long as managed node groups wait in their own updates.
+const CONNECTION_DRAIN_TIME: Duration = Duration::from_mins(1);
 
 /// So that a balancer never loses all its old back ends in one change.
 const BETWEEN_NODES: Duration = Duration::from_secs(2);
@@ -33,7 +33,7 @@ pub(super) async fn exclude(context: &Context<'_>, nodes: &[Node]) -> Result<(),
         label(context, node, Some(OURS)).await?;
         sleep(BETWEEN_NODES).await;
     }
-    sleep(CONNECTIONS_END_IN).await;
+    sleep(CONNECTION_DRAIN_TIME).await;
     context.pod_finished("load balancers", "done");
     Ok(())
 }

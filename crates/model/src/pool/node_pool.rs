@@ -1,4 +1,4 @@
-//! Pools and machine sizes, in the terms that all providers share.
+//! Node pools, machines and instance types, in the terms that all providers share.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -8,27 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::Quantity;
 use crate::objects::{Labels, Node, Taint};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Provider {
-    Aks,
-    Eks,
-    ClusterApi,
-}
-
-/// A cluster at its provider. It holds no endpoint, so no journal can say where a token is sent.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum CloudRef {
-    Aks { subscription: String, resource_group: String, cluster: String },
-    Eks { region: String, cluster: String },
-    ClusterApi { namespace: String, cluster: String },
-}
-
 #[derive(Debug, Clone, Default)]
 pub struct Pool {
     pub name: String,
     pub size: String,
-    /// How many nodes it is meant to have.
+    /// The desired number of nodes.
     pub count: u32,
     pub settings: Settings,
     pub labels: Labels,
@@ -41,20 +25,22 @@ pub struct Pool {
     pub state: State,
     /// The operation that created it, if refit did.
     pub creator: Option<String>,
-    /// Why refit must leave it alone.
-    pub objection: Option<String>,
-    /// Settings that a clone keeps though they may not suit another size.
-    pub size_bound: Vec<String>,
-    /// Load balancers that send traffic to it, and would not to a clone.
-    pub attachments: Vec<String>,
-    /// On EKS, like `AL2023_x86_64_STANDARD`.
-    pub ami_type: Option<String>,
+    /// Why refit must not change or copy it.
+    pub unsupported_reason: Option<String>,
+    /// Settings that a copy inherits and that only some instance types support.
+    pub size_dependent_settings: Vec<String>,
+    /// Load balancers that send traffic to it, and would not to a copy.
+    pub load_balancers: Vec<String>,
+    /// The provider's name for its kind of machine image.
+    pub image_type: Option<String>,
+    /// The architecture of that image, where its name tells.
+    pub architecture: Option<String>,
     pub has_launch_template: bool,
-    /// The CloudFormation stack that made it, and with it the role and template that a clone shares.
+    /// The infrastructure stack that created it, and owns resources that a copy would share.
     pub stack: Option<String>,
 }
 
-/// What lets others change a pool's nodes.
+/// The settings that let something other than refit add or remove a pool's nodes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// `None` if it is not autoscaled.
@@ -75,13 +61,13 @@ pub enum Mode {
     User,
 }
 
-/// Each text is the provider's.
+/// What the provider is doing to a pool. The texts are the provider's own.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum State {
     #[default]
     Settled,
     Changing(String),
-    /// It takes changes, and goes on trying for machines that it cannot get.
+    /// The provider cannot get enough machines and keeps trying. The pool still accepts changes.
     Short(String),
     Failed(String),
     Deleting,
@@ -95,7 +81,7 @@ pub struct Machine {
     pub node: String,
 }
 
-/// A pool to create: a copy of another with these differences.
+/// A pool to create, as a copy of the pool `like` with these differences.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NewPool {
@@ -103,16 +89,15 @@ pub struct NewPool {
     pub size: String,
     pub count: u32,
     pub bounds: Option<AutoscalingLimits>,
-    /// `None` keeps the other's, here and below.
+    /// Here and below, `None` keeps the original's value.
     pub labels: Option<Labels>,
     pub taints: Option<Vec<Taint>>,
     pub mode: Option<Mode>,
     pub disk_gib: Option<u32>,
-    /// Like `arm64`, unless it is known to be the other's.
+    /// Like `arm64`. It is also set when the original's is unknown.
     pub architecture: Option<String>,
-    /// On EKS, where it is known to differ.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ami_type: Option<String>,
+    #[serde(rename = "amiType", default, skip_serializing_if = "Option::is_none")]
+    pub image_type: Option<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -122,75 +107,23 @@ pub struct InstanceType {
     pub memory: Quantity,
     pub gpus: u32,
     pub architecture: Option<String>,
-    /// Where the size sets it.
+    /// `None` unless the instance type decides it.
     pub max_pods: Option<u32>,
     /// Empty if it is not known.
     pub zones: Vec<String>,
-    /// Why it cannot be had.
+    /// Why it is unavailable.
     pub restriction: Option<String>,
-    /// Those of [`Pool::size_bound`] that it is known not to support.
+    /// Those of [`Pool::size_dependent_settings`] that it is known not to support.
     pub unsupported: Vec<String>,
     pub price: Option<Price>,
 }
 
-/// In millionths of a US dollar for an hour.
+/// In millionths of a US dollar per hour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "f64")]
 pub struct Price(pub u64);
 
-impl CloudRef {
-    pub fn provider(&self) -> Provider {
-        match self {
-            Self::Aks { .. } => Provider::Aks,
-            Self::Eks { .. } => Provider::Eks,
-            Self::ClusterApi { .. } => Provider::ClusterApi,
-        }
-    }
-
-    pub fn cluster(&self) -> &str {
-        let (Self::Aks { cluster, .. }
-        | Self::Eks { cluster, .. }
-        | Self::ClusterApi { cluster, .. }) = self;
-        cluster
-    }
-
-    /// Of an AKS cluster.
-    pub fn resource_id(&self) -> Option<String> {
-        let Self::Aks { subscription, resource_group, cluster } = self else { return None };
-        Some(format!(
-            "/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/Microsoft.ContainerService/managedClusters/{cluster}"
-        ))
-    }
-}
-
-impl fmt::Display for CloudRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Aks { subscription, resource_group, cluster } => {
-                write!(f, "AKS cluster {subscription}/{resource_group}/{cluster}")
-            }
-            Self::Eks { region, cluster } => write!(f, "EKS cluster {cluster} in {region}"),
-            Self::ClusterApi { namespace, cluster } => {
-                write!(f, "Cluster API cluster {namespace}/{cluster}")
-            }
-        }
-    }
-}
-
-impl Provider {
-    pub fn of(node: &Node) -> Option<Self> {
-        let has = |prefix: &str| node.metadata.labels.keys().any(|key| key.starts_with(prefix));
-        if node.metadata.annotation("cluster.x-k8s.io/machine").is_some() {
-            Some(Self::ClusterApi)
-        } else if has("kubernetes.azure.com/") || has("agentpool") {
-            Some(Self::Aks)
-        } else {
-            has("eks.amazonaws.com/").then_some(Self::Eks)
-        }
-    }
-}
-
-/// Tells which nodes are those of some machines.
+/// Matches nodes to a provider's machines, by node name or provider ID.
 pub struct ProviderIdSet(HashSet<String>);
 
 impl ProviderIdSet {

@@ -1,8 +1,4 @@
-//! What a cluster lets refit do, and what else in it changes sizes.
-
-mod auto_mode;
-
-pub use auto_mode::auto_mode;
+//! The checks of `refit doctor` that need only a snapshot: versions, StorageClasses and other autoscalers.
 
 use refit_model::doctor::{Check, Status};
 use refit_model::snapshot::{Coverage, Snapshot};

@@ -1,58 +1,64 @@
-//! Reads what decides whether EKS Auto Mode can launch a node.
+//! Reads Auto Mode's IAM roles, NodeClasses and NodeClaims.
 
 use percent_encoding::percent_decode_str;
 use refit_client::{Api, ResourcePath};
-use refit_model::doctor::{AutoMode, InstanceProfile, NodeClass, Read, Role};
+use refit_executor::ProviderError;
 use refit_model::objects::Labels;
 use roxmltree::Node;
 use serde_json::Value;
 
-use super::query::{self, Service, all, value};
-use super::{Eks, failure};
-use crate::{Result, items, text};
+use super::{AutoMode, InstanceProfile, NodeClass, Read, Role};
+use crate::Result;
+use crate::eks::Client;
+use crate::eks::error::failure;
+use crate::eks::query::{self, Service, all, value};
+use crate::json::{items, text};
 
 const DENIALS: [&str; 3] = ["UnauthorizedOperation", "AccessDenied", "not authorized"];
-
-/// `None` for a cluster that is not in Auto Mode.
-pub async fn auto_mode(region: &str, cluster: &str, api: &Api) -> Result<Option<AutoMode>> {
-    let aws = Eks::new(Some(region), cluster.to_owned()).await?;
-    let found = aws.eks.describe_cluster().name(cluster).send().await.map_err(failure)?.cluster;
-    let Some((compute, role)) = found
-        .and_then(|found| found.compute_config.zip(found.role_arn))
-        .filter(|(compute, _)| compute.enabled == Some(true))
-    else {
-        return Ok(None);
-    };
-    let node_role = match &compute.node_role_arn {
-        Some(arn) => Some(aws.role(arn).await),
-        None => None,
-    };
-    let claims = api
-        .list_raw(ResourcePath::resource("karpenter.sh/v1", "nodeclaims", None))
-        .await
-        .unwrap_or_default();
-    let mut messages = claims
-        .iter()
-        .flat_map(|claim| items(&claim["status"]["conditions"]))
-        .map(|found| text(&found["message"]));
-    Ok(Some(AutoMode {
-        cluster: cluster.to_owned(),
-        cluster_role: aws.role(&role).await,
-        node_role,
-        node_classes: aws.node_classes(api).await,
-        // The encoded part of a denial is long, and says who was refused what.
-        denial: messages.find(|message| DENIALS.iter().any(|sign| message.contains(sign))).map(
-            |message| message.split(" Encoded authorization").next().unwrap_or_default().to_owned(),
-        ),
-    }))
-}
 
 fn tags(node: Node) -> Labels {
     let members = all(node, "Tags").flat_map(|tags| all(tags, "member"));
     members.map(|member| (value(member, "Key"), value(member, "Value"))).collect()
 }
 
-impl Eks {
+impl Client {
+    /// `None` for a cluster that is not in Auto Mode.
+    pub(in crate::eks) async fn auto_mode(&self, api: &Api) -> Result<Option<AutoMode>> {
+        let cluster = &self.cluster;
+        let found =
+            self.eks.describe_cluster().name(cluster).send().await.map_err(failure)?.cluster;
+        let Some((compute, role)) = found
+            .and_then(|found| found.compute_config.zip(found.role_arn))
+            .filter(|(compute, _)| compute.enabled == Some(true))
+        else {
+            return Ok(None);
+        };
+        let node_role = match &compute.node_role_arn {
+            Some(arn) => Some(self.role(arn).await),
+            None => None,
+        };
+        let claims = api
+            .list_raw(ResourcePath::resource("karpenter.sh/v1", "nodeclaims", None))
+            .await
+            .unwrap_or_default();
+        let mut messages = claims
+            .iter()
+            .flat_map(|claim| items(&claim["status"]["conditions"]))
+            .map(|found| text(&found["message"]));
+        Ok(Some(AutoMode {
+            cluster: cluster.clone(),
+            cluster_role: self.role(&role).await,
+            node_role,
+            node_classes: self.node_classes(api).await,
+            // The encoded part of a denial is long, and says who was refused what.
+            denial: messages.find(|message| DENIALS.iter().any(|sign| message.contains(sign))).map(
+                |message| {
+                    message.split(" Encoded authorization").next().unwrap_or_default().to_owned()
+                },
+            ),
+        }))
+    }
+
     async fn iam<T>(
         &self,
         action: &str,
@@ -62,9 +68,7 @@ impl Eks {
         // A role has far fewer policies than this, so no list has a second page.
         let paging = action.starts_with("List").then_some(("MaxItems", "1000"));
         let parameters: Vec<_> = [("Action", action), subject].into_iter().chain(paging).collect();
-        query::call(&self.config, Service::Iam, &parameters, read)
-            .await
-            .map_err(|error| error.to_string())
+        query::call(&self.config, Service::Iam, &parameters, read).await
     }
 
     async fn role(&self, arn: &str) -> Read<Role> {
@@ -76,7 +80,7 @@ impl Eks {
             })
             .await?;
         let trust = serde_json::from_str(&percent_decode_str(&trust).decode_utf8_lossy())
-            .map_err(|_| "its trust policy is not JSON")?;
+            .map_err(|_| ProviderError::Refused("its trust policy is not JSON".to_owned()))?;
         let arns = |reply: Node| {
             all(reply, "PolicyArn")
                 .filter_map(|arn| Some(arn.text()?.to_owned()))
@@ -104,8 +108,7 @@ impl Eks {
     async fn node_classes(&self, api: &Api) -> Read<Vec<NodeClass>> {
         let objects = api
             .list_raw(ResourcePath::resource("eks.amazonaws.com/v1", "nodeclasses", None))
-            .await
-            .map_err(|error| error.to_string())?;
+            .await?;
         let mut classes = Vec::new();
         for class in &objects {
             let is_problem = |found: &&Value| {

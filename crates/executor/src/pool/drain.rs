@@ -1,4 +1,4 @@
-//! Drains a pool's nodes, by a plan that is made when their replacements are there to be seen.
+//! Drains a pool's nodes. The drain is planned only now, when the new nodes exist.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,20 +8,21 @@ use refit_model::drain::{self as model, Options};
 use refit_model::journal::{Saved, SchedulerSettings};
 use refit_model::objects::Node;
 use refit_model::plan::{Task, TaskSpec, Verdict};
-use refit_model::pool::Nodes;
+use refit_model::pool::{Nodes, delete_command};
 use refit_model::snapshot::Snapshot;
 
-use super::client::Target;
+use super::client::NodePoolClient;
 use crate::context::{Context, Direction, Failure, within};
 use crate::drain;
 
-/// There is only ever one.
+/// Where the journal keeps the drain under way. An operation has one at a time.
 const KEY: &str = "drain";
 
 /// The pool may gain a node, or a node a pod, while it is being drained.
-const MOST_ROUNDS: usize = 3;
+const MAX_ROUNDS: usize = 3;
 
-/// Gives back whatever a drain under way has detached. The nodes stay cordoned, and a `resume` plans anew.
+/// Reattaches the pods that the drain under way has detached. The nodes stay cordoned, and `resume`
+/// plans again.
 pub(crate) async fn pause(context: &Context<'_>, patience: Duration) -> Result<(), Failure> {
     let Some(Saved::Drain(task)) = context.saved(KEY) else { return Ok(()) };
     within(context, patience, drain::pause(context, &task)).await?;
@@ -32,29 +33,33 @@ pub(super) fn names(nodes: &[Node]) -> BTreeSet<String> {
     nodes.iter().map(|node| node.metadata.name.clone()).collect()
 }
 
-impl Target<'_> {
+impl NodePoolClient<'_> {
     /// The cluster as it is now, and the scheduler settings that the operation was planned with.
     pub(super) async fn planning_input(&self) -> Result<(Snapshot, SchedulerSettings), Failure> {
         let snapshot = SnapshotLoader::new(&self.context.api).await?.read_cluster().await?;
         Ok((snapshot, self.context.journal(|journal| journal.scheduler.clone())))
     }
 
-    /// Why the nodes could not be taken away now, if they could not.
-    pub(super) async fn occupant(
+    /// Why the nodes cannot be deleted now, if they cannot.
+    pub(super) async fn removal_blocker(
         &self,
         nodes: &[Node],
-        moving: &Options,
+        drain_options: &Options,
     ) -> Result<Option<String>, Failure> {
         if let Some(node) = nodes.iter().find(|node| !node.spec.unschedulable) {
             return Ok(Some(format!("node {} is not cordoned", node.metadata.name)));
         }
         let pods = drain::pods_on_nodes(self.context, nodes.iter().map(|node| &node.metadata.name))
             .await?;
-        let pod = pods.iter().find(|pod| !drain::has_left(pod, moving.eviction));
+        let pod = pods.iter().find(|pod| !drain::has_left(pod, drain_options.eviction));
         Ok(pod.map(|pod| format!("pod {} is on node {}", pod.key(), pod.spec.node_name)))
     }
 
-    pub(super) async fn empty(&self, which: &Nodes, moving: &Options) -> Result<(), Failure> {
+    pub(super) async fn drain(
+        &self,
+        which: &Nodes,
+        drain_options: &Options,
+    ) -> Result<(), Failure> {
         let context = self.context;
         for round in 0.. {
             if let Some(Saved::Drain(task)) = context.saved(KEY) {
@@ -62,28 +67,32 @@ impl Target<'_> {
                 context.forget(KEY).await?;
             }
             let nodes = self.nodes(which).await?;
-            match self.occupant(&nodes, moving).await? {
+            match self.removal_blocker(&nodes, drain_options).await? {
                 None => {
                     if self.reference.is_none() {
-                        context.note(self.how_to_delete(&nodes));
+                        context.note(how_to_delete(self.name, &nodes));
                     }
                     break;
                 }
-                Some(occupant) if round == MOST_ROUNDS => {
-                    return Err(self.failure(format!("it does not stay empty: {occupant}")));
+                Some(removal_blocker) if round == MAX_ROUNDS => {
+                    return Err(self.failure(format!("it does not stay empty: {removal_blocker}")));
                 }
-                Some(_) => self.plan_drain(&names(&nodes), moving).await?,
+                Some(_) => self.plan_drain(&names(&nodes), drain_options).await?,
             }
         }
         Ok(())
     }
 
-    async fn plan_drain(&self, nodes: &BTreeSet<String>, moving: &Options) -> Result<(), Failure> {
+    async fn plan_drain(
+        &self,
+        nodes: &BTreeSet<String>,
+        drain_options: &Options,
+    ) -> Result<(), Failure> {
         let (snapshot, settings) = self.planning_input().await?;
         let plan = self
             .context
             .replanner
-            .plan_drain(snapshot, settings, nodes, moving)
+            .plan_drain(snapshot, settings, nodes, drain_options)
             .map_err(|problem| self.failure(problem))?;
         if plan.verdict() == Verdict::Blocked {
             let blockers = plan.findings.blockers.iter().map(|found| {
@@ -120,31 +129,11 @@ impl Target<'_> {
             model::Task::Release { nodes, destinations: BTreeSet::new(), operation: None };
         drain::run(context, &release, direction).await
     }
+}
 
-    fn how_to_delete(&self, nodes: &[Node]) -> String {
-        let name = self.name;
-        let has = |key: &str| {
-            nodes
-                .iter()
-                .any(|node| node.metadata.label(key).or(node.metadata.annotation(key)).is_some())
-        };
-        let command = if has("cluster.x-k8s.io/machine") {
-            format!("kubectl delete machinedeployment {name}")
-        } else if has("kubernetes.azure.com/agentpool") || has("agentpool") {
-            format!(
-                "az aks nodepool delete --resource-group GROUP --cluster-name CLUSTER --name {name}"
-            )
-        } else if has("eks.amazonaws.com/nodegroup") {
-            format!("aws eks delete-nodegroup --cluster-name CLUSTER --nodegroup-name {name}")
-        } else if has("alpha.eksctl.io/nodegroup-name") {
-            format!("eksctl delete nodegroup --cluster CLUSTER --name {name}")
-        } else if has("cloud.google.com/gke-nodepool") {
-            format!("gcloud container node-pools delete {name} --cluster CLUSTER")
-        } else if has("karpenter.sh/nodepool") {
-            format!("kubectl delete nodepool {name}")
-        } else {
-            return format!("pool {name} is empty, and can be deleted at its provider");
-        };
-        format!("pool {name} is empty; to delete it: {command}")
+fn how_to_delete(pool: &str, nodes: &[Node]) -> String {
+    match delete_command(pool, nodes) {
+        Some(command) => format!("pool {pool} is empty; to delete it: {command}"),
+        None => format!("pool {pool} is empty, and can be deleted at its provider"),
     }
 }

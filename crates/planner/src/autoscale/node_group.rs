@@ -1,25 +1,26 @@
-//! One autoscaled pool, with the nodes that it has and those that are on their way.
+//! An autoscaled pool with its policy, its nodes by state, and the nodes that are still to join.
 
 use refit_model::Code;
 use refit_model::objects::Node;
 use refit_model::plan::Finding;
-use refit_model::pool::{self, Pool, Provider, ProviderIdSet};
+use refit_model::pool::{self, Pool, ProviderIdSet};
 
-use super::{Autoscaler, NodeTemplate, Policy, PoolAssessment, likeness};
+use super::templates::expected_devices;
+use super::{Autoscaler, Policy, PoolAssessment};
 
-pub(super) struct Members<'a> {
+pub(super) struct NodeGroup<'a> {
     pub pool: &'a Pool,
     pub policy: &'a Policy,
-    /// Those that take pods, the oldest first.
+    /// The nodes that take pods, the oldest first.
     pub ready: Vec<&'a Node>,
     pub starting: Vec<&'a Node>,
-    pub broken: Vec<&'a Node>,
+    pub unready: Vec<&'a Node>,
     /// Machines with no node.
-    unjoined: u32,
+    unregistered: u32,
     refusal: Option<Finding>,
 }
 
-impl<'a> Members<'a> {
+impl<'a> NodeGroup<'a> {
     pub(super) fn of(autoscaler: &'a Autoscaler, pool: &'a Pool, policy: &'a Policy) -> Self {
         let mut nodes = autoscaler.inventory.nodes_of(&autoscaler.snapshot, &pool.name);
         nodes.sort_by_key(|node| &node.metadata.creation_timestamp);
@@ -27,8 +28,8 @@ impl<'a> Members<'a> {
         let machines = autoscaler.inventory.machines.get(&pool.name).map_or(&[][..], Vec::as_slice);
         if nodes.len() > pool.count as usize {
             // A Node object outlives its machine for a while.
-            let roster = ProviderIdSet::of(machines);
-            nodes.retain(|node| roster.has(node));
+            let machine_ids = ProviderIdSet::of(machines);
+            nodes.retain(|node| machine_ids.has(node));
         }
         let has_slices = |node: &Node| {
             autoscaler
@@ -38,11 +39,9 @@ impl<'a> Members<'a> {
                 .any(|slice| slice["spec"]["nodeName"] == node.metadata.name)
         };
         // The drivers of devices and volumes start some time after the node is ready.
-        let (devices, expects_slices) = (
-            likeness::devices(autoscaler, pool, policy),
-            nodes.iter().any(|node| has_slices(node)),
-        );
-        let labels = policy.observed_template.iter().flat_map(|likeness| likeness.labels.keys());
+        let (devices, expects_slices) =
+            (expected_devices(autoscaler, pool, policy), nodes.iter().any(|node| has_slices(node)));
+        let labels = policy.observed_template.iter().flat_map(|template| template.labels.keys());
         let topology: Vec<&String> = labels.filter(|key| key.starts_with("topology.")).collect();
         let lacks_drivers = |node: &Node| {
             let has = |name: &String| {
@@ -56,9 +55,10 @@ impl<'a> Members<'a> {
             (!node.takes_pods() || lacks_drivers(node))
                 && autoscaler.is_younger(&node.metadata, policy.provision_timeout)
         });
-        let (ready, broken) = rest.into_iter().partition(|node: &&Node| node.takes_pods());
-        let unjoined = machines.len().saturating_sub(nodes.len()).try_into().unwrap_or(u32::MAX);
-        Self { pool, policy, ready, starting, broken, unjoined, refusal }
+        let (ready, unready) = rest.into_iter().partition(|node: &&Node| node.takes_pods());
+        let unregistered =
+            machines.len().saturating_sub(nodes.len()).try_into().unwrap_or(u32::MAX);
+        Self { pool, policy, ready, starting, unready, unregistered, refusal }
     }
 
     pub(super) fn acts(&self) -> bool {
@@ -66,25 +66,26 @@ impl<'a> Members<'a> {
     }
 
     pub(super) fn nodes(&self) -> u32 {
-        count(&self.ready) + count(&self.starting) + count(&self.broken)
+        count(&self.ready) + count(&self.starting) + count(&self.unready)
     }
 
     fn missing(&self) -> u32 {
         self.pool.count.saturating_sub(self.nodes())
     }
 
-    /// The count that an order adds to. A machine that has failed to join keeps its place, while one
-    /// that was never delivered is asked for again.
+    /// The count that a scale-up adds to. A machine that failed to join still counts, but one that
+    /// the provider never delivered is requested again.
     pub(super) fn expected(&self) -> u32 {
         let missing = self.missing();
-        self.nodes() + if self.policy.expects_nodes { missing } else { missing.min(self.unjoined) }
+        self.nodes()
+            + if self.policy.expects_nodes { missing } else { missing.min(self.unregistered) }
     }
 
     pub(super) fn upcoming(&self) -> u32 {
         count(&self.starting) + if self.policy.expects_nodes { self.missing() } else { 0 }
     }
 
-    /// How many more it may order.
+    /// How many more nodes it may request.
     pub(super) fn headroom(&self) -> u32 {
         if self.policy.may_grow {
             self.policy.bounds.max.saturating_sub(self.expected())
@@ -93,14 +94,14 @@ impl<'a> Members<'a> {
         }
     }
 
-    pub(super) fn outlook(&self) -> PoolAssessment {
+    pub(super) fn assessment(&self) -> PoolAssessment {
         PoolAssessment {
             nodes: self.nodes(),
             ready: count(&self.ready),
             missing: self.missing(),
             upcoming: self.upcoming(),
             refusal: self.refusal.clone(),
-            template: NodeTemplate::of(&self.ready).or(self.policy.observed_template.clone()),
+            template: self.observed_template().or(self.policy.observed_template.clone()),
             ..PoolAssessment::default()
         }
     }
@@ -116,12 +117,17 @@ fn refusal(autoscaler: &Autoscaler, pool: &Pool, nodes: &[&Node]) -> Option<Find
     {
         (Code::WrongCluster, "none of its machines is a node of this cluster; check which cluster the operator was given".to_owned())
     } else {
-        (Code::ManagedElsewhere, pool.objection.clone().or_else(|| rival(autoscaler, pool, nodes))?)
+        (
+            Code::ManagedElsewhere,
+            pool.unsupported_reason
+                .clone()
+                .or_else(|| other_autoscaler(autoscaler, pool, nodes))?,
+        )
     };
     Some(Finding::new(code, pool::object(&pool.name), message))
 }
 
-fn rival(autoscaler: &Autoscaler, pool: &Pool, nodes: &[&Node]) -> Option<String> {
+fn other_autoscaler(autoscaler: &Autoscaler, pool: &Pool, nodes: &[&Node]) -> Option<String> {
     let mut taints = nodes.iter().flat_map(|node| &node.spec.taints);
     if let Some(taint) = taints.find(|taint| taint.key.ends_with("ClusterAutoscaler")) {
         return Some(format!(
@@ -129,24 +135,6 @@ fn rival(autoscaler: &Autoscaler, pool: &Pool, nodes: &[&Node]) -> Option<String
             taint.key
         ));
     }
-    let bounds = pool.settings.bounds?;
-    match autoscaler.inventory.provider? {
-        Provider::Aks => Some(format!(
-            "AKS autoscales it from {bounds}; turn that off with `az aks nodepool update --disable-cluster-autoscaler`"
-        )),
-        Provider::ClusterApi => Some(format!(
-            "its annotations let cluster-autoscaler scale it from {bounds}; remove them"
-        )),
-        // Every managed node group has bounds, and the tags that cluster-autoscaler looks for.
-        Provider::Eks => {
-            let mut owners = autoscaler.pods.iter().map(|pod| &pod.owner);
-            let found = owners.find(|owner| {
-                bounds.max > bounds.min.max(1) && owner.name.contains("cluster-autoscaler")
-            })?;
-            Some(format!(
-                "{} in {} may scale it from {bounds}; give the node group the same minimum and maximum",
-                found.name, found.namespace
-            ))
-        }
-    }
+    let mut workloads = autoscaler.pods.iter().map(|pod| &pod.owner);
+    autoscaler.inventory.rules().other_autoscaler(pool.settings.bounds?, &mut workloads)
 }

@@ -1,0 +1,103 @@
+//! Cluster API's rules. Instance types and overhead depend on the infrastructure provider, so it
+//! has none of its own.
+
+use refit_model::Code;
+use refit_model::objects::{Node, PodOwner};
+use refit_model::plan::Findings;
+use refit_model::pool::{
+    AutoscalingLimits, CreateRequest, InstanceType, NameRule, Overhead, Pool, ProviderRules,
+    finding,
+};
+
+use super::ClusterApi;
+use crate::common::{self, DNS_LABEL};
+
+impl ProviderRules for ClusterApi {
+    fn recognises(&self, node: &Node) -> bool {
+        node.metadata.annotation("cluster.x-k8s.io/machine").is_some()
+    }
+
+    fn read_pool_labels(&self, _: &Node, _: &mut Pool) {}
+
+    fn guess_instance_type(&self, _: &str) -> Option<InstanceType> {
+        None
+    }
+
+    fn guess_architecture(&self, _: &str) -> Option<&'static str> {
+        None
+    }
+
+    fn suggest_instance_type(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn overhead(&self, _: &InstanceType, _: u32, _: bool) -> Option<Overhead> {
+        None
+    }
+
+    fn overhead_varies_by_pool(&self) -> bool {
+        false
+    }
+
+    fn pool_labels(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn zone_label(&self, zone: &str, _: Option<&str>) -> String {
+        zone.to_owned()
+    }
+
+    /// A bootstrap configuration may add taints that only a node shows.
+    fn reports_all_taints(&self) -> bool {
+        false
+    }
+
+    fn name_rule(&self, _: &Pool) -> NameRule {
+        DNS_LABEL
+    }
+
+    fn has_modes(&self) -> bool {
+        false
+    }
+
+    fn rebalances_new_pools(&self) -> bool {
+        false
+    }
+
+    /// The image is set in the machine template.
+    fn choose_image_type(&self, _: &CreateRequest, _: &mut Findings) -> Option<String> {
+        None
+    }
+
+    fn check_create(&self, request: &CreateRequest, findings: &mut Findings) {
+        common::check_single_type(request, findings);
+        common::check_version_skew(request, findings);
+        common::forbid_disk_size(request, findings);
+        for key in request.labels.keys().filter(|key| !is_synced_to_nodes(key)) {
+            let message = format!("Cluster API does not by default copy label {key} to nodes");
+            let warning = finding(request.name, Code::Label, message);
+            findings.warnings.push(warning.fix("put it under node.cluster.x-k8s.io"));
+        }
+    }
+
+    /// Any MachineDeployment may be scaled to zero.
+    fn check_scale(&self, _: &Pool, _: u32, _: &mut Findings) {}
+
+    /// A cluster needs no MachineDeployment.
+    fn check_delete(&self, _: &Pool, _: &[Pool], _: &mut Findings) {}
+
+    fn other_autoscaler(
+        &self,
+        limits: AutoscalingLimits,
+        _: &mut dyn Iterator<Item = &PodOwner>,
+    ) -> Option<String> {
+        Some(format!("its annotations let cluster-autoscaler scale it from {limits}; remove them"))
+    }
+}
+
+fn is_synced_to_nodes(label: &str) -> bool {
+    let domain = label.split_once('/').map_or("", |(domain, _)| domain);
+    ["node.cluster.x-k8s.io", "node-role.kubernetes.io", "node-restriction.kubernetes.io"]
+        .iter()
+        .any(|known| domain.ends_with(known))
+}

@@ -1,0 +1,222 @@
+//! EKS's labels, instance type names, reservations and limits on managed node groups.
+
+use refit_model::Code;
+use refit_model::objects::{Node, PodOwner};
+use refit_model::plan::Findings;
+use refit_model::pool::{
+    AutoscalingLimits, CUSTOM_AMI_TYPE, CreateRequest, InstanceType, NameRule, Overhead, Pool,
+    ProviderRules, ami_type_for, finding,
+};
+
+use super::{Eks, NODE_GROUP_LABEL};
+use crate::common::{self, EVICTION_THRESHOLD, has_label_under, mebibytes};
+
+impl ProviderRules for Eks {
+    fn recognises(&self, node: &Node) -> bool {
+        has_label_under(node, "eks.amazonaws.com/")
+    }
+
+    fn read_pool_labels(&self, node: &Node, pool: &mut Pool) {
+        pool.is_spot |= node.metadata.label("eks.amazonaws.com/capacityType") == Some("SPOT");
+    }
+
+    fn guess_instance_type(&self, name: &str) -> Option<InstanceType> {
+        let (cores, mib_per_core, is_arm) = parse_instance_type(name)?;
+        Some(common::instance_type(name, cores, mib_per_core, is_arm))
+    }
+
+    /// AWS marks Graviton with a `g` after the generation.
+    fn guess_architecture(&self, name: &str) -> Option<&'static str> {
+        let (family, _) = name.split_once('.')?;
+        let features = family.split_once(|c: char| c.is_ascii_digit())?.1;
+        Some(if features.starts_with('g') || family == "a1" { "arm64" } else { "amd64" })
+    }
+
+    fn suggest_instance_type(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn overhead(&self, size: &InstanceType, max_pods: u32, _: bool) -> Option<Overhead> {
+        Some(Overhead {
+            cpu: common::reserved_cpu(size, [600, 100, 50, 50], 25),
+            memory: mebibytes(11 * u64::from(max_pods) + 255) + EVICTION_THRESHOLD,
+        })
+    }
+
+    fn overhead_varies_by_pool(&self) -> bool {
+        false
+    }
+
+    fn pool_labels(&self) -> &'static [&'static str] {
+        &[NODE_GROUP_LABEL]
+    }
+
+    fn zone_label(&self, zone: &str, _: Option<&str>) -> String {
+        zone.to_owned()
+    }
+
+    fn reports_all_taints(&self) -> bool {
+        true
+    }
+
+    fn name_rule(&self, _: &Pool) -> NameRule {
+        NameRule {
+            max_length: 63,
+            description: "letters, digits, - and _",
+            accepts: |name| {
+                common::is_name(name, |c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            },
+        }
+    }
+
+    fn has_modes(&self) -> bool {
+        false
+    }
+
+    fn rebalances_new_pools(&self) -> bool {
+        true
+    }
+
+    fn choose_image_type(
+        &self,
+        request: &CreateRequest,
+        findings: &mut Findings,
+    ) -> Option<String> {
+        let (present, architecture) =
+            (request.source.image_type.as_deref()?, request.new_architecture());
+        let wanted = ami_type_for(present, architecture, request.has_gpus);
+        let changes_architecture = architecture.is_some() && request.source_architecture.is_some();
+        if wanted.is_none() || (present == CUSTOM_AMI_TYPE && changes_architecture) {
+            let message = format!(
+                "its AMI type is {present}, and that has no image for {}",
+                request.size.name
+            );
+            let fix = "create a group with an image for that size, and move to it with --to-pool";
+            findings
+                .blockers
+                .push(finding(&request.source.name, Code::Architecture, message).fix(fix));
+        }
+        wanted.filter(|wanted| wanted != present)
+    }
+
+    fn check_create(&self, request: &CreateRequest, findings: &mut Findings) {
+        check_stack(request, findings);
+        // A custom image brings its own kubelet, so the request names no version.
+        if request.source.image_type.as_deref() != Some(CUSTOM_AMI_TYPE) {
+            common::check_version_skew(request, findings);
+        }
+        if request.source.has_launch_template {
+            common::forbid_disk_size(request, findings);
+        }
+        if !request.allows_single_type {
+            check_spot_types(request.source, &request.size.name, findings);
+        }
+    }
+
+    /// Any node group may be scaled to zero.
+    fn check_scale(&self, _: &Pool, _: u32, _: &mut Findings) {}
+
+    /// A cluster needs no node group.
+    fn check_delete(&self, _: &Pool, _: &[Pool], _: &mut Findings) {}
+
+    /// Every managed node group has limits and the tags that cluster-autoscaler looks for, so only
+    /// a running cluster-autoscaler counts.
+    fn other_autoscaler(
+        &self,
+        limits: AutoscalingLimits,
+        mut workloads: &mut dyn Iterator<Item = &PodOwner>,
+    ) -> Option<String> {
+        if limits.max <= limits.min.max(1) {
+            return None;
+        }
+        let PodOwner { name, namespace, .. } =
+            (&mut workloads).find(|owner| owner.name.contains("cluster-autoscaler"))?;
+        Some(format!(
+            "{name} in {namespace} may scale it from {limits}; give the node group the same minimum and maximum"
+        ))
+    }
+}
+
+fn check_stack(request: &CreateRequest, findings: &mut Findings) {
+    let Some(stack) = &request.source.stack else { return };
+    let message = format!(
+        "CloudFormation stack {stack} made it, and deleting that stack would take the role and launch template from a copy"
+    );
+    let found = finding(&request.source.name, Code::Stack, message);
+    if request.shares_stack {
+        findings.warnings.push(found.fix("keep the stack for as long as the copy"));
+    } else {
+        findings.blockers.push(found.fix(
+            "create the new group with eksctl or CloudFormation and move to it with --to-pool, or add --share-stack and keep the stack",
+        ));
+    }
+}
+
+/// A Spot group of one instance type can lose all its nodes at once.
+fn check_spot_types(pool: &Pool, size: &str, findings: &mut Findings) {
+    if !pool.is_spot || !pool.size.contains(',') || size.contains(',') {
+        return;
+    }
+    let shape = size.split_once('.').map_or(size, |(_, shape)| shape);
+    let families = pool.size.split(',').filter_map(|old| old.split_once('.'));
+    let mut same_shape: Vec<String> =
+        families.map(|(family, _)| format!("{family}.{shape}")).collect();
+    same_shape.dedup();
+    let example = if same_shape.len() > 1 && same_shape.iter().any(|one| one == size) {
+        same_shape.join(",")
+    } else {
+        format!("{size},OTHER")
+    };
+    let message = format!(
+        "it is a Spot group of {}, and with {size} alone could lose all its nodes at once",
+        pool.size
+    );
+    let fix = format!("name several, like --to-size {example}, or add --single-instance-type");
+    findings.blockers.push(finding(&pool.name, Code::SpotTypes, message).fix(fix));
+}
+
+/// The cores, MiB per core and whether it is Arm, of an instance type like `m6g.2xlarge`.
+fn parse_instance_type(name: &str) -> Option<(u16, u64, bool)> {
+    let (kind, size) = name.split_once('.')?;
+    let mut letters = kind.chars();
+    let (family, generation, features) =
+        (letters.next()?, letters.next()?.to_digit(10)?, letters.as_str());
+    let memory = match (family, generation) {
+        ('c', 5..) if !features.contains('n') => 2048,
+        ('m', 4..) => 4096,
+        ('r', 5..) => 8192,
+        _ => return None,
+    };
+    let cores = match size.strip_suffix("xlarge") {
+        None if size == "large" => 2,
+        Some("") => 4,
+        times => times?.parse::<u16>().ok()?.checked_mul(4)?,
+    };
+    Some((cores, memory, features.starts_with('g')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_regular_names_are_read() {
+        let read = |name| {
+            let size = Eks.guess_instance_type(name)?;
+            Some(format!("{} {} {}", size.cpu, size.memory, size.architecture?))
+        };
+        for (name, expected) in [("m5.large", "2 8Gi amd64"), ("c7g.2xlarge", "8 16Gi arm64")] {
+            assert_eq!(read(name).as_deref(), Some(expected), "{name}");
+        }
+        for name in ["t3.large", "m5.metal", "é", ""] {
+            assert_eq!(read(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_overhead_is_as_documented() {
+        let size = Eks.guess_instance_type("m5.large").unwrap();
+        let Overhead { cpu, memory } = Eks.overhead(&size, 29, false).unwrap();
+        assert_eq!((cpu.millis(), memory - EVICTION_THRESHOLD), (70, mebibytes(574)));
+    }
+}
