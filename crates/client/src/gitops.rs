@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 use refit_model::ObjectRef;
-use refit_model::objects::{Deployer, Workload};
+use refit_model::objects::{Ownership, Workload};
 use serde_json::Value;
 
 use crate::api::{Api, ResourcePath};
@@ -31,8 +31,8 @@ async fn tolerates_drift(api: &Api, workload: &Workload) -> bool {
         let address = ResourcePath::resource(api_version, plural, Some(namespace)).join(name);
         api.get::<Value>(&address).await.ok().map(|mut object| object["spec"].take())
     };
-    match Deployer::of(workload.kind, meta) {
-        Some(Deployer::ArgoCd { application: Some(name) }) => {
+    match Ownership::deployer_of(workload.kind, meta) {
+        Some(Ownership::ArgoCd { application: Some(name) }) => {
             // An application outside Argo CD's own namespace is tracked as NAMESPACE_NAME.
             let name = name.rsplit('_').next().unwrap_or(name);
             let all = ResourcePath::resource("argoproj.io/v1alpha1", "applications", None);
@@ -40,13 +40,13 @@ async fn tolerates_drift(api: &Api, workload: &Workload) -> bool {
                 api.list_raw(all.with("fieldSelector", format!("metadata.name={name}"))).await;
             found.is_ok_and(|found| !found.is_empty() && !found.iter().any(self_heals))
         }
-        Some(Deployer::Kustomization { namespace, name }) => {
+        Some(Ownership::Kustomization { namespace, name }) => {
             is_off("kustomize.toolkit.fluxcd.io/reconcile")
                 || spec("kustomize.toolkit.fluxcd.io/v1", "kustomizations", namespace, name)
                     .await
                     .is_some_and(|spec| spec["suspend"] == true)
         }
-        Some(Deployer::HelmRelease { namespace, name }) => {
+        Some(Ownership::HelmRelease { namespace, name }) => {
             is_off("helm.toolkit.fluxcd.io/driftDetection")
                 || spec("helm.toolkit.fluxcd.io/v2", "helmreleases", namespace, name)
                     .await
@@ -54,8 +54,12 @@ async fn tolerates_drift(api: &Api, workload: &Workload) -> bool {
                         spec["suspend"] == true || spec["driftDetection"]["mode"] != "enabled"
                     })
         }
-        Some(Deployer::ArgoCd { application: None } | Deployer::PerhapsArgoCd { .. }) => false,
-        Some(Deployer::Helm { .. }) | None => true,
+        Some(
+            Ownership::ArgoCd { application: None }
+            | Ownership::PerhapsArgoCd { .. }
+            | Ownership::Operator { .. },
+        ) => false,
+        Some(Ownership::Helm { .. }) | None => true,
     }
 }
 

@@ -92,7 +92,7 @@ impl SchedulerSettings {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Saved {
-    StatefulSet(expand::SetCopy),
+    StatefulSet(expand::StatefulSetBackup),
     Restart(expand::Restart),
     Detached(drain::Detached),
     HeldAtZero(drain::HeldAtZero),

@@ -1,4 +1,4 @@
-//! Writes to claims.
+//! Raises the storage requests of PersistentVolumeClaims.
 
 use std::collections::BTreeMap;
 
@@ -47,7 +47,7 @@ pub(super) async fn request(
     name: &str,
     growth: &Growth,
 ) -> Result<(), Failure> {
-    let address = context.one(CLAIM, name);
+    let path = context.one(CLAIM, name);
     poll_until(async || {
         let found: Option<PersistentVolumeClaim> = context.get(CLAIM, name).await?;
         let Some(claim) = found.filter(|claim| claim.metadata.uid == growth.uid) else {
@@ -57,15 +57,15 @@ pub(super) async fn request(
         if requested < growth.to || (requested == growth.from && requested != growth.to) {
             let mut patch = request_patch(growth);
             patch["metadata"]["resourceVersion"] = claim.metadata.resource_version.into();
-            context.patch(address.clone(), Patch::Merge, patch).await?;
+            context.patch(path.clone(), Patch::Merge, patch).await?;
         }
         Ok(Some(()))
     })
     .await?;
-    managers::remove_field_manager(context, &address).await
+    managers::remove_field_manager(context, &path).await
 }
 
-pub(super) async fn note_what_stays(
+pub(super) async fn note_raised_requests(
     context: &Context<'_>,
     growths: &Growths,
 ) -> Result<(), Failure> {

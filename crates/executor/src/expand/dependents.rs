@@ -22,7 +22,7 @@ pub(super) struct Object {
     pub metadata: Meta,
 }
 
-pub(super) fn address(context: &Context<'_>, dependent: &Dependent) -> ResourcePath {
+pub(super) fn path(context: &Context<'_>, dependent: &Dependent) -> ResourcePath {
     let Dependent { api_version, resource, name, .. } = dependent;
     ResourcePath::resource(api_version, resource, Some(&context.namespace)).join(name)
 }
@@ -82,20 +82,20 @@ fn dependent(
 }
 
 /// The API version and plural of each resource that can have an owner in a namespace, and the
-/// groups that did not say which they have.
+/// groups whose discovery failed.
 async fn discover(context: &Context<'_>) -> Result<(Vec<(String, String)>, Vec<String>), Failure> {
     let groups: Value = context.api.get(&ResourcePath::of("/apis")).await?;
     let groups = groups["groups"].as_array().into_iter().flatten();
     let versions = groups.filter_map(|group| group["preferredVersion"]["groupVersion"].as_str());
     let replies = stream::iter(std::iter::once("v1").chain(versions)).map(async |version| {
-        let address = ResourcePath::group(version);
-        let reply = tokio::time::timeout(DISCOVERY_TIMEOUT, context.api.get::<Value>(&address));
+        let path = ResourcePath::group(version);
+        let reply = tokio::time::timeout(DISCOVERY_TIMEOUT, context.api.get::<Value>(&path));
         (version, reply.await.ok().and_then(Result::ok))
     });
-    let (mut resources, mut silent) = (Vec::new(), Vec::new());
+    let (mut resources, mut failed) = (Vec::new(), Vec::new());
     for (version, reply) in replies.buffered(AT_ONCE).collect::<Vec<_>>().await {
         let Some(reply) = reply else {
-            silent.push(format!("the objects of {version}"));
+            failed.push(format!("the objects of {version}"));
             continue;
         };
         let listed = reply["resources"].as_array().into_iter().flatten().filter(|resource| {
@@ -107,7 +107,7 @@ async fn discover(context: &Context<'_>) -> Result<(Vec<(String, String)>, Vec<S
         let names = listed.filter_map(|resource| resource["name"].as_str());
         resources.extend(names.map(|name| (version.to_owned(), name.to_owned())));
     }
-    Ok((resources, silent))
+    Ok((resources, failed))
 }
 
 /// Makes the new `set` their owner.
@@ -136,8 +136,8 @@ async fn add_owner(
     set: &Workload,
     dependent: &Dependent,
 ) -> Result<(), Failure> {
-    let address = address(context, dependent);
-    let found: Option<Object> = context.api.get_if_exists(&address).await?;
+    let path = path(context, dependent);
+    let found: Option<Object> = context.api.get_if_exists(&path).await?;
     let Some(Object { mut metadata }) = found.filter(|found| found.metadata.uid == dependent.uid)
     else {
         return Ok(());
@@ -156,9 +156,7 @@ async fn add_owner(
         let Meta { resource_version, owner_references, .. } = metadata;
         let metadata =
             json!({"resourceVersion": resource_version, "ownerReferences": owner_references});
-        context
-            .patch_existing(address.clone(), Patch::Merge, json!({"metadata": metadata}))
-            .await?;
+        context.patch_existing(path.clone(), Patch::Merge, json!({"metadata": metadata})).await?;
     }
-    managers::remove_field_manager(context, &address).await
+    managers::remove_field_manager(context, &path).await
 }

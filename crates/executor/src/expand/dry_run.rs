@@ -1,4 +1,4 @@
-//! What a growth needs of the API server, tried without changing anything.
+//! The RBAC permissions that an expansion needs, and a server-side dry run of its writes.
 
 use refit_client::{Api, ApiError, Patch, Permission, ResourcePath, decode};
 use refit_model::expand::Task;
@@ -7,7 +7,7 @@ use refit_model::{Code, Kind, ObjectRef};
 use serde_json::Value;
 
 use super::claims::{CLAIM, request_patch};
-use super::stateful_set::{copy_of, rehearse};
+use super::stateful_set::{backup_of, dry_run_recreate};
 
 pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     let mut permissions = Permission::to(&["get", "list", "patch"], CLAIM);
@@ -35,9 +35,9 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     permissions
 }
 
-/// Checked only for a new operation. Putting an object back must not wait for rights that its copy
-/// may not need.
-pub(crate) fn rights_to_copy(task: &Task) -> Vec<Permission> {
+/// Checked only for a new operation. A resume must be able to recreate an object whose backup
+/// is not in a Secret.
+pub(crate) fn backup_permissions(task: &Task) -> Vec<Permission> {
     match task {
         Task::Claims { allow_restart: true, .. } | Task::Templates { .. } => {
             Permission::to(&["get", "create", "patch", "delete"], Kind::Secret)
@@ -57,15 +57,15 @@ pub(crate) async fn dry_run(
     match task {
         Task::Claims { claims, .. } => {
             for (name, growth) in claims {
-                let address = ResourcePath::one(CLAIM, namespace, name).dry_run();
-                let reply = api.patch(address, Patch::Merge, &request_patch(growth)).await;
+                let path = ResourcePath::one(CLAIM, namespace, name).dry_run();
+                let reply = api.patch(path, Patch::Merge, &request_patch(growth)).await;
                 replies.push((ObjectRef::new(CLAIM, namespace, name), reply.map(drop)));
             }
         }
         Task::Templates { set, templates } => {
             let raw: Value = api.get(&ResourcePath::one(Kind::StatefulSet, namespace, set)).await?;
-            let copy = copy_of(&raw, &decode(&raw)?, &[], None);
-            replies.push((task.object(namespace), rehearse(api, &copy, templates).await));
+            let copy = backup_of(&raw, &decode(&raw)?, &[], None);
+            replies.push((task.object(namespace), dry_run_recreate(api, &copy, templates).await));
         }
         Task::Abandon(_) => {}
     }

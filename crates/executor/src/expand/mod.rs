@@ -1,13 +1,13 @@
-//! Carries out the growth of claims and of claim templates.
+//! Expands PersistentVolumeClaims and StatefulSets' volumeClaimTemplates.
 //!
-//! Nothing is deleted before its copy is saved, and a copy is dropped only once its object is back.
+//! An object is backed up before it is deleted, and the backup stays until it has been recreated.
 
+mod backup;
 mod claims;
-mod copies;
 mod dependents;
 mod dry_run;
-mod follow;
-mod orphans;
+mod monitor;
+mod orphaned;
 mod restart;
 mod stateful_set;
 
@@ -19,7 +19,7 @@ use refit_model::expand::Task;
 use refit_model::journal::Saved;
 use refit_model::plan::{Finding, TaskSpec};
 
-use self::stateful_set::Set;
+use self::stateful_set::StatefulSetReplacer;
 use crate::context::{Context, Direction, Failure, within};
 use crate::task::{DryRun, Execute};
 
@@ -28,7 +28,7 @@ async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, F
     let change = match task {
         Task::Claims { claims, .. } => claims::change_since(context, claims).await?,
         Task::Templates { set, templates } => {
-            Set { context, name: set }.change_since(templates).await?
+            StatefulSetReplacer { context, name: set }.change_since(templates).await?
         }
         Task::Abandon(_) => None,
     };
@@ -43,26 +43,26 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
                 context.begin_step(step.object.clone(), step.description);
                 claims::request(context, &step.object.name, growth).await?;
             }
-            restart::finish_earlier(context, claims).await?;
-            follow::to_the_end(context, claims, *allow_restart).await
+            restart::finish_interrupted(context, claims).await?;
+            monitor::wait_for_expansion(context, claims, *allow_restart).await
         }
         (Task::Templates { set, templates }, _) => {
             let object = refit_model::ObjectRef::new(Kind::StatefulSet, &context.namespace, set);
             context.begin_step(object, "replace it, leaving its pods and claims".to_owned());
-            Set { context, name: set }.replace(templates).await
+            StatefulSetReplacer { context, name: set }.replace(templates).await
         }
         (Task::Abandon(task), Direction::Back { patience, is_forced }) => {
             match within(context, patience, restore(context)).await {
                 Err(failure) if is_forced => context.note_problem(format!(
                     "what it had taken away is not back ({failure}); the copy is in secret/{}",
-                    copies::secret_name(context)
+                    backup::secret_name(context)
                 )),
                 restored => restored?,
             }
             match &**task {
                 Task::Claims { claims, .. } => {
-                    follow::remove_nudges(context).await?;
-                    claims::note_what_stays(context, claims).await
+                    monitor::remove_sync_annotations(context).await?;
+                    claims::note_raised_requests(context, claims).await
                 }
                 _ => Ok(()),
             }
@@ -71,12 +71,12 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
     }
 }
 
-/// Brings back, as it was, whatever the journal holds a copy of.
+/// Recreates, unchanged, every object that the journal has a backup of.
 pub(crate) async fn restore(context: &Context<'_>) -> Result<(), Failure> {
     restart::abandon(context).await?;
     for entry in context.journal(|journal| journal.saved.clone()).values() {
         if let Saved::StatefulSet(copy) = entry {
-            Set { context, name: copy.name() }.put_back(&<_>::default()).await?;
+            StatefulSetReplacer { context, name: copy.name() }.recreate(&<_>::default()).await?;
         }
     }
     Ok(())
@@ -96,7 +96,7 @@ impl Execute for Task {
     }
 
     fn permissions_to_start(&self) -> Vec<Permission> {
-        dry_run::rights_to_copy(self)
+        dry_run::backup_permissions(self)
     }
 
     async fn dry_run(&self, on: &DryRun<'_>) -> Result<Vec<Finding>, ApiError> {

@@ -1,52 +1,52 @@
-//! Restarts pods, one at a time, for a volume that cannot grow under them.
+//! Restarts pods, one at a time, for a volume that cannot expand while it is in use.
 //!
 //! A volume that must be detached needs its pod kept down, as a controller would put a new one on it
-//! at once. So its StatefulSet is away meanwhile, or its Deployment is at zero.
+//! at once. So its StatefulSet is deleted meanwhile, or its Deployment is scaled to zero.
 
 use std::time::Duration;
 
 use refit_model::Kind;
 use refit_model::drain::Eviction;
-use refit_model::expand::{Progress, RecreateStrategy, Restart, RestartCase};
+use refit_model::expand::{Progress, RecreateStrategy, Restart, RestartCheck};
 use refit_model::journal::Saved;
 use refit_model::objects::{Meta, PersistentVolumeClaim, Pod, Workload};
 use refit_model::workload::KeepDown;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::backup;
 use super::claims::{CLAIM, Growths, planned};
-use super::copies;
-use super::stateful_set::Set;
+use super::stateful_set::StatefulSetReplacer;
 use crate::context::{Context, Failure, poll_until};
 use crate::{eviction, managers, scale};
 
-/// There is only ever one.
+/// The journal's key for the restart. Only one is in progress at a time.
 const KEY: &str = "restart";
 
 /// The resizer backs off for up to five minutes before it tries the detached volume.
-const LONGEST_DOWNTIME: Duration = Duration::from_mins(10);
+const MAX_DOWNTIME: Duration = Duration::from_mins(10);
 
-pub(super) enum Ending {
+pub(super) enum RestartOutcome {
     Restarted,
-    /// The claim moved on by itself.
+    /// The claim made progress without a restart.
     NotNeeded,
     Refused(String),
 }
 
 /// Restarts the claim's `pods` until it has grown.
-pub(super) async fn each(
+pub(super) async fn restart_pods(
     context: &Context<'_>,
     growths: &Growths,
     name: &str,
     pods: &[&Pod],
     must_stay_down: bool,
-) -> Result<Ending, Failure> {
-    let (mut ending, mut workloads) = (Ending::NotNeeded, Vec::new());
+) -> Result<RestartOutcome, Failure> {
+    let (mut outcome, mut workloads) = (RestartOutcome::NotNeeded, Vec::new());
     for (kind, name) in pods.iter().filter_map(|pod| pod.workload()) {
         workloads.extend(context.get::<Workload>(kind, name).await?);
     }
     for pod in pods.iter().filter(|pod| pod.is_active()) {
-        // Judged before the wait, which may be in vain, and after it, as it may be long.
+        // Check before the wait, to avoid a needless one, and again after it, as it may be long.
         for has_waited in [false, true] {
             let claims: Vec<PersistentVolumeClaim> = context.list(CLAIM).await?;
             let growth = &growths[name];
@@ -57,13 +57,13 @@ pub(super) async fn each(
                     _ => false,
                 });
             let claims: Vec<&PersistentVolumeClaim> = claims.iter().collect();
-            match (RestartCase { pods, must_stay_down, claims: &claims, workloads: &workloads })
-                .objection()
+            match (RestartCheck { pods, must_stay_down, claims: &claims, workloads: &workloads })
+                .blocker()
             {
-                _ if !is_needed => return Ok(ending),
-                Some(objection) => return Ok(Ending::Refused(objection)),
+                _ if !is_needed => return Ok(outcome),
+                Some(blocker) => return Ok(RestartOutcome::Refused(blocker)),
                 None if has_waited => {}
-                None => await_turn(context, pod).await?,
+                None => wait_until_disruptable(context, pod).await?,
             }
         }
         let manifest = match pod.metadata.controller() {
@@ -79,25 +79,25 @@ pub(super) async fn each(
                 .claims()
                 .filter(|claim| must_stay_down && growths.contains_key(claim))
                 .collect(),
-            comeback: match &manifest {
-                Some(manifest) => RecreateStrategy::FromSecret(copies::redacted(manifest)),
-                None => comeback(context, pod, must_stay_down).await?,
+            recreate: match &manifest {
+                Some(manifest) => RecreateStrategy::FromSecret(backup::redacted(manifest)),
+                None => recreate_strategy(context, pod, must_stay_down).await?,
             },
         };
         context.save(KEY, Saved::Restart(restart.clone())).await?;
         if let Some(manifest) = &manifest {
-            copies::store(context, manifest).await?;
+            backup::store(context, manifest).await?;
         }
-        let run = Run::of(context, &restart);
-        run.stop().await?;
-        run.finish(growths).await?;
-        ending = Ending::Restarted;
+        let restarter = PodRestarter::of(context, &restart);
+        restarter.stop().await?;
+        restarter.finish(growths).await?;
+        outcome = RestartOutcome::Restarted;
     }
-    Ok(ending)
+    Ok(outcome)
 }
 
-/// A ready pod goes only when all its siblings are there and ready, and its budget allows it.
-async fn await_turn(context: &Context<'_>, pod: &Pod) -> Result<(), Failure> {
+/// Waits until the workload's other pods are ready and the PodDisruptionBudget allows an eviction.
+async fn wait_until_disruptable(context: &Context<'_>, pod: &Pod) -> Result<(), Failure> {
     poll_until(async || {
         if let Some((kind, name)) = pod.workload().filter(|_| pod.is_ready())
             && let Some(workload) = context.get::<Workload>(kind, name).await?
@@ -119,14 +119,18 @@ async fn await_turn(context: &Context<'_>, pod: &Pod) -> Result<(), Failure> {
     .await
 }
 
-/// Sees through the restart that an earlier run began, so that no two pods are down at once.
-pub(super) async fn finish_earlier(
+/// Finishes the restart that an earlier run began, so that no two pods are down at once.
+pub(super) async fn finish_interrupted(
     context: &Context<'_>,
     growths: &Growths,
 ) -> Result<(), Failure> {
     let Some(Saved::Restart(restart)) = context.saved(KEY) else { return Ok(()) };
-    let run = Run::of(context, &restart);
-    if run.is_untouched().await? { abandon(context).await } else { run.finish(growths).await }
+    let restarter = PodRestarter::of(context, &restart);
+    if restarter.is_untouched().await? {
+        abandon(context).await
+    } else {
+        restarter.finish(growths).await
+    }
 }
 
 /// The UID of the pod that is down on purpose.
@@ -138,17 +142,17 @@ pub(super) fn stopped_pod(context: &Context<'_>) -> Option<String> {
 /// Brings the pod back without waiting for its volume.
 pub(super) async fn abandon(context: &Context<'_>) -> Result<(), Failure> {
     let Some(Saved::Restart(restart)) = context.saved(KEY) else { return Ok(()) };
-    let run = Run::of(context, &restart);
+    let restarter = PodRestarter::of(context, &restart);
     let is_bare =
-        matches!(restart.comeback, RecreateStrategy::FromCopy(_) | RecreateStrategy::FromSecret(_));
-    if is_bare && !run.is_untouched().await? {
-        eviction::await_gone(context, &run.pod).await?;
+        matches!(restart.recreate, RecreateStrategy::FromCopy(_) | RecreateStrategy::FromSecret(_));
+    if is_bare && !restarter.is_untouched().await? {
+        eviction::await_gone(context, &restarter.pod).await?;
     }
-    run.bring_back().await?;
+    restarter.start_again().await?;
     context.forget(KEY).await
 }
 
-async fn comeback(
+async fn recreate_strategy(
     context: &Context<'_>,
     pod: &Pod,
     stays_down: bool,
@@ -169,8 +173,8 @@ async fn comeback(
 
 async fn bare_manifest(context: &Context<'_>, pod: &Pod) -> Result<Value, Failure> {
     let live: Option<Value> = context.get(Kind::Pod, pod.name()).await?;
-    let manifest = copies::pod_manifest_of(&live.ok_or_else(|| gone(pod.name()))?);
-    copies::rehearse(&context.api, Kind::Pod, &manifest).await?;
+    let manifest = backup::pod_manifest_of(&live.ok_or_else(|| gone(pod.name()))?);
+    backup::dry_run_create(&context.api, Kind::Pod, &manifest).await?;
     Ok(manifest)
 }
 
@@ -178,13 +182,13 @@ fn gone(name: &str) -> Failure {
     Failure::Step(format!("{name} was deleted meanwhile"))
 }
 
-struct Run<'a> {
+struct PodRestarter<'a> {
     context: &'a Context<'a>,
     restart: &'a Restart,
     pod: Meta,
 }
 
-impl<'a> Run<'a> {
+impl<'a> PodRestarter<'a> {
     fn of(context: &'a Context<'a>, restart: &'a Restart) -> Self {
         let (name, uid) = (restart.pod.clone(), restart.uid.clone());
         let pod = Meta { name, uid, namespace: context.namespace.clone(), ..Meta::default() };
@@ -199,17 +203,18 @@ impl<'a> Run<'a> {
     async fn stop(&self) -> Result<(), Failure> {
         let context = self.context;
         context.pod_waits(&self.pod.name, "stopping".to_owned());
-        match &self.restart.comeback {
+        match &self.restart.recreate {
             RecreateStrategy::ByItsController => {
                 eviction::evict(context, &self.pod, Eviction::default()).await
             }
             RecreateStrategy::FromCopy(_) | RecreateStrategy::FromSecret(_) => {
-                self.announce(Kind::Pod, &self.pod).await;
+                self.record_stop_event(Kind::Pod, &self.pod).await;
                 eviction::evict(context, &self.pod, Eviction::default()).await
             }
-            // The rehearsal has spoken for the budget, which cannot count without the set.
+            // A PodDisruptionBudget cannot count pods without their StatefulSet. So the eviction was
+            // dry-run beforehand, and the pod is deleted here.
             RecreateStrategy::WithStatefulSet(name) => {
-                Set { context, name }.take_away(&Growths::new()).await?;
+                StatefulSetReplacer { context, name }.delete_orphaning(&Growths::new()).await?;
                 let is_away = poll_until(async || {
                     Ok(match context.get::<Workload>(Kind::StatefulSet, name).await? {
                         Some(set) => (!set.metadata.is_terminating()).then_some(false),
@@ -226,14 +231,14 @@ impl<'a> Run<'a> {
             }
             RecreateStrategy::WithReplicas { deployment, replicas } => {
                 if let Some(found) = context.get::<Workload>(Kind::Deployment, deployment).await? {
-                    self.announce(Kind::Deployment, &found.metadata).await;
+                    self.record_stop_event(Kind::Deployment, &found.metadata).await;
                 }
                 self.scale(deployment, *replicas, 0).await
             }
         }
     }
 
-    async fn announce(&self, kind: Kind, object: &Meta) {
+    async fn record_stop_event(&self, kind: Kind, object: &Meta) {
         let (Restart { pod, claim, .. }, context) = (self.restart, self.context);
         let message = format!(
             "refit stops pod {pod} so that claim {claim} can grow. If it does not come back, {}",
@@ -247,11 +252,9 @@ impl<'a> Run<'a> {
         eviction::await_gone(context, &self.pod).await?;
         if !self.restart.down_for.is_empty() {
             context.pod_waits(name, "down until its volume has grown".to_owned());
-            timeout(LONGEST_DOWNTIME, self.await_detached_growth(growths))
-                .await
-                .unwrap_or(Ok(()))?;
+            timeout(MAX_DOWNTIME, self.await_detached_growth(growths)).await.unwrap_or(Ok(()))?;
         }
-        self.bring_back().await?;
+        self.start_again().await?;
         context.pod_waits(name, "waiting until it is back and ready".to_owned());
         self.await_ready().await?;
         context.pod_finished(name, "restarted");
@@ -262,7 +265,7 @@ impl<'a> Run<'a> {
         poll_until(async || {
             let (claims, pods): (_, Vec<Pod>) =
                 (self.context.list(CLAIM).await?, self.context.list(Kind::Pod).await?);
-            // A driver fails for a while as the disk detaches. A new pod on it ends all hope.
+            // Driver errors are normal while the disk detaches. Give up once a new pod mounts it.
             let is_worth_waiting = self.restart.down_for.iter().any(|name| {
                 let Some(growth) = growths.get(name) else { return false };
                 planned(&claims, growth).is_some_and(|claim| {
@@ -277,21 +280,21 @@ impl<'a> Run<'a> {
         .await
     }
 
-    async fn bring_back(&self) -> Result<(), Failure> {
+    async fn start_again(&self) -> Result<(), Failure> {
         let context = self.context;
-        match &self.restart.comeback {
+        match &self.restart.recreate {
             RecreateStrategy::ByItsController => Ok(()),
             RecreateStrategy::FromCopy(manifest) => self.create(manifest.clone()).await,
             RecreateStrategy::FromSecret(redacted) => {
                 if context.get::<Pod>(Kind::Pod, &self.pod.name).await?.is_none() {
-                    self.create(copies::load(context, redacted).await?).await?;
+                    self.create(backup::load(context, redacted).await?).await?;
                 } else {
                     managers::remove_field_manager(context, &eviction::address(&self.pod)).await?;
                 }
-                copies::discard(context).await
+                backup::discard(context).await
             }
             RecreateStrategy::WithStatefulSet(name) => {
-                Set { context, name }.put_back(&Growths::new()).await
+                StatefulSetReplacer { context, name }.recreate(&Growths::new()).await
             }
             RecreateStrategy::WithReplicas { deployment, replicas } => {
                 self.scale(deployment, 0, *replicas).await
@@ -300,7 +303,7 @@ impl<'a> Run<'a> {
     }
 
     async fn create(&self, manifest: Value) -> Result<(), Failure> {
-        copies::create(self.context, Kind::Pod, &self.pod.name, manifest).await?;
+        backup::create(self.context, Kind::Pod, &self.pod.name, manifest).await?;
         managers::remove_field_manager(self.context, &eviction::address(&self.pod)).await
     }
 

@@ -1,10 +1,10 @@
-//! Takes a StatefulSet away from its pods and claims, and puts it back. Its claim templates cannot
-//! be changed in any other way.
+//! Deletes a StatefulSet with orphan propagation and recreates it, because volumeClaimTemplates
+//! are immutable. Its pods and claims keep running.
 
 use std::time::Duration;
 
 use refit_client::{Api, ApiError, Patch, ResourcePath, decode};
-use refit_model::expand::SetCopy;
+use refit_model::expand::StatefulSetBackup;
 use refit_model::journal::Saved;
 use refit_model::objects::{PersistentVolumeClaim, Workload};
 use refit_model::{Kind, Quantity, words};
@@ -12,26 +12,26 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::claims::{CLAIM, Growths};
-use super::orphans::Orphans;
-use super::{copies, dependents};
+use super::orphaned::OrphanedObjects;
+use super::{backup, dependents};
 use crate::context::{Context, Event, Failure, poll_until};
 use crate::managers;
 
 const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
 
 /// The controller may overwrite the status from a sync that began before our write.
-const STATUS_SETTLES_IN: Duration = Duration::from_secs(1);
+const STATUS_STABLE_FOR: Duration = Duration::from_secs(1);
 
-/// How long the new set is given to adopt its pods, which it needs no help with.
-const ADOPTION_PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for the controller to adopt the orphaned pods.
+const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) struct Set<'a> {
+pub(super) struct StatefulSetReplacer<'a> {
     pub context: &'a Context<'a>,
     pub name: &'a str,
 }
 
-impl Set<'_> {
-    fn address(&self) -> ResourcePath {
+impl StatefulSetReplacer<'_> {
+    fn path(&self) -> ResourcePath {
         self.context.one(Kind::StatefulSet, self.name)
     }
 
@@ -39,7 +39,7 @@ impl Set<'_> {
         format!("statefulset/{}", self.name)
     }
 
-    fn copy(&self) -> Option<SetCopy> {
+    fn copy(&self) -> Option<StatefulSetBackup> {
         let Saved::StatefulSet(copy) = self.context.saved(&self.key())? else { return None };
         Some(copy)
     }
@@ -52,11 +52,11 @@ impl Set<'_> {
     async fn patch(
         &self,
         seen: &Workload,
-        address: ResourcePath,
+        path: ResourcePath,
         mut patch: Value,
     ) -> Result<(), Failure> {
         patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
-        self.context.patch(address, Patch::Merge, patch).await.map(drop)
+        self.context.patch(path, Patch::Merge, patch).await.map(drop)
     }
 
     pub(super) async fn change_since(&self, growths: &Growths) -> Result<Option<String>, Failure> {
@@ -76,14 +76,14 @@ impl Set<'_> {
             (None, _) => true,
         };
         if is_due {
-            self.take_away(growths).await?;
+            self.delete_orphaning(growths).await?;
         }
-        self.put_back(growths).await?;
-        self.note_stragglers(growths).await
+        self.recreate(growths).await?;
+        self.note_undersized_claims(growths).await
     }
 
-    /// Ends with the set's copy in the journal, and that set gone or going.
-    pub(super) async fn take_away(&self, growths: &Growths) -> Result<(), Failure> {
+    /// On success, the journal has a backup and the StatefulSet is deleted or terminating.
+    pub(super) async fn delete_orphaning(&self, growths: &Growths) -> Result<(), Failure> {
         let (context, mut found, mut is_announced) = (self.context, None, false);
         poll_until(async || {
             let (raw, set, earlier) = match (self.get().await?, self.copy()) {
@@ -103,10 +103,10 @@ impl Set<'_> {
                 Some(found) => found,
                 None => found.insert(dependents::find(context, &set).await?),
             };
-            let orphans = Orphans::list(context, &set, dependents).await?;
-            let mut copy = copy_of(&raw, &set, &orphans.claims, earlier);
+            let orphans = OrphanedObjects::list(context, &set, dependents).await?;
+            let mut copy = backup_of(&raw, &set, &orphans.claims, earlier);
             (copy.uids, copy.dependents) = (orphans.uids(), dependents.clone());
-            rehearse(&context.api, &copy, growths).await?;
+            dry_run_recreate(&context.api, &copy, growths).await?;
             self.save(copy).await?;
             if orphans.protect().await? {
                 return Ok(None);
@@ -116,7 +116,7 @@ impl Set<'_> {
             // again after it was orphaned, and the claim would then be collected.
             if raw["spec"][RETENTION]["whenDeleted"] == "Delete" {
                 let retain = json!({"spec": {RETENTION: {"whenDeleted": "Retain"}}});
-                return self.patch(&set, self.address(), retain).await.map(|()| None);
+                return self.patch(&set, self.path(), retain).await.map(|()| None);
             }
             if !std::mem::replace(&mut is_announced, true) {
                 let message = format!(
@@ -128,32 +128,32 @@ impl Set<'_> {
             let preconditions =
                 json!({"uid": set.metadata.uid, "resourceVersion": set.metadata.resource_version});
             let options = json!({"propagationPolicy": "Orphan", "preconditions": preconditions});
-            context.delete_with(self.address(), options).await.map(Some)
+            context.delete_with(self.path(), options).await.map(Some)
         })
         .await
     }
 
-    /// The journal comes first, so that an abort knows of every Secret.
-    async fn save(&self, mut copy: SetCopy) -> Result<(), Failure> {
-        let redacted = copies::redacted(&copy.manifest);
+    /// Writes the journal before the Secret, so that an abort finds every Secret to delete.
+    async fn save(&self, mut copy: StatefulSetBackup) -> Result<(), Failure> {
+        let redacted = backup::redacted(&copy.manifest);
         let manifest = std::mem::replace(&mut copy.manifest, redacted);
         copy.in_secret = true;
         self.context.save(&self.key(), Saved::StatefulSet(copy)).await?;
-        copies::store(self.context, &manifest).await
+        backup::store(self.context, &manifest).await
     }
 
-    /// Ends with a set of this name in charge of the pods again, and the copy out of the journal.
-    pub(super) async fn put_back(&self, growths: &Growths) -> Result<(), Failure> {
+    /// On success, a StatefulSet of this name owns the pods again and the backup is gone.
+    pub(super) async fn recreate(&self, growths: &Growths) -> Result<(), Failure> {
         let (context, Some(copy)) = (self.context, self.copy()) else { return Ok(()) };
         let set = poll_until(async || match self.get().await? {
             None => {
                 let manifest = if copy.in_secret {
-                    copies::load(context, &copy.manifest).await?
+                    backup::load(context, &copy.manifest).await?
                 } else {
                     copy.manifest.clone()
                 };
                 let manifest = with_sizes(&manifest, growths);
-                copies::create(context, Kind::StatefulSet, self.name, manifest).await.map(|()| None)
+                backup::create(context, Kind::StatefulSet, self.name, manifest).await.map(|()| None)
             }
             Some((_, set)) if set.metadata.is_terminating() => {
                 context
@@ -163,8 +163,7 @@ impl Set<'_> {
             Some((raw, set)) => {
                 let retention = &copy.manifest["spec"][RETENTION];
                 if set.metadata.uid == copy.uid && raw["spec"][RETENTION] != *retention {
-                    self.patch(&set, self.address(), json!({"spec": {RETENTION: retention}}))
-                        .await?;
+                    self.patch(&set, self.path(), json!({"spec": {RETENTION: retention}})).await?;
                 }
                 Ok(Some(set))
             }
@@ -172,21 +171,21 @@ impl Set<'_> {
         .await?;
 
         if set.metadata.uid == copy.uid {
-            managers::remove_field_manager(context, &self.address()).await?;
+            managers::remove_field_manager(context, &self.path()).await?;
         } else {
             self.restore(&copy, &set, growths).await?;
         }
-        Orphans::list(context, &set, &copy.dependents).await?.unprotect().await?;
+        OrphanedObjects::list(context, &set, &copy.dependents).await?.unprotect().await?;
         if copy.in_secret {
-            copies::discard(context).await?;
+            backup::discard(context).await?;
         }
         context.forget(&self.key()).await
     }
 
-    /// Gives the new `set` what the old one had, and checks that nothing was lost in between.
+    /// Restores status, managedFields and owner references, and reports pods or claims that were lost.
     async fn restore(
         &self,
-        copy: &SetCopy,
+        copy: &StatefulSetBackup,
         set: &Workload,
         growths: &Growths,
     ) -> Result<(), Failure> {
@@ -194,14 +193,14 @@ impl Set<'_> {
         if let Some(status) = &copy.status {
             self.restore_status(status).await?;
         }
-        managers::replace_field_manager(context, &self.address(), &copy.managed_fields).await?;
+        managers::replace_field_manager(context, &self.path(), &copy.managed_fields).await?;
         self.restore_claim_owners(copy, set).await?;
         dependents::restore(context, set, &copy.dependents).await?;
         let adopted = poll_until(async || {
             Ok(self.get().await?.is_none_or(|(_, set)| set.is_observed()).then_some(()))
         });
-        let is_adopted = timeout(ADOPTION_PATIENCE, adopted).await.ok().transpose()?.is_some();
-        let orphans = Orphans::list(context, set, &[]).await?;
+        let is_adopted = timeout(ADOPTION_TIMEOUT, adopted).await.ok().transpose()?.is_some();
+        let orphans = OrphanedObjects::list(context, set, &[]).await?;
         if !is_adopted && orphans.is_protected() {
             return Err(Failure::Step(format!(
                 "{key} is back, but its controller has yet to adopt its pods, so they stay protected from pruning"
@@ -224,14 +223,14 @@ impl Set<'_> {
                 "{key} was created again by something else, such as a GitOps tool, while it was away, \
                  with the old claim template{}. Commit the new size, then {}",
                 if is_intact { "; its pods and claims are intact" } else { "" },
-                self.again(growths)
+                self.rerun_advice(growths)
             ));
         }
         Ok(())
     }
 
-    /// A new set takes its own template for the current revision, so a pod that a partition holds
-    /// back would come back on the wrong one.
+    /// A new StatefulSet takes its template as `currentRevision`, so a pod below the partition
+    /// would be recreated from the wrong revision.
     async fn restore_status(&self, status: &Value) -> Result<(), Failure> {
         let mut stable_since = None;
         poll_until(async || {
@@ -243,10 +242,10 @@ impl Set<'_> {
             let mut wanted = status.as_object().into_iter().flatten();
             if has_rolled_out || wanted.all(|(key, value)| raw["status"][key] == *value) {
                 let stable_for = stable_since.get_or_insert_with(Instant::now).elapsed();
-                return Ok((stable_for > STATUS_SETTLES_IN).then_some(()));
+                return Ok((stable_for > STATUS_STABLE_FOR).then_some(()));
             }
             stable_since = None;
-            self.patch(&set, self.address().join("status"), json!({"status": status}))
+            self.patch(&set, self.path().join("status"), json!({"status": status}))
                 .await
                 .map(|()| None)
         })
@@ -254,7 +253,11 @@ impl Set<'_> {
     }
 
     /// The controller does this only for claims that have a pod.
-    async fn restore_claim_owners(&self, copy: &SetCopy, set: &Workload) -> Result<(), Failure> {
+    async fn restore_claim_owners(
+        &self,
+        copy: &StatefulSetBackup,
+        set: &Workload,
+    ) -> Result<(), Failure> {
         for claim in self.context.list::<PersistentVolumeClaim>(CLAIM).await? {
             let Some(owner) = copy.owned_claims.get(&claim.metadata.name) else { continue };
             if set.spec.persistent_volume_claim_retention_policy["whenDeleted"] == "Delete"
@@ -264,8 +267,8 @@ impl Set<'_> {
                 let mut owner = owner.clone();
                 owner["uid"] = json!(set.metadata.uid);
                 let patch = json!({"metadata": {"ownerReferences": [owner]}});
-                let address = self.context.one(CLAIM, &claim.metadata.name);
-                match self.context.patch_existing(address, Patch::Strategic, patch).await {
+                let path = self.context.one(CLAIM, &claim.metadata.name);
+                match self.context.patch_existing(path, Patch::Strategic, patch).await {
                     Err(Failure::Api(error)) if error.is_forbidden() => self.context.note(format!(
                         "claim {} will outlive the set until it has a pod again: {error}",
                         claim.metadata.name
@@ -282,8 +285,8 @@ impl Set<'_> {
         Ok(())
     }
 
-    /// With `--to`, as the user's own command may have had `--by`.
-    fn again(&self, growths: &Growths) -> String {
+    /// Suggests `--to`, because repeating a command with `--by` would grow the claims twice.
+    fn rerun_advice(&self, growths: &Growths) -> String {
         let commands = growths.iter().map(|(name, growth)| {
             let namespace = &self.context.namespace;
             format!(
@@ -295,8 +298,8 @@ impl Set<'_> {
         format!("run {}", words::list(commands))
     }
 
-    /// Claims that the set made from its old template after the plan.
-    async fn note_stragglers(&self, growths: &Growths) -> Result<(), Failure> {
+    /// Reports claims that were created from the old template after the plan was made.
+    async fn note_undersized_claims(&self, growths: &Growths) -> Result<(), Failure> {
         let Some((_, set)) = self.get().await? else { return Ok(()) };
         let mut claims: Vec<PersistentVolumeClaim> = self.context.list(CLAIM).await?;
         claims.retain(|claim| {
@@ -308,21 +311,21 @@ impl Set<'_> {
             let names = words::list(claims.iter().map(|claim| &claim.metadata.name));
             self.context.note_problem(format!(
                 "made meanwhile at the old size: {names}; {}",
-                self.again(growths)
+                self.rerun_advice(growths)
             ));
         }
         Ok(())
     }
 }
 
-/// An `earlier` copy of the same set still has the retention policy that we have since changed.
-pub(super) fn copy_of(
+/// An `earlier` backup supplies the original retention policy, which refit may since have changed.
+pub(super) fn backup_of(
     raw: &Value,
     set: &Workload,
     claims: &[PersistentVolumeClaim],
-    earlier: Option<SetCopy>,
-) -> SetCopy {
-    let (mut manifest, status) = (copies::manifest_of(raw), &raw["status"]);
+    earlier: Option<StatefulSetBackup>,
+) -> StatefulSetBackup {
+    let (mut manifest, status) = (backup::manifest_of(raw), &raw["status"]);
     let managers = raw["metadata"]["managedFields"].as_array().into_iter().flatten();
     let managers =
         managers.filter(|entry| entry["subresource"] != "status" && !managers::is_own(entry));
@@ -347,17 +350,28 @@ pub(super) fn copy_of(
         || json!({"currentRevision": set.status.current_revision, "collisionCount": collisions}),
     );
     let uid = set.metadata.uid.clone();
-    SetCopy { uid, manifest, managed_fields, status, owned_claims, ..SetCopy::default() }
+    StatefulSetBackup {
+        uid,
+        manifest,
+        managed_fields,
+        status,
+        owned_claims,
+        ..StatefulSetBackup::default()
+    }
 }
 
-/// Makes sure that every write of the way back would be accepted.
-pub(super) async fn rehearse(api: &Api, copy: &SetCopy, growths: &Growths) -> Result<(), ApiError> {
-    copies::rehearse(api, Kind::StatefulSet, &with_sizes(&copy.manifest, growths)).await?;
+/// Checks that the API server would accept every write that recreates the StatefulSet.
+pub(super) async fn dry_run_recreate(
+    api: &Api,
+    copy: &StatefulSetBackup,
+    growths: &Growths,
+) -> Result<(), ApiError> {
+    backup::dry_run_create(api, Kind::StatefulSet, &with_sizes(&copy.manifest, growths)).await?;
     let Some(status) = &copy.status else { return Ok(()) };
     let namespace = refit_model::ObjectRef::of(&copy.manifest).namespace;
-    let address =
+    let path =
         ResourcePath::one(Kind::StatefulSet, &namespace, copy.name()).join("status").dry_run();
-    api.patch(address, Patch::Merge, &json!({"status": status})).await.map(drop)
+    api.patch(path, Patch::Merge, &json!({"status": status})).await.map(drop)
 }
 
 fn with_sizes(manifest: &Value, growths: &Growths) -> Value {

@@ -22,7 +22,7 @@ pub struct ClaimChange {
     pub to: Quantity,
     #[serde(rename = "use")]
     pub usage: Option<VolumeUse>,
-    /// Those that mount it.
+    /// The pods that mount the claim.
     pub pods: Vec<String>,
     pub outcome: ClaimOutcome,
 }

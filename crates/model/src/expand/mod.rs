@@ -1,4 +1,4 @@
-//! The data of a volume's growth: the tasks, the prediction, and how a claim reports progress.
+//! Volume expansion as data: the tasks, the predicted outcome and a claim's progress.
 
 mod change;
 mod progress;
@@ -7,7 +7,7 @@ mod saved;
 mod task;
 
 pub use change::{Change, ClaimChange, ClaimOutcome, TemplateChange};
-pub use progress::{Progress, recovery};
-pub use restart::RestartCase;
-pub use saved::{Dependent, RecreateStrategy, Restart, SetCopy};
+pub use progress::{Progress, recovery_advice};
+pub use restart::RestartCheck;
+pub use saved::{Dependent, RecreateStrategy, Restart, StatefulSetBackup};
 pub use task::{Growth, Task};

@@ -1,28 +1,29 @@
-//! Where a claim's growth stands, read from its status alone. Events outlive what they report, and
-//! the volume's own size rises before the file system's.
+//! The progress of a PersistentVolumeClaim's expansion, read from its status alone.
+//!
+//! Events may be stale, and the PersistentVolume's size rises before the file system has grown.
 
 use std::fmt;
 
 use crate::Quantity;
 use crate::objects::PersistentVolumeClaim;
 
-/// Drivers pass their provider's words on, under whatever gRPC code.
-const RATE_LIMIT_SIGNS: [&str; 6] =
+/// CSI drivers pass on their provider's message under any gRPC code, so only the text tells.
+const RATE_LIMIT_MESSAGES: [&str; 6] =
     ["rateexceeded", "rate limit", "ratelimit", "modification rate", "throttl", "toomanyrequests"];
 
 /// How a CSI driver refuses to grow a volume that is attached.
 const IN_USE_CODE: &str = "code = FailedPrecondition";
 
-/// Each text is the driver's or the kubelet's own.
+/// Each string is a message from the CSI driver or the kubelet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Progress {
-    /// No resizer has taken it up yet.
+    /// The external-resizer has not picked up the request yet.
     Requested,
     GrowingVolume,
     RateLimited(String),
     /// The driver grows only volumes that no pod uses.
     NeedsDetach,
-    /// The resizer tries again, for ever.
+    /// The resizer retries indefinitely.
     DriverError(String),
     Infeasible(String),
     /// The volume has grown, and a kubelet has yet to grow the file system.
@@ -47,7 +48,7 @@ impl Progress {
             ("NodeResizeInfeasible", _) => Self::NodeError(stage.to_owned()),
             ("NodeResizeInProgress", _) => Self::GrowingFileSystem,
             ("NodeResizePending", _) => Self::FileSystemPending,
-            // The verdict is on an earlier request, which has since been corrected.
+            // The refusal is of an earlier request, which has since been corrected.
             ("ControllerResizeInfeasible", _) if claim.allocated() != claim.requested() => {
                 Self::Requested
             }
@@ -57,7 +58,7 @@ impl Progress {
             }
             (_, Some(message)) if message.contains(IN_USE_CODE) => Self::NeedsDetach,
             (_, Some(message)) => Self::DriverError(message),
-            // A resizer that predates the stages sets only conditions.
+            // A resizer that predates `allocatedResourceStatuses` sets only conditions.
             _ if claim.condition("FileSystemResizePending").is_some() => Self::FileSystemPending,
             ("", _) if claim.condition("Resizing").is_none() => Self::Requested,
             _ => Self::GrowingVolume,
@@ -74,7 +75,7 @@ impl Progress {
 }
 
 /// The only way out of a request that the driver refuses.
-pub fn recovery(claim: &PersistentVolumeClaim) -> String {
+pub fn recovery_advice(claim: &PersistentVolumeClaim) -> String {
     let (capacity, requested) = (claim.capacity(), claim.requested());
     format!(
         "run `refit expand` again with a size above {capacity} and under {requested}; \
@@ -84,7 +85,7 @@ pub fn recovery(claim: &PersistentVolumeClaim) -> String {
 
 fn is_rate_limit(message: &str) -> bool {
     let message = message.to_lowercase();
-    RATE_LIMIT_SIGNS.iter().any(|sign| message.contains(sign))
+    RATE_LIMIT_MESSAGES.iter().any(|sign| message.contains(sign))
 }
 
 impl fmt::Display for Progress {
@@ -111,7 +112,7 @@ mod tests {
     use super::*;
     use crate::objects::parse;
 
-    /// Of a claim with 1Gi that asks for 5Gi.
+    /// The progress of a 1Gi claim that requests 5Gi.
     fn progress(allocated: &str, stage: &str, condition: &str, message: &str) -> Progress {
         let claim = json!({
             "spec": {"resources": {"requests": {"storage": "5Gi"}}},

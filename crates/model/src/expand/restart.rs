@@ -1,47 +1,47 @@
-//! Which pods may be restarted for the sake of a volume.
+//! Decides whether a claim's pods can safely be restarted so that its volume can expand.
 
 use crate::expand::Progress;
 use crate::objects::{PersistentVolumeClaim, Pod, Workload};
 use crate::workload::KeepDown;
 
-/// A restart that a volume calls for, with what lies around it.
-pub struct RestartCase<'a> {
-    /// Those that mount the claim.
+/// A proposed restart, with the objects needed to check it.
+pub struct RestartCheck<'a> {
+    /// The pods that mount the claim.
     pub pods: &'a [&'a Pod],
-    /// For a volume that grows only while no pod uses it.
+    /// The driver expands offline only, so the pod must stay down until the volume has grown.
     pub must_stay_down: bool,
-    /// All those of the namespace, or more.
+    /// At least all claims of the namespace.
     pub claims: &'a [&'a PersistentVolumeClaim],
     pub workloads: &'a [Workload],
 }
 
-impl RestartCase<'_> {
+impl RestartCheck<'_> {
     /// Why the restart would do harm, or not help.
-    pub fn objection(&self) -> Option<String> {
+    pub fn blocker(&self) -> Option<String> {
         if self.must_stay_down && self.pods.len() > 1 {
             return Some(format!("all its {} pods would have to be down at once", self.pods.len()));
         }
         self.pods.iter().find_map(|pod| {
-            let why = self.harm_to_claims(pod).or_else(|| self.harm_to_pod(pod))?;
+            let why = self.risk_to_claims(pod).or_else(|| self.risk_to_pod(pod))?;
             Some(format!("pod {} is not restarted, as {why}", pod.name()))
         })
     }
 
-    fn harm_to_claims(&self, pod: &Pod) -> Option<String> {
+    fn risk_to_claims(&self, pod: &Pod) -> Option<String> {
         self.claims.iter().find_map(|claim| {
             let (name, owners) = (&claim.metadata.name, &claim.metadata.owner_references);
             let is_stuck = matches!(Progress::of(claim, claim.requested()), Progress::NodeError(_));
             if owners.iter().any(|owner| owner.kind == "Pod" && owner.uid == pod.metadata.uid) {
                 Some(format!("claim {name} would be deleted with it"))
             } else {
-                // It runs on over a file system that failed to grow, but may never mount it again.
+                // The pod keeps running on a file system that failed to grow, but may not remount it.
                 (is_stuck && pod.mounts(claim))
                     .then(|| format!("claim {name} has a NodeResizeError"))
             }
         })
     }
 
-    fn harm_to_pod(&self, pod: &Pod) -> Option<String> {
+    fn risk_to_pod(&self, pod: &Pod) -> Option<String> {
         if pod.spec.runs_to_completion {
             return Some("it would lose its work".to_owned());
         }

@@ -1,4 +1,4 @@
-//! What a growth writes into its journal before it takes an object away.
+//! What an expansion saves in its journal before it deletes a StatefulSet or stops a pod.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,20 +8,20 @@ use serde_json::Value;
 
 use crate::words;
 
-/// All that it takes to make a StatefulSet again as it was.
+/// Everything needed to recreate a StatefulSet as it was.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct SetCopy {
+pub struct StatefulSetBackup {
     pub uid: String,
-    /// With every field, known or not.
+    /// Raw JSON, so that fields unknown to refit survive.
     pub manifest: Value,
     /// Whether `manifest` is redacted, and the whole one is in the operation's Secret.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_secret: bool,
     pub managed_fields: Vec<Value>,
-    /// The part of its status that a new set cannot work out, if there is one.
+    /// `currentRevision` and `collisionCount`, where a new StatefulSet could not derive them.
     pub status: Option<Value>,
-    /// By claim, its reference to the set as an owner.
+    /// Each claim's owner reference to the StatefulSet, by claim name.
     pub owned_claims: BTreeMap<String, Value>,
     /// The UIDs of its pods and claims, by `kind/name`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -39,7 +39,7 @@ pub struct Dependent {
     pub resource: String,
     pub name: String,
     pub uid: String,
-    /// These two are as its owner reference has them.
+    /// This and the next field are copied from its owner reference.
     pub controller: bool,
     pub block_owner_deletion: bool,
 }
@@ -61,7 +61,8 @@ pub struct Restart {
     pub ready: usize,
     /// The pod stays down until the volumes of these claims have grown.
     pub down_for: Vec<String>,
-    pub comeback: RecreateStrategy,
+    #[serde(rename = "comeback")]
+    pub recreate: RecreateStrategy,
 }
 
 /// How the restarted pod comes back.
@@ -73,36 +74,37 @@ pub enum RecreateStrategy {
     FromCopy(Value),
     /// A bare pod, from the operation's Secret. This is its manifest, redacted.
     FromSecret(Value),
-    /// This StatefulSet is away meanwhile, and has a [`SetCopy`].
+    /// This StatefulSet is deleted meanwhile, and recreated from its [`StatefulSetBackup`].
     WithStatefulSet(String),
-    /// This Deployment is at zero meanwhile.
+    /// This Deployment is scaled to zero meanwhile.
     WithReplicas {
         deployment: String,
         replicas: usize,
     },
 }
 
-impl SetCopy {
+impl StatefulSetBackup {
     pub fn name(&self) -> &str {
         self.manifest["metadata"]["name"].as_str().unwrap_or_default()
     }
 
     pub fn describe(&self) -> String {
-        let (name, powers) = (self.name(), powers(&self.manifest["spec"]["template"]));
+        let (name, images_and_account) =
+            (self.name(), images_and_account(&self.manifest["spec"]["template"]));
         let dependents: Vec<_> = self.dependents.iter().map(Dependent::to_string).collect();
         if dependents.is_empty() {
-            format!("statefulset/{name}, {powers}")
+            format!("statefulset/{name}, {images_and_account}")
         } else {
-            format!("statefulset/{name}, {powers}, and owns {}", dependents.join(", "))
+            format!("statefulset/{name}, {images_and_account}, and owns {}", dependents.join(", "))
         }
     }
 }
 
 impl Restart {
     pub fn describe(&self) -> String {
-        match &self.comeback {
+        match &self.recreate {
             RecreateStrategy::FromCopy(manifest) | RecreateStrategy::FromSecret(manifest) => {
-                format!("pod/{}, {}", self.pod, powers(manifest))
+                format!("pod/{}, {}", self.pod, images_and_account(manifest))
             }
             RecreateStrategy::WithReplicas { deployment, replicas } => {
                 format!("deployment/{deployment} at {}", words::count(*replicas, "replica"))
@@ -112,8 +114,8 @@ impl Restart {
     }
 }
 
-/// What whoever creates the pod should know of it. Its commands and environment may be secret.
-fn powers(pod: &Value) -> String {
+/// Tells the user what a resume would run. Commands and environment are left out: they may be secret.
+fn images_and_account(pod: &Value) -> String {
     let spec = &pod["spec"];
     let containers = ["initContainers", "containers"].map(|list| spec[list].as_array());
     let images = containers.into_iter().flatten().flatten().filter_map(|one| one["image"].as_str());

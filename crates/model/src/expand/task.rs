@@ -1,4 +1,4 @@
-//! The work of growing volumes. It is part of the journal's format.
+//! The tasks of a volume expansion. They are part of the journal's format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,24 +13,24 @@ use crate::{Code, Kind, ObjectRef, Quantity, words};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Task {
-    /// Raises the requests of these claims, and follows each to its end.
+    /// Raises the requests of these claims, and waits for each to expand.
     Claims {
         claims: BTreeMap<String, Growth>,
         /// Whether pods may be restarted for a volume that needs it.
         allow_restart: bool,
-        /// Those whose pods may be restarted.
+        /// The workloads whose pods may be restarted.
         workloads: BTreeSet<(Kind, String)>,
     },
     /// Replaces a StatefulSet with a copy that has larger claim templates.
     Templates { set: String, templates: BTreeMap<String, Growth> },
-    /// All the way back that there is: recreates whatever this task had taken away.
+    /// Recreates whatever the task had deleted. Volumes cannot shrink, so this is the only rollback.
     Abandon(Box<Task>),
 }
 
-/// Of a claim's request, or of a claim template's.
+/// A change to the storage request of a claim or a claim template.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Growth {
-    /// The claim's, or the StatefulSet's.
+    /// The UID of the claim or of the StatefulSet.
     pub uid: String,
     pub from: Quantity,
     pub to: Quantity,
@@ -40,7 +40,7 @@ pub struct Growth {
 }
 
 impl Growth {
-    /// Not every driver that refuses an attached volume says so by its code.
+    /// Some offline-only drivers report a generic error instead of `FailedPrecondition`.
     pub fn progress(&self, claim: &PersistentVolumeClaim) -> Progress {
         match Progress::of(claim, self.to) {
             Progress::DriverError(_) if self.detached => Progress::NeedsDetach,

@@ -6,12 +6,12 @@
 mod admission;
 mod autoscaler;
 mod budget;
-mod deployer;
 mod limit_range;
 mod meta;
 mod network_policy;
 mod node;
 mod owner;
+mod ownership;
 mod packed;
 mod placement;
 mod pod;
@@ -28,12 +28,12 @@ mod workload;
 pub use admission::{PriorityClass, RuntimeClass};
 pub use autoscaler::{HorizontalAutoscaler, UtilizationTarget, VerticalAutoscaler};
 pub use budget::PodDisruptionBudget;
-pub use deployer::{AppliedBy, Deployer, INSTANCE_LABEL};
 pub use limit_range::LimitRange;
 pub use meta::{Labels, Meta, Owner};
 pub use network_policy::NetworkPolicy;
 pub use node::Node;
 pub use owner::PodOwner;
+pub use ownership::{AppliedBy, INSTANCE_LABEL, Ownership};
 pub use packed::PackedPod;
 pub use placement::{
     Affinity, NodeAffinity, NodeOperator, NodePreference, NodeRequirement, NodeSelector, NodeTerm,

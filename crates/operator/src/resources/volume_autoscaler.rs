@@ -84,8 +84,10 @@ impl VolumeAutoscalerSpec {
             selector: self.selector.read().map_err(at("selector"))?,
             bytes_percent: self.threshold_percent,
             inodes_percent: self.inode_threshold_percent,
-            step: expand::Amount::parse_step(&self.step).map_err(at("step"))?,
-            ceiling: expand::Amount::parse_size(&self.ceiling).map_err(at("ceiling"))?,
+            step: expand::Amount::parse_step(&self.step)
+                .map_err(|error| format!("spec.step: {error}"))?,
+            ceiling: expand::Amount::parse_size(&self.ceiling)
+                .map_err(|error| format!("spec.ceiling: {error}"))?,
             cooldown: self.cooldown.0,
             keeps_sets_equal: self.keep_equal,
         })

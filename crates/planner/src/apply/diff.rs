@@ -1,4 +1,4 @@
-//! A three-way comparison of a manifest, its predecessor and the live object.
+//! A three-way comparison of a manifest, the last applied manifest and the live object.
 //!
 //! A difference names its path, and its values only for the few fields that cannot hold a secret.
 
@@ -27,7 +27,7 @@ const OMITTED_WHEN_ZERO: &[&str] = &[
 ];
 
 /// Under these, the server rewrites a quantity in its canonical form.
-const QUANTITY_HOLDERS: &[&str] = &[
+const QUANTITY_PARENTS: &[&str] = &[
     "resources",
     "hard",
     "limits",
@@ -45,18 +45,18 @@ pub(super) struct Difference {
 }
 
 pub(super) fn differences(wanted: &Value, previous: &Value, live: &Value) -> Vec<Difference> {
-    let mut walk = Walk::default();
-    walk.compare(wanted, previous, live);
-    walk.found
+    let mut differ = Differ::default();
+    differ.compare(wanted, previous, live);
+    differ.found
 }
 
 #[derive(Default)]
-struct Walk {
+struct Differ {
     path: Vec<String>,
     found: Vec<Difference>,
 }
 
-impl Walk {
+impl Differ {
     fn compare(&mut self, wanted: &Value, previous: &Value, live: &Value) {
         match wanted {
             Value::Object(map) if live.is_object() => {
@@ -136,7 +136,7 @@ impl Walk {
             || (is_zero
                 && live.is_null()
                 && (wanted == previous || OMITTED_WHEN_ZERO.contains(&self.key())))
-            || (self.is_under(QUANTITY_HOLDERS)
+            || (self.is_under(QUANTITY_PARENTS)
                 && as_quantity(wanted).is_some_and(|same| Some(same) == as_quantity(live)))
     }
 

@@ -1,7 +1,8 @@
-//! Sorts the differences between manifests and a cluster into resizes, growth and everything else.
+//! Compares manifests with live objects for `refit apply`. Differences in cpu, memory and storage
+//! become requests, and any other difference is a blocker.
 
-mod authored;
 mod diff;
+mod last_applied;
 mod storage;
 
 use refit_model::objects::{PodSpec, Template, parse};
@@ -13,45 +14,45 @@ use serde_json::{Value, json};
 use self::diff::Difference;
 use crate::{Target, expand, resize};
 
-const APPLY_IT: &str = "apply that with your usual tool first, or take it out of the manifest";
+const APPLY_FIRST: &str = "apply that with your usual tool first, or take it out of the manifest";
 
-/// The cluster's side of one manifest.
+/// The live object that a manifest describes.
 #[derive(Debug, Clone)]
 pub enum Live {
     Found(Value),
     Missing,
-    /// With the reason.
+    /// It could not be read, for this reason.
     Unknown(String),
 }
 
-/// What manifests ask for that refit can do.
+/// The resizes and expansions that the manifests ask for.
 #[derive(Debug, Default)]
-pub struct Wishes {
+pub struct DesiredChanges {
     pub resizes: Vec<resize::Request>,
-    pub growths: Vec<expand::Request>,
+    pub expansions: Vec<expand::Request>,
 }
 
-impl Wishes {
+impl DesiredChanges {
     /// Adds what the manifest asks for, and reports every other difference.
     pub fn compare(&mut self, manifest: &Value, live: &Live, findings: &mut Findings) {
-        let Some(live) = counterpart(manifest, live, findings) else { return };
-        let previous = authored::previous(manifest, live);
+        let Some(live) = comparable(manifest, live, findings) else { return };
+        let previous = last_applied::previous(manifest, live);
         report_other_differences(manifest, previous.clone(), live, findings);
         self.resizes.extend(resize_of(manifest, &previous, live));
-        self.growths.extend(storage::growth_of(manifest, live));
+        self.expansions.extend(storage::expansion_of(manifest, live));
     }
 }
 
-fn counterpart<'a>(manifest: &Value, live: &'a Live, findings: &mut Findings) -> Option<&'a Value> {
+fn comparable<'a>(manifest: &Value, live: &'a Live, findings: &mut Findings) -> Option<&'a Value> {
     let object = ObjectRef::of(manifest);
     let finding = |code, message: String| Finding::new(code, object.clone(), message);
     match live {
-        // Helm makes and deletes its hooks as it goes.
+        // Helm creates and deletes hooks during a release, so they are not compared.
         _ if manifest["metadata"]["annotations"].get("helm.sh/hook").is_some() => {}
         Live::Found(live) => return Some(live),
         Live::Missing => findings.blockers.push(
             finding(Code::NotFound, "it does not exist, and refit creates nothing".into())
-                .fix(APPLY_IT),
+                .fix(APPLY_FIRST),
         ),
         Live::Unknown(reason) => findings
             .unknowns
@@ -75,7 +76,7 @@ fn report_other_differences(
     findings: &mut Findings,
 ) {
     let finding = |code, message: String| Finding::new(code, ObjectRef::of(manifest), message);
-    let mut wanted = authored::normalised(manifest);
+    let mut wanted = last_applied::normalised(manifest);
     for side in [&mut wanted, &mut previous] {
         pod_spec_pointer(manifest).and_then(|pointer| side.pointer_mut(pointer)).map(remove_sizes);
         storage::remove_sizes(Kind::of(manifest), side);
@@ -88,7 +89,9 @@ fn report_other_differences(
         }
     }
     findings.blockers.extend(
-        differing.into_iter().map(|message| finding(Code::OtherDifference, message).fix(APPLY_IT)),
+        differing
+            .into_iter()
+            .map(|message| finding(Code::OtherDifference, message).fix(APPLY_FIRST)),
     );
     if !hidden.is_empty() {
         let paths = refit_model::words::list(hidden);
@@ -106,11 +109,11 @@ fn resize_of(manifest: &Value, previous: &Value, live: &Value) -> Option<resize:
     let earlier = spec_of(previous).unwrap_or_default();
     let all = Sizes::all_in(&wanted);
     // As with kubectl, a size that someone else has added stays.
-    let authored = all
+    let managed = all
         .iter()
         .filter(|(name, field, amount)| amount.is_some() || earlier.get(name, *field).is_some());
     let sizes =
-        if target.kind == Kind::Pod { without_defaults(&all, &wanted) } else { authored.collect() }
+        if target.kind == Kind::Pod { without_defaults(&all, &wanted) } else { managed.collect() }
             .changes_to(&current);
     Some(resize::Request::new(target, sizes))
 }
@@ -125,7 +128,7 @@ fn target_of(manifest: &Value) -> Option<Target> {
 pub(crate) fn has_same_template(template: &Value, live: &Template) -> bool {
     let workload = |template: &Value| json!({"spec": {"template": template}});
     let (wanted, live) = (workload(template), workload(live.whole()));
-    diff::differences(&wanted, &authored::previous(&wanted, &live), &live)
+    diff::differences(&wanted, &last_applied::previous(&wanted, &live), &live)
         .iter()
         .all(|difference| difference.how.is_none())
 }

@@ -13,7 +13,7 @@ const REQUEST: &str = "/spec/resources/requests/storage";
 const TEMPLATES: &str = "/spec/volumeClaimTemplates";
 
 /// Every request that differs from the live one. The planner blocks those that are smaller.
-pub(super) fn growth_of(manifest: &Value, live: &Value) -> Option<Request> {
+pub(super) fn expansion_of(manifest: &Value, live: &Value) -> Option<Request> {
     let target = target_of(manifest)?;
     let (mut sizes, current) = (sizes_in(target.kind, manifest), sizes_in(target.kind, live));
     sizes.retain(|name, size| current.get(name).is_some_and(|current| current != size));

@@ -1,19 +1,23 @@
-//! What Kubernetes lets a claim's request become, and the states in which it cannot grow.
+//! Checks a claim: whether Kubernetes accepts the new request, and whether its state lets it grow.
 
-use refit_model::expand::{Progress, recovery};
+use refit_model::expand::{Progress, recovery_advice};
 use refit_model::objects::Owner;
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Code, Kind, ObjectRef, Quantity};
 
 use super::Options;
-use super::subject::{ClaimGrowth, Subject};
+use super::expansion::{ClaimGrowth, Expansion};
 use crate::ownership;
 
-/// More than this many times the size is likelier a slip than a wish.
-const LARGEST_JUMP: u32 = 10;
+/// Growth by more than this factor is probably a typo.
+const MAX_GROWTH_FACTOR: u32 = 10;
 
-pub(super) fn check_direction(subject: &Subject, growth: &ClaimGrowth, findings: &mut Findings) {
+pub(super) fn check_direction(
+    expansion: &Expansion,
+    growth: &ClaimGrowth,
+    findings: &mut Findings,
+) {
     let (size, requested, capacity) =
         (growth.size, growth.claim.requested(), growth.claim.capacity());
     if size >= requested {
@@ -27,14 +31,16 @@ pub(super) fn check_direction(subject: &Subject, growth: &ClaimGrowth, findings:
             );
             findings.warnings.push(growth.finding(Code::GrowthUnderWay, message));
         }
-    } else if subject.set.is_some() {
+    } else if expansion.set.is_some() {
         let message = format!("it asks for {requested}, and stays so: a volume cannot shrink");
         findings.warnings.push(growth.finding(Code::AlreadyLarger, message));
     } else if is_growing {
         let message = format!(
             "it has {capacity} and asks for {requested}, which Kubernetes does not let you take back"
         );
-        findings.blockers.push(growth.finding(Code::Shrink, message).fix(recovery(growth.claim)));
+        findings
+            .blockers
+            .push(growth.finding(Code::Shrink, message).fix(recovery_advice(growth.claim)));
     } else {
         findings.blockers.push(shrink(growth.claim.object(), "it has", capacity, size));
     }
@@ -55,7 +61,7 @@ pub(super) fn check_state(growth: &ClaimGrowth, findings: &mut Findings) {
             .finding(Code::NotBound, "it is not bound to a volume, and only a bound claim can grow")
             .fix("wait until it is bound; if it never was, delete it and make it at the new size"),
         progress @ Progress::Infeasible(_) if !growth.changes_request() => {
-            growth.finding(Code::Infeasible, progress.to_string()).fix(recovery(claim))
+            growth.finding(Code::Infeasible, progress.to_string()).fix(recovery_advice(claim))
         }
         progress @ Progress::NodeError(_) => growth
             .finding(Code::NodeResizeError, format!("its last growth is stuck: {progress}"))
@@ -71,26 +77,26 @@ pub(super) fn check_state(growth: &ClaimGrowth, findings: &mut Findings) {
 
 pub(super) fn check_request(
     snapshot: &Snapshot,
-    subject: &Subject,
+    expansion: &Expansion,
     growth: &ClaimGrowth,
     options: Options,
     findings: &mut Findings,
 ) {
     let claim = growth.claim;
-    // A StatefulSet or a pod owns a claim only to delete it.
+    // A StatefulSet or a pod owns a claim only for garbage collection, and never rewrites it.
     let owner = claim.metadata.controller().and_then(Owner::known_kind);
     if !matches!(owner, Some(Kind::StatefulSet | Kind::Pod)) {
         findings.blockers.extend(ownership::operator(&claim.object(), &claim.metadata));
     }
     if growth.size > claim.requested() {
-        findings.blockers.extend(jump(&subject.object, claim.capacity(), growth.size, options));
+        findings.blockers.extend(jump(&expansion.object, claim.capacity(), growth.size, options));
     }
 
     let name = claim.class();
     match snapshot.storage.classes.get(name) {
         Some(class) if class.allow_volume_expansion => {}
         Some(_) => findings.blockers.push(
-            subject.finding(Code::NotExpandable, format!("StorageClass {name} does not allow growth")).fix(
+            expansion.finding(Code::NotExpandable, format!("StorageClass {name} does not allow growth")).fix(
                 format!("if its driver can grow volumes, set allowVolumeExpansion in storageclass/{name}"),
             ),
         ),
@@ -100,12 +106,12 @@ pub(super) fn check_request(
                 .fix("copy the data to a new, larger claim"),
         ),
         None if snapshot.coverage(Kind::StorageClass) == Coverage::Read => findings.blockers.push(
-            subject
+            expansion
                 .finding(Code::NotExpandable, format!("StorageClass {name} does not exist"))
                 .fix("create it again, with allowVolumeExpansion"),
         ),
         None => findings.unknowns.push(
-            subject
+            expansion
                 .finding(Code::NotRead, format!("whether StorageClass {name} allows growth"))
                 .fix("get the right to list storageclasses, or put them in the snapshot"),
         ),
@@ -118,10 +124,13 @@ pub(super) fn jump(
     to: Quantity,
     options: Options,
 ) -> Option<Finding> {
-    (from.is_positive() && to > from.scaled(LARGEST_JUMP, 1) && !options.allow_jump).then(|| {
-        let message =
-            format!("{to} is more than {LARGEST_JUMP} times {from}, and growth cannot be undone");
-        Finding::new(Code::LargeJump, object.clone(), message)
-            .fix("if it is meant, add --allow-jump")
-    })
+    (from.is_positive() && to > from.scaled(MAX_GROWTH_FACTOR, 1) && !options.allow_jump).then(
+        || {
+            let message = format!(
+                "{to} is more than {MAX_GROWTH_FACTOR} times {from}, and growth cannot be undone"
+            );
+            Finding::new(Code::LargeJump, object.clone(), message)
+                .fix("if it is meant, add --allow-jump")
+        },
+    )
 }

@@ -6,7 +6,7 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, ObjectRef, Quantity};
 
-use super::subject::Subject;
+use super::expansion::Expansion;
 use crate::admission::limit_ranges;
 use crate::quota::QuotaLedger;
 
@@ -36,12 +36,14 @@ pub(super) fn check_range(
 pub(super) fn charge_quotas(
     ledger: &mut QuotaLedger,
     snapshot: &Snapshot,
-    subject: &Subject,
+    expansion: &Expansion,
     findings: &mut Findings,
 ) {
-    for quota in snapshot.quotas_in(&subject.object.namespace) {
+    for quota in snapshot.quotas_in(&expansion.object.namespace) {
         let mut needed = BTreeMap::<String, Quantity>::new();
-        for growth in subject.short_claims().filter(|growth| quota.covers_claim(growth.claim)) {
+        for growth in
+            expansion.undersized_claims().filter(|growth| quota.covers_claim(growth.claim))
+        {
             // A quota charges the larger of the request and what the resizer has taken up.
             let (claim, class) = (growth.claim, growth.claim.class());
             let more = (growth.size - claim.requested().max(claim.allocated())).max(Quantity::ZERO);
@@ -52,7 +54,7 @@ pub(super) fn charge_quotas(
             }
         }
         for (key, needed) in needed {
-            findings.blockers.extend(ledger.charge(quota, &key, needed, &subject.object));
+            findings.blockers.extend(ledger.charge(quota, &key, needed, &expansion.object));
         }
     }
 }

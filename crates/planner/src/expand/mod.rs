@@ -1,27 +1,27 @@
-//! Plans the growth of claims, and of StatefulSets' claim templates.
+//! Plans the expansion of PersistentVolumeClaims and of StatefulSets' volumeClaimTemplates.
 //!
 //! Growth cannot be undone, so everything that can be known is checked before the first request.
-//! Templates come last: they never promise a size that a driver has refused.
+//! Templates change last, so that none gets a size that the driver has refused.
 
 mod claim_rules;
+mod expansion;
 mod limits;
 mod outcome;
 mod providers;
 mod request;
 mod restarts;
-mod set_rules;
-mod subject;
+mod stateful_set_rules;
 
 pub(crate) use providers::changes_allowed_a_day;
-pub use request::{Amount, Options, Request};
+pub use request::{Amount, AmountError, Options, Request, RequestError};
 
 use refit_model::expand::ClaimOutcome;
 use refit_model::plan::{self, Finding, Findings, Plan};
 use refit_model::snapshot::{NodeQuestions, Snapshot};
 use refit_model::{Kind, expand};
 
+use self::expansion::{ClaimGrowth, Expansion};
 use self::outcome::Tasks;
-use self::subject::{ClaimGrowth, Subject};
 use crate::coverage::note_gaps;
 use crate::quota::QuotaLedger;
 
@@ -38,33 +38,35 @@ pub const KINDS: [Kind; 9] = [
     Kind::PodDisruptionBudget,
 ];
 
-/// The kubelets that know how full these volumes are.
+/// The nodes whose kubelets can report how full these volumes are.
 pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestions {
-    let subjects = requests.iter().filter_map(|request| Subject::find(snapshot, request));
-    let pods = subjects.flat_map(|subject| subject.claims).flat_map(|growth| growth.pods);
+    let expansions = requests.iter().filter_map(|request| Expansion::find(snapshot, request));
+    let pods = expansions.flat_map(|expansion| expansion.claims).flat_map(|growth| growth.pods);
     let volume_use = pods.map(|pod| pod.spec.node_name.clone()).collect();
     NodeQuestions { volume_use, ..NodeQuestions::default() }
 }
 
 pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan {
-    let (mut plan, mut subjects) = (Plan::default(), Vec::new());
+    let (mut plan, mut expansions) = (Plan::default(), Vec::new());
     for request in requests {
-        match Subject::find(snapshot, request) {
-            Some(subject) => subjects.push(subject),
+        match Expansion::find(snapshot, request) {
+            Some(expansion) => expansions.push(expansion),
             None => plan.findings.blockers.push(Finding::not_found(request.target.object())),
         }
     }
     // A selector matches both a StatefulSet and its claims.
-    let of_sets = subjects.iter().filter(|subject| subject.set.is_some());
-    let of_sets: Vec<_> =
-        of_sets.flat_map(|subject| &subject.claims).map(|growth| growth.claim.object()).collect();
-    subjects.retain(|subject| !of_sets.contains(&subject.object));
+    let of_sets = expansions.iter().filter(|expansion| expansion.set.is_some());
+    let of_sets: Vec<_> = of_sets
+        .flat_map(|expansion| &expansion.claims)
+        .map(|growth| growth.claim.object())
+        .collect();
+    expansions.retain(|expansion| !of_sets.contains(&expansion.object));
 
     let (mut quotas, mut tasks) = (QuotaLedger::default(), Tasks::default());
-    for subject in &subjects {
-        let change = judge(snapshot, subject, options, &mut quotas, &mut plan.findings);
+    for expansion in &expansions {
+        let change = check_expansion(snapshot, expansion, options, &mut quotas, &mut plan.findings);
         plan.changes.push(plan::Change::Expand(change));
-        tasks.add(snapshot, subject);
+        tasks.add(snapshot, expansion);
     }
     for (namespace, task) in tasks.finish(options) {
         plan.add_task(&namespace, plan::Task::Expand(task));
@@ -72,46 +74,46 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
     plan
 }
 
-fn judge(
+fn check_expansion(
     snapshot: &Snapshot,
-    subject: &Subject,
+    expansion: &Expansion,
     options: Options,
     quotas: &mut QuotaLedger,
     findings: &mut Findings,
 ) -> expand::Change {
-    if subject.has_work() {
+    if expansion.has_work() {
         let checked =
             [Kind::PersistentVolumeClaim, Kind::Pod, Kind::LimitRange, Kind::ResourceQuota];
-        note_gaps(snapshot, &checked, &subject.object, findings);
+        note_gaps(snapshot, &checked, &expansion.object, findings);
     }
-    set_rules::check(snapshot, subject, options, findings);
-    limits::charge_quotas(quotas, snapshot, subject, findings);
-    let outcomes = subject.claims.iter().map(|growth| {
+    stateful_set_rules::check(snapshot, expansion, options, findings);
+    limits::charge_quotas(quotas, snapshot, expansion, findings);
+    let outcomes = expansion.claims.iter().map(|growth| {
         let mut own = Findings::default();
-        let outcome = judge_claim(snapshot, subject, growth, options, &mut own);
+        let outcome = check_claim(snapshot, expansion, growth, options, &mut own);
         let outcome = if own.blockers.is_empty() { outcome } else { ClaimOutcome::Blocked };
         findings.append(own);
         outcome
     });
-    outcome::change(snapshot, subject, outcomes)
+    outcome::change(snapshot, expansion, outcomes)
 }
 
-fn judge_claim(
+fn check_claim(
     snapshot: &Snapshot,
-    subject: &Subject,
+    expansion: &Expansion,
     growth: &ClaimGrowth,
     options: Options,
     findings: &mut Findings,
 ) -> ClaimOutcome {
-    claim_rules::check_direction(subject, growth, findings);
-    if !growth.is_short() {
+    claim_rules::check_direction(expansion, growth, findings);
+    if !growth.is_undersized() {
         return ClaimOutcome::Unchanged;
     }
     claim_rules::check_state(growth, findings);
     if growth.changes_request() {
-        claim_rules::check_request(snapshot, subject, growth, options, findings);
-        providers::check(snapshot, subject, growth, findings);
-        limits::check_range(snapshot, &subject.object, growth.size, findings);
+        claim_rules::check_request(snapshot, expansion, growth, options, findings);
+        providers::check(snapshot, expansion, growth, findings);
+        limits::check_range(snapshot, &expansion.object, growth.size, findings);
     }
     restarts::check(snapshot, growth, options, findings)
 }

@@ -1,4 +1,4 @@
-//! Turns judged subjects into what the plan shows and what the executor is given.
+//! Turns checked expansions into the plan's changes and the executor's tasks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,16 +6,16 @@ use refit_model::Kind;
 use refit_model::expand::{Change, ClaimChange, ClaimOutcome, Growth, Task, TemplateChange};
 use refit_model::snapshot::Snapshot;
 
-use super::subject::{Subject, set_of};
+use super::expansion::{Expansion, stateful_set_of};
 use super::{Options, providers};
 
-/// `outcomes` has one for each of the subject's claims.
+/// `outcomes` has one entry for each of the expansion's claims.
 pub(super) fn change(
     snapshot: &Snapshot,
-    subject: &Subject,
+    expansion: &Expansion,
     outcomes: impl Iterator<Item = ClaimOutcome>,
 ) -> Change {
-    let claims = subject.claims.iter().zip(outcomes).map(|(growth, outcome)| ClaimChange {
+    let claims = expansion.claims.iter().zip(outcomes).map(|(growth, outcome)| ClaimChange {
         name: growth.claim.metadata.name.clone(),
         capacity: growth.claim.capacity(),
         to: growth.size,
@@ -23,23 +23,23 @@ pub(super) fn change(
         pods: growth.pods.iter().map(|pod| pod.name().to_owned()).collect(),
         outcome,
     });
-    let templates = subject.stale_templates().map(|(template, to)| TemplateChange {
+    let templates = expansion.stale_templates().map(|(template, to)| TemplateChange {
         name: template.metadata.name.clone(),
         from: template.requested(),
         to,
     });
     Change {
-        object: subject.object.clone(),
+        object: expansion.object.clone(),
         claims: claims.collect(),
         templates: templates.collect(),
-        manifest: manifest(snapshot, subject).join("\n"),
+        manifest: manifest(snapshot, expansion).join("\n"),
     }
 }
 
-fn manifest(snapshot: &Snapshot, subject: &Subject) -> Vec<String> {
+fn manifest(snapshot: &Snapshot, expansion: &Expansion) -> Vec<String> {
     let resources = |size| format!("resources: {{requests: {{storage: {size}}}}}");
     let mut lines = Vec::new();
-    for (template, size) in subject.stale_templates() {
+    for (template, size) in expansion.stale_templates() {
         if lines.is_empty() {
             lines.extend(["spec:", "  volumeClaimTemplates:"].map(String::from));
         }
@@ -49,28 +49,29 @@ fn manifest(snapshot: &Snapshot, subject: &Subject) -> Vec<String> {
         lines.push(format!("      {}", resources(size)));
     }
     // A claim that a StatefulSet made has no manifest of its own.
-    let authored = subject.claims.iter().filter(|growth| set_of(snapshot, growth.claim).is_none());
-    for growth in authored.filter(|growth| growth.changes_request()) {
+    let standalone =
+        expansion.claims.iter().filter(|growth| stateful_set_of(snapshot, growth.claim).is_none());
+    for growth in standalone.filter(|growth| growth.changes_request()) {
         lines.extend(["spec:".to_owned(), format!("  {}", resources(growth.size))]);
     }
     lines
 }
 
-/// By namespace. All its claims grow together, and then each StatefulSet is replaced.
+/// The tasks of each namespace. Its claims grow together, and then each StatefulSet is replaced.
 #[derive(Default)]
-pub(super) struct Tasks(BTreeMap<String, Work>);
+pub(super) struct Tasks(BTreeMap<String, NamespaceTasks>);
 
 #[derive(Default)]
-struct Work {
+struct NamespaceTasks {
     claims: BTreeMap<String, Growth>,
     workloads: BTreeSet<(Kind, String)>,
     replacements: Vec<Task>,
 }
 
 impl Tasks {
-    pub(super) fn add(&mut self, snapshot: &Snapshot, subject: &Subject) {
-        let work = self.0.entry(subject.object.namespace.clone()).or_default();
-        for growth in subject.short_claims() {
+    pub(super) fn add(&mut self, snapshot: &Snapshot, expansion: &Expansion) {
+        let work = self.0.entry(expansion.object.namespace.clone()).or_default();
+        for growth in expansion.undersized_claims() {
             let (claim, to) = (growth.claim, growth.size);
             let detached = providers::reason_to_detach(snapshot, growth).is_some();
             let planned =
@@ -79,8 +80,8 @@ impl Tasks {
             let workloads = growth.pods.iter().filter_map(|pod| pod.workload());
             work.workloads.extend(workloads.map(|(kind, name)| (kind, name.to_owned())));
         }
-        let templates = subject.stale_templates().map(|(template, to)| {
-            let uid = subject.metadata.uid.clone();
+        let templates = expansion.stale_templates().map(|(template, to)| {
+            let uid = expansion.metadata.uid.clone();
             (
                 template.metadata.name.clone(),
                 Growth { uid, from: template.requested(), to, detached: false },
@@ -88,14 +89,15 @@ impl Tasks {
         });
         let templates: BTreeMap<_, _> = templates.collect();
         if !templates.is_empty() {
-            work.replacements.push(Task::Templates { set: subject.object.name.clone(), templates });
+            work.replacements
+                .push(Task::Templates { set: expansion.object.name.clone(), templates });
         }
     }
 
     pub(super) fn finish(self, options: Options) -> impl Iterator<Item = (String, Task)> {
         let allow_restart = options.allow_restart;
         self.0.into_iter().flat_map(
-            move |(namespace, Work { claims, mut workloads, replacements })| {
+            move |(namespace, NamespaceTasks { claims, mut workloads, replacements })| {
                 workloads.retain(|_| allow_restart);
                 let growth = (!claims.is_empty()).then_some(Task::Claims {
                     claims,

@@ -6,7 +6,7 @@ use refit_model::plan::Findings;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Quantity};
 
-use super::subject::{ClaimGrowth, Subject};
+use super::expansion::{ClaimGrowth, Expansion};
 
 const fn gibibytes(count: u64) -> Quantity {
     Quantity::from_bytes(count << 30)
@@ -75,34 +75,34 @@ impl<'a> Disk<'a> {
 
 pub(super) fn check(
     snapshot: &Snapshot,
-    subject: &Subject,
+    expansion: &Expansion,
     growth: &ClaimGrowth,
     findings: &mut Findings,
 ) {
-    check_resizer(snapshot, subject, growth, findings);
+    check_resizer(snapshot, expansion, growth, findings);
     let Some(disk) = Disk::of(snapshot, growth.claim) else { return };
     let (largest, name) = (disk.largest(), &disk.class.metadata.name);
     if growth.size > largest {
         let message = format!("the disks of StorageClass {name} are at most {largest}");
-        findings.blockers.push(subject.finding(Code::ProviderLimit, message).fix("ask for less"));
+        findings.blockers.push(expansion.finding(Code::ProviderLimit, message).fix("ask for less"));
     }
     if disk.provider == Provider::Ebs {
         let message =
             "EBS allows four changes to a volume in 24 hours, each after the last has ended";
         let fix = "leave enough room to last until the next is possible";
-        findings.warnings.push(subject.finding(Code::ProviderLimit, message).fix(fix));
+        findings.warnings.push(expansion.finding(Code::ProviderLimit, message).fix(fix));
     }
     if disk.outgrows_small_azure_disk(growth) && disk.parameter("cachingMode") != "none" {
         let message = "an Azure disk above 4Ti attaches only with cachingMode None";
         let fix = "check the volume's cachingMode, or stay under 4Ti";
-        findings.warnings.push(subject.finding(Code::ProviderLimit, message).fix(fix));
+        findings.warnings.push(expansion.finding(Code::ProviderLimit, message).fix(fix));
     }
 }
 
 /// The API server goes by the class's flag alone, which many charts set for volumes that cannot grow.
 fn check_resizer(
     snapshot: &Snapshot,
-    subject: &Subject,
+    expansion: &Expansion,
     growth: &ClaimGrowth,
     findings: &mut Findings,
 ) {
@@ -118,7 +118,7 @@ fn check_resizer(
         && volume.is_none_or(|volume| volume.spec.csi.is_none())
     {
         let message = "its class has no driver, so something else must grow the volume itself";
-        findings.warnings.push(subject.finding(Code::NoResizer, message));
+        findings.warnings.push(expansion.finding(Code::NoResizer, message));
     } else if volume.is_none()
         && provisioner.contains('/')
         && !provisioner.starts_with("kubernetes.io/")

@@ -1,12 +1,12 @@
 //! Whether a claim's pods must restart for it to grow, and whether they could.
 
-use refit_model::expand::{ClaimOutcome, Progress, RestartCase};
+use refit_model::expand::{ClaimOutcome, Progress, RestartCheck};
 use refit_model::objects::PodDisruptionBudget;
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind};
 
-use super::subject::ClaimGrowth;
+use super::expansion::ClaimGrowth;
 use super::{Options, providers};
 use crate::coverage::note_gaps;
 
@@ -43,21 +43,25 @@ pub(super) fn check(
     if options.allow_restart {
         note_gaps(snapshot, &[Kind::PodDisruptionBudget], &growth.claim.object(), findings);
         let list = if detach.is_some() { &mut findings.blockers } else { &mut findings.warnings };
-        list.extend(obstacle(snapshot, growth, detach.is_some()));
+        list.extend(restart_blocker(snapshot, growth, detach.is_some()));
     }
     if detach.is_some() { ClaimOutcome::PodRestarts } else { ClaimOutcome::Online }
 }
 
-fn obstacle(snapshot: &Snapshot, growth: &ClaimGrowth, must_stay_down: bool) -> Option<Finding> {
+fn restart_blocker(
+    snapshot: &Snapshot,
+    growth: &ClaimGrowth,
+    must_stay_down: bool,
+) -> Option<Finding> {
     let cannot = |why: &str| format!("a restart is no way out: {why}");
     let claims: Vec<_> = snapshot.storage.claims.values().collect();
-    let case = RestartCase {
+    let case = RestartCheck {
         pods: &growth.pods,
         must_stay_down,
         claims: &claims,
         workloads: &snapshot.workloads,
     };
-    if let Some(why) = case.objection() {
+    if let Some(why) = case.blocker() {
         let fix = "if it comes to that, stop its pods yourself";
         return Some(growth.finding(Code::CannotRestart, cannot(&why)).fix(fix));
     }

@@ -20,7 +20,7 @@ pub(super) fn give(
     if let Some(deployer) = subject.reverted_by {
         let clause = "so the template is Git's to change and only the pods are resized; until it is \
                       committed, a new pod has the old size";
-        findings.warnings.push(ownership::deployed_by(&subject.object, deployer, clause));
+        findings.warnings.push(ownership::owned_by(&subject.object, deployer, clause));
     } else if subject.changes_template() {
         let consequence = "restores the old size with a full rollout";
         findings.warnings.extend(ownership::deployer(

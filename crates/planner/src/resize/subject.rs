@@ -1,6 +1,6 @@
 //! One requested object, with each of its pods before and after.
 
-use refit_model::objects::{Deployer, Meta, Pod, PodSpec, Workload};
+use refit_model::objects::{Meta, Ownership, Pod, PodSpec, Workload};
 use refit_model::plan::Finding;
 use refit_model::resize::{PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
@@ -25,7 +25,7 @@ pub(super) struct Subject<'a> {
     /// The operator holds it, and only its pods are left to change.
     pub is_held: bool,
     /// The GitOps tool that may put a changed template back, for whose sake only the pods change.
-    pub reverted_by: Option<Deployer<'a>>,
+    pub reverted_by: Option<Ownership<'a>>,
 }
 
 pub(super) struct PodResize<'a> {
@@ -65,7 +65,7 @@ impl<'a> Subject<'a> {
         let (object, changes) = (request.target.object(), request.sizes.changes_to(spec));
         let reverted_by = workload
             .filter(|_| !changes.is_empty() && !snapshot.drift_tolerated.contains(&object))
-            .and_then(|workload| Deployer::of(workload.kind, metadata))
+            .and_then(|workload| Ownership::deployer_of(workload.kind, metadata))
             .filter(|deployer| deployer.is_gitops());
         Some(Self {
             object,

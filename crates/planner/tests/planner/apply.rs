@@ -1,6 +1,6 @@
 use refit_model::plan::Findings;
 use refit_model::redact::{LAST_APPLIED, redact};
-use refit_planner::apply::{Live, Wishes};
+use refit_planner::apply::{DesiredChanges, Live};
 use serde_json::{Value, json};
 
 const CONTAINER: &str = "/spec/template/spec/containers/0";
@@ -55,9 +55,9 @@ fn edited(path: &str, value: Value) -> Value {
 
 fn outcome(manifest: &Value, live: Value) -> (String, Vec<String>, Findings) {
     let mut findings = Findings::default();
-    let mut wishes = Wishes::default();
-    wishes.compare(manifest, &Live::Found(live), &mut findings);
-    let sizes = wishes.resizes.first().map(|request| request.sizes.describe());
+    let mut desired = DesiredChanges::default();
+    desired.compare(manifest, &Live::Found(live), &mut findings);
+    let sizes = desired.resizes.first().map(|request| request.sizes.describe());
     let differences = findings
         .blockers
         .iter()

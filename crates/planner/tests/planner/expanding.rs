@@ -1,7 +1,7 @@
 use refit_model::Kind;
 use refit_model::plan::{Findings, Plan, Verdict};
 use refit_planner::Target;
-use refit_planner::apply::{Live, Wishes};
+use refit_planner::apply::{DesiredChanges, Live};
 use refit_planner::expand::{self, Amount, Options, Request};
 use serde_json::{Value, json};
 
@@ -204,12 +204,12 @@ fn whoever_deploys_the_set_and_a_template_left_behind_are_warned_of() {
 fn a_manifest_may_differ_in_its_storage_request_alone() {
     let live = world().object("web").clone();
     let compared = |path: &str, value: Value| {
-        let (mut manifest, mut wishes, mut findings) =
-            (live.clone(), Wishes::default(), Findings::default());
+        let (mut manifest, mut desired, mut findings) =
+            (live.clone(), DesiredChanges::default(), Findings::default());
         *manifest.pointer_mut(&format!("/spec/volumeClaimTemplates/0/spec/{path}")).unwrap() =
             value;
-        wishes.compare(&manifest, &Live::Found(live.clone()), &mut findings);
-        (wishes.growths.len(), findings.blockers.len())
+        desired.compare(&manifest, &Live::Found(live.clone()), &mut findings);
+        (desired.expansions.len(), findings.blockers.len())
     };
     assert_eq!(compared("resources/requests/storage", json!("2Gi")), (1, 0));
     assert_eq!(compared("resources/requests/storage", json!("1024Mi")), (0, 0));

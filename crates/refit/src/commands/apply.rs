@@ -7,7 +7,7 @@ use refit_client::{Api, fetch_live_objects};
 use refit_model::plan::{Change, Findings};
 use refit_model::snapshot::{Coverage, KINDS, Snapshot};
 use refit_model::{Kind, ObjectRef};
-use refit_planner::apply::{Live, Wishes};
+use refit_planner::apply::{DesiredChanges, Live};
 use refit_planner::{Target, expand};
 use serde_json::Value;
 
@@ -63,14 +63,14 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             from_cluster(&api, &mut manifests, globals.namespace(Some(&api))).await?;
         (Some(api), Snapshot::default(), live_objects)
     };
-    let (mut wishes, mut differences) = (Wishes::default(), Findings::default());
+    let (mut desired, mut differences) = (DesiredChanges::default(), Findings::default());
     for (manifest, live) in manifests.iter().zip(&live_objects) {
-        wishes.compare(manifest, live, &mut differences);
+        desired.compare(manifest, live, &mut differences);
     }
 
     let mut planning = match &api {
         Some(api) => {
-            let targets = wishes.resizes.iter().map(|request| &request.target);
+            let targets = desired.resizes.iter().map(|request| &request.target);
             let (namespaces, kinds) = namespaces_and_kinds(targets);
             Planning::from_cluster(api, namespaces, &Needs::resize(kinds)).await?
         }
@@ -78,21 +78,21 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     };
     super::check_fields(&mut read, planning.version())?;
     let options = args.resize.options();
-    let mut plan = planning.resize(&wishes.resizes, options).await?;
+    let mut plan = planning.resize(&desired.resizes, options).await?;
     // Growth comes last, as it alone cannot be rolled back.
-    if !wishes.growths.is_empty() {
+    if !desired.expansions.is_empty() {
         let options =
             expand::Options { allow_restart: options.allow_restart, allow_jump: args.allow_jump };
         let (namespaces, kinds) =
-            namespaces_and_kinds(wishes.growths.iter().map(|request| &request.target));
+            namespaces_and_kinds(desired.expansions.iter().map(|request| &request.target));
         plan.append(match &api {
             Some(api) => {
                 Planning::from_cluster(api, namespaces, &Needs::expand(kinds))
                     .await?
-                    .expand(&wishes.growths, options)
+                    .expand(&desired.expansions, options)
                     .await
             }
-            None => planning.expand(&wishes.growths, options).await,
+            None => planning.expand(&desired.expansions, options).await,
         });
     }
     plan.findings.append(differences);

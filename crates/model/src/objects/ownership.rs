@@ -1,4 +1,6 @@
-//! Which tool deploys an object, read from the marks that each leaves on it.
+//! Which tool owns an object and would undo a change to it: Helm, Argo CD, Flux or an operator.
+//!
+//! It is read from the labels, annotations, owner references and field managers that each leaves.
 
 use std::fmt;
 
@@ -13,7 +15,7 @@ pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 /// What an object's field managers say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum AppliedBy {
-    /// kubectl leaves them out of its output.
+    /// kubectl omits managedFields from its output by default.
     #[default]
     Unknown,
     ArgoCd,
@@ -36,8 +38,14 @@ impl<'de> Deserialize<'de> for AppliedBy {
     }
 }
 
+/// An object can have both an operator and a deployment tool, so each has its own constructor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Deployer<'a> {
+pub enum Ownership<'a> {
+    /// The resource that the object's controller reference names.
+    Operator {
+        kind: &'a str,
+        name: &'a str,
+    },
     /// The application has no name here if Argo CD tracks by a label of the user's choice.
     ArgoCd {
         application: Option<&'a str>,
@@ -59,8 +67,13 @@ pub enum Deployer<'a> {
     },
 }
 
-impl<'a> Deployer<'a> {
-    pub fn of(kind: Kind, meta: &'a Meta) -> Option<Self> {
+impl<'a> Ownership<'a> {
+    pub fn operator_of(meta: &'a Meta) -> Option<Self> {
+        meta.controller().map(|owner| Self::Operator { kind: &owner.kind, name: &owner.name })
+    }
+
+    /// Argo CD, Flux or Helm.
+    pub fn deployer_of(kind: Kind, meta: &'a Meta) -> Option<Self> {
         let instance = meta.label(INSTANCE_LABEL);
         let flux = |controller: &str| {
             let label = |part| meta.label(&format!("{controller}.toolkit.fluxcd.io/{part}"));
@@ -85,9 +98,9 @@ impl<'a> Deployer<'a> {
         }
     }
 
-    /// Whether it acts by itself, where Helm waits for someone to run it.
+    /// Whether it reconciles the object from Git, without anyone running a command.
     pub fn is_gitops(self) -> bool {
-        !matches!(self, Self::Helm { .. })
+        !matches!(self, Self::Helm { .. } | Self::Operator { .. })
     }
 }
 
@@ -100,9 +113,10 @@ fn tracking_id(kind: Kind, meta: &Meta) -> Option<&str> {
     (object == own).then_some(application)
 }
 
-impl fmt::Display for Deployer<'_> {
+impl fmt::Display for Ownership<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Operator { kind, name } => write!(f, "{}/{name}", kind.to_lowercase()),
             Self::ArgoCd { application: Some(name) }
             | Self::PerhapsArgoCd { application: name } => {
                 write!(f, "Argo CD application {name}")
@@ -124,9 +138,9 @@ mod tests {
     use crate::objects::parse;
 
     #[track_caller]
-    fn assert_deployer(mut metadata: Value, expected: Option<Deployer>) {
+    fn assert_deployer(mut metadata: Value, expected: Option<Ownership>) {
         (metadata["name"], metadata["namespace"]) = ("web".into(), "shop".into());
-        assert_eq!(Deployer::of(Kind::Deployment, &parse(&metadata).unwrap()), expected);
+        assert_eq!(Ownership::deployer_of(Kind::Deployment, &parse(&metadata).unwrap()), expected);
     }
 
     #[test]
@@ -135,23 +149,23 @@ mod tests {
         let by = |manager| json!({"labels": labels, "managedFields": [{"manager": manager}]});
         assert_deployer(
             by("argocd-controller"),
-            Some(Deployer::ArgoCd { application: Some("shop") }),
+            Some(Ownership::ArgoCd { application: Some("shop") }),
         );
-        assert_deployer(by("kubectl"), Some(Deployer::Helm { release: Some("shop") }));
+        assert_deployer(by("kubectl"), Some(Ownership::Helm { release: Some("shop") }));
         assert_deployer(
             json!({"labels": labels}),
-            Some(Deployer::PerhapsArgoCd { application: "shop" }),
+            Some(Ownership::PerhapsArgoCd { application: "shop" }),
         );
         assert_deployer(
             json!({"labels": labels, "annotations": {"meta.helm.sh/release-name": "shop"}}),
-            Some(Deployer::Helm { release: Some("shop") }),
+            Some(Ownership::Helm { release: Some("shop") }),
         );
     }
 
     #[test]
     fn a_tracking_id_counts_only_on_the_object_that_it_names() {
         let with = |id| json!({"annotations": {"argocd.argoproj.io/tracking-id": id}});
-        let own = Deployer::ArgoCd { application: Some("store") };
+        let own = Ownership::ArgoCd { application: Some("store") };
         assert_deployer(with("store:apps/Deployment:shop/web"), Some(own));
         assert_deployer(with("store:example.com/Shop:shop/web"), None);
     }

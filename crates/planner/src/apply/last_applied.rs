@@ -1,4 +1,5 @@
-//! What an object's author wrote last time, as opposed to what servers and controllers added.
+//! Reconstructs the last applied manifest of a live object, from kubectl's annotation, from
+//! managedFields or, with neither, from the object itself.
 //!
 //! A field that a manifest lacks is a difference only if an earlier manifest had it.
 
@@ -6,8 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use refit_model::redact::LAST_APPLIED;
 use serde_json::{Map, Value, json};
 
-/// Fields that the API server fills in. Where the only evidence is the live object, these say
-/// nothing about its author.
+/// Fields that the API server defaults. Their presence does not show that a manifest set them.
 const DEFAULTED: &[&str] = &[
     "apiGroup",
     "apiVersion",
@@ -39,8 +39,8 @@ const DEFAULTED: &[&str] = &[
     "volumeMode",
 ];
 
-/// Parts that are all their author's, for objects that carry no record of who wrote what.
-const AUTHORED_PARTS: [&str; 6] =
+/// Parts that only manifests set, for objects with neither the annotation nor an Apply manager.
+const MANIFEST_ONLY_PARTS: [&str; 6] =
     ["/spec/template/spec", "/spec/ports", "/data", "/binaryData", "/rules", "/subjects"];
 
 /// A manifest reduced to what applying it would set.
@@ -75,6 +75,7 @@ fn is_bookkeeping(key: &str) -> bool {
         || key.starts_with("argocd.argoproj.io/")
 }
 
+/// What the last apply set in `live`.
 pub(super) fn previous(manifest: &Value, live: &Value) -> Value {
     let metadata = &live["metadata"];
     let last_applied = metadata["annotations"][LAST_APPLIED].as_str();
@@ -86,7 +87,7 @@ pub(super) fn previous(manifest: &Value, live: &Value) -> Value {
         managers.filter(|entry| entry["operation"] == "Apply" && entry["subresource"].is_null());
     let mut previous = match appliers.max_by_key(|entry| entry["fieldsV1"].to_string().len()) {
         Some(author) => owned(live, &author["fieldsV1"]),
-        None => authored_parts(manifest, live),
+        None => manifest_only_parts(manifest, live),
     };
     // Deployment tools put labels and annotations of their own here.
     previous.get_mut("metadata").map(Value::take);
@@ -94,10 +95,10 @@ pub(super) fn previous(manifest: &Value, live: &Value) -> Value {
     previous
 }
 
-fn authored_parts(manifest: &Value, live: &Value) -> Value {
+fn manifest_only_parts(manifest: &Value, live: &Value) -> Value {
     let wanted = normalised(manifest);
     let mut parts = json!({});
-    for pointer in AUTHORED_PARTS {
+    for pointer in MANIFEST_ONLY_PARTS {
         if let (Some(_), Some(part)) =
             (wanted.pointer(pointer).filter(|part| **part != json!([])), live.pointer(pointer))
         {

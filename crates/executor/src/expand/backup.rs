@@ -1,7 +1,7 @@
-//! Turns live objects back into manifests. They are handled as raw JSON, so no field is lost.
+//! Backs up an object before it is deleted, and recreates it. Backups are raw JSON, so no field is lost.
 //!
 //! A manifest may hold passwords in its environment, commands and annotations. So the journal gets
-//! a redacted one, and the whole one is kept in a Secret for as long as its object is away.
+//! a redacted one, and the whole one is kept in a Secret until the object has been recreated.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use refit_client::{Api, ApiError, Patch, ResourcePath};
@@ -32,7 +32,7 @@ pub(super) fn manifest_of(live: &Value) -> Value {
     manifest
 }
 
-/// A node that the scheduler chose is left to it again: by then it may be full or cordoned.
+/// Drops a `nodeName` that the scheduler chose, because that node may be full or cordoned by then.
 pub(super) fn pod_manifest_of(live: &Value) -> Value {
     let mut manifest = manifest_of(live);
     let mut managers = live["metadata"]["managedFields"].as_array().into_iter().flatten();
@@ -55,7 +55,7 @@ pub(super) fn redacted(manifest: &Value) -> Value {
     manifest
 }
 
-/// An operation has one object away at a time, so one Secret does.
+/// An operation deletes one object at a time, so it needs only one Secret.
 pub(super) fn secret_name(context: &Context<'_>) -> String {
     format!("refit-{}", context.id)
 }
@@ -68,9 +68,9 @@ pub(super) async fn store(context: &Context<'_>, manifest: &Value) -> Result<(),
         "metadata": {"name": name, "ownerReferences": [context.journal_as_owner()]},
         "data": {SECRET_KEY: BASE64_STANDARD.encode(manifest.to_string())},
     });
-    let address = context.one(Kind::Secret, &name);
+    let path = context.one(Kind::Secret, &name);
     poll_until(async || {
-        context.patch(address.clone(), Patch::Apply, secret.clone()).await.map(|_| Some(()))
+        context.patch(path.clone(), Patch::Apply, secret.clone()).await.map(|_| Some(()))
     })
     .await
 }
@@ -91,9 +91,8 @@ pub(super) async fn load(context: &Context<'_>, in_journal: &Value) -> Result<Va
 }
 
 pub(super) async fn discard(context: &Context<'_>) -> Result<(), Failure> {
-    let address = context.one(Kind::Secret, &secret_name(context));
-    match poll_until(async || context.delete_with(address.clone(), json!({})).await.map(Some)).await
-    {
+    let path = context.one(Kind::Secret, &secret_name(context));
+    match poll_until(async || context.delete_with(path.clone(), json!({})).await.map(Some)).await {
         Err(Failure::Api(error)) if error.is_forbidden() => {
             context
                 .note(format!("its Secret, if it has one, stays until its journal goes: {error}"));
@@ -104,16 +103,20 @@ pub(super) async fn discard(context: &Context<'_>) -> Result<(), Failure> {
 }
 
 /// Has the server validate and admit the manifest while the original still exists.
-pub(super) async fn rehearse(api: &Api, kind: Kind, manifest: &Value) -> Result<(), ApiError> {
-    let address = ResourcePath::all(kind, Some(&ObjectRef::of(manifest).namespace)).dry_run();
-    match api.create(address, manifest).await {
-        // Both come last, and only because the original is still there.
+pub(super) async fn dry_run_create(
+    api: &Api,
+    kind: Kind,
+    manifest: &Value,
+) -> Result<(), ApiError> {
+    let path = ResourcePath::all(kind, Some(&ObjectRef::of(manifest).namespace)).dry_run();
+    match api.create(path, manifest).await {
+        // These checks run after validation, and fail only because the original still exists.
         Err(error) if error.is_conflict() || error.is_over_quota() => Ok(()),
         reply => reply.map(drop),
     }
 }
 
-/// An object that already has the name will do.
+/// Succeeds also if an object of this name exists already.
 pub(super) async fn create(
     context: &Context<'_>,
     kind: Kind,

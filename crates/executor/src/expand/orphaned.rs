@@ -1,4 +1,6 @@
-//! What a StatefulSet leaves behind while it is away: kept from being pruned, and counted afterwards.
+//! The pods, claims and other objects that have no owner while their StatefulSet is deleted.
+//!
+//! They are annotated so that Argo CD and Flux do not prune them, and checked for losses afterwards.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,8 +8,8 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_client::{AT_ONCE, Patch, ResourcePath, forbidden_as_empty};
 use refit_model::Kind;
-use refit_model::expand::{Dependent, SetCopy};
-use refit_model::objects::{Deployer, INSTANCE_LABEL, Meta, PersistentVolumeClaim, Pod, Workload};
+use refit_model::expand::{Dependent, StatefulSetBackup};
+use refit_model::objects::{INSTANCE_LABEL, Meta, Ownership, PersistentVolumeClaim, Pod, Workload};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -21,7 +23,7 @@ use crate::{managers, prune};
 /// one to a claim, or the reverse.
 const WATCH_LAG: Duration = Duration::from_secs(2);
 
-pub(super) struct Orphans<'a> {
+pub(super) struct OrphanedObjects<'a> {
     context: &'a Context<'a>,
     set: &'a Workload,
     pub claims: Vec<PersistentVolumeClaim>,
@@ -30,7 +32,7 @@ pub(super) struct Orphans<'a> {
     others: Vec<(ResourcePath, Meta)>,
 }
 
-impl<'a> Orphans<'a> {
+impl<'a> OrphanedObjects<'a> {
     /// Pods and revisions are found by the selector, as they may have no owner at the moment.
     pub(super) async fn list(
         context: &'a Context<'a>,
@@ -53,9 +55,9 @@ impl<'a> Orphans<'a> {
         let mut others: Vec<_> =
             revisions.map(|meta| (ResourcePath::at(kind, &meta), meta)).collect();
         for dependent in dependents {
-            let address = dependents::address(context, dependent);
-            let found = forbidden_as_empty(context.api.get_if_exists::<Object>(&address).await)?;
-            others.extend(found.map(|found| (address, found.metadata)));
+            let path = dependents::path(context, dependent);
+            let found = forbidden_as_empty(context.api.get_if_exists::<Object>(&path).await)?;
+            others.extend(found.map(|found| (path, found.metadata)));
         }
         Ok(Self { context, set, claims, pods, others })
     }
@@ -67,7 +69,7 @@ impl<'a> Orphans<'a> {
 
     fn all(&self) -> impl Iterator<Item = (ResourcePath, &Meta)> {
         let own = self.pods_and_claims().map(|(kind, meta)| (ResourcePath::at(kind, meta), meta));
-        own.chain(self.others.iter().map(|(address, meta)| (address.clone(), meta)))
+        own.chain(self.others.iter().map(|(path, meta)| (path.clone(), meta)))
     }
 
     pub(super) fn uids(&self) -> BTreeMap<String, String> {
@@ -76,7 +78,7 @@ impl<'a> Orphans<'a> {
     }
 
     /// The pods and claims of the `copy` that have since been deleted or replaced.
-    pub(super) fn lost_since(&self, copy: &SetCopy) -> Vec<String> {
+    pub(super) fn lost_since(&self, copy: &StatefulSetBackup) -> Vec<String> {
         let (now, stopped) = (self.uids(), restart::stopped_pod(self.context));
         let is_lost = |(name, uid): &(&String, &String)| {
             now.get(*name) != Some(uid) && stopped.as_ref() != Some(uid)
@@ -86,7 +88,8 @@ impl<'a> Orphans<'a> {
 
     fn may_be_pruned(&self, object: &Meta) -> bool {
         object.label(INSTANCE_LABEL).is_some()
-            || Deployer::of(self.set.kind, &self.set.metadata).is_some_and(Deployer::is_gitops)
+            || Ownership::deployer_of(self.set.kind, &self.set.metadata)
+                .is_some_and(Ownership::is_gitops)
     }
 
     pub(super) fn is_protected(&self) -> bool {
@@ -97,8 +100,8 @@ impl<'a> Orphans<'a> {
     pub(super) async fn protect(&self) -> Result<bool, Failure> {
         let exposed =
             self.all().filter(|(_, meta)| self.may_be_pruned(meta) && !prune::is_protected(meta));
-        let writes = stream::iter(exposed).map(async |(address, meta)| {
-            match self.annotate(address, meta, prune::protect(meta)).await {
+        let writes = stream::iter(exposed).map(async |(path, meta)| {
+            match self.annotate(path, meta, prune::protect(meta)).await {
                 // The built-in roles may not write revisions, and the controller makes the current one again.
                 Err(Failure::Api(error)) if error.is_forbidden() && !self.is_pod_or_claim(meta) => {
                     self.context.note(format!("{} was not kept from pruning: {error}", meta.name));
@@ -119,16 +122,16 @@ impl<'a> Orphans<'a> {
         if self.is_protected() {
             sleep(WATCH_LAG).await;
         }
-        // An earlier run may have taken the marks off an object, and died before it disowned it.
+        // An earlier run may have removed the annotations, and died before it removed its field manager.
         let written =
             self.all().filter(|(_, meta)| self.may_be_pruned(meta) || prune::is_protected(meta));
-        let writes = stream::iter(written).map(async |(address, meta)| {
+        let writes = stream::iter(written).map(async |(path, meta)| {
             if let Some(annotations) = prune::unprotect(meta) {
-                self.annotate(address.clone(), meta, annotations).await?;
+                self.annotate(path.clone(), meta, annotations).await?;
             }
-            match managers::remove_field_manager(self.context, &address).await {
+            match managers::remove_field_manager(self.context, &path).await {
                 Err(Failure::Api(error)) if error.is_forbidden() => Ok(()),
-                disowned => disowned,
+                result => result,
             }
         });
         writes.buffer_unordered(AT_ONCE).try_collect().await
@@ -140,13 +143,13 @@ impl<'a> Orphans<'a> {
 
     async fn annotate(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
         meta: &Meta,
         annotations: Value,
     ) -> Result<(), Failure> {
         let patch = json!({"metadata": {"uid": meta.uid, "annotations": annotations}});
         poll_until(async || {
-            match self.context.patch_existing(address.clone(), Patch::Merge, patch.clone()).await {
+            match self.context.patch_existing(path.clone(), Patch::Merge, patch.clone()).await {
                 // Another object has the name by now.
                 Err(Failure::Api(error))
                     if error.is_invalid() && error.to_string().contains("uid") =>

@@ -1,31 +1,31 @@
-//! The checks on a StatefulSet and its templates, and on who else writes the requested object.
+//! Checks a StatefulSet and its claim templates, and whether another tool owns the requested object.
 
 use refit_model::Code;
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::HOLD_ANNOTATION;
 use refit_model::snapshot::Snapshot;
 
-use super::subject::{Subject, set_of};
+use super::expansion::{Expansion, stateful_set_of};
 use super::{Options, claim_rules, limits};
 use crate::ownership;
 
 pub(super) fn check(
     snapshot: &Snapshot,
-    subject: &Subject,
+    expansion: &Expansion,
     options: Options,
     findings: &mut Findings,
 ) {
-    let object = &subject.object;
-    for (template, size) in &subject.templates {
+    let object = &expansion.object;
+    for (template, size) in &expansion.templates {
         if *size < template.requested() {
             let holder = format!("claim template {} asks for", template.metadata.name);
             let shrink = claim_rules::shrink(object.clone(), &holder, template.requested(), *size);
             findings.blockers.push(shrink);
         }
     }
-    for (template, size) in subject.stale_templates() {
+    for (template, size) in expansion.stale_templates() {
         limits::check_range(snapshot, object, size, findings);
-        if subject.claims.is_empty() {
+        if expansion.claims.is_empty() {
             findings.blockers.extend(claim_rules::jump(
                 object,
                 template.requested(),
@@ -34,32 +34,32 @@ pub(super) fn check(
             ));
         }
     }
-    if !subject.has_work() {
+    if !expansion.has_work() {
         return;
     }
-    if subject.set.is_none() {
-        return check_single_claim(snapshot, subject, findings);
+    if expansion.set.is_none() {
+        return check_single_claim(snapshot, expansion, findings);
     }
-    findings.blockers.extend(ownership::operator(object, subject.metadata));
-    if subject.metadata.is_terminating() {
+    findings.blockers.extend(ownership::operator(object, expansion.metadata));
+    if expansion.metadata.is_terminating() {
         findings
             .blockers
-            .push(subject.finding(Code::Terminating, "it is being deleted").fix("leave it out"));
+            .push(expansion.finding(Code::Terminating, "it is being deleted").fix("leave it out"));
     }
-    if let Some(id) = subject.metadata.annotation(HOLD_ANNOTATION) {
+    if let Some(id) = expansion.metadata.annotation(HOLD_ANNOTATION) {
         findings.blockers.push(Finding::busy(object.clone(), id));
     }
-    if subject.stale_templates().next().is_some() {
+    if expansion.stale_templates().next().is_some() {
         let consequence = "fails on the old claim template, or puts it back while the set is away";
-        findings.warnings.extend(ownership::deployer(object, subject.metadata, consequence));
+        findings.warnings.extend(ownership::deployer(object, expansion.metadata, consequence));
     }
 }
 
-fn check_single_claim(snapshot: &Snapshot, subject: &Subject, findings: &mut Findings) {
-    for growth in subject.short_claims() {
-        let Some(set) = set_of(snapshot, growth.claim) else {
+fn check_single_claim(snapshot: &Snapshot, expansion: &Expansion, findings: &mut Findings) {
+    for growth in expansion.undersized_claims() {
+        let Some(set) = stateful_set_of(snapshot, growth.claim) else {
             let consequence = "fails, as a claim cannot go back to the old size";
-            let deployer = ownership::deployer(&subject.object, subject.metadata, consequence);
+            let deployer = ownership::deployer(&expansion.object, expansion.metadata, consequence);
             findings.warnings.extend(deployer);
             continue;
         };
@@ -68,7 +68,7 @@ fn check_single_claim(snapshot: &Snapshot, subject: &Subject, findings: &mut Fin
             let message =
                 format!("the other and future claims of {} stay at {stale}", set.object());
             let fix = format!("to grow them all, expand {}", set.object());
-            findings.warnings.push(subject.finding(Code::TemplateStays, message).fix(fix));
+            findings.warnings.push(expansion.finding(Code::TemplateStays, message).fix(fix));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One requested object, with each of its claims and templates beside the size that it is to have.
+//! A requested claim or StatefulSet, resolved to its claims, its templates and their new sizes.
 
 use refit_model::expand::Progress;
 use refit_model::objects::{Meta, PersistentVolumeClaim, Pod, Workload};
@@ -8,7 +8,7 @@ use refit_model::{Code, Kind, ObjectRef, Quantity};
 
 use super::Request;
 
-pub(super) struct Subject<'a> {
+pub(super) struct Expansion<'a> {
     pub object: ObjectRef,
     pub metadata: &'a Meta,
     /// `None` for a single claim.
@@ -20,7 +20,7 @@ pub(super) struct Subject<'a> {
 pub(super) struct ClaimGrowth<'a> {
     pub claim: &'a PersistentVolumeClaim,
     pub size: Quantity,
-    /// Those that mount it.
+    /// The pods that mount the claim.
     pub pods: Vec<&'a Pod>,
 }
 
@@ -37,14 +37,14 @@ pub(super) fn claims_of<'a>(
 }
 
 /// The StatefulSet that the claim belongs to.
-pub(super) fn set_of<'a>(
+pub(super) fn stateful_set_of<'a>(
     snapshot: &'a Snapshot,
     claim: &PersistentVolumeClaim,
 ) -> Option<&'a Workload> {
     snapshot.workloads.iter().find(|workload| workload.template_of(claim).is_some())
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Expansion<'a> {
     pub(super) fn find(snapshot: &'a Snapshot, request: &Request) -> Option<Self> {
         let (object, sizes) = (request.target.object(), &request.sizes);
         let growth = |claim: &'a PersistentVolumeClaim, size| ClaimGrowth {
@@ -76,12 +76,12 @@ impl<'a> Subject<'a> {
         self.templates.iter().copied().filter(|(template, size)| template.requested() < *size)
     }
 
-    pub(super) fn short_claims(&self) -> impl Iterator<Item = &ClaimGrowth<'a>> {
-        self.claims.iter().filter(|growth| growth.is_short())
+    pub(super) fn undersized_claims(&self) -> impl Iterator<Item = &ClaimGrowth<'a>> {
+        self.claims.iter().filter(|growth| growth.is_undersized())
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.stale_templates().next().is_some() || self.short_claims().next().is_some()
+        self.stale_templates().next().is_some() || self.undersized_claims().next().is_some()
     }
 
     pub(super) fn finding(&self, code: Code, message: impl Into<String>) -> Finding {
@@ -90,18 +90,17 @@ impl<'a> Subject<'a> {
 }
 
 impl ClaimGrowth<'_> {
-    /// Its capacity is under the size.
-    pub(super) fn is_short(&self) -> bool {
+    pub(super) fn is_undersized(&self) -> bool {
         self.claim.capacity() < self.size
     }
 
-    /// Of the request that it has now.
+    /// Progress towards the claim's current request, not towards the new size.
     pub(super) fn progress(&self) -> Progress {
         Progress::of(self.claim, self.claim.requested())
     }
 
     pub(super) fn changes_request(&self) -> bool {
-        self.is_short() && self.size != self.claim.requested()
+        self.is_undersized() && self.size != self.claim.requested()
     }
 
     pub(super) fn finding(&self, code: Code, message: impl Into<String>) -> Finding {
