@@ -48,7 +48,7 @@ pub(crate) fn unified(name: &str, old: &str, new: &str) -> String {
     if hunks.is_empty() { hunks } else { format!("--- {name}\n+++ {name}\n{hunks}") }
 }
 
-/// Of lines that are deleted, only those that open and close a resource.
+/// Elides deleted lines, except those that open and close a Terraform resource.
 fn outline(lines: &[&str]) -> Vec<String> {
     let shown = |line: &&str| {
         if FRAMES_A_BLOCK.is_match(line.as_bytes()) {
@@ -93,7 +93,7 @@ fn tokens(text: &str) -> Vec<&str> {
     tokens
 }
 
-/// Unchanged text as it is if it has only keys and amounts, and otherwise the key that it ends with.
+/// Keeps unchanged text that has only keys and amounts. Other text is elided up to its last key.
 fn without_values(text: &str) -> String {
     if HAS_NO_VALUE.is_match(text.as_bytes()) {
         return text.to_owned();

@@ -1,11 +1,23 @@
-//! Text to objects: JSON or YAML, one document or many, with lists unwrapped.
+//! Parses JSON or YAML, of one document or many, into objects. Lists are unwrapped.
 
 use serde_json::Value;
 
-use crate::source::Source;
-use crate::{Error, limits, yaml};
+use crate::Error;
+use crate::source::{Source, line_at};
+use crate::yaml::{self, Node};
 
-pub(crate) fn objects(source: &Source) -> Result<Vec<Value>, Error> {
+pub(crate) type Objects = Box<dyn Iterator<Item = Value>>;
+
+/// Standard input has no file name, so the text decides. YAML in flow style also opens with a
+/// bracket, but does not quote its first key, and only YAML separates documents with `---`.
+pub(crate) fn is_json(text: &str) -> bool {
+    let text = text.trim_start();
+    text.starts_with(['{', '['])
+        && text.trim_start_matches(['{', '[', ' ', '\t', '\r', '\n']).starts_with('"')
+        && !text.contains("\n---")
+}
+
+pub(crate) fn objects(source: &Source) -> Result<Objects, Error> {
     let documents = documents(source).map_err(|error| {
         if source.text.contains("==== START logs for container") {
             let message = "this is what `kubectl cluster-info dump` prints, with logs among the objects; \
@@ -15,55 +27,50 @@ pub(crate) fn objects(source: &Source) -> Result<Vec<Value>, Error> {
             error
         }
     })?;
-    Ok(documents.into_iter().flat_map(objects_in).collect())
+    Ok(Box::new(documents.flat_map(objects_in)))
 }
 
-/// `part` is one JSON value, and a slice of the source's text.
-pub(crate) fn objects_in_part(source: &Source, part: &str) -> Result<Vec<Value>, Error> {
-    serde_json::from_str(part).map(objects_in).map_err(|error| {
-        let before = &source.text[..part.as_ptr().addr() - source.text.as_ptr().addr()];
-        source.error(Some(before.matches('\n').count() + error.line()), json_problem(&error))
+/// `item` is one JSON value, and a slice of the source's text.
+pub(crate) fn objects_in_item(source: &Source, item: &str) -> Result<Vec<Value>, Error> {
+    serde_json::from_str(item).map(objects_in).map_err(|error| {
+        let line = line_at(&source.text, item.as_ptr().addr() - source.text.as_ptr().addr());
+        source.error(
+            Some(line),
+            format!("this is not valid JSON: {error} of the item that starts here"),
+        )
     })
-}
-
-fn json_problem(error: &serde_json::Error) -> String {
-    let message = error.to_string();
-    match message.rsplit_once(" at line ").map_or(&*message, |(text, _)| text) {
-        "recursion limit exceeded" => limits::too_deep(),
-        why => format!("this is not valid JSON: {why}"),
-    }
 }
 
 fn objects_in(mut document: Value) -> Vec<Value> {
     let mut objects = Vec::new();
-    tidy(&mut document);
+    normalize(&mut document);
     unwrap_lists(document, &mut objects);
     objects
 }
 
-fn documents(source: &Source) -> Result<Vec<Value>, Error> {
-    let start = source.text.trim_start();
-    if !start.starts_with(['{', '[']) {
-        return yaml::documents(source);
+fn documents(source: &Source) -> Result<Objects, Error> {
+    if is_json(&source.text) {
+        let stream = serde_json::Deserializer::from_str(&source.text).into_iter();
+        let documents: Vec<Value> = stream.collect::<Result<_, _>>().map_err(|error| {
+            source.error(Some(error.line()), format!("this is not valid JSON: {error}"))
+        })?;
+        return Ok(Box::new(documents.into_iter()));
     }
-    let json: Result<Vec<Value>, _> =
-        serde_json::Deserializer::from_str(&source.text).into_iter().collect();
-    // YAML in flow style starts like JSON, and only the first key's quotes tell them apart.
-    json.or_else(|error| match yaml::documents(source) {
-        Err(_) if start[1..].trim_start().starts_with('"') => {
-            Err(source.error(Some(error.line()), json_problem(&error)))
-        }
-        flow => flow,
-    })
+    // A `List` may be a whole cluster, so its items are converted one at a time.
+    let split = |mut document: Node| {
+        let is_list = document.text_at(&["kind"]) == Some("List");
+        is_list.then(|| document.take_items()).flatten().unwrap_or_else(|| vec![document])
+    };
+    Ok(Box::new(yaml::parse(source)?.into_iter().flat_map(split).map(Node::into_value)))
 }
 
 /// To Kubernetes, `resources:` with nothing after it is the same as no `resources`, and kubectl
 /// reads `3.0` as `3`.
-fn tidy(value: &mut Value) {
+fn normalize(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Array(items) => items.iter_mut().for_each(normalize),
         Value::Object(map) => map.retain(|_, child| {
-            tidy(child);
+            normalize(child);
             !child.is_null()
         }),
         Value::Number(number) if number.is_f64() => {

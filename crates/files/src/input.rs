@@ -1,4 +1,4 @@
-//! Reads users' files into checked objects.
+//! Reads snapshots, manifests and configuration files, and checks that they hold Kubernetes objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,8 @@ use refit_model::{Kind, ObjectRef, Version, words};
 use serde_json::Value;
 
 use crate::source::{Source, files_in, name_of};
-use crate::{Error, documents, large, outline, validation};
+use crate::validation::{self, Invalid};
+use crate::{Error, documents, locate, pod_list};
 
 /// A snapshot, from `refit snapshot` or `kubectl get -o json|yaml`. Of two copies of an object, the
 /// first counts.
@@ -21,16 +22,17 @@ pub fn read_snapshot(path: &Path) -> Result<Snapshot, Error> {
     Ok(snapshot)
 }
 
-/// As [`read_snapshot`], but each pod is handed over as it is read, copies too, and not kept.
+/// As [`read_snapshot`], but passes each pod to `take_pod` and does not keep it. Duplicate pods are
+/// passed too.
 pub fn read_snapshot_with(path: &Path, mut take_pod: impl FnMut(Pod)) -> Result<Snapshot, Error> {
     let (mut snapshot, mut seen) = (empty_snapshot(path), BTreeSet::new());
     for_each_item(path, true, true, |_, item| {
         let pod = match item {
             Item::Pod(pod) => *pod,
-            Item::Object(object) => match in_a_namespace(object) {
-                pod if Kind::of(&pod) == Some(Kind::Pod) => parse(&pod)?,
+            Item::Object(object) => match with_default_namespace(object) {
+                pod if Kind::of(&pod) == Some(Kind::Pod) => parse(&pod).map_err(Invalid::shape)?,
                 other if seen.insert((Kind::of(&other), ObjectRef::of(&other))) => {
-                    return snapshot.add(&other);
+                    return snapshot.add(&other).map_err(Invalid::shape);
                 }
                 _ => return Ok(()),
             },
@@ -42,16 +44,16 @@ pub fn read_snapshot_with(path: &Path, mut take_pod: impl FnMut(Pod)) -> Result<
     Ok(snapshot)
 }
 
-/// A snapshot, and each of its objects whole.
+/// A snapshot, and the raw JSON of each of its objects.
 pub fn read_objects(path: &Path) -> Result<(Snapshot, BTreeMap<ObjectRef, Value>), Error> {
     let (mut snapshot, mut objects) = (empty_snapshot(path), BTreeMap::new());
     for_each_item(path, true, false, |_, item| {
         let Item::Object(object) = item else { return Ok(()) };
-        let object = in_a_namespace(object);
+        let object = with_default_namespace(object);
         if let std::collections::btree_map::Entry::Vacant(slot) =
             objects.entry(ObjectRef::of(&object))
         {
-            snapshot.add(&object)?;
+            snapshot.add(&object).map_err(Invalid::shape)?;
             slot.insert(object);
         }
         Ok(())
@@ -68,11 +70,11 @@ pub struct Manifests {
 }
 
 impl Manifests {
-    /// An unknown field is bad input, unless the cluster is newer than refit. Then it is returned.
+    /// An unknown field is bad input. If the cluster is newer than refit, it is returned as a warning.
     pub fn check_fields(&mut self, cluster: Option<Version>) -> Result<Option<Error>, Error> {
         match self.unknown_field.take() {
             Some(error) if cluster.is_none_or(|version| version <= Version::V1_37) => Err(error),
-            doubt => Ok(doubt),
+            warning => Ok(warning),
         }
     }
 }
@@ -83,7 +85,7 @@ pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, E
     for path in paths {
         for_each_item(path, recursive, false, |source, item| {
             let Item::Object(manifest) = item else { return Ok(()) };
-            Snapshot::default().add(&manifest)?;
+            Snapshot::default().add(&manifest).map_err(Invalid::shape)?;
             let (object, objects) = (ObjectRef::of(&manifest), &mut manifests.objects);
             if let Some(problem) = validation::validate(&manifest)? {
                 manifests.unknown_field.get_or_insert_with(|| error_in(source, &object, &problem));
@@ -95,7 +97,7 @@ pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, E
             );
             match objects.get(*positions.entry(key).or_insert(objects.len())) {
                 Some(earlier) if *earlier != manifest => {
-                    return Err("it is given twice, differently; keep one".to_owned());
+                    return Err(Invalid::GivenTwice);
                 }
                 Some(_) => {}
                 None => objects.push(manifest),
@@ -109,13 +111,14 @@ pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, E
 /// A file of one document that need not be an object with a name, such as a component's settings.
 pub fn read_document(path: &Path) -> Result<Value, Error> {
     let source = Source::read(path)?;
-    let documents: Result<[Value; 1], _> = documents::objects(&source)?.try_into();
+    let documents: Result<[Value; 1], _> =
+        documents::objects(&source)?.collect::<Vec<_>>().try_into();
     documents
         .map(|[only]| only)
         .map_err(|found| source.error(None, format!("holds {} documents; give one", found.len())))
 }
 
-fn in_a_namespace(mut object: Value) -> Value {
+fn with_default_namespace(mut object: Value) -> Value {
     if Kind::of(&object).is_some_and(Kind::is_namespaced)
         && object["metadata"]["namespace"].as_str().is_none_or(str::is_empty)
     {
@@ -145,16 +148,19 @@ fn empty_snapshot(path: &Path) -> Snapshot {
     snapshot
 }
 
-fn error_in(source: &Source, object: &ObjectRef, problem: &str) -> Error {
-    source.error(outline::line_of(&source.text, object, problem), format!("{object}: {problem}"))
+fn error_in(source: &Source, object: &ObjectRef, problem: &Invalid) -> Error {
+    source.error(
+        locate::line_of(source, object, &problem.to_string()),
+        format!("{object}: {problem}"),
+    )
 }
 
-/// Only with `typed_pods` does a pod come as anything but an object.
+/// With `typed_pods`, the pods of a JSON `List` come as [`Item::Pod`].
 fn for_each_item(
     path: &Path,
     recursive: bool,
     typed_pods: bool,
-    mut take: impl FnMut(&Source, Item) -> Result<(), String>,
+    mut take: impl FnMut(&Source, Item) -> Result<(), Invalid>,
 ) -> Result<(), Error> {
     let mut is_empty = true;
     for file in files_in(path, recursive)? {
@@ -168,7 +174,7 @@ fn for_each_item(
             };
             take(&source, item).map_err(|problem| match named {
                 Some(named) => error_in(&source, &named, &problem),
-                None => source.error(outline::line_of_nth(&source.text, index), problem),
+                None => source.error(locate::line_of_nth(&source, index), problem),
             })?;
         }
     }
@@ -181,12 +187,13 @@ fn for_each_item(
 type Items<'a> = Box<dyn Iterator<Item = Result<Item, Error>> + 'a>;
 
 fn items(source: &Source, typed_pods: bool) -> Result<Items<'_>, Error> {
-    let Some(texts) = typed_pods.then(|| large::items(&source.text)).flatten() else {
-        return Ok(Box::new(documents::objects(source)?.into_iter().map(Item::Object).map(Ok)));
+    let is_wanted = typed_pods && documents::is_json(&source.text);
+    let Some(texts) = is_wanted.then(|| pod_list::items(&source.text)).flatten() else {
+        return Ok(Box::new(documents::objects(source)?.map(Item::Object).map(Ok)));
     };
-    Ok(Box::new(texts.into_iter().flat_map(|text| match large::as_pod(text) {
+    Ok(Box::new(texts.into_iter().flat_map(|text| match pod_list::as_pod(text) {
         Some(pod) => vec![Ok(Item::Pod(Box::new(pod)))],
-        None => match documents::objects_in_part(source, text) {
+        None => match documents::objects_in_item(source, text) {
             Ok(objects) => objects.into_iter().map(Item::Object).map(Ok).collect(),
             Err(error) => vec![Err(error)],
         },
@@ -203,7 +210,7 @@ fn identify(source: &Source, index: usize, object: &Value) -> Result<ObjectRef, 
     }
     if let Some(meant) = misspelt_kind(object) {
         let message = format!("there is no kind {}; did you mean {meant}?", object["kind"]);
-        return Err(source.error(outline::line_of_nth(&source.text, index), message));
+        return Err(source.error(locate::line_of_nth(source, index), message));
     }
     let metadata = &object["metadata"];
     let name = metadata.get("name").or(metadata.get("generateName")).unwrap_or(&Value::Null);
@@ -213,13 +220,13 @@ fn identify(source: &Source, index: usize, object: &Value) -> Result<ObjectRef, 
         Some((field, _)) if !Info::describes(object) => {
             let message =
                 format!("object {} has no {field}, so it is not a Kubernetes object", index + 1);
-            Err(source.error(outline::line_of_nth(&source.text, index), message))
+            Err(source.error(locate::line_of_nth(source, index), message))
         }
         _ => Ok(ObjectRef::of(object)),
     }
 }
 
-/// Any other kind that refit does not know is passed over, so a slip would go unnoticed.
+/// Unknown kinds are skipped, so a typo in a known one would otherwise go unnoticed.
 fn misspelt_kind(object: &Value) -> Option<Kind> {
     let typed = object["kind"].as_str().filter(|_| Kind::of(object).is_none())?;
     let near = Kind::ALL.iter().copied().filter(|kind| words::is_one_slip_from(typed, kind.name()));

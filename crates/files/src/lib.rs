@@ -1,24 +1,25 @@
-//! Reads snapshots and manifests as kubectl would, and edits YAML and Terraform without
-//! disturbing a byte.
+//! Reads snapshots and manifests as kubectl would, and edits manifests and Terraform in place.
+//!
+//! An edit replaces only the bytes of the values that change, and is verified by parsing it again.
 
 mod diff;
 mod documents;
-mod draft;
-mod edit;
-mod encoding;
+mod edited_file;
 mod input;
-mod large;
 mod limits;
-mod outline;
+mod locate;
+mod manifest;
+mod pod_list;
 mod source;
+mod splice;
 pub mod terraform;
 mod validation;
 mod yaml;
 
-pub use edit::ManifestEdit;
 pub use input::{
     Manifests, read_document, read_manifests, read_objects, read_snapshot, read_snapshot_with,
 };
+pub use manifest::ManifestEdit;
 
 /// Bad input. The message never quotes the file, which may hold secrets.
 #[derive(Debug, thiserror::Error)]

@@ -1,19 +1,22 @@
 //! Finds and reads the files behind a path: a file, a folder, or `-` for standard input.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
 use crate::Error;
-use crate::encoding::Encoding;
-use crate::limits::LARGEST_FILE_GIB;
+use crate::limits::MAX_FILE_GIB;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 pub(crate) struct Source {
     pub name: String,
     pub text: String,
-    pub encoding: Encoding,
+    /// The encoding that the file's byte order mark names, if it has one.
+    bom: Option<&'static Encoding>,
 }
 
 impl Source {
@@ -24,10 +27,39 @@ impl Source {
             File::open(path).and_then(|file| read_within_limit(&file, file.metadata()?.len()))
         };
         let name = name_of(path);
-        let bytes = bytes.map_err(|error| Error::unreadable(&name, &error))?;
-        let (text, encoding) = Encoding::decode(bytes)
-            .map_err(|line| Error::new(&name, line, "this is not valid text; save it as UTF-8"))?;
-        Ok(Self { name, text, encoding })
+        let mut bytes = bytes.map_err(|error| Error::unreadable(&name, &error))?;
+        let bom = Encoding::for_bom(&bytes).map(|(encoding, _)| encoding);
+        let (text, _, is_malformed) = UTF_8.decode(&bytes);
+        if is_malformed {
+            let line = text.find(char::REPLACEMENT_CHARACTER).map(|offset| line_at(&text, offset));
+            return Err(Error::new(name, line, "this is not valid text; save it as UTF-8"));
+        }
+        let text = match text {
+            Cow::Owned(text) => text,
+            // A snapshot can be gigabytes, so its buffer is reused.
+            Cow::Borrowed(text) => {
+                bytes.drain(..bytes.len() - text.len());
+                String::from_utf8(bytes).expect("the decoder borrows only valid UTF-8")
+            }
+        };
+        Ok(Self { name, text, bom })
+    }
+
+    pub(crate) fn with_text(&self, text: String) -> Self {
+        Self { name: self.name.clone(), text, bom: self.bom }
+    }
+
+    /// The text in the file's own encoding. `encoding_rs` has no UTF-16 encoder.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let Some(encoding) = self.bom else { return self.text.clone().into() };
+        let marked = format!("\u{feff}{}", self.text);
+        if encoding == UTF_16LE {
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect()
+        } else if encoding == UTF_16BE {
+            marked.encode_utf16().flat_map(u16::to_be_bytes).collect()
+        } else {
+            marked.into()
+        }
     }
 
     pub(crate) fn error(&self, line: Option<usize>, message: impl std::fmt::Display) -> Error {
@@ -35,22 +67,23 @@ impl Source {
     }
 }
 
-/// `length` is 0 for a stream. Running out of memory is an error like any other.
+/// `length` is 0 for a stream. A file that is too large is refused unread, and running out of
+/// memory is an error rather than an abort.
 fn read_within_limit(reader: impl Read, length: u64) -> io::Result<Vec<u8>> {
-    let (limit, mut bytes) = (LARGEST_FILE_GIB << 30, Vec::new());
+    let (limit, mut bytes) = (MAX_FILE_GIB << 30, Vec::new());
     if length <= limit {
         bytes.try_reserve_exact(length.try_into().unwrap_or(usize::MAX))?;
         reader.take(limit + 1).read_to_end(&mut bytes)?;
     }
     if length.max(bytes.len() as u64) > limit {
         return Err(io::Error::other(format!(
-            "it is over the limit of {LARGEST_FILE_GIB} GiB; split it into a folder of files"
+            "it is over the limit of {MAX_FILE_GIB} GiB; split it into a folder of files"
         )));
     }
     Ok(bytes)
 }
 
-/// The manifests in a folder, by name; any other path stands for itself.
+/// The manifests in a folder, sorted by name, or the path itself if it is no folder.
 pub(crate) fn files_in(path: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {
     if path == "-" || !path.is_dir() {
         return Ok(vec![path.to_owned()]);

@@ -2,6 +2,8 @@
 //!
 //! Each problem starts with its field's path, from which the line is found.
 
+use std::fmt::Display;
+
 use k8s_openapi::api::{apps, batch, core, node, policy, resource, scheduling, storage};
 use refit_model::objects::{Labels, ResourceList, Selector, parse};
 use refit_model::{Kind, Quantity, words};
@@ -54,18 +56,63 @@ const CHOICES: [(&str, &[&str]); 12] = [
     ("volumeMode", &["Filesystem", "Block"]),
 ];
 
+/// Why an object in a file is refused.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Invalid {
+    /// It does not deserialize. The message starts with the field's path.
+    #[error("{0}")]
+    Shape(String),
+    #[error("it is given twice, differently; keep one")]
+    GivenTwice,
+    #[error("apiVersion: Kubernetes does not serve it; use {}", .0.api_version())]
+    ApiVersion(Kind),
+    #[error("spec.selector: it does not match the labels in spec.template")]
+    SelectorMismatch,
+    #[error("{path}: {problem}")]
+    Field { path: String, problem: FieldProblem },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FieldProblem {
+    #[error("Kubernetes has no such field here; check its spelling and indentation")]
+    Unknown,
+    #[error("it has a key that is no field of Kubernetes; check its indentation")]
+    StrayKey,
+    #[error("it cannot be negative")]
+    NegativeCount,
+    #[error("an amount cannot be negative")]
+    NegativeAmount,
+    #[error("it must be one of {}", .0.join(", "))]
+    NotOneOf(&'static [&'static str]),
+    #[error("each container needs a name of its own")]
+    ContainerName,
+    #[error("a container has no such resource{}", words::suggestion(.0, CONTAINER_RESOURCES))]
+    UnknownResource(String),
+    #[error("it cannot be overcommitted, so give it an equal limit")]
+    Overcommitted,
+}
+
+impl Invalid {
+    pub(crate) fn shape(error: impl Display) -> Self {
+        Self::Shape(error.to_string())
+    }
+}
+
+impl FieldProblem {
+    fn at(self, path: impl Into<String>) -> Invalid {
+        Invalid::Field { path: path.into(), problem: self }
+    }
+}
+
 /// The error is for a wrong value. An unknown field is returned, as a newer cluster may know it.
-pub(crate) fn validate(manifest: &Value) -> Result<Option<String>, String> {
+pub(crate) fn validate(manifest: &Value) -> Result<Option<Invalid>, Invalid> {
     let Some((kind, known_fields)) =
         Kind::of(manifest).and_then(|kind| Some((kind, schema(kind)?)))
     else {
         return Ok(None);
     };
     if !kind.api_versions().iter().any(|served| manifest["apiVersion"] == *served) {
-        return Err(format!(
-            "apiVersion: Kubernetes does not serve it; use {}",
-            kind.api_version()
-        ));
+        return Err(Invalid::ApiVersion(kind));
     }
     if manifest["apiVersion"] != kind.api_version() {
         return Ok(None);
@@ -81,11 +128,11 @@ pub(crate) fn validate(manifest: &Value) -> Result<Option<String>, String> {
 }
 
 /// Reads an object as the API's own type, which drops the fields that it does not know.
-type Schema = fn(&Value) -> Result<Value, String>;
+type Schema = fn(&Value) -> Result<Value, Invalid>;
 
 fn schema(kind: Kind) -> Option<Schema> {
-    fn through<T: DeserializeOwned + Serialize>(object: &Value) -> Result<Value, String> {
-        serde_json::to_value(parse::<T>(object)?).map_err(|error| error.to_string())
+    fn through<T: DeserializeOwned + Serialize>(object: &Value) -> Result<Value, Invalid> {
+        serde_json::to_value(parse::<T>(object).map_err(Invalid::shape)?).map_err(Invalid::shape)
     }
     Some(match kind {
         Kind::CronJob => through::<batch::v1::CronJob>,
@@ -115,7 +162,7 @@ fn join(path: &str, key: &str) -> String {
     if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
 }
 
-fn unknown_field(written: &Value, known: &Value, path: &str) -> Option<String> {
+fn unknown_field(written: &Value, known: &Value, path: &str) -> Option<Invalid> {
     match written {
         Value::Array(items) => items.iter().enumerate().find_map(|(index, item)| {
             unknown_field(item, &known[index], &format!("{path}[{index}]"))
@@ -123,26 +170,21 @@ fn unknown_field(written: &Value, known: &Value, path: &str) -> Option<String> {
         Value::Object(fields) => fields.iter().find_map(|(key, field)| match known.get(key) {
             Some(known) => unknown_field(field, known, &join(path, key)),
             None if RETIRED_FIELDS.contains(&&**key) => None,
-            // A stray line such as `PASSWORD=x:` reads as a key.
+            // A stray line such as `PASSWORD=x:` reads as a key, so such a key is not quoted.
             None if !key
                 .bytes()
                 .all(|byte| byte.is_ascii_alphanumeric() || b"_-$".contains(&byte)) =>
             {
-                Some(format!(
-                    "{path}: it has a key that is no field of Kubernetes; check its indentation"
-                ))
+                Some(FieldProblem::StrayKey.at(path))
             }
-            None => Some(format!(
-                "{}: Kubernetes has no such field here; check its spelling and indentation",
-                join(path, key)
-            )),
+            None => Some(FieldProblem::Unknown.at(join(path, key))),
         }),
         _ => None,
     }
 }
 
 /// `shape` is the `path` without list positions.
-fn check_values(value: &Value, path: &str, shape: &str) -> Result<(), String> {
+fn check_values(value: &Value, path: &str, shape: &str) -> Result<(), Invalid> {
     let is_at = |end: &str| {
         shape.strip_suffix(end).is_some_and(|start| start.is_empty() || start.ends_with('.'))
     };
@@ -168,11 +210,11 @@ fn check_values(value: &Value, path: &str, shape: &str) -> Result<(), String> {
             }
         }),
         Value::Number(count) if is_one_of(&COUNTS) && !count.is_u64() => {
-            Err(format!("{path}: it cannot be negative"))
+            Err(FieldProblem::NegativeCount.at(path))
         }
         Value::String(text) => match CHOICES.iter().find(|(end, _)| is_at(end)) {
             Some((_, choices)) if !text.is_empty() && !choices.contains(&&**text) => {
-                Err(format!("{path}: it must be one of {}", choices.join(", ")))
+                Err(FieldProblem::NotOneOf(choices).at(path))
             }
             _ => Ok(()),
         },
@@ -180,21 +222,19 @@ fn check_values(value: &Value, path: &str, shape: &str) -> Result<(), String> {
     }
 }
 
-fn check_amount(amount: &Value, path: &str) -> Result<(), String> {
+fn check_amount(amount: &Value, path: &str) -> Result<(), Invalid> {
     match parse::<Quantity>(amount) {
-        Ok(amount) if amount < Quantity::ZERO => {
-            Err(format!("{path}: an amount cannot be negative"))
-        }
+        Ok(amount) if amount < Quantity::ZERO => Err(FieldProblem::NegativeAmount.at(path)),
         Ok(_) => Ok(()),
-        Err(problem) => Err(format!("{path}: {problem}")),
+        Err(problem) => Err(Invalid::Shape(format!("{path}: {problem}"))),
     }
 }
 
-fn check_containers(containers: &[Value], path: &str) -> Result<(), String> {
+fn check_containers(containers: &[Value], path: &str) -> Result<(), Invalid> {
     for (index, container) in containers.iter().enumerate() {
         let (name, path) = (&container["name"], format!("{path}[{index}]"));
         if *name == "" || containers[..index].iter().any(|earlier| earlier["name"] == *name) {
-            return Err(format!("{path}.name: each container needs a name of its own"));
+            return Err(FieldProblem::ContainerName.at(join(&path, "name")));
         }
         let [requests, limits] = ["requests", "limits"]
             .map(|bound| parse::<ResourceList>(&container["resources"][bound]).unwrap_or_default());
@@ -204,13 +244,10 @@ fn check_containers(containers: &[Value], path: &str) -> Result<(), String> {
             {
                 let path = format!("{path}.resources.{bound}.{resource}");
                 if !resource.contains('/') && !resource.starts_with("hugepages-") {
-                    let hint = words::suggestion(&resource.to_lowercase(), CONTAINER_RESOURCES);
-                    return Err(format!("{path}: a container has no such resource{hint}"));
+                    return Err(FieldProblem::UnknownResource(resource.to_lowercase()).at(path));
                 }
                 if !resource.contains("kubernetes.io/") && limits.get(resource) != Some(amount) {
-                    return Err(format!(
-                        "{path}: it cannot be overcommitted, so give it an equal limit"
-                    ));
+                    return Err(FieldProblem::Overcommitted.at(path));
                 }
             }
         }
@@ -218,12 +255,10 @@ fn check_containers(containers: &[Value], path: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn check_selector(spec: &Value) -> Result<(), String> {
+fn check_selector(spec: &Value) -> Result<(), Invalid> {
     let (selector, labels) = (&spec["selector"], &spec["template"]["metadata"]["labels"]);
     match (parse::<Selector>(selector), parse::<Labels>(labels)) {
-        (Ok(selector), Ok(labels)) if !selector.matches(&labels) => {
-            Err("spec.selector: it does not match the labels in spec.template".to_owned())
-        }
+        (Ok(selector), Ok(labels)) if !selector.matches(&labels) => Err(Invalid::SelectorMismatch),
         _ => Ok(()),
     }
 }

@@ -8,6 +8,7 @@ pub mod drain;
 pub mod duration;
 pub mod expand;
 pub mod journal;
+pub mod manifest;
 pub mod objects;
 pub mod plan;
 pub mod pool;

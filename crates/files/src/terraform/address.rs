@@ -1,14 +1,14 @@
-//! Ties a renamed pool to Terraform's state.
+//! Writes the `import` and `removed` blocks that bring a renamed pool into Terraform's state.
 //!
-//! An import to an address that is in state is skipped without a word, even if the object there is
+//! An import to an address that is in state is silently skipped, even if the object there is
 //! gone. So the resource gets a new address to import to, and the old one is forgotten. A default
 //! pool has no address of its own, and a pool that keeps its name keeps its id: neither needs this.
 
 use hcl_edit::Ident;
 
-use super::module::{File, Module, Obstacle};
+use super::changes::Changes;
+use super::module::{Blocker, File, Module};
 use super::pool::{Pool, PoolKind};
-use super::splice::Changes;
 use super::syntax::{Node, Value, starts_with};
 use super::{PoolChange, Provider, hcl};
 
@@ -33,7 +33,7 @@ pub(super) fn update(
     pool: &Pool,
     change: &PoolChange,
     changes: &mut Changes,
-) -> Result<(), Obstacle> {
+) -> Result<(), Blocker> {
     if change.old_name == change.new_name {
         return Ok(());
     }
@@ -75,7 +75,7 @@ pub(super) fn update(
 fn existing_import<'a>(
     module: &'a Module,
     pool: &Pool,
-) -> Result<Option<(&'a File, &'a Node)>, Obstacle> {
+) -> Result<Option<(&'a File, &'a Node)>, Blocker> {
     let address = [pool.kind.resource_type(), pool.label()];
     let mut imports = module.blocks("import", &[]);
     imports.retain(|(_, block)| block.body.get("to").is_some_and(|to| to.refers_to(&address)));
@@ -84,7 +84,7 @@ fn existing_import<'a>(
         Some(id) if imports.is_empty() && block.body.get("for_each").is_none() => {
             Ok(Some((file, id)))
         }
-        _ => Err(file.obstacle(block.span.start, "this import has no single id; remove it")),
+        _ => Err(file.blocker(block.span.start, "this import has no single id; remove it")),
     }
 }
 
@@ -94,7 +94,7 @@ fn move_to_new_address(
     change: &PoolChange,
     import: Option<(&File, &Node)>,
     changes: &mut Changes,
-) -> Result<(), Obstacle> {
+) -> Result<(), Blocker> {
     let (kind, old) = (pool.kind.resource_type(), pool.label());
     let new = unused_label(module, pool, change);
     rename(module, pool, &new, changes)?;
@@ -118,11 +118,11 @@ fn move_to_new_address(
     Ok(())
 }
 
-fn rename(module: &Module, pool: &Pool, new: &str, changes: &mut Changes) -> Result<(), Obstacle> {
+fn rename(module: &Module, pool: &Pool, new: &str, changes: &mut Changes) -> Result<(), Blocker> {
     let (kind, old) = (pool.kind.resource_type(), pool.label());
     let label = (pool.resource.last_label.clone())
         .filter(|_| Ident::try_new(old).is_ok())
-        .ok_or_else(|| pool.obstacle("the resource has no valid name"))?;
+        .ok_or_else(|| pool.blocker("the resource has no valid name"))?;
     changes.replace(pool.file, label, hcl::quote(new));
 
     let moves = module.blocks("moved", &[]);
@@ -135,7 +135,7 @@ fn rename(module: &Module, pool: &Pool, new: &str, changes: &mut Changes) -> Res
         }
         let span = (reference.name_span.clone())
             .filter(|span| file.text().get(span.clone()) == Some(old))
-            .ok_or_else(|| file.obstacle(reference.start, "this reference cannot be renamed"))?;
+            .ok_or_else(|| file.blocker(reference.start, "this reference cannot be renamed"))?;
         changes.replace(file, span, new.to_owned());
     }
     Ok(())

@@ -2,9 +2,9 @@
 
 use refit_model::pool::{DEFAULT_AMI_TYPE, ami_type_for};
 
-use super::module::{File, Module, Obstacle};
+use super::changes::Changes;
+use super::module::{Blocker, File, Module};
 use super::pool::{Pool, PoolKind};
-use super::splice::Changes;
 use super::syntax::{Block, Value};
 use super::trace::Origin;
 use super::{PoolChange, Provider, hcl};
@@ -39,14 +39,14 @@ pub(super) fn keys(provider: Provider) -> Keys {
 }
 
 #[derive(Clone, Copy)]
-enum Wanted<'a> {
+enum NewValue<'a> {
     Text(&'a str),
     Number(u32),
-    /// Its items are parted by commas.
+    /// Comma-separated items.
     ListOf(&'a str),
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> NewValue<'a> {
     fn size(change: &'a PoolChange) -> Self {
         match change.provider {
             Provider::Aks => Self::Text(&change.size),
@@ -54,7 +54,7 @@ impl<'a> Wanted<'a> {
         }
     }
 
-    fn spelled(self, quote: fn(&str) -> String) -> String {
+    fn rendered(self, quote: fn(&str) -> String) -> String {
         match self {
             Self::Text(text) => quote(text),
             Self::Number(number) => number.to_string(),
@@ -64,34 +64,37 @@ impl<'a> Wanted<'a> {
         }
     }
 
-    fn spelled_for(self, file: &File) -> String {
+    fn rendered_for(self, file: &File) -> String {
         if file.is_json() {
-            self.spelled(|text| serde_json::Value::from(text).to_string())
+            self.rendered(|text| serde_json::Value::from(text).to_string())
         } else {
-            self.spelled(hcl::quote)
+            self.rendered(hcl::quote)
         }
     }
 }
 
 /// Like `name = "web2", vm_size = "Standard_D4s_v5", node_count = 3`.
-pub(super) fn spelled_out(change: &PoolChange) -> String {
+pub(super) fn describe_settings(change: &PoolChange) -> String {
     let keys = keys(change.provider);
     let settings = [
-        (keys.name, (change.new_name != change.old_name).then_some(Wanted::Text(&change.new_name))),
-        (keys.size, Some(Wanted::size(change))),
-        (keys.count, Some(Wanted::Number(change.count))),
-        (keys.bounds[0], change.bounds.map(|(min, _)| Wanted::Number(min))),
-        (keys.bounds[1], change.bounds.map(|(_, max)| Wanted::Number(max))),
-        (keys.disk, change.disk_gib.map(Wanted::Number)),
-        (AMI_TYPE, change.ami_type.as_deref().map(Wanted::Text)),
+        (
+            keys.name,
+            (change.new_name != change.old_name).then_some(NewValue::Text(&change.new_name)),
+        ),
+        (keys.size, Some(NewValue::size(change))),
+        (keys.count, Some(NewValue::Number(change.count))),
+        (keys.bounds[0], change.bounds.map(|(min, _)| NewValue::Number(min))),
+        (keys.bounds[1], change.bounds.map(|(_, max)| NewValue::Number(max))),
+        (keys.disk, change.disk_gib.map(NewValue::Number)),
+        (AMI_TYPE, change.ami_type.as_deref().map(NewValue::Text)),
     ];
-    let spell = |(key, wanted): (_, Option<Wanted>)| {
-        Some(format!("{key} = {}", wanted?.spelled(hcl::quote)))
+    let render = |(key, wanted): (_, Option<NewValue>)| {
+        Some(format!("{key} = {}", wanted?.rendered(hcl::quote)))
     };
     let unknown_ami_type = (change.architecture.as_ref())
         .filter(|_| change.provider == Provider::Eks && change.ami_type.is_none())
         .map(|architecture| format!("an {AMI_TYPE} for {architecture}"));
-    settings.into_iter().filter_map(spell).chain(unknown_ami_type).collect::<Vec<_>>().join(", ")
+    settings.into_iter().filter_map(render).chain(unknown_ami_type).collect::<Vec<_>>().join(", ")
 }
 
 pub(super) fn update(
@@ -99,7 +102,7 @@ pub(super) fn update(
     pool: &Pool,
     change: &PoolChange,
     changes: &mut Changes,
-) -> Result<(), Obstacle> {
+) -> Result<(), Blocker> {
     let keys = keys(change.provider);
     let mut setter = Setter { module, pool, changes };
     let body = &pool.block.body;
@@ -107,7 +110,7 @@ pub(super) fn update(
     {
         let held = |what| {
             let reason = format!("the {what} is held in a launch template, which is not edited");
-            Err(pool.file.obstacle(template.span.start, reason))
+            Err(pool.file.blocker(template.span.start, reason))
         };
         if !setter.is_set(pool.block, keys.size) {
             return held("size");
@@ -119,29 +122,29 @@ pub(super) fn update(
     let scaling = match pool.kind {
         PoolKind::Eks => body
             .block("scaling_config")
-            .ok_or_else(|| pool.obstacle("scaling_config is dynamic or missing"))?,
+            .ok_or_else(|| pool.blocker("scaling_config is dynamic or missing"))?,
         PoolKind::AksDefault | PoolKind::AksExtra => pool.block,
     };
 
-    setter.set(pool.block, keys.name, Wanted::Text(&change.new_name))?;
-    setter.set(pool.block, keys.size, Wanted::size(change))?;
+    setter.set(pool.block, keys.name, NewValue::Text(&change.new_name))?;
+    setter.set(pool.block, keys.size, NewValue::size(change))?;
     if pool.kind == PoolKind::Eks {
         setter.set_ami_type(change)?;
     }
     let is_left_to_autoscaler = setter.may_autoscale() && !setter.is_set(scaling, keys.count);
     if !is_left_to_autoscaler && !is_count_ignored(pool, keys.count) {
-        setter.set(scaling, keys.count, Wanted::Number(change.count))?;
+        setter.set(scaling, keys.count, NewValue::Number(change.count))?;
     }
     if let Some((min, max)) = change.bounds {
         if pool.kind != PoolKind::Eks && !setter.may_autoscale() {
             return Err(
-                pool.obstacle("the pool has autoscaling bounds, but autoscaling is off here")
+                pool.blocker("the pool has autoscaling bounds, but autoscaling is off here")
             );
         }
-        setter.set(scaling, keys.bounds[0], Wanted::Number(min))?;
-        setter.set(scaling, keys.bounds[1], Wanted::Number(max))?;
+        setter.set(scaling, keys.bounds[0], NewValue::Number(min))?;
+        setter.set(scaling, keys.bounds[1], NewValue::Number(max))?;
     }
-    change.disk_gib.map_or(Ok(()), |disk| setter.set(pool.block, keys.disk, Wanted::Number(disk)))
+    change.disk_gib.map_or(Ok(()), |disk| setter.set(pool.block, keys.disk, NewValue::Number(disk)))
 }
 
 fn is_count_ignored(pool: &Pool, key: &str) -> bool {
@@ -188,35 +191,35 @@ impl Setter<'_> {
         })
     }
 
-    /// Left as it is, the next apply would replace the group with one that EKS refuses.
-    fn set_ami_type(&mut self, change: &PoolChange) -> Result<(), Obstacle> {
+    /// With the old AMI type, the next apply would replace the group with one that EKS refuses.
+    fn set_ami_type(&mut self, change: &PoolChange) -> Result<(), Blocker> {
         let (pool, architecture) = (self.pool, change.architecture.as_deref());
         if let Some(known) = &change.ami_type {
-            return self.set(pool.block, AMI_TYPE, Wanted::Text(known));
+            return self.set(pool.block, AMI_TYPE, NewValue::Text(known));
         }
         if architecture.is_none() {
             return Ok(());
         }
         let present = if self.is_set(pool.block, AMI_TYPE) {
             let found = pool.setting(self.module, AMI_TYPE);
-            found.ok_or_else(|| pool.obstacle("ami_type may have to change, but is computed"))?
+            found.ok_or_else(|| pool.blocker("ami_type may have to change, but is computed"))?
         } else {
             DEFAULT_AMI_TYPE.to_owned()
         };
         match ami_type_for(&present, architecture, None) {
             Some(wanted) if wanted == present => Ok(()),
-            Some(wanted) => self.set(pool.block, AMI_TYPE, Wanted::Text(&wanted)),
-            None => Err(pool.obstacle("its ami_type has no counterpart for the new architecture")),
+            Some(wanted) => self.set(pool.block, AMI_TYPE, NewValue::Text(&wanted)),
+            None => Err(pool.blocker("its ami_type has no counterpart for the new architecture")),
         }
     }
 
-    fn set(&mut self, block: &Block, key: &str, mut wanted: Wanted) -> Result<(), Obstacle> {
+    fn set(&mut self, block: &Block, key: &str, mut wanted: NewValue) -> Result<(), Blocker> {
         let (module, file) = (self.module, self.pool.file);
         let Some(node) = block.body.get(key) else {
-            return self.changes.add_attribute(file, block, key, &wanted.spelled_for(file));
+            return self.changes.add_attribute(file, block, key, &wanted.rendered_for(file));
         };
         let mut origin = Origin::of(module, file, node, &[])?;
-        if let (Wanted::ListOf(text), Value::List(items)) = (wanted, &origin.node.value) {
+        if let (NewValue::ListOf(text), Value::List(items)) = (wanted, &origin.node.value) {
             let (before, after) = (items.len(), text.split(',').count());
             let item = |index: usize| {
                 Origin::of(module, file, node, &[&index.to_string()]).ok()?.text(module)
@@ -229,28 +232,30 @@ impl Setter<'_> {
             {
                 return Ok(());
             } else if (before, after) == (1, 1) {
-                (origin, wanted) = (Origin::of(module, file, node, &["0"])?, Wanted::Text(text));
+                (origin, wanted) = (Origin::of(module, file, node, &["0"])?, NewValue::Text(text));
             } else if after == 1 {
                 self.changes.notes.push(format!("{key} listed {before} types; now one"));
             }
         }
-        let plain = wanted.spelled(str::to_owned);
+        let plain = wanted.rendered(str::to_owned);
         if origin.text(module).is_some_and(|found| found == plain) {
             return Ok(());
         }
-        let spelled = match (&origin.node.value, wanted) {
+        let rendered = match (&origin.node.value, wanted) {
             // A number in quotes may be typed as a string.
-            (Value::Text(_), Wanted::Number(_)) => Wanted::Text(&plain).spelled_for(origin.file),
+            (Value::Text(_), NewValue::Number(_)) => {
+                NewValue::Text(&plain).rendered_for(origin.file)
+            }
             (Value::Null | Value::Text(_) | Value::Number(_), _)
-            | (Value::List(_), Wanted::ListOf(_)) => wanted.spelled_for(origin.file),
-            _ => return Err(origin.obstacle(format!("{key} has to change, but is computed here"))),
+            | (Value::List(_), NewValue::ListOf(_)) => wanted.rendered_for(origin.file),
+            _ => return Err(origin.blocker(format!("{key} has to change, but is computed here"))),
         };
         origin.check_unshared(module)?;
         if let Some(name) = origin.validated_variable(module) {
             let note = format!("check that the validation of var.{name} allows the new {key}");
             self.changes.notes.push(note);
         }
-        self.changes.replace(origin.file, origin.node.span.clone(), spelled);
+        self.changes.replace(origin.file, origin.node.span.clone(), rendered);
         Ok(())
     }
 }

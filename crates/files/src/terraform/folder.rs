@@ -36,7 +36,7 @@ pub(super) fn files(dir: &Path) -> Result<Vec<(Role, PathBuf)>, Error> {
     Ok(files)
 }
 
-/// The `.tf` files of a folder that may not be ours to read.
+/// The `.tf` files of a folder, or none if it cannot be read.
 pub(super) fn configuration_in(dir: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = entries(dir).unwrap_or_default().into_iter();
     entries.filter(|path| role(path) == Some(Role::Configuration) && path.is_file())

@@ -1,4 +1,4 @@
-//! Reads HCL, and spells text for it. The parser's own writer is not used: it changes other bytes.
+//! Parses HCL and quotes strings for it. The parser's own writer is not used: it changes other bytes.
 
 use std::fmt::Write;
 

@@ -1,9 +1,10 @@
-//! Brings a Terraform folder in line with a node pool that has been replaced or emptied.
+//! Updates a Terraform root module after a node pool has been replaced or removed.
 //!
 //! Values are changed where they are really set, by splicing bytes. The result is parsed and
 //! planned again, and refused unless its structure is intact and nothing is left to change.
 
 mod address;
+mod changes;
 mod fields;
 mod folder;
 mod hcl;
@@ -12,18 +13,17 @@ mod module;
 mod plan_file;
 mod pool;
 mod removal;
-mod splice;
 mod syntax;
 mod trace;
 
 use std::path::Path;
 
-use self::module::{Module, Obstacle};
+use self::changes::Changes;
+use self::module::{Blocker, Module};
 pub use self::plan_file::{Destruction, check_plan};
 use self::pool::{Pool, PoolKind};
-use self::splice::Changes;
 use crate::Error;
-use crate::draft::{self, Draft};
+use crate::edited_file::{self, EditedFile};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Provider {
@@ -64,7 +64,7 @@ pub struct PoolId<'a> {
 
 impl PoolChange {
     /// The pool of the old name or, in files that already hold the edit, of the new one.
-    fn find<'a>(&self, module: &'a Module) -> Result<Pool<'a>, Obstacle> {
+    fn find<'a>(&self, module: &'a Module) -> Result<Pool<'a>, Blocker> {
         let id = PoolId {
             provider: self.provider,
             cluster: self.cluster.as_deref(),
@@ -86,7 +86,7 @@ pub struct Refusal {
 
 /// Edited copies of files, not yet saved.
 pub struct Edit {
-    drafts: Vec<Draft>,
+    files: Vec<EditedFile>,
     notes: Vec<String>,
 }
 
@@ -96,17 +96,17 @@ impl Edit {
         let mut module = Module::read(dir)?;
         let pool = match module.check_supported().and_then(|()| change.find(&module)) {
             Ok(pool) => pool,
-            Err(obstacle) => return Ok(Err(refusal(obstacle, manual_edit(None, change)))),
+            Err(blocker) => return Ok(Err(refusal(blocker, manual_edit(None, change)))),
         };
         let manual_edit = manual_edit(Some(&pool), change);
         let edited = changes(&module, &pool, change).and_then(|changes| {
-            splice::apply(&mut module, &changes.splices)?;
-            check_settled(&module, change)?;
+            changes::apply(&mut module, &changes.splices)?;
+            check_idempotent(&module, change)?;
             Ok(changes.notes)
         });
         Ok(match edited {
-            Ok(notes) => Ok(Self { drafts: module.into_drafts(), notes }),
-            Err(obstacle) => Err(refusal(obstacle, manual_edit)),
+            Ok(notes) => Ok(Self { files: module.into_contents(), notes }),
+            Err(blocker) => Err(refusal(blocker, manual_edit)),
         })
     }
 
@@ -114,15 +114,15 @@ impl Edit {
     pub fn plan_removal(dir: &Path, id: PoolId) -> Result<Result<Edit, Refusal>, Error> {
         let mut module = Module::read(dir)?;
         let edited = removal::changes(&module, id).and_then(|changes| {
-            splice::apply(&mut module, &changes.splices)?;
+            changes::apply(&mut module, &changes.splices)?;
             Ok(changes.notes)
         });
         Ok(match edited {
-            Ok(notes) => Ok(Self { drafts: module.into_drafts(), notes }),
-            Err(obstacle) => {
+            Ok(notes) => Ok(Self { files: module.into_contents(), notes }),
+            Err(blocker) => {
                 let name = hcl::quote(id.name);
                 Err(refusal(
-                    obstacle,
+                    blocker,
                     format!("delete the definition of pool {name}, and what refers to it"),
                 ))
             }
@@ -131,7 +131,7 @@ impl Edit {
 
     /// A unified diff. It shows no other value of the files, as any may be a secret.
     pub fn diff(&self) -> String {
-        self.drafts.iter().map(Draft::diff).collect()
+        self.files.iter().map(EditedFile::diff).collect()
     }
 
     /// What the user must still know or do.
@@ -141,35 +141,35 @@ impl Edit {
 
     /// Writes nothing if any file that was read has changed since.
     pub fn save(&self) -> Result<(), Error> {
-        draft::save_all(&self.drafts)
+        edited_file::save_all(&self.files)
     }
 }
 
-fn changes(module: &Module, pool: &Pool, change: &PoolChange) -> Result<Changes, Obstacle> {
+fn changes(module: &Module, pool: &Pool, change: &PoolChange) -> Result<Changes, Blocker> {
     let mut changes = Changes::default();
     pool.check_new_name(module, change)?;
-    changes.notes.extend(pool.doubt_about_cluster(change.cluster.as_deref()));
+    changes.notes.extend(pool.unverified_cluster_note(change.cluster.as_deref()));
     fields::update(module, pool, change, &mut changes)?;
     address::update(module, pool, change, &mut changes)?;
     Ok(changes)
 }
 
-fn check_settled(module: &Module, change: &PoolChange) -> Result<(), Obstacle> {
+fn check_idempotent(module: &Module, change: &PoolChange) -> Result<(), Blocker> {
     let left = changes(module, &change.find(module)?, change)?;
-    left.splices.first().map_or(Ok(()), |splice| {
+    left.splices.first().map_or(Ok(()), |(file, splice)| {
         let reason = "the edited value does not read back as it was written";
-        Err(module.files[splice.file].obstacle(splice.range.start, reason))
+        Err(module.files[*file].blocker(splice.range.start, reason))
     })
 }
 
-fn refusal(Obstacle { place, reason }: Obstacle, manual_edit: String) -> Refusal {
+fn refusal(Blocker { place, reason }: Blocker, manual_edit: String) -> Refusal {
     Refusal { place, reason, manual_edit }
 }
 
 fn manual_edit(pool: Option<&Pool>, change: &PoolChange) -> String {
     let old_name = hcl::quote(&change.old_name);
     let target = pool.map_or_else(|| format!("the definition of pool {old_name}"), Pool::address);
-    let settings = fields::spelled_out(change);
+    let settings = fields::describe_settings(change);
     let kind = pool.map(|pool| pool.kind);
     if change.old_name == change.new_name || kind == Some(PoolKind::AksDefault) {
         return format!("in {target}, set {settings}");

@@ -1,4 +1,4 @@
-//! A root module: its parsed files, and whether an edit can trust them to be the whole story.
+//! A root module: its parsed files, and the checks that nothing outside them affects an edit.
 
 use std::path::{Path, PathBuf};
 
@@ -6,14 +6,14 @@ use super::folder::{self, Role};
 use super::syntax::{Block, Document, Reference, Value};
 use super::{hcl, json};
 use crate::Error;
-use crate::draft::Draft;
+use crate::edited_file::EditedFile;
 use crate::source::{line_at, newline_of};
 
 /// How far up to look for a module that calls this one, as from `modules/azure/aks`.
 const CALLER_DEPTH: usize = 3;
 
 /// Why an edit is not safe. It names things, but never quotes a value.
-pub(super) struct Obstacle {
+pub(super) struct Blocker {
     pub place: String,
     pub reason: String,
 }
@@ -28,7 +28,7 @@ pub(super) struct File {
     /// Its position in the module.
     pub index: usize,
     pub role: Role,
-    pub draft: Draft,
+    pub contents: EditedFile,
     pub document: Document,
 }
 
@@ -39,19 +39,19 @@ impl Module {
         Ok(Self { dir: dir.to_owned(), files: files.collect::<Result<_, _>>()? })
     }
 
-    pub(super) fn check_supported(&self) -> Result<(), Obstacle> {
+    pub(super) fn check_supported(&self) -> Result<(), Blocker> {
         for file in &self.files {
             if file.role == Role::Unsupported {
                 let reason =
                     ".tf.json and .tofu files are not read, and may define or use the pool";
-                return Err(file.obstacle(0, reason));
+                return Err(file.blocker(0, reason));
             }
             let is_harmless = |block: &&Block| matches!(&*block.kind, "terraform" | "provider");
             if file.role == Role::Override
                 && let Some(block) = file.blocks().find(|block| !is_harmless(block))
             {
                 let reason = "an override file may replace what the other files say";
-                return Err(file.obstacle(block.span.start, reason));
+                return Err(file.blocker(block.span.start, reason));
             }
         }
         self.caller().map_or(Ok(()), Err)
@@ -69,11 +69,11 @@ impl Module {
             .flat_map(|file| file.document.references.iter().map(move |found| (file, found)))
     }
 
-    pub(super) fn into_drafts(self) -> Vec<Draft> {
-        self.files.into_iter().map(|file| file.draft).collect()
+    pub(super) fn into_contents(self) -> Vec<EditedFile> {
+        self.files.into_iter().map(|file| file.contents).collect()
     }
 
-    fn caller(&self) -> Option<Obstacle> {
+    fn caller(&self) -> Option<Blocker> {
         let dir = self.dir.canonicalize().ok()?;
         let calls_us = |from: &Path, block: &Block| {
             block.kind == "module"
@@ -86,7 +86,7 @@ impl Module {
                 let call = file.blocks().find(|block| calls_us(above, block))?;
                 let reason = "the folder is a module called from here, so its values come from \
                               the caller and it cannot hold an import";
-                Some(file.obstacle(call.span.start, reason))
+                Some(file.blocker(call.span.start, reason))
             })
         })
     }
@@ -95,7 +95,7 @@ impl Module {
 impl File {
     fn read(index: usize, role: Role, path: &Path) -> Result<Self, Error> {
         let mut file =
-            Self { index, role, draft: Draft::open(path)?, document: Document::default() };
+            Self { index, role, contents: EditedFile::open(path)?, document: Document::default() };
         file.parse()?;
         Ok(file)
     }
@@ -103,17 +103,17 @@ impl File {
     pub(super) fn parse(&mut self) -> Result<(), Error> {
         if self.role != Role::Unsupported {
             let parse = if self.is_json() { json::parse } else { hcl::parse };
-            self.document = parse(&self.draft.edited)?;
+            self.document = parse(&self.contents.edited)?;
         }
         Ok(())
     }
 
     pub(super) fn is_json(&self) -> bool {
-        self.draft.path.extension().is_some_and(|extension| extension == "json")
+        self.contents.path.extension().is_some_and(|extension| extension == "json")
     }
 
     pub(super) fn text(&self) -> &str {
-        &self.draft.edited.text
+        &self.contents.edited.text
     }
 
     pub(super) fn newline(&self) -> &'static str {
@@ -122,11 +122,11 @@ impl File {
 
     pub(super) fn place(&self, offset: usize) -> String {
         let line = line_at(self.text(), offset);
-        format!("{}:{line}", self.draft.edited.name)
+        format!("{}:{line}", self.contents.edited.name)
     }
 
-    pub(super) fn obstacle(&self, offset: usize, reason: impl Into<String>) -> Obstacle {
-        Obstacle { place: self.place(offset), reason: reason.into() }
+    pub(super) fn blocker(&self, offset: usize, reason: impl Into<String>) -> Blocker {
+        Blocker { place: self.place(offset), reason: reason.into() }
     }
 
     fn blocks(&self) -> impl Iterator<Item = &Block> {

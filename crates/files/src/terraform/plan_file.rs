@@ -1,4 +1,4 @@
-//! Finds what a Terraform plan would destroy. What cannot be understood is never called clean.
+//! Finds what a Terraform plan would destroy. A plan in an unknown format is an error, never a pass.
 
 use std::path::Path;
 

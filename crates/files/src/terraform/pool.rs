@@ -1,6 +1,6 @@
 //! Finds the one block that defines a pool.
 
-use super::module::{File, Module, Obstacle};
+use super::module::{Blocker, File, Module};
 use super::syntax::{Block, Value};
 use super::trace::Origin;
 use super::{PoolChange, PoolId, Provider, fields};
@@ -33,8 +33,8 @@ pub(super) struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    /// It may have its `new_name` already.
-    pub(super) fn find(module: &'a Module, id: PoolId, new_name: &str) -> Result<Self, Obstacle> {
+    /// Also finds a pool that already has its `new_name`.
+    pub(super) fn find(module: &'a Module, id: PoolId, new_name: &str) -> Result<Self, Blocker> {
         let (mut matches, mut unreadable) = (Vec::new(), None);
         for candidate in candidates(module, id) {
             match candidate {
@@ -42,13 +42,13 @@ impl<'a> Pool<'a> {
                     matches.push(pool);
                 }
                 Ok(_) => {}
-                Err(obstacle) => unreadable = unreadable.or(Some(obstacle)),
+                Err(blocker) => unreadable = unreadable.or(Some(blocker)),
             }
         }
         let mut matches = matches.into_iter();
         match (matches.next(), matches.next()) {
             (Some(pool), None) => Ok(pool),
-            (Some(first), Some(second)) => Err(second.obstacle(format!(
+            (Some(first), Some(second)) => Err(second.blocker(format!(
                 "both {} and {} define a pool of the old or the new name",
                 first.address(),
                 second.address()
@@ -61,9 +61,9 @@ impl<'a> Pool<'a> {
         &self,
         module: &Module,
         change: &PoolChange,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), Blocker> {
         if self.setting(module, "temporary_name_for_rotation").as_ref() == Some(&change.new_name) {
-            return Err(self.obstacle(
+            return Err(self.blocker(
                 "the new name is the temporary_name_for_rotation, a pool that azurerm may take \
                  for its own leftover and delete; choose another name",
             ));
@@ -82,7 +82,7 @@ impl<'a> Pool<'a> {
             if text_of(module, file, block, "mode").is_some_and(|mode| mode == "System")
                 && may_share_cluster(block)
             {
-                return Err(file.obstacle(
+                return Err(file.blocker(
                     block.span.start,
                     "azurerm may take this System pool for the renamed default pool, and replace \
                      the cluster; use --keep-name",
@@ -92,7 +92,7 @@ impl<'a> Pool<'a> {
         Ok(())
     }
 
-    pub(super) fn doubt_about_cluster(&self, wanted: Option<&str>) -> Option<String> {
+    pub(super) fn unverified_cluster_note(&self, wanted: Option<&str>) -> Option<String> {
         let (cluster, address) = (wanted.filter(|_| self.cluster.is_none())?, self.address());
         Some(format!(
             "{address} was chosen by the pool's name alone; check that it belongs to cluster {cluster}"
@@ -112,13 +112,13 @@ impl<'a> Pool<'a> {
         format!("{}.{}{nested}", self.kind.resource_type(), self.label().escape_debug())
     }
 
-    pub(super) fn obstacle(&self, reason: impl Into<String>) -> Obstacle {
-        self.file.obstacle(self.block.span.start, reason)
+    pub(super) fn blocker(&self, reason: impl Into<String>) -> Blocker {
+        self.file.blocker(self.block.span.start, reason)
     }
 }
 
 /// The pools that are not known to belong to another cluster.
-fn candidates<'a>(module: &'a Module, id: PoolId) -> Vec<Result<Pool<'a>, Obstacle>> {
+fn candidates<'a>(module: &'a Module, id: PoolId) -> Vec<Result<Pool<'a>, Blocker>> {
     let kinds: &[_] = match id.provider {
         Provider::Aks => &[PoolKind::AksDefault, PoolKind::AksExtra],
         Provider::Eks => &[PoolKind::Eks],
@@ -154,9 +154,9 @@ fn block_and_name<'a>(
     kind: PoolKind,
     file: &File,
     resource: &'a Block,
-) -> Result<(&'a Block, String), Obstacle> {
+) -> Result<(&'a Block, String), Blocker> {
     let maybe =
-        |offset, why: &str| file.obstacle(offset, format!("the pool may be here, but {why}"));
+        |offset, why: &str| file.blocker(offset, format!("the pool may be here, but {why}"));
     for key in ["for_each", "count"] {
         if let Some(node) = resource.body.get(key) {
             return Err(maybe(node.span.start, &format!("a resource with {key} is not edited")));
@@ -203,15 +203,15 @@ fn text_of(module: &Module, file: &File, block: &Block, key: &str) -> Option<Str
     Origin::of(module, file, block.body.get(key)?, &[]).ok()?.text(module)
 }
 
-fn not_found(module: &Module, id: PoolId) -> Obstacle {
+fn not_found(module: &Module, id: PoolId) -> Blocker {
     let cluster = id.cluster.map(|name| format!(" of cluster {name}"));
     let missing =
         format!("no resource here defines pool {}{}", id.name, cluster.unwrap_or_default());
     match module.blocks("module", &[]).first() {
-        Some((file, call)) => file.obstacle(
+        Some((file, call)) => file.blocker(
             call.span.start,
             format!("{missing}; it may be inside a module, and modules are not edited"),
         ),
-        None => Obstacle { place: module.dir.display().to_string(), reason: missing },
+        None => Blocker { place: module.dir.display().to_string(), reason: missing },
     }
 }

@@ -1,4 +1,4 @@
-//! The little that an edit needs to know of an HCL or JSON file, with byte positions.
+//! A small syntax tree with byte positions, shared by HCL and `.tfvars.json` files.
 
 use std::ops::Range;
 

@@ -1,7 +1,7 @@
 //! Follows `var.` and `local.` references to where a value is really set.
 
 use super::folder::Role;
-use super::module::{File, Module, Obstacle};
+use super::module::{Blocker, File, Module};
 use super::syntax::{Node, Reference, Value};
 
 /// Ends cycles, and templates that double at every step.
@@ -28,7 +28,7 @@ impl<'a> Origin<'a> {
         file: &'a File,
         node: &'a Node,
         steps: &[&str],
-    ) -> Result<Self, Obstacle> {
+    ) -> Result<Self, Blocker> {
         let mut origin = Self { file, node, hops: Vec::new() };
         let mut steps: Vec<String> = steps.iter().map(|step| (*step).to_owned()).collect();
         while origin.hops.len() < MAX_STEPS {
@@ -42,18 +42,18 @@ impl<'a> Origin<'a> {
                 let found =
                     if root == "var" { variable(module, name)? } else { local(module, name) };
                 (origin.file, origin.node) = found.ok_or_else(|| {
-                    origin.obstacle(format!("{root}.{name} has no single value in this folder"))
+                    origin.blocker(format!("{root}.{name} has no single value in this folder"))
                 })?;
             } else if steps.is_empty() {
                 return Ok(origin);
             } else {
                 let step = steps.remove(0);
                 origin.node = origin.node.child(&step).ok_or_else(|| {
-                    origin.obstacle(format!("`{step}` is computed or left out here"))
+                    origin.blocker(format!("`{step}` is computed or left out here"))
                 })?;
             }
         }
-        Err(origin.obstacle("the references here go round in a circle"))
+        Err(origin.blocker("the references here go round in a circle"))
     }
 
     /// The value as text, with plain interpolations filled in.
@@ -77,7 +77,7 @@ impl<'a> Origin<'a> {
     }
 
     /// Fails if a change to the value would reach anything but the attribute it was traced from.
-    pub(super) fn check_unshared(&self, module: &Module) -> Result<(), Obstacle> {
+    pub(super) fn check_unshared(&self, module: &Module) -> Result<(), Blocker> {
         let is_on_the_way = |file: &File, reference: &Reference| {
             let mut hops = self.hops.iter();
             hops.any(|hop| (hop.file.index, hop.reference.start) == (file.index, reference.start))
@@ -94,7 +94,7 @@ impl<'a> Origin<'a> {
                 if overlaps && !is_on_the_way(file, other) && !is_validation(file, other) {
                     let name = hop.reference.path.join(".");
                     let reason = format!("{name} has to change, but is also used here");
-                    return Err(file.obstacle(other.start, reason));
+                    return Err(file.blocker(other.start, reason));
                 }
             }
         }
@@ -109,8 +109,8 @@ impl<'a> Origin<'a> {
         })
     }
 
-    pub(super) fn obstacle(&self, reason: impl Into<String>) -> Obstacle {
-        self.file.obstacle(self.node.span.start, reason)
+    pub(super) fn blocker(&self, reason: impl Into<String>) -> Blocker {
+        self.file.blocker(self.node.span.start, reason)
     }
 }
 
@@ -129,18 +129,18 @@ fn local<'a>(module: &'a Module, name: &str) -> Option<(&'a File, &'a Node)> {
     found.next().filter(|_| found.next().is_none())
 }
 
-fn variable<'a>(module: &'a Module, name: &str) -> Result<Option<(&'a File, &'a Node)>, Obstacle> {
+fn variable<'a>(module: &'a Module, name: &str) -> Result<Option<(&'a File, &'a Node)>, Blocker> {
     let [(home, declaration)] = module.blocks("variable", &[name])[..] else { return Ok(None) };
     if std::env::var_os(format!("TF_VAR_{name}")).is_some() {
         let reason = format!("var.{name} is also set by the environment variable TF_VAR_{name}");
-        return Err(home.obstacle(declaration.span.start, reason));
+        return Err(home.blocker(declaration.span.start, reason));
     }
     let mut winner = declaration.body.get("default").map(|node| (home, node));
     for file in module.files.iter().filter(|file| file.role >= Role::OptionalValues) {
         let Some(node) = file.document.body.get(name) else { continue };
         if file.role == Role::OptionalValues {
             let reason = format!("var.{name} is set here, in a file that only -var-file loads");
-            return Err(file.obstacle(node.span.start, reason));
+            return Err(file.blocker(node.span.start, reason));
         }
         winner = Some((file, node));
     }

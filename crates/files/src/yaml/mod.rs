@@ -1,195 +1,230 @@
-//! YAML to values, as kubectl converts it.
+//! Parses YAML into one tree, which serves both for reading values and for editing the text.
 //!
-//! The syntax is the parser crate's. What it means is ours, because kubectl's dialect is neither
-//! YAML 1.1 nor 1.2, and no crate reads that one.
+//! The parser crate handles the syntax. Scalars and merge keys are resolved here, because kubectl's
+//! dialect is neither YAML 1.1 nor 1.2, and no setting of `serde-saphyr` reads it.
 
+mod node;
 mod scalar;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
 
-use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle};
+use serde_json::Value;
+use serde_saphyr::granit_parser::{
+    ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StructureStyle,
+};
 
+use self::node::Key;
+pub(crate) use self::node::{Content, Entry, Node};
 use crate::Error;
-use crate::limits::{self, DEEPEST, VALUE_WEIGHT};
+use crate::limits::{self, MAX_DEPTH, VALUE_WEIGHT};
 use crate::source::Source;
 
-pub(crate) fn documents(source: &Source) -> Result<Vec<Value>, Error> {
-    let mut composer =
-        Composer { allowance: limits::alias_allowance(source.text.len()), ..Composer::default() };
-    let invalid =
-        |line: usize, problem: Problem| source.error(Some(line), problem.in_words(&source.text));
-    for event in Parser::new_from_str(&source.text) {
-        let (event, span) = event.map_err(|error| {
-            let is_deep = matches!(error.kind(), ErrorKind::RecursionLimitExceeded);
-            invalid(
-                error.marker().line(),
-                if is_deep { Problem::TooDeep } else { Problem::Invalid(error.info()) },
-            )
-        })?;
-        composer.take(event).map_err(|problem| invalid(span.start.line(), problem))?;
+/// The root of each document.
+pub(crate) fn parse(source: &Source) -> Result<Vec<Node>, Error> {
+    let text = &source.text;
+    let error_at = |line, problem: Problem| {
+        let is_syntax = !matches!(problem, Problem::TooDeep | Problem::TooManyAliases);
+        let helm = if is_syntax && text.contains("{{") { HELM_HINT } else { "" };
+        source.error(Some(line), format!("{problem}{helm}"))
+    };
+    let alias_budget = limits::alias_budget(text.len());
+    let mut composer = Composer { text, alias_budget, ..Composer::default() };
+    let mut options = Options::default();
+    // The parser buffers comment events, and fails on a long run of them.
+    options.emit_comments = false;
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (event, span) = event.map_err(|error| error_at(error.marker().line(), error.into()))?;
+        composer
+            .push(event, span.byte_range().unwrap_or_default())
+            .map_err(|problem| error_at(span.start.line(), problem))?;
     }
     Ok(composer.documents)
 }
 
+const HELM_HINT: &str = "; if it is a Helm template, pipe in `helm template`";
+
+#[derive(Debug, thiserror::Error)]
 enum Problem {
-    Invalid(String),
+    #[error("this is not valid YAML: {0}")]
+    Syntax(String),
+    #[error("this is not valid YAML: an alias is inside the value that it names")]
+    RecursiveAlias,
+    #[error("this is not valid YAML: a key is empty, or a list or a map")]
+    BadKey,
+    #[error("this is not valid YAML: `<<` takes a map or a list of maps")]
+    BadMerge,
+    #[error("this is not valid YAML: !!binary is not base64")]
+    BadBinary,
+    #[error("this is not valid YAML: JSON has no number for infinity or NaN; put it in quotes")]
+    NotFinite,
+    #[error("this is nested more than {MAX_DEPTH} levels deep, which is the limit")]
     TooDeep,
+    #[error("its aliases expand beyond the limit; write the values out")]
     TooManyAliases,
 }
 
-impl Problem {
-    fn in_words(self, text: &str) -> String {
-        match self {
-            Self::TooDeep => limits::too_deep(),
-            Self::TooManyAliases => {
-                "its aliases expand beyond the limit; write the values out".to_owned()
-            }
-            Self::Invalid(why) if text.contains("{{") => {
-                format!(
-                    "this is not valid YAML: {why}; if it is a Helm template, pipe in `helm template`"
-                )
-            }
-            Self::Invalid(why) => format!("this is not valid YAML: {why}"),
+impl From<ScanError> for Problem {
+    fn from(error: ScanError) -> Self {
+        match error.kind() {
+            ErrorKind::RecursionLimitExceeded => Self::TooDeep,
+            _ => Self::Syntax(error.info()),
         }
     }
 }
 
-impl From<&str> for Problem {
-    fn from(why: &str) -> Self {
-        Self::Invalid(why.to_owned())
-    }
-}
-
-/// A value, with what a copy of it costs.
-#[derive(Clone)]
-struct Node {
-    value: Value,
-    weight: usize,
-    height: usize,
-}
-
-enum Key {
-    Name(String),
-    /// `<<`
-    Merge,
+/// The size of a node once its aliases are expanded.
+#[derive(Clone, Copy)]
+struct Size {
+    bytes: usize,
+    depth: usize,
 }
 
 /// A list or map whose end is still to come.
 struct Open {
     node: Node,
+    size: Size,
     anchor: usize,
-    key: Option<Key>,
+    is_flow: bool,
+    /// A key that waits for its value.
+    key: Option<(Key, Range<usize>)>,
 }
 
+/// Builds the tree from the parser's events.
 #[derive(Default)]
-struct Composer {
-    documents: Vec<Value>,
+struct Composer<'a> {
+    text: &'a str,
+    documents: Vec<Node>,
     open: Vec<Open>,
-    anchors: BTreeMap<usize, Node>,
-    /// The weight that copies may still add.
-    allowance: usize,
+    anchors: BTreeMap<usize, (Rc<Node>, Size)>,
+    /// The bytes that anchors and aliases may still add.
+    alias_budget: usize,
 }
 
-impl Composer {
-    fn take(&mut self, event: Event<'_>) -> Result<(), Problem> {
+impl Composer<'_> {
+    fn push(&mut self, event: Event<'_>, mut span: Range<usize>) -> Result<(), Problem> {
         match event {
-            Event::Scalar { value: text, style, anchor_id, tag, .. } => {
-                let is_plain = matches!(style, ScalarStyle::Plain { .. });
-                let expecting = self
-                    .open
-                    .last_mut()
-                    .filter(|open| open.node.value.is_object() && open.key.is_none());
-                if let Some(map) = expecting.filter(|_| is_plain && text == "<<") {
-                    map.key = Some(Key::Merge);
+            Event::Scalar(text, style, anchor, tag) => {
+                let written = self.text.get(span.clone()).unwrap_or_default().trim_end();
+                // The parser reports an omitted value as `~`, with the span of the next token.
+                let is_omitted = text == "~" && !written.contains('~');
+                span.end = span.start + if is_omitted { 0 } else { written.len() };
+
+                let is_plain = style == ScalarStyle::Plain;
+                if let Some(map) = self.open.last_mut().filter(|open| open.expects_key())
+                    && is_plain
+                    && text == "<<"
+                {
+                    map.key = Some((Key::Merge, span));
                     return Ok(());
                 }
-                let value = scalar::meaning(&text, is_plain, tag.as_deref())?;
-                self.finish(Node { value, weight: VALUE_WEIGHT + text.len(), height: 0 }, anchor_id)
+                let content = Content::Scalar(scalar::resolve(&text, is_plain, tag.as_deref())?);
+                let size = Size { bytes: VALUE_WEIGHT + text.len(), depth: 0 };
+                self.finish(Node { span, content }, size, anchor)
             }
-            Event::SequenceStart { anchor_id, .. } => {
-                self.start(Value::Array(Vec::new()), anchor_id)
+            Event::SequenceStart(style, anchor, _) => {
+                self.start(Content::List(Vec::new()), style, span.start, anchor)
             }
-            Event::MappingStart { anchor_id, .. } => {
-                self.start(Value::Object(Map::new()), anchor_id)
+            Event::MappingStart(style, anchor, _) => {
+                let is_flow = style == StructureStyle::Flow;
+                self.start(Content::Map { entries: Vec::new(), is_flow }, style, span.start, anchor)
             }
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                self.open.pop().map_or(Ok(()), |open| self.finish(open.node, open.anchor))
+            Event::SequenceEnd | Event::MappingEnd => {
+                let Some(Open { mut node, size, anchor, is_flow, .. }) = self.open.pop() else {
+                    return Ok(());
+                };
+                if is_flow {
+                    node.span.end = span.start + 1;
+                }
+                self.finish(node, size, anchor)
             }
-            Event::Alias { anchor_id, .. } => {
-                let anchored = self
-                    .anchors
-                    .get(&anchor_id)
-                    .ok_or("an alias is inside the value that it names")?;
-                let copy = anchored.copy(&mut self.allowance)?;
-                self.place(copy)
+            Event::Alias(anchor) => {
+                let (target, size) =
+                    self.anchors.get(&anchor).cloned().ok_or(Problem::RecursiveAlias)?;
+                self.charge(size)?;
+                self.finish(Node { span, content: Content::Alias(target) }, size, 0)
             }
             _ => Ok(()),
         }
     }
 
-    fn start(&mut self, value: Value, anchor: usize) -> Result<(), Problem> {
+    fn start(
+        &mut self,
+        content: Content,
+        style: StructureStyle,
+        offset: usize,
+        anchor: usize,
+    ) -> Result<(), Problem> {
         self.open.push(Open {
-            node: Node { value, weight: VALUE_WEIGHT, height: 1 },
+            node: Node { span: offset..offset, content },
+            size: Size { bytes: VALUE_WEIGHT, depth: 1 },
             anchor,
+            is_flow: style == StructureStyle::Flow,
             key: None,
         });
-        if self.open.len() > DEEPEST { Err(Problem::TooDeep) } else { Ok(()) }
+        if self.open.len() > MAX_DEPTH { Err(Problem::TooDeep) } else { Ok(()) }
     }
 
-    /// The parser numbers anchors from 1.
-    fn finish(&mut self, node: Node, anchor: usize) -> Result<(), Problem> {
+    /// `anchor` is 0 for a node without one.
+    fn finish(&mut self, node: Node, size: Size, anchor: usize) -> Result<(), Problem> {
         if anchor > 0 {
-            self.anchors.insert(anchor, node.copy(&mut self.allowance)?);
+            self.charge(size)?;
+            self.anchors.insert(anchor, (Rc::new(node.clone()), size));
         }
-        self.place(node)
-    }
-
-    fn place(&mut self, node: Node) -> Result<(), Problem> {
-        if self.open.len() + node.height > DEEPEST {
+        if self.open.len() + size.depth > MAX_DEPTH {
             return Err(Problem::TooDeep);
         }
-        let Some(parent) = self.open.last_mut() else {
-            self.documents.push(node.value);
-            return Ok(());
-        };
-        parent.node.weight += node.weight;
-        parent.node.height = parent.node.height.max(node.height + 1);
-        match (&mut parent.node.value, parent.key.take()) {
-            (Value::Array(items), _) => items.push(node.value),
-            // Of two equal keys the last counts, even where a merge brought it.
-            (Value::Object(map), Some(Key::Name(name))) => map.extend([(name, node.value)]),
-            (Value::Object(map), Some(Key::Merge)) => merge(map, node.value)?,
-            _ => parent.key = Some(Key::Name(as_key(node.value)?)),
+        match self.open.last_mut() {
+            Some(parent) => parent.add(node, size)?,
+            None => self.documents.push(node),
+        }
+        Ok(())
+    }
+
+    fn charge(&mut self, size: Size) -> Result<(), Problem> {
+        self.alias_budget =
+            self.alias_budget.checked_sub(size.bytes).ok_or(Problem::TooManyAliases)?;
+        Ok(())
+    }
+}
+
+impl Open {
+    fn expects_key(&self) -> bool {
+        matches!(self.node.content, Content::Map { .. }) && self.key.is_none()
+    }
+
+    fn add(&mut self, child: Node, size: Size) -> Result<(), Problem> {
+        self.size.bytes += size.bytes;
+        self.size.depth = self.size.depth.max(size.depth + 1);
+        if !child.span.is_empty() {
+            self.node.span.end = child.span.end;
+        }
+        match (&mut self.node.content, self.key.take()) {
+            (Content::List(items), _) => items.push(child),
+            (_, Some((Key::Merge, _))) if !is_mergeable(&child) => return Err(Problem::BadMerge),
+            (Content::Map { entries, .. }, Some((key, key_span))) => {
+                entries.push(Entry { key, key_span, value: child });
+            }
+            _ => {
+                let span = child.span.clone();
+                self.key = Some((Key::Name(key_name(child.into_value())?), span));
+            }
         }
         Ok(())
     }
 }
 
-impl Node {
-    fn copy(&self, allowance: &mut usize) -> Result<Self, Problem> {
-        *allowance = allowance.checked_sub(self.weight).ok_or(Problem::TooManyAliases)?;
-        Ok(self.clone())
-    }
-}
-
-/// A key is read like a value first, so `on:` is the key `true`.
-fn as_key(value: Value) -> Result<String, Problem> {
+/// A key is resolved like a value first, so `on:` is the key `true`.
+fn key_name(value: Value) -> Result<String, Problem> {
     match value {
         Value::String(name) => Ok(name),
         Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
-        _ => Err("a key is empty, or a list or a map".into()),
+        _ => Err(Problem::BadKey),
     }
 }
 
-/// Of several maps in one merge, the first counts.
-fn merge(map: &mut Map<String, Value>, merged: Value) -> Result<(), Problem> {
-    let maps = if let Value::Array(maps) = merged { maps } else { vec![merged] };
-    for other in maps.into_iter().rev() {
-        let Value::Object(other) = other else {
-            return Err("`<<` takes a map or a list of maps".into());
-        };
-        map.extend(other);
-    }
-    Ok(())
+fn is_mergeable(node: &Node) -> bool {
+    let is_map = |node: &Node| matches!(node.resolved(), Content::Map { .. });
+    is_map(node) || matches!(node.resolved(), Content::List(items) if items.iter().all(is_map))
 }

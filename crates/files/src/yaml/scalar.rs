@@ -1,29 +1,27 @@
-//! What a scalar means to kubectl. The tests hold each spelling against the real one.
+//! Resolves a scalar as kubectl does. A test compares each spelling with the real kubectl.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Number, Value};
 use serde_saphyr::granit_parser::Tag;
 
-pub(super) fn meaning(
-    text: &str,
-    is_plain: bool,
-    tag: Option<&Tag>,
-) -> Result<Value, &'static str> {
+use super::Problem;
+
+pub(super) fn resolve(text: &str, is_plain: bool, tag: Option<&Tag>) -> Result<Value, Problem> {
     match tag.map(Tag::core_suffix) {
         None if is_plain => unquoted(text),
         Some(Some("int" | "float" | "bool" | "null")) => unquoted(text),
         Some(_) if tag.is_some_and(|tag| tag.suffix() == "binary") => {
             let bytes = STANDARD
                 .decode(text.split_whitespace().collect::<String>())
-                .map_err(|_| "!!binary is not base64")?;
+                .map_err(|_| Problem::BadBinary)?;
             Ok(String::from_utf8_lossy(&bytes).into())
         }
         _ => Ok(text.into()),
     }
 }
 
-fn unquoted(text: &str) -> Result<Value, &'static str> {
+fn unquoted(text: &str) -> Result<Value, Problem> {
     // A word counts in lower case, in upper case, and with a capital.
     let is_any = |words: &[&str]| {
         words.iter().any(|word| {
@@ -38,7 +36,7 @@ fn unquoted(text: &str) -> Result<Value, &'static str> {
     } else if is_any(&["n", "no", "off", "false"]) {
         Ok(false.into())
     } else if NOT_FINITE.contains(&text.trim_start_matches(['+', '-'])) {
-        Err("JSON has no number for infinity or NaN; put it in quotes")
+        Err(Problem::NotFinite)
     } else {
         Ok(number(text).map_or_else(|| text.into(), Value::Number))
     }
@@ -46,7 +44,7 @@ fn unquoted(text: &str) -> Result<Value, &'static str> {
 
 const NOT_FINITE: [&str; 6] = [".inf", ".Inf", ".INF", ".nan", ".NaN", ".NAN"];
 
-/// `0644` is octal, and `08`, which cannot be, is eight.
+/// `0644` is octal. `08` is not valid octal, so it is decimal.
 fn number(text: &str) -> Option<Number> {
     if !text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) {
         return None;

@@ -1,4 +1,5 @@
 use refit_files::ManifestEdit;
+use refit_model::manifest::FieldPath;
 use refit_model::resize::Sizes;
 use refit_model::{Field, Kind, ObjectRef};
 
@@ -59,6 +60,41 @@ fn json_stays_json() {
             "spec": {"containers": [{"name": "app"«¦, "resources": {"limits": {"cpu": "250m"}}»}]}}]}"#,
     );
     assert_eq!(edited(old), Ok(new.into_bytes()));
+}
+
+#[test]
+fn a_file_keeps_its_encoding() {
+    let (old, new) = sides(&format!(
+        "\u{feff}{HEAD}  - {{name: app, resources: {{limits: {{cpu: «1¦250m»}}}}}}"
+    ));
+    assert_eq!(edited(&old), Ok(new.clone().into_bytes()));
+    let big_endian =
+        |text: &str| text.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>();
+    assert_eq!(edited(big_endian(&old)), Ok(big_endian(&new)));
+}
+
+#[test]
+fn any_field_can_be_set() {
+    for (kind, spec, field) in [
+        (
+            "StatefulSet",
+            "{volumeClaimTemplates: [{metadata: {name: logs}}, {metadata: {name: data}, spec: {resources: {requests: {storage: «1Gi¦5Gi»}}}}]}",
+            FieldPath::storage_request(Some("data")),
+        ),
+        (
+            "Cluster",
+            "{instances: 3«¦, storage: {size: 5Gi}»}",
+            FieldPath::default().keys(&["spec", "storage", "size"]),
+        ),
+    ] {
+        let (old, new) = sides(&format!("kind: {kind}\nmetadata: {{name: db}}\nspec: {spec}\n"));
+        let (_folder, path) = saved(old);
+        let object = ObjectRef { kind: kind.into(), namespace: "shop".into(), name: "db".into() };
+        let mut edit = ManifestEdit::open(&path).unwrap();
+        edit.set(&object, &field, "5Gi".parse().unwrap(), "the size").unwrap();
+        edit.save().unwrap();
+        assert_eq!(std::fs::read_to_string(path).unwrap(), new);
+    }
 }
 
 #[test]

@@ -31,10 +31,18 @@ fn a_pod_reads_the_same_however_it_was_saved() {
     let bare = json!({"metadata": {"name": "web"}, "spec": spec});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": spec});
     let other = json!({"apiVersion": "example.com/v1", "kind": "Pod", "metadata": {"name": "x"}, "spec": 1});
-    let forms: [Vec<u8>; 9] = [
+    let kind_last = format!(
+        r#"{{"spec": {spec}, "metadata": {{"name": "web", "namespace": "default"}}, "apiVersion": "v1", "kind": "Pod"}}"#
+    );
+    let forms: [Vec<u8>; 14] = [
         POD.into(),
         format!("\u{feff}{}", POD.replace('\n', "\r\n")).into(),
         utf16(POD),
+        format!("\u{feff}{POD}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        POD.replace("  - name", &format!("  -\n{}    name", "    # why\n".repeat(2000))).into(),
+        format!("{other}\n---\n{pod}").into(),
+        format!("kind: List\nitems:\n- {other}\n- {pod}").into(),
+        format!(r#"{{"items": [{other}, {kind_last}], "kind": "List"}}"#).into(),
         format!("---\n# nothing\n---\n{POD}---\n{POD}...\n").into(),
         pod.to_string().into(),
         format!("{other}\n{pod}").into(),
@@ -82,8 +90,8 @@ fn errors_name_the_line_and_the_fix() {
     );
     assert!(error(format!("{POD}---\n{}", POD.replace("0.5", "1"))).contains("given twice"));
     assert!(error(b"a: b\nc: \xE9\n").starts_with("app.yaml:2: this is not valid text"));
-    for slip in ["kind: pod", "kind: Pdo"] {
-        assert!(error(POD.replace("kind: Pod", slip)).ends_with("did you mean Pod?"));
+    for typo in ["kind: pod", "kind: Pdo"] {
+        assert!(error(POD.replace("kind: Pod", typo)).ends_with("did you mean Pod?"));
     }
     assert!(error(format!("{POD}  priority: '3'\n")).ends_with("expected a whole number"));
     assert_eq!(error("# nothing\n"), "app.yaml: holds no Kubernetes objects");

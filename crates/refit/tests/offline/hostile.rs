@@ -46,8 +46,8 @@ fn input_beyond_the_limits_is_refused_in_little_memory() {
         (format!("{HEAD}a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(40_000)), "aliases"),
         (format!("{HEAD}a: {nested}"), "nested"),
         (format!("{HEAD}a:\n{}x", "- ".repeat(100_000)), "nested"),
-        (format!(r#"{{"kind": "Thing", "a": {nested}}}"#), "nested"),
-        (format!(r#"{{"kind": "List", "items": [{{"a": {nested}}}]}}"#), "nested"),
+        (format!(r#"{{"kind": "Thing", "a": {nested}}}"#), "recursion limit"),
+        (format!(r#"{{"kind": "List", "items": [{{"a": {nested}}}]}}"#), "recursion limit"),
     ] {
         fs::write(&path, &text).unwrap();
         let error = refused_within_512_mib(&path);

@@ -1,4 +1,4 @@
-//! Edited copies of files: how they differ, and how they are saved.
+//! A file with unsaved edits: its diff, and saving it with its owner, links and permissions intact.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
@@ -9,13 +9,13 @@ use tempfile::NamedTempFile;
 use crate::source::Source;
 use crate::{Error, diff};
 
-pub(crate) struct Draft {
+pub(crate) struct EditedFile {
     pub path: PathBuf,
     original: String,
     pub edited: Source,
 }
 
-impl Draft {
+impl EditedFile {
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
         let edited = Source::read(path)?;
         Ok(Self { path: path.to_owned(), original: edited.text.clone(), edited })
@@ -32,8 +32,7 @@ impl Draft {
     /// Writes the new content beside the file, so that a full disk shows before any file is touched.
     fn stage(&self) -> io::Result<Staged> {
         let path = fs::canonicalize(&self.path)?;
-        let (content, metadata) =
-            (self.edited.encoding.encode(&self.edited.text), fs::metadata(&path)?);
+        let (content, metadata) = (self.edited.to_bytes(), fs::metadata(&path)?);
         let mut copy = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
         copy.write_all(&content)?;
         if !can_replace(copy.as_file(), &metadata) {
@@ -51,7 +50,7 @@ impl Draft {
 
 enum Staged {
     Rename(NamedTempFile, PathBuf),
-    /// For a file that a rename would part from its owner or its other hard links.
+    /// For a file that would lose its owner or its other hard links by a rename.
     Overwrite(File, Vec<u8>),
 }
 
@@ -80,24 +79,24 @@ fn can_replace(_copy: &File, _original: &Metadata) -> bool {
     false
 }
 
-/// Saves each changed file, and keeps its links, owner and permissions. None is touched until all are
-/// staged. The unchanged ones are checked too: the edit rests on them.
-pub(crate) fn save_all(drafts: &[Draft]) -> Result<(), Error> {
-    if !drafts.iter().any(Draft::is_changed) {
+/// Saves each changed file. None is touched until all are staged, or if any file, edited or not, has
+/// changed on disk since it was read.
+pub(crate) fn save_all(files: &[EditedFile]) -> Result<(), Error> {
+    if !files.iter().any(EditedFile::is_changed) {
         return Ok(());
     }
-    for draft in drafts {
-        if Source::read(&draft.path)?.text != draft.original {
+    for file in files {
+        if Source::read(&file.path)?.text != file.original {
             let message = "it has changed since it was read; run the command again";
-            return Err(draft.edited.error(None, message));
+            return Err(file.edited.error(None, message));
         }
     }
     let mut staged = Vec::new();
-    for draft in drafts.iter().filter(|draft| draft.is_changed()) {
-        staged.push((draft, draft.stage().map_err(|error| draft.unwritable(&error))?));
+    for file in files.iter().filter(|file| file.is_changed()) {
+        staged.push((file, file.stage().map_err(|error| file.unwritable(&error))?));
     }
-    for (draft, file) in staged {
-        file.commit().map_err(|error| draft.unwritable(&error))?;
+    for (file, staged) in staged {
+        staged.commit().map_err(|error| file.unwritable(&error))?;
     }
     Ok(())
 }

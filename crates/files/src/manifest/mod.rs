@@ -1,0 +1,154 @@
+//! Sets fields in a user's manifest file, keeping every other byte.
+//!
+//! The result is parsed again and compared with the original. If anything but the intended fields
+//! differs, as it would through a shared anchor, the edit is refused.
+
+mod placement;
+
+use std::path::Path;
+
+use refit_model::manifest::{FieldPath, Segment};
+use refit_model::objects::{PodSpec, parse};
+use refit_model::resize::Sizes;
+use refit_model::{Kind, ObjectRef, Quantity};
+use serde_json::Value;
+
+use crate::edited_file::{self, EditedFile};
+use crate::source::line_at;
+use crate::yaml::Node;
+use crate::{Error, documents, locate, splice};
+
+/// An edited copy of a file, not yet saved.
+pub struct ManifestEdit {
+    file: EditedFile,
+}
+
+impl ManifestEdit {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        if !path.is_file() {
+            return Err(Error::new(
+                path.display(),
+                None,
+                "is not a file; name the file that holds the manifest",
+            ));
+        }
+        Ok(Self { file: EditedFile::open(path)? })
+    }
+
+    /// Sets the sizes that have an amount. It removes none.
+    pub fn resize(&mut self, object: &ObjectRef, sizes: &Sizes) -> Result<(), Error> {
+        let pod_spec_path =
+            Kind::from_argument(&object.kind).and_then(Kind::pod_spec_path).unwrap_or_default();
+        for (container, field, amount) in sizes.iter() {
+            let Some(amount) = amount else { continue };
+            let (source, (objects, index)) = (&self.file.edited, self.find(object)?);
+            let spec: PodSpec =
+                parse(pod_spec_path.iter().fold(&objects[index], |parent, key| &parent[key]))
+                    .map_err(|problem| source.error(None, format!("{object}: {problem}")))?;
+            if spec.container(container).is_none() {
+                let message = format!("{object} has no container {container} here");
+                return Err(source.error(locate::line_of(source, object, ""), message));
+            }
+            let path = FieldPath::container_resource(pod_spec_path, &spec, container, field);
+            self.set(object, &path, amount, &format!("the {field} of container {container}"))?;
+        }
+        Ok(())
+    }
+
+    /// Missing keys are added, but list items must exist. `label` names the field in an error.
+    pub fn set(
+        &mut self,
+        object: &ObjectRef,
+        path: &FieldPath,
+        amount: Quantity,
+        label: &str,
+    ) -> Result<(), Error> {
+        let (source, (mut expected, index)) = (&self.file.edited, self.find(object)?);
+        let has_amount = |value: &&Value| parse(value).ok() == Some(amount);
+        if path.find(&expected[index]).filter(has_amount).is_some() {
+            return Ok(());
+        }
+
+        let (to_item, keys) = path.split_at_last_item();
+        let nodes = locate::objects(source);
+        let item = nodes.get(index).and_then(|node| node_at(node, &expected[index], to_item));
+        let refusal =
+            || {
+                let line =
+                    item.or(nodes.get(index)).map(|node| line_at(&source.text, node.span.start));
+                source.error(line, format!(
+                "{label} cannot be set without changing something else, as with an anchor or a \
+                 merge key; spell its resources out, or leave out --write"
+            ))
+            };
+        let edited = item
+            .and_then(|item| placement::set(&source.text, item, &keys, &amount.to_string()))
+            .and_then(|change| splice::apply(&source.text, &[&change]))
+            .map(|spliced| source.with_text(spliced.text))
+            .ok_or_else(refusal)?;
+
+        let actual: Vec<Value> = documents::objects(&edited).map_err(|_| refusal())?.collect();
+        let written = actual.get(index).and_then(|object| path.find(object)).filter(has_amount);
+        *slot(&mut expected[index], path).ok_or_else(refusal)? =
+            written.ok_or_else(refusal)?.clone();
+        if actual != expected {
+            return Err(refusal());
+        }
+        self.file.edited = edited;
+        Ok(())
+    }
+
+    /// A unified diff. It shows no other value of the file, as any may be a secret.
+    pub fn diff(&self) -> String {
+        self.file.diff()
+    }
+
+    /// The file keeps its links, owner and permissions.
+    pub fn save(&self) -> Result<(), Error> {
+        edited_file::save_all(std::slice::from_ref(&self.file))
+    }
+
+    /// The file's objects, and the position of the wanted one among them.
+    fn find(&self, wanted: &ObjectRef) -> Result<(Vec<Value>, usize), Error> {
+        let objects: Vec<Value> = documents::objects(&self.file.edited)?.collect();
+        let is_wanted = |index: &usize| {
+            let found = ObjectRef::of(&objects[*index]);
+            (&found.kind, &found.name) == (&wanted.kind, &wanted.name)
+                && ["", &wanted.namespace].contains(&&*found.namespace)
+        };
+        let mut matches = (0..objects.len()).filter(is_wanted);
+        match (matches.next(), matches.next()) {
+            (Some(index), None) => Ok((objects, index)),
+            (Some(_), Some(_)) => {
+                Err(self.file.edited.error(None, format!("holds {wanted} twice; keep one")))
+            }
+            (None, _) => Err(self
+                .file
+                .edited
+                .error(None, format!("holds no {wanted} for namespace {}", wanted.namespace))),
+        }
+    }
+}
+
+/// The node at `path`. List items are matched in `value`, where aliases and merges are expanded.
+fn node_at<'a>(node: &'a Node, value: &Value, path: &[Segment]) -> Option<&'a Node> {
+    match path {
+        [] => Some(node),
+        [Segment::Key(key), rest @ ..] => node_at(&node.entry(key)?.value, &value[key], rest),
+        [item, rest @ ..] => {
+            let index = item.position_in(value)?;
+            node_at(node.items().get(index)?, &value[index], rest)
+        }
+    }
+}
+
+/// The value at `path`, with missing keys added.
+fn slot<'a>(object: &'a mut Value, path: &FieldPath) -> Option<&'a mut Value> {
+    path.segments().iter().try_fold(object, |parent, segment| match segment {
+        Segment::Key(key) => (parent.is_object() || parent.is_null()).then(|| &mut parent[key]),
+        item => {
+            let index = item.position_in(parent)?;
+            parent.get_mut(index)
+        }
+    })
+}
