@@ -32,7 +32,7 @@ fn only_deletes_and_replacements_are_destructions() {
 }
 
 #[test]
-fn what_is_no_whole_plan_is_never_clean() {
+fn an_incomplete_or_unknown_plan_is_an_error() {
     for text in [
         "",
         "{}",

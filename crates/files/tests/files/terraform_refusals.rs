@@ -37,7 +37,7 @@ fn values_that_are_shared_or_computed_are_refused() {
 }
 
 #[test]
-fn other_files_that_may_have_a_say_are_refused() {
+fn files_that_may_override_the_edit_are_refused() {
     let with = |name, text| Folder::with(&sized_by("var.size", VARIABLE)).and(name, text);
     for (name, text, reason) in [
         ("prod.tfvars", "size = \"x\"", "-var-file"),

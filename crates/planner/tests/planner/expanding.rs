@@ -193,7 +193,7 @@ fn what_is_known_of_a_provider_is_checked_first() {
 }
 
 #[test]
-fn whoever_deploys_the_set_and_a_template_left_behind_are_warned_of() {
+fn a_deployment_tool_and_an_unchanged_template_get_warnings() {
     let mut world = world();
     world.object("web")["metadata"]["annotations"]["meta.helm.sh/release-name"] = "shop".into();
     assert_eq!(codes(&world.grow_to(SET, "2Gi").findings.warnings), ["Helm"]);
@@ -218,7 +218,7 @@ fn a_manifest_may_differ_in_its_storage_request_alone() {
 }
 
 #[test]
-fn growth_that_nothing_can_perform_is_not_requested() {
+fn expansion_without_a_resizer_is_not_requested() {
     for (source, can_grow) in [
         (json!({"nfs": {"server": "files", "path": "/a"}}), false),
         (json!({"hostPath": {"path": "/srv/a"}}), false),

@@ -1,4 +1,4 @@
-//! kubectl dumps that lack most of a cluster's pods say nothing of its nodes' room.
+//! A kubectl dump that lacks pods must not make nodes look emptier than they are.
 
 use std::fs;
 use std::path::Path;
@@ -60,7 +60,7 @@ fn assert_missing_pods(from: &Path, expected: bool) {
 }
 
 #[test]
-fn a_cluster_info_dump_tells_only_with_all_namespaces() {
+fn a_cluster_info_dump_needs_all_namespaces() {
     let folder = tempfile::tempdir().unwrap();
     dump(folder.path(), &["kube-system", "shop"]);
     assert_missing_pods(folder.path(), true);
@@ -86,7 +86,7 @@ fn a_list_shows_by_its_nodes_or_its_workloads_that_pods_are_missing() {
 }
 
 #[test]
-fn a_dump_that_was_printed_gets_the_flag_for_a_folder() {
+fn a_dump_to_stdout_suggests_output_directory() {
     let printed = "{\"kind\": \"NodeList\", \"items\": []}\n==== START logs for container dns of pod kube-system/dns ====\n[INFO] a: b: c\n";
     assert!(refit("simulate --from -", printed).exits(2).stderr.contains("--output-directory"));
 }

@@ -1,11 +1,14 @@
-//! What an earlier release stored must open whole. These fixtures never change.
+//! Journals, holds, snapshots and custom resources in earlier formats must open with no field lost.
+//!
+//! The fixtures never change. Together they have every task and every saved object of version 1.
 
-use refit_model::journal::Journal;
+use refit_model::journal::{Journal, Phase};
 use refit_model::objects::parse;
 use refit_model::resize::HoldRecord;
+use refit_model::snapshot::Snapshot;
 use serde_json::{Value, json};
 
-use crate::{refit, shop};
+use crate::{ROOT, refit, shop};
 
 #[test]
 fn a_journal_of_each_version_opens_whole() {
@@ -15,6 +18,7 @@ fn a_journal_of_each_version_opens_whole() {
         (include_str!("../fixtures/formats/journal-v1-drain.json"), 6),
         (include_str!("../fixtures/formats/journal-v1-pools.json"), 6),
         (include_str!("../fixtures/formats/journal-v1-operator.json"), 2),
+        (include_str!("../fixtures/formats-v1/journal.json"), 3),
         (include_str!("../fixtures/formats/journal-v2-expand.json"), 6),
         (include_str!("../fixtures/formats/journal-v2-drain.json"), 7),
     ] {
@@ -27,15 +31,34 @@ fn a_journal_of_each_version_opens_whole() {
 }
 
 #[test]
+fn a_journal_opens_in_each_phase() {
+    let mut stored: Value =
+        serde_json::from_str(include_str!("../fixtures/formats-v1/journal.json")).unwrap();
+    for (name, phase) in [
+        ("claiming", Phase::Claiming),
+        ("running", Phase::Running),
+        ("rollingBack", Phase::RollingBack),
+        ("done", Phase::Done),
+        ("rolledBack", Phase::RolledBack),
+    ] {
+        stored["phase"] = name.into();
+        assert_eq!(Journal::decode(&stored.to_string()).unwrap().phase, phase);
+    }
+}
+
+#[test]
 fn a_version_1_hold_opens_whole() {
     let stored: Value =
         serde_json::from_str(include_str!("../fixtures/formats/hold-v1.json")).unwrap();
-    let annotations =
-        json!({"refit.dev/held-by": "operator", "refit.dev/hold": stored.to_string()});
-    let workload = parse(
-        &json!({"kind": "StatefulSet", "spec": {}, "metadata": {"annotations": annotations}}),
-    );
-    assert_eq!(json!(HoldRecord::of_operator(&workload.unwrap())), stored);
+    let mut paused = stored.clone();
+    paused["hold"] = json!({"by": "pause", "wasPaused": true});
+    for (kind, stored) in [("StatefulSet", stored), ("Deployment", paused)] {
+        let annotations =
+            json!({"refit.dev/held-by": "operator", "refit.dev/hold": stored.to_string()});
+        let workload =
+            parse(&json!({"kind": kind, "spec": {}, "metadata": {"annotations": annotations}}));
+        assert_eq!(json!(HoldRecord::of_operator(&workload.unwrap())), stored);
+    }
 }
 
 #[test]
@@ -46,6 +69,42 @@ fn a_version_1_snapshot_opens_whole() {
             .exits(0)
             .json();
     assert_eq!((&plan["verdict"], &plan["warnings"]), (&"works".into(), &Value::Array(vec![])));
+}
+
+#[test]
+fn a_version_1_snapshot_keeps_its_objects_and_measurements() {
+    let fixture = |name| format!("{ROOT}/crates/refit/tests/fixtures/{name}");
+    let read = |name| refit_files::read_snapshot(fixture(name).as_ref()).unwrap();
+    let Snapshot { nodes, pods, workloads, replica_sets, .. } = read("formats/snapshot-v1.json");
+    assert_eq!([nodes.len(), pods.len(), workloads.len(), replica_sets.len()], [1; 4]);
+
+    let stored: Value =
+        serde_json::from_str(include_str!("../fixtures/formats-v1/snapshot-info.json")).unwrap();
+    assert_eq!(read("formats-v1/snapshot-info.json").info.unwrap().to_object(), stored);
+}
+
+/// The schemas are generated from the types that the operator reads, so this covers those too.
+#[test]
+fn custom_resources_only_gain_fields() {
+    fn assert_kept(old: &Value, new: &Value, path: &str) {
+        match old.as_object().filter(|_| new.is_object()) {
+            Some(fields) => {
+                assert_eq!(old.get("required"), new.get("required"), "{path}");
+                for (key, field) in fields {
+                    assert_kept(field, &new[key], &format!("{path}.{key}"));
+                }
+            }
+            None => assert_eq!(old, new, "{path}"),
+        }
+    }
+    let generated = refit("operator --print-crds", "").exits(0).stdout;
+    let definitions = generated.split("---\n").skip(1).map(serde_json::from_str::<Value>);
+    let schemas = definitions.map(Result::unwrap).map(|definition| {
+        let name = definition["metadata"]["name"].as_str().unwrap().to_owned();
+        (name, definition["spec"]["versions"][0]["schema"].clone())
+    });
+    let stored = include_str!("../fixtures/formats-v1/custom-resources.json");
+    assert_kept(&serde_json::from_str(stored).unwrap(), &schemas.collect(), "");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use crate::{SHOP, refit, shop};
 
 #[test]
-fn a_slip_exits_2_and_says_what_was_meant() {
+fn a_typo_exits_2_with_a_suggestion() {
     for (arguments, expected) in [
         ("deploy/web --limits memory=512mb", "did you mean 512Mi?"),
         ("deploy/web --limits memory=512m", "did you mean 512Mi?"),
@@ -38,7 +38,7 @@ fn a_slip_exits_2_and_says_what_was_meant() {
 }
 
 #[test]
-fn with_no_cluster_the_way_to_plan_without_one_is_offered() {
+fn with_no_cluster_the_error_suggests_from() {
     let run = refit("resize deploy/web --limits cpu=1 -o json", "").exits(2);
     assert!(run.json()["error"].as_str().unwrap().contains("--from"));
 }
@@ -52,7 +52,7 @@ fn a_broken_kubeconfig_is_not_quoted() {
 }
 
 #[test]
-fn an_amount_that_lacks_a_letter_is_questioned_in_a_manifest_too() {
+fn a_missing_unit_gets_a_warning_in_flags_and_manifests() {
     let plan = |arguments: &str, input: &str| refit(&format!("{arguments} {SHOP}"), input).stdout;
     assert!(plan("resize deploy/web --limits cpu=500", "").contains("did you mean 500m?"));
     assert!(plan("resize deploy/web --limits memory=500Gi", "").contains("over ten times"));
@@ -81,7 +81,7 @@ fn kubectls_ways_of_saying_dry_run_are_understood() {
 }
 
 #[test]
-fn a_sign_means_by_or_is_refused() {
+fn a_signed_amount_is_relative_or_is_refused() {
     let run = |arguments: &str| refit(&format!("{arguments} {SHOP}"), "");
     for (signed, plain) in [
         (

@@ -1,4 +1,4 @@
-//! The binary with no cluster: plans from files, bad input, stored formats and the README.
+//! Runs the binary with no cluster: plans from files, bad input, stored formats and the README.
 
 mod dumps;
 mod formats;

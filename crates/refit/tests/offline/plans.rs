@@ -47,7 +47,7 @@ fn targets_are_read_as_kubectl_reads_them() {
 }
 
 #[test]
-fn text_from_a_cluster_cannot_drive_the_terminal() {
+fn terminal_escapes_from_a_cluster_are_not_printed() {
     let hostile = shop().replace("general-1", r"evil\u001b[2J\nVerdict: forged");
     let plan = refit("resize deploy/web --limits cpu=1 -n shop --from -", &hostile).exits(0).stdout;
     assert!(plan.contains(r"on evil\u{1b}[2J\nVerdict: forged"), "{plan}");
@@ -71,7 +71,7 @@ fn a_drain_as_text_and_as_json() {
 }
 
 #[test]
-fn nodes_are_judged_as_a_table_and_one_as_json() {
+fn explain_nodes_as_a_table_and_as_json() {
     insta::assert_snapshot!(
         "nodes_table",
         refit(&format!("explain nodes {SHOP}"), "").exits(0).stdout
@@ -81,7 +81,7 @@ fn nodes_are_judged_as_a_table_and_one_as_json() {
 }
 
 #[test]
-fn a_slip_in_a_growth_or_a_drain_gets_a_suggestion() {
+fn a_typo_in_expand_or_drain_gets_a_suggestion() {
     for (command, expected) in [
         ("expand pvc/data-db-0 --to 200GB", "did you mean 200G"),
         ("expand pvc/data-db-0 --to 200", "did you mean 200Gi?"),

@@ -82,7 +82,7 @@ fn the_report_is_self_contained_and_keeps_text_as_text() {
 }
 
 #[test]
-fn a_slip_exits_2_and_says_what_was_meant() {
+fn a_typo_exits_2_with_a_suggestion() {
     for (arguments, expected) in [
         ("explain pod/db-1", "did you mean db-0?"),
         ("explain pod/nightly", "did you mean -n reports?"),
