@@ -84,7 +84,11 @@ pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, E
     let (mut manifests, mut positions) = (Manifests::default(), BTreeMap::new());
     for path in paths {
         for_each_item(path, recursive, false, |source, item| {
-            let Item::Object(manifest) = item else { return Ok(()) };
+            let Item::Object(mut manifest) = item else { return Ok(()) };
+            // To kubectl an empty namespace is none, as a chart renders it for an unset value.
+            if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
+                metadata.retain(|key, value| key != "namespace" || *value != "");
+            }
             Snapshot::default().add(&manifest).map_err(Invalid::shape)?;
             let (object, objects) = (ObjectRef::of(&manifest), &mut manifests.objects);
             if let Some(problem) = validation::validate(&manifest)? {
@@ -210,6 +214,15 @@ fn identify(source: &Source, index: usize, object: &Value) -> Result<ObjectRef, 
     }
     if let Some(meant) = misspelt_kind(object) {
         let message = format!("there is no kind {}; did you mean {meant}?", object["kind"]);
+        return Err(source.error(locate::line_of_nth(source, index), message));
+    }
+    let is_name =
+        |kind: &str| kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    if !object["kind"].as_str().is_none_or(is_name) {
+        let message = format!(
+            "the kind of object {} may have only ASCII letters, digits and hyphens",
+            index + 1
+        );
         return Err(source.error(locate::line_of_nth(source, index), message));
     }
     let metadata = &object["metadata"];

@@ -62,6 +62,15 @@ fn a_pod_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn an_empty_namespace_is_no_namespace() {
+    let (_folder, path) = saved(POD.replace("  labels:", "  namespace: ''"));
+    assert_eq!(
+        read_manifests(&[path], false).unwrap().objects[0]["metadata"],
+        json!({"name": "web"})
+    );
+}
+
+#[test]
 fn yaml_is_version_1_1() {
     let (_folder, path) = saved(format!("{POD}  mode: 0644\n  enabled: yes\n  priority: 3.0\n"));
     let spec = &read_manifests(&[path], false).unwrap().objects[0]["spec"];
@@ -92,6 +101,11 @@ fn errors_name_the_line_and_the_fix() {
     assert!(error(b"a: b\nc: \xE9\n").starts_with("app.yaml:2: this is not valid text"));
     for typo in ["kind: pod", "kind: Pdo"] {
         assert!(error(POD.replace("kind: Pod", typo)).ends_with("did you mean Pod?"));
+    }
+    for kind in ["kind: ' Pod '", "kind: Ｐｏｄ"] {
+        assert!(
+            error(POD.replace("kind: Pod", kind)).starts_with("app.yaml:1: the kind of object 1")
+        );
     }
     assert!(error(format!("{POD}  priority: '3'\n")).ends_with("expected a whole number"));
     assert_eq!(error("# nothing\n"), "app.yaml: holds no Kubernetes objects");
