@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use crate::finding::{Finding, FindingList, Findings};
+use crate::manifest::ManifestPatch;
 pub use crate::{Change, Task};
 use crate::{ObjectRef, dispatch, drain, pool, resize};
 
@@ -83,9 +84,9 @@ pub trait Prediction {
     /// The object is already as requested.
     fn is_empty(&self) -> bool;
 
-    /// The YAML to commit. Empty when the manifest stays.
-    fn manifest(&self) -> &str {
-        ""
+    /// The edits to commit, if the object has a manifest.
+    fn manifest(&self) -> Option<&ManifestPatch> {
+        None
     }
 
     /// For a change that came from a manifest.
@@ -167,8 +168,9 @@ impl Change {
         dispatch!(Change, self, change => change.is_empty())
     }
 
-    pub fn manifest(&self) -> &str {
-        dispatch!(Change, self, change => change.manifest())
+    /// `None` when the manifest stays.
+    pub fn manifest(&self) -> Option<&ManifestPatch> {
+        dispatch!(Change, self, change => change.manifest()).filter(|patch| !patch.is_empty())
     }
 
     pub fn forget_manifest(&mut self) {

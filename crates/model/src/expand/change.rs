@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::manifest::ManifestPatch;
 use crate::plan::Prediction;
 use crate::snapshot::VolumeUse;
 use crate::{ObjectRef, Quantity};
@@ -11,8 +12,8 @@ pub struct Change {
     pub object: ObjectRef,
     pub claims: Vec<ClaimChange>,
     pub templates: Vec<TemplateChange>,
-    /// The part of the object's manifest that changes, as YAML. Empty when the manifest stays.
-    pub manifest: String,
+    /// Empty when the object's manifest stays.
+    pub manifest: ManifestPatch,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -54,11 +55,11 @@ impl Prediction for Change {
             && self.claims.iter().all(|claim| claim.outcome == ClaimOutcome::Unchanged)
     }
 
-    fn manifest(&self) -> &str {
-        &self.manifest
+    fn manifest(&self) -> Option<&ManifestPatch> {
+        Some(&self.manifest)
     }
 
     fn forget_manifest(&mut self) {
-        self.manifest.clear();
+        self.manifest = ManifestPatch::default();
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::manifest::ManifestPatch;
 use crate::plan::Prediction;
 use crate::{Field, ObjectRef, Quantity};
 
@@ -14,8 +15,8 @@ pub struct Change {
     pub is_pods_only: bool,
     pub fields: Vec<FieldChange>,
     pub pods: Vec<PodPrediction>,
-    /// The part of the object's manifest that changes, as YAML. Empty when the manifest stays.
-    pub manifest: String,
+    /// Empty when the object's manifest stays.
+    pub manifest: ManifestPatch,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -60,11 +61,11 @@ impl Prediction for Change {
         self.method == Method::Unchanged
     }
 
-    fn manifest(&self) -> &str {
-        &self.manifest
+    fn manifest(&self) -> Option<&ManifestPatch> {
+        Some(&self.manifest)
     }
 
     fn forget_manifest(&mut self) {
-        self.manifest.clear();
+        self.manifest = ManifestPatch::default();
     }
 }

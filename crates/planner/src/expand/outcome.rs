@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_model::Kind;
 use refit_model::expand::{Change, ClaimChange, ClaimOutcome, Growth, Task, TemplateChange};
+use refit_model::manifest::ManifestPatch;
 use refit_model::snapshot::Snapshot;
 
 use super::expansion::{Expansion, stateful_set_of};
@@ -32,29 +33,18 @@ pub(super) fn change(
         object: expansion.object.clone(),
         claims: claims.collect(),
         templates: templates.collect(),
-        manifest: manifest(snapshot, expansion).join("\n"),
+        manifest: manifest(snapshot, expansion),
     }
 }
 
-fn manifest(snapshot: &Snapshot, expansion: &Expansion) -> Vec<String> {
-    let resources = |size| format!("resources: {{requests: {{storage: {size}}}}}");
-    let mut lines = Vec::new();
-    for (template, size) in expansion.stale_templates() {
-        if lines.is_empty() {
-            lines.extend(["spec:", "  volumeClaimTemplates:"].map(String::from));
-        }
-        // Unquoted, a name such as `no` or `1` would not be text.
-        let name = serde_json::json!(template.metadata.name);
-        lines.extend([format!("  - metadata: {{name: {name}}}"), "    spec:".to_owned()]);
-        lines.push(format!("      {}", resources(size)));
-    }
+fn manifest(snapshot: &Snapshot, expansion: &Expansion) -> ManifestPatch {
+    let templates =
+        expansion.stale_templates().map(|(template, size)| (Some(&*template.metadata.name), size));
     // A claim that a StatefulSet made has no manifest of its own.
-    let standalone =
-        expansion.claims.iter().filter(|growth| stateful_set_of(snapshot, growth.claim).is_none());
-    for growth in standalone.filter(|growth| growth.changes_request()) {
-        lines.extend(["spec:".to_owned(), format!("  {}", resources(growth.size))]);
-    }
-    lines
+    let standalone = expansion.claims.iter().filter(|growth| {
+        growth.changes_request() && stateful_set_of(snapshot, growth.claim).is_none()
+    });
+    ManifestPatch::expand(templates.chain(standalone.map(|growth| (None, growth.size))))
 }
 
 /// The tasks of each namespace. Its claims grow together, and then each StatefulSet is replaced.

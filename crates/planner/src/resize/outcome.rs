@@ -1,9 +1,8 @@
 //! Turns a judged object into what the user is shown and what the executor is given.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
 
-use refit_model::Bound;
+use refit_model::manifest::ManifestPatch;
 use refit_model::objects::Workload;
 use refit_model::plan::Findings;
 use refit_model::resize::{
@@ -41,52 +40,17 @@ pub(super) fn change(subject: &Subject, method: Method, findings: &Findings) -> 
         from: before.get(container, field),
         to,
     });
+    let manifest = subject.workload.map(|workload| {
+        ManifestPatch::resize(workload.adapter.pod_spec_path, subject.spec, &subject.changes)
+    });
     Change {
         object: subject.object.clone(),
         method,
         is_pods_only: subject.reverted_by.is_some(),
         fields: fields.collect(),
         pods: pods.collect(),
-        manifest: if subject.changes_template() { manifest(subject) } else { String::new() },
+        manifest: manifest.unwrap_or_default(),
     }
-}
-
-/// A strategic merge patch for the workload, which reads as the lines to commit.
-fn manifest(subject: &Subject) -> String {
-    let mut yaml = "spec:\n  template:\n    spec:\n".to_owned();
-    for (list, is_init) in [("initContainers", true), ("containers", false)] {
-        let names =
-            subject.changes.containers().filter(|name| subject.spec.is_init(name) == is_init);
-        for (index, name) in names.enumerate() {
-            if index == 0 {
-                let _ = writeln!(yaml, "      {list}:");
-            }
-            let _ = writeln!(yaml, "      - name: {}\n        resources:", scalar(name));
-            for bound in Bound::ALL {
-                let pairs = subject
-                    .changes
-                    .of(name)
-                    .filter(|(field, _)| field.bound() == bound)
-                    .map(|(field, amount)| {
-                        let amount = amount.map_or("null".to_owned(), |amount| amount.to_string());
-                        format!("{}: {amount}", field.resource())
-                    });
-                let pairs = pairs.collect::<Vec<_>>().join(", ");
-                if !pairs.is_empty() {
-                    let _ = writeln!(yaml, "          {}: {{{pairs}}}", bound.key());
-                }
-            }
-        }
-    }
-    yaml
-}
-
-/// Quotes a name that YAML would read as anything but that text.
-fn scalar(name: &str) -> String {
-    let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-        && !["y", "n", "yes", "no", "on", "off", "true", "false", "null"].contains(&name);
-    if is_plain { name.to_owned() } else { serde_json::Value::from(name).to_string() }
 }
 
 /// Collects tasks in order. The loose pods of a namespace share one, so that they go in parallel.

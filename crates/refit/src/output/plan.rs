@@ -39,9 +39,10 @@ pub(crate) fn text(plan: &Plan, diff: Option<&str>) -> String {
     if let Some(diff) = diff {
         file_change(&mut page, diff);
     } else if plan.verdict() != Verdict::Blocked {
-        for change in changed.iter().filter(|change| !change.manifest().is_empty()) {
+        for change in &changed {
+            let Some(patch) = change.manifest() else { continue };
             page.heading(HEADING, "Manifest change", format!(" for {}", change.object()));
-            change.manifest().lines().for_each(|line| page.line(format!("  {line}")));
+            patch.to_string().lines().for_each(|line| page.line(format!("  {line}")));
         }
     }
     all_findings(&mut page, &plan.findings);
