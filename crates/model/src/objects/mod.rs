@@ -13,6 +13,7 @@ mod node;
 mod owner;
 mod ownership;
 mod packed;
+mod parse;
 mod placement;
 mod pod;
 mod pod_samples;
@@ -23,6 +24,7 @@ mod selector;
 mod storage;
 mod taint;
 mod template;
+pub mod trim;
 mod workload;
 
 pub use admission::{PriorityClass, RuntimeClass};
@@ -35,6 +37,7 @@ pub use node::Node;
 pub use owner::PodOwner;
 pub use ownership::{AppliedBy, INSTANCE_LABEL, Ownership};
 pub use packed::PackedPod;
+pub use parse::parse;
 pub use placement::{
     Affinity, NodeAffinity, NodeOperator, NodePreference, NodeRequirement, NodeSelector, NodeTerm,
     PodTerm, SpreadConstraint,
@@ -52,44 +55,3 @@ pub use taint::{Taint, Toleration};
 pub use template::Template;
 pub(crate) use template::prune;
 pub use workload::{ControllerRevision, REVISION_LABEL, ReplicaSet, TEMPLATE_HASH_LABEL, Workload};
-
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
-/// Reads a typed object. The error names the field at fault.
-pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, String> {
-    // The server writes some empty lists as null. That is rare, so only a second try pays for it.
-    T::deserialize(object)
-        .or_else(|_| serde_path_to_error::deserialize(&without_nulls(object)))
-        .map_err(|error| {
-            let message = without_value(&error.to_string());
-            match message.rsplit_once("expected ") {
-                Some((start, "usize" | "u8" | "u16" | "u32" | "u64" | "i32" | "i64")) => {
-                    format!("{start}expected a whole number")
-                }
-                _ => message,
-            }
-        })
-}
-
-/// serde quotes the value that has the wrong type, and that may be a password.
-fn without_value(message: &str) -> String {
-    let cut = ["invalid type: ", "invalid value: "].iter().find_map(|complaint| {
-        let (path, rest) = message.split_once(complaint)?;
-        let (found, expected) = rest.rsplit_once(", expected ")?;
-        let found = found.split(['"', '`']).next()?.trim_end();
-        Some(format!("{path}{complaint}{found}, expected {expected}"))
-    });
-    cut.unwrap_or_else(|| message.to_owned())
-}
-
-fn without_nulls(value: &Value) -> Value {
-    match value {
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
-        Value::Object(fields) => {
-            let present = fields.iter().filter(|(_, field)| !field.is_null());
-            present.map(|(name, field)| (name.clone(), without_nulls(field))).collect()
-        }
-        other => other.clone(),
-    }
-}

@@ -25,6 +25,7 @@ pub struct NodeSpec {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Image {
+    #[serde(deserialize_with = "super::parse::null_as_empty")]
     pub names: Vec<String>,
     pub size_bytes: i64,
 }
