@@ -23,13 +23,13 @@ impl SnapshotLoader<'_> {
     }
 }
 
-/// False also where it cannot be told: the tool may run in another cluster, or be closed to the caller.
+/// False if unknown: the tool may run in another cluster, or the caller may not read its objects.
 async fn tolerates_drift(api: &Api, workload: &Workload) -> bool {
     let meta = &workload.metadata;
     let is_off = |key| [meta.label(key), meta.annotation(key)].contains(&Some("disabled"));
     let spec = async |api_version, plural, namespace, name| {
-        let address = ResourcePath::resource(api_version, plural, Some(namespace)).join(name);
-        api.get::<Value>(&address).await.ok().map(|mut object| object["spec"].take())
+        let path = ResourcePath::resource(api_version, plural, Some(namespace)).join(name);
+        api.get::<Value>(&path).await.ok().map(|mut object| object["spec"].take())
     };
     match Ownership::deployer_of(workload.kind, meta) {
         Some(Ownership::ArgoCd { application: Some(name) }) => {

@@ -10,14 +10,14 @@ use serde_json::Value;
 
 use crate::api::{Api, ResourcePath};
 
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 
-fn through_to(node: &str) -> ResourcePath {
+fn proxy_path(node: &str) -> ResourcePath {
     ResourcePath::one(Kind::Node, "", node).join("proxy")
 }
 
 pub async fn settings(api: &Api, node: &str) -> Option<KubeletSettings> {
-    let reply = api.get_once(&through_to(node).join("configz"), PATIENCE).await.ok()?;
+    let reply = api.get_once(&proxy_path(node).join("configz"), TIMEOUT).await.ok()?;
     let config = reply.get("kubeletconfig")?;
     Some(KubeletSettings {
         static_cpu_manager: config["cpuManagerPolicy"] == "static",
@@ -27,8 +27,8 @@ pub async fn settings(api: &Api, node: &str) -> Option<KubeletSettings> {
 }
 
 pub async fn memory_use(api: &Api, node: &str) -> Option<BTreeMap<String, PodMemoryUse>> {
-    let address = through_to(node).join("stats").join("summary").with("only_cpu_and_memory", true);
-    let summary = api.get_once(&address, PATIENCE).await.ok()?;
+    let path = proxy_path(node).join("stats").join("summary").with("only_cpu_and_memory", true);
+    let summary = api.get_once(&path, TIMEOUT).await.ok()?;
     Some(by_pod(&summary["pods"], "podRef", |container| {
         let memory = &container["memory"];
         // A container that has only just started reports zeroes.
@@ -39,8 +39,8 @@ pub async fn memory_use(api: &Api, node: &str) -> Option<BTreeMap<String, PodMem
 
 /// By `namespace/claim`. A block volume has no figures.
 pub async fn volume_use(api: &Api, node: &str) -> Vec<(String, VolumeUse)> {
-    let address = through_to(node).join("stats").join("summary");
-    let summary = api.get_once(&address, PATIENCE).await.unwrap_or_default();
+    let path = proxy_path(node).join("stats").join("summary");
+    let summary = api.get_once(&path, TIMEOUT).await.unwrap_or_default();
     let pods = summary["pods"].as_array().into_iter().flatten();
     let entry = |volume: &Value| {
         let claim = &volume["pvcRef"];
@@ -56,7 +56,7 @@ pub async fn working_sets(
     namespace: Option<&str>,
 ) -> Option<BTreeMap<String, PodMemoryUse>> {
     let metrics = api
-        .get_once(&ResourcePath::resource("metrics.k8s.io/v1beta1", "pods", namespace), PATIENCE)
+        .get_once(&ResourcePath::resource("metrics.k8s.io/v1beta1", "pods", namespace), TIMEOUT)
         .await
         .ok()?;
     Some(by_pod(&metrics["items"], "metadata", |container| {

@@ -1,6 +1,6 @@
 //! The lease that lets one process at a time run an operation, or lead the operator or the scheduler.
 //!
-//! Every write to it is a compare-and-swap. Expiry is judged by watching the lease stand still on
+//! Every write to it is a compare-and-swap. Expiry is judged by timing how long it stays unchanged on
 //! our own monotonic clock, never by comparing clocks. A holder stops writing well before anyone
 //! else may take over.
 
@@ -16,11 +16,9 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::api::{
-    Api, ApiError, FIRST_PAUSE, MOST_CONFLICTS, OUTAGE_RIDDEN_OUT, Patch, ResourcePath,
-    absent_as_none, decode,
-};
-use crate::fence::{Fence, Moment, SAFE_TO_WRITE_FOR, State};
+use crate::api::{Api, ApiError, Patch, ResourcePath, absent_as_none, decode};
+use crate::fence::{Fence, Moment, Renewal, SAFE_TO_WRITE_FOR};
+use crate::retry::{CONFLICT_DELAY, MAX_CONFLICTS, OUTAGE_TIMEOUT, wait};
 
 pub const LEASE_DURATION: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -39,8 +37,8 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// How long the lease must stand still before it is free.
-    fn term(&self) -> Duration {
+    /// How long the lease must go unrenewed before another may take it.
+    fn duration(&self) -> Duration {
         if self.identity.is_empty() {
             Duration::ZERO
         } else {
@@ -50,7 +48,7 @@ impl Holder {
 }
 
 #[derive(Deserialize)]
-struct Stored {
+struct LeaseObject {
     metadata: Meta,
     #[serde(default)]
     spec: Holder,
@@ -58,7 +56,7 @@ struct Stored {
 
 pub struct Lease {
     api: Api,
-    address: ResourcePath,
+    path: ResourcePath,
     identity: String,
     fence: Fence,
     renewer: JoinHandle<()>,
@@ -74,18 +72,18 @@ pub struct LeaseLockConfig {
 
 pub enum Attempt {
     Acquired(Lease),
-    /// It was renewed while we watched.
+    /// Its holder renewed it while we waited.
     Alive(Holder),
 }
 
-pub async fn holder(api: &Api, seat: &LeaseLockConfig) -> Result<Option<Holder>, ApiError> {
-    Ok(api.get_if_exists::<Stored>(&seat.address()).await?.map(|stored| stored.spec))
+pub async fn holder(api: &Api, lock: &LeaseLockConfig) -> Result<Option<Holder>, ApiError> {
+    Ok(api.get_if_exists::<LeaseObject>(&lock.path()).await?.map(|stored| stored.spec))
 }
 
 /// Asks whoever runs the operation to roll it back. The request ends when the lease changes hands.
-pub async fn request_abort(api: &Api, seat: &LeaseLockConfig) -> Result<(), ApiError> {
+pub async fn request_abort(api: &Api, lock: &LeaseLockConfig) -> Result<(), ApiError> {
     let patch = json!({"metadata": {"annotations": {ABORT_ANNOTATION: "true"}}});
-    absent_as_none(api.patch(seat.address(), Patch::Merge, &patch).await).map(drop)
+    absent_as_none(api.patch(lock.path(), Patch::Merge, &patch).await).map(drop)
 }
 
 impl LeaseLockConfig {
@@ -102,7 +100,7 @@ impl LeaseLockConfig {
         Self { owners: vec![owner], ..self }
     }
 
-    fn address(&self) -> ResourcePath {
+    fn path(&self) -> ResourcePath {
         ResourcePath::one(Kind::Lease, &self.namespace, &self.name)
     }
 
@@ -117,25 +115,25 @@ impl LeaseLockConfig {
 }
 
 impl Lease {
-    /// Takes the lease, first waiting out a holder that may be dead.
+    /// Takes the lease. If another holds it, waits until it expires or is renewed.
     pub async fn acquire(
         api: &Api,
-        seat: &LeaseLockConfig,
+        lock: &LeaseLockConfig,
         on_wait: impl Fn(&Holder),
     ) -> Result<Attempt, ApiError> {
-        let LeaseLockConfig { namespace, identity, .. } = seat;
-        let (api, address) = (api.with_own_queue(), seat.address());
+        let LeaseLockConfig { namespace, identity, .. } = lock;
+        let (api, path) = (api.with_own_queue(), lock.path());
         let mut first_seen: Option<(Holder, Instant)> = None;
         let mut conflicts = 0;
         loop {
             let asked = Moment::now();
-            let taken = match (api.get_if_exists::<Stored>(&address).await?, &first_seen) {
+            let taken = match (api.get_if_exists::<LeaseObject>(&path).await?, &first_seen) {
                 (None, _) => {
-                    api.create(ResourcePath::all(Kind::Lease, Some(namespace)), &seat.new_lease())
+                    api.create(ResourcePath::all(Kind::Lease, Some(namespace)), &lock.new_lease())
                         .await
                 }
                 (Some(stored), _) if stored.spec.identity == *identity => {
-                    renew(&api, &address, &stored, identity).await
+                    renew(&api, &path, &stored, identity).await
                 }
                 (Some(stored), None) => {
                     on_wait(&stored.spec);
@@ -146,44 +144,39 @@ impl Lease {
                     return Ok(Attempt::Alive(stored.spec));
                 }
                 (Some(stored), Some((_, since)))
-                    if asked.monotonic > *since + stored.spec.term() =>
+                    if asked.monotonic > *since + stored.spec.duration() =>
                 {
-                    renew(&api, &address, &stored, identity).await
+                    renew(&api, &path, &stored, identity).await
                 }
                 (Some(_), Some(_)) => {
-                    sleep(Duration::from_millis(500)).await;
+                    wait(Duration::from_millis(500), "the lease to expire").await;
                     continue;
                 }
             };
             match taken {
-                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
+                Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => {
                     conflicts += 1;
-                    sleep(FIRST_PAUSE).await;
+                    wait(CONFLICT_DELAY, "a retry after a conflict").await;
                 }
                 taken => {
-                    return Ok(Attempt::Acquired(Self::hold(
-                        api,
-                        address,
-                        decode(&taken?)?,
-                        asked,
-                    )));
+                    return Ok(Attempt::Acquired(Self::hold(api, path, decode(&taken?)?, asked)));
                 }
             }
         }
     }
 
-    fn hold(api: Api, address: ResourcePath, stored: Stored, renewed: Moment) -> Self {
-        let (sender, state) =
-            watch::channel(State { renewed, failure: None, abort_requested: false });
+    fn hold(api: Api, path: ResourcePath, stored: LeaseObject, renewed: Moment) -> Self {
+        let (sender, renewal) =
+            watch::channel(Renewal { renewed, failure: None, abort_requested: false });
         let identity = stored.spec.identity.clone();
         let renewer =
-            tokio::spawn(keep_renewing(api.clone(), address.clone(), stored.spec.identity, sender));
-        Self { api, address, identity, fence: Fence { state, timeout: OUTAGE_RIDDEN_OUT }, renewer }
+            tokio::spawn(keep_renewing(api.clone(), path.clone(), stored.spec.identity, sender));
+        Self { api, path, identity, fence: Fence { renewal, timeout: OUTAGE_TIMEOUT }, renewer }
     }
 
     /// Lets writes wait that long for a renewal, if it is longer than usual.
     pub fn with_timeout(mut self, timeout: Duration) -> Self {
-        self.fence.timeout = timeout.max(OUTAGE_RIDDEN_OUT);
+        self.fence.timeout = timeout.max(OUTAGE_TIMEOUT);
         self
     }
 
@@ -192,14 +185,14 @@ impl Lease {
     }
 
     pub async fn abort_requested(&self) {
-        if self.fence().state.wait_for(|state| state.abort_requested).await.is_err() {
+        if self.fence().renewal.wait_for(|state| state.abort_requested).await.is_err() {
             std::future::pending().await
         }
     }
 
     /// Gives `report` the error when renewals begin to fail, and `None` when they succeed again.
     pub async fn report_outages(&self, report: impl Fn(Option<&ApiError>)) -> Infallible {
-        let (mut changes, mut was_failing) = (self.fence().state, false);
+        let (mut changes, mut was_failing) = (self.fence().renewal, false);
         while changes.changed().await.is_ok() {
             let error = changes.borrow().failure.clone().map(|(_, error)| error);
             if std::mem::replace(&mut was_failing, error.is_some()) != was_failing {
@@ -213,26 +206,26 @@ impl Lease {
     pub async fn confirm(&self) -> Result<(), ApiError> {
         let ask = async {
             loop {
-                match self.api.get_if_exists::<Stored>(&self.address).await {
+                match self.api.get_if_exists::<LeaseObject>(&self.path).await {
                     Ok(Some(stored)) if stored.spec.identity == self.identity => return Ok(()),
                     Ok(_) => return Err(ApiError::LeaseLost),
                     Err(error @ ApiError::Unauthenticated(_)) => return Err(error),
-                    Err(error) if error.is_transient() => sleep(RENEW_EVERY).await,
+                    Err(error) if error.is_transient() => wait(RENEW_EVERY, "the API server").await,
                     Err(error) => return Err(error),
                 }
             }
         };
-        let failing_since = self.fence.state.borrow().failure.as_ref().map(|(since, _)| *since);
-        let deadline = failing_since.unwrap_or_else(Instant::now) + OUTAGE_RIDDEN_OUT;
+        let failing_since = self.fence.renewal.borrow().failure.as_ref().map(|(since, _)| *since);
+        let deadline = failing_since.unwrap_or_else(Instant::now) + OUTAGE_TIMEOUT;
         timeout_at(deadline, ask).await.unwrap_or_else(|_| {
-            let failure = self.fence.state.borrow().failure.clone();
+            let failure = self.fence.renewal.borrow().failure.clone();
             Err(failure.map_or(ApiError::LeaseLost, |(_, error)| error))
         })
     }
 
     /// Returns once it is no longer safe to write, which is before anyone else may take over.
     pub async fn lease_lost(&self) {
-        let mut changes = self.fence().state;
+        let mut changes = self.fence().renewal;
         loop {
             let deadline = changes.borrow_and_update().renewed.monotonic + SAFE_TO_WRITE_FOR;
             if !matches!(timeout_at(deadline, changes.changed()).await, Ok(Ok(()))) {
@@ -246,19 +239,21 @@ impl Lease {
         self.renewer.abort();
     }
 
-    /// Lets the next process in at once. If this fails, the lease expires by itself.
+    /// Deletes the lease, so that the next process need not wait. If this fails, the lease expires by itself.
     pub async fn release(&self) {
         self.stop_renewing();
-        let renewed = self.fence.state.borrow().renewed;
+        let renewed = self.fence.renewal.borrow().renewed;
         while renewed.elapsed() < SAFE_TO_WRITE_FOR
-            && let Ok(stored) = self.api.get::<Stored>(&self.address).await
+            && let Ok(stored) = self.api.get::<LeaseObject>(&self.path).await
             && stored.spec.identity == self.identity
         {
             let options =
                 json!({"preconditions": {"resourceVersion": stored.metadata.resource_version}});
-            match self.api.delete_with(self.address.clone(), &options).await {
+            match self.api.delete_with(self.path.clone(), &options).await {
                 // A renewal that was on its way has landed since.
-                Err(error) if error.is_conflict() => sleep(FIRST_PAUSE).await,
+                Err(error) if error.is_conflict() => {
+                    wait(CONFLICT_DELAY, "a retry after a conflict").await
+                }
                 _ => return,
             }
         }
@@ -274,18 +269,18 @@ impl Drop for Lease {
 /// Returns when the lease is lost, which closes `state`.
 async fn keep_renewing(
     api: Api,
-    address: ResourcePath,
+    path: ResourcePath,
     identity: String,
-    state: watch::Sender<State>,
+    state: watch::Sender<Renewal>,
 ) {
     loop {
         sleep(RENEW_EVERY).await;
         let asked = Moment::now();
-        let renewed = match api.get_if_exists::<Stored>(&address).await {
+        let renewed = match api.get_if_exists::<LeaseObject>(&path).await {
             Ok(Some(stored)) if stored.spec.identity == identity => {
                 let is_requested = stored.metadata.annotation(ABORT_ANNOTATION).is_some();
                 state.send_modify(|state| state.abort_requested = is_requested);
-                renew(&api, &address, &stored, &identity).await
+                renew(&api, &path, &stored, &identity).await
             }
             Ok(_) => return,
             Err(error) => Err(error),
@@ -304,15 +299,15 @@ async fn keep_renewing(
 
 async fn renew(
     api: &Api,
-    address: &ResourcePath,
-    stored: &Stored,
+    path: &ResourcePath,
+    stored: &LeaseObject,
     identity: &str,
 ) -> Result<Value, ApiError> {
     let mut patch = json!({"metadata": {"resourceVersion": stored.metadata.resource_version}, "spec": spec(identity)});
     if stored.spec.identity != identity {
         patch["metadata"]["annotations"] = json!({ABORT_ANNOTATION: null});
     }
-    api.patch(address.clone(), Patch::Merge, &patch).await
+    api.patch(path.clone(), Patch::Merge, &patch).await
 }
 
 fn spec(identity: &str) -> Value {
@@ -323,13 +318,8 @@ fn spec(identity: &str) -> Value {
     })
 }
 
+/// In a pod, the host name is the pod's name.
 fn identity() -> String {
-    let user =
-        ["USER", "USERNAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-    format!(
-        "{} (pid {}, {:08x})",
-        user.as_deref().unwrap_or("refit"),
-        std::process::id(),
-        fastrand::u32(..)
-    )
+    let host = hostname::get().unwrap_or_default();
+    format!("{} (pid {}, {:08x})", host.display(), std::process::id(), fastrand::u32(..))
 }

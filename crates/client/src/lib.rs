@@ -13,13 +13,14 @@ mod list_watch;
 mod live_objects;
 mod permission_monitor;
 mod permissions;
+mod retry;
 mod snapshot_loader;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::{
     Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch, ResourcePath, absent_as_none,
-    decode, forbidden_as_empty, retry_on_conflict,
+    decode, forbidden_as_empty,
 };
 pub use events::{EventRecorder, EventType, InvolvedObject};
 pub use fence::Fence;
@@ -29,6 +30,7 @@ pub use list_watch::{ListWatch, Object, WatchEvent};
 pub use live_objects::fetch_live_objects;
 pub use permission_monitor::PermissionMonitor;
 pub use permissions::{Permission, missing_permissions};
+pub use retry::{Backoff, retry_on_conflict, wait};
 pub use snapshot_loader::{AT_ONCE, SnapshotLoader};
 
 /// Locks a mutex whose data stays valid even if a holder panicked.

@@ -19,7 +19,7 @@ pub async fn fetch_live_objects(
 ) -> Result<Vec<Result<Option<Value>, ApiError>>, ApiError> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let mut groups = BTreeMap::new();
-    let mut addresses = Vec::new();
+    let mut paths = Vec::new();
     for manifest in &mut *manifests {
         let api_version = text(&manifest["apiVersion"]);
         if !groups.contains_key(&api_version) {
@@ -33,13 +33,13 @@ pub async fn fetch_live_objects(
         let served = match &groups[&api_version] {
             Ok(served) => served["resources"].as_array(),
             Err(error) => {
-                addresses.push(Err(error.clone()));
+                paths.push(Err(error.clone()));
                 continue;
             }
         };
         let resource = (served.into_iter().flatten())
             .find(|found| found["kind"] == manifest["kind"] && !text(&found["name"]).contains('/'));
-        addresses.push(Ok(resource.map(|resource| {
+        paths.push(Ok(resource.map(|resource| {
             let metadata = &mut manifest["metadata"];
             let namespace = (resource["namespaced"] == true)
                 .then(|| metadata["namespace"].as_str().unwrap_or(namespace).to_owned());
@@ -48,9 +48,9 @@ pub async fn fetch_live_objects(
                 .join(&text(&metadata["name"]))
         })));
     }
-    let fetches = addresses.into_iter().zip(&*manifests).map(|(address, manifest)| async move {
-        let Ok(Some(address)) = address else { return Ok(address.map(|_| None)) };
-        match api.get_if_exists(&address).await {
+    let fetches = paths.into_iter().zip(&*manifests).map(|(path, manifest)| async move {
+        let Ok(Some(path)) = path else { return Ok(path.map(|_| None)) };
+        match api.get_if_exists(&path).await {
             Err(error) if !error.is_forbidden() && !is_optional_and_down(manifest, &error) => {
                 Err(error)
             }

@@ -1,4 +1,4 @@
-//! Follows whether a scheduler or an operator may still make its writes.
+//! Checks periodically that a scheduler or an operator still has the RBAC permissions for its writes.
 //!
 //! A 403 alone cannot tell, as an admission policy refuses one object in the same way.
 
@@ -20,12 +20,12 @@ pub struct PermissionMonitor {
 }
 
 impl PermissionMonitor {
-    /// A right that names no namespace is needed in all.
+    /// A permission that names no namespace is needed in all.
     pub fn new(permissions: impl IntoIterator<Item = Permission>) -> Self {
         Self { permissions: permissions.into_iter().collect(), are_held: watch::Sender::new(true) }
     }
 
-    /// It never returns. A missing right shows in [`Api::problem`].
+    /// Never returns. A missing permission shows in [`Api::problem`].
     pub async fn run(&self, api: &Api) {
         let check = api.health_check();
         loop {

@@ -1,4 +1,4 @@
-//! Asks the API server whether the caller has the rights that an operation will need.
+//! Asks the API server whether the caller has the RBAC permissions that an operation will need.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::api::{Api, ApiError, ResourcePath};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Permission {
-    /// `None` for that of the journal, and empty for the whole cluster.
+    /// `None` means the journal's namespace, and an empty string the whole cluster.
     namespace: Option<String>,
     kind: Kind,
     subresource: &'static str,

@@ -53,13 +53,13 @@ impl<'a> SnapshotLoader<'a> {
     ) -> Result<bool, ApiError> {
         let (api, mut result) = (self.api_for(kind), Ok(()));
         for version in kind.api_versions() {
-            let address = ResourcePath::resource(
+            let path = ResourcePath::resource(
                 version,
                 kind.plural(),
                 namespace.filter(|_| kind.is_namespaced()),
             );
             result = api
-                .for_each(Some(kind), address, |item| {
+                .for_each(Some(kind), path, |item| {
                     take(item);
                     Ok(())
                 })
@@ -136,13 +136,13 @@ impl<'a> SnapshotLoader<'a> {
 
     /// Adds the objects of that name in any namespace, if the caller may look for them.
     pub async fn add_namesakes(&self, snapshot: &mut Snapshot, kind: Kind, name: &str) {
-        let address =
+        let path =
             ResourcePath::all(kind, None).with("fieldSelector", format!("metadata.name={name}"));
         let _ =
-            self.api.list::<Value>(kind, address).await.and_then(|found| add_all(snapshot, &found));
+            self.api.list::<Value>(kind, path).await.and_then(|found| add_all(snapshot, &found));
     }
 
-    /// An optional API is not waited for, and once found down it gets a single try.
+    /// An optional API is retried only briefly, and not at all once its group was found to be down.
     fn api_for(&self, kind: Kind) -> Api {
         let is_down = |other: &Kind| self.info.unavailable.contains(other.name());
         if KINDS.iter().any(|other| other.group() == kind.group() && is_down(other)) {
@@ -154,7 +154,7 @@ impl<'a> SnapshotLoader<'a> {
         }
     }
 
-    /// Notes how a read went. A refusal is returned as a value, as most leave only a gap.
+    /// Records whether a kind could be read. A refusal is returned in `Ok`, as most are not fatal.
     fn record(
         &mut self,
         kind: Kind,

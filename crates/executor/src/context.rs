@@ -1,4 +1,4 @@
-//! What every step is given: a way to write under the lease, and a way to report.
+//! The context of a running operation: writes under its lease, its journal, and progress reports.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -6,19 +6,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use refit_client::lease::Lease;
-use refit_client::{Api, ApiError, Patch, ResourcePath, absent_as_none, lock};
+use refit_client::{Api, ApiError, Backoff, Patch, ResourcePath, absent_as_none, lock};
 use refit_model::journal::{Journal, Saved};
 use refit_model::{Kind, ObjectRef};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::RwLock;
-use tokio::time::sleep;
+use tracing::debug;
 
 use crate::journal_store::{JournalStore, StoredJournal};
 use crate::provider::NodePoolProvider;
 use crate::{Executor, Replanner};
 
-/// Progress, for whoever is watching.
+/// A progress report, for the terminal or the operator's log.
 #[derive(Debug, Clone)]
 pub enum Event {
     Started {
@@ -32,7 +32,7 @@ pub enum Event {
         object: ObjectRef,
         description: String,
     },
-    /// Of one pod, or of a rollout.
+    /// The state of one pod, or of a rollout.
     State {
         name: String,
         state: String,
@@ -49,7 +49,7 @@ pub(crate) enum Failure {
     /// The cluster did not do what the step needs.
     #[error("{0}")]
     Step(String),
-    /// Someone else changed or deleted the object, which is now theirs.
+    /// Someone else changed or deleted the object, so refit leaves it alone.
     #[error("{0}")]
     Superseded(String),
 }
@@ -63,8 +63,8 @@ impl Failure {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
     Forward,
-    /// Each wait gets that long, after which the rollback notes the problem and does what it can.
-    /// A forced one only takes back pending resizes and lets go.
+    /// A rollback. When a wait times out, it notes the problem and goes on.
+    /// A forced rollback only cancels pending resizes and releases holds.
     Back {
         patience: Duration,
         is_forced: bool,
@@ -72,10 +72,10 @@ pub(crate) enum Direction {
 }
 
 pub(crate) struct Context<'a> {
-    /// Behind the lease.
+    /// Writes only while the lease is held.
     pub api: Api,
     pub id: String,
-    /// The one that the tasks act in.
+    /// The namespace that the tasks act in.
     pub namespace: String,
     pub lease: Lease,
     pub cloud: Option<&'a dyn NodePoolProvider>,
@@ -85,9 +85,9 @@ pub(crate) struct Context<'a> {
     report: &'a dyn Fn(Event),
     writes: Arc<RwLock<()>>,
     awaited: Mutex<Awaited>,
-    /// As it is to be stored.
+    /// The journal in memory, which may be ahead of the cluster's copy.
     record: Arc<Mutex<StoredJournal>>,
-    /// As it was last stored. Whoever holds this is writing.
+    /// The journal as last stored. The lock is held during a write.
     stored: Arc<tokio::sync::Mutex<Option<Journal>>>,
 }
 
@@ -145,52 +145,48 @@ impl<'a> Context<'a> {
         Ok(self.api.list(kind, self.all(kind)).await?)
     }
 
-    pub(crate) async fn create(
-        &self,
-        address: ResourcePath,
-        object: Value,
-    ) -> Result<Value, Failure> {
+    pub(crate) async fn create(&self, path: ResourcePath, object: Value) -> Result<Value, Failure> {
         let api = self.api.clone();
-        self.write(async move { api.create(address, &object).await }).await
+        self.write(async move { api.create(path, &object).await }).await
     }
 
     pub(crate) async fn patch(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
         patch: Patch,
         body: Value,
     ) -> Result<Value, Failure> {
         let api = self.api.clone();
-        self.write(async move { api.patch(address, patch, &body).await }).await
+        self.write(async move { api.patch(path, patch, &body).await }).await
     }
 
-    /// As [`Self::patch`], for an object whose deletion would do just as well.
+    /// As [`Self::patch`], but an object that is gone is no error.
     pub(crate) async fn patch_existing(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
         patch: Patch,
         body: Value,
     ) -> Result<(), Failure> {
         let api = self.api.clone();
-        self.write(async move { absent_as_none(api.patch(address, patch, &body).await).map(drop) })
+        self.write(async move { absent_as_none(api.patch(path, patch, &body).await).map(drop) })
             .await
     }
 
-    pub(crate) async fn delete(&self, address: ResourcePath, uid: &str) -> Result<(), Failure> {
-        self.delete_with(address, json!({"preconditions": {"uid": uid}})).await
+    pub(crate) async fn delete(&self, path: ResourcePath, uid: &str) -> Result<(), Failure> {
+        self.delete_with(path, json!({"preconditions": {"uid": uid}})).await
     }
 
     pub(crate) async fn delete_with(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
         options: Value,
     ) -> Result<(), Failure> {
         let api = self.api.clone();
-        self.write(async move { api.delete_with(address, &options).await }).await
+        self.write(async move { api.delete_with(path, &options).await }).await
     }
 
-    /// A write runs to its end even if its step is cancelled, so that [`Self::settle`] can tell
-    /// when none is left to land behind a rollback's back.
+    /// A write runs to its end even if its step is cancelled. A rollback first waits for all of them,
+    /// so that none lands after it.
     async fn write<T: Send + 'static>(
         &self,
         request: impl Future<Output = Result<T, ApiError>> + Send + 'static,
@@ -217,7 +213,7 @@ impl<'a> Context<'a> {
         self.report(Event::Step { object, description });
     }
 
-    /// Reports a pod's state if it is news, and keeps it for a timeout's message.
+    /// Reports a pod's state if it has changed, and keeps it for a timeout's message.
     pub(crate) fn pod_waits(&self, name: &str, state: String) {
         if lock(&self.awaited).pods.insert(name.to_owned(), state.clone()).as_ref() != Some(&state)
         {
@@ -227,6 +223,7 @@ impl<'a> Context<'a> {
 
     /// As [`Self::pod_waits`], for a state too ordinary to report.
     pub(crate) fn pod_waits_quietly(&self, name: &str, state: String) {
+        debug!(name, "{state}");
         lock(&self.awaited).pods.insert(name.to_owned(), state);
     }
 
@@ -257,12 +254,12 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Changes the journal in memory. The next [`Self::store`] makes it last.
+    /// Changes the journal in memory. The next [`Self::store`] persists it.
     pub(crate) fn journal<T>(&self, change: impl FnOnce(&mut Journal) -> T) -> T {
         change(&mut lock(&self.record).journal)
     }
 
-    /// Steps that ask while a write is under way share the next one.
+    /// Writes the journal. Calls made during a write share the next one.
     pub(crate) async fn store(&self) -> Result<(), Failure> {
         let (api, record, stored) =
             (self.api.clone(), Arc::clone(&self.record), Arc::clone(&self.stored));
@@ -305,37 +302,36 @@ impl<'a> Context<'a> {
     }
 }
 
-/// A step that is repeated says the same again.
+/// Skips duplicates, which a repeated step would add.
 fn push_new(list: &mut Vec<String>, line: String) {
     if !list.contains(&line) {
         list.push(line);
     }
 }
 
-/// For the way back, on which no deadline stands over the steps.
+/// Gives a step a timeout. Rollbacks need it, as they have no overall deadline.
 pub(crate) async fn within<T>(
     context: &Context<'_>,
-    patience: Duration,
+    timeout: Duration,
     step: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    tokio::time::timeout(patience, step)
+    tokio::time::timeout(timeout, step)
         .await
-        .map_err(|_| Failure::Step(context.timed_out(patience)))?
+        .map_err(|_| Failure::Step(context.timed_out(timeout)))?
 }
 
 /// Repeats `attempt` until it gives a value, soon at first and then less often. A conflict means
-/// that the object moved between a read and a write, so it only leads to another round. The caller
+/// that the object changed between a read and a write, so it is retried too. The caller
 /// supplies the deadline.
 pub(crate) async fn poll_until<T>(
     mut attempt: impl AsyncFnMut() -> Result<Option<T>, Failure>,
 ) -> Result<T, Failure> {
-    let mut pause = Duration::from_millis(10);
+    let mut backoff = Backoff::new(Duration::from_millis(10), 1.5, Duration::from_secs(1));
     loop {
         match attempt().await {
             Ok(Some(value)) => return Ok(value),
             Err(failure) if !failure.is_conflict() => return Err(failure),
-            _ => sleep(pause).await,
+            _ => backoff.wait("the cluster to catch up").await,
         }
-        pause = (pause * 3 / 2).min(Duration::from_secs(1));
     }
 }

@@ -1,4 +1,4 @@
-//! Evicts pods, which is the one way to remove them that disruption budgets have a say in.
+//! Removes pods through the Eviction API, which enforces PodDisruptionBudgets.
 
 use refit_client::{ApiError, ResourcePath};
 use refit_model::Kind;
@@ -12,13 +12,13 @@ pub(crate) fn address(pod: &Meta) -> ResourcePath {
     ResourcePath::one(Kind::Pod, &pod.namespace, &pod.name)
 }
 
-/// The pod with that UID, while there is one.
+/// The pod with that UID, if it still exists.
 pub(crate) async fn find(context: &Context<'_>, pod: &Meta) -> Result<Option<Pod>, Failure> {
     let found: Option<Pod> = context.api.get_if_exists(&address(pod)).await?;
     Ok(found.filter(|found| found.metadata.uid == pod.uid))
 }
 
-/// Returns once the budgets have let the pod go, or it is going anyway.
+/// Returns once the pod is evicted, or is terminating anyway.
 pub(crate) async fn evict(context: &Context<'_>, pod: &Meta, how: Eviction) -> Result<(), Failure> {
     poll_until(async || Ok(try_to_evict(context, pod, how).await?.then_some(()))).await
 }
@@ -32,21 +32,21 @@ pub(crate) async fn try_to_evict(
     let options =
         json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": how.grace_seconds});
     if !how.bypasses_budgets {
-        return ask(context, pod, options).await;
+        return post_eviction(context, pod, options).await;
     }
     match context.delete_with(address(pod), options).await {
-        // The name is another pod's by now.
+        // Another pod has that name now.
         Err(failure) if failure.is_conflict() => Ok(true),
         deleted => deleted.map(|()| true),
     }
 }
 
-/// Whether the budgets would let the pod go. It spends none of them.
+/// Whether an eviction would be allowed. As a dry run, it uses up no budget.
 pub(crate) async fn is_allowed(context: &Context<'_>, pod: &Meta) -> Result<bool, Failure> {
-    ask(context, pod, json!({"preconditions": {"uid": pod.uid}, "dryRun": ["All"]})).await
+    post_eviction(context, pod, json!({"preconditions": {"uid": pod.uid}, "dryRun": ["All"]})).await
 }
 
-async fn ask(context: &Context<'_>, pod: &Meta, options: Value) -> Result<bool, Failure> {
+async fn post_eviction(context: &Context<'_>, pod: &Meta, options: Value) -> Result<bool, Failure> {
     // An eviction with a stale UID is refused, but spends the budget for two minutes.
     if find(context, pod).await?.is_none_or(|found| found.metadata.is_terminating()) {
         return Ok(true);
@@ -61,7 +61,7 @@ async fn ask(context: &Context<'_>, pod: &Meta, options: Value) -> Result<bool, 
         Err(Failure::Api(error @ ApiError::Refused(_))) => match error {
             _ if error.is_not_found() || error.is_conflict() => return Ok(false),
             _ if error.is_over_budget() => "waiting for its disruption budget".to_owned(),
-            // An operator's webhook says so while it hands the pod's work over.
+            // Some operators' webhooks answer 429 while they move the pod's work elsewhere.
             _ if error.is_transient() || error.has_cause("NamespaceTerminating") => {
                 format!("waiting: {error}")
             }
@@ -69,12 +69,12 @@ async fn ask(context: &Context<'_>, pod: &Meta, options: Value) -> Result<bool, 
         },
         reply => return reply.map(|_| true),
     };
-    context.pod_waits(&label(context, pod), state);
+    context.pod_waits(&display_name(context, pod), state);
     Ok(false)
 }
 
-/// As progress names it.
-fn label(context: &Context<'_>, pod: &Meta) -> String {
+/// The pod's name in progress reports.
+fn display_name(context: &Context<'_>, pod: &Meta) -> String {
     if pod.namespace == context.namespace {
         pod.name.clone()
     } else {
@@ -83,6 +83,6 @@ fn label(context: &Context<'_>, pod: &Meta) -> String {
 }
 
 pub(crate) async fn await_gone(context: &Context<'_>, pod: &Meta) -> Result<(), Failure> {
-    context.pod_waits_quietly(&label(context, pod), "waiting for it to stop".to_owned());
+    context.pod_waits_quietly(&display_name(context, pod), "waiting for it to stop".to_owned());
     poll_until(async || Ok(find(context, pod).await?.is_none().then_some(()))).await
 }

@@ -80,7 +80,7 @@ impl Connection {
     }
 }
 
-/// kubectl passes over files in `KUBECONFIG` that do not exist.
+/// kubectl skips files in `KUBECONFIG` that do not exist, but `Kubeconfig::read` fails on them.
 fn read_default() -> Result<Kubeconfig, KubeconfigError> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let mut present = std::env::split_paths(&listed).filter(|path| path.exists());

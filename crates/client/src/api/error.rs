@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use kube::core::Status;
 
-/// Bounds a `Retry-After` that cannot be meant.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(2);
+/// Caps an absurdly long `Retry-After`.
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
@@ -44,7 +44,7 @@ impl ApiError {
     }
 
     /// Of the conflicts that a create can meet, only this one says that the object is there.
-    pub(super) fn is_name_taken(&self) -> bool {
+    pub(crate) fn is_name_taken(&self) -> bool {
         matches!(self, Self::Refused(status) if status.reason == "AlreadyExists")
     }
 
@@ -67,7 +67,7 @@ impl ApiError {
         self.code() == Some(422)
     }
 
-    /// The server answered, but what stands behind this API group did not.
+    /// A 5xx, as when the aggregated API server behind a group is down.
     pub fn is_unavailable(&self) -> bool {
         matches!(self.code(), Some(500..))
     }
@@ -75,22 +75,22 @@ impl ApiError {
     pub fn retry_after(&self) -> Option<Duration> {
         let Self::Refused(status) = self else { return None };
         let seconds = status.details.as_ref()?.retry_after_seconds;
-        (seconds > 0).then(|| Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER))
+        (seconds > 0).then(|| Duration::from_secs(seconds.into()).min(MAX_RETRY_AFTER))
     }
 
     /// The same request may well succeed later.
     pub fn is_transient(&self) -> bool {
-        let is_verdict = self.is_over_budget() || self.is_under_several_budgets();
+        let is_final = self.is_over_budget() || self.is_under_several_budgets();
         matches!(self, Self::Unreachable(_) | Self::Unauthenticated(_))
-            || (matches!(self.code(), Some(429 | 500..)) && !is_verdict)
+            || (matches!(self.code(), Some(429 | 500..)) && !is_final)
     }
 
-    /// It is no verdict on what was asked, which may succeed later or from a fresh read.
+    /// The request may succeed later, or after a fresh read.
     pub fn may_pass(&self) -> bool {
         self.is_transient() || self.is_conflict()
     }
 
-    /// Any other 429 to an eviction is throttling.
+    /// A PodDisruptionBudget refuses the eviction. Any other 429 is throttling.
     pub fn is_over_budget(&self) -> bool {
         self.has_cause("DisruptionBudget")
     }

@@ -1,11 +1,11 @@
-//! What a long-running client cannot do at present, for its probes.
+//! Collects the current failures of a long-running client, for its health probes.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use crate::lock;
 
-/// A watch that is back within this long fails no probe.
+/// A failure that ends within this time fails no probe.
 const GRACE: Duration = Duration::from_secs(3);
 
 type Problem = Mutex<Option<(Instant, String)>>;

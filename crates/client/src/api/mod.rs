@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, Stream, TryStreamExt};
-use http::{Method, Request, header};
+use http::{Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use refit_model::Kind;
@@ -25,26 +25,21 @@ use refit_model::objects::parse;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
+use tracing::debug;
 
 use self::health::Health;
 use self::transport::Transport;
 use crate::fence::Fence;
+use crate::retry::{OUTAGE_TIMEOUT, RetryPolicy, retry_on_conflict};
 
 pub const FIELD_MANAGER: &str = "refit";
 
 /// The client speaks HTTP/1.1, so each request in flight is a connection.
 const CONCURRENT_REQUESTS: usize = 32;
-pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
-const BRIEF_RETRIES: Duration = Duration::from_secs(3);
-/// Once an operation has begun, giving up leaves a workload held, so it outlasts a server restart.
-pub(crate) const OUTAGE_RIDDEN_OUT: Duration = Duration::from_mins(2);
 pub(crate) const PAGE_SIZE: usize = 500;
-const MOST_EXPIRIES: usize = 5;
-pub(crate) const MOST_CONFLICTS: usize = 20;
-/// As in client-go.
-const MOST_RETRY_AFTERS: usize = 10;
+const MAX_LIST_EXPIRIES: usize = 5;
 const JSON: &str = "application/json";
 
 #[derive(Clone)]
@@ -53,18 +48,14 @@ pub struct Api {
     health: Arc<Health>,
     context: Arc<str>,
     slots: Arc<Semaphore>,
-    fence: Option<Fence>,
-    /// How long a request that may well succeed later is sent again.
-    retries_for: Duration,
-    /// The same for a 5xx, if that is to be given up sooner.
-    retries_unavailable_for: Duration,
+    retry: RetryPolicy,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum Patch {
     Merge,
     Strategic,
-    /// Server-side apply, for an object that is refit's own.
+    /// Server-side apply, for an object that refit owns.
     Apply,
 }
 
@@ -72,7 +63,7 @@ pub enum Patch {
 #[derive(Clone, Copy)]
 struct Call<'a> {
     method: &'a Method,
-    address: &'a ResourcePath,
+    path: &'a ResourcePath,
     content_type: &'a str,
     body: Option<&'a Value>,
     is_watch: bool,
@@ -80,10 +71,10 @@ struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    fn get(address: &'a ResourcePath) -> Self {
+    fn get(path: &'a ResourcePath) -> Self {
         Self {
             method: &Method::GET,
-            address,
+            path,
             content_type: JSON,
             body: None,
             is_watch: false,
@@ -94,8 +85,8 @@ impl<'a> Call<'a> {
     fn request(self) -> Result<Request<Body>, ApiError> {
         let mut request = Request::builder()
             .method(self.method)
-            .uri(self.address.to_string())
-            .header(header::ACCEPT, self.address.accepted())
+            .uri(self.path.to_string())
+            .header(header::ACCEPT, self.path.accept_header())
             .header(header::CONTENT_TYPE, self.content_type)
             .header(header::USER_AGENT, concat!("refit/", env!("CARGO_PKG_VERSION")));
         if self.is_watch {
@@ -104,6 +95,18 @@ impl<'a> Call<'a> {
         }
         let body = self.body.map(Value::to_string).unwrap_or_default().into_bytes();
         Ok(request.body(body.into()).map_err(kube::Error::HttpError)?)
+    }
+
+    /// Never logs a header, a body or an error's text, as those may hold secrets.
+    fn log(self, status: Option<StatusCode>, duration: Duration) {
+        debug!(
+            method = %self.method,
+            path = %self.path.for_log(),
+            status = status.map(|status| status.as_u16()),
+            duration = %format_args!("{duration:.0?}"),
+            "{}",
+            if status.is_some() { "request" } else { "request got no reply" },
+        );
     }
 }
 
@@ -114,9 +117,7 @@ impl Api {
             health: Arc::default(),
             context: context.into(),
             slots: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)),
-            fence: None,
-            retries_for: BRIEF_RETRIES,
-            retries_unavailable_for: Duration::MAX,
+            retry: RetryPolicy::BRIEF,
         }
     }
 
@@ -129,7 +130,7 @@ impl Api {
         &self.context
     }
 
-    /// Why a watch, an election or a write on this connection has not worked for some seconds.
+    /// Why a health probe should fail: a watch, the election or a permission has been broken for a while.
     pub fn problem(&self) -> Option<String> {
         self.health.problem()
     }
@@ -138,19 +139,23 @@ impl Api {
         self.health.add_check()
     }
 
-    /// A handle for an operation, which tries no write unless it holds the lease at that moment.
+    /// A handle for a lease's holder. It writes only while the lease is held, and waits out outages.
     pub fn behind(&self, fence: Fence) -> Self {
-        Self { fence: Some(fence), retries_for: OUTAGE_RIDDEN_OUT, ..self.clone() }
+        let mut api = self.clone().retrying_for(OUTAGE_TIMEOUT);
+        api.retry.fence = Some(fence);
+        api
     }
 
     /// A handle for reads that must report a failure soon, and not wait for a lease.
     pub fn failing_fast(&self) -> Self {
-        Self { fence: None, retries_for: BRIEF_RETRIES, ..self.clone() }
+        Self { retry: RetryPolicy::BRIEF, ..self.clone() }
     }
 
-    /// A handle for an optional API, which still waits for the API server itself.
-    pub fn retrying_unavailable_for(&self, retries_unavailable_for: Duration) -> Self {
-        Self { retries_unavailable_for, ..self.clone() }
+    /// A handle for an optional API. It gives up sooner on a 5xx, but still waits for the API server.
+    pub fn retrying_unavailable_for(&self, timeout: Duration) -> Self {
+        let mut api = self.clone();
+        api.retry.unavailable_timeout = timeout;
+        api
     }
 
     /// A handle whose requests do not queue behind this one's.
@@ -158,79 +163,80 @@ impl Api {
         Self { slots: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)), ..self.clone() }
     }
 
-    pub fn retrying_for(self, retries_for: Duration) -> Self {
-        Self { retries_for, ..self }
+    /// A handle that retries transient errors for that long.
+    pub fn retrying_for(mut self, timeout: Duration) -> Self {
+        self.retry.timeout = timeout;
+        self
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, address: &ResourcePath) -> Result<T, ApiError> {
-        decode(&self.send(Method::GET, address, JSON, None).await?)
+    pub async fn get<T: DeserializeOwned>(&self, path: &ResourcePath) -> Result<T, ApiError> {
+        decode(&self.send(Method::GET, path, JSON, None).await?)
     }
 
     pub async fn get_if_exists<T: DeserializeOwned>(
         &self,
-        address: &ResourcePath,
+        path: &ResourcePath,
     ) -> Result<Option<T>, ApiError> {
-        absent_as_none(self.get(address).await)
+        absent_as_none(self.get(path).await)
     }
 
-    /// One try, for what is optional and may hang, such as a request through to a kubelet.
+    /// Makes no retries. For optional data whose request may hang, such as one proxied to a kubelet.
     pub async fn get_once(
         &self,
-        address: &ResourcePath,
-        patience: Duration,
+        path: &ResourcePath,
+        timeout: Duration,
     ) -> Result<Value, ApiError> {
-        from_json(&self.attempt(Call { timeout: patience, ..Call::get(address) }, collect).await?)
+        from_json(&self.attempt(Call { timeout, ..Call::get(path) }, collect).await?)
     }
 
-    /// One try at something optional that is not JSON.
-    pub async fn get_text(&self, address: &ResourcePath) -> Result<String, ApiError> {
-        let body = self.attempt(Call::get(address), collect).await?;
+    /// Makes no retries. For optional data that is not JSON.
+    pub async fn get_text(&self, path: &ResourcePath) -> Result<String, ApiError> {
+        let body = self.attempt(Call::get(path), collect).await?;
         Ok(String::from_utf8_lossy(&body).into_owned())
     }
 
-    /// For a type that keeps parts of the reply as text.
+    /// Deserializes straight from the reply, for a type that keeps parts of it as raw JSON.
     pub async fn get_unparsed<T: DeserializeOwned>(
         &self,
-        address: &ResourcePath,
+        path: &ResourcePath,
     ) -> Result<T, ApiError> {
-        from_json(&self.retry(Call::get(address), collect).await?)
+        from_json(&self.with_retries(Call::get(path), collect).await?)
     }
 
     /// Returns once the server has accepted the watch. Each line is one event.
     pub async fn watch(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
     ) -> Result<impl Stream<Item = std::io::Result<String>> + use<>, ApiError> {
-        let address = address.with("watch", true);
-        let call = Call { is_watch: true, ..Call::get(&address) };
-        let body = self.retry(call, |body| std::future::ready(Ok(body))).await?;
+        let path = path.with("watch", true);
+        let call = Call { is_watch: true, ..Call::get(&path) };
+        let body = self.with_retries(call, |body| std::future::ready(Ok(body))).await?;
         Ok(body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines())
     }
 
     pub async fn list<T: DeserializeOwned>(
         &self,
         kind: Kind,
-        address: ResourcePath,
+        path: ResourcePath,
     ) -> Result<Vec<T>, ApiError> {
         let mut items = Vec::new();
-        self.for_each(Some(kind), address, |item| decode(&item).map(|item| items.push(item)))
-            .await?;
+        self.for_each(Some(kind), path, |item| decode(&item).map(|item| items.push(item))).await?;
         Ok(items)
     }
 
     /// For a kind that refit has no type for.
-    pub async fn list_raw(&self, address: ResourcePath) -> Result<Vec<Value>, ApiError> {
-        self.list_as(address, |item| item).await
+    pub async fn list_raw(&self, path: ResourcePath) -> Result<Vec<Value>, ApiError> {
+        self.list_as(path, |item| item).await
     }
 
-    /// It holds only one page of whole objects at a time.
+    /// Converts each item as it arrives, so only one page of whole objects is in memory.
     pub async fn list_as<T>(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
         convert: impl Fn(Value) -> T,
     ) -> Result<Vec<T>, ApiError> {
         let mut items = Vec::new();
-        self.for_each(None, address, |item| {
+        self.for_each(None, path, |item| {
             items.push(convert(item));
             Ok(())
         })
@@ -238,24 +244,24 @@ impl Api {
         Ok(items)
     }
 
-    /// Lists page by page, giving each item the kind that a list leaves out.
+    /// Lists page by page. With a `kind`, it adds the `apiVersion` and `kind` that list items lack.
     pub async fn for_each(
         &self,
         kind: Option<Kind>,
-        address: ResourcePath,
-        mut take: impl FnMut(Value) -> Result<(), ApiError>,
+        path: ResourcePath,
+        mut visit: impl FnMut(Value) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
-        let first = address.with("limit", PAGE_SIZE);
+        let first = path.with("limit", PAGE_SIZE);
         let (mut next, mut expiries) = (Some(first.clone()), 0);
-        while let Some(address) = next {
-            let mut page = match self.send(Method::GET, &address, JSON, None).await {
-                // A list that outlasts the server's history goes on from the present.
-                Err(error) if error.is_expired() && expiries < MOST_EXPIRIES => {
+        while let Some(path) = next {
+            let mut page = match self.send(Method::GET, &path, JSON, None).await {
+                // The continue token has expired. The server offers another, at its latest version.
+                Err(error) if error.is_expired() && expiries < MAX_LIST_EXPIRIES => {
                     expiries += 1;
                     next = Some(
                         error
                             .continuation()
-                            .map_or(address, |token| first.clone().with("continue", token)),
+                            .map_or(path, |token| first.clone().with("continue", token)),
                     );
                     continue;
                 }
@@ -269,24 +275,23 @@ impl Api {
                     fields.insert("apiVersion".into(), version.clone());
                     fields.insert("kind".into(), kind.name().into());
                 }
-                take(item.take())?;
+                visit(item.take())?;
             }
         }
         Ok(())
     }
 
-    pub async fn create(&self, address: ResourcePath, object: &Value) -> Result<Value, ApiError> {
-        self.send(Method::POST, &address.with("fieldManager", FIELD_MANAGER), JSON, Some(object))
-            .await
+    pub async fn create(&self, path: ResourcePath, object: &Value) -> Result<Value, ApiError> {
+        self.send(Method::POST, &path.with("fieldManager", FIELD_MANAGER), JSON, Some(object)).await
     }
 
     /// `None` if it is there already, perhaps from an earlier try whose reply was lost.
     pub async fn create_if_absent(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
         object: &Value,
     ) -> Result<Option<Value>, ApiError> {
-        match retry_on_conflict(|| self.create(address.clone(), object)).await {
+        match retry_on_conflict(|| self.create(path.clone(), object)).await {
             Err(error) if error.is_name_taken() => Ok(None),
             created => created.map(Some),
         }
@@ -307,91 +312,59 @@ impl Api {
 
     pub async fn patch(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
         patch: Patch,
         body: &Value,
     ) -> Result<Value, ApiError> {
-        let (content_type, address) = match patch {
-            Patch::Merge => ("application/merge-patch+json", address),
-            Patch::Strategic => ("application/strategic-merge-patch+json", address),
-            Patch::Apply => ("application/apply-patch+yaml", address.with("force", true)),
+        let (content_type, path) = match patch {
+            Patch::Merge => ("application/merge-patch+json", path),
+            Patch::Strategic => ("application/strategic-merge-patch+json", path),
+            Patch::Apply => ("application/apply-patch+yaml", path.with("force", true)),
         };
         self.send(
             Method::PATCH,
-            &address.with("fieldManager", FIELD_MANAGER),
+            &path.with("fieldManager", FIELD_MANAGER),
             content_type,
             Some(body),
         )
         .await
     }
 
-    /// For a patch with no precondition.
+    /// Retries conflicts, for a patch with no precondition.
     pub async fn patch_regardless(
         &self,
-        address: ResourcePath,
+        path: ResourcePath,
         patch: Patch,
         body: &Value,
     ) -> Result<Value, ApiError> {
-        retry_on_conflict(|| self.patch(address.clone(), patch, body)).await
+        retry_on_conflict(|| self.patch(path.clone(), patch, body)).await
     }
 
     /// Deletes the object only if it still has that UID. One that is gone is no error.
-    pub async fn delete(&self, address: ResourcePath, uid: &str) -> Result<(), ApiError> {
-        self.delete_with(address, &serde_json::json!({"preconditions": {"uid": uid}})).await
+    pub async fn delete(&self, path: ResourcePath, uid: &str) -> Result<(), ApiError> {
+        self.delete_with(path, &serde_json::json!({"preconditions": {"uid": uid}})).await
     }
 
-    pub async fn delete_with(
-        &self,
-        address: ResourcePath,
-        options: &Value,
-    ) -> Result<(), ApiError> {
-        absent_as_none(self.send(Method::DELETE, &address, JSON, Some(options)).await).map(drop)
+    pub async fn delete_with(&self, path: ResourcePath, options: &Value) -> Result<(), ApiError> {
+        absent_as_none(self.send(Method::DELETE, &path, JSON, Some(options)).await).map(drop)
     }
 
     async fn send(
         &self,
         method: Method,
-        address: &ResourcePath,
+        path: &ResourcePath,
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<Value, ApiError> {
-        let call = Call { method: &method, content_type, body, ..Call::get(address) };
-        from_json(&self.retry(call, collect).await?)
+        let call = Call { method: &method, content_type, body, ..Call::get(path) };
+        from_json(&self.with_retries(call, collect).await?)
     }
 
-    /// Every write that refit makes is idempotent or has a precondition, so all may be retried.
-    async fn retry<T, F>(&self, call: Call<'_>, read: fn(Body) -> F) -> Result<T, ApiError>
+    async fn with_retries<T, F>(&self, call: Call<'_>, read: fn(Body) -> F) -> Result<T, ApiError>
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        let started = Instant::now();
-        let mut give_up = started + self.retries_for;
-        let (mut pause, mut tries) = (FIRST_PAUSE, 0);
-        loop {
-            let error = match self.attempt(call, read).await {
-                // Only the holder of a lease has reason to wait for a new credential.
-                Err(error @ ApiError::Unauthenticated(_)) if self.fence.is_none() => {
-                    return Err(error);
-                }
-                Err(error) if error.is_transient() => error,
-                result => return result,
-            };
-            if error.is_unavailable() && started.elapsed() >= self.retries_unavailable_for {
-                return Err(error);
-            }
-            tries += 1;
-            // The lease lapses when the server or the credential is gone, and then its timeout applies.
-            if let Some(fence) = self.fence.as_ref().filter(|fence| !fence.is_open()) {
-                fence.opened().await?;
-                give_up = Instant::now() + self.retries_for;
-            }
-            let is_invited = error.retry_after().is_some() && tries <= MOST_RETRY_AFTERS;
-            if !is_invited && Instant::now() >= give_up {
-                return Err(error);
-            }
-            sleep(pause.max(error.retry_after().unwrap_or_default())).await;
-            pause = (3 * pause).min(Duration::from_secs(2));
-        }
+        self.retry.run(|| self.attempt(call, read)).await
     }
 
     /// A request whose credential is refused is sent once more, with a new one.
@@ -404,13 +377,20 @@ impl Api {
             // A sign-in may take minutes, so it comes before the fence and outside the timeout.
             let session = self.transport.session(refused.as_ref()).await;
             let _slot = self.slots.acquire().await;
-            if let Some(fence) = self.fence.as_ref().filter(|_| call.method != Method::GET) {
+            if let Some(fence) = self.retry.fence.as_ref().filter(|_| call.method != Method::GET) {
                 fence.opened().await?;
             }
-            let exchange = async { read(session.send(call.request()?).await?).await };
+            let (started, mut status) = (Instant::now(), None);
+            let exchange = async {
+                let response = session.send(call.request()?).await?;
+                status = Some(response.status());
+                read(session.successful_body(response).await?).await
+            };
+            let result = timeout(call.timeout, exchange).await;
+            call.log(status, started.elapsed());
             let late =
                 |_| ApiError::Unreachable(format!("no reply within {}s", call.timeout.as_secs()));
-            match timeout(call.timeout, exchange).await.map_err(late)? {
+            match result.map_err(late)? {
                 Err(ApiError::Unauthenticated(_)) if refused.is_none() => refused = Some(session),
                 result => return result,
             }
@@ -426,25 +406,11 @@ pub(crate) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError>
     serde_json::from_slice(body).map_err(|error| ApiError::Malformed(error.to_string()))
 }
 
-/// Repeats a write that has no precondition, or reads its own, a limited number of times.
-pub async fn retry_on_conflict<T, F>(write: impl Fn() -> F) -> Result<T, ApiError>
-where
-    F: Future<Output = Result<T, ApiError>>,
-{
-    for _ in 0..MOST_CONFLICTS {
-        match write().await {
-            Err(error) if error.is_conflict() && !error.is_name_taken() => sleep(FIRST_PAUSE).await,
-            written => return written,
-        }
-    }
-    write().await
-}
-
 pub fn decode<T: DeserializeOwned>(object: &Value) -> Result<T, ApiError> {
     parse(object).map_err(ApiError::Malformed)
 }
 
-/// For what the caller can do without.
+/// Treats a 403 as no objects, for data that the caller can do without.
 pub fn forbidden_as_empty<T: Default>(result: Result<T, ApiError>) -> Result<T, ApiError> {
     match result {
         Err(error) if error.is_forbidden() => Ok(T::default()),

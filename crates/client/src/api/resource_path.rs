@@ -69,7 +69,7 @@ impl ResourcePath {
     }
 
     /// The value of the `Accept` header.
-    pub(super) fn accepted(&self) -> &'static str {
+    pub(super) fn accept_header(&self) -> &'static str {
         if self.is_metadata_only {
             "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
         } else {
@@ -79,6 +79,13 @@ impl ResourcePath {
 
     pub fn dry_run(self) -> Self {
         self.with("dryRun", "All")
+    }
+
+    /// Without the long, opaque token that continues a list.
+    pub(super) fn for_log(&self) -> Self {
+        let mut path = self.clone();
+        path.query.retain(|parameter| !parameter.starts_with("continue="));
+        path
     }
 }
 

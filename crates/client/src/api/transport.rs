@@ -14,13 +14,11 @@ use kube::core::response::StatusDetails;
 use kube::{Client, Config};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
+use tracing::debug;
 
 use super::error::with_causes;
 use super::{ApiError, Connection, credentials};
-
-/// Renewals that do not help are spaced out, as each may run a plugin that calls an identity provider.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+use crate::retry::Backoff;
 
 pub(super) struct Transport {
     connection: Connection,
@@ -32,7 +30,7 @@ pub(super) struct Transport {
 struct State {
     session: Arc<Session>,
     next_renewal: Instant,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 /// A client with one credential.
@@ -48,7 +46,7 @@ pub(super) struct Session {
 impl Transport {
     pub(super) async fn open(connection: Connection, config: Config) -> Result<Self, String> {
         let session = Session::open(config.clone()).await?.into();
-        let state = State { session, next_renewal: Instant::now(), pause: FIRST_PAUSE };
+        let state = State { session, next_renewal: Instant::now(), backoff: renewal_backoff() };
         Ok(Self { connection, config, state: Arc::new(Mutex::new(state)) })
     }
 
@@ -65,8 +63,9 @@ impl Transport {
             return old;
         }
         if old.has_worked.load(Ordering::Relaxed) {
-            state.pause = FIRST_PAUSE;
+            state.backoff = renewal_backoff();
         }
+        debug!("renewing the credential");
         let config = self.latest_config();
         // As a task, a sign-in outlives the request that happened to start it.
         let renewal = tokio::spawn(async move {
@@ -77,11 +76,8 @@ impl Transport {
                 renewal_error: Some(error),
                 has_worked: false.into(),
             });
-            *state = State {
-                session: session.into(),
-                next_renewal: Instant::now() + state.pause,
-                pause: (2 * state.pause).min(LONGEST_PAUSE),
-            };
+            let delay = state.backoff.next_delay();
+            (state.session, state.next_renewal) = (session.into(), Instant::now() + delay);
             Arc::clone(&state.session)
         });
         renewal.await.unwrap_or(old)
@@ -110,9 +106,12 @@ impl Session {
         self.expires.is_some_and(|expires| expires <= Timestamp::now())
     }
 
-    /// Returns the body of a successful reply.
-    pub(super) async fn send(&self, request: Request<Body>) -> Result<Body, ApiError> {
-        let response = self.client.send(request).await?;
+    pub(super) async fn send(&self, request: Request<Body>) -> Result<Response<Body>, ApiError> {
+        Ok(self.client.send(request).await?)
+    }
+
+    /// Turns any status but success into an error.
+    pub(super) async fn successful_body(&self, response: Response<Body>) -> Result<Body, ApiError> {
         if response.status() == StatusCode::UNAUTHORIZED {
             let why =
                 self.renewal_error.as_deref().unwrap_or("its API server refuses the credential");
@@ -122,13 +121,18 @@ impl Session {
         if response.status().is_success() {
             Ok(response.into_body())
         } else {
-            Err(ApiError::Refused(refusal(response).await?.into()))
+            Err(ApiError::Refused(error_status(response).await?.into()))
         }
     }
 }
 
+/// Renewals that do not help are spaced out, as each may run a plugin that calls an identity provider.
+fn renewal_backoff() -> Backoff {
+    Backoff::new(Duration::from_secs(1), 2.0, Duration::from_secs(16))
+}
+
 /// Throttling and proxies answer in plain text, with `Retry-After` only as a header.
-async fn refusal(response: Response<Body>) -> Result<Status, ApiError> {
+async fn error_status(response: Response<Body>) -> Result<Status, ApiError> {
     let (head, body) = response.into_parts();
     let body = body.collect_bytes().await?;
     let mut status = serde_json::from_slice(&body)
