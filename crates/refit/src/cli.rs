@@ -1,4 +1,4 @@
-//! The command line's shape.
+//! Parses the command line.
 
 use std::ffi::OsString;
 use std::path::Path;

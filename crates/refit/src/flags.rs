@@ -26,6 +26,9 @@ pub(crate) struct Globals {
     /// The output format
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
+    /// Log each API request and wait to standard error
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,

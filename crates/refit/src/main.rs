@@ -7,6 +7,7 @@ mod exit;
 mod flags;
 mod flow;
 mod interrupt;
+mod logging;
 mod output;
 #[cfg(test)]
 mod reference;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let cli = cli::Cli::from_arguments();
+    logging::start(&cli);
     let exit = Box::pin(cli.command.run(&cli.globals)).await.unwrap_or_else(|error| {
         output::error(&error, cli.globals.output);
         error.exit

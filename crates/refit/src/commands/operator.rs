@@ -52,9 +52,6 @@ pub(crate) struct Args {
     /// Do not create the CustomResourceDefinitions or the refit-system namespace
     #[arg(long)]
     skip_crds: bool,
-    /// Log each pod's progress too
-    #[arg(short, long)]
-    verbose: bool,
     /// Print the CustomResourceDefinitions and exit
     #[arg(long, group = "one_off")]
     print_crds: bool,
@@ -85,7 +82,6 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         output::result(&documents.concat());
         return Ok(Exit::Done);
     }
-    daemon::start_logging(globals.output, args.verbose);
     let api = globals.connect().await?;
     if args.uninstall {
         return Box::pin(refit_operator::uninstall(&api))

@@ -50,9 +50,6 @@ pub(crate) struct Args {
         default_value = "/healthz,/readyz,/livez"
     )]
     authorization_always_allow_paths: Vec<String>,
-    /// Log every decision too
-    #[arg(short, long)]
-    verbose: bool,
 }
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
@@ -60,7 +57,6 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         return Err(Error::bad_input("a scheduler serves every namespace; leave out --namespace"));
     }
     let configuration = args.configuration()?;
-    daemon::start_logging(globals.output, args.verbose);
     let mut connection = globals.connection();
     connection.kubeconfig = connection.kubeconfig.or(configuration.kubeconfig.clone());
     let api = connection.open().await?;
@@ -70,7 +66,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     }
     let settings = Settings {
         gates: args.feature_gates.iter().cloned().collect(),
-        serving: args.serving(&configuration),
+        serving: args.serving(globals, &configuration),
         configuration,
     };
     daemon::until_stopped(|stop| refit_scheduler::run(&api, settings, stop)).await
@@ -98,7 +94,7 @@ impl Args {
         Ok(configuration)
     }
 
-    fn serving(&self, configuration: &Configuration) -> Option<Serving> {
+    fn serving(&self, globals: &Globals, configuration: &Configuration) -> Option<Serving> {
         let port = self.secure_port.unwrap_or(DEFAULT_PORT);
         let file = |path: &Option<PathBuf>| {
             path.as_ref().map(|path| path.display().to_string()).unwrap_or_default()
@@ -115,7 +111,7 @@ impl Args {
             ("secure-port", port.to_string()),
             ("tls-cert-file", file(&self.tls_cert_file)),
             ("tls-private-key-file", file(&self.tls_private_key_file)),
-            ("verbose", self.verbose.to_string()),
+            ("verbose", globals.verbose.to_string()),
         ];
         (port != 0).then(|| Serving {
             address: SocketAddr::new(self.bind_address, port),
