@@ -64,8 +64,8 @@ pub struct Lease {
 
 /// Which lease is wanted, and by whom.
 pub struct LeaseLockConfig {
-    namespace: String,
-    name: String,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
     owners: Vec<Value>,
     identity: String,
 }

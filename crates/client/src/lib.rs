@@ -15,6 +15,7 @@ mod permission_monitor;
 mod permissions;
 mod retry;
 mod snapshot_loader;
+mod store;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -22,9 +23,9 @@ pub use api::{
     Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch, ResourcePath, absent_as_none,
     decode, forbidden_as_empty,
 };
-pub use events::{EventRecorder, EventType, InvolvedObject};
+pub use events::{Event, EventSource, EventType, InvolvedObject};
 pub use fence::Fence;
-pub use leader_election::{LeaderElector, Leadership};
+pub use leader_election::{ElectionEvent, LeaderElector, Leadership, TermEnd};
 pub use lease::{Holder, LEASE_DURATION};
 pub use list_watch::{ListWatch, Object, WatchEvent};
 pub use live_objects::fetch_live_objects;
@@ -32,6 +33,7 @@ pub use permission_monitor::PermissionMonitor;
 pub use permissions::{Permission, missing_permissions};
 pub use retry::{Backoff, retry_on_conflict, wait};
 pub use snapshot_loader::{AT_ONCE, SnapshotLoader};
+pub use store::{Store, SyncStatus};
 
 /// Locks a mutex whose data stays valid even if a holder panicked.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,4 +1,4 @@
-//! Every object of one resource, and then every change to them.
+//! Lists a resource and then watches it, as one endless stream of events that recovers from failures.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -7,30 +7,31 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
 use kube::core::WatchEvent as WireEvent;
 use refit_model::Kind;
-use refit_model::objects::parse;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
+use tracing::{info, warn};
 
 use crate::api::{Api, ApiError, HealthCheck, PAGE_SIZE, ResourcePath, from_json};
 use crate::fence::Moment;
+use crate::retry::wait;
 
 const SECOND: Duration = Duration::from_secs(1);
 const RETRY_REFUSAL_AFTER: Duration = Duration::from_secs(5);
 
 /// How often to ask again for a resource that is not installed.
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(15);
+const REDISCOVERY_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The server ends each watch after this long. HTTP/1.1 has no pings, so a longer silence is the only
 /// sign of a dead connection.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(45);
-const LONGEST_SILENCE: Duration = Duration::from_secs(55);
+const MAX_SILENCE: Duration = Duration::from_secs(55);
 
 #[derive(Clone)]
 pub struct ListWatch {
-    /// To try in this order.
+    /// In order of preference.
     api_versions: Vec<&'static str>,
     kind: &'static str,
     plural: &'static str,
@@ -41,26 +42,27 @@ pub struct ListWatch {
 }
 
 pub enum WatchEvent {
-    /// A list begins. What its reader holds is out of date until [`Self::Current`].
-    Listing,
-    Present(Object),
-    /// The list has ended. What it did not name is gone.
-    Listed,
+    /// The reader's copy is out of date until [`Self::Synced`].
+    ListStarted,
+    /// An object was listed, added or modified.
+    Applied(Object),
+    /// Any object that the list did not include has been deleted.
+    ListFinished,
     /// Changes now arrive as they happen.
-    Current,
-    Gone(Object),
-    /// What its reader holds is out of date until [`Self::Current`].
-    Trouble(ApiError),
+    Synced,
+    Deleted(Object),
+    /// The reader's copy is out of date until [`Self::Synced`].
+    Failed(ApiError),
 }
 
-/// It is kept as text, so that its reader pays only for the fields that it wants, and one that cannot
-/// be read does not spoil its list.
+/// An object as JSON text. Its reader pays only for the fields that it wants, and an unreadable object
+/// does not fail its whole list.
 #[derive(Debug, Clone)]
 pub struct Object {
     metadata: Box<Identity>,
     text: Box<RawValue>,
     /// Its API version and kind, which a list leaves out.
-    types: [&'static str; 2],
+    type_meta: [&'static str; 2],
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -87,32 +89,39 @@ struct PageMeta {
 
 /// kube's watcher does not say when a broken watch works again, and cannot renew its credential.
 struct Reflector {
-    feed: ListWatch,
+    list_watch: ListWatch,
     api: Api,
     health: HealthCheck,
     state: State,
-    /// The one that is served.
+    /// The version that the server has.
     api_version: &'static str,
     /// Where the next watch starts.
     resource_version: String,
-    is_current: bool,
-    has_failed: bool,
-    /// Before the next request.
-    pause: Duration,
-    unsent: VecDeque<WatchEvent>,
+    is_synced: bool,
+    /// The error that was last logged, until the watch recovers.
+    failure: Option<String>,
+    /// The delay before the next request.
+    delay: Duration,
+    pending: VecDeque<WatchEvent>,
 }
 
 enum State {
     Unlisted,
-    Listing { token: String },
+    Listing {
+        token: String,
+    },
     Listed,
-    Watching { events: BoxStream<'static, std::io::Result<String>>, opened: Moment, heard: Moment },
+    Watching {
+        events: BoxStream<'static, std::io::Result<String>>,
+        opened: Moment,
+        last_event: Moment,
+    },
 }
 
 impl ListWatch {
     pub fn of(kind: Kind) -> Self {
-        let feed = Self::custom(kind.api_version(), kind.name(), kind.plural());
-        Self { api_versions: kind.api_versions(), is_optional: kind.is_optional(), ..feed }
+        let list_watch = Self::custom(kind.api_version(), kind.name(), kind.plural());
+        Self { api_versions: kind.api_versions(), is_optional: kind.is_optional(), ..list_watch }
     }
 
     pub fn custom(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
@@ -126,13 +135,13 @@ impl ListWatch {
         }
     }
 
-    /// An object that stops matching is gone.
-    pub fn matching(mut self, field_selector: &str) -> Self {
+    /// An object that stops matching counts as deleted.
+    pub fn fields(mut self, field_selector: &str) -> Self {
         self.selectors.push(("fieldSelector", field_selector.to_owned()));
         self
     }
 
-    pub fn labelled(mut self, label_selector: &str) -> Self {
+    pub fn labels(mut self, label_selector: &str) -> Self {
         self.selectors.push(("labelSelector", label_selector.to_owned()));
         self
     }
@@ -141,27 +150,27 @@ impl ListWatch {
         Self { namespace: Some(namespace.to_owned()), ..self }
     }
 
-    pub fn plural(&self) -> &'static str {
+    pub(crate) fn plural(&self) -> &'static str {
         self.plural
     }
 
-    /// It never ends. A resource that is not installed has no objects. Trouble also shows in
-    /// [`Api::problem`], unless the kind is optional.
-    pub fn news(&self, api: &Api) -> impl Stream<Item = WatchEvent> + use<> {
-        let list_watch = Reflector {
-            feed: self.clone(),
+    /// Never ends. A resource that is not installed has no objects. Failures are logged, and show in
+    /// [`Api::problem`] unless the kind is optional.
+    pub fn events(&self, api: &Api) -> impl Stream<Item = WatchEvent> + use<> {
+        let reflector = Reflector {
+            list_watch: self.clone(),
             api: api.failing_fast().with_own_queue(),
             health: api.health_check(),
             state: State::Unlisted,
             api_version: "",
             resource_version: String::new(),
-            is_current: false,
-            has_failed: false,
-            pause: Duration::ZERO,
-            unsent: VecDeque::new(),
+            is_synced: false,
+            failure: None,
+            delay: Duration::ZERO,
+            pending: VecDeque::new(),
         };
-        stream::unfold(list_watch, |mut list_watch| async move {
-            Some((list_watch.next().await, list_watch))
+        stream::unfold(reflector, |mut reflector| async move {
+            Some((reflector.next().await, reflector))
         })
     }
 }
@@ -169,23 +178,24 @@ impl ListWatch {
 impl Reflector {
     async fn next(&mut self) -> WatchEvent {
         loop {
-            if let Some(news) = self.unsent.pop_front() {
-                return news;
+            if let Some(event) = self.pending.pop_front() {
+                return event;
             }
-            if !self.pause.is_zero() {
-                sleep(std::mem::take(&mut self.pause)).await;
+            if !self.delay.is_zero() {
+                let awaited = format!("another try at watching {}", self.list_watch.plural);
+                wait(std::mem::take(&mut self.delay), &awaited).await;
             }
             match self.step().await {
                 Ok(()) => {}
                 Err(error) if error.needs_relist() => {
                     self.state = State::Unlisted;
-                    // Once is routine. If the new list does not help, the watch is broken.
-                    if std::mem::take(&mut self.is_current) {
-                        self.unsent.push_back(WatchEvent::Listing);
+                    // One relist is routine. If the new list does not help, the watch is broken.
+                    if std::mem::take(&mut self.is_synced) {
+                        self.pending.push_back(WatchEvent::ListStarted);
                     } else {
                         self.fail(error);
                     }
-                    self.pause = SECOND;
+                    self.delay = SECOND;
                 }
                 Err(error) => self.fail(error),
             }
@@ -197,31 +207,31 @@ impl Reflector {
             State::Unlisted => return self.begin_list().await,
             State::Listing { token } => {
                 let token = token.clone();
-                let address = self.address().with("limit", PAGE_SIZE).with("continue", token);
-                let page = self.api.get_unparsed(&address).await?;
-                self.take_page(page);
+                let path = self.path().with("limit", PAGE_SIZE).with("continue", token);
+                let page = self.api.get_unparsed(&path).await?;
+                self.on_page(page);
             }
             State::Listed => {
-                let address = self
-                    .address()
+                let path = self
+                    .path()
                     .with("resourceVersion", &self.resource_version)
                     .with("allowWatchBookmarks", true)
                     .with("timeoutSeconds", WATCH_TIMEOUT.as_secs());
-                let (events, now) = (self.api.watch(address).await?.boxed(), Moment::now());
-                self.state = State::Watching { events, opened: now, heard: now };
-                if !self.has_failed {
-                    self.become_current();
+                let (events, now) = (self.api.watch(path).await?.boxed(), Moment::now());
+                self.state = State::Watching { events, opened: now, last_event: now };
+                if self.failure.is_none() {
+                    self.mark_synced();
                 }
             }
-            State::Watching { events, opened, heard } => {
+            State::Watching { events, opened, last_event } => {
                 let event = timeout(SECOND, events.next()).await;
-                let (has_lasted, silence) = (opened.elapsed() >= SECOND, heard.elapsed());
+                let (has_lasted, silence) = (opened.elapsed() >= SECOND, last_event.elapsed());
                 match event {
                     Ok(Some(Ok(line))) => {
-                        *heard = Moment::now();
-                        self.take_event(&line).inspect_err(|_| self.state = State::Unlisted)?;
+                        *last_event = Moment::now();
+                        self.on_watch_line(&line).inspect_err(|_| self.state = State::Unlisted)?;
                     }
-                    Err(_) if silence < LONGEST_SILENCE => {}
+                    Err(_) if silence < MAX_SILENCE => {}
                     Ok(_) if has_lasted => {
                         self.state = State::Listed;
                         return Ok(());
@@ -231,9 +241,9 @@ impl Reflector {
                         return Err(ApiError::Unreachable("a watch was cut off".to_owned()));
                     }
                 }
-                // After trouble a watch gets a second to show that it holds, and to catch up.
+                // After a failure, a watch must last a second before it counts as synced.
                 if has_lasted {
-                    self.become_current();
+                    self.mark_synced();
                 }
             }
         }
@@ -241,43 +251,44 @@ impl Reflector {
     }
 
     async fn begin_list(&mut self) -> Result<(), ApiError> {
-        for version in self.feed.api_versions.clone() {
+        for version in self.list_watch.api_versions.clone() {
             self.api_version = version;
-            match self.api.get_unparsed(&self.address().with("limit", PAGE_SIZE)).await {
+            match self.api.get_unparsed(&self.path().with("limit", PAGE_SIZE)).await {
                 Err(error) if error.is_not_found() => {}
                 page => {
                     let page = page?;
-                    self.unsent.push_back(WatchEvent::Listing);
-                    self.is_current = false;
-                    self.take_page(page);
+                    self.pending.push_back(WatchEvent::ListStarted);
+                    self.is_synced = false;
+                    self.on_page(page);
                     return Ok(());
                 }
             }
         }
-        if !self.is_current {
-            self.unsent.extend([WatchEvent::Listing, WatchEvent::Listed]);
+        if !self.is_synced {
+            self.pending.extend([WatchEvent::ListStarted, WatchEvent::ListFinished]);
         }
-        self.become_current();
-        self.pause = ASK_AGAIN_AFTER;
+        self.mark_synced();
+        self.delay = REDISCOVERY_INTERVAL;
         Ok(())
     }
 
-    fn take_page(&mut self, Page { metadata, items }: Page) {
-        let types = [self.api_version, self.feed.kind];
-        let objects = items.into_iter().flatten().map(|object| Object { types, ..object });
-        self.unsent.extend(objects.map(WatchEvent::Present));
+    fn on_page(&mut self, Page { metadata, items }: Page) {
+        let type_meta = [self.api_version, self.list_watch.kind];
+        let objects = items.into_iter().flatten().map(|object| Object { type_meta, ..object });
+        self.pending.extend(objects.map(WatchEvent::Applied));
         if metadata.token.is_empty() {
             (self.state, self.resource_version) = (State::Listed, metadata.resource_version);
-            self.unsent.push_back(WatchEvent::Listed);
+            self.pending.push_back(WatchEvent::ListFinished);
         } else {
             self.state = State::Listing { token: metadata.token };
         }
     }
 
-    fn take_event(&mut self, line: &str) -> Result<(), ApiError> {
-        let (object, news): (Object, fn(Object) -> WatchEvent) = match from_json(line.as_bytes())? {
-            WireEvent::Added(object) | WireEvent::Modified(object) => (object, WatchEvent::Present),
-            WireEvent::Deleted(object) => (object, WatchEvent::Gone),
+    fn on_watch_line(&mut self, line: &str) -> Result<(), ApiError> {
+        let (object, event): (Object, fn(Object) -> WatchEvent) = match from_json(line.as_bytes())?
+        {
+            WireEvent::Added(object) | WireEvent::Modified(object) => (object, WatchEvent::Applied),
+            WireEvent::Deleted(object) => (object, WatchEvent::Deleted),
             WireEvent::Bookmark(bookmark) => {
                 self.resource_version = bookmark.metadata.resource_version;
                 return Ok(());
@@ -285,32 +296,41 @@ impl Reflector {
             WireEvent::Error(status) => return Err(ApiError::Refused(status)),
         };
         self.resource_version.clone_from(&object.metadata.resource_version);
-        self.unsent.push_back(news(Object { types: [self.api_version, self.feed.kind], ..object }));
+        self.pending.push_back(event(Object {
+            type_meta: [self.api_version, self.list_watch.kind],
+            ..object
+        }));
         Ok(())
     }
 
-    fn become_current(&mut self) {
-        if !self.is_current {
-            (self.is_current, self.has_failed) = (true, false);
+    fn mark_synced(&mut self) {
+        if !self.is_synced {
+            self.is_synced = true;
+            if self.failure.take().is_some() {
+                info!(resource = self.list_watch.plural, "watching again");
+            }
             self.health.pass();
-            self.unsent.push_back(WatchEvent::Current);
+            self.pending.push_back(WatchEvent::Synced);
         }
     }
 
     fn fail(&mut self, error: ApiError) {
-        if !self.feed.is_optional {
-            self.health.fail(format!("it cannot watch {}", self.feed.plural));
+        if !self.list_watch.is_optional {
+            self.health.fail(format!("it cannot watch {}", self.list_watch.plural));
         }
-        (self.is_current, self.has_failed) = (false, true);
+        self.is_synced = false;
+        if self.failure.replace(error.to_string()) != self.failure {
+            warn!(resource = self.list_watch.plural, %error, "cannot watch");
+        }
         let usual = if error.is_transient() { SECOND } else { RETRY_REFUSAL_AFTER };
-        self.pause = error.retry_after().unwrap_or(usual);
-        self.unsent.push_back(WatchEvent::Trouble(error));
+        self.delay = error.retry_after().unwrap_or(usual);
+        self.pending.push_back(WatchEvent::Failed(error));
     }
 
-    fn address(&self) -> ResourcePath {
-        let ListWatch { plural, namespace, selectors, .. } = &self.feed;
+    fn path(&self) -> ResourcePath {
+        let ListWatch { plural, namespace, selectors, .. } = &self.list_watch;
         let all = ResourcePath::resource(self.api_version, plural, namespace.as_deref());
-        selectors.iter().fold(all, |address, (key, selector)| address.with(key, selector))
+        selectors.iter().fold(all, |path, (key, selector)| path.with(key, selector))
     }
 }
 
@@ -323,16 +343,19 @@ impl Object {
         &self.metadata.name
     }
 
+    /// Reads a typed object straight from the text, which is faster than going through a `Value`.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
-        let text = self.text.get();
-        serde_json::from_str(text)
-            .or_else(|_| parse(&serde_json::from_str(text).map_err(|error| error.to_string())?))
+        serde_json::from_str(self.text.get()).map_err(|error| error.to_string())
     }
 
+    /// Every field, including `apiVersion` and `kind`.
     pub fn whole(&self) -> Result<Value, String> {
         let mut fields: serde_json::Map<_, _> = self.read()?;
         fields.extend(
-            ["apiVersion", "kind"].map(String::from).into_iter().zip(self.types.map(Value::from)),
+            ["apiVersion", "kind"]
+                .map(String::from)
+                .into_iter()
+                .zip(self.type_meta.map(Value::from)),
         );
         Ok(fields.into())
     }
@@ -347,7 +370,7 @@ impl<'de> Deserialize<'de> for Object {
 
         let text = Box::<RawValue>::deserialize(deserializer)?;
         let Head { metadata } = serde_json::from_str(text.get()).map_err(de::Error::custom)?;
-        Ok(Self { metadata, text, types: [""; 2] })
+        Ok(Self { metadata, text, type_meta: [""; 2] })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The Events that an operation writes on the objects that it changes.
 
-use refit_client::{EventRecorder, EventType, InvolvedObject};
+use refit_client::{Event, EventType, InvolvedObject};
 use refit_model::Kind;
 use refit_model::objects::Meta;
 
@@ -10,9 +10,9 @@ impl Context<'_> {
     /// Write it before the change that it announces, so that a crash leaves no change unexplained.
     /// A caller who may not create Events goes on without.
     pub(crate) async fn record_event(&self, kind: Kind, meta: &Meta, reason: &str, message: &str) {
-        let recorder = EventRecorder { api: &self.api, component: "refit" };
         let object = InvolvedObject::of(kind, meta);
-        let _ = recorder.record(&object, EventType::Normal, reason, message).await;
+        let _ =
+            Event::new("refit", object, EventType::Normal, reason, message).record(&self.api).await;
     }
 
     /// The commands that end this operation, for an Event.

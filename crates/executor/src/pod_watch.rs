@@ -1,55 +1,44 @@
-//! One watch on a task's pods, which every wait for one of them shares.
+//! Waits for changes to a task's pods. All its waits share one watch.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt};
-use kube::runtime::watcher;
-use refit_client::{ApiError, ListWatch, WatchEvent};
-use refit_model::Kind;
-use refit_model::objects::Pod;
+use refit_client::{ApiError, ListWatch, Store, SyncStatus};
+use refit_model::objects::{Pod, parse};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tracing::debug;
 
 use crate::context::Context;
 
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// By name.
-type Pods = BTreeMap<String, Arc<Pod>>;
+/// Conditions may depend on the time, so they are checked this often even if nothing changes.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Its waits stand still while the watch is broken, so that nothing is judged on old pods.
+/// Its waits pause while the store is stale, so that nothing is decided on old pods.
 pub(crate) struct PodWatch {
-    cache: watch::Receiver<Cache>,
+    store: Arc<Store<Arc<Pod>>>,
+    changes: watch::Receiver<SyncStatus>,
     task: JoinHandle<()>,
 }
 
-#[derive(Default)]
-struct Cache {
-    pods: Pods,
-    is_current: bool,
-    last_error: Option<ApiError>,
-}
-
 impl PodWatch {
-    /// Returns once it holds a consistent list.
-    pub(crate) async fn start(
-        context: &Context<'_>,
-        namespace: &str,
-        config: watcher::Config,
-    ) -> Result<Self, ApiError> {
-        let mut feed = ListWatch::of(Kind::Pod).in_namespace(namespace);
-        feed = config.label_selector.as_deref().into_iter().fold(feed, ListWatch::labelled);
-        feed = config.field_selector.as_deref().into_iter().fold(feed, ListWatch::matching);
-        let (sender, cache) = watch::channel(Cache::default());
-        let watch = Self { cache, task: tokio::spawn(follow(feed.news(&context.api), sender)) };
+    /// Returns once the store is synced.
+    pub(crate) async fn start(context: &Context<'_>, pods: ListWatch) -> Result<Self, ApiError> {
+        let store = Arc::new(Store::new(pods));
+        let (api, writer) = (context.api.clone(), Arc::clone(&store));
+        let convert = |object| Ok(Some(Arc::new(parse::<Pod>(&object)?)));
+        let task = tokio::spawn(async move { writer.run(&api, convert, |_, _| {}).await });
+        let mut watch = Self { changes: store.subscribe(), store, task };
         let fence = context.lease.fence();
-        while timeout(FIRST_LIST_TIMEOUT, watch.current()).await.is_err() {
+        while timeout(FIRST_LIST_TIMEOUT, synced(&mut watch.changes)).await.is_err() {
             if fence.is_open() {
-                let late = ApiError::Unreachable("pods could not be listed".to_owned());
-                return Err(watch.cache.borrow().last_error.clone().unwrap_or(late));
+                return Err(match &*watch.changes.borrow() {
+                    SyncStatus::Stale(error) => error.clone(),
+                    _ => ApiError::Unreachable("pods could not be listed".to_owned()),
+                });
             }
             fence.opened().await?;
         }
@@ -57,40 +46,38 @@ impl PodWatch {
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Pod>> {
-        self.cache.borrow().pods.values().cloned().collect()
+        self.store.all()
     }
 
-    /// The latest state of a pod that is not on its way out. One recreated under its name is another pod.
+    /// The pod's latest state. `None` if it is terminating, is gone, or was recreated under its name.
     pub(crate) fn latest(&self, pod: &Pod) -> Option<Arc<Pod>> {
-        let latest = self.cache.borrow().pods.get(&pod.metadata.name).cloned()?;
+        let latest = self.store.get(&pod.metadata.namespace, pod.name())?;
         (latest.metadata.uid == pod.metadata.uid && !latest.metadata.is_terminating())
             .then_some(latest)
     }
 
     /// Returns at the next change, or after a second.
     pub(crate) async fn tick(&mut self) {
-        let _ = timeout(Duration::from_secs(1), self.cache.changed()).await;
-        self.current().await;
+        debug!("waiting for pods to change");
+        let _ = timeout(RECHECK_INTERVAL, self.changes.changed()).await;
+        synced(&mut self.changes).await;
     }
 
-    /// Calls `judge` at every change, and each second, until it decides. `None` if the pod goes.
+    /// Calls `check` at every change, and each second, until it gives a value. `None` if the pod goes.
     pub(crate) async fn until<T>(
         &self,
         pod: &Pod,
-        mut judge: impl FnMut(&Pod) -> Option<T>,
+        mut check: impl FnMut(&Pod) -> Option<T>,
     ) -> Option<T> {
-        let mut changes = self.cache.clone();
+        debug!(name = pod.name(), "waiting for a pod to change");
+        let mut changes = self.store.subscribe();
         loop {
-            drop(changes.wait_for(|cache| cache.is_current).await);
-            if let Some(decision) = judge(&*self.latest(pod)?) {
-                return Some(decision);
+            synced(&mut changes).await;
+            if let Some(value) = check(&*self.latest(pod)?) {
+                return Some(value);
             }
-            let _ = timeout(Duration::from_secs(1), changes.changed()).await;
+            let _ = timeout(RECHECK_INTERVAL, changes.changed()).await;
         }
-    }
-
-    async fn current(&self) {
-        drop(self.cache.clone().wait_for(|cache| cache.is_current).await);
     }
 }
 
@@ -100,23 +87,6 @@ impl Drop for PodWatch {
     }
 }
 
-async fn follow(feed: impl Stream<Item = WatchEvent>, cache: watch::Sender<Cache>) {
-    let mut feed = std::pin::pin!(feed);
-    // It replaces the cache once it is complete.
-    let mut list = None::<Pods>;
-    while let Some(news) = feed.next().await {
-        cache.send_modify(|cache| match news {
-            WatchEvent::Listing => (list, cache.is_current) = (Some(Pods::new()), false),
-            WatchEvent::Present(object) => {
-                let entry = object.read().map(|pod| (object.name().to_owned(), Arc::new(pod)));
-                list.as_mut().unwrap_or(&mut cache.pods).extend(entry);
-            }
-            WatchEvent::Listed => cache.pods = list.take().unwrap_or_default(),
-            WatchEvent::Current => cache.is_current = true,
-            WatchEvent::Gone(object) => drop(cache.pods.remove(object.name())),
-            WatchEvent::Trouble(error) => {
-                (cache.is_current, cache.last_error) = (false, Some(error))
-            }
-        });
-    }
+async fn synced(changes: &mut watch::Receiver<SyncStatus>) {
+    drop(changes.wait_for(SyncStatus::is_synced).await);
 }

@@ -1,7 +1,7 @@
 //! The operator's Events. Each is logged and counted too.
 
 pub(crate) use refit_client::InvolvedObject as Subject;
-use refit_client::{EventRecorder, EventType};
+use refit_client::{Event, EventType};
 use tracing::{info, warn};
 
 use crate::leader::Leader;
@@ -19,8 +19,8 @@ impl Leader<'_> {
         let Subject { kind, namespace, name, .. } = subject;
         info!(kind, namespace, name, reason, "{message}");
         self.metrics.count_event(reason);
-        let recorder = EventRecorder { api: self.api, component: "refit-operator" };
-        if let Err(error) = recorder.record(subject, event_type, reason, message).await {
+        let event = Event::new("refit-operator", subject.clone(), event_type, reason, message);
+        if let Err(error) = event.record(self.api).await {
             warn!(%error, "cannot write an Event");
         }
     }

@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 
 use crate::metrics::Metrics;
 
-/// Everything runs on one thread, so an answer shows that nothing has it stuck.
+/// The operator has one thread, so any answer shows that it is not blocked.
 pub(crate) async fn serve(
     listener: &TcpListener,
     api: &Api,

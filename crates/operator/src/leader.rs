@@ -8,16 +8,16 @@ use tokio::time::sleep;
 
 use crate::metrics::Metrics;
 
-/// It lasts for one term.
+/// Lives for one term as leader.
 pub(crate) struct Leader<'a> {
-    /// Behind the lease.
+    /// Writes only while the lease is held.
     pub api: &'a Api,
     pub metrics: &'a Metrics,
     /// How many pieces of work are under way.
     busy: Cell<usize>,
 }
 
-/// While it lives, a shutdown waits.
+/// A guard that delays a shutdown until it is dropped.
 pub(crate) struct Busy<'a>(&'a Cell<usize>);
 
 impl<'a> Leader<'a> {

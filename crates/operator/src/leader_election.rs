@@ -1,13 +1,12 @@
-//! Runs the controllers for as long as this replica holds the lease.
+//! Runs the controllers while this replica is the leader.
 
-use std::pin::pin;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use refit_client::{Api, LeaderElector, Leadership};
+use refit_client::{Api, ElectionEvent, LeaderElector, TermEnd};
 use refit_model::plan::NODE_NAMESPACE;
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tokio::time::timeout;
 
 use crate::leader::Leader;
 use crate::{Replica, detached_pods, in_place, nodes, operations, volumes};
@@ -15,58 +14,35 @@ use crate::{Replica, detached_pods, in_place, nodes, operations, volumes};
 const LEASE: &str = "refit-operator";
 
 /// At a shutdown, operations get this long to end. The next leader resumes the others.
-const GRACE: Duration = Duration::from_secs(15);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
 
-pub(crate) fn candidate(api: &Api) -> LeaderElector {
+pub(crate) fn elector(api: &Api) -> LeaderElector {
     LeaderElector::new(api, NODE_NAMESPACE, LEASE)
 }
 
-/// Leads whenever it can, until `stop` returns.
-pub(crate) async fn campaign(api: &Api, replica: &Replica, stop: impl Future<Output = ()>) {
-    let candidate = candidate(api);
-    let mut stop = pin!(async {
-        stop.await;
-        info!("stopping");
-        replica.is_stopping.set(true);
-    });
-    let set_leading = |is_leading: bool| {
+/// Leads whenever it can, until `stop` completes.
+pub(crate) async fn run(api: &Api, replica: &Replica, stop: impl Future<Output = ()> + Clone) {
+    let on_event = |event| {
+        let is_leading = event == ElectionEvent::StartedLeading;
         replica.is_leading.set(is_leading);
         replica.metrics.leader.set(is_leading.into());
     };
-    while !replica.is_stopping.get() {
-        let leadership = tokio::select! {
-            leadership = win(&candidate) => leadership,
-            () = &mut stop => return,
+    let lead = async |api: &Api| {
+        let leader = Leader::new(api, &replica.metrics);
+        let shut_down = async {
+            stop.clone().await;
+            timeout(SHUTDOWN_GRACE, leader.idle()).await
         };
-        info!("leading");
-        set_leading(true);
-        let leader = Leader::new(&leadership.api, &replica.metrics);
-        let wind_down = async {
-            stop.as_mut().await;
-            let _ = timeout(GRACE, leader.idle()).await;
-        };
-        tokio::select! {
+        Ok::<_, Infallible>(tokio::select! {
             biased;
-            () = leadership.lease_lost() => warn!("stepping down, as the lease could not be renewed"),
-            () = wind_down => {}
-            () = Box::pin(control(&leader, replica)) => {}
-        }
-        set_leading(false);
-        leadership.resign().await;
-    }
+            idle = shut_down => idle.map_or(TermEnd::WritesInFlight, |()| TermEnd::Flushed),
+            () = Box::pin(run_controllers(&leader, replica)) => TermEnd::Flushed,
+        })
+    };
+    let Ok(()) = elector(api).run(stop.clone(), on_event, lead).await;
 }
 
-async fn win(candidate: &LeaderElector) -> Leadership {
-    loop {
-        match candidate.win().await {
-            Ok(leadership) => return leadership,
-            Err(error) => warn!(%error, "cannot take part in the election"),
-        }
-        sleep(Duration::from_secs(1)).await;
-    }
-}
-
-async fn control(leader: &Leader<'_>, Replica { settings, permissions, .. }: &Replica) {
+async fn run_controllers(leader: &Leader<'_>, Replica { settings, permissions, .. }: &Replica) {
     let in_place = async |timeout| {
         permissions.in_place.while_held(async || in_place::control(leader, timeout).await).await
     };

@@ -3,19 +3,17 @@
 //! Every replica serves the webhook, and one leads. A leader keeps nothing in memory that matters:
 //! holds are on the workloads, operations in their journals, and the rest in statuses.
 
-mod campaign;
 mod detached_pods;
 mod events;
 mod health;
-
 mod in_place;
 mod leader;
+mod leader_election;
 mod metrics;
 mod nodes;
 mod operations;
 mod permissions;
 mod resources;
-mod shelf;
 mod uninstall;
 mod volumes;
 mod webhook;
@@ -28,6 +26,7 @@ use std::cell::Cell;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::OptionFuture;
 use refit_client::Api;
 use refit_providers::ClusterName;
@@ -38,11 +37,11 @@ use crate::permissions::Rights;
 use crate::webhook::Webhook;
 
 pub struct Settings {
-    /// How long a resize may take before it becomes a rollout. `None` turns the feature off, here
-    /// and below.
+    /// How long a resize may take before it becomes a rollout. For this field and the next
+    /// three, `None` turns the feature off.
     pub in_place: Option<Duration>,
     pub nodes: Option<NodeSettings>,
-    /// How often the kubelets are asked.
+    /// How often the kubelets are asked for volume usage.
     pub volumes: Option<Duration>,
     pub webhook: Option<WebhookSettings>,
     pub installs_definitions: bool,
@@ -52,10 +51,10 @@ pub struct Settings {
 
 pub struct NodeSettings {
     pub provider: Option<ClusterName>,
-    /// Where Cluster API's objects are.
+    /// The management cluster, which holds Cluster API's objects.
     pub management: Api,
     pub chooses_by_price: bool,
-    /// How often nodes are judged. Pending pods do not wait for it.
+    /// How often to look for unneeded nodes. Pending pods do not wait for it.
     pub scan_interval: Duration,
 }
 
@@ -71,10 +70,9 @@ struct Replica {
     metrics: Metrics,
     permissions: Rights,
     is_leading: Cell<bool>,
-    is_stopping: Cell<bool>,
 }
 
-/// Returns once `stop` has, and the lease is handed over. The error is for a start that cannot work.
+/// Returns after `stop` completes and the lease is handed over. It fails only at startup.
 pub async fn run(
     api: &Api,
     settings: Settings,
@@ -85,9 +83,8 @@ pub async fn run(
         metrics: Metrics::new(),
         permissions: Rights::new(),
         is_leading: false.into(),
-        is_stopping: false.into(),
     };
-    let settings = &replica.settings;
+    let (settings, stop) = (&replica.settings, stop.shared());
     let probes = OptionFuture::from(settings.listen.map(listen)).await.transpose()?;
     let webhook = match &settings.webhook {
         Some(own) => Some(Webhook::new(api, &replica, own, listen(own.listen).await?)?),
@@ -101,8 +98,7 @@ pub async fn run(
             .await
             .map_err(|error| format!("cannot install its custom resources: {error}"))?;
     }
-    let is_ready =
-        || !replica.is_stopping.get() && webhook.as_ref().is_none_or(Webhook::is_trusted);
+    let is_ready = || stop.peek().is_none() && webhook.as_ref().is_none_or(Webhook::is_trusted);
     let servers = async {
         tokio::join!(
             OptionFuture::from(probes.as_ref().map(|probes| health::serve(
@@ -117,7 +113,7 @@ pub async fn run(
         )
     };
     let until_stopped = async {
-        campaign::campaign(api, &replica, stop).await;
+        leader_election::run(api, &replica, stop.clone()).await;
         OptionFuture::from(webhook.as_ref().map(Webhook::linger)).await;
     };
     tokio::select! {

@@ -7,8 +7,8 @@ use refit_client::{Api, ApiError, forbidden_as_empty};
 use refit_executor::{Intent, Outcome};
 use tokio::time::timeout;
 
-use crate::campaign::candidate;
 use crate::leader::Leader;
+use crate::leader_election::elector;
 use crate::metrics::Metrics;
 use crate::operations::{Runner, unfinished};
 use crate::{in_place, webhook};
@@ -18,13 +18,13 @@ const PATIENCE: Duration = Duration::from_secs(45);
 
 /// The custom resources stay, as they are the user's. The error says what is left.
 pub async fn uninstall(api: &Api) -> Result<(), String> {
-    let won = timeout(PATIENCE, candidate(api).win()).await;
+    let won = timeout(PATIENCE, elector(api).acquire()).await;
     let leadership = won
         .map_err(|_| "an operator is still running; stop it first")?
         .map_err(|error| error.to_string())?;
     let metrics = Metrics::new();
     let left = clear(&Leader::new(&leadership.api, &metrics)).await;
-    leadership.resign().await;
+    leadership.release().await;
     match &left.map_err(|error| error.to_string())?[..] {
         [] => Ok(()),
         left => Err(left.join("; ")),

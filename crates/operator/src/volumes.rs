@@ -66,13 +66,13 @@ enum Attempt {
 
 pub(crate) async fn control(leader: &Leader<'_>, interval: Duration) {
     let (autoscalers, wake, (growths, mut due)) =
-        (resources::shelf(), Notify::new(), mpsc::unbounded_channel());
+        (resources::store(), Notify::new(), mpsc::unbounded_channel());
     let attempts = Attempts::default();
     let rounds = async {
         let mut controller =
             Controller { leader, written: BTreeMap::new(), growths, attempts: &attempts };
         loop {
-            if autoscalers.is_current().await {
+            if autoscalers.is_synced().await {
                 controller.round(autoscalers.all()).await;
             }
             let _ = timeout(interval, wake.notified()).await;

@@ -1,87 +1,33 @@
-//! Schedules for as long as this replica holds the lease.
+//! Schedules while this replica is the leader.
 
-use std::cell::Cell;
-use std::pin::pin;
-use std::time::Duration;
-
-use refit_client::{Api, LeaderElector, Leadership};
+use futures::FutureExt;
+use refit_client::{Api, ElectionEvent, LeaderElector};
 use refit_model::plan::NODE_NAMESPACE;
-use tokio::time::sleep;
-use tracing::{info, warn};
 
-use crate::Replica;
-use crate::run_loop::{self, End};
+use crate::{Replica, run_loop};
 
-/// A replica counts as standing by once it has met no error for this long.
-const QUIET: Duration = Duration::from_secs(5);
-
-/// Leads whenever it can, until `stop` returns.
+/// Leads whenever it can, until `stop` completes.
 pub(crate) async fn campaign(
     api: &Api,
     replica: &Replica,
     stop: impl Future<Output = ()>,
 ) -> Result<(), String> {
-    let (configuration, is_stopping) = (&replica.settings.configuration, Cell::new(false));
-    let mut stop = pin!(async {
-        stop.await;
-        info!("stopping");
-        is_stopping.set(true);
-    });
+    let (configuration, stop) = (&replica.settings.configuration, stop.shared());
+    let lead = async |api: &Api| run_loop::serve(api, replica, stop.clone()).await;
     if !configuration.elects_leader {
-        return run_loop::serve(api, replica, stop).await.map(drop);
+        return lead(api).await.map(drop);
     }
-    let candidate = LeaderElector::new(api, &configuration.lease.0, &configuration.lease.1);
-    while !is_stopping.get() {
-        let leadership = tokio::select! {
-            leadership = win(api, &candidate, replica) => leadership,
-            () = &mut stop => break,
-        };
-        info!("leading");
-        replica.metrics.set_leading(true);
-        let end = tokio::select! {
-            biased;
-            () = leadership.lease_lost() => {
-                warn!("stepping down, as the lease could not be renewed");
-                Ok(End::Unsettled)
-            }
-            end = Box::pin(run_loop::serve(&leadership.api, replica, stop.as_mut())) => end,
-        };
-        replica.metrics.set_leading(false);
-        if end != Ok(End::Unsettled) {
-            leadership.resign().await;
+    let on_event = |event| match event {
+        ElectionEvent::StandingBy => replica.unreadiness.set(None),
+        ElectionEvent::Failed => {
+            replica.unreadiness.set(Some("it cannot take part in the election"))
         }
-        end?;
-    }
-    Ok(())
-}
-
-async fn win(api: &Api, candidate: &LeaderElector, replica: &Replica) -> Leadership {
-    let (namespace, name) = &replica.settings.configuration.lease;
-    let mut last_error = String::new();
-    loop {
-        let stand_by = async {
-            sleep(QUIET).await;
-            info!(namespace, lease = name, "standing by");
-            replica.unreadiness.set(None);
-            std::future::pending().await
-        };
-        let error = match tokio::select! { won = candidate.win() => won, never = stand_by => never }
-        {
-            Ok(leadership) => return leadership,
-            Err(error) => error,
-        };
-        if error.is_not_found()
-            && namespace == NODE_NAMESPACE
-            && api.ensure_namespace(namespace).await.is_ok()
-            && last_error.is_empty()
-        {
-            last_error = error.to_string();
-            continue;
-        }
-        replica.unreadiness.set(Some("it cannot take part in the election"));
-        if std::mem::replace(&mut last_error, error.to_string()) != last_error {
-            warn!(namespace, lease = name, %error, "cannot take part in the election");
-        }
-        sleep(Duration::from_secs(1)).await;
-    }
+        ElectionEvent::StartedLeading => replica.metrics.set_leading(true),
+        ElectionEvent::StoppedLeading => replica.metrics.set_leading(false),
+    };
+    let (namespace, name) = &configuration.lease;
+    LeaderElector::new(api, namespace, name)
+        .creating_namespace(namespace == NODE_NAMESPACE)
+        .run(stop.clone(), on_event, lead)
+        .await
 }

@@ -9,7 +9,7 @@ mod endpoints;
 mod events;
 mod leader;
 mod metrics;
-mod mirror;
+mod object_cache;
 mod queue;
 mod rate_limiter;
 mod run_loop;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures::stream::select_all;
 use futures::{FutureExt, StreamExt};
-use refit_client::{Api, ListWatch, SnapshotLoader, WatchEvent};
+use refit_client::{Api, ListWatch, SnapshotLoader, TermEnd, WatchEvent};
 use refit_model::{Features, Kind};
 use tokio::task::{JoinError, JoinSet, yield_now};
 use tokio::time::sleep;
@@ -30,24 +30,16 @@ const RETRY_TIMEOUT: Duration = Duration::from_millis(300);
 /// At a shutdown, writes get this long to go out.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
-/// How a term ended once it was told to stop.
-#[derive(PartialEq, Eq)]
-pub(crate) enum End {
-    Settled,
-    /// A bind may yet land, so the next leader had better not start at once.
-    Unsettled,
-}
-
 pub(crate) async fn serve(
     api: &Api,
     replica: &Replica,
     stop: impl Future<Output = ()>,
-) -> Result<End, String> {
+) -> Result<TermEnd, String> {
     let mut stop = pin!(stop);
     replica.unreadiness.set(Some("it has not yet read the cluster"));
     let features = tokio::select! {
         features = features(api, &replica.settings.gates) => features?,
-        () = &mut stop => return Ok(End::Settled),
+        () = &mut stop => return Ok(TermEnd::Flushed),
     };
     let mut run_loop = RunLoop {
         state: State::new(
@@ -59,15 +51,14 @@ pub(crate) async fn serve(
         binds: api.with_own_queue().retrying_for(RETRY_TIMEOUT),
         reports: api.with_own_queue().retrying_for(RETRY_TIMEOUT),
         writes: JoinSet::new(),
-        watch_errors: BTreeMap::new(),
     };
     let mut watches = select_all(run_loop.state.kinds().map(|kind| {
         let list_watch = if kind == Kind::Pod {
-            ListWatch::of(kind).matching(UNFINISHED)
+            ListWatch::of(kind).fields(UNFINISHED)
         } else {
             ListWatch::of(kind)
         };
-        list_watch.news(api).map(move |event| (kind, event)).boxed()
+        list_watch.events(api).map(move |event| (kind, event)).boxed()
     }));
     loop {
         run_loop.state.set_may_bind(replica.permissions.are_held());
@@ -102,8 +93,6 @@ struct RunLoop<'a> {
     binds: Api,
     reports: Api,
     writes: JoinSet<WriteResult>,
-    /// The last of each watch, so that it is logged once.
-    watch_errors: BTreeMap<Kind, String>,
 }
 
 impl RunLoop<'_> {
@@ -129,28 +118,18 @@ impl RunLoop<'_> {
 
     fn on_watch_event(&mut self, kind: Kind, event: WatchEvent) {
         match event {
-            WatchEvent::Listing => self.state.begin_list(kind),
-            WatchEvent::Present(object) => self.state.on_update(kind, &object),
-            WatchEvent::Gone(object) => {
+            WatchEvent::ListStarted => self.state.begin_list(kind),
+            WatchEvent::Applied(object) => self.state.on_update(kind, &object),
+            WatchEvent::Deleted(object) => {
                 self.state.on_delete(kind, object.namespace(), object.name())
             }
-            WatchEvent::Listed => self.state.end_list(kind),
-            WatchEvent::Current => {
-                if self.watch_errors.remove(&kind).is_some() {
-                    info!(resource = kind.plural(), "watching again");
-                }
-                self.state.set_watch(kind, WatchState::Current);
-            }
-            WatchEvent::Trouble(error) => {
-                self.state.set_watch(kind, WatchState::Broken);
-                if self.watch_errors.insert(kind, error.to_string()) != Some(error.to_string()) {
-                    warn!(resource = kind.plural(), %error, "cannot watch");
-                }
-            }
+            WatchEvent::ListFinished => self.state.end_list(kind),
+            WatchEvent::Synced => self.state.set_watch(kind, WatchState::Current),
+            WatchEvent::Failed(_) => self.state.set_watch(kind, WatchState::Broken),
         }
     }
 
-    async fn shut_down(mut self) -> End {
+    async fn shut_down(mut self) -> TermEnd {
         self.state.stop();
         let drain = async {
             self.step();
@@ -160,7 +139,7 @@ impl RunLoop<'_> {
             }
         };
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, drain).await;
-        if self.state.is_binding() { End::Unsettled } else { End::Settled }
+        if self.state.is_binding() { TermEnd::WritesInFlight } else { TermEnd::Flushed }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use kube::runtime::watcher;
+use refit_client::ListWatch;
 use refit_client::ResourcePath;
 use refit_model::Kind;
 use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope};
@@ -62,15 +62,16 @@ pub(crate) fn has_left(pod: &Pod, how: Eviction) -> bool {
 
 impl<'a> Crew<'a> {
     pub(super) async fn muster(site: &'a Site<'a>, group: &'a Group) -> Result<Self, Failure> {
-        let (context, config) = (site.context, watcher::Config::default());
-        let config = if group.owner.is(Kind::Pod) {
-            config.fields(&format!("metadata.name={}", group.owner.name))
+        let context = site.context;
+        let all = ListWatch::of(Kind::Pod).in_namespace(&group.owner.namespace);
+        let pods = if group.owner.is(Kind::Pod) {
+            all.fields(&format!("metadata.name={}", group.owner.name))
         } else {
-            config.labels(&group.selector)
+            all.labels(&group.selector)
         };
         context
             .report(Event::Step { object: group.owner.object(), description: group.description() });
-        let watch = PodWatch::start(context, &group.owner.namespace, config).await?;
+        let watch = PodWatch::start(context, pods).await?;
         let ready = watch.all().into_iter().filter(|pod| pod.is_ready());
         Ok(Self {
             site,

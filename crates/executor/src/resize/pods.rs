@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::runtime::watcher;
+use refit_client::ListWatch;
 use refit_client::lock;
 use refit_model::ObjectRef;
 use refit_model::objects::Pod;
@@ -40,16 +40,15 @@ impl<'a> Pods<'a> {
 
     /// A fresh watch, and the task's active pods in it by name.
     pub(super) async fn watch(&self) -> Result<(PodWatch, Vec<Arc<Pod>>), Failure> {
-        let (context, config) = (self.context, watcher::Config::default());
+        let context = self.context;
+        let all = ListWatch::of(refit_model::Kind::Pod).in_namespace(&context.namespace);
         let (watch, mut pods);
         match (self.task, Target::of(context, self.task)) {
             (Task::Pods { named, .. }, _) => {
                 let only = named.keys().next().filter(|_| named.len() == 1);
                 watch = PodWatch::start(
                     context,
-                    &context.namespace,
-                    only.iter()
-                        .fold(config, |all, name| all.fields(&format!("metadata.name={name}"))),
+                    only.iter().fold(all, |all, name| all.fields(&format!("metadata.name={name}"))),
                 )
                 .await?;
                 pods = watch.all();
@@ -61,12 +60,8 @@ impl<'a> Pods<'a> {
             (_, Some(target)) => {
                 let workload =
                     target.find().await?.ok_or_else(|| target.superseded("was deleted"))?;
-                watch = PodWatch::start(
-                    context,
-                    &context.namespace,
-                    config.labels(&workload.spec.selector.to_string()),
-                )
-                .await?;
+                watch = PodWatch::start(context, all.labels(&workload.spec.selector.to_string()))
+                    .await?;
                 pods = watch.all();
                 let sets = children::replica_sets(&target.context.api, &workload).await?;
                 pods.retain(|pod| workload.owns(pod, &sets));

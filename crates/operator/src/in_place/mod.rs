@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use refit_client::{ApiError, ResourcePath, forbidden_as_empty};
+use refit_client::{ApiError, ResourcePath, Store, forbidden_as_empty};
 use refit_model::Kind;
 use refit_model::objects::{Workload, parse};
 use refit_model::resize::HoldRecord;
@@ -21,7 +21,6 @@ use tracing::warn;
 use self::settle::settle;
 use crate::events::Subject;
 use crate::leader::Leader;
-use crate::shelf::Shelf;
 use crate::webhook::decision::{AdmissionDecision, UNFINISHED_ROLLOUT, Write};
 
 /// Each reads its namespace, and the pods of its nodes.
@@ -29,10 +28,10 @@ const AT_ONCE: usize = 8;
 const LEFTOVER_TIMEOUT: Duration = Duration::from_mins(2);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-type Workloads = Shelf<Rc<Workload>>;
+type Workloads = Store<Rc<Workload>>;
 
 pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
-    let shelves = Kind::WORKLOADS.map(Workloads::of);
+    let stores = Kind::WORKLOADS.map(Workloads::of);
     let (sender, mut changes) = mpsc::unbounded_channel();
     let changed = |old: Option<&Rc<Workload>>, new: Option<&Rc<Workload>>| {
         let rolls = old.zip(new).and_then(|(old, new)| {
@@ -44,7 +43,7 @@ pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
             let _ = sender.send(rolls);
         }
     };
-    let watches = join_all(shelves.iter().map(|shelf| shelf.follow(leader.api, opted_in, changed)));
+    let watches = join_all(stores.iter().map(|store| store.run(leader.api, opted_in, changed)));
 
     let work = async {
         let (mut jobs, mut running, mut events) =
@@ -56,15 +55,15 @@ pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
                 Some(()) = events.next() => {}
             }
             let mut holds = 0;
-            for shelf in &shelves {
-                for workload in shelf
+            for store in &stores {
+                for workload in store
                     .all()
                     .into_iter()
                     .filter(|workload| HoldRecord::is_held_by_operator(workload))
                 {
                     holds += 1;
                     if running.len() < AT_ONCE && running.insert(workload.metadata.uid.clone()) {
-                        jobs.push(job(leader, shelf, workload, timeout));
+                        jobs.push(job(leader, store, workload, timeout));
                     }
                 }
             }
@@ -111,7 +110,7 @@ pub(crate) async fn settle_all(
     Ok(left)
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "the shelf hands objects over")]
+#[expect(clippy::needless_pass_by_value, reason = "the store hands objects over")]
 fn opted_in(object: Value) -> Result<Option<Rc<Workload>>, String> {
     let workload: Workload = parse(&object)?;
     Ok((HoldRecord::is_opted_in(&workload) || HoldRecord::is_held_by_operator(&workload))
@@ -121,13 +120,13 @@ fn opted_in(object: Value) -> Result<Option<Rc<Workload>>, String> {
 /// Returns the workload's UID.
 async fn job(
     leader: &Leader<'_>,
-    shelf: &Workloads,
+    store: &Workloads,
     workload: Rc<Workload>,
     timeout: Duration,
 ) -> String {
     let metadata = &workload.metadata;
     let is_overtaken = || {
-        let latest = shelf.get(&metadata.namespace, &metadata.name);
+        let latest = store.get(&metadata.namespace, &metadata.name);
         latest.is_none_or(|latest| {
             !latest.spec.template.same_as(&workload.spec.template) || !latest.is_held()
         })

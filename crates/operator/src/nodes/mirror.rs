@@ -1,25 +1,22 @@
-//! The whole cluster, kept current by watches and stored as text, as typed objects take many times
-//! the memory.
+//! A cache of the whole cluster. It stores objects as JSON text, as typed ones take many times the
+//! memory.
 
 use std::sync::Arc;
 
 use futures::future::join_all;
-use refit_client::{Api, ApiError, SnapshotLoader};
+use refit_client::{Api, ApiError, SnapshotLoader, Store};
 use refit_model::Kind;
-use refit_model::objects::PackedPod;
-use refit_model::redact::LAST_APPLIED;
+use refit_model::objects::{PackedPod, trim};
 use refit_model::snapshot::{Info, KINDS, Snapshot};
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use crate::shelf::Shelf;
-
 pub(super) struct Mirror {
-    pods: Shelf<Arc<PackedPod>>,
-    others: Vec<(Kind, Shelf<Arc<str>>)>,
+    pods: Store<Arc<PackedPod>>,
+    others: Vec<(Kind, Store<Arc<str>>)>,
 }
 
-/// The mirror at one moment. It is cheap to take, and can go to another thread to be read.
+/// The cache at one moment. It is cheap to take, and can be parsed on another thread.
 pub(super) struct Picture {
     info: Info,
     objects: Vec<Arc<str>>,
@@ -30,14 +27,14 @@ impl Mirror {
     pub(super) fn new() -> Self {
         let kinds = KINDS.into_iter().filter(|kind| *kind != Kind::Pod);
         Self {
-            pods: Shelf::of(Kind::Pod),
-            others: kinds.map(|kind| (kind, Shelf::of(kind))).collect(),
+            pods: Store::of(Kind::Pod),
+            others: kinds.map(|kind| (kind, Store::of(kind))).collect(),
         }
     }
 
-    /// It never returns. `wake` hears of pods that come to need room, and of nodes.
+    /// Never returns. It notifies `wake` when a pod starts to need room, and when a node changes.
     pub(super) async fn follow(&self, api: &Api, wake: &Notify) {
-        let pods = self.pods.follow(
+        let pods = self.pods.run(
             api,
             |object| Ok(Some(PackedPod::new(object)?.into())),
             |old, new| {
@@ -46,8 +43,8 @@ impl Mirror {
                 }
             },
         );
-        let others = self.others.iter().map(|(kind, shelf)| {
-            shelf.follow(
+        let others = self.others.iter().map(|(kind, store)| {
+            store.run(
                 api,
                 |object| pack(*kind, object),
                 move |old, new| {
@@ -63,31 +60,31 @@ impl Mirror {
     /// Waits for lists that are under way. It fails if a watch is broken, unless its kind is optional.
     pub(super) async fn picture(&self, release: &Info) -> Result<Picture, String> {
         let mut info = Info { all_namespaces: true, ..release.clone() };
-        let mut note = |kind: Kind, is_current: bool| match (is_current, kind.is_optional()) {
+        let mut note = |kind: Kind, is_synced: bool| match (is_synced, kind.is_optional()) {
             (true, _) => Ok(info.kinds.insert(kind.name().to_owned())),
             (false, true) => Ok(info.unavailable.insert(kind.name().to_owned())),
             (false, false) => Err(format!("it cannot watch {}", kind.plural())),
         };
         let mut objects = Vec::new();
-        for (kind, shelf) in &self.others {
-            let is_current = shelf.is_current().await;
-            note(*kind, is_current)?;
-            objects.extend(if is_current { shelf.all() } else { Vec::new() });
+        for (kind, store) in &self.others {
+            let is_synced = store.is_synced().await;
+            note(*kind, is_synced)?;
+            objects.extend(if is_synced { store.all() } else { Vec::new() });
         }
-        note(Kind::Pod, self.pods.is_current().await)?;
+        note(Kind::Pod, self.pods.is_synced().await)?;
         Ok(Picture { info, objects, pods: self.pods.all() })
     }
 }
 
 /// The API server's version and feature gates.
 pub(super) async fn release(api: &Api) -> Result<Info, ApiError> {
-    let mut gatherer = SnapshotLoader::new(api).await?;
-    let _ = gatherer.read_feature_gates().await;
-    Ok(gatherer.info().clone())
+    let mut loader = SnapshotLoader::new(api).await?;
+    let _ = loader.read_feature_gates().await;
+    Ok(loader.info().clone())
 }
 
 impl Picture {
-    /// It has no pods.
+    /// Parses everything but the pods.
     pub(super) fn snapshot(&self) -> Result<Snapshot, String> {
         let mut snapshot = Snapshot::default();
         for text in &self.objects {
@@ -98,8 +95,8 @@ impl Picture {
     }
 }
 
-/// Leaves out what is large, or changes with no meaning. An object that cannot be read is found here,
-/// where it costs only itself.
+/// Skips ReplicaSets that are scaled to zero. It also parses the object once, so that an unreadable
+/// one is dropped here and does not fail every later snapshot.
 fn pack(kind: Kind, mut object: Value) -> Result<Option<Arc<str>>, String> {
     if kind == Kind::ReplicaSet
         && object["spec"]["replicas"] == 0
@@ -107,33 +104,7 @@ fn pack(kind: Kind, mut object: Value) -> Result<Option<Arc<str>>, String> {
     {
         return Ok(None);
     }
-    let mut remove = |pointer: &str, keys: &[&str]| {
-        if let Some(Value::Object(fields)) = object.pointer_mut(pointer) {
-            fields.retain(|key, _| !keys.contains(&key.as_str()));
-        }
-    };
-    remove("/metadata", &["managedFields", "resourceVersion"]);
-    remove("/metadata/annotations", &[LAST_APPLIED]);
-    if kind == Kind::Node {
-        remove(
-            "/status",
-            &[
-                "images",
-                "addresses",
-                "daemonEndpoints",
-                "runtimeHandlers",
-                "volumesAttached",
-                "volumesInUse",
-            ],
-        );
-        if let Some(Value::Array(conditions)) = object.pointer_mut("/status/conditions") {
-            conditions.retain(|found| found["type"] == "Ready");
-            conditions
-                .iter_mut()
-                .filter_map(Value::as_object_mut)
-                .for_each(|found| _ = found.remove("lastHeartbeatTime"));
-        }
-    }
+    trim::for_planning(kind, &mut object);
     Snapshot::default().add(&object)?;
     Ok(Some(object.to_string().into()))
 }

@@ -26,12 +26,12 @@ const LONGEST_BATCH: Duration = Duration::from_millis(800);
 
 pub(crate) async fn control(leader: &Leader<'_>, settings: &NodeSettings) {
     let (autoscalers, mirror, wake, cloud) =
-        (resources::shelf(), Mirror::new(), Notify::new(), OnceCell::new());
+        (resources::store(), Mirror::new(), Notify::new(), OnceCell::new());
     let ((orders, due), (done, results)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let mut controller = Controller::new(leader, settings, &cloud, orders, results);
     let rounds = async {
         loop {
-            if autoscalers.is_current().await
+            if autoscalers.is_synced().await
                 && let Err(error) = controller.round(autoscalers.all(), &mirror).await
             {
                 warn!(error, "cannot decide for the node pools");

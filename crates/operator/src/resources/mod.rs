@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kube::CustomResourceExt;
-use refit_client::{Api, ApiError, ListWatch, Patch, ResourcePath};
+use refit_client::{Api, ApiError, ListWatch, Patch, ResourcePath, Store};
 use refit_model::objects::{Meta, parse};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,7 +20,6 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use crate::events::Subject;
-use crate::shelf::Shelf;
 
 const API_VERSION: &str = "refit.dev/v1";
 
@@ -38,7 +37,7 @@ pub(crate) struct Resource<S: Spec> {
     pub status: S::Status,
 }
 
-pub(crate) type Resources<S> = Shelf<Rc<Resource<S>>>;
+pub(crate) type Resources<S> = Store<Rc<Resource<S>>>;
 
 pub fn definitions() -> [Value; 2] {
     [node_autoscaler::NodeAutoscaler::crd(), volume_autoscaler::VolumeAutoscaler::crd()]
@@ -63,8 +62,8 @@ pub(crate) async fn install(api: &Api) -> Result<(), ApiError> {
     Ok(())
 }
 
-pub(crate) fn shelf<S: Spec>() -> Resources<S> {
-    Shelf::new(ListWatch::custom(API_VERSION, S::KIND, S::PLURAL))
+pub(crate) fn store<S: Spec>() -> Resources<S> {
+    Store::new(ListWatch::custom(API_VERSION, S::KIND, S::PLURAL))
 }
 
 /// It never returns. `wake` hears of every change but those to a status.
@@ -80,7 +79,7 @@ pub(crate) async fn follow<S: Spec>(resources: &Resources<S>, api: &Api, wake: &
         found.map(|found| (found.metadata.uid.clone(), found.metadata.generation))
     };
     resources
-        .follow(api, read, |old, new| {
+        .run(api, read, |old, new| {
             if version(old) != version(new) {
                 wake.notify_one()
             }

@@ -6,7 +6,7 @@ use tracing::debug;
 
 use super::{Stage, State};
 use crate::events::Reason;
-use crate::mirror::Key;
+use crate::object_cache::Key;
 use crate::rate_limiter::WritePriority;
 use crate::writes::{AttemptId, Bind, BindResult, PodRef, PreBindPatch, PreBindResult, Write};
 
@@ -25,7 +25,7 @@ impl State<'_> {
         let mut hold = |kind, name: &str| {
             let key = Key::new(kind, &user.namespace, name);
             held.push(key.clone());
-            let object = self.mirror.hold(&key);
+            let object = self.objects.hold(&key);
             (key, object)
         };
         let mut patches = Vec::new();
@@ -51,7 +51,7 @@ impl State<'_> {
     /// Frees a claim whose devices are where the pod cannot go.
     pub(super) fn deallocate(&mut self, pod: PodId, claim: &str) {
         let key = Key::new(Kind::ResourceClaim, &self.pod_ref(pod).namespace, claim);
-        let patches = vec![PreBindPatch::deallocate(key.clone(), &self.mirror.hold(&key))];
+        let patches = vec![PreBindPatch::deallocate(key.clone(), &self.objects.hold(&key))];
         let attempt = self.start_write(pod, Stage::Deallocating);
         self.send(Write::PreBind { attempt, held: vec![key], patches });
     }
@@ -65,7 +65,7 @@ impl State<'_> {
         for key in held {
             let written =
                 latest.iter_mut().find(|(of, _)| of == key).map(|(_, object)| object.take());
-            self.mirror.release(key, written, &mut self.engine);
+            self.objects.release(key, written, &mut self.engine);
         }
         let Some(stage @ (Stage::Reserving(number) | Stage::Deallocating(number))) =
             self.stage(attempt.pod)

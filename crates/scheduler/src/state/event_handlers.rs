@@ -8,7 +8,7 @@ use refit_model::objects::{Node, Pod};
 use tracing::warn;
 
 use super::{PendingPod, PodInfo, Stage, State, WatchState};
-use crate::mirror::Key;
+use crate::object_cache::Key;
 use crate::queue::Tier;
 use crate::status::Status;
 
@@ -38,7 +38,7 @@ impl State<'_> {
                     self.pods.iter().filter(|(_, known)| known.list != list).map(|(pod, _)| *pod);
                 gone.collect::<Vec<_>>().into_iter().for_each(|pod| self.drop_pod(pod));
             }
-            _ => self.mirror.sweep(kind, list, &mut self.engine),
+            _ => self.objects.remove_unlisted(kind, list, &mut self.engine),
         }
     }
 
@@ -51,7 +51,7 @@ impl State<'_> {
             }),
             Kind::Pod => object.read().map(|pod| self.on_pod_update(pod, list)),
             _ => object.whole().map(|whole| {
-                self.mirror.set(Key::new(kind, namespace, name), whole, list, &mut self.engine)
+                self.objects.set(Key::new(kind, namespace, name), whole, list, &mut self.engine)
             }),
         };
         if let Err(problem) = seen {
@@ -68,7 +68,7 @@ impl State<'_> {
             Kind::Pod => {
                 self.engine.find_pod(namespace, name).into_iter().for_each(|pod| self.drop_pod(pod))
             }
-            _ => self.mirror.remove(&Key::new(kind, namespace, name), &mut self.engine),
+            _ => self.objects.remove(&Key::new(kind, namespace, name), &mut self.engine),
         }
     }
 

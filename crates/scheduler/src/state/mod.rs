@@ -18,9 +18,9 @@ use refit_model::{Features, Gate, Kind};
 use rustc_hash::FxHashMap;
 
 use crate::configuration::Configuration;
-use crate::events::Outbox;
+use crate::events::EventQueue;
 use crate::metrics::Metrics;
-use crate::mirror::{DEVICE_KINDS, Mirror};
+use crate::object_cache::{DEVICE_KINDS, ObjectCache};
 use crate::queue::Queue;
 use crate::rate_limiter::{RateLimiter, WritePriority};
 use crate::status::Status;
@@ -58,7 +58,7 @@ pub(crate) struct State<'a> {
     /// When this turn began.
     now: Instant,
     engine: Engine,
-    mirror: Mirror,
+    objects: ObjectCache,
     lists: BTreeMap<Kind, ListState>,
     /// By name, the last list that each node was known to.
     nodes: HashMap<Box<str>, u32>,
@@ -73,7 +73,7 @@ pub(crate) struct State<'a> {
     last_reported: Option<PodId>,
     /// Those whose status could not be written, with when to try again.
     status_retries: VecDeque<(Instant, PodId)>,
-    outbox: Outbox,
+    events: EventQueue,
     limiter: RateLimiter,
     writes: Vec<Write>,
     last_attempt_number: u64,
@@ -155,7 +155,7 @@ impl<'a> State<'a> {
             features,
             now,
             engine,
-            mirror: Mirror::default(),
+            objects: ObjectCache::default(),
             lists: kinds.map(|kind| (kind, ListState::default())).collect(),
             nodes: HashMap::new(),
             node_changes: BTreeMap::new(),
@@ -166,7 +166,7 @@ impl<'a> State<'a> {
             dirty_statuses: BTreeSet::new(),
             last_reported: None,
             status_retries: VecDeque::new(),
-            outbox: Outbox::default(),
+            events: EventQueue::default(),
             limiter: RateLimiter::new(configuration.rate, now),
             writes: Vec::new(),
             last_attempt_number: 0,
@@ -249,7 +249,7 @@ impl<'a> State<'a> {
         self.apply_queueing_hints();
         self.queue.advance(self.now);
         self.engine.compact();
-        self.mirror.tidy(&mut self.engine);
+        self.objects.compact_devices(&mut self.engine);
     }
 
     /// A pod whose bind is on its way is left to that.

@@ -68,7 +68,7 @@ impl State<'_> {
         note: String,
         profile: usize,
     ) {
-        if self.outbox.push(Event { pod, reason, note, profile, time: Timestamp::now() }) {
+        if self.events.push(Event { pod, reason, note, profile, time: Timestamp::now() }) {
             self.metrics.dropped_event();
         }
     }
@@ -85,10 +85,10 @@ impl State<'_> {
             }
         }
         while self.limiter.admits(WritePriority::Events)
-            && let Some(event) = self.outbox.pop()
+            && let Some(event) = self.events.pop()
         {
-            let object = event.object(self.profile_name(event.profile), &INSTANCE);
-            self.send(Write::Event { namespace: event.pod.namespace, object });
+            let scheduler = self.profile_name(event.profile);
+            self.send(Write::Event(event.reported_by(scheduler, &INSTANCE).into()));
         }
     }
 
@@ -136,7 +136,7 @@ impl State<'_> {
             ("assumed_pods", assumed),
         ]);
         self.metrics
-            .set_backlog([("statuses", self.dirty_statuses.len()), ("events", self.outbox.len())]);
+            .set_backlog([("statuses", self.dirty_statuses.len()), ("events", self.events.len())]);
         self.metrics.set_queue(&mut self.queue);
     }
 }

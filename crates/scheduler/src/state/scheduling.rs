@@ -8,7 +8,7 @@ use refit_model::Kind;
 
 use super::{Stage, State, WatchState};
 use crate::metrics::{ERROR, UNSCHEDULABLE};
-use crate::mirror::Key;
+use crate::object_cache::Key;
 use crate::queue::{Tier, UnschedulableGroup};
 use crate::rate_limiter::WritePriority;
 
@@ -82,7 +82,7 @@ impl State<'_> {
     /// Another pod that shares the claim is having it written.
     fn awaits_write_to_claim(&self, pod: PodId) -> bool {
         let (namespace, _) = self.engine.pod_name(pod).split_once('/').unwrap_or_default();
-        let is_held = |kind, name| self.mirror.is_held(&Key::new(kind, namespace, name));
+        let is_held = |kind, name| self.objects.is_held(&Key::new(kind, namespace, name));
         let (mut volumes, mut devices) = self.engine.claims_of(pod);
         volumes.any(|name| is_held(Kind::PersistentVolumeClaim, name))
             || devices.any(|name| is_held(Kind::ResourceClaim, name))

@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 use tracing::warn;
 
-use crate::mirror::Key;
+use crate::object_cache::Key;
 use crate::rate_limiter::WritePriority;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,10 +69,7 @@ pub(crate) enum Write {
         eviction: Eviction,
     },
     Status(StatusWrite),
-    Event {
-        namespace: Box<str>,
-        object: Value,
-    },
+    Event(Box<refit_client::Event>),
 }
 
 #[derive(Debug)]
@@ -104,7 +101,7 @@ impl Write {
         match self {
             Self::PreBind { .. } | Self::Bind(_) | Self::Preempt { .. } => WritePriority::Binds,
             Self::Status(_) => WritePriority::Statuses,
-            Self::Event { .. } => WritePriority::Events,
+            Self::Event(_) => WritePriority::Events,
         }
     }
 
@@ -112,7 +109,7 @@ impl Write {
         match self {
             Self::PreBind { patches, .. } => patches.iter().map(PreBindPatch::requests).sum(),
             Self::Preempt { eviction, .. } => 1 + 2 * eviction.victims.len(),
-            Self::Bind(_) | Self::Status(_) | Self::Event { .. } => 1,
+            Self::Bind(_) | Self::Status(_) | Self::Event(_) => 1,
         }
     }
 
@@ -143,14 +140,11 @@ impl Write {
                 let (status, result) = status.send(api).await;
                 WriteResult::Status(status, result)
             }
-            Self::Event { namespace, object } => {
-                let events = ResourcePath::resource("events.k8s.io/v1", "events", Some(&namespace));
-                match api.create(events, &object).await {
-                    // A conflict is the same Event, sent again. A namespace that is going takes no more.
+            Self::Event(event) => {
+                match event.create(api).await {
+                    // A namespace that is being deleted takes no more Events.
                     Err(error)
-                        if !(error.is_conflict()
-                            || error.is_not_found()
-                            || error.has_cause("NamespaceTerminating")) =>
+                        if !(error.is_not_found() || error.has_cause("NamespaceTerminating")) =>
                     {
                         warn!(%error, "cannot write an Event");
                     }

@@ -6,7 +6,7 @@ use refit_model::objects::PersistentVolumeClaim;
 use serde_json::{Value, json};
 
 use super::{PodRef, read_back};
-use crate::mirror::Key;
+use crate::object_cache::Key;
 
 const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
