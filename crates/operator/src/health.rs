@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use refit_client::Api;
-use refit_server::{accept, converse, reply};
+use refit_server::{accept, serve_connection, reply};
 use tokio::net::TcpListener;
 
 use crate::metrics::Metrics;
@@ -25,7 +25,7 @@ pub(crate) async fn serve(
         _ => reply(StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics\n"),
     };
     accept(listener, async |stream| {
-        converse(stream, async |request| answer(request.uri().path())).await
+        serve_connection(stream, async |request| answer(request.uri().path())).await
     })
     .await;
 }

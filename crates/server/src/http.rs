@@ -1,4 +1,4 @@
-//! Connections and replies.
+//! Accepts connections and builds responses.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -18,9 +18,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 
-const MOST_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 512;
 
-/// Longer than the API server keeps an idle connection, so that it is never the one to find it closed.
+/// Longer than the API server's own idle timeout, so that it never calls the webhook on a connection
+/// that is being closed.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub type Request = http::Request<Incoming>;
@@ -43,13 +44,13 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener, String> {
     Ok(listener)
 }
 
-/// It never returns.
-pub async fn accept(listener: &TcpListener, converse: impl AsyncFn(TcpStream)) {
+/// Serves each connection concurrently, and never returns.
+pub async fn accept(listener: &TcpListener, serve: impl AsyncFn(TcpStream)) {
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
-                Ok((stream, _)) => connections.push(converse(stream)),
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => connections.push(serve(stream)),
                 Err(_) => sleep(Duration::from_millis(100)).await,
             },
             Some(()) = connections.next() => {}
@@ -58,7 +59,7 @@ pub async fn accept(listener: &TcpListener, converse: impl AsyncFn(TcpStream)) {
 }
 
 /// Answers the requests of one connection.
-pub async fn converse(
+pub async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     answer: impl AsyncFn(Request) -> Response,
 ) {
@@ -66,7 +67,7 @@ pub async fn converse(
     let service = service_fn(|request| async move { Ok::<_, Infallible>(answer(request).await) });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    // A client that goes away is no news.
+    // A client that disconnects is not worth logging.
     let _ = server.serve_connection(TokioIo::new(stream), service).await;
 }
 

@@ -1,4 +1,4 @@
-//! What a server proves itself with.
+//! Serves HTTPS, with a given certificate or a self-signed one.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Request, Response, converse};
+use crate::{Request, Response, serve_connection};
 
 const CLOCK_SKEW: Duration = Duration::from_hours(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,9 +46,9 @@ impl Tls {
     }
 
     /// Answers the requests of one connection.
-    pub async fn converse(&self, stream: TcpStream, answer: impl AsyncFn(Request) -> Response) {
+    pub async fn serve_connection(&self, stream: TcpStream, answer: impl AsyncFn(Request) -> Response) {
         if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, self.0.accept(stream)).await {
-            converse(stream, answer).await;
+            serve_connection(stream, answer).await;
         }
     }
 }

@@ -9,6 +9,7 @@ use kube::config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig, KubeconfigErr
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use super::credentials::CredentialError;
 use super::error::with_causes;
 use super::transport::Transport;
 use super::{Api, proxy};
@@ -23,17 +24,44 @@ pub struct Connection {
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use the kubeconfig: {0}")]
-pub struct ConnectError(String);
+pub struct ConnectError(Box<Problem>);
 
-impl From<KubeconfigError> for ConnectError {
-    fn from(error: KubeconfigError) -> Self {
-        Self(match error {
-            // The parser's own message quotes the file, which holds credentials.
-            KubeconfigError::Parse(_) => {
-                "it is not valid; `kubectl config view` shows where".to_owned()
-            }
-            other => with_causes(&other),
-        })
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("{0}; name one with --kubeconfig, or plan from a file with --from")]
+    Missing(KubeconfigError),
+    /// The parser's own message quotes the file, which holds credentials.
+    #[error("it is not valid; `kubectl config view` shows where")]
+    Invalid,
+    #[error("{}", with_causes(.0))]
+    Unreadable(KubeconfigError),
+    #[error("it has no current context; name one with --context")]
+    NoCurrentContext,
+    #[error("it has no context {0:?}; `kubectl config get-contexts` lists them")]
+    UnknownContext(String),
+    #[error("it has no cluster {cluster:?}, which context {context:?} names")]
+    UnknownCluster { cluster: String, context: String },
+    #[error("cluster {0:?}: {1}")]
+    Cluster(String, ClusterError),
+    #[error(transparent)]
+    Credential(CredentialError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ClusterError {
+    #[error("{}", with_causes(.0))]
+    Unreadable(Box<KubeconfigError>),
+    #[error("its server must be a URL like https://example.com:6443")]
+    Server,
+    #[error("its certificate-authority holds no PEM certificate")]
+    CertificateAuthority,
+    #[error("{0} must be an http, https or socks5 URL")]
+    Proxy(&'static str),
+}
+
+impl From<Problem> for ConnectError {
+    fn from(problem: Problem) -> Self {
+        Self(problem.into())
     }
 }
 
@@ -45,7 +73,7 @@ impl Connection {
         let (config, context) = self.config()?;
         // `kubectl config use-context` in another terminal must not change whose credential is renewed.
         let pinned = Self { context: context.clone(), ..self.clone() };
-        let transport = Transport::open(pinned, config).await.map_err(ConnectError)?;
+        let transport = Transport::open(pinned, config).await.map_err(Problem::Credential)?;
         Ok(Api::new(transport, context.as_deref().unwrap_or("in-cluster")))
     }
 
@@ -56,17 +84,15 @@ impl Connection {
             Err(missing @ (KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath))
                 if self.kubeconfig.is_none() && self.context.is_none() =>
             {
-                let advice = "name one with --kubeconfig, or plan from a file with --from";
-                let nowhere = |_| ConnectError(format!("{missing}; {advice}"));
-                (Config::incluster().map_err(nowhere)?, None)
+                (Config::incluster().map_err(|_| Problem::Missing(missing))?, None)
             }
+            Err(KubeconfigError::Parse(_)) => return Err(Problem::Invalid.into()),
             found => {
-                let kubeconfig = found?;
+                let kubeconfig = found.map_err(Problem::Unreadable)?;
                 let context = self.context.clone().or(kubeconfig.current_context.clone());
-                let context = context.filter(|name| !name.is_empty()).ok_or_else(|| {
-                    ConnectError("it has no current context; name one with --context".to_owned())
-                })?;
-                (select(kubeconfig, &context).map_err(ConnectError)?, Some(context))
+                let context =
+                    context.filter(|name| !name.is_empty()).ok_or(Problem::NoCurrentContext)?;
+                (select(kubeconfig, &context)?, Some(context))
             }
         };
         if self.as_user.is_some() || !self.as_groups.is_empty() {
@@ -91,28 +117,24 @@ fn read_default() -> Result<Kubeconfig, KubeconfigError> {
 }
 
 /// kube's own loader is not used, as it chooses proxies differently and refuses some `NO_PROXY` lists.
-fn select(kubeconfig: Kubeconfig, name: &str) -> Result<Config, String> {
+fn select(kubeconfig: Kubeconfig, name: &str) -> Result<Config, ConnectError> {
     let Kubeconfig { contexts, clusters, auth_infos, .. } = kubeconfig;
     let context = contexts.into_iter().find(|entry| entry.name == name);
-    let context = context.and_then(|entry| entry.context).ok_or_else(|| {
-        format!("it has no context {name:?}; `kubectl config get-contexts` lists them")
-    })?;
+    let context = context.and_then(|entry| entry.context).ok_or_else(|| Problem::UnknownContext(name.to_owned()))?;
     let cluster = clusters.into_iter().find(|entry| entry.name == context.cluster);
-    let cluster = cluster.and_then(|entry| entry.cluster).ok_or_else(|| {
-        format!("it has no cluster {:?}, which context {name:?} names", context.cluster)
-    })?;
+    let cluster = cluster.and_then(|entry| entry.cluster).ok_or_else(|| Problem::UnknownCluster { cluster: context.cluster.clone(), context: name.to_owned() })?;
     let user = auth_infos.into_iter().find(|entry| Some(&entry.name) == context.user.as_ref());
     let mut config =
         configure(&cluster, user.and_then(|entry| entry.auth_info).unwrap_or_default())
-            .map_err(|problem| format!("cluster {:?}: {problem}", context.cluster))?;
+            .map_err(|problem| Problem::Cluster(context.cluster, problem))?;
     if let Some(namespace) = context.namespace.filter(|name| !name.is_empty()) {
         config.default_namespace = namespace;
     }
     Ok(config)
 }
 
-fn configure(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
-    let loaded = ExecAuthCluster::try_from(cluster).map_err(|error| with_causes(&error))?;
+fn configure(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, ClusterError> {
+    let loaded = ExecAuthCluster::try_from(cluster).map_err(|error| ClusterError::Unreadable(error.into()))?;
     let authority = loaded.certificate_authority_data.as_deref().filter(|pem| !pem.is_empty());
     let is_insecure = cluster.insecure_skip_tls_verify.unwrap_or_default();
     let server = cluster.server.as_deref().unwrap_or_default();
@@ -133,7 +155,7 @@ fn configure(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, String> {
 }
 
 /// A bare `host:port` is taken for HTTPS if the cluster has TLS settings.
-fn server_url(server: &str, has_tls: bool) -> Result<Uri, &'static str> {
+fn server_url(server: &str, has_tls: bool) -> Result<Uri, ClusterError> {
     let scheme = match (server.contains("://"), has_tls) {
         (true, _) => "",
         (false, true) => "https://",
@@ -144,12 +166,12 @@ fn server_url(server: &str, has_tls: bool) -> Result<Uri, &'static str> {
             && url.host().is_some_and(|host| !host.is_empty())
     };
     let url = format!("{scheme}{server}").parse().ok().filter(is_usable);
-    url.ok_or("its server must be a URL like https://example.com:6443")
+    url.ok_or(ClusterError::Server)
 }
 
-fn certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>, &'static str> {
+fn certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>, ClusterError> {
     let parsed: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(pem).map(|found| found.map(|der| der.to_vec())).collect();
     let found = parsed.ok().filter(|all| !all.is_empty());
-    found.ok_or("its certificate-authority holds no PEM certificate")
+    found.ok_or(ClusterError::CertificateAuthority)
 }

@@ -17,11 +17,30 @@ use serde_json::json;
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::error::with_causes;
+
 /// The kubelet rotates a pod's token, and client-go reads the file again this often.
-const TOKEN_FILE_KEPT_FOR: Duration = Duration::from_mins(1);
+const TOKEN_FILE_TTL: Duration = Duration::from_mins(1);
 
 /// Long enough to sign in through a browser.
 const PLUGIN_TIMEOUT: Duration = Duration::from_mins(5);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CredentialError {
+    #[error("the auth-provider {0:?} is not supported; use an exec plugin")]
+    UnsupportedProvider(String),
+    #[error("cannot read the tokenFile {path}: {error}")]
+    TokenFile { path: String, error: std::io::Error },
+    #[error("the token holds a line break or another control character")]
+    InvalidToken,
+    #[error("the exec plugin has no command")]
+    NoCommand,
+    #[error("the exec plugin {program} {problem}")]
+    Plugin { program: String, problem: String },
+    /// kube cannot build a client with the credential.
+    #[error("{}", with_causes(.0))]
+    Client(Box<kube::Error>),
+}
 
 #[derive(Deserialize)]
 struct ExecCredential {
@@ -38,13 +57,12 @@ struct ExecStatus {
 }
 
 /// Replaces the user's token file or plugin with what it yields now, and returns when that expires.
-pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, String> {
+pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, CredentialError> {
     if let Some(provider) = user.auth_provider.as_ref().filter(|provider| provider.name != "oidc") {
-        let name = &provider.name;
-        return Err(format!("the auth-provider {name:?} is not supported; use an exec plugin"));
+        return Err(CredentialError::UnsupportedProvider(provider.name.clone()));
     }
     user.token.take_if(|token| token.expose_secret().is_empty());
-    let has_own = user.token.is_some()
+    let has_static_credential = user.token.is_some()
         || [&user.username, &user.client_certificate, &user.client_certificate_data]
             .into_iter()
             .any(|field| field.as_ref().is_some_and(|text| !text.is_empty()));
@@ -54,11 +72,11 @@ pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, St
             match std::fs::read_to_string(&path) {
                 Ok(text) => user.token = Some(text.trim().into()),
                 Err(_) if user.token.is_some() => {}
-                Err(error) => return Err(format!("cannot read the tokenFile {path}: {error}")),
+                Err(error) => return Err(CredentialError::TokenFile { path, error }),
             }
-            Some(Timestamp::now() + TOKEN_FILE_KEPT_FOR)
+            Some(Timestamp::now() + TOKEN_FILE_TTL)
         }
-        (None, Some(plugin)) if !has_own => {
+        (None, Some(plugin)) if !has_static_credential => {
             let status = run(&plugin).await?;
             let encode = |pem: String| BASE64_STANDARD.encode(pem);
             user.token = status.token.map(Into::into);
@@ -68,20 +86,20 @@ pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, St
         }
         (None, _) => None,
     };
-    // kube panics on a token that is no header value.
+    // kube panics on a token that is not a valid header value.
     if user
         .token
         .as_ref()
         .is_some_and(|token| HeaderValue::from_str(token.expose_secret()).is_err())
     {
-        return Err("the token holds a line break or another control character".to_owned());
+        return Err(CredentialError::InvalidToken);
     }
     Ok(expires)
 }
 
-async fn run(plugin: &ExecConfig) -> Result<ExecStatus, String> {
-    let program = plugin.command.as_deref().ok_or("the exec plugin has no command")?;
-    let failed = |what: &str| format!("the exec plugin {program} {what}");
+async fn run(plugin: &ExecConfig) -> Result<ExecStatus, CredentialError> {
+    let program = plugin.command.as_deref().ok_or(CredentialError::NoCommand)?;
+    let failed = |problem: &str| CredentialError::Plugin { program: program.to_owned(), problem: problem.to_owned() };
     let is_interactive = match (&plugin.interactive_mode, stdin().is_terminal()) {
         (Some(ExecInteractiveMode::Always), false) => {
             return Err(failed("needs a terminal, and standard input is not one"));

@@ -5,13 +5,15 @@ use std::net::IpAddr;
 use http::Uri;
 use ipnet::IpNet;
 
+use super::connect::ClusterError;
+
 /// The kubeconfig's `proxy-url` always applies. The environment's does not apply to this machine, or
 /// to a server that `NO_PROXY` names.
 pub(super) fn choose(
     proxy_url: Option<&str>,
     server: &Uri,
     environment: impl Fn(&str) -> Option<String>,
-) -> Result<Option<Uri>, String> {
+) -> Result<Option<Uri>, ClusterError> {
     if let Some(proxy) = proxy_url.filter(|proxy| !proxy.is_empty()) {
         return parse(proxy, "its proxy-url").map(Some);
     }
@@ -32,12 +34,12 @@ pub(super) fn choose(
 }
 
 /// The error does not quote the URL, which may hold a password.
-fn parse(proxy: &str, source: &str) -> Result<Uri, String> {
+fn parse(proxy: &str, setting: &'static str) -> Result<Uri, ClusterError> {
     let scheme = if proxy.contains("://") { "" } else { "http://" };
     let is_supported =
         |url: &Uri| matches!(url.scheme_str(), Some("http" | "https" | "socks5" | "socks5h"));
     let url = format!("{scheme}{proxy}").parse().ok().filter(is_supported);
-    url.ok_or_else(|| format!("{source} must be an http, https or socks5 URL"))
+    url.ok_or(ClusterError::Proxy(setting))
 }
 
 fn exempts(entry: &str, host: &str, port: u16) -> bool {

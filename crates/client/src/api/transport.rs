@@ -16,8 +16,8 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::error::with_causes;
-use super::{ApiError, Connection, credentials};
+use super::credentials::{self, CredentialError};
+use super::{ApiError, Connection};
 use crate::retry::Backoff;
 
 pub(super) struct Transport {
@@ -44,7 +44,7 @@ pub(super) struct Session {
 }
 
 impl Transport {
-    pub(super) async fn open(connection: Connection, config: Config) -> Result<Self, String> {
+    pub(super) async fn open(connection: Connection, config: Config) -> Result<Self, CredentialError> {
         let session = Session::open(config.clone()).await?.into();
         let state = State { session, next_renewal: Instant::now(), backoff: renewal_backoff() };
         Ok(Self { connection, config, state: Arc::new(Mutex::new(state)) })
@@ -73,7 +73,7 @@ impl Transport {
             let session = Session::open(config).await.unwrap_or_else(|error| Session {
                 client: client.clone(),
                 expires: *expires,
-                renewal_error: Some(error),
+                renewal_error: Some(error.to_string()),
                 has_worked: false.into(),
             });
             let delay = state.backoff.next_delay();
@@ -96,9 +96,9 @@ impl Transport {
 }
 
 impl Session {
-    async fn open(mut config: Config) -> Result<Self, String> {
+    async fn open(mut config: Config) -> Result<Self, CredentialError> {
         let expires = credentials::resolve(&mut config.auth_info).await?;
-        let client = Client::try_from(config).map_err(|error| with_causes(&error))?;
+        let client = Client::try_from(config).map_err(|error| CredentialError::Client(error.into()))?;
         Ok(Self { client, expires, renewal_error: None, has_worked: false.into() })
     }
 

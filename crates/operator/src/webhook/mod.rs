@@ -76,7 +76,7 @@ impl<'a> Webhook<'a> {
     pub(crate) async fn serve(&self) {
         let connections = accept(&self.listener, async |stream| {
             let tls = self.certificate.borrow().tls.clone();
-            tls.converse(stream, async |request| self.answer(request).await).await;
+            tls.serve_connection(stream, async |request| self.answer(request).await).await;
         });
         tokio::join!(connections, self.keep_registered());
     }

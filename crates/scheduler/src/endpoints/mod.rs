@@ -86,7 +86,7 @@ impl<'a> Endpoints<'a> {
                 self.tls.replace(renewed);
             }
             let tls = self.tls.borrow().clone();
-            tls.converse(stream, async |request| self.answer(&request).await).await;
+            tls.serve_connection(stream, async |request| self.answer(&request).await).await;
         })
         .await;
     }
