@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use refit_client::Api;
-use refit_server::{accept, serve_connection, reply};
+use refit_server::{accept, reply, serve_connection};
 use tokio::net::TcpListener;
 
 use crate::metrics::Metrics;

@@ -3,5 +3,5 @@
 mod http;
 mod tls;
 
-pub use self::http::{Request, Response, accept, serve_connection, listen, metrics, reply};
+pub use self::http::{Request, Response, accept, listen, metrics, reply, serve_connection};
 pub use self::tls::Tls;

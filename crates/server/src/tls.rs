@@ -46,7 +46,11 @@ impl Tls {
     }
 
     /// Answers the requests of one connection.
-    pub async fn serve_connection(&self, stream: TcpStream, answer: impl AsyncFn(Request) -> Response) {
+    pub async fn serve_connection(
+        &self,
+        stream: TcpStream,
+        answer: impl AsyncFn(Request) -> Response,
+    ) {
         if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, self.0.accept(stream)).await {
             serve_connection(stream, answer).await;
         }

@@ -120,9 +120,13 @@ fn read_default() -> Result<Kubeconfig, KubeconfigError> {
 fn select(kubeconfig: Kubeconfig, name: &str) -> Result<Config, ConnectError> {
     let Kubeconfig { contexts, clusters, auth_infos, .. } = kubeconfig;
     let context = contexts.into_iter().find(|entry| entry.name == name);
-    let context = context.and_then(|entry| entry.context).ok_or_else(|| Problem::UnknownContext(name.to_owned()))?;
+    let context = context
+        .and_then(|entry| entry.context)
+        .ok_or_else(|| Problem::UnknownContext(name.to_owned()))?;
     let cluster = clusters.into_iter().find(|entry| entry.name == context.cluster);
-    let cluster = cluster.and_then(|entry| entry.cluster).ok_or_else(|| Problem::UnknownCluster { cluster: context.cluster.clone(), context: name.to_owned() })?;
+    let cluster = cluster.and_then(|entry| entry.cluster).ok_or_else(|| {
+        Problem::UnknownCluster { cluster: context.cluster.clone(), context: name.to_owned() }
+    })?;
     let user = auth_infos.into_iter().find(|entry| Some(&entry.name) == context.user.as_ref());
     let mut config =
         configure(&cluster, user.and_then(|entry| entry.auth_info).unwrap_or_default())
@@ -134,7 +138,8 @@ fn select(kubeconfig: Kubeconfig, name: &str) -> Result<Config, ConnectError> {
 }
 
 fn configure(cluster: &Cluster, mut user: AuthInfo) -> Result<Config, ClusterError> {
-    let loaded = ExecAuthCluster::try_from(cluster).map_err(|error| ClusterError::Unreadable(error.into()))?;
+    let loaded = ExecAuthCluster::try_from(cluster)
+        .map_err(|error| ClusterError::Unreadable(error.into()))?;
     let authority = loaded.certificate_authority_data.as_deref().filter(|pem| !pem.is_empty());
     let is_insecure = cluster.insecure_skip_tls_verify.unwrap_or_default();
     let server = cluster.server.as_deref().unwrap_or_default();

@@ -99,7 +99,10 @@ pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, Cr
 
 async fn run(plugin: &ExecConfig) -> Result<ExecStatus, CredentialError> {
     let program = plugin.command.as_deref().ok_or(CredentialError::NoCommand)?;
-    let failed = |problem: &str| CredentialError::Plugin { program: program.to_owned(), problem: problem.to_owned() };
+    let failed = |problem: &str| CredentialError::Plugin {
+        program: program.to_owned(),
+        problem: problem.to_owned(),
+    };
     let is_interactive = match (&plugin.interactive_mode, stdin().is_terminal()) {
         (Some(ExecInteractiveMode::Always), false) => {
             return Err(failed("needs a terminal, and standard input is not one"));

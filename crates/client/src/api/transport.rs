@@ -44,7 +44,10 @@ pub(super) struct Session {
 }
 
 impl Transport {
-    pub(super) async fn open(connection: Connection, config: Config) -> Result<Self, CredentialError> {
+    pub(super) async fn open(
+        connection: Connection,
+        config: Config,
+    ) -> Result<Self, CredentialError> {
         let session = Session::open(config.clone()).await?.into();
         let state = State { session, next_renewal: Instant::now(), backoff: renewal_backoff() };
         Ok(Self { connection, config, state: Arc::new(Mutex::new(state)) })
@@ -98,7 +101,8 @@ impl Transport {
 impl Session {
     async fn open(mut config: Config) -> Result<Self, CredentialError> {
         let expires = credentials::resolve(&mut config.auth_info).await?;
-        let client = Client::try_from(config).map_err(|error| CredentialError::Client(error.into()))?;
+        let client =
+            Client::try_from(config).map_err(|error| CredentialError::Client(error.into()))?;
         Ok(Self { client, expires, renewal_error: None, has_worked: false.into() })
     }
 

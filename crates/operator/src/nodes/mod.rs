@@ -2,7 +2,7 @@
 //! moves pods runs beside the rounds, one operation at a time.
 
 mod chores;
-mod mirror;
+mod cluster_cache;
 mod round;
 mod tenure;
 mod track;
@@ -14,7 +14,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
-use self::mirror::Mirror;
+use self::cluster_cache::ClusterCache;
 use self::round::Controller;
 use crate::leader::Leader;
 use crate::{NodeSettings, resources};
@@ -25,14 +25,14 @@ const QUIET: Duration = Duration::from_millis(200);
 const LONGEST_BATCH: Duration = Duration::from_millis(800);
 
 pub(crate) async fn control(leader: &Leader<'_>, settings: &NodeSettings) {
-    let (autoscalers, mirror, wake, cloud) =
-        (resources::store(), Mirror::new(), Notify::new(), OnceCell::new());
+    let (autoscalers, cache, wake, cloud) =
+        (resources::store(), ClusterCache::new(), Notify::new(), OnceCell::new());
     let ((orders, due), (done, results)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let mut controller = Controller::new(leader, settings, &cloud, orders, results);
     let rounds = async {
         loop {
             if autoscalers.is_synced().await
-                && let Err(error) = controller.round(autoscalers.all(), &mirror).await
+                && let Err(error) = controller.round(autoscalers.all(), &cache).await
             {
                 warn!(error, "cannot decide for the node pools");
             }
@@ -45,12 +45,12 @@ pub(crate) async fn control(leader: &Leader<'_>, settings: &NodeSettings) {
         }
     };
     let work = async {
-        // A cluster that autoscales no pool is not mirrored.
+        // A cluster that autoscales no pool is not cached.
         while autoscalers.all().is_empty() && !chores::any_left(leader).await {
             let _ = timeout(Duration::from_mins(1), wake.notified()).await;
         }
         tokio::join!(
-            mirror.follow(leader.api, &wake),
+            cache.follow(leader.api, &wake),
             rounds,
             chores::work(leader, &cloud, due, done, &wake)
         );

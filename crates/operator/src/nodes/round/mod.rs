@@ -23,7 +23,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::chores::{self, Chore, Order};
-use super::mirror::{self, Mirror, Picture};
+use super::cluster_cache::{self, ClusterCache, ClusterSnapshot};
 use super::track::{FRESH_WHILE_CHANGING, Track};
 use crate::NodeSettings;
 use crate::leader::Leader;
@@ -90,7 +90,7 @@ impl<'a> Controller<'a> {
     pub(super) async fn round(
         &mut self,
         resources: Vec<Rc<Resource<NodeAutoscalerSpec>>>,
-        mirror: &Mirror,
+        cache: &ClusterCache,
     ) -> Result<(), String> {
         self.close_chore().await;
         self.keep_track_of(resources);
@@ -102,7 +102,7 @@ impl<'a> Controller<'a> {
         let decided = match unreadable {
             // Its operation may be migrating any pool.
             Some(problem) => Err(("Busy", problem)),
-            None => self.decide(mirror, &release, &records).await,
+            None => self.decide(cache, &release, &records).await,
         };
         for track in &mut self.tracks {
             if let (Err((reason, problem)), None) = (&decided, &track.obstacle) {
@@ -116,7 +116,7 @@ impl<'a> Controller<'a> {
     /// The error is a reason for the status, and its message.
     async fn decide(
         &mut self,
-        mirror: &Mirror,
+        cache: &ClusterCache,
         release: &Info,
         records: &[StoredJournal],
     ) -> Result<(), (&'static str, String)> {
@@ -124,8 +124,8 @@ impl<'a> Controller<'a> {
         let cloud = if let Some(cloud) = self.cloud.get() {
             cloud.as_ref()
         } else {
-            let picture = mirror.picture(release).await.map_err(cannot_tell)?;
-            self.connect(picture).await.map_err(|problem| ("NoProvider", problem))?
+            let cluster = cache.snapshot(release).await.map_err(cannot_tell)?;
+            self.connect(cluster).await.map_err(|problem| ("NoProvider", problem))?
         };
         self.find_obstacles(records);
         join_all(
@@ -136,9 +136,9 @@ impl<'a> Controller<'a> {
         )
         .await;
 
-        let (picture, started) =
-            (mirror.picture(release).await.map_err(cannot_tell)?, Instant::now());
-        let (fleet, mut assessment) = self.assess(cloud, picture).await.map_err(cannot_tell)?;
+        let (cluster, started) =
+            (cache.snapshot(release).await.map_err(cannot_tell)?, Instant::now());
+        let (fleet, mut assessment) = self.assess(cloud, cluster).await.map_err(cannot_tell)?;
         self.leader.metrics.round_seconds.observe(started.elapsed().as_secs_f64());
         let has_judged =
             assessment.pools.values().any(|outlook| outlook.unremovable_reasons.is_some());
@@ -199,13 +199,14 @@ impl<'a> Controller<'a> {
         {
             return Ok(info.clone());
         }
-        let info = mirror::release(self.leader.api).await.map_err(|error| error.to_string())?;
+        let info =
+            cluster_cache::server_info(self.leader.api).await.map_err(|error| error.to_string())?;
         self.release = Some((info.clone(), Instant::now()));
         Ok(info)
     }
 
-    async fn connect(&self, picture: Picture) -> Result<&'a dyn NodePoolProvider, String> {
-        let snapshot = compute(move || picture.snapshot()).await??;
+    async fn connect(&self, cluster: ClusterSnapshot) -> Result<&'a dyn NodePoolProvider, String> {
+        let snapshot = compute(move || cluster.parse()).await??;
         let access = Access { workload: self.leader.api, management: &self.settings.management };
         let found = access
             .locate(self.settings.provider.clone(), &snapshot.nodes.values().collect::<Vec<_>>())
@@ -220,7 +221,7 @@ impl<'a> Controller<'a> {
     async fn assess(
         &self,
         cloud: &dyn NodePoolProvider,
-        picture: Picture,
+        cluster: ClusterSnapshot,
     ) -> Result<(Arc<Autoscaler>, Assessment), String> {
         let (now, mut inventory) = (now(), Inventory::new(REGISTRY, Some(cloud.reference())));
         let mut policies = BTreeMap::new();
@@ -239,8 +240,8 @@ impl<'a> Controller<'a> {
         let (stuck, judges_nodes) = (self.stuck.keys().cloned().collect(), self.chore.is_none());
         let assessed = compute(move || {
             let fleet = Autoscaler {
-                snapshot: picture.snapshot()?,
-                pods: picture.pods,
+                snapshot: cluster.parse()?,
+                pods: cluster.pods,
                 inventory,
                 policies,
                 stuck,

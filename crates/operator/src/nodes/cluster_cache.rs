@@ -11,19 +11,19 @@ use refit_model::snapshot::{Info, KINDS, Snapshot};
 use serde_json::Value;
 use tokio::sync::Notify;
 
-pub(super) struct Mirror {
+pub(super) struct ClusterCache {
     pods: Store<Arc<PackedPod>>,
     others: Vec<(Kind, Store<Arc<str>>)>,
 }
 
 /// The cache at one moment. It is cheap to take, and can be parsed on another thread.
-pub(super) struct Picture {
+pub(super) struct ClusterSnapshot {
     info: Info,
     objects: Vec<Arc<str>>,
     pub pods: Vec<Arc<PackedPod>>,
 }
 
-impl Mirror {
+impl ClusterCache {
     pub(super) fn new() -> Self {
         let kinds = KINDS.into_iter().filter(|kind| *kind != Kind::Pod);
         Self {
@@ -58,7 +58,7 @@ impl Mirror {
     }
 
     /// Waits for lists that are under way. It fails if a watch is broken, unless its kind is optional.
-    pub(super) async fn picture(&self, release: &Info) -> Result<Picture, String> {
+    pub(super) async fn snapshot(&self, release: &Info) -> Result<ClusterSnapshot, String> {
         let mut info = Info { all_namespaces: true, ..release.clone() };
         let mut note = |kind: Kind, is_synced: bool| match (is_synced, kind.is_optional()) {
             (true, _) => Ok(info.kinds.insert(kind.name().to_owned())),
@@ -72,20 +72,20 @@ impl Mirror {
             objects.extend(if is_synced { store.all() } else { Vec::new() });
         }
         note(Kind::Pod, self.pods.is_synced().await)?;
-        Ok(Picture { info, objects, pods: self.pods.all() })
+        Ok(ClusterSnapshot { info, objects, pods: self.pods.all() })
     }
 }
 
 /// The API server's version and feature gates.
-pub(super) async fn release(api: &Api) -> Result<Info, ApiError> {
+pub(super) async fn server_info(api: &Api) -> Result<Info, ApiError> {
     let mut loader = SnapshotLoader::new(api).await?;
     let _ = loader.read_feature_gates().await;
     Ok(loader.info().clone())
 }
 
-impl Picture {
+impl ClusterSnapshot {
     /// Parses everything but the pods.
-    pub(super) fn snapshot(&self) -> Result<Snapshot, String> {
+    pub(super) fn parse(&self) -> Result<Snapshot, String> {
         let mut snapshot = Snapshot::default();
         for text in &self.objects {
             snapshot.add(&serde_json::from_str(text).map_err(|error| error.to_string())?)?;
