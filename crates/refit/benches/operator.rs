@@ -7,11 +7,13 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use refit_testkit::{Api, Backlog, Cluster, Mix, StillPool, Usage, Version, eventually};
+use refit_testkit::{
+    Api, Cluster, PodMix, StaticPool, SyntheticCluster, Usage, Version, eventually,
+};
 use serde_json::{Value, json};
 
 const AUTOSCALERS: &str = "/apis/refit.dev/v1/nodeautoscalers";
-const PATIENCE: Duration = Duration::from_mins(10);
+const TIMEOUT: Duration = Duration::from_mins(10);
 
 /// Four scans.
 const IDLE_FOR: Duration = Duration::from_mins(1);
@@ -21,9 +23,9 @@ const ORDERS: u32 = 15;
 const BETWEEN_ORDERS: Duration = Duration::from_millis(1370);
 
 fn main() {
-    let site = Site::start(1_000, 30_000);
-    site.idle();
-    let mut times: Vec<_> = (0..ORDERS).map(|number| site.order(number)).collect();
+    let fixture = Fixture::start(1_000, 30_000);
+    fixture.idle();
+    let mut times: Vec<_> = (0..ORDERS).map(|number| fixture.order(number)).collect();
     times.sort();
     println!(
         "  from pending pod to order: median {:.2?}, {:.2?} to {:.2?}",
@@ -31,28 +33,30 @@ fn main() {
         times[0],
         times[times.len() - 1]
     );
-    site.memory();
-    drop(site);
+    fixture.memory();
+    drop(fixture);
 
-    let site = Site::start(5_000, 50_000);
-    site.idle();
-    site.memory();
+    let fixture = Fixture::start(5_000, 50_000);
+    fixture.idle();
+    fixture.memory();
 }
 
-struct Site {
+struct Fixture {
     operator: Child,
-    pool: StillPool,
+    pool: StaticPool,
     cluster: Cluster,
 }
 
-impl Site {
+impl Fixture {
     /// Returns once every node has been judged.
     fn start(nodes: usize, pods: usize) -> Self {
         println!("{nodes} nodes and {pods} pods");
-        let cluster = Cluster::builder(Version::V1_34).inert().start().expect("a cluster");
-        let (api, backlog) = (cluster.api(), Backlog { nodes, pods, mix: Mix::Mixed, seed: 1 });
+        let cluster =
+            Cluster::builder(Version::V1_34).api_server_only().start().expect("a cluster");
+        let (api, backlog) =
+            (cluster.api(), SyntheticCluster { nodes, pods, mix: PodMix::Mixed, seed: 1 });
         api.store_all(&backlog.objects().map(|object| running(object, nodes)).collect::<Vec<_>>());
-        let pool = StillPool::create(
+        let pool = StaticPool::create(
             api,
             &(0..nodes).map(|index| format!("node-{index}")).collect::<Vec<_>>(),
         );
@@ -60,17 +64,17 @@ impl Site {
         let mut command = Command::new(env!("CARGO_BIN_EXE_refit"));
         command.args(["operator", "--features=nodes", &pool.flag()]);
         command.env("KUBECONFIG", cluster.kubeconfig()).stderr(Stdio::null());
-        let site = Self { operator: command.spawn().expect("refit starts"), pool, cluster };
-        let api = site.cluster.api();
-        eventually("the definitions", PATIENCE, || api.try_get(AUTOSCALERS));
+        let fixture = Self { operator: command.spawn().expect("refit starts"), pool, cluster };
+        let api = fixture.cluster.api();
+        eventually("the definitions", TIMEOUT, || api.try_get(AUTOSCALERS));
         let spec = json!({"minNodes": 1, "maxNodes": 5000, "scaleDown": {"unneededFor": "24h"}});
-        let metadata = json!({"name": StillPool::NAME});
+        let metadata = json!({"name": StaticPool::NAME});
         api.create(AUTOSCALERS, &json!({"apiVersion": "refit.dev/v1", "kind": "NodeAutoscaler", "metadata": metadata, "spec": spec}));
-        eventually("a verdict on every node", PATIENCE, || {
+        eventually("a verdict on every node", TIMEOUT, || {
             let judged = api.get(AUTOSCALERS)["items"][0]["status"]["nodes"].as_array()?.len();
             (judged == nodes).then_some(())
         });
-        site
+        fixture
     }
 
     fn idle(&self) {
@@ -101,7 +105,7 @@ impl Site {
         let (before, started) = (self.pool.ordered(), Instant::now());
         self.cluster.api().store(&pod);
         while self.pool.ordered() == before {
-            assert!(started.elapsed() < PATIENCE, "no node was ordered");
+            assert!(started.elapsed() < TIMEOUT, "no node was ordered");
             thread::sleep(Duration::from_millis(20));
         }
         let time = started.elapsed();
@@ -115,7 +119,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for Fixture {
     fn drop(&mut self) {
         let _ = self.operator.kill();
         let _ = self.operator.wait();

@@ -9,18 +9,18 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use refit_testkit::{Api, Backlog, Cluster, Mix, Scheduler, Usage, Version};
+use refit_testkit::{Api, Cluster, PodMix, Scheduler, SyntheticCluster, Usage, Version};
 use serde_json::{Value, json};
 
 const NODES: usize = 5_000;
 const PODS: u32 = 10_000;
 const CONNECTIONS: usize = 32;
-const MIXES: [(&str, Mix); 3] =
-    [("plain", Mix::Plain), ("mixed", Mix::Mixed), ("preempting", Mix::Preempting)];
+const MIXES: [(&str, PodMix); 3] =
+    [("plain", PodMix::Plain), ("mixed", PodMix::Mixed), ("preempting", PodMix::Preempting)];
 const BINDERS: [&str; 3] = ["blind", "kube-scheduler", "refit"];
 
 const POLL: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_mins(30);
+const TIMEOUT: Duration = Duration::from_mins(30);
 
 /// A scheduler is done once it has written no Event for this long.
 const QUIET: Duration = Duration::from_secs(2);
@@ -48,7 +48,9 @@ fn main() {
         MIXES.into_iter().filter(|(name, _)| is_picked(name, MIXES.map(|(name, _)| name)))
     {
         let objects: Vec<Value> =
-            Backlog { nodes: NODES, pods: PODS as usize, mix, seed: 1 }.objects().collect();
+            SyntheticCluster { nodes: NODES, pods: PODS as usize, mix, seed: 1 }
+                .objects()
+                .collect();
         let runs = BINDERS
             .map(|binder| is_picked(binder, BINDERS).then(|| measure(label, binder, &objects)));
         if let [Some(blind), Some(theirs), Some(ours)] = runs {
@@ -64,7 +66,7 @@ fn main() {
 }
 
 fn measure(label: &str, binder: &str, objects: &[Value]) -> Run {
-    let cluster = Cluster::builder(Version::V1_34).inert().start().expect("a cluster");
+    let cluster = Cluster::builder(Version::V1_34).api_server_only().start().expect("a cluster");
     let api = cluster.api();
     api.store_all(objects);
     let started = Instant::now();
@@ -105,7 +107,7 @@ fn measure(label: &str, binder: &str, objects: &[Value]) -> Run {
 fn follow(api: &Api, started: Instant, process: Option<u32>) -> Run {
     let usage = || process.map(|id| Usage::of(id).expect("the scheduler runs")).unwrap_or_default();
     while api.get("/api/v1/pods?fieldSelector=spec.nodeName=&limit=1")["items"] != json!([]) {
-        assert!(started.elapsed() < PATIENCE, "pods are still pending after {:?}", usage());
+        assert!(started.elapsed() < TIMEOUT, "pods are still pending after {:?}", usage());
         thread::sleep(POLL);
     }
     let (time, events_by_then) = (started.elapsed(), count_events(api));

@@ -12,10 +12,11 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use refit_testkit::{Backlog, Mix, Usage, Version, kube_scheduler_time_per_pod};
+use refit_testkit::{PodMix, SyntheticCluster, Usage, Version, kube_scheduler_time_per_pod};
 use serde_json::Value;
 
-const HEADLINE: Backlog = Backlog { nodes: 5_000, pods: 150_000, mix: Mix::Mixed, seed: 1 };
+const HEADLINE: SyntheticCluster =
+    SyntheticCluster { nodes: 5_000, pods: 150_000, mix: PodMix::Mixed, seed: 1 };
 const RUNS: usize = 3;
 
 /// kube-scheduler only slows as the cluster fills, so a short backlog flatters it.
@@ -24,10 +25,10 @@ const BASELINE_PODS: usize = 2_000;
 fn main() {
     let cases = [
         HEADLINE,
-        Backlog { pods: 15_000, ..HEADLINE },
-        Backlog { mix: Mix::Plain, ..HEADLINE },
-        Backlog { mix: Mix::Distinct, ..HEADLINE },
-        Backlog { nodes: 50_000, ..HEADLINE },
+        SyntheticCluster { pods: 15_000, ..HEADLINE },
+        SyntheticCluster { mix: PodMix::Plain, ..HEADLINE },
+        SyntheticCluster { mix: PodMix::Distinct, ..HEADLINE },
+        SyntheticCluster { nodes: 50_000, ..HEADLINE },
     ];
     println!(
         "{:9} {:>7} {:>8} {:>9} {:>10} {:>9}",
@@ -40,7 +41,8 @@ fn main() {
         return;
     }
 
-    let objects: Vec<Value> = Backlog { pods: BASELINE_PODS, ..HEADLINE }.objects().collect();
+    let objects: Vec<Value> =
+        SyntheticCluster { pods: BASELINE_PODS, ..HEADLINE }.objects().collect();
     for (percentage, setting) in [(100, "every node scored"), (0, "its default sampling")] {
         let theirs = kube_scheduler_time_per_pod(Version::V1_34, &objects, percentage)
             .expect("kube-scheduler runs");
@@ -53,12 +55,12 @@ fn main() {
     }
 }
 
-fn per_pod(time: Duration, backlog: Backlog) -> Duration {
+fn per_pod(time: Duration, backlog: SyntheticCluster) -> Duration {
     time / u32::try_from(backlog.pods).expect("the count is small")
 }
 
 /// Prints one row, and returns the median time.
-fn measure(backlog: Backlog) -> Duration {
+fn measure(backlog: SyntheticCluster) -> Duration {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let (snapshot, result) =
         (folder.path().join("snapshot.json"), folder.path().join("result.json"));
@@ -74,7 +76,7 @@ fn measure(backlog: Backlog) -> Duration {
         .filter(|placement| placement["node"].is_string());
     assert_eq!(placed.count(), backlog.pods, "not every pod was placed");
 
-    let (Backlog { nodes, pods, mix, .. }, (time, mebibytes)) = (backlog, runs[RUNS / 2]);
+    let (SyntheticCluster { nodes, pods, mix, .. }, (time, mebibytes)) = (backlog, runs[RUNS / 2]);
     let mix = format!("{mix:?}").to_lowercase();
     println!(
         "{mix:9} {nodes:>7} {pods:>8} {time:>9.2?} {:>10.1?} {:>5} MiB",

@@ -12,7 +12,7 @@ use crate::command::CommandExt;
 use crate::sandbox::Daemon;
 use crate::{Cluster, Namespace, eventually, merge, tools};
 
-const PATIENCE: Duration = Duration::from_mins(4);
+const TIMEOUT: Duration = Duration::from_mins(4);
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 
 /// How Argo CD tells which objects are an application's.
@@ -119,7 +119,7 @@ impl Application<'_> {
     /// Returns once Argo CD has compared the cluster with Git again, and has no sync under way.
     pub fn refresh(&self) {
         self.patch(&json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}}));
-        eventually("Argo CD to refresh", PATIENCE, || {
+        eventually("Argo CD to refresh", TIMEOUT, || {
             let application = self.get();
             let is_retrying = application["status"]["operationState"]["retryCount"].is_number();
             (application["metadata"]["annotations"]["argocd.argoproj.io/refresh"].is_null()
@@ -131,7 +131,7 @@ impl Application<'_> {
     /// Waits until the cluster is healthy, and as the latest commit has it.
     pub fn await_synced(&self) {
         let head = self.git("rev-parse HEAD");
-        eventually("the application to be synced and healthy", PATIENCE, || {
+        eventually("the application to be synced and healthy", TIMEOUT, || {
             let status = &self.get()["status"];
             (status["sync"]["revision"] == head.trim()
                 && status["sync"]["status"] == "Synced"

@@ -31,7 +31,7 @@ pub fn kube_scheduler_time_per_pod(
     let pending = f64::from(u32::try_from(objects.iter().filter(is_pending).count())?);
     ensure!(pending > 0.0, "there is no pod to schedule");
 
-    let cluster = Cluster::builder(version).inert().start()?;
+    let cluster = Cluster::builder(version).api_server_only().start()?;
     cluster.api().store_all(objects);
     let config = json!({"percentageOfNodesToScore": percentage_of_nodes_to_score});
     let (mut scheduler, endpoint) = Scheduler::with_metrics(&cluster, &config)?;

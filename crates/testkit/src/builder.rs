@@ -81,7 +81,7 @@ impl ClusterBuilder {
 
     /// An API server alone, which leaves objects as they were written: a Node needs no kubelet,
     /// and a pod states its own priority and overhead.
-    pub fn inert(mut self) -> Self {
+    pub fn api_server_only(mut self) -> Self {
         self.settings.controllers = false;
         let admission = "--disable-admission-plugins=\
             Priority,RuntimeClass,ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition";
@@ -107,6 +107,6 @@ impl ClusterBuilder {
         };
         control_plane.wait_to_accept_pods()?;
         let cluster = Cluster::owning(control_plane, state, kubectl);
-        Ok(cluster.with_fleet(launcher, self.nodes.len()))
+        Ok(cluster.with_elastic_nodes(launcher, self.nodes.len()))
     }
 }

@@ -15,7 +15,7 @@ use crate::command::CommandExt;
 use crate::component::Component;
 use crate::control_plane::ControlPlane;
 use crate::limits::{CgroupLimits, PRINT_LIMITS};
-use crate::node::{Fleet, Launcher, NodeSpec};
+use crate::node::{ElasticNodes, Launcher, NodeSpec};
 use crate::sandbox::Daemon;
 use crate::state_dir::StateDir;
 use crate::tools::{self, Version};
@@ -30,7 +30,7 @@ pub struct Cluster {
     kubectl: PathBuf,
     kube_proxy: OnceLock<Daemon>,
     /// Present if the cluster is elastic.
-    fleet: Option<Arc<Fleet>>,
+    elastic_nodes: Option<Arc<ElasticNodes>>,
     /// Absent for an external cluster. Dropped before `state`, whose removal waits for it.
     control_plane: Option<Arc<ControlPlane>>,
     state: Arc<StateDir>,
@@ -53,7 +53,7 @@ impl Cluster {
             kubeconfig: path::absolute(kubeconfig)?,
             kubectl: tools::kubectl(Version::V1_34)?,
             kube_proxy: OnceLock::new(),
-            fleet: None,
+            elastic_nodes: None,
             control_plane: None,
             state: Arc::new(StateDir::create()?),
         })
@@ -71,31 +71,35 @@ impl Cluster {
             kubeconfig: control_plane.kubeconfig.clone(),
             kubectl,
             kube_proxy: OnceLock::new(),
-            fleet: None,
+            elastic_nodes: None,
             control_plane: Some(Arc::new(control_plane)),
             state: Arc::new(state),
         }
     }
 
-    pub(crate) fn with_fleet(mut self, launcher: Option<Launcher>, fixed_nodes: usize) -> Self {
-        self.fleet = launcher.zip(self.control_plane.clone()).map(|(launcher, plane)| {
-            Arc::new(Fleet::new(launcher, plane, Arc::clone(&self.state), fixed_nodes))
+    pub(crate) fn with_elastic_nodes(
+        mut self,
+        launcher: Option<Launcher>,
+        fixed_nodes: usize,
+    ) -> Self {
+        self.elastic_nodes = launcher.zip(self.control_plane.clone()).map(|(launcher, plane)| {
+            Arc::new(ElasticNodes::new(launcher, plane, Arc::clone(&self.state), fixed_nodes))
         });
         self
     }
 
     /// Adds a node to an elastic cluster, and returns once it can take pods.
     pub fn start_node(&self, node: &NodeSpec) -> Result<()> {
-        self.fleet()?.start(node)
+        self.elastic_nodes()?.start(node)
     }
 
     /// Ends a node of [`Self::start_node`] as deleting its VM would, with no grace for its pods.
     pub fn stop_node(&self, name: &str) -> Result<()> {
-        self.fleet()?.stop(name).map(drop)
+        self.elastic_nodes()?.stop(name).map(drop)
     }
 
-    pub(crate) fn fleet(&self) -> Result<&Arc<Fleet>> {
-        self.fleet.as_ref().context("the cluster was not built with `elastic`")
+    pub(crate) fn elastic_nodes(&self) -> Result<&Arc<ElasticNodes>> {
+        self.elastic_nodes.as_ref().context("the cluster was not built with `elastic`")
     }
 
     #[track_caller]

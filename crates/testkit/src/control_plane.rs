@@ -58,7 +58,7 @@ struct Ports {
 }
 
 impl Ports {
-    fn customary() -> Self {
+    fn standard() -> Self {
         Self { etcd: Port::fixed(2379), etcd_peer: Port::fixed(2380), api: Port::fixed(6443) }
     }
 
@@ -75,7 +75,7 @@ impl ControlPlane {
     pub(crate) fn isolated(settings: Settings, state: &StateDir) -> Result<Self> {
         let sandbox = Sandbox::isolated(state)?;
         sandbox.add_address(&tools::busybox()?, ISOLATED_ADDRESS)?;
-        Self::start(settings, sandbox, Ports::customary(), state)
+        Self::start(settings, sandbox, Ports::standard(), state)
     }
 
     /// Pods are refused until their namespace exists and any controller manager has made their

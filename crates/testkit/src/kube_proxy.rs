@@ -35,7 +35,8 @@ pub(crate) fn start(cluster: &Cluster) -> Result<Daemon> {
         "--oom-score-adj=0".to_owned(),
     ];
     // From 1.34 it exits when its node is deleted, which can happen to any node of an elastic cluster.
-    let version = if cluster.fleet().is_ok() { Version::V1_33 } else { plane.settings.version };
+    let version =
+        if cluster.elastic_nodes().is_ok() { Version::V1_33 } else { plane.settings.version };
     let mut command = plane.sandbox.command(tools::component(Component::KubeProxy, version)?);
     command.args(flags).args(plane.settings.flags_of(Component::KubeProxy));
     let programs = nft.parent().map(ToOwned::to_owned).into_iter().chain(path_folders());

@@ -11,7 +11,7 @@ use crate::command::CommandExt;
 use crate::{App, Cluster, Tool, eventually, tool};
 
 /// Generous, as many tests share few cores. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_mins(4);
+const TIMEOUT: Duration = Duration::from_mins(4);
 
 /// Its pods end when it is dropped.
 pub struct Namespace<'a> {
@@ -28,7 +28,7 @@ impl<'a> Namespace<'a> {
             cluster,
             name: created["metadata"]["name"].as_str().expect("it has a name").to_owned(),
         };
-        eventually("the default service account", PATIENCE, || {
+        eventually("the default service account", TIMEOUT, || {
             cluster.api().try_get(&namespace.path("ServiceAccount", "default"))
         });
         namespace
@@ -87,7 +87,7 @@ impl<'a> Namespace<'a> {
 
     /// Waits until the app has just the pods that it wants, all up to date and ready.
     pub fn await_ready(&self, app: &App) {
-        eventually(&format!("{} to be ready", app.target()), PATIENCE, || {
+        eventually(&format!("{} to be ready", app.target()), TIMEOUT, || {
             let (object, pods) = (self.get(app), self.list("Pod", &format!("app={}", app.name)));
             let count = |value: &Value| value.as_u64().unwrap_or(0);
             let status = &object["status"];

@@ -73,7 +73,7 @@ impl Api {
 
     /// Merges `changes` into the stored copy of `object`, and returns the result.
     #[track_caller]
-    pub fn amend(&self, object: &Value, changes: &Value) -> Value {
+    pub fn patch_object(&self, object: &Value, changes: &Value) -> Value {
         self.merge_patch(&path(object), changes)
     }
 

@@ -26,13 +26,13 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
-pub struct Tally {
+pub struct TrafficReport {
     pub sent: usize,
     /// When the requests that failed were sent, by what happened.
     failures: BTreeMap<String, Vec<Duration>>,
 }
 
-impl Tally {
+impl TrafficReport {
     pub fn failed(&self) -> usize {
         self.failures.values().map(Vec::len).sum()
     }
@@ -52,7 +52,7 @@ impl Tally {
 /// Fifty requests a second to one app, until it is stopped or dropped.
 pub struct Traffic {
     stop: oneshot::Sender<()>,
-    sender: JoinHandle<Tally>,
+    sender: JoinHandle<TrafficReport>,
 }
 
 impl App {
@@ -108,7 +108,7 @@ impl Traffic {
     }
 
     /// Waits for the requests that are under way.
-    pub fn stop(self) -> Tally {
+    pub fn stop(self) -> TrafficReport {
         drop(self.stop);
         self.sender.join().expect("the requests were sent")
     }
@@ -121,7 +121,7 @@ async fn first_answer(address: SocketAddr) {
     }
 }
 
-async fn send_until(mut stopped: oneshot::Receiver<()>, address: SocketAddr) -> Tally {
+async fn send_until(mut stopped: oneshot::Receiver<()>, address: SocketAddr) -> TrafficReport {
     let (started, mut ticks, mut requests) =
         (Instant::now(), interval(REQUEST_INTERVAL), JoinSet::new());
     loop {
@@ -132,13 +132,13 @@ async fn send_until(mut stopped: oneshot::Receiver<()>, address: SocketAddr) -> 
         let sent_at = started.elapsed();
         requests.spawn(async move { (sent_at, timeout(REQUEST_TIMEOUT, request(address)).await) });
     }
-    let mut tally = Tally { sent: requests.len(), ..Tally::default() };
+    let mut report = TrafficReport { sent: requests.len(), ..TrafficReport::default() };
     for (sent_at, outcome) in requests.join_all().await {
         if let Err(error) = outcome.unwrap_or_else(|late| Err(late.into())) {
-            tally.failures.entry(error.to_string()).or_default().push(sent_at);
+            report.failures.entry(error.to_string()).or_default().push(sent_at);
         }
     }
-    tally
+    report
 }
 
 async fn request(address: SocketAddr) -> io::Result<()> {

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use refit_testkit::{Backlog, Mix, Version, kube_scheduler_time_per_pod, skip};
+use refit_testkit::{PodMix, SyntheticCluster, Version, kube_scheduler_time_per_pod, skip};
 
 #[test]
 fn kube_scheduler_places_a_backlog_and_reports_its_time() {
     if !cfg!(target_os = "linux") {
         return skip("timing kube-scheduler", "a control plane needs Linux");
     }
-    let backlog = Backlog { nodes: 100, pods: 150, mix: Mix::Distinct, seed: 1 };
+    let backlog = SyntheticCluster { nodes: 100, pods: 150, mix: PodMix::Distinct, seed: 1 };
     let objects: Vec<_> = backlog.objects().collect();
 
     let time = kube_scheduler_time_per_pod(Version::V1_34, &objects, 100).unwrap();

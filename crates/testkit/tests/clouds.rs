@@ -12,7 +12,7 @@ use refit_testkit::{
 };
 use serde_json::{Value, json};
 
-const PATIENCE: Duration = Duration::from_mins(3);
+const TIMEOUT: Duration = Duration::from_mins(3);
 const SIGNED: &str =
     "AWS4-HMAC-SHA256 Credential=testing/20260101/us-east-1/eks/aws4_request, Signature=0";
 
@@ -47,7 +47,7 @@ fn a_stopped_node_takes_its_containers_with_it(cluster: &Cluster) {
             processes.filter_map(|it| fs::read_to_string(it.path().join("cmdline")).ok());
         commands.any(|command| command.contains(&marker))
     };
-    eventually("the container", PATIENCE, || is_running().then_some(()));
+    eventually("the container", TIMEOUT, || is_running().then_some(()));
     cluster.stop_node("first").unwrap();
     assert!(!is_running());
 }
@@ -113,14 +113,14 @@ fn named(cloud: &Cloud) -> String {
 }
 
 fn new_node(cluster: &Cluster, cloud: &Cloud, is_ready: impl Fn(&Value) -> bool) -> Value {
-    eventually("the new pool", PATIENCE, || is_ready(&cloud.pools()["new"]).then_some(()));
+    eventually("the new pool", TIMEOUT, || is_ready(&cloud.pools()["new"]).then_some(()));
     cluster.api().get(&format!("/api/v1/nodes/{}", cloud.nodes("new")[0]))
 }
 
 fn await_deletion(cloud: &Cloud) {
-    eventually("the pool to go", PATIENCE, || (!cloud.pools().contains_key("new")).then_some(()));
+    eventually("the pool to go", TIMEOUT, || (!cloud.pools().contains_key("new")).then_some(()));
     assert_eq!(cloud.creations(), ["new"]);
-    assert_eq!(cloud.casualties(), [""; 0]);
+    assert_eq!(cloud.lost_pods(), [""; 0]);
 }
 
 fn status_of(cloud: &Cloud, method: &str, path: &str, authorization: &str, body: &Value) -> u16 {

@@ -12,7 +12,7 @@ use refit_testkit::{
 };
 use serde_json::json;
 
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
 fn can_run_kubelets(what: &str) -> bool {
@@ -24,7 +24,7 @@ fn run_pod(cluster: &Cluster, name: &str) {
     let container = json!({"name": "app", "image": cluster.image(), "resources": resources});
     let pod = json!({"metadata": {"name": name}, "spec": {"containers": [container]}});
     cluster.api().create(PODS, &pod);
-    eventually("the pod to run", PATIENCE, || {
+    eventually("the pod to run", TIMEOUT, || {
         (cluster.api().get(&format!("{PODS}/{name}"))["status"]["phase"] == "Running").then_some(())
     });
 }
@@ -60,7 +60,7 @@ fn a_pod_runs_with_its_limits_in_the_cgroup() {
     assert_eq!(node["status"]["allocatable"]["cpu"], "500m");
     assert_eq!(node["status"]["allocatable"]["memory"], "512Mi");
     assert_eq!(api.get("/api/v1/nodes/n1/proxy/configz")["kubeletconfig"]["syncFrequency"], "7s");
-    eventually("the pod's memory use to be reported", PATIENCE, || {
+    eventually("the pod's memory use to be reported", TIMEOUT, || {
         let summary = api.get("/api/v1/nodes/n1/proxy/stats/summary");
         summary["pods"][0]["containers"][0]["memory"]["workingSetBytes"].as_u64()
     });
@@ -198,8 +198,8 @@ mod teardown {
         stdout_of(Command::new("sh").args(["-c", &format!("kill -{signal} -{}", owner.id())]));
         assert!(!owner.wait().unwrap().success());
 
-        eventually("the folder to go", PATIENCE, || (!state.exists()).then_some(()));
-        eventually("the processes to go", PATIENCE, || (processes_of(&state) == 0).then_some(()));
+        eventually("the folder to go", TIMEOUT, || (!state.exists()).then_some(()));
+        eventually("the processes to go", TIMEOUT, || (processes_of(&state) == 0).then_some(()));
         for cgroup in cgroups.lines() {
             assert!(!Path::new(cgroup).exists(), "{cgroup} is left");
         }

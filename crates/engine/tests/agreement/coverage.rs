@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::ablations::ABLATIONS;
-use crate::signs::SIGNS;
+use crate::inferred_rules::INFERRED_RULES;
+use crate::observed_rules::OBSERVED_RULES;
 use crate::transcript::Transcript;
 
 pub(crate) struct Coverage {
     by_setting: BTreeMap<String, usize>,
-    /// In the order of [`SIGNS`].
-    seen: Vec<usize>,
-    /// In the order of [`ABLATIONS`].
+    /// In the order of [`OBSERVED_RULES`].
+    observed: Vec<usize>,
+    /// In the order of [`INFERRED_RULES`].
     inferred: Vec<usize>,
 }
 
@@ -19,8 +19,8 @@ impl Coverage {
     pub(crate) fn new() -> Self {
         Self {
             by_setting: BTreeMap::new(),
-            seen: vec![0; SIGNS.len()],
-            inferred: vec![0; ABLATIONS.len()],
+            observed: vec![0; OBSERVED_RULES.len()],
+            inferred: vec![0; INFERRED_RULES.len()],
         }
     }
 
@@ -28,38 +28,38 @@ impl Coverage {
     pub(crate) fn count(&mut self, transcript: &Transcript) {
         *self.by_setting.entry(transcript.setting.to_string()).or_default() +=
             transcript.answers.len();
-        for (count, (_, sign)) in self.seen.iter_mut().zip(SIGNS) {
+        for (count, (_, evidence)) in self.observed.iter_mut().zip(OBSERVED_RULES) {
             *count += transcript
                 .answers
                 .iter()
-                .filter(|answer| sign.shows_in(answer, &transcript.config))
+                .filter(|answer| evidence.shows_in(answer, &transcript.config))
                 .count();
         }
-        for (count, (_, ablation)) in self.inferred.iter_mut().zip(ABLATIONS) {
-            *count += ablation.decisions_changed(transcript);
+        for (count, (_, erasure)) in self.inferred.iter_mut().zip(INFERRED_RULES) {
+            *count += erasure.decisions_changed(transcript);
         }
     }
 
     pub(crate) fn unexercised(&self) -> Vec<&str> {
-        self.seen()
+        self.observed()
             .chain(self.inferred())
             .filter(|(_, count)| *count == 0)
             .map(|(rule, _)| rule)
             .collect()
     }
 
-    fn seen(&self) -> impl Iterator<Item = (&str, usize)> {
-        SIGNS.iter().map(|(rule, _)| *rule).zip(self.seen.iter().copied())
+    fn observed(&self) -> impl Iterator<Item = (&str, usize)> {
+        OBSERVED_RULES.iter().map(|(rule, _)| *rule).zip(self.observed.iter().copied())
     }
 
     fn inferred(&self) -> impl Iterator<Item = (&str, usize)> {
-        ABLATIONS.iter().map(|(rule, _)| *rule).zip(self.inferred.iter().copied())
+        INFERRED_RULES.iter().map(|(rule, _)| *rule).zip(self.inferred.iter().copied())
     }
 }
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        section(f, "Decisions in which kube-scheduler shows the rule at work", self.seen())?;
+        section(f, "Decisions in which kube-scheduler shows the rule at work", self.observed())?;
         section(f, "Decisions that come out otherwise without it", self.inferred())?;
         let settings = self.by_setting.iter().map(|(setting, count)| (setting.as_str(), *count));
         let total = self.by_setting.values().sum();

@@ -3,14 +3,14 @@
 //! `REFIT_AGREEMENT_DECISIONS` sets the length of the run, and `REFIT_AGREEMENT_SEED` the seed of
 //! its first scenario. Any difference fails the test, and so does a rule that never mattered.
 
-mod ablations;
 mod coverage;
 mod decision;
+mod inferred_rules;
 mod log;
+mod observed_rules;
 mod oracle;
 mod replay;
 mod setting;
-mod signs;
 mod transcript;
 mod writes;
 

@@ -59,7 +59,7 @@ impl<'a> Oracle<'a> {
         let mut oracle =
             Self { cluster, scheduler, _proxy: proxy, writes, log, staying: Vec::new() };
         // A pod that is queued before the lists are complete is held for want of claims that exist.
-        oracle.ask(&herald(), false);
+        oracle.ask(&warm_up_pod(), false);
         oracle
     }
 
@@ -91,7 +91,7 @@ impl<'a> Oracle<'a> {
         let mut gated = pod.clone();
         gated["spec"]["schedulingGates"] = json!([{"name": SETUP_GATE}]);
         api.store(&gated);
-        api.amend(pod, &json!({"spec": {"schedulingGates": null}}))
+        api.patch_object(pod, &json!({"spec": {"schedulingGates": null}}))
     }
 
     fn await_decision(
@@ -161,11 +161,11 @@ fn pod_key(pod: &Value) -> String {
 }
 
 /// A pod whose decision shows that the scheduler has begun.
-fn herald() -> Value {
+fn warm_up_pod() -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"namespace": "default", "name": "herald"},
+        "metadata": {"namespace": "default", "name": "warm-up"},
         "spec": {"containers": [{"name": "app", "image": "example.com/app"}]},
     })
 }

@@ -34,7 +34,7 @@ impl Setting {
     }
 
     pub(crate) fn start(self) -> Cluster {
-        let mut builder = Cluster::builder(self.version).inert();
+        let mut builder = Cluster::builder(self.version).api_server_only();
         for gate in self.gates() {
             builder = builder.feature_gates(&format!("{gate}=true"));
         }

@@ -40,7 +40,7 @@ impl Transcript {
             cluster.api().remove(object);
         }
         objects.extend(Scenario::namespaces().iter().map(|wanted| cluster.api().fetch(wanted)));
-        // It is most of their bulk, and the ablations copy them often.
+        // It is most of their bulk, and the inferred rules copy them often.
         for object in objects.iter_mut().chain(answers.iter_mut().map(|answer| &mut answer.pod)) {
             object["metadata"]["managedFields"].take();
         }

@@ -6,12 +6,10 @@ use std::sync::{Mutex, OnceLock};
 use refit_testkit::{App, Namespace};
 use serde_json::{Value, json};
 
-use crate::intercept::{
-    ONE_MATRIX, deal, forget_holders, forget_journals, killed_after, killed_on,
-};
+use crate::fixture::{KINDS, LARGE, Refit, SMALL, Size, resize};
+use crate::intercept::{ONE_MATRIX, deal, delete_journals, delete_leases, killed_after, killed_on};
 use crate::kubelet::start_oom_loop;
-use crate::operator::Watching;
-use crate::scene::{KINDS, LARGE, Refit, SMALL, Size, resize};
+use crate::operator::OperatorChecks;
 
 /// The journal, its lease, the journal again, one pod, the journal once more, and the hold.
 const UP_TO_THE_HOLD: usize = 6;
@@ -30,7 +28,7 @@ fn deploy_after_a_kill(here: &Namespace, app: &App, writes: usize) -> bool {
     let (held_by, release) = (holder(here, app), writes.to_string());
     let container = json!({"name": "app", "env": [{"name": "RELEASE", "value": release}], "resources": SMALL.resources()});
     here.patch(app, &json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
-    forget_holders(here);
+    delete_leases(here);
     if let Some(id) = &held_by {
         let advice = format!("refit abort {id} -n {}", here.name);
         assert!(here.kubectl(&format!("describe {}", app.target()), "").contains(&advice));
@@ -39,22 +37,22 @@ fn deploy_after_a_kill(here: &Namespace, app: &App, writes: usize) -> bool {
     here.await_ready(app);
     let is_new = |pod: &Value| pod["spec"]["containers"][0]["env"][0]["value"] == release;
     assert!(here.pods(app).values().all(is_new), "after {writes} writes");
-    forget_journals(here);
+    delete_journals(here);
     held_by.is_some()
 }
 
 #[test]
 fn after_a_kill_at_each_write_a_release_rolls_out_or_an_event_says_why_not() {
-    let stage = scene!(OwnCluster).stage();
+    let cluster = cluster!(OwnCluster);
     let _alone = ONE_MATRIX.lock();
     // The hold, and then the writes that adopt one pod.
     for (kind, held_for) in [("Deployment", 3), ("StatefulSet", 2), ("DaemonSet", 2)] {
         let (app, total, holds) = (one_pod(kind), OnceLock::new(), Mutex::new(Vec::new()));
-        stage.each(["counting"], |here, _| {
+        cluster.each(["counting"], |here, _| {
             here.deploy(&app);
             total.set(killed_after(here, usize::MAX, &resize(&app, LARGE)).1).unwrap();
         });
-        stage.each(deal(1..=*total.wait(), 3), |here, hand| {
+        cluster.each(deal(1..=*total.wait(), 3), |here, hand| {
             here.deploy(&app);
             let held = hand.into_iter().filter(|writes| deploy_after_a_kill(here, &app, *writes));
             let held: Vec<_> = held.collect();
@@ -74,12 +72,12 @@ fn after_a_kill_at_each_write_a_release_rolls_out_or_an_event_says_why_not() {
 #[test]
 fn a_hold_whose_journal_is_gone_is_found_and_lifted_with_the_same_pods() {
     let cases = KINDS.into_iter().zip(["abort", "abort ID", "abort daemonset/web"]);
-    scene!(OwnCluster).stage().each(cases, |here, (kind, abort)| {
+    cluster!(OwnCluster).each(cases, |here, (kind, abort)| {
         let app = one_pod(kind);
         here.deploy(&app);
         let containers = here.container_ids(&app);
-        here.cut_off_in_the_hold(&app, LARGE);
-        forget_journals(here);
+        here.kill_during_hold(&app, LARGE);
+        delete_journals(here);
         let id = holder(here, &app).unwrap();
         assert!(here.await_event("web", "RolloutsHeld").contains(&id));
 
@@ -90,7 +88,7 @@ fn a_hold_whose_journal_is_gone_is_found_and_lifted_with_the_same_pods() {
         here.refit(&format!("resume {} --yes", app.target())).exits(2).says(&fix);
 
         here.refit(&format!("{} --yes", abort.replace("ID", &id))).exits(0);
-        here.assert_at_rest(&app, LARGE);
+        here.assert_settled(&app, LARGE);
         assert_eq!(here.container_ids(&app), containers);
         assert!(!here.refit("status").stdout.contains(&fix));
     });
@@ -101,12 +99,12 @@ fn a_hold_whose_journal_is_gone_is_found_and_lifted_with_the_same_pods() {
 fn a_version_1_operation_that_was_cut_off_in_its_hold_resumes_and_aborts() {
     let cases =
         KINDS.into_iter().flat_map(|kind| [(kind, "resume", LARGE), (kind, "abort", SMALL)]);
-    scene!(OwnCluster).stage().each(cases, |here, (kind, recovery, size)| {
+    cluster!(OwnCluster).each(cases, |here, (kind, recovery, size)| {
         let app = one_pod(kind);
         here.deploy(&app);
         let containers = here.container_ids(&app);
         killed_after(here, 3, &resize(&app, LARGE));
-        forget_holders(here);
+        delete_leases(here);
         let stored = here.list("ConfigMap", "refit.dev/journal").remove(0);
         let mut journal: Value =
             serde_json::from_str(stored["data"]["journal.json"].as_str().unwrap()).unwrap();
@@ -129,14 +127,14 @@ fn a_version_1_operation_that_was_cut_off_in_its_hold_resumes_and_aborts() {
         here.patch(&app, &hold);
 
         here.refit(&format!("{recovery} --yes")).exits(0);
-        here.assert_at_rest(&app, size);
+        here.assert_settled(&app, size);
         assert_eq!(here.container_ids(&app), containers);
     });
 }
 
 #[test]
 fn an_abort_leaves_the_same_size_alone_if_someone_else_has_deployed_it() {
-    scene!(OwnCluster).stage().each([false, true], |here, is_pods_only| {
+    cluster!(OwnCluster).each([false, true], |here, is_pods_only| {
         let app = one_pod("Deployment");
         here.deploy(&app);
         if is_pods_only {
@@ -145,20 +143,20 @@ fn an_abort_leaves_the_same_size_alone_if_someone_else_has_deployed_it() {
         killed_on(here, &resize(&app, LARGE), |request| request.path.ends_with("/resize"));
         here.patch(&app, &LARGE.template_patch());
         here.await_ready(&app);
-        forget_holders(here);
+        delete_leases(here);
         here.refit("abort --yes").exits(1).says("by someone else");
-        here.assert_at_rest(&app, LARGE);
+        here.assert_settled(&app, LARGE);
     });
 }
 
 #[test]
 fn a_resumed_recovery_checks_the_replacement_pod() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = start_oom_loop(&here, "Deployment", None);
     let too_little = resize(&app, Size { memory_limit: 40, ..SMALL });
     killed_on(&here, &too_little, |request| {
         request.method == "DELETE" && request.path.contains("/pods/")
     });
-    forget_holders(&here);
+    delete_leases(&here);
     here.refit("resume --yes").exits(1).says("it may need more");
 }

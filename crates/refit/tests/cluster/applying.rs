@@ -6,7 +6,7 @@ use indoc::formatdoc;
 use refit_testkit::{App, Namespace, Tool};
 use serde_json::json;
 
-use crate::scene::{KINDS, LARGE, Refit, SMALL, Size, resize};
+use crate::fixture::{KINDS, LARGE, Refit, SMALL, Size, resize};
 
 const LARGER: Size = Size { cpu_limit: 300, ..LARGE };
 
@@ -15,7 +15,7 @@ fn a_later_apply_rolls_nothing_and_does_not_conflict() {
     let cases = KINDS
         .into_iter()
         .flat_map(|kind| [(kind, "apply -f -"), (kind, "apply --server-side -f -")]);
-    scene!().stage().each(cases, |here, (kind, apply)| {
+    cluster!().each(cases, |here, (kind, apply)| {
         let at = |size: Size, surge: u64| {
             let spec = match kind {
                 "Deployment" => json!({"paused": false}),
@@ -32,18 +32,18 @@ fn a_later_apply_rolls_nothing_and_does_not_conflict() {
         let large = here.manifest(&at(LARGE, 1)).to_string();
         here.pipe(&large, "apply -f - --yes").exits(0);
         here.kubectl(apply, &large);
-        here.assert_at_rest(&app, LARGE);
+        here.assert_settled(&app, LARGE);
         assert_eq!(here.container_ids(&app), containers);
 
         here.refit(&resize(&app, SMALL)).exits(0);
         here.kubectl(apply, &here.manifest(&at(LARGER, 2)).to_string());
-        here.assert_at_rest(&app, LARGER);
+        here.assert_settled(&app, LARGER);
     });
 }
 
 #[test]
 fn any_other_difference_blocks_however_the_object_was_made() {
-    scene!().stage().each(["apply -f -", "apply --server-side -f -", "create -f -"], |here, make| {
+    cluster!().each(["apply -f -", "apply --server-side -f -", "create -f -"], |here, make| {
         let app = App::new("Deployment", "web").replicas(0);
         let env = |names: &[&str]| json!({"env": names.iter().map(|name| json!({"name": name, "value": "hunter2"})).collect::<Vec<_>>()});
         let config = |data| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": data});
@@ -57,7 +57,7 @@ fn any_other_difference_blocks_however_the_object_was_made() {
         let run = here.pipe(&format!("{changed}{}{new}", config(json!({"a": "1"}))), "apply -f - --yes");
         run.exits(3).says("env[B] would be removed").says("configmap/settings: data.b would be removed").says("widget/new: it does not exist");
         assert!(!run.to_string().contains("hunter2"));
-        here.assert_at_rest(&app, SMALL);
+        here.assert_settled(&app, SMALL);
     });
 }
 
@@ -92,7 +92,7 @@ fn manifest(here: &Namespace, cpu_limit: &str) -> String {
 
 #[test]
 fn helm_output_is_resized_in_place_and_the_upgrade_rolls_nothing() {
-    let here = scene!();
+    let here = namespace!();
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("templates")).unwrap();
     fs::write(folder.path().join("Chart.yaml"), "{apiVersion: v2, name: shop, version: 1.0.0}")
@@ -109,7 +109,7 @@ fn helm_output_is_resized_in_place_and_the_upgrade_rolls_nothing() {
 
     here.pipe(&helm("template", "200m"), "apply -f - --yes").exits(0).says("Helm release shop");
     helm("upgrade", "200m");
-    here.assert_at_rest(&app, Size { cpu_limit: 200, ..SMALL });
+    here.assert_settled(&app, Size { cpu_limit: 200, ..SMALL });
     assert_eq!(here.container_ids(&app), containers);
     helm("upgrade", "300m");
 
@@ -125,7 +125,7 @@ fn helm_output_is_resized_in_place_and_the_upgrade_rolls_nothing() {
 
 #[test]
 fn write_edits_the_file_that_kustomize_then_builds() {
-    let here = scene!();
+    let here = namespace!();
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("web.yaml");
     fs::write(&file, manifest(&here, "100m")).unwrap();
@@ -143,5 +143,5 @@ fn write_edits_the_file_that_kustomize_then_builds() {
 
     here.pipe(&build(), "apply -f -").exits(0).says("needs no change");
     here.pipe(&original, "apply -f - --yes").exits(0);
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
 }

@@ -4,21 +4,21 @@ use std::sync::OnceLock;
 
 use refit_testkit::{App, Namespace};
 
+use crate::fixture::{LARGE, Refit, SMALL, SharedCluster, Size, resize};
 use crate::intercept::{
-    ONE_MATRIX, deal, forget_holders, forget_journals, killed_after, killed_on, phase,
+    ONE_MATRIX, deal, delete_journals, delete_leases, killed_after, killed_on, phase,
 };
-use crate::scene::{LARGE, Refit, SMALL, Size, Stage, resize};
 
 /// Kills the command that `prepare` returns for a new size after each of its writes, and checks where
 /// each of the `recoveries` then leads.
 fn matrix(
-    stage: Stage,
+    cluster: SharedCluster,
     app: &App,
     prepare: impl Fn(&Namespace, Size) -> String + Sync,
     recoveries: &[&str],
 ) {
     let (_alone, total) = (ONE_MATRIX.lock(), OnceLock::new());
-    stage.each(["counting"], |here, _| {
+    cluster.each(["counting"], |here, _| {
         here.deploy_with_history(app);
         let (run, writes) = killed_after(here, usize::MAX, &prepare(here, LARGE));
         run.exits(0);
@@ -29,7 +29,7 @@ fn matrix(
 
     let cases =
         recoveries.iter().flat_map(|recovery| (1..=total).map(move |writes| (*recovery, writes)));
-    stage.each(deal(cases, 3), |here, hand| {
+    cluster.each(deal(cases, 3), |here, hand| {
         here.deploy_with_history(app);
         let (containers, mut from, mut to) = (here.container_ids(app), SMALL, LARGE);
         for (recovery, writes) in hand {
@@ -38,7 +38,7 @@ fn matrix(
             assert!(killed.code.is_none() || (landed < writes && writes + 2 > total), "{killed}");
             // One case in each matrix waits for the lease to run out.
             if writes != total / 2 {
-                forget_holders(here);
+                delete_leases(here);
             }
             let is_done = matches!(
                 (&*phase(here), recovery),
@@ -53,17 +53,17 @@ fn matrix(
             if is_done {
                 (from, to) = (to, from);
             }
-            here.assert_at_rest(app, from);
+            here.assert_settled(app, from);
             assert_eq!(here.container_ids(app), containers, "after {writes} writes: {recovered}");
             assert!(here.list("ReplicaSet", "").len() <= 2, "a ReplicaSet was created");
-            forget_journals(here);
+            delete_journals(here);
         }
     });
 }
 
 fn resize_is_killed(kind: &'static str) {
     let app = App::new(kind, "web");
-    matrix(scene!(OwnCluster).stage(), &app, |_, size| resize(&app, size), &["resume", "abort"]);
+    matrix(cluster!(OwnCluster), &app, |_, size| resize(&app, size), &["resume", "abort"]);
 }
 
 /// The resize gets as far as adopting its pods, so there is most to take back.
@@ -78,10 +78,10 @@ fn abort_is_killed(kind: &'static str) {
                 || body.contains("controller-revision-hash")
         });
         assert!(here.get(&app)["metadata"]["annotations"]["refit.dev/held-by"].is_string());
-        forget_holders(here);
+        delete_leases(here);
         "abort --yes".to_owned()
     };
-    matrix(scene!(OwnCluster).stage(), &app, cut_off, &["abort"]);
+    matrix(cluster!(OwnCluster), &app, cut_off, &["abort"]);
 }
 
 #[test]

@@ -3,15 +3,15 @@
 use refit_testkit::App;
 use serde_json::json;
 
+use crate::fixture::{LARGE, Refit, SMALL, Size, resize};
 use crate::intercept::killed_after;
 use crate::run::signal;
-use crate::scene::{LARGE, Refit, SMALL, Size, resize};
 
 const LONG_SOAK: &str = "--soak 5m";
 
 #[test]
 fn of_runs_started_together_exactly_one_goes_ahead() {
-    scene!().stage().each(1..=3, |here, _| {
+    cluster!().each(1..=3, |here, _| {
         let app = App::new("Deployment", "web");
         here.deploy(&app);
         let containers = here.container_ids(&app);
@@ -27,7 +27,7 @@ fn of_runs_started_together_exactly_one_goes_ahead() {
         for (_, loser) in runs.iter().enumerate().filter(|(index, _)| *index != winner) {
             loser.exits(3);
         }
-        here.assert_at_rest(&app, sizes[winner]);
+        here.assert_settled(&app, sizes[winner]);
         assert_eq!(here.container_ids(&app), containers);
         assert_eq!(here.list("ConfigMap", "refit.dev/journal").len(), 1);
     });
@@ -35,7 +35,7 @@ fn of_runs_started_together_exactly_one_goes_ahead() {
 
 #[test]
 fn a_cut_off_operation_still_excludes_others() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("StatefulSet", "web");
     here.deploy(&app);
     killed_after(&here, 3, &resize(&app, LARGE));
@@ -46,13 +46,13 @@ fn a_cut_off_operation_still_excludes_others() {
     here.refit("status").exits(0).says("cut off while running");
     here.refit("resume").exits(2).says("to app: cpu request 8m").says("add --yes");
     here.refit("resume --yes").exits(0);
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
     here.refit("resume").exits(0).says("no unfinished operation");
 }
 
 #[test]
 fn abort_stops_a_running_operation_and_resume_leaves_it_alone() {
-    let here = scene!();
+    let here = namespace!();
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     let running = here.start(&format!("{} {LONG_SOAK}", resize(&app, LARGE)));
@@ -64,12 +64,12 @@ fn abort_stops_a_running_operation_and_resume_leaves_it_alone() {
     here.refit("abort --yes").exits(0);
     running.finish().exits(1).says("Rolled back: it was aborted");
     waiting.finish().exits(1).says("Rolled back");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
 }
 
 #[test]
 fn a_process_that_was_suspended_writes_nothing_once_it_is_replaced() {
-    let here = scene!();
+    let here = namespace!();
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     let containers = here.container_ids(&app);
@@ -81,14 +81,14 @@ fn a_process_that_was_suspended_writes_nothing_once_it_is_replaced() {
 
     aborted.exits(0);
     running.finish().exits(1).says("its lease was lost");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
     assert_eq!(here.container_ids(&app), containers);
     assert_eq!(here.refit("status -o json").json()["operations"][0]["phase"], "rolledBack");
 }
 
 #[test]
 fn ctrl_c_puts_the_old_values_back() {
-    scene!().stage().each(["INT", "TERM"], |here, name| {
+    cluster!().each(["INT", "TERM"], |here, name| {
         let app = App::new("StatefulSet", "web");
         here.deploy(&app);
         let containers = here.container_ids(&app);
@@ -96,14 +96,14 @@ fn ctrl_c_puts_the_old_values_back() {
         here.await_resizing(&app, LARGE);
         signal(name, running.id());
         running.finish().exits(1).says("Rolled back: it was interrupted");
-        here.assert_at_rest(&app, SMALL);
+        here.assert_settled(&app, SMALL);
         assert_eq!(here.container_ids(&app), containers);
     });
 }
 
 #[test]
 fn a_journal_cannot_reach_into_another_namespace() {
-    let (home, away) = (scene!(OwnCluster), scene!(OwnCluster));
+    let (home, away) = (namespace!(OwnCluster), namespace!(OwnCluster));
     let app = App::new("Deployment", "web");
     away.deploy(&app);
     killed_after(&away, 3, &resize(&app, LARGE));
@@ -120,7 +120,7 @@ fn a_journal_cannot_reach_into_another_namespace() {
         home.add("ConfigMap", name, json!({"metadata": {"labels": {"refit.dev/journal": "x"}}, "data": {"journal.json": text}}));
         home.refit(&format!("resume {name} --yes")).exits(1);
     }
-    away.assert_at_rest(&app, SMALL);
+    away.assert_settled(&app, SMALL);
 
     home.add(
         "ConfigMap",

@@ -1,21 +1,21 @@
-//! Resizes, applies, undos and aborts in a storm of faults.
+//! Resizes, applies, undos and aborts while API requests fail at random.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use refit_testkit::{App, refusal};
 use serde_json::{Value, json};
 
-use crate::intercept::{forget_holders, forget_journals, killed_after, phase, refit_behind};
-use crate::scene::{KINDS, LARGE, Refit, SMALL, resize};
-use crate::storm::{Storm, rounds};
+use crate::fault_run::{FaultRun, rounds};
+use crate::fixture::{KINDS, LARGE, Refit, SMALL, resize};
+use crate::intercept::{delete_journals, delete_leases, killed_after, phase, refit_behind};
 
 #[test]
 fn resizes_end_done_or_rolled_back_through_faults() {
-    scene!(OwnCluster).stage().each(KINDS.into_iter().zip(0..), |here, (kind, seed)| {
+    cluster!(OwnCluster).each(KINDS.into_iter().zip(0..), |here, (kind, seed)| {
         let app = App::new(kind, "web");
         here.deploy(&app);
-        let (containers, mut storm) =
-            (here.container_ids(&app), Storm::new(here, seed, Vec::new()));
+        let (containers, mut fault_run) =
+            (here.container_ids(&app), FaultRun::new(here, seed, Vec::new()));
         let (manifest, [mut now, mut other]) =
             (tempfile::NamedTempFile::new().unwrap(), [SMALL, LARGE]);
         for command in rounds().flat_map(|_| ["resize", "apply", "undo"]) {
@@ -29,9 +29,9 @@ fn resizes_end_done_or_rolled_back_through_faults() {
                 "undo" => command.to_owned(),
                 _ => format!("resize {} {}", app.target(), other.flags()),
             };
-            storm.insist_checking(&arguments, || here.assert_at_rest(&app, now));
+            fault_run.run_until_done_checking(&arguments, || here.assert_settled(&app, now));
             (now, other) = (other, now);
-            here.assert_at_rest(&app, now);
+            here.assert_settled(&app, now);
             assert_eq!(here.container_ids(&app), containers);
         }
     });
@@ -39,27 +39,27 @@ fn resizes_end_done_or_rolled_back_through_faults() {
 
 #[test]
 fn an_abort_ends_rolled_back_through_faults() {
-    scene!(OwnCluster).stage().each(KINDS.into_iter().zip(40..), |here, (kind, seed)| {
+    cluster!(OwnCluster).each(KINDS.into_iter().zip(40..), |here, (kind, seed)| {
         let app = App::new(kind, "web");
         here.deploy(&app);
-        let (containers, mut storm) =
-            (here.container_ids(&app), Storm::new(here, seed, Vec::new()));
+        let (containers, mut fault_run) =
+            (here.container_ids(&app), FaultRun::new(here, seed, Vec::new()));
         for round in rounds() {
             let writes = 7 - usize::try_from(round % 3).unwrap();
             killed_after(here, writes, &resize(&app, LARGE));
-            forget_holders(here);
-            storm.abort();
+            delete_leases(here);
+            fault_run.abort();
             assert_eq!(phase(here), "rolledBack");
-            here.assert_at_rest(&app, SMALL);
+            here.assert_settled(&app, SMALL);
             assert_eq!(here.container_ids(&app), containers);
-            forget_journals(here);
+            delete_journals(here);
         }
     });
 }
 
 #[test]
 fn a_list_that_expires_goes_on_with_the_token_that_the_server_offers() {
-    scene!(OwnCluster).stage().each([()], |here, ()| {
+    cluster!(OwnCluster).each([()], |here, ()| {
         let range = |index| json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": format!("r{index}"), "namespace": here.name}});
         here.cluster.api().store_all(&(0..520).map(range).collect::<Vec<_>>());
         let has_expired = std::sync::Arc::new(AtomicBool::new(false));
@@ -82,7 +82,7 @@ fn a_list_that_expires_goes_on_with_the_token_that_the_server_offers() {
 
 #[test]
 fn a_lease_is_given_up_although_a_last_renewal_crosses_its_deletion() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "idle").replicas(0);
     here.deploy(&app);
     let (api, once) = (here.cluster.api().clone(), std::sync::Once::new());

@@ -3,12 +3,12 @@
 use refit_testkit::App;
 use serde_json::{Value, json};
 
-use crate::scene::{KINDS, LARGE, Refit, SMALL, resize};
+use crate::fixture::{KINDS, LARGE, Refit, SMALL, resize};
 
 #[test]
 fn a_resize_is_a_revision_and_rollout_undo_returns_only_the_old_size() {
     let cases = KINDS.into_iter().flat_map(|kind| [(kind, None), (kind, Some("release 2"))]);
-    scene!().stage().each(cases, |here, (kind, own_cause)| {
+    cluster!().each(cases, |here, (kind, own_cause)| {
         let app = App::new(kind, "web").replicas(1);
         let (target, cause) = (app.target(), "kubernetes.io/change-cause");
         here.deploy(&app);
@@ -27,7 +27,7 @@ fn a_resize_is_a_revision_and_rollout_undo_returns_only_the_old_size() {
         assert!(own_cause.is_some() || here.get(&app)["metadata"]["annotations"][cause].is_null());
 
         here.kubectl(&format!("rollout undo {target}"), "");
-        here.assert_at_rest(&app, SMALL);
+        here.assert_settled(&app, SMALL);
         let is_release_2 = |pod: &Value| pod["spec"]["containers"][0]["env"][0]["value"] == "2";
         assert!(here.pods(&app).values().all(is_release_2));
     });
@@ -36,7 +36,7 @@ fn a_resize_is_a_revision_and_rollout_undo_returns_only_the_old_size() {
 #[test]
 fn a_server_side_apply_that_drops_a_field_removes_it_after_a_resize() {
     let cases = KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]);
-    scene!().stage().each(cases, |here, (kind, by_rollout)| {
+    cluster!().each(cases, |here, (kind, by_rollout)| {
         let app = App::new(kind, "web").replicas(1);
         let pace = match kind {
             "DaemonSet" => json!({"updateStrategy": {"rollingUpdate": {"maxUnavailable": 2}}}),

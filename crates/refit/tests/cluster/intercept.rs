@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Once, OnceLock};
 use refit_testkit::{Exchange, Interceptor, Namespace, Proxy, Reply, refusal};
 use serde_json::Value;
 
+use crate::fixture::Refit;
 use crate::run::{Run, signal};
-use crate::scene::Refit;
 
 /// Calls the function before each request is forwarded; a reply from it takes the server's place.
 pub(crate) struct Before<F>(pub F);
@@ -137,11 +137,11 @@ pub(crate) fn phase(here: &Namespace) -> String {
 }
 
 /// Saves waiting for the lease of a process that is known to be dead.
-pub(crate) fn forget_holders(here: &Namespace) {
+pub(crate) fn delete_leases(here: &Namespace) {
     here.cluster.api().delete(&here.path("Lease", ""));
 }
 
-pub(crate) fn forget_journals(here: &Namespace) {
+pub(crate) fn delete_journals(here: &Namespace) {
     here.cluster
         .api()
         .delete(&format!("{}?labelSelector=refit.dev/journal", here.path("ConfigMap", "")));

@@ -3,9 +3,9 @@
 use refit_testkit::{App, Namespace, refusal};
 use serde_json::{Value, json};
 
+use crate::fixture::{KINDS, LARGE, Refit, SMALL, resize};
 use crate::intercept::{before_writing, refit_behind};
 use crate::run::Run;
-use crate::scene::{KINDS, LARGE, Refit, SMALL, resize};
 
 fn resize_while(here: &Namespace, app: &App, point: &'static str, change: Value) -> Run {
     let (api, path) = (here.cluster.api().clone(), here.path(app.kind, &app.name));
@@ -22,13 +22,13 @@ fn new_variable() -> Value {
 
 #[test]
 fn a_plan_whose_object_has_changed_is_refused() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     resize_while(&here, &app, "/configmaps", new_variable())
         .exits(3)
         .says("the plan is out of date");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
     assert!(here.list("ConfigMap", "refit.dev/journal").is_empty());
 }
 
@@ -49,7 +49,7 @@ fn resize_while_held(here: &Namespace, app: &App, change: Value) -> Run {
 #[test]
 fn a_release_before_or_during_the_hold_is_never_hidden() {
     let cases = KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]);
-    scene!(OwnCluster).stage().each(cases, |here, (kind, is_held)| {
+    cluster!(OwnCluster).each(cases, |here, (kind, is_held)| {
         let app = App::new(kind, "web");
         here.deploy(&app);
         let (run, size) = if is_held {
@@ -58,7 +58,7 @@ fn a_release_before_or_during_the_hold_is_never_hidden() {
             (resize_while(here, &app, "/resize", new_variable()), SMALL)
         };
         run.exits(1).says("changed by someone else");
-        here.assert_at_rest(&app, size);
+        here.assert_settled(&app, size);
         assert!(
             here.pods(&app)
                 .values()
@@ -69,21 +69,21 @@ fn a_release_before_or_during_the_hold_is_never_hidden() {
 
 #[test]
 fn a_self_heal_during_the_hold_replaces_no_pod() {
-    scene!(OwnCluster).stage().each(KINDS, |here, kind| {
+    cluster!(OwnCluster).each(KINDS, |here, kind| {
         let app = App::new(kind, "web");
         here.deploy(&app);
         let containers = here.container_ids(&app);
         resize_while_held(here, &app, SMALL.template_patch())
             .exits(1)
             .says("someone else put the old size back");
-        here.assert_at_rest(&app, SMALL);
+        here.assert_settled(&app, SMALL);
         assert_eq!(here.container_ids(&app), containers);
     });
 }
 
 #[test]
 fn nothing_is_held_during_a_soak_and_a_pause_made_meanwhile_survives() {
-    let here = scene!();
+    let here = namespace!();
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     let containers = here.container_ids(&app);
@@ -93,13 +93,13 @@ fn nothing_is_held_during_a_soak_and_a_pause_made_meanwhile_survives() {
     here.kubectl("rollout pause deployment/web", "");
     running.finish().exits(0);
     here.kubectl("rollout resume deployment/web", "");
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
     assert_eq!(here.container_ids(&app), containers);
 }
 
 #[test]
 fn a_soak_ends_as_soon_as_its_workload_or_a_pod_is_changed() {
-    scene!().stage().each(["had its template changed", "was resized"], |here, what| {
+    cluster!().each(["had its template changed", "was resized"], |here, what| {
         let app = App::new("StatefulSet", "web").replicas(1);
         here.deploy(&app);
         let running = here.start(&format!("{} --soak 1h", resize(&app, LARGE)));
@@ -111,13 +111,13 @@ fn a_soak_ends_as_soon_as_its_workload_or_a_pod_is_changed() {
             here.patch(&app, &new_variable());
         }
         running.finish().exits(1).says("someone else");
-        here.assert_at_rest(&app, SMALL);
+        here.assert_settled(&app, SMALL);
     });
 }
 
 #[test]
 fn a_rollout_under_way_blocks_but_unready_pods_do_not() {
-    scene!().stage().each(KINDS, |here, kind| {
+    cluster!().each(KINDS, |here, kind| {
         let never_ready = json!({"readinessProbe": {"tcpSocket": {"port": 1}}});
         let stuck = App::new(kind, "stuck");
         here.deploy(&stuck);
@@ -127,33 +127,33 @@ fn a_rollout_under_way_blocks_but_unready_pods_do_not() {
 
         let unready = App::new(kind, "unready").container(never_ready);
         here.submit(&unready);
-        refit_testkit::eventually("running pods", crate::scene::PATIENCE, || {
+        refit_testkit::eventually("running pods", crate::fixture::TIMEOUT, || {
             let pods = here.pods(&unready);
             (!pods.is_empty() && pods.values().all(|pod| pod["status"]["phase"] == "Running"))
                 .then_some(())
         });
         let containers = here.container_ids(&unready);
         here.refit(&resize(&unready, LARGE)).exits(0);
-        here.assert_kernel_has(&unready, LARGE);
+        here.assert_cgroup_limits(&unready, LARGE);
         assert_eq!(here.container_ids(&unready), containers);
     });
 }
 
 #[test]
 fn a_self_heal_that_also_lifts_the_hold_takes_the_pods_back() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     let (containers, mut sync) = (here.container_ids(&app), SMALL.template_patch());
     sync["spec"]["paused"] = false.into();
     resize_while_held(&here, &app, sync).exits(1).says("Rolled back: ");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
     assert_eq!(here.container_ids(&app), containers);
 }
 
 #[test]
 fn an_api_outage_is_ridden_out() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("StatefulSet", "web");
     here.deploy(&app);
     let began = std::sync::OnceLock::new();
@@ -164,15 +164,15 @@ fn an_api_outage_is_ridden_out() {
         (began.get()?.elapsed().as_secs() < 12).then(|| refusal(503, "restarting"))
     };
     refit_behind(&here, &resize(&app, LARGE), outage).exits(0);
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
 }
 
 #[test]
 fn a_rollback_that_is_refused_can_be_forced_to_let_go() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web");
     here.deploy(&app);
-    here.cut_off_in_the_hold(&app, LARGE);
+    here.kill_during_hold(&app, LARGE);
     let no_way_back = |request: &refit_testkit::Exchange| {
         let is_old_template = request.path.contains("/deployments/")
             && String::from_utf8_lossy(&request.body).contains("32Mi");
@@ -183,5 +183,5 @@ fn a_rollback_that_is_refused_can_be_forced_to_let_go() {
         .says("Unfinished: limits may only rise")
         .says("--force");
     refit_behind(&here, "abort --force --yes", no_way_back).exits(1).says("Rolled back in part");
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
 }

@@ -1,7 +1,7 @@
 //! refit's binary against real Kubernetes, with real kubelets.
 
 #[macro_use]
-mod scene;
+mod fixture;
 
 mod abandonment;
 mod applying;
@@ -10,6 +10,7 @@ mod crashes;
 mod drain;
 mod exclusion;
 mod expand;
+mod fault_run;
 mod faults;
 mod gitops;
 mod history;
@@ -25,5 +26,4 @@ mod restarts;
 mod rights;
 mod run;
 mod scheduling;
-mod storm;
 mod versions;

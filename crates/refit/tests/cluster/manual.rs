@@ -157,8 +157,10 @@ fn adapted(line: &str) -> String {
 
 #[test]
 fn every_command_in_the_docs_succeeds() {
-    let (cluster, folder) =
-        (Cluster::builder(Version::V1_34).inert().start().unwrap(), tempfile::tempdir().unwrap());
+    let (cluster, folder) = (
+        Cluster::builder(Version::V1_34).api_server_only().start().unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
     let shop = shop_with_room();
     fs::write(folder.path().join("shop.json"), shop.to_string()).unwrap();
     write_users_files(folder.path(), &load_shop(&cluster, &shop));

@@ -3,7 +3,7 @@
 use refit_testkit::{App, Namespace, eventually};
 use serde_json::{Value, json};
 
-use crate::scene::{LARGE, PATIENCE, Refit, SMALL, Size, resize};
+use crate::fixture::{LARGE, Refit, SMALL, Size, TIMEOUT, resize};
 
 /// The server's answer to a dry run of the same resize.
 fn server_says(here: &Namespace, pod: &str, resources: &Value) -> (u16, Value) {
@@ -22,7 +22,7 @@ fn blocker(here: &Namespace, arguments: &str) -> Value {
 
 #[test]
 fn the_plan_and_the_server_agree_on_invalid_resizes() {
-    let here = scene!();
+    let here = namespace!();
     here.deploy(&App::new("Pod", "burstable"));
     here.deploy(&App::new("Pod", "best-effort").resources(json!({})));
     for (pod, flags, resources, code, refusal) in [
@@ -58,13 +58,13 @@ fn the_plan_and_the_server_agree_on_invalid_resizes() {
 
 #[test]
 fn quota_is_summed_over_replicas_and_may_be_used_up_exactly() {
-    let here = scene!();
+    let here = namespace!();
     let app = App::new("StatefulSet", "web");
     here.deploy(&app);
     here.add("ResourceQuota", "team", json!({"spec": {"hard": {"limits.cpu": "400m"}}}));
     let quota = here.path("ResourceQuota", "team");
     let counted = |used: &str| {
-        eventually("the quota's count", PATIENCE, || {
+        eventually("the quota's count", TIMEOUT, || {
             (here.cluster.api().get(&quota)["status"]["used"]["limits.cpu"] == used).then_some(())
         })
     };
@@ -84,7 +84,7 @@ fn quota_is_summed_over_replicas_and_may_be_used_up_exactly() {
 
 #[test]
 fn a_limit_range_bounds_a_resize_and_would_add_its_defaults() {
-    let here = scene!();
+    let here = namespace!();
     let app = App::new("Pod", "web").resources(json!({"requests": {"cpu": "5m"}}));
     here.deploy(&app);
     here.add(
@@ -92,7 +92,7 @@ fn a_limit_range_bounds_a_resize_and_would_add_its_defaults() {
         "bounds",
         json!({"spec": {"limits": [{"type": "Container", "max": {"cpu": "150m"}}]}}),
     );
-    eventually("the range to be enforced", PATIENCE, || {
+    eventually("the range to be enforced", TIMEOUT, || {
         (server_says(&here, "web", &json!({"limits": {"cpu": "200m"}})).0 == 403).then_some(())
     });
     assert_eq!(blocker(&here, "pod/web --limits cpu=200m"), "LimitRange");
@@ -107,7 +107,7 @@ fn a_limit_range_bounds_a_resize_and_would_add_its_defaults() {
 
 #[test]
 fn an_admission_policy_is_found_before_the_first_write() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     let (api, group) = (here.cluster.api(), "/apis/admissionregistration.k8s.io/v1");
@@ -125,10 +125,10 @@ fn an_admission_policy_is_found_before_the_first_write() {
         &json!({"metadata": {"name": here.name}, "spec": binding}),
     );
     let pod = here.pods(&app).into_keys().next().unwrap();
-    eventually("the policy", PATIENCE, || {
+    eventually("the policy", TIMEOUT, || {
         (server_says(&here, &pod, &LARGE.resources()).0 != 200).then_some(())
     });
 
     here.refit(&resize(&app, LARGE)).exits(3).says("sizes are frozen");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
 }

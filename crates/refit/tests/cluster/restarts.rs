@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use refit_testkit::{App, Namespace, eventually};
 use serde_json::{Value, json};
 
+use crate::fixture::{LARGE, Refit, SMALL, TIMEOUT, resize};
 use crate::intercept::refit_behind;
-use crate::scene::{LARGE, PATIENCE, Refit, SMALL, resize};
 
 /// Reads the container's CPU quota, on either version of cgroups.
 const IS_LARGE: &str =
@@ -36,7 +36,7 @@ fn observed<T: Send + Clone + 'static>(
 
 #[test]
 fn a_healthy_canary_is_followed_by_the_rest() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web").replicas(3);
     here.deploy(&app);
     let containers = here.container_ids(&app);
@@ -44,7 +44,7 @@ fn a_healthy_canary_is_followed_by_the_rest() {
         observed(&here, &format!("{} --canary 1 --soak 3s", resize(&app, LARGE)), large_pods);
     run.exits(0).says("resize 1 canary pod").says("resize the other 2 pods");
     assert!(large[0] == 0 && large[1..].iter().all(|count| *count >= 1), "{large:?}");
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
     assert_eq!(here.container_ids(&app), containers);
 }
 
@@ -64,7 +64,7 @@ fn a_harmed_canary_rolls_back_before_the_rest_is_touched() {
             app().running(&once_large("exec dd if=/dev/zero of=/dev/null bs=200M count=1")),
         ),
     ];
-    scene!(OwnCluster).stage().each(0..cases.len(), |here, index| {
+    cluster!(OwnCluster).each(0..cases.len(), |here, index| {
         let (harm, app) = &cases[index];
         here.deploy(app);
         let pods: Vec<_> = here.pods(app).into_keys().collect();
@@ -72,7 +72,7 @@ fn a_harmed_canary_rolls_back_before_the_rest_is_touched() {
             observed(here, &format!("{} --canary 1 --soak 3m", resize(app, LARGE)), large_pods);
         run.exits(1).says(&format!("Rolled back: pod {} {harm}", pods[0]));
         assert_eq!(large, [0, 1], "one pod there, and the same pod back");
-        here.assert_at_rest(app, SMALL);
+        here.assert_settled(app, SMALL);
         assert_eq!(here.pods(app).into_keys().collect::<Vec<_>>(), pods);
     });
 }
@@ -86,7 +86,7 @@ fn restarting(kind: &'static str) -> App {
 
 #[test]
 fn containers_that_must_restart_go_one_at_a_time() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = restarting("Deployment").replicas(3);
     here.deploy(&app);
     let names: Vec<_> = here.pods(&app).into_keys().collect();
@@ -108,20 +108,20 @@ fn containers_that_must_restart_go_one_at_a_time() {
     let (run, states) = observed(&here, &format!("{} --allow-restart", resize(&app, LARGE)), state);
     run.exits(0);
     assert_eq!(states, [(3, 0), (3, 1), (3, 2)], "(ready, restarted) before each resize");
-    here.assert_at_rest(&app, LARGE);
-    here.assert_kernel_has(&app, LARGE);
+    here.assert_settled(&app, LARGE);
+    here.assert_cgroup_limits(&app, LARGE);
     assert_eq!(here.pods(&app).into_keys().collect::<Vec<_>>(), names);
 }
 
 #[test]
 fn a_restart_waits_for_its_disruption_budget() {
-    let here = scene!();
+    let here = namespace!();
     let app = restarting("StatefulSet");
     here.deploy(&app);
     let containers = here.container_ids(&app);
     let budget = here.path("PodDisruptionBudget", "two");
     let expecting = |pods: usize| {
-        eventually("the budget's count", PATIENCE, || {
+        eventually("the budget's count", TIMEOUT, || {
             (here.cluster.api().get(&budget)["status"]["expectedPods"] == pods).then_some(())
         })
     };
@@ -142,24 +142,24 @@ fn a_restart_waits_for_its_disruption_budget() {
     here.kubectl("wait pod/spare --for=jsonpath={.status.phase}=Running --timeout=3m", "");
     here.kubectl("exec spare -- touch /tmp/ready", "");
     here.refit(&command).exits(0);
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
 }
 
 #[test]
 fn where_in_place_is_impossible_a_rollout_needs_the_flag() {
-    scene!().stage().each(crate::scene::KINDS, |here, kind| {
+    cluster!().each(crate::fixture::KINDS, |here, kind| {
         let app = App::new(kind, "web").resources(json!({}));
         here.deploy(&app);
         let command = format!("{} --requests memory=8Mi", resize(&app, SMALL));
         here.refit(&command).exits(3).says("from BestEffort to Burstable");
         here.refit(&format!("{command} --allow-restart")).exits(0).says("by an ordinary rollout");
-        here.assert_at_rest(&app, SMALL);
+        here.assert_settled(&app, SMALL);
     });
 }
 
 #[test]
 fn a_rollout_that_does_not_finish_is_rolled_back() {
-    scene!().stage().each(crate::scene::KINDS, |here, kind| {
+    cluster!().each(crate::fixture::KINDS, |here, kind| {
         let app = App::new(kind, "web")
             .resources(json!({}))
             .running(&format!("{IS_LARGE} || httpd -p 8080"))
@@ -177,13 +177,13 @@ fn a_rollout_that_does_not_finish_is_rolled_back() {
 
 #[test]
 fn a_pod_that_is_down_is_rescued_before_the_budget_is_asked() {
-    let here = scene!();
+    let here = namespace!();
     let app = restarting("StatefulSet")
         .spec(json!({"podManagementPolicy": "Parallel"}))
         .running(&format!("if [ $(hostname) = web-0 ] || {IS_LARGE}; then httpd -p 8080; fi"));
     here.add("PodDisruptionBudget", "one", json!({"spec": {"maxUnavailable": 1, "selector": {}}}));
     here.submit(&app);
-    eventually("one pod ready and one only running", PATIENCE, || {
+    eventually("one pod ready and one only running", TIMEOUT, || {
         let statuses: Vec<_> = here
             .pods(&app)
             .into_values()
@@ -193,12 +193,12 @@ fn a_pod_that_is_down_is_rescued_before_the_budget_is_asked() {
             .then_some(())
     });
     here.refit(&format!("{} --allow-restart --timeout 3m", resize(&app, LARGE))).exits(0);
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
 }
 
 #[test]
 fn taking_back_a_restart_that_never_landed_restarts_nothing() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = restarting("Deployment").replicas(1);
     here.deploy(&app);
     let containers = here.container_ids(&app);
@@ -208,6 +208,6 @@ fn taking_back_a_restart_that_never_landed_restarts_nothing() {
         .exits(1)
         .says("Rolled back: ")
         .says("Infeasible");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
     assert_eq!(here.container_ids(&app), containers);
 }

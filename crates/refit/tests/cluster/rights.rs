@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use refit_testkit::{App, Namespace, eventually};
 use serde_json::json;
 
-use crate::scene::{LARGE, PATIENCE, Refit, SMALL, resize};
+use crate::fixture::{LARGE, Refit, SMALL, TIMEOUT, resize};
 
 const ROLE: &str = include_str!("../../../../examples/role.yaml");
 
@@ -19,7 +19,7 @@ pub(crate) fn user_with(here: &Namespace, role: &str) -> PathBuf {
     );
     let kubeconfig =
         here.cluster.kubeconfig_with_token(here.kubectl("create token sre", "").trim());
-    eventually("the binding", PATIENCE, || {
+    eventually("the binding", TIMEOUT, || {
         (here.start_as(&kubeconfig, "status", "").finish().code == Some(0)).then_some(())
     });
     kubeconfig
@@ -27,26 +27,23 @@ pub(crate) fn user_with(here: &Namespace, role: &str) -> PathBuf {
 
 #[test]
 fn rights_in_one_namespace_are_enough() {
-    scene!(OwnCluster).stage().each(
-        ["Pod", "Deployment", "StatefulSet", "DaemonSet"],
-        |here, kind| {
-            let (app, user) = (App::new(kind, "web"), user_with(here, ROLE));
-            let refit = |arguments: &str| here.start_as(&user, arguments, "").finish();
-            here.deploy(&app);
-            let containers = here.container_ids(&app);
+    cluster!(OwnCluster).each(["Pod", "Deployment", "StatefulSet", "DaemonSet"], |here, kind| {
+        let (app, user) = (App::new(kind, "web"), user_with(here, ROLE));
+        let refit = |arguments: &str| here.start_as(&user, arguments, "").finish();
+        here.deploy(&app);
+        let containers = here.container_ids(&app);
 
-            let plan = refit(&format!("{} -o json", resize(&app, LARGE))).exits(0).json();
-            assert_eq!(
-                (&plan["verdict"], &plan["unknowns"][0]["code"]),
-                (&json!("unknown"), &json!("NodeRoom"))
-            );
-            here.assert_at_rest(&app, LARGE);
-            refit("undo --yes").exits(0);
-            here.assert_at_rest(&app, SMALL);
-            assert_eq!(here.container_ids(&app), containers);
-            refit("snapshot").exits(0).says("You may not list nodes");
-        },
-    );
+        let plan = refit(&format!("{} -o json", resize(&app, LARGE))).exits(0).json();
+        assert_eq!(
+            (&plan["verdict"], &plan["unknowns"][0]["code"]),
+            (&json!("unknown"), &json!("NodeRoom"))
+        );
+        here.assert_settled(&app, LARGE);
+        refit("undo --yes").exits(0);
+        here.assert_settled(&app, SMALL);
+        assert_eq!(here.container_ids(&app), containers);
+        refit("snapshot").exits(0).says("You may not list nodes");
+    });
 }
 
 #[test]
@@ -56,7 +53,7 @@ fn a_missing_right_is_named_before_the_first_write() {
         ("leases", "leases.coordination.k8s.io"),
         ("replicasets", "replicasets"),
     ];
-    scene!(OwnCluster).stage().each(cases, |here, (resource, named)| {
+    cluster!(OwnCluster).each(cases, |here, (resource, named)| {
         let app = App::new("Deployment", "web");
         here.deploy(&app);
         user_with(here, &ROLE.replace(resource, "nothing"));

@@ -3,7 +3,7 @@
 use refit_testkit::{App, eventually};
 use serde_json::{Value, json};
 
-use crate::scene::{PATIENCE, Refit, SMALL, resize};
+use crate::fixture::{Refit, SMALL, TIMEOUT, resize};
 
 fn scheduler_message(pod: &Value) -> Option<String> {
     let condition = pod["status"]["conditions"]
@@ -16,7 +16,7 @@ fn scheduler_message(pod: &Value) -> Option<String> {
 /// Defaults, a LimitRange, a RuntimeClass and a priority all bear on the third replica.
 #[test]
 fn a_manifest_is_predicted_to_the_pod_and_to_the_word() {
-    let here = scene!(TightNode);
+    let here = namespace!(TightNode);
     let api = here.cluster.api();
     let tight = json!({"nodeSelector": {"kubernetes.io/hostname": "tight"}, "tolerations": [{"key": "tight"}]});
     let runtime = json!({"metadata": {"name": here.name}, "handler": "runc", "overhead": {"podFixed": {"cpu": "50m"}}, "scheduling": tight});
@@ -47,7 +47,7 @@ fn a_manifest_is_predicted_to_the_pod_and_to_the_word() {
         ours.map(|found| found["node"].as_str().or(found["message"].as_str()).unwrap()).collect();
 
     here.submit(&app);
-    let (pending, message) = eventually("the scheduler's verdicts", PATIENCE, || {
+    let (pending, message) = eventually("the scheduler's verdicts", TIMEOUT, || {
         let pods = here.pods(&app);
         let on_tight = pods.values().filter(|pod| pod["spec"]["nodeName"] == "tight").count();
         pods.iter()
@@ -65,16 +65,16 @@ fn a_manifest_is_predicted_to_the_pod_and_to_the_word() {
 
 #[test]
 fn a_rollout_that_is_predicted_to_stick_does_stick() {
-    let here = scene!(TightNode);
+    let here = namespace!(TightNode);
     let app = here.on_tight_node(App::new("Deployment", "web")).resources(json!({}));
     here.deploy(&app);
-    let too_large = crate::scene::Size { cpu_request: 600, cpu_limit: 600, ..SMALL };
+    let too_large = crate::fixture::Size { cpu_request: 600, cpu_limit: 600, ..SMALL };
     here.refit(&format!("{} --allow-restart", resize(&app, too_large)))
         .exits(3)
         .says("would stop after 1 of 2 pods");
 
     here.patch(&app, &too_large.template_patch());
-    eventually("a new pod with no room", PATIENCE, || {
+    eventually("a new pod with no room", TIMEOUT, || {
         here.pods(&app).values().find_map(scheduler_message)
     });
     let is_new_and_placed = |pod: &&Value| {

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use refit_testkit::App;
 use serde_json::json;
 
-use crate::in_place::there_and_back;
+use crate::fixture::{KINDS, LARGE, Refit, SMALL, Size, resize};
+use crate::in_place::resize_and_undo;
 use crate::intercept::{hide_nodes, recorded, refit_behind};
 use crate::run::signal;
-use crate::scene::{KINDS, LARGE, Refit, SMALL, Size, resize};
 
 const VERSION_1_35: &str = include_str!("../fixtures/replies/1.35-version.json");
 const VERSION_1_36: &str = include_str!("../fixtures/replies/1.36-version.json");
@@ -22,20 +22,20 @@ const MORE_CPU: Size = Size { memory_limit: SMALL.memory_limit, ..LARGE };
 
 #[test]
 fn on_1_33_each_kind_goes_there_and_back() {
-    scene!(Kubernetes133).stage().each(KINDS, |here, kind| {
+    cluster!(Kubernetes133).each(KINDS, |here, kind| {
         let app = App::new(kind, "web");
         here.deploy_with_history(&app);
-        there_and_back(here, &app, MORE_CPU);
+        resize_and_undo(here, &app, MORE_CPU);
     });
 }
 
 #[test]
 fn on_1_33_a_memory_limit_goes_down_only_by_a_rollout() {
-    let here = scene!(Kubernetes133);
+    let here = namespace!(Kubernetes133);
     let app = App::new("StatefulSet", "web").replicas(1);
     here.deploy(&app);
     here.refit(&resize(&app, LARGE)).exits(0).says("1.33 cannot lower the memory limit again");
-    here.assert_kernel_has(&app, LARGE);
+    here.assert_cgroup_limits(&app, LARGE);
 
     here.refit("undo --yes")
         .exits(3)
@@ -50,12 +50,12 @@ fn on_1_33_a_memory_limit_goes_down_only_by_a_rollout() {
     assert!(refusal["message"].as_str().unwrap().contains("memory limits cannot be decreased"));
 
     here.refit("undo --yes --allow-restart").exits(0);
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
 }
 
 #[test]
 fn on_1_33_a_rollback_says_what_it_had_to_leave() {
-    let here = scene!(Kubernetes133);
+    let here = namespace!(Kubernetes133);
     let app = App::new("Deployment", "web").replicas(1);
     here.deploy(&app);
     let containers = here.container_ids(&app);
@@ -63,13 +63,13 @@ fn on_1_33_a_rollback_says_what_it_had_to_leave() {
     let is_large = |pod: &serde_json::Value| {
         pod["status"]["containerStatuses"][0]["resources"] == LARGE.resources()
     };
-    refit_testkit::eventually("the resize", crate::scene::PATIENCE, || {
+    refit_testkit::eventually("the resize", crate::fixture::TIMEOUT, || {
         here.pods(&app).values().all(is_large).then_some(())
     });
     signal("INT", running.id());
 
     running.finish().exits(1).says("Rolled back in part").says("app: memory limit 64Mi");
-    here.assert_kernel_has(&app, Size { memory_limit: LARGE.memory_limit, ..SMALL });
+    here.assert_cgroup_limits(&app, Size { memory_limit: LARGE.memory_limit, ..SMALL });
     here.await_ready(&app);
     assert_eq!(here.container_ids(&app), containers);
     assert_ne!(here.get(&app)["spec"]["paused"], true);
@@ -77,18 +77,18 @@ fn on_1_33_a_rollback_says_what_it_had_to_leave() {
 
 #[test]
 fn on_1_33_an_infeasible_resize_is_taken_back() {
-    let here = scene!(Kubernetes133);
+    let here = namespace!(Kubernetes133);
     let app = App::new("Deployment", "web").replicas(1);
     here.deploy(&app);
     refit_behind(&here, OVERSIZE, hide_nodes)
         .exits(1)
         .says("Infeasible: Node didn't have enough capacity");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
 }
 
 #[test]
 fn on_1_35_the_kubelet_finds_an_oversize_request_infeasible() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     let as_1_35 = |request: &refit_testkit::Exchange| {
@@ -103,12 +103,12 @@ fn on_1_35_the_kubelet_finds_an_oversize_request_infeasible() {
         .exits(1)
         .says("Rolled back")
         .says("Infeasible");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
 }
 
 #[test]
 fn on_1_36_admission_refuses_it_and_the_cause_is_understood() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web").replicas(1);
     here.deploy(&app);
     let as_1_36 = |refusal: &'static str, refuses_dry_runs: bool, tries: Arc<AtomicUsize>| {
@@ -139,5 +139,5 @@ fn on_1_36_admission_refuses_it_and_the_cause_is_understood() {
         .says("Rolled back")
         .says("Infeasible");
     assert_eq!(tries.load(Ordering::SeqCst), 1, "a refusal is not retried");
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
 }

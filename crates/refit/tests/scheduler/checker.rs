@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// An object as last written, and the resource version of its deletion.
-pub(crate) struct Life {
+pub(crate) struct Lifetime {
     pub object: Value,
     pub deleted: Option<u64>,
 }
@@ -18,8 +18,8 @@ pub(crate) struct Life {
 #[derive(Default)]
 pub(crate) struct History {
     pub nodes: Vec<Value>,
-    pub pods: Vec<Life>,
-    pub claims: Vec<Life>,
+    pub pods: Vec<Lifetime>,
+    pub claims: Vec<Lifetime>,
 }
 
 pub(crate) fn version(object: &Value) -> u64 {
@@ -45,7 +45,7 @@ fn millicores(quantity: &Value) -> u64 {
         .map_or_else(|| 1000 * quantity.parse::<u64>().unwrap(), |millis| millis.parse().unwrap())
 }
 
-impl Life {
+impl Lifetime {
     fn spans(&self, moment: u64) -> bool {
         version(&self.object) <= moment && self.deleted.is_none_or(|deleted| moment < deleted)
     }
@@ -53,20 +53,20 @@ impl Life {
 
 impl History {
     pub(crate) fn faults(&self) -> Vec<String> {
-        let mut by_node = HashMap::<&str, Vec<&Life>>::new();
-        for life in &self.pods {
-            by_node.entry(text(&life.object["spec"]["nodeName"])).or_default().push(life);
+        let mut by_node = HashMap::<&str, Vec<&Lifetime>>::new();
+        for lifetime in &self.pods {
+            by_node.entry(text(&lifetime.object["spec"]["nodeName"])).or_default().push(lifetime);
         }
         by_node.remove("");
         let mut faults = Vec::new();
-        for (node_name, lives) in &by_node {
+        for (node_name, lifetimes) in &by_node {
             let node = self
                 .nodes
                 .iter()
                 .find(|node| name(node) == *node_name)
                 .expect("a node that once existed");
-            for Life { object: pod, .. } in lives {
-                let present = lives.iter().filter(|other| other.spans(version(pod)));
+            for Lifetime { object: pod, .. } in lifetimes {
+                let present = lifetimes.iter().filter(|other| other.spans(version(pod)));
                 let present: Vec<&Value> = present.map(|other| &other.object).collect();
                 let found =
                     on_arrival(pod, node, &present).into_iter().chain(self.device_fault(pod));
@@ -92,23 +92,23 @@ impl History {
     }
 
     fn devices_allocated_twice(&self) -> impl Iterator<Item = String> {
-        let mut holders = BTreeMap::<String, Vec<&Life>>::new();
-        for life in &self.claims {
-            for result in items(&life.object["status"]["allocation"]["devices"]["results"]) {
+        let mut holders = BTreeMap::<String, Vec<&Lifetime>>::new();
+        for lifetime in &self.claims {
+            for result in items(&lifetime.object["status"]["allocation"]["devices"]["results"]) {
                 holders
                     .entry(format!("{}/{}", text(&result["pool"]), text(&result["device"])))
                     .or_default()
-                    .push(life);
+                    .push(lifetime);
             }
         }
-        let overlap = |lives: &[&Life]| {
-            lives.iter().any(|one| {
-                lives.iter().filter(|other| other.spans(version(&one.object))).count() > 1
+        let overlap = |lifetimes: &[&Lifetime]| {
+            lifetimes.iter().any(|one| {
+                lifetimes.iter().filter(|other| other.spans(version(&one.object))).count() > 1
             })
         };
         holders
             .into_iter()
-            .filter(move |(_, lives)| overlap(lives))
+            .filter(move |(_, lifetimes)| overlap(lifetimes))
             .map(|(device, _)| format!("allocated twice: {device}"))
     }
 
@@ -121,10 +121,10 @@ impl History {
             .map(|node| (name(node), text(&node["metadata"]["labels"][ZONE])))
             .collect();
         let mut apps = BTreeMap::<&str, BTreeMap<&str, u32>>::new();
-        for Life { object: pod, .. } in self
+        for Lifetime { object: pod, .. } in self
             .pods
             .iter()
-            .filter(|life| life.object["spec"]["topologySpreadConstraints"].is_array())
+            .filter(|lifetime| lifetime.object["spec"]["topologySpreadConstraints"].is_array())
         {
             let counts = apps
                 .entry(text(&pod["metadata"]["labels"]["app"]))
@@ -181,17 +181,21 @@ fn the_checker_finds_each_fault() {
     let spec = json!({"nodeName": "a", "containers": [container], "affinity": {}, "nodeSelector": {"no": "no"}, "topologySpreadConstraints": [], "resourceClaims": [{"resourceClaimName": "x"}]});
     let status = json!({"allocation": {"devices": {"results": [{"pool": "b", "device": "0"}]}}});
     let faults = |first_deleted| {
-        let lives = || {
+        let lifetimes = || {
             [(1, first_deleted), (3, None)]
-                .map(|(version, deleted)| Life {
+                .map(|(version, deleted)| Lifetime {
                     object: json!({"metadata": metadata(version), "spec": spec, "status": status}),
                     deleted,
                 })
                 .into()
         };
-        History { nodes: vec![node("a", "1"), node("b", "2")], pods: lives(), claims: lives() }
-            .faults()
-            .join("\n")
+        History {
+            nodes: vec![node("a", "1"), node("b", "2")],
+            pods: lifetimes(),
+            claims: lifetimes(),
+        }
+        .faults()
+        .join("\n")
     };
     let (in_turn, at_once) = (faults(Some(2)), faults(Some(4)));
     for fault in ["taint not tolerated", "not selected", "no device", "skewed"] {

@@ -5,12 +5,12 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use refit_testkit::{Mischief, Proxy, eventually};
+use refit_testkit::{FaultInjector, Proxy, eventually};
 use serde_json::{Value, json};
 
-use crate::checker::{History, Life, ZONE, version};
+use crate::checker::{History, Lifetime, ZONE, version};
 use crate::devices::{Gpus, using};
-use crate::site::{HOSTNAME, PATIENCE, Replica, Site, node, pod_path, pod_with, with};
+use crate::fixture::{Fixture, HOSTNAME, Replica, TIMEOUT, node, pod_path, pod_with, with};
 
 const PODS: usize = 10_000;
 const ROUND: usize = 500;
@@ -21,7 +21,7 @@ const GPUS: Gpus = Gpus("v1");
 const LIFETIME: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Sort {
+enum PodKind {
     Spread,
     Apart,
     Port,
@@ -30,14 +30,14 @@ enum Sort {
     Plain,
 }
 
-fn sort(index: usize) -> Sort {
+fn kind_of(index: usize) -> PodKind {
     match index % 20 {
-        0 | 1 => Sort::Spread,
-        2..=6 => Sort::Apart,
-        7 => Sort::Port,
-        8 => Sort::Device,
-        9..=11 => Sort::Tolerant,
-        _ => Sort::Plain,
+        0 | 1 => PodKind::Spread,
+        2..=6 => PodKind::Apart,
+        7 => PodKind::Port,
+        8 => PodKind::Device,
+        9..=11 => PodKind::Tolerant,
+        _ => PodKind::Plain,
     }
 }
 
@@ -52,44 +52,45 @@ fn machine(index: usize) -> Vec<Value> {
 }
 
 fn arrival(index: usize) -> Vec<Value> {
-    let (name, app) = (format!("pod-{index}"), format!("{}-{}", sort(index) as u8, index / 250));
+    let (name, app) = (format!("pod-{index}"), format!("{}-{}", kind_of(index) as u8, index / 250));
     let (selector, millicores) =
         (json!({"matchLabels": {"app": app}}), 100 + 50 * (index * 7 % 13));
-    let spec = match sort(index) {
-        Sort::Spread => {
+    let spec = match kind_of(index) {
+        PodKind::Spread => {
             json!({"nodeSelector": {"stable": "true"}, "topologySpreadConstraints": [{"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]})
         }
-        Sort::Apart => {
+        PodKind::Apart => {
             json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": HOSTNAME, "labelSelector": selector}]}}})
         }
-        Sort::Device => using(&name),
-        Sort::Tolerant => json!({"tolerations": [{"key": "batch", "operator": "Exists"}]}),
-        Sort::Port | Sort::Plain => json!({}),
+        PodKind::Device => using(&name),
+        PodKind::Tolerant => json!({"tolerations": [{"key": "batch", "operator": "Exists"}]}),
+        PodKind::Port | PodKind::Plain => json!({}),
     };
-    let millicores = if sort(index) == Sort::Spread { 10 } else { millicores.try_into().unwrap() };
+    let millicores =
+        if kind_of(index) == PodKind::Spread { 10 } else { millicores.try_into().unwrap() };
     let mut pod =
         with(pod_with(&name, millicores, spec), json!({"metadata": {"labels": {"app": app}}}));
-    if sort(index) == Sort::Port {
+    if kind_of(index) == PodKind::Port {
         pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]);
     }
     [pod]
         .into_iter()
-        .chain((sort(index) == Sort::Device).then(|| GPUS.claim(&name, json!({}))))
+        .chain((kind_of(index) == PodKind::Device).then(|| GPUS.claim(&name, json!({}))))
         .collect()
 }
 
 struct Churn {
-    site: Site,
+    fixture: Fixture,
     history: Mutex<History>,
 }
 
 #[test]
 fn nothing_is_overcommitted_or_allocated_twice_through_churn_and_faults() {
     let churn = Churn::start();
-    let site = &churn.site;
+    let fixture = &churn.fixture;
     let start = || {
-        site.replica(
-            site.cluster.kubeconfig(),
+        fixture.replica(
+            fixture.cluster.kubeconfig(),
             json!({}),
             &["--authorization-always-allow-paths=/metrics"],
         )
@@ -102,16 +103,16 @@ fn nothing_is_overcommitted_or_allocated_twice_through_churn_and_faults() {
         was_ever_full |= replicas[leader]
             .metric(r#"scheduler_unschedulable_pods{plugin="NodeResourcesFit""#)
             > 0;
-        churn.play(round, || match round {
+        churn.run_round(round, || match round {
             5 | 14 => {
-                replicas[leader].guest.end("KILL");
+                replicas[leader].process.end("KILL");
                 replicas[leader] = start();
             }
             7 | 11 | 16 => churn.replace_nodes(round),
             _ => {}
         });
         if round == 9 {
-            _api_server = Some(site.cluster.restart_api_server(Duration::from_secs(2)));
+            _api_server = Some(fixture.cluster.restart_api_server(Duration::from_secs(2)));
         }
     }
     churn.check(PODS / ROUND);
@@ -120,17 +121,17 @@ fn nothing_is_overcommitted_or_allocated_twice_through_churn_and_faults() {
 
 #[test]
 fn nothing_is_overcommitted_or_allocated_twice_when_replies_are_lost_late_or_errors() {
-    let (churn, mischief) = (Churn::start(), Mischief::new(70));
-    let proxy = Proxy::start(&churn.site.cluster, mischief.clone()).unwrap();
-    let scheduler = [churn.site.scheduler_at(proxy.kubeconfig(), json!({}))];
+    let (churn, faults) = (Churn::start(), FaultInjector::new(70));
+    let proxy = Proxy::start(&churn.fixture.cluster, faults.clone()).unwrap();
+    let scheduler = [churn.fixture.scheduler_at(proxy.kubeconfig(), json!({}))];
     await_leader(&scheduler);
-    (0..LIFETIME).for_each(|round| churn.play(round, || ()));
+    (0..LIFETIME).for_each(|round| churn.run_round(round, || ()));
     churn.check(LIFETIME);
-    assert!(mischief.count() > 100);
+    assert!(faults.count() > 100);
 }
 
 fn await_leader(replicas: &[Replica]) -> usize {
-    eventually("a leader", PATIENCE, || {
+    eventually("a leader", TIMEOUT, || {
         replicas
             .iter()
             .position(|replica| replica.metric(r#"scheduler_cache_size{type="nodes"}"#) > 0)
@@ -139,53 +140,56 @@ fn await_leader(replicas: &[Replica]) -> usize {
 
 impl Churn {
     fn start() -> Self {
-        let churn = Self { site: Site::start(), history: Mutex::default() };
-        churn.site.store(&GPUS.class());
+        let churn = Self { fixture: Fixture::start(), history: Mutex::default() };
+        churn.fixture.store(&GPUS.class());
         churn.add_nodes(0..NODES);
         churn
     }
 
     /// The disturbance comes with binds under way.
-    fn play(&self, round: usize, disturb: impl FnOnce()) {
+    fn run_round(&self, round: usize, disturb: impl FnOnce()) {
         let arrivals: Vec<Value> = (round * ROUND..(round + 1) * ROUND).flat_map(arrival).collect();
         thread::scope(|scope| {
-            scope.spawn(|| round.checked_sub(LIFETIME).map(|old| self.retire_round(old)));
+            scope.spawn(|| round.checked_sub(LIFETIME).map(|old| self.delete_round(old)));
             let (early, late) = arrivals.split_at(ROUND / 2);
-            self.site.store_all(early);
+            self.fixture.store_all(early);
             disturb();
-            self.site.store_all(late);
+            self.fixture.store_all(late);
         });
     }
 
     /// Makes room for the pods of the last two rounds, and has the checker replay all.
     fn check(&self, rounds: usize) {
-        let site = &self.site;
-        (rounds - LIFETIME..rounds - 2).for_each(|round| self.retire_round(round));
-        eventually("every pod that is left to be bound", PATIENCE, || {
-            (site.get("/api/v1/pods?fieldSelector=spec.nodeName=&limit=1")["items"] == json!([]))
+        let fixture = &self.fixture;
+        (rounds - LIFETIME..rounds - 2).for_each(|round| self.delete_round(round));
+        eventually("every pod that is left to be bound", TIMEOUT, || {
+            (fixture.get("/api/v1/pods?fieldSelector=spec.nodeName=&limit=1")["items"] == json!([]))
                 .then_some(())
         });
 
         let mut history = self.history.lock().unwrap();
         let survivors = |path| {
-            site.get(path)["items"]
+            fixture.get(path)["items"]
                 .as_array()
                 .unwrap()
                 .clone()
                 .into_iter()
-                .map(|object| Life { object, deleted: None })
+                .map(|object| Lifetime { object, deleted: None })
         };
         history.pods.extend(survivors("/api/v1/pods"));
         history.claims.extend(survivors("/apis/resource.k8s.io/v1/resourceclaims"));
-        let bound =
-            history.pods.iter().filter(|life| life.object["spec"]["nodeName"].is_string()).count();
+        let bound = history
+            .pods
+            .iter()
+            .filter(|lifetime| lifetime.object["spec"]["nodeName"].is_string())
+            .count();
         assert_eq!(history.pods.len(), rounds * ROUND);
         assert!(bound > rounds * ROUND / 2, "the test was too easy: {bound} pods were bound");
         assert_eq!(history.faults(), Vec::<String>::new());
     }
 
     fn add_nodes(&self, indexes: impl Iterator<Item = usize>) {
-        let stored = self.site.store_all(&indexes.flat_map(machine).collect::<Vec<_>>());
+        let stored = self.fixture.store_all(&indexes.flat_map(machine).collect::<Vec<_>>());
         self.history
             .lock()
             .unwrap()
@@ -197,33 +201,33 @@ impl Churn {
     fn replace_nodes(&self, round: usize) {
         let lost = [2, 3, 4].map(|offset| (round + offset) * 3 + 2);
         for object in lost.into_iter().flat_map(machine) {
-            self.site.remove(&object);
+            self.fixture.remove(&object);
         }
         self.add_nodes((0..3).map(|index| NODES + 3 * round + index));
     }
 
-    fn retire_round(&self, round: usize) {
+    fn delete_round(&self, round: usize) {
         let indexes: Vec<usize> = (round * ROUND..(round + 1) * ROUND)
-            .filter(|index| sort(*index) != Sort::Spread)
+            .filter(|index| kind_of(*index) != PodKind::Spread)
             .collect();
         thread::scope(|scope| {
             for share in indexes.chunks(ROUND / 4) {
-                scope.spawn(|| share.iter().for_each(|index| self.retire(*index)));
+                scope.spawn(|| share.iter().for_each(|index| self.delete_pod(*index)));
             }
         });
     }
 
     /// It also plays the claim controller.
-    fn retire(&self, index: usize) {
-        let pod = self.end_life(&pod_path(&format!("pod-{index}")));
+    fn delete_pod(&self, index: usize) {
+        let pod = self.delete_recorded(&pod_path(&format!("pod-{index}")));
         self.history.lock().unwrap().pods.push(pod);
-        if sort(index) == Sort::Device {
+        if kind_of(index) == PodKind::Device {
             let path =
                 format!("/apis/resource.k8s.io/v1/namespaces/default/resourceclaims/pod-{index}");
-            let claim = self.end_life(&path);
+            let claim = self.delete_recorded(&path);
             let unprotected = json!({"metadata": {"finalizers": null}});
             drop(
-                self.site
+                self.fixture
                     .send("PATCH", &path, "application/merge-patch+json", Some(&unprotected))
                     .unwrap(),
             );
@@ -232,13 +236,13 @@ impl Churn {
     }
 
     /// The precondition makes sure that the object was last written as it is recorded.
-    fn end_life(&self, path: &str) -> Life {
+    fn delete_recorded(&self, path: &str) -> Lifetime {
         loop {
-            let object = self.site.get(path);
+            let object = self.fixture.get(path);
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"resourceVersion": object["metadata"]["resourceVersion"]}});
-            match self.site.send("DELETE", path, "application/json", Some(&options)).unwrap() {
+            match self.fixture.send("DELETE", path, "application/json", Some(&options)).unwrap() {
                 (409, _) => {}
-                (200, deleted) => return Life { object, deleted: Some(version(&deleted)) },
+                (200, deleted) => return Lifetime { object, deleted: Some(version(&deleted)) },
                 (status, body) => panic!("deleting {path} returned {status}: {body}"),
             }
         }

@@ -3,8 +3,8 @@
 use refit_testkit::{Cluster, Component, Scheduler, Version, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{PATIENCE, Site, condition, node, pod_with, with};
-use crate::wire::{Wire, refusal};
+use crate::fixture::{Fixture, TIMEOUT, condition, node, pod_with, with};
+use crate::proxy::{RecordingProxy, refusal};
 
 const DRIVER: &str = "gpu.example.com";
 
@@ -54,11 +54,11 @@ pub(crate) fn using(claim: &str) -> Value {
     json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": claim}]})
 }
 
-fn start(version: Version) -> Site {
+fn start(version: Version) -> Fixture {
     let builder = Cluster::builder(version)
         .feature_gates("DynamicResourceAllocation=true,DRADeviceTaints=true");
     let builder = builder.flags(Component::ApiServer, &["--runtime-config=api/all=true"]);
-    Site::with_controllers(builder, "resourceclaim-controller,device-taint-eviction-controller")
+    Fixture::with_controllers(builder, "resourceclaim-controller,device-taint-eviction-controller")
 }
 
 fn tolerant() -> Value {
@@ -67,26 +67,26 @@ fn tolerant() -> Value {
 
 #[test]
 fn claims_are_allocated_as_kube_scheduler_does_shared_and_freed() {
-    let (site, gpus) = (start(Version::V1_34), Gpus("v1"));
-    site.store_all(&[node("a", 4), node("b", 4), gpus.class(), gpus.slice("a", 1)]);
-    let wire = Wire::to(&site);
-    let _ours = site.scheduler_at(wire.kubeconfig(), json!({}));
+    let (fixture, gpus) = (start(Version::V1_34), Gpus("v1"));
+    fixture.store_all(&[node("a", 4), node("b", 4), gpus.class(), gpus.slice("a", 1)]);
+    let proxy = RecordingProxy::to(&fixture);
+    let _ours = fixture.scheduler_at(proxy.kubeconfig(), json!({}));
     let theirs =
-        Scheduler::start(&site.cluster, site.cluster.kubeconfig(), &json!({}), &[]).unwrap();
+        Scheduler::start(&fixture.cluster, fixture.cluster.kubeconfig(), &json!({}), &[]).unwrap();
     let [upstream, own] = ["default-scheduler", "refit"].map(|scheduler| {
-        let claim = site.store(&gpus.claim(scheduler, json!({})));
-        let user = site.store(&pod_with(
+        let claim = fixture.store(&gpus.claim(scheduler, json!({})));
+        let user = fixture.store(&pod_with(
             scheduler,
             0,
             with(using(scheduler), json!({"schedulerName": scheduler})),
         ));
-        assert_eq!(site.await_bound(scheduler), "a");
-        let mut written = site.fetch(&claim);
+        assert_eq!(fixture.await_bound(scheduler), "a");
+        let mut written = fixture.fetch(&claim);
         assert_eq!(
             written["status"]["reservedFor"],
             json!([{"resource": "pods", "name": scheduler, "uid": user["metadata"]["uid"]}])
         );
-        site.remove(&user);
+        fixture.remove(&user);
         [written["metadata"]["finalizers"].take(), written["status"]["allocation"].take()]
     });
     assert_eq!(own, upstream);
@@ -94,70 +94,70 @@ fn claims_are_allocated_as_kube_scheduler_does_shared_and_freed() {
 
     // The pods come before their claim, and all but one find it being written.
     let sharers = ["one", "two", "three"].map(|name| pod_with(name, 0, using("shared")));
-    site.store_all(&sharers);
-    wire.once("resourceclaims/shared/status", |_| Some(refusal(403)));
-    let shared = site.store(&gpus.claim("shared", json!({})));
-    assert_eq!(["one", "two", "three"].map(|name| site.await_bound(name)), ["a"; 3]);
-    assert_eq!(site.fetch(&shared)["status"]["reservedFor"].as_array().unwrap().len(), 3);
+    fixture.store_all(&sharers);
+    proxy.once("resourceclaims/shared/status", |_| Some(refusal(403)));
+    let shared = fixture.store(&gpus.claim("shared", json!({})));
+    assert_eq!(["one", "two", "three"].map(|name| fixture.await_bound(name)), ["a"; 3]);
+    assert_eq!(fixture.fetch(&shared)["status"]["reservedFor"].as_array().unwrap().len(), 3);
 
     let template = json!({"spec": gpus.claim("", json!({}))["spec"]});
-    site.store(&gpus.object("ResourceClaimTemplate", "gpu", template));
-    site.store(&pod_with(
+    fixture.store(&gpus.object("ResourceClaimTemplate", "gpu", template));
+    fixture.store(&pod_with(
         "next",
         0,
         json!({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}),
     ));
-    site.await_verdict("next", "cannot allocate all claims");
-    sharers.iter().for_each(|pod| site.remove(pod));
-    assert_eq!(site.await_bound("next"), "a");
+    fixture.await_condition("next", "cannot allocate all claims");
+    sharers.iter().for_each(|pod| fixture.remove(pod));
+    assert_eq!(fixture.await_bound("next"), "a");
 
     // Its node goes between the allocation and the bind.
-    site.store_all(&[gpus.slice("b", 1), gpus.claim("stranded", json!({}))]);
+    fixture.store_all(&[gpus.slice("b", 1), gpus.claim("stranded", json!({}))]);
 
-    let api = site.clone();
+    let api = fixture.clone();
     let gated =
         with(using("stranded"), json!({"schedulingGates": [{"name": "example.com/later"}]}));
-    let sharer = json!({"resource": "pods", "name": "sharer", "uid": site.store(&pod_with("sharer", 0, gated))["metadata"]["uid"]});
+    let sharer = json!({"resource": "pods", "name": "sharer", "uid": fixture.store(&pod_with("sharer", 0, gated))["metadata"]["uid"]});
     // As if another pod's attempt had been given up too.
-    wire.once("unlucky/binding", move |_| {
+    proxy.once("unlucky/binding", move |_| {
         let status = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims/stranded/status";
         api.strategic_patch(status, &json!({"status": {"reservedFor": [sharer]}}));
         api.remove(&node("b", 4));
         api.store_all(&[node("c", 4), gpus.slice("c", 1)]);
         Some(refusal(403))
     });
-    site.store(&pod_with("unlucky", 0, using("stranded")));
-    assert_eq!(site.await_bound("unlucky"), "c");
+    fixture.store(&pod_with("unlucky", 0, using("stranded")));
+    assert_eq!(fixture.await_bound("unlucky"), "c");
 }
 
 #[test]
 fn a_tainted_device_loses_its_pods_unless_they_tolerate_it_and_gets_no_more() {
     for (version, gpus) in [(Version::V1_33, Gpus("v1beta2")), (Version::V1_34, Gpus("v1"))] {
-        let site = start(version);
-        site.store_all(&[node("a", 4), node("b", 4), gpus.class(), gpus.slice("a", 3)]);
-        let _scheduler = site.scheduler();
+        let fixture = start(version);
+        fixture.store_all(&[node("a", 4), node("b", 4), gpus.class(), gpus.slice("a", 3)]);
+        let _scheduler = fixture.scheduler();
         let run = |name: &str, exactly| {
-            site.store(&gpus.claim(name, exactly));
-            site.store(&pod_with(name, 0, using(name)));
+            fixture.store(&gpus.claim(name, exactly));
+            fixture.store(&pod_with(name, 0, using(name)));
         };
         run("tough", tolerant());
         run("delicate", json!({}));
-        assert_eq!([site.await_bound("tough"), site.await_bound("delicate")], ["a"; 2]);
+        assert_eq!([fixture.await_bound("tough"), fixture.await_bound("delicate")], ["a"; 2]);
 
         let rule = json!({"deviceSelector": {"pool": "a"}, "taint": {"key": "example.com/overheated", "effect": "NoExecute"}});
-        site.store(&Gpus("v1alpha3").object("DeviceTaintRule", "hot", rule));
-        eventually("the eviction", PATIENCE, || {
-            site.pod("delicate")["metadata"]["deletionTimestamp"].as_str().map(drop)
+        fixture.store(&Gpus("v1alpha3").object("DeviceTaintRule", "hot", rule));
+        eventually("the eviction", TIMEOUT, || {
+            fixture.pod("delicate")["metadata"]["deletionTimestamp"].as_str().map(drop)
         });
         assert_eq!(
-            condition(&site.pod("delicate"), "DisruptionTarget")["reason"],
+            condition(&fixture.pod("delicate"), "DisruptionTarget")["reason"],
             "DeletionByDeviceTaintManager"
         );
 
         run("replacement", json!({}));
-        site.await_verdict("replacement", "cannot allocate all claims");
-        site.store(&gpus.slice("b", 1));
-        assert_eq!(site.await_bound("replacement"), "b");
-        assert_eq!(site.pod("tough")["metadata"]["deletionTimestamp"], Value::Null);
+        fixture.await_condition("replacement", "cannot allocate all claims");
+        fixture.store(&gpus.slice("b", 1));
+        assert_eq!(fixture.await_bound("replacement"), "b");
+        assert_eq!(fixture.pod("tough")["metadata"]["deletionTimestamp"], Value::Null);
     }
 }

@@ -5,18 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use refit_testkit::{Api, Scheduler, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{PATIENCE, Replica, Site, node, pod, pod_with};
+use crate::fixture::{Fixture, Replica, TIMEOUT, node, pod, pod_with};
 
 fn fetch(client: &Api, path: &str) -> (u16, String) {
     let (status, body) =
-        eventually("an answer", PATIENCE, || client.send("GET", path, "text/plain", None).ok());
+        eventually("an answer", TIMEOUT, || client.send("GET", path, "text/plain", None).ok());
     (status, body.as_str().map_or_else(|| body.to_string(), str::to_owned))
 }
 
-fn token(site: &Site, name: &str) -> String {
+fn token(fixture: &Fixture, name: &str) -> String {
     let accounts = "/api/v1/namespaces/default/serviceaccounts";
-    site.create(accounts, &json!({"metadata": {"name": name}}));
-    site.create(&format!("{accounts}/{name}/token"), &json!({"spec": {}}))["status"]["token"]
+    fixture.create(accounts, &json!({"metadata": {"name": name}}));
+    fixture.create(&format!("{accounts}/{name}/token"), &json!({"spec": {}}))["status"]["token"]
         .as_str()
         .unwrap()
         .to_owned()
@@ -24,10 +24,10 @@ fn token(site: &Site, name: &str) -> String {
 
 #[test]
 fn all_but_health_needs_authorisation() {
-    let site = Site::start();
+    let fixture = Fixture::start();
     let rule = json!({"nonResourceURLs": ["/metrics", "/flagz", "/statusz"], "verbs": ["get"]});
     let rbac = "/apis/rbac.authorization.k8s.io/v1";
-    site.create(
+    fixture.create(
         &format!("{rbac}/clusterroles"),
         &json!({"metadata": {"name": "reader"}, "rules": [rule]}),
     );
@@ -36,19 +36,22 @@ fn all_but_health_needs_authorisation() {
         "roleRef": {"kind": "ClusterRole", "name": "reader"},
         "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "reader"}],
     });
-    site.create(&format!("{rbac}/clusterrolebindings"), &binding);
+    fixture.create(&format!("{rbac}/clusterrolebindings"), &binding);
     let tokens = [
         None,
         Some("forged".to_owned()),
-        Some(token(&site, "stranger")),
-        Some(token(&site, "reader")),
+        Some(token(&fixture, "stranger")),
+        Some(token(&fixture, "reader")),
     ];
-    let scheduler =
-        site.replica(site.cluster.kubeconfig(), json!({}), &["--leader-elect=false", "--verbose"]);
+    let scheduler = fixture.replica(
+        fixture.cluster.kubeconfig(),
+        json!({}),
+        &["--leader-elect=false", "--verbose"],
+    );
     scheduler.await_log("scheduling");
 
     let clients =
-        tokens.each_ref().map(|token| site.cluster.client_of(scheduler.port, token.as_deref()));
+        tokens.each_ref().map(|token| fixture.cluster.client_of(scheduler.port, token.as_deref()));
     let codes = |path| clients.each_ref().map(|client| fetch(client, path).0);
     for path in ["/healthz", "/livez", "/readyz"] {
         assert_eq!(codes(path), [200; 4], "{path}");
@@ -58,11 +61,11 @@ fn all_but_health_needs_authorisation() {
     }
     assert!(fetch(&clients[3], "/flagz").1.contains("\nleader-elect=false\nname=refit\n"));
     assert!(fetch(&clients[3], "/statusz").1.contains("\nUp: 0 hr 0"));
-    assert!(tokens.iter().flatten().all(|token| !scheduler.guest.log().contains(token)));
+    assert!(tokens.iter().flatten().all(|token| !scheduler.process.log().contains(token)));
 
     // Without its rights it schedules nothing, and says why.
-    let powerless = site.cluster.kubeconfig_with_token(tokens[2].as_ref().unwrap());
-    let scheduler = site.replica(&powerless, json!({}), &["--leader-elect=false"]);
+    let powerless = fixture.cluster.kubeconfig_with_token(tokens[2].as_ref().unwrap());
+    let scheduler = fixture.replica(&powerless, json!({}), &["--leader-elect=false"]);
     scheduler.await_log("cannot list resource \"nodes\"");
     assert_eq!(
         fetch(&scheduler.client, "/readyz"),
@@ -87,22 +90,22 @@ fn shapes(page: &str) -> BTreeMap<String, BTreeSet<String>> {
 
 #[test]
 fn every_metric_has_the_name_labels_and_buckets_of_kube_schedulers() {
-    let site = Site::start();
+    let fixture = Fixture::start();
     let election = json!({"leaderElection": {"leaderElect": true}});
-    let (_process, theirs) = Scheduler::with_metrics(&site.cluster, &election).unwrap();
-    let ours = site.scheduler();
+    let (_process, theirs) = Scheduler::with_metrics(&fixture.cluster, &election).unwrap();
+    let ours = fixture.scheduler();
     for scheduler in ["refit", "default-scheduler"] {
         let own = |name: &str, millicores, mut spec: Value| {
             (spec["schedulerName"], spec["nodeSelector"]) =
-                (scheduler.into(), json!({crate::site::HOSTNAME: scheduler}));
-            site.store(&pod_with(&format!("{name}-{scheduler}"), millicores, spec));
+                (scheduler.into(), json!({crate::fixture::HOSTNAME: scheduler}));
+            fixture.store(&pod_with(&format!("{name}-{scheduler}"), millicores, spec));
         };
-        site.store(&node(scheduler, 1));
+        fixture.store(&node(scheduler, 1));
         own("victim", 1000, json!({"nodeName": scheduler, "terminationGracePeriodSeconds": 0}));
         own("preemptor", 1000, json!({"priority": 10}));
-        site.await_event(&format!("preemptor-{scheduler}"), "Scheduled");
+        fixture.await_event(&format!("preemptor-{scheduler}"), "Scheduled");
         own("hopeless", 2000, json!({}));
-        site.await_verdict(&format!("hopeless-{scheduler}"), "Insufficient cpu");
+        fixture.await_condition(&format!("hopeless-{scheduler}"), "Insufficient cpu");
     }
     ours.await_metric(r#"scheduler_unschedulable_pods{plugin="NodeResourcesFit""#, 1);
     let [ours, theirs] = [&ours.client, &theirs].map(|client| shapes(&fetch(client, "/metrics").1));
@@ -120,11 +123,11 @@ fn every_metric_has_the_name_labels_and_buckets_of_kube_schedulers() {
 
 #[test]
 fn one_replica_leads_and_the_other_takes_over() {
-    let site = Site::start();
-    site.store(&node("only", 4));
+    let fixture = Fixture::start();
+    fixture.store(&node("only", 4));
     let start = || {
-        site.replica(
-            site.cluster.kubeconfig(),
+        fixture.replica(
+            fixture.cluster.kubeconfig(),
             json!({}),
             &["--authorization-always-allow-paths=/metrics,/readyz"],
         )
@@ -138,15 +141,15 @@ fn one_replica_leads_and_the_other_takes_over() {
     assert_eq!(fetch(&second.client, "/readyz").0, 200);
 
     // A leader that wakes from a long pause finds that it is one no longer.
-    first.guest.signal("STOP");
-    site.store(&pod("during", 100));
-    site.await_bound("during");
-    first.guest.signal("CONT");
+    first.process.signal("STOP");
+    fixture.store(&pod("during", 100));
+    fixture.await_bound("during");
+    first.process.signal("CONT");
     first.await_log("stepping down");
     assert_eq!(first.metric("scheduler_schedule_attempts_total"), 0);
 
-    second.guest.end("TERM");
-    site.store(&pod("after", 100));
-    site.await_bound("after");
+    second.process.end("TERM");
+    fixture.store(&pod("after", 100));
+    fixture.await_bound("after");
     assert!(leads(&first));
 }

@@ -10,7 +10,7 @@ use refit_testkit::{
 };
 use serde_json::{Value, json};
 
-use crate::site::{HOSTNAME, PATIENCE, REFIT};
+use crate::fixture::{HOSTNAME, REFIT, TIMEOUT};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/refit");
 
@@ -71,7 +71,7 @@ fn workloads_volumes_and_a_preemption_work_and_no_kubelet_refuses_a_pod() {
             .map(|event| event["reason"].as_str().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
-    eventually("the victim's Event", PATIENCE, || {
+    eventually("the victim's Event", TIMEOUT, || {
         reasons().contains(&"Preempted".to_owned()).then_some(())
     });
     let is_refusal = |reason: &String| {

@@ -3,12 +3,12 @@
 use refit_testkit::{Scheduler, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{HOSTNAME, PATIENCE, Site, condition, node, pod, pod_path, pod_with, with};
-use crate::wire::Wire;
+use crate::fixture::{Fixture, HOSTNAME, TIMEOUT, condition, node, pod, pod_path, pod_with, with};
+use crate::proxy::RecordingProxy;
 
 const FAILURES: &str =
     r#"scheduler_schedule_attempts_total{profile="refit",result="unschedulable"}"#;
-const PARKED: &str = r#"scheduler_pending_pods{queue="unschedulable"}"#;
+const UNSCHEDULABLE: &str = r#"scheduler_pending_pods{queue="unschedulable"}"#;
 
 fn labelled(pod: Value, app: &str) -> Value {
     with(pod, json!({"metadata": {"labels": {"app": app}}}))
@@ -21,15 +21,16 @@ fn affinity(kind: &str, app: &str) -> Value {
 
 #[test]
 fn a_change_wakes_the_pods_that_it_can_help_and_no_others() {
-    let site = Site::start();
-    let only = site.store(&node("only", 4));
+    let fixture = Fixture::start();
+    let only = fixture.store(&node("only", 4));
     let on_it = |name, millicores, spec| {
-        site.store(&pod_with(name, millicores, with(spec, json!({"nodeName": "only"}))))
+        fixture.store(&pod_with(name, millicores, with(spec, json!({"nodeName": "only"}))))
     };
     let with_port = || json!({"containers": [{"name": "app", "image": "app", "ports": [{"containerPort": 80, "hostPort": 80}]}]});
     let (hog, listener) = (on_it("hog", 3000, json!({})), on_it("listener", 0, with_port()));
-    let rival = site.store(&labelled(pod_with("rival", 0, json!({"nodeName": "only"})), "rival"));
-    site.store_all(&[
+    let rival =
+        fixture.store(&labelled(pod_with("rival", 0, json!({"nodeName": "only"})), "rival"));
+    fixture.store_all(&[
         pod("roomy", 2000),
         pod("huge", 6000),
         pod("shrinking", 64_000),
@@ -40,46 +41,51 @@ fn a_change_wakes_the_pods_that_it_can_help_and_no_others() {
         pod_with("gated", 0, json!({"schedulingGates": [{"name": "example.com/quota"}]})),
         pod_with("foreign", 0, json!({"schedulerName": "another"})),
     ]);
-    let scheduler = site.scheduler();
-    scheduler.await_metric(PARKED, 7);
+    let scheduler = fixture.scheduler();
+    scheduler.await_metric(UNSCHEDULABLE, 7);
     assert_eq!(scheduler.metric(r#"scheduler_pending_pods{queue="gated"}"#), 1);
     assert_eq!(scheduler.metric(r#"scheduler_unschedulable_pods{plugin="NodeResourcesFit""#), 3);
 
     let resized = json!({"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "1m"}}}]}});
     let changes: [(&str, &dyn Fn()); 8] = [
-        ("ported", &|| site.remove(&listener)),
-        ("shy", &|| site.remove(&rival)),
-        ("lonely", &|| drop(site.store(&labelled(pod("friend", 0), "friend")))),
-        ("roomy", &|| site.remove(&hog)),
-        ("picky", &|| drop(site.amend(&only, &json!({"metadata": {"labels": {"disk": "fast"}}})))),
-        ("gated", &|| {
-            drop(site.merge_patch(&pod_path("gated"), &json!({"spec": {"schedulingGates": null}})))
+        ("ported", &|| fixture.remove(&listener)),
+        ("shy", &|| fixture.remove(&rival)),
+        ("lonely", &|| drop(fixture.store(&labelled(pod("friend", 0), "friend")))),
+        ("roomy", &|| fixture.remove(&hog)),
+        ("picky", &|| {
+            drop(fixture.patch_object(&only, &json!({"metadata": {"labels": {"disk": "fast"}}})))
         }),
-        ("shrinking", &|| drop(site.strategic_patch(&pod_path("shrinking/resize"), &resized))),
-        ("huge", &|| drop(site.store(&node("large", 8)))),
+        ("gated", &|| {
+            drop(
+                fixture
+                    .merge_patch(&pod_path("gated"), &json!({"spec": {"schedulingGates": null}})),
+            )
+        }),
+        ("shrinking", &|| drop(fixture.strategic_patch(&pod_path("shrinking/resize"), &resized))),
+        ("huge", &|| drop(fixture.store(&node("large", 8)))),
     ];
     for (helped, change) in changes {
-        assert_eq!(site.pod(helped)["spec"]["nodeName"], Value::Null);
+        assert_eq!(fixture.pod(helped)["spec"]["nodeName"], Value::Null);
         change();
-        site.await_bound(helped);
+        fixture.await_bound(helped);
         assert_eq!(scheduler.metric(FAILURES), 7, "another pod was woken with {helped}");
     }
-    assert_eq!(site.pod("foreign")["status"]["conditions"], Value::Null);
+    assert_eq!(fixture.pod("foreign")["status"]["conditions"], Value::Null);
 
     let nowhere = json!({"spec": {"unschedulable": true, "taints": [{"key": "new", "effect": "NoSchedule"}]}});
-    let closed = site.store(&with(node("closed", 16), nowhere));
-    site.store(&pod("patient", 12_000));
-    site.await_verdict("patient", "1 node(s) were unschedulable");
-    site.amend(&closed, &json!({"spec": {"unschedulable": false}}));
-    site.await_verdict("patient", "1 node(s) had untolerated taint");
-    site.amend(&closed, &json!({"spec": {"taints": null}}));
-    assert_eq!(site.await_bound("patient"), "closed");
+    let closed = fixture.store(&with(node("closed", 16), nowhere));
+    fixture.store(&pod("patient", 12_000));
+    fixture.await_condition("patient", "1 node(s) were unschedulable");
+    fixture.patch_object(&closed, &json!({"spec": {"unschedulable": false}}));
+    fixture.await_condition("patient", "1 node(s) had untolerated taint");
+    fixture.patch_object(&closed, &json!({"spec": {"taints": null}}));
+    assert_eq!(fixture.await_bound("patient"), "closed");
 }
 
 #[test]
 fn conditions_and_events_are_those_of_kube_scheduler_beside_it() {
-    let site = Site::start();
-    site.store_all(&[
+    let fixture = Fixture::start();
+    fixture.store_all(&[
         node("small", 1),
         with(
             node("tainted", 8),
@@ -87,21 +93,22 @@ fn conditions_and_events_are_those_of_kube_scheduler_beside_it() {
         ),
     ]);
     let _theirs =
-        Scheduler::start(&site.cluster, site.cluster.kubeconfig(), &json!({}), &[]).unwrap();
-    let _ours = site.scheduler();
+        Scheduler::start(&fixture.cluster, fixture.cluster.kubeconfig(), &json!({}), &[]).unwrap();
+    let _ours = fixture.scheduler();
     for (name, millicores, reason) in
         [("large", 2000, "FailedScheduling"), ("small", 10, "Scheduled")]
     {
         let [ours, theirs] = ["refit", "default-scheduler"].map(|scheduler| {
             let name = format!("{name}-{scheduler}");
-            site.store(&pod_with(&name, millicores, json!({"schedulerName": scheduler})));
-            let event = eventually("an Event after the nodes are known", PATIENCE, || {
-                site.events(&name, reason)
+            fixture.store(&pod_with(&name, millicores, json!({"schedulerName": scheduler})));
+            let event = eventually("an Event after the nodes are known", TIMEOUT, || {
+                fixture
+                    .events(&name, reason)
                     .into_iter()
                     .find(|event| !event["note"].to_string().contains("no nodes"))
             });
-            let mut condition = eventually("the condition", PATIENCE, || {
-                Some(condition(&site.pod(&name), "PodScheduled")).filter(Value::is_object)
+            let mut condition = eventually("the condition", TIMEOUT, || {
+                Some(condition(&fixture.pod(&name), "PodScheduled")).filter(Value::is_object)
             });
             assert!(condition["lastTransitionTime"].take().is_string());
             let said = ["type", "action", "note", "reportingController"].map(|field| &event[field]);
@@ -109,13 +116,13 @@ fn conditions_and_events_are_those_of_kube_scheduler_beside_it() {
         });
         assert_eq!(ours, theirs.replace("no new claims to deallocate, ", ""));
     }
-    assert_eq!(site.await_verdict("large-refit", "Insufficient cpu")["observedGeneration"], 1);
+    assert_eq!(fixture.await_condition("large-refit", "Insufficient cpu")["observedGeneration"], 1);
 }
 
 #[test]
 fn profiles_score_by_their_own_strategies() {
-    let site = Site::start();
-    site.store_all(&[
+    let fixture = Fixture::start();
+    fixture.store_all(&[
         node("busy", 8),
         node("idle", 8),
         pod_with("resident", 4000, json!({"nodeName": "busy"})),
@@ -126,10 +133,10 @@ fn profiles_score_by_their_own_strategies() {
         "pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}],
     });
     let _scheduler =
-        site.scheduler_at(site.cluster.kubeconfig(), json!({"profiles": [{}, packing]}));
+        fixture.scheduler_at(fixture.cluster.kubeconfig(), json!({"profiles": [{}, packing]}));
     for (profile, expected) in [("packer", "busy"), ("refit", "idle")] {
-        site.store(&pod_with(profile, 100, json!({"schedulerName": profile})));
-        assert_eq!(site.await_bound(profile), expected);
+        fixture.store(&pod_with(profile, 100, json!({"schedulerName": profile})));
+        assert_eq!(fixture.await_bound(profile), expected);
     }
 }
 
@@ -137,19 +144,20 @@ fn profiles_score_by_their_own_strategies() {
 #[test]
 fn thousands_of_unschedulable_pods_do_not_delay_one_that_fits() {
     const HOPELESS: u32 = 2000;
-    let site = Site::start();
+    let fixture = Fixture::start();
     let nodes = (0..200).map(|index| node(&format!("node-{index}"), 4));
     let hopeless = (0..HOPELESS).map(|index| pod(&format!("hopeless-{index}"), 5000 + index));
-    site.store_all(&nodes.chain(hopeless).collect::<Vec<_>>());
+    fixture.store_all(&nodes.chain(hopeless).collect::<Vec<_>>());
 
     // At 50 requests a second, their statuses alone take 40 s.
-    let wire = Wire::to(&site);
-    let limited = site.scheduler_at(wire.kubeconfig(), json!({"clientConnection": {"qps": 50}}));
-    limited.await_metric(PARKED, HOPELESS.into());
-    site.store(&pod("first", 100));
-    let waiting = wire.writes().len();
-    site.await_bound("first");
-    let overtaking = wire
+    let proxy = RecordingProxy::to(&fixture);
+    let limited =
+        fixture.scheduler_at(proxy.kubeconfig(), json!({"clientConnection": {"qps": 50}}));
+    limited.await_metric(UNSCHEDULABLE, HOPELESS.into());
+    fixture.store(&pod("first", 100));
+    let waiting = proxy.writes().len();
+    fixture.await_bound("first");
+    let overtaking = proxy
         .writes()
         .iter()
         .position(|write| write.ends_with("/binding"))
@@ -158,9 +166,9 @@ fn thousands_of_unschedulable_pods_do_not_delay_one_that_fits() {
     assert!(overtaking < 200 && waiting < 1800, "{overtaking} writes went first, after {waiting}");
     drop(limited);
 
-    let scheduler = site.scheduler();
-    eventually("every status", PATIENCE, || {
-        let pods = site.get("/api/v1/pods?fieldSelector=spec.nodeName=");
+    let scheduler = fixture.scheduler();
+    eventually("every status", TIMEOUT, || {
+        let pods = fixture.get("/api/v1/pods?fieldSelector=spec.nodeName=");
         pods["items"]
             .as_array()?
             .iter()
@@ -170,13 +178,13 @@ fn thousands_of_unschedulable_pods_do_not_delay_one_that_fits() {
     drop(scheduler);
 
     // A new leader has all of them to try again, and all are older than the pod that fits.
-    site.store(&pod("second", 100));
-    let wire = Wire::to(&site);
-    let scheduler = site.scheduler_at(wire.kubeconfig(), json!({}));
-    scheduler.await_metric(PARKED, HOPELESS.into());
+    fixture.store(&pod("second", 100));
+    let proxy = RecordingProxy::to(&fixture);
+    let scheduler = fixture.scheduler_at(proxy.kubeconfig(), json!({}));
+    scheduler.await_metric(UNSCHEDULABLE, HOPELESS.into());
     scheduler.await_log("bound");
     let tried_first =
-        scheduler.guest.log().lines().take_while(|line| !line.contains("bound")).count();
+        scheduler.process.log().lines().take_while(|line| !line.contains("bound")).count();
     assert!(tried_first < 1000, "{tried_first} were tried first");
-    assert_eq!(wire.count("/status"), 0, "a status was written that had not changed");
+    assert_eq!(proxy.count("/status"), 0, "a status was written that had not changed");
 }

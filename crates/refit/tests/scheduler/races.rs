@@ -5,22 +5,22 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::site::{Site, node, pod, pod_path, pod_with};
-use crate::wire::{Wire, refusal};
+use crate::fixture::{Fixture, node, pod, pod_path, pod_with};
+use crate::proxy::{RecordingProxy, refusal};
 
 #[test]
 fn a_pod_that_changes_on_its_way_to_a_node_is_checked_again() {
-    let site = Site::start();
-    site.store(&node("only", 2));
-    let wire = Wire::to(&site);
-    let _scheduler = site.scheduler_at(wire.kubeconfig(), json!({}));
+    let fixture = Fixture::start();
+    fixture.store(&node("only", 2));
+    let proxy = RecordingProxy::to(&fixture);
+    let _scheduler = fixture.scheduler_at(proxy.kubeconfig(), json!({}));
     let interfere = |name: &'static str, act: fn(&refit_testkit::Api)| {
-        let api = site.clone();
-        wire.once(&format!("{name}/binding"), move |_| {
+        let api = fixture.clone();
+        proxy.once(&format!("{name}/binding"), move |_| {
             act(&api);
             None
         });
-        site.store(&pod(name, 1000));
+        fixture.store(&pod(name, 1000));
     };
 
     interfere("resized", |api| {
@@ -30,7 +30,7 @@ fn a_pod_that_changes_on_its_way_to_a_node_is_checked_again() {
             &json!({"spec": {"containers": [container]}}),
         );
     });
-    assert_eq!(site.await_verdict("resized", "Insufficient cpu")["observedGeneration"], 2);
+    assert_eq!(fixture.await_condition("resized", "Insufficient cpu")["observedGeneration"], 2);
 
     interfere("replaced", |api| {
         api.remove(&pod("replaced", 0));
@@ -45,83 +45,87 @@ fn a_pod_that_changes_on_its_way_to_a_node_is_checked_again() {
             ),
         )
     });
-    site.await_bound("annotated");
-    site.await_verdict("replaced", "Insufficient cpu");
+    fixture.await_bound("annotated");
+    fixture.await_condition("replaced", "Insufficient cpu");
 
     // None of the others has kept its room.
-    site.store(&pod("last", 1000));
-    site.await_bound("last");
-    assert_eq!(wire.count("annotated/binding"), 2);
+    fixture.store(&pod("last", 1000));
+    fixture.await_bound("last");
+    assert_eq!(proxy.count("annotated/binding"), 2);
 }
 
 #[test]
 fn room_is_given_back_when_a_bind_fails_and_kept_when_only_its_reply_is_lost() {
-    let site = Site::start();
-    site.store(&node("only", 2));
-    let wire = Wire::to(&site);
-    let scheduler = site.scheduler_at(
-        wire.kubeconfig(),
+    let fixture = Fixture::start();
+    fixture.store(&node("only", 2));
+    let proxy = RecordingProxy::to(&fixture);
+    let scheduler = fixture.scheduler_at(
+        proxy.kubeconfig(),
         json!({"podInitialBackoffSeconds": 3600, "podMaxBackoffSeconds": 3600}),
     );
 
     let (answer, hung) = mpsc::channel();
-    wire.once("refused/binding", move |_| hung.recv().ok());
-    site.store(&pod("refused", 2000));
+    proxy.once("refused/binding", move |_| hung.recv().ok());
+    fixture.store(&pod("refused", 2000));
     scheduler.await_metric(r#"scheduler_cache_size{type="assumed_pods"}"#, 1);
-    site.store(&pod("next", 1000));
-    site.await_verdict("next", "Insufficient cpu");
+    fixture.store(&pod("next", 1000));
+    fixture.await_condition("next", "Insufficient cpu");
     answer.send(refusal(403)).unwrap();
     // It is taken out of its backoff, as there is nothing else to do. One that met an error is not.
-    site.await_bound("next");
+    fixture.await_bound("next");
     assert_eq!(
-        site.await_verdict("refused", r#"running Bind plugin "DefaultBinder": not today"#)["reason"],
+        fixture.await_condition("refused", r#"running Bind plugin "DefaultBinder": not today"#)["reason"],
         "SchedulerError"
     );
     scheduler.await_metric(r#"scheduler_pending_pods{queue="backoff"}"#, 1);
 
-    let api = site.clone();
-    wire.once("unanswered/binding", move |request| {
+    let api = fixture.clone();
+    proxy.once("unanswered/binding", move |request| {
         api.create(&request.path, &serde_json::from_slice(&request.body).unwrap());
         Some(refusal(504))
     });
-    site.store_all(&[pod("unanswered", 1000)]);
-    site.await_event("unanswered", "Scheduled");
-    wire.once("late/status", |_| Some(refusal(403)));
-    site.store(&pod("late", 1000));
-    site.await_verdict("late", "Insufficient cpu");
-    assert_eq!(wire.count("refused/binding"), 1);
+    fixture.store_all(&[pod("unanswered", 1000)]);
+    fixture.await_event("unanswered", "Scheduled");
+    proxy.once("late/status", |_| Some(refusal(403)));
+    fixture.store(&pod("late", 1000));
+    fixture.await_condition("late", "Insufficient cpu");
+    assert_eq!(proxy.count("refused/binding"), 1);
     drop(scheduler);
 
     // No change in the cluster is needed for the next try.
-    site.remove(&pod("refused", 0));
-    site.store(&node("second", 1));
-    wire.once("late/binding", |_| Some(refusal(403)));
-    let _scheduler = site.scheduler_at(wire.kubeconfig(), json!({}));
-    assert_eq!(site.await_bound("late"), "second");
-    assert_eq!(wire.count("late/binding"), 2);
+    fixture.remove(&pod("refused", 0));
+    fixture.store(&node("second", 1));
+    proxy.once("late/binding", |_| Some(refusal(403)));
+    let _scheduler = fixture.scheduler_at(proxy.kubeconfig(), json!({}));
+    assert_eq!(fixture.await_bound("late"), "second");
+    assert_eq!(proxy.count("late/binding"), 2);
 }
 
 #[test]
 fn a_relist_drops_what_vanished_unseen() {
-    let site = Site::start();
+    let fixture = Fixture::start();
     let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "late"}, "provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"});
     let vanishing = [node("gone", 1), pod_with("hog", 2000, json!({"nodeName": "kept"})), class];
-    site.store_all(&vanishing);
-    site.store_all(&[node("kept", 2), pod("waiting", 2000), crate::volumes::claim("data", "late")]);
-    let scheduler = site.scheduler();
-    site.await_verdict("waiting", "0/2 nodes");
+    fixture.store_all(&vanishing);
+    fixture.store_all(&[
+        node("kept", 2),
+        pod("waiting", 2000),
+        crate::volumes::claim("data", "late"),
+    ]);
+    let scheduler = fixture.scheduler();
+    fixture.await_condition("waiting", "0/2 nodes");
 
-    scheduler.guest.signal("STOP");
+    scheduler.process.signal("STOP");
     // Twice: what was sent before the first restart would still reach it.
-    let mut first = site.cluster.restart_api_server(Duration::ZERO);
-    vanishing.iter().for_each(|object| site.remove(object));
+    let mut first = fixture.cluster.restart_api_server(Duration::ZERO);
+    vanishing.iter().for_each(|object| fixture.remove(object));
     first.end("KILL");
-    let _second = site.cluster.restart_api_server(Duration::ZERO);
-    scheduler.guest.signal("CONT");
+    let _second = fixture.cluster.restart_api_server(Duration::ZERO);
+    scheduler.process.signal("CONT");
 
-    assert_eq!(site.await_bound("waiting"), "kept");
+    assert_eq!(fixture.await_bound("waiting"), "kept");
     scheduler.await_metric(r#"scheduler_cache_size{type="nodes"}"#, 1);
-    site.store(&pod_with("user", 0, crate::volumes::mounting("data")));
-    site.await_verdict("user", "unbound immediate PersistentVolumeClaims");
-    assert_eq!(site.pod("user")["spec"]["nodeName"], Value::Null);
+    fixture.store(&pod_with("user", 0, crate::volumes::mounting("data")));
+    fixture.await_condition("user", "unbound immediate PersistentVolumeClaims");
+    assert_eq!(fixture.pod("user")["spec"]["nodeName"], Value::Null);
 }

@@ -3,8 +3,8 @@
 use refit_testkit::{Cluster, Version, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{HOSTNAME, PATIENCE, Site, node, pod_with, with};
-use crate::wire::{Wire, refusal};
+use crate::fixture::{Fixture, HOSTNAME, TIMEOUT, node, pod_with, with};
+use crate::proxy::{RecordingProxy, refusal};
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
@@ -34,74 +34,82 @@ fn volume(name: &str, class: &str, node: &str) -> Value {
 
 #[test]
 fn claims_are_bound_or_provisioned_before_their_pods() {
-    let site = Site::with_controllers(
+    let fixture = Fixture::with_controllers(
         Cluster::builder(Version::V1_34),
         "persistentvolume-binder-controller",
     );
-    site.store_all(&[
+    fixture.store_all(&[
         node("a", 4),
         node("b", 4),
         class("local", "kubernetes.io/no-provisioner"),
         class("made", "example.com/disk"),
     ]);
-    let wire = Wire::to(&site);
+    let proxy = RecordingProxy::to(&fixture);
     let hasty = json!({"schedulerName": "hasty", "pluginConfig": [{"name": "VolumeBinding", "args": {"bindTimeoutSeconds": 1}}]});
-    let _scheduler = site.scheduler_at(wire.kubeconfig(), json!({"profiles": [{}, hasty]}));
-    each_claim_gets_a_volume_of_its_own(&site, &wire);
-    a_provisioner_may_give_up_and_be_asked_again(&site);
+    let _scheduler = fixture.scheduler_at(proxy.kubeconfig(), json!({"profiles": [{}, hasty]}));
+    each_claim_gets_a_volume_of_its_own(&fixture, &proxy);
+    a_provisioner_may_give_up_and_be_asked_again(&fixture);
 
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "heir", "uid": "of-an-earlier-pod", "controller": true});
-    site.store(&with(
+    fixture.store(&with(
         claim("heir-scratch", "made"),
         json!({"metadata": {"ownerReferences": [owner]}}),
     ));
     let scratch = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim("", "made")["spec"]}}});
-    site.store(&pod_with("heir", 0, json!({"volumes": [scratch]})));
-    site.await_verdict("heir", "was not created for pod default/heir");
+    fixture.store(&pod_with("heir", 0, json!({"volumes": [scratch]})));
+    fixture.await_condition("heir", "was not created for pod default/heir");
 
-    site.store(&claim("never", "made"));
-    site.store(&pod_with("hasty", 0, with(mounting("never"), json!({"schedulerName": "hasty"}))));
-    site.await_verdict("hasty", "binding volumes: context deadline exceeded");
+    fixture.store(&claim("never", "made"));
+    fixture.store(&pod_with(
+        "hasty",
+        0,
+        with(mounting("never"), json!({"schedulerName": "hasty"})),
+    ));
+    fixture.await_condition("hasty", "binding volumes: context deadline exceeded");
 }
 
-fn each_claim_gets_a_volume_of_its_own(site: &Site, wire: &Wire) {
+fn each_claim_gets_a_volume_of_its_own(fixture: &Fixture, proxy: &RecordingProxy) {
     let names = ["one", "two", "three"];
-    site.store_all(&names.map(|name| pod_with(name, 0, mounting(name))));
-    site.await_verdict("one", r#"persistentvolumeclaim "one" not found"#);
-    site.store_all(&names.map(|name| claim(name, "local")));
-    site.await_verdict("one", "didn't find available persistent volumes to bind");
+    fixture.store_all(&names.map(|name| pod_with(name, 0, mounting(name))));
+    fixture.await_condition("one", r#"persistentvolumeclaim "one" not found"#);
+    fixture.store_all(&names.map(|name| claim(name, "local")));
+    fixture.await_condition("one", "didn't find available persistent volumes to bind");
 
-    wire.once("persistentvolumes/on-a", |_| Some(refusal(403)));
-    site.store_all(&[
+    proxy.once("persistentvolumes/on-a", |_| Some(refusal(403)));
+    fixture.store_all(&[
         volume("on-a", "local", "a"),
         volume("on-b", "local", "b"),
         volume("also-on-b", "local", "b"),
     ]);
     for name in names {
-        let node = site.await_bound(name);
-        let volume = site.fetch(&claim(name, "local"))["spec"]["volumeName"].take();
+        let node = fixture.await_bound(name);
+        let volume = fixture.fetch(&claim(name, "local"))["spec"]["volumeName"].take();
         assert!(
             volume.as_str().unwrap().ends_with(&format!("on-{node}")),
             "{name} is on {node} with {volume}"
         );
     }
-    assert_eq!(wire.count("persistentvolumes/on-a"), 2);
+    assert_eq!(proxy.count("persistentvolumes/on-a"), 2);
 }
 
-fn a_provisioner_may_give_up_and_be_asked_again(site: &Site) {
-    let data = site.store(&claim("data", "made"));
-    site.store_all(&["first", "sharer"].map(|name| pod_with(name, 0, mounting("data"))));
+fn a_provisioner_may_give_up_and_be_asked_again(fixture: &Fixture) {
+    let data = fixture.store(&claim("data", "made"));
+    fixture.store_all(&["first", "sharer"].map(|name| pod_with(name, 0, mounting("data"))));
     let selected = || {
-        eventually("a selected node", PATIENCE, || {
-            site.fetch(&data)["metadata"]["annotations"][SELECTED_NODE].as_str().map(str::to_owned)
+        eventually("a selected node", TIMEOUT, || {
+            fixture.fetch(&data)["metadata"]["annotations"][SELECTED_NODE]
+                .as_str()
+                .map(str::to_owned)
         })
     };
     selected();
-    site.amend(&data, &json!({"metadata": {"annotations": {SELECTED_NODE: null}}}));
-    eventually("the failure", PATIENCE, || {
-        let events =
-            [site.events("first", "FailedScheduling"), site.events("sharer", "FailedScheduling")]
-                .concat();
+    fixture.patch_object(&data, &json!({"metadata": {"annotations": {SELECTED_NODE: null}}}));
+    eventually("the failure", TIMEOUT, || {
+        let events = [
+            fixture.events("first", "FailedScheduling"),
+            fixture.events("sharer", "FailedScheduling"),
+        ]
+        .concat();
         events
             .iter()
             .any(|event| event["note"].to_string().contains("provisioning failed for PVC"))
@@ -109,10 +117,10 @@ fn a_provisioner_may_give_up_and_be_asked_again(site: &Site) {
     });
 
     let node = selected();
-    assert_eq!(site.pod("first")["spec"]["nodeName"], Value::Null);
+    assert_eq!(fixture.pod("first")["spec"]["nodeName"], Value::Null);
     let mut made = volume("made", "made", &node);
     made["spec"]["claimRef"] =
         json!({"namespace": "default", "name": "data", "uid": data["metadata"]["uid"]});
-    site.store(&made);
-    assert_eq!([site.await_bound("first"), site.await_bound("sharer")], [node.as_str(); 2]);
+    fixture.store(&made);
+    assert_eq!([fixture.await_bound("first"), fixture.await_bound("sharer")], [node.as_str(); 2]);
 }

@@ -10,13 +10,13 @@ use super::cluster_api::{self, Controller};
 use super::state::{Kind, Machine, Outcome, Phase, Pool, Shared, State};
 use super::{Provider, aks, aws, items, text};
 use crate::NodeSpec;
-use crate::node::Fleet;
+use crate::node::ElasticNodes;
 
 const TICK: Duration = Duration::from_millis(250);
 const OPERATION_DELAY: Duration = Duration::from_millis(750);
 
 /// Returns once the cloud is closing and its last node is gone.
-pub(super) fn run(shared: &Shared, fleet: &Fleet, controller: Option<&Controller>) {
+pub(super) fn run(shared: &Shared, elastic_nodes: &ElasticNodes, controller: Option<&Controller>) {
     thread::scope(|scope| {
         loop {
             let mut state = shared.lock();
@@ -34,11 +34,11 @@ pub(super) fn run(shared: &Shared, fleet: &Fleet, controller: Option<&Controller
                 if machine.phase == Phase::Ordered {
                     machine.phase = Phase::Starting;
                     let node = machine.node.clone();
-                    scope.spawn(move || start(shared, fleet, &node));
-                } else if machine.phase == Phase::Running && machine.is_doomed {
+                    scope.spawn(move || start(shared, elastic_nodes, &node));
+                } else if machine.phase == Phase::Running && machine.is_deleting {
                     machine.phase = Phase::Stopping;
                     let name = machine.node.name.clone();
-                    scope.spawn(move || stop(shared, fleet, &name));
+                    scope.spawn(move || stop(shared, elastic_nodes, &name));
                 }
             }
             drop(state);
@@ -59,15 +59,15 @@ fn resize_pools(state: &mut State) {
             pool.machines_made += 1;
         }
         while pool.live() > pool.desired {
-            let mut live: Vec<_> = pool.machines.iter_mut().filter(|it| !it.is_doomed).collect();
-            live.swap_remove(fastrand::usize(..live.len())).is_doomed = true;
+            let mut live: Vec<_> = pool.machines.iter_mut().filter(|it| !it.is_deleting).collect();
+            live.swap_remove(fastrand::usize(..live.len())).is_deleting = true;
         }
     }
 }
 
 fn emptiest_zone(pool: &Pool) -> Option<&str> {
     let live_in = |zone: &&String| {
-        pool.machines.iter().filter(|it| !it.is_doomed && it.zone.ends_with(*zone)).count()
+        pool.machines.iter().filter(|it| !it.is_deleting && it.zone.ends_with(*zone)).count()
     };
     pool.zones.iter().min_by_key(live_in).map(String::as_str)
 }
@@ -90,20 +90,20 @@ fn finish_operations(state: &mut State) {
     });
 }
 
-fn start(shared: &Shared, fleet: &Fleet, node: &NodeSpec) {
-    let outcome = node.clone().capped_by_machine().and_then(|node| fleet.start(&node));
+fn start(shared: &Shared, elastic_nodes: &ElasticNodes, node: &NodeSpec) {
+    let outcome = node.clone().capped_by_machine().and_then(|node| elastic_nodes.start(&node));
     let mut state = shared.lock();
     note_failure(&mut state, outcome);
     let machines = state.pools.values_mut().flat_map(|pool| &mut pool.machines);
     machines.filter(|it| it.node.name == node.name).for_each(|it| it.phase = Phase::Running);
 }
 
-fn stop(shared: &Shared, fleet: &Fleet, name: &str) {
-    let outcome = fleet.stop(name);
+fn stop(shared: &Shared, elastic_nodes: &ElasticNodes, name: &str) {
+    let outcome = elastic_nodes.stop(name);
     let mut state = shared.lock();
-    for pod in note_failure(&mut state, outcome).iter().flatten().filter(|pod| is_casualty(pod)) {
+    for pod in note_failure(&mut state, outcome).iter().flatten().filter(|pod| is_lost_pod(pod)) {
         let metadata = &pod["metadata"];
-        state.casualties.insert(format!(
+        state.lost_pods.insert(format!(
             "{}/{}",
             text(&metadata["namespace"]),
             text(&metadata["name"])
@@ -116,7 +116,7 @@ fn note_failure<T>(state: &mut State, outcome: Result<T>) -> Option<T> {
     outcome.map_err(|error| state.failures.push(format!("{error:#}"))).ok()
 }
 
-fn is_casualty(pod: &Value) -> bool {
+fn is_lost_pod(pod: &Value) -> bool {
     !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
         && items(&pod["metadata"]["ownerReferences"]).all(|owner| owner["kind"] != "DaemonSet")
 }

@@ -22,13 +22,13 @@ use serde_json::Value;
 
 pub(crate) use self::aws::env as aws_env;
 use self::cluster_api::Controller;
-pub use self::cluster_api::StillPool;
+pub use self::cluster_api::StaticPool;
 use self::server::Server;
 pub use self::spec::{Faults, PoolSpec, Provider};
 use self::state::{Shared, State};
 use crate::{Cluster, Interceptor, eventually};
 
-const PATIENCE: Duration = Duration::from_mins(6);
+const TIMEOUT: Duration = Duration::from_mins(6);
 
 /// One cluster as its cloud sees it. Several may share a Kubernetes cluster. Dropping it stops its
 /// nodes.
@@ -44,7 +44,7 @@ impl Cloud {
     /// Returns when the pools' nodes are Ready. The cluster must have been built with
     /// [`crate::ClusterBuilder::elastic`].
     pub fn start(cluster: &Cluster, provider: Provider, pools: &[PoolSpec]) -> Self {
-        let fleet = Arc::clone(cluster.fleet().expect("a cloud adds nodes"));
+        let elastic_nodes = Arc::clone(cluster.elastic_nodes().expect("a cloud adds nodes"));
         let name = format!("shop-{:08x}", fastrand::u32(..));
         let shared = Shared::new(State::new(provider, &name));
         let (mut controller, mut servers) = (None, Vec::new());
@@ -65,10 +65,10 @@ impl Cloud {
         }
         let engine = thread::spawn({
             let (shared, controller) = (shared.clone(), controller.clone());
-            move || engine::run(&shared, &fleet, controller.as_ref())
+            move || engine::run(&shared, &elastic_nodes, controller.as_ref())
         });
         let cloud = Self { provider, shared, controller, servers, engine: Some(engine) };
-        eventually("the cloud's first nodes", PATIENCE, || {
+        eventually("the cloud's first nodes", TIMEOUT, || {
             let state = cloud.state();
             let is_idle = state.pools.values().all(|pool| pool.operation.is_none());
             (is_idle && state.pools.len() == pools.len()).then_some(())
@@ -128,8 +128,8 @@ impl Cloud {
 
     /// `namespace/name` of the pods that were on a node when it was stopped, other than finished
     /// ones and DaemonSets'. Also any `MachineDeployment` that selects another's machines.
-    pub fn casualties(&self) -> Vec<String> {
-        self.state().casualties.iter().cloned().collect()
+    pub fn lost_pods(&self) -> Vec<String> {
+        self.state().lost_pods.iter().cloned().collect()
     }
 
     pub fn set_faults(&self, faults: Faults) {

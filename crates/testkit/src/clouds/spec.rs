@@ -68,11 +68,11 @@ impl PoolSpec {
 #[derive(Clone, Debug, Default)]
 pub struct Faults {
     /// Once each: a busy reply, a throttled one and, on AKS, a moved `ETag` and an expired token.
-    pub rough: bool,
+    pub transient: bool,
     /// A new pool gets only this many nodes, and goes on being created until the fault is lifted.
     pub delivers_at_most: Option<u32>,
     /// This pool takes orders, and gets no more nodes.
-    pub dry_pool: Option<String>,
+    pub exhausted_pool: Option<String>,
     /// AKS's `nextLink` and operation URLs point at a second loopback origin.
     pub foreign_links: bool,
 }

@@ -31,7 +31,7 @@ pub(super) struct State {
     pub(super) faults_served: BTreeSet<(&'static str, &'static str)>,
     pub(super) foreign_requests: usize,
     pub(super) creations: Vec<String>,
-    pub(super) casualties: BTreeSet<String>,
+    pub(super) lost_pods: BTreeSet<String>,
     /// The harness's own, such as a kubelet that did not start.
     pub(super) failures: Vec<String>,
     pub(super) is_closing: bool,
@@ -63,7 +63,7 @@ pub(super) struct Machine {
     pub(super) zone: String,
     pub(super) node: NodeSpec,
     pub(super) phase: Phase,
-    pub(super) is_doomed: bool,
+    pub(super) is_deleting: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -124,7 +124,7 @@ impl State {
             faults_served: BTreeSet::new(),
             foreign_requests: 0,
             creations: Vec::new(),
-            casualties: BTreeSet::new(),
+            lost_pods: BTreeSet::new(),
             failures: Vec::new(),
             is_closing: false,
         }
@@ -195,8 +195,8 @@ impl State {
     }
 
     /// True once for each fault and service, while the cloud is rough.
-    pub(super) fn strikes(&mut self, fault: &'static str, service: &'static str) -> bool {
-        self.faults.rough && self.faults_served.insert((fault, service))
+    pub(super) fn injects(&mut self, fault: &'static str, service: &'static str) -> bool {
+        self.faults.transient && self.faults_served.insert((fault, service))
     }
 
     /// The one item of the page that `token` asks for, and the next page's token. `None` if the
@@ -218,7 +218,7 @@ impl State {
 
 impl Pool {
     pub(super) fn live(&self) -> u32 {
-        self.machines.iter().map(|machine| u32::from(!machine.is_doomed)).sum()
+        self.machines.iter().map(|machine| u32::from(!machine.is_deleting)).sum()
     }
 
     pub(super) fn ready(&self) -> u32 {
@@ -226,7 +226,7 @@ impl Pool {
     }
 
     pub(super) fn deliverable(&self, faults: &Faults) -> u32 {
-        let dry = (faults.dry_pool.as_ref() == Some(&self.name)).then(|| self.live());
+        let dry = (faults.exhausted_pool.as_ref() == Some(&self.name)).then(|| self.live());
         let ration = faults.delivers_at_most.filter(|_| self.is_rationed).or(dry);
         self.desired.min(ration.unwrap_or(u32::MAX))
     }
@@ -235,10 +235,10 @@ impl Pool {
 impl Machine {
     pub(super) fn new(id: String, provider_id: String, zone: String, node: NodeSpec) -> Self {
         let node = node.provider_id(&provider_id).label("topology.kubernetes.io/zone", &zone);
-        Self { id, provider_id, zone, node, phase: Phase::Ordered, is_doomed: false }
+        Self { id, provider_id, zone, node, phase: Phase::Ordered, is_deleting: false }
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        self.phase == Phase::Running && !self.is_doomed
+        self.phase == Phase::Running && !self.is_deleting
     }
 }

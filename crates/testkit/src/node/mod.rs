@@ -5,7 +5,7 @@
 
 mod cgroups;
 mod config;
-mod fleet;
+mod elastic;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 pub(crate) use self::cgroups::Cgroups;
-pub(crate) use self::fleet::Fleet;
+pub(crate) use self::elastic::ElasticNodes;
 use crate::api::Api;
 use crate::command::{CommandExt, path_folders, script};
 use crate::component::Component;

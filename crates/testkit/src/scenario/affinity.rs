@@ -11,8 +11,8 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 impl Generator {
     /// Fields of the spec of a pod that has `labels`.
     pub(super) fn placement(&self, labels: &Value) -> Value {
-        let dice = &self.dice;
-        let node_selector = || dice.maybe(35, || json!({"disk": dice.pick(&DISKS)}));
+        let rng = &self.rng;
+        let node_selector = || rng.maybe(35, || json!({"disk": rng.pick(&DISKS)}));
         json!({
             "nodeSelector": self.when(Topic::NodeAffinity, node_selector),
             "affinity": {
@@ -25,62 +25,62 @@ impl Generator {
     }
 
     pub(super) fn preferred_node_terms(&self) -> Vec<Value> {
-        let dice = &self.dice;
-        dice.several(
+        let rng = &self.rng;
+        rng.several(
             1..=3,
-            |_| json!({"weight": dice.roll(1..=100), "preference": self.node_term()}),
+            |_| json!({"weight": rng.in_range(1..=100), "preference": self.node_term()}),
         )
     }
 
     fn node_affinity(&self) -> Value {
-        let dice = &self.dice;
-        let required_term = |_| match dice.roll(0..=24) {
+        let rng = &self.rng;
+        let required_term = |_| match rng.in_range(0..=24) {
             0 => json!({}),
             // The API server lets this through, and the scheduler cannot parse it.
             1 => json!({"matchExpressions": [requirement("generation", "Gt", &["old"])]}),
             _ => self.node_term(),
         };
         json!({
-            REQUIRED: dice.maybe(60, || json!({"nodeSelectorTerms": dice.several(1..=2, required_term)})),
-            PREFERRED: dice.maybe(60, || self.preferred_node_terms()),
+            REQUIRED: rng.maybe(60, || json!({"nodeSelectorTerms": rng.several(1..=2, required_term)})),
+            PREFERRED: rng.maybe(60, || self.preferred_node_terms()),
         })
     }
 
     fn node_term(&self) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let name = |_| {
-            let node = dice.maybe_pick(95, &self.nodes).unwrap_or_else(|| "gone".into());
-            requirement("metadata.name", dice.pick(&["In", "In", "In", "NotIn"]), &[&node])
+            let node = rng.maybe_pick(95, &self.nodes).unwrap_or_else(|| "gone".into());
+            requirement("metadata.name", rng.pick(&["In", "In", "In", "NotIn"]), &[&node])
         };
-        let fields = dice.maybe(25, || dice.several(1..=2, name));
+        let fields = rng.maybe(25, || rng.several(1..=2, name));
         let least = usize::from(fields.is_none());
         json!({
             "matchFields": fields,
-            "matchExpressions": dice.several(least..=least + 1, |_| self.node_requirement()),
+            "matchExpressions": rng.several(least..=least + 1, |_| self.node_requirement()),
         })
     }
 
     fn pod_affinity(&self) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let weighted =
-            |_| json!({"weight": dice.roll(1..=100), "podAffinityTerm": self.pod_term()});
+            |_| json!({"weight": rng.in_range(1..=100), "podAffinityTerm": self.pod_term()});
         json!({
-            REQUIRED: dice.maybe(40, || dice.several(1..=2, |_| self.pod_term())),
-            PREFERRED: dice.maybe(60, || dice.several(1..=2, weighted)),
+            REQUIRED: rng.maybe(40, || rng.several(1..=2, |_| self.pod_term())),
+            PREFERRED: rng.maybe(60, || rng.several(1..=2, weighted)),
         })
     }
 
     fn pod_term(&self) -> Value {
-        let dice = &self.dice;
-        let by_team = || json!({"matchLabels": {"team": dice.pick(&NAMESPACE_TEAMS).1}});
+        let rng = &self.rng;
+        let by_team = || json!({"matchLabels": {"team": rng.pick(&NAMESPACE_TEAMS).1}});
         let mut term = json!({
-            "topologyKey": dice.pick(&TOPOLOGY_KEYS),
-            "namespaces": dice.maybe(20, || dice.distinct(1..=2, &NAMESPACE_TEAMS.map(|(name, _)| name))),
-            "namespaceSelector": dice.maybe(25, || dice.maybe(70, by_team).unwrap_or_else(|| json!({}))),
+            "topologyKey": rng.pick(&TOPOLOGY_KEYS),
+            "namespaces": rng.maybe(20, || rng.distinct(1..=2, &NAMESPACE_TEAMS.map(|(name, _)| name))),
+            "namespaceSelector": rng.maybe(25, || rng.maybe(70, by_team).unwrap_or_else(|| json!({}))),
         });
-        if dice.chance(96) {
+        if rng.chance(96) {
             term["labelSelector"] = self.pod_selector();
-            if let Some(field) = dice.maybe_pick(30, &["matchLabelKeys", "mismatchLabelKeys"]) {
+            if let Some(field) = rng.maybe_pick(30, &["matchLabelKeys", "mismatchLabelKeys"]) {
                 term[field] = json!(["revision"]);
             }
         }
@@ -88,26 +88,26 @@ impl Generator {
     }
 
     fn spread_constraints(&self, labels: &Value) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         // A key may be used twice, but only once for each hardness.
         let kinds = TOPOLOGY_KEYS.map(|key| [(key, true), (key, false)]);
         let constraint = |(key, is_hard): (&str, bool)| {
-            let own_app = labels["app"].as_str().filter(|_| dice.chance(60));
+            let own_app = labels["app"].as_str().filter(|_| rng.chance(60));
             let selector = match own_app {
                 Some(app) => Some(json!({"matchLabels": {"app": app}})),
-                None => dice.maybe(93, || self.pod_selector()),
+                None => rng.maybe(93, || self.pod_selector()),
             };
             json!({
                 "topologyKey": key,
                 "whenUnsatisfiable": if is_hard { "DoNotSchedule" } else { "ScheduleAnyway" },
-                "maxSkew": dice.pick(&[1, 1, 1, 2, 3]),
-                "minDomains": dice.maybe_pick(35, &[2, 4, 12]).filter(|_| is_hard),
-                "nodeAffinityPolicy": dice.maybe_pick(50, &["Honor", "Ignore", "Ignore"]),
-                "nodeTaintsPolicy": dice.maybe_pick(50, &["Honor", "Honor", "Ignore"]),
-                "matchLabelKeys": (selector.is_some() && dice.chance(30)).then_some(["revision"]),
+                "maxSkew": rng.pick(&[1, 1, 1, 2, 3]),
+                "minDomains": rng.maybe_pick(35, &[2, 4, 12]).filter(|_| is_hard),
+                "nodeAffinityPolicy": rng.maybe_pick(50, &["Honor", "Ignore", "Ignore"]),
+                "nodeTaintsPolicy": rng.maybe_pick(50, &["Honor", "Honor", "Ignore"]),
+                "matchLabelKeys": (selector.is_some() && rng.chance(30)).then_some(["revision"]),
                 "labelSelector": selector,
             })
         };
-        dice.distinct(1..=3, kinds.as_flattened()).into_iter().map(constraint).collect()
+        rng.distinct(1..=3, kinds.as_flattened()).into_iter().map(constraint).collect()
     }
 }

@@ -31,11 +31,11 @@ impl Generator {
 
     /// Now and then a DaemonSet's pod for one node arrives instead, as during its rollout.
     pub(super) fn maybe_daemon(&self, arrival: Value) -> Value {
-        let dice = &self.add_on_dice;
-        if !dice.chance(3) {
+        let rng = &self.add_on_dice;
+        if !rng.chance(3) {
             return arrival;
         }
-        let mut pod = self.daemon_pod(dice.pick(&DAEMON_SETS), &dice.pick(&self.nodes));
+        let mut pod = self.daemon_pod(rng.pick(&DAEMON_SETS), &rng.pick(&self.nodes));
         pod["spec"]["schedulerName"] = arrival["spec"]["schedulerName"].clone();
         object(Kind::Pod, &self.fresh_name("arrival"), pod)
     }

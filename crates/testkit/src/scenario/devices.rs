@@ -37,7 +37,7 @@ impl Generator {
         if !self.covers(Topic::Devices) {
             return;
         }
-        let dice = &self.dice;
+        let rng = &self.rng;
         for driver in [GPU, LINK] {
             let selectors = [selector(&format!("device.driver == '{driver}'"))];
             self.add_device_object(
@@ -46,16 +46,16 @@ impl Generator {
                 json!({"spec": {"selectors": selectors}}),
             );
         }
-        for node in self.nodes.iter().filter(|_| dice.chance(80)) {
+        for node in self.nodes.iter().filter(|_| rng.chance(80)) {
             self.add_gpus(node, 2);
-            if dice.chance(15) {
+            if rng.chance(15) {
                 self.add_gpus(node, 1);
             }
-            if dice.chance(35) {
+            if rng.chance(35) {
                 self.add_allocated_claim(node);
             }
-            if self.scope.alpha && dice.chance(20) {
-                let devices = json!({"driver": GPU, "pool": node, "device": dice.maybe_pick(50, &["gpu-0", "gpu-1"])});
+            if self.scope.alpha && rng.chance(20) {
+                let devices = json!({"driver": GPU, "pool": node, "device": rng.maybe_pick(50, &["gpu-0", "gpu-1"])});
                 let spec = json!({"deviceSelector": devices, "taint": self.device_taint()});
                 let rule = json!({"apiVersion": "resource.k8s.io/v1alpha3", "spec": spec});
                 self.add(Kind::DeviceTaintRule, node, rule);
@@ -66,12 +66,12 @@ impl Generator {
 
     /// A pod's `resourceClaims`. Claims that are not allocated yet belong to one pod only.
     pub(super) fn device_claims(&self, namespace: &str) -> Vec<Value> {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let is_shared = |claim: &Value| {
             claim["metadata"]["namespace"] == namespace && claim["status"].is_object()
         };
-        dice.several(1..=dice.pick(&[1, 1, 2]), |index| {
-            let claim = match dice.roll(0..=29) {
+        rng.several(1..=rng.pick(&[1, 1, 2]), |index| {
+            let claim = match rng.in_range(0..=29) {
                 0 => Some("missing".into()),
                 1..=4 if index == 0 => self.existing(Kind::ResourceClaim, is_shared),
                 _ => None,
@@ -93,21 +93,21 @@ impl Generator {
     }
 
     fn add_gpus(&self, node: &str, generation: u8) {
-        let dice = &self.dice;
-        let is_partitioned = self.scope.alpha && dice.chance(50);
+        let rng = &self.rng;
+        let is_partitioned = self.scope.alpha && rng.chance(50);
         let slots = |count: usize| json!({"slots": {"value": count.to_string()}});
         let gpu = |index| {
             let attributes = json!({
-                "model": {"string": dice.pick(&MODELS)},
-                "firmware": {"version": dice.pick(&["1.2.3", "1.10.0", "2.0.0-rc.1"])},
-                "numa": dice.maybe(85, || json!({"int": dice.roll(0..=1)})),
-                "ecc": dice.maybe(60, || json!({"bool": dice.chance(60)})),
+                "model": {"string": rng.pick(&MODELS)},
+                "firmware": {"version": rng.pick(&["1.2.3", "1.10.0", "2.0.0-rc.1"])},
+                "numa": rng.maybe(85, || json!({"int": rng.in_range(0..=1)})),
+                "ecc": rng.maybe(60, || json!({"bool": rng.chance(60)})),
             });
             let details = json!({
                 "attributes": attributes,
-                "capacity": {"memory": {"value": dice.pick(&["16Gi", "40Gi", "80G"])}},
-                "consumesCounters": is_partitioned.then(|| json!([{"counterSet": "board", "counters": slots(dice.roll(1..=4))}])),
-                "taints": (self.scope.alpha && dice.chance(25)).then(|| [self.device_taint()]),
+                "capacity": {"memory": {"value": rng.pick(&["16Gi", "40Gi", "80G"])}},
+                "consumesCounters": is_partitioned.then(|| json!([{"counterSet": "board", "counters": slots(rng.in_range(1..=4))}])),
+                "taints": (self.scope.alpha && rng.chance(25)).then(|| [self.device_taint()]),
             });
             self.device(&format!("gpu-{index}"), details)
         };
@@ -116,7 +116,7 @@ impl Generator {
             "nodeName": node,
             "pool": {"name": node, "generation": generation, "resourceSliceCount": 1},
             "sharedCounters": is_partitioned.then(|| json!([{"name": "board", "counters": slots(4)}])),
-            "devices": dice.several(1..=5, gpu),
+            "devices": rng.several(1..=5, gpu),
         });
         self.add_device_object(
             Kind::ResourceSlice,
@@ -126,15 +126,15 @@ impl Generator {
     }
 
     fn add_links(&self) {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let reach = || {
-            if dice.chance(25) {
+            if rng.chance(25) {
                 json!({"allNodes": true})
             } else {
                 json!({"nodeSelector": self.reach()})
             }
         };
-        let is_per_device = self.scope.alpha && dice.chance(50);
+        let is_per_device = self.scope.alpha && rng.chance(50);
         let mut spec =
             if is_per_device { json!({"perDeviceNodeSelection": true}) } else { reach() };
         let link = |index| {
@@ -143,7 +143,7 @@ impl Generator {
         let pool = json!({"name": "fabric", "generation": 1, "resourceSliceCount": 1});
         merge(
             &mut spec,
-            json!({"driver": LINK, "pool": pool, "devices": dice.several(2..=5, link)}),
+            json!({"driver": LINK, "pool": pool, "devices": rng.several(2..=5, link)}),
         );
         self.add_device_object(Kind::ResourceSlice, "links", json!({"spec": spec}));
     }
@@ -155,7 +155,7 @@ impl Generator {
     }
 
     fn device_taint(&self) -> Value {
-        json!({"key": self.dice.pick(&TAINT_KEYS), "value": "very", "effect": self.dice.pick(&TAINT_EFFECTS)})
+        json!({"key": self.rng.pick(&TAINT_KEYS), "value": "very", "effect": self.rng.pick(&TAINT_EFFECTS)})
     }
 
     /// Another pod reserves it, or kube-scheduler would free it for a pod that cannot reach it.
@@ -173,11 +173,11 @@ impl Generator {
     }
 
     fn pending_claim(&self, namespace: &str) -> String {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let name = self.fresh_name("wanted");
-        let requests = dice.several(1..=dice.pick(&[1, 2]), |index| {
+        let requests = rng.several(1..=rng.pick(&[1, 2]), |index| {
             let name = format!("request-{index}");
-            if dice.chance(70) {
+            if rng.chance(70) {
                 return self.exact_request(&name, self.device_demand());
             }
             let choice = |index| {
@@ -185,11 +185,11 @@ impl Generator {
                 choice["name"] = json!(format!("choice-{index}"));
                 choice
             };
-            json!({"name": name, "firstAvailable": dice.several(2..=3, choice)})
+            json!({"name": name, "firstAvailable": rng.several(2..=3, choice)})
         });
-        let constraints = dice.maybe(35, || {
-            let attribute = format!("{GPU}/{}", dice.pick(&["numa", "model", "firmware"]));
-            json!([{"matchAttribute": attribute, "requests": dice.chance(30).then_some(["request-0"])}])
+        let constraints = rng.maybe(35, || {
+            let attribute = format!("{GPU}/{}", rng.pick(&["numa", "model", "firmware"]));
+            json!([{"matchAttribute": attribute, "requests": rng.chance(30).then_some(["request-0"])}])
         });
         let devices = json!({"requests": requests, "constraints": constraints});
         let claim = json!({"metadata": {"namespace": namespace}, "spec": {"devices": devices}});
@@ -204,27 +204,27 @@ impl Generator {
     }
 
     fn device_demand(&self) -> Value {
-        let dice = &self.dice;
-        let class = match dice.roll(0..=49) {
+        let rng = &self.rng;
+        let class = match rng.in_range(0..=49) {
             0 => "missing.example.com",
             1..=8 => LINK,
             _ => GPU,
         };
-        let takes_all = dice.chance(15);
+        let takes_all = rng.chance(15);
         let toleration = || {
-            let (key, effect) = (dice.pick(&TAINT_KEYS), dice.maybe_pick(30, &TAINT_EFFECTS));
-            dice.pick(&[
+            let (key, effect) = (rng.pick(&TAINT_KEYS), rng.maybe_pick(30, &TAINT_EFFECTS));
+            rng.pick(&[
                 json!({"operator": "Exists", "effect": effect}),
                 json!({"key": key, "operator": "Exists", "effect": effect}),
-                json!({"key": key, "operator": "Equal", "value": dice.pick(&["very", "slightly"])}),
+                json!({"key": key, "operator": "Equal", "value": rng.pick(&["very", "slightly"])}),
             ])
         };
         json!({
             "deviceClassName": class,
             "allocationMode": if takes_all { "All" } else { "ExactCount" },
-            "count": (!takes_all).then(|| dice.pick(&[1, 1, 1, 2, 2, 3])),
-            "selectors": (class == GPU && dice.chance(50)).then(|| [selector(dice.maybe_pick(97, &GPU_SELECTORS).unwrap_or(FAULTY_SELECTOR))]),
-            "tolerations": (self.scope.alpha && dice.chance(45)).then(|| [toleration()]),
+            "count": (!takes_all).then(|| rng.pick(&[1, 1, 1, 2, 2, 3])),
+            "selectors": (class == GPU && rng.chance(50)).then(|| [selector(rng.maybe_pick(97, &GPU_SELECTORS).unwrap_or(FAULTY_SELECTOR))]),
+            "tolerations": (self.scope.alpha && rng.chance(45)).then(|| [toleration()]),
         })
     }
 }

@@ -17,57 +17,53 @@ pub(super) const NAMESPACE_TEAMS: [(&str, &str); 3] =
 impl Generator {
     /// Mostly the same one, because most rules look at one namespace only.
     pub(super) fn namespace(&self) -> &'static str {
-        self.dice.maybe_pick(35, &NAMESPACE_TEAMS).unwrap_or(NAMESPACE_TEAMS[0]).0
+        self.rng.maybe_pick(35, &NAMESPACE_TEAMS).unwrap_or(NAMESPACE_TEAMS[0]).0
     }
 
     pub(super) fn pod_labels(&self) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         json!({
-            "app": dice.maybe_pick(92, &APPS),
-            "tier": dice.maybe_pick(60, &TIERS),
-            "revision": dice.maybe_pick(75, &["1", "2"]),
+            "app": rng.maybe_pick(92, &APPS),
+            "tier": rng.maybe_pick(60, &TIERS),
+            "revision": rng.maybe_pick(75, &["1", "2"]),
         })
     }
 
     /// It never names `revision`, which is left to `matchLabelKeys`.
     pub(super) fn pod_selector(&self) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let expression = |requirement: Value| json!({"matchExpressions": [requirement]});
-        match dice.roll(0..=11) {
+        match rng.in_range(0..=11) {
             0 => json!({}),
-            1 => expression(requirement("app", "In", &dice.distinct(1..=2, &APPS))),
-            2 => expression(requirement("app", "NotIn", &dice.distinct(1..=2, &APPS))),
-            3 => expression(requirement("tier", dice.pick(&["Exists", "DoesNotExist"]), &[])),
-            4 => json!({"matchLabels": {"app": dice.pick(&APPS), "tier": dice.pick(&TIERS)}}),
-            5 => json!({"matchLabels": {"tier": dice.pick(&TIERS)}}),
-            _ => json!({"matchLabels": {"app": dice.pick(&APPS)}}),
+            1 => expression(requirement("app", "In", &rng.distinct(1..=2, &APPS))),
+            2 => expression(requirement("app", "NotIn", &rng.distinct(1..=2, &APPS))),
+            3 => expression(requirement("tier", rng.pick(&["Exists", "DoesNotExist"]), &[])),
+            4 => json!({"matchLabels": {"app": rng.pick(&APPS), "tier": rng.pick(&TIERS)}}),
+            5 => json!({"matchLabels": {"tier": rng.pick(&TIERS)}}),
+            _ => json!({"matchLabels": {"app": rng.pick(&APPS)}}),
         }
     }
 
     pub(super) fn node_requirement(&self) -> Value {
-        let dice = &self.dice;
-        match dice.roll(0..=5) {
-            0 => requirement("disk", dice.pick(&["In", "NotIn"]), &[dice.pick(&DISKS)]),
-            1 => requirement(
-                dice.pick(&["disk", "rack"]),
-                dice.pick(&["Exists", "DoesNotExist"]),
-                &[],
-            ),
-            2 => {
-                requirement("generation", dice.pick(&["Gt", "Lt"]), &[dice.pick(&["2", "5", "10"])])
+        let rng = &self.rng;
+        match rng.in_range(0..=5) {
+            0 => requirement("disk", rng.pick(&["In", "NotIn"]), &[rng.pick(&DISKS)]),
+            1 => {
+                requirement(rng.pick(&["disk", "rack"]), rng.pick(&["Exists", "DoesNotExist"]), &[])
             }
-            3 => requirement(ZONE, "NotIn", &[dice.pick(&ZONES)]),
-            _ => requirement(ZONE, "In", &dice.distinct(1..=2, &ZONES)),
+            2 => requirement("generation", rng.pick(&["Gt", "Lt"]), &[rng.pick(&["2", "5", "10"])]),
+            3 => requirement(ZONE, "NotIn", &[rng.pick(&ZONES)]),
+            _ => requirement(ZONE, "In", &rng.distinct(1..=2, &ZONES)),
         }
     }
 
     /// A node selector for one host or for some zones, as a volume would have.
     pub(super) fn reach(&self) -> Value {
-        let dice = &self.dice;
-        let requirement = if dice.chance(40) {
-            requirement(HOSTNAME, "In", &[&dice.pick(&self.nodes)])
+        let rng = &self.rng;
+        let requirement = if rng.chance(40) {
+            requirement(HOSTNAME, "In", &[&rng.pick(&self.nodes)])
         } else {
-            requirement(ZONE, "In", &dice.distinct(1..=2, &ZONES))
+            requirement(ZONE, "In", &rng.distinct(1..=2, &ZONES))
         };
         json!({"nodeSelectorTerms": [{"matchExpressions": [requirement]}]})
     }

@@ -7,13 +7,13 @@
 mod affinity;
 mod daemons;
 mod devices;
-mod dice;
 mod labels;
 mod nodes;
 mod owners;
 mod pods;
 mod profiles;
 mod resources;
+mod rng;
 mod volumes;
 
 use std::cell::{Cell, RefCell};
@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 use refit_model::Kind;
 use serde_json::{Value, json};
 
-use self::dice::Dice;
+use self::rng::Rng;
 use crate::merge::merge;
 use crate::tools::Version;
 
@@ -127,9 +127,9 @@ impl Scenario {
 /// Each module adds the methods for its own topic.
 struct Generator {
     scope: Scope,
-    dice: Dice,
+    rng: Rng,
     /// For DaemonSets and sidecars, so that a change to those leaves the rest of each scenario as it is.
-    add_on_dice: Dice,
+    add_on_dice: Rng,
     /// The percentage of pods that use each topic. Topics that are left out are absent.
     emphasis: BTreeMap<Topic, usize>,
     nodes: Vec<String>,
@@ -139,16 +139,15 @@ struct Generator {
 
 impl Generator {
     fn new(scope: Scope, seed: u64) -> Self {
-        let dice = Dice::new(seed);
+        let rng = Rng::new(seed);
         let topics = Topic::ALL.iter().filter(|&&topic| scope.allows(topic));
-        let emphasis = topics
-            .filter_map(|&topic| Some((topic, dice.maybe_pick(60, &[10, 25, 50])?)))
-            .collect();
-        let nodes = dice.several(4..=14, |index| format!("node-{index}"));
+        let emphasis =
+            topics.filter_map(|&topic| Some((topic, rng.maybe_pick(60, &[10, 25, 50])?))).collect();
+        let nodes = rng.several(4..=14, |index| format!("node-{index}"));
         Self {
             scope,
-            dice,
-            add_on_dice: Dice::new(!seed),
+            rng,
+            add_on_dice: Rng::new(!seed),
             emphasis,
             nodes,
             objects: RefCell::default(),
@@ -162,7 +161,7 @@ impl Generator {
 
     /// Makes something as often as the scenario's emphasis on `topic` says.
     fn when<T>(&self, topic: Topic, make: impl FnOnce() -> T) -> Option<T> {
-        self.dice.maybe(*self.emphasis.get(&topic)?, make)
+        self.rng.maybe(*self.emphasis.get(&topic)?, make)
     }
 
     fn next_serial(&self) -> usize {
@@ -184,7 +183,7 @@ impl Generator {
             objects.iter().filter(|object| Kind::of(object) == Some(kind) && wanted(object));
         let names: Vec<_> =
             found.filter_map(|object| object["metadata"]["name"].as_str()).collect();
-        (!names.is_empty()).then(|| self.dice.pick(&names).to_owned())
+        (!names.is_empty()).then(|| self.rng.pick(&names).to_owned())
     }
 }
 

@@ -26,57 +26,57 @@ impl Generator {
     }
 
     fn node(&self, name: &str) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         // Nothing makes the hostname label unique, or even present.
-        let hostname = dice.maybe_pick(4, &self.nodes).unwrap_or_else(|| name.to_owned());
+        let hostname = rng.maybe_pick(4, &self.nodes).unwrap_or_else(|| name.to_owned());
         let labels = json!({
-            HOSTNAME: dice.chance(97).then_some(hostname),
-            ZONE: dice.maybe_pick(90, &ZONES),
-            "rack": dice.maybe_pick(75, &["a", "b", "c", "d"]),
-            "disk": dice.maybe_pick(80, &DISKS),
-            "generation": dice.maybe_pick(80, &["1", "3", "5", "12", "new"]),
+            HOSTNAME: rng.chance(97).then_some(hostname),
+            ZONE: rng.maybe_pick(90, &ZONES),
+            "rack": rng.maybe_pick(75, &["a", "b", "c", "d"]),
+            "disk": rng.maybe_pick(80, &DISKS),
+            "generation": rng.maybe_pick(80, &["1", "3", "5", "12", "new"]),
         });
         let size = json!({
-            "cpu": dice.pick(&["2", "3920m", "6", "8", "16"]),
-            "memory": dice.pick(&["4Gi", "7500M", "12Gi", "16283412Ki", "32Gi"]),
-            "pods": dice.pick(&["4", "6", "110", "110", "110"]),
-            "ephemeral-storage": dice.maybe_pick(85, &["10Gi", "50G"]),
-            HUGE_PAGES: dice.maybe_pick(60, &["0", "256Mi", "1Gi"]),
-            WIDGET: dice.maybe_pick(60, &["1", "2", "8"]),
+            "cpu": rng.pick(&["2", "3920m", "6", "8", "16"]),
+            "memory": rng.pick(&["4Gi", "7500M", "12Gi", "16283412Ki", "32Gi"]),
+            "pods": rng.pick(&["4", "6", "110", "110", "110"]),
+            "ephemeral-storage": rng.maybe_pick(85, &["10Gi", "50G"]),
+            HUGE_PAGES: rng.maybe_pick(60, &["0", "256Mi", "1Gi"]),
+            WIDGET: rng.maybe_pick(60, &["1", "2", "8"]),
         });
         let taints = self.when(Topic::Taints, || {
-            let taint = |key| json!({"key": key, "value": dice.pick(&TAINT_VALUES), "effect": dice.pick(&EFFECTS)});
-            dice.distinct(1..=3, &TAINT_KEYS).into_iter().map(taint).collect::<Value>()
+            let taint = |key| json!({"key": key, "value": rng.pick(&TAINT_VALUES), "effect": rng.pick(&EFFECTS)});
+            rng.distinct(1..=3, &TAINT_KEYS).into_iter().map(taint).collect::<Value>()
         });
         let images = self.covers(Topic::Images).then(|| {
             let image = |(name, bytes)| json!({"names": [name], "sizeBytes": bytes});
-            dice.distinct(0..=3, &IMAGE_BYTES).into_iter().map(image).collect::<Value>()
+            rng.distinct(0..=3, &IMAGE_BYTES).into_iter().map(image).collect::<Value>()
         });
         json!({
             "metadata": {"labels": labels},
-            "spec": {"taints": taints, "unschedulable": self.when(Topic::Taints, || dice.chance(30))},
+            "spec": {"taints": taints, "unschedulable": self.when(Topic::Taints, || rng.chance(30))},
             "status": {"capacity": size, "allocatable": size, "images": images},
         })
     }
 
     pub(super) fn tolerations(&self) -> Option<Vec<Value>> {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let toleration = |_| {
-            let (key, effect) = (dice.pick(&TAINT_KEYS), dice.maybe_pick(40, &EFFECTS));
-            match dice.roll(0..=7) {
+            let (key, effect) = (rng.pick(&TAINT_KEYS), rng.maybe_pick(40, &EFFECTS));
+            match rng.in_range(0..=7) {
                 0 => json!({"operator": "Exists", "effect": effect}),
                 1 => {
                     json!({"key": "node.kubernetes.io/unschedulable", "operator": "Exists", "effect": effect})
                 }
                 2..=4 => json!({"key": key, "operator": "Exists", "effect": effect}),
-                _ => json!({"key": key, "value": dice.pick(&TAINT_VALUES), "effect": effect}),
+                _ => json!({"key": key, "value": rng.pick(&TAINT_VALUES), "effect": effect}),
             }
         };
-        self.covers(Topic::Taints).then(|| dice.several(0..=3, toleration))
+        self.covers(Topic::Taints).then(|| rng.several(0..=3, toleration))
     }
 
     pub(super) fn image(&self) -> &'static str {
-        let name = self.dice.pick(&IMAGE_BYTES).0;
-        if self.dice.chance(50) { name.trim_end_matches(":latest") } else { name }
+        let name = self.rng.pick(&IMAGE_BYTES).0;
+        if self.rng.chance(50) { name.trim_end_matches(":latest") } else { name }
     }
 }

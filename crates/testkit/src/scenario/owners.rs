@@ -14,7 +14,7 @@ impl Generator {
         if !self.covers(Topic::Owners) {
             return;
         }
-        let dice = &self.dice;
+        let rng = &self.rng;
         for (app, kind) in APPS.into_iter().zip(CONTROLLERS) {
             let labels = json!({"app": app});
             let selector = if kind == Kind::ReplicationController {
@@ -32,9 +32,9 @@ impl Generator {
                 json!({"metadata": {"namespace": NAMESPACE_TEAMS[0].0}, "spec": spec}),
             );
         }
-        for _ in 0..dice.roll(0..=3) {
+        for _ in 0..rng.in_range(0..=3) {
             let selector =
-                json!({"app": dice.maybe_pick(60, &APPS), "tier": dice.maybe_pick(50, &TIERS)});
+                json!({"app": rng.maybe_pick(60, &APPS), "tier": rng.maybe_pick(50, &TIERS)});
             let spec = json!({"clusterIP": "None", "selector": selector});
             let service = json!({"metadata": {"namespace": self.namespace()}, "spec": spec});
             self.add(Kind::Service, &self.fresh_name("service"), service);
@@ -44,22 +44,22 @@ impl Generator {
     pub(super) fn owner_references(&self, labels: &Value) -> Option<Value> {
         let (app, kind) =
             APPS.into_iter().zip(CONTROLLERS).find(|(app, _)| labels["app"] == *app)?;
-        (self.covers(Topic::Owners) && self.dice.chance(70)).then(|| {
+        (self.covers(Topic::Owners) && self.rng.chance(70)).then(|| {
             json!([{
                 "apiVersion": kind.api_version(),
                 "kind": kind.name(),
                 "name": app,
                 "uid": app,
-                "controller": self.dice.chance(90),
+                "controller": self.rng.chance(90),
             }])
         })
     }
 
     pub(super) fn add_budget(&self) {
-        let dice = &self.dice;
-        let disrupted = self.existing(Kind::Pod, |_| true).filter(|_| dice.chance(40));
+        let rng = &self.rng;
+        let disrupted = self.existing(Kind::Pod, |_| true).filter(|_| rng.chance(40));
         let status = json!({
-            "disruptionsAllowed": dice.pick(&[0, 0, 1, 2]),
+            "disruptionsAllowed": rng.pick(&[0, 0, 1, 2]),
             "disruptedPods": disrupted.map(|pod| json!({pod: "2025-01-01T00:00:00Z"})),
         });
         let spec = json!({"maxUnavailable": 1, "selector": self.pod_selector()});

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use refit_model::Kind;
 use serde_json::{Value, json};
 
-use super::dice::Dice;
+use super::rng::Rng;
 use super::{Generator, Topic, object};
 use crate::merge::merge;
 
@@ -13,35 +13,35 @@ const PRIORITIES: [i32; 5] = [-5, 0, 10, 100, 1000];
 
 impl Generator {
     pub(super) fn add_residents(&self) {
-        let dice = &self.dice;
-        let most = dice.pick(&[2, 4, 6]);
+        let rng = &self.rng;
+        let most = rng.pick(&[2, 4, 6]);
         for node in &self.nodes {
             // A kubelet admits no two pods with one port, and kube-scheduler would count them as one.
             let mut ports = BTreeSet::new();
-            for pod in dice.several(most / 2 - 1..=most, |_| self.resident(node)) {
+            for pod in rng.several(most / 2 - 1..=most, |_| self.resident(node)) {
                 if port_numbers(&pod).all(|port| ports.insert(port)) {
                     self.add(Kind::Pod, &self.fresh_name("resident"), pod);
                 }
             }
         }
         if self.covers(Topic::Preemption) {
-            for _ in 0..dice.roll(0..=3) {
+            for _ in 0..rng.in_range(0..=3) {
                 self.add(Kind::Pod, &self.fresh_name("nominee"), self.nominee());
             }
-            for _ in 0..dice.roll(1..=4) {
+            for _ in 0..rng.in_range(1..=4) {
                 self.add_budget();
             }
         }
     }
 
     pub(super) fn arrival(&self) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let namespace = self.namespace();
         let mut pod = self.pod(namespace);
         let gates = || {
-            dice.maybe(10, || dice.several(1..=2, |index| json!({"name": format!("gate-{index}")})))
+            rng.maybe(10, || rng.several(1..=2, |index| json!({"name": format!("gate-{index}")})))
         };
-        let nomination = || dice.maybe(30, || json!({"nominatedNodeName": dice.pick(&self.nodes)}));
+        let nomination = || rng.maybe(30, || json!({"nominatedNodeName": rng.pick(&self.nodes)}));
         let gates = self.when(Topic::SchedulingGates, gates).flatten();
         // Of a gate and a missing claim, kube-scheduler 1.34 would report either.
         let claims =
@@ -49,7 +49,7 @@ impl Generator {
         let spec = json!({
             "schedulerName": self.profile_name(),
             "schedulingGates": gates,
-            "preemptionPolicy": self.when(Topic::Preemption, || dice.chance(15).then_some("Never")),
+            "preemptionPolicy": self.when(Topic::Preemption, || rng.chance(15).then_some("Never")),
             "volumes": self.when(Topic::Volumes, || self.arriving_volumes(namespace)),
             "resourceClaims": claims,
         });
@@ -59,21 +59,21 @@ impl Generator {
 
     /// It is put on its node whether or not it fits, as pods are that bypass the scheduler.
     fn resident(&self, node: &str) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let namespace = self.namespace();
         let mut pod = self.pod(namespace);
         pod["spec"]["nodeName"] = json!(node);
         pod["spec"]["volumes"] =
             json!(self.when(Topic::Volumes, || self.resident_volumes(namespace)));
-        if dice.chance(20) {
+        if rng.chance(20) {
             pod["status"] = self.resize_status(&pod["spec"]);
         }
         pod["status"]["phase"] =
-            json!(dice.maybe_pick(4, &["Succeeded", "Failed"]).unwrap_or("Running"));
-        pod["status"]["startTime"] = json!(self.start_time(dice));
-        if pod["status"]["phase"] == "Running" && dice.chance(12) {
+            json!(rng.maybe_pick(4, &["Succeeded", "Failed"]).unwrap_or("Running"));
+        pod["status"]["startTime"] = json!(self.start_time(rng));
+        if pod["status"]["phase"] == "Running" && rng.chance(12) {
             pod["metadata"]["deletionTimestamp"] = json!("2025-01-02T00:00:00Z");
-            if dice.chance(60) {
+            if rng.chance(60) {
                 pod["status"]["conditions"] = json!([{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]);
             }
         }
@@ -81,8 +81,8 @@ impl Generator {
     }
 
     /// No two pods start together, so that the choice of victims is never left to chance.
-    pub(super) fn start_time(&self, dice: &Dice) -> String {
-        let (hour, serial) = (dice.roll(0..=23), self.next_serial());
+    pub(super) fn start_time(&self, rng: &Rng) -> String {
+        let (hour, serial) = (rng.in_range(0..=23), self.next_serial());
         format!("2025-01-01T{hour:02}:{:02}:{:02}Z", serial / 60, serial % 60)
     }
 
@@ -98,7 +98,7 @@ impl Generator {
             json!(self.when(Topic::Volumes, || self.resident_volumes(namespace)));
         pod["spec"]["nodeSelector"] = json!({"disk": "tape"});
         pod["spec"]["preemptionPolicy"] = json!("Never");
-        pod["status"] = json!({"nominatedNodeName": self.dice.pick(&self.nodes)});
+        pod["status"] = json!({"nominatedNodeName": self.rng.pick(&self.nodes)});
         pod
     }
 
@@ -109,7 +109,7 @@ impl Generator {
         merge(&mut spec, self.placement(&labels));
         spec["tolerations"] = json!(self.tolerations());
         spec["priority"] =
-            json!(self.covers(Topic::Preemption).then(|| self.dice.pick(&PRIORITIES)));
+            json!(self.covers(Topic::Preemption).then(|| self.rng.pick(&PRIORITIES)));
         let owners = self.owner_references(&labels);
         json!({"metadata": {"namespace": namespace, "labels": labels, "ownerReferences": owners}, "spec": spec})
     }

@@ -25,8 +25,8 @@ const SCORERS: [&str; 7] = [
 
 impl Generator {
     pub(super) fn profile_name(&self) -> &'static str {
-        let is_custom = self.covers(Topic::Profiles) && self.dice.chance(70);
-        if is_custom { self.dice.pick(&STRATEGIES).0 } else { STOCK }
+        let is_custom = self.covers(Topic::Profiles) && self.rng.chance(70);
+        if is_custom { self.rng.pick(&STRATEGIES).0 } else { STOCK }
     }
 
     pub(super) fn config(&self) -> Value {
@@ -43,21 +43,21 @@ impl Generator {
     }
 
     fn profile(&self, name: &str, strategy: &str) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let plugin = |name: &str, args: Value| json!({"name": name, "args": args});
         let plugin_config = [
             Some(plugin("NodeResourcesFit", self.fit_args(strategy))),
-            dice.maybe(40, || plugin("NodeResourcesBalancedAllocation", self.balance_args())),
-            dice.maybe(25, || plugin("NodeAffinity", self.node_affinity_args())),
-            dice.maybe(40, || plugin("InterPodAffinity", self.pod_affinity_args())),
-            dice.maybe(30, || plugin("PodTopologySpread", self.spread_args())),
-            (self.scope.alpha && dice.chance(70))
+            rng.maybe(40, || plugin("NodeResourcesBalancedAllocation", self.balance_args())),
+            rng.maybe(25, || plugin("NodeAffinity", self.node_affinity_args())),
+            rng.maybe(40, || plugin("InterPodAffinity", self.pod_affinity_args())),
+            rng.maybe(30, || plugin("PodTopologySpread", self.spread_args())),
+            (self.scope.alpha && rng.chance(70))
                 .then(|| plugin("VolumeBinding", json!({"shape": self.shape()}))),
         ];
-        let plugins = dice.maybe(40, || {
-            let scorers = dice.distinct(2..=2, &SCORERS);
+        let plugins = rng.maybe(40, || {
+            let scorers = rng.distinct(2..=2, &SCORERS);
             let score = json!({
-                "enabled": [{"name": scorers[0], "weight": dice.roll(1..=9)}],
+                "enabled": [{"name": scorers[0], "weight": rng.in_range(1..=9)}],
                 "disabled": [{"name": scorers[1]}],
             });
             json!({"score": score})
@@ -66,15 +66,15 @@ impl Generator {
     }
 
     fn fit_args(&self, strategy: &str) -> Value {
-        let dice = &self.dice;
-        let weighted = |name| json!({"name": name, "weight": dice.roll(1..=5)});
+        let rng = &self.rng;
+        let weighted = |name| json!({"name": name, "weight": rng.in_range(1..=5)});
         let resources = self.scored_resources().into_iter().map(weighted).collect::<Value>();
         let ratio =
             (strategy == "RequestedToCapacityRatio").then(|| json!({"shape": self.shape()}));
         json!({
             "scoringStrategy": {"type": strategy, "resources": resources, "requestedToCapacityRatio": ratio},
-            "ignoredResources": dice.chance(10).then_some([WIDGET]),
-            "ignoredResourceGroups": dice.chance(10).then_some(["example.com"]),
+            "ignoredResources": rng.chance(10).then_some([WIDGET]),
+            "ignoredResourceGroups": rng.chance(10).then_some(["example.com"]),
         })
     }
 
@@ -85,8 +85,8 @@ impl Generator {
     }
 
     fn scored_resources(&self) -> Vec<&'static str> {
-        let mut names = self.dice.distinct(1..=2, &["cpu", "memory"]);
-        names.extend(self.dice.distinct(0..=3, &["ephemeral-storage", HUGE_PAGES, WIDGET]));
+        let mut names = self.rng.distinct(1..=2, &["cpu", "memory"]);
+        names.extend(self.rng.distinct(0..=3, &["ephemeral-storage", HUGE_PAGES, WIDGET]));
         names
     }
 
@@ -94,30 +94,30 @@ impl Generator {
         let required =
             || json!({"nodeSelectorTerms": [{"matchExpressions": [self.node_requirement()]}]});
         json!({"addedAffinity": {
-            "requiredDuringSchedulingIgnoredDuringExecution": self.dice.maybe(60, required),
-            "preferredDuringSchedulingIgnoredDuringExecution": self.dice.maybe(60, || self.preferred_node_terms()),
+            "requiredDuringSchedulingIgnoredDuringExecution": self.rng.maybe(60, required),
+            "preferredDuringSchedulingIgnoredDuringExecution": self.rng.maybe(60, || self.preferred_node_terms()),
         }})
     }
 
     fn pod_affinity_args(&self) -> Value {
         json!({
-            "hardPodAffinityWeight": self.dice.pick(&[0, 1, 40]),
-            "ignorePreferredTermsOfExistingPods": self.dice.chance(40),
+            "hardPodAffinityWeight": self.rng.pick(&[0, 1, 40]),
+            "ignorePreferredTermsOfExistingPods": self.rng.chance(40),
         })
     }
 
     fn spread_args(&self) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let constraint = |key| {
-            let action = dice.pick(&["DoNotSchedule", "ScheduleAnyway"]);
-            json!({"topologyKey": key, "maxSkew": dice.roll(1..=3), "whenUnsatisfiable": action})
+            let action = rng.pick(&["DoNotSchedule", "ScheduleAnyway"]);
+            json!({"topologyKey": key, "maxSkew": rng.in_range(1..=3), "whenUnsatisfiable": action})
         };
-        let constraints = dice.distinct(0..=2, &[HOSTNAME, ZONE]).into_iter().map(constraint);
+        let constraints = rng.distinct(0..=2, &[HOSTNAME, ZONE]).into_iter().map(constraint);
         json!({"defaultingType": "List", "defaultConstraints": constraints.collect::<Value>()})
     }
 
     fn shape(&self) -> Value {
-        let points: &[(u8, u8)] = self.dice.pick(&[
+        let points: &[(u8, u8)] = self.rng.pick(&[
             &[(0, 0), (100, 10)][..],
             &[(0, 0), (100, 10)],
             &[(0, 10), (100, 0)],

@@ -20,16 +20,16 @@ enum Appetite {
 impl Generator {
     /// The fields of a pod's spec that make up its requests.
     pub(super) fn containers(&self) -> Value {
-        let dice = &self.dice;
-        let appetite = match dice.roll(0..=9) {
+        let rng = &self.rng;
+        let appetite = match rng.in_range(0..=9) {
             0 => Appetite::BestEffort,
             1..=4 => Appetite::Modest,
             _ => Appetite::Any,
         };
         let mut ports =
-            self.when(Topic::Ports, || dice.distinct(1..=2, &[80, 443, 8080])).unwrap_or_default();
+            self.when(Topic::Ports, || rng.distinct(1..=2, &[80, 443, 8080])).unwrap_or_default();
         let mut container = |name: String| {
-            let port = dice.maybe(80, || ports.pop()).flatten();
+            let port = rng.maybe(80, || ports.pop()).flatten();
             json!({
                 "name": name,
                 "image": self.image(),
@@ -37,18 +37,18 @@ impl Generator {
                 "ports": port.map(|port| [self.host_port(port)]),
             })
         };
-        let init_containers = dice.maybe(30, || {
-            dice.several(1..=3, |index| {
+        let init_containers = rng.maybe(30, || {
+            rng.several(1..=3, |index| {
                 let mut container = container(format!("init-{index}"));
-                container["restartPolicy"] = json!(dice.chance(50).then_some("Always"));
+                container["restartPolicy"] = json!(rng.chance(50).then_some("Always"));
                 container
             })
         });
         json!({
             "initContainers": init_containers,
-            "containers": dice.several(1..=2, |index| container(format!("app-{index}"))),
-            "resources": (appetite == Appetite::Modest && dice.chance(30)).then(|| self.pod_level_resources()),
-            "overhead": dice.maybe(10, || json!({"cpu": "250m", "memory": dice.maybe_pick(70, &["120Mi", "1Gi"])})),
+            "containers": rng.several(1..=2, |index| container(format!("app-{index}"))),
+            "resources": (appetite == Appetite::Modest && rng.chance(30)).then(|| self.pod_level_resources()),
+            "overhead": rng.maybe(10, || json!({"cpu": "250m", "memory": rng.maybe_pick(70, &["120Mi", "1Gi"])})),
         })
     }
 
@@ -72,12 +72,12 @@ impl Generator {
 
     /// The fields of a pod's status that show its containers at other sizes than `spec` has.
     pub(super) fn resize_status(&self, spec: &Value) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let status = |container: &Value| {
             json!({
                 "name": container["name"],
-                "resources": dice.maybe(85, || json!({"requests": self.cpu_and_memory()})),
-                "allocatedResources": dice.maybe(70, || self.cpu_and_memory()),
+                "resources": rng.maybe(85, || json!({"requests": self.cpu_and_memory()})),
+                "allocatedResources": rng.maybe(70, || self.cpu_and_memory()),
             })
         };
         let statuses = |field: &str| {
@@ -85,7 +85,7 @@ impl Generator {
                 .as_array()
                 .map(|containers| containers.iter().map(status).collect::<Value>())
         };
-        let pending = dice.maybe_pick(70, &["Deferred", "Infeasible"]);
+        let pending = rng.maybe_pick(70, &["Deferred", "Infeasible"]);
         json!({
             "containerStatuses": statuses("containers"),
             "initContainerStatuses": statuses("initContainers"),
@@ -94,22 +94,22 @@ impl Generator {
     }
 
     fn container_resources(&self, appetite: Appetite) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         match appetite {
             Appetite::BestEffort => json!({}),
             Appetite::Modest => json!({"requests": {
-                "cpu": dice.maybe_pick(75, &["0", "10m", "100m", "250m"]),
-                "memory": dice.maybe_pick(75, &["0", "64Mi", "200M"]),
+                "cpu": rng.maybe_pick(75, &["0", "10m", "100m", "250m"]),
+                "memory": rng.maybe_pick(75, &["0", "64Mi", "200M"]),
             }}),
             Appetite::Any => {
                 let mut requests = self.cpu_and_memory();
-                requests["ephemeral-storage"] = json!(dice.maybe_pick(10, &["1Gi", "8Gi", "30G"]));
+                requests["ephemeral-storage"] = json!(rng.maybe_pick(10, &["1Gi", "8Gi", "30G"]));
                 // These two need a limit that equals the request, and huge pages need memory too.
-                let huge_pages = dice
+                let huge_pages = rng
                     .maybe_pick(8, &["128Mi", "512Mi"])
                     .filter(|_| !requests["memory"].is_null());
                 let limits =
-                    json!({HUGE_PAGES: huge_pages, WIDGET: dice.maybe_pick(8, &["0", "1", "2"])});
+                    json!({HUGE_PAGES: huge_pages, WIDGET: rng.maybe_pick(8, &["0", "1", "2"])});
                 for name in [HUGE_PAGES, WIDGET] {
                     requests[name] = limits[name].clone();
                 }
@@ -120,16 +120,16 @@ impl Generator {
 
     fn cpu_and_memory(&self) -> Value {
         json!({
-            "cpu": self.dice.maybe_pick(88, &["50m", "333m", "500m", "1", "1500m", "3"]),
-            "memory": self.dice.maybe_pick(88, &["100M", "512Mi", "1Gi", "1500Mi", "2.5Gi", "6Gi"]),
+            "cpu": self.rng.maybe_pick(88, &["50m", "333m", "500m", "1", "1500m", "3"]),
+            "memory": self.rng.maybe_pick(88, &["100M", "512Mi", "1Gi", "1500Mi", "2.5Gi", "6Gi"]),
         })
     }
 
     fn pod_level_resources(&self) -> Value {
-        let dice = &self.dice;
+        let rng = &self.rng;
         // The API server of 1.33 demands every resource that a container requests.
         let may_omit = self.scope.version >= Version::V1_34;
-        match dice.roll(0..=5) {
+        match rng.in_range(0..=5) {
             0 if may_omit => json!({"requests": {"cpu": "1500m"}}),
             1 if may_omit => json!({"requests": {"memory": "3Gi"}}),
             2 => json!({
@@ -137,7 +137,7 @@ impl Generator {
                 "limits": {HUGE_PAGES: "256Mi"},
             }),
             _ => {
-                json!({"requests": {"cpu": dice.pick(&["1250m", "3"]), "memory": dice.pick(&["1Gi", "5Gi"])}})
+                json!({"requests": {"cpu": rng.pick(&["1250m", "3"]), "memory": rng.pick(&["1Gi", "5Gi"])}})
             }
         }
     }
@@ -145,9 +145,9 @@ impl Generator {
     fn host_port(&self, port: u16) -> Value {
         json!({
             "containerPort": port,
-            "hostPort": self.dice.chance(90).then_some(port),
-            "protocol": self.dice.maybe_pick(30, &["TCP", "UDP"]),
-            "hostIP": self.dice.maybe_pick(40, &["0.0.0.0", "127.0.0.1", "127.0.0.2"]),
+            "hostPort": self.rng.chance(90).then_some(port),
+            "protocol": self.rng.maybe_pick(30, &["TCP", "UDP"]),
+            "hostIP": self.rng.maybe_pick(40, &["0.0.0.0", "127.0.0.1", "127.0.0.2"]),
         })
     }
 }

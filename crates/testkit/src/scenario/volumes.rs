@@ -23,7 +23,7 @@ impl Generator {
         if !self.covers(Topic::Volumes) {
             return;
         }
-        let dice = &self.dice;
+        let rng = &self.rng;
         for driver in DRIVERS {
             self.add(
                 Kind::CSIDriver,
@@ -44,21 +44,21 @@ impl Generator {
         for zone in ZONES {
             self.add_capacity("slow", ZONE, zone);
         }
-        for index in 0..dice.roll(4..=12) {
+        for index in 0..rng.in_range(4..=12) {
             // Sizes differ, because the choice between equal volumes is arbitrary.
             self.add_available_volume(2 + 3 * index);
         }
     }
 
     pub(super) fn resident_volumes(&self, namespace: &str) -> Vec<Value> {
-        self.volumes(|| match self.dice.roll(0..=3) {
+        self.volumes(|| match self.rng.in_range(0..=3) {
             0 => self.inline_disk(),
             _ => claim_source(&self.bound_claim(namespace)),
         })
     }
 
     pub(super) fn arriving_volumes(&self, namespace: &str) -> Vec<Value> {
-        self.volumes(|| match self.dice.roll(0..=19) {
+        self.volumes(|| match self.rng.in_range(0..=19) {
             0 => self.unusable_source(namespace),
             1..=2 => self.inline_disk(),
             3..=5 => {
@@ -76,8 +76,8 @@ impl Generator {
     }
 
     fn volumes(&self, source: impl Fn() -> Value) -> Vec<Value> {
-        let most = self.dice.pick(&[1, 2, 3]);
-        self.dice.several(1..=most, |index| {
+        let most = self.rng.pick(&[1, 2, 3]);
+        self.rng.several(1..=most, |index| {
             let mut volume = source();
             volume["name"] = json!(format!("volume-{index}"));
             volume
@@ -85,7 +85,7 @@ impl Generator {
     }
 
     fn add_class(&self, name: &str, provisioner: &str) {
-        let zones = json!({"key": ZONE, "values": self.dice.distinct(1..=2, &ZONES)});
+        let zones = json!({"key": ZONE, "values": self.rng.distinct(1..=2, &ZONES)});
         let class = json!({
             "provisioner": provisioner,
             "volumeBindingMode": if name == "immediate" { "Immediate" } else { "WaitForFirstConsumer" },
@@ -95,16 +95,16 @@ impl Generator {
     }
 
     fn add_attach_limits(&self, node: &str) {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let driver = |name| {
-            let limit = dice.maybe(75, || json!({"count": dice.roll(1..=3)}));
+            let limit = rng.maybe(75, || json!({"count": rng.in_range(1..=3)}));
             json!({"name": name, "nodeID": node, "allocatable": limit})
         };
-        if dice.chance(90) {
+        if rng.chance(90) {
             self.add(Kind::CSINode, node, json!({"spec": {"drivers": DRIVERS.map(driver)}}));
         }
-        if dice.chance(35) {
-            let (volume, driver) = (self.fresh_name("left-behind"), dice.pick(&DRIVERS));
+        if rng.chance(35) {
+            let (volume, driver) = (self.fresh_name("left-behind"), rng.pick(&DRIVERS));
             self.add(
                 Kind::PersistentVolume,
                 &volume,
@@ -116,48 +116,48 @@ impl Generator {
     }
 
     fn add_capacity(&self, class: &str, key: &str, value: &str) {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let capacity = json!({
             "metadata": {"namespace": self.namespace()},
             "storageClassName": class,
             "nodeTopology": {"matchLabels": {key: value}},
-            "capacity": dice.pick(&["4Gi", "12Gi", "25Gi", "70Gi"]),
-            "maximumVolumeSize": dice.maybe_pick(25, &["2Gi", "16Gi"]),
+            "capacity": rng.pick(&["4Gi", "12Gi", "25Gi", "70Gi"]),
+            "maximumVolumeSize": rng.maybe_pick(25, &["2Gi", "16Gi"]),
         });
-        if dice.chance(85) {
+        if rng.chance(85) {
             self.add(Kind::CSIStorageCapacity, &self.fresh_name("capacity"), capacity);
         }
     }
 
     fn add_available_volume(&self, gibibytes: usize) {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let name = self.fresh_name("available");
-        let mut spec = volume_spec(&name, dice.pick(&DRIVERS), gibibytes);
-        spec["storageClassName"] = json!(dice.pick(&["local", "local", "local", "fast"]));
-        spec["nodeAffinity"] = json!(dice.maybe(90, || json!({"required": self.reach()})));
-        spec["volumeMode"] = json!(dice.chance(8).then_some("Block"));
-        if dice.chance(30) {
+        let mut spec = volume_spec(&name, rng.pick(&DRIVERS), gibibytes);
+        spec["storageClassName"] = json!(rng.pick(&["local", "local", "local", "fast"]));
+        spec["nodeAffinity"] = json!(rng.maybe(90, || json!({"required": self.reach()})));
+        spec["volumeMode"] = json!(rng.chance(8).then_some("Block"));
+        if rng.chance(30) {
             spec["accessModes"] = json!(["ReadWriteOnce", "ReadWriteMany"]);
         }
         let volume = json!({
-            "metadata": {"labels": {"disk": dice.pick(&DISKS)}},
+            "metadata": {"labels": {"disk": rng.pick(&DISKS)}},
             "spec": spec,
-            "status": {"phase": if dice.chance(92) { "Available" } else { "Released" }},
+            "status": {"phase": if rng.chance(92) { "Available" } else { "Released" }},
         });
         self.add(Kind::PersistentVolume, &name, volume);
     }
 
     /// Like the other functions that make a claim, this returns its name.
     fn bound_claim(&self, namespace: &str) -> String {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let name = self.fresh_name("bound");
-        let modes = [dice.pick(&["ReadWriteOnce", "ReadWriteOncePod"])];
-        let mut spec = volume_spec(&name, dice.pick(&DRIVERS), 1);
+        let modes = [rng.pick(&["ReadWriteOnce", "ReadWriteOncePod"])];
+        let mut spec = volume_spec(&name, rng.pick(&DRIVERS), 1);
         spec["accessModes"] = json!(modes);
         spec["claimRef"] = json!({"namespace": namespace, "name": name});
-        spec["nodeAffinity"] = json!(dice.maybe(35, || json!({"required": self.reach()})));
-        let zones = dice.maybe(35, || dice.distinct(1..=2, &ZONES).join("__"));
-        let zone_key = dice.pick(&[ZONE, ZONE, "failure-domain.beta.kubernetes.io/zone"]);
+        spec["nodeAffinity"] = json!(rng.maybe(35, || json!({"required": self.reach()})));
+        let zones = rng.maybe(35, || rng.distinct(1..=2, &ZONES).join("__"));
+        let zone_key = rng.pick(&[ZONE, ZONE, "failure-domain.beta.kubernetes.io/zone"]);
         self.add(
             Kind::PersistentVolume,
             &name,
@@ -171,22 +171,22 @@ impl Generator {
     }
 
     fn waiting_claim(&self, namespace: &str) -> String {
-        let dice = &self.dice;
+        let rng = &self.rng;
         let name = self.fresh_name("waiting");
-        let class = dice.pick(&["local", "local", "fast", "fast", "slow", "zonal"]);
-        let mut claim = claim(namespace, dice.pick(&["1Gi", "3Gi", "10Gi", "20G"]));
+        let class = rng.pick(&["local", "local", "fast", "fast", "slow", "zonal"]);
+        let mut claim = claim(namespace, rng.pick(&["1Gi", "3Gi", "10Gi", "20G"]));
         claim["metadata"]["annotations"] =
-            json!({"volume.kubernetes.io/selected-node": dice.maybe_pick(8, &self.nodes)});
+            json!({"volume.kubernetes.io/selected-node": rng.maybe_pick(8, &self.nodes)});
         let spec = &mut claim["spec"];
         spec["storageClassName"] = json!(class);
-        spec["volumeMode"] = json!(dice.chance(5).then_some("Block"));
+        spec["volumeMode"] = json!(rng.chance(5).then_some("Block"));
         spec["selector"] =
-            json!(dice.maybe(12, || json!({"matchLabels": {"disk": dice.pick(&DISKS)}})));
-        if dice.chance(12) {
+            json!(rng.maybe(12, || json!({"matchLabels": {"disk": rng.pick(&DISKS)}})));
+        if rng.chance(12) {
             spec["accessModes"] = json!(["ReadWriteMany"]);
         }
         self.add(Kind::PersistentVolumeClaim, &name, claim);
-        if dice.chance(8) {
+        if rng.chance(8) {
             let mut reserved = volume_spec(&name, FILE_DRIVER, 15);
             reserved["storageClassName"] = json!(class);
             reserved["claimRef"] = json!({"namespace": namespace, "name": name});
@@ -200,7 +200,7 @@ impl Generator {
     fn unusable_source(&self, namespace: &str) -> Value {
         let name = self.fresh_name("unusable");
         let mut claim = claim_of_volume(namespace, &name);
-        match self.dice.roll(0..=4) {
+        match self.rng.in_range(0..=4) {
             0 => return claim_source("missing"),
             1 => return json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim["spec"]}}}),
             2 => claim["status"] = json!({"phase": "Lost"}),
@@ -216,8 +216,8 @@ impl Generator {
     }
 
     fn inline_disk(&self) -> Value {
-        let read_only = self.dice.chance(40);
-        self.dice.pick(&[
+        let read_only = self.rng.chance(40);
+        self.rng.pick(&[
             json!({"awsElasticBlockStore": {"volumeID": "disk", "readOnly": read_only}}),
             json!({"gcePersistentDisk": {"pdName": "disk", "readOnly": read_only}}),
             json!({"iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2025-01.com.example:disk", "lun": 0, "readOnly": read_only}}),

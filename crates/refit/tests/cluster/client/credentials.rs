@@ -9,8 +9,8 @@ use refit_testkit::{ExecPlugin, Namespace, free_port};
 use serde_json::{Value, json};
 
 use super::control_plane;
+use crate::fixture::Refit;
 use crate::run::{Run, Running};
-use crate::scene::Refit;
 
 /// Of an account that may list the namespace's journals.
 fn token(here: &Namespace) -> String {
@@ -55,8 +55,8 @@ fn a_token_file_may_end_in_a_newline_and_counts_over_an_inline_token() {
     let cluster = control_plane();
     let (here, file) = (Namespace::create(&cluster), tempfile::NamedTempFile::new().unwrap());
     let token = token(&here);
-    for (ending, inline) in [("\n", None), ("\r\n", Some("stale"))] {
-        fs::write(&file, format!("{token}{ending}")).unwrap();
+    for (outcome, inline) in [("\n", None), ("\r\n", Some("stale"))] {
+        fs::write(&file, format!("{token}{outcome}")).unwrap();
         status_as(&here, &json!({"tokenFile": file.path(), "token": inline})).exits(0);
     }
 }

@@ -7,9 +7,9 @@ use refit_testkit::{Cluster, Namespace, Version, eventually, refusal};
 use serde_json::json;
 
 use super::{control_plane, idle_deployment, is_cordoned, node, store_web};
+use crate::fixture::{LARGE, Refit, TIMEOUT, resize};
 use crate::intercept::{before_writing, killed_after, refit_behind};
 use crate::run::{Running, signal};
-use crate::scene::{LARGE, PATIENCE, Refit, resize};
 
 #[test]
 fn a_write_that_meets_nothing_but_conflicts_ends_the_run_with_nothing_changed() {
@@ -32,7 +32,7 @@ fn an_abort_that_was_killed_does_not_roll_back_a_later_resume() {
     let (here, app) = idle_deployment(&cluster);
     killed_after(&here, 3, &resize(&app, LARGE));
     let abort = here.start("abort --yes");
-    eventually("the request to abort", PATIENCE, || {
+    eventually("the request to abort", TIMEOUT, || {
         here.list("Lease", "")[0]["metadata"]["annotations"].get("refit.dev/abort").map(drop)
     });
     signal("KILL", abort.id());
@@ -41,7 +41,7 @@ fn an_abort_that_was_killed_does_not_roll_back_a_later_resume() {
     // The request is noticed only when the lease is renewed.
     let slowly = before_writing("/deployments/", || thread::sleep(Duration::from_secs(4)));
     refit_behind(&here, "resume --yes", slowly).exits(0);
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_journal_of_a_later_format_excludes_others_until_it_is_finished() {
 
 #[test]
 fn a_resumed_migration_plans_its_drain_with_the_scheduler_config_that_it_began_with() {
-    let cluster = Cluster::builder(Version::V1_34).inert().start().unwrap();
+    let cluster = Cluster::builder(Version::V1_34).api_server_only().start().unwrap();
     let mut tainted = node("new");
     tainted["spec"]["taints"] = json!([{"key": "special", "effect": "NoSchedule"}]);
     cluster.api().store_all(&[node("old"), tainted]);
@@ -84,7 +84,7 @@ fn a_resumed_migration_plans_its_drain_with_the_scheduler_config_that_it_began_w
 
     // No kubelet starts the replacement, so the drain gets no further than its cordon.
     let resumed = Running::start(cluster.kubeconfig(), "resume --yes", "");
-    eventually("the drain to begin", PATIENCE, || is_cordoned(&cluster, "old").then_some(()));
+    eventually("the drain to begin", TIMEOUT, || is_cordoned(&cluster, "old").then_some(()));
     signal("KILL", resumed.id());
     resumed.finish();
 }

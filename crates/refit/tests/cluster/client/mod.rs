@@ -39,7 +39,7 @@ fn node(name: &str) -> Value {
     })
 }
 
-/// Stores the Deployment `web` in an inert cluster, with one Ready pod of 100m on the node `old`.
+/// Stores the Deployment `web` in a cluster with no controllers, with one Ready pod of 100m on the node `old`.
 fn store_web(cluster: &Cluster, template_cpu: &str) {
     let pod_spec = |cpu: &str| json!({"containers": [{"name": "app", "image": "web", "resources": {"requests": {"cpu": cpu}}}]});
     let (labels, mut owners) = (json!({"app": "web", "pod-template-hash": "1"}), json!([]));

@@ -4,19 +4,19 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
 
-use refit_testkit::{Cluster, Guest, Proxy, StillPool, Version, eventually, free_port};
+use refit_testkit::{Cluster, HostedProcess, Proxy, StaticPool, Version, eventually, free_port};
 use serde_json::{Value, json};
 
 use super::{is_cordoned, node, store_web};
+use crate::fixture::TIMEOUT;
 use crate::intercept::Before;
-use crate::scene::PATIENCE;
 
 const AUTOSCALERS: &str = "/apis/refit.dev/v1/nodeautoscalers";
 const VERBS: [&str; 6] = ["get", "list", "watch", "create", "patch", "delete"];
 
 /// An operator for a pool of one node, `old`, whose pod would fit on another.
 struct Fixture {
-    operator: Guest,
+    operator: HostedProcess,
     proxy: Proxy,
     port: u16,
     cluster: Cluster,
@@ -24,11 +24,11 @@ struct Fixture {
 
 impl Fixture {
     fn start(arrange: impl FnOnce(&Cluster)) -> Self {
-        let cluster = Cluster::builder(Version::V1_34).inert().start().unwrap();
+        let cluster = Cluster::builder(Version::V1_34).api_server_only().start().unwrap();
         cluster.api().store_all(&[node("old"), node("spare")]);
         arrange(&cluster);
         cluster.api().grant("operator", &VERBS);
-        let (pool, port) = (StillPool::create(cluster.api(), &["old".to_owned()]), free_port());
+        let (pool, port) = (StaticPool::create(cluster.api(), &["old".to_owned()]), free_port());
         let proxy = Proxy::start(&cluster, Arc::new(Before(|_: &_| None))).unwrap();
         let arguments = format!(
             "operator --features=nodes --scan-interval=1s --as=operator --metrics-address=127.0.0.1:{port} --kubeconfig={} {}",
@@ -37,9 +37,9 @@ impl Fixture {
         );
         let arguments: Vec<_> = arguments.split(' ').collect();
         let operator = cluster.host(env!("CARGO_BIN_EXE_refit").as_ref(), &arguments);
-        eventually("the definitions", PATIENCE, || cluster.api().try_get(AUTOSCALERS));
+        eventually("the definitions", TIMEOUT, || cluster.api().try_get(AUTOSCALERS));
         let spec = json!({"minNodes": 1, "maxNodes": 3, "scaleDown": {"unneededFor": "1s", "delayAfterGrowth": "0"}});
-        let metadata = json!({"name": StillPool::NAME});
+        let metadata = json!({"name": StaticPool::NAME});
         cluster.api().create(AUTOSCALERS, &json!({"apiVersion": "refit.dev/v1", "kind": "NodeAutoscaler", "metadata": metadata, "spec": spec}));
         let fixture = Self { operator, proxy, port, cluster };
         fixture.await_status(r#""name":"old""#);
@@ -47,17 +47,17 @@ impl Fixture {
     }
 
     fn allow_scale_down(&self) {
-        let path = format!("{AUTOSCALERS}/{}", StillPool::NAME);
+        let path = format!("{AUTOSCALERS}/{}", StaticPool::NAME);
         self.cluster.api().merge_patch(&path, &json!({"spec": {"minNodes": 0}}));
     }
 
     fn await_drain(&self) {
-        eventually("a drain", PATIENCE, || is_cordoned(&self.cluster, "old").then_some(()));
+        eventually("a drain", TIMEOUT, || is_cordoned(&self.cluster, "old").then_some(()));
     }
 
     #[track_caller]
     fn await_status(&self, words: &str) {
-        eventually(&format!("a status with {words}"), PATIENCE, || {
+        eventually(&format!("a status with {words}"), TIMEOUT, || {
             let status = self.cluster.api().get(AUTOSCALERS)["items"][0]["status"].to_string();
             status.contains(words).then_some(())
         });
@@ -66,7 +66,7 @@ impl Fixture {
     #[track_caller]
     fn await_probes(&self, words: &str) {
         for path in ["/healthz", "/readyz"] {
-            eventually(&format!("{path} to say {words}"), PATIENCE, || {
+            eventually(&format!("{path} to say {words}"), TIMEOUT, || {
                 let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).ok()?;
                 let mut reply = String::new();
                 write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
@@ -99,7 +99,7 @@ fn store_vpa(cluster: &Cluster) {
     });
     cluster.api().create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
     let all = "/apis/autoscaling.k8s.io/v1/namespaces/default/verticalpodautoscalers";
-    let _: Value = eventually("the definition", PATIENCE, || cluster.api().try_get(all));
+    let _: Value = eventually("the definition", TIMEOUT, || cluster.api().try_get(all));
     let spec = json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
     cluster.api().create(all, &json!({"apiVersion": "autoscaling.k8s.io/v1", "kind": "VerticalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec}));
 }

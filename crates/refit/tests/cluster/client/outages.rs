@@ -7,8 +7,8 @@ use refit_testkit::{Exchange, Reply, refusal, throttling};
 use serde_json::json;
 
 use super::{control_plane, idle_deployment};
-use crate::intercept::{forget_holders, phase, refit_behind};
-use crate::scene::{LARGE, Refit, resize};
+use crate::fixture::{LARGE, Refit, resize};
+use crate::intercept::{delete_leases, phase, refit_behind};
 
 /// Refuses every request for that long, from the first write to the Deployment on.
 fn logged_out_for(duration: Duration) -> impl Fn(&Exchange) -> Option<Reply> {
@@ -27,7 +27,7 @@ fn an_operation_waits_for_a_credential_for_longer_than_its_lease_lasts() {
     let (here, app) = idle_deployment(&cluster);
     let run = refit_behind(&here, &resize(&app, LARGE), logged_out_for(Duration::from_secs(12)));
     run.exits(0).says("log in again");
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
 }
 
 #[test]
@@ -40,9 +40,9 @@ fn an_operation_whose_credential_stays_gone_is_left_to_be_resumed() {
     assert!(!run.to_string().contains("Rolling back"), "{run}");
     assert_eq!(phase(&here), "running");
 
-    forget_holders(&here);
+    delete_leases(&here);
     here.refit("resume --yes").exits(0);
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn only_an_optional_api_may_be_down() {
         })
     };
     without("/autoscaling.k8s.io/", &resize(&app, LARGE)).exits(0).says("VerticalPodAutoscaler");
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
     without("/resource.k8s.io/", "simulate").exits(0).says("is unavailable");
     without("/poddisruptionbudgets", "simulate").exits(1).says("service unavailable");
 

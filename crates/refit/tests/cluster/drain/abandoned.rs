@@ -5,24 +5,24 @@ use std::path::Path;
 use refit_testkit::{App, Tool, eventually};
 use serde_json::{Value, json};
 
-use super::crashes::{count_writes, drain_command, forget_holder};
-use super::lane::Lane;
+use super::crashes::{count_writes, delete_lease, drain_command};
+use super::node_pair::NodePair;
+use crate::fixture::{Refit, TIMEOUT};
 use crate::intercept::{ONE_MATRIX, deal, killed_after};
-use crate::operator::{CHART, Watching};
+use crate::operator::{CHART, OperatorChecks};
 use crate::run::signal;
-use crate::scene::{PATIENCE, Refit};
 
 const ARGO_CD_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 
-impl Lane<'_> {
+impl NodePair<'_> {
     /// Kills a drain of the old node once `is_due`, and returns the operation's ID.
     fn abandon_drain(&self, is_due: impl Fn() -> bool) -> String {
         let drain = self.start(&drain_command(&self.old));
-        eventually("the moment to kill", PATIENCE, || is_due().then_some(()));
+        eventually("the moment to kill", TIMEOUT, || is_due().then_some(()));
         signal("KILL", drain.id());
         drain.finish();
         let (id, _) = self.latest_operation().unwrap();
-        forget_holder(self, &id);
+        delete_lease(self, &id);
         id
     }
 
@@ -51,62 +51,62 @@ impl Lane<'_> {
         self.refit("doctor").says(&fix);
         self.refit(&format!("abort {id} --yes")).exits(0);
         assert!(!self.is_cordoned(&self.old));
-        self.assert_unshielded();
+        self.assert_scale_down_allowed();
     }
 }
 
 #[test]
 fn after_a_kill_at_each_write_an_event_says_what_is_left_and_deleting_leaves_no_pod() {
     let _alone = ONE_MATRIX.lock();
-    let fleet = fleet!();
-    let deploy = |lane: &Lane| {
-        let app = lane.app("Deployment", "web", 1);
-        lane.deploy_on_old(&[&app]);
+    let cluster = drain_cluster!();
+    let deploy = |pair: &NodePair| {
+        let app = pair.app("Deployment", "web", 1);
+        pair.deploy_on_old(&[&app]);
         app
     };
-    let total = count_writes(&fleet, |lane| lane.expose(deploy(lane)));
-    fleet.each(deal(2..=total, 4), |lane, hand| {
-        lane.expose(deploy(lane));
+    let total = count_writes(&cluster, |pair| pair.expose(deploy(pair)));
+    cluster.each(deal(2..=total, 4), |pair, hand| {
+        pair.expose(deploy(pair));
         for writes in hand {
-            killed_after(lane, writes, &drain_command(&lane.old));
-            let Some((id, _)) = lane.latest_operation() else { continue };
-            for pod in lane.list("Pod", "!pod-template-hash") {
-                let event = lane.await_event(pod["metadata"]["name"].as_str().unwrap(), "Detached");
+            killed_after(pair, writes, &drain_command(&pair.old));
+            let Some((id, _)) = pair.latest_operation() else { continue };
+            for pod in pair.list("Pod", "!pod-template-hash") {
+                let event = pair.await_event(pod["metadata"]["name"].as_str().unwrap(), "Detached");
                 assert!(event.contains(&format!("refit abort {id} -n refit-system")), "{event}");
             }
-            assert!(!lane.is_cordoned(&lane.old) || lane.cordon_events().contains(&id));
+            assert!(!pair.is_cordoned(&pair.old) || pair.cordon_events().contains(&id));
 
-            lane.kubectl("delete deployment web", "");
-            eventually(&format!("no pod, after {writes} writes"), PATIENCE, || {
-                lane.list("Pod", "").is_empty().then_some(())
+            pair.kubectl("delete deployment web", "");
+            eventually(&format!("no pod, after {writes} writes"), TIMEOUT, || {
+                pair.list("Pod", "").is_empty().then_some(())
             });
-            forget_holder(lane, &id);
-            lane.refit("abort --yes").exits(0);
-            lane.cordon(&lane.old, false);
-            deploy(lane);
+            delete_lease(pair, &id);
+            pair.refit("abort --yes").exits(0);
+            pair.cordon(&pair.old, false);
+            deploy(pair);
         }
     });
 }
 
 #[test]
 fn the_marks_alone_give_a_pod_back_as_it_was() {
-    fleet!().each(["recorded", "with a user's own owner", "named only"], |lane, case| {
-        let (app, name) = lane.deploy_slow_starter();
+    drain_cluster!().each(["recorded", "with a user's own owner", "named only"], |pair, case| {
+        let (app, name) = pair.deploy_slow_starter();
         let patch = |changes: Value| {
-            lane.cluster.api().strategic_patch(&lane.path("Pod", &name), &json!({"metadata": changes}))
+            pair.cluster.api().strategic_patch(&pair.path("Pod", &name), &json!({"metadata": changes}))
         };
-        let uid = lane.get(&app)["metadata"]["uid"].take();
+        let uid = pair.get(&app)["metadata"]["uid"].take();
         if case == "with a user's own owner" {
             let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": uid});
             patch(json!({"ownerReferences": [owner]}));
         }
         let marks = || {
-            let mut metadata = lane.pod(&name).unwrap()["metadata"].take();
+            let mut metadata = pair.pod(&name).unwrap()["metadata"].take();
             metadata["ownerReferences"].as_array_mut().unwrap().sort_by_key(Value::to_string);
             ["labels", "annotations", "ownerReferences"].map(|field| metadata[field].take())
         };
         let before = marks();
-        let id = lane.abandon_drain(|| lane.pods(&app).len() == 2);
+        let id = pair.abandon_drain(|| pair.pods(&app).len() == 2);
         let [_, annotations, owners] = marks();
         assert_eq!(annotations[ARGO_CD_OPTIONS], "Delete=false,Prune=false");
         assert!(owners.as_array().unwrap().iter().any(|owner| owner["uid"] == uid), "{owners}");
@@ -118,62 +118,62 @@ fn the_marks_alone_give_a_pod_back_as_it_was() {
             older["refit.dev/detached-by"] = json!(id);
             patch(json!({"annotations": older, "ownerReferences": [{"$patch": "delete", "uid": uid}]}));
         }
-        lane.lift_by_marks(&id);
+        pair.lift_by_marks(&id);
         assert_eq!(marks(), before);
-        lane.assert_on(&app, &[&lane.old]);
+        pair.assert_on(&app, &[&pair.old]);
     });
 }
 
 #[test]
 fn the_marks_alone_scale_a_deployment_back_from_zero() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
-    let app = lane
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
+    let app = pair
         .app("Deployment", "web", 1)
         .pre_stop(10)
         .spec(json!({"strategy": {"type": "Recreate"}}));
-    lane.deploy_on_old(&[&app]);
-    let id = lane.abandon_drain(|| lane.get(&app)["spec"]["replicas"] == 0);
-    assert!(lane.await_event("web", "ScaledToZero").contains(&format!("refit abort {id}")));
-    lane.lift_by_marks(&id);
-    let deployment = lane.get(&app);
+    pair.deploy_on_old(&[&app]);
+    let id = pair.abandon_drain(|| pair.get(&app)["spec"]["replicas"] == 0);
+    assert!(pair.await_event("web", "ScaledToZero").contains(&format!("refit abort {id}")));
+    pair.lift_by_marks(&id);
+    let deployment = pair.get(&app);
     assert_eq!(deployment["spec"]["replicas"], 1);
     assert_eq!(deployment["metadata"]["labels"], json!({"app": "web"}));
 }
 
 #[test]
 fn the_operator_evicts_a_detached_pod_once_a_later_release_is_available() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
     let values = "image.repository=none,inPlace.enabled=false,volumes.enabled=true";
     let templates = "-s templates/namespace.yaml -s templates/rights.yaml";
-    let rights = lane.run(Tool::Helm, &format!("template {CHART} --set {values} {templates}"));
+    let rights = pair.run(Tool::Helm, &format!("template {CHART} --set {values} {templates}"));
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, rights).unwrap();
-    let mut apply = lane.cluster.kubectl();
+    let mut apply = pair.cluster.kubectl();
     apply.args(["apply", "--server-side", "-f", &format!("{CHART}/crds"), "-f"]).arg(file.path());
     assert!(apply.output().unwrap().status.success());
 
-    let (app, pod) = lane.deploy_slow_starter();
-    lane.abandon_drain(|| lane.pods(&app).len() == 2);
-    let account = format!("system:serviceaccount:{}:refit", lane.name);
+    let (app, pod) = pair.deploy_slow_starter();
+    pair.abandon_drain(|| pair.pods(&app).len() == 2);
+    let account = format!("system:serviceaccount:{}:refit", pair.name);
     let arguments = ["operator", "--features", "volumes", "--skip-crds", "--as", &account];
     let release = |script: &str| {
-        let container = lane.manifest(&app.clone().running(script))["spec"]["template"].take();
-        lane.patch(&app, &json!({"spec": {"template": container}}));
+        let container = pair.manifest(&app.clone().running(script))["spec"]["template"].take();
+        pair.patch(&app, &json!({"spec": {"template": container}}));
     };
 
     // A release that never gets ready leaves the old pod as the only one that serves.
     release("true");
-    let operator = lane.cluster.host(Path::new(env!("CARGO_BIN_EXE_refit")), &arguments);
-    eventually("the operator to lead", PATIENCE, || {
+    let operator = pair.cluster.host(Path::new(env!("CARGO_BIN_EXE_refit")), &arguments);
+    eventually("the operator to lead", TIMEOUT, || {
         operator.log().contains("leading").then_some(())
     });
     std::thread::sleep(std::time::Duration::from_secs(2));
-    assert!(lane.pods(&app).contains_key(&pod));
+    assert!(pair.pods(&app).contains_key(&pod));
 
     release("touch /tmp/ready");
-    lane.await_event(&pod, "DetachedPodEvicted");
-    lane.assert_on(&app, &[&lane.new]);
-    lane.refit("abort --yes").exits(0);
+    pair.await_event(&pod, "DetachedPodEvicted");
+    pair.assert_on(&app, &[&pair.new]);
+    pair.refit("abort --yes").exits(0);
 }

@@ -8,15 +8,15 @@ use refit_testkit::{ArgoCd, Tracking, eventually};
 use serde_json::{Value, json};
 
 use super::crashes::play;
-use super::lane::{Fleet, Lane};
+use super::node_pair::{DrainCluster, NodePair};
+use crate::fixture::TIMEOUT;
 use crate::intercept::ONE_MATRIX;
-use crate::scene::PATIENCE;
 
-const LANES_PER_METHOD: usize = 2;
+const PAIRS_PER_METHOD: usize = 2;
 
-fn has_ready_endpoint(lane: &Lane) -> bool {
-    let path = format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", lane.name);
-    let slices = lane.cluster.api().get(&path);
+fn has_ready_endpoint(pair: &NodePair) -> bool {
+    let path = format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", pair.name);
+    let slices = pair.cluster.api().get(&path);
     let mut endpoints = items(&slices["items"]).flat_map(|slice| items(&slice["endpoints"]));
     endpoints.any(|endpoint| endpoint["conditions"]["ready"] == true)
 }
@@ -29,37 +29,37 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 fn no_pod_or_endpoint_is_pruned_undisturbed_or_after_a_kill_at_each_write() {
     let _alone = ONE_MATRIX.lock();
     // Argo CD watches every object, so it gets a cluster of its own.
-    let Some(fleet) = Fleet::start(2 * LANES_PER_METHOD) else { return };
+    let Some(cluster) = DrainCluster::start(2 * PAIRS_PER_METHOD) else { return };
     let methods = [Tracking::Label, Tracking::Annotation];
-    let instances = methods.map(|method| ArgoCd::start(&fleet.cluster, method).unwrap());
-    let cases = (0..2).flat_map(|method| (0..LANES_PER_METHOD).map(move |share| (method, share)));
-    fleet.each(cases, |lane, (method, share)| {
-        let app = lane.app("Deployment", "web", 1).web_server();
+    let instances = methods.map(|method| ArgoCd::start(&cluster.cluster, method).unwrap());
+    let cases = (0..2).flat_map(|method| (0..PAIRS_PER_METHOD).map(move |share| (method, share)));
+    cluster.each(cases, |pair, (method, share)| {
+        let app = pair.app("Deployment", "web", 1).web_server();
         let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}});
         let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec});
         let application =
-            instances[method].deploy(lane, &[lane.manifest(&app), app.service(), budget]);
+            instances[method].deploy(pair, &[pair.manifest(&app), app.service(), budget]);
         let look_for_pruning = || {
             application.refresh();
             let status = application.get()["status"].take();
             assert!(items(&status["resources"]).all(|found| found["kind"] != "Pod"), "{status}");
         };
-        eventually("an endpoint", PATIENCE, || {
-            has_ready_endpoint(lane).then_some(())
+        eventually("an endpoint", TIMEOUT, || {
+            has_ready_endpoint(pair).then_some(())
         });
 
         let is_over = AtomicBool::new(false);
         thread::scope(|scope| {
             scope.spawn(|| {
                 while !is_over.load(Ordering::SeqCst) {
-                    assert!(has_ready_endpoint(lane), "the Service has no ready endpoint");
+                    assert!(has_ready_endpoint(pair), "the Service has no ready endpoint");
                     thread::sleep(Duration::from_millis(250));
                 }
             });
             let drains = scope.spawn(|| {
-                let total = play(lane, &app, "resume", usize::MAX, look_for_pruning);
-                for writes in (1 + share..=total).step_by(LANES_PER_METHOD) {
-                    play(lane, &app, "resume", writes, look_for_pruning);
+                let total = play(pair, &app, "resume", usize::MAX, look_for_pruning);
+                for writes in (1 + share..=total).step_by(PAIRS_PER_METHOD) {
+                    play(pair, &app, "resume", writes, look_for_pruning);
                 }
             });
             let outcome = drains.join();

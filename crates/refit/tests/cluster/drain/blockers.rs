@@ -3,10 +3,10 @@
 use refit_testkit::{App, Disks, Driver, eventually};
 use serde_json::{Value, json};
 
-use super::lane::Lane;
-use crate::scene::PATIENCE;
+use super::node_pair::NodePair;
+use crate::fixture::TIMEOUT;
 
-impl Lane<'_> {
+impl NodePair<'_> {
     /// The plan's only blocker, which must have that code.
     #[track_caller]
     fn blocker(&self, flags: &str, code: &str) -> String {
@@ -34,7 +34,7 @@ impl Lane<'_> {
 
     fn assert_stays_pending(&self, app: &App, reason: &str) {
         assert_eq!(self.evict_by_hand(app).0, 201);
-        eventually(&format!("a pod that is pending for {reason}"), PATIENCE, || {
+        eventually(&format!("a pod that is pending for {reason}"), TIMEOUT, || {
             let pods = self.pods(app);
             pods.values()
                 .any(|pod| pod["status"]["conditions"].to_string().contains(reason))
@@ -45,31 +45,31 @@ impl Lane<'_> {
 
 #[test]
 fn no_room_says_how_much_is_missing() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
     let asking =
-        |name, cpu| lane.app("Deployment", name, 1).resources(json!({"requests": {"cpu": cpu}}));
+        |name, cpu| pair.app("Deployment", name, 1).resources(json!({"requests": {"cpu": cpu}}));
     let app = asking("web", "600m");
-    lane.deploy_on_old(&[&app]);
-    lane.deploy(&asking("filler", "700m"));
+    pair.deploy_on_old(&[&app]);
+    pair.deploy(&asking("filler", "700m"));
     assert!(
-        lane.blocker("", "NoRoom").contains(&format!("free the missing 300m cpu on {}", lane.new))
+        pair.blocker("", "NoRoom").contains(&format!("free the missing 300m cpu on {}", pair.new))
     );
-    lane.assert_stays_pending(&app, "Insufficient cpu");
+    pair.assert_stays_pending(&app, "Insufficient cpu");
 }
 
 #[test]
 fn a_selector_or_affinity_that_names_the_old_nodes_pins_a_pod() {
-    fleet!().each(["selector", "affinity"], |lane, how| {
-        let by_name = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [lane.old]}]});
+    drain_cluster!().each(["selector", "affinity"], |pair, how| {
+        let by_name = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [pair.old]}]});
         let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name]}});
-        let app = lane.app("Deployment", "web", 1).pod(match how {
+        let app = pair.app("Deployment", "web", 1).pod(match how {
             "selector" => json!({"nodeSelector": {"age": "old"}}),
             _ => json!({"affinity": {"nodeAffinity": required}}),
         });
-        lane.deploy(&app);
-        assert!(lane.blocker("", "Pinned").contains("stop requiring"));
-        lane.assert_stays_pending(&app, "didn't match Pod's node affinity/selector");
+        pair.deploy(&app);
+        assert!(pair.blocker("", "Pinned").contains("stop requiring"));
+        pair.assert_stays_pending(&app, "didn't match Pod's node affinity/selector");
     });
 }
 
@@ -90,98 +90,98 @@ fn anti_affinity_and_spread_can_leave_no_node() {
         (1, 4, "Spread", "topology spread constraints"),
         (2, 2, "Spread", "topology spread constraints"),
     ];
-    fleet!().each(cases, |lane, (rule, replicas, code, reason)| {
-        let app = lane.app("Deployment", "web", replicas).pod(rules[rule].clone());
-        lane.deploy(&app);
-        lane.blocker("", code);
-        lane.assert_stays_pending(&app, reason);
+    drain_cluster!().each(cases, |pair, (rule, replicas, code, reason)| {
+        let app = pair.app("Deployment", "web", replicas).pod(rules[rule].clone());
+        pair.deploy(&app);
+        pair.blocker("", code);
+        pair.assert_stays_pending(&app, reason);
     });
 }
 
 #[test]
 fn a_local_volume_holds_its_pod() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
-    let disks = Disks::start(&lane, Driver::Online);
-    let app = disks.mount(lane.app("StatefulSet", "db", 1), "320Mi");
-    lane.deploy_on_old(&[&app]);
-    assert!(lane.blocker("--allow-downtime", "Volume").contains("claim data-db-0"));
-    lane.assert_stays_pending(&app, "PersistentVolume's node affinity");
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
+    let disks = Disks::start(&pair, Driver::Online);
+    let app = disks.mount(pair.app("StatefulSet", "db", 1), "320Mi");
+    pair.deploy_on_old(&[&app]);
+    assert!(pair.blocker("--allow-downtime", "Volume").contains("claim data-db-0"));
+    pair.assert_stays_pending(&app, "PersistentVolume's node affinity");
 }
 
 #[test]
 fn a_bare_pod_goes_only_by_force_and_for_good() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
-    lane.deploy_on_old(&[&lane.app("Pod", "bare", 1)]);
-    assert!(lane.blocker("", "BarePod").contains("--force"));
-    lane.drain("--force").exits(0).says("is removed for good");
-    assert_eq!(lane.list("Pod", "").len(), 0);
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
+    pair.deploy_on_old(&[&pair.app("Pod", "bare", 1)]);
+    assert!(pair.blocker("", "BarePod").contains("--force"));
+    pair.drain("--force").exits(0).says("is removed for good");
+    assert_eq!(pair.list("Pod", "").len(), 0);
 }
 
 #[test]
 fn two_budgets_on_one_pod_are_both_named() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
-    let app = lane.app("Deployment", "web", 1);
-    lane.deploy_on_old(&[&app]);
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
+    let app = pair.app("Deployment", "web", 1);
+    pair.deploy_on_old(&[&app]);
     ["first", "second"]
         .into_iter()
-        .for_each(|name| lane.add_budget(name, &app, json!({"maxUnavailable": 1})));
-    assert!(lane.blocker("", "SeveralBudgets").contains("first and second"));
-    assert_eq!(lane.evict_by_hand(&app).0, 500);
-    lane.drain("--disable-eviction").exits(0);
-    lane.assert_on(&app, &[&lane.new]);
+        .for_each(|name| pair.add_budget(name, &app, json!({"maxUnavailable": 1})));
+    assert!(pair.blocker("", "SeveralBudgets").contains("first and second"));
+    assert_eq!(pair.evict_by_hand(&app).0, 500);
+    pair.drain("--disable-eviction").exits(0);
+    pair.assert_on(&app, &[&pair.new]);
 }
 
 #[test]
 fn a_budget_that_can_never_allow_it_is_named() {
-    fleet!().each([("StatefulSet", 2), ("Deployment", 3)], |lane, (kind, needed)| {
-        let app = lane.app(kind, "web", 2);
-        lane.deploy_on_old(&[&app]);
-        lane.add_budget("strict", &app, json!({"minAvailable": needed}));
-        assert!(lane.blocker("", "DisruptionBudget").contains("poddisruptionbudget/strict"));
-        assert_eq!(lane.evict_by_hand(&app).0, 429);
+    drain_cluster!().each([("StatefulSet", 2), ("Deployment", 3)], |pair, (kind, needed)| {
+        let app = pair.app(kind, "web", 2);
+        pair.deploy_on_old(&[&app]);
+        pair.add_budget("strict", &app, json!({"minAvailable": needed}));
+        assert!(pair.blocker("", "DisruptionBudget").contains("poddisruptionbudget/strict"));
+        assert_eq!(pair.evict_by_hand(&app).0, 429);
     });
 }
 
 #[test]
 fn a_full_quota_keeps_a_replacement_from_starting_first() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
-    let app = lane.app("Deployment", "web", 1);
-    lane.deploy_on_old(&[&app]);
-    lane.add("ResourceQuota", "few", json!({"spec": {"hard": {"pods": "1"}}}));
-    eventually("the quota's status", PATIENCE, || {
-        (lane.cluster.api().get(&lane.path("ResourceQuota", "few"))["status"]["used"]["pods"]
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
+    let app = pair.app("Deployment", "web", 1);
+    pair.deploy_on_old(&[&app]);
+    pair.add("ResourceQuota", "few", json!({"spec": {"hard": {"pods": "1"}}}));
+    eventually("the quota's status", TIMEOUT, || {
+        (pair.cluster.api().get(&pair.path("ResourceQuota", "few"))["status"]["used"]["pods"]
             == "1")
             .then_some(())
     });
-    assert!(lane.blocker("", "Quota").contains("raise pods in resourcequota/few to 2"));
-    let second = lane.manifest(&lane.app("Pod", "second", 1));
-    let (status, reply) = lane
+    assert!(pair.blocker("", "Quota").contains("raise pods in resourcequota/few to 2"));
+    let second = pair.manifest(&pair.app("Pod", "second", 1));
+    let (status, reply) = pair
         .cluster
         .api()
-        .send("POST", &lane.path("Pod", ""), "application/json", Some(&second))
+        .send("POST", &pair.path("Pod", ""), "application/json", Some(&second))
         .unwrap();
     assert!(status == 403 && reply.to_string().contains("exceeded quota"), "{reply}");
-    lane.drain("--allow-downtime").exits(0);
-    lane.assert_on(&app, &[&lane.new]);
+    pair.drain("--allow-downtime").exits(0);
+    pair.assert_on(&app, &[&pair.new]);
 }
 
 #[test]
 fn local_data_is_lost_only_when_allowed() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
-    let app = lane
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
+    let app = pair
         .app("Deployment", "web", 1)
         .pod(json!({"volumes": [{"name": "scratch", "emptyDir": {}}]}))
         .container(json!({"volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}]}));
-    lane.deploy_on_old(&[&app]);
-    let exec = |script| lane.exec(lane.pods(&app).keys().next().unwrap(), script);
+    pair.deploy_on_old(&[&app]);
+    let exec = |script| pair.exec(pair.pods(&app).keys().next().unwrap(), script);
     assert_eq!(exec("touch /scratch/work; ls /scratch"), "work\n");
-    assert!(lane.blocker("", "LocalData").contains("--delete-emptydir-data"));
-    lane.drain("--delete-emptydir-data --ignore-daemonsets").exits(0);
+    assert!(pair.blocker("", "LocalData").contains("--delete-emptydir-data"));
+    pair.drain("--delete-emptydir-data --ignore-daemonsets").exits(0);
     assert_eq!(exec("ls /scratch"), "");
 }
 
@@ -192,11 +192,11 @@ fn an_annotation_against_eviction_is_honoured() {
         ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
         ("karpenter.sh/do-not-disrupt", "true"),
     ];
-    fleet!().each(cases, |lane, (key, value)| {
-        let app = lane.app("Deployment", "web", 1).annotation(key, value);
-        lane.deploy_on_old(&[&app]);
-        assert!(lane.blocker("", "DoNotEvict").contains(key));
-        lane.drain("--ignore-do-not-evict").exits(0);
-        lane.assert_on(&app, &[&lane.new]);
+    drain_cluster!().each(cases, |pair, (key, value)| {
+        let app = pair.app("Deployment", "web", 1).annotation(key, value);
+        pair.deploy_on_old(&[&app]);
+        assert!(pair.blocker("", "DoNotEvict").contains(key));
+        pair.drain("--ignore-do-not-evict").exits(0);
+        pair.assert_on(&app, &[&pair.new]);
     });
 }

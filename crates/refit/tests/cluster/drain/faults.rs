@@ -1,21 +1,22 @@
-//! Drains in a storm of faults.
+//! Drains while API requests fail at random.
 
-use crate::storm::{Storm, rounds};
+use crate::fault_run::{FaultRun, rounds};
 
 #[test]
 fn a_drain_ends_done_or_rolled_back_through_faults() {
-    let fleet = fleet!();
-    let lane = fleet.lane();
-    let apps = [lane.app("Deployment", "web", 2), lane.app("StatefulSet", "db", 1)];
-    lane.deploy_on_old(&apps.each_ref());
-    lane.expose(apps[0].clone());
-    let (mut storm, [mut from, mut to]) =
-        (Storm::new(&lane, 20, Vec::new()), [&*lane.old, &lane.new]);
+    let cluster = drain_cluster!();
+    let pair = cluster.pair();
+    let apps = [pair.app("Deployment", "web", 2), pair.app("StatefulSet", "db", 1)];
+    pair.deploy_on_old(&apps.each_ref());
+    pair.expose(apps[0].clone());
+    let (mut fault_run, [mut from, mut to]) =
+        (FaultRun::new(&pair, 20, Vec::new()), [&*pair.old, &pair.new]);
     for _ in rounds() {
-        storm.insist(&format!("drain {from} --allow-downtime --deregistration-delay 1s"));
-        apps.iter().for_each(|app| lane.assert_on(app, &[to]));
-        lane.assert_unshielded();
-        lane.cordon(from, false);
+        fault_run
+            .run_until_done(&format!("drain {from} --allow-downtime --deregistration-delay 1s"));
+        apps.iter().for_each(|app| pair.assert_on(app, &[to]));
+        pair.assert_scale_down_allowed();
+        pair.cordon(from, false);
         (from, to) = (to, from);
     }
 }

@@ -1,7 +1,7 @@
 //! Pods that move between real kubelets.
 
 #[macro_use]
-mod lane;
+mod node_pair;
 
 mod abandoned;
 mod argocd;

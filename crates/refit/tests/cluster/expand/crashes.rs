@@ -6,13 +6,13 @@ use refit_testkit::{App, Disks, Driver, Namespace};
 use serde_json::json;
 
 use super::{CLAIM, Volumes, small_app};
-use crate::intercept::{ONE_MATRIX, deal, forget_holders, forget_journals, killed_after, phase};
-use crate::scene::{Refit, Stage};
+use crate::fixture::{Refit, SharedCluster};
+use crate::intercept::{ONE_MATRIX, deal, delete_journals, delete_leases, killed_after, phase};
 
 /// Grows `target` once whole, and then cut off after each of its writes and followed by `recovery`.
 /// `check` is given the size that was asked for.
 fn matrix(
-    stage: Stage,
+    cluster: SharedCluster,
     (driver, kind): (Driver, &'static str),
     target: &str,
     recovery: &str,
@@ -24,13 +24,13 @@ fn matrix(
         let retention = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
         let app = small_app(&disks, kind, 1).spec(retention);
         here.deploy(&app);
-        let (containers, claims, births) =
-            (here.container_ids(&app), here.uids(CLAIM), here.births(&app));
+        let (containers, claims, first_writes) =
+            (here.container_ids(&app), here.uids(CLAIM), here.first_writes(&app));
         let mut landed = 0;
         for (size, writes) in (400..).step_by(80).map(|size| format!("{size}Mi")).zip(hand) {
             landed = killed_after(here, *writes, &format!("expand {target} --to {size} --yes")).1;
             // The resize's matrices wait for a lease.
-            forget_holders(here);
+            delete_leases(here);
             let (recovered, phase) = (here.refit(&format!("{recovery} --yes")), phase(here));
             assert!(
                 phase == "done" || (phase == "rolledBack" && recovery == "abort"),
@@ -47,22 +47,22 @@ fn matrix(
                 );
             }
             check(here, &app, &size);
-            here.assert_tidy();
-            forget_journals(here);
+            here.assert_no_leftovers();
+            delete_journals(here);
         }
-        assert_eq!(here.births(&app), births);
+        assert_eq!(here.first_writes(&app), first_writes);
         landed
     };
     let (_alone, total) = (ONE_MATRIX.lock(), OnceLock::new());
-    stage.each(["counting"], |here, _| total.set(play(here, &[usize::MAX])).unwrap());
+    cluster.each(["counting"], |here, _| total.set(play(here, &[usize::MAX])).unwrap());
     assert!(*total.wait() >= 10, "only {total:?} writes were seen");
-    stage.each(deal(1..=*total.wait(), 4), |here, hand| _ = play(here, &hand));
+    cluster.each(deal(1..=*total.wait(), 4), |here, hand| _ = play(here, &hand));
 }
 
 #[test]
 fn a_set_grows_after_a_kill_at_each_write() {
     matrix(
-        scene!(OwnCluster).stage(),
+        cluster!(OwnCluster),
         (Driver::Online, "StatefulSet"),
         "sts/db",
         "resume",
@@ -75,20 +75,14 @@ fn a_set_grows_after_a_kill_at_each_write() {
 
 #[test]
 fn a_set_is_back_after_a_kill_at_each_write_and_an_abort() {
-    matrix(
-        scene!(OwnCluster).stage(),
-        (Driver::Online, "StatefulSet"),
-        "sts/db",
-        "abort",
-        |_, _, _| {},
-    );
+    matrix(cluster!(OwnCluster), (Driver::Online, "StatefulSet"), "sts/db", "abort", |_, _, _| {});
 }
 
 #[test]
 fn a_restarted_pod_is_back_after_a_kill_at_each_write() {
     for (kind, claim) in [("Pod", "data"), ("StatefulSet", "data-db-0")] {
         let (case, target) = ((Driver::DetachedOnly, kind), format!("pvc/{claim} --allow-restart"));
-        matrix(scene!(OwnCluster).stage(), case, &target, "resume", |here, app, size| {
+        matrix(cluster!(OwnCluster), case, &target, "resume", |here, app, size| {
             here.assert_df(app, size)
         });
     }

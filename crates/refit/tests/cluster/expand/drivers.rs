@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use refit_testkit::{Disks, Driver};
 
 use super::{Volumes, small_app};
+use crate::fixture::Refit;
 use crate::intercept::refit_behind;
-use crate::scene::Refit;
 
 #[test]
 fn a_rate_limit_is_a_wait_and_no_second_request_is_sent() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::RateLimited);
     let app = small_app(&disks, "Pod", 1);
     here.deploy(&app);
@@ -35,7 +35,7 @@ fn a_rate_limit_is_a_wait_and_no_second_request_is_sent() {
 
 #[test]
 fn a_failing_driver_is_quoted_and_the_template_waits() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Failing);
     let app = small_app(&disks, "StatefulSet", 1);
     here.deploy(&app);
@@ -45,12 +45,12 @@ fn a_failing_driver_is_quoted_and_the_template_waits() {
         .says("the array is offline");
     here.refit("abort --yes").exits(1).says("cannot be taken back: data-db-0 (640Mi)");
     assert_eq!((here.container_ids(&app), here.uids("StatefulSet")), (containers, set));
-    here.assert_tidy();
+    here.assert_no_leftovers();
 }
 
 #[test]
 fn an_infeasible_size_can_be_corrected_to_any_above_the_capacity() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::AtMost(1));
     let app = small_app(&disks, "Pod", 1);
     here.deploy(&app);
@@ -66,7 +66,7 @@ fn an_infeasible_size_can_be_corrected_to_any_above_the_capacity() {
 
 #[test]
 fn a_pod_is_never_restarted_over_a_node_error() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 1);
     here.deploy(&app);

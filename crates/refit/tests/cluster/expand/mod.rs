@@ -34,7 +34,7 @@ pub(crate) trait Volumes {
     fn uids(&self, kind: &str) -> BTreeMap<String, String>;
 
     /// What each pod of a [`small_app`] first wrote to its volume.
-    fn births(&self, app: &App) -> Vec<String>;
+    fn first_writes(&self, app: &App) -> Vec<String>;
 
     /// In each pod, `df` shows that size less the file system's own 64Mi.
     fn assert_df(&self, app: &App, size: &str);
@@ -42,7 +42,7 @@ pub(crate) trait Volumes {
     fn assert_template(&self, app: &App, size: &str);
 
     /// No copy is left in a journal, and no mark of refit on an object.
-    fn assert_tidy(&self);
+    fn assert_no_leftovers(&self);
 }
 
 impl Volumes for Namespace<'_> {
@@ -58,7 +58,7 @@ impl Volumes for Namespace<'_> {
         staying.map(|object| (text(object, "name"), text(object, "uid"))).collect()
     }
 
-    fn births(&self, app: &App) -> Vec<String> {
+    fn first_writes(&self, app: &App) -> Vec<String> {
         self.pods(app).keys().map(|pod| self.exec(pod, "cat /data/born")).collect()
     }
 
@@ -87,7 +87,7 @@ impl Volumes for Namespace<'_> {
     }
 
     #[track_caller]
-    fn assert_tidy(&self) {
+    fn assert_no_leftovers(&self) {
         for journal in self.list("ConfigMap", "refit.dev/journal") {
             assert!(!journal["data"].to_string().contains("saved"), "{journal}");
         }

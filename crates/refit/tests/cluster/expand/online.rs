@@ -4,16 +4,16 @@ use refit_testkit::{App, Disks, Driver, eventually};
 use serde_json::json;
 
 use super::{CLAIM, Volumes, WRITER, small_app};
-use crate::scene::{PATIENCE, Refit};
+use crate::fixture::{Refit, TIMEOUT};
 
 #[test]
 fn a_claim_grows_under_a_writing_pod() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = disks.mount(App::new("Pod", "db").running(WRITER), "1Gi");
     here.deploy(&app);
     let containers = here.container_ids(&app);
-    eventually("the volume's use", PATIENCE, || {
+    eventually("the volume's use", TIMEOUT, || {
         here.refit("expand pvc/data --to 5Gi --dry-run").stdout.contains("% used").then_some(())
     });
 
@@ -22,7 +22,7 @@ fn a_claim_grows_under_a_writing_pod() {
     here.assert_df(&app, "5Gi");
     here.exec("db", "cd /data; cat *.sum | sha256sum -c");
     assert_eq!(here.container_ids(&app), containers);
-    here.assert_tidy();
+    here.assert_no_leftovers();
 
     here.refit("expand pvc/data --to 5Gi --yes").exits(0).says("needs no change");
     here.refit("expand pvc/data --to 2Gi --yes").exits(3).says("cannot shrink");
@@ -31,7 +31,7 @@ fn a_claim_grows_under_a_writing_pod() {
 
 #[test]
 fn a_claim_grows_on_1_33() {
-    let here = scene!(Kubernetes133);
+    let here = namespace!(Kubernetes133);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 1);
     here.deploy(&app);
@@ -44,7 +44,7 @@ fn a_claim_grows_on_1_33() {
 
 #[test]
 fn an_unmounted_claim_finishes_at_its_next_mount() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "Pod", 1);
     here.deploy(&app);
@@ -69,7 +69,7 @@ fn what_the_plan_blocks_the_server_refuses() {
         ),
         ("NotExpandable", "", json!(null)),
     ];
-    scene!(OwnCluster).stage().each(cases, |here, (code, kind, spec)| {
+    cluster!(OwnCluster).each(cases, |here, (code, kind, spec)| {
         let (disks, api) = (Disks::start(here, Driver::Online), here.cluster.api());
         here.deploy(&small_app(&disks, "Pod", 1));
         if kind.is_empty() {
@@ -79,7 +79,7 @@ fn what_the_plan_blocks_the_server_refuses() {
             here.add(kind, "limit", json!({"spec": spec}));
         }
         let patch = json!({"spec": {"resources": {"requests": {"storage": "640Mi"}}}});
-        eventually("the server to refuse", PATIENCE, || {
+        eventually("the server to refuse", TIMEOUT, || {
             let path = format!("{}?dryRun=All", here.path(CLAIM, "data"));
             let (status, reply) =
                 api.send("PATCH", &path, "application/merge-patch+json", Some(&patch)).unwrap();

@@ -6,14 +6,14 @@ use refit_testkit::{App, Disks, Driver, Exchange, Namespace, Reply};
 use serde_json::json;
 
 use super::{CLAIM, Volumes, small_app};
+use crate::fixture::{Refit, on_node};
 use crate::intercept::refit_behind;
 use crate::run::Run;
-use crate::scene::{Refit, on_node};
 
-/// With no word of the pod's change, the drowsy kubelet never looks at its volume.
-fn swallow_nudges(request: &Exchange) -> Option<Reply> {
-    let is_nudge = String::from_utf8_lossy(&request.body).contains("refit.dev/expanding");
-    is_nudge.then(|| Reply { status: 200, body: json!({}) })
+/// With no word of the pod's change, the slow-sync kubelet never looks at its volume.
+fn drop_pod_annotations(request: &Exchange) -> Option<Reply> {
+    let is_annotation = String::from_utf8_lossy(&request.body).contains("refit.dev/expanding");
+    is_annotation.then(|| Reply { status: 200, body: json!({}) })
 }
 
 fn target(app: &App) -> String {
@@ -42,35 +42,36 @@ fn watching_readiness(here: &Namespace, app: &App, run: impl FnOnce() -> Run) ->
 
 #[test]
 fn a_resting_file_system_grows_by_a_restart_only_when_allowed() {
-    scene!(OwnCluster).stage().each([("Pod", 1), ("StatefulSet", 2)], |here, (kind, replicas)| {
+    cluster!(OwnCluster).each([("Pod", 1), ("StatefulSet", 2)], |here, (kind, replicas)| {
         let disks = Disks::start(here, Driver::Online);
-        let app = on_node("drowsy", small_app(&disks, kind, replicas));
+        let app = on_node("slow-sync", small_app(&disks, kind, replicas));
         here.deploy(&app);
-        let (containers, claims, births) =
-            (here.container_ids(&app), here.uids(CLAIM), here.births(&app));
+        let (containers, claims, first_writes) =
+            (here.container_ids(&app), here.uids(CLAIM), here.first_writes(&app));
         let command = format!("expand {} --to 640Mi --yes", target(&app));
 
-        refit_behind(here, &command, swallow_nudges)
+        refit_behind(here, &command, drop_pod_annotations)
             .exits(1)
             .says("rests at FileSystemResizePending")
             .says("--allow-restart");
         assert_eq!(here.container_ids(&app), containers);
 
-        let restart = || refit_behind(here, &format!("{command} --allow-restart"), swallow_nudges);
+        let restart =
+            || refit_behind(here, &format!("{command} --allow-restart"), drop_pod_annotations);
         let (run, fewest_ready) = watching_readiness(here, &app, restart);
         run.exits(0);
         assert_eq!(fewest_ready, replicas - 1);
         here.assert_df(&app, "640Mi");
-        assert_eq!((here.uids(CLAIM), here.births(&app)), (claims, births));
-        here.assert_tidy();
+        assert_eq!((here.uids(CLAIM), here.first_writes(&app)), (claims, first_writes));
+        here.assert_no_leftovers();
     });
 }
 
 #[test]
 fn a_sleeping_kubelet_is_woken_and_nothing_restarts() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
-    let app = on_node("drowsy", small_app(&disks, "Pod", 1));
+    let app = on_node("slow-sync", small_app(&disks, "Pod", 1));
     here.deploy(&app);
     let containers = here.container_ids(&app);
     here.refit("expand pvc/data --to 640Mi --allow-restart --yes").exits(0);
@@ -81,11 +82,11 @@ fn a_sleeping_kubelet_is_woken_and_nothing_restarts() {
 #[test]
 fn a_pod_stays_down_while_its_detached_volume_grows() {
     let cases = [("Pod", 1), ("Deployment", 1), ("StatefulSet", 2)];
-    scene!(OwnCluster).stage().each(cases, |here, (kind, replicas)| {
+    cluster!(OwnCluster).each(cases, |here, (kind, replicas)| {
         let disks = Disks::start(here, Driver::DetachedOnly);
         let app = small_app(&disks, kind, replicas);
         here.deploy(&app);
-        let (claims, births) = (here.uids(CLAIM), here.births(&app));
+        let (claims, first_writes) = (here.uids(CLAIM), here.first_writes(&app));
         let command = format!("expand {} --to 640Mi --yes", target(&app));
 
         here.refit(&command).exits(1).says("grows only detached volumes");
@@ -96,14 +97,14 @@ fn a_pod_stays_down_while_its_detached_volume_grows() {
         assert_eq!(fewest_ready, replicas - 1);
         here.await_ready(&app);
         here.assert_df(&app, "640Mi");
-        assert_eq!((here.uids(CLAIM), here.births(&app)), (claims, births));
-        here.assert_tidy();
+        assert_eq!((here.uids(CLAIM), here.first_writes(&app)), (claims, first_writes));
+        here.assert_no_leftovers();
     });
 }
 
 #[test]
 fn a_restart_waits_for_its_budget() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::DetachedOnly);
     let app = small_app(&disks, "StatefulSet", 1);
     here.deploy(&app);

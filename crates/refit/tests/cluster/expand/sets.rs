@@ -4,13 +4,13 @@ use refit_testkit::{App, Disks, Driver, eventually, refusal};
 use serde_json::json;
 
 use super::{CLAIM, Volumes, WRITER, small_app};
+use crate::fixture::{LARGE, Refit, TIMEOUT};
 use crate::intercept::refit_behind;
 use crate::rights::user_with;
-use crate::scene::{LARGE, PATIENCE, Refit};
 
 #[test]
 fn three_replicas_grow_under_continuous_writes() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let sized = |size| {
         let retention = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
@@ -39,7 +39,7 @@ fn three_replicas_grow_under_continuous_writes() {
     for part in ["/spec", "/metadata/labels", "/metadata/annotations", "/status/currentRevision"] {
         assert_eq!(set.pointer(part), expected.pointer(part), "{part}");
     }
-    here.assert_tidy();
+    here.assert_no_leftovers();
 
     let app = sized("5Gi").replicas(4);
     here.kubectl("apply -f -", &here.manifest(&app).to_string());
@@ -50,7 +50,7 @@ fn three_replicas_grow_under_continuous_writes() {
 
 #[test]
 fn a_manifest_with_more_storage_and_cpu_is_applied_in_place() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 1);
     here.kubectl("apply --server-side -f -", &here.manifest(&app).to_string());
@@ -63,7 +63,7 @@ fn a_manifest_with_more_storage_and_cpu_is_applied_in_place() {
     here.pipe(&manifest, "apply -f - --yes").exits(0).says("needs no change");
     here.kubectl("apply --server-side -f -", &manifest);
     here.assert_df(&app, "640Mi");
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
     assert_eq!(here.container_ids(&app), containers);
 
     // A field that the manifest drops goes only if kubectl still owns it.
@@ -75,7 +75,7 @@ fn a_manifest_with_more_storage_and_cpu_is_applied_in_place() {
 
 #[test]
 fn the_claims_of_absent_ordinals_grow_and_keep_their_owner() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 2)
         .spec(json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}));
@@ -89,7 +89,7 @@ fn the_claims_of_absent_ordinals_grow_and_keep_their_owner() {
     run.exits(0).says("data-db-1 is not mounted");
     assert_eq!(here.uids(CLAIM), claims);
     for claim in claims.keys() {
-        eventually("its new owner", PATIENCE, || {
+        eventually("its new owner", TIMEOUT, || {
             let owner = here.claim(claim)["metadata"]["ownerReferences"][0]["uid"].clone();
             (owner == here.uids("StatefulSet")["db"]).then_some(())
         });
@@ -101,7 +101,7 @@ fn the_claims_of_absent_ordinals_grow_and_keep_their_owner() {
 
 #[test]
 fn a_partition_still_holds_its_pods_back_afterwards() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 2)
         .spec(json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}}));
@@ -112,7 +112,7 @@ fn a_partition_still_holds_its_pods_back_afterwards() {
         let running = pods.filter(|pod| pod["status"]["phase"] == "Running");
         running.map(|pod| pod["metadata"]["labels"]["controller-revision-hash"].clone()).collect()
     };
-    let split = eventually("one new pod", PATIENCE, || {
+    let split = eventually("one new pod", TIMEOUT, || {
         Some(revisions()).filter(|found| found.len() == 2 && found[0] != found[1])
     });
 
@@ -120,15 +120,15 @@ fn a_partition_still_holds_its_pods_back_afterwards() {
     assert_eq!(here.get(&app)["status"]["currentRevision"], split[0]);
     here.kubectl("delete pod db-0", "");
     assert_eq!(
-        eventually("its return", PATIENCE, || Some(revisions()).filter(|found| found.len() == 2)),
+        eventually("its return", TIMEOUT, || Some(revisions()).filter(|found| found.len() == 2)),
         split
     );
-    here.assert_tidy();
+    here.assert_no_leftovers();
 }
 
 #[test]
 fn a_set_that_something_else_recreates_in_the_gap_loses_nothing() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 1);
     here.deploy(&app);
@@ -154,7 +154,7 @@ fn a_set_that_something_else_recreates_in_the_gap_loses_nothing() {
 
 #[test]
 fn a_claim_that_is_lost_in_the_gap_is_reported() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 1);
     here.deploy(&app);
@@ -175,7 +175,7 @@ fn a_claim_that_is_lost_in_the_gap_is_reported() {
 
 #[test]
 fn whatever_named_the_set_as_its_owner_does_so_again() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 1);
     here.deploy(&app);
@@ -203,7 +203,7 @@ fn whatever_named_the_set_as_its_owner_does_so_again() {
 
 #[test]
 fn no_config_map_ever_holds_a_value_a_command_or_the_last_applied_manifest() {
-    scene!(OwnCluster).stage().each(["StatefulSet", "Pod"], |here, kind| {
+    cluster!(OwnCluster).each(["StatefulSet", "Pod"], |here, kind| {
         let disks = Disks::start(here, Driver::DetachedOnly);
         let app = disks.mount(App::new(kind, "db").running("echo hunter2"), "320Mi").replicas(1);
         let app = app.container(json!({"env": [{"name": "PASSWORD", "value": "hunter2"}]}));
@@ -224,6 +224,6 @@ fn no_config_map_ever_holds_a_value_a_command_or_the_last_applied_manifest() {
             here.exec(here.pods(&app).keys().next().unwrap(), "echo $PASSWORD"),
             "hunter2\n"
         );
-        here.assert_tidy();
+        here.assert_no_leftovers();
     });
 }

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{METHODS, deploy};
 use crate::expand::{CLAIM, Volumes, small_app};
-use crate::intercept::{ONE_MATRIX, deal, forget_holders, forget_journals, killed_after};
-use crate::scene::{PATIENCE, Refit};
+use crate::fixture::{Refit, TIMEOUT};
+use crate::intercept::{ONE_MATRIX, deal, delete_journals, delete_leases, killed_after};
 
 /// Grows a set once for each entry of `kills`, and returns how many writes the last run made.
 fn grow(here: &Namespace, tracking: Tracking, kills: &[usize]) -> usize {
@@ -25,10 +25,10 @@ fn grow(here: &Namespace, tracking: Tracking, kills: &[usize]) -> usize {
         run.says("Argo CD application");
         // Argo CD does its worst: a set that is away is made again, and all else of it pruned.
         application.refresh();
-        eventually("a set", PATIENCE, || here.uids("StatefulSet").get("db").map(drop));
+        eventually("a set", TIMEOUT, || here.uids("StatefulSet").get("db").map(drop));
         assert_eq!(kept(), before, "after {writes} writes: {run}");
 
-        forget_holders(here);
+        delete_leases(here);
         let resumed = here.refit("resume --yes");
         if resumed.code != Some(0) {
             resumed.exits(1).says("its pods and claims are intact");
@@ -36,10 +36,10 @@ fn grow(here: &Namespace, tracking: Tracking, kills: &[usize]) -> usize {
         application.refresh();
         assert_eq!(kept(), before, "after {writes} writes: {resumed}");
         here.assert_df(&app, &size);
-        here.assert_tidy();
+        here.assert_no_leftovers();
         let options = &here.claim("data-db-0")["metadata"]["annotations"];
         assert_eq!(options["argocd.argoproj.io/sync-options"], "Delete=false");
-        forget_journals(here);
+        delete_journals(here);
 
         // Git follows the set, so that the next case starts with Argo CD ready to act.
         let template = &here.get(&app)["spec"]["volumeClaimTemplates"][0];
@@ -53,19 +53,19 @@ fn grow(here: &Namespace, tracking: Tracking, kills: &[usize]) -> usize {
 
 #[test]
 fn a_growth_loses_no_claim_or_pod_undisturbed_or_killed_after_each_write() {
-    let stage = scene!(ArgoCd).stage();
+    let cluster = cluster!(ArgoCd);
     let (_alone, total) = (ONE_MATRIX.lock(), OnceLock::new());
-    stage.each(METHODS, |here, tracking| _ = total.set(grow(here, tracking, &[usize::MAX])));
+    cluster.each(METHODS, |here, tracking| _ = total.set(grow(here, tracking, &[usize::MAX])));
     assert!(*total.wait() >= 10, "only {total:?} writes were seen");
     let hands = deal(1..=*total.wait(), 3);
     let cases = METHODS.iter().flat_map(|tracking| hands.iter().map(move |hand| (*tracking, hand)));
-    stage.each(cases, |here, (tracking, hand)| _ = grow(here, tracking, hand));
+    cluster.each(cases, |here, (tracking, hand)| _ = grow(here, tracking, hand));
 }
 
 /// Shows that the test above can fail.
 #[test]
 fn argo_cd_prunes_the_claims_of_a_set_that_kubectl_orphans() {
-    let here = scene!(ArgoCd);
+    let here = namespace!(ArgoCd);
     let disks = Disks::start(&here, Driver::Online);
     let app = small_app(&disks, "StatefulSet", 1);
     let application = deploy(&here, Tracking::Label, &[here.manifest(&app)]);
@@ -74,5 +74,5 @@ fn argo_cd_prunes_the_claims_of_a_set_that_kubectl_orphans() {
     here.kubectl("delete sts/db --cascade=orphan", "");
     application.refresh();
     application.patch(&json!({"spec": {"syncPolicy": {"automated": {"selfHeal": true}}}}));
-    eventually("the claim to be pruned", PATIENCE, || (here.uids(CLAIM) != claims).then_some(()));
+    eventually("the claim to be pruned", TIMEOUT, || (here.uids(CLAIM) != claims).then_some(()));
 }

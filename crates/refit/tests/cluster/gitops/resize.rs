@@ -4,9 +4,9 @@ use refit_testkit::{App, Namespace, Tracking, eventually};
 use serde_json::{Value, json};
 
 use super::{METHODS, deploy};
-use crate::intercept::{ONE_MATRIX, forget_holders, forget_journals, killed_after};
-use crate::operator::{Watching, start_operator};
-use crate::scene::{LARGE, PATIENCE, Refit, SMALL, Size, resize};
+use crate::fixture::{LARGE, Refit, SMALL, Size, TIMEOUT, resize};
+use crate::intercept::{ONE_MATRIX, delete_journals, delete_leases, killed_after};
+use crate::operator::{OperatorChecks, start_operator};
 
 fn template_size(here: &Namespace, app: &App) -> Value {
     here.get(app)["spec"]["template"]["spec"]["containers"][0]["resources"].clone()
@@ -14,11 +14,11 @@ fn template_size(here: &Namespace, app: &App) -> Value {
 
 #[test]
 fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_write() {
-    let stage = scene!(ArgoCd).stage();
+    let cluster = cluster!(ArgoCd);
     let _alone = ONE_MATRIX.lock();
     let cases =
         METHODS.into_iter().flat_map(|method| [(method, "Deployment"), (method, "StatefulSet")]);
-    stage.each(cases, |here, (tracking, kind)| {
+    cluster.each(cases, |here, (tracking, kind)| {
         let app = App::new(kind, "web");
         let application = deploy(here, tracking, &[here.manifest(&app)]);
         let (containers, generation) =
@@ -31,13 +31,13 @@ fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_writ
 
         let mut size = LARGE;
         for writes in 1..=total {
-            forget_journals(here);
+            delete_journals(here);
             size = Size { cpu_limit: size.cpu_limit + 10, ..size };
             killed_after(here, writes, &resize(&app, size));
             application.refresh();
-            forget_holders(here);
+            delete_leases(here);
             here.refit("resume --yes").exits(0);
-            here.assert_kernel_has(&app, size);
+            here.assert_cgroup_limits(&app, size);
         }
         application.refresh();
         application.await_synced();
@@ -46,14 +46,14 @@ fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_writ
 
         application.commit(&[here.manifest(&app.clone().resources(size.resources()))]);
         application.await_synced();
-        here.assert_at_rest(&app, size);
+        here.assert_settled(&app, size);
         here.refit("undo --yes").exits(3).says("has since been given the new size");
     });
 }
 
 #[test]
 fn without_self_heal_the_template_changes_too() {
-    let here = scene!(ArgoCd);
+    let here = namespace!(ArgoCd);
     let app = App::new("Deployment", "web").replicas(1);
     let application = deploy(&here, Tracking::Label, &[here.manifest(&app)]);
     let guaranteed = "resize deploy/web --requests cpu=100m,memory=32Mi --allow-restart --yes";
@@ -64,7 +64,7 @@ fn without_self_heal_the_template_changes_too() {
     let containers = here.container_ids(&app);
     here.refit(&resize(&app, LARGE)).exits(0).says("whose next sync restores the old size");
     application.refresh();
-    here.assert_at_rest(&app, LARGE);
+    here.assert_settled(&app, LARGE);
 
     application.commit(&[here.manifest(&app.clone().resources(LARGE.resources()))]);
     application.await_synced();
@@ -84,7 +84,7 @@ fn flux_decides_by_its_own_settings() {
         // It is in another cluster.
         (release, Value::Null, true),
     ];
-    scene!(ArgoCd).stage().each(cases, |here, ((controller, version, kind), spec, reverts)| {
+    cluster!(ArgoCd).each(cases, |here, ((controller, version, kind), spec, reverts)| {
         let group = format!("{controller}.toolkit.fluxcd.io");
         here.cluster.api().define(&group, version, kind);
         if spec.is_object() {
@@ -96,7 +96,7 @@ fn flux_decides_by_its_own_settings() {
         let mut manifest = here.manifest(&app);
         manifest["metadata"]["labels"] = json!({format!("{group}/name"): "shop", format!("{group}/namespace"): here.name});
         here.add(app.kind, "web", manifest);
-        eventually("its ReplicaSet", PATIENCE, || here.list("ReplicaSet", "").pop());
+        eventually("its ReplicaSet", TIMEOUT, || here.list("ReplicaSet", "").pop());
 
         let plan = here.refit(&format!("{} -o json", resize(&app, LARGE))).exits(0).json();
         assert_eq!((&plan["warnings"][0]["code"], &plan["changes"][0]["podsOnly"]), (&json!("Flux"), &json!(reverts)));
@@ -109,11 +109,11 @@ fn flux_decides_by_its_own_settings() {
 
 #[test]
 fn the_operator_makes_a_commit_in_place() {
-    let scene = scene!(ArgoCd);
-    let _operator = start_operator(scene.cluster);
+    let cluster = cluster!(ArgoCd);
+    let _operator = start_operator(cluster.0);
     let cases =
         METHODS.into_iter().flat_map(|method| [(method, "Deployment"), (method, "StatefulSet")]);
-    scene.stage().each(cases, |here, (tracking, kind)| {
+    cluster.each(cases, |here, (tracking, kind)| {
         let app = App::new(kind, "web").replicas(1);
         let application = deploy(here, tracking, &[here.opted_in(&app)]);
         let containers = here.container_ids(&app);
@@ -121,7 +121,7 @@ fn the_operator_makes_a_commit_in_place() {
         here.await_event("web", "ResizedInPlace");
         application.refresh();
         application.await_synced();
-        here.assert_at_rest(&app, LARGE);
+        here.assert_settled(&app, LARGE);
         assert_eq!(here.container_ids(&app), containers);
     });
 }

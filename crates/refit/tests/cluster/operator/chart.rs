@@ -10,8 +10,8 @@ use refit_testkit::{
 };
 use serde_json::{Value, json};
 
-use super::{CHART, Watching};
-use crate::scene::{LARGE, PATIENCE, Refit, SMALL, Size};
+use super::{CHART, OperatorChecks};
+use crate::fixture::{LARGE, Refit, SMALL, Size, TIMEOUT};
 
 const IMAGE: &str = "refit.test/refit:0.1.0";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/refit-system/leases/refit-operator";
@@ -90,7 +90,7 @@ fn helm_upgrades_in_place_and_an_image_change_rolls(here: &Namespace) {
     };
     let containers = upgrade("100m", here.cluster.image());
     assert_eq!(upgrade("200m", here.cluster.image()), containers);
-    here.assert_kernel_has(&app, Size { cpu_limit: 200, ..SMALL });
+    here.assert_cgroup_limits(&app, Size { cpu_limit: 200, ..SMALL });
     assert!(upgrade("300m", IMAGE).keys().all(|pod| !containers.contains_key(pod)));
 }
 
@@ -113,7 +113,7 @@ fn a_filling_volume_grows_before_a_write_fails(here: &Namespace) {
         here.await_event("data-db-1", "VolumeGrown").contains("another claim of statefulset/db")
     );
     assert!(here.await_event("data-db-0", "VolumeAtCeiling").contains("raise spec.ceiling"));
-    eventually("the status", PATIENCE, || {
+    eventually("the status", TIMEOUT, || {
         here.kubectl("get volumeautoscalers", "").contains("AtCeiling").then_some(())
     });
     assert_eq!(here.container_ids(&app), containers);
@@ -144,7 +144,7 @@ fn unfinished(cluster: &Cluster) -> usize {
 fn in_mid_operation(here: &Namespace, app: &App, size: Size, harm: impl FnOnce()) {
     here.cluster.signal(Component::ControllerManager, "STOP");
     here.patch(app, &size.template_patch());
-    eventually("the pods to be resized", PATIENCE, || {
+    eventually("the pods to be resized", TIMEOUT, || {
         here.pods(app)
             .values()
             .all(|pod| pod["spec"]["containers"][0]["resources"] == size.resources())
@@ -154,8 +154,8 @@ fn in_mid_operation(here: &Namespace, app: &App, size: Size, harm: impl FnOnce()
     harm();
     here.cluster.signal(Component::ControllerManager, "CONT");
     here.await_release(app);
-    here.assert_at_rest(app, size);
-    eventually("every journal to end", PATIENCE, || (unfinished(here.cluster) == 0).then_some(()));
+    here.assert_settled(app, size);
+    eventually("every journal to end", TIMEOUT, || (unfinished(here.cluster) == 0).then_some(()));
 }
 
 fn a_hold_outlives_no_uninstall(system: &Namespace, here: &Namespace, app: &App) {
@@ -167,7 +167,7 @@ fn a_hold_outlives_no_uninstall(system: &Namespace, here: &Namespace, app: &App)
     assert_eq!(here.get(app)["spec"]["paused"], true);
 
     system.run(Tool::Helm, "uninstall refit --wait");
-    here.assert_at_rest(app, Size { cpu_limit: 400, ..LARGE });
+    here.assert_settled(app, Size { cpu_limit: 400, ..LARGE });
     assert_eq!(
         api.get("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations")["items"],
         json!([])

@@ -4,18 +4,19 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use refit_testkit::{
-    App, Cluster, Guest, Namespace, NodeSpec, Version, eventually, kubelets_unavailable, skip,
+    App, Cluster, HostedProcess, Namespace, NodeSpec, Version, eventually, kubelets_unavailable,
+    skip,
 };
 use serde_json::{Value, json};
 
-use super::{METRICS_PORT, Watching, start_operator};
+use super::{METRICS_PORT, OperatorChecks, start_operator};
+use crate::fixture::{KINDS, LARGE, Refit, SMALL, Size, TIMEOUT};
 use crate::kubelet::start_oom_loop;
-use crate::scene::{KINDS, LARGE, PATIENCE, Refit, SMALL, Size};
 
 const LARGER: Size = Size { cpu_limit: 300, ..LARGE };
 
-fn operator(cluster: &Cluster) -> &'static Guest {
-    static OPERATOR: OnceLock<Guest> = OnceLock::new();
+fn operator(cluster: &Cluster) -> &'static HostedProcess {
+    static OPERATOR: OnceLock<HostedProcess> = OnceLock::new();
     OPERATOR.get_or_init(|| start_operator(cluster))
 }
 
@@ -64,7 +65,7 @@ fn an_apply_keeps_every_container_however_often_it_is_repeated() {
     let cases = KINDS
         .into_iter()
         .flat_map(|kind| [(kind, "apply -f -"), (kind, "apply --server-side -f -")]);
-    scene!(OwnCluster).stage().each(cases, |here, (kind, apply)| {
+    cluster!(OwnCluster).each(cases, |here, (kind, apply)| {
         let app = explicit(kind, SMALL, 1);
         deploy(here, apply, &app);
         let containers = here.container_ids(&app);
@@ -83,7 +84,7 @@ fn an_apply_keeps_every_container_however_often_it_is_repeated() {
         here.await_release(&app);
         here.refit(&format!("wait {}", app.target())).says("The operator's last Event");
 
-        let go_on = stall(here, &app);
+        let unblock = stall(here, &app);
         for (size, pace) in [(LARGER, 1), (LARGE, 1), (LARGER, 2)] {
             write(size, pace);
             assert!(is_held(&here.get(&app)));
@@ -91,9 +92,9 @@ fn an_apply_keeps_every_container_however_often_it_is_repeated() {
         here.refit(&format!("resize {} --limits cpu=1 --yes", app.target()))
             .exits(3)
             .says("the operator is resizing it");
-        go_on();
+        unblock();
         here.await_release(&app);
-        here.assert_at_rest(&app, LARGER);
+        here.assert_settled(&app, LARGER);
         assert_eq!(here.container_ids(&app), containers);
         assert!(
             kind != "DaemonSet"
@@ -113,7 +114,7 @@ fn an_apply_keeps_every_container_however_often_it_is_repeated() {
 
 #[test]
 fn another_change_drops_the_hold_and_rolls() {
-    scene!(OwnCluster).stage().each(["Deployment", "StatefulSet"], |here, kind| {
+    cluster!(OwnCluster).each(["Deployment", "StatefulSet"], |here, kind| {
         let app = App::new(kind, "web").replicas(1);
         deploy(here, "apply -f -", &app);
         let (containers, _stalled) = (here.container_ids(&app), stall(here, &app));
@@ -123,7 +124,7 @@ fn another_change_drops_the_hold_and_rolls() {
         here.kubectl(&format!("set env {} A=b", app.target()), "");
         assert!(!is_held(&here.get(&app)));
         here.refit(&format!("wait {}", app.target())).exits(0);
-        here.assert_at_rest(&app, LARGE);
+        here.assert_settled(&app, LARGE);
         assert_ne!(here.container_ids(&app), containers);
         assert!(here.await_event("web", "NotInPlace").contains("more than cpu and memory"));
     });
@@ -131,7 +132,7 @@ fn another_change_drops_the_hold_and_rolls() {
 
 #[test]
 fn what_cannot_be_done_in_place_rolls_and_an_event_says_why() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web").replicas(1);
     deploy(&here, "apply -f -", &app);
     let (containers, fixed) = (here.container_ids(&app), json!({"cpu": "100m", "memory": "32Mi"}));
@@ -158,11 +159,11 @@ fn what_cannot_be_done_in_place_rolls_and_an_event_says_why() {
 
 #[test]
 fn a_way_back_that_is_blocked_replaces_the_pods_that_had_moved() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app =
         App::new("Deployment", "web").replicas(1).resources(json!({"requests": {"cpu": "10m"}}));
     deploy(&here, "apply -f -", &app);
-    let (containers, go_on) = (here.container_ids(&app), stall(&here, &app));
+    let (containers, unblock) = (here.container_ids(&app), stall(&here, &app));
     let limited = json!({"requests": {"cpu": "10m"}, "limits": {"cpu": "100m"}});
     here.kubectl("apply -f -", &here.opted_in(&app.clone().resources(limited.clone())).to_string());
     // As if the operator had got this far. A limit cannot be taken off a pod again.
@@ -178,7 +179,7 @@ fn a_way_back_that_is_blocked_replaces_the_pods_that_had_moved() {
         here.cluster.api().create(&format!("{}?dryRun=All", here.path("Deployment", "")), &backup);
     assert!(is_held(&backup) && !is_held(&restored));
 
-    go_on();
+    unblock();
     here.refit("wait deployment/web").exits(0);
     assert_ne!(here.container_ids(&app), containers);
     assert!(
@@ -190,13 +191,13 @@ fn a_way_back_that_is_blocked_replaces_the_pods_that_had_moved() {
 
 #[test]
 fn a_pause_of_the_users_own_survives() {
-    scene!(OwnCluster).stage().each(
+    cluster!(OwnCluster).each(
         ["before", "apply -f -", "apply --server-side -f -"],
         |here, when| {
             let (app, apply) =
                 (App::new("Deployment", "web").replicas(1), when.replace("before", "apply -f -"));
             deploy(here, &apply, &app);
-            let (containers, go_on) = (here.container_ids(&app), stall(here, &app));
+            let (containers, unblock) = (here.container_ids(&app), stall(here, &app));
             if when == "before" {
                 here.kubectl("rollout pause deployment/web", "");
             }
@@ -208,11 +209,11 @@ fn a_pause_of_the_users_own_survives() {
                     &here.opted_in(&large.spec(json!({"paused": true}))).to_string(),
                 );
             }
-            go_on();
+            unblock();
             here.await_release(&app);
             assert!(is_held(&here.get(&app)));
             here.kubectl("rollout resume deployment/web", "");
-            here.assert_at_rest(&app, LARGE);
+            here.assert_settled(&app, LARGE);
             assert_eq!(here.container_ids(&app), containers);
         },
     );
@@ -220,7 +221,7 @@ fn a_pause_of_the_users_own_survives() {
 
 #[test]
 fn a_dry_run_and_a_forged_hold_change_nothing() {
-    let here = scene!(OwnCluster);
+    let here = namespace!(OwnCluster);
     let app = App::new("Deployment", "web").replicas(1);
     deploy(&here, "apply -f -", &app);
     let (containers, large) =
@@ -239,11 +240,11 @@ fn a_dry_run_and_a_forged_hold_change_nothing() {
     let unseen = format!("{}?fieldManager=refit", here.path("Deployment", "web"));
     here.cluster.api().merge_patch(&unseen, &forgery);
     here.await_release(&app);
-    here.assert_at_rest(&app, SMALL);
+    here.assert_settled(&app, SMALL);
     assert_eq!(here.container_ids(&app), containers);
 
     let operator = operator(here.cluster);
-    eventually("a rotation", PATIENCE, || {
+    eventually("a rotation", TIMEOUT, || {
         operator.log().contains("serving a new certificate").then_some(())
     });
     assert!(
@@ -264,7 +265,7 @@ fn a_dry_run_and_a_forged_hold_change_nothing() {
 #[test]
 fn a_crash_looping_pod_ends_up_running_or_an_event_says_that_it_does_not() {
     let cases = [(160, "ResizedInPlace"), (40, "StillFailing")];
-    scene!(OwnCluster).stage().each(cases, |here, (memory_limit, reason)| {
+    cluster!(OwnCluster).each(cases, |here, (memory_limit, reason)| {
         operator(here.cluster);
         let app = start_oom_loop(here, "Deployment", Some("refit.dev/in-place"));
         here.patch(&app, &Size { memory_limit, ..SMALL }.template_patch());
@@ -295,7 +296,7 @@ fn a_hold_is_ended_by_an_operator_that_returns_with_in_place_off_or_by_abort() {
     let stalls = apps.each_ref().map(|app| stall(&here, app));
     apps.iter().for_each(|app| here.patch(app, &LARGE.template_patch()));
     first.end("KILL");
-    stalls.into_iter().for_each(|go_on| go_on());
+    stalls.into_iter().for_each(|unblock| unblock());
     assert!(apps.iter().all(|app| is_held(&here.get(app))));
 
     // As if it had died in the middle of its resize.
@@ -314,10 +315,10 @@ fn a_hold_is_ended_by_an_operator_that_returns_with_in_place_off_or_by_abort() {
 
     here.refit("status").says("refit abort statefulset/aborted");
     here.refit("abort statefulset/aborted --yes").exits(0).says("Operation dead is aborted first");
-    here.assert_at_rest(&apps[1], LARGE);
+    here.assert_settled(&apps[1], LARGE);
 
     let _second = cluster.host(refit, &["operator", "--features", "volumes"]);
     here.await_release(&apps[0]);
-    here.assert_at_rest(&apps[0], LARGE);
+    here.assert_settled(&apps[0], LARGE);
     assert_eq!(here.container_ids(&apps[0]), containers);
 }

@@ -7,30 +7,30 @@ mod holds;
 
 use std::path::Path;
 
-use refit_testkit::{App, Cluster, Guest, Namespace, eventually};
+use refit_testkit::{App, Cluster, HostedProcess, Namespace, eventually};
 use serde_json::{Value, json};
 
-use crate::scene::PATIENCE;
+use crate::fixture::TIMEOUT;
 
 pub(crate) const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/refit");
 
 const METRICS_PORT: u16 = 9090;
 
 /// Runs it beside the cluster. Its certificate is replaced every 20 s, so tests run across rotations.
-pub(crate) fn start_operator(cluster: &Cluster) -> Guest {
+pub(crate) fn start_operator(cluster: &Cluster) -> HostedProcess {
     let arguments = format!(
         "operator --features in-place --webhook-url https://127.0.0.1:9443 --certificate-lifetime 40s \
          --metrics-address 127.0.0.1:{METRICS_PORT} -o json"
     );
-    let guest = cluster
+    let process = cluster
         .host(Path::new(env!("CARGO_BIN_EXE_refit")), &arguments.split(' ').collect::<Vec<_>>());
-    eventually("the operator", PATIENCE, || {
+    eventually("the operator", TIMEOUT, || {
         cluster.fetch(METRICS_PORT, "/readyz").filter(|reply| reply.contains("200 OK"))
     });
-    guest
+    process
 }
 
-pub(crate) trait Watching {
+pub(crate) trait OperatorChecks {
     /// The app's manifest, with the label that opts it in.
     fn opted_in(&self, app: &App) -> Value;
 
@@ -40,7 +40,7 @@ pub(crate) trait Watching {
     fn await_release(&self, app: &App);
 }
 
-impl Watching for Namespace<'_> {
+impl OperatorChecks for Namespace<'_> {
     fn opted_in(&self, app: &App) -> Value {
         let mut manifest = self.manifest(app);
         manifest["metadata"]["labels"]["refit.dev/in-place"] = json!("true");
@@ -53,14 +53,14 @@ impl Watching for Namespace<'_> {
             "{}?fieldSelector=reason={reason},involvedObject.name={name}",
             self.path("Event", "")
         );
-        eventually(&format!("an Event {reason} of {name}"), PATIENCE, || {
+        eventually(&format!("an Event {reason} of {name}"), TIMEOUT, || {
             Some(self.cluster.api().get(&events)["items"][0]["message"].as_str()?.to_owned())
         })
     }
 
     #[track_caller]
     fn await_release(&self, app: &App) {
-        eventually("every trace of the hold to go", PATIENCE, || {
+        eventually("every trace of the hold to go", TIMEOUT, || {
             let sets = self.list("ReplicaSet", &format!("app={}", app.name));
             let workload = self.get(app);
             let has = |object: &Value, text: &str| object["metadata"].to_string().contains(text);

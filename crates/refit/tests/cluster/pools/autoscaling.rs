@@ -5,10 +5,10 @@ use std::time::Duration;
 use refit_testkit::{App, Faults, Provider, Traffic, eventually};
 use serde_json::{Value, json};
 
-use super::operated::Operated;
-use super::site::{SITE_LABEL, Site};
-use crate::operator::Watching;
-use crate::scene::{PATIENCE, Refit};
+use super::autoscaler::Autoscaler;
+use super::fixture::{FIXTURE_LABEL, PoolFixture};
+use crate::fixture::{Refit, TIMEOUT};
+use crate::operator::OperatorChecks;
 
 fn reason<'a>(status: &'a Value, node: &str) -> &'a Value {
     let mut nodes = status["nodes"].as_array().into_iter().flatten();
@@ -21,9 +21,10 @@ fn asking(app: App, millicores: u32) -> App {
 
 #[test]
 fn a_tainted_pool_grows_as_predicted_and_shrinks_with_no_failed_request() {
-    let cluster = elastic!();
-    let site = Site::with(&cluster, Provider::Aks, 1, |pool| pool.taint("kind=app:NoSchedule"));
-    let (here, pool, mut operator) = (&site.here, &site.old, Operated::new(&site));
+    let cluster = elastic_cluster!();
+    let fixture =
+        PoolFixture::with(&cluster, Provider::Aks, 1, |pool| pool.taint("kind=app:NoSchedule"));
+    let (here, pool, mut operator) = (&fixture.here, &fixture.old, Autoscaler::new(&fixture));
     let on_pool = json!({"nodeSelector": {"agentpool": pool}, "tolerations": [{"key": "kind", "value": "app"}]});
     let web =
         asking(App::new("Deployment", "web").replicas(4).web_server(), 1000).pod(on_pool.clone());
@@ -40,7 +41,7 @@ fn a_tainted_pool_grows_as_predicted_and_shrinks_with_no_failed_request() {
         &json!({"minNodes": 1, "maxNodes": 5, "scaleDown": {"maxNodesAtOnce": 0}}),
     );
     here.deploy(&web);
-    let nodes = site.cloud.nodes(pool);
+    let nodes = fixture.cloud.nodes(pool);
     assert_eq!(nodes.len(), 4);
 
     let small = |kind, name| App::new(kind, name).replicas(1).pod(on_pool.clone());
@@ -65,7 +66,7 @@ fn a_tainted_pool_grows_as_predicted_and_shrinks_with_no_failed_request() {
     operator.autoscale(pool, &json!({"minNodes": 1, "maxNodes": 5, "scaleDown": quick}));
 
     // Its successor finishes the drain.
-    eventually("a drain", PATIENCE, || {
+    eventually("a drain", TIMEOUT, || {
         cluster.api().get(&format!("/api/v1/nodes/{}", nodes[3]))["spec"]
             .get("unschedulable")
             .map(drop)
@@ -95,21 +96,22 @@ fn a_tainted_pool_grows_as_predicted_and_shrinks_with_no_failed_request() {
         status["nodes"].as_array().is_some_and(|all| all.len() == 1)
     });
     traffic.stop().assert_all_served(100);
-    assert_eq!(site.cloud.nodes(pool), [&*nodes[2]]);
-    site.assert_has(&[pool], &web);
+    assert_eq!(fixture.cloud.nodes(pool), [&*nodes[2]]);
+    fixture.assert_has(&[pool], &web);
     assert!(operator.stop("TERM"));
 }
 
 #[test]
 fn from_zero_the_pool_that_wastes_least_is_tried_first_and_then_another() {
-    let cluster = elastic!();
-    let site = Site::new(&cluster, Provider::Eks, 0);
-    let (snug, roomy, operator) = (&site.old, &site.new, Operated::new(&site));
-    site.refit(&format!(
-        "pool add {roomy} --size m5.xlarge --count 0 --labels {SITE_LABEL}={snug} --yes"
-    ))
-    .exits(0);
-    site.cloud.set_faults(Faults { dry_pool: Some(snug.clone()), ..Faults::default() });
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::new(&cluster, Provider::Eks, 0);
+    let (snug, roomy, operator) = (&fixture.old, &fixture.new, Autoscaler::new(&fixture));
+    fixture
+        .refit(&format!(
+            "pool add {roomy} --size m5.xlarge --count 0 --labels {FIXTURE_LABEL}={snug} --yes"
+        ))
+        .exits(0);
+    fixture.cloud.set_faults(Faults { exhausted_pool: Some(snug.clone()), ..Faults::default() });
     operator.autoscale(snug, &json!({"provisionTimeout": "3s", "backoff": "1h"}));
     operator.autoscale(roomy, &json!({}));
     operator.await_status(roomy, "both pools to be known", |status| {
@@ -117,31 +119,31 @@ fn from_zero_the_pool_that_wastes_least_is_tried_first_and_then_another() {
     });
 
     let app = asking(App::new("Deployment", "web").replicas(1), 1500)
-        .pod(json!({"nodeSelector": {SITE_LABEL: snug}}));
-    site.here.deploy(&app);
+        .pod(json!({"nodeSelector": {FIXTURE_LABEL: snug}}));
+    fixture.here.deploy(&app);
     operator.await_status(snug, "a backoff", |status| {
         status["conditions"][1]["reason"] == "BackingOff"
     });
-    site.assert_has(&[roomy, snug], &app);
+    fixture.assert_has(&[roomy, snug], &app);
 
-    site.here.submit(&asking(App::new("Pod", "huge"), 64_000));
-    assert!(site.here.await_event("huge", "NotTriggerScaleUp").contains("cannot grow just now"));
-    site.here.clear();
+    fixture.here.submit(&asking(App::new("Pod", "huge"), 64_000));
+    assert!(fixture.here.await_event("huge", "NotTriggerScaleUp").contains("cannot grow just now"));
+    fixture.here.clear();
     let status = operator.await_status(roomy, "no node", |status| status["nodes"] == json!([]));
     assert_eq!(
-        (&status["template"]["labels"][SITE_LABEL], site.cloud.nodes(roomy).len()),
+        (&status["template"]["labels"][FIXTURE_LABEL], fixture.cloud.nodes(roomy).len()),
         (&json!(snug), 0)
     );
 }
 
 #[test]
 fn anothers_pool_is_only_reported_on_and_a_deferred_resize_is_demand() {
-    let cluster = elastic!();
-    let site = Site::with(&cluster, Provider::ClusterApi, 1, |pool| pool.bounds(1, 3));
-    let (here, pool, operator) = (&site.here, &site.old, Operated::new(&site));
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::with(&cluster, Provider::ClusterApi, 1, |pool| pool.bounds(1, 3));
+    let (here, pool, operator) = (&fixture.here, &fixture.old, Autoscaler::new(&fixture));
     let app = |kind, name| {
         asking(App::new(kind, name).replicas(1), 400)
-            .pod(json!({"nodeSelector": {SITE_LABEL: pool}}))
+            .pod(json!({"nodeSelector": {FIXTURE_LABEL: pool}}))
     };
     let [growing, neighbour] = [app("Pod", "growing"), app("Deployment", "neighbour")];
     [&growing, &neighbour].into_iter().for_each(|app| here.deploy(app));
@@ -154,9 +156,9 @@ fn anothers_pool_is_only_reported_on_and_a_deferred_resize_is_demand() {
     operator.await_status(pool, "a report", |status| {
         status["conditions"][0]["reason"] == "Reporting" && status["wantedNodes"] == 2
     });
-    assert_eq!(site.cloud.nodes(pool).len(), 1);
+    assert_eq!(fixture.cloud.nodes(pool).len(), 1);
 
-    let flag = site.cloud.flag();
+    let flag = fixture.cloud.flag();
     let namespace = flag.split([' ', '/']).nth(1).unwrap();
     let bounds = ["min", "max"]
         .map(|end| format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size-"))
@@ -172,12 +174,12 @@ fn anothers_pool_is_only_reported_on_and_a_deferred_resize_is_demand() {
     let containers = here.container_ids(&growing);
     let patch = json!({"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "900m"}}}]}});
     cluster.api().strategic_patch(&format!("{}/resize", here.path("Pod", "growing")), &patch);
-    eventually("the resize to land", PATIENCE, || {
+    eventually("the resize to land", TIMEOUT, || {
         (here.get(&growing)["status"]["containerStatuses"][0]["allocatedResources"]["cpu"]
             == "900m")
             .then_some(())
     });
-    assert_eq!((site.cloud.nodes(pool).len(), here.container_ids(&growing)), (2, containers));
+    assert_eq!((fixture.cloud.nodes(pool).len(), here.container_ids(&growing)), (2, containers));
 
     operator.await_status(pool, "both nodes to be needed", |status| {
         let reasons = status["nodes"]
@@ -187,7 +189,7 @@ fn anothers_pool_is_only_reported_on_and_a_deferred_resize_is_demand() {
             .filter_map(|node| node["reason"].as_str());
         reasons.collect::<Vec<_>>() == ["NotUnderutilized", "NoPlaceToMovePods"]
     });
-    eventually("three idle rounds without a write", PATIENCE, || {
+    eventually("three idle rounds without a write", TIMEOUT, || {
         let before = operator.writes();
         std::thread::sleep(Duration::from_secs(7));
         (operator.writes() == before).then_some(())

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use refit_testkit::{Exchange, Interceptor, Proxy, Reply, refusal};
 
-use super::site::{Site, on_each_provider};
+use super::fixture::{PoolFixture, on_each_provider};
 use crate::intercept::ONE_MATRIX;
 use crate::run::{Running, signal};
 
@@ -52,27 +52,34 @@ impl Interceptor for Killer {
 #[test]
 fn a_kill_after_each_write_creates_one_pool_and_deletes_no_pod() {
     let _alone = ONE_MATRIX.lock();
-    let cluster = elastic!();
+    let cluster = elastic_cluster!();
     on_each_provider(|provider| {
-        let site = Site::with(&cluster, provider, 1, |pool| pool.bounds(1, 3));
-        let app = site.app("web", 1);
-        site.here.deploy(&app);
+        let fixture = PoolFixture::with(&cluster, provider, 1, |pool| pool.bounds(1, 3));
+        let app = fixture.app("web", 1);
+        fixture.here.deploy(&app);
         let killer = Arc::new(Killer::default());
         let proxy = Proxy::start(&cluster, killer.clone()).unwrap();
-        site.cloud.intercept(killer.clone());
+        fixture.cloud.intercept(killer.clone());
 
-        let operation = || site.refit_alone("status -o json").json()["operations"][0].clone();
+        let operation =
+            || fixture.refit_without_provider("status -o json").json()["operations"][0].clone();
         let mut kills = 0;
         while operation()["phase"] != "done" {
             let command = match operation()["id"].as_str() {
                 Some(id) => {
-                    site.forget_holder(id);
-                    format!("resume {id} --yes -n {}", site.here.name)
+                    fixture.delete_lease(id);
+                    format!("resume {id} --yes -n {}", fixture.here.name)
                 }
-                None => format!("{} {} -n {}", site.migration(), site.cloud.flag(), site.here.name),
+                None => format!(
+                    "{} {} -n {}",
+                    fixture.migration(),
+                    fixture.cloud.flag(),
+                    fixture.here.name
+                ),
             };
             let mut state = killer.0.lock().unwrap();
-            let running = Running::start_with(&site.cloud.env(), proxy.kubeconfig(), &command, "");
+            let running =
+                Running::start_with(&fixture.cloud.env(), proxy.kubeconfig(), &command, "");
             (state.fatal, state.process) = (None, running.id());
             drop(state);
             let run = running.finish();
@@ -80,7 +87,7 @@ fn a_kill_after_each_write_creates_one_pool_and_deletes_no_pod() {
             assert!(run.code.is_none() && kills < 100, "run {kills}: {run}");
         }
         assert!(kills >= 15, "only {kills} writes were seen");
-        assert_eq!(site.cloud.creations(), [&*site.new]);
-        site.assert_has(&[&site.new], &app);
+        assert_eq!(fixture.cloud.creations(), [&*fixture.new]);
+        fixture.assert_has(&[&fixture.new], &app);
     });
 }

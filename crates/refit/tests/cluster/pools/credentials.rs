@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use refit_testkit::{Exchange, Faults, Provider, refusal};
 
-use super::site::Site;
+use super::fixture::PoolFixture;
 use crate::intercept::Before;
 use crate::run::{Run, Running};
 
-fn list_with(site: &Site, changes: &[(&str, &str)]) -> Run {
-    let mut variables = site.cloud.env();
+fn list_with(fixture: &PoolFixture, changes: &[(&str, &str)]) -> Run {
+    let mut variables = fixture.cloud.env();
     variables.extend(changes.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
     Running::start_with(
         &variables,
-        site.here.cluster.kubeconfig(),
-        &format!("pool list {}", site.cloud.flag()),
+        fixture.here.cluster.kubeconfig(),
+        &format!("pool list {}", fixture.cloud.flag()),
         "",
     )
     .finish()
@@ -25,19 +25,19 @@ fn list_with(site: &Site, changes: &[(&str, &str)]) -> Run {
 
 #[test]
 fn each_kind_of_azure_credential_works_and_none_is_shown() {
-    let cluster = elastic!();
-    let (site, folder) = (Site::new(&cluster, Provider::Aks, 0), tempfile::tempdir().unwrap());
+    let cluster = elastic_cluster!();
+    let (fixture, folder) = (PoolFixture::new(&cluster, Provider::Aks, 0), tempfile::tempdir().unwrap());
     let (assertion, az) = (folder.path().join("token"), folder.path().join("az"));
     fs::write(&assertion, "a.signed.assertion\n").unwrap();
-    let (origin, no_secret) = (site.cloud.env().remove(0).1, ("AZURE_CLIENT_SECRET", ""));
+    let (origin, no_secret) = (fixture.cloud.env().remove(0).1, ("AZURE_CLIENT_SECRET", ""));
     let only_this_folder = ("PATH", folder.path().to_str().unwrap());
 
-    list_with(&site, &[no_secret, only_this_folder]).exits(3).says("az login");
+    list_with(&fixture, &[no_secret, only_this_folder]).exits(3).says("az login");
     fs::write(&az, "#!/bin/sh\necho 'ERROR: AADSTS50076: use MFA' >&2; exit 1\n").unwrap();
     fs::set_permissions(&az, fs::Permissions::from_mode(0o755)).unwrap();
-    list_with(&site, &[no_secret, only_this_folder]).exits(3).says("AADSTS50076: use MFA");
+    list_with(&fixture, &[no_secret, only_this_folder]).exits(3).says("AADSTS50076: use MFA");
     // Without the subscription, `az` would answer for its default tenant.
-    let subscription = site.cloud.flag().split('/').nth(2).unwrap().to_owned();
+    let subscription = fixture.cloud.flag().split('/').nth(2).unwrap().to_owned();
     let answer =
         r#"echo '{"accessToken": "cli-token", "tokenType": "Bearer", "expires_on": 4102444800}'"#;
     let script =
@@ -48,19 +48,19 @@ fn each_kind_of_azure_credential_works_and_none_is_shown() {
         [no_secret, ("AZURE_FEDERATED_TOKEN_FILE", assertion.to_str().unwrap())],
         [("REFIT_AZURE_AUTH", "managed-identity"), ("AZURE_POD_IDENTITY_AUTHORITY_HOST", &origin)],
     ] {
-        list_with(&site, &changes).exits(0).says(&site.old);
+        list_with(&fixture, &changes).exits(0).says(&fixture.old);
     }
-    let refused = list_with(&site, &[("AZURE_CLIENT_SECRET", "a-wrong-secret")]);
+    let refused = list_with(&fixture, &[("AZURE_CLIENT_SECRET", "a-wrong-secret")]);
     assert!(!refused.exits(3).says("invalid_client").to_string().contains("a-wrong-secret"));
 }
 
 #[test]
 fn work_on_a_pool_waits_for_a_lost_credential_and_is_never_rolled_back_without_one() {
-    let cluster = elastic!();
-    let site = Site::new(&cluster, Provider::Aks, 0);
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::new(&cluster, Provider::Aks, 0);
     let log_out_after_a_create = |duration: Duration| {
         let created = OnceLock::new();
-        site.cloud.intercept(Arc::new(Before(move |request: &Exchange| {
+        fixture.cloud.intercept(Arc::new(Before(move |request: &Exchange| {
             let is_out = created.get().is_some_and(|at: &Instant| at.elapsed() < duration);
             if request.method == "PUT" {
                 created.get_or_init(Instant::now);
@@ -69,22 +69,22 @@ fn work_on_a_pool_waits_for_a_lost_credential_and_is_never_rolled_back_without_o
         })));
     };
     log_out_after_a_create(Duration::from_secs(4));
-    site.refit("pool add first --count 0 --yes").exits(0).says("waiting for a credential");
+    fixture.refit("pool add first --count 0 --yes").exits(0).says("waiting for a credential");
 
     log_out_after_a_create(Duration::MAX);
-    let run = site.refit("pool add second --count 0 --yes --timeout 8s");
+    let run = fixture.refit("pool add second --count 0 --yes --timeout 8s");
     assert!(!run.exits(1).says("refit resume").to_string().contains("Rolling back"), "{run}");
     log_out_after_a_create(Duration::ZERO);
-    site.refit_alone("resume --yes").exits(0);
-    assert_eq!(site.cloud.creations(), ["first", "second"]);
+    fixture.refit_without_provider("resume --yes").exits(0);
+    assert_eq!(fixture.cloud.creations(), ["first", "second"]);
 }
 
 #[test]
 fn a_token_follows_no_link_to_another_origin() {
-    let cluster = elastic!();
-    let site = Site::new(&cluster, Provider::Aks, 0);
-    site.refit(&format!("pool add {} --count 0 --yes", site.new)).exits(0);
-    site.cloud.set_faults(Faults { foreign_links: true, ..Faults::default() });
-    site.refit("pool list").exits(1).says("another");
-    assert_eq!(site.cloud.foreign_requests(), 0);
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::new(&cluster, Provider::Aks, 0);
+    fixture.refit(&format!("pool add {} --count 0 --yes", fixture.new)).exits(0);
+    fixture.cloud.set_faults(Faults { foreign_links: true, ..Faults::default() });
+    fixture.refit("pool list").exits(1).says("another");
+    assert_eq!(fixture.cloud.foreign_requests(), 0);
 }

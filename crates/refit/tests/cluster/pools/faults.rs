@@ -1,35 +1,36 @@
-//! Work on pools in a storm of faults. With Cluster API, the provider is behind the proxy too.
+//! Work on pools while API requests fail at random. With Cluster API, the provider is behind the proxy too.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use refit_testkit::{Exchange, Mischief, Provider, refusal};
+use refit_testkit::{Exchange, FaultInjector, Provider, refusal};
 use serde_json::json;
 
-use super::operated::Operated;
-use super::site::{SITE_LABEL, Site, on_each_provider};
+use super::autoscaler::Autoscaler;
+use super::fixture::{FIXTURE_LABEL, PoolFixture, on_each_provider};
+use crate::fault_run::{FaultRun, rounds};
 use crate::intercept::refit_behind;
-use crate::storm::{Storm, rounds};
 
 #[test]
 fn pools_are_migrated_scaled_added_and_deleted_through_faults() {
-    let cluster = elastic!();
+    let cluster = elastic_cluster!();
     on_each_provider(|provider| {
         rounds().for_each(|round| {
-            let site = Site::new(&cluster, provider, 1);
-            let (old, new, app) = (&site.old, &site.new, site.app("web", 1));
-            site.here.deploy(&app);
-            let mut storm =
-                Storm::new(&site.here, 30 + 3 * round + provider as u64, site.cloud.env());
+            let fixture = PoolFixture::new(&cluster, provider, 1);
+            let (old, new, app) = (&fixture.old, &fixture.new, fixture.app("web", 1));
+            fixture.here.deploy(&app);
+            let mut fault_run =
+                FaultRun::new(&fixture.here, 30 + 3 * round + provider as u64, fixture.cloud.env());
             let steps = [
-                (format!("migrate {old} --to-size {}", site.cloud.sizes()[1]), vec![new]),
+                (format!("migrate {old} --to-size {}", fixture.cloud.sizes()[1]), vec![new]),
                 (format!("pool scale {new} --count 2"), vec![new]),
-                (format!("pool add {old} --labels {SITE_LABEL}={old}"), vec![new, old]),
+                (format!("pool add {old} --labels {FIXTURE_LABEL}={old}"), vec![new, old]),
                 (format!("pool delete {new}"), vec![old]),
             ];
             for (command, pools) in steps {
-                storm.insist(&format!("{command} {}", site.cloud.flag()));
-                site.assert_has(&pools.into_iter().map(String::as_str).collect::<Vec<_>>(), &app);
+                fault_run.run_until_done(&format!("{command} {}", fixture.cloud.flag()));
+                fixture
+                    .assert_has(&pools.into_iter().map(String::as_str).collect::<Vec<_>>(), &app);
             }
         })
     });
@@ -37,27 +38,27 @@ fn pools_are_migrated_scaled_added_and_deleted_through_faults() {
 
 #[test]
 fn the_autoscaler_grows_and_shrinks_a_pool_through_faults() {
-    let cluster = elastic!();
-    let site = Site::new(&cluster, Provider::ClusterApi, 1);
-    let (pool, operator) = (&site.old, Operated::behind(&site, Mischief::new(60)));
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::new(&cluster, Provider::ClusterApi, 1);
+    let (pool, operator) = (&fixture.old, Autoscaler::behind(&fixture, FaultInjector::new(60)));
     operator.autoscale(pool, &json!({"minNodes": 1, "maxNodes": 3}));
-    let app = site.app("web", 0).resources(json!({"requests": {"cpu": "600m"}}));
-    site.here.submit(&app);
+    let app = fixture.app("web", 0).resources(json!({"requests": {"cpu": "600m"}}));
+    fixture.here.submit(&app);
     for replicas in rounds().flat_map(|_| [2, 1]) {
-        site.here.patch(&app, &json!({"spec": {"replicas": replicas}}));
-        site.here.await_ready(&app);
+        fixture.here.patch(&app, &json!({"spec": {"replicas": replicas}}));
+        fixture.here.await_ready(&app);
         operator.await_status(pool, "a node for each pod", |status| {
             status["nodes"].as_array().is_some_and(|nodes| nodes.len() == replicas)
         });
-        assert_eq!(site.cloud.nodes(pool).len(), replicas);
-        site.assert_has(&[pool], &app);
+        assert_eq!(fixture.cloud.nodes(pool).len(), replicas);
+        fixture.assert_has(&[pool], &app);
     }
 }
 
 #[test]
 fn a_conflict_over_a_new_machine_template_is_not_taken_for_its_existence() {
-    let cluster = elastic!();
-    let site = Site::new(&cluster, Provider::ClusterApi, 0);
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::new(&cluster, Provider::ClusterApi, 0);
     let has_conflicted = Arc::new(AtomicBool::new(false));
     let seen = has_conflicted.clone();
     let conflict = move |request: &Exchange| {
@@ -66,10 +67,10 @@ fn a_conflict_over_a_new_machine_template_is_not_taken_for_its_existence() {
     };
     let arguments = format!(
         "pool add {} --size large --count 1 --yes --timeout 2m {}",
-        site.new,
-        site.cloud.flag()
+        fixture.new,
+        fixture.cloud.flag()
     );
-    refit_behind(&site.here, &arguments, conflict).exits(0);
+    refit_behind(&fixture.here, &arguments, conflict).exits(0);
     assert!(has_conflicted.load(Ordering::Relaxed));
-    assert_eq!(site.cloud.nodes(&site.new).len(), 1);
+    assert_eq!(fixture.cloud.nodes(&fixture.new).len(), 1);
 }

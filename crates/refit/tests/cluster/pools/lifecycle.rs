@@ -3,32 +3,35 @@
 use refit_testkit::Provider;
 use serde_json::json;
 
-use super::site::{SITE_LABEL, Site, on_each_provider};
+use super::fixture::{FIXTURE_LABEL, PoolFixture, on_each_provider};
 use crate::intercept::ONE_MATRIX;
 
 #[test]
 fn a_pool_is_added_scaled_and_deleted_with_no_pod_lost() {
     let _alone = ONE_MATRIX.lock();
-    let cluster = elastic!();
+    let cluster = elastic_cluster!();
     on_each_provider(|provider| {
-        let site = Site::new(&cluster, provider, 1);
-        let (old, new, app) = (&site.old, &site.new, site.app("web", 2));
-        site.refit(&format!("pool scale {old} --count 2 --yes")).exits(0);
-        assert_eq!(site.cloud.nodes(old).len(), 2);
-        site.here.deploy(&app);
-        site.refit(&format!("pool scale {old} --count 1 --yes")).exits(0);
-        assert_eq!(site.cloud.nodes(old).len(), 1);
-        site.assert_has(&[old], &app);
+        let fixture = PoolFixture::new(&cluster, provider, 1);
+        let (old, new, app) = (&fixture.old, &fixture.new, fixture.app("web", 2));
+        fixture.refit(&format!("pool scale {old} --count 2 --yes")).exits(0);
+        assert_eq!(fixture.cloud.nodes(old).len(), 2);
+        fixture.here.deploy(&app);
+        fixture.refit(&format!("pool scale {old} --count 1 --yes")).exits(0);
+        assert_eq!(fixture.cloud.nodes(old).len(), 1);
+        fixture.assert_has(&[old], &app);
 
-        site.refit(&format!("pool delete {old} --yes")).exits(3).says("deployment/web");
+        fixture.refit(&format!("pool delete {old} --yes")).exits(3).says("deployment/web");
         let settings = format!(
-            "--min 1 --max 2 --labels {SITE_LABEL}={old} --taints spare=yes:PreferNoSchedule"
+            "--min 1 --max 2 --labels {FIXTURE_LABEL}={old} --taints spare=yes:PreferNoSchedule"
         );
-        site.refit(&format!("pool add {new} {settings} --yes")).exits(0);
-        site.refit(&format!("pool delete {old} --yes")).exits(0);
-        site.assert_has(&[new], &app);
-        assert_eq!(site.cloud.faults_served().contains("page"), provider != Provider::ClusterApi);
-        let listed = site.refit("pool list -o json").json();
+        fixture.refit(&format!("pool add {new} {settings} --yes")).exits(0);
+        fixture.refit(&format!("pool delete {old} --yes")).exits(0);
+        fixture.assert_has(&[new], &app);
+        assert_eq!(
+            fixture.cloud.faults_served().contains("page"),
+            provider != Provider::ClusterApi
+        );
+        let listed = fixture.refit("pool list -o json").json();
         let pool = &listed["pools"][0];
         assert_eq!(
             (&pool["bounds"], &pool["taints"]),
@@ -39,31 +42,36 @@ fn a_pool_is_added_scaled_and_deleted_with_no_pod_lost() {
 
 #[test]
 fn with_no_cloud_the_pods_move_and_the_command_to_delete_is_printed() {
-    let cluster = elastic!();
-    let site = Site::new(&cluster, Provider::Aks, 1);
-    let (old, new, app) = (&site.old, &site.new, site.app("web", 1));
-    site.here.deploy(&app);
-    site.refit(&format!("pool add {new} --labels {SITE_LABEL}={old} --yes")).exits(0);
-    site.refit_alone(&format!("migrate {old} --to-pool {new} --no-cloud --yes"))
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::new(&cluster, Provider::Aks, 1);
+    let (old, new, app) = (&fixture.old, &fixture.new, fixture.app("web", 1));
+    fixture.here.deploy(&app);
+    fixture.refit(&format!("pool add {new} --labels {FIXTURE_LABEL}={old} --yes")).exits(0);
+    fixture
+        .refit_without_provider(&format!("migrate {old} --to-pool {new} --no-cloud --yes"))
         .exits(0)
         .says("nodepool delete")
         .says(&format!("--name {old}"));
-    site.assert_has(&[new, old], &app);
+    fixture.assert_has(&[new, old], &app);
 }
 
 #[test]
 fn only_a_size_that_the_provider_has_is_ordered_and_with_its_own_image() {
-    let cluster = elastic!();
-    let aks = Site::new(&cluster, Provider::Aks, 0);
-    let eks = Site::with(&cluster, Provider::Eks, 0, |pool| pool.bounds(0, 2));
-    let old_zone = Site::with(&cluster, Provider::Eks, 0, |pool| pool.zones(&["us-east-1e"]));
-    for (site, size, why) in [
+    let cluster = elastic_cluster!();
+    let aks = PoolFixture::new(&cluster, Provider::Aks, 0);
+    let eks = PoolFixture::with(&cluster, Provider::Eks, 0, |pool| pool.bounds(0, 2));
+    let old_zone =
+        PoolFixture::with(&cluster, Provider::Eks, 0, |pool| pool.zones(&["us-east-1e"]));
+    for (fixture, size, why) in [
         (&aks, "Standard_D6s_v5", "no such size"),
         (&eks, "m8x.large", "no such size"),
         (&old_zone, "m5.large", "not offered in zone us-east-1e"),
     ] {
-        site.refit(&format!("migrate {} --to-size {size} --yes", site.old)).exits(3).says(why);
-        assert_eq!(site.cloud.creations(), [""; 0]);
+        fixture
+            .refit(&format!("migrate {} --to-size {size} --yes", fixture.old))
+            .exits(3)
+            .says(why);
+        assert_eq!(fixture.cloud.creations(), [""; 0]);
     }
     eks.refit(&format!("pool add {} --size m6g.large --min 0 --max 1 --yes", eks.new)).exits(0);
     assert_eq!(eks.cloud.pools()[&eks.new]["amiType"], "AL2023_ARM_64_STANDARD");

@@ -7,9 +7,9 @@ use indoc::indoc;
 use refit_testkit::{Api, Exchange, Interceptor, Moto, Provider, Reply, eventually};
 use serde_json::{Value, json};
 
-use super::site::Site;
+use super::fixture::PoolFixture;
+use crate::fixture::TIMEOUT;
 use crate::run::Running;
-use crate::scene::PATIENCE;
 
 const ACCOUNT: &str = indoc! {r#"
     import boto3, json
@@ -34,7 +34,7 @@ const GROUP: &str = indoc! {r#"
 
 #[test]
 fn moto_understands_refit_and_refit_understands_moto() {
-    let (cluster, moto) = (elastic!(), Moto::start().unwrap());
+    let (cluster, moto) = (elastic_cluster!(), Moto::start().unwrap());
     moto.python(ACCOUNT);
     let refit = |arguments: &str| {
         Running::start_with(
@@ -101,7 +101,7 @@ fn add_node_class(api: &Api) {
         "spec": {"role": "nodes"},
         "status": {"instanceProfile": "bare", "conditions": [condition]},
     });
-    eventually("the NodeClass", PATIENCE, || {
+    eventually("the NodeClass", TIMEOUT, || {
         matches!(
             api.send(
                 "POST",
@@ -117,17 +117,17 @@ fn add_node_class(api: &Api) {
 
 #[test]
 fn doctor_prints_the_fixes_for_auto_mode_and_they_work() {
-    let (cluster, moto) = (elastic!(), Moto::start().unwrap());
+    let (cluster, moto) = (elastic_cluster!(), Moto::start().unwrap());
     moto.python(ACCOUNT);
     add_node_class(cluster.api());
-    let site = Site::new(&cluster, Provider::Eks, 0);
-    site.cloud.intercept(Arc::new(InAutoMode));
-    let mut variables = site.cloud.env();
+    let fixture = PoolFixture::new(&cluster, Provider::Eks, 0);
+    fixture.cloud.intercept(Arc::new(InAutoMode));
+    let mut variables = fixture.cloud.env();
     let doctor = |variables: &[_]| {
         let run = Running::start_with(
             variables,
             cluster.kubeconfig(),
-            &format!("doctor -o json {}", site.cloud.flag()),
+            &format!("doctor -o json {}", fixture.cloud.flag()),
             "",
         )
         .finish();

@@ -58,7 +58,7 @@ pub(super) fn authenticate(state: &mut State, request: &Request) -> Answer<()> {
     let token = token.ok_or_else(|| {
         refusal(401, "InvalidAuthenticationToken", "The access token is invalid.")
     })?;
-    if state.tokens.get(token) == Some(&false) || state.strikes("expired", "arm") {
+    if state.tokens.get(token) == Some(&false) || state.injects("expired", "arm") {
         // The CLI's token never changes, so it has to recover.
         state.tokens.entry(token.to_owned()).and_modify(|is_good| *is_good = false);
         return Err(refusal(401, "ExpiredAuthenticationToken", "The access token has expired."));

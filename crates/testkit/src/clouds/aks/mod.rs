@@ -63,7 +63,7 @@ fn manage(state: &mut State, request: &Request, segments: &[&str]) -> Answer {
             "The api-version query parameter is required.",
         ));
     }
-    if state.strikes("throttle", "arm") {
+    if state.injects("throttle", "arm") {
         return Err(refusal(429, "Throttled", "Too many requests.").header("retry-after", "1"));
     }
     // Resource Manager ignores the case of a path.

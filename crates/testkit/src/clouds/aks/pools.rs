@@ -145,7 +145,7 @@ pub(super) fn answer(state: &mut State, request: &Request, name: &str, action: &
 
 fn refuse_if_busy(state: &mut State, name: &str) -> Answer<()> {
     if state.pools.get(name).is_some_and(|pool| pool.operation.is_some())
-        || state.strikes("busy", "arm")
+        || state.injects("busy", "arm")
     {
         let message = "Operation is not allowed because there's an in progress operation. Please wait for it to finish before starting a new operation.";
         return Err(refusal(409, "OperationNotAllowed", message));
@@ -159,7 +159,7 @@ fn check_preconditions(state: &mut State, request: &Request, name: &str) -> Answ
         (None, Some("*")) => !state.pools.contains_key(name),
         (Some("*"), None) => state.pools.contains_key(name),
         (Some(expected), None) => {
-            if state.pools.contains_key(name) && state.strikes("etag", "arm") {
+            if state.pools.contains_key(name) && state.injects("etag", "arm") {
                 state.pool_mut(name).revision += 1;
             }
             state.pools.get(name).is_some_and(|pool| etag(pool) == expected.trim_matches('"'))
@@ -230,7 +230,7 @@ fn delete_machines(state: &mut State, name: &str, body: &Value) -> Answer {
         pool.settings["mode"] != "System" || found < pool.machines.len(),
         "A System pool needs a node.",
     )?;
-    pool.machines.iter_mut().filter(|it| is_named(it)).for_each(|it| it.is_doomed = true);
+    pool.machines.iter_mut().filter(|it| is_named(it)).for_each(|it| it.is_deleting = true);
     pool.desired = pool.live();
     let id = state.begin(name, Kind::Scale);
     Ok(accepted(state, id))

@@ -22,7 +22,7 @@ const PROCESSES: [&str; 9] = [
 ];
 
 pub(super) fn answer(state: &mut State, form: &Fields) -> Answer {
-    if state.strikes("throttle", "autoscaling") {
+    if state.injects("throttle", "autoscaling") {
         return Err(refusal(400, "Throttling", "Rate exceeded"));
     }
     let action = field(form, "Action").unwrap_or_default();
@@ -74,7 +74,7 @@ fn named_pool(state: &State, form: &Fields) -> Answer<String> {
 fn group(cluster: &str, pool: &Pool) -> Value {
     let instance = |machine: &Machine| {
         let lifecycle = match machine.phase {
-            _ if machine.is_doomed => "Terminating",
+            _ if machine.is_deleting => "Terminating",
             Phase::Running => "InService",
             _ => "Pending",
         };
@@ -153,7 +153,7 @@ fn set_suspended(state: &mut State, form: &Fields, is_suspended: bool) -> Answer
 }
 
 fn terminate(state: &mut State, form: &Fields) -> Answer<Value> {
-    if state.strikes("busy", "autoscaling") {
+    if state.injects("busy", "autoscaling") {
         return Err(refusal(
             400,
             "ScalingActivityInProgress",
@@ -165,7 +165,7 @@ fn terminate(state: &mut State, form: &Fields) -> Answer<Value> {
     let decrements: bool =
         decrements.ok_or_else(|| invalid("ShouldDecrementDesiredCapacity is required"))?;
     let found = state.pools.values_mut().find_map(|pool| {
-        Some((pool.machines.iter().position(|it| it.id == id && !it.is_doomed)?, pool))
+        Some((pool.machines.iter().position(|it| it.id == id && !it.is_deleting)?, pool))
     });
     let (index, pool) = found.ok_or_else(|| {
         invalid(&format!("Instance Id not found - No managed instance found for instance ID: {id}"))
@@ -176,7 +176,7 @@ fn terminate(state: &mut State, form: &Fields) -> Answer<Value> {
             "Currently, desiredSize equals minSize ({min}). Terminating instance without replacement will violate group's min size constraint."
         )));
     }
-    pool.machines[index].is_doomed = true;
+    pool.machines[index].is_deleting = true;
     pool.desired -= u32::from(decrements);
     Ok(
         json!({"Activity": activity(pool, &format!("Terminating EC2 instance: {id}"), "InProgress")}),

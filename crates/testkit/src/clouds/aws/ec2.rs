@@ -10,7 +10,7 @@ use crate::clouds::sizes::{self, Size};
 use crate::clouds::state::State;
 
 pub(super) fn answer(state: &mut State, form: &Fields) -> Answer {
-    if state.strikes("throttle", "ec2") {
+    if state.injects("throttle", "ec2") {
         return Err(refusal(503, "RequestLimitExceeded", "Request limit exceeded."));
     }
     if field(form, "Action") == Some("DescribeInstanceTypeOfferings") {

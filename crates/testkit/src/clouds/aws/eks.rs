@@ -10,7 +10,7 @@ use crate::clouds::state::{Kind, Outcome, State};
 const UPDATE_PREFIX: &str = "00000000-0000-0000-0000-";
 
 pub(super) fn answer(state: &mut State, request: &Request) -> Answer {
-    if state.strikes("throttle", "eks") {
+    if state.injects("throttle", "eks") {
         return Err(refusal(429, "ThrottlingException", "Rate exceeded").header("retry-after", "1"));
     }
     let segments: Vec<_> = request.exchange.path.split('/').collect();
@@ -18,7 +18,7 @@ pub(super) fn answer(state: &mut State, request: &Request) -> Answer {
         ["", "clusters", cluster, route @ ..] if *cluster == state.name => route,
         _ => return Err(missing("cluster")),
     };
-    if request.exchange.is_write() && state.strikes("busy", "eks") {
+    if request.exchange.is_write() && state.injects("busy", "eks") {
         return Err(in_use("The cluster has an update in progress."));
     }
     let body = match (request.exchange.method.as_str(), route) {

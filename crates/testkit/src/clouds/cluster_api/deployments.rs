@@ -32,7 +32,7 @@ impl Controller {
         }
         for (name, deployment) in deployments.iter().filter(|(_, it)| !is_deleting(it)) {
             if deployments.iter().any(|(other, it)| other != name && selects(deployment, it)) {
-                state.casualties.insert(format!("machinedeployment/{name}"));
+                state.lost_pods.insert(format!("machinedeployment/{name}"));
             }
             if deployment["metadata"]["finalizers"].is_null() {
                 // The real webhook adds the label.

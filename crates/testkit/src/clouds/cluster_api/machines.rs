@@ -60,7 +60,7 @@ pub(super) fn labels(cluster: &str, pool: &Pool) -> Value {
 pub(super) fn choose_victims(state: &mut State, objects: &Objects) {
     for pool in state.pools.values_mut() {
         for machine in &mut pool.machines {
-            machine.is_doomed |= objects.get(&machine.id).is_some_and(is_deleting);
+            machine.is_deleting |= objects.get(&machine.id).is_some_and(is_deleting);
         }
         let surplus = pool.live().saturating_sub(pool.desired) as usize;
         let is_marked =
@@ -68,8 +68,8 @@ pub(super) fn choose_victims(state: &mut State, objects: &Objects) {
         let marked = pool
             .machines
             .iter_mut()
-            .filter(|it| !it.is_doomed && objects.get(&it.id).is_some_and(is_marked));
-        marked.take(surplus).for_each(|machine| machine.is_doomed = true);
+            .filter(|it| !it.is_deleting && objects.get(&it.id).is_some_and(is_marked));
+        marked.take(surplus).for_each(|machine| machine.is_deleting = true);
     }
 }
 
@@ -85,7 +85,7 @@ impl Controller {
             for machine in &pool.machines {
                 match objects.get(&machine.id) {
                     None => self.create(PLURAL, self.manifest(pool, machine, set)),
-                    Some(object) if machine.is_doomed && !is_deleting(object) => {
+                    Some(object) if machine.is_deleting && !is_deleting(object) => {
                         self.delete(PLURAL, object)
                     }
                     Some(object) => self.set_status(PLURAL, object, &status(machine, object)),
@@ -117,7 +117,7 @@ fn status(machine: &Machine, object: &Value) -> Value {
         status["nodeRef"] = json!({"name": machine.node.name});
         status["phase"] = "Running".into();
     }
-    if machine.is_doomed {
+    if machine.is_deleting {
         status["phase"] = "Deleting".into();
     }
     status

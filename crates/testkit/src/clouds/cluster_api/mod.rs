@@ -3,14 +3,14 @@
 mod deployments;
 mod install;
 mod machines;
-mod still;
+mod static_pool;
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 pub(super) use self::machines::machine;
-pub use self::still::StillPool;
+pub use self::static_pool::StaticPool;
 use super::state::State;
 use super::{Provider, items, sizes, text};
 use crate::Api;

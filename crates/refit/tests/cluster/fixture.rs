@@ -11,11 +11,11 @@ use refit_testkit::{
 };
 use serde_json::{Value, json};
 
-use crate::intercept::{forget_holders, killed_on};
+use crate::intercept::{delete_leases, killed_on};
 use crate::run::{Run, Running};
 
 pub(crate) const KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
-pub(crate) const PATIENCE: Duration = Duration::from_mins(3);
+pub(crate) const TIMEOUT: Duration = Duration::from_mins(3);
 
 /// What an [`App`] starts with.
 pub(crate) const SMALL: Size = Size { cpu_request: 5, cpu_limit: 100, memory_limit: 32 };
@@ -29,11 +29,11 @@ static CURRENT: Shared = LazyLock::new(|| {
         return Ok(external.unwrap());
     }
     // It grows a file system only when a pod changes.
-    let drowsy = tainted("drowsy").kubelet_config(json!({"syncFrequency": "1h"}));
+    let slow_sync = tainted("slow-sync").kubelet_config(json!({"syncFrequency": "1h"}));
     let [n1, n2] = ["n1", "n2"].map(|name| {
         NodeSpec::new(name, 1500, 3072).kubelet_config(json!({"volumeStatsAggPeriod": "5s"}))
     });
-    start(Version::V1_34, [n1, n2, tainted("tight"), drowsy])
+    start(Version::V1_34, [n1, n2, tainted("tight"), slow_sync])
 });
 static OLDEST: Shared = LazyLock::new(|| start(Version::V1_33, [NodeSpec::new("n1", 1000, 2048)]));
 /// Argo CD watches every object, so it is kept from the other tests' traffic.
@@ -73,25 +73,30 @@ pub(crate) enum Needs {
     ArgoCd,
 }
 
-/// A [`Scene`], or a loud early return where the test cannot run.
-macro_rules! scene {
+/// A [`TestNamespace`], or a loud early return where the test cannot run.
+macro_rules! namespace {
     () => {
-        scene!(AnyCluster)
+        namespace!(AnyCluster)
     };
     ($needs:ident) => {
-        match crate::scene::Scene::new(crate::scene::Needs::$needs) {
-            Some(scene) => scene,
+        match crate::fixture::TestNamespace::new(crate::fixture::Needs::$needs) {
+            Some(namespace) => namespace,
             None => return,
         }
     };
 }
 
-pub(crate) struct Scene {
+/// A [`SharedCluster`], or a loud early return where the test cannot run.
+macro_rules! cluster {
+    ($($needs:ident)?) => { crate::fixture::SharedCluster(namespace!($($needs)?).cluster) };
+}
+
+pub(crate) struct TestNamespace {
     namespace: Namespace<'static>,
     tight_node: Option<MutexGuard<'static, ()>>,
 }
 
-impl Scene {
+impl TestNamespace {
     pub(crate) fn new(needs: Needs) -> Option<Self> {
         let shared = match needs {
             Needs::Kubernetes133 => &*OLDEST,
@@ -107,7 +112,7 @@ impl Scene {
                     .then(|| TIGHT_NODE.lock().unwrap_or_else(PoisonError::into_inner));
                 // The last test's pods may still be stopping.
                 let on_it = "/api/v1/pods?fieldSelector=spec.nodeName=tight";
-                eventually("the tight node to be empty", PATIENCE, || {
+                eventually("the tight node to be empty", TIMEOUT, || {
                     (tight_node.is_none() || cluster.api().get(on_it)["items"] == json!([]))
                         .then_some(())
                 });
@@ -119,18 +124,13 @@ impl Scene {
         None
     }
 
-    /// A place to stand for threads of one test, each in a namespace of its own.
-    pub(crate) fn stage(&self) -> Stage {
-        Stage(self.cluster)
-    }
-
     pub(crate) fn on_tight_node(&self, app: App) -> App {
         assert!(self.tight_node.is_some());
         on_node("tight", app)
     }
 }
 
-impl Deref for Scene {
+impl Deref for TestNamespace {
     type Target = Namespace<'static>;
 
     fn deref(&self) -> &Self::Target {
@@ -139,9 +139,9 @@ impl Deref for Scene {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Stage(&'static Cluster);
+pub(crate) struct SharedCluster(pub &'static Cluster);
 
-impl Stage {
+impl SharedCluster {
     /// Plays every case at once, each in a fresh namespace.
     pub(crate) fn each<T: Send + std::fmt::Debug>(
         self,
@@ -184,7 +184,7 @@ impl Size {
         json!({"spec": {"template": {"spec": {"containers": [{"name": "app", "resources": self.resources()}]}}}})
     }
 
-    pub(crate) fn in_the_kernel(self) -> CgroupLimits {
+    pub(crate) fn cgroup_limits(self) -> CgroupLimits {
         CgroupLimits {
             cpu_millis: Some(self.cpu_limit),
             memory_bytes: Some(self.memory_limit << 20),
@@ -212,15 +212,15 @@ pub(crate) trait Refit {
 
     /// The template and every pod have the size, the controller has nothing left to do, and no
     /// trace of refit remains on the workload.
-    fn assert_at_rest(&self, app: &App, size: Size);
+    fn assert_settled(&self, app: &App, size: Size);
 
-    fn assert_kernel_has(&self, app: &App, size: Size);
+    fn assert_cgroup_limits(&self, app: &App, size: Size);
 
     /// Waits until some pod has been given the size.
     fn await_resizing(&self, app: &App, size: Size);
 
     /// Kills a resize just after the write that holds rollouts.
-    fn cut_off_in_the_hold(&self, app: &App, size: Size);
+    fn kill_during_hold(&self, app: &App, size: Size);
 }
 
 impl Refit for Namespace<'_> {
@@ -250,7 +250,7 @@ impl Refit for Namespace<'_> {
     }
 
     #[track_caller]
-    fn assert_at_rest(&self, app: &App, size: Size) {
+    fn assert_settled(&self, app: &App, size: Size) {
         self.await_ready(app);
         for (name, pod) in self.pods(app) {
             assert_eq!(
@@ -293,11 +293,11 @@ impl Refit for Namespace<'_> {
     }
 
     #[track_caller]
-    fn assert_kernel_has(&self, app: &App, size: Size) {
+    fn assert_cgroup_limits(&self, app: &App, size: Size) {
         for pod in self.pods(app).keys() {
             assert_eq!(
                 self.cluster.cgroup_limits(&self.name, pod, "app"),
-                size.in_the_kernel(),
+                size.cgroup_limits(),
                 "{pod}"
             );
         }
@@ -305,15 +305,15 @@ impl Refit for Namespace<'_> {
 
     fn await_resizing(&self, app: &App, size: Size) {
         let has_size = |pod: &Value| pod["spec"]["containers"][0]["resources"] == size.resources();
-        eventually("a resized pod", PATIENCE, || {
+        eventually("a resized pod", TIMEOUT, || {
             self.pods(app).values().any(has_size).then_some(())
         });
     }
 
-    fn cut_off_in_the_hold(&self, app: &App, size: Size) {
+    fn kill_during_hold(&self, app: &App, size: Size) {
         let workload = self.path(app.kind, &app.name);
         killed_on(self, &resize(app, size), move |request| request.path == workload);
         assert!(self.get(app)["metadata"]["annotations"]["refit.dev/held-by"].is_string());
-        forget_holders(self);
+        delete_leases(self);
     }
 }

@@ -5,22 +5,22 @@ use std::path::Path;
 use std::time::Duration;
 
 use refit_testkit::{
-    Api, Cluster, ClusterBuilder, Component, Guest, Version, eventually, free_port, merge,
+    Api, Cluster, ClusterBuilder, Component, HostedProcess, Version, eventually, free_port, merge,
 };
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
+pub(crate) const TIMEOUT: Duration = Duration::from_mins(2);
 pub(crate) const REFIT: &str = env!("CARGO_BIN_EXE_refit");
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 
-pub(crate) struct Site {
+pub(crate) struct Fixture {
     pub cluster: Cluster,
 }
 
 /// A running `refit scheduler`. Its log is shown if the test fails.
 pub(crate) struct Replica {
-    pub guest: Guest,
+    pub process: HostedProcess,
     pub port: u16,
     pub client: Api,
     _config: NamedTempFile,
@@ -64,9 +64,9 @@ pub(crate) fn condition(pod: &Value, name: &str) -> Value {
     conditions.find(|found| found["type"] == name).cloned().unwrap_or_default()
 }
 
-impl Site {
+impl Fixture {
     pub(crate) fn start() -> Self {
-        Self { cluster: Cluster::builder(Version::V1_34).inert().start().unwrap() }
+        Self { cluster: Cluster::builder(Version::V1_34).api_server_only().start().unwrap() }
     }
 
     /// With only these controllers, so that nodes still need no kubelet.
@@ -104,7 +104,7 @@ impl Site {
         let arguments =
             [&["scheduler", "--bind-address=127.0.0.1", &own[0], &own[1]], flags].concat();
         Replica {
-            guest: self.cluster.host(REFIT.as_ref(), &arguments),
+            process: self.cluster.host(REFIT.as_ref(), &arguments),
             port,
             client: self.cluster.client_of(port, None),
             _config: file,
@@ -118,15 +118,15 @@ impl Site {
     /// Returns its node.
     #[track_caller]
     pub(crate) fn await_bound(&self, name: &str) -> String {
-        eventually(&format!("{name} to be bound"), PATIENCE, || {
+        eventually(&format!("{name} to be bound"), TIMEOUT, || {
             self.pod(name)["spec"]["nodeName"].as_str().map(str::to_owned)
         })
     }
 
     /// Waits for its `PodScheduled` condition to say this, and returns the condition.
     #[track_caller]
-    pub(crate) fn await_verdict(&self, name: &str, words: &str) -> Value {
-        eventually(&format!("{name} to be told {words:?}"), PATIENCE, || {
+    pub(crate) fn await_condition(&self, name: &str, words: &str) -> Value {
+        eventually(&format!("{name} to be told {words:?}"), TIMEOUT, || {
             let pod = self.pod(name);
             assert_eq!(pod["spec"]["nodeName"], Value::Null, "{name} is bound");
             Some(condition(&pod, "PodScheduled"))
@@ -143,13 +143,13 @@ impl Site {
 
     #[track_caller]
     pub(crate) fn await_event(&self, name: &str, reason: &str) -> Value {
-        eventually(&format!("a {reason} Event of {name}"), PATIENCE, || {
+        eventually(&format!("a {reason} Event of {name}"), TIMEOUT, || {
             self.events(name, reason).pop()
         })
     }
 }
 
-impl Deref for Site {
+impl Deref for Fixture {
     type Target = Api;
 
     fn deref(&self) -> &Api {
@@ -172,15 +172,15 @@ impl Replica {
 
     #[track_caller]
     pub(crate) fn await_metric(&self, series: &str, value: u64) {
-        eventually(&format!("{series} to be {value}"), PATIENCE, || {
+        eventually(&format!("{series} to be {value}"), TIMEOUT, || {
             (self.metric(series) == value).then_some(())
         });
     }
 
     #[track_caller]
     pub(crate) fn await_log(&self, words: &str) {
-        eventually(&format!("{words:?} in the log"), PATIENCE, || {
-            self.guest.log().contains(words).then_some(())
+        eventually(&format!("{words:?} in the log"), TIMEOUT, || {
+            self.process.log().contains(words).then_some(())
         });
     }
 }
@@ -189,7 +189,7 @@ impl Drop for Replica {
     #[expect(clippy::print_stderr, reason = "it goes with the failure")]
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.guest.log();
+            let log = self.process.log();
             let lines: Vec<&str> = log.lines().collect();
             eprintln!(
                 "--- the scheduler's log\n{}",

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use refit_model::Kind;
 use serde_json::Value;
 
-use self::Ablation::{Arrivals, Objects, Staying, Without};
+use self::Erasure::{Arrivals, Objects, Staying, Without};
 use crate::oracle::Answer;
 use crate::replay::predict;
 use crate::transcript::Transcript;
 
-pub(crate) enum Ablation {
+pub(crate) enum Erasure {
     /// Edits the pods that are being scheduled.
     Arrivals(fn(&mut Value)),
     /// Edits the other objects of a kind.
@@ -24,7 +24,7 @@ pub(crate) enum Ablation {
     Staying,
 }
 
-pub(crate) const ABLATIONS: &[(&str, Ablation)] = &[
+pub(crate) const INFERRED_RULES: &[(&str, Erasure)] = &[
     ("init containers", Arrivals(|pod| retain(pod, "initContainers", &is_sidecar))),
     (
         "sidecars",
@@ -92,18 +92,18 @@ pub(crate) const ABLATIONS: &[(&str, Ablation)] = &[
     ("pods placed earlier", Staying),
 ];
 
-impl Ablation {
+impl Erasure {
     pub(crate) fn decisions_changed(&self, original: &Transcript) -> usize {
-        let ablated = self.apply(original);
-        let pairs = || original.answers.iter().zip(&ablated.answers);
-        let changes_all = ablated.objects != original.objects
+        let erased = self.apply(original);
+        let pairs = || original.answers.iter().zip(&erased.answers);
+        let changes_all = erased.objects != original.objects
             || pairs().any(|(old, new)| old.stays_on != new.stays_on);
         let is_affected: Vec<_> =
             pairs().map(|(old, new)| changes_all || old.pod != new.pod).collect();
         if !is_affected.contains(&true) {
             return 0;
         }
-        let predictions = predict(&ablated, |index| is_affected[index]);
+        let predictions = predict(&erased, |index| is_affected[index]);
         let differs = |(answer, prediction): &(&Answer, Option<_>)| {
             prediction.as_ref().is_some_and(|decision| *decision != answer.decision)
         };

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use self::Sign::{Other, Says, Separates};
+use self::Evidence::{Other, Says, Separates};
 use crate::decision::Decision;
 use crate::oracle::Answer;
 
-pub(crate) enum Sign {
+pub(crate) enum Evidence {
     /// The failure message contains this.
     Says(&'static str),
     /// This plugin's score differs between nodes.
@@ -17,7 +17,7 @@ pub(crate) enum Sign {
     Other(fn(&Decision, &Value) -> bool),
 }
 
-pub(crate) const SIGNS: &[(&str, Sign)] = &[
+pub(crate) const OBSERVED_RULES: &[(&str, Evidence)] = &[
     ("scheduling gates", Says("waiting for scheduling gates")),
     ("cordon", Says("were unschedulable")),
     ("taint", Says("untolerated taint")),
@@ -92,7 +92,7 @@ pub(crate) const SIGNS: &[(&str, Sign)] = &[
 
 const BALANCE: &str = "NodeResourcesBalancedAllocation";
 
-impl Sign {
+impl Evidence {
     pub(crate) fn shows_in(&self, answer: &Answer, config: &Value) -> bool {
         match self {
             Says(text) => says(&answer.decision, text),

@@ -13,16 +13,16 @@ use crate::run::{Run, Running};
 pub(super) const PROVIDERS: [Provider; 3] = [Provider::Aks, Provider::Eks, Provider::ClusterApi];
 
 /// Cluster API copies only labels under this domain to nodes.
-pub(super) const SITE_LABEL: &str = "node.cluster.x-k8s.io/site";
+pub(super) const FIXTURE_LABEL: &str = "node.cluster.x-k8s.io/fixture";
 
 /// It ends with the last test that uses it.
 static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
-static SITES: AtomicUsize = AtomicUsize::new(0);
+static FIXTURES: AtomicUsize = AtomicUsize::new(0);
 
 /// The shared cluster, or a loud early return where the test cannot run.
-macro_rules! elastic {
+macro_rules! elastic_cluster {
     () => {
-        match crate::pools::site::cluster() {
+        match crate::pools::fixture::cluster() {
             Some(cluster) => cluster,
             None => return,
         }
@@ -52,7 +52,7 @@ pub(super) fn on_each_provider(play: impl Fn(Provider) + Sync) {
     });
 }
 
-pub(super) struct Site<'a> {
+pub(super) struct PoolFixture<'a> {
     pub here: Namespace<'a>,
     pub cloud: Cloud,
     /// The pool that it starts with, and the name that a migration gives its successor.
@@ -60,7 +60,7 @@ pub(super) struct Site<'a> {
     pub new: String,
 }
 
-impl<'a> Site<'a> {
+impl<'a> PoolFixture<'a> {
     pub(super) fn new(cluster: &'a Cluster, provider: Provider, count: u32) -> Self {
         Self::with(cluster, provider, count, |pool| pool)
     }
@@ -71,13 +71,13 @@ impl<'a> Site<'a> {
         count: u32,
         adjust: impl Fn(PoolSpec) -> PoolSpec,
     ) -> Self {
-        let stem = format!("s{}pool", SITES.fetch_add(1, Ordering::Relaxed));
+        let stem = format!("s{}pool", FIXTURES.fetch_add(1, Ordering::Relaxed));
         let size = match provider {
             Provider::Aks => "Standard_D2_v2",
             Provider::Eks => "m4.large",
             Provider::ClusterApi => "small",
         };
-        let pool = adjust(PoolSpec::new(&stem, size, count).label(SITE_LABEL, &stem));
+        let pool = adjust(PoolSpec::new(&stem, size, count).label(FIXTURE_LABEL, &stem));
         Self {
             here: Namespace::create(cluster),
             cloud: Cloud::start(cluster, provider, &[pool]),
@@ -91,7 +91,7 @@ impl<'a> Site<'a> {
         App::new("Deployment", name)
             .replicas(replicas)
             .web_server()
-            .pod(json!({"nodeSelector": {SITE_LABEL: self.old}}))
+            .pod(json!({"nodeSelector": {FIXTURE_LABEL: self.old}}))
     }
 
     pub(super) fn start(&self, arguments: &str) -> Running {
@@ -100,12 +100,12 @@ impl<'a> Site<'a> {
     }
 
     /// Names no provider, as `resume` and `abort` need none named.
-    pub(super) fn refit_alone(&self, arguments: &str) -> Run {
+    pub(super) fn refit_without_provider(&self, arguments: &str) -> Run {
         self.start(arguments).finish()
     }
 
     /// Saves waiting for the lease of a process that is known to be dead.
-    pub(super) fn forget_holder(&self, id: &str) {
+    pub(super) fn delete_lease(&self, id: &str) {
         self.here.kubectl(
             &format!("delete lease refit-{id} --ignore-not-found --namespace refit-system"),
             "",
@@ -113,7 +113,7 @@ impl<'a> Site<'a> {
     }
 
     pub(super) fn refit(&self, arguments: &str) -> Run {
-        self.refit_alone(&format!("{arguments} {}", self.cloud.flag()))
+        self.refit_without_provider(&format!("{arguments} {}", self.cloud.flag()))
     }
 
     pub(super) fn migration(&self) -> String {
@@ -126,7 +126,7 @@ impl<'a> Site<'a> {
         let mut expected = pools.to_vec();
         expected.sort_unstable();
         assert_eq!(self.cloud.pools().into_keys().collect::<Vec<_>>(), expected);
-        assert_eq!(self.cloud.casualties(), [""; 0]);
+        assert_eq!(self.cloud.lost_pods(), [""; 0]);
         self.here.await_ready(app);
         let nodes = self.cloud.nodes(pools[0]);
         for (name, pod) in self.here.pods(app) {
@@ -147,7 +147,7 @@ impl<'a> Site<'a> {
     }
 }
 
-impl Drop for Site<'_> {
+impl Drop for PoolFixture<'_> {
     fn drop(&mut self) {
         self.here.kubectl("delete deployments --all", "");
     }

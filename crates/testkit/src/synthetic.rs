@@ -12,16 +12,16 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 /// Empty nodes of three sizes in three zones, and pending pods in apps of 50, shuffled.
 /// With 100 nodes or more, 30 pods a node all fit.
 #[derive(Clone, Copy, Debug)]
-pub struct Backlog {
+pub struct SyntheticCluster {
     pub nodes: usize,
     pub pods: usize,
-    pub mix: Mix,
+    pub mix: PodMix,
     pub seed: u64,
 }
 
 /// What the pods ask for, beyond cpu and memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mix {
+pub enum PodMix {
     /// Nothing, so the default spread over their ReplicaSet applies.
     Plain,
     /// A third of the apps have a hard zone spread, and a third a hostname anti-affinity.
@@ -34,7 +34,7 @@ pub enum Mix {
     Preempting,
 }
 
-impl Backlog {
+impl SyntheticCluster {
     /// Nodes, then ReplicaSets, then pods, all in the namespace `default`. They are made one at a
     /// time, so that a large backlog can be written out in little memory.
     pub fn objects(self) -> impl Iterator<Item = Value> {
@@ -47,7 +47,7 @@ impl Backlog {
         let pods = order
             .into_iter()
             .map(move |index| apps[index / PODS_PER_APP].pod(index, self.mix, &mut rng));
-        let is_crowded = self.mix == Mix::Preempting;
+        let is_crowded = self.mix == PodMix::Preempting;
         let nodes = (0..self.nodes).map(move |index| node(index, if is_crowded { 2 } else { 110 }));
         let residents = (0..self.nodes).filter(move |_| is_crowded).map(resident);
         nodes.chain(replica_sets).chain(residents).chain(pods)
@@ -109,7 +109,7 @@ impl App {
         json!({"matchLabels": {"app": self.name}})
     }
 
-    fn replica_set(&self, backlog: Backlog) -> Value {
+    fn replica_set(&self, backlog: SyntheticCluster) -> Value {
         let spec = self.pod_spec(backlog.mix, &self.requests, &self.selector());
         json!({
             "apiVersion": "apps/v1",
@@ -123,11 +123,11 @@ impl App {
         })
     }
 
-    fn pod(&self, index: usize, mix: Mix, rng: &mut Rng) -> Value {
+    fn pod(&self, index: usize, mix: PodMix, rng: &mut Rng) -> Value {
         let name = format!("{}-{}", self.name, index % PODS_PER_APP);
         let mut labels = json!({"app": self.name});
         let mut selector = self.selector();
-        let spec = if mix == Mix::Distinct {
+        let spec = if mix == PodMix::Distinct {
             labels["instance"] = json!(name);
             selector["matchExpressions"] =
                 json!([{"key": "instance", "operator": "NotIn", "values": [name]}]);
@@ -150,12 +150,12 @@ impl App {
         })
     }
 
-    fn pod_spec(&self, mix: Mix, requests: &Value, selector: &Value) -> Value {
+    fn pod_spec(&self, mix: PodMix, requests: &Value, selector: &Value) -> Value {
         let container = json!({"name": "app", "image": "example.com/app:1", "resources": {"requests": requests}});
         let mut spec = json!({"containers": [container]});
         let spread = |key: &str, action: &str| json!([{"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": action, "labelSelector": selector}]);
         match (mix, self.index % 3) {
-            (Mix::Plain | Mix::Preempting, _) | (Mix::Mixed, 0) => {}
+            (PodMix::Plain | PodMix::Preempting, _) | (PodMix::Mixed, 0) => {}
             (_, 0) => spec["topologySpreadConstraints"] = spread(HOSTNAME, "ScheduleAnyway"),
             (_, 1) => spec["topologySpreadConstraints"] = spread(ZONE, "DoNotSchedule"),
             _ => {

@@ -9,19 +9,19 @@ use refit_testkit::{Exchange, Interceptor, Proxy, Tool, eventually};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::site::Site;
+use super::fixture::PoolFixture;
+use crate::fixture::TIMEOUT;
 use crate::intercept::Before;
 use crate::operator::CHART;
 use crate::run::signal;
-use crate::scene::PATIENCE;
 
 const AUTOSCALERS: &str = "/apis/refit.dev/v1/nodeautoscalers";
 
 /// A cluster has one leader.
 static ONE_OPERATOR: Mutex<()> = Mutex::new(());
 
-pub(super) struct Operated<'a> {
-    site: &'a Site<'a>,
+pub(super) struct Autoscaler<'a> {
+    fixture: &'a PoolFixture<'a>,
     process: Option<Child>,
     proxy: Proxy,
     log: NamedTempFile,
@@ -29,8 +29,8 @@ pub(super) struct Operated<'a> {
     _alone: MutexGuard<'static, ()>,
 }
 
-impl<'a> Operated<'a> {
-    pub(super) fn new(site: &'a Site<'a>) -> Self {
+impl<'a> Autoscaler<'a> {
+    pub(super) fn new(fixture: &'a PoolFixture<'a>) -> Self {
         let writes = Arc::new(AtomicUsize::new(0));
         let counted = Arc::clone(&writes);
         let count = move |request: &Exchange| {
@@ -40,14 +40,14 @@ impl<'a> Operated<'a> {
             );
             None
         };
-        let mut operated = Self::behind(site, Arc::new(Before(count)));
-        operated.writes = writes;
-        operated
+        let mut autoscaler = Self::behind(fixture, Arc::new(Before(count)));
+        autoscaler.writes = writes;
+        autoscaler
     }
 
-    pub(super) fn behind(site: &'a Site<'a>, interceptor: Arc<dyn Interceptor>) -> Self {
+    pub(super) fn behind(fixture: &'a PoolFixture<'a>, interceptor: Arc<dyn Interceptor>) -> Self {
         let alone = ONE_OPERATOR.lock().unwrap_or_else(PoisonError::into_inner);
-        let (here, flag) = (&site.here, site.cloud.flag());
+        let (here, flag) = (&fixture.here, fixture.cloud.flag());
         let machines = flag.strip_prefix("--cluster-api ").unwrap_or_default();
         let values = format!(
             "image.repository=none,inPlace.enabled=false,nodes.enabled=true,nodes.clusterApi={machines}"
@@ -64,23 +64,23 @@ impl<'a> Operated<'a> {
             .arg(folder.path());
         let applied = apply.output().unwrap();
         assert!(applied.status.success(), "{}", String::from_utf8_lossy(&applied.stderr));
-        eventually("the definitions", PATIENCE, || here.cluster.api().try_get(AUTOSCALERS));
+        eventually("the definitions", TIMEOUT, || here.cluster.api().try_get(AUTOSCALERS));
 
         let proxy = Proxy::start(here.cluster, interceptor).unwrap();
-        let mut operated = Self {
-            site,
+        let mut autoscaler = Self {
+            fixture,
             process: None,
             proxy,
             log: NamedTempFile::new().unwrap(),
             writes: Arc::default(),
             _alone: alone,
         };
-        operated.start();
-        operated
+        autoscaler.start();
+        autoscaler
     }
 
     pub(super) fn start(&mut self) {
-        let Site { here, cloud, .. } = self.site;
+        let PoolFixture { here, cloud, .. } = self.fixture;
         let arguments = format!(
             "operator --features nodes --skip-crds --scan-interval 2s --as system:serviceaccount:{}:refit {}",
             here.name,
@@ -114,7 +114,7 @@ impl<'a> Operated<'a> {
     pub(super) fn autoscale(&self, pool: &str, spec: &Value) {
         let quick = json!({"minNodes": 0, "maxNodes": 1, "backoff": "10s", "scaleDown": {"unneededFor": "2s", "delayAfterGrowth": "0"}});
         let object = json!({"apiVersion": "refit.dev/v1", "kind": "NodeAutoscaler", "metadata": {"name": pool}, "spec": quick});
-        let (api, mut object) = (self.site.here.cluster.api(), object);
+        let (api, mut object) = (self.fixture.here.cluster.api(), object);
         spec.as_object()
             .unwrap()
             .iter()
@@ -132,17 +132,18 @@ impl<'a> Operated<'a> {
         what: &str,
         holds: impl Fn(&Value) -> bool,
     ) -> Value {
-        let read =
-            || self.site.here.cluster.api().get(&format!("{AUTOSCALERS}/{pool}"))["status"].take();
-        eventually(what, PATIENCE, || Some(read()).filter(&holds))
+        let read = || {
+            self.fixture.here.cluster.api().get(&format!("{AUTOSCALERS}/{pool}"))["status"].take()
+        };
+        eventually(what, TIMEOUT, || Some(read()).filter(&holds))
     }
 }
 
-impl Drop for Operated<'_> {
+impl Drop for Autoscaler<'_> {
     #[expect(clippy::print_stderr, reason = "it goes with the failure")]
     fn drop(&mut self) {
         self.stop("TERM");
-        let api = self.site.here.cluster.api();
+        let api = self.fixture.here.cluster.api();
         if std::thread::panicking() {
             eprintln!(
                 "{}\n{:#}",

@@ -3,27 +3,25 @@
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
-use fastrand::Rng;
+pub(super) struct Rng(RefCell<fastrand::Rng>);
 
-pub(super) struct Dice(RefCell<Rng>);
-
-impl Dice {
+impl Rng {
     pub(super) fn new(seed: u64) -> Self {
-        Self(RefCell::new(Rng::with_seed(seed)))
+        Self(RefCell::new(fastrand::Rng::with_seed(seed)))
     }
 
-    pub(super) fn roll(&self, range: RangeInclusive<usize>) -> usize {
+    pub(super) fn in_range(&self, range: RangeInclusive<usize>) -> usize {
         // `usize` draws differ between word sizes.
         let range = *range.start() as u64..=*range.end() as u64;
         usize::try_from(self.0.borrow_mut().u64(range)).expect("the range came from usize")
     }
 
     pub(super) fn chance(&self, percent: usize) -> bool {
-        self.roll(1..=100) <= percent
+        self.in_range(1..=100) <= percent
     }
 
     pub(super) fn pick<T: Clone>(&self, choices: &[T]) -> T {
-        choices[self.roll(0..=choices.len() - 1)].clone()
+        choices[self.in_range(0..=choices.len() - 1)].clone()
     }
 
     /// One of `choices`, `percent` times in a hundred.
@@ -41,12 +39,12 @@ impl Dice {
         count: RangeInclusive<usize>,
         make: impl FnMut(usize) -> T,
     ) -> Vec<T> {
-        (0..self.roll(count)).map(make).collect()
+        (0..self.in_range(count)).map(make).collect()
     }
 
     /// Some of `choices`, in any order and none of them twice.
     pub(super) fn distinct<T: Clone>(&self, count: RangeInclusive<usize>, choices: &[T]) -> Vec<T> {
         let mut left = choices.to_vec();
-        self.several(count, |_| left.swap_remove(self.roll(0..=left.len() - 1)))
+        self.several(count, |_| left.swap_remove(self.in_range(0..=left.len() - 1)))
     }
 }

@@ -5,7 +5,7 @@ use std::env;
 use std::ops::Range;
 use std::sync::Arc;
 
-use refit_testkit::{Mischief, Namespace, Proxy};
+use refit_testkit::{FaultInjector, Namespace, Proxy};
 use serde_json::Value;
 
 use crate::run::{Run, Running};
@@ -14,7 +14,7 @@ use crate::run::{Run, Running};
 const ROUNDS: &str = "REFIT_FAULT_ROUNDS";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Ending {
+enum Outcome {
     Done,
     RolledBack,
     /// It failed before its journal was written, so it changed nothing.
@@ -25,69 +25,69 @@ enum Ending {
     },
 }
 
-impl Ending {
+impl Outcome {
     fn is_done(self) -> bool {
         matches!(self, Self::Done | Self::Resumed { is_done: true })
     }
 }
 
 /// It prints its counts when it is dropped.
-pub(crate) struct Storm<'a> {
+pub(crate) struct FaultRun<'a> {
     here: &'a Namespace<'a>,
     variables: Vec<(String, String)>,
-    mischief: Arc<Mischief>,
+    faults: Arc<FaultInjector>,
     proxy: Proxy,
-    endings: BTreeMap<(String, Ending), usize>,
+    outcomes: BTreeMap<(String, Outcome), usize>,
 }
 
 pub(crate) fn rounds() -> Range<u64> {
     0..env::var(ROUNDS).map_or(1, |rounds| rounds.parse().unwrap())
 }
 
-impl<'a> Storm<'a> {
+impl<'a> FaultRun<'a> {
     pub(crate) fn new(
         here: &'a Namespace<'a>,
         seed: u64,
         variables: Vec<(String, String)>,
     ) -> Self {
-        let mischief = Mischief::new(seed);
-        let proxy = Proxy::start(here.cluster, mischief.clone()).unwrap();
-        Self { here, variables, mischief, proxy, endings: BTreeMap::new() }
+        let faults = FaultInjector::new(seed);
+        let proxy = Proxy::start(here.cluster, faults.clone()).unwrap();
+        Self { here, variables, faults, proxy, outcomes: BTreeMap::new() }
     }
 
-    fn run(&mut self, arguments: &str) -> Ending {
+    fn run(&mut self, arguments: &str) -> Outcome {
         let before = self.operations();
         let run = self.refit(self.proxy.kubeconfig(), &format!("{arguments} --yes"));
-        let ending = match self.operations().into_iter().find(|(id, _)| !before.contains_key(id)) {
-            None => Ending::NotBegun,
-            Some((_, phase)) if phase == "done" => Ending::Done,
-            Some((_, phase)) if phase == "rolledBack" => Ending::RolledBack,
+        let outcome = match self.operations().into_iter().find(|(id, _)| !before.contains_key(id)) {
+            None => Outcome::NotBegun,
+            Some((_, phase)) if phase == "done" => Outcome::Done,
+            Some((_, phase)) if phase == "rolledBack" => Outcome::RolledBack,
             Some((id, _)) => self.resume(&id, &run),
         };
-        assert!(run.code != Some(0) || ending == Ending::Done, "{ending:?}: {run}");
+        assert!(run.code != Some(0) || outcome == Outcome::Done, "{outcome:?}: {run}");
         assert!(matches!(run.code, Some(0 | 1 | 3)), "{run}");
         let command = arguments.split(' ').take(if arguments.starts_with("pool") { 2 } else { 1 });
-        *self.endings.entry((command.collect::<Vec<_>>().join(" "), ending)).or_default() += 1;
-        ending
+        *self.outcomes.entry((command.collect::<Vec<_>>().join(" "), outcome)).or_default() += 1;
+        outcome
     }
 
     /// Rolls back the operation that was cut off, trying again for as long as refit says that it failed.
     pub(crate) fn abort(&mut self) {
         let has_ended = |_: &_| self.refit(self.proxy.kubeconfig(), "abort --yes").code == Some(0);
-        let ending = match (0..8).find(has_ended).expect("the abort never ends") {
-            0 => Ending::RolledBack,
-            _ => Ending::Resumed { is_done: false },
+        let outcome = match (0..8).find(has_ended).expect("the abort never ends") {
+            0 => Outcome::RolledBack,
+            _ => Outcome::Resumed { is_done: false },
         };
-        *self.endings.entry(("abort".to_owned(), ending)).or_default() += 1;
+        *self.outcomes.entry(("abort".to_owned(), outcome)).or_default() += 1;
     }
 
     /// Runs the command until it ends as done.
-    pub(crate) fn insist(&mut self, arguments: &str) {
-        self.insist_checking(arguments, || {});
+    pub(crate) fn run_until_done(&mut self, arguments: &str) {
+        self.run_until_done_checking(arguments, || {});
     }
 
     /// Calls `assert_as_before` after each run that does not end as done.
-    pub(crate) fn insist_checking(&mut self, arguments: &str, assert_as_before: impl Fn()) {
+    pub(crate) fn run_until_done_checking(&mut self, arguments: &str, assert_as_before: impl Fn()) {
         for _ in 0..8 {
             if self.run(arguments).is_done() {
                 return;
@@ -98,14 +98,14 @@ impl<'a> Storm<'a> {
     }
 
     /// In the storm too, for as long as it says so.
-    fn resume(&self, id: &str, first: &Run) -> Ending {
+    fn resume(&self, id: &str, first: &Run) -> Outcome {
         first.says(&format!("refit resume {id}"));
         for _ in 0..8 {
             let run = self.refit(self.proxy.kubeconfig(), &format!("resume {id} --yes"));
             match self.operations().get(id).map(String::as_str) {
-                None => return Ending::NotBegun,
+                None => return Outcome::NotBegun,
                 Some(phase @ ("done" | "rolledBack")) => {
-                    return Ending::Resumed { is_done: phase == "done" };
+                    return Outcome::Resumed { is_done: phase == "done" };
                 }
                 Some(_) => assert_ne!(run.code, Some(0), "{run}"),
             }
@@ -136,10 +136,10 @@ impl<'a> Storm<'a> {
     }
 }
 
-impl Drop for Storm<'_> {
+impl Drop for FaultRun<'_> {
     #[expect(clippy::print_stderr, reason = "the counts are published")]
     fn drop(&mut self) {
-        eprintln!("endings {:?}", self.endings);
-        assert!(std::thread::panicking() || self.mischief.count() > 0, "no fault was injected");
+        eprintln!("endings {:?}", self.outcomes);
+        assert!(std::thread::panicking() || self.faults.count() > 0, "no fault was injected");
     }
 }

@@ -10,97 +10,97 @@ use refit_testkit::{
 };
 use serde_json::{Value, json};
 
-use crate::scene::{PATIENCE, Refit};
+use crate::fixture::{Refit, TIMEOUT};
 
-const LANES: usize = 5;
+const PAIRS: usize = 5;
 
 /// It ends with the last test that uses it.
-static FLEET: Mutex<Weak<Fleet>> = Mutex::new(Weak::new());
+static SHARED: Mutex<Weak<DrainCluster>> = Mutex::new(Weak::new());
 
-/// The [`Fleet`], or a loud early return where the test cannot run.
-macro_rules! fleet {
+/// The [`DrainCluster`], or a loud early return where the test cannot run.
+macro_rules! drain_cluster {
     () => {
-        match crate::drain::lane::Fleet::get() {
-            Some(fleet) => fleet,
+        match crate::drain::node_pair::DrainCluster::get() {
+            Some(cluster) => cluster,
             None => return,
         }
     };
 }
 
-pub(super) struct Fleet {
+pub(super) struct DrainCluster {
     pub cluster: Cluster,
     free: Mutex<BTreeSet<usize>>,
     freed: Condvar,
 }
 
 /// A namespace, and two nodes of 1000m that no other test is using.
-pub(super) struct Lane<'a> {
-    fleet: &'a Fleet,
+pub(super) struct NodePair<'a> {
+    cluster: &'a DrainCluster,
     number: usize,
     here: Namespace<'a>,
     pub old: String,
     pub new: String,
 }
 
-impl Fleet {
+impl DrainCluster {
     pub(super) fn get() -> Option<Arc<Self>> {
-        let mut shared = FLEET.lock().unwrap_or_else(PoisonError::into_inner);
-        let fleet = shared.upgrade().or_else(|| Self::start(LANES).map(Arc::new))?;
-        *shared = Arc::downgrade(&fleet);
-        Some(fleet)
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let cluster = shared.upgrade().or_else(|| Self::start(PAIRS).map(Arc::new))?;
+        *shared = Arc::downgrade(&cluster);
+        Some(cluster)
     }
 
     /// One that no other test uses.
-    pub(super) fn start(lanes: usize) -> Option<Self> {
+    pub(super) fn start(pairs: usize) -> Option<Self> {
         if let Some(reason) = kubelets_unavailable() {
             skip(std::thread::current().name().unwrap_or("a drain test"), &reason);
             return None;
         }
-        let pair = |lane: usize| {
+        let nodes_of = |pair: usize| {
             ["old", "new"].map(|age| {
-                NodeSpec::new(&format!("{age}-{lane}"), 1000, 1024)
-                    .label("lane", &lane.to_string())
+                NodeSpec::new(&format!("{age}-{pair}"), 1000, 1024)
+                    .label("pair", &pair.to_string())
                     .label("age", age)
             })
         };
-        let builder = (0..lanes)
-            .flat_map(pair)
+        let builder = (0..pairs)
+            .flat_map(nodes_of)
             .fold(Cluster::builder(Version::V1_34).disks(), ClusterBuilder::node);
         Some(Self {
             cluster: builder.start().unwrap(),
-            free: Mutex::new((0..lanes).collect()),
+            free: Mutex::new((0..pairs).collect()),
             freed: Condvar::new(),
         })
     }
 
-    pub(super) fn lane(&self) -> Lane<'_> {
+    pub(super) fn pair(&self) -> NodePair<'_> {
         let free = self.freed.wait_while(self.free.lock().unwrap(), |free| free.is_empty());
         let number = free.unwrap().pop_first().unwrap();
         let (old, new) = (format!("old-{number}"), format!("new-{number}"));
-        Lane { fleet: self, number, here: Namespace::create(&self.cluster), old, new }
+        NodePair { cluster: self, number, here: Namespace::create(&self.cluster), old, new }
     }
 
     /// Plays every case in a lane of its own, as many at once as there are lanes.
     pub(super) fn each<T: Send + std::fmt::Debug>(
         &self,
         cases: impl IntoIterator<Item = T>,
-        play: impl Fn(&Lane, T) + Sync,
+        play: impl Fn(&NodePair, T) + Sync,
     ) {
         std::thread::scope(|scope| {
             for case in cases {
                 let (thread, play) = (std::thread::Builder::new().name(format!("{case:?}")), &play);
-                thread.spawn_scoped(scope, move || play(&self.lane(), case)).unwrap();
+                thread.spawn_scoped(scope, move || play(&self.pair(), case)).unwrap();
             }
         });
     }
 }
 
-impl Lane<'_> {
+impl NodePair<'_> {
     /// Keeps the app to this lane's nodes.
     pub(super) fn app(&self, kind: &'static str, name: &str, replicas: usize) -> App {
         App::new(kind, name)
             .replicas(replicas)
-            .pod(json!({"nodeSelector": {"lane": self.number.to_string()}}))
+            .pod(json!({"nodeSelector": {"pair": self.number.to_string()}}))
     }
 
     pub(super) fn deploy_on_old(&self, apps: &[&App]) {
@@ -138,7 +138,7 @@ impl Lane<'_> {
     /// Waits for the taint to follow.
     pub(super) fn cordon(&self, name: &str, is_cordoned: bool) {
         self.patch_node(name, &json!({"spec": {"unschedulable": is_cordoned}}));
-        eventually("the taint", PATIENCE, || {
+        eventually("the taint", TIMEOUT, || {
             (self.node(name)["spec"]["taints"].is_array() == is_cordoned).then_some(())
         });
     }
@@ -173,7 +173,7 @@ impl Lane<'_> {
     pub(super) fn add_budget(&self, name: &str, app: &App, mut spec: Value) {
         spec["selector"] = json!({"matchLabels": {"app": app.name}});
         self.add("PodDisruptionBudget", name, json!({"spec": spec}));
-        eventually("the budget's status", PATIENCE, || {
+        eventually("the budget's status", TIMEOUT, || {
             let status =
                 self.cluster.api().get(&self.path("PodDisruptionBudget", name))["status"].take();
             (status["expectedPods"] != 0 && status["observedGeneration"] == 1).then_some(())
@@ -184,7 +184,7 @@ impl Lane<'_> {
     #[track_caller]
     pub(super) fn assert_on(&self, app: &App, nodes: &[&str]) {
         self.await_ready(app);
-        eventually("every pod to be in its Services", PATIENCE, || {
+        eventually("every pod to be in its Services", TIMEOUT, || {
             self.list("Pod", "!app").is_empty().then_some(())
         });
         for (name, pod) in self.pods(app) {
@@ -206,7 +206,7 @@ impl Lane<'_> {
     }
 
     #[track_caller]
-    pub(super) fn assert_unshielded(&self) {
+    pub(super) fn assert_scale_down_allowed(&self) {
         for node in [&self.old, &self.new] {
             let annotations = self.node(node)["metadata"]["annotations"].to_string();
             assert!(
@@ -219,7 +219,7 @@ impl Lane<'_> {
     }
 }
 
-impl<'a> std::ops::Deref for Lane<'a> {
+impl<'a> std::ops::Deref for NodePair<'a> {
     type Target = Namespace<'a>;
 
     fn deref(&self) -> &Self::Target {
@@ -227,18 +227,18 @@ impl<'a> std::ops::Deref for Lane<'a> {
     }
 }
 
-impl Drop for Lane<'_> {
+impl Drop for NodePair<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.refit("abort --yes --force");
         }
         self.clear();
-        eventually("the pods to go", PATIENCE, || {
+        eventually("the pods to go", TIMEOUT, || {
             self.cluster.api().delete(&format!("{}?gracePeriodSeconds=0", self.path("Pod", "")));
             self.list("Pod", "").is_empty().then_some(())
         });
         [&self.old, &self.new].into_iter().for_each(|node| self.cordon(node, false));
-        self.fleet.free.lock().unwrap().insert(self.number);
-        self.fleet.freed.notify_one();
+        self.cluster.free.lock().unwrap().insert(self.number);
+        self.cluster.freed.notify_one();
     }
 }

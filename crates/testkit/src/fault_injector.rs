@@ -10,9 +10,9 @@ use fastrand::Rng;
 use crate::proxy::{Exchange, Interceptor, Reply, refusal};
 
 /// Seeded faults for a [`Proxy`](crate::Proxy). It prints its counts when it is dropped.
-pub struct Mischief(Mutex<(Rng, BTreeMap<&'static str, usize>)>);
+pub struct FaultInjector(Mutex<(Rng, BTreeMap<&'static str, usize>)>);
 
-impl Mischief {
+impl FaultInjector {
     pub fn new(seed: u64) -> Arc<Self> {
         Arc::new(Self(Mutex::new((Rng::with_seed(seed), BTreeMap::new()))))
     }
@@ -22,15 +22,15 @@ impl Mischief {
         self.0.lock().expect("no hook panics").1.values().sum()
     }
 
-    fn strikes(&self, name: &'static str, percent: u8) -> bool {
-        let (dice, counts) = &mut *self.0.lock().expect("no hook panics");
-        let strikes = dice.u8(..100) < percent;
-        *counts.entry(name).or_default() += usize::from(strikes);
-        strikes
+    fn injects(&self, name: &'static str, percent: u8) -> bool {
+        let (rng, counts) = &mut *self.0.lock().expect("no hook panics");
+        let injects = rng.u8(..100) < percent;
+        *counts.entry(name).or_default() += usize::from(injects);
+        injects
     }
 }
 
-impl Interceptor for Mischief {
+impl Interceptor for FaultInjector {
     /// Only a write can conflict, and only a watch or a list can expire.
     fn before(&self, request: &Exchange) -> Option<Reply> {
         let (is_watch, is_list) =
@@ -43,22 +43,22 @@ impl Interceptor for Mischief {
             (500, "500", 4),
         ];
         let (status, ..) =
-            odds.into_iter().find(|(_, name, percent)| self.strikes(name, *percent))?;
+            odds.into_iter().find(|(_, name, percent)| self.injects(name, *percent))?;
         Some(refusal(status, &format!("the test's {status} for {}", request.path)))
     }
 
     fn after(&self, _request: &Exchange, _status: u16) {
-        if self.strikes("delayed", 5) {
+        if self.injects("delayed", 5) {
             thread::sleep(Duration::from_millis(700));
         }
     }
 
     fn loses_reply(&self, request: &Exchange) -> bool {
-        request.is_write() && self.strikes("lost", 15)
+        request.is_write() && self.injects("lost", 15)
     }
 }
 
-impl Drop for Mischief {
+impl Drop for FaultInjector {
     #[expect(clippy::print_stderr, reason = "the counts are published")]
     fn drop(&mut self) {
         if let Ok((_, counts)) = self.0.get_mut() {

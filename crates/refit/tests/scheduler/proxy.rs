@@ -5,33 +5,33 @@ use std::sync::{Arc, Mutex};
 
 use refit_testkit::{Exchange, Interceptor, Proxy, Reply};
 
-use crate::site::Site;
+use crate::fixture::Fixture;
 
 type Action = Box<dyn FnOnce(&Exchange) -> Option<Reply> + Send>;
 
-pub(crate) struct Wire {
+pub(crate) struct RecordingProxy {
     proxy: Proxy,
-    tap: Arc<Tap>,
+    recorder: Arc<Recorder>,
 }
 
 #[derive(Default)]
-struct Tap {
+struct Recorder {
     /// Each like `POST /api/v1/...`.
     writes: Mutex<Vec<String>>,
-    traps: Mutex<Vec<(String, Action)>>,
+    hooks: Mutex<Vec<(String, Action)>>,
 }
 
-impl Interceptor for Tap {
+impl Interceptor for Recorder {
     fn before(&self, request: &Exchange) -> Option<Reply> {
         if !request.is_write() {
             return None;
         }
         let line = format!("{} {}", request.method, request.path);
         self.writes.lock().unwrap().push(line.clone());
-        let mut traps = self.traps.lock().unwrap();
-        let sprung = traps.iter().position(|(end, _)| line.ends_with(end))?;
-        let (_, action) = traps.remove(sprung);
-        drop(traps);
+        let mut hooks = self.hooks.lock().unwrap();
+        let index = hooks.iter().position(|(end, _)| line.ends_with(end))?;
+        let (_, action) = hooks.remove(index);
+        drop(hooks);
         action(request)
     }
 }
@@ -40,10 +40,10 @@ pub(crate) fn refusal(status: u16) -> Reply {
     refit_testkit::refusal(status, "not today")
 }
 
-impl Wire {
-    pub(crate) fn to(site: &Site) -> Self {
-        let tap = Arc::new(Tap::default());
-        Self { proxy: Proxy::start(&site.cluster, tap.clone()).unwrap(), tap }
+impl RecordingProxy {
+    pub(crate) fn to(fixture: &Fixture) -> Self {
+        let recorder = Arc::new(Recorder::default());
+        Self { proxy: Proxy::start(&fixture.cluster, recorder.clone()).unwrap(), recorder }
     }
 
     pub(crate) fn kubeconfig(&self) -> &Path {
@@ -60,11 +60,11 @@ impl Wire {
         end: &str,
         action: impl FnOnce(&Exchange) -> Option<Reply> + Send + 'static,
     ) {
-        self.tap.traps.lock().unwrap().push((end.to_owned(), Box::new(action)));
+        self.recorder.hooks.lock().unwrap().push((end.to_owned(), Box::new(action)));
     }
 
     pub(crate) fn writes(&self) -> Vec<String> {
-        self.tap.writes.lock().unwrap().clone()
+        self.recorder.writes.lock().unwrap().clone()
     }
 
     pub(crate) fn count(&self, end: &str) -> usize {

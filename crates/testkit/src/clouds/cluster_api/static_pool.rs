@@ -12,9 +12,9 @@ const CLUSTER: &str = "still";
 const MACHINES_A_THREAD: usize = 1000;
 
 /// A `MachineDeployment` with a Machine for each of some nodes. It takes orders, and fills none.
-pub struct StillPool(Controller);
+pub struct StaticPool(Controller);
 
-impl StillPool {
+impl StaticPool {
     pub const NAME: &str = "workers";
 
     pub fn create(api: &Api, nodes: &[String]) -> Self {

@@ -12,10 +12,10 @@ use crate::control_plane::ControlPlane;
 use crate::sandbox::Daemon;
 use crate::{Api, Cluster, Component, eventually, forwarder, kubeconfig};
 
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 /// It is killed when dropped, or with its cluster.
-pub struct Guest {
+pub struct HostedProcess {
     daemon: Daemon,
     log: PathBuf,
 }
@@ -26,15 +26,15 @@ impl Cluster {
     }
 
     /// Where the API server can reach it on loopback. It gets an administrator's `KUBECONFIG`.
-    pub fn host(&self, program: &Path, arguments: &[&str]) -> Guest {
+    pub fn host(&self, program: &Path, arguments: &[&str]) -> HostedProcess {
         let (mut command, log) =
-            (self.plane().sandbox.command(program), self.state().fresh_path("guest"));
+            (self.plane().sandbox.command(program), self.state().fresh_path("hosted"));
         command
             .args(arguments)
             .env("KUBECONFIG", &self.plane().inner_kubeconfig)
             .env("AWS_EC2_METADATA_DISABLED", "true");
-        Guest {
-            daemon: Daemon::spawn("guest", &mut command, log.clone()).expect("the guest starts"),
+        HostedProcess {
+            daemon: Daemon::spawn("hosted", &mut command, log.clone()).expect("the process starts"),
             log,
         }
     }
@@ -81,12 +81,12 @@ impl Cluster {
 
     /// Kills the first API server, and starts another after the `outage`. That one runs while the
     /// guest is kept.
-    pub fn restart_api_server(&self, outage: Duration) -> Guest {
+    pub fn restart_api_server(&self, outage: Duration) -> HostedProcess {
         self.signal(Component::ApiServer, "KILL");
         thread::sleep(outage);
         let (plane, log) = (self.plane(), self.log(Component::ApiServer));
         // A process that was killed keeps its port until it has ended.
-        eventually("the API server to end", PATIENCE, || {
+        eventually("the API server to end", TIMEOUT, || {
             plane.api.send("GET", "/livez", "text/plain", None).err()
         });
         let mut command = plane
@@ -95,11 +95,11 @@ impl Cluster {
         let mut daemon = Daemon::spawn(Component::ApiServer.program(), &mut command, log.clone())
             .expect("it starts");
         daemon.wait_until(|| plane.api.probe("/readyz").is_some()).expect("it comes back");
-        Guest { daemon, log }
+        HostedProcess { daemon, log }
     }
 }
 
-impl Guest {
+impl HostedProcess {
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
@@ -111,11 +111,11 @@ impl Guest {
     /// Returns once it has ended of the signal.
     pub fn end(&mut self, signal: &str) {
         self.signal(signal);
-        eventually("the guest to end", PATIENCE, || self.daemon.exit());
+        eventually("the process to end", TIMEOUT, || self.daemon.exit());
     }
 }
 
-impl Drop for Guest {
+impl Drop for HostedProcess {
     fn drop(&mut self) {
         if self.daemon.exit().is_none() {
             let _ = self.daemon.signal("KILL");

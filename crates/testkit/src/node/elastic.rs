@@ -15,7 +15,7 @@ use crate::sandbox::Daemon;
 use crate::state_dir::StateDir;
 
 /// Keeps the cluster alive. The fields are in the order in which they must be dropped.
-pub(crate) struct Fleet {
+pub(crate) struct ElasticNodes {
     launcher: Launcher,
     fixed_nodes: usize,
     plane: Arc<ControlPlane>,
@@ -29,7 +29,7 @@ struct Slot {
     kubelet: Option<Daemon>,
 }
 
-impl Fleet {
+impl ElasticNodes {
     pub(crate) fn new(
         launcher: Launcher,
         plane: Arc<ControlPlane>,
