@@ -14,7 +14,10 @@ pub struct FaultInjector(Mutex<(Rng, BTreeMap<&'static str, usize>)>);
 
 impl FaultInjector {
     pub fn new(seed: u64) -> Arc<Self> {
-        Arc::new(Self(Mutex::new((Rng::with_seed(seed), BTreeMap::new()))))
+        Arc::new(Self(Mutex::new((
+            Rng::with_seed(seed.wrapping_add(crate::seed())),
+            BTreeMap::new(),
+        ))))
     }
 
     /// How many faults it has caused.

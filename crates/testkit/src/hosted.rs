@@ -1,4 +1,4 @@
-//! Programs that run beside a cluster's own, in its namespaces, and faults of those that it has.
+//! Runs extra programs in a cluster's namespaces, and stops or restarts its control plane.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -25,7 +25,8 @@ impl Cluster {
         self.control_plane().expect("the harness started the cluster")
     }
 
-    /// Where the API server can reach it on loopback. It gets an administrator's `KUBECONFIG`.
+    /// Runs a program where the API server can reach it on loopback, with an administrator's
+    /// `KUBECONFIG`.
     pub fn host(&self, program: &Path, arguments: &[&str]) -> HostedProcess {
         let (mut command, log) =
             (self.plane().sandbox.command(program), self.state().fresh_path("hosted"));
@@ -79,8 +80,8 @@ impl Cluster {
             .expect("it takes signals");
     }
 
-    /// Kills the first API server, and starts another after the `outage`. That one runs while the
-    /// guest is kept.
+    /// Kills the first API server, and starts another after the `outage`. The new one runs until the
+    /// result is dropped.
     pub fn restart_api_server(&self, outage: Duration) -> HostedProcess {
         self.signal(Component::ApiServer, "KILL");
         thread::sleep(outage);

@@ -43,7 +43,7 @@ pub trait Interceptor: Send + Sync + 'static {
 }
 
 /// A request as the client sent it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exchange {
     pub method: String,
     pub path: String,

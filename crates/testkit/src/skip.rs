@@ -1,8 +1,8 @@
 //! Telling whether this machine can run kubelets, and saying so when a test is left out.
 
-use std::env;
 use std::io::{self, Write};
 use std::process::Command;
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,6 +12,14 @@ use crate::node::Cgroups;
 /// Why a cluster with nodes cannot start here, or `None` if it can.
 pub fn kubelets_unavailable() -> Option<String> {
     check_kubelet_support().err().map(|reason| format!("{reason:#}"))
+}
+
+/// If it returns false, it has announced that the current test is skipped.
+#[track_caller]
+pub fn can_run_kubelets() -> bool {
+    let Some(reason) = kubelets_unavailable() else { return true };
+    skip(thread::current().name().unwrap_or("a test"), &reason);
+    false
 }
 
 pub(crate) fn check_kubelet_support() -> Result<()> {

@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use refit_testkit::{
-    App, Cloud, Cluster, Namespace, NodeSpec, PoolSpec, Provider, Version, eventually,
-    kubelets_unavailable, skip,
+    App, Cloud, Cluster, Namespace, NodeSpec, PoolSpec, Provider, Version, can_run_kubelets,
+    eventually,
 };
 use serde_json::{Value, json};
 
@@ -18,8 +18,8 @@ const SIGNED: &str =
 
 #[test]
 fn nodes_come_and_go_and_leave_nothing() {
-    if let Some(why) = kubelets_unavailable() {
-        return skip("elastic clusters", &why);
+    if !can_run_kubelets() {
+        return;
     }
     let cluster = Cluster::builder(Version::V1_34).elastic().start().unwrap();
     a_stopped_node_takes_its_containers_with_it(&cluster);

@@ -8,16 +8,12 @@ use std::time::Duration;
 
 use refit_testkit::{
     CgroupLimits, Cluster, Component, Exchange, Interceptor, NodeSpec, Proxy, Reply, Version,
-    eventually, kubelets_unavailable, skip,
+    can_run_kubelets, eventually,
 };
 use serde_json::json;
 
 const TIMEOUT: Duration = Duration::from_mins(2);
 const PODS: &str = "/api/v1/namespaces/default/pods";
-
-fn can_run_kubelets(what: &str) -> bool {
-    kubelets_unavailable().inspect(|why| skip(what, why)).is_none()
-}
 
 fn run_pod(cluster: &Cluster, name: &str) {
     let resources = json!({"limits": {"cpu": "250m", "memory": "64Mi"}});
@@ -42,7 +38,7 @@ fn state_dir(cluster: &Cluster) -> PathBuf {
 
 #[test]
 fn a_pod_runs_with_its_limits_in_the_cgroup() {
-    if !can_run_kubelets("running a pod") {
+    if !can_run_kubelets() {
         return;
     }
     let node = NodeSpec::new("n1", 500, 512)
@@ -139,14 +135,14 @@ mod teardown {
 
     #[test]
     fn ctrl_c_leaves_nothing_behind() {
-        if can_run_kubelets("teardown after Ctrl-C") {
+        if can_run_kubelets() {
             signal_owner("INT", "node");
         }
     }
 
     #[test]
     fn sigkill_leaves_nothing_behind() {
-        if can_run_kubelets("teardown after SIGKILL") {
+        if can_run_kubelets() {
             signal_owner("KILL", "node");
         }
     }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use refit_testkit::is_exhaustive;
+
 use crate::inferred_rules::INFERRED_RULES;
 use crate::observed_rules::OBSERVED_RULES;
 use crate::transcript::Transcript;
@@ -36,7 +38,10 @@ impl Coverage {
                 .count();
         }
         for (count, (_, erasure)) in self.inferred.iter_mut().zip(INFERRED_RULES) {
-            *count += erasure.decisions_changed(transcript);
+            // Each erasure replays the transcript, so a sample stops at the first decision it changes.
+            if *count == 0 || is_exhaustive() {
+                *count += erasure.decisions_changed(transcript);
+            }
         }
     }
 

@@ -17,10 +17,10 @@ mod writes;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::mpsc::{self, SyncSender};
+use std::thread;
 use std::time::Instant;
-use std::{env, thread};
 
-use refit_testkit::{Scenario, skip};
+use refit_testkit::{Scenario, is_exhaustive, number_in, skip};
 
 use crate::coverage::Coverage;
 use crate::oracle::Answer;
@@ -30,6 +30,7 @@ use crate::transcript::Transcript;
 const DECISIONS_VARIABLE: &str = "REFIT_AGREEMENT_DECISIONS";
 const SEED_VARIABLE: &str = "REFIT_AGREEMENT_SEED";
 const DEFAULT_DECISIONS: u64 = 2400;
+const EXHAUSTIVE_DECISIONS: u64 = 20_000;
 const TRANSCRIPTS_AHEAD: usize = 4;
 const DIFFERENCES_SHOWN: usize = 10;
 
@@ -39,7 +40,11 @@ fn the_engine_decides_as_kube_scheduler_does() {
         return skip("agreement with kube-scheduler", "a control plane needs Linux");
     }
     let started = Instant::now();
-    let decisions = number_in(DECISIONS_VARIABLE).unwrap_or(DEFAULT_DECISIONS);
+    let decisions = number_in(DECISIONS_VARIABLE).unwrap_or(if is_exhaustive() {
+        EXHAUSTIVE_DECISIONS
+    } else {
+        DEFAULT_DECISIONS
+    });
     let first_seed = number_in(SEED_VARIABLE).unwrap_or(0);
     let seeds = first_seed..first_seed + decisions.div_ceil(Scenario::ARRIVALS as u64);
 
@@ -98,9 +103,4 @@ fn differences_in(transcript: &Transcript, seed: u64) -> Vec<String> {
         )
     };
     differing.map(describe).collect()
-}
-
-fn number_in(variable: &str) -> Option<u64> {
-    let text = env::var(variable).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number, not {text:?}")))
 }

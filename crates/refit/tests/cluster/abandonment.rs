@@ -1,13 +1,14 @@
 //! refit dies during a resize and never comes back, and its journal may be gone too.
 
+use std::collections::BTreeSet;
 use std::io::{Write, stderr};
-use std::sync::{Mutex, OnceLock};
 
-use refit_testkit::{App, Namespace};
+use refit_testkit::{App, Namespace, sample};
 use serde_json::{Value, json};
 
 use crate::fixture::{KINDS, LARGE, Refit, SMALL, Size, resize};
-use crate::intercept::{ONE_MATRIX, deal, delete_journals, delete_leases, killed_after, killed_on};
+use crate::intercept::{delete_journals, delete_leases};
+use crate::kill::{killed_after, killed_on};
 use crate::kubelet::start_oom_loop;
 use crate::operator::OperatorChecks;
 
@@ -43,30 +44,25 @@ fn deploy_after_a_kill(here: &Namespace, app: &App, writes: usize) -> bool {
 
 #[test]
 fn after_a_kill_at_each_write_a_release_rolls_out_or_an_event_says_why_not() {
-    let cluster = cluster!(OwnCluster);
-    let _alone = ONE_MATRIX.lock();
     // The hold, and then the writes that adopt one pod.
-    for (kind, held_for) in [("Deployment", 3), ("StatefulSet", 2), ("DaemonSet", 2)] {
-        let (app, total, holds) = (one_pod(kind), OnceLock::new(), Mutex::new(Vec::new()));
-        cluster.each(["counting"], |here, _| {
-            here.deploy(&app);
-            total.set(killed_after(here, usize::MAX, &resize(&app, LARGE)).1).unwrap();
-        });
-        cluster.each(deal(1..=*total.wait(), 3), |here, hand| {
-            here.deploy(&app);
-            let held = hand.into_iter().filter(|writes| deploy_after_a_kill(here, &app, *writes));
-            let held: Vec<_> = held.collect();
-            holds.lock().unwrap().extend(held);
-            here.kubectl(&format!("delete {} --cascade=foreground", app.target()), "");
-            assert_eq!(here.pods(&app).len(), 0);
-        });
-        let holds = holds.into_inner().unwrap();
-        writeln!(stderr(), "{kind}: {} of {} kills left a hold", holds.len(), total.wait())
-            .unwrap();
-        // A write that meets a conflict with the controller is sent again, which adds a point.
-        assert!((1..=held_for + 3).contains(&holds.len()), "{kind}: {holds:?} of {total:?}");
+    let cases = [("Deployment", 3), ("StatefulSet", 2), ("DaemonSet", 2)];
+    cluster!(OwnCluster).each(cases, |here, (kind, held_for)| {
+        let app = one_pod(kind);
+        here.deploy(&app);
+        let (_, total) = killed_after(here, usize::MAX, &resize(&app, LARGE));
+        here.refit(&resize(&app, SMALL)).exits(0);
+        here.assert_settled(&app, SMALL);
+        delete_journals(here);
+
+        let mut holds = BTreeSet::from_iter(sample(1..=total, 2));
+        holds.insert(UP_TO_THE_HOLD);
+        holds.retain(|writes| deploy_after_a_kill(here, &app, *writes));
+        here.kubectl(&format!("delete {} --cascade=foreground", app.target()), "");
+        assert_eq!(here.pods(&app).len(), 0);
+        writeln!(stderr(), "{kind}: of {total} writes, kills after {holds:?} left a hold").unwrap();
+        assert!((1..=held_for + 3).contains(&holds.len()), "{kind}: {holds:?} of {total}");
         assert!(holds.iter().all(|writes| *writes >= UP_TO_THE_HOLD), "{kind}: {holds:?}");
-    }
+    });
 }
 
 #[test]

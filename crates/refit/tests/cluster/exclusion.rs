@@ -4,7 +4,7 @@ use refit_testkit::App;
 use serde_json::json;
 
 use crate::fixture::{LARGE, Refit, SMALL, Size, resize};
-use crate::intercept::killed_after;
+use crate::kill::killed_after;
 use crate::run::signal;
 
 const LONG_SOAK: &str = "--soak 5m";

@@ -1,11 +1,11 @@
 //! Runs operations through a proxy that loses replies, delays them, and answers with errors.
 
 use std::collections::BTreeMap;
-use std::env;
+
 use std::ops::Range;
 use std::sync::Arc;
 
-use refit_testkit::{FaultInjector, Namespace, Proxy};
+use refit_testkit::{FaultInjector, Namespace, Proxy, is_exhaustive, number_in};
 use serde_json::Value;
 
 use crate::run::{Run, Running};
@@ -41,7 +41,7 @@ pub(crate) struct FaultRun<'a> {
 }
 
 pub(crate) fn rounds() -> Range<u64> {
-    0..env::var(ROUNDS).map_or(1, |rounds| rounds.parse().unwrap())
+    0..number_in(ROUNDS).unwrap_or(if is_exhaustive() { 3 } else { 1 })
 }
 
 impl<'a> FaultRun<'a> {
@@ -97,7 +97,7 @@ impl<'a> FaultRun<'a> {
         panic!("{arguments} never ends as done");
     }
 
-    /// In the storm too, for as long as it says so.
+    /// Resumes through the same faults until the operation has ended.
     fn resume(&self, id: &str, first: &Run) -> Outcome {
         first.says(&format!("refit resume {id}"));
         for _ in 0..8 {

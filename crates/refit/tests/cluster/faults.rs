@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::fault_run::{FaultRun, rounds};
 use crate::fixture::{KINDS, LARGE, Refit, SMALL, resize};
-use crate::intercept::{delete_journals, delete_leases, killed_after, phase, refit_behind};
+use crate::intercept::{delete_journals, delete_leases, phase, refit_behind};
+use crate::kill::killed_after;
 
 #[test]
 fn resizes_end_done_or_rolled_back_through_faults() {

@@ -11,7 +11,9 @@ use refit_testkit::{
 };
 use serde_json::{Value, json};
 
-use crate::intercept::{delete_leases, killed_on};
+use crate::intercept::delete_leases;
+use crate::kill::killed_on;
+use crate::parallel;
 use crate::run::{Run, Running};
 
 pub(crate) const KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
@@ -21,10 +23,10 @@ pub(crate) const TIMEOUT: Duration = Duration::from_mins(3);
 pub(crate) const SMALL: Size = Size { cpu_request: 5, cpu_limit: 100, memory_limit: 32 };
 pub(crate) const LARGE: Size = Size { cpu_request: 8, cpu_limit: 200, memory_limit: 64 };
 
-type Shared = LazyLock<Result<Cluster, String>>;
+type LazyCluster = LazyLock<Result<Cluster, String>>;
 
 /// Two nodes for everything, and two tainted ones.
-static CURRENT: Shared = LazyLock::new(|| {
+static CURRENT: LazyCluster = LazyLock::new(|| {
     if let Some(external) = Cluster::from_env() {
         return Ok(external.unwrap());
     }
@@ -35,9 +37,8 @@ static CURRENT: Shared = LazyLock::new(|| {
     });
     start(Version::V1_34, [n1, n2, tainted("tight"), slow_sync])
 });
-static OLDEST: Shared = LazyLock::new(|| start(Version::V1_33, [NodeSpec::new("n1", 1000, 2048)]));
-/// Argo CD watches every object, so it is kept from the other tests' traffic.
-static GITOPS: Shared = LazyLock::new(|| start(Version::V1_34, [NodeSpec::new("n1", 1000, 2048)]));
+static OLDEST: LazyCluster =
+    LazyLock::new(|| start(Version::V1_33, [NodeSpec::new("n1", 1000, 2048)]));
 static TIGHT_NODE: Mutex<()> = Mutex::new(());
 
 fn tainted(name: &str) -> NodeSpec {
@@ -70,10 +71,9 @@ pub(crate) enum Needs {
     /// The 1000m node, with no other test on it.
     TightNode,
     Kubernetes133,
-    ArgoCd,
 }
 
-/// A [`TestNamespace`], or a loud early return where the test cannot run.
+/// A [`TestNamespace`], or an announced early return where the test cannot run.
 macro_rules! namespace {
     () => {
         namespace!(AnyCluster)
@@ -86,7 +86,7 @@ macro_rules! namespace {
     };
 }
 
-/// A [`SharedCluster`], or a loud early return where the test cannot run.
+/// A [`SharedCluster`], or an announced early return where the test cannot run.
 macro_rules! cluster {
     ($($needs:ident)?) => { crate::fixture::SharedCluster(namespace!($($needs)?).cluster) };
 }
@@ -100,7 +100,7 @@ impl TestNamespace {
     pub(crate) fn new(needs: Needs) -> Option<Self> {
         let shared = match needs {
             Needs::Kubernetes133 => &*OLDEST,
-            Needs::ArgoCd => &*GITOPS,
+
             Needs::AnyCluster | Needs::OwnCluster | Needs::TightNode => &*CURRENT,
         };
         let why_not = match shared {
@@ -142,18 +142,13 @@ impl Deref for TestNamespace {
 pub(crate) struct SharedCluster(pub &'static Cluster);
 
 impl SharedCluster {
-    /// Plays every case at once, each in a fresh namespace.
+    /// Runs each case in a namespace of its own.
     pub(crate) fn each<T: Send + std::fmt::Debug>(
         self,
         cases: impl IntoIterator<Item = T>,
-        play: impl Fn(&Namespace<'static>, T) + Sync,
+        run: impl Fn(&Namespace<'static>, T) + Sync,
     ) {
-        std::thread::scope(|scope| {
-            for case in cases {
-                let (thread, play) = (std::thread::Builder::new().name(format!("{case:?}")), &play);
-                thread.spawn_scoped(scope, move || play(&Namespace::create(self.0), case)).unwrap();
-            }
-        });
+        parallel::each(cases, |case| run(&Namespace::create(self.0), case));
     }
 }
 

@@ -1,13 +1,12 @@
 //! Runs refit behind a proxy that acts at chosen points of its conversation with the API server.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::sync::{Arc, Once};
 
-use refit_testkit::{Exchange, Interceptor, Namespace, Proxy, Reply, refusal};
+use refit_testkit::{Cluster, Exchange, Interceptor, Namespace, Proxy, Reply, refusal};
 use serde_json::Value;
 
 use crate::fixture::Refit;
-use crate::run::{Run, signal};
+use crate::run::Run;
 
 /// Calls the function before each request is forwarded; a reply from it takes the server's place.
 pub(crate) struct Before<F>(pub F);
@@ -51,81 +50,6 @@ pub(crate) fn recorded(text: &str) -> Reply {
     Reply { status: body["code"].as_u64().map_or(200, |code| code.try_into().unwrap()), body }
 }
 
-/// Killing a command after each of its writes is enough work for two cores at a time.
-pub(crate) static ONE_MATRIX: Mutex<()> = Mutex::new(());
-
-/// Lets `limit` writes land, and kills refit before it hears of the last.
-struct Killer {
-    limit: usize,
-    sent: AtomicUsize,
-    landed: AtomicUsize,
-    process: OnceLock<u32>,
-}
-
-/// Lease renewals come by the clock, so they would make the count differ from run to run. An Event
-/// changes nothing, so a kill after it is the same case as a kill before it.
-fn counts(request: &Exchange) -> bool {
-    let is_renewal = request.method == "PATCH" && request.path.contains("/leases/");
-    request.is_write() && !is_renewal && !request.path.ends_with("/events")
-}
-
-impl Interceptor for Killer {
-    fn before(&self, request: &Exchange) -> Option<Reply> {
-        let is_late = counts(request) && self.sent.fetch_add(1, Ordering::SeqCst) >= self.limit;
-        is_late.then(|| refusal(503, "the process is as good as dead"))
-    }
-
-    fn after(&self, request: &Exchange, _status: u16) {
-        if counts(request) && self.landed.fetch_add(1, Ordering::SeqCst) + 1 == self.limit {
-            signal("KILL", *self.process.wait());
-        }
-    }
-}
-
-/// Returns the run, and how many writes it made.
-pub(crate) fn killed_after(here: &Namespace, writes: usize, arguments: &str) -> (Run, usize) {
-    let killer = Arc::new(Killer {
-        limit: writes,
-        sent: 0.into(),
-        landed: 0.into(),
-        process: OnceLock::new(),
-    });
-    let proxy = Proxy::start(here.cluster, killer.clone()).unwrap();
-    let running = here.start_as(proxy.kubeconfig(), arguments, "");
-    killer.process.set(running.id()).unwrap();
-    (running.finish(), killer.landed.load(Ordering::SeqCst))
-}
-
-/// Kills refit once the first write that `is_last` picks has been accepted.
-pub(crate) fn killed_on(
-    here: &Namespace,
-    arguments: &str,
-    is_last: impl Fn(&Exchange) -> bool + Send + Sync + 'static,
-) -> Run {
-    struct KillOn<F>(F, OnceLock<u32>, Once);
-
-    impl<F: Fn(&Exchange) -> bool + Send + Sync + 'static> Interceptor for KillOn<F> {
-        fn after(&self, request: &Exchange, status: u16) {
-            if request.is_write() && status < 300 && self.0(request) {
-                self.2.call_once(|| signal("KILL", *self.1.wait()));
-            }
-        }
-    }
-
-    let killer = Arc::new(KillOn(is_last, OnceLock::new(), Once::new()));
-    let proxy = Proxy::start(here.cluster, killer.clone()).unwrap();
-    let running = here.start_as(proxy.kubeconfig(), arguments, "");
-    killer.1.set(running.id()).unwrap();
-    running.finish()
-}
-
-/// Deals the cases to that many players. Each sets up once and plays its hand in turn, as starting a
-/// pod costs more than a case does.
-pub(crate) fn deal<T: Clone>(cases: impl IntoIterator<Item = T>, players: usize) -> Vec<Vec<T>> {
-    let cases: Vec<T> = cases.into_iter().collect();
-    (0..players).map(|first| cases.iter().skip(first).step_by(players).cloned().collect()).collect()
-}
-
 /// The phase of the only journal here.
 pub(crate) fn phase(here: &Namespace) -> String {
     let [stored] = &here.list("ConfigMap", "refit.dev/journal")[..] else {
@@ -139,6 +63,12 @@ pub(crate) fn phase(here: &Namespace) -> String {
 /// Saves waiting for the lease of a process that is known to be dead.
 pub(crate) fn delete_leases(here: &Namespace) {
     here.cluster.api().delete(&here.path("Lease", ""));
+}
+
+/// Like [`delete_leases`], for an operation whose journal is in `refit-system`.
+pub(crate) fn delete_system_lease(cluster: &Cluster, id: &str) {
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/refit-system/leases/refit-{id}");
+    cluster.api().send("DELETE", &lease, "application/json", None).unwrap();
 }
 
 pub(crate) fn delete_journals(here: &Namespace) {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use refit_testkit::App;
+use refit_testkit::{App, Disks, Driver};
 use serde_json::json;
 
+use crate::expand::{Volumes, small_app};
 use crate::fixture::{KINDS, LARGE, Refit, SMALL, Size, resize};
 use crate::in_place::resize_and_undo;
 use crate::intercept::{hide_nodes, recorded, refit_behind};
@@ -84,6 +85,19 @@ fn on_1_33_an_infeasible_resize_is_taken_back() {
         .exits(1)
         .says("Infeasible: Node didn't have enough capacity");
     here.assert_settled(&app, SMALL);
+}
+
+#[test]
+fn on_1_33_a_claim_grows() {
+    let here = namespace!(Kubernetes133);
+    let disks = Disks::start(&here, Driver::Online);
+    let app = small_app(&disks, "StatefulSet", 1);
+    here.deploy(&app);
+    let containers = here.container_ids(&app);
+    here.refit("expand -l app=db --by 100% --yes").exits(0);
+    here.assert_df(&app, "640Mi");
+    here.assert_template(&app, "640Mi");
+    assert_eq!(here.container_ids(&app), containers);
 }
 
 #[test]

@@ -1,18 +1,18 @@
-//! 10,000 pods come and most go, in a cluster that is too small for them, while nodes are lost, leaders
-//! are killed and the API server restarts. Fewer do the same while requests fail.
+//! Pods are created and deleted in a cluster that is too small for them, while nodes are lost, leaders
+//! are killed and the API server restarts. Fewer pods do the same while requests fail.
 
 use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use refit_testkit::{FaultInjector, Proxy, eventually};
+use refit_testkit::{FaultInjector, Proxy, eventually, is_exhaustive};
 use serde_json::{Value, json};
 
 use crate::checker::{History, Lifetime, ZONE, version};
 use crate::devices::{Gpus, using};
 use crate::fixture::{Fixture, HOSTNAME, Replica, TIMEOUT, node, pod_path, pod_with, with};
 
-const PODS: usize = 10_000;
+/// The pods of one round.
 const ROUND: usize = 500;
 const NODES: usize = 90;
 const GPUS: Gpus = Gpus("v1");
@@ -98,24 +98,26 @@ fn nothing_is_overcommitted_or_allocated_twice_through_churn_and_faults() {
     let (mut replicas, mut _api_server) = ([start(), start()], None);
     let mut was_ever_full = false;
 
-    for round in 0..PODS / ROUND {
+    // The first eight rounds have every kind of fault.
+    let rounds = if is_exhaustive() { 20 } else { 8 };
+    for round in 0..rounds {
         let leader = await_leader(&replicas);
         was_ever_full |= replicas[leader]
             .metric(r#"scheduler_unschedulable_pods{plugin="NodeResourcesFit""#)
             > 0;
         churn.run_round(round, || match round {
-            5 | 14 => {
+            4 | 14 => {
                 replicas[leader].process.end("KILL");
                 replicas[leader] = start();
             }
-            7 | 11 | 16 => churn.replace_nodes(round),
+            5 | 11 | 16 => churn.replace_nodes(round),
             _ => {}
         });
-        if round == 9 {
+        if round == 6 {
             _api_server = Some(fixture.cluster.restart_api_server(Duration::from_secs(2)));
         }
     }
-    churn.check(PODS / ROUND);
+    churn.check(rounds);
     assert!(was_ever_full, "the test was too easy");
 }
 

@@ -5,8 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use refit_testkit::{
-    App, Cluster, Disks, Driver, Namespace, NodeSpec, Tool, Version, eventually,
-    kubelets_unavailable, skip,
+    App, Cluster, Disks, Driver, Namespace, NodeSpec, Tool, Version, can_run_kubelets, eventually,
 };
 use serde_json::{Value, json};
 
@@ -21,8 +20,8 @@ fn ours(app: App, millicores: u32) -> App {
 
 #[test]
 fn workloads_volumes_and_a_preemption_work_and_no_kubelet_refuses_a_pod() {
-    if let Some(reason) = kubelets_unavailable() {
-        return skip("the scheduler's test on real nodes", &reason);
+    if !can_run_kubelets() {
+        return;
     }
     let builder = Cluster::builder(Version::V1_34)
         .without_scheduler()

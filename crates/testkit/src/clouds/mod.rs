@@ -1,7 +1,7 @@
 //! Stand-ins for the node pool APIs of AKS, EKS and Cluster API, whose machines are real kubelets.
 //!
 //! They refuse what the documentation says the real ones refuse. None of them drains a node: a pod
-//! that is still there when its machine goes is recorded as a casualty.
+//! that is still there when its machine goes is recorded as lost.
 
 mod aks;
 mod aws;

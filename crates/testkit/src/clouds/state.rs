@@ -194,7 +194,7 @@ impl State {
             && pool.ready() >= pool.deliverable(&self.faults)
     }
 
-    /// True once for each fault and service, while the cloud is rough.
+    /// True once for each fault and service, while transient faults are on.
     pub(super) fn injects(&mut self, fault: &'static str, service: &'static str) -> bool {
         self.faults.transient && self.faults_served.insert((fault, service))
     }

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::{control_plane, idle_deployment, is_cordoned, node, store_web};
 use crate::fixture::{LARGE, Refit, TIMEOUT, resize};
-use crate::intercept::{before_writing, killed_after, refit_behind};
+use crate::intercept::{before_writing, refit_behind};
+use crate::kill::killed_after;
 use crate::run::{Running, signal};
 
 #[test]

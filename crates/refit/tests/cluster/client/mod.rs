@@ -5,19 +5,15 @@ mod journals;
 mod operator;
 mod outages;
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 
-use refit_testkit::{App, Cluster, Namespace, Version};
+use refit_testkit::{App, Cluster, Namespace, Shared, Version};
 use serde_json::{Value, json};
 
 /// A control plane with controllers. It ends with the last test that uses it.
 fn control_plane() -> Arc<Cluster> {
-    static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
-    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-    let start = || Cluster::builder(Version::V1_34).without_scheduler().start().unwrap().into();
-    let cluster = shared.upgrade().unwrap_or_else(start);
-    *shared = Arc::downgrade(&cluster);
-    cluster
+    static SHARED: Shared<Cluster> = Shared::new();
+    SHARED.get_or_start(|| Cluster::builder(Version::V1_34).without_scheduler().start().unwrap())
 }
 
 /// A new namespace, with a Deployment that has no pods.

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use refit_testkit::{App, Tool, eventually};
+use refit_testkit::{App, Tool, eventually, sample};
 use serde_json::{Value, json};
 
-use super::crashes::{count_writes, delete_lease, drain_command};
+use super::crashes::{count_writes, drain_command};
 use super::node_pair::NodePair;
 use crate::fixture::{Refit, TIMEOUT};
-use crate::intercept::{ONE_MATRIX, deal, killed_after};
+use crate::intercept::delete_system_lease;
+use crate::kill::killed_after;
 use crate::operator::{CHART, OperatorChecks};
 use crate::run::signal;
 
@@ -22,7 +23,7 @@ impl NodePair<'_> {
         signal("KILL", drain.id());
         drain.finish();
         let (id, _) = self.latest_operation().unwrap();
-        delete_lease(self, &id);
+        delete_system_lease(self.cluster, &id);
         id
     }
 
@@ -57,35 +58,30 @@ impl NodePair<'_> {
 
 #[test]
 fn after_a_kill_at_each_write_an_event_says_what_is_left_and_deleting_leaves_no_pod() {
-    let _alone = ONE_MATRIX.lock();
     let cluster = drain_cluster!();
-    let deploy = |pair: &NodePair| {
-        let app = pair.app("Deployment", "web", 1);
+    let pair = &cluster.pair();
+    let app = pair.app("Deployment", "web", 1);
+    pair.deploy_on_old(&[&app]);
+    let total = count_writes(pair, &pair.expose(app.clone()), || {});
+    pair.kubectl("delete deployment web --cascade=foreground", "");
+    for writes in sample(2..=total, 4) {
         pair.deploy_on_old(&[&app]);
-        app
-    };
-    let total = count_writes(&cluster, |pair| pair.expose(deploy(pair)));
-    cluster.each(deal(2..=total, 4), |pair, hand| {
-        pair.expose(deploy(pair));
-        for writes in hand {
-            killed_after(pair, writes, &drain_command(&pair.old));
-            let Some((id, _)) = pair.latest_operation() else { continue };
-            for pod in pair.list("Pod", "!pod-template-hash") {
-                let event = pair.await_event(pod["metadata"]["name"].as_str().unwrap(), "Detached");
-                assert!(event.contains(&format!("refit abort {id} -n refit-system")), "{event}");
-            }
-            assert!(!pair.is_cordoned(&pair.old) || pair.cordon_events().contains(&id));
-
-            pair.kubectl("delete deployment web", "");
-            eventually(&format!("no pod, after {writes} writes"), TIMEOUT, || {
-                pair.list("Pod", "").is_empty().then_some(())
-            });
-            delete_lease(pair, &id);
-            pair.refit("abort --yes").exits(0);
-            pair.cordon(&pair.old, false);
-            deploy(pair);
+        killed_after(pair, writes, &drain_command(&pair.old));
+        let Some((id, _)) = pair.latest_operation() else { continue };
+        for pod in pair.list("Pod", "!pod-template-hash") {
+            let event = pair.await_event(pod["metadata"]["name"].as_str().unwrap(), "Detached");
+            assert!(event.contains(&format!("refit abort {id} -n refit-system")), "{event}");
         }
-    });
+        assert!(!pair.is_cordoned(&pair.old) || pair.cordon_events().contains(&id));
+
+        pair.kubectl("delete deployment web", "");
+        eventually(&format!("no pod, after {writes} writes"), TIMEOUT, || {
+            pair.list("Pod", "").is_empty().then_some(())
+        });
+        delete_system_lease(pair.cluster, &id);
+        pair.refit("abort --yes").exits(0);
+        pair.cordon(&pair.old, false);
+    }
 }
 
 #[test]

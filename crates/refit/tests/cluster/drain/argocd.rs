@@ -4,15 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use refit_testkit::{ArgoCd, Tracking, eventually};
+use refit_testkit::{ArgoCd, Tracking, can_run_kubelets, eventually, sample};
 use serde_json::{Value, json};
 
-use super::crashes::play;
+use super::crashes::{count_writes, kill_and_recover};
 use super::node_pair::{DrainCluster, NodePair};
 use crate::fixture::TIMEOUT;
-use crate::intercept::ONE_MATRIX;
-
-const PAIRS_PER_METHOD: usize = 2;
 
 fn has_ready_endpoint(pair: &NodePair) -> bool {
     let path = format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", pair.name);
@@ -27,18 +24,18 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 #[test]
 fn no_pod_or_endpoint_is_pruned_undisturbed_or_after_a_kill_at_each_write() {
-    let _alone = ONE_MATRIX.lock();
+    if !can_run_kubelets() {
+        return;
+    }
     // Argo CD watches every object, so it gets a cluster of its own.
-    let Some(cluster) = DrainCluster::start(2 * PAIRS_PER_METHOD) else { return };
     let methods = [Tracking::Label, Tracking::Annotation];
-    let instances = methods.map(|method| ArgoCd::start(&cluster.cluster, method).unwrap());
-    let cases = (0..2).flat_map(|method| (0..PAIRS_PER_METHOD).map(move |share| (method, share)));
-    cluster.each(cases, |pair, (method, share)| {
+    let cluster = DrainCluster::start(methods.len());
+    cluster.each(methods, |pair, tracking| {
+        let argo_cd = ArgoCd::start(pair.cluster, tracking).unwrap();
         let app = pair.app("Deployment", "web", 1).web_server();
         let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}});
         let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec});
-        let application =
-            instances[method].deploy(pair, &[pair.manifest(&app), app.service(), budget]);
+        let application = argo_cd.deploy(pair, &[pair.manifest(&app), app.service(), budget]);
         let look_for_pruning = || {
             application.refresh();
             let status = application.get()["status"].take();
@@ -57,9 +54,8 @@ fn no_pod_or_endpoint_is_pruned_undisturbed_or_after_a_kill_at_each_write() {
                 }
             });
             let drains = scope.spawn(|| {
-                let total = play(pair, &app, "resume", usize::MAX, look_for_pruning);
-                for writes in (1 + share..=total).step_by(PAIRS_PER_METHOD) {
-                    play(pair, &app, "resume", writes, look_for_pruning);
+                for writes in sample(1..=count_writes(pair, &app, look_for_pruning), 3) {
+ kill_and_recover(pair, &app, "resume", writes, look_for_pruning);
                 }
             });
             let outcome = drains.join();

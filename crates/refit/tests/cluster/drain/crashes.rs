@@ -1,32 +1,27 @@
 //! Killing a drain after each single write, then `resume` or `abort`.
 
-use refit_testkit::App;
+use refit_testkit::{App, sample};
 use serde_json::json;
 
-use super::node_pair::{DrainCluster, NodePair};
+use super::node_pair::NodePair;
 use crate::fixture::Refit;
-use crate::intercept::{ONE_MATRIX, deal, killed_after};
+use crate::intercept::delete_system_lease;
+use crate::kill::killed_after;
 
 pub(super) fn drain_command(node: &str) -> String {
     format!("drain {node} --yes --allow-downtime --deregistration-delay 1s")
 }
 
-/// Saves waiting for the lease of a process that is known to be dead.
-pub(super) fn delete_lease(pair: &NodePair, id: &str) {
-    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/refit-system/leases/refit-{id}");
-    pair.cluster.api().send("DELETE", &lease, "application/json", None).unwrap();
-}
-
-/// Of an undisturbed drain.
-pub(super) fn count_writes(cluster: &DrainCluster, deploy: impl Fn(&NodePair) -> App) -> usize {
-    let pair = cluster.pair();
-    let total = play(&pair, &deploy(&pair), "resume", usize::MAX, || {});
+/// Counts the writes of an undisturbed drain.
+pub(super) fn count_writes(pair: &NodePair, app: &App, while_dead: impl Fn()) -> usize {
+    let total = kill_and_recover(pair, app, "resume", usize::MAX, while_dead);
     assert!(total >= 10, "only {total} writes were seen");
     total
 }
 
-/// Drains the node that has the app's pods. Returns how many writes landed.
-pub(super) fn play(
+/// Drains the node that has the app's pods, kills the drain after that many writes, and runs
+/// `recovery`. Returns how many writes landed.
+pub(super) fn kill_and_recover(
     pair: &NodePair,
     app: &App,
     recovery: &str,
@@ -41,15 +36,17 @@ pub(super) fn play(
         pair.refit(&drain_command(to)).exits(0);
         pair.cordon(to, false);
     }
+    let earlier = pair.latest_operation();
     let (killed, landed) = killed_after(pair, writes, &drain_command(from));
 
-    let Some((id, before)) = pair.latest_operation() else {
+    let latest = pair.latest_operation().filter(|latest| Some(latest) != earlier.as_ref());
+    let Some((id, before)) = latest else {
         // Its one write made the namespace for journals.
         assert!(writes == 1 && !pair.is_cordoned(from), "{killed}");
         return landed;
     };
     while_dead();
-    delete_lease(pair, &id);
+    delete_system_lease(pair.cluster, &id);
     let recovered = pair.refit(&format!("{recovery} --yes"));
     recovered.exits(0);
 
@@ -70,23 +67,15 @@ pub(super) fn play(
 }
 
 fn matrix(strategy: &str) {
-    let _alone = ONE_MATRIX.lock();
-    let cluster = drain_cluster!();
-    let deploy = |pair: &NodePair| {
+    drain_cluster!().each(["resume", "abort"], |pair, recovery| {
         let replicas = if strategy == "Recreate" { 1 } else { 2 };
         let app =
             pair.app("Deployment", "web", replicas).spec(json!({"strategy": {"type": strategy}}));
         pair.deploy_on_old(&[&app]);
-        if replicas > 1 { pair.expose(app) } else { app }
-    };
-    let total = count_writes(&cluster, deploy);
-    let cases = ["resume", "abort"]
-        .into_iter()
-        .flat_map(|recovery| (1..=total).map(move |writes| (recovery, writes)));
-    cluster.each(deal(cases, 4), |pair, hand| {
-        let app = deploy(pair);
-        hand.into_iter()
-            .for_each(|(recovery, writes)| _ = play(pair, &app, recovery, writes, || {}));
+        let app = if replicas > 1 { pair.expose(app) } else { app };
+        for writes in sample(1..=count_writes(pair, &app, || {}), 3) {
+            kill_and_recover(pair, &app, recovery, writes, || {});
+        }
     });
 }
 

@@ -1,28 +1,26 @@
 //! A cluster of node pairs, so that each test has nodes of its own to cordon.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex};
 
 use refit_model::journal::Journal;
 use refit_testkit::{
-    App, Cluster, ClusterBuilder, Namespace, NodeSpec, Version, eventually, kubelets_unavailable,
-    skip,
+    App, Cluster, ClusterBuilder, Namespace, NodeSpec, Shared, Version, eventually,
 };
 use serde_json::{Value, json};
 
 use crate::fixture::{Refit, TIMEOUT};
+use crate::parallel;
 
 const PAIRS: usize = 5;
 
-/// It ends with the last test that uses it.
-static SHARED: Mutex<Weak<DrainCluster>> = Mutex::new(Weak::new());
-
-/// The [`DrainCluster`], or a loud early return where the test cannot run.
+/// The shared [`DrainCluster`], or an announced early return where the test cannot run.
 macro_rules! drain_cluster {
     () => {
-        match crate::drain::node_pair::DrainCluster::get() {
-            Some(cluster) => cluster,
-            None => return,
+        if refit_testkit::can_run_kubelets() {
+            crate::drain::node_pair::DrainCluster::get()
+        } else {
+            return;
         }
     };
 }
@@ -35,7 +33,7 @@ pub(super) struct DrainCluster {
 
 /// A namespace, and two nodes of 1000m that no other test is using.
 pub(super) struct NodePair<'a> {
-    cluster: &'a DrainCluster,
+    owner: &'a DrainCluster,
     number: usize,
     here: Namespace<'a>,
     pub old: String,
@@ -43,19 +41,13 @@ pub(super) struct NodePair<'a> {
 }
 
 impl DrainCluster {
-    pub(super) fn get() -> Option<Arc<Self>> {
-        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        let cluster = shared.upgrade().or_else(|| Self::start(PAIRS).map(Arc::new))?;
-        *shared = Arc::downgrade(&cluster);
-        Some(cluster)
+    pub(super) fn get() -> Arc<Self> {
+        static SHARED: Shared<DrainCluster> = Shared::new();
+        SHARED.get_or_start(|| Self::start(PAIRS))
     }
 
-    /// One that no other test uses.
-    pub(super) fn start(pairs: usize) -> Option<Self> {
-        if let Some(reason) = kubelets_unavailable() {
-            skip(std::thread::current().name().unwrap_or("a drain test"), &reason);
-            return None;
-        }
+    /// Starts a cluster that no other test uses.
+    pub(super) fn start(pairs: usize) -> Self {
         let nodes_of = |pair: usize| {
             ["old", "new"].map(|age| {
                 NodeSpec::new(&format!("{age}-{pair}"), 1000, 1024)
@@ -66,37 +58,32 @@ impl DrainCluster {
         let builder = (0..pairs)
             .flat_map(nodes_of)
             .fold(Cluster::builder(Version::V1_34).disks(), ClusterBuilder::node);
-        Some(Self {
+        Self {
             cluster: builder.start().unwrap(),
             free: Mutex::new((0..pairs).collect()),
             freed: Condvar::new(),
-        })
+        }
     }
 
     pub(super) fn pair(&self) -> NodePair<'_> {
         let free = self.freed.wait_while(self.free.lock().unwrap(), |free| free.is_empty());
         let number = free.unwrap().pop_first().unwrap();
         let (old, new) = (format!("old-{number}"), format!("new-{number}"));
-        NodePair { cluster: self, number, here: Namespace::create(&self.cluster), old, new }
+        NodePair { owner: self, number, here: Namespace::create(&self.cluster), old, new }
     }
 
-    /// Plays every case in a lane of its own, as many at once as there are lanes.
+    /// Runs each case on a pair of its own, as many at once as there are pairs.
     pub(super) fn each<T: Send + std::fmt::Debug>(
         &self,
         cases: impl IntoIterator<Item = T>,
-        play: impl Fn(&NodePair, T) + Sync,
+        run: impl Fn(&NodePair, T) + Sync,
     ) {
-        std::thread::scope(|scope| {
-            for case in cases {
-                let (thread, play) = (std::thread::Builder::new().name(format!("{case:?}")), &play);
-                thread.spawn_scoped(scope, move || play(&self.pair(), case)).unwrap();
-            }
-        });
+        parallel::each(cases, |case| run(&self.pair(), case));
     }
 }
 
 impl NodePair<'_> {
-    /// Keeps the app to this lane's nodes.
+    /// Keeps the app to this pair's nodes.
     pub(super) fn app(&self, kind: &'static str, name: &str, replicas: usize) -> App {
         App::new(kind, name)
             .replicas(replicas)
@@ -121,7 +108,7 @@ impl NodePair<'_> {
         self.cluster.api().try_get(&self.path("Pod", name))
     }
 
-    /// The old node's, as text.
+    /// The old node's `Cordoned` Events, as text.
     pub(super) fn cordon_events(&self) -> String {
         let about = format!("reason=Cordoned,involvedObject.name={}", self.old);
         self.cluster.api().get(&format!("/api/v1/events?fieldSelector={about}")).to_string()
@@ -151,7 +138,7 @@ impl NodePair<'_> {
         self.refit(&format!("drain {} --yes {flags}", self.old))
     }
 
-    /// The ID and the phase of the last that was started from this lane.
+    /// The ID and the phase of the last operation that was started from this namespace.
     pub(super) fn latest_operation(&self) -> Option<(String, String)> {
         let stored = self
             .cluster
@@ -238,7 +225,7 @@ impl Drop for NodePair<'_> {
             self.list("Pod", "").is_empty().then_some(())
         });
         [&self.old, &self.new].into_iter().for_each(|node| self.cordon(node, false));
-        self.cluster.free.lock().unwrap().insert(self.number);
-        self.cluster.freed.notify_one();
+        self.owner.free.lock().unwrap().insert(self.number);
+        self.owner.freed.notify_one();
     }
 }

@@ -4,7 +4,7 @@ use refit_testkit::eventually;
 use serde_json::json;
 
 use crate::fixture::{Refit, TIMEOUT};
-use crate::intercept::killed_after;
+use crate::kill::killed_after;
 
 const AUTOSCALER: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const KARPENTER: &str = "karpenter.sh/do-not-disrupt";

@@ -1,12 +1,9 @@
 //! Drains under steady HTTP load, through the real kube-proxy.
 
-use std::env;
-
-use refit_testkit::{EndpointChurn, Traffic};
+use refit_testkit::{EndpointChurn, Traffic, number_in};
 use serde_json::json;
 
 use crate::fixture::Refit;
-use crate::intercept::ONE_MATRIX;
 
 /// How many times the node is drained in each of the first two tests.
 const ROUNDS: &str = "REFIT_DRAIN_ROUNDS";
@@ -22,9 +19,7 @@ fn pods_without_pre_stop_lose_no_new_connection_with_a_busy_proxy() {
 }
 
 fn drain_back_and_forth(is_proxy_busy: bool) {
-    // A request times out in seconds, so no crash matrix may take the cores meanwhile.
-    let _alone = ONE_MATRIX.lock();
-    let rounds: usize = env::var(ROUNDS).map_or(2, |rounds| rounds.parse().unwrap());
+    let rounds: usize = number_in(ROUNDS).unwrap_or(2).try_into().unwrap();
     let cluster = drain_cluster!();
     let pair = cluster.pair();
     let cases = [("single", 1), ("budgeted", 1), ("pair", 2), ("scaled", 1)];
@@ -57,7 +52,6 @@ fn drain_back_and_forth(is_proxy_busy: bool) {
 
 #[test]
 fn pods_that_stop_first_leave_their_services_first_too() {
-    let _alone = ONE_MATRIX.lock();
     let cluster = drain_cluster!();
     let pair = cluster.pair();
     let strategy = json!({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
@@ -70,7 +64,7 @@ fn pods_that_stop_first_leave_their_services_first_too() {
     pair.assert_on(&app, &[&pair.new]);
 }
 
-/// Shows that the load can tell.
+/// Shows that this load detects failed requests.
 #[test]
 fn kubectl_drain_fails_requests_under_the_same_load() {
     let cluster = drain_cluster!();

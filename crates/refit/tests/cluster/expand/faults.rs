@@ -2,7 +2,7 @@
 
 use refit_testkit::{Disks, Driver};
 
-use super::{CLAIM, Volumes, small_app};
+use super::{CLAIM, Volumes, growing_sizes, small_app};
 use crate::fault_run::{FaultRun, rounds};
 
 #[test]
@@ -13,7 +13,7 @@ fn a_set_grows_through_faults() {
     here.deploy(&app);
     let (containers, claims, mut fault_run) =
         (here.container_ids(&app), here.uids(CLAIM), FaultRun::new(&here, 10, Vec::new()));
-    for size in rounds().map(|round| format!("{}Mi", 400 + 80 * round)) {
+    for (_, size) in rounds().zip(growing_sizes()) {
         fault_run.run_until_done(&format!("expand sts/db --to {size}"));
         here.await_ready(&app);
         here.assert_df(&app, &size);

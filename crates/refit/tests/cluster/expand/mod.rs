@@ -27,6 +27,11 @@ pub(crate) fn small_app(disks: &Disks, kind: &'static str, replicas: usize) -> A
     if kind == "StatefulSet" { app.spec(json!({"podManagementPolicy": "Parallel"})) } else { app }
 }
 
+/// Sizes for growing a [`small_app`] again and again.
+pub(crate) fn growing_sizes() -> impl Iterator<Item = String> {
+    (400..).step_by(80).map(|size| format!("{size}Mi"))
+}
+
 pub(crate) trait Volumes {
     fn claim(&self, name: &str) -> Value;
 

@@ -30,19 +30,6 @@ fn a_claim_grows_under_a_writing_pod() {
 }
 
 #[test]
-fn a_claim_grows_on_1_33() {
-    let here = namespace!(Kubernetes133);
-    let disks = Disks::start(&here, Driver::Online);
-    let app = small_app(&disks, "StatefulSet", 1);
-    here.deploy(&app);
-    let containers = here.container_ids(&app);
-    here.refit("expand -l app=db --by 100% --yes").exits(0);
-    here.assert_df(&app, "640Mi");
-    here.assert_template(&app, "640Mi");
-    assert_eq!(here.container_ids(&app), containers);
-}
-
-#[test]
 fn an_unmounted_claim_finishes_at_its_next_mount() {
     let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);

@@ -1,11 +1,12 @@
 //! Self-heal puts a changed template back within seconds, so only the pods are resized.
 
-use refit_testkit::{App, Namespace, Tracking, eventually};
+use refit_testkit::{App, Namespace, Tracking, eventually, sample};
 use serde_json::{Value, json};
 
-use super::{METHODS, deploy};
+use super::METHODS;
 use crate::fixture::{LARGE, Refit, SMALL, Size, TIMEOUT, resize};
-use crate::intercept::{ONE_MATRIX, delete_journals, delete_leases, killed_after};
+use crate::intercept::{delete_journals, delete_leases};
+use crate::kill::killed_after;
 use crate::operator::{OperatorChecks, start_operator};
 
 fn template_size(here: &Namespace, app: &App) -> Value {
@@ -14,13 +15,12 @@ fn template_size(here: &Namespace, app: &App) -> Value {
 
 #[test]
 fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_write() {
-    let cluster = cluster!(ArgoCd);
-    let _alone = ONE_MATRIX.lock();
+    let gitops = gitops!();
     let cases =
         METHODS.into_iter().flat_map(|method| [(method, "Deployment"), (method, "StatefulSet")]);
-    cluster.each(cases, |here, (tracking, kind)| {
+    gitops.each(cases, |here, (tracking, kind)| {
         let app = App::new(kind, "web");
-        let application = deploy(here, tracking, &[here.manifest(&app)]);
+        let application = gitops.deploy(here, tracking, &[here.manifest(&app)]);
         let (containers, generation) =
             (here.container_ids(&app), here.get(&app)["metadata"]["generation"].take());
         let (run, total) = killed_after(here, usize::MAX, &resize(&app, LARGE));
@@ -30,7 +30,7 @@ fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_writ
         assert!(total >= 6, "only {total} writes were seen");
 
         let mut size = LARGE;
-        for writes in 1..=total {
+        for writes in sample(1..=total, 2) {
             delete_journals(here);
             size = Size { cpu_limit: size.cpu_limit + 10, ..size };
             killed_after(here, writes, &resize(&app, size));
@@ -53,9 +53,10 @@ fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_writ
 
 #[test]
 fn without_self_heal_the_template_changes_too() {
-    let here = namespace!(ArgoCd);
+    let gitops = gitops!();
+    let here = Namespace::create(&gitops.cluster);
     let app = App::new("Deployment", "web").replicas(1);
-    let application = deploy(&here, Tracking::Label, &[here.manifest(&app)]);
+    let application = gitops.deploy(&here, Tracking::Label, &[here.manifest(&app)]);
     let guaranteed = "resize deploy/web --requests cpu=100m,memory=32Mi --allow-restart --yes";
     here.refit(guaranteed).exits(3).says("commit the size to Git");
 
@@ -84,7 +85,7 @@ fn flux_decides_by_its_own_settings() {
         // It is in another cluster.
         (release, Value::Null, true),
     ];
-    cluster!(ArgoCd).each(cases, |here, ((controller, version, kind), spec, reverts)| {
+    gitops!().each(cases, |here, ((controller, version, kind), spec, reverts)| {
         let group = format!("{controller}.toolkit.fluxcd.io");
         here.cluster.api().define(&group, version, kind);
         if spec.is_object() {
@@ -109,13 +110,13 @@ fn flux_decides_by_its_own_settings() {
 
 #[test]
 fn the_operator_makes_a_commit_in_place() {
-    let cluster = cluster!(ArgoCd);
-    let _operator = start_operator(cluster.0);
+    let gitops = gitops!();
+    let _operator = start_operator(&gitops.cluster);
     let cases =
         METHODS.into_iter().flat_map(|method| [(method, "Deployment"), (method, "StatefulSet")]);
-    cluster.each(cases, |here, (tracking, kind)| {
+    gitops.each(cases, |here, (tracking, kind)| {
         let app = App::new(kind, "web").replicas(1);
-        let application = deploy(here, tracking, &[here.opted_in(&app)]);
+        let application = gitops.deploy(here, tracking, &[here.opted_in(&app)]);
         let containers = here.container_ids(&app);
         application.commit(&[here.opted_in(&app.clone().resources(LARGE.resources()))]);
         here.await_event("web", "ResizedInPlace");

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use refit_testkit::{
-    App, Cluster, Component, Disks, Driver, Namespace, NodeSpec, Tool, Version, eventually,
-    kubelets_unavailable, skip,
+    App, Cluster, Component, Disks, Driver, Namespace, NodeSpec, Tool, Version, can_run_kubelets,
+    eventually,
 };
 use serde_json::{Value, json};
 
@@ -18,8 +18,8 @@ const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/refit-system/leases
 
 #[test]
 fn the_chart_is_installed_used_harmed_and_uninstalled() {
-    if let Some(reason) = kubelets_unavailable() {
-        return skip("the test of the chart", &reason);
+    if !can_run_kubelets() {
+        return;
     }
     let node =
         NodeSpec::new("n1", 1500, 3072).kubelet_config(json!({"volumeStatsAggPeriod": "2s"}));

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::thread;
 
 use refit_testkit::{
-    App, Cluster, FaultInjector, Namespace, NodeSpec, Proxy, Version, eventually,
-    kubelets_unavailable, skip,
+    App, Cluster, FaultInjector, Namespace, NodeSpec, Proxy, Version, can_run_kubelets, eventually,
 };
 
 use super::OperatorChecks;
@@ -14,8 +13,8 @@ use crate::fixture::{KINDS, LARGE, Refit, SMALL, TIMEOUT};
 
 #[test]
 fn applies_keep_every_container_through_faults() {
-    if let Some(reason) = kubelets_unavailable() {
-        return skip("the operator's test of faults", &reason);
+    if !can_run_kubelets() {
+        return;
     }
     // A cluster has one operator, and the shared one is not to be disturbed.
     let cluster =

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use refit_testkit::{
-    App, Cluster, HostedProcess, Namespace, NodeSpec, Version, eventually, kubelets_unavailable,
-    skip,
+    App, Cluster, HostedProcess, Namespace, NodeSpec, Version, can_run_kubelets, eventually,
 };
 use serde_json::{Value, json};
 
@@ -280,8 +279,8 @@ fn a_crash_looping_pod_ends_up_running_or_an_event_says_that_it_does_not() {
 
 #[test]
 fn a_hold_is_ended_by_an_operator_that_returns_with_in_place_off_or_by_abort() {
-    if let Some(reason) = kubelets_unavailable() {
-        return skip("an operator with in-place off", &reason);
+    if !can_run_kubelets() {
+        return;
     }
     let node = NodeSpec::new("n1", 1000, 1024);
     let cluster = Cluster::builder(Version::V1_34).node(node).start().unwrap();

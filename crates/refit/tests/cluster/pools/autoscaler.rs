@@ -1,4 +1,4 @@
-//! An operator for one site, with the rights that the chart gives it and no others.
+//! An operator for one pool fixture, with the rights that the chart gives it and no others.
 
 use std::fs::{self, File};
 use std::process::{Child, Command};

@@ -26,7 +26,8 @@ fn list_with(fixture: &PoolFixture, changes: &[(&str, &str)]) -> Run {
 #[test]
 fn each_kind_of_azure_credential_works_and_none_is_shown() {
     let cluster = elastic_cluster!();
-    let (fixture, folder) = (PoolFixture::new(&cluster, Provider::Aks, 0), tempfile::tempdir().unwrap());
+    let (fixture, folder) =
+        (PoolFixture::new(&cluster, Provider::Aks, 0), tempfile::tempdir().unwrap());
     let (assertion, az) = (folder.path().join("token"), folder.path().join("az"));
     fs::write(&assertion, "a.signed.assertion\n").unwrap();
     let (origin, no_secret) = (fixture.cloud.env().remove(0).1, ("AZURE_CLIENT_SECRET", ""));

@@ -1,13 +1,13 @@
 //! A cloud of its own for each test, with its nodes in one shared Kubernetes cluster.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use refit_testkit::{
-    App, Cloud, Cluster, Namespace, PoolSpec, Provider, Version, kubelets_unavailable, skip,
-};
+use refit_testkit::{App, Cloud, Cluster, Namespace, PoolSpec, Provider, Shared, Version};
 use serde_json::json;
 
+use crate::intercept::delete_system_lease;
+use crate::parallel;
 use crate::run::{Run, Running};
 
 pub(super) const PROVIDERS: [Provider; 3] = [Provider::Aks, Provider::Eks, Provider::ClusterApi];
@@ -15,41 +15,22 @@ pub(super) const PROVIDERS: [Provider; 3] = [Provider::Aks, Provider::Eks, Provi
 /// Cluster API copies only labels under this domain to nodes.
 pub(super) const FIXTURE_LABEL: &str = "node.cluster.x-k8s.io/fixture";
 
-/// It ends with the last test that uses it.
-static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
 static FIXTURES: AtomicUsize = AtomicUsize::new(0);
 
-/// The shared cluster, or a loud early return where the test cannot run.
+/// The shared cluster, or an announced early return where the test cannot run.
 macro_rules! elastic_cluster {
     () => {
-        match crate::pools::fixture::cluster() {
-            Some(cluster) => cluster,
-            None => return,
-        }
+        if refit_testkit::can_run_kubelets() { crate::pools::fixture::cluster() } else { return }
     };
 }
 
-pub(super) fn cluster() -> Option<Arc<Cluster>> {
-    if let Some(reason) = kubelets_unavailable() {
-        skip(std::thread::current().name().unwrap_or("a pool test"), &reason);
-        return None;
-    }
-    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-    let cluster = shared
-        .upgrade()
-        .unwrap_or_else(|| Arc::new(Cluster::builder(Version::V1_34).elastic().start().unwrap()));
-    *shared = Arc::downgrade(&cluster);
-    Some(cluster)
+pub(super) fn cluster() -> Arc<Cluster> {
+    static SHARED: Shared<Cluster> = Shared::new();
+    SHARED.get_or_start(|| Cluster::builder(Version::V1_34).elastic().start().unwrap())
 }
 
-/// Plays the case for every provider at once.
-pub(super) fn on_each_provider(play: impl Fn(Provider) + Sync) {
-    std::thread::scope(|scope| {
-        for provider in PROVIDERS {
-            let (thread, play) = (std::thread::Builder::new().name(format!("{provider:?}")), &play);
-            thread.spawn_scoped(scope, move || play(provider)).unwrap();
-        }
-    });
+pub(super) fn on_each_provider(run: impl Fn(Provider) + Sync) {
+    parallel::each(PROVIDERS, run);
 }
 
 pub(super) struct PoolFixture<'a> {
@@ -86,7 +67,7 @@ impl<'a> PoolFixture<'a> {
         }
     }
 
-    /// A web server that keeps to this site's nodes.
+    /// A web server that runs only on this fixture's nodes.
     pub(super) fn app(&self, name: &str, replicas: usize) -> App {
         App::new("Deployment", name)
             .replicas(replicas)
@@ -106,10 +87,7 @@ impl<'a> PoolFixture<'a> {
 
     /// Saves waiting for the lease of a process that is known to be dead.
     pub(super) fn delete_lease(&self, id: &str) {
-        self.here.kubectl(
-            &format!("delete lease refit-{id} --ignore-not-found --namespace refit-system"),
-            "",
-        );
+        delete_system_lease(self.here.cluster, id);
     }
 
     pub(super) fn refit(&self, arguments: &str) -> Run {

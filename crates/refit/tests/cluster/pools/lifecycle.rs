@@ -4,11 +4,9 @@ use refit_testkit::Provider;
 use serde_json::json;
 
 use super::fixture::{FIXTURE_LABEL, PoolFixture, on_each_provider};
-use crate::intercept::ONE_MATRIX;
 
 #[test]
 fn a_pool_is_added_scaled_and_deleted_with_no_pod_lost() {
-    let _alone = ONE_MATRIX.lock();
     let cluster = elastic_cluster!();
     on_each_provider(|provider| {
         let fixture = PoolFixture::new(&cluster, provider, 1);

@@ -7,7 +7,6 @@ use refit_testkit::{Faults, Provider, Traffic};
 use serde_json::json;
 
 use super::fixture::{FIXTURE_LABEL, PoolFixture, on_each_provider};
-use crate::intercept::ONE_MATRIX;
 
 fn terraform(provider: Provider, name: &str, size: &str) -> Option<String> {
     match provider {
@@ -29,7 +28,6 @@ fn terraform(provider: Provider, name: &str, size: &str) -> Option<String> {
 
 #[test]
 fn a_pool_changes_its_size_with_no_failed_request() {
-    let _alone = ONE_MATRIX.lock();
     let cluster = elastic_cluster!();
     on_each_provider(|provider| {
         let fixture = PoolFixture::with(&cluster, provider, 2, |pool| {
@@ -73,7 +71,6 @@ fn a_pool_changes_its_size_with_no_failed_request() {
 
 #[test]
 fn a_pool_that_delivers_two_of_three_nodes_is_taken_back() {
-    let _alone = ONE_MATRIX.lock();
     let cluster = elastic_cluster!();
     on_each_provider(|provider| {
         let fixture = PoolFixture::new(&cluster, provider, 1);

@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
 use refit_testkit::{
-    App, Cluster, Exchange, Provider, Proxy, Reply, Version, eventually, kubelets_unavailable,
-    refusal, skip,
+    App, Cluster, Exchange, Provider, Proxy, Reply, Version, can_run_kubelets, eventually, refusal,
 };
 use serde_json::{Value, json};
 
@@ -21,8 +20,8 @@ fn start_behind(fixture: &PoolFixture, proxy: &Proxy, arguments: &str) -> Runnin
 
 #[test]
 fn each_pod_moves_once_and_nodes_leave_their_load_balancers_one_by_one() {
-    if let Some(reason) = kubelets_unavailable() {
-        return skip("the test of load balancers", &reason);
+    if !can_run_kubelets() {
+        return;
     }
     // In the shared cluster, the Service would make every other test wait too.
     let cluster = Cluster::builder(Version::V1_34).elastic().start().unwrap();
