@@ -4,57 +4,61 @@ use refit_model::Version;
 use refit_model::objects::{Node, NodeOperator, NodeRequirement, NodeSelector, NodeTerm};
 use refit_model::words::list;
 
-use crate::claims::Grant;
-use crate::demand::Demand;
-use crate::offer::{Flaw, Offer};
-use crate::search::{MAX_DEVICES_PER_CLAIM, Pick, first_assignment, has_traps};
-use crate::shortlist::{Screen, Shortlist};
+use crate::candidates::{Candidates, NodeContext};
+use crate::claims::ClaimAllocation;
+use crate::node_devices::{NodeDevices, PoolProblem};
+use crate::requirements::Requirements;
+use crate::search::{MAX_DEVICES_PER_CLAIM, Pick, first_assignment, has_errors};
 use crate::{Devices, Rejection};
 
-/// A row for each need, and in it an entry for each choice.
-type Shortlists<'a> = Vec<Vec<Shortlist<'a>>>;
+/// A row for each request, with an entry for each of its alternatives.
+type CandidateTable<'a> = Vec<Vec<Candidates<'a>>>;
 
-/// One grant for each claim of the demand.
+/// Returns an allocation for each unallocated claim.
 pub(crate) fn allocate(
     devices: &Devices,
-    demand: &Demand<'_>,
+    requirements: &Requirements<'_>,
     node: &Node,
-) -> Result<Vec<Grant>, Rejection> {
-    assign(devices, demand, node, |screen, picks| grants(screen, picks, node))
+) -> Result<Vec<ClaimAllocation>, Rejection> {
+    assign(devices, requirements, node, |context, picks| claim_allocations(context, picks, node))
 }
 
-/// Finds the devices, and has `describe` make an item of them for each claim of the demand.
+/// Finds the devices, and has `describe` turn them into one item for each unallocated claim.
 pub(crate) fn assign<T>(
     devices: &Devices,
-    demand: &Demand<'_>,
+    requirements: &Requirements<'_>,
     node: &Node,
-    describe: impl FnOnce(&Screen<'_>, &[Pick<'_>]) -> Vec<T>,
+    describe: impl FnOnce(&NodeContext<'_>, &[Pick<'_>]) -> Vec<T>,
 ) -> Result<Vec<T>, Rejection> {
-    if demand.claims.is_empty() {
+    if requirements.claims.is_empty() {
         return Ok(Vec::new());
     }
-    let offer = Offer::new(devices, node);
-    let screen = Screen { features: devices.features, demand, offer: &offer };
-    let mut shortlists = shortlists(&screen)?;
-    let found = if offer.is_unordered && has_traps(&shortlists) {
-        search_in_any_order(&screen, &mut shortlists)
+    let node_devices = NodeDevices::new(devices, node);
+    let context =
+        NodeContext { features: devices.features, requirements, node_devices: &node_devices };
+    let mut candidates = find_candidates(&context)?;
+    let found = if node_devices.is_unordered && has_errors(&candidates) {
+        search_in_any_order(&context, &mut candidates)
     } else {
-        first_assignment(&screen, &shortlists)
+        first_assignment(&context, &candidates)
     };
     match found? {
-        Some(picks) => Ok(describe(&screen, &picks)),
-        None => Err(unfit(&screen, &shortlists)),
+        Some(picks) => Ok(describe(&context, &picks)),
+        None => Err(unfit(&context, &candidates)),
     }
 }
 
-fn shortlists<'a>(screen: &Screen<'a>) -> Result<Shortlists<'a>, Rejection> {
-    let Demand { claims, needs, .. } = screen.demand;
-    let mut rows = Vec::with_capacity(needs.len());
-    for needs in needs.chunk_by(|a, b| a.claim == b.claim) {
-        let claim = &claims[needs[0].claim].name;
+fn find_candidates<'a>(context: &NodeContext<'a>) -> Result<CandidateTable<'a>, Rejection> {
+    let Requirements { claims, requests, .. } = context.requirements;
+    let mut rows = Vec::with_capacity(requests.len());
+    for requests in requests.chunk_by(|a, b| a.claim == b.claim) {
+        let claim = &claims[requests[0].claim].name;
         let mut fewest = 0;
-        for need in needs {
-            let row = need.choices.iter().map(|choice| screen.shortlist(claim, choice));
+        for request in requests {
+            let row = request
+                .alternatives
+                .iter()
+                .map(|alternative| context.candidates_for(claim, alternative));
             let row = row.collect::<Result<Vec<_>, _>>()?;
             fewest += row.iter().map(|list| list.wanted).min().unwrap_or(0);
             rows.push(row);
@@ -69,16 +73,17 @@ fn shortlists<'a>(screen: &Screen<'a>) -> Result<Shortlists<'a>, Rejection> {
     Ok(rows)
 }
 
-/// There is an answer only if it is the same with the failing devices first as with them last.
+/// kube-scheduler's order is unknown, so search with the erroring devices first and then last.
+/// There is an answer only if both agree.
 fn search_in_any_order<'a>(
-    screen: &Screen<'a>,
-    shortlists: &mut Shortlists<'a>,
+    context: &NodeContext<'a>,
+    candidates: &mut CandidateTable<'a>,
 ) -> Result<Option<Vec<Pick<'a>>>, Rejection> {
-    let [worst, best] = [false, true].map(|traps_last| {
-        for list in shortlists.iter_mut().flatten() {
-            list.entries.sort_by_key(|entry| entry.trap.is_some() == traps_last);
+    let [worst, best] = [false, true].map(|errors_last| {
+        for list in candidates.iter_mut().flatten() {
+            list.entries.sort_by_key(|entry| entry.error.is_some() == errors_last);
         }
-        first_assignment(screen, shortlists)
+        first_assignment(context, candidates)
     });
     match (worst, best) {
         (Err(Rejection::Error(error)), Ok(_)) => Err(Rejection::Unknown(format!(
@@ -88,27 +93,33 @@ fn search_in_any_order<'a>(
     }
 }
 
-pub(crate) fn grants(screen: &Screen<'_>, picks: &[Pick<'_>], node: &Node) -> Vec<Grant> {
-    let mut grants = vec![Grant::default(); screen.demand.claims.len()];
-    for picks in picks.chunk_by(|a, b| a.need == b.need) {
-        let Pick { claim, choice, .. } = picks[0];
-        let grant = &mut grants[claim];
-        grant.preference += choice.preference;
-        for listing in picks.iter().map(|pick| screen.offer.items[pick.item].listing) {
-            if !choice.admin_access {
-                grant.held.push(listing.id);
+pub(crate) fn claim_allocations(
+    context: &NodeContext<'_>,
+    picks: &[Pick<'_>],
+    node: &Node,
+) -> Vec<ClaimAllocation> {
+    let mut allocations = vec![ClaimAllocation::default(); context.requirements.claims.len()];
+    for picks in picks.chunk_by(|a, b| a.request == b.request) {
+        let Pick { claim, alternative, .. } = picks[0];
+        let allocated = &mut allocations[claim];
+        allocated.preference += alternative.preference;
+        for published in picks.iter().map(|pick| context.node_devices.devices[pick.item].published)
+        {
+            if !alternative.admin_access {
+                allocated.held.push(published.id);
             }
-            let reach = listing.reach();
-            let selector = if listing.device.binds_to_node || !reach.node_name.is_empty() {
+            let node_selection = published.node_selection();
+            let selector = if published.device.binds_to_node || !node_selection.node_name.is_empty()
+            {
                 Some(only(node))
             } else {
-                reach.node_selector.clone()
+                node_selection.node_selector.clone()
             };
-            let unseen = selector.filter(|selector| !grant.node_selectors.contains(selector));
-            grant.node_selectors.extend(unseen);
+            let unseen = selector.filter(|selector| !allocated.node_selectors.contains(selector));
+            allocated.node_selectors.extend(unseen);
         }
     }
-    grants
+    allocations
 }
 
 pub(crate) fn only(node: &Node) -> NodeSelector {
@@ -120,41 +131,45 @@ pub(crate) fn only(node: &Node) -> NodeSelector {
     NodeSelector { terms: vec![NodeTerm { match_fields: vec![name], ..NodeTerm::default() }] }
 }
 
-fn unfit(screen: &Screen<'_>, shortlists: &Shortlists<'_>) -> Rejection {
-    let invalid = screen.offer.flawed_pools.iter().find_map(|pool| match &pool.flaw {
-        Flaw::Invalid(why) => Some(format!("pool {} is invalid: {why}", pool.name)),
-        Flaw::Incomplete => None,
+fn unfit(context: &NodeContext<'_>, candidates: &CandidateTable<'_>) -> Rejection {
+    let invalid = context.node_devices.unusable_pools.iter().find_map(|pool| match &pool.problem {
+        PoolProblem::Invalid(why) => Some(format!("pool {} is invalid: {why}", pool.name)),
+        PoolProblem::Incomplete => None,
     });
-    match invalid.filter(|_| screen.features.version >= Version::V1_35) {
+    match invalid.filter(|_| context.features.version >= Version::V1_35) {
         Some(detail) => {
             Rejection::Unfit { message: "invalid resource pools were encountered", detail }
         }
         None => Rejection::Unfit {
             message: "cannot allocate all claims",
-            detail: shortage(screen, shortlists),
+            detail: shortage(context, candidates),
         },
     }
 }
 
-/// Names the first request that is short by itself, or else all of them.
-fn shortage(screen: &Screen<'_>, shortlists: &Shortlists<'_>) -> String {
-    let Screen { demand, offer, .. } = screen;
-    let describe = |need: usize| {
-        let choices: Vec<_> = shortlists[need].iter().map(ToString::to_string).collect();
-        format!("claim {}: {}", demand.claims[demand.needs[need].claim].name, choices.join("; "))
+/// Describes the first request that lacks devices even alone, or else all the requests.
+fn shortage(context: &NodeContext<'_>, candidates: &CandidateTable<'_>) -> String {
+    let NodeContext { requirements, node_devices, .. } = context;
+    let describe = |request: usize| {
+        let alternatives: Vec<_> = candidates[request].iter().map(ToString::to_string).collect();
+        format!(
+            "claim {}: {}",
+            requirements.claims[requirements.requests[request].claim].name,
+            alternatives.join("; ")
+        )
     };
-    if let Some(need) = shortlists.iter().position(|row| row.iter().all(Shortlist::is_short)) {
-        return describe(need);
+    if let Some(request) = candidates.iter().position(|row| row.iter().all(Candidates::is_short)) {
+        return describe(request);
     }
     let mut limits: Vec<_> =
-        demand.matched_attributes.iter().map(|name| format!("the same {name}")).collect();
-    if !offer.counters.is_empty() {
+        requirements.matched_attributes.iter().map(|name| format!("the same {name}")).collect();
+    if !node_devices.counters.is_empty() {
         limits.push("enough shared counters".to_owned());
     }
-    let needs = (0..shortlists.len()).map(describe).collect::<Vec<_>>().join("; ");
+    let requests = (0..candidates.len()).map(describe).collect::<Vec<_>>().join("; ");
     if limits.is_empty() {
-        format!("{needs}; there are too few for all requests at once")
+        format!("{requests}; there are too few for all requests at once")
     } else {
-        format!("{needs}; no set of them has {}", list(limits))
+        format!("{requests}; no set of them has {}", list(limits))
     }
 }

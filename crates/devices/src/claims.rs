@@ -1,6 +1,6 @@
-//! The claims, the devices that they hold, and the record that takes a change back.
+//! ResourceClaims, the devices allocated to them, and the undo of changes to both.
 //!
-//! Every change of state goes through [`Claims::set`], which keeps the count of holders true.
+//! Every change goes through [`Claims::set`], which keeps each device's count of holders right.
 
 use std::sync::Arc;
 
@@ -36,15 +36,15 @@ impl Claim {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct State {
-    pub grant: Option<Grant>,
-    /// UIDs.
+    pub allocated: Option<ClaimAllocation>,
+    /// The UIDs in `status.reservedFor`.
     pub consumers: Vec<String>,
 }
 
-/// What an allocated claim has been given.
+/// The parts of `status.allocation` that scheduling reads.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Grant {
-    /// Without the devices that it only has admin access to.
+pub(crate) struct ClaimAllocation {
+    /// The devices that it keeps from other claims, which leaves out those with admin access.
     pub held: Vec<DeviceId>,
     /// A node must match them all.
     pub node_selectors: Vec<NodeSelector>,
@@ -54,13 +54,13 @@ pub(crate) struct Grant {
 
 impl State {
     pub(crate) fn read(status: ClaimStatus, spec: &ClaimSpec, inventory: &mut Inventory) -> Self {
-        let grant = status.allocation.map(|allocation| {
+        let allocated = status.allocation.map(|allocation| {
             let results = allocation.devices.results;
             let chosen = spec.devices.requests.iter().filter_map(|request| {
-                let mut names = request.first_available.iter().map(|wish| request.name_of(wish));
+                let mut names = request.first_available.iter().map(|exact| request.name_of(exact));
                 names.position(|name| results.iter().any(|result| result.request == name))
             });
-            Grant {
+            ClaimAllocation {
                 held: (results.iter().filter(|result| !result.admin_access))
                     .map(|result| inventory.id(&result.driver, &result.pool, &result.device))
                     .collect(),
@@ -69,15 +69,15 @@ impl State {
                 has_binding_conditions: results.iter().any(|it| !it.binding_conditions.is_empty()),
             }
         });
-        Self { grant, consumers: status.reserved_for.into_iter().map(|it| it.uid).collect() }
+        Self { allocated, consumers: status.reserved_for.into_iter().map(|it| it.uid).collect() }
     }
 }
 
-/// The devices that a pod would get on one node. It holds until the state next changes.
+/// The devices that a pod would get on one node. Valid until the state next changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Allocation {
-    /// Each of the pod's claims, with its grant unless it has one already.
-    pub(crate) claims: Vec<(ClaimId, Option<Grant>)>,
+    /// Each of the pod's claims, with its new allocation unless it already has one.
+    pub(crate) claims: Vec<(ClaimId, Option<ClaimAllocation>)>,
     pub(crate) preference: i32,
 }
 
@@ -125,9 +125,9 @@ impl Claims {
     }
 
     pub(crate) fn reserve(&mut self, pod_uid: &str, allocation: Allocation) -> Undo {
-        let changes = allocation.claims.into_iter().map(|(id, grant)| {
+        let changes = allocation.claims.into_iter().map(|(id, allocated)| {
             let mut state = self.all[id.0].state.clone();
-            state.grant = state.grant.or(grant);
+            state.allocated = state.allocated.or(allocated);
             if !state.consumers.iter().any(|uid| uid == pod_uid) {
                 state.consumers.push(pod_uid.to_owned());
             }
@@ -142,7 +142,7 @@ impl Claims {
             let mut state = claim.state.clone();
             state.consumers.retain(|uid| uid != pod_uid);
             if state.consumers.is_empty() {
-                state.grant = None;
+                state.allocated = None;
             }
             Some((id, self.set(id, state)))
         });
@@ -157,11 +157,11 @@ impl Claims {
 
     /// Returns the state that it replaces.
     fn set(&mut self, id: ClaimId, state: State) -> State {
-        for device in state.grant.iter().flat_map(|grant| &grant.held) {
+        for device in state.allocated.iter().flat_map(|allocated| &allocated.held) {
             *self.holders.entry(*device).or_default() += 1;
         }
         let old = std::mem::replace(&mut self.all[id.0].state, state);
-        for device in old.grant.iter().flat_map(|grant| &grant.held) {
+        for device in old.allocated.iter().flat_map(|allocated| &allocated.held) {
             self.holders.entry(*device).and_modify(|count| *count -= 1);
         }
         old

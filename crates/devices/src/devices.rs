@@ -10,7 +10,7 @@ use crate::api::{self, ClaimSpec, ClassSpec, Object, RuleSpec};
 use crate::claims::{Claim, Claims, State};
 use crate::inventory::Inventory;
 use crate::selectors::Selectors;
-use crate::{Allocation, Refusal, Request, Undo};
+use crate::{Allocation, PreFilterError, Request, Undo};
 
 /// Every class also provides an extended resource of its own name under this prefix.
 const IMPLICIT_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
@@ -71,7 +71,8 @@ impl Devices {
         Ok(())
     }
 
-    /// Not all of its memory is freed, so whoever removes objects for long should start afresh at times.
+    /// This does not free all of the object's memory, so a long-running caller should rebuild at
+    /// times.
     pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
         match kind {
             Kind::DeviceClass => drop(self.classes.remove(name)),
@@ -86,7 +87,9 @@ impl Devices {
     /// How many devices a claim keeps from others.
     pub fn held_by(&self, namespace: &str, claim: &str) -> usize {
         let found = self.claims.find(&qualified(namespace, claim));
-        found.and_then(|(_, claim)| claim.state.grant.as_ref()).map_or(0, |grant| grant.held.len())
+        found
+            .and_then(|(_, claim)| claim.state.allocated.as_ref())
+            .map_or(0, |allocated| allocated.held.len())
     }
 
     /// Makes the claim that the controller would make for a pod, unless one of that name exists.
@@ -113,9 +116,9 @@ impl Devices {
         namespace: &str,
         pod_uid: &str,
         claims: &[String],
-    ) -> Result<Request<'_>, Refusal> {
-        let heeded = if self.features.has(Gate::DynamicResourceAllocation) { claims } else { &[] };
-        let found = heeded.iter().map(|name| {
+    ) -> Result<Request<'_>, PreFilterError> {
+        let names = if self.features.has(Gate::DynamicResourceAllocation) { claims } else { &[] };
+        let found = names.iter().map(|name| {
             let full_name = qualified(namespace, name);
             match self.claims.find(&full_name) {
                 None => Err(format!("could not find ResourceClaim {full_name:?}")),
@@ -125,7 +128,7 @@ impl Devices {
                 Some(found) => Ok(found),
             }
         });
-        Request::new(self, pod_uid, found.collect::<Result<_, _>>().map_err(Refusal::Held)?)
+        Request::new(self, pod_uid, found.collect::<Result<_, _>>().map_err(PreFilterError::Gated)?)
     }
 
     /// Records the allocation and reserves the claims for the pod.
@@ -158,7 +161,7 @@ impl Devices {
     }
 
     fn register(&mut self, spec: ClaimSpec) -> Arc<ClaimSpec> {
-        spec.wishes().for_each(|wish| self.selectors.register(&wish.selectors));
+        spec.exact_requests().for_each(|exact| self.selectors.register(&exact.selectors));
         Arc::new(spec)
     }
 }

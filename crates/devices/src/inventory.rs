@@ -1,6 +1,6 @@
-//! The published devices, by pool and by node.
+//! The devices that ResourceSlices publish, by pool and by node.
 //!
-//! The indexes by node only ever grow. They say which pools to look at; the slices decide.
+//! The indexes by node only ever grow. They say which pools to look at, and the slices decide.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,20 +9,20 @@ use refit_model::objects::Node;
 use refit_model::{Features, Gate, Version};
 use rustc_hash::FxHashMap;
 
-use crate::api::{Device, Reach, SliceSpec};
+use crate::api::{Device, NodeSelection, SliceSpec};
 use crate::cel::Value;
 
-/// Stands for a driver, pool and device name, whether or not such a device is published.
+/// An interned driver, pool and device name. The device need not be published.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct DeviceId(usize);
 
-/// All that selectors and constraints can see of a device. Copies of a device share one.
-pub(crate) struct Profile {
+/// A device's attributes and capacity as CEL sees them. Copies of a device share one.
+pub(crate) struct Attributes {
     pub id: usize,
     pub variable: Option<Value>,
 }
 
-impl Profile {
+impl Attributes {
     pub(crate) fn attribute(&self, qualified_name: &str) -> Option<&Value> {
         let (domain, name) = qualified_name.split_once('/')?;
         self.variable.as_ref()?.get("attributes")?.get(domain)?.get(name)
@@ -31,36 +31,45 @@ impl Profile {
 
 pub(crate) struct Slice {
     pub spec: SliceSpec,
-    /// These two run parallel to the devices of the spec.
+    /// `ids` and `attributes` have an entry for each of the spec's devices.
     ids: Vec<DeviceId>,
-    profiles: Arc<[Profile]>,
+    attributes: Arc<[Attributes]>,
 }
 
 /// A device in its slice.
 #[derive(Clone, Copy)]
-pub(crate) struct Listing<'a> {
+pub(crate) struct SliceDevice<'a> {
     pub id: DeviceId,
     pub slice: &'a SliceSpec,
     pub device: &'a Device,
-    pub profile: &'a Profile,
+    pub attributes: &'a Attributes,
 }
 
 impl Slice {
-    pub(crate) fn listings(&self) -> impl Iterator<Item = Listing<'_>> {
-        let parts = self.spec.devices.iter().zip(&self.ids).zip(self.profiles.iter());
-        parts.map(|((device, &id), profile)| Listing { id, slice: &self.spec, device, profile })
+    pub(crate) fn published_devices(&self) -> impl Iterator<Item = SliceDevice<'_>> {
+        let parts = self.spec.devices.iter().zip(&self.ids).zip(self.attributes.iter());
+        parts.map(|((device, &id), attributes)| SliceDevice {
+            id,
+            slice: &self.spec,
+            device,
+            attributes,
+        })
     }
 
     pub(crate) fn reaches(&self, node: &Node) -> bool {
-        self.spec.reach.includes(node)
+        self.spec.node_selection.includes(node)
             || (self.spec.per_device_node_selection
-                && self.spec.devices.iter().any(|device| device.reach.includes(node)))
+                && self.spec.devices.iter().any(|device| device.node_selection.includes(node)))
     }
 }
 
-impl Listing<'_> {
-    pub(crate) fn reach(&self) -> &Reach {
-        if self.slice.per_device_node_selection { &self.device.reach } else { &self.slice.reach }
+impl SliceDevice<'_> {
+    pub(crate) fn node_selection(&self) -> &NodeSelection {
+        if self.slice.per_device_node_selection {
+            &self.device.node_selection
+        } else {
+            &self.slice.node_selection
+        }
     }
 
     pub(crate) fn full_name(&self) -> String {
@@ -79,10 +88,10 @@ pub(crate) struct Inventory {
     pools: FxHashMap<PoolKey, Pool>,
     pool_of_slice: FxHashMap<String, PoolKey>,
     local_pools: FxHashMap<String, BTreeSet<PoolKey>>,
-    /// Those with a slice that names no node.
-    wide_pools: BTreeSet<PoolKey>,
+    /// The pools that have a slice with no `nodeName`.
+    shared_pools: BTreeSet<PoolKey>,
     ids: FxHashMap<[String; 3], DeviceId>,
-    profile_count: usize,
+    next_attributes_id: usize,
 }
 
 impl Inventory {
@@ -98,15 +107,15 @@ impl Inventory {
             return self.remove(&name);
         }
         let shows_sharing = features.has(Gate::DRAConsumableCapacity);
-        let profiles = (self.profile_count..)
+        let attributes = (self.next_attributes_id..)
             .zip(&spec.devices)
-            .map(|(id, device)| Profile {
+            .map(|(id, device)| Attributes {
                 id,
                 variable: device.variable(&spec.driver, shows_sharing),
             })
             .collect();
-        self.profile_count += spec.devices.len();
-        self.insert(name, spec, profiles);
+        self.next_attributes_id += spec.devices.len();
+        self.insert(name, spec, attributes);
     }
 
     /// The copies go into pools of their own, so that they share neither devices nor counters.
@@ -117,39 +126,39 @@ impl Inventory {
             let newest = pool.values().map(|slice| slice.spec.pool.generation).max();
             let current = pool.iter().filter(|(_, it)| Some(it.spec.pool.generation) == newest);
             let (local, elsewhere): (Vec<_>, Vec<_>) =
-                current.partition(|(_, slice)| slice.spec.reach.node_name == like);
+                current.partition(|(_, slice)| slice.spec.node_selection.node_name == like);
             for (name, slice) in local {
                 let mut spec = slice.spec.clone();
-                new.clone_into(&mut spec.reach.node_name);
+                new.clone_into(&mut spec.node_selection.node_name);
                 spec.pool.name = format!("{}@{new}", spec.pool.name);
                 spec.pool.resource_slice_count =
                     spec.pool.resource_slice_count.saturating_sub(elsewhere.len());
-                copies.push((format!("{name}@{new}"), spec, slice.profiles.clone()));
+                copies.push((format!("{name}@{new}"), spec, slice.attributes.clone()));
             }
         }
-        for (name, spec, profiles) in copies {
-            self.insert(name, spec, profiles);
+        for (name, spec, attributes) in copies {
+            self.insert(name, spec, attributes);
         }
     }
 
     /// Every pool that may reach the node, by driver and name.
-    pub(crate) fn pools_near(&self, node: &Node) -> impl Iterator<Item = &Pool> {
+    pub(crate) fn pools_for(&self, node: &Node) -> impl Iterator<Item = &Pool> {
         static NONE: BTreeSet<PoolKey> = BTreeSet::new();
         let local = self.local_pools.get(&node.metadata.name).unwrap_or(&NONE);
-        local.union(&self.wide_pools).map(|key| &self.pools[key])
+        local.union(&self.shared_pools).map(|key| &self.pools[key])
     }
 
-    fn insert(&mut self, name: String, spec: SliceSpec, profiles: Arc<[Profile]>) {
+    fn insert(&mut self, name: String, spec: SliceSpec, attributes: Arc<[Attributes]>) {
         self.remove(&name);
         let key = Arc::new((spec.driver.clone(), spec.pool.name.clone()));
-        let index = match spec.reach.node_name.as_str() {
-            "" => &mut self.wide_pools,
+        let index = match spec.node_selection.node_name.as_str() {
+            "" => &mut self.shared_pools,
             node => self.local_pools.entry(node.to_owned()).or_default(),
         };
         index.insert(key.clone());
         let ids = spec.devices.iter().map(|device| self.id(&key.0, &key.1, &device.name)).collect();
         self.pool_of_slice.insert(name.clone(), key.clone());
-        self.pools.entry(key).or_default().insert(name, Slice { spec, ids, profiles });
+        self.pools.entry(key).or_default().insert(name, Slice { spec, ids, attributes });
     }
 
     pub(crate) fn remove(&mut self, name: &str) {

@@ -5,21 +5,21 @@
 
 mod allocate;
 mod api;
+mod candidates;
 mod cel;
 mod claims;
-mod demand;
 mod devices;
+mod errors;
 mod inventory;
-mod offer;
+mod node_devices;
 mod request;
+mod requirements;
 mod results;
 mod search;
 mod selectors;
-mod shortlist;
-mod verdict;
 
 pub use claims::{Allocation, Undo};
 pub use devices::Devices;
+pub use errors::{PreFilterError, Rejection};
 pub use request::Request;
 pub use results::Reservation;
-pub use verdict::{Refusal, Rejection};

@@ -4,10 +4,10 @@ use refit_model::objects::Node;
 use refit_model::{Gate, Version};
 
 use crate::allocate::{allocate, assign};
-use crate::claims::{Claim, ClaimId, Grant};
-use crate::demand::Demand;
+use crate::claims::{Claim, ClaimAllocation, ClaimId};
+use crate::requirements::Requirements;
 use crate::results::allocations;
-use crate::{Allocation, Devices, Refusal, Rejection, Reservation};
+use crate::{Allocation, Devices, PreFilterError, Rejection, Reservation};
 
 const MAX_CONSUMERS: usize = 256;
 
@@ -15,7 +15,7 @@ pub struct Request<'a> {
     devices: &'a Devices,
     pod_uid: String,
     claims: Vec<(ClaimId, &'a Claim)>,
-    demand: Demand<'a>,
+    requirements: Requirements<'a>,
 }
 
 impl<'a> Request<'a> {
@@ -23,18 +23,21 @@ impl<'a> Request<'a> {
         devices: &'a Devices,
         pod_uid: &str,
         claims: Vec<(ClaimId, &'a Claim)>,
-    ) -> Result<Self, Refusal> {
-        let pending = claims.iter().map(|(_, claim)| *claim).filter(|it| it.state.grant.is_none());
-        let demand = Demand::new(devices, pending.collect())?;
+    ) -> Result<Self, PreFilterError> {
+        let pending =
+            claims.iter().map(|(_, claim)| *claim).filter(|it| it.state.allocated.is_none());
+        let requirements = Requirements::new(devices, pending.collect())?;
         for (position, (id, Claim { name, state, .. })) in claims.iter().enumerate() {
             let unknown = |what: &str| {
-                Err(Refusal::Unknown(format!("claim {name} {what}, which refit does not model")))
+                Err(PreFilterError::Unknown(format!(
+                    "claim {name} {what}, which refit does not model"
+                )))
             };
-            match &state.grant {
+            match &state.allocated {
                 None if claims[..position].iter().any(|(earlier, _)| earlier == id) => {
                     return unknown("is listed twice by one pod");
                 }
-                Some(Grant { has_binding_conditions: true, .. })
+                Some(ClaimAllocation { has_binding_conditions: true, .. })
                     if devices.features.has(Gate::DRADeviceBindingConditions) =>
                 {
                     return unknown("has binding conditions");
@@ -44,16 +47,16 @@ impl<'a> Request<'a> {
             // kube-scheduler does not count consumers: it picks a node, and its write is refused.
             let consumers = &state.consumers;
             if consumers.len() >= MAX_CONSUMERS && !consumers.iter().any(|uid| uid == pod_uid) {
-                return Err(Refusal::Error(format!(
+                return Err(PreFilterError::Error(format!(
                     "claim {name}: status.reservedFor: must have at most {MAX_CONSUMERS} items"
                 )));
             }
         }
-        Ok(Self { devices, pod_uid: pod_uid.to_owned(), claims, demand })
+        Ok(Self { devices, pod_uid: pod_uid.to_owned(), claims, requirements })
     }
 
     pub fn on_node(&self, node: &Node) -> Result<Allocation, Rejection> {
-        let grants = allocate(self.devices, &self.demand, node)?;
+        let allocations = allocate(self.devices, &self.requirements, node)?;
         if let Some(claim) = self.unavailable_on(node).next() {
             return Err(Rejection::Unfit {
                 message: "resourceclaim not available on the node",
@@ -61,28 +64,30 @@ impl<'a> Request<'a> {
             });
         }
         // A pod with nothing to allocate is not scored.
-        let preference = if self.devices.features.version >= Version::V1_35 && !grants.is_empty() {
-            let earlier = self.claims.iter().filter_map(|(_, claim)| claim.state.grant.as_ref());
-            earlier.chain(&grants).map(|grant| grant.preference).sum()
-        } else {
-            0
-        };
-        let mut grants = grants.into_iter();
+        let preference =
+            if self.devices.features.version >= Version::V1_35 && !allocations.is_empty() {
+                let earlier =
+                    self.claims.iter().filter_map(|(_, claim)| claim.state.allocated.as_ref());
+                earlier.chain(&allocations).map(|allocated| allocated.preference).sum()
+            } else {
+                0
+            };
+        let mut allocations = allocations.into_iter();
         let claims = (self.claims.iter()).map(|(id, claim)| {
-            (*id, if claim.state.grant.is_none() { grants.next() } else { None })
+            (*id, if claim.state.allocated.is_none() { allocations.next() } else { None })
         });
         Ok(Allocation { claims: claims.collect(), preference })
     }
 
     /// What must be written for the pod to have the devices that [`Self::on_node`] finds.
     pub fn reservations(&self, node: &Node) -> Result<Vec<Reservation>, Rejection> {
-        let mut allocations = assign(self.devices, &self.demand, node, |screen, picks| {
-            allocations(self.devices, screen, picks, node)
+        let mut allocations = assign(self.devices, &self.requirements, node, |context, picks| {
+            allocations(self.devices, context, picks, node)
         })?
         .into_iter();
         let mut reservations: Vec<Reservation> = Vec::new();
         for (_, claim) in &self.claims {
-            let allocation = claim.state.grant.is_none().then(|| allocations.next()).flatten();
+            let allocation = claim.state.allocated.is_none().then(|| allocations.next()).flatten();
             let is_reserved = claim.state.consumers.contains(&self.pod_uid)
                 || reservations.iter().any(|earlier| earlier.claim == claim.own_name());
             if allocation.is_some() || !is_reserved {
@@ -92,8 +97,8 @@ impl<'a> Request<'a> {
         Ok(reservations)
     }
 
-    /// The claim to deallocate after this plugin has rejected all of `tried`: one whose devices are out
-    /// of reach, and which is reserved only for pods that still wait for a node. Those are given by UID.
+    /// The claim to deallocate after the plugin has rejected all of `tried`. Its devices are out of
+    /// their reach, and it is reserved only for pods that `is_waiting` accepts by UID.
     pub fn claim_to_deallocate<'n>(
         &self,
         mut tried: impl Iterator<Item = &'n Node>,
@@ -102,16 +107,18 @@ impl<'a> Request<'a> {
         let is_unused = |claim: &&Claim| {
             claim.state.consumers.iter().all(|uid| *uid == self.pod_uid || is_waiting(uid))
         };
-        // A node on which the other claims fail never gets as far as blaming an allocated one.
+        // kube-scheduler blames an allocated claim only on a node where the others can be
+        // allocated.
         tried.find_map(|node| {
             let claim = self.unavailable_on(node).find(is_unused)?;
-            allocate(self.devices, &self.demand, node).is_ok().then(|| claim.own_name())
+            allocate(self.devices, &self.requirements, node).is_ok().then(|| claim.own_name())
         })
     }
 
     fn unavailable_on(&self, node: &Node) -> impl Iterator<Item = &'a Claim> {
         self.claims.iter().map(|(_, claim)| *claim).filter(|claim| {
-            let mut selectors = claim.state.grant.iter().flat_map(|grant| &grant.node_selectors);
+            let mut selectors =
+                claim.state.allocated.iter().flat_map(|allocated| &allocated.node_selectors);
             !selectors.all(|selector| selector.matches(node))
         })
     }

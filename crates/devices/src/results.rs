@@ -4,9 +4,9 @@ use refit_model::objects::{Node, NodeSelector, NodeTerm};
 use serde_json::{Value, json};
 
 use crate::Devices;
-use crate::allocate::{grants, only};
+use crate::allocate::{claim_allocations, only};
+use crate::candidates::NodeContext;
 use crate::search::Pick;
-use crate::shortlist::Screen;
 
 /// A claim that must be written to before its pod is bound.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,18 +16,19 @@ pub struct Reservation {
     pub allocation: Option<Value>,
 }
 
-/// One for each claim of the demand.
+/// The `status.allocation` of each unallocated claim.
 pub(crate) fn allocations(
     devices: &Devices,
-    screen: &Screen<'_>,
+    context: &NodeContext<'_>,
     picks: &[Pick<'_>],
     node: &Node,
 ) -> Vec<Value> {
-    let claims = screen.demand.claims.iter().zip(grants(screen, picks, node)).enumerate();
-    let allocation = claims.map(|(position, (claim, grant))| {
+    let claims =
+        context.requirements.claims.iter().zip(claim_allocations(context, picks, node)).enumerate();
+    let allocation = claims.map(|(position, (claim, allocated))| {
         let own: Vec<Pick<'_>> =
             picks.iter().filter(|pick| pick.claim == position).copied().collect();
-        let results: Vec<Value> = own.iter().map(|pick| result(screen, pick)).collect();
+        let results: Vec<Value> = own.iter().map(|pick| result(context, pick)).collect();
         let mut config = class_config(devices, &own);
         config.extend(
             claim
@@ -40,33 +41,35 @@ pub(crate) fn allocations(
         );
         json!({
             "devices": {"results": results, "config": config},
-            "nodeSelector": one_selector(grant.node_selectors, node),
+            "nodeSelector": one_selector(allocated.node_selectors, node),
         })
     });
     allocation.collect()
 }
 
 /// The eviction controller reads the tolerations here, and not in the claim's spec.
-fn result(screen: &Screen<'_>, Pick { choice, item, .. }: &Pick<'_>) -> Value {
-    let listing = screen.offer.items[*item].listing;
+fn result(context: &NodeContext<'_>, Pick { alternative, item, .. }: &Pick<'_>) -> Value {
+    let published = context.node_devices.devices[*item].published;
     json!({
-        "request": choice.name,
-        "driver": listing.slice.driver,
-        "pool": listing.slice.pool.name,
-        "device": listing.device.name,
-        "adminAccess": choice.admin_access.then_some(true),
-        "tolerations": choice.wish.tolerations,
+        "request": alternative.name,
+        "driver": published.slice.driver,
+        "pool": published.slice.pool.name,
+        "device": published.device.name,
+        "adminAccess": alternative.admin_access.then_some(true),
+        "tolerations": alternative.exact.tolerations,
     })
 }
 
 /// Each class's configuration once, naming the requests that used the class.
 fn class_config(devices: &Devices, picks: &[Pick<'_>]) -> Vec<Value> {
     let mut users: Vec<(&str, Vec<&str>)> = Vec::new();
-    for Pick { choice, .. } in picks.chunk_by(|a, b| a.need == b.need).map(|picks| picks[0]) {
-        let class = choice.wish.device_class_name.as_str();
+    for Pick { alternative, .. } in
+        picks.chunk_by(|a, b| a.request == b.request).map(|picks| picks[0])
+    {
+        let class = alternative.exact.device_class_name.as_str();
         match users.iter_mut().find(|(known, _)| *known == class) {
-            Some((_, requests)) => requests.push(&choice.name),
-            None => users.push((class, vec![&choice.name])),
+            Some((_, requests)) => requests.push(&alternative.name),
+            None => users.push((class, vec![&alternative.name])),
         }
     }
     let entries = users.iter().flat_map(|(class, requests)| {
@@ -84,9 +87,9 @@ fn applies(entry: &Value, picks: &[Pick<'_>]) -> bool {
     let requests = entry["requests"].as_array().map_or(&[][..], Vec::as_slice);
     let is_named = |name: &str| requests.iter().any(|request| request == name);
     requests.is_empty()
-        || picks.iter().any(|Pick { choice, .. }| {
-            is_named(&choice.name)
-                || choice.name.split_once('/').is_some_and(|(request, _)| is_named(request))
+        || picks.iter().any(|Pick { alternative, .. }| {
+            is_named(&alternative.name)
+                || alternative.name.split_once('/').is_some_and(|(request, _)| is_named(request))
         })
 }
 
@@ -96,7 +99,7 @@ fn sourced(entry: &Value, source: &str) -> Value {
     fields.into()
 }
 
-/// The API allows a slice or a device only one term, so joining them asks for all at once.
+/// The API allows a slice or a device only one term, so the terms can be joined into one.
 fn one_selector(selectors: Vec<NodeSelector>, node: &Node) -> Option<NodeSelector> {
     let here = only(node);
     if selectors.contains(&here) {

@@ -1,19 +1,20 @@
-//! Finds the first assignment of devices, in the order of requests, then choices, then devices.
+//! Finds the first assignment of devices, in the order of requests, then alternatives, then
+//! devices.
 //!
-//! The devices of one request are tried as sets, not as sequences, and hopeless branches are cut.
-//! Neither changes which assignment comes first. Cutting could hide a trap, so it is done only
-//! where there is none.
+//! The devices of one request are tried as sets, not as sequences, and hopeless branches are
+//! pruned. Neither changes which assignment comes first. Pruning could skip a device on which a
+//! selector returns an error, so it is done only where there is none.
 //!
-//! From 1.34 to 1.36 kube-scheduler books a device's shared counters before it checks taints and
+//! From 1.34 to 1.36 kube-scheduler consumes a device's shared counters before it checks taints and
 //! constraints, and does not give them back if that check fails. Where counters can leak like this,
 //! every dead end changes what follows, so none is skipped.
 
 use refit_model::Version;
 
 use crate::Rejection;
+use crate::candidates::{Availability, Candidates, NodeContext};
 use crate::cel::Value;
-use crate::demand::{Choice, Count};
-use crate::shortlist::{Screen, Shortlist, Standing};
+use crate::requirements::{Alternative, Count};
 
 pub(crate) const MAX_DEVICES_PER_CLAIM: usize = 32;
 
@@ -25,52 +26,53 @@ const MAX_PICKS: usize = 256;
 /// One device for one request.
 #[derive(Clone, Copy)]
 pub(crate) struct Pick<'a> {
-    pub need: usize,
+    pub request: usize,
     pub claim: usize,
-    pub choice: &'a Choice<'a>,
+    pub alternative: &'a Alternative<'a>,
     pub item: usize,
 }
 
-/// `shortlists` has a row for each need and in it an entry for each choice.
+/// `candidates` has a row for each request, with an entry for each of its alternatives.
 pub(crate) fn first_assignment<'a>(
-    screen: &Screen<'a>,
-    shortlists: &[Vec<Shortlist<'a>>],
+    context: &NodeContext<'a>,
+    candidates: &[Vec<Candidates<'a>>],
 ) -> Result<Option<Vec<Pick<'a>>>, Rejection> {
-    let may_leak = may_leak(screen, shortlists);
+    let may_leak = may_leak(context, candidates);
     let mut search = Search {
-        screen,
-        shortlists,
-        may_cut: !may_leak && !has_traps(shortlists),
+        context,
+        candidates,
+        may_prune: !may_leak && !has_errors(candidates),
         may_leak,
         picks: Vec::new(),
-        counters: screen.offer.counters.clone(),
+        counters: context.node_devices.counters.clone(),
         steps: 0,
     };
-    if search.may_cut && search.is_hopeless() {
+    if search.may_prune && search.is_hopeless() {
         return Ok(None);
     }
     Ok(search.satisfy(0)?.then_some(search.picks))
 }
 
-pub(crate) fn has_traps(shortlists: &[Vec<Shortlist<'_>>]) -> bool {
-    shortlists.iter().flatten().flat_map(|list| &list.entries).any(|entry| entry.trap.is_some())
+pub(crate) fn has_errors(candidates: &[Vec<Candidates<'_>>]) -> bool {
+    candidates.iter().flatten().flat_map(|list| &list.entries).any(|entry| entry.error.is_some())
 }
 
-fn may_leak(screen: &Screen<'_>, shortlists: &[Vec<Shortlist<'_>>]) -> bool {
-    shortlists.iter().flatten().any(|list| {
+fn may_leak(context: &NodeContext<'_>, candidates: &[Vec<Candidates<'_>>]) -> bool {
+    candidates.iter().flatten().any(|list| {
         let mut drawing = list
             .entries
             .iter()
-            .filter(|entry| screen.leaks_counters_of(&screen.offer.items[entry.item]));
-        drawing
-            .any(|entry| entry.standing == Standing::Tainted || !list.choice.constraints.is_empty())
+            .filter(|entry| context.leaks_counters_of(&context.node_devices.devices[entry.item]));
+        drawing.any(|entry| {
+            entry.availability == Availability::Tainted || !list.alternative.constraints.is_empty()
+        })
     })
 }
 
 struct Search<'s, 'a> {
-    screen: &'s Screen<'a>,
-    shortlists: &'s [Vec<Shortlist<'a>>],
-    may_cut: bool,
+    context: &'s NodeContext<'a>,
+    candidates: &'s [Vec<Candidates<'a>>],
+    may_prune: bool,
     may_leak: bool,
     picks: Vec<Pick<'a>>,
     counters: Vec<i128>,
@@ -80,14 +82,14 @@ struct Search<'s, 'a> {
 impl<'a> Search<'_, 'a> {
     /// Whether counting alone shows that a request, or all together, must go short.
     fn is_hopeless(&self) -> bool {
-        let mut listed = vec![false; self.screen.offer.items.len()];
+        let mut listed = vec![false; self.context.node_devices.devices.len()];
         let mut total = 0;
-        for row in self.shortlists {
+        for row in self.candidates {
             // A request for all devices can fail with an error, which must come first.
-            if row.iter().any(|list| list.choice.count == Count::All) {
+            if row.iter().any(|list| list.alternative.count == Count::All) {
                 break;
             }
-            if row.iter().any(|list| list.choice.admin_access) {
+            if row.iter().any(|list| list.alternative.admin_access) {
                 continue;
             }
             let viable = row.iter().filter(|list| !list.is_short());
@@ -98,13 +100,13 @@ impl<'a> Search<'_, 'a> {
         listed.into_iter().filter(|listed| *listed).count() < total
     }
 
-    /// Satisfies this need and all later ones.
-    fn satisfy(&mut self, need: usize) -> Result<bool, Rejection> {
-        let Some(row) = self.shortlists.get(need) else { return Ok(true) };
-        let claim = self.screen.demand.needs[need].claim;
+    /// Satisfies this request and all later ones.
+    fn satisfy(&mut self, request: usize) -> Result<bool, Rejection> {
+        let Some(row) = self.candidates.get(request) else { return Ok(true) };
+        let claim = self.context.requirements.requests[request].claim;
         let room = MAX_DEVICES_PER_CLAIM - self.picks.iter().filter(|it| it.claim == claim).count();
         for list in row.iter().filter(|list| list.wanted <= room) {
-            if self.fill(need, list, 0, list.wanted)? {
+            if self.fill(request, list, 0, list.wanted)? {
                 return Ok(true);
             }
         }
@@ -114,78 +116,83 @@ impl<'a> Search<'_, 'a> {
     /// Picks the missing devices from the entries at `start` and after, then goes on.
     fn fill(
         &mut self,
-        need: usize,
-        list: &Shortlist<'a>,
+        request: usize,
+        list: &Candidates<'a>,
         start: usize,
         missing: usize,
     ) -> Result<bool, Rejection> {
         if missing == 0 {
-            return self.satisfy(need + 1);
+            return self.satisfy(request + 1);
         }
-        let (claim, choice) = (self.screen.demand.needs[need].claim, list.choice);
-        let wants_all = choice.count == Count::All;
-        let may_repeat = choice.admin_access && self.admin_access_is_unchecked() && !wants_all;
-        let may_cut = self.may_cut && !may_repeat && !wants_all;
-        let candidates = if wants_all { 1 } else { usize::MAX };
-        for (position, entry) in list.entries.iter().enumerate().skip(start).take(candidates) {
-            if may_cut && list.entries.len() - position < missing {
+        let (claim, alternative) =
+            (self.context.requirements.requests[request].claim, list.alternative);
+        let wants_all = alternative.count == Count::All;
+        let may_repeat = alternative.admin_access && self.admin_access_is_unchecked() && !wants_all;
+        let may_prune = self.may_prune && !may_repeat && !wants_all;
+        let limit = if wants_all { 1 } else { usize::MAX };
+        for (position, entry) in list.entries.iter().enumerate().skip(start).take(limit) {
+            if may_prune && list.entries.len() - position < missing {
                 break;
             }
             self.step()?;
-            let pick = Pick { need, claim, choice, item: entry.item };
-            if entry.standing == Standing::Unavailable || self.is_taken(pick) {
+            let pick = Pick { request, claim, alternative, item: entry.item };
+            if entry.availability == Availability::Unavailable || self.is_taken(pick) {
                 continue;
             }
-            if let Some(error) = &entry.trap {
+            if let Some(error) = &entry.error {
                 return Err(Rejection::Error(error.clone()));
             }
-            if self.draws(pick).iter().any(|(counter, amount)| self.counters[*counter] < *amount) {
+            if self
+                .consumption(pick)
+                .iter()
+                .any(|(counter, amount)| self.counters[*counter] < *amount)
+            {
                 continue;
             }
-            let is_tainted = entry.standing == Standing::Tainted;
+            let is_tainted = entry.availability == Availability::Tainted;
             if is_tainted || !self.meets_constraints(pick) {
                 if wants_all && !is_tainted {
                     return Err(self.constraint_error(pick));
                 }
                 if self.may_leak {
-                    self.book_counters(pick);
+                    self.consume_counters(pick);
                 }
                 continue;
             }
-            self.book_counters(pick);
+            self.consume_counters(pick);
             let depth = self.picks.len();
             self.picks.push(pick);
             let is_done = if wants_all {
-                self.continue_with_all(need, list, position + 1)?
+                self.continue_with_all(request, list, position + 1)?
             } else {
                 let next = if self.may_leak { 0 } else { position + usize::from(!may_repeat) };
-                self.fill(need, list, next, missing - 1)?
+                self.fill(request, list, next, missing - 1)?
             };
             if is_done {
                 return Ok(true);
             }
-            // 1.33 never gives back what it picked for a choice of all devices.
-            if !wants_all || self.screen.features.version >= Version::V1_34 {
+            // 1.33 never gives back what it picked for `allocationMode: All`.
+            if !wants_all || self.context.features.version >= Version::V1_34 {
                 self.put_back(depth);
             }
         }
         Ok(false)
     }
 
-    /// Goes on with a choice for all devices, of which `picked` are in hand. Up to 1.36
-    /// kube-scheduler here forgets which choice it was on, and carries on as if it were the first.
+    /// Continues an alternative that asks for all devices, of which `picked` are taken. Up to 1.36
+    /// kube-scheduler forgets here which alternative it was on, and continues with the first.
     fn continue_with_all(
         &mut self,
-        need: usize,
-        list: &Shortlist<'a>,
+        request: usize,
+        list: &Candidates<'a>,
         picked: usize,
     ) -> Result<bool, Rejection> {
-        let forgets = self.screen.features.version <= Version::V1_36;
-        let list = if forgets { &self.shortlists[need][0] } else { list };
-        match list.choice.count {
+        let forgets = self.context.features.version <= Version::V1_36;
+        let list = if forgets { &self.candidates[request][0] } else { list };
+        match list.alternative.count {
             Count::All if list.entries.is_empty() => Ok(false),
-            Count::All => self.fill(need, list, picked, list.wanted - picked),
-            Count::Exactly(wanted) => self.fill(need, list, 0, wanted - picked),
+            Count::All => self.fill(request, list, picked, list.wanted - picked),
+            Count::Exactly(wanted) => self.fill(request, list, 0, wanted - picked),
         }
     }
 
@@ -197,23 +204,25 @@ impl<'a> Search<'_, 'a> {
         Ok(())
     }
 
-    /// In 1.33 admin access neither heeds nor hinders any other pick, not even its own.
+    /// In 1.33 a pick with admin access conflicts with no other pick, not even one for the same
+    /// request.
     fn admin_access_is_unchecked(&self) -> bool {
-        self.screen.features.version < Version::V1_34
+        self.context.features.version < Version::V1_34
     }
 
     fn is_taken(&self, pick: Pick<'_>) -> bool {
         let mut rivals = self.picks.iter().filter(|other| other.item == pick.item);
         if self.admin_access_is_unchecked() {
-            !pick.choice.admin_access && rivals.any(|other| !other.choice.admin_access)
+            !pick.alternative.admin_access && rivals.any(|other| !other.alternative.admin_access)
         } else {
-            rivals.any(|other| !pick.choice.admin_access || other.claim == pick.claim)
+            rivals.any(|other| !pick.alternative.admin_access || other.claim == pick.claim)
         }
     }
 
     fn meets_constraints(&self, pick: Pick<'_>) -> bool {
-        pick.choice.constraints.iter().all(|constraint| {
-            let first = self.picks.iter().find(|it| it.choice.constraints.contains(constraint));
+        pick.alternative.constraints.iter().all(|constraint| {
+            let first =
+                self.picks.iter().find(|it| it.alternative.constraints.contains(constraint));
             let value = self.attribute(pick, *constraint);
             value.is_some()
                 && first.is_none_or(|first| self.attribute(*first, *constraint) == value)
@@ -221,33 +230,36 @@ impl<'a> Search<'_, 'a> {
     }
 
     fn attribute(&self, pick: Pick<'_>, constraint: usize) -> Option<&'a Value> {
-        let Screen { demand, offer, .. } = *self.screen;
-        offer.items[pick.item].listing.profile.attribute(demand.matched_attributes[constraint])
+        let NodeContext { requirements, node_devices, .. } = *self.context;
+        node_devices.devices[pick.item]
+            .published
+            .attributes
+            .attribute(requirements.matched_attributes[constraint])
     }
 
     fn constraint_error(&self, pick: Pick<'_>) -> Rejection {
         Rejection::Error(format!(
             "claim {}, request {}: cannot add device {} because a claim constraint would not be \
              satisfied",
-            self.screen.demand.claims[pick.claim].name,
-            pick.choice.own_name(),
-            self.screen.offer.items[pick.item].listing.full_name(),
+            self.context.requirements.claims[pick.claim].name,
+            pick.alternative.own_name(),
+            self.context.node_devices.devices[pick.item].published.full_name(),
         ))
     }
 
-    fn draws(&self, pick: Pick<'_>) -> &'a [(usize, i128)] {
-        self.screen.offer.items[pick.item].draws.as_deref().unwrap_or_default()
+    fn consumption(&self, pick: Pick<'_>) -> &'a [(usize, i128)] {
+        self.context.node_devices.devices[pick.item].consumption.as_deref().unwrap_or_default()
     }
 
-    fn book_counters(&mut self, pick: Pick<'_>) {
-        for (counter, amount) in self.draws(pick) {
+    fn consume_counters(&mut self, pick: Pick<'_>) {
+        for (counter, amount) in self.consumption(pick) {
             self.counters[*counter] -= amount;
         }
     }
 
     fn put_back(&mut self, depth: usize) {
         let pick = self.picks.remove(depth);
-        for (counter, amount) in self.draws(pick) {
+        for (counter, amount) in self.consumption(pick) {
             self.counters[*counter] += amount;
         }
     }

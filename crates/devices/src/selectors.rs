@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::Rejection;
 use crate::api::DeviceSelector;
 use crate::cel::{Fault, Program};
-use crate::inventory::Profile;
+use crate::inventory::Attributes;
 
 #[derive(Default)]
 pub(crate) struct Selectors(FxHashMap<String, Selector>);
@@ -31,7 +31,7 @@ impl Selectors {
 struct Selector {
     source: String,
     program: OnceCell<Result<Program, Fault>>,
-    /// By profile. Faults are rare and large, so they are kept apart.
+    /// By the ID of a device's attributes. Faults are rare and large, so they are kept apart.
     verdicts: RefCell<Vec<Option<bool>>>,
     faults: RefCell<FxHashMap<usize, Fault>>,
 }
@@ -41,25 +41,25 @@ impl Selector {
         self.program.get_or_init(|| Program::compile(&self.source)).as_ref().map_err(Fault::clone)
     }
 
-    fn accepts(&self, profile: &Profile) -> Result<bool, Fault> {
+    fn accepts(&self, attributes: &Attributes) -> Result<bool, Fault> {
         let mut verdicts = self.verdicts.borrow_mut();
-        if let Some(Some(verdict)) = verdicts.get(profile.id) {
+        if let Some(Some(verdict)) = verdicts.get(attributes.id) {
             return Ok(*verdict);
         }
         let mut faults = self.faults.borrow_mut();
-        if let Some(fault) = faults.get(&profile.id) {
+        if let Some(fault) = faults.get(&attributes.id) {
             return Err(fault.clone());
         }
-        let device = profile.variable.as_ref().ok_or_else(|| {
+        let device = attributes.variable.as_ref().ok_or_else(|| {
             Fault::Unsupported("a device has an attribute that refit cannot read".to_owned())
         })?;
         let verdict = self.program()?.accepts(device).inspect_err(|fault| {
-            faults.insert(profile.id, fault.clone());
+            faults.insert(attributes.id, fault.clone());
         })?;
-        if verdicts.len() <= profile.id {
-            verdicts.resize(profile.id + 1, None);
+        if verdicts.len() <= attributes.id {
+            verdicts.resize(attributes.id + 1, None);
         }
-        verdicts[profile.id] = Some(verdict);
+        verdicts[attributes.id] = Some(verdict);
         Ok(verdict)
     }
 }
@@ -73,10 +73,10 @@ pub(crate) struct Group<'a> {
 
 impl Group<'_> {
     /// Stops at the first selector that says no, so that it guards the later ones.
-    pub(crate) fn all_accept(groups: &[Self], profile: &Profile) -> Result<bool, Rejection> {
+    pub(crate) fn all_accept(groups: &[Self], attributes: &Attributes) -> Result<bool, Rejection> {
         for group in groups {
             for (index, selector) in group.selectors.iter().enumerate() {
-                if !selector.accepts(profile).map_err(|fault| group.blame(index, fault))? {
+                if !selector.accepts(attributes).map_err(|fault| group.rejection(index, fault))? {
                     return Ok(false);
                 }
             }
@@ -84,7 +84,7 @@ impl Group<'_> {
         Ok(true)
     }
 
-    fn blame(&self, index: usize, fault: Fault) -> Rejection {
+    fn rejection(&self, index: usize, fault: Fault) -> Rejection {
         let place = format!("{}: selector #{index}", self.owner);
         let stage = if self.selectors[index].program().is_ok() { "runtime" } else { "compile" };
         match fault {

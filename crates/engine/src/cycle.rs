@@ -3,26 +3,13 @@
 use refit_model::{Gate, words};
 
 use crate::config::{Plugin, PluginSet};
-use crate::diagnosis::FitError;
+
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
+use crate::plugins::{self, Attempt, CycleState, Scores};
 use crate::pods::PodId;
-use crate::preemption::Preemption;
 use crate::ranking::best_node;
-use crate::rules::{self, Attempt, Prepared, Scores};
-
-/// Why a pod gets no further than the start of its cycle.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum CycleStatus {
-    /// The scheduler keeps it out of its queue.
-    Gated(String),
-    /// No node can do, whatever is on it.
-    Unschedulable(String),
-    /// The scheduler's attempt ends in an error.
-    Error(String),
-    /// The pod uses something that the engine does not model.
-    Unknown(String),
-}
+use crate::status::{CycleStatus, FitError, Preemption};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
@@ -30,7 +17,7 @@ pub enum Outcome {
         node: NodeId,
         /// Evicted to make room.
         victims: Vec<PodId>,
-        /// Trouble ahead that the scheduler does not look for.
+        /// Problems that kube-scheduler does not check for, such as overcommitted storage.
         warnings: Vec<String>,
     },
     /// With kube-scheduler's message.
@@ -38,7 +25,7 @@ pub enum Outcome {
     Unknown(String),
 }
 
-/// What becomes of a pod that gets through the start of its cycle.
+/// The result of filtering and scoring.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decision {
     Fits(NodeId),
@@ -46,7 +33,8 @@ pub enum Decision {
 }
 
 impl Engine {
-    /// Decides for a pending pod, and places it. A preemption takes effect at once.
+    /// Picks a node for a pending pod and places it there. Victims of a preemption are evicted at
+    /// once.
     pub fn schedule(&mut self, pod: PodId) -> Outcome {
         let Preemption { node, victims } = match self.decide(pod) {
             Ok(Decision::Fits(node)) => Preemption { node, victims: Vec::new() },
@@ -61,20 +49,25 @@ impl Engine {
         Outcome::Placed { node, victims, warnings: self.place(pod, node) }
     }
 
-    /// Changes nothing. A pod that no node can do for fails, and is never [`CycleStatus::Unschedulable`].
+    /// Picks a node without placing the pod. A rejection in `PreFilter` comes back as
+    /// [`Decision::Fails`], never as [`CycleStatus::Unschedulable`].
     pub fn decide(&mut self, pod: PodId) -> Result<Decision, CycleStatus> {
-        // With no volume, device or nomination of its own, a pod fares as the last of its shape did.
-        let is_typical = self.pods.belongings(pod).is_none() && self.nominations.of(pod).is_none();
-        let shape = is_typical.then_some(self.pods.record(pod).shape);
+        if std::mem::take(&mut self.state.has_changed) {
+            self.failures.clear();
+        }
+        // Pods of one shape fail alike, unless they have claims or a nomination.
+        let is_cacheable =
+            self.state.pods.claims(pod).is_none() && self.state.nominations.of(pod).is_none();
+        let shape = is_cacheable.then_some(self.state.pods.record(pod).shape);
         if let Some(failure) = shape.and_then(|shape| self.failures.get(&shape)) {
             return Ok(Decision::Fails(failure.clone()));
         }
-        let prepared = self.prepare(pod)?;
-        let failure = match self.choose(pod, &prepared) {
+        let cycle = self.begin_cycle(pod)?;
+        let failure = match self.choose(pod, &cycle) {
             Ok(Some(node)) => return Ok(Decision::Fits(node)),
-            Ok(None) => self.diagnose(pod, &prepared)?,
+            Ok(None) => self.diagnose(pod, &cycle)?,
             Err(status @ CycleStatus::Unschedulable(_)) => {
-                let plugin = rules::halting(&Attempt::new(self, pod, &prepared));
+                let plugin = plugins::failed_pre_filter(&self.attempt(pod, &cycle));
                 FitError::new(self.status_message(pod, &status), PluginSet::of(plugin.as_slice()))
             }
             Err(status) => return Err(status),
@@ -83,27 +76,46 @@ impl Engine {
         Ok(Decision::Fails(failure))
     }
 
-    /// The node of [`Decision::Fits`]. Where there is none, this costs far less than finding out why.
+    /// The node that [`Self::decide`] would pick. This skips the costly diagnosis when there is
+    /// none.
     pub fn best_fit(&mut self, pod: PodId) -> Option<NodeId> {
-        self.prepare(pod).and_then(|prepared| self.choose(pod, &prepared)).ok()?
+        self.begin_cycle(pod).and_then(|cycle| self.choose(pod, &cycle)).ok()?
     }
 
-    /// Puts a pod on a node, fit or not, and binds its volumes and devices where that is possible.
-    /// Returns any cautions.
+    /// Puts a pod on a node even if it does not fit, and binds its volumes and devices where
+    /// possible. Returns any warnings.
     pub fn place(&mut self, pod: PodId, node: NodeId) -> Vec<String> {
         let mut warnings = Vec::new();
-        if self.pods.belongings(pod).is_some() {
-            warnings = rules::bind_volumes(self, pod, node);
-            rules::reserve_devices(self, pod, node);
+        if self.state.pods.claims(pod).is_some() {
+            warnings = self.bind_volumes(pod, node);
+            self.reserve_devices(pod, node);
         }
-        self.nominate(pod, None);
-        self.put(pod, node);
+        self.state.nominate(pod, None);
+        self.state.assign(pod, node);
         warnings
     }
 
-    /// Makes sure that the pod is ours to judge, and looks up what its shape has in common.
-    pub(crate) fn prepare(&mut self, pod: PodId) -> Result<Prepared, CycleStatus> {
-        let shape = self.pods.shape(pod);
+    /// Returns a warning for each binding that overcommits the node's storage.
+    pub(crate) fn bind_volumes(&mut self, pod: PodId, node: NodeId) -> Vec<String> {
+        let bindings = plugins::volume_bindings(&self.state, pod, node).into_iter();
+        bindings
+            .filter_map(|(claim, binding)| self.state.bind_volume(claim, binding, node))
+            .collect()
+    }
+
+    pub(crate) fn reserve_devices(&mut self, pod: PodId, node: NodeId) {
+        if let Some(allocation) = plugins::device_allocation(&self.state, pod, node) {
+            self.state.reserve_devices(pod, allocation);
+        }
+    }
+
+    pub(crate) fn attempt<'a>(&'a self, pod: PodId, cycle: &'a CycleState) -> Attempt<'a> {
+        Attempt::new(&self.state, &self.caches, &self.config, pod, cycle)
+    }
+
+    /// Checks that the engine can model the pod, runs `PreEnqueue`, and computes the cycle state.
+    pub(crate) fn begin_cycle(&mut self, pod: PodId) -> Result<CycleState, CycleStatus> {
+        let shape = self.state.pods.shape(pod);
         let profile = self.config.profile_of(&shape.scheduler).ok_or_else(|| {
             let name = if shape.scheduler.is_empty() {
                 crate::config::DEFAULT_SCHEDULER
@@ -125,7 +137,7 @@ impl Engine {
                 "it sets {fields}, which refit does not model"
             )));
         }
-        if shape.has_pod_level_resources && !self.features.has(Gate::PodLevelResources) {
+        if shape.has_pod_level_resources && !self.state.features.has(Gate::PodLevelResources) {
             return Err(CycleStatus::Unknown(
                 "it has pod-level resources, whose feature gate is taken to be off".to_owned(),
             ));
@@ -136,71 +148,75 @@ impl Engine {
                 shape.gates.join(" ")
             )));
         }
-        Ok(Prepared::of(self, pod, profile))
+        Ok(CycleState::new(&mut self.state, &mut self.caches, &self.config, pod, profile))
     }
 
-    fn choose(&mut self, pod: PodId, prepared: &Prepared) -> Result<Option<NodeId>, CycleStatus> {
-        let feasible = self.feasible(pod, prepared)?;
-        if let Some(nominated) = self.nominations.of(pod).filter(|node| feasible.contains(*node)) {
+    fn choose(&mut self, pod: PodId, cycle: &CycleState) -> Result<Option<NodeId>, CycleStatus> {
+        let feasible = self.feasible(pod, cycle)?;
+        if let Some(nominated) =
+            self.state.nominations.of(pod).filter(|node| feasible.contains(*node))
+        {
             return Ok(Some(nominated));
         }
         if feasible.len() <= 1 {
             return Ok(feasible.iter().next());
         }
-        let attempt = Attempt::new(self, pod, prepared);
+        let attempt = self.attempt(pod, cycle);
         // A score that is the same everywhere changes no rank.
         let columns =
-            rules::scores(&attempt, &feasible).filter_map(|(plugin, scores)| match scores {
+            plugins::scores(&attempt, &feasible).filter_map(|(plugin, scores)| match scores {
                 Scores::Each(scores) => Some((attempt.profile.weight(plugin), scores)),
                 Scores::Same(_) => None,
             });
         let columns: Vec<_> = columns.collect();
-        Ok(best_node(&columns, &feasible, self.nodes.len(), self.tie_break_rng.as_mut()))
+        Ok(best_node(&columns, &feasible, self.state.nodes.len(), self.tie_break_rng.as_mut()))
     }
 
     pub(crate) fn feasible(
         &mut self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
     ) -> Result<NodeSet, CycleStatus> {
-        match (self.passing_filters(pod, prepared), self.nominations.of(pod)) {
-            // The nominated node is tried first, and if it will do, no other can cause an error.
+        match (self.passing_filters(pod, cycle), self.state.nominations.of(pod)) {
+            // kube-scheduler tries the nominated node first. If the pod fits there, it never meets
+            // the error on another node.
             (Err(CycleStatus::Error(_)), Some(node))
-                if self.rejection_either_way(pod, prepared, node)?.is_none() =>
+                if self.rejection_with_and_without_nominees(pod, cycle, node)?.is_none() =>
             {
-                Ok(NodeSet::of(self.nodes.len(), [node]))
+                Ok(NodeSet::of(self.state.nodes.len(), [node]))
             }
             (passing, _) => passing,
         }
     }
 
-    fn passing_filters(&mut self, pod: PodId, prepared: &Prepared) -> Result<NodeSet, CycleStatus> {
-        let mut passing = self.nodes.present.clone();
-        // Trying a node with its nominees is costly, and most such nodes are full even without. But
-        // the filter for devices can fail, which it must not do on a node that nominees rule out.
+    fn passing_filters(&mut self, pod: PodId, cycle: &CycleState) -> Result<NodeSet, CycleStatus> {
+        let mut passing = self.state.nodes.present.clone();
+        // Adding a node's nominees is costly, so it normally comes last, when few nodes are left.
+        // But the device filter can return an error, which must not come from a node that nominees
+        // rule out.
         let has_devices =
-            self.pods.belongings(pod).is_some_and(|found| !found.device_claims.is_empty());
+            self.state.pods.claims(pod).is_some_and(|claims| !claims.device_claims.is_empty());
         if has_devices {
-            self.drop_nominees_nodes(pod, prepared, &mut passing)?;
+            self.filter_with_nominees(pod, cycle, &mut passing)?;
         }
-        for (_, filter) in rules::filters(&Attempt::new(self, pod, prepared))? {
-            filter.narrow(&mut passing)?;
+        for (_, filter) in plugins::filters(&self.attempt(pod, cycle))? {
+            filter.retain_feasible(&mut passing)?;
         }
         if !has_devices {
-            self.drop_nominees_nodes(pod, prepared, &mut passing)?;
+            self.filter_with_nominees(pod, cycle, &mut passing)?;
         }
         Ok(passing)
     }
 
-    /// Takes out the nodes on which nominees leave the pod no place.
-    fn drop_nominees_nodes(
+    /// Removes the nodes that the pod does not fit once their nominated pods are counted.
+    fn filter_with_nominees(
         &mut self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
         nodes: &mut NodeSet,
     ) -> Result<(), CycleStatus> {
         for node in self.nominated_nodes(nodes) {
-            let rejection = self.rejection_beside_nominees(pod, prepared, node)?;
+            let rejection = self.rejection_with_nominees(pod, cycle, node)?;
             if rejection.is_some_and(|rejection| !rejection.is_error) {
                 nodes.set(node, false);
             }
@@ -208,32 +224,24 @@ impl Engine {
         Ok(())
     }
 
-    /// Pods nominated for a node count as present to any pod that is no more important.
-    pub(crate) fn rival_nominees(&self, pod: PodId, node: NodeId) -> impl Iterator<Item = PodId> {
-        let priority = self.pods.shape(pod).priority;
-        self.nominations.on(node).filter(move |nominee| {
-            *nominee != pod && self.pods.shape(*nominee).priority >= priority
-        })
-    }
-
     pub(crate) fn nominated_nodes(&self, among: &NodeSet) -> Vec<NodeId> {
-        let nominated = self.nominations.iter().map(|(node, _)| node);
+        let nominated = self.state.nominations.iter().map(|(node, _)| node);
         let mut nodes: Vec<NodeId> = nominated.filter(|node| among.contains(*node)).collect();
         nodes.dedup();
         nodes
     }
 
-    /// Runs `judge` with the node's nominees on it. `None` if it has none.
-    pub(crate) fn beside_nominees<T>(
+    /// Runs `judge` with the node's nominated pods placed on it. Returns `None` if it has none.
+    pub(crate) fn with_nominees<T>(
         &mut self,
         pod: PodId,
         node: NodeId,
         judge: impl FnOnce(&Self) -> T,
     ) -> Option<T> {
-        let nominees: Vec<PodId> = self.rival_nominees(pod, node).collect();
+        let nominees: Vec<PodId> = self.state.nominees_ahead_of(pod, node).collect();
         (!nominees.is_empty()).then(|| {
-            self.trying(|engine| {
-                nominees.into_iter().for_each(|nominee| engine.put(nominee, node));
+            self.with_rollback(|engine| {
+                nominees.into_iter().for_each(|nominee| engine.state.assign(nominee, node));
                 judge(engine)
             })
         })

@@ -5,38 +5,21 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 
 use crate::config::{Plugin, PluginSet};
-use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::NodeId;
 use crate::pods::PodId;
-use crate::preemption::{NOT_HELPFUL, Preemption};
-use crate::reason::Reason;
-use crate::rules::{self, Attempt, Filters, Prepared};
+use crate::status::{CycleStatus, FitError};
 
+use crate::plugins::{self, CycleState, Filters};
+use crate::reason::Reason;
+
+pub(crate) const NOT_HELPFUL: &str = "Preemption is not helpful for scheduling";
 const NO_NODES: &str = "no nodes available to schedule pods";
 
-/// Why a pod fits no node, and what could be done about it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct FitError {
-    /// In kube-scheduler's words.
-    pub message: String,
-    pub preemption: Option<Preemption>,
-    /// Only a change that one of these cares about can help.
-    pub rules: PluginSet,
-    /// An allocated claim that keeps the pod off nodes that would otherwise do.
-    pub claim_to_deallocate: Option<String>,
-}
-
-impl FitError {
-    pub(crate) fn new(message: String, rules: PluginSet) -> Self {
-        Self { message, preemption: None, rules, claim_to_deallocate: None }
-    }
-}
-
-/// What the first filter to reject a node says.
+/// The verdict of the first filter that rejects a node.
 pub(crate) struct Rejection {
     pub messages: Vec<Cow<'static, str>>,
-    /// The filter failed instead of answering.
+    /// The filter returned an error, not a verdict.
     pub is_error: bool,
     pub plugin: Plugin,
     pub preemption_may_help: bool,
@@ -62,13 +45,15 @@ impl Histogram {
 
 impl Engine {
     pub(crate) fn status_message(&self, pod: PodId, status: &CycleStatus) -> String {
-        let nodes = self.nodes.present.len();
+        let nodes = self.state.nodes.present.len();
         match status {
             CycleStatus::Gated(text) | CycleStatus::Error(text) | CycleStatus::Unknown(text) => {
                 text.clone()
             }
             CycleStatus::Unschedulable(_) if nodes == 0 => NO_NODES.to_owned(),
-            CycleStatus::Unschedulable(text) if rules::forestalls_preemption(self, pod, status) => {
+            CycleStatus::Unschedulable(text)
+                if plugins::blocks_preemption(&self.state, pod, status) =>
+            {
                 format!("0/{nodes} nodes are available: {text}.")
             }
             CycleStatus::Unschedulable(text) => {
@@ -92,25 +77,25 @@ impl Engine {
             .is_some_and(|profile| self.config.profiles[profile].runs(Plugin::DefaultPreemption))
     }
 
-    /// For a pod that fits no node.
+    /// Builds the error for a pod that fits no node, and looks for a preemption.
     pub(crate) fn diagnose(
         &mut self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
     ) -> Result<FitError, CycleStatus> {
-        let rejections = self.rejections(pod, prepared)?;
+        let rejections = self.rejections(pod, cycle)?;
         if rejections.is_empty() {
             return Ok(FitError::new(NO_NODES.to_owned(), PluginSet::of(&[Plugin::NodeName])));
         }
-        let (mut histogram, mut rules) = (Histogram::default(), PluginSet::default());
+        let (mut histogram, mut plugins) = (Histogram::default(), PluginSet::default());
         for (_, rejection) in &rejections {
             histogram.add(rejection.messages.iter().cloned());
-            rules.add(&[rejection.plugin]);
+            plugins.insert(rejection.plugin);
         }
-        let mut failure = FitError::new(histogram.sentence(rejections.len()), rules);
+        let mut failure = FitError::new(histogram.sentence(rejections.len()), plugins);
         failure.claim_to_deallocate = self.claim_to_deallocate(pod, &rejections);
         if self.preempts(pod) {
-            match self.preempt(pod, prepared, &rejections, &mut failure.rules)? {
+            match self.preempt(pod, cycle, &rejections, &mut failure.plugins)? {
                 Ok(preemption) => failure.preemption = Some(preemption),
                 Err(why_not) => {
                     failure.message = self.with_preemption(pod, failure.message, &why_not)
@@ -125,45 +110,45 @@ impl Engine {
         pod: PodId,
         rejections: &[(NodeId, Rejection)],
     ) -> Option<String> {
-        let request = rules::device_request(self, pod).ok()??;
+        let request = plugins::device_request(&self.state, pod).ok()??;
         let tried =
             rejections.iter().filter(|(_, rejection)| rejection.plugin == Plugin::DynamicResources);
-        // An attempt that was given up leaves its pod among the claim's consumers.
+        // An abandoned attempt leaves its pod in the claim's `reservedFor`.
         let waiting = LazyCell::new(|| -> HashSet<&str> {
             let is_waiting = |other: &PodId| {
-                self.places[other.0].is_none()
-                    && self.pods.record(*other).node_name.is_empty()
+                self.node_of(*other).is_none()
+                    && self.state.pods.record(*other).node_name.is_empty()
                     && self.profile_of(*other).is_some()
             };
-            self.pods
+            self.state
+                .pods
                 .ids()
                 .filter(is_waiting)
-                .filter_map(|other| Some(self.pods.belongings(other)?.uid.as_str()))
+                .filter_map(|other| Some(self.state.pods.claims(other)?.uid.as_str()))
                 .collect()
         });
-        let tried = tried.map(|(node, _)| self.nodes.get(*node));
+        let tried = tried.map(|(node, _)| self.state.nodes.get(*node));
         request.claim_to_deallocate(tried, |uid| waiting.contains(uid)).map(str::to_owned)
     }
 
-    /// Of every node that is rejected.
+    /// The first rejection of each node that has one.
     pub(crate) fn rejections(
         &mut self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
     ) -> Result<Vec<(NodeId, Rejection)>, CycleStatus> {
-        let mut beside_nominees = BTreeMap::new();
-        for node in self.nominated_nodes(&self.nodes.present) {
-            beside_nominees.extend(
-                self.rejection_beside_nominees(pod, prepared, node)?
-                    .map(|rejection| (node, rejection)),
+        let mut with_nominees = BTreeMap::new();
+        for node in self.nominated_nodes(&self.state.nodes.present) {
+            with_nominees.extend(
+                self.rejection_with_nominees(pod, cycle, node)?.map(|rejection| (node, rejection)),
             );
         }
-        let attempt = Attempt::new(self, pod, prepared);
-        let (filters, mut reasons) = (rules::filters(&attempt)?, Vec::new());
-        let rejected = self.nodes.present.iter().filter_map(|node| {
+        let attempt = self.attempt(pod, cycle);
+        let (filters, mut reasons) = (plugins::filters(&attempt)?, Vec::new());
+        let rejected = self.state.nodes.present.iter().filter_map(|node| {
             Some((
                 node,
-                beside_nominees
+                with_nominees
                     .remove(&node)
                     .or_else(|| self.first_rejection(&filters, node, &mut reasons))?,
             ))
@@ -171,7 +156,7 @@ impl Engine {
         Ok(rejected.collect())
     }
 
-    /// `reasons` is only room to work in.
+    /// `reasons` is a scratch buffer.
     fn first_rejection<'a>(
         &self,
         filters: &Filters<'a>,
@@ -184,47 +169,47 @@ impl Engine {
             !reasons.is_empty()
         })?;
         Some(Rejection {
-            messages: reasons.iter().map(|reason| reason.message(self.features)).collect(),
+            messages: reasons.iter().map(|reason| reason.message(self.state.features)).collect(),
             plugin: *plugin,
             is_error: matches!(reasons[..], [Reason::DeviceError(_)]),
             preemption_may_help: reasons
                 .iter()
-                .all(|reason| reason.preemption_may_help(self.features)),
+                .all(|reason| reason.preemption_may_help(self.state.features)),
         })
     }
 
     fn rejection(
         &self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
         node: NodeId,
     ) -> Result<Option<Rejection>, CycleStatus> {
         Ok(self.first_rejection(
-            &rules::filters(&Attempt::new(self, pod, prepared))?,
+            &plugins::filters(&self.attempt(pod, cycle))?,
             node,
             &mut Vec::new(),
         ))
     }
 
-    pub(crate) fn rejection_beside_nominees(
+    pub(crate) fn rejection_with_nominees(
         &mut self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
         node: NodeId,
     ) -> Result<Option<Rejection>, CycleStatus> {
-        self.beside_nominees(pod, node, |engine| engine.rejection(pod, prepared, node))
+        self.with_nominees(pod, node, |engine| engine.rejection(pod, cycle, node))
             .unwrap_or(Ok(None))
     }
 
-    /// A node must do both with its nominees and without them, as they may never arrive.
-    pub(crate) fn rejection_either_way(
+    /// The pod must fit both with and without the node's nominated pods, as they may never arrive.
+    pub(crate) fn rejection_with_and_without_nominees(
         &mut self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
         node: NodeId,
     ) -> Result<Option<Rejection>, CycleStatus> {
-        match self.rejection_beside_nominees(pod, prepared, node)? {
-            None => self.rejection(pod, prepared, node),
+        match self.rejection_with_nominees(pod, cycle, node)? {
+            None => self.rejection(pod, cycle, node),
             rejected => Ok(rejected),
         }
     }

@@ -1,16 +1,17 @@
-//! A decision with all its working: every node's reasons or scores, and the smallest way out.
+//! Explains a decision: each node's rejections or scores, and the smallest change that would let
+//! the pod fit.
 
 use std::collections::BTreeMap;
 
 use refit_model::objects::NodeOperator;
 
-use crate::cycle::CycleStatus;
 use crate::engine::Engine;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
-use crate::preemption::Preemption;
+use crate::status::{CycleStatus, Preemption};
+
+use crate::plugins::{self, CycleState};
 use crate::reason::Reason;
-use crate::rules::{self, Attempt, Prepared};
 
 #[derive(Debug, Clone, Default)]
 pub struct Explanation {
@@ -30,9 +31,9 @@ pub struct Explanation {
 pub struct NodeReport {
     pub node: NodeId,
     pub name: String,
-    /// The scheduler's own, which come from the first rule to reject the node.
+    /// What kube-scheduler reports, which comes from the first plugin to reject the node.
     pub reasons: Vec<String>,
-    /// From every rule that rejects it.
+    /// From every plugin that rejects the node.
     pub failures: Vec<FilterFailure>,
     /// Weighted, by plugin. Empty for a rejected node.
     pub scores: BTreeMap<&'static str, u32>,
@@ -43,14 +44,14 @@ pub struct NodeReport {
 pub struct FilterFailure {
     pub plugin: &'static str,
     pub message: String,
-    /// With the numbers.
+    /// The amounts or names behind the message.
     pub detail: String,
     pub fix: String,
-    /// How large the remedy is, for comparison only.
+    /// The size of the fix, only for comparing fixes.
     pub effort: i64,
 }
 
-/// The changes that together would let the pod run on the node that it comes nearest to fitting.
+/// The changes that would let the pod run on the node that it comes closest to fitting.
 #[derive(Debug, Clone)]
 pub struct SmallestFix {
     pub node: NodeId,
@@ -58,9 +59,9 @@ pub struct SmallestFix {
 }
 
 impl Engine {
-    /// Changes nothing. A pod that is placed is judged as if it were not.
+    /// Explains the pod without changing anything. A placed pod is treated as if it were pending.
     pub fn explain(&mut self, pod: PodId) -> Explanation {
-        self.trying(|engine| {
+        self.with_rollback(|engine| {
             engine.evict(pod);
             engine.explain_pending(pod).unwrap_or_else(|status| Explanation {
                 message: (!matches!(status, CycleStatus::Unknown(_)))
@@ -71,27 +72,27 @@ impl Engine {
         })
     }
 
-    /// The node labels that its selector or a term of its affinity asks for.
+    /// The node labels that the pod's node selector or required node affinity asks for.
     pub fn required_labels(&self, pod: PodId) -> impl Iterator<Item = (&str, &str)> {
-        let rules = &self.pods.node_rules[self.pods.shape(pod).node_rules];
-        let terms = rules.affinity.required.iter().flat_map(|required| &required.terms);
+        let constraints =
+            &self.state.pods.node_constraints[self.state.pods.shape(pod).node_constraints];
+        let terms = constraints.affinity.required.iter().flat_map(|required| &required.terms);
         let listed = terms
             .flat_map(|term| &term.match_expressions)
             .filter(|wanted| wanted.operator == NodeOperator::In)
             .flat_map(|wanted| wanted.values.iter().map(|value| (&wanted.key, value)));
-        rules.selector.iter().chain(listed).map(|(key, value)| (key.as_str(), value.as_str()))
+        constraints.selector.iter().chain(listed).map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     fn explain_pending(&mut self, pod: PodId) -> Result<Explanation, CycleStatus> {
-        let prepared = self.prepare(pod)?;
-        let feasible = self.feasible(pod, &prepared)?;
-        let mut nodes = self.scored_nodes(pod, &prepared, &feasible);
-        let rejections = self.rejections(pod, &prepared)?;
-        let mut failures =
-            self.failures(pod, &prepared, rejections.iter().map(|(node, _)| *node))?;
-        for node in self.nominated_nodes(&self.nodes.present) {
+        let cycle = self.begin_cycle(pod)?;
+        let feasible = self.feasible(pod, &cycle)?;
+        let mut nodes = self.scored_nodes(pod, &cycle, &feasible);
+        let rejections = self.rejections(pod, &cycle)?;
+        let mut failures = self.failures(pod, &cycle, rejections.iter().map(|(node, _)| *node))?;
+        for node in self.nominated_nodes(&self.state.nodes.present) {
             if let Some(crowded) =
-                self.beside_nominees(pod, node, |engine| engine.failures(pod, &prepared, [node]))
+                self.with_nominees(pod, node, |engine| engine.failures(pod, &cycle, [node]))
             {
                 failures.extend(crowded?.into_iter().filter(|(_, found)| !found.is_empty()));
             }
@@ -104,7 +105,7 @@ impl Engine {
         nodes.sort_by_key(|report| report.node);
 
         if feasible.is_empty() {
-            let failure = self.diagnose(pod, &prepared)?;
+            let failure = self.diagnose(pod, &cycle)?;
             let fix = smallest_fix(&nodes);
             return Ok(Explanation {
                 message: Some(failure.message),
@@ -114,13 +115,13 @@ impl Engine {
                 ..Explanation::default()
             });
         }
-        let nominated = self.nominations.of(pod).filter(|node| feasible.contains(*node));
+        let nominated = self.state.nominations.of(pod).filter(|node| feasible.contains(*node));
         let best = nodes.iter().rev().max_by_key(|report| report.total).map(|report| report.node);
         Ok(Explanation { chosen: nominated.or(best), nodes, ..Explanation::default() })
     }
 
     fn blank_report(&self, node: NodeId) -> NodeReport {
-        let name = self.nodes.name(node).to_owned();
+        let name = self.state.nodes.name(node).to_owned();
         NodeReport {
             node,
             name,
@@ -131,12 +132,12 @@ impl Engine {
         }
     }
 
-    fn scored_nodes(&self, pod: PodId, prepared: &Prepared, feasible: &NodeSet) -> Vec<NodeReport> {
+    fn scored_nodes(&self, pod: PodId, cycle: &CycleState, feasible: &NodeSet) -> Vec<NodeReport> {
         if feasible.is_empty() {
             return Vec::new();
         }
-        let attempt = Attempt::new(self, pod, prepared);
-        let columns: Vec<_> = rules::scores(&attempt, feasible).collect();
+        let attempt = self.attempt(pod, cycle);
+        let columns: Vec<_> = plugins::scores(&attempt, feasible).collect();
         let report = |node| {
             let weighted = columns.iter().map(|(plugin, scores)| {
                 (plugin.name(), attempt.profile.weight(*plugin) * u32::from(scores.of(node)))
@@ -150,20 +151,20 @@ impl Engine {
     fn failures(
         &self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
         nodes: impl IntoIterator<Item = NodeId>,
     ) -> Result<BTreeMap<NodeId, Vec<FilterFailure>>, CycleStatus> {
-        let attempt = Attempt::new(self, pod, prepared);
-        let filters = rules::filters(&attempt)?;
+        let attempt = self.attempt(pod, cycle);
+        let filters = plugins::filters(&attempt)?;
         let on_node = |node| {
             let by_filter = filters.iter().flat_map(|(plugin, filter)| {
                 let mut reasons = Vec::new();
                 filter.all_reasons(node, &mut reasons);
                 reasons.into_iter().map(|reason: Reason| {
-                    let (detail, fix) = reason.in_words();
+                    let (detail, fix) = reason.detail_and_fix();
                     FilterFailure {
                         plugin: plugin.name(),
-                        message: reason.message(self.features).into(),
+                        message: reason.message(self.state.features).into(),
                         detail,
                         fix,
                         effort: reason.effort(),

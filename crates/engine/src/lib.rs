@@ -1,35 +1,42 @@
 //! kube-scheduler's decisions, explained: filter, score and preempt, with checkpoint and rollback.
 //!
-//! The engine is pure and deterministic. It scores every node, and of equal nodes takes the first
-//! by name where kube-scheduler draws lots. What it does not model is [`CycleStatus::Unknown`], never a fit.
+//! The engine is pure and deterministic. It scores every node, and breaks ties by node name where
+//! kube-scheduler picks at random. What it does not model is [`CycleStatus::Unknown`], never a fit.
 //!
-//! Its speed comes from doing little per pod. Pods that are alike share one interned shape, sets of
-//! nodes are bitsets, resource scores are cached by request and patched for the nodes that changed,
-//! and the pods that a selector matches are counted as they are placed.
+//! There are three layers, and each uses only those before it. `state` holds the cluster and its
+//! indexes. `plugins` filter and score against a read-only view of it. [`Engine`] runs the cycle,
+//! and makes every change.
+//!
+//! Its speed comes from doing little per pod. Replicas share one interned shape, sets of nodes are
+//! bitsets, resource scores are cached by request and patched for the nodes that changed, and the
+//! pods that a selector matches are counted as they are placed.
 
 mod config;
 mod cycle;
 mod diagnosis;
 mod engine;
 mod explain;
-mod footprint;
 mod live;
+mod memo;
 mod node_set;
+mod plugins;
 mod pods;
 mod preemption;
 mod ranking;
 mod reason;
-mod rules;
+mod requests;
 mod state;
+mod status;
 mod what_if;
 
 pub use config::{Config, ConfigError, PluginSet, ProfileError};
-pub use cycle::{CycleStatus, Decision, Outcome};
-pub use diagnosis::FitError;
-pub use engine::{Checkpoint, Engine, InvalidObject};
+pub use cycle::{Decision, Outcome};
+pub use engine::{Engine, InvalidObject};
 pub use explain::{Explanation, FilterFailure, NodeReport, SmallestFix};
-pub use live::{Assumption, ClusterEvent, PodUpdate, VolumeBinding};
+pub use live::{Assumption, PodUpdate, VolumeBinding};
 pub use node_set::NodeId;
+pub use plugins::{ClusterEvent, VolumeBindingError};
 pub use pods::{PodId, PodTable};
-pub use preemption::Preemption;
 pub use refit_devices::Reservation;
+pub use state::Checkpoint;
+pub use status::{CycleStatus, FitError, Preemption};

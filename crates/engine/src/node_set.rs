@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// A node's place in the engine's columns. For the nodes of a snapshot, that is its rank by name.
+/// A node's index in the engine's columns. A snapshot's nodes are numbered in order of name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(crate) usize);
 
@@ -95,7 +95,7 @@ impl NodeSet {
         self.runs().flatten().map(NodeId)
     }
 
-    /// The stretches of consecutive members. Loops over them work on slices, which vectorise.
+    /// The ranges of consecutive members. Loops over them work on slices, which vectorise.
     pub(crate) fn runs(&self) -> impl Iterator<Item = Range<usize>> {
         let mut position = 0;
         std::iter::from_fn(move || {

@@ -14,50 +14,50 @@ use refit_model::objects::{
 
 use rustc_hash::FxHashMap;
 
-use crate::footprint::{Footprint, ResourceNames};
+use crate::requests::{PodRequests, ResourceNames};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodId(pub(crate) usize);
 
 #[derive(Default)]
 pub struct PodTable {
-    pub(crate) records: Vec<Record>,
+    pub(crate) records: Vec<PodInfo>,
     pub(crate) shapes: IndexSet<Shape>,
-    pub(crate) classes: IndexSet<Class>,
-    pub(crate) footprints: IndexSet<Footprint>,
+    pub(crate) metas: IndexSet<PodMeta>,
+    pub(crate) request_sets: IndexSet<PodRequests>,
     pub(crate) tolerations: IndexSet<Vec<Toleration>>,
-    pub(crate) node_rules: IndexSet<NodeRules>,
-    pub(crate) resources: ResourceNames,
+    pub(crate) node_constraints: IndexSet<NodeConstraints>,
+    pub(crate) resource_names: ResourceNames,
     by_name: HashMap<String, PodId>,
-    /// The records of pods that were removed, which have an empty key until they are used again.
+    /// The slots of removed pods. Their key is empty until they are reused.
     vacant: Vec<PodId>,
 }
 
-/// What is one pod's alone.
-pub(crate) struct Record {
+/// The part of a pod that it does not share with its replicas.
+pub(crate) struct PodInfo {
     /// `namespace/name`
     pub key: String,
     pub shape: usize,
-    /// The footprint that it holds once placed.
-    pub held: usize,
-    /// As it was read. The engine keeps where it is now.
+    /// An index into `request_sets`: what the pod takes once it is placed.
+    pub effective_requests: usize,
+    /// From the pod's spec. The cluster state has its current node.
     pub node_name: String,
     pub nominated_node_name: String,
-    /// When it started or, if it is pending, when it was made. Timestamps sort as text.
+    /// The start time, or the creation time of a pending pod. Timestamps sort as text.
     pub since: String,
-    /// The scheduler has preempted it, and it is on its way out.
+    /// The scheduler has preempted the pod, and it is terminating.
     pub is_victim: bool,
-    pub belongings: Option<Box<Belongings>>,
+    pub claims: Option<Box<PodClaims>>,
 }
 
 /// The volumes and devices of a pod that has any.
 #[derive(Default, PartialEq, Eq)]
-pub(crate) struct Belongings {
+pub(crate) struct PodClaims {
     pub uid: String,
-    pub claims: Vec<VolumeClaim>,
+    pub volume_claims: Vec<VolumeClaim>,
     pub disks: Vec<(DiskType, DiskSource)>,
-    /// A claim that is yet to be made from its template is an `Err` with the entry's name.
-    pub device_claims: Vec<Result<String, String>>,
+    /// ResourceClaim names. `None` stands for one not yet created from its template.
+    pub device_claims: Vec<Option<String>>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -75,16 +75,16 @@ pub(crate) enum DiskType {
     Rbd,
 }
 
-/// All that a selector can see of a pod.
+/// The part of a pod's metadata that selectors match on.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Class {
+pub(crate) struct PodMeta {
     pub namespace: String,
     pub labels: Labels,
     pub is_terminating: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct NodeRules {
+pub(crate) struct NodeConstraints {
     pub selector: Labels,
     pub affinity: NodeAffinity,
 }
@@ -94,24 +94,25 @@ pub(crate) struct HostPort {
     pub port: u16,
     pub protocol: String,
     pub address: String,
-    pub is_sidecars: bool,
+    pub is_sidecar: bool,
 }
 
-/// Everything about a pod that its replicas have too. The numbers index the table's other sets.
+/// The part of a pod that its replicas share. Pods of one shape schedule alike, apart from their
+/// claims. The numbers index the table's other sets.
 #[derive(Clone, PartialEq, Eq, Hash)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct Shape {
-    pub class: usize,
-    pub asked: usize,
+    pub meta: usize,
+    pub requests: usize,
     pub tolerations: usize,
-    pub node_rules: usize,
-    /// Of pods only: the nodes' part is in `node_rules`.
+    pub node_constraints: usize,
+    /// Pod affinity and anti-affinity only. Node affinity is in `node_constraints`.
     pub affinity: Affinity,
     pub spread: Vec<SpreadConstraint>,
     pub ports: Vec<HostPort>,
     pub images: Vec<String>,
     pub volume_images: Vec<String>,
-    /// If it is of a kind that refit knows.
+    /// `None` also for a kind that refit does not know.
     pub controller: Option<(Kind, String)>,
     pub is_controlled: bool,
     pub scheduler: String,
@@ -131,11 +132,11 @@ impl PodTable {
         if pod.is_finished() || self.by_name.contains_key(&key) {
             return None;
         }
-        let record = self.digest(key, pod);
+        let record = self.intern(key, pod);
         Some(self.add(record))
     }
 
-    pub(crate) fn add(&mut self, record: Record) -> PodId {
+    pub(crate) fn add(&mut self, record: PodInfo) -> PodId {
         let id = self.vacant.pop().unwrap_or(PodId(self.records.len()));
         self.by_name.insert(record.key.clone(), id);
         match self.records.get_mut(id.0) {
@@ -147,7 +148,7 @@ impl PodTable {
 
     pub(crate) fn remove(&mut self, pod: PodId) {
         let record = &mut self.records[pod.0];
-        record.belongings = None;
+        record.claims = None;
         self.by_name.remove(&take(&mut record.key));
         self.vacant.push(pod);
     }
@@ -156,44 +157,50 @@ impl PodTable {
         (0..self.records.len()).map(PodId).filter(|pod| !self.record(*pod).key.is_empty())
     }
 
-    /// Drops all that only removed pods had. IDs of pods hold, and all other indexes change.
+    /// Drops the interned values that only removed pods used. Pod IDs stay valid, and all other
+    /// indexes change.
     pub(crate) fn compact(&mut self) {
-        let Self { shapes, classes, footprints, tolerations, node_rules, .. } = self;
-        let old =
-            (take(shapes), take(classes), take(footprints), take(tolerations), take(node_rules));
+        let Self { shapes, metas, request_sets, tolerations, node_constraints, .. } = self;
+        let old = (
+            take(shapes),
+            take(metas),
+            take(request_sets),
+            take(tolerations),
+            take(node_constraints),
+        );
         let mut moved = FxHashMap::default();
         for record in self.records.iter_mut().filter(|record| !record.key.is_empty()) {
-            record.held = carry(&old.2, footprints, record.held);
+            record.effective_requests = reintern(&old.2, request_sets, record.effective_requests);
             record.shape = *moved.entry(record.shape).or_insert_with(|| {
                 let mut shape = old.0[record.shape].clone();
-                shape.class = carry(&old.1, classes, shape.class);
-                shape.asked = carry(&old.2, footprints, shape.asked);
-                shape.tolerations = carry(&old.3, tolerations, shape.tolerations);
-                shape.node_rules = carry(&old.4, node_rules, shape.node_rules);
+                shape.meta = reintern(&old.1, metas, shape.meta);
+                shape.requests = reintern(&old.2, request_sets, shape.requests);
+                shape.tolerations = reintern(&old.3, tolerations, shape.tolerations);
+                shape.node_constraints = reintern(&old.4, node_constraints, shape.node_constraints);
                 shapes.insert_full(shape).0
             });
         }
     }
 
     /// Interns what the pod has in common with others, and returns the rest.
-    pub(crate) fn digest(&mut self, key: String, mut pod: Pod) -> Record {
-        let asked = Footprint::asked(&pod, &mut self.resources);
-        let asked = self.footprints.insert_full(asked).0;
-        let holds_what_it_asks = pod.statuses().next().is_none() && pod.spec.resources.is_empty();
-        let held = if holds_what_it_asks {
-            asked
+    pub(crate) fn intern(&mut self, key: String, mut pod: Pod) -> PodInfo {
+        let requests = PodRequests::of_spec(&pod, &mut self.resource_names);
+        let requests = self.request_sets.insert_full(requests).0;
+        let equals_spec = pod.statuses().next().is_none() && pod.spec.resources.is_empty();
+        let effective_requests = if equals_spec {
+            requests
         } else {
-            self.footprints.insert_full(Footprint::held(&pod, &mut self.resources)).0
+            self.request_sets.insert_full(PodRequests::effective(&pod, &mut self.resource_names)).0
         };
 
         let is_preempted = pod
             .condition("DisruptionTarget")
-            .is_some_and(|found| found.reason == "PreemptionByScheduler");
-        Record {
+            .is_some_and(|condition| condition.reason == "PreemptionByScheduler");
+        PodInfo {
             key,
-            held,
+            effective_requests,
             is_victim: is_preempted && pod.metadata.is_terminating(),
-            belongings: belongings(&mut pod),
+            claims: take_claims(&mut pod),
             since: if pod.is_scheduled() {
                 take(&mut pod.status.start_time)
             } else {
@@ -201,26 +208,26 @@ impl PodTable {
             },
             node_name: take(&mut pod.spec.node_name),
             nominated_node_name: take(&mut pod.status.nominated_node_name),
-            shape: self.intern_shape(pod, asked),
+            shape: self.intern_shape(pod, requests),
         }
     }
 
-    fn intern_shape(&mut self, Pod { metadata, mut spec, .. }: Pod, asked: usize) -> usize {
+    fn intern_shape(&mut self, Pod { metadata, mut spec, .. }: Pod, requests: usize) -> usize {
         let controller =
             metadata.controller().and_then(|owner| Some((owner.known_kind()?, owner.name.clone())));
         let is_controlled = metadata.controller().is_some();
-        let class = Class {
+        let meta = PodMeta {
             is_terminating: metadata.is_terminating(),
             namespace: metadata.namespace,
             labels: metadata.labels,
         };
-        let rules = NodeRules {
+        let constraints = NodeConstraints {
             selector: take(&mut spec.node_selector),
             affinity: take(&mut spec.affinity.node_affinity),
         };
         let shape = Shape {
-            class: self.classes.insert_full(class).0,
-            asked,
+            meta: self.metas.insert_full(meta).0,
+            requests,
             ports: host_ports(&spec),
             may_need_node_feature: (spec.host_network && spec.host_users == Some(false))
                 || spec
@@ -228,7 +235,7 @@ impl PodTable {
                     .any(|container| !container.restart_policy_rules.is_empty()),
             images: spec.all_containers_mut().map(|container| take(&mut container.image)).collect(),
             tolerations: self.tolerations.insert_full(spec.tolerations).0,
-            node_rules: self.node_rules.insert_full(rules).0,
+            node_constraints: self.node_constraints.insert_full(constraints).0,
             affinity: spec.affinity,
             spread: spec.topology_spread_constraints,
             volume_images: spec
@@ -252,7 +259,7 @@ impl PodTable {
         self.by_name.get(&key(namespace, name)).copied()
     }
 
-    pub(crate) fn record(&self, pod: PodId) -> &Record {
+    pub(crate) fn record(&self, pod: PodId) -> &PodInfo {
         &self.records[pod.0]
     }
 
@@ -260,12 +267,21 @@ impl PodTable {
         &self.shapes[self.record(pod).shape]
     }
 
-    pub(crate) fn class(&self, pod: PodId) -> &Class {
-        &self.classes[self.shape(pod).class]
+    pub(crate) fn priority(&self, pod: PodId) -> i32 {
+        self.shape(pod).priority
     }
 
-    pub(crate) fn belongings(&self, pod: PodId) -> Option<&Belongings> {
-        self.record(pod).belongings.as_deref()
+    /// What the pod takes from its node once it is placed.
+    pub(crate) fn effective_requests(&self, pod: PodId) -> &PodRequests {
+        &self.request_sets[self.record(pod).effective_requests]
+    }
+
+    pub(crate) fn meta(&self, pod: PodId) -> &PodMeta {
+        &self.metas[self.shape(pod).meta]
+    }
+
+    pub(crate) fn claims(&self, pod: PodId) -> Option<&PodClaims> {
+        self.record(pod).claims.as_deref()
     }
 }
 
@@ -273,11 +289,11 @@ pub(crate) fn key(namespace: &str, name: &str) -> String {
     [namespace, "/", name].concat()
 }
 
-fn carry<T: Clone + Eq + Hash>(from: &IndexSet<T>, to: &mut IndexSet<T>, index: usize) -> usize {
+fn reintern<T: Clone + Eq + Hash>(from: &IndexSet<T>, to: &mut IndexSet<T>, index: usize) -> usize {
     to.get_index_of(&from[index]).unwrap_or_else(|| to.insert_full(from[index].clone()).0)
 }
 
-/// A plain init container has ended by the time another pod could want its port.
+/// Leaves out regular init containers, as kube-scheduler does.
 fn host_ports(spec: &PodSpec) -> Vec<HostPort> {
     let sidecars = spec.init_containers.iter().filter(|init| init.is_sidecar());
     let containers = spec
@@ -286,19 +302,19 @@ fn host_ports(spec: &PodSpec) -> Vec<HostPort> {
         .map(|container| (container, false))
         .chain(sidecars.map(|sidecar| (sidecar, true)));
     let or = |text: &str, default: &str| if text.is_empty() { default } else { text }.to_owned();
-    let ports = containers.flat_map(|(container, is_sidecars)| {
+    let ports = containers.flat_map(|(container, is_sidecar)| {
         container.ports.iter().filter(|port| port.host_port > 0).map(move |port| HostPort {
             port: port.host_port,
             protocol: or(&port.protocol, "TCP"),
             address: or(&port.host_ip, "0.0.0.0"),
-            is_sidecars,
+            is_sidecar,
         })
     });
     ports.collect()
 }
 
-fn belongings(pod: &mut Pod) -> Option<Box<Belongings>> {
-    let mut found = Belongings::default();
+fn take_claims(pod: &mut Pod) -> Option<Box<PodClaims>> {
+    let mut claims = PodClaims::default();
     for volume in &mut pod.spec.volumes {
         let Volume {
             name,
@@ -312,9 +328,9 @@ fn belongings(pod: &mut Pod) -> Option<Box<Belongings>> {
             ..
         } = volume;
         if let Some(source) = persistent_volume_claim.take() {
-            found.claims.push(VolumeClaim { name: source.claim_name, is_ephemeral: false });
+            claims.volume_claims.push(VolumeClaim { name: source.claim_name, is_ephemeral: false });
         } else if ephemeral.is_some() {
-            found.claims.push(VolumeClaim {
+            claims.volume_claims.push(VolumeClaim {
                 name: format!("{}-{name}", pod.metadata.name),
                 is_ephemeral: true,
             });
@@ -326,7 +342,7 @@ fn belongings(pod: &mut Pod) -> Option<Box<Belongings>> {
             (DiskType::Iscsi, iscsi),
             (DiskType::Rbd, rbd),
         ];
-        found
+        claims
             .disks
             .extend(disks.into_iter().filter_map(|(kind, disk)| Some((kind, *disk.take()?))));
     }
@@ -334,15 +350,16 @@ fn belongings(pod: &mut Pod) -> Option<Box<Belongings>> {
         let made =
             pod.status.resource_claim_statuses.iter().find(|status| status.name == entry.name);
         match (&entry.resource_claim_name, made) {
-            (Some(name), _) => found.device_claims.push(Ok(name.clone())),
+            (Some(name), _) => claims.device_claims.push(Some(name.clone())),
             // A status without a name says that no claim was needed.
             (None, Some(made)) => {
-                found.device_claims.extend(made.resource_claim_name.clone().map(Ok))
+                claims.device_claims.extend(made.resource_claim_name.clone().map(Some))
             }
-            (None, None) => found.device_claims.push(Err(entry.name.clone())),
+            (None, None) => claims.device_claims.push(None),
         }
     }
-    let has_any =
-        !(found.claims.is_empty() && found.disks.is_empty() && found.device_claims.is_empty());
-    has_any.then(|| Box::new(Belongings { uid: take(&mut pod.metadata.uid), ..found }))
+    let has_any = !(claims.volume_claims.is_empty()
+        && claims.disks.is_empty()
+        && claims.device_claims.is_empty());
+    has_any.then(|| Box::new(PodClaims { uid: take(&mut pod.metadata.uid), ..claims }))
 }

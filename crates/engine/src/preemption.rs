@@ -1,31 +1,23 @@
-//! Finds the pods whose removal would let a more important one in, at the least cost.
+//! `DefaultPreemption`: finds the cheapest set of lower-priority pods whose removal lets a pod fit.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use crate::config::PluginSet;
-use crate::cycle::CycleStatus;
-use crate::diagnosis::{Histogram, Rejection};
+use crate::diagnosis::{Histogram, NOT_HELPFUL, Rejection};
 use crate::engine::Engine;
 use crate::node_set::NodeId;
+use crate::plugins::CycleState;
 use crate::pods::PodId;
-use crate::rules::Prepared;
+use crate::status::{CycleStatus, Preemption};
 
-pub(crate) const NOT_HELPFUL: &str = "Preemption is not helpful for scheduling";
 const NO_VICTIMS: &str = "No preemption victims found for incoming pod";
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Preemption {
-    pub node: NodeId,
-    /// The most important first.
-    pub victims: Vec<PodId>,
-}
 
 /// Sorts the most important first: by priority, then by how long it has run.
 type Importance<'a> = (Reverse<i32>, bool, &'a str);
 
-/// Budgets violated, the highest priority, the sum of priorities, the number of victims, and the most
-/// important one. Each part breaks the ties of the one before.
+/// PodDisruptionBudget violations, the highest priority, the sum of priorities, the number of
+/// victims, and the most important victim. Each part breaks the ties of the one before.
 type Cost<'a> = (usize, Option<i32>, i64, usize, Reverse<Option<Importance<'a>>>);
 
 struct Candidate {
@@ -34,28 +26,20 @@ struct Candidate {
 }
 
 impl Engine {
-    /// Whether preempted pods are still leaving the node that the pod is nominated for.
+    /// Whether preempted pods are still terminating on the pod's nominated node.
     pub fn awaits_victims(&self, pod: PodId) -> bool {
-        let priority = self.pods.shape(pod).priority;
-        let is_leaving = |other: &PodId| {
-            self.pods.record(*other).is_victim && self.pods.shape(*other).priority < priority
-        };
-        self.nominations.of(pod).is_some_and(|node| self.residents[node.0].iter().any(is_leaving))
+        self.state.awaits_victims(pod)
     }
 
-    /// Whether it awaits victims, and no more important pod has taken the room that they will leave.
+    /// Whether the pod's victims are still terminating, and it will fit once they have gone.
     pub fn nomination_may_help(&mut self, pod: PodId) -> bool {
-        let Some(node) = self.nominations.of(pod).filter(|_| self.awaits_victims(pod)) else {
+        let Some(node) = self.state.nominations.of(pod).filter(|_| self.awaits_victims(pod)) else {
             return false;
         };
         let tried = self
-            .prepare(pod)
-            .and_then(|prepared| self.trying(|engine| engine.victims_on(pod, &prepared, node)));
+            .begin_cycle(pod)
+            .and_then(|cycle| self.with_rollback(|engine| engine.victims_on(pod, &cycle, node)));
         matches!(tried, Ok(Ok(_)))
-    }
-
-    pub(crate) fn has_lesser_pods(&self, pod: PodId) -> bool {
-        self.priorities.range(..self.pods.shape(pod).priority).any(|(_, pods)| *pods > 0)
     }
 
     pub(crate) fn ineligibility(
@@ -63,7 +47,7 @@ impl Engine {
         pod: PodId,
         nominated_node_may_do: bool,
     ) -> Option<&'static str> {
-        if !self.pods.shape(pod).may_preempt {
+        if !self.state.pods.shape(pod).may_preempt {
             Some("not eligible due to preemptionPolicy=Never.")
         } else if nominated_node_may_do && self.awaits_victims(pod) {
             Some("not eligible due to a terminating pod on the nominated node.")
@@ -72,39 +56,42 @@ impl Engine {
         }
     }
 
-    /// The best preemption, or why there is none. The rules that stand in the way are added to `rules`.
+    /// Returns the best preemption, or a message that says why there is none. Plugins that reject a
+    /// node even without its victims are added to `plugins`.
     pub(crate) fn preempt(
         &mut self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
         rejections: &[(NodeId, Rejection)],
-        rules: &mut PluginSet,
+        plugins: &mut PluginSet,
     ) -> Result<Result<Preemption, String>, CycleStatus> {
-        let mut curable: Vec<NodeId> = rejections
+        let mut resolvable: Vec<NodeId> = rejections
             .iter()
             .filter(|(_, rejection)| rejection.preemption_may_help)
             .map(|(node, _)| *node)
             .collect();
         if let Some(why_not) = self.ineligibility(
             pod,
-            self.nominations.of(pod).is_some_and(|node| curable.contains(&node)),
+            self.state.nominations.of(pod).is_some_and(|node| resolvable.contains(&node)),
         ) {
             return Ok(Err(why_not.to_owned()));
         }
-        let has_lesser_pods = self.has_lesser_pods(pod);
-        let (percent, number) = self.config.profiles[prepared.profile].least_candidates;
-        let enough = number.max(curable.len() * percent / 100);
-        if let Some(tie_break_rng) = self.tie_break_rng.as_mut().filter(|_| enough < curable.len())
+        let has_lower_priority_pods = self.state.has_lower_priority_pods(pod);
+        let (percent, number) = self.config.profiles[cycle.profile].min_candidates;
+        let enough = number.max(resolvable.len() * percent / 100);
+        if let Some(tie_break_rng) =
+            self.tie_break_rng.as_mut().filter(|_| enough < resolvable.len())
         {
-            let start = tie_break_rng.usize(..curable.len());
-            curable.rotate_left(start);
+            let start = tie_break_rng.usize(..resolvable.len());
+            resolvable.rotate_left(start);
         }
 
         let mut histogram = Histogram::default();
-        histogram.add(std::iter::repeat_n(NOT_HELPFUL.into(), rejections.len() - curable.len()));
+        histogram.add(std::iter::repeat_n(NOT_HELPFUL.into(), rejections.len() - resolvable.len()));
         let (mut best, mut found, mut errors) = (None::<Candidate>, 0, BTreeSet::new());
-        for node in curable {
-            let Some(cheapest) = has_lesser_pods.then(|| self.cheapest_victim(pod, node)).flatten()
+        for node in resolvable {
+            let Some(cheapest) =
+                has_lower_priority_pods.then(|| self.cheapest_victim(pod, node)).flatten()
             else {
                 histogram.add([NO_VICTIMS.into()]);
                 continue;
@@ -113,14 +100,14 @@ impl Engine {
             if best.as_ref().is_some_and(|best| self.cost_of(best) <= self.cost(0, &[cheapest])) {
                 continue;
             }
-            match self.trying(|engine| engine.victims_on(pod, prepared, node))? {
+            match self.with_rollback(|engine| engine.victims_on(pod, cycle, node))? {
                 Ok(candidate) => {
                     best = best.into_iter().chain([candidate]).min_by_key(|one| self.cost_of(one));
                     found += 1;
                 }
                 Err(rejection) if rejection.is_error => errors.extend(rejection.messages),
                 Err(rejection) => {
-                    rules.add(&[rejection.plugin]);
+                    plugins.insert(rejection.plugin);
                     histogram.add(rejection.messages);
                 }
             }
@@ -136,35 +123,27 @@ impl Engine {
         Ok(best.map(|best| best.preemption).ok_or_else(why_not))
     }
 
-    fn lesser_pods(&self, pod: PodId, node: NodeId) -> impl Iterator<Item = PodId> {
-        let priority = self.pods.shape(pod).priority;
-        self.residents[node.0]
-            .iter()
-            .copied()
-            .filter(move |other| self.pods.shape(*other).priority < priority)
-    }
-
     fn cheapest_victim(&self, pod: PodId, node: NodeId) -> Option<PodId> {
-        self.lesser_pods(pod, node).max_by_key(|other| self.importance(*other))
+        self.state.lower_priority_pods(pod, node).max_by_key(|other| self.importance(*other))
     }
 
-    /// Evicts every lesser pod, then reprieves all that it can, those under a spent budget first.
-    /// The error is what still rejects the node.
+    /// Removes every lower-priority pod, then puts back all that it can, starting with those whose
+    /// removal would violate a PodDisruptionBudget. The inner error is what still rejects the node.
     fn victims_on(
         &mut self,
         pod: PodId,
-        prepared: &Prepared,
+        cycle: &CycleState,
         node: NodeId,
     ) -> Result<Result<Candidate, Rejection>, CycleStatus> {
-        let mut lesser: Vec<PodId> = self.lesser_pods(pod, node).collect();
-        lesser.iter().for_each(|other| self.lift(*other));
-        if let Some(rejection) = self.rejection_either_way(pod, prepared, node)? {
+        let mut lower: Vec<PodId> = self.state.lower_priority_pods(pod, node).collect();
+        lower.iter().for_each(|other| self.state.unassign(*other));
+        if let Some(rejection) = self.rejection_with_and_without_nominees(pod, cycle, node)? {
             return Ok(Err(rejection));
         }
-        lesser.sort_by_key(|other| (self.importance(*other), *other));
+        lower.sort_by_key(|other| (self.importance(*other), *other));
         let mut allowed: Vec<i64> =
-            self.budgets.iter().map(|budget| budget.status.disruptions_allowed).collect();
-        let mut ordered: Vec<(bool, PodId)> = lesser
+            self.state.budgets.iter().map(|budget| budget.status.disruptions_allowed).collect();
+        let mut ordered: Vec<(bool, PodId)> = lower
             .into_iter()
             .map(|other| (self.violates_budget(other, &mut allowed), other))
             .collect();
@@ -172,9 +151,9 @@ impl Engine {
 
         let (mut victims, mut budget_violations) = (Vec::new(), 0);
         for (violates, other) in ordered {
-            self.put(other, node);
-            if self.rejection_either_way(pod, prepared, node)?.is_some() {
-                self.lift(other);
+            self.state.assign(other, node);
+            if self.rejection_with_and_without_nominees(pod, cycle, node)?.is_some() {
+                self.state.unassign(other);
                 victims.push(other);
                 budget_violations += usize::from(violates);
             }
@@ -184,24 +163,25 @@ impl Engine {
     }
 
     fn importance(&self, pod: PodId) -> Importance<'_> {
-        let record = self.pods.record(pod);
+        let record = self.state.pods.record(pod);
         let has_started = !record.node_name.is_empty() && !record.since.is_empty();
-        (Reverse(self.pods.shape(pod).priority), !has_started, &record.since)
+        (Reverse(self.state.pods.shape(pod).priority), !has_started, &record.since)
     }
 
-    /// Spends one disruption from each budget that covers the pod.
+    /// Takes one disruption from each PodDisruptionBudget that covers the pod.
     fn violates_budget(&self, pod: PodId, allowed: &mut [i64]) -> bool {
-        let class = self.pods.class(pod);
-        let name = &self.pod_name(pod)[class.namespace.len() + 1..];
+        let meta = self.state.pods.meta(pod);
+        let name = &self.pod_name(pod)[meta.namespace.len() + 1..];
         let mut violates = false;
-        for (budget, left) in self.budgets.iter().zip(allowed) {
-            let selects =
-                budget.spec.selector.as_ref().is_some_and(|selector| {
-                    !selector.is_empty() && selector.matches(&class.labels)
-                });
+        for (budget, left) in self.state.budgets.iter().zip(allowed) {
+            let selects = budget
+                .spec
+                .selector
+                .as_ref()
+                .is_some_and(|selector| !selector.is_empty() && selector.matches(&meta.labels));
             if selects
-                && !class.labels.is_empty()
-                && budget.metadata.namespace == class.namespace
+                && !meta.labels.is_empty()
+                && budget.metadata.namespace == meta.namespace
                 && !budget.status.disrupted_pods.contains_key(name)
             {
                 *left -= 1;
@@ -216,7 +196,7 @@ impl Engine {
     }
 
     fn cost(&self, budget_violations: usize, victims: &[PodId]) -> Cost<'_> {
-        let priority = |pod: &PodId| self.pods.shape(*pod).priority;
+        let priority = |pod: &PodId| self.state.pods.shape(*pod).priority;
         // The offset makes every victim cost something, whatever its sign.
         let total: i64 =
             victims.iter().map(|victim| i64::from(priority(victim)) - i64::from(i32::MIN)).sum();

@@ -8,8 +8,8 @@ use crate::node_set::{NodeId, NodeSet};
 
 const CHUNK: usize = 128;
 
-/// Each column is a weight, and a score for every node. Of the best, one is drawn by lot or else the
-/// first is taken.
+/// Each column is a weight and a score for every node. A tie goes to a random node if there is a
+/// generator, and to the first otherwise.
 pub(crate) fn best_node(
     columns: &[(u32, Vec<u8>)],
     feasible: &NodeSet,

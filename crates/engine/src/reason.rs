@@ -7,13 +7,13 @@ use std::borrow::Cow;
 use refit_model::objects::{Node, NodeTerm, Taint, Toleration};
 use refit_model::{Features, Resource, Version, words};
 
-use crate::footprint::{self, CPU, MEMORY, PODS, ResourceId};
-use crate::pods::{HostPort, NodeRules};
+use crate::pods::{HostPort, NodeConstraints};
+use crate::requests::{self, CPU, MEMORY, PODS, ResourceId};
 
 #[derive(Clone)]
 pub(crate) enum Reason<'a> {
     Cordoned,
-    /// The pod's affinity names other nodes, so the scheduler does not even try this one.
+    /// The pod's node affinity names other nodes, so kube-scheduler never tries this one.
     NotNamed,
     Taints {
         on_node: &'a [Taint],
@@ -21,7 +21,7 @@ pub(crate) enum Reason<'a> {
     },
     EnforcedAffinity,
     NodeAffinity {
-        rules: &'a NodeRules,
+        constraints: &'a NodeConstraints,
         node: &'a Node,
     },
     PortTaken(&'a HostPort),
@@ -58,7 +58,7 @@ pub(crate) enum Reason<'a> {
         message: &'static str,
         detail: String,
     },
-    /// Not a verdict: the filter fails on this node, with this text.
+    /// The filter returned this error instead of a verdict.
     DeviceError(String),
 }
 
@@ -128,7 +128,7 @@ impl Reason<'_> {
     }
 
     /// What is wrong on this node, and the change that would put it right.
-    pub(crate) fn in_words(&self) -> (String, String) {
+    pub(crate) fn detail_and_fix(&self) -> (String, String) {
         let fixed = |detail: String, fix: &str| (detail, fix.to_owned());
         match self {
             Self::Cordoned => fixed("it is cordoned".into(), "uncordon the node"),
@@ -143,8 +143,8 @@ impl Reason<'_> {
             Self::EnforcedAffinity => {
                 fixed("the scheduler's profile excludes it".into(), "use another profile")
             }
-            Self::NodeAffinity { rules, node } => {
-                let unmet = words::list(unmet_requirements(rules, node));
+            Self::NodeAffinity { constraints, node } => {
+                let unmet = words::list(unmet_requirements(constraints, node));
                 (format!("it does not match {unmet}"), format!("stop requiring {unmet}"))
             }
             Self::PortTaken(HostPort { port, protocol, .. }) => (
@@ -214,7 +214,8 @@ impl Reason<'_> {
         }
     }
 
-    /// How large its remedy is. Asking for a little less is the least, and moving data the most.
+    /// The size of the fix, for ranking. Lowering a request a little is the smallest, and moving
+    /// data the largest.
     pub(crate) fn effort(&self) -> i64 {
         match self {
             Self::Insufficient { asked, free, .. } if *free > 0 => 100 - 100 * free / asked,
@@ -245,7 +246,7 @@ impl Reason<'_> {
 
 fn shortage(resource: ResourceId, name: &str, amounts: [i64; 3]) -> (String, String) {
     let is_bytes = resource == MEMORY || name.contains("hugepages-") || name == "ephemeral-storage";
-    let [asked, free, allocatable] = amounts.map(|amount| footprint::quantity(resource, amount));
+    let [asked, free, allocatable] = amounts.map(|amount| requests::quantity(resource, amount));
     // Rounded down, so that asking for what is free does fit.
     let shown = |amount: refit_model::Quantity| match Resource::Memory.rounded(amount) {
         rounded if is_bytes && rounded > amount => {
@@ -264,8 +265,9 @@ fn shortage(resource: ResourceId, name: &str, amounts: [i64; 3]) -> (String, Str
     (format!("{name}: it asks for {asked}, and {free} of {allocatable} is free"), fix)
 }
 
-/// The selector's labels that the node lacks, and the requirements of the term that it comes nearest.
-fn unmet_requirements(rules: &NodeRules, node: &Node) -> Vec<String> {
+/// The node selector's labels that the node lacks, and the unmet requirements of the closest
+/// affinity term.
+fn unmet_requirements(constraints: &NodeConstraints, node: &Node) -> Vec<String> {
     let meta = &node.metadata;
     let unmet = |term: &NodeTerm| -> Vec<String> {
         let labels = term
@@ -276,13 +278,13 @@ fn unmet_requirements(rules: &NodeRules, node: &Node) -> Vec<String> {
         let unmet: Vec<String> = labels.chain(fields).map(ToString::to_string).collect();
         if unmet.is_empty() && !term.is_usable() { vec!["an empty term".to_owned()] } else { unmet }
     };
-    let nearest = rules
+    let nearest = constraints
         .affinity
         .required
         .iter()
         .flat_map(|required| required.terms.iter().map(unmet))
         .min_by_key(Vec::len);
-    let lacking = rules.selector.iter().filter(|(key, value)| meta.label(key) != Some(value));
+    let lacking = constraints.selector.iter().filter(|(key, value)| meta.label(key) != Some(value));
     lacking
         .map(|(key, value)| format!("{key}={value}"))
         .chain(nearest.unwrap_or_default())

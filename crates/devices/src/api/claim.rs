@@ -5,14 +5,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{DeviceSelector, Unread};
+use super::{DeviceSelector, UnknownFields};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct ClaimSpec {
     pub devices: DeviceClaim,
     #[serde(flatten)]
-    unread: Unread,
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -23,23 +23,23 @@ pub(crate) struct DeviceClaim {
     /// For the driver, by way of the allocation.
     pub config: Vec<Value>,
     #[serde(flatten)]
-    unread: Unread,
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct DeviceRequest {
     pub name: String,
-    pub exactly: Option<Wish>,
-    pub first_available: Vec<Wish>,
+    pub exactly: Option<ExactRequest>,
+    pub first_available: Vec<ExactRequest>,
     #[serde(flatten)]
-    unread: Unread,
+    unknown: UnknownFields,
 }
 
-/// An exact request, or one named entry of a prioritized list.
+/// The `exactly` of a request, or one entry of its `firstAvailable`.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Wish {
+pub(crate) struct ExactRequest {
     pub name: String,
     pub device_class_name: String,
     pub selectors: Vec<DeviceSelector>,
@@ -48,7 +48,7 @@ pub(crate) struct Wish {
     pub admin_access: Option<bool>,
     pub tolerations: Vec<Toleration>,
     #[serde(flatten)]
-    unread: Unread,
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -57,33 +57,33 @@ pub(crate) struct Constraint {
     pub requests: Vec<String>,
     pub match_attribute: String,
     #[serde(flatten)]
-    unread: Unread,
+    unknown: UnknownFields,
 }
 
 impl ClaimSpec {
-    pub(crate) fn wishes(&self) -> impl Iterator<Item = &Wish> {
-        self.devices.requests.iter().flat_map(DeviceRequest::wishes)
+    pub(crate) fn exact_requests(&self) -> impl Iterator<Item = &ExactRequest> {
+        self.devices.requests.iter().flat_map(DeviceRequest::exact_requests)
     }
 
     pub(crate) fn unmodelled_field(&self) -> Option<&str> {
-        let DeviceClaim { requests, constraints, unread, .. } = &self.devices;
-        (self.unread.names())
-            .chain(unread.names())
-            .chain(requests.iter().flat_map(|request| request.unread.names()))
-            .chain(self.wishes().flat_map(|wish| wish.unread.names()))
-            .chain(constraints.iter().flat_map(|constraint| constraint.unread.names()))
+        let DeviceClaim { requests, constraints, unknown, .. } = &self.devices;
+        (self.unknown.names())
+            .chain(unknown.names())
+            .chain(requests.iter().flat_map(|request| request.unknown.names()))
+            .chain(self.exact_requests().flat_map(|exact| exact.unknown.names()))
+            .chain(constraints.iter().flat_map(|constraint| constraint.unknown.names()))
             .next()
     }
 }
 
 impl DeviceRequest {
-    pub(crate) fn wishes(&self) -> impl Iterator<Item = &Wish> {
+    pub(crate) fn exact_requests(&self) -> impl Iterator<Item = &ExactRequest> {
         self.exactly.iter().chain(&self.first_available)
     }
 
     /// `request`, or `request/subrequest`.
-    pub(crate) fn name_of(&self, wish: &Wish) -> String {
-        match wish.name.as_str() {
+    pub(crate) fn name_of(&self, exact: &ExactRequest) -> String {
+        match exact.name.as_str() {
             "" => self.name.clone(),
             entry => format!("{}/{entry}", self.name),
         }

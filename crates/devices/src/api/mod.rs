@@ -4,9 +4,9 @@ mod claim;
 mod class;
 mod slice;
 
-pub(crate) use claim::{ClaimSpec, ClaimStatus, Constraint, DeviceRequest, Wish};
+pub(crate) use claim::{ClaimSpec, ClaimStatus, Constraint, DeviceRequest, ExactRequest};
 pub(crate) use class::{ClassSpec, RuleSpec};
-pub(crate) use slice::{CounterSet, Device, Reach, SliceSpec};
+pub(crate) use slice::{CounterSet, Device, NodeSelection, SliceSpec};
 
 use std::collections::BTreeMap;
 
@@ -117,9 +117,9 @@ fn flatten_devices(devices: Option<&mut Value>) {
 
 /// The fields that the surrounding type does not name.
 #[derive(Clone, Default, Deserialize)]
-pub(crate) struct Unread(BTreeMap<String, Value>);
+pub(crate) struct UnknownFields(BTreeMap<String, Value>);
 
-impl Unread {
+impl UnknownFields {
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }

@@ -7,7 +7,7 @@ use refit_model::Quantity;
 use refit_model::objects::{Node, NodeSelector, Taint};
 use serde::Deserialize;
 
-use super::Unread;
+use super::UnknownFields;
 use crate::cel::{Map, Value};
 
 #[derive(Clone, Default, Deserialize)]
@@ -16,7 +16,7 @@ pub(crate) struct SliceSpec {
     pub driver: String,
     pub pool: PoolSpec,
     #[serde(flatten)]
-    pub reach: Reach,
+    pub node_selection: NodeSelection,
     pub per_device_node_selection: bool,
     pub shared_counters: Vec<CounterSet>,
     pub devices: Vec<Device>,
@@ -33,13 +33,13 @@ pub(crate) struct PoolSpec {
 /// The nodes from which a slice or a device can be used.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Reach {
+pub(crate) struct NodeSelection {
     pub node_name: String,
     pub node_selector: Option<NodeSelector>,
     all_nodes: bool,
 }
 
-impl Reach {
+impl NodeSelection {
     pub(crate) fn includes(&self, node: &Node) -> bool {
         if !self.node_name.is_empty() {
             return self.node_name == node.metadata.name;
@@ -74,9 +74,9 @@ pub(crate) struct Device {
     pub binding_conditions: Vec<String>,
     pub allow_multiple_allocations: bool,
     #[serde(flatten)]
-    pub reach: Reach,
+    pub node_selection: NodeSelection,
     #[serde(flatten)]
-    unread: Unread,
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Deserialize)]
@@ -100,7 +100,7 @@ impl Attribute {
 impl Device {
     pub(crate) fn unmodelled_field(&self) -> Option<&str> {
         // Failure conditions mean nothing without binding conditions.
-        self.unread.names().find(|name| *name != "bindingFailureConditions")
+        self.unknown.names().find(|name| *name != "bindingFailureConditions")
     }
 
     /// The `device` variable of a selector. `None` if an attribute is of a type that we lack.

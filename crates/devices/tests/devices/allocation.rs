@@ -1,11 +1,11 @@
 //! What a claim can ask for: counts, constraints, lists, admin access and tolerations.
 
-use refit_devices::{Refusal, Rejection};
+use refit_devices::{PreFilterError, Rejection};
 use serde_json::{Value, json};
 
 use crate::fixtures::{
-    FITS, UNFIT, UNKNOWN, attempt, claim, claim_of, cluster, cluster_with, features, gpu_slice,
-    gpus, index_is, judge, names, object, place, selectors, slice, verdict, wish, with,
+    FITS, UNFIT, UNKNOWN, attempt, claim, claim_of, cluster, cluster_with, exact_request, features,
+    gpu_slice, gpus, index_is, judge, names, object, place, selectors, slice, verdict, with,
 };
 
 #[test]
@@ -83,7 +83,8 @@ fn admin_access_neither_needs_nor_keeps_a_free_device() {
 
 #[test]
 fn prioritized_lists_fall_back_and_score_from_1_35() {
-    let list = [wish(json!({"name": "two", "count": 2})), wish(json!({"name": "one"}))];
+    let list =
+        [exact_request(json!({"name": "two", "count": 2})), exact_request(json!({"name": "one"}))];
     let claim = claim_of("c", json!({"requests": [{"name": "r", "firstAvailable": list}]}));
     for (minor, count, score) in [(34, 2, 0), (35, 2, 8), (35, 1, 7)] {
         let devices = cluster(minor, &[gpu_slice(count), claim.clone()]);
@@ -93,7 +94,7 @@ fn prioritized_lists_fall_back_and_score_from_1_35() {
     let text = "resource claim ns/c, request r: has subrequests, but the DRAPrioritizedList \
                 feature is disabled";
     let refusal = gated.request("ns", "pod", &names("c")).err();
-    assert_eq!(refusal, Some(Refusal::Unschedulable(text.to_owned())));
+    assert_eq!(refusal, Some(PreFilterError::Unschedulable(text.to_owned())));
 }
 
 #[test]
@@ -150,7 +151,7 @@ fn a_selector_fails_only_on_a_device_that_is_reached() {
 }
 
 #[test]
-fn what_is_not_modelled_cannot_be_told() {
+fn what_is_not_modelled_is_unknown() {
     for fields in [
         json!({"allowMultipleAllocations": true}),
         json!({"bindingConditions": ["attached"]}),
@@ -167,7 +168,7 @@ fn what_is_not_modelled_cannot_be_told() {
         claim_of("c", json!({"constraints": [{"distinctAttribute": "a/b"}]})),
     ] {
         let refusal = cluster(36, &[claim]).request("ns", "pod", &names("c")).err();
-        assert!(matches!(refusal, Some(Refusal::Unknown(_))));
+        assert!(matches!(refusal, Some(PreFilterError::Unknown(_))));
     }
 }
 

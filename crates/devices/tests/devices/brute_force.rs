@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 use refit_devices::{Devices, Rejection};
 use serde_json::{Value, json};
 
-use crate::fixtures::{attempt, claim_of, cluster, index_is, slice, wish};
+use crate::fixtures::{attempt, claim_of, cluster, exact_request, index_is, slice};
 
 const BUDGET: u32 = 6;
 
@@ -93,7 +93,7 @@ fn slice_object(gpus: &[Gpu]) -> Value {
 
 fn claim_object(name: &str, claim: &Claim) -> Value {
     let entry = |(index, choice): (usize, &Choice)| {
-        wish(json!({
+        exact_request(json!({
             "name": format!("choice-{index}"),
             "allocationMode": if choice.count == 0 { "All" } else { "ExactCount" },
             "count": choice.count,

@@ -80,7 +80,7 @@ fn errors_abort_the_attempt() {
 }
 
 #[test]
-fn what_is_not_implemented_cannot_be_told() {
+fn what_is_not_implemented_is_unknown() {
     for expression in [
         "true || isIP(A.model)",
         "url('https://example.com').getHost() == ''",

@@ -75,13 +75,13 @@ pub(crate) fn gpu_slice(count: usize) -> Value {
     slice("s", json!({"devices": gpus(count)}))
 }
 
-pub(crate) fn wish(fields: Value) -> Value {
+pub(crate) fn exact_request(fields: Value) -> Value {
     with(json!({"deviceClassName": "gpu"}), fields)
 }
 
 /// A claim with the one request `r`.
 pub(crate) fn claim(name: &str, fields: Value) -> Value {
-    claim_of(name, json!({"requests": [{"name": "r", "exactly": wish(fields)}]}))
+    claim_of(name, json!({"requests": [{"name": "r", "exactly": exact_request(fields)}]}))
 }
 
 pub(crate) fn claim_of(name: &str, devices: Value) -> Value {

@@ -1,6 +1,6 @@
 //! Claims from creation to release.
 
-use refit_devices::{Devices, Refusal};
+use refit_devices::{Devices, PreFilterError};
 use serde_json::{Value, json};
 
 use crate::fixtures::{
@@ -25,9 +25,15 @@ fn some_pods_never_reach_a_node() {
     let classless = claim("classless", json!({"deviceClassName": "tpu"}));
     let devices = cluster(36, &[with(claim("going", json!({})), deleted), classless]);
     for (claims, expected) in [
-        ("classless absent", Refusal::Held(r#"could not find ResourceClaim "ns/absent""#.into())),
-        ("going", Refusal::Held(r#"resourceclaim "going" is being deleted"#.into())),
-        ("classless", Refusal::Unschedulable("request r: device class tpu does not exist".into())),
+        (
+            "classless absent",
+            PreFilterError::Gated(r#"could not find ResourceClaim "ns/absent""#.into()),
+        ),
+        ("going", PreFilterError::Gated(r#"resourceclaim "going" is being deleted"#.into())),
+        (
+            "classless",
+            PreFilterError::Unschedulable("request r: device class tpu does not exist".into()),
+        ),
     ] {
         assert_eq!(devices.request("ns", "pod", &names(claims)).err(), Some(expected));
     }
@@ -43,7 +49,7 @@ fn a_claim_has_at_most_256_consumers() {
     let consumers: Vec<_> = (0..256).map(|number| number.to_string()).collect();
     let devices = cluster(36, &[allocated(&consumers)]);
     assert!(devices.request("ns", "255", &names("held")).is_ok());
-    assert!(matches!(devices.request("ns", "256", &names("held")), Err(Refusal::Error(_))));
+    assert!(matches!(devices.request("ns", "256", &names("held")), Err(PreFilterError::Error(_))));
 }
 
 #[test]

@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::fixtures::{FITS, UNFIT, claim, claim_of, gpu_slice, index_is, judge, slice, wish};
+use crate::fixtures::{
+    FITS, UNFIT, claim, claim_of, exact_request, gpu_slice, index_is, judge, slice,
+};
 
 fn claim_with_choices(first: Value, second: Value) -> Value {
-    let mut choices = [wish(first), wish(second)];
+    let mut choices = [exact_request(first), exact_request(second)];
     choices[0]["name"] = json!("first");
     choices[1]["name"] = json!("second");
     claim_of("c", json!({"requests": [{"name": "r", "firstAvailable": choices}]}))

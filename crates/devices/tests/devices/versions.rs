@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fixtures::{
-    FITS, UNFIT, claim, claim_of, cluster, gpus, index_is, slice, verdict, wish, with,
+    FITS, UNFIT, claim, claim_of, cluster, exact_request, gpus, index_is, slice, verdict, with,
 };
 
 fn objects(version: &str) -> Vec<Value> {
@@ -13,14 +13,16 @@ fn objects(version: &str) -> Vec<Value> {
         with(json!({"name": gpu["name"]}), if flat { json!({"basic": basic}) } else { basic })
     });
     let exact = |name, count| {
-        let wish = wish(json!({"count": count, "selectors": index_is("> 0"), "adminAccess": null}));
-        let fields = if flat { wish } else { json!({"exactly": wish}) };
+        let exact_request = exact_request(
+            json!({"count": count, "selectors": index_is("> 0"), "adminAccess": null}),
+        );
+        let fields = if flat { exact_request } else { json!({"exactly": exact_request}) };
         claim_of(name, json!({"requests": [with(json!({"name": "r"}), fields)], "config": []}))
     };
     let list = json!({
         "name": "r",
         "deviceClassName": flat.then_some(""),
-        "firstAvailable": [wish(json!({"name": "only"}))],
+        "firstAvailable": [exact_request(json!({"name": "only"}))],
     });
     let objects = [
         slice("s", json!({"devices": devices.collect::<Vec<_>>()})),

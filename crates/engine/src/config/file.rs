@@ -139,12 +139,12 @@ impl Config {
 
 fn profile(entry: ProfileEntry) -> Result<Profile, ConfigError> {
     let mut profile = Profile::named(entry.scheduler_name.as_deref().unwrap_or(DEFAULT_SCHEDULER));
-    // The other points refine what `multiPoint` says.
-    let (broad, narrow): (Vec<_>, Vec<_>) =
+    // The other extension points override `multiPoint`, so it goes first.
+    let (multi_point, specific): (Vec<_>, Vec<_>) =
         entry.plugins.iter().partition(|(point, _)| *point == "multiPoint");
-    let switched = broad
+    let switched = multi_point
         .into_iter()
-        .chain(narrow)
+        .chain(specific)
         .try_for_each(|(point, set)| switch(&mut profile, point, set));
     switched
         .and_then(|()| {
@@ -223,8 +223,8 @@ fn configure(
             profile.storage_curve = curve(&args.shape)?
         }
         Plugin::DefaultPreemption => {
-            let (percent, number) = profile.least_candidates;
-            profile.least_candidates = (
+            let (percent, number) = profile.min_candidates;
+            profile.min_candidates = (
                 args.min_candidate_nodes_percentage.map_or(percent, usize::from),
                 args.min_candidate_nodes_absolute.unwrap_or(number),
             );

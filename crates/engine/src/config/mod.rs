@@ -1,4 +1,4 @@
-//! The scheduler's profiles: which rules run, with what weights and arguments.
+//! The scheduler's profiles: which plugins run, with what weights and arguments.
 
 mod file;
 
@@ -17,7 +17,7 @@ macro_rules! plugins {
         }
 
         impl Plugin {
-            const ALL: [Self; [$($weight,)*].len()] = [$(Self::$plugin,)*];
+            pub(crate) const ALL: [Self; [$($weight,)*].len()] = [$(Self::$plugin,)*];
             /// Zero for those that give no score.
             const WEIGHTS: [u32; Self::ALL.len()] = [$($weight,)*];
 
@@ -56,8 +56,6 @@ plugins! {
 pub struct PluginSet(u32);
 
 impl PluginSet {
-    pub(crate) const ALL: Self = Self::of(&Plugin::ALL);
-
     pub(crate) const fn of(plugins: &[Plugin]) -> Self {
         match plugins {
             [] => Self(0),
@@ -65,15 +63,15 @@ impl PluginSet {
         }
     }
 
-    pub(crate) fn add(&mut self, plugins: &[Plugin]) {
-        self.0 |= Self::of(plugins).0;
+    pub(crate) fn insert(&mut self, plugin: Plugin) {
+        self.0 |= 1 << plugin as u32;
     }
 
     pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
     }
 
-    pub(crate) fn shared_with(self, other: Self) -> Self {
+    pub(crate) fn intersection(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 
@@ -94,7 +92,7 @@ pub struct Config {
 #[derive(Debug, Clone)]
 pub(crate) struct Profile {
     pub name: String,
-    /// Whether each plugin runs where it decides: as a filter, or for the others at their own point.
+    /// Whether each plugin is enabled at its deciding extension point, which for most is `filter`.
     runs: [bool; Plugin::ALL.len()],
     weights: [u32; Plugin::ALL.len()],
     pub strategy: Strategy,
@@ -104,13 +102,13 @@ pub(crate) struct Profile {
     pub ignored_resources: Vec<String>,
     pub ignored_resource_groups: Vec<String>,
     pub added_affinity: NodeAffinity,
-    /// `None` stands for the system's own.
+    /// `None` means `defaultingType: System`.
     pub default_spread: Option<Vec<SpreadConstraint>>,
     pub hard_affinity_weight: i32,
     pub ignores_existing_preferences: bool,
     pub storage_curve: Curve,
-    /// Preemption stops looking at this percentage of the nodes, or this number if that is more.
-    pub least_candidates: (usize, usize),
+    /// `minCandidateNodesPercentage` and `minCandidateNodesAbsolute`.
+    pub min_candidates: (usize, usize),
 }
 
 #[derive(Debug, Clone)]
@@ -156,7 +154,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// What `refit scheduler` answers to, unless it is given another name.
+    /// The default `schedulerName` of `refit scheduler`.
     pub const OWN_SCHEDULER: &str = "refit";
 
     pub fn profile_names(&self) -> impl Iterator<Item = &str> {
@@ -186,7 +184,7 @@ impl Profile {
             hard_affinity_weight: 1,
             ignores_existing_preferences: false,
             storage_curve: Curve::through(&[(0, 10), (100, 0)]),
-            least_candidates: (10, 100),
+            min_candidates: (10, 100),
         }
     }
 
@@ -198,7 +196,8 @@ impl Profile {
         self.weights[plugin as usize]
     }
 
-    /// Only an extended resource can be left to something else to check.
+    /// Whether `NodeResourcesFit` is set to ignore the resource. Only extended resources can be
+    /// ignored.
     pub(crate) fn ignores(&self, resource: &str) -> bool {
         resource.split_once('/').is_some_and(|(group, _)| {
             self.ignored_resources.iter().any(|name| name == resource)

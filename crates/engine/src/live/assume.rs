@@ -1,14 +1,14 @@
-//! What a scheduler takes for done before the API server says so.
+//! Assumed pods and nominations: decisions that count before the API server confirms them.
 
 use refit_devices::Reservation;
 
 use crate::config::Plugin;
 use crate::engine::Engine;
 use crate::node_set::NodeId;
+use crate::plugins::{self, VolumeBindingError};
 use crate::pods::PodId;
-use crate::preemption::Preemption;
-use crate::rules;
 use crate::state::volumes::Binding;
+use crate::status::Preemption;
 
 /// What must be written before a pod is bound.
 #[derive(Debug, Default)]
@@ -25,65 +25,67 @@ pub struct VolumeBinding {
 }
 
 impl Engine {
-    /// Places a pod on the node that has just been found for it. The objects that the result names
-    /// count as written until they are next set.
+    /// Places a pod on the node just chosen for it. The claims and volumes in the result count as
+    /// bound until they are next updated.
     pub fn assume(&mut self, pod: PodId, node: NodeId) -> Assumption {
         let mut assumption = Assumption::default();
         if self.runs_for(pod, Plugin::VolumeBinding) {
-            let bindings = rules::volume_bindings(self, pod, node).into_iter();
+            let bindings = plugins::volume_bindings(&self.state, pod, node).into_iter();
             assumption.volumes.extend(bindings.map(|(claim, binding)| VolumeBinding {
                 claim: claim.metadata.name,
                 volume: if let Binding::To(volume) = binding { Some(volume) } else { None },
             }));
-            rules::bind_volumes(self, pod, node);
+            self.bind_volumes(pod, node);
         }
         if self.runs_for(pod, Plugin::DynamicResources)
-            && let Ok(Some(request)) = rules::device_request(self, pod)
+            && let Ok(Some(request)) = plugins::device_request(&self.state, pod)
         {
-            assumption.devices = request.reservations(self.nodes.get(node)).unwrap_or_default();
-            rules::reserve_devices(self, pod, node);
+            assumption.devices =
+                request.reservations(self.state.nodes.get(node)).unwrap_or_default();
+            self.reserve_devices(pod, node);
         }
-        // On its nominated node it frees nothing, as it now takes what was kept for it.
-        if self.nominations.of(pod) == Some(node) {
-            self.nominate(pod, None);
+        // Taking its nominated node frees no room, so that must emit no event.
+        if self.state.nominations.of(pod) == Some(node) {
+            self.state.nominate(pod, None);
         }
         self.set_nomination(pod, None);
-        self.put(pod, node);
-        self.note_arrival(pod, node);
+        self.state.assign(pod, node);
+        self.emit_pod_add(pod, node);
         assumption
     }
 
     /// Takes a pod off its node, and leaves its volumes and devices as they are.
     pub fn forget(&mut self, pod: PodId) {
-        if let Some(node) = self.places[pod.0] {
-            self.lift(pod);
-            self.note_departure(pod, node);
+        if let Some(node) = self.state.node_of(pod) {
+            self.state.unassign(pod);
+            self.emit_pod_delete(pod, node);
         }
     }
 
-    /// For an assumed pod: whether its claims have their volumes by now. The error says why they never will.
-    pub fn are_volumes_bound(&self, pod: PodId) -> Result<bool, String> {
-        let node = self.places[pod.0].ok_or("its node was deleted")?;
+    /// Whether all of an assumed pod's claims are bound by now.
+    pub fn are_volumes_bound(&self, pod: PodId) -> Result<bool, VolumeBindingError> {
+        let node = self.state.node_of(pod).ok_or(VolumeBindingError::NodeDeleted)?;
         if self.runs_for(pod, Plugin::VolumeBinding) {
-            rules::are_volumes_bound(self, pod, node)
+            plugins::are_volumes_bound(&self.state, pod, node)
         } else {
             Ok(true)
         }
     }
 
-    /// The names of its volume claims, and of its device claims.
+    /// The names of the pod's PersistentVolumeClaims, and of its ResourceClaims.
     pub fn claims_of(
         &self,
         pod: PodId,
     ) -> (impl Iterator<Item = &str>, impl Iterator<Item = &str>) {
-        let belongings = || self.pods.belongings(pod).into_iter();
+        let claims = || self.state.pods.claims(pod).into_iter();
         (
-            belongings().flat_map(|found| &found.claims).map(|claim| claim.name.as_str()),
-            belongings().flat_map(|found| found.device_claims.iter().flatten()).map(String::as_str),
+            claims().flat_map(|claims| &claims.volume_claims).map(|claim| claim.name.as_str()),
+            claims().flat_map(|claims| claims.device_claims.iter().flatten()).map(String::as_str),
         )
     }
 
-    /// Nominates the pod. Returns the less important pods that were nominated there, and are no longer.
+    /// Nominates the pod, and clears the nominations of lower-priority pods on that node. Returns
+    /// those pods.
     pub fn begin_preemption(
         &mut self,
         pod: PodId,
@@ -91,6 +93,7 @@ impl Engine {
     ) -> Vec<PodId> {
         let priority = self.priority_of(pod);
         let outranked: Vec<PodId> = self
+            .state
             .nominations
             .on(*node)
             .filter(|other| self.priority_of(*other) < priority)
@@ -100,44 +103,44 @@ impl Engine {
         outranked
     }
 
-    /// Returns what it was.
+    /// Marks a pod as preempted or not, and returns the previous mark.
     pub fn set_victim(&mut self, pod: PodId, is_victim: bool) -> bool {
         self.forget_failures();
-        std::mem::replace(&mut self.pods.records[pod.0].is_victim, is_victim)
+        std::mem::replace(&mut self.state.pods.records[pod.0].is_victim, is_victim)
     }
 
     /// The pods that are nominated for the node that this one is on.
     pub fn nominees_on_node_of(&self, pod: PodId) -> Vec<PodId> {
-        self.places[pod.0].into_iter().flat_map(|node| self.nominations.on(node)).collect()
+        self.state
+            .node_of(pod)
+            .into_iter()
+            .flat_map(|node| self.state.nominations.on(node))
+            .collect()
     }
 
-    /// The name of its nominated node, or an empty one.
+    /// The name of the pod's nominated node, or an empty string.
     pub fn nomination_of(&self, pod: PodId) -> &str {
-        &self.pods.record(pod).nominated_node_name
+        &self.state.pods.record(pod).nominated_node_name
     }
 
     pub fn set_nomination(&mut self, pod: PodId, node: Option<NodeId>) {
-        let name = node.map(|node| self.nodes.name(node).to_owned());
-        self.pods.records[pod.0].nominated_node_name = name.unwrap_or_default();
+        let name = node.map(|node| self.state.nodes.name(node).to_owned());
+        self.state.pods.records[pod.0].nominated_node_name = name.unwrap_or_default();
         self.move_nomination(pod, node);
     }
 
     pub(super) fn move_nomination(&mut self, pod: PodId, node: Option<NodeId>) {
-        let previous = self.nominations.of(pod);
-        self.nominate(pod, node);
+        let previous = self.state.nominations.of(pod);
+        self.state.nominate(pod, node);
         if let Some(previous) = previous.filter(|previous| Some(*previous) != node) {
-            self.note_departure(pod, previous);
+            self.emit_pod_delete(pod, previous);
         }
     }
 
     fn runs_for(&self, pod: PodId, plugin: Plugin) -> bool {
-        self.pods.belongings(pod).is_some()
+        self.state.pods.claims(pod).is_some()
             && self
                 .profile_of(pod)
                 .is_some_and(|profile| self.config.profiles[profile].runs(plugin))
-    }
-
-    pub(crate) fn profile_of(&self, pod: PodId) -> Option<usize> {
-        self.config.profile_of(&self.pods.shape(pod).scheduler)
     }
 }

@@ -1,8 +1,9 @@
-//! For an engine that follows a running cluster for months, and not one snapshot.
+//! Keeps an engine in step with a running cluster, one object at a time.
 //!
-//! Whatever the changes, it then decides as an engine made afresh would. None of this may be called
-//! while a checkpoint is open. A [`PodId`](crate::PodId) holds for as long as its pod is known, and a
-//! [`NodeId`](crate::NodeId) only until nodes or objects next change or the engine is tidied.
+//! After any sequence of changes the engine decides as a newly built one would. Nothing here may be
+//! called while a checkpoint is open. A [`PodId`](crate::PodId) is valid until its pod is dropped.
+//! A [`NodeId`](crate::NodeId) is valid only until nodes or objects change, or the engine is
+//! compacted.
 
 mod assume;
 mod events;
@@ -12,12 +13,5 @@ mod pods;
 mod rebuild;
 
 pub use assume::{Assumption, VolumeBinding};
-pub use events::ClusterEvent;
-pub use pods::PodUpdate;
 
-#[derive(Default)]
-pub(crate) struct Live {
-    events: Vec<ClusterEvent>,
-    /// How much was interned after the last rebuild.
-    interned: usize,
-}
+pub use pods::PodUpdate;

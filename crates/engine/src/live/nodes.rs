@@ -1,112 +1,99 @@
-//! Nodes that come, change and go. They are taken in batches, as each batch costs a pass over all.
+//! Applies node additions, updates and deletions. They come in batches, as each batch costs a pass
+//! over all nodes.
 
 use std::collections::BTreeMap;
 
 use refit_model::objects::Node;
 
-use super::ClusterEvent;
-use crate::config::{Plugin, PluginSet};
 use crate::engine::Engine;
 use crate::node_set::NodeId;
+use crate::plugins::{ClusterEvent, EventKind};
 use crate::pods::PodId;
 
 impl Engine {
-    /// By name, each node as it is now, or `None` if it is gone. Returns the pods that were assumed
-    /// on a node that is gone, or nominated for one.
+    /// Takes each changed node by name, with `None` for a deleted one. Returns the pods that were
+    /// assumed on a deleted node or nominated for one.
     pub fn change_nodes(&mut self, changes: BTreeMap<String, Option<Node>>) -> Vec<PodId> {
-        let (mut displaced, mut arrivals, mut are_sets_stale) = (Vec::new(), Vec::new(), false);
+        let (mut displaced, mut added, mut are_indexes_stale) = (Vec::new(), Vec::new(), false);
         for (name, new) in changes {
             match (self.find_node(&name), new) {
-                (Some(node), Some(new)) => are_sets_stale |= self.update_node(node, new),
+                (Some(node), Some(new)) => are_indexes_stale |= self.update_node(node, new),
                 (Some(node), None) => {
-                    displaced.extend(self.vacate(node));
-                    are_sets_stale = true;
+                    displaced.extend(self.delete_node(node));
+                    are_indexes_stale = true;
                 }
-                (None, new) => arrivals.extend(new),
+                (None, new) => added.extend(new),
             }
         }
-        if arrivals.len() > self.nodes.len() - self.nodes.present.len() {
-            self.rebuild(arrivals);
-            self.note(ClusterEvent::of_all("NodeAdd", PluginSet::ALL));
+        if added.len() > self.state.nodes.len() - self.state.nodes.present.len() {
+            self.rebuild(added);
+            self.emit(ClusterEvent::new("NodeAdd", [EventKind::NodeAdd]));
             return displaced;
         }
-        let has_arrivals = !arrivals.is_empty();
-        for new in arrivals {
-            if let Some(node) = self.nodes.vacancy() {
+        let has_added = !added.is_empty();
+        for new in added {
+            if let Some(node) = self.state.nodes.free_slot() {
                 self.replace_node(node, new);
-                self.note(ClusterEvent::of_node("NodeAdd", PluginSet::ALL, node));
+                self.emit(ClusterEvent::new("NodeAdd", [EventKind::NodeAdd]).on_node(node));
             }
         }
-        if are_sets_stale || has_arrivals {
-            self.census.renew_topologies(&mut self.nodes);
+        if are_indexes_stale || has_added {
+            self.state.refresh_topologies();
             self.caches.forget_nodes();
         }
-        if has_arrivals {
-            self.seat_strays();
+        if has_added {
+            self.assign_unplaced();
         }
         displaced
     }
 
     /// Returns whether its labels or taints have changed.
     fn update_node(&mut self, node: NodeId, new: Node) -> bool {
-        let (old, mut rules) = (self.nodes.get(node), PluginSet::default());
+        let old = self.state.nodes.get(node);
         let is_relabelled = old.metadata.labels != new.metadata.labels;
         let is_retainted = old.spec.taints != new.spec.taints;
-        if is_relabelled {
-            rules.add(&[
-                Plugin::NodeAffinity,
-                Plugin::VolumeBinding,
-                Plugin::VolumeZone,
-                Plugin::DynamicResources,
-            ]);
-            rules.add(&[Plugin::PodTopologySpread, Plugin::InterPodAffinity]);
-        }
-        if is_retainted {
-            rules.add(&[Plugin::TaintToleration, Plugin::PodTopologySpread]);
-        }
-        if old.spec.unschedulable != new.spec.unschedulable {
-            rules.add(&[Plugin::NodeUnschedulable]);
-        }
-        if old.status.allocatable != new.status.allocatable {
-            rules.add(&[Plugin::NodeResourcesFit]);
-        }
-        if !rules.is_empty() || old.status.images != new.status.images {
+        let changes = [
+            is_relabelled.then_some(EventKind::NodeLabels),
+            is_retainted.then_some(EventKind::NodeTaints),
+            (old.spec.unschedulable != new.spec.unschedulable).then_some(EventKind::NodeCordon),
+            (old.status.allocatable != new.status.allocatable)
+                .then_some(EventKind::NodeAllocatable),
+        ];
+        if changes.iter().any(Option::is_some) || old.status.images != new.status.images {
             self.replace_node(node, new);
-            self.note(ClusterEvent::of_node("NodeUpdate", rules, node));
+            self.emit(ClusterEvent::new("NodeUpdate", changes.into_iter().flatten()).on_node(node));
         }
         is_relabelled || is_retainted
     }
 
-    /// Its bound pods stay known, and are seated again if it comes back.
-    fn vacate(&mut self, node: NodeId) -> Vec<PodId> {
-        let mut pods = self.residents[node.0].clone();
-        pods.extend(self.nominations.on(node));
+    /// The node's bound pods stay in the table, and are placed again if it comes back.
+    fn delete_node(&mut self, node: NodeId) -> Vec<PodId> {
+        let mut pods = self.pods_on(node).to_vec();
+        pods.extend(self.state.nominations.on(node));
         for pod in &pods {
-            self.lift(*pod);
+            self.state.unassign(*pod);
             self.set_nomination(*pod, None);
         }
         self.replace_node(node, Node::default());
-        let rules = [
-            Plugin::PodTopologySpread,
-            Plugin::InterPodAffinity,
-            Plugin::VolumeRestrictions,
-            Plugin::DynamicResources,
-        ];
-        self.note(ClusterEvent::of_all("NodeDelete", PluginSet::of(&rules)));
-        pods.retain(|pod| self.pods.record(*pod).node_name.is_empty());
+        self.emit(ClusterEvent::new("NodeDelete", [EventKind::NodeDelete]));
+        pods.retain(|pod| self.state.pods.record(*pod).node_name.is_empty());
         pods
     }
 
     fn replace_node(&mut self, node: NodeId, new: Node) {
-        self.nodes.replace(node, new);
-        self.ledger.reappraise(node, &self.pods.resources, &self.nodes);
+        self.state.nodes.replace(node, new);
+        self.state.resources.update_allocatable(
+            node,
+            &self.state.pods.resource_names,
+            &self.state.nodes,
+        );
         self.forget_failures();
     }
 
-    /// A pod may be heard of before its node.
-    pub(super) fn seat_strays(&mut self) {
-        let strays: Vec<PodId> =
-            self.pods.ids().filter(|pod| self.places[pod.0].is_none()).collect();
-        strays.into_iter().for_each(|pod| self.seat(pod));
+    /// A pod's watch event can arrive before its node's.
+    pub(super) fn assign_unplaced(&mut self) {
+        let unplaced: Vec<PodId> =
+            self.state.pods.ids().filter(|pod| self.node_of(*pod).is_none()).collect();
+        unplaced.into_iter().for_each(|pod| self.state.assign_as_read(pod));
     }
 }

@@ -1,4 +1,4 @@
-//! Everything but pods and nodes.
+//! Applies changes to every kind of object other than pods and nodes.
 
 use refit_devices::Devices;
 use refit_model::objects::{Labels, Meta, PodDisruptionBudget, Selector, parse};
@@ -6,21 +6,13 @@ use refit_model::{Kind, ObjectRef};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::ClusterEvent;
-use crate::config::{Plugin, PluginSet};
 use crate::engine::Engine;
-
-const VOLUME_RULES: PluginSet = PluginSet::of(&[
-    Plugin::VolumeRestrictions,
-    Plugin::NodeVolumeLimits,
-    Plugin::VolumeBinding,
-    Plugin::VolumeZone,
-]);
-const DEVICE_RULES: PluginSet = PluginSet::of(&[Plugin::DynamicResources]);
+use crate::plugins::{ClusterEvent, EventKind};
 
 impl Engine {
-    /// `old` is the object as it was last given, and `new` is `None` if it is gone. One that cannot
-    /// be read counts as gone, and the error names the field.
+    /// Applies an addition, update or deletion. `old` is the object as last given, and `new` is
+    /// `None` if it was deleted. An unreadable object counts as deleted, and the error names the
+    /// field.
     pub fn change_object(
         &mut self,
         kind: Kind,
@@ -33,16 +25,13 @@ impl Engine {
         match kind {
             Kind::Namespace => self.change_namespace(name, new),
             Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
-                self.caches.forget_owners();
-                self.note(ClusterEvent::of_all(
-                    "OwnerChange",
-                    PluginSet::of(&[Plugin::PodTopologySpread]),
-                ));
+                self.state.forget_spread_constraints();
+                self.emit(ClusterEvent::new("OwnerChange", [EventKind::OwnerSelector]));
                 self.change_owner(kind, (&namespace, &name), old, new)
             }
             Kind::PodDisruptionBudget => {
-                self.budgets.retain(|budget| !budget.metadata.is(&namespace, &name));
-                self.budgets.extend(new.map(parse::<PodDisruptionBudget>).transpose()?);
+                self.state.budgets.retain(|budget| !budget.metadata.is(&namespace, &name));
+                self.state.budgets.extend(new.map(parse::<PodDisruptionBudget>).transpose()?);
                 Ok(())
             }
             Kind::DeviceClass
@@ -53,28 +42,26 @@ impl Engine {
         }
     }
 
-    /// Frees what bygone device objects have left behind. Whatever was assumed of claims is lost.
+    /// Reloads all device objects, to free the memory of deleted ones. Assumed allocations are
+    /// lost.
     pub fn reload_devices(&mut self, objects: impl Iterator<Item = Value>) {
-        self.devices = Devices::new(self.features);
-        // One that cannot be read was reported when it came.
-        objects.for_each(|object| drop(self.devices.add(&object)));
+        self.state.devices = Devices::new(self.state.features);
+        // An unreadable object was reported when it arrived.
+        objects.for_each(|object| drop(self.state.devices.add(&object)));
     }
 
     fn change_namespace(&mut self, name: String, new: Option<&Value>) -> Result<(), String> {
         let labels =
             new.map(|new| parse::<Meta>(&new["metadata"])).transpose()?.map(|meta| meta.labels);
-        let has_had_pods = || self.pods.classes.iter().any(|class| class.namespace == name);
-        let alters_counts = self.census.selects_namespaces() && has_had_pods();
+        let has_pods = || self.state.pods.metas.iter().any(|meta| meta.namespace == name);
+        let alters_counts = self.state.selectors.selects_namespaces() && has_pods();
         match labels {
-            Some(labels) => self.census.namespaces.insert(name, labels),
-            None => self.census.namespaces.remove(&name),
+            Some(labels) => self.state.selectors.namespaces.insert(name, labels),
+            None => self.state.selectors.namespaces.remove(&name),
         };
         if alters_counts {
             self.rebuild(Vec::new());
-            self.note(ClusterEvent::of_all(
-                "NamespaceUpdate",
-                PluginSet::of(&[Plugin::InterPodAffinity]),
-            ));
+            self.emit(ClusterEvent::new("NamespaceUpdate", [EventKind::NamespaceLabels]));
         }
         Ok(())
     }
@@ -88,19 +75,20 @@ impl Engine {
     ) -> Result<(), String> {
         match kind {
             Kind::Service => {
-                self.owners
+                self.state
+                    .owners
                     .remove_service(namespace, &selector(old).ok().flatten().unwrap_or_default());
-                self.owners.add_service(namespace, selector(new)?.unwrap_or_default());
+                self.state.owners.add_service(namespace, selector(new)?.unwrap_or_default());
             }
             Kind::ReplicationController => {
-                self.owners.set_controller(
+                self.state.owners.set_controller(
                     kind,
                     namespace,
                     name,
                     selector::<Labels>(new)?.map(Selector::from),
                 );
             }
-            _ => self.owners.set_controller(kind, namespace, name, selector(new)?),
+            _ => self.state.owners.set_controller(kind, namespace, name, selector(new)?),
         }
         Ok(())
     }
@@ -112,17 +100,18 @@ impl Engine {
         name: String,
         new: Option<&Value>,
     ) -> Result<(), String> {
-        let held = self.devices.held_by(&namespace, &name);
-        self.devices.remove(kind, &namespace, &name);
-        let added = new.map_or(Ok(()), |new| self.devices.add(new));
+        let held = self.state.devices.held_by(&namespace, &name);
+        self.state.devices.remove(kind, &namespace, &name);
+        let added = new.map_or(Ok(()), |new| self.state.devices.add(new));
         let event = match kind {
-            Kind::ResourceClaim if self.devices.held_by(&namespace, &name) >= held => {
-                ClusterEvent::of_claim("ResourceClaimUpdate", DEVICE_RULES, (namespace, name))
+            Kind::ResourceClaim if self.state.devices.held_by(&namespace, &name) >= held => {
+                ClusterEvent::new("ResourceClaimUpdate", [EventKind::Devices])
+                    .for_claim((namespace, name))
             }
-            Kind::ResourceClaim => ClusterEvent::of_all("ResourceClaimUpdate", DEVICE_RULES),
-            _ => ClusterEvent::of_all("DeviceUpdate", DEVICE_RULES),
+            Kind::ResourceClaim => ClusterEvent::new("ResourceClaimUpdate", [EventKind::Devices]),
+            _ => ClusterEvent::new("DeviceUpdate", [EventKind::Devices]),
         };
-        self.note(event);
+        self.emit(event);
         added
     }
 
@@ -133,27 +122,28 @@ impl Engine {
         old: Option<&Value>,
         new: Option<&Value>,
     ) -> Result<(), String> {
-        old.inspect(|old| self.volumes.storage.remove(kind, old));
-        let added = new.map_or(Ok(()), |new| self.volumes.storage.add(kind, new));
+        old.inspect(|old| self.state.volumes.storage.remove(kind, old));
+        let added = new.map_or(Ok(()), |new| self.state.volumes.storage.add(kind, new));
         if kind == Kind::CSIStorageCapacity {
-            self.volumes.forget_promises();
+            self.state.volumes.reset_provisioned();
         }
         // Another pod's claim counts against its node's attach limit.
         let alters_claim = |old: &Value| new.is_none_or(|new| new["spec"] != old["spec"]);
         if kind == Kind::PersistentVolumeClaim && old.is_some_and(alters_claim) {
-            self.note(ClusterEvent::of_all(
+            self.emit(ClusterEvent::new(
                 "PersistentVolumeClaimUpdate",
-                PluginSet::of(&[Plugin::NodeVolumeLimits]),
+                [EventKind::AttachedVolumes],
             ));
         }
-        self.note(match kind {
+        self.emit(match kind {
             Kind::PersistentVolumeClaim => {
-                ClusterEvent::of_claim("PersistentVolumeClaimUpdate", VOLUME_RULES, key)
+                ClusterEvent::new("PersistentVolumeClaimUpdate", [EventKind::Storage])
+                    .for_claim(key)
             }
             Kind::VolumeAttachment | Kind::CSINode => {
-                ClusterEvent::of_all("AttachmentUpdate", PluginSet::of(&[Plugin::NodeVolumeLimits]))
+                ClusterEvent::new("AttachmentUpdate", [EventKind::AttachedVolumes])
             }
-            _ => ClusterEvent::of_all("StorageUpdate", VOLUME_RULES),
+            _ => ClusterEvent::new("StorageUpdate", [EventKind::Storage]),
         });
         added
     }

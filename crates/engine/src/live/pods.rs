@@ -1,67 +1,70 @@
-//! Pods that come, change and go.
+//! Applies pod additions, updates and deletions.
 
 use refit_model::objects::Pod;
 
-use crate::config::{Plugin, PluginSet};
+use crate::config::PluginSet;
 use crate::engine::Engine;
-use crate::pods::{self, PodId, Record};
+use crate::plugins::{self, EventKind};
+use crate::pods::{self, PodId, PodInfo};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PodUpdate {
-    /// In nothing that decides where it may go. If it was assumed, it still is.
+    /// Nothing that affects scheduling has changed. An assumed pod stays assumed.
     Same,
-    /// Or it is new.
+    /// The pod is new, or has changed in a way that affects scheduling.
     Changed,
 }
 
 impl Engine {
-    /// Takes in a new pod, or the latest state of a known one. It has not finished.
+    /// Adds or updates a pod, which must not have finished.
     pub fn set_pod(&mut self, pod: Pod) -> (PodId, PodUpdate) {
         let known = self.find_pod(&pod.metadata.namespace, pod.name());
-        let record = self.pods.digest(pods::key(&pod.metadata.namespace, pod.name()), pod);
-        self.ledger.cover(&self.pods.resources, &self.nodes);
+        let record = self.state.pods.intern(pods::key(&pod.metadata.namespace, pod.name()), pod);
         if let Some(pod) = known {
+            self.state.grow_columns();
             return (pod, self.update_pod(pod, record));
         }
-        let pod = self.pods.add(record);
-        self.places.resize(self.pods.records.len(), None);
-        self.take_in(pod);
+        let pod = self.state.pods.add(record);
+        self.state.grow_columns();
+        self.index_pod(pod);
         (pod, PodUpdate::Changed)
     }
 
-    /// Its ID may be given to another pod. Its devices stay allocated until their claims say otherwise.
+    /// Removes a pod, whose ID may then be reused. Its devices stay allocated until its claims are
+    /// updated.
     pub fn drop_pod(&mut self, pod: PodId) {
-        self.turn_out(pod);
-        self.pods.remove(pod);
+        self.unindex_pod(pod);
+        self.state.pods.remove(pod);
     }
 
-    /// Assumed pods included.
+    /// How many pods are on nodes, assumed ones included.
     pub fn placed_count(&self) -> usize {
-        self.residents.iter().map(Vec::len).sum()
+        self.nodes().map(|node| self.pods_on(node).len()).sum()
     }
 
-    fn update_pod(&mut self, pod: PodId, mut new: Record) -> PodUpdate {
-        let old = self.pods.record(pod);
+    fn update_pod(&mut self, pod: PodId, mut new: PodInfo) -> PodUpdate {
+        let old = self.state.pods.record(pod);
         // A victim is one from the moment that it is chosen, long before the API says so.
         new.is_victim |= old.is_victim;
-        let place = self.places[pod.0];
-        let is_same =
-            (old.shape, old.held, &old.belongings) == (new.shape, new.held, &new.belongings);
+        let place = self.state.node_of(pod);
+        let is_same = (old.shape, old.effective_requests, &old.claims)
+            == (new.shape, new.effective_requests, &new.claims);
         let stays = match place {
-            Some(node) => new.node_name.is_empty() || new.node_name == self.nodes.name(node),
+            Some(node) => new.node_name.is_empty() || new.node_name == self.state.nodes.name(node),
             None => new.node_name == old.node_name,
         };
         if !(is_same && stays) {
-            let keeps_node = stays
-                && place.is_some()
-                && !new.node_name.is_empty()
-                && old.belongings == new.belongings;
-            let (rules, earlier) = (self.rules_affected(old, &new), self.live.events.len());
-            self.turn_out(pod);
-            self.pods.records[pod.0] = new;
-            self.take_in(pod);
+            let keeps_node =
+                stays && place.is_some() && !new.node_name.is_empty() && old.claims == new.claims;
+            let (affected, earlier) = (self.plugins_affected(old, &new), self.events.len());
+            self.unindex_pod(pod);
+            self.state.pods.records[pod.0] = new;
+            self.index_pod(pod);
             if keeps_node {
-                self.live.events[earlier..].iter_mut().for_each(|event| event.narrow(rules));
+                // The update was applied as a delete and an add, which concern more plugins.
+                for event in &mut self.events[earlier..] {
+                    event.plugins = event.plugins.intersection(affected);
+                }
             }
             return PodUpdate::Changed;
         }
@@ -71,37 +74,35 @@ impl Engine {
         if new.is_victim != old.is_victim {
             self.forget_failures();
         }
-        self.pods.records[pod.0] = new;
+        self.state.pods.records[pod.0] = new;
         self.move_nomination(pod, nominated);
         PodUpdate::Same
     }
 
-    /// By a change to a pod that stays on its node. Most often that is the start of its termination.
-    fn rules_affected(&self, old: &Record, new: &Record) -> PluginSet {
-        let [old, new] = [old, new].map(|record| &self.pods.shapes[record.shape]);
-        let mut rules = PluginSet::of(&[Plugin::NodeResourcesFit, Plugin::PodTopologySpread]);
-        if self.pods.classes[old.class].labels != self.pods.classes[new.class].labels
-            || old.affinity != new.affinity
-        {
-            rules.add(&[Plugin::InterPodAffinity]);
-        }
-        if old.ports != new.ports {
-            rules.add(&[Plugin::NodePorts]);
-        }
-        rules
+    /// The plugins that care about an update to a pod that stays on its node.
+    fn plugins_affected(&self, old: &PodInfo, new: &PodInfo) -> PluginSet {
+        let [old, new] = [old, new].map(|record| &self.state.pods.shapes[record.shape]);
+        let labels = |meta: usize| &self.state.pods.metas[meta].labels;
+        let is_relabelled = labels(old.meta) != labels(new.meta) || old.affinity != new.affinity;
+        let changes = [
+            Some(EventKind::PodUpdate),
+            is_relabelled.then_some(EventKind::PodLabelsOrAffinity),
+            (old.ports != new.ports).then_some(EventKind::PodPorts),
+        ];
+        plugins::registered_for(changes.into_iter().flatten())
     }
 
-    fn take_in(&mut self, pod: PodId) {
-        self.census.enrol(pod, &self.pods);
-        self.seat(pod);
-        if let Some(node) = self.places[pod.0] {
-            self.note_arrival(pod, node);
+    fn index_pod(&mut self, pod: PodId) {
+        self.state.selectors.add_pod(pod, &self.state.pods);
+        self.state.assign_as_read(pod);
+        if let Some(node) = self.state.node_of(pod) {
+            self.emit_pod_add(pod, node);
         }
     }
 
-    fn turn_out(&mut self, pod: PodId) {
+    fn unindex_pod(&mut self, pod: PodId) {
         self.forget(pod);
         self.move_nomination(pod, None);
-        self.census.strike_off(pod, &self.pods);
+        self.state.selectors.remove_pod(pod, &self.state.pods);
     }
 }

@@ -1,9 +1,195 @@
-//! The cluster as the rules read it, kept up to date as pods come and go.
+//! The cluster as the plugins read it, with indexes that follow each pod as it is placed or removed.
+//!
+//! Nothing here knows of plugins or of the scheduling cycle.
 
-pub(crate) mod census;
-pub(crate) mod ledger;
+pub(crate) mod affinity_terms;
+mod changes;
 pub(crate) mod nodes;
-pub(crate) mod nominations;
-pub(crate) mod owners;
+mod nominations;
+mod owners;
+pub(crate) mod ports;
+pub(crate) mod resources;
+pub(crate) mod selectors;
+pub(crate) mod spread_constraints;
 pub(crate) mod topology;
 pub(crate) mod volumes;
+
+pub use changes::Checkpoint;
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use refit_devices::Devices;
+use refit_model::Features;
+use refit_model::objects::{Node, PodDisruptionBudget};
+use refit_model::snapshot::Snapshot;
+
+use self::affinity_terms::AffinityTerms;
+use self::changes::Change;
+use self::nodes::Nodes;
+use self::nominations::Nominations;
+use self::owners::Owners;
+use self::ports::PortsInUse;
+use self::resources::NodeResources;
+use self::selectors::SelectorIndex;
+use self::spread_constraints::SpreadConstraints;
+use self::volumes::Volumes;
+use crate::memo::Memo;
+use crate::node_set::NodeId;
+use crate::pods::{PodId, PodTable};
+
+pub(crate) struct ClusterState {
+    pub features: Features,
+    pub nodes: Nodes,
+    pub pods: PodTable,
+    pub nominations: Nominations,
+    pub budgets: Vec<PodDisruptionBudget>,
+    pub resources: NodeResources,
+    pub selectors: SelectorIndex,
+    pub owners: Owners,
+    pub volumes: Volumes,
+    pub devices: Devices,
+    pub ports: PortsInUse,
+    /// Set by every logged change and by a rollback. Whoever caches results resets it.
+    pub has_changed: bool,
+    /// The node of each pod.
+    assignments: Vec<Option<NodeId>>,
+    pods_by_node: Vec<Vec<PodId>>,
+    /// How many placed pods have each priority.
+    priorities: BTreeMap<i32, i32>,
+    /// By shape.
+    affinity_terms: Memo<AffinityTerms>,
+    /// By shape.
+    spread_constraints: Memo<SpreadConstraints>,
+    undo_log: Vec<Change>,
+    open_checkpoints: usize,
+}
+
+impl ClusterState {
+    /// Takes the pods from `pods`, not from the snapshot.
+    pub(crate) fn new(
+        snapshot: &Snapshot,
+        pods: PodTable,
+        devices: Devices,
+        features: Features,
+    ) -> Self {
+        let count = snapshot.nodes.len();
+        let mut state = Self {
+            features,
+            nodes: Nodes::new(snapshot.nodes.values().cloned().collect()),
+            pods,
+            nominations: Nominations::default(),
+            budgets: snapshot.budgets.clone(),
+            resources: NodeResources::new(count),
+            selectors: SelectorIndex::new(snapshot.namespaces.clone()),
+            owners: Owners::new(snapshot),
+            volumes: Volumes::new(snapshot.storage.clone(), count),
+            devices,
+            ports: PortsInUse::default(),
+            has_changed: false,
+            assignments: Vec::new(),
+            pods_by_node: vec![Vec::new(); count],
+            priorities: BTreeMap::new(),
+            affinity_terms: Memo::default(),
+            spread_constraints: Memo::default(),
+            undo_log: Vec::new(),
+            open_checkpoints: 0,
+        };
+        state.index_new_pods();
+        state
+    }
+
+    /// Indexes the pods that were appended to the table since the last call.
+    pub(crate) fn index_new_pods(&mut self) {
+        let first = self.assignments.len();
+        self.grow_columns();
+        for pod in (first..self.pods.records.len()).map(PodId) {
+            self.selectors.add_pod(pod, &self.pods);
+            self.assign_as_read(pod);
+        }
+    }
+
+    /// Makes room for the pods and resource names that the table has gained.
+    pub(crate) fn grow_columns(&mut self) {
+        self.resources.add_columns(&self.pods.resource_names, &self.nodes);
+        self.assignments.resize(self.pods.records.len(), None);
+    }
+
+    /// Compacts the pod table and starts every index again on these nodes, with no pod placed.
+    pub(crate) fn reindex(&mut self, nodes: Vec<Node>) {
+        let count = nodes.len();
+        self.pods.compact();
+        self.nodes = Nodes::new(nodes);
+        self.nominations = Nominations::default();
+        self.resources = NodeResources::new(count);
+        self.selectors = SelectorIndex::new(take(&mut self.selectors.namespaces));
+        self.volumes = Volumes::new(take(&mut self.volumes.storage), count);
+        self.ports = PortsInUse::default();
+        self.assignments.fill(None);
+        self.pods_by_node = vec![Vec::new(); count];
+        self.priorities.clear();
+        self.affinity_terms = Memo::default();
+        self.spread_constraints = Memo::default();
+        self.grow_columns();
+        self.pods.ids().for_each(|pod| self.selectors.add_pod(pod, &self.pods));
+    }
+
+    /// Call this after nodes were added, deleted or relabelled.
+    pub(crate) fn refresh_topologies(&mut self) {
+        self.selectors.refresh_topologies(&self.nodes);
+        self.affinity_terms.clear();
+        self.spread_constraints.clear();
+    }
+
+    /// Call this after a Service or a controller has changed, as they give pods their default spread.
+    pub(crate) fn forget_spread_constraints(&mut self) {
+        self.spread_constraints.clear();
+    }
+
+    pub(crate) fn find_node(&self, name: &str) -> Option<NodeId> {
+        self.nodes.find(name).filter(|node| self.nodes.present.contains(*node))
+    }
+
+    pub(crate) fn node_of(&self, pod: PodId) -> Option<NodeId> {
+        self.assignments[pod.0]
+    }
+
+    pub(crate) fn pods_on(&self, node: NodeId) -> &[PodId] {
+        &self.pods_by_node[node.0]
+    }
+
+    /// The other pods nominated for the node that `pod` must leave room for: those of equal or higher priority.
+    pub(crate) fn nominees_ahead_of(
+        &self,
+        pod: PodId,
+        node: NodeId,
+    ) -> impl Iterator<Item = PodId> {
+        let priority = self.pods.priority(pod);
+        let nominees = self.nominations.on(node);
+        nominees.filter(move |other| *other != pod && self.pods.priority(*other) >= priority)
+    }
+
+    /// Whether any placed pod has a lower priority than this one.
+    pub(crate) fn has_lower_priority_pods(&self, pod: PodId) -> bool {
+        self.priorities.range(..self.pods.priority(pod)).any(|(_, pods)| *pods > 0)
+    }
+
+    pub(crate) fn lower_priority_pods(
+        &self,
+        pod: PodId,
+        node: NodeId,
+    ) -> impl Iterator<Item = PodId> {
+        let priority = self.pods.priority(pod);
+        self.pods_on(node)
+            .iter()
+            .copied()
+            .filter(move |other| self.pods.priority(*other) < priority)
+    }
+
+    /// Whether preempted pods are still terminating on the pod's nominated node.
+    pub(crate) fn awaits_victims(&self, pod: PodId) -> bool {
+        self.nominations.of(pod).is_some_and(|node| {
+            self.lower_priority_pods(pod, node).any(|other| self.pods.record(other).is_victim)
+        })
+    }
+}

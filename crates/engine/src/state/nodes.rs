@@ -1,5 +1,6 @@
 //! The nodes, and indexes of what seldom changes about them.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -10,17 +11,18 @@ use super::topology::Topology;
 use crate::node_set::{NodeId, NodeSet};
 
 pub(crate) struct Nodes {
-    /// A vacant place, which a live engine keeps for nodes to come, has one with no name.
+    /// A free slot, which a live engine keeps for nodes to come, holds a node with no name.
     objects: Vec<Node>,
     by_name: HashMap<String, NodeId>,
-    /// A node that is removed keeps its place in every column.
+    /// The nodes in the cluster. A removed node keeps its slot in every column.
     pub present: NodeSet,
     pub cordoned: NodeSet,
     /// The nodes grouped by their whole list of taints, of which there are seldom many.
     pub tainted: IndexMap<Vec<Taint>, NodeSet>,
     /// Each image's size, and the nodes that have it.
     pub images: HashMap<String, (i64, NodeSet)>,
-    topologies: HashMap<String, Arc<Topology>>,
+    /// By label key, each built on first use.
+    topologies: RefCell<HashMap<String, Arc<Topology>>>,
 }
 
 impl Nodes {
@@ -33,7 +35,7 @@ impl Nodes {
             cordoned: NodeSet::none(count),
             tainted: IndexMap::new(),
             images: HashMap::new(),
-            topologies: HashMap::new(),
+            topologies: RefCell::default(),
         };
         (0..count).for_each(|node| nodes.index(NodeId(node), true));
         nodes
@@ -69,25 +71,25 @@ impl Nodes {
         }
     }
 
-    /// Topologies of the labels that differ are made anew when they are next asked for.
+    /// Drops the topologies of the labels that differ, so that they are rebuilt on next use.
     pub(crate) fn replace(&mut self, id: NodeId, node: Node) {
         let (old, new) = (&self.objects[id.0].metadata, &node.metadata);
-        self.topologies.retain(|key, _| old.label(key) == new.label(key));
+        self.topologies.get_mut().retain(|key, _| old.label(key) == new.label(key));
         self.index(id, false);
         self.objects[id.0] = node;
         self.index(id, true);
     }
 
-    pub(crate) fn vacancy(&self) -> Option<NodeId> {
+    pub(crate) fn free_slot(&self) -> Option<NodeId> {
         self.all().without(&self.present).iter().next()
     }
 
-    /// Vacant places included.
+    /// Includes the free slots.
     pub(crate) fn into_objects(self) -> Vec<Node> {
         self.objects
     }
 
-    /// Removed nodes included.
+    /// The number of slots, including removed nodes and free slots.
     pub(crate) fn len(&self) -> usize {
         self.objects.len()
     }
@@ -112,16 +114,16 @@ impl Nodes {
         NodeSet::all(self.len())
     }
 
-    pub(crate) fn topology(&mut self, key: &str) -> Arc<Topology> {
-        if let Some(known) = self.topologies.get(key) {
+    pub(crate) fn topology(&self, key: &str) -> Arc<Topology> {
+        if let Some(known) = self.topologies.borrow().get(key) {
             return Arc::clone(known);
         }
         let topology = Arc::new(Topology::new(key, &self.objects));
-        self.topologies.insert(key.to_owned(), Arc::clone(&topology));
+        self.topologies.borrow_mut().insert(key.to_owned(), Arc::clone(&topology));
         topology
     }
 
-    pub(crate) fn selected_by(&mut self, selector: &NodeSelector) -> NodeSet {
+    pub(crate) fn selected_by(&self, selector: &NodeSelector) -> NodeSet {
         let mut selected = self.none();
         for term in &selector.terms {
             selected.unite(&self.matching(term));
@@ -129,10 +131,10 @@ impl Nodes {
         selected
     }
 
-    pub(crate) fn matching(&mut self, term: &NodeTerm) -> NodeSet {
+    pub(crate) fn matching(&self, term: &NodeTerm) -> NodeSet {
         let mut matching = if term.is_usable() { self.all() } else { self.none() };
         for requirement in &term.match_expressions {
-            matching.intersect(&self.topology(&requirement.key).meeting(requirement));
+            matching.intersect(&self.topology(&requirement.key).matching(requirement));
         }
         for requirement in &term.match_fields {
             let named = NodeSet::of(

@@ -1,4 +1,4 @@
-//! Pending pods for which room is being made, by pod and by node.
+//! The nominated node of each pending pod that has one, indexed both ways.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ impl Nominations {
         self.by_node.range((node, PodId(0))..=(node, PodId(usize::MAX))).map(|(_, pod)| *pod)
     }
 
-    /// By node.
+    /// Sorted by node.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (NodeId, PodId)> {
         self.by_node.iter().copied()
     }

@@ -102,7 +102,7 @@ impl Topology {
     }
 
     /// The nodes that meet a requirement on this label.
-    pub(crate) fn meeting(&self, requirement: &NodeRequirement) -> NodeSet {
+    pub(crate) fn matching(&self, requirement: &NodeRequirement) -> NodeSet {
         let listed = || {
             self.nodes_of(
                 requirement.values.iter().filter_map(|value| self.values.get_index_of(value)),

@@ -1,4 +1,4 @@
-//! Claims and volumes, with the bindings that placing pods has decided.
+//! PersistentVolumeClaims and PersistentVolumes, with the bindings assumed for placed pods.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +14,8 @@ pub(crate) struct Volumes {
     users: BTreeMap<(String, String), i32>,
     /// By node, its pods that have a claim or a disk.
     holders: Vec<Vec<PodId>>,
-    /// What has been asked of each capacity object, which the scheduler itself never adds up.
-    promised: Vec<Quantity>,
+    /// The total provisioned from each CSIStorageCapacity. kube-scheduler keeps no such total.
+    provisioned: Vec<Quantity>,
 }
 
 /// How one unbound claim is met on a node.
@@ -26,10 +26,10 @@ pub(crate) enum Binding {
 }
 
 /// What a binding replaced.
-pub(crate) struct Unbound {
+pub(crate) struct BindingUndo {
     claim: PersistentVolumeClaim,
     volume: Option<PersistentVolume>,
-    promise: Option<usize>,
+    capacity_index: Option<usize>,
 }
 
 fn key(namespace: &str, name: &str) -> (String, String) {
@@ -38,13 +38,13 @@ fn key(namespace: &str, name: &str) -> (String, String) {
 
 impl Volumes {
     pub(crate) fn new(storage: Storage, nodes: usize) -> Self {
-        let promised = vec![Quantity::ZERO; storage.capacities.len()];
-        Self { storage, users: BTreeMap::new(), holders: vec![Vec::new(); nodes], promised }
+        let provisioned = vec![Quantity::ZERO; storage.capacities.len()];
+        Self { storage, users: BTreeMap::new(), holders: vec![Vec::new(); nodes], provisioned }
     }
 
-    /// For when capacity objects have come or gone.
-    pub(crate) fn forget_promises(&mut self) {
-        self.promised = vec![Quantity::ZERO; self.storage.capacities.len()];
+    /// Call this after a CSIStorageCapacity has changed, as the totals are kept by position.
+    pub(crate) fn reset_provisioned(&mut self) {
+        self.provisioned = vec![Quantity::ZERO; self.storage.capacities.len()];
     }
 
     pub(crate) fn claim(&self, namespace: &str, name: &str) -> Option<&PersistentVolumeClaim> {
@@ -65,9 +65,9 @@ impl Volumes {
 
     /// `change` is 1 for a pod that arrives and -1 for one that leaves.
     pub(crate) fn count(&mut self, pod: PodId, pods: &PodTable, node: NodeId, change: i32) {
-        let Some(belongings) = pods.belongings(pod) else { return };
-        for claim in belongings.claims.iter().filter(|claim| !claim.is_ephemeral) {
-            let key = key(&pods.class(pod).namespace, &claim.name);
+        let Some(claims) = pods.claims(pod) else { return };
+        for claim in claims.volume_claims.iter().filter(|claim| !claim.is_ephemeral) {
+            let key = key(&pods.meta(pod).namespace, &claim.name);
             match self.users.remove(&key).unwrap_or(0) + change {
                 0 => {}
                 users => drop(self.users.insert(key, users)),
@@ -82,8 +82,8 @@ impl Volumes {
         mut claim: PersistentVolumeClaim,
         binding: Binding,
         node_name: &str,
-    ) -> Unbound {
-        let mut undo = Unbound { claim: claim.clone(), volume: None, promise: None };
+    ) -> BindingUndo {
+        let mut undo = BindingUndo { claim: claim.clone(), volume: None, capacity_index: None };
         let Meta { namespace, name, uid, .. } = claim.metadata.clone();
         match binding {
             Binding::To(volume) => {
@@ -110,29 +110,31 @@ impl Volumes {
                         node_name.to_owned(),
                     )
                     .is_none();
-                undo.promise = capacity.filter(|_| is_new);
-                undo.promise.inspect(|capacity| self.promised[*capacity] += claim.requested());
+                undo.capacity_index = capacity.filter(|_| is_new);
+                undo.capacity_index
+                    .inspect(|capacity| self.provisioned[*capacity] += claim.requested());
             }
         }
         self.storage.claims.insert((namespace, name), claim);
         undo
     }
 
-    pub(crate) fn unbind(&mut self, Unbound { claim, volume, promise }: Unbound) {
-        promise.inspect(|capacity| {
-            self.promised[*capacity] = self.promised[*capacity] - claim.requested()
+    pub(crate) fn unbind(&mut self, BindingUndo { claim, volume, capacity_index }: BindingUndo) {
+        capacity_index.inspect(|capacity| {
+            self.provisioned[*capacity] = self.provisioned[*capacity] - claim.requested()
         });
         self.storage.volumes.extend(volume.map(|volume| (volume.metadata.name.clone(), volume)));
         self.storage.claims.insert(key(&claim.metadata.namespace, &claim.metadata.name), claim);
     }
 
-    /// Says so if this binding, with those before it, asks for more than the storage has.
-    pub(crate) fn overcommitted_by(&self, binding: &Unbound) -> Option<String> {
-        let index = binding.promise?;
-        let (capacity, promised) = (self.storage.capacities[index].capacity?, self.promised[index]);
-        (promised > capacity).then(|| {
+    /// A warning if this binding, with those before it, asks for more than the storage has.
+    pub(crate) fn overcommitted_by(&self, binding: &BindingUndo) -> Option<String> {
+        let index = binding.capacity_index?;
+        let (capacity, provisioned) =
+            (self.storage.capacities[index].capacity?, self.provisioned[index]);
+        (provisioned > capacity).then(|| {
             let class = binding.claim.class();
-            format!("its node's claims of class {class} total {promised} and the storage has {capacity}; \
+            format!("its node's claims of class {class} total {provisioned} and the storage has {capacity}; \
                      kube-scheduler checks each claim alone, so one may never be provisioned")
         })
     }

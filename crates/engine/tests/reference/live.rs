@@ -1,4 +1,4 @@
-//! An engine that has followed many changes, against one made afresh from where they led.
+//! Compares an engine that has followed many changes with one built from the resulting objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -68,7 +68,8 @@ impl Follower {
             }
             Kind::Pod => {
                 match new.map(|new| parse::<Pod>(new).unwrap()).filter(|pod| !pod.is_finished()) {
-                    // A pod never stops being a victim, so one that seems to is another.
+                    // The engine never unmarks a victim, so replace a pod whose condition may have
+                    // gone.
                     Some(pod) if old.is_none_or(|old| old["status"]["conditions"].is_null()) => {
                         _ = self.engine.set_pod(pod)
                     }
@@ -102,7 +103,7 @@ fn judgement(engine: &mut Engine, pod: &ObjectRef) -> Value {
 
 fn rejected_by(engine: &mut Engine, pod: PodId) -> Option<PluginSet> {
     match engine.decide(pod) {
-        Ok(Decision::Fails(failure)) if failure.preemption.is_none() => Some(failure.rules),
+        Ok(Decision::Fails(failure)) if failure.preemption.is_none() => Some(failure.plugins),
         _ => None,
     }
 }
@@ -150,13 +151,13 @@ fn a_pod_at_an_attach_limit_is_woken_when_another_pods_claim_goes() {
         .chain(&waiter)
         .for_each(|one| follower.change(&ObjectRef::of(one), Some(one)));
     let pod = follower.engine.find_pod("shop", "waiter").unwrap();
-    let rules = rejected_by(&mut follower.engine, pod).unwrap();
+    let plugins = rejected_by(&mut follower.engine, pod).unwrap();
     follower.engine.take_events();
 
     follower.change(&ObjectRef::of(&holder[0]), None);
     let engine = &mut follower.engine;
     assert!(engine.best_fit(pod).is_some());
-    assert!(engine.take_events().iter().any(|event| engine.may_help(event, pod, rules)));
+    assert!(engine.take_events().iter().any(|event| engine.may_help(event, pod, plugins)));
 }
 
 /// The objects of two scenarios share their names, so one's are updates of the other's.
@@ -183,7 +184,7 @@ fn follow(seed: u64) -> usize {
         let engine = &mut follower.engine;
         let ids: Vec<PodId> =
             probes.iter().filter_map(|pod| engine.find_pod(&pod.namespace, &pod.name)).collect();
-        let parked: Vec<_> =
+        let unschedulable: Vec<_> =
             ids.into_iter().filter_map(|pod| Some((pod, rejected_by(engine, pod)?))).collect();
         engine.take_events();
 
@@ -193,16 +194,16 @@ fn follow(seed: u64) -> usize {
 
         let engine = &mut follower.engine;
         let events = engine.take_events();
-        for (pod, rules) in parked {
+        for (pod, plugins) in unschedulable {
             if engine.best_fit(pod).is_some() {
                 let is_woken = events
                     .iter()
-                    .any(|event| event.concerns(rules) && engine.may_help(event, pod, rules));
+                    .any(|event| event.concerns(plugins) && engine.may_help(event, pod, plugins));
                 assert!(
                     is_woken,
                     "{} sleeps on, rejected by {:?}: {context}",
                     engine.pod_name(pod),
-                    rules.names().collect::<Vec<_>>()
+                    plugins.names().collect::<Vec<_>>()
                 );
                 woken += 1;
             }

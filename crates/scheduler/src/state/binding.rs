@@ -1,4 +1,4 @@
-//! From a chosen node to a bound pod: assume, write to the claims, await the volumes, bind.
+//! The binding cycle: assume the pod, patch its claims, wait for its volumes, and bind it.
 
 use refit_engine::{Assumption, NodeId, PodId, Reservation, VolumeBinding};
 use refit_model::Kind;
@@ -96,7 +96,7 @@ impl State<'_> {
                 }
                 (Ok(false), _) if deadline <= self.now => "context deadline exceeded".to_owned(),
                 (Ok(_), _) => continue,
-                (Err(problem), _) => problem,
+                (Err(error), _) => error.to_string(),
             };
             self.fail_with_error(
                 pod,
@@ -129,7 +129,8 @@ impl State<'_> {
                 BindResult::Conflict if self.pending[&pod].version == bind.version => {
                     self.set_stage(pod, Stage::Conflicted)
                 }
-                // The change is known by now, and was of no account.
+                // The watch has delivered the new version, and the change does not affect
+                // scheduling.
                 BindResult::Conflict => self.set_stage(pod, Stage::Assumed),
                 BindResult::Failed(error) => {
                     self.fail_to_write(pod, "running Bind plugin \"DefaultBinder\"", &error)

@@ -1,4 +1,4 @@
-//! Takes pods from the queue, and decides for each.
+//! The scheduling cycle: takes pods from the queue, picks a node for each, and handles failures.
 
 use std::time::{Duration, Instant};
 
@@ -12,8 +12,8 @@ use crate::object_cache::Key;
 use crate::queue::{Tier, UnschedulableGroup};
 use crate::rate_limiter::WritePriority;
 
-/// A turn gives this long to pods that fit, and as long again to those that do not. So however many of
-/// those there are, they hold up a fresh pod for no more than that.
+/// A step gives this long to pods that make progress, and as long again to retries that fail. So no
+/// number of unschedulable pods delays a new pod by more than this.
 const TIME_SLICE: Duration = Duration::from_millis(4);
 
 impl State<'_> {
@@ -79,7 +79,7 @@ impl State<'_> {
         self.lists.iter().find(|(_, list)| list.watch == WatchState::Broken).map(|(kind, _)| *kind)
     }
 
-    /// Another pod that shares the claim is having it written.
+    /// Whether a write for another pod is in flight to a claim that this pod shares.
     fn awaits_write_to_claim(&self, pod: PodId) -> bool {
         let (namespace, _) = self.engine.pod_name(pod).split_once('/').unwrap_or_default();
         let is_held = |kind, name| self.objects.is_held(&Key::new(kind, namespace, name));
@@ -100,7 +100,7 @@ impl State<'_> {
     fn fail(
         &mut self,
         pod: PodId,
-        FitError { message, preemption, rules: plugins, claim_to_deallocate }: FitError,
+        FitError { message, preemption, plugins, claim_to_deallocate }: FitError,
     ) {
         self.record_failure(pod, UNSCHEDULABLE, message);
         if let Some(preemption) = preemption {
@@ -136,7 +136,7 @@ impl State<'_> {
         self.back_off(pod, message);
     }
 
-    /// An error that may pass leaves a preemptor its room, so that it takes no further victim.
+    /// After a transient error a preemptor keeps its nomination, so that it takes no second victim.
     pub(super) fn fail_to_write(&mut self, pod: PodId, what: &str, error: &ApiError) {
         let message = format!("{what}: {error}");
         if !error.may_pass() {

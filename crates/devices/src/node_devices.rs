@@ -1,4 +1,4 @@
-//! What one node can reach: the current slices of each pool, their devices and their counters.
+//! The devices that one node can reach, and what is left of their shared counters.
 
 use std::collections::BTreeMap;
 
@@ -7,71 +7,72 @@ use refit_model::objects::Node;
 
 use crate::Devices;
 use crate::api::CounterSet;
-use crate::inventory::{Listing, Pool, Slice};
+use crate::inventory::{Pool, Slice, SliceDevice};
 
 #[derive(Default)]
-pub(crate) struct Offer<'a> {
+pub(crate) struct NodeDevices<'a> {
     /// In the order in which they are tried.
-    pub items: Vec<Item<'a>>,
+    pub devices: Vec<NodeDevice<'a>>,
     /// What allocated devices have left of each counter, in thousandths.
     pub counters: Vec<i128>,
-    pub flawed_pools: Vec<FlawedPool>,
-    /// kube-scheduler would try the devices in an order that cannot be foreseen.
+    pub unusable_pools: Vec<UnusablePool>,
+    /// kube-scheduler's order of devices is unpredictable here.
     pub is_unordered: bool,
 }
 
-pub(crate) struct Item<'a> {
-    pub listing: Listing<'a>,
+pub(crate) struct NodeDevice<'a> {
+    pub published: SliceDevice<'a>,
     pub is_held: bool,
-    /// A position in [`Offer::flawed_pools`].
-    pub flawed_pool: Option<usize>,
-    /// Positions in [`Offer::counters`] with amounts. `None` if they can never be met.
-    pub draws: Option<Vec<(usize, i128)>>,
+    /// A position in [`NodeDevices::unusable_pools`].
+    pub unusable_pool: Option<usize>,
+    /// Positions in [`NodeDevices::counters`] with amounts. `None` if they can never be met.
+    pub consumption: Option<Vec<(usize, i128)>>,
 }
 
-pub(crate) struct FlawedPool {
+pub(crate) struct UnusablePool {
     pub driver: String,
     pub name: String,
-    pub flaw: Flaw,
+    pub problem: PoolProblem,
 }
 
-pub(crate) enum Flaw {
+pub(crate) enum PoolProblem {
     Incomplete,
     Invalid(String),
 }
 
-impl<'a> Offer<'a> {
+impl<'a> NodeDevices<'a> {
     pub(crate) fn new(devices: &'a Devices, node: &Node) -> Self {
         let version = devices.features.version;
-        let mut offer = Self::default();
+        let mut found = Self::default();
         let mut slice_count = 0;
-        for pool in devices.inventory.pools_near(node) {
+        for pool in devices.inventory.pools_for(node) {
             let slices = current_slices(pool, node, version);
             slice_count += slices.len();
-            offer.add_pool(&slices, devices, node);
+            found.add_pool(&slices, devices, node);
         }
-        offer.is_unordered = slice_count > 1 && version < Version::V1_36;
-        offer
+        found.is_unordered = slice_count > 1 && version < Version::V1_36;
+        found
     }
 
     fn add_pool(&mut self, slices: &[&'a Slice], devices: &Devices, node: &Node) {
         let Some(first) = slices.first() else { return };
-        let first_item = self.items.len();
+        let first_device = self.devices.len();
         let pooled = devices.features.version >= Version::V1_35;
         let mut invalid = duplicate_device(slices);
         for scope in slices.chunks(if pooled { slices.len() } else { 1 }) {
             let broken_counters = self.add_scope(scope, devices, node);
             invalid = invalid.or(broken_counters.filter(|_| pooled));
         }
-        let incomplete = (!is_complete(slices)).then_some(Flaw::Incomplete);
-        let invalid = invalid.map(Flaw::Invalid);
+        let incomplete = (!is_complete(slices)).then_some(PoolProblem::Incomplete);
+        let invalid = invalid.map(PoolProblem::Invalid);
         // From 1.35 an incomplete pool is not examined any further.
-        if let Some(flaw) = if pooled { incomplete.or(invalid) } else { invalid.or(incomplete) } {
-            for item in &mut self.items[first_item..] {
-                item.flawed_pool = Some(self.flawed_pools.len());
+        if let Some(problem) = if pooled { incomplete.or(invalid) } else { invalid.or(incomplete) }
+        {
+            for device in &mut self.devices[first_device..] {
+                device.unusable_pool = Some(self.unusable_pools.len());
             }
             let (driver, name) = (first.spec.driver.clone(), first.spec.pool.name.clone());
-            self.flawed_pools.push(FlawedPool { driver, name, flaw });
+            self.unusable_pools.push(UnusablePool { driver, name, problem });
         }
     }
 
@@ -82,7 +83,7 @@ impl<'a> Offer<'a> {
         devices: &Devices,
         node: &Node,
     ) -> Option<String> {
-        let (first_item, first_counter) = (self.items.len(), self.counters.len());
+        let (first_device, first_counter) = (self.devices.len(), self.counters.len());
         let mut problem = None;
         let mut sets = CounterIndex::new();
         for set in slices.iter().flat_map(|slice| &slice.spec.shared_counters) {
@@ -92,44 +93,51 @@ impl<'a> Offer<'a> {
             }
             self.counters.extend(set.counters.values().map(|amount| amount.value.millis()));
         }
-        for listing in slices.iter().flat_map(|slice| slice.listings()) {
-            let is_held = devices.claims.is_held(listing.id);
-            let draws = draws(&listing.device.consumes_counters, &sets);
-            match &draws {
-                None => problem = Some(format!("{} uses an unknown counter", listing.device.name)),
-                Some(draws) if is_held => {
-                    for (counter, amount) in draws {
+        for published in slices.iter().flat_map(|slice| slice.published_devices()) {
+            let is_held = devices.claims.is_held(published.id);
+            let consumption = consumption(&published.device.consumes_counters, &sets);
+            match &consumption {
+                None => {
+                    problem = Some(format!("{} uses an unknown counter", published.device.name))
+                }
+                Some(consumption) if is_held => {
+                    for (counter, amount) in consumption {
                         self.counters[*counter] -= amount;
                     }
                 }
                 Some(_) => {}
             }
-            if listing.reach().includes(node) {
-                self.items.push(Item { listing, is_held, flawed_pool: None, draws });
+            if published.node_selection().includes(node) {
+                self.devices.push(NodeDevice {
+                    published,
+                    is_held,
+                    unusable_pool: None,
+                    consumption,
+                });
             }
         }
         // One overdrawn counter stops every device that draws on any.
         if self.counters[first_counter..].iter().any(|left| *left < 0) {
-            for item in &mut self.items[first_item..] {
-                item.draws.take_if(|draws| !draws.is_empty());
+            for device in &mut self.devices[first_device..] {
+                device.consumption.take_if(|consumption| !consumption.is_empty());
             }
         }
         problem
     }
 }
 
-/// Positions in [`Offer::counters`], by set and name.
+/// Positions in [`NodeDevices::counters`], by set and name.
 type CounterIndex<'a> = BTreeMap<&'a str, BTreeMap<&'a str, usize>>;
 
-fn draws(consumed: &[CounterSet], sets: &CounterIndex<'_>) -> Option<Vec<(usize, i128)>> {
-    let mut draws = Vec::new();
+fn consumption(consumed: &[CounterSet], sets: &CounterIndex<'_>) -> Option<Vec<(usize, i128)>> {
+    let mut consumption = Vec::new();
     for set in consumed {
         let positions = sets.get(set.name.as_str())?;
         for (name, amount) in &set.counters {
-            draws.push((*positions.get(name.as_str())?, amount.value.millis()));
+            consumption.push((*positions.get(name.as_str())?, amount.value.millis()));
         }
     }
-    Some(draws)
+    Some(consumption)
 }
 
 /// Until 1.34 a pool is only what the node sees of it. From 1.35, when that is incomplete, the
@@ -154,8 +162,8 @@ fn is_complete(slices: &[&Slice]) -> bool {
 }
 
 fn duplicate_device(slices: &[&Slice]) -> Option<String> {
-    let mut listings: Vec<_> = slices.iter().flat_map(|slice| slice.listings()).collect();
-    listings.sort_unstable_by_key(|listing| listing.id);
-    let pair = listings.windows(2).find(|pair| pair[0].id == pair[1].id)?;
+    let mut devices: Vec<_> = slices.iter().flat_map(|slice| slice.published_devices()).collect();
+    devices.sort_unstable_by_key(|published| published.id);
+    let pair = devices.windows(2).find(|pair| pair[0].id == pair[1].id)?;
     Some(format!("duplicate device name {}", pair[0].device.name))
 }

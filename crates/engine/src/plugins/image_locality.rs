@@ -5,20 +5,20 @@ use refit_model::Version;
 use super::Attempt;
 use super::scores::{Scores, byte, floor};
 use crate::node_set::NodeSet;
-use crate::state::ledger::float;
+use crate::state::resources::float;
 
 const MEBIBYTE: f64 = 1024.0 * 1024.0;
-const LEAST_WORTH_HAVING: f64 = 23.0 * MEBIBYTE;
-const MOST_FOR_EACH_IMAGE: f64 = 1000.0 * MEBIBYTE;
+const MIN_THRESHOLD: f64 = 23.0 * MEBIBYTE;
+const MAX_THRESHOLD_PER_IMAGE: f64 = 1000.0 * MEBIBYTE;
 
 #[expect(clippy::unnecessary_wraps, reason = "every score has this signature")]
 #[expect(clippy::cast_precision_loss, reason = "counts of nodes and images are small")]
 pub(super) fn score(attempt: &Attempt, _: &NodeSet) -> Option<Scores> {
-    let (nodes, shape) = (&attempt.engine.nodes, attempt.shape);
+    let (nodes, shape) = (&attempt.state.nodes, attempt.shape);
     let volume_images =
-        shape.volume_images.iter().filter(|_| attempt.engine.features.version >= Version::V1_36);
+        shape.volume_images.iter().filter(|_| attempt.state.features.version >= Version::V1_36);
     let images = shape.images.iter().chain(volume_images);
-    let most = MOST_FOR_EACH_IMAGE * images.clone().count() as f64;
+    let most = MAX_THRESHOLD_PER_IMAGE * images.clone().count() as f64;
 
     let mut sizes = Vec::new();
     for (size, holders) in images
@@ -33,8 +33,7 @@ pub(super) fn score(attempt: &Attempt, _: &NodeSet) -> Option<Scores> {
     }
     let score = |size: f64| {
         byte(floor(
-            100.0 * (size.clamp(LEAST_WORTH_HAVING, most) - LEAST_WORTH_HAVING)
-                / (most - LEAST_WORTH_HAVING),
+            100.0 * (size.clamp(MIN_THRESHOLD, most) - MIN_THRESHOLD) / (most - MIN_THRESHOLD),
         ))
     };
     Some(if sizes.is_empty() {

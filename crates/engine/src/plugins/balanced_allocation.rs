@@ -10,9 +10,9 @@ use super::Attempt;
 use super::node_resources_fit::at_most;
 use super::resource_cache::{BLOCK, Block, Pick, with_entry};
 use super::scores::{Scores, byte, floor};
-use crate::footprint::{Footprint, ResourceId};
 use crate::node_set::NodeSet;
-use crate::state::ledger::Ledger;
+use crate::requests::{PodRequests, ResourceId};
+use crate::state::resources::NodeResources;
 
 pub(super) fn score(attempt: &Attempt, _: &NodeSet) -> Option<Scores> {
     with_entry(attempt, |entry| entry.balance_scores.clone()).map(Scores::Each)
@@ -25,30 +25,34 @@ pub(super) struct Balance {
 }
 
 impl Balance {
-    /// `None` for a pod that asks for none of the resources, which would only pile up on one node.
+    /// `None` for a pod that requests none of the resources. kube-scheduler does not score such
+    /// pods, as they would pile up on one node.
     pub(super) fn new(attempt: &Attempt) -> Option<Self> {
         let names = attempt.profile.balanced.iter();
-        let added: Vec<_> = names.filter_map(|name| attempt.scored(name, Footprint::of)).collect();
-        let is_relative = attempt.engine.features.version >= Version::V1_36;
+        let added: Vec<_> =
+            names.filter_map(|name| attempt.scored(name, PodRequests::of)).collect();
+        let is_relative = attempt.state.features.version >= Version::V1_36;
         added.iter().any(|(_, amount)| *amount > 0.0).then_some(Self { added, is_relative })
     }
 
     #[inline]
-    pub(super) fn scores(&self, ledger: &Ledger, pick: impl Pick) -> [u8; BLOCK] {
-        let with = self.balance(ledger, pick, 1.0);
+    pub(super) fn scores(&self, resources: &NodeResources, pick: impl Pick) -> [u8; BLOCK] {
+        let with = self.balance(resources, pick, 1.0);
         if !self.is_relative {
             return with;
         }
-        let without = self.balance(ledger, pick, 0.0);
+        let without = self.balance(resources, pick, 0.0);
         from_fn(|i| 50 + (50 + with[i]).saturating_sub(without[i]) / 2)
     }
 
-    /// With `share` of the pod on each node: all of it or none.
+    /// Each node's balance, with the pod on it if `share` is 1 and without it if 0.
     #[inline]
-    fn balance(&self, ledger: &Ledger, pick: impl Pick, share: f64) -> [u8; BLOCK] {
+    fn balance(&self, resources: &NodeResources, pick: impl Pick, share: f64) -> [u8; BLOCK] {
         let deviations: Block = if let [first, second] = self.added[..] {
-            let ((a, all_of_a), (b, all_of_b)) =
-                (fractions(ledger, pick, first, share), fractions(ledger, pick, second, share));
+            let ((a, all_of_a), (b, all_of_b)) = (
+                fractions(resources, pick, first, share),
+                fractions(resources, pick, second, share),
+            );
             from_fn(|i| {
                 if at_most(all_of_a[i], all_of_b[i]) > 0.0 {
                     ((a[i] - b[i]) / 2.0).abs()
@@ -61,7 +65,7 @@ impl Balance {
                 &self
                     .added
                     .iter()
-                    .map(|added| fractions(ledger, pick, *added, share))
+                    .map(|added| fractions(resources, pick, *added, share))
                     .collect::<Vec<_>>(),
             )
         };
@@ -73,12 +77,12 @@ impl Balance {
 #[inline(always)]
 #[expect(clippy::inline_always, reason = "as a call it keeps the block out of registers")]
 fn fractions(
-    ledger: &Ledger,
+    resources: &NodeResources,
     pick: impl Pick,
     (resource, added): (ResourceId, f64),
     share: f64,
 ) -> (Block, Block) {
-    let column = ledger.column(resource);
+    let column = resources.column(resource);
     let (allocatable, requested) = (pick(&column.allocatable), pick(&column.requested));
     (from_fn(|i| at_most((requested[i] + share * added) / allocatable[i], 1.0)), allocatable)
 }

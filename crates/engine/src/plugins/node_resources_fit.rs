@@ -6,23 +6,26 @@ use refit_model::Gate;
 
 use super::resource_cache::{BLOCK, Pick, with_entry};
 use super::scores::{Scores, byte, floor};
-use super::{Attempt, Boxed, Filter};
+use super::{Attempt, ClusterEvent, EventKind, Filter, MaybeFilter, WaitingPod};
 use crate::config::Strategy;
-use crate::cycle::CycleStatus;
-use crate::footprint::{EPHEMERAL_STORAGE, Footprint, PODS, ResourceId};
 use crate::node_set::{NodeId, NodeSet};
 use crate::reason::Reason;
-use crate::state::ledger::{Ledger, float, whole};
+use crate::requests::{EPHEMERAL_STORAGE, PODS, PodRequests, ResourceId};
+use crate::state::resources::{NodeResources, float, whole};
+use crate::status::CycleStatus;
+
+pub(super) const REQUEUE_ON: &[EventKind] =
+    &[EventKind::NodeAllocatable, EventKind::PodDelete, EventKind::PodUpdate];
 
 impl<'a> Attempt<'a> {
-    pub(super) fn asked(&self) -> &'a Footprint {
-        &self.engine.pods.footprints[self.shape.asked]
+    pub(super) fn requests(&self) -> &'a PodRequests {
+        &self.state.pods.request_sets[self.shape.requests]
     }
 
     /// The requests that must fit.
     fn checked(&self) -> impl Iterator<Item = (ResourceId, i64)> + use<'a> {
-        let (names, profile) = (&self.engine.pods.resources, self.profile);
-        self.asked()
+        let (names, profile) = (&self.state.pods.resource_names, self.profile);
+        self.requests()
             .amounts
             .iter()
             .copied()
@@ -34,44 +37,43 @@ impl<'a> Attempt<'a> {
     pub(super) fn scored(
         &self,
         name: &str,
-        amount: fn(&Footprint, ResourceId) -> i64,
+        amount: fn(&PodRequests, ResourceId) -> i64,
     ) -> Option<(ResourceId, f64)> {
-        let id = self.engine.pods.resources.find(name).filter(|id| *id != PODS)?;
-        let added = amount(self.asked(), id);
+        let id = self.state.pods.resource_names.find(name).filter(|id| *id != PODS)?;
+        let added = amount(self.requests(), id);
         (id <= EPHEMERAL_STORAGE || added > 0).then(|| (id, float(added)))
     }
 }
 
-struct Room<'a>(Attempt<'a>);
+struct ResourceFilter<'a>(Attempt<'a>);
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
-    let engine = attempt.engine;
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
+    let state = attempt.state;
     let mut extended = attempt
         .checked()
         .filter(|(id, _)| *id > EPHEMERAL_STORAGE)
-        .map(|(id, _)| engine.pods.resources.name(id));
+        .map(|(id, _)| state.pods.resource_names.name(id));
     match extended.find(|name| {
-        engine.features.has(Gate::DRAExtendedResource)
-            && engine.devices.backs_extended_resource(name)
+        state.features.has(Gate::DRAExtendedResource) && state.devices.backs_extended_resource(name)
     }) {
         Some(name) => Err(CycleStatus::Unknown(format!(
             "{name} may come from a device class, which refit does not model"
         ))),
-        None => Ok(Some(Box::new(Room(*attempt)))),
+        None => Ok(Some(Box::new(ResourceFilter(*attempt)))),
     }
 }
 
-impl<'a> Filter<'a> for Room<'a> {
+impl<'a> Filter<'a> for ResourceFilter<'a> {
     fn reasons(&self, node: NodeId, found: &mut Vec<Reason<'a>>) {
-        let engine = self.0.engine;
+        let state = self.0.state;
         for (resource, asked) in self.0.checked() {
-            let column = engine.ledger.column(resource);
+            let column = state.resources.column(resource);
             let allocatable = whole(column.allocatable[node.0]);
             let free = allocatable - whole(column.requested[node.0]);
             if asked > free {
                 found.push(Reason::Insufficient {
                     resource,
-                    name: engine.pods.resources.name(resource),
+                    name: state.pods.resource_names.name(resource),
                     asked,
                     free,
                     allocatable,
@@ -80,7 +82,7 @@ impl<'a> Filter<'a> for Room<'a> {
         }
     }
 
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
+    fn retain_feasible(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         with_entry(&self.0, |entry| nodes.intersect(&entry.fits));
         Ok(())
     }
@@ -99,10 +101,10 @@ impl Fit {
     }
 
     #[inline]
-    pub(super) fn fits(&self, ledger: &Ledger, pick: impl Pick) -> [bool; BLOCK] {
+    pub(super) fn fits(&self, resources: &NodeResources, pick: impl Pick) -> [bool; BLOCK] {
         let mut spare = [0.0; BLOCK];
         for (resource, asked) in &self.0 {
-            let column = ledger.column(*resource);
+            let column = resources.column(*resource);
             let (allocatable, requested) = (pick(&column.allocatable), pick(&column.requested));
             spare = from_fn(|i| at_most(allocatable[i] - requested[i] - asked, spare[i]));
         }
@@ -116,7 +118,7 @@ pub(super) struct FitScore(Vec<(ResourceId, f64, f64)>);
 impl FitScore {
     pub(super) fn new(attempt: &Attempt) -> Self {
         let scored = attempt.profile.scored.iter().filter_map(|(name, weight)| {
-            let (resource, added) = attempt.scored(name, Footprint::scored)?;
+            let (resource, added) = attempt.scored(name, PodRequests::scored)?;
             Some((resource, added, f64::from(*weight)))
         });
         Self(scored.collect())
@@ -127,18 +129,18 @@ impl FitScore {
     #[inline]
     pub(super) fn scores(
         &self,
-        ledger: &Ledger,
+        resources: &NodeResources,
         strategy: &Strategy,
         pick: impl Pick,
     ) -> [u8; BLOCK] {
         let percent = |part: f64, allocatable: f64| floor(part * 100.0 / allocatable);
         match strategy {
-            Strategy::LeastAllocated => self.mean(ledger, pick, false, |used, allocatable| {
+            Strategy::LeastAllocated => self.mean(resources, pick, false, |used, allocatable| {
                 percent(allocatable - used, allocatable)
             }),
-            Strategy::MostAllocated => self.mean(ledger, pick, false, percent),
+            Strategy::MostAllocated => self.mean(resources, pick, false, percent),
             Strategy::RequestedToCapacityRatio(curve) => {
-                self.mean(ledger, pick, true, |used, allocatable| {
+                self.mean(resources, pick, true, |used, allocatable| {
                     curve.at(byte(percent(used, allocatable)).into()).into()
                 })
             }
@@ -150,15 +152,17 @@ impl FitScore {
     #[inline]
     fn mean(
         &self,
-        ledger: &Ledger,
+        resources: &NodeResources,
         pick: impl Pick,
         is_ratio: bool,
         score: impl Fn(f64, f64) -> f64,
     ) -> [u8; BLOCK] {
         let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
         for (resource, added, weight) in &self.0 {
-            let (allocatable, in_use) =
-                (pick(&ledger.column(*resource).allocatable), pick(ledger.assumed(*resource)));
+            let (allocatable, in_use) = (
+                pick(&resources.column(*resource).allocatable),
+                pick(resources.non_zero(*resource)),
+            );
             for i in 0..BLOCK {
                 let score =
                     score(at_most(in_use[i] + added, allocatable[i]), at_least_one(allocatable[i]));
@@ -183,4 +187,24 @@ fn at_least_one(figure: f64) -> f64 {
 #[inline]
 pub(super) fn at_most(figure: f64, ceiling: f64) -> f64 {
     if figure < ceiling { figure } else { ceiling }
+}
+
+/// Whether the event's node could now have room. Pods that the waiting pod could preempt count as gone.
+pub(super) fn may_help(waiting: &WaitingPod, event: &ClusterEvent) -> bool {
+    let Some(node) = event.node else { return true };
+    let WaitingPod { state, pod, profile, .. } = *waiting;
+    let shape = state.pods.shape(pod);
+    state.pods.request_sets[shape.requests].amounts.iter().all(|&(resource, asked)| {
+        let held = |other| state.pods.effective_requests(other).of(resource);
+        let may_preempt = || {
+            shape.may_preempt && state.has_lower_priority_pods(pod) && !state.awaits_victims(pod)
+        };
+        let column = state.resources.column(resource);
+        let nominated: i64 = state.nominees_ahead_of(pod, node).map(held).sum();
+        let shortfall =
+            asked + nominated - whole(column.allocatable[node.0] - column.requested[node.0]);
+        shortfall <= 0
+            || (may_preempt() && shortfall <= state.lower_priority_pods(pod, node).map(held).sum())
+            || profile.ignores(state.pods.resource_names.name(resource))
+    })
 }

@@ -1,45 +1,45 @@
-//! What a pod's unallocated claims ask for, resolved once and then used for every node.
+//! The requests of a pod's unallocated claims, resolved once and then used for every node.
 
 use refit_model::objects::Taint;
 use refit_model::{Gate, Version};
 
-use crate::api::{Constraint, DeviceRequest, RuleSpec, Wish};
+use crate::api::{Constraint, DeviceRequest, ExactRequest, RuleSpec};
 use crate::claims::{Claim, preference};
-use crate::inventory::Listing;
+use crate::inventory::SliceDevice;
 use crate::selectors::Group;
-use crate::{Devices, Refusal, Rejection};
+use crate::{Devices, PreFilterError, Rejection};
 
 #[derive(Default)]
-pub(crate) struct Demand<'a> {
+pub(crate) struct Requirements<'a> {
     pub claims: Vec<&'a Claim>,
     /// The requests of all the claims, in order.
-    pub needs: Vec<Need<'a>>,
+    pub requests: Vec<ResolvedRequest<'a>>,
     /// The attribute of each constraint of all the claims.
     pub matched_attributes: Vec<&'a str>,
     rules: Vec<Rule<'a>>,
 }
 
-/// One request, which any one of its choices satisfies.
-pub(crate) struct Need<'a> {
-    /// A position in [`Demand::claims`].
+/// One device request. Any one of its alternatives satisfies it.
+pub(crate) struct ResolvedRequest<'a> {
+    /// A position in [`Requirements::claims`].
     pub claim: usize,
-    pub choices: Vec<Choice<'a>>,
+    pub alternatives: Vec<Alternative<'a>>,
 }
 
-pub(crate) struct Choice<'a> {
+pub(crate) struct Alternative<'a> {
     pub name: String,
     pub count: Count,
     pub admin_access: bool,
     pub preference: i32,
     /// The class's, then the request's own.
     pub selectors: [Group<'a>; 2],
-    /// Positions in [`Demand::matched_attributes`].
+    /// Positions in [`Requirements::matched_attributes`].
     pub constraints: Vec<usize>,
-    pub wish: &'a Wish,
+    pub exact: &'a ExactRequest,
 }
 
-impl Choice<'_> {
-    /// Without the name of the request that it is a choice of.
+impl Alternative<'_> {
+    /// The subrequest's name without its parent's.
     pub(crate) fn own_name(&self) -> &str {
         self.name.rsplit_once('/').map_or(&self.name, |(_, own)| own)
     }
@@ -51,22 +51,25 @@ pub(crate) enum Count {
     All,
 }
 
-impl<'a> Demand<'a> {
-    pub(crate) fn new(devices: &'a Devices, claims: Vec<&'a Claim>) -> Result<Self, Refusal> {
-        let mut demand = Self::default();
+impl<'a> Requirements<'a> {
+    pub(crate) fn new(
+        devices: &'a Devices,
+        claims: Vec<&'a Claim>,
+    ) -> Result<Self, PreFilterError> {
+        let mut requirements = Self::default();
         for (position, claim) in claims.iter().enumerate() {
             let spec = &claim.spec.devices;
             for request in &spec.requests {
-                let mut choices = demand.choices(devices, claim, request)?;
+                let mut alternatives = requirements.alternatives(devices, claim, request)?;
                 if devices.features.version <= Version::V1_36 {
-                    confuse_selectors(&mut choices);
+                    share_first_selectors(&mut alternatives);
                 }
-                demand.needs.push(Need { claim: position, choices });
+                requirements.requests.push(ResolvedRequest { claim: position, alternatives });
             }
             let attributes = spec.constraints.iter().map(|it| it.match_attribute.as_str());
-            demand.matched_attributes.extend(attributes);
+            requirements.matched_attributes.extend(attributes);
         }
-        // A missing class settles the matter whatever else a claim holds, so this comes second.
+        // A missing DeviceClass is a firm rejection, so it is checked before unmodelled fields.
         for claim in &claims {
             if let Some(field) = claim.spec.unmodelled_field() {
                 return Err(unmodelled(claim, field));
@@ -75,21 +78,21 @@ impl<'a> Demand<'a> {
         let features = devices.features;
         if features.version < Version::V1_35 || features.has(Gate::DRADeviceTaintRules) {
             let rules = devices.rules.iter();
-            demand.rules =
+            requirements.rules =
                 rules.filter_map(|(name, rule)| Rule::new(devices, name, rule)).collect();
         }
-        Ok(Self { claims, ..demand })
+        Ok(Self { claims, ..requirements })
     }
 
-    fn choices(
+    fn alternatives(
         &self,
         devices: &'a Devices,
         claim: &'a Claim,
         request: &'a DeviceRequest,
-    ) -> Result<Vec<Choice<'a>>, Refusal> {
+    ) -> Result<Vec<Alternative<'a>>, PreFilterError> {
         let refuse = |why: &str| {
             let text = format!("resource claim {}, request {}: {why}", claim.name, request.name);
-            Err(Refusal::Unschedulable(text))
+            Err(PreFilterError::Unschedulable(text))
         };
         let prioritized = !request.first_available.is_empty();
         if prioritized && !devices.features.has(Gate::DRAPrioritizedList) {
@@ -98,15 +101,15 @@ impl<'a> Demand<'a> {
         if !prioritized && request.exactly.is_none() {
             return Err(unmodelled(claim, "a request with neither exactly nor firstAvailable"));
         }
-        let choices = request.wishes().enumerate().map(|(position, wish)| {
-            let name = request.name_of(wish);
-            let class = class(devices, &wish.device_class_name).ok_or_else(|| {
-                let class = &wish.device_class_name;
-                Refusal::Unschedulable(format!(
+        let alternatives = request.exact_requests().enumerate().map(|(position, exact)| {
+            let name = request.name_of(exact);
+            let class = class(devices, &exact.device_class_name).ok_or_else(|| {
+                let class = &exact.device_class_name;
+                PreFilterError::Unschedulable(format!(
                     "request {name}: device class {class} does not exist"
                 ))
             })?;
-            let own = devices.selectors.group(format!("claim {}", claim.name), &wish.selectors);
+            let own = devices.selectors.group(format!("claim {}", claim.name), &exact.selectors);
             let covers = |constraint: &Constraint| {
                 let listed = &constraint.requests;
                 listed.is_empty() || listed.contains(&request.name) || listed.contains(&name)
@@ -115,58 +118,58 @@ impl<'a> Demand<'a> {
                 .zip(&claim.spec.devices.constraints)
                 .filter_map(|(index, constraint)| covers(constraint).then_some(index))
                 .collect();
-            Ok(Choice {
-                count: count(wish).ok_or_else(|| {
-                    unmodelled(claim, &format!("allocationMode {}", wish.allocation_mode))
+            Ok(Alternative {
+                count: count(exact).ok_or_else(|| {
+                    unmodelled(claim, &format!("allocationMode {}", exact.allocation_mode))
                 })?,
-                admin_access: wish.admin_access == Some(true),
+                admin_access: exact.admin_access == Some(true),
                 preference: if prioritized { preference(position) } else { 0 },
                 selectors: [class, own],
                 constraints,
-                wish,
+                exact,
                 name,
             })
         });
-        choices.collect()
+        alternatives.collect()
     }
 
-    /// Whether the device has a taint, of its own or by a rule, that keeps this choice off it.
-    pub(crate) fn is_repelled(
+    /// Whether the device has an untolerated taint, of its own or from a DeviceTaintRule.
+    pub(crate) fn has_untolerated_taint(
         &self,
-        choice: &Choice<'_>,
-        listing: Listing<'_>,
+        alternative: &Alternative<'_>,
+        published: SliceDevice<'_>,
         version: Version,
     ) -> Result<bool, Rejection> {
-        let repels = |taint: &Taint| {
+        let is_untolerated = |taint: &Taint| {
             (version < Version::V1_35 || taint.forbids())
-                && !taint.is_tolerated_by(&choice.wish.tolerations)
+                && !taint.is_tolerated_by(&alternative.exact.tolerations)
         };
-        for rule in self.rules.iter().filter(|rule| repels(rule.taint)) {
-            if rule.covers(listing)? {
+        for rule in self.rules.iter().filter(|rule| is_untolerated(rule.taint)) {
+            if rule.covers(published)? {
                 return Ok(true);
             }
         }
-        Ok(listing.device.taints.iter().any(repels))
+        Ok(published.device.taints.iter().any(is_untolerated))
     }
 }
 
-/// kube-scheduler files what the first two choices match under one key. If both are for all
-/// devices, the second reads the answers of the first.
-fn confuse_selectors(choices: &mut [Choice<'_>]) {
-    if let [first, second, ..] = choices
+/// Mirrors a kube-scheduler bug. It caches the matches of the first two subrequests under one key,
+/// so if both ask for all devices the second uses the first one's selectors.
+fn share_first_selectors(alternatives: &mut [Alternative<'_>]) {
+    if let [first, second, ..] = alternatives
         && [first.count, second.count] == [Count::All; 2]
     {
         second.selectors.clone_from(&first.selectors);
     }
 }
 
-fn unmodelled(claim: &Claim, what: &str) -> Refusal {
-    Refusal::Unknown(format!("claim {} uses {what}, which refit does not model", claim.name))
+fn unmodelled(claim: &Claim, what: &str) -> PreFilterError {
+    PreFilterError::Unknown(format!("claim {} uses {what}, which refit does not model", claim.name))
 }
 
-fn count(wish: &Wish) -> Option<Count> {
-    match wish.allocation_mode.as_str() {
-        "" | "ExactCount" => Some(Count::Exactly(wish.count.max(1) as usize)),
+fn count(exact: &ExactRequest) -> Option<Count> {
+    match exact.allocation_mode.as_str() {
+        "" | "ExactCount" => Some(Count::Exactly(exact.count.max(1) as usize)),
         "All" => Some(Count::All),
         _ => None,
     }
@@ -176,7 +179,7 @@ fn class<'a>(devices: &'a Devices, name: &str) -> Option<Group<'a>> {
     Some(devices.selectors.group(format!("class {name}"), &devices.classes.get(name)?.selectors))
 }
 
-/// A taint rule that can match something.
+/// A DeviceTaintRule that has a device selector.
 struct Rule<'a> {
     taint: &'a Taint,
     /// The driver, pool and device.
@@ -200,13 +203,13 @@ impl<'a> Rule<'a> {
 
     fn covers(
         &self,
-        Listing { slice, device, profile, .. }: Listing<'_>,
+        SliceDevice { slice, device, attributes, .. }: SliceDevice<'_>,
     ) -> Result<bool, Rejection> {
         let mut names = self.names.iter().zip([&slice.driver, &slice.pool.name, &device.name]);
         if !names.all(|(wanted, name)| wanted.is_none_or(|wanted| wanted == name)) {
             return Ok(false);
         }
-        match Group::all_accept(&self.selectors, profile) {
+        match Group::all_accept(&self.selectors, attributes) {
             // A rule that fails on a device leaves it untainted.
             Err(Rejection::Error(_)) => Ok(false),
             verdict => verdict,

@@ -2,23 +2,22 @@
 
 use refit_model::objects::{DiskSource, PersistentVolumeClaim};
 
-use super::{Attempt, Boxed, EachNode};
-use crate::cycle::CycleStatus;
+use super::{Attempt, ClusterEvent, EventKind, MaybeFilter, PerNode};
 use crate::pods::{DiskType, VolumeClaim};
 use crate::reason::Reason;
+use crate::status::CycleStatus;
+
+pub(super) const REQUEUE_ON: &[EventKind] =
+    &[EventKind::NodeDelete, EventKind::PodDelete, EventKind::Storage];
 
 impl<'a> Attempt<'a> {
     /// The pod's claims, each with its object if there is one.
     pub(super) fn claims(
         &self,
     ) -> impl Iterator<Item = (&'a VolumeClaim, Option<&'a PersistentVolumeClaim>)> + use<'a> {
-        let (volumes, namespace) = (&self.engine.volumes, self.namespace());
-        let claims = self
-            .engine
-            .pods
-            .belongings(self.pod)
-            .into_iter()
-            .flat_map(|belongings| &belongings.claims);
+        let (volumes, namespace) = (&self.state.volumes, self.namespace());
+        let claims =
+            self.state.pods.claims(self.pod).into_iter().flat_map(|claims| &claims.volume_claims);
         claims.map(move |claim| (claim, volumes.claim(namespace, &claim.name)))
     }
 }
@@ -34,32 +33,31 @@ pub(super) fn not_found(claim: &VolumeClaim) -> CycleStatus {
     })
 }
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
-    let engine = attempt.engine;
-    let Some(belongings) = engine.pods.belongings(attempt.pod) else { return Ok(None) };
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
+    let state = attempt.state;
+    let Some(claims) = state.pods.claims(attempt.pod) else { return Ok(None) };
     let mut taken = None;
     for (named, claim) in attempt.claims().filter(|(named, _)| !named.is_ephemeral) {
         let claim = claim.ok_or_else(|| not_found(named))?;
         if claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
-            && engine.volumes.is_in_use(claim)
+            && state.volumes.is_in_use(claim)
         {
             taken = Some(named.name.as_str());
         }
     }
-    if taken.is_none() && belongings.disks.is_empty() {
+    if taken.is_none() && claims.disks.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Box::new(EachNode(move |node| {
+    Ok(Some(Box::new(PerNode(move |node| {
         let theirs = || {
-            engine
+            state
                 .volumes
                 .holders(node)
                 .iter()
-                .filter_map(|pod| engine.pods.belongings(*pod))
+                .filter_map(|pod| state.pods.claims(*pod))
                 .flat_map(|other| &other.disks)
         };
-        let shared =
-            belongings.disks.iter().find(|ours| theirs().any(|theirs| conflict(ours, theirs)));
+        let shared = claims.disks.iter().find(|ours| theirs().any(|theirs| conflict(ours, theirs)));
         shared.map(|(_, disk)| Reason::DiskInUse(&disk.id)).or(taken.map(Reason::ClaimInUse))
     }))))
 }
@@ -81,4 +79,8 @@ fn conflict(
                     && ours.monitors.iter().any(|one| theirs.monitors.contains(one))
             }
         }
+}
+
+pub(super) fn may_help(event: &ClusterEvent) -> bool {
+    event.pod.is_none_or(|other| other.has_claims)
 }

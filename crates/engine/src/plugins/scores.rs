@@ -4,7 +4,7 @@ use crate::node_set::{NodeId, NodeSet};
 
 pub(crate) const BEST: u8 = 100;
 
-/// Raw figures seldom span more than this, and then a table does for a division at every node.
+/// Raw scores seldom span more than this, so a lookup table replaces a division per node.
 const TABLE_SPAN: usize = 1024;
 
 pub(crate) enum Scores {

@@ -1,4 +1,4 @@
-//! What a pod takes from a node, as the scheduler counts it.
+//! A pod's total resource requests, as kube-scheduler computes them.
 
 use indexmap::IndexSet;
 use refit_model::Quantity;
@@ -12,8 +12,9 @@ pub(crate) const PODS: ResourceId = 2;
 pub(crate) const EPHEMERAL_STORAGE: ResourceId = 3;
 const BUILT_IN: [&str; 4] = ["cpu", "memory", "pods", "ephemeral-storage"];
 
-/// What the fit score assumes for a container that names no cpu or no memory.
-const ASSUMED: [Quantity; 2] = [Quantity::from_millis(100), Quantity::from_bytes(200 << 20)];
+/// What `NodeResourcesFit` scores for a container with no cpu or no memory request.
+const DEFAULT_REQUESTS: [Quantity; 2] =
+    [Quantity::from_millis(100), Quantity::from_bytes(200 << 20)];
 
 /// Amounts are held in floats, which are exact up to here and divide far faster than integers.
 const LARGEST_EXACT: i64 = 1 << 53;
@@ -60,34 +61,35 @@ pub(crate) fn quantity(resource: ResourceId, amount: i64) -> Quantity {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Footprint {
-    /// Every request above zero, the pod's own slot among them.
+pub(crate) struct PodRequests {
+    /// Every request above zero, including 1 of `pods`.
     pub amounts: Vec<(ResourceId, i64)>,
-    /// For the fit score: cpu and memory with [`ASSUMED`] filled in.
-    pub assumed: [i64; 2],
-    /// For the fit score too: the other resources, where they differ from `amounts`.
+    /// For scoring: cpu and memory with [`DEFAULT_REQUESTS`] filled in.
+    pub non_zero: [i64; 2],
+    /// For scoring: the other resources, where they differ from `amounts`.
     rescored: Vec<(ResourceId, i64)>,
 }
 
-impl Footprint {
-    /// What a pod asks for when it is scheduled: its spec alone.
-    pub(crate) fn asked(pod: &Pod, names: &mut ResourceNames) -> Self {
-        Reckoning { pod, is_placed: false }.footprint(names)
+impl PodRequests {
+    /// The requests of a pod that is being scheduled, from its spec alone.
+    pub(crate) fn of_spec(pod: &Pod, names: &mut ResourceNames) -> Self {
+        Calculator { pod, is_placed: false }.requests(names)
     }
 
-    /// What it holds once placed. In mid-resize that is the most of desired, allocated and applied.
-    pub(crate) fn held(pod: &Pod, names: &mut ResourceNames) -> Self {
-        Reckoning { pod, is_placed: true }.footprint(names)
+    /// The requests of a placed pod. During a resize, each is the largest of the desired, allocated
+    /// and applied amounts.
+    pub(crate) fn effective(pod: &Pod, names: &mut ResourceNames) -> Self {
+        Calculator { pod, is_placed: true }.requests(names)
     }
 
     pub(crate) fn of(&self, resource: ResourceId) -> i64 {
         find(&self.amounts, resource).unwrap_or(0)
     }
 
-    /// What the fit score counts.
+    /// The amount that `NodeResourcesFit` scores.
     pub(crate) fn scored(&self, resource: ResourceId) -> i64 {
         let special =
-            self.assumed.get(resource).copied().or_else(|| find(&self.rescored, resource));
+            self.non_zero.get(resource).copied().or_else(|| find(&self.rescored, resource));
         special.unwrap_or_else(|| self.of(resource))
     }
 }
@@ -96,13 +98,13 @@ fn find(amounts: &[(ResourceId, i64)], resource: ResourceId) -> Option<i64> {
     amounts.iter().find(|(id, _)| *id == resource).map(|(_, amount)| *amount)
 }
 
-struct Reckoning<'a> {
+struct Calculator<'a> {
     pod: &'a Pod,
     is_placed: bool,
 }
 
-impl Reckoning<'_> {
-    fn footprint(&self, names: &mut ResourceNames) -> Footprint {
+impl Calculator<'_> {
+    fn requests(&self, names: &mut ResourceNames) -> PodRequests {
         let spec = &self.pod.spec;
         let lists = spec.all_containers().map(|container| &container.resources.requests);
         let keys =
@@ -117,22 +119,22 @@ impl Reckoning<'_> {
             .filter(|id| *id != PODS)
             .map(|id| (id, amount(id, self.total(names.name(id)))));
         let amounts = [(PODS, 1)].into_iter().chain(totals.filter(|(_, amount)| *amount > 0));
-        let assumed =
-            [CPU, MEMORY].map(|id| amount(id, self.scored(BUILT_IN[id], Some(ASSUMED[id]))));
+        let non_zero = [CPU, MEMORY]
+            .map(|id| amount(id, self.scored(BUILT_IN[id], Some(DEFAULT_REQUESTS[id]))));
         let pod_level = spec.resources.requests.keys().filter_map(|name| names.find(name));
         let rescored = pod_level
             .filter(|id| *id > MEMORY)
             .map(|id| (id, amount(id, self.scored(names.name(id), None))));
-        Footprint { amounts: amounts.collect(), assumed, rescored: rescored.collect() }
+        PodRequests { amounts: amounts.collect(), non_zero, rescored: rescored.collect() }
     }
 
     fn total(&self, name: &str) -> Quantity {
         self.pod_level(name).unwrap_or_else(|| self.by_containers(name, None)) + self.overhead(name)
     }
 
-    /// The fit score overlooks the pod-level requests of the pod that it is scoring. A placed pod
-    /// that has any is given an assumed amount only of a resource that it names nowhere.
-    fn scored(&self, name: &str, assumed: Option<Quantity>) -> Quantity {
+    /// `NodeResourcesFit` ignores the pod-level requests of the pod being scored. A placed pod that
+    /// has any gets a default only for a resource that it names nowhere.
+    fn scored(&self, name: &str, non_zero: Option<Quantity>) -> Quantity {
         let spec = &self.pod.spec;
         let is_named = || {
             spec.resources.requests.contains_key(name)
@@ -142,7 +144,7 @@ impl Reckoning<'_> {
         if self.is_placed && !spec.resources.requests.is_empty() && is_named() {
             self.total(name)
         } else {
-            self.by_containers(name, assumed) + self.overhead(name)
+            self.by_containers(name, non_zero) + self.overhead(name)
         }
     }
 
@@ -153,8 +155,8 @@ impl Reckoning<'_> {
         self.resizing(name, Some(desired), reported)
     }
 
-    fn by_containers(&self, name: &str, assumed: Option<Quantity>) -> Quantity {
-        self.pod.spec.peak(|container| self.request(container, name).or(assumed))
+    fn by_containers(&self, name: &str, non_zero: Option<Quantity>) -> Quantity {
+        self.pod.spec.peak(|container| self.request(container, name).or(non_zero))
     }
 
     fn overhead(&self, name: &str) -> Quantity {

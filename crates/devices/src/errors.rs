@@ -1,10 +1,10 @@
 //! The ways in which a pod can fail to get its devices.
 
-/// Why no node is tried.
+/// Why a pod is rejected before any node is tried.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Refusal {
+pub enum PreFilterError {
     /// The pod is kept out of the queue.
-    Held(String),
+    Gated(String),
     /// In kube-scheduler's words.
     Unschedulable(String),
     /// The attempt is aborted.

@@ -1,11 +1,13 @@
-//! `VolumeZone`: the zone and region labels of volumes that have no node affinity to say so.
+//! `VolumeZone`: matches a PersistentVolume's zone and region labels against the node's.
 
 use refit_model::objects::Labels;
 
 use super::volume_restrictions::not_found;
-use super::{Attempt, Boxed, EachNode};
-use crate::cycle::CycleStatus;
+use super::{Attempt, EventKind, MaybeFilter, PerNode};
 use crate::reason::Reason;
+use crate::status::CycleStatus;
+
+pub(super) const REQUEUE_ON: &[EventKind] = &[EventKind::NodeLabels, EventKind::Storage];
 
 /// Each label, and the one that a node may have in its place.
 const LABELS: [(&str, &str); 4] = [
@@ -15,12 +17,12 @@ const LABELS: [(&str, &str); 4] = [
     ("topology.kubernetes.io/region", "topology.kubernetes.io/region"),
 ];
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
     let mut zoned = Vec::new();
     for (named, claim) in attempt.claims().filter(|(named, _)| !named.is_ephemeral) {
         let claim = claim.ok_or_else(|| not_found(named))?;
         let name = &claim.spec.volume_name;
-        match attempt.engine.volumes.volume_of(claim) {
+        match attempt.state.volumes.volume_of(claim) {
             Some(volume) if has_zone(&volume.metadata.labels) => {
                 zoned.push((named.name.as_str(), &volume.metadata.labels))
             }
@@ -36,7 +38,7 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus
         return Ok(None);
     }
     let attempt = *attempt;
-    Ok(Some(Box::new(EachNode(move |node| {
+    Ok(Some(Box::new(PerNode(move |node| {
         let node = Some(&attempt.node(node).metadata.labels).filter(|labels| has_zone(labels))?;
         zoned
             .iter()

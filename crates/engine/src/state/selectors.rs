@@ -1,7 +1,8 @@
-//! Counts, for each selector in use, the matching pods on each node.
+//! Counts, for each label selector in use, the matching pods on each node.
 //!
-//! A selector is matched against a class of pods once, when either first appears, through an index
-//! of one label that it requires. After that a pod's arrival only bumps its class's counters.
+//! A selector is matched against each distinct [`PodMeta`] once, when either first appears, through
+//! an index of one label that the selector requires. After that, placing a pod only updates
+//! counters.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,13 +14,13 @@ use rustc_hash::FxHashMap;
 use super::nodes::Nodes;
 use super::topology::Topology;
 use crate::node_set::NodeId;
-use crate::pods::{Class, PodId, PodTable};
+use crate::pods::{PodId, PodMeta, PodTable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct QueryId(usize);
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct InfluenceId(QueryId, usize);
+pub(crate) struct ExistingTermId(QueryId, usize);
 
 /// The pods that meet every condition.
 #[derive(PartialEq, Eq, Hash)]
@@ -35,9 +36,9 @@ struct Condition {
     selector: Option<Selector>,
 }
 
-/// Pods by node, with no zeroes. Whoever iterates over it only adds up, so its order is of no account.
+/// Pod counts by node, with no zeroes. Readers only sum it, so the hash order never shows.
 #[derive(Default)]
-pub(crate) struct Tally(FxHashMap<NodeId, i32>);
+pub(crate) struct PodCounts(FxHashMap<NodeId, i32>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effect {
@@ -46,40 +47,40 @@ pub(crate) enum Effect {
     Prefers(i32),
 }
 
-/// An affinity term of placed pods, which acts on newcomers that its query matches.
-pub(crate) struct Influence {
+/// An affinity term of placed pods, which applies to incoming pods that its query matches.
+pub(crate) struct ExistingTerm {
     pub effect: Effect,
     pub topology: Arc<Topology>,
     /// The pods that have the term.
-    pub bearers: Tally,
+    pub owners: PodCounts,
 }
 
 #[derive(Default)]
 struct Counted {
-    matches: Tally,
-    influences: Vec<Influence>,
+    matches: PodCounts,
+    existing_terms: Vec<ExistingTerm>,
 }
 
 #[derive(Default)]
-struct ClassEntry {
+struct MetaEntry {
     pods: Vec<PodId>,
     queries: Vec<QueryId>,
 }
 
 #[derive(Default)]
 struct LabelEntry {
-    classes: Vec<usize>,
+    metas: Vec<usize>,
     /// The queries that are looked up by this label.
     queries: Vec<QueryId>,
 }
 
-pub(crate) struct Census {
+pub(crate) struct SelectorIndex {
     pub namespaces: BTreeMap<String, Labels>,
     queries: IndexMap<Query, Counted>,
-    classes: Vec<ClassEntry>,
+    metas: Vec<MetaEntry>,
     /// By `key=value`.
     labels: HashMap<String, LabelEntry>,
-    /// Queries that require no exact label, which every class is tried against.
+    /// Queries that require no exact label, and so are tried against every `PodMeta`.
     unindexed: Vec<QueryId>,
 }
 
@@ -115,14 +116,14 @@ impl Query {
         Self { conditions: vec![condition], counts_terminating: false }
     }
 
-    fn matches(&self, class: &Class, namespaces: &BTreeMap<String, Labels>) -> bool {
+    fn matches(&self, meta: &PodMeta, namespaces: &BTreeMap<String, Labels>) -> bool {
         let is_selected = |selector: &Selector| {
-            selector.matches(namespaces.get(&class.namespace).unwrap_or(&Labels::new()))
+            selector.matches(namespaces.get(&meta.namespace).unwrap_or(&Labels::new()))
         };
-        (self.counts_terminating || !class.is_terminating)
+        (self.counts_terminating || !meta.is_terminating)
             && self.conditions.iter().all(|condition| {
-                condition.selector.as_ref().is_some_and(|selector| selector.matches(&class.labels))
-                    && (condition.namespaces.contains(&class.namespace)
+                condition.selector.as_ref().is_some_and(|selector| selector.matches(&meta.labels))
+                    && (condition.namespaces.contains(&meta.namespace)
                         || condition.namespace_selector.as_ref().is_some_and(is_selected))
             })
     }
@@ -133,7 +134,7 @@ impl Query {
     }
 }
 
-impl Tally {
+impl PodCounts {
     fn add(&mut self, node: NodeId, change: i32) {
         let count = self.0.entry(node).or_default();
         *count += change;
@@ -163,36 +164,36 @@ impl Tally {
     }
 }
 
-impl Census {
+impl SelectorIndex {
     pub(crate) fn new(namespaces: BTreeMap<String, Labels>) -> Self {
         Self {
             namespaces,
             queries: IndexMap::new(),
-            classes: Vec::new(),
+            metas: Vec::new(),
             labels: HashMap::new(),
             unindexed: Vec::new(),
         }
     }
 
-    /// Makes a pod known, before it is ever placed. Classes must come in the order of their indexes.
-    pub(crate) fn enrol(&mut self, pod: PodId, pods: &PodTable) {
-        let index = pods.shape(pod).class;
-        if index == self.classes.len() {
-            let (class, mut queries) = (pods.class(pod), self.unindexed.clone());
-            for (key, value) in &class.labels {
+    /// Adds a pod that is not placed yet. Each new `PodMeta` must come in the order of its index.
+    pub(crate) fn add_pod(&mut self, pod: PodId, pods: &PodTable) {
+        let index = pods.shape(pod).meta;
+        if index == self.metas.len() {
+            let (meta, mut queries) = (pods.meta(pod), self.unindexed.clone());
+            for (key, value) in &meta.labels {
                 let entry = self.labels.entry([key, "=", value].concat()).or_default();
-                entry.classes.push(index);
+                entry.metas.push(index);
                 queries.extend(&entry.queries);
             }
-            queries.retain(|query| self.queries.keys()[query.0].matches(class, &self.namespaces));
-            self.classes.push(ClassEntry { pods: Vec::new(), queries });
+            queries.retain(|query| self.queries.keys()[query.0].matches(meta, &self.namespaces));
+            self.metas.push(MetaEntry { pods: Vec::new(), queries });
         }
-        self.classes[index].pods.push(pod);
+        self.metas[index].pods.push(pod);
     }
 
-    /// For a pod that is not placed.
-    pub(crate) fn strike_off(&mut self, pod: PodId, pods: &PodTable) {
-        let members = &mut self.classes[pods.shape(pod).class].pods;
+    /// The pod must not be placed.
+    pub(crate) fn remove_pod(&mut self, pod: PodId, pods: &PodTable) {
+        let members = &mut self.metas[pods.shape(pod).meta].pods;
         if let Some(index) = members.iter().position(|member| *member == pod) {
             members.swap_remove(index);
         }
@@ -208,19 +209,19 @@ impl Census {
         conditions.any(|found| found.namespace_selector.as_ref().is_some_and(|by| !by.is_empty()))
     }
 
-    /// For when nodes' labels have changed.
-    pub(crate) fn renew_topologies(&mut self, nodes: &mut Nodes) {
-        for influence in self.queries.values_mut().flat_map(|counted| &mut counted.influences) {
-            influence.topology = nodes.topology(&influence.topology.key);
+    /// Call this after node labels have changed.
+    pub(crate) fn refresh_topologies(&mut self, nodes: &Nodes) {
+        for existing in self.queries.values_mut().flat_map(|counted| &mut counted.existing_terms) {
+            existing.topology = nodes.topology(&existing.topology.key);
         }
     }
 
-    /// Starts counting for a query. `places` has the node of each pod that is placed.
+    /// Starts counting for a query. `assignments` has the node of each pod that is placed.
     pub(crate) fn register(
         &mut self,
         query: Query,
         pods: &PodTable,
-        places: &[Option<NodeId>],
+        assignments: &[Option<NodeId>],
     ) -> QueryId {
         if let Some(known) = self.queries.get_index_of(&query) {
             return QueryId(known);
@@ -228,70 +229,80 @@ impl Census {
         let id = QueryId(self.queries.len());
         let rarest = query
             .exact_labels()
-            .min_by_key(|label| self.labels.get(label).map_or(0, |entry| entry.classes.len()));
+            .min_by_key(|label| self.labels.get(label).map_or(0, |entry| entry.metas.len()));
         let candidates = if let Some(label) = rarest {
             let entry = self.labels.entry(label).or_default();
             entry.queries.push(id);
-            entry.classes.clone()
+            entry.metas.clone()
         } else {
             self.unindexed.push(id);
-            (0..self.classes.len()).collect()
+            (0..self.metas.len()).collect()
         };
         let mut counted = Counted::default();
-        for class in candidates
+        for meta in candidates
             .into_iter()
-            .filter(|class| query.matches(&pods.classes[*class], &self.namespaces))
+            .filter(|meta| query.matches(&pods.metas[*meta], &self.namespaces))
         {
-            let entry = &mut self.classes[class];
+            let entry = &mut self.metas[meta];
             entry.queries.push(id);
             entry
                 .pods
                 .iter()
-                .filter_map(|pod| places[pod.0])
+                .filter_map(|pod| assignments[pod.0])
                 .for_each(|node| counted.matches.add(node, 1));
         }
         self.queries.insert(query, counted);
         id
     }
 
-    pub(crate) fn influence(
+    pub(crate) fn existing_term(
         &mut self,
         query: QueryId,
         effect: Effect,
         topology: Arc<Topology>,
-    ) -> InfluenceId {
-        let influences = &mut self.queries[query.0].influences;
-        let known = influences
+    ) -> ExistingTermId {
+        let existing_terms = &mut self.queries[query.0].existing_terms;
+        let known = existing_terms
             .iter()
             .position(|known| known.effect == effect && Arc::ptr_eq(&known.topology, &topology));
-        InfluenceId(
+        ExistingTermId(
             query,
             known.unwrap_or_else(|| {
-                influences.push(Influence { effect, topology, bearers: Tally::default() });
-                influences.len() - 1
+                existing_terms.push(ExistingTerm {
+                    effect,
+                    topology,
+                    owners: PodCounts::default(),
+                });
+                existing_terms.len() - 1
             }),
         )
     }
 
     /// `change` is 1 for a pod that arrives and -1 for one that leaves.
-    pub(crate) fn count(&mut self, class: usize, borne: &[InfluenceId], node: NodeId, change: i32) {
-        for query in &self.classes[class].queries {
+    pub(crate) fn count(
+        &mut self,
+        meta: usize,
+        as_existing: &[ExistingTermId],
+        node: NodeId,
+        change: i32,
+    ) {
+        for query in &self.metas[meta].queries {
             self.queries[query.0].matches.add(node, change);
         }
-        for InfluenceId(query, index) in borne {
-            self.queries[query.0].influences[*index].bearers.add(node, change);
+        for ExistingTermId(query, index) in as_existing {
+            self.queries[query.0].existing_terms[*index].owners.add(node, change);
         }
     }
 
-    pub(crate) fn matches(&self, query: QueryId) -> &Tally {
+    pub(crate) fn matches(&self, query: QueryId) -> &PodCounts {
         &self.queries[query.0].matches
     }
 
-    pub(crate) fn is_match(&self, class: usize, query: QueryId) -> bool {
-        self.classes[class].queries.contains(&query)
+    pub(crate) fn is_match(&self, meta: usize, query: QueryId) -> bool {
+        self.metas[meta].queries.contains(&query)
     }
 
-    pub(crate) fn influences_on(&self, class: usize) -> impl Iterator<Item = &Influence> {
-        self.classes[class].queries.iter().flat_map(|query| &self.queries[query.0].influences)
+    pub(crate) fn terms_selecting(&self, meta: usize) -> impl Iterator<Item = &ExistingTerm> {
+        self.metas[meta].queries.iter().flat_map(|query| &self.queries[query.0].existing_terms)
     }
 }

@@ -7,17 +7,32 @@ use refit_model::{Gate, Quantity};
 
 use super::scores::Scores;
 use super::volume_restrictions::not_found;
-use super::{Attempt, Boxed, Filter};
-use crate::cycle::CycleStatus;
-use crate::engine::{Change, Engine};
+use super::{Attempt, EventKind, Filter, MaybeFilter};
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::PodId;
 use crate::reason::Reason;
+use crate::state::ClusterState;
 use crate::state::volumes::Binding;
+use crate::status::CycleStatus;
+
+pub(super) const REQUEUE_ON: &[EventKind] = &[EventKind::NodeLabels, EventKind::Storage];
+
+/// Why an assumed pod's volumes will never be bound, in kube-scheduler's words.
+#[derive(Debug, thiserror::Error)]
+pub enum VolumeBindingError {
+    #[error("its node was deleted")]
+    NodeDeleted,
+    #[error("persistentvolumeclaim {0:?} was deleted")]
+    ClaimDeleted(String),
+    #[error("pv {volume:?} node affinity doesn't match node {node:?}")]
+    Unreachable { volume: String, node: String },
+    #[error("provisioning failed for PVC {0:?}")]
+    ProvisioningFailed(String),
+}
 
 /// A pod's claims, sorted into those that have a volume and those that wait for a node.
 struct Claims<'a> {
-    engine: &'a Engine,
+    state: &'a ClusterState,
     bound: Vec<(&'a PersistentVolumeClaim, Option<&'a PersistentVolume>)>,
     /// Those with a selected node and then the smallest first, each with the volumes that it could
     /// have on some node, the best first.
@@ -33,15 +48,15 @@ struct Plan<'a> {
 }
 
 impl<'a> Claims<'a> {
-    fn of(engine: &'a Engine, pod: PodId) -> Result<Option<Self>, CycleStatus> {
-        let Some(belongings) = engine.pods.belongings(pod).filter(|found| !found.claims.is_empty())
+    fn of(state: &'a ClusterState, pod: PodId) -> Result<Option<Self>, CycleStatus> {
+        let Some(own) = state.pods.claims(pod).filter(|claims| !claims.volume_claims.is_empty())
         else {
             return Ok(None);
         };
-        let (volumes, namespace) = (&engine.volumes, &engine.pods.class(pod).namespace);
+        let (volumes, namespace) = (&state.volumes, &state.pods.meta(pod).namespace);
         let (mut claims, mut has_immediate) =
-            (Self { engine, bound: Vec::new(), waiting: Vec::new() }, false);
-        for named in &belongings.claims {
+            (Self { state, bound: Vec::new(), waiting: Vec::new() }, false);
+        for named in &own.volume_claims {
             let claim = volumes.claim(namespace, &named.name).ok_or_else(|| not_found(named))?;
             let (name, volume) = (&named.name, &claim.spec.volume_name);
             if claim.status.phase == "Lost" {
@@ -52,8 +67,8 @@ impl<'a> Claims<'a> {
                 return Err(CycleStatus::Unschedulable(format!(
                     "persistentvolumeclaim {name:?} is being deleted"
                 )));
-            } else if named.is_ephemeral && is_anothers(claim, &belongings.uid) {
-                let pod = engine.pod_name(pod);
+            } else if named.is_ephemeral && is_owned_by_another(claim, &own.uid) {
+                let pod = &state.pods.record(pod).key;
                 return Err(CycleStatus::Unschedulable(format!(
                     "PVC {namespace}/{name} was not created for pod {pod} (pod is not owner)"
                 )));
@@ -66,7 +81,7 @@ impl<'a> Claims<'a> {
                     .get(claim.class())
                     .is_some_and(|class| class.waits_for_consumer())
             {
-                claims.waiting.push((claim, candidates(engine, claim)));
+                claims.waiting.push((claim, candidates(state, claim)));
             } else {
                 has_immediate = true;
             }
@@ -119,7 +134,7 @@ impl<'a> Claims<'a> {
         claim: &'a PersistentVolumeClaim,
         node: &Node,
     ) -> Result<Option<usize>, Reason<'a>> {
-        let (storage, labels) = (&self.engine.volumes.storage, &node.metadata.labels);
+        let (storage, labels) = (&self.state.volumes.storage, &node.metadata.labels);
         let class =
             storage.classes.get(claim.class()).filter(|class| class.can_provision_for(labels));
         let class = class.ok_or(Reason::NoVolume(&claim.metadata.name))?;
@@ -138,8 +153,8 @@ impl<'a> Claims<'a> {
     }
 }
 
-/// An earlier pod of the same name may have left it behind. What does not exist yet has no UID.
-fn is_anothers(claim: &PersistentVolumeClaim, pod_uid: &str) -> bool {
+/// An earlier pod of the same name may have left the claim behind. Simulated objects have no UID.
+fn is_owned_by_another(claim: &PersistentVolumeClaim, pod_uid: &str) -> bool {
     claim
         .metadata
         .controller()
@@ -147,9 +162,12 @@ fn is_anothers(claim: &PersistentVolumeClaim, pod_uid: &str) -> bool {
 }
 
 /// A volume that is reserved for the claim is its only choice.
-fn candidates<'a>(engine: &'a Engine, claim: &PersistentVolumeClaim) -> Vec<&'a PersistentVolume> {
+fn candidates<'a>(
+    state: &'a ClusterState,
+    claim: &PersistentVolumeClaim,
+) -> Vec<&'a PersistentVolume> {
     let mode = |mode: &Option<String>| mode.clone().unwrap_or("Filesystem".to_owned());
-    let suitable = engine.volumes.storage.volumes.values().filter(|volume| {
+    let suitable = state.volumes.storage.volumes.values().filter(|volume| {
         volume.class() == claim.class()
             && volume.capacity() >= claim.requested()
             && !volume.metadata.is_terminating()
@@ -182,13 +200,13 @@ fn candidates<'a>(engine: &'a Engine, claim: &PersistentVolumeClaim) -> Vec<&'a 
     available
 }
 
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
-    Ok(Claims::of(attempt.engine, attempt.pod)?.map(|claims| Box::new(claims) as _))
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
+    Ok(Claims::of(attempt.state, attempt.pod)?.map(|claims| Box::new(claims) as _))
 }
 
 impl<'a> Filter<'a> for Claims<'a> {
     fn reasons(&self, node: NodeId, found: &mut Vec<Reason<'a>>) {
-        let node = self.engine.nodes.get(node);
+        let node = self.state.nodes.get(node);
         found.extend(self.bound.iter().find_map(|(claim, volume)| {
             match volume {
                 None => Some(Reason::VolumeMissing(&claim.metadata.name)),
@@ -202,12 +220,12 @@ impl<'a> Filter<'a> for Claims<'a> {
 
 /// How full each class of storage would be, on the profile's curve.
 pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
-    let engine = attempt.engine;
-    if !engine.features.has(Gate::StorageCapacityScoring) {
+    let state = attempt.state;
+    if !state.features.has(Gate::StorageCapacityScoring) {
         return None;
     }
-    let Ok(Some(claims)) = Claims::of(engine, attempt.pod) else { return Some(Scores::Same(0)) };
-    let mut scores = vec![0; engine.nodes.len()];
+    let Ok(Some(claims)) = Claims::of(state, attempt.pod) else { return Some(Scores::Same(0)) };
+    let mut scores = vec![0; state.nodes.len()];
     for node in feasible.iter() {
         let plan = claims.plan(attempt.node(node)).unwrap_or_default();
         let mut by_class = BTreeMap::<&str, (Quantity, Quantity)>::new();
@@ -220,7 +238,7 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
             let Some(covering) = covering else { continue };
             let (asked, capacity) = by_class.entry(claim.class()).or_default();
             *asked += claim.requested();
-            *capacity = engine.volumes.storage.capacities[*covering].capacity.unwrap_or_default();
+            *capacity = state.volumes.storage.capacities[*covering].capacity.unwrap_or_default();
         }
         let percent = |(asked, capacity): &(Quantity, Quantity)| {
             (100 * asked.units()).checked_div(capacity.units()).unwrap_or(100)
@@ -242,13 +260,13 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
 
 /// How the pod's waiting claims would be met on that node.
 pub(crate) fn bindings(
-    engine: &Engine,
+    state: &ClusterState,
     pod: PodId,
     node: NodeId,
 ) -> Vec<(PersistentVolumeClaim, Binding)> {
-    let claims = Claims::of(engine, pod).ok().flatten();
+    let claims = Claims::of(state, pod).ok().flatten();
     let plan =
-        claims.and_then(|claims| claims.plan(engine.nodes.get(node)).ok()).unwrap_or_default();
+        claims.and_then(|claims| claims.plan(state.nodes.get(node)).ok()).unwrap_or_default();
     let matched = plan
         .matched
         .iter()
@@ -260,46 +278,39 @@ pub(crate) fn bindings(
     matched.chain(provisioned).collect()
 }
 
-/// Binds them. Returns any cautions.
-pub(crate) fn bind(engine: &mut Engine, pod: PodId, node: NodeId) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for (claim, binding) in bindings(engine, pod, node) {
-        let undo = engine.volumes.bind(claim, binding, engine.nodes.name(node));
-        warnings.extend(engine.volumes.overcommitted_by(&undo));
-        engine.record(Change::Bound(Box::new(undo)));
-    }
-    warnings
-}
-
-/// Whether the controllers have done what the scheduler asked of them. The error says why they never will.
-pub(crate) fn are_bound(engine: &Engine, pod: PodId, node: NodeId) -> Result<bool, String> {
-    let (volumes, node) = (&engine.volumes, &engine.nodes.get(node).metadata);
+/// Whether the volume controller and provisioners have bound all of an assumed pod's claims.
+pub(crate) fn are_bound(
+    state: &ClusterState,
+    pod: PodId,
+    node: NodeId,
+) -> Result<bool, VolumeBindingError> {
+    let (volumes, node) = (&state.volumes, &state.nodes.get(node).metadata);
     let mut are_all_bound = true;
-    for named in engine.pods.belongings(pod).iter().flat_map(|found| &found.claims) {
+    for named in state.pods.claims(pod).iter().flat_map(|claims| &claims.volume_claims) {
         let name = &named.name;
         let claim = volumes
-            .claim(&engine.pods.class(pod).namespace, name)
+            .claim(&state.pods.meta(pod).namespace, name)
             .filter(|claim| !claim.metadata.is_terminating());
-        let claim = claim.ok_or_else(|| format!("persistentvolumeclaim {name:?} was deleted"))?;
-        // A provisioner that gives up takes the annotation off.
+        let claim = claim.ok_or_else(|| VolumeBindingError::ClaimDeleted(name.clone()))?;
+        // A provisioner that gives up removes the selected-node annotation.
         let is_on_its_way = || {
             !claim.spec.volume_name.is_empty()
                 || claim.metadata.annotation(PersistentVolumeClaim::SELECTED_NODE_ANNOTATION)
                     == Some(&node.name)
-                || candidates(engine, claim)
+                || candidates(state, claim)
                     .first()
                     .is_some_and(|volume| volume.spec.claim_ref.is_some())
         };
         match volumes.volume_of(claim).filter(|_| claim.is_bound()) {
             Some(volume) if volume.is_reachable_from(&node.labels) => {}
             Some(volume) => {
-                return Err(format!(
-                    "pv {:?} node affinity doesn't match node {:?}",
-                    volume.metadata.name, node.name
-                ));
+                return Err(VolumeBindingError::Unreachable {
+                    volume: volume.metadata.name.clone(),
+                    node: node.name.clone(),
+                });
             }
             None if is_on_its_way() => are_all_bound = false,
-            None => return Err(format!("provisioning failed for PVC {name:?}")),
+            None => return Err(VolumeBindingError::ProvisioningFailed(name.clone())),
         }
     }
     Ok(are_all_bound)

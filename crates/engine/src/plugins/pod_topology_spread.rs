@@ -1,17 +1,28 @@
-//! `PodTopologySpread`: keeping a pod's peers even across zones, hosts or any other label.
+//! `PodTopologySpread`: spreads matching pods (peers) evenly across zones, hosts or any other
+//! label.
 
 use rustc_hash::FxHashMap;
 
 use super::scores::{Scores, floor, integer};
-use super::spread_constraints::{Constraint, HOSTNAME};
-use super::{Attempt, Boxed, Filter};
-use crate::cycle::CycleStatus;
+use super::{Attempt, ClusterEvent, EventKind, Filter, MaybeFilter, WaitingPod};
 use crate::node_set::{NodeId, NodeSet};
 use crate::reason::Reason;
+use crate::state::spread_constraints::{Constraint, HOSTNAME};
+use crate::status::CycleStatus;
+
+pub(super) const REQUEUE_ON: &[EventKind] = &[
+    EventKind::NodeLabels,
+    EventKind::NodeTaints,
+    EventKind::NodeDelete,
+    EventKind::PodAdd,
+    EventKind::PodDelete,
+    EventKind::PodUpdate,
+    EventKind::OwnerSelector,
+];
 
 /// The nodes that have the label of every constraint.
 fn fully_labelled(attempt: &Attempt, constraints: &[Constraint]) -> NodeSet {
-    constraints.iter().fold(attempt.engine.nodes.present.clone(), |nodes, constraint| {
+    constraints.iter().fold(attempt.state.nodes.present.clone(), |nodes, constraint| {
         nodes.and(&constraint.topology.labelled)
     })
 }
@@ -20,10 +31,10 @@ fn fully_labelled(attempt: &Attempt, constraints: &[Constraint]) -> NodeSet {
 fn counted_nodes(attempt: &Attempt, constraint: &Constraint, among: &NodeSet) -> NodeSet {
     let mut nodes = among.clone();
     if constraint.honours_affinity {
-        nodes.intersect(&attempt.prepared.matched.required);
+        nodes.intersect(&attempt.cycle.matched.required);
     }
     if constraint.honours_taints {
-        nodes.subtract(&attempt.prepared.tolerated.forbidden);
+        nodes.subtract(&attempt.cycle.taints.forbidden);
     }
     nodes
 }
@@ -34,8 +45,8 @@ fn peers_by_domain(
     counted: &NodeSet,
 ) -> FxHashMap<usize, i32> {
     attempt
-        .engine
-        .census
+        .state
+        .selectors
         .matches(constraint.peers)
         .by_domain(&constraint.topology, |node| counted.contains(node))
 }
@@ -43,18 +54,18 @@ fn peers_by_domain(
 /// When the scheduler adds a nominee or removes a victim, it corrects its counts by the selector
 /// alone. So it also counts moves of pods that it had left out: terminating ones, and any that an
 /// empty selector matches.
-fn add_miscounts(
+fn add_upstream_miscounts(
     attempt: &Attempt,
     constraint: &Constraint,
     counted: &NodeSet,
     peers: &mut FxHashMap<usize, i32>,
 ) {
-    let engine = attempt.engine;
-    for (pod, node, change) in engine.moves_since(attempt.prepared.start) {
-        let class = engine.pods.class(pod);
-        let is_miscounted = class.namespace == attempt.namespace()
+    let state = attempt.state;
+    for (pod, node, change) in state.moves_since(attempt.cycle.start) {
+        let meta = state.pods.meta(pod);
+        let is_miscounted = meta.namespace == attempt.namespace()
             && constraint.selector.as_ref().is_some_and(|selector| {
-                (class.is_terminating || selector.is_empty()) && selector.matches(&class.labels)
+                (meta.is_terminating || selector.is_empty()) && selector.matches(&meta.labels)
             });
         if is_miscounted
             && counted.contains(node)
@@ -70,13 +81,13 @@ struct Skews<'a>(Vec<Skew<'a>>);
 struct Skew<'a> {
     constraint: &'a Constraint,
     peers: FxHashMap<usize, i32>,
-    /// In the emptiest domain.
+    /// The number of peers in the emptiest domain.
     least: i32,
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
-    let hard = &attempt.prepared.spread.hard;
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
+    let hard = &attempt.cycle.spread.hard;
     if hard.is_empty() {
         return Ok(None);
     }
@@ -84,7 +95,7 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus
     let skews = hard.iter().map(|constraint| {
         let counted = counted_nodes(attempt, constraint, &labelled);
         let mut peers = peers_by_domain(attempt, constraint, &counted);
-        add_miscounts(attempt, constraint, &counted, &mut peers);
+        add_upstream_miscounts(attempt, constraint, &counted, &mut peers);
         let domains = constraint.topology.domains_in(&counted);
         let of_empty_domain = (peers.len() < domains).then_some(0);
         let least = peers.values().copied().chain(of_empty_domain).min();
@@ -95,7 +106,7 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus
 }
 
 impl<'a> Skew<'a> {
-    /// How many the domain would have with the pod, if that is too many.
+    /// The domain's count with the pod added, if that would exceed `maxSkew`.
     fn excess(&self, peers: i32) -> Option<i32> {
         Some(peers + i32::from(self.constraint.selects_itself))
             .filter(|count| count - self.least > self.constraint.max_skew)
@@ -126,7 +137,7 @@ impl<'a> Filter<'a> for Skews<'a> {
         found.extend(self.0.iter().filter_map(|skew| skew.reason(node)));
     }
 
-    fn narrow(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
+    fn retain_feasible(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         for skew in &self.0 {
             let topology = &skew.constraint.topology;
             let full = skew
@@ -141,9 +152,8 @@ impl<'a> Filter<'a> for Skews<'a> {
     }
 }
 
-/// What one soft constraint adds to a node's crowding. Each peer weighs more the more domains there
-/// are to choose from.
-struct Crowding<'a> {
+/// A `ScheduleAnyway` constraint, ready for scoring. A peer weighs more the more domains there are.
+struct SoftConstraint<'a> {
     constraint: &'a Constraint,
     weight: f64,
     /// By node for the hostname, and by domain otherwise.
@@ -151,7 +161,7 @@ struct Crowding<'a> {
     is_by_host: bool,
 }
 
-impl<'a> Crowding<'a> {
+impl<'a> SoftConstraint<'a> {
     #[expect(clippy::cast_precision_loss, reason = "a count of domains is small")]
     fn new(
         attempt: &Attempt,
@@ -164,8 +174,8 @@ impl<'a> Crowding<'a> {
         let (peers, domains) = if is_by_host {
             (
                 attempt
-                    .engine
-                    .census
+                    .state
+                    .selectors
                     .matches(constraint.peers)
                     .iter()
                     .map(|(node, peers)| (node.0, peers))
@@ -189,10 +199,10 @@ impl<'a> Crowding<'a> {
     }
 }
 
-/// Most nodes of a zone are equally crowded, so one of them is scored for all, and only the odd
-/// ones out are scored by themselves.
+/// Most nodes of a zone have the same score. So one is scored for all, and only the exceptions are
+/// scored one by one.
 pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
-    let (spread, nodes) = (&attempt.prepared.spread, &attempt.engine.nodes);
+    let (spread, nodes) = (&attempt.cycle.spread, &attempt.state.nodes);
     if spread.soft.is_empty() {
         return None;
     }
@@ -202,15 +212,16 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
         fully_labelled(attempt, &spread.soft)
     };
     let scored = feasible.clone().and(&eligible);
-    let terms: Vec<Crowding> = spread
+    let terms: Vec<SoftConstraint> = spread
         .soft
         .iter()
-        .map(|constraint| Crowding::new(attempt, constraint, &eligible, &scored))
+        .map(|constraint| SoftConstraint::new(attempt, constraint, &eligible, &scored))
         .collect();
     let zones = terms.iter().find(|term| !term.is_by_host).map(|term| &*term.constraint.topology);
 
     let mut ordinary = scored.clone();
-    for Crowding { constraint: Constraint { topology, .. }, peers, is_by_host, .. } in &terms {
+    for SoftConstraint { constraint: Constraint { topology, .. }, peers, is_by_host, .. } in &terms
+    {
         ordinary.intersect(&topology.labelled);
         if *is_by_host {
             peers.keys().for_each(|node| ordinary.set(NodeId(*node), false));
@@ -218,16 +229,16 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
             ordinary.subtract(&topology.nodes_of(peers.keys().copied()));
         }
     }
-    let crowding = |node: NodeId| {
+    let raw_score = |node: NodeId| {
         i64::from(integer(floor(terms.iter().map(|term| term.on(node)).sum::<f64>() + 0.5)))
     };
     let odd: Vec<(NodeId, i64)> =
-        scored.clone().without(&ordinary).iter().map(|node| (node, crowding(node))).collect();
+        scored.clone().without(&ordinary).iter().map(|node| (node, raw_score(node))).collect();
     let typical: Vec<Option<i64>> = match zones {
         Some(zones) => {
-            (0..zones.len()).map(|zone| zones.first_in(zone, &ordinary).map(crowding)).collect()
+            (0..zones.len()).map(|zone| zones.first_in(zone, &ordinary).map(raw_score)).collect()
         }
-        None => vec![ordinary.iter().next().map(crowding)],
+        None => vec![ordinary.iter().next().map(raw_score)],
     };
 
     let all = || typical.iter().flatten().chain(odd.iter().map(|(_, raw)| raw)).copied();
@@ -243,4 +254,16 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
     odd.iter().for_each(|(node, raw)| scores[node.0] = scale(*raw));
     feasible.clone().without(&scored).runs().for_each(|run| scores[run].fill(0));
     Some(Scores::Each(scores))
+}
+
+/// Another pod matters only if a hard constraint counts it.
+pub(super) fn may_help(waiting: &WaitingPod, event: &ClusterEvent) -> bool {
+    event.pod.is_none_or(|other| {
+        let selectors = &waiting.state.selectors;
+        waiting
+            .spread
+            .hard
+            .iter()
+            .any(|constraint| selectors.is_match(other.meta, constraint.peers))
+    })
 }

@@ -1,9 +1,9 @@
-//! What each node has and what its pods hold, one column for each resource.
+//! Each node's allocatable and requested resources, in one column per resource.
 
 use refit_model::objects::Node;
 
-use crate::footprint::{self, CPU, Footprint, MEMORY, ResourceId, ResourceNames};
 use crate::node_set::NodeId;
+use crate::requests::{self, CPU, MEMORY, PodRequests, ResourceId, ResourceNames};
 use crate::state::nodes::Nodes;
 
 /// Amounts are whole numbers, exactly held.
@@ -12,10 +12,10 @@ pub(crate) struct Column {
     pub requested: Vec<f64>,
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct NodeResources {
     columns: Vec<Column>,
-    /// Cpu and memory as the fit score counts them.
-    assumed: [Vec<f64>; 2],
+    /// Requested cpu and memory with the scoring defaults filled in.
+    non_zero: [Vec<f64>; 2],
     /// The latest nodes to change, so that a cached result can be patched rather than redone.
     changes: Vec<NodeId>,
     /// How many changes came before those.
@@ -34,21 +34,21 @@ pub(crate) fn whole(amount: f64) -> i64 {
 
 fn allocatable(node: &Node, resource: ResourceId, names: &ResourceNames) -> f64 {
     let quantity = node.status.allocatable.get(names.name(resource));
-    float(footprint::amount(resource, quantity.copied().unwrap_or_default()))
+    float(requests::amount(resource, quantity.copied().unwrap_or_default()))
 }
 
-impl Ledger {
+impl NodeResources {
     pub(crate) fn new(nodes: usize) -> Self {
         Self {
             columns: Vec::new(),
-            assumed: [vec![0.0; nodes], vec![0.0; nodes]],
+            non_zero: [vec![0.0; nodes], vec![0.0; nodes]],
             changes: Vec::new(),
             forgotten: 0,
         }
     }
 
     /// Adds a column for each resource that has been named since the last call.
-    pub(crate) fn cover(&mut self, names: &ResourceNames, nodes: &Nodes) {
+    pub(crate) fn add_columns(&mut self, names: &ResourceNames, nodes: &Nodes) {
         for resource in self.columns.len()..names.len() {
             let allocatable =
                 (0..nodes.len()).map(|node| allocatable(nodes.get(NodeId(node)), resource, names));
@@ -59,12 +59,17 @@ impl Ledger {
         }
     }
 
-    /// For a node that has changed.
-    pub(crate) fn reappraise(&mut self, node: NodeId, names: &ResourceNames, nodes: &Nodes) {
+    /// Reads the allocatable resources of a node that has changed.
+    pub(crate) fn update_allocatable(
+        &mut self,
+        node: NodeId,
+        names: &ResourceNames,
+        nodes: &Nodes,
+    ) {
         for (resource, column) in self.columns.iter_mut().enumerate() {
             column.allocatable[node.0] = allocatable(nodes.get(node), resource, names);
         }
-        self.note_change(node);
+        self.log_change(node);
     }
 
     #[inline]
@@ -72,26 +77,26 @@ impl Ledger {
         &self.columns[resource]
     }
 
-    /// The column that the fit score takes for what is in use.
+    /// The requested amounts that `NodeResourcesFit` scores.
     #[inline]
-    pub(crate) fn assumed(&self, resource: ResourceId) -> &[f64] {
-        self.assumed.get(resource).unwrap_or(&self.columns[resource].requested)
+    pub(crate) fn non_zero(&self, resource: ResourceId) -> &[f64] {
+        self.non_zero.get(resource).unwrap_or(&self.columns[resource].requested)
     }
 
     /// `sign` is 1 for a pod that arrives and -1 for one that leaves.
-    pub(crate) fn book(&mut self, node: NodeId, footprint: &Footprint, sign: i32) {
+    pub(crate) fn add_requests(&mut self, node: NodeId, requests: &PodRequests, sign: i32) {
         let sign = f64::from(sign);
-        for (resource, amount) in &footprint.amounts {
+        for (resource, amount) in &requests.amounts {
             self.columns[*resource].requested[node.0] += sign * float(*amount);
         }
         for resource in [CPU, MEMORY] {
-            self.assumed[resource][node.0] += sign * float(footprint.assumed[resource]);
+            self.non_zero[resource][node.0] += sign * float(requests.non_zero[resource]);
         }
-        self.note_change(node);
+        self.log_change(node);
     }
 
-    fn note_change(&mut self, node: NodeId) {
-        let nodes = self.assumed[CPU].len();
+    fn log_change(&mut self, node: NodeId) {
+        let nodes = self.non_zero[CPU].len();
         if self.changes.len() >= 2 * nodes {
             self.changes.drain(..nodes);
             self.forgotten += nodes;
@@ -104,7 +109,7 @@ impl Ledger {
         self.forgotten + self.changes.len()
     }
 
-    /// `None` if that was too long ago.
+    /// The nodes changed since that version, or `None` if the log no longer goes back so far.
     pub(crate) fn changed_since(&self, version: usize) -> Option<&[NodeId]> {
         self.changes.get(version.checked_sub(self.forgotten)?..)
     }

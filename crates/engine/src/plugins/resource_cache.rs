@@ -1,7 +1,7 @@
-//! Keeps, for each size of pod, where it fits and how each node scores on resources.
+//! Caches, for each set of requests, which nodes have room and how each scores on resources.
 //!
-//! Those depend only on the size and on the node's own totals. Between two pods of one size few
-//! nodes change, so only those are worked out again. The rules' arithmetic runs on a block of
+//! Those depend only on the requests and on the node's own totals. Few nodes change between two
+//! pods with the same requests, so only those are recomputed. The arithmetic runs on a block of
 //! nodes at a time, which vectorises.
 
 use std::array::from_fn;
@@ -14,7 +14,7 @@ use super::balanced_allocation::Balance;
 use super::node_resources_fit::{Fit, FitScore};
 use crate::config::Strategy;
 use crate::node_set::{NodeId, NodeSet};
-use crate::state::ledger::Ledger;
+use crate::state::resources::NodeResources;
 
 /// What the cache may hold, in entries times nodes. Each costs a little over two bytes.
 const CAPACITY: usize = 32 << 20;
@@ -22,13 +22,13 @@ const CAPACITY: usize = 32 << 20;
 /// Nodes in a block. It divides a word of a node set, and fits a processor's registers.
 pub(super) const BLOCK: usize = 8;
 
-/// A node picked out by itself costs about as much as this many that lie in a row.
-const LONE_NODE_COST: usize = 2;
+/// Recomputing one scattered node costs about as much as this many consecutive ones.
+const SCATTERED_NODE_COST: usize = 2;
 
 /// One figure for each node of a block.
 pub(super) type Block = [f64; BLOCK];
 
-/// Takes a block's nodes out of any column.
+/// Gathers a block's values from a column.
 pub(super) trait Pick: Fn(&[f64]) -> Block + Copy {}
 
 impl<F: Fn(&[f64]) -> Block + Copy> Pick for F {}
@@ -39,7 +39,7 @@ pub(super) struct ResourceCache(RefCell<FxHashMap<(usize, usize), Entry>>);
 pub(super) struct Entry {
     pub fits: NodeSet,
     pub fit_scores: Vec<u8>,
-    /// `None` for a pod that the balance score passes over.
+    /// `None` for a pod that `NodeResourcesBalancedAllocation` skips.
     pub balance_scores: Option<Vec<u8>>,
     version: Option<usize>,
     kernels: (Fit, FitScore, Option<Balance>),
@@ -47,9 +47,9 @@ pub(super) struct Entry {
 
 /// Calls `read` with the entry for the attempt's pod, brought up to date.
 pub(super) fn with_entry<T>(attempt: &Attempt, read: impl FnOnce(&Entry) -> T) -> T {
-    let (engine, key) = (attempt.engine, (attempt.prepared.profile, attempt.shape.asked));
-    let mut entries = engine.caches.resources.0.borrow_mut();
-    if entries.len() * engine.nodes.len() > CAPACITY && !entries.contains_key(&key) {
+    let (state, key) = (attempt.state, (attempt.cycle.profile, attempt.shape.requests));
+    let mut entries = attempt.caches.resources.0.borrow_mut();
+    if entries.len() * state.nodes.len() > CAPACITY && !entries.contains_key(&key) {
         entries.clear();
     }
     let entry = entries.entry(key).or_insert_with(|| Entry::new(attempt));
@@ -59,7 +59,7 @@ pub(super) fn with_entry<T>(attempt: &Attempt, read: impl FnOnce(&Entry) -> T) -
 
 impl Entry {
     fn new(attempt: &Attempt) -> Self {
-        let (nodes, balance) = (attempt.engine.nodes.len(), Balance::new(attempt));
+        let (nodes, balance) = (attempt.state.nodes.len(), Balance::new(attempt));
         Self {
             fits: NodeSet::none(nodes),
             fit_scores: vec![0; nodes],
@@ -70,44 +70,49 @@ impl Entry {
     }
 
     fn refresh(&mut self, attempt: &Attempt) {
-        let (ledger, nodes) = (&attempt.engine.ledger, attempt.engine.nodes.len());
+        let (resources, nodes) = (&attempt.state.resources, attempt.state.nodes.len());
         let strategy = &attempt.profile.strategy;
-        match self.version.and_then(|version| ledger.changed_since(version)) {
-            Some(changed) if changed.len() * LONE_NODE_COST <= nodes => {
-                changed.chunks(BLOCK).for_each(|changed| self.patch(ledger, strategy, changed));
+        match self.version.and_then(|version| resources.changed_since(version)) {
+            Some(changed) if changed.len() * SCATTERED_NODE_COST <= nodes => {
+                changed.chunks(BLOCK).for_each(|changed| self.patch(resources, strategy, changed));
             }
             _ => {
                 let in_blocks = nodes - nodes % BLOCK;
-                (0..in_blocks).step_by(BLOCK).for_each(|start| self.fill(ledger, strategy, start));
-                (in_blocks..nodes).for_each(|node| self.patch(ledger, strategy, &[NodeId(node)]));
+                (0..in_blocks)
+                    .step_by(BLOCK)
+                    .for_each(|start| self.fill(resources, strategy, start));
+                (in_blocks..nodes)
+                    .for_each(|node| self.patch(resources, strategy, &[NodeId(node)]));
             }
         }
-        self.version = Some(ledger.version());
+        self.version = Some(resources.version());
     }
 
-    /// For the block of nodes from `start` on.
-    fn fill(&mut self, ledger: &Ledger, strategy: &Strategy, start: usize) {
+    /// Recomputes the consecutive nodes of the block at `start`.
+    fn fill(&mut self, resources: &NodeResources, strategy: &Strategy, start: usize) {
         let ((fit, fit_score, balance), nodes) = (&self.kernels, start..start + BLOCK);
         let pick =
             |column: &[f64]| -> Block { *column[start..].first_chunk().unwrap_or(&[0.0; BLOCK]) };
         let bits = fit
-            .fits(ledger, pick)
+            .fits(resources, pick)
             .iter()
             .enumerate()
             .fold(0, |bits, (i, fits)| bits | u64::from(*fits) << i);
         self.fits.set_bits(nodes.clone(), bits);
-        self.fit_scores[nodes.clone()].copy_from_slice(&fit_score.scores(ledger, strategy, pick));
+        self.fit_scores[nodes.clone()]
+            .copy_from_slice(&fit_score.scores(resources, strategy, pick));
         if let (Some(balance), Some(scores)) = (balance, &mut self.balance_scores) {
-            scores[nodes].copy_from_slice(&balance.scores(ledger, pick));
+            scores[nodes].copy_from_slice(&balance.scores(resources, pick));
         }
     }
 
-    /// For up to a block of nodes from anywhere.
-    fn patch(&mut self, ledger: &Ledger, strategy: &Strategy, nodes: &[NodeId]) {
+    /// Recomputes up to a block of scattered nodes.
+    fn patch(&mut self, resources: &NodeResources, strategy: &Strategy, nodes: &[NodeId]) {
         let (fit, fit_score, balance) = &self.kernels;
         let nodes: [usize; BLOCK] = from_fn(|i| nodes[i.min(nodes.len() - 1)].0);
         let pick = |column: &[f64]| -> Block { from_fn(|i| column[nodes[i]]) };
-        let (fits, fit_scores) = (fit.fits(ledger, pick), fit_score.scores(ledger, strategy, pick));
+        let (fits, fit_scores) =
+            (fit.fits(resources, pick), fit_score.scores(resources, strategy, pick));
         for (i, node) in nodes.iter().enumerate() {
             self.fits.set(NodeId(*node), fits[i]);
             self.fit_scores[*node] = fit_scores[i];
@@ -115,7 +120,7 @@ impl Entry {
         if let (Some(balance), Some(scores)) = (balance, &mut self.balance_scores) {
             nodes
                 .iter()
-                .zip(balance.scores(ledger, pick))
+                .zip(balance.scores(resources, pick))
                 .for_each(|(node, score)| scores[*node] = score);
         }
     }

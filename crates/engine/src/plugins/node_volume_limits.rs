@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 
 use refit_model::objects::{PersistentVolume, PersistentVolumeClaim};
 
-use super::{Attempt, Boxed, EachNode};
-use crate::cycle::CycleStatus;
-use crate::engine::Engine;
+use super::{Attempt, ClusterEvent, EventKind, MaybeFilter, PerNode};
 use crate::node_set::NodeId;
 use crate::pods::{DiskType, PodId};
 use crate::reason::Reason;
+use crate::state::ClusterState;
+use crate::status::CycleStatus;
+
+pub(super) const REQUEUE_ON: &[EventKind] =
+    &[EventKind::PodDelete, EventKind::Storage, EventKind::AttachedVolumes];
 
 /// The in-tree disk types with their old provisioners, and the drivers that have taken them over.
 const MIGRATED: [(DiskType, &str, &str); 3] = [
@@ -26,38 +29,36 @@ struct Attachment<'a> {
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
-pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<Boxed<'a>, CycleStatus> {
-    let engine = attempt.engine;
-    let wanted: BTreeSet<Attachment> = attachments(engine, attempt.pod).collect();
+pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
+    let state = attempt.state;
+    let wanted: BTreeSet<Attachment> = attachments(state, attempt.pod).collect();
     if wanted.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Box::new(EachNode(move |node| over_limit(engine, &wanted, node)))))
+    Ok(Some(Box::new(PerNode(move |node| over_limit(state, &wanted, node)))))
 }
 
 fn over_limit<'a>(
-    engine: &'a Engine,
+    state: &'a ClusterState,
     wanted: &BTreeSet<Attachment<'a>>,
     node: NodeId,
 ) -> Option<Reason<'a>> {
-    let (storage, name) = (&engine.volumes.storage, engine.nodes.name(node));
+    let (storage, name) = (&state.volumes.storage, state.nodes.name(node));
     let limits = storage.attach_limits.get(name)?;
-    let (holders, left_over) = (
-        engine.volumes.holders(node),
-        storage.attachments.get(name).map_or(&[][..], Vec::as_slice),
-    );
+    let (holders, left_over) =
+        (state.volumes.holders(node), storage.attachments.get(name).map_or(&[][..], Vec::as_slice));
 
     // Most nodes are far from any limit, and then nothing needs looking up.
     let held = holders
         .iter()
-        .filter_map(|pod| engine.pods.belongings(*pod))
-        .map(|found| found.claims.len() + found.disks.len());
+        .filter_map(|pod| state.pods.claims(*pod))
+        .map(|claims| claims.volume_claims.len() + claims.disks.len());
     let at_most = held.sum::<usize>() + left_over.len() + wanted.len();
     if limits.values().all(|limit| at_most <= *limit) {
         return None;
     }
     let in_use: BTreeSet<Attachment> =
-        holders.iter().flat_map(|pod| attachments(engine, *pod)).collect();
+        holders.iter().flat_map(|pod| attachments(state, *pod)).collect();
     let left_over: BTreeSet<Attachment> =
         left_over.iter().filter_map(|volume| of_volume(storage.volumes.get(volume)?)).collect();
     limits.iter().find_map(|(driver, limit)| {
@@ -70,21 +71,25 @@ fn over_limit<'a>(
     })
 }
 
-fn attachments(engine: &Engine, pod: PodId) -> impl Iterator<Item = Attachment<'_>> {
-    engine.pods.belongings(pod).into_iter().flat_map(move |belongings| {
-        let namespace = &engine.pods.class(pod).namespace;
-        let claims = belongings.claims.iter().filter_map(move |named| {
-            of_claim(engine, engine.volumes.claim(namespace, &named.name)?)
-        });
-        claims.chain(belongings.disks.iter().filter_map(|(kind, disk)| of_disk(*kind, &disk.id)))
+fn attachments(state: &ClusterState, pod: PodId) -> impl Iterator<Item = Attachment<'_>> {
+    state.pods.claims(pod).into_iter().flat_map(move |claims| {
+        let namespace = &state.pods.meta(pod).namespace;
+        let volumes = claims
+            .volume_claims
+            .iter()
+            .filter_map(move |named| of_claim(state, state.volumes.claim(namespace, &named.name)?));
+        volumes.chain(claims.disks.iter().filter_map(|(kind, disk)| of_disk(*kind, &disk.id)))
     })
 }
 
-fn of_claim<'a>(engine: &'a Engine, claim: &'a PersistentVolumeClaim) -> Option<Attachment<'a>> {
-    if let Some(volume) = engine.volumes.volume_of(claim) {
+fn of_claim<'a>(
+    state: &'a ClusterState,
+    claim: &'a PersistentVolumeClaim,
+) -> Option<Attachment<'a>> {
+    if let Some(volume) = state.volumes.volume_of(claim) {
         return of_volume(volume);
     }
-    let provisioner = &engine.volumes.storage.classes.get(claim.class())?.provisioner;
+    let provisioner = &state.volumes.storage.classes.get(claim.class())?.provisioner;
     let driver = MIGRATED
         .iter()
         .find(|(_, old, _)| old == provisioner)
@@ -110,4 +115,8 @@ fn of_disk(kind: DiskType, id: &str) -> Option<Attachment<'_>> {
         .iter()
         .find(|(migrated, ..)| *migrated == kind)
         .map(|(.., driver)| Attachment { driver, identity: ("", id) })
+}
+
+pub(super) fn may_help(event: &ClusterEvent) -> bool {
+    event.pod.is_none_or(|other| other.has_claims)
 }
