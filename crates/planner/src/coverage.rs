@@ -8,8 +8,8 @@ use refit_model::{Code, Kind, ObjectRef, words};
 
 use crate::simulator::cluster_ref;
 
-/// A kind that was refused leaves the verdict open. A kind that a kubectl dump lacks is only a
-/// warning, as most namespaces do have none.
+/// A kind that RBAC forbade makes the verdict unknown. A kind missing from a kubectl dump is only a
+/// warning, as most namespaces really have none.
 pub(crate) fn note_gaps(
     snapshot: &Snapshot,
     kinds: &[Kind],
@@ -43,7 +43,7 @@ pub(crate) fn note_gaps(
     }
 }
 
-/// Why a kubectl dump plainly lacks pods, so that it says nothing of any node's room.
+/// The reason to think that a kubectl dump lacks pods, which makes its nodes' free room unknown.
 pub(crate) fn missing_pods(snapshot: &Snapshot) -> Option<String> {
     if snapshot.info.is_some() {
         return None;
@@ -69,7 +69,8 @@ pub(crate) fn missing_pods(snapshot: &Snapshot) -> Option<String> {
     }
 }
 
-/// For a question of room on nodes.
+/// Adds a finding if the snapshot may lack pods. Call it for any plan that depends on room on
+/// nodes.
 pub(crate) fn note_missing_pods(snapshot: &Snapshot, object: &ObjectRef, findings: &mut Findings) {
     let finding = |message| {
         Finding::new(Code::NotInSnapshot, object.clone(), message)

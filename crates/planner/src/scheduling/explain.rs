@@ -18,7 +18,7 @@ use crate::simulator::{Cluster, Simulator};
 pub enum Subject<'a> {
     /// A pod of the cluster, by name.
     Existing(&'a str),
-    /// One of its pods: a pending one, if there is any.
+    /// A workload, explained through one of its pods. A pending pod is preferred.
     Workload(Kind, &'a str),
     /// The one pod or workload among these. The rest are applied first.
     Manifests(&'a [Value]),
@@ -68,10 +68,12 @@ pub fn explain(
     };
     Ok(match pod {
         Ok(pod) => explain_pod(&mut simulator, pod, findings),
-        Err((name, NotAdmitted::Unknown(reason))) => cannot_tell(blank(name, findings), reason),
+        Err((name, NotAdmitted::Unknown(reason))) => {
+            cannot_tell(pending_explanation(name, findings), reason)
+        }
         Err((name, NotAdmitted::Refused(why) | NotAdmitted::Invalid(why))) => Explanation {
             message: Some(format!("the API server would refuse it: {why}")),
-            ..blank(name, findings)
+            ..pending_explanation(name, findings)
         },
     })
 }
@@ -116,7 +118,7 @@ fn no_such_pod(simulator: &Simulator, namespace: &str, name: &str) -> String {
     format!("there is no unfinished pod/{name} in namespace {namespace}{hint}")
 }
 
-fn blank(pod: String, findings: Findings) -> Explanation {
+fn pending_explanation(pod: String, findings: Findings) -> Explanation {
     Explanation {
         pod,
         verdict: Fit::Pending,
@@ -149,14 +151,14 @@ fn explain_pod(simulator: &mut Simulator, pod: PodId, mut findings: Findings) ->
     let node_name = |node| engine.node(node).metadata.name.clone();
     let base = Explanation {
         current_node: engine.node_of(pod).map(node_name),
-        ..blank(engine.pod_name(pod).to_owned(), findings)
+        ..pending_explanation(engine.pod_name(pod).to_owned(), findings)
     };
-    let doubt = match (&found.status, simulator.incomplete_reason()) {
+    let unknown_reason = match (&found.status, simulator.incomplete_reason()) {
         (_, Some(reason)) => Some(reason.to_owned()),
         (Some(CycleStatus::Unknown(reason)), _) => Some(reason.clone()),
         _ => found.message.as_deref().and_then(|message| simulator.missing_kind_reason(message)),
     };
-    if let Some(reason) = doubt {
+    if let Some(reason) = unknown_reason {
         return cannot_tell(base, reason);
     }
 

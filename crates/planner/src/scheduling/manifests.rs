@@ -1,7 +1,7 @@
-//! Brings manifests into a cluster as applying them would, up to the point of scheduling.
+//! Applies manifests to a simulated cluster, and creates their pods without scheduling them.
 //!
-//! A workload that exists with the same template is only scaled. With another template its pods are
-//! taken away and all made anew, which is where a rollout would end.
+//! An existing workload with the same template is only scaled. With a new template all its pods are
+//! replaced at once, which is the state that a rollout would end in.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,17 +20,17 @@ use crate::injection::Injections;
 use crate::quota::QuotaLedger;
 use crate::simulator::{NewPod, PodFactory, Simulator, cluster_ref};
 
-/// The manifests that make pods, once the rest are in the snapshot.
+/// The manifests that create pods or claims. All others go straight into the snapshot.
 #[derive(Default)]
 pub(super) struct Manifests {
-    makers: Vec<Planned>,
+    workloads: Vec<PlannedWorkload>,
     claims: Vec<PersistentVolumeClaim>,
     /// The kinds of custom resources, for which an operator may make pods.
     custom_kinds: BTreeSet<String>,
 }
 
-struct Planned {
-    maker: PodFactory,
+struct PlannedWorkload {
+    factory: PodFactory,
     /// The controllers of the pods that it has now.
     controllers: Vec<(Kind, String)>,
     keeps_its_pods: bool,
@@ -48,7 +48,7 @@ pub(super) struct Applied {
 pub(super) type ExistingPods = BTreeMap<(String, Kind, String), Vec<PodId>>;
 
 impl Manifests {
-    /// What new pods depend on.
+    /// The kinds that the admission of new pods reads.
     pub(super) const KINDS: [Kind; 3 + Kind::WORKLOADS.len()] =
         Kind::with_workloads(&[Kind::ResourceQuota, Kind::LimitRange, Kind::PriorityClass]);
 
@@ -78,14 +78,14 @@ impl Manifests {
             .and_then(|version| version.split_once('/'))
             .map_or("", |(group, _)| group);
         match (PodFactory::of(manifest)?, Kind::of(manifest)) {
-            (Some(maker), _) => self.makers.push(plan(snapshot, maker, manifest)?),
+            (Some(factory), _) => self.workloads.push(plan(snapshot, factory, manifest)?),
             (_, Some(Kind::PersistentVolumeClaim)) => self.claims.push(parse(manifest)?),
             (_, Some(Kind::PersistentVolume)) if !snapshot.storage.volumes.contains_key(&name) => {
                 let mut available = manifest.clone();
                 available["status"] = json!({"phase": "Available"});
                 snapshot.assume(&available)?;
             }
-            // All that counts in these is what the cluster has made of them.
+            // Only the live status of these matters, and a manifest has none.
             (_, Some(Kind::PersistentVolume | Kind::PodDisruptionBudget)) => {}
             (_, Some(known)) => {
                 let is_other = |of: Kind, meta: &Meta| {
@@ -122,13 +122,13 @@ impl Manifests {
     }
 
     pub(super) fn existing_pods(&self, simulator: &Simulator) -> ExistingPods {
-        if self.makers.is_empty() { ExistingPods::new() } else { pods_by_controller(simulator) }
+        if self.workloads.is_empty() { ExistingPods::new() } else { pods_by_controller(simulator) }
     }
 
     pub(super) fn objects(&self) -> Vec<ObjectRef> {
-        self.makers
+        self.workloads
             .iter()
-            .map(|planned| planned.maker.metadata.object(planned.maker.kind))
+            .map(|planned| planned.factory.metadata.object(planned.factory.kind))
             .collect()
     }
 
@@ -147,32 +147,32 @@ impl Manifests {
             );
             findings.warnings.push(Finding::new(Code::NotSimulated, cluster_ref(), message));
         }
-        let unplaceable = self.claims.into_iter().filter_map(|claim| {
+        let unknown_claims = self.claims.into_iter().filter_map(|claim| {
             let key = (claim.metadata.namespace.clone(), claim.metadata.name.clone());
             simulator.add_claim(claim).err().map(|problem| (key, problem))
         });
-        let unplaceable: BTreeMap<_, _> = unplaceable.collect();
+        let unknown_claims: BTreeMap<_, _> = unknown_claims.collect();
 
         let (mut applied, mut quotas) = (Applied::default(), QuotaLedger::default());
-        if self.makers.is_empty() {
+        if self.workloads.is_empty() {
             return Ok(applied);
         }
         let (snapshot, injections) = (simulator.snapshot, Injections::find(simulator.snapshot));
-        for Planned { mut maker, controllers, keeps_its_pods } in self.makers {
-            let old_pod = inject(snapshot, &injections, &mut maker, findings);
+        for PlannedWorkload { mut factory, controllers, keeps_its_pods } in self.workloads {
+            let old_pod = inject(snapshot, &injections, &mut factory, findings);
             let dropped_before = applied.dropped.len();
             let (object, namespace) =
-                (maker.metadata.object(maker.kind), &maker.metadata.namespace);
-            let theirs = controllers
+                (factory.metadata.object(factory.kind), &factory.metadata.namespace);
+            let current = controllers
                 .into_iter()
                 .filter_map(|(kind, name)| existing.get(&(namespace.clone(), kind, name)));
-            let mut kept: Vec<PodId> = theirs.flatten().copied().collect();
-            let mut wanted = maker.replicas.map_or(kept.len().max(1), |replicas| {
+            let mut kept: Vec<PodId> = current.flatten().copied().collect();
+            let mut wanted = factory.replicas.map_or(kept.len().max(1), |replicas| {
                 usize::try_from(replicas).unwrap_or(usize::MAX)
             });
             if one_more {
                 wanted = kept.len() + 1;
-            } else if maker.kind == Kind::Pod
+            } else if factory.kind == Kind::Pod
                 && simulator.engine.find_pod(namespace, &object.name).is_some()
             {
                 findings.warnings.push(Finding::new(
@@ -188,7 +188,7 @@ impl Manifests {
                 );
                 findings.warnings.push(Finding::new(Code::Replaced, object.clone(), message));
                 applied.dropped.append(&mut kept);
-            } else if maker.is_per_node() {
+            } else if factory.is_per_node() {
                 // A pod without a node is made again, with all the others that are missing.
                 applied
                     .dropped
@@ -199,7 +199,7 @@ impl Manifests {
             if let Some(old) = old_pod {
                 quotas.release_pods(snapshot, old, applied.dropped.len() - dropped_before);
             }
-            let pods = missing_pods(simulator, &maker, &kept, wanted);
+            let pods = missing_pods(simulator, &factory, &kept, wanted);
             for (pod, claims) in pods {
                 let name = format!("{namespace}/{}", pod.name());
                 let mut named = pod
@@ -207,10 +207,10 @@ impl Manifests {
                     .volumes
                     .iter()
                     .filter_map(|volume| volume.persistent_volume_claim.as_ref());
-                let doubt = named.find_map(|source| {
-                    unplaceable.get(&(namespace.clone(), source.claim_name.clone()))
+                let unknown = named.find_map(|source| {
+                    unknown_claims.get(&(namespace.clone(), source.claim_name.clone()))
                 });
-                let refusal = doubt.cloned().or_else(|| {
+                let refusal = unknown.cloned().or_else(|| {
                     let over = quotas.charge_pod(snapshot, &pod)?;
                     Some(NotAdmitted::Refused(format!("{}; {}", over.message, over.fix)))
                 });
@@ -221,8 +221,8 @@ impl Manifests {
                     spawned => applied.new_pods.push(spawned.map_err(|problem| (name, problem))),
                 }
             }
-            if maker.is_per_node() {
-                simulator.set_daemon_set(maker);
+            if factory.is_per_node() {
+                simulator.set_daemon_set(factory);
             }
         }
         applied.dropped.iter().for_each(|pod| simulator.engine.withdraw(*pod));
@@ -230,15 +230,16 @@ impl Manifests {
     }
 }
 
-/// Adds to its template what webhooks would, and returns one of the pods that it has now.
+/// Adds to the template what admission webhooks would inject. Returns one of the workload's current
+/// pods.
 fn inject<'a>(
     snapshot: &Snapshot,
     injections: &Injections<'a>,
-    maker: &mut PodFactory,
+    factory: &mut PodFactory,
     findings: &mut Findings,
 ) -> Option<&'a Pod> {
-    let (Meta { namespace, name, .. }, spec) = (&maker.metadata, &mut maker.template.spec);
-    if let Some(own) = injections.of(namespace, maker.kind, name) {
+    let (Meta { namespace, name, .. }, spec) = (&factory.metadata, &mut factory.template.spec);
+    if let Some(own) = injections.of(namespace, factory.kind, name) {
         *spec = own.apply(snapshot, std::mem::take(spec));
         return Some(own.pod);
     }
@@ -249,19 +250,20 @@ fn inject<'a>(
         format!("it is counted with {names}, as every workload in {namespace} gets that injected");
     findings.warnings.push(Finding::new(
         Code::Injected,
-        maker.metadata.object(maker.kind),
+        factory.metadata.object(factory.kind),
         message,
     ));
     None
 }
 
-/// Finds what the workload has now, and gives the snapshot the controller that its new pods will name.
+/// Finds the workload's current controllers, and adds to the snapshot the one that its new pods
+/// will name.
 fn plan(
     snapshot: &mut Snapshot,
-    mut maker: PodFactory,
+    mut factory: PodFactory,
     manifest: &Value,
-) -> Result<Planned, String> {
-    let live = snapshot.workload(maker.kind, &maker.metadata.namespace, &maker.metadata.name);
+) -> Result<PlannedWorkload, String> {
+    let live = snapshot.workload(factory.kind, &factory.metadata.namespace, &factory.metadata.name);
     let sets = || {
         snapshot
             .replica_sets
@@ -277,21 +279,23 @@ fn plan(
         .or(live.filter(|_| keeps_its_pods).map(|live| &*live.status.update_revision))
         .filter(|found| !found.is_empty())
     {
-        revision.clone_into(&mut maker.revision);
+        revision.clone_into(&mut factory.revision);
     }
-    let has_replica_sets = maker.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets());
+    let has_replica_sets =
+        factory.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets());
     let controllers = if has_replica_sets {
         sets().map(|set| (Kind::ReplicaSet, set.metadata.name.clone())).collect()
     } else {
-        maker.controller().into_iter().collect()
+        factory.controller().into_iter().collect()
     };
 
-    match (maker.kind, live.is_some(), maker.controller()) {
+    match (factory.kind, live.is_some(), factory.controller()) {
         (_, _, Some((_, name))) if has_replica_sets && hash.is_none() => {
             let mut set = ReplicaSet::default();
-            (set.metadata.namespace, set.metadata.name) = (maker.metadata.namespace.clone(), name);
+            (set.metadata.namespace, set.metadata.name) =
+                (factory.metadata.namespace.clone(), name);
             set.spec.selector = parse::<Workload>(manifest)?.spec.selector;
-            Selector::require(&mut set.spec.selector, TEMPLATE_HASH_LABEL, &maker.revision, true);
+            Selector::require(&mut set.spec.selector, TEMPLATE_HASH_LABEL, &factory.revision, true);
             snapshot.replica_sets.push(set);
         }
         // kube-scheduler spreads pods by the selectors of these controllers and no others.
@@ -300,7 +304,7 @@ fn plan(
         }
         _ => {}
     }
-    Ok(Planned { maker, controllers, keeps_its_pods })
+    Ok(PlannedWorkload { factory, controllers, keeps_its_pods })
 }
 
 pub(super) fn pods_by_controller(simulator: &Simulator) -> ExistingPods {
@@ -330,17 +334,17 @@ pub(super) fn pods_by_controller(simulator: &Simulator) -> ExistingPods {
 
 fn missing_pods(
     simulator: &Simulator,
-    maker: &PodFactory,
+    factory: &PodFactory,
     kept: &[PodId],
     wanted: usize,
 ) -> Vec<(Pod, Vec<PersistentVolumeClaim>)> {
     let engine = &simulator.engine;
-    let (namespace, name) = (&maker.metadata.namespace, &maker.metadata.name);
-    if maker.is_per_node() {
+    let (namespace, name) = (&factory.metadata.namespace, &factory.metadata.name);
+    if factory.is_per_node() {
         let mut covered: Vec<_> = kept.iter().filter_map(|pod| engine.node_of(*pod)).collect();
         covered.sort_unstable();
         let bare = engine.nodes().filter(|node| covered.binary_search(node).is_err());
-        bare.filter_map(|node| maker.daemon_pod(engine.node(node)))
+        bare.filter_map(|node| factory.daemon_pod(engine.node(node)))
             .map(|pod| (pod, Vec::new()))
             .collect()
     } else {
@@ -349,15 +353,15 @@ fn missing_pods(
                 .find_pod(namespace, &format!("{name}-{ordinal}"))
                 .is_some_and(|pod| kept.contains(&pod))
         };
-        let first = if maker.adapter.is_some_and(|it| it.replicas.has_ordinals()) {
-            maker.first_ordinal
+        let first = if factory.adapter.is_some_and(|it| it.replicas.has_ordinals()) {
+            factory.first_ordinal
         } else {
             kept.len() as u64 + 1
         };
         (first..)
             .filter(|ordinal| !is_taken(ordinal))
             .take(wanted - kept.len())
-            .map(|ordinal| maker.pod(&ordinal.to_string()))
+            .map(|ordinal| factory.pod(&ordinal.to_string()))
             .collect()
     }
 }

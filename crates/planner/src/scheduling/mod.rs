@@ -1,4 +1,4 @@
-//! Questions for the scheduling engine: why a pod is where it is, and what would land where.
+//! The logic of `refit explain` and `refit simulate`.
 
 mod autoscale;
 mod explain;

@@ -1,4 +1,5 @@
-//! Names in a pending pod that match nothing, where a near one would.
+//! Finds likely typos in a pending pod: a node label or claim name that matches nothing but is
+//! close to one that exists.
 
 use std::collections::BTreeSet;
 
@@ -9,20 +10,20 @@ use refit_model::{Code, Kind, ObjectRef, words};
 
 use crate::simulator::Simulator;
 
-/// `message` is the scheduler's about the pod.
+/// `message` is the scheduler's message for the pod.
 pub(super) fn find(simulator: &Simulator, pod: PodId, message: &str) -> Vec<Finding> {
     let (namespace, name) = simulator.engine.pod_name(pod).split_once('/').unwrap_or_default();
-    let slips = node_labels(simulator, pod).into_iter().chain(claim(simulator, namespace, message));
-    slips
-        .map(|slip| {
-            Finding::new(Code::NoSuchName, ObjectRef::new(Kind::Pod, namespace, name), slip)
+    let typos = node_labels(simulator, pod).into_iter().chain(claim(simulator, namespace, message));
+    typos
+        .map(|typo| {
+            Finding::new(Code::NoSuchName, ObjectRef::new(Kind::Pod, namespace, name), typo)
         })
         .collect()
 }
 
 fn node_labels(simulator: &Simulator, pod: PodId) -> Vec<String> {
     let labels = || simulator.snapshot.nodes.values().map(|node| &node.metadata.labels);
-    let slip = |(key, value): (&str, &str)| {
+    let typo = |(key, value): (&str, &str)| {
         let values = || labels().filter_map(|labels| labels.get(key)).map(String::as_str);
         if values().any(|known| known == value) {
             return None;
@@ -36,7 +37,7 @@ fn node_labels(simulator: &Simulator, pod: PodId) -> Vec<String> {
         };
         (!hint.is_empty()).then(|| format!("no node has the label {label}{hint}"))
     };
-    simulator.engine.required_labels(pod).filter_map(slip).collect()
+    simulator.engine.required_labels(pod).filter_map(typo).collect()
 }
 
 fn claim(simulator: &Simulator, namespace: &str, message: &str) -> Option<String> {

@@ -23,16 +23,16 @@ use crate::coverage::{missing_pods, note_gaps, note_missing_pods};
 /// The newest release that the engine is compared with.
 const ASSUMED_RELEASE: &str = "1.34";
 
-/// A cluster to ask about.
+/// The input of a simulation.
 #[derive(Default)]
 pub struct Cluster {
     pub snapshot: Snapshot,
-    /// Pods beside the snapshot's own, which were interned as they were read.
+    /// Pods in addition to the snapshot's own, interned as they were read to save memory.
     pub pods: PodTable,
     pub config: Config,
-    /// In place of the snapshot's.
+    /// Overrides the snapshot's Kubernetes version.
     pub release: Option<String>,
-    /// Over the API server's.
+    /// Override the API server's feature gates.
     pub gates: BTreeMap<String, bool>,
 }
 
@@ -53,7 +53,7 @@ impl From<SimulatorError> for String {
     }
 }
 
-/// A pod that is to be scheduled, or the name of one that gets no further.
+/// A created pod, or the name of one that admission stopped, with the reason.
 pub(crate) type NewPod = Result<PodId, (String, NotAdmitted)>;
 
 pub(crate) struct Simulator<'a> {
@@ -74,7 +74,7 @@ impl Cluster {
         self.release.as_deref().map_or_else(|| self.snapshot.version(), Version::parse)
     }
 
-    /// Another of the same, for a cluster whose pods are in its snapshot.
+    /// Copies the cluster. Its pods must all be in the snapshot, as `pods` is left out.
     pub(crate) fn duplicate(&self) -> Self {
         let Self { snapshot, config, release, gates, .. } = self;
         Self {
@@ -86,8 +86,8 @@ impl Cluster {
         }
     }
 
-    /// The release and gates to follow, and what the snapshot lacks for any question of scheduling.
-    /// The kinds of `also` matter to this one.
+    /// Returns the version and feature gates to simulate, and adds findings for the kinds that the
+    /// snapshot lacks. `also` lists kinds that this caller needs beyond the usual ones.
     pub(crate) fn resolve_features(
         &self,
         also: &[Kind],
@@ -165,7 +165,7 @@ impl<'a> Simulator<'a> {
         })
     }
 
-    /// With the default profile. The `pods` are beside the snapshot's own.
+    /// Uses the default scheduler profile. `pods` are in addition to the snapshot's own.
     pub(crate) fn of(snapshot: &'a Snapshot, pods: PodTable) -> Result<Self, SimulatorError> {
         let features =
             snapshot.release().and_then(|release| features(snapshot, &release, &BTreeMap::new()));
@@ -177,12 +177,12 @@ impl<'a> Simulator<'a> {
         )
     }
 
-    /// Why nothing can be said of any pod, if that is so.
+    /// Why the snapshot is too incomplete to schedule any pod, if it is.
     pub(crate) fn incomplete_reason(&self) -> Option<&str> {
         self.unread_reason().or(self.missing_pods.as_deref())
     }
 
-    /// The nodes or pods that refit did not read, or was not allowed to.
+    /// Which nodes or pods were not read, if any.
     pub(crate) fn unread_reason(&self) -> Option<&'static str> {
         if self.snapshot.coverage(Kind::Node) != Coverage::Read {
             Some("nodes could not be read, or are not in the snapshot")

@@ -13,8 +13,8 @@ use super::unknown_fields;
 /// Stands for the hash of a revision that does not exist yet. It only has to differ from all others.
 pub(crate) const REVISION: &str = "new";
 
-/// No cluster holds more, so a larger count is a slip that would only exhaust memory.
-const MOST_REPLICAS: u64 = 1_000_000;
+/// No cluster holds more, so a larger count is a typo that would only exhaust memory.
+const MAX_REPLICAS: u64 = 1_000_000;
 
 /// What the DaemonSet controller lets each of its pods tolerate.
 const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
@@ -26,7 +26,7 @@ const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
     ("node.kubernetes.io/unschedulable", "NoSchedule"),
 ];
 
-/// A pod, or anything that makes pods.
+/// Makes pods from the manifest of a pod or a workload.
 #[derive(Clone)]
 pub(crate) struct PodFactory {
     pub kind: Kind,
@@ -51,8 +51,8 @@ impl PodFactory {
         let adapter = kind.adapter();
         let spec = adapter.map_or(&manifest["spec"], |adapter| adapter.spec_of(manifest));
         let replicas = adapter.and_then(|adapter| adapter.replicas_in(manifest));
-        if replicas.is_some_and(|replicas| replicas > MOST_REPLICAS) {
-            return Err(format!("it asks for more than {MOST_REPLICAS} pods"));
+        if replicas.is_some_and(|replicas| replicas > MAX_REPLICAS) {
+            return Err(format!("it asks for more than {MAX_REPLICAS} pods"));
         }
         let mut metadata: Meta = parse(&manifest["metadata"])?;
         if metadata.name.is_empty() {

@@ -1,12 +1,12 @@
 //! Finds unknown keys inside the parts of a manifest's pod spec that scheduling reads.
 //!
-//! Each is a slip or a newer constraint, and either way the engine would pass over it unseen.
+//! Each is a typo or a newer constraint, and either way the engine would silently ignore it.
 
 use serde_json::Value;
 
 const PARTS: [&str; 4] = ["affinity", "resources", "tolerations", "topologySpreadConstraints"];
 
-/// What is under these is the user's own, or checked elsewhere.
+/// The keys under these are user-defined, or checked elsewhere.
 const FREE_FORM: [&str; 4] = ["claims", "limits", "matchLabels", "requests"];
 
 const KNOWN: &[&str] = &[
@@ -40,7 +40,7 @@ const KNOWN: &[&str] = &[
     "whenUnsatisfiable",
 ];
 
-/// Their paths below the spec, without list positions.
+/// Returns the path of each unknown key below the spec, without list indexes.
 pub(super) fn find(spec: &Value) -> Vec<String> {
     let mut found = Vec::new();
     for part in PARTS {
