@@ -1,11 +1,11 @@
-//! Reads the parts of a `KubeSchedulerConfiguration` that are about running, and leaves the profiles'
-//! rules to the engine. What it would not obey is refused by name.
+//! Reads the run-time settings of a `KubeSchedulerConfiguration`. The engine reads the profiles'
+//! plugins. A setting that refit would not obey is an error that names it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use refit_engine::Config;
+use refit_engine::{Config, ConfigError};
 use refit_model::objects::parse;
 use refit_model::plan::NODE_NAMESPACE;
 use refit_model::{duration, words};
@@ -30,15 +30,48 @@ const REQUIRED_PLUGINS: [&str; 2] = ["PrioritySort", "DefaultBinder"];
 pub struct Configuration {
     pub kubeconfig: Option<PathBuf>,
     pub elects_leader: bool,
-    /// Settings that only tune kube-scheduler's own workings, and are passed over.
+    /// The settings in the file that only tune kube-scheduler's internals, and have no effect.
     pub ignored_settings: Vec<&'static str>,
     pub(crate) engine: Config,
-    /// Its namespace and name.
+    /// The Lease's namespace and name.
     pub(crate) lease: (String, String),
     pub(crate) backoff: Backoff,
     pub(crate) rate: Option<Rate>,
     /// By profile.
     pub(crate) volume_timeouts: Vec<Duration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigurationError {
+    #[error(transparent)]
+    Engine(#[from] ConfigError),
+    #[error("apiVersion {0:?} is not supported; use {API_VERSION}")]
+    ApiVersion(String),
+    #[error("profile {name}: {problem}")]
+    Profile { name: String, problem: ProfileError },
+    #[error("podInitialBackoffSeconds must be above 0, and no more than podMaxBackoffSeconds")]
+    Backoff,
+    #[error("leaderElection.{0} is not supported, as the lease's timing is fixed; take it out")]
+    LeaseTiming(&'static str),
+    #[error("leaderElection.resourceLock {0} is not supported; use leases")]
+    ResourceLock(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProfileError {
+    #[error("a scheduler's name takes lower-case letters, digits, '-' and '.'")]
+    InvalidName,
+    #[error("two profiles have this name; give each its own schedulerName")]
+    DuplicateName,
+    #[error("disabling {plugin} at {point} is not supported; take it out")]
+    FixedPoint { plugin: String, point: String },
+    #[error(
+        "there is no extension point {0}{hint}",
+        hint = words::suggestion(.0, CONFIGURABLE_POINTS.into_iter().chain(FIXED_POINTS))
+    )]
+    UnknownPoint(String),
+    #[error("running without {0} is not supported; enable it")]
+    RequiredPlugin(&'static str),
 }
 
 #[derive(Default, Deserialize)]
@@ -94,7 +127,7 @@ struct Connection {
 
 impl Configuration {
     /// The default profile, under that name.
-    pub fn named(name: &str) -> Result<Self, String> {
+    pub fn named(name: &str) -> Result<Self, ConfigurationError> {
         Self::from_object(
             json!({"apiVersion": API_VERSION, "kind": "KubeSchedulerConfiguration"}),
             name,
@@ -102,20 +135,17 @@ impl Configuration {
     }
 
     /// A profile with no name of its own takes `name`.
-    pub fn from_object(mut object: Value, name: &str) -> Result<Self, String> {
+    pub fn from_object(mut object: Value, name: &str) -> Result<Self, ConfigurationError> {
         name_profiles(&mut object, name);
-        let engine = Config::from_object(&object).map_err(|error| error.to_string())?;
-        let file: File = parse(&object)?;
+        let engine = Config::from_object(&object)?;
+        let file: File = parse(&object).map_err(ConfigError::Malformed)?;
         if file.api_version != API_VERSION {
-            return Err(format!(
-                "apiVersion {:?} is not supported; use {API_VERSION}",
-                file.api_version
-            ));
+            return Err(ConfigurationError::ApiVersion(file.api_version));
         }
         for (index, profile) in file.profiles.iter().enumerate() {
-            profile
-                .check(&file.profiles[..index])
-                .map_err(|problem| format!("profile {}: {problem}", profile.scheduler_name))?;
+            profile.check(&file.profiles[..index]).map_err(|problem| {
+                ConfigurationError::Profile { name: profile.scheduler_name.clone(), problem }
+            })?;
         }
         file.leader_election.check()?;
         let (election, connection) = (&file.leader_election, &file.client_connection);
@@ -162,7 +192,7 @@ fn name_profiles(object: &mut Value, name: &str) {
 }
 
 impl File {
-    fn backoff(&self) -> Result<Backoff, String> {
+    fn backoff(&self) -> Result<Backoff, ConfigurationError> {
         let seconds =
             |given: Option<u32>, default| Duration::from_secs(given.unwrap_or(default).into());
         let backoff = Backoff {
@@ -170,10 +200,7 @@ impl File {
             max: seconds(self.pod_max_backoff_seconds, 10),
         };
         if backoff.initial.is_zero() || backoff.max < backoff.initial {
-            return Err(
-                "podInitialBackoffSeconds must be above 0, and no more than podMaxBackoffSeconds"
-                    .to_owned(),
-            );
+            return Err(ConfigurationError::Backoff);
         }
         Ok(backoff)
     }
@@ -201,31 +228,30 @@ impl File {
 }
 
 impl Profile {
-    fn check(&self, earlier: &[Self]) -> Result<(), String> {
+    fn check(&self, earlier: &[Self]) -> Result<(), ProfileError> {
         let name = &self.scheduler_name;
         let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
         if name.is_empty() || !name.chars().all(is_allowed) {
-            return Err(
-                "a scheduler's name takes lower-case letters, digits, '-' and '.'".to_owned()
-            );
+            return Err(ProfileError::InvalidName);
         } else if earlier.iter().any(|other| other.scheduler_name == *name) {
-            return Err("two profiles have this name; give each its own schedulerName".to_owned());
+            return Err(ProfileError::DuplicateName);
         }
         self.plugins.iter().try_for_each(|(point, set)| check_point(point, set))
     }
 
-    fn volume_timeout(&self) -> Result<Duration, String> {
+    fn volume_timeout(&self) -> Result<Duration, ConfigError> {
         let entry = self.plugin_config.iter().find(|entry| entry["name"] == "VolumeBinding");
         let seconds = entry
             .map_or(Ok(None), |entry| parse::<Option<u32>>(&entry["args"]["bindTimeoutSeconds"]));
-        let seconds = seconds.map_err(|problem| format!("bindTimeoutSeconds: {problem}"))?;
+        let seconds = seconds
+            .map_err(|problem| ConfigError::Malformed(format!("bindTimeoutSeconds: {problem}")))?;
         Ok(seconds
             .filter(|seconds| *seconds > 0)
             .map_or(VOLUME_TIMEOUT, |seconds| Duration::from_secs(seconds.into())))
     }
 }
 
-fn check_point(point: &str, set: &Value) -> Result<(), String> {
+fn check_point(point: &str, set: &Value) -> Result<(), ProfileError> {
     let lists = |list: &str, name: &str| {
         set[list].as_array().into_iter().flatten().any(|entry| entry["name"] == name)
     };
@@ -235,25 +261,23 @@ fn check_point(point: &str, set: &Value) -> Result<(), String> {
     if FIXED_POINTS.contains(&point) {
         let first = set["disabled"][0]["name"].as_str();
         first.map_or(Ok(()), |name| {
-            Err(format!("disabling {name} at {point} is not supported; take it out"))
+            Err(ProfileError::FixedPoint { plugin: name.to_owned(), point: point.to_owned() })
         })
     } else if !CONFIGURABLE_POINTS.contains(&point) {
-        Err(format!(
-            "there is no extension point {point}{}",
-            words::suggestion(point, CONFIGURABLE_POINTS.into_iter().chain(FIXED_POINTS))
-        ))
+        Err(ProfileError::UnknownPoint(point.to_owned()))
     } else if let Some(name) =
         REQUIRED_PLUGINS.into_iter().find(is_off).filter(|_| point == "multiPoint")
     {
-        Err(format!("running without {name} is not supported; enable it"))
+        Err(ProfileError::RequiredPlugin(name))
     } else {
         Ok(())
     }
 }
 
 impl Election {
-    /// kube-scheduler's own defaults pass, as a configuration that it has written out holds them.
-    fn check(&self) -> Result<(), String> {
+    /// The default timings are accepted, as kube-scheduler's `--write-config-to` puts them in the
+    /// file.
+    fn check(&self) -> Result<(), ConfigurationError> {
         let times = [
             ("leaseDuration", &self.lease_duration, 15),
             ("renewDeadline", &self.renew_deadline, 10),
@@ -264,16 +288,12 @@ impl Election {
                 .as_ref()
                 .is_some_and(|given| duration::parse(given) != Ok(Duration::from_secs(default)))
             {
-                return Err(format!(
-                    "leaderElection.{name} is not supported, as the lease's timing is fixed; take it out"
-                ));
+                return Err(ConfigurationError::LeaseTiming(name));
             }
         }
         match self.resource_lock.as_deref() {
             None | Some("leases") => Ok(()),
-            Some(other) => {
-                Err(format!("leaderElection.resourceLock {other} is not supported; use leases"))
-            }
+            Some(other) => Err(ConfigurationError::ResourceLock(other.to_owned())),
         }
     }
 }
@@ -282,7 +302,7 @@ impl Election {
 mod tests {
     use super::*;
 
-    fn read(mut fields: Value) -> Result<Configuration, String> {
+    fn read(mut fields: Value) -> Result<Configuration, ConfigurationError> {
         fields["kind"] = "KubeSchedulerConfiguration".into();
         fields.as_object_mut().unwrap().entry("apiVersion").or_insert(API_VERSION.into());
         Configuration::from_object(fields, "refit")
@@ -318,7 +338,7 @@ mod tests {
             (plugins(json!({"multiPoint": {"disabled": [{"name": "*"}]}})), "PrioritySort"),
             (plugins(json!({"scores": {}})), "did you mean score"),
         ] {
-            let problem = read(fields).unwrap_err();
+            let problem = read(fields).unwrap_err().to_string();
             assert!(problem.contains(named), "{problem}");
         }
     }

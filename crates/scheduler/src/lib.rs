@@ -1,8 +1,8 @@
 //! A live scheduler on refit's engine.
 //!
-//! One [`state::State`] owns the engine and the queue. It does no I/O: it is given news from watches
-//! and the results of writes, and hands out more writes. Every write names the version of the object
-//! that it was decided on, so it cannot land on anything else.
+//! One [`state::State`] owns the engine and the queue. It does no I/O: it takes watch events and
+//! the results of writes, and returns more writes. Each write carries the `resourceVersion` or UID
+//! that it was decided on, so it cannot land on a changed object.
 
 mod configuration;
 mod endpoints;
@@ -17,7 +17,7 @@ mod state;
 mod status;
 mod writes;
 
-pub use configuration::Configuration;
+pub use configuration::{Configuration, ConfigurationError, ProfileError};
 pub use endpoints::Serving;
 
 use std::cell::Cell;

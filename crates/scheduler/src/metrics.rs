@@ -1,4 +1,4 @@
-//! What `/metrics` shows: under kube-scheduler's names, labels and buckets, wherever it has the same thing.
+//! The metrics. Where kube-scheduler has the same one, its name, labels and buckets are used.
 
 use std::fs;
 use std::sync::atomic::AtomicU64;

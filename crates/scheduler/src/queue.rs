@@ -1,7 +1,7 @@
-//! The pods that wait: active, backing off, or parked until something changes.
+//! The scheduling queue: active pods, pods in backoff, and unschedulable pods that await an event.
 //!
-//! Active pods are taken by priority and then by age, as upstream. They stand in two lines, so that
-//! the caller can pass over the retries when those have used up their share of its time.
+//! Active pods are taken by priority and then by age, as in kube-scheduler. They are kept in two
+//! tiers, so that the caller can skip the retries once those have used up their share of its time.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use refit_engine::{PluginSet, PodId};
 use rustc_hash::FxHashMap;
 
-/// In case a change that would help it has been missed.
+/// An unschedulable pod is retried after this long, in case a helpful event was missed.
 const MAX_IN_UNSCHEDULABLE: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Clone, Copy)]
@@ -21,24 +21,25 @@ pub(crate) struct Backoff {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tier {
-    /// Not yet found to fit nowhere.
+    /// Pods that have not yet failed to find a node.
     Fresh,
     Retry,
 }
 
-/// What parked pods are grouped by, so that a change passes over most groups at once.
+/// Unschedulable pods are grouped by the plugins that rejected them, so an event skips whole
+/// groups.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct UnschedulableGroup {
     pub plugins: PluginSet,
     pub profile: usize,
-    /// It was never tried.
+    /// The pods are gated, so they have not been tried.
     pub is_gated: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct SortKey {
     priority: Reverse<i32>,
-    /// How many pods had been taken when it was queued, or last failed.
+    /// The scheduling cycle in which it was queued or last failed.
     scheduling_cycle: u64,
     created: i64,
     pod: PodId,
@@ -49,7 +50,7 @@ enum SubQueue {
     Active(Tier),
     BackingOff,
     Unschedulable(UnschedulableGroup),
-    /// The caller has it.
+    /// The pod is being scheduled or bound.
     InFlight,
 }
 
@@ -57,7 +58,7 @@ struct Entry {
     key: SortKey,
     sub_queue: SubQueue,
     failures: u32,
-    /// In a row.
+    /// Consecutive errors.
     errors: u32,
     last_failure: Instant,
 }
@@ -125,7 +126,8 @@ impl Queue {
         self.entries.remove(&pod);
     }
 
-    /// The next pod. With nothing active, that is one whose backoff has not ended, unless it met an error.
+    /// The next pod to try. If none is active, an unschedulable pod may leave its backoff early. A
+    /// pod that met an error may not.
     pub(crate) fn peek(&self, with_retries: bool) -> Option<(PodId, Tier)> {
         let first = |tier: Tier| self.active[tier as usize].first().map(|key| (*key, tier));
         let retry = first(Tier::Retry).filter(|_| with_retries);
@@ -136,7 +138,7 @@ impl Queue {
         active.or_else(early).map(|(key, tier)| (key.pod, tier))
     }
 
-    /// From wherever it is.
+    /// Takes the pod out of whichever sub-queue it is in.
     pub(crate) fn take(&mut self, pod: PodId) {
         let Some(entry) = self.entries.get_mut(&pod) else { return };
         match std::mem::replace(&mut entry.sub_queue, SubQueue::InFlight) {
@@ -155,12 +157,13 @@ impl Queue {
         }
     }
 
-    /// For a fresh pod that fits nowhere. It keeps its rank, and is looked into among the retries.
+    /// Moves a fresh pod that fits no node to the retries, where the costly diagnosis is done. It
+    /// keeps its sort key.
     pub(crate) fn defer(&mut self, pod: PodId) {
         self.insert(pod, SubQueue::Active(Tier::Retry));
     }
 
-    /// Whatever its backoff.
+    /// Makes the pod active at once, ignoring its backoff.
     pub(crate) fn activate(&mut self, pod: PodId, event: &'static str) {
         if let Some(entry) =
             self.entries.get(&pod).filter(|entry| !matches!(entry.sub_queue, SubQueue::Active(_)))
@@ -181,13 +184,13 @@ impl Queue {
         self.move_to(pod, SubQueue::Unschedulable(group), "ScheduleAttemptFailure");
     }
 
-    /// No change is awaited: it is tried again once its backoff ends.
+    /// The pod is retried when its backoff ends, without waiting for an event.
     pub(crate) fn back_off_from_error(&mut self, pod: PodId, now: Instant) {
         self.fail(pod, now, |entry| entry.errors += 1);
         self.move_to(pod, SubQueue::BackingOff, "ScheduleAttemptFailure");
     }
 
-    /// Only a parked pod is moved.
+    /// Does nothing unless the pod is unschedulable.
     pub(crate) fn move_to_active_or_backoff(
         &mut self,
         pod: PodId,
@@ -208,7 +211,7 @@ impl Queue {
         }
     }
 
-    /// Moves on the pods whose time has come.
+    /// Moves the pods whose backoff has ended, or that have been unschedulable for too long.
     pub(crate) fn advance(&mut self, now: Instant) {
         for set in 0..self.backing_off.len() {
             while let Some((_, key)) = self.backing_off[set].first().filter(|(due, _)| *due <= now)
@@ -236,7 +239,7 @@ impl Queue {
         self.unschedulable.iter().map(|(group, pods)| (*group, pods.iter().map(|(_, pod)| *pod)))
     }
 
-    /// By upstream's names for its queues.
+    /// The length of each sub-queue, under kube-scheduler's name for it.
     pub(crate) fn lengths(&self) -> [(&'static str, usize); 4] {
         let unschedulable = |is_gated| {
             self.unschedulable_groups()

@@ -1,4 +1,4 @@
-//! How many writes may be under way, and which go first.
+//! Limits the rate of writes and the number in flight, and lets binds go first.
 
 use std::time::{Duration, Instant};
 
@@ -10,13 +10,13 @@ const MAX_EVENTS_IN_FLIGHT: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WritePriority {
-    /// With all that leads up to one: claims and preemptions.
+    /// Binds, and the claim patches and preemptions that lead to them.
     Binds,
     Statuses,
     Events,
 }
 
-/// In requests.
+/// `clientConnection.qps` and `burst`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Rate {
     pub per_second: f64,

@@ -1,6 +1,6 @@
-//! One term as leader: feeds the state with news, and sends the writes that it hands out.
+//! The leader's main loop: feeds watch events to the state, and sends the writes that it returns.
 //!
-//! A term starts from nothing and lists everything, so it sees all that the last leader wrote.
+//! Each new leader starts empty and lists everything, so it sees all that the last one wrote.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -21,7 +21,7 @@ use crate::writes::WriteResult;
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
-/// Bounds how long news keeps the state from its next turn.
+/// Keeps a flood of watch events from delaying the next step.
 const MAX_EVENTS_PER_STEP: usize = 512;
 
 /// A write that keeps failing, as behind a broken webhook, must soon make way for other pods'.
@@ -69,7 +69,7 @@ pub(crate) async fn serve(
         tokio::select! {
             biased;
             () = &mut stop => return Ok(run_loop.shut_down().await),
-            // With work in hand it must still let the connections run.
+            // Even with work to do, it must let the connections run.
             () = yield_now(), if pause.is_zero() => {}
             Some(written) = run_loop.writes.join_next(), if !pause.is_zero() => run_loop.on_write_result(written),
             Some((kind, event)) = watches.next(), if !pause.is_zero() => {
@@ -143,7 +143,7 @@ impl RunLoop<'_> {
     }
 }
 
-/// The API server's release and gates say which rules hold.
+/// Reads the API server's version and feature gates, which decide how the plugins behave.
 async fn features(api: &Api, overrides: &BTreeMap<String, bool>) -> Result<Features, String> {
     let (release, mut gates) = loop {
         let read = async {

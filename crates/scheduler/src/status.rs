@@ -1,6 +1,7 @@
-//! A pending pod's `PodScheduled` condition and nominated node: as seen, as wanted, and as sent.
+//! Tracks a pending pod's `PodScheduled` condition and nominated node: as seen, as wanted, and as
+//! sent.
 //!
-//! Only the latest verdict is ever written, and only if the pod does not have it already.
+//! Only the latest condition is written, and only if the pod does not have it already.
 
 use jiff::Timestamp;
 use refit_model::objects::Pod;
@@ -19,7 +20,7 @@ pub(crate) struct Status {
     seen: Option<Condition>,
     seen_nomination: String,
     wanted: Option<Condition>,
-    /// The version of the pod that a write was sent against. No other can land until the next is seen.
+    /// The `resourceVersion` of the last patch. The next patch waits until a newer version is seen.
     sent_for_version: Option<String>,
     sent_nomination: Option<String>,
 }
@@ -47,12 +48,12 @@ impl Status {
         self.seen.as_ref().is_some_and(|seen| seen.reason != "SchedulingGated")
     }
 
-    /// `None` for a pod that has found a node, of which nothing more is to be said.
+    /// Sets the condition to write. `None` cancels it, for a pod that has found a node.
     pub(crate) fn want(&mut self, condition: Option<Condition>) {
         self.wanted = condition;
     }
 
-    /// For a pod whose nomination has changed, and not its verdict.
+    /// Causes a write for a pod whose nomination has changed while its condition has not.
     pub(crate) fn mark_nomination_changed(&mut self) {
         self.wanted = self.wanted.take().or_else(|| self.seen.clone());
     }
@@ -82,7 +83,7 @@ impl Status {
         )
     }
 
-    /// The write against that version changed nothing, so no news will come of it.
+    /// Call this if the patch for that version changed nothing, so that no watch event will follow.
     pub(crate) fn clear_sent(&mut self, version: &str) {
         self.sent_for_version.take_if(|sent| sent == version);
     }
@@ -93,7 +94,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn verdicts_that_wait_are_merged_into_one_patch() {
+    fn conditions_that_wait_are_merged_into_one_patch() {
         let mut status = Status::default();
         for message in ["first", "latest"] {
             let (reason, message) = ("Unschedulable".to_owned(), message.to_owned());

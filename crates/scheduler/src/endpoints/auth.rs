@@ -1,4 +1,4 @@
-//! Asks the API server who a caller is, and whether they may read a path.
+//! Delegated authentication and authorization, by TokenReview and SubjectAccessReview.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -78,7 +78,8 @@ impl<'a> Endpoints<'a> {
         }))
     }
 
-    /// It never returns. Everything runs on one thread, so an answer shows that nothing has it stuck.
+    /// Never returns. Everything runs on one thread, so any reply shows that the main loop is not
+    /// stuck.
     pub(crate) async fn serve(&self) {
         accept(&self.listener, async |stream| {
             // The files may have been renewed. In mid-renewal they do not match, and the last pair serves.

@@ -1,4 +1,4 @@
-//! Takes in what the watches tell.
+//! Applies watch events to the cache and the queue.
 
 use jiff::Timestamp;
 use refit_client::Object;
@@ -25,7 +25,8 @@ impl State<'_> {
         self.lists.entry(kind).or_default().watch = watch;
     }
 
-    /// What the list did not name has gone, unseen.
+    /// Drops the objects that the list did not have, as they were deleted while nothing was
+    /// watching.
     pub(crate) fn end_list(&mut self, kind: Kind) {
         let list = self.lists[&kind].number;
         match kind {
@@ -148,7 +149,7 @@ impl State<'_> {
         }
         self.dirty_statuses.extend(pending.status.is_dirty().then_some(id));
         let has_new_spec = pod.metadata.generation != self.pods[&id].generation;
-        // A bind that is on its way names the older version, so it cannot land.
+        // A bind in flight names the older version, so it cannot land.
         match (self.engine.set_pod(pod).1, stage) {
             (PodUpdate::Changed, _) => self.requeue(id, "UnscheduledPodUpdate"),
             (PodUpdate::Same, Stage::Conflicted) => self.set_stage(id, Stage::Assumed),

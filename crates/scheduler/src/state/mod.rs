@@ -1,13 +1,16 @@
-//! All that a leader knows and decides. It does no I/O.
+//! The leader's cache, queue and decisions. It does no I/O.
 //!
-//! A pod of ours that has no node is in `pending`, and its [`Stage`] says who moves it on. It takes room
-//! in the engine from the moment that a node is chosen until its bind is known not to have landed.
+//! Each unbound pod of this scheduler is in `pending`, and its [`Stage`] says what it is waiting
+//! for. It takes room in the engine from the moment a node is chosen until its bind is known to
+//! have failed.
 
 mod binding;
 mod event_handlers;
 mod preemption;
 mod reporting;
 mod scheduling;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -26,11 +29,11 @@ use crate::rate_limiter::{RateLimiter, WritePriority};
 use crate::status::Status;
 use crate::writes::{AttemptId, PodRef, Write, WriteResult};
 
-/// The longest between two turns, and how often gauges are brought up to date.
+/// The longest pause between two steps, and how often gauges are updated.
 const TICK: Duration = Duration::from_secs(1);
 
-/// Asking whether each change helps each parked pod has no bound, and their retries have. So beyond this
-/// many questions at once, pods are woken unasked.
+/// Running every event's hint for every unschedulable pod could take any time, while retries are
+/// bounded. So beyond this many hints, pods are requeued without one.
 const MAX_HINTS_PER_STEP: usize = 100_000;
 
 const KINDS: [Kind; 15] = [
@@ -55,23 +58,23 @@ pub(crate) struct State<'a> {
     configuration: &'a Configuration,
     metrics: &'a Metrics,
     features: Features,
-    /// When this turn began.
+    /// When this step began.
     now: Instant,
     engine: Engine,
     objects: ObjectCache,
     lists: BTreeMap<Kind, ListState>,
-    /// By name, the last list that each node was known to.
+    /// By node name, the number of the last list that had it.
     nodes: HashMap<Box<str>, u32>,
     node_changes: BTreeMap<String, Option<Node>>,
     pods: FxHashMap<PodId, PodInfo>,
     pending: FxHashMap<PodId, Box<PendingPod>>,
     queue: Queue,
-    /// Those at [`Stage::Assumed`], with how long they may wait for their volumes.
+    /// The pods at [`Stage::Assumed`], with the deadline for their volumes.
     assumed: BTreeMap<PodId, Instant>,
-    /// Those whose status may need writing. They are taken in turn, going round from the last.
+    /// The pods whose status may need writing. They are served round-robin, after `last_reported`.
     dirty_statuses: BTreeSet<PodId>,
     last_reported: Option<PodId>,
-    /// Those whose status could not be written, with when to try again.
+    /// The pods whose status write failed, with when to retry.
     status_retries: VecDeque<(Instant, PodId)>,
     events: EventQueue,
     limiter: RateLimiter,
@@ -88,7 +91,7 @@ struct ListState {
     watch: WatchState,
 }
 
-/// Whether what is known of one kind can be decided on.
+/// Whether the cache of one kind is up to date.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum WatchState {
     #[default]
@@ -116,21 +119,21 @@ struct PendingPod {
     /// Time behind a gate does not count.
     first_attempt: Instant,
     last_attempt: Instant,
-    /// Of its last `FailedScheduling` Event: a hash of the note, and the time.
+    /// The hash of the note of its last `FailedScheduling` Event, and when that was.
     last_event: Option<(u64, Instant)>,
 }
 
-/// A number is that of the ticket whose write is awaited.
+/// What a pending pod is waiting for. A number is the [`AttemptId::number`] of the awaited write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Queued,
     Preempting(u64, PluginSet),
     Deallocating(u64),
     Reserving(u64),
-    /// It is bound as soon as its volumes are, and there is room for the write.
+    /// The pod is bound once its volumes are, and the rate limiter allows it.
     Assumed,
     Binding(u64),
-    /// Its bind was refused for a change that the watch has yet to tell of.
+    /// The bind met a conflict, and the watch has yet to deliver the pod's new version.
     Conflicted,
     Bound,
 }
@@ -176,7 +179,7 @@ impl<'a> State<'a> {
         }
     }
 
-    /// What it must be given news of.
+    /// The kinds that must be watched.
     pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> {
         self.lists.keys().copied()
     }
@@ -195,8 +198,8 @@ impl<'a> State<'a> {
         self.may_bind && self.lists.iter().all(is_usable)
     }
 
-    /// Does a few milliseconds of work. Returns the writes to send, and how soon the next turn is due
-    /// if no news comes.
+    /// Does a few milliseconds of work. Returns the writes to send, and how soon the next step is
+    /// due if no event comes.
     pub(crate) fn step(&mut self, now: Instant) -> (Vec<Write>, Duration) {
         self.now = now;
         if !self.is_deciding() {
@@ -233,7 +236,7 @@ impl<'a> State<'a> {
         }
     }
 
-    /// From now on it only reports what it has done.
+    /// Stops scheduling. Later steps only write statuses and Events.
     pub(crate) fn stop(&mut self) {
         self.is_stopping = true;
     }
@@ -252,7 +255,7 @@ impl<'a> State<'a> {
         self.objects.compact_devices(&mut self.engine);
     }
 
-    /// A pod whose bind is on its way is left to that.
+    /// Requeues a pod that lost its node, unless its bind has been sent.
     fn on_node_deleted(&mut self, pod: PodId) {
         if self.stage(pod).is_some_and(|stage| !matches!(stage, Stage::Binding(_) | Stage::Bound)) {
             self.requeue(pod, "NodeDelete");
@@ -306,7 +309,7 @@ impl<'a> State<'a> {
         }
     }
 
-    /// Drops whatever was begun for the pod, and has it tried again at once.
+    /// Forgets the pod's assumed node, and makes it active at once.
     fn requeue(&mut self, pod: PodId, event: &'static str) {
         self.engine.forget(pod);
         self.set_stage(pod, Stage::Queued);
@@ -335,7 +338,7 @@ impl<'a> State<'a> {
         PodRef { namespace: namespace.into(), name: name.into(), uid: self.pods[&pod].uid.clone() }
     }
 
-    /// For a condition, where the API server keeps it.
+    /// A condition's `observedGeneration`, if the API server keeps that field.
     fn generation(&self, pod: PodId) -> Option<i64> {
         self.features.has(Gate::PodObservedGenerationTracking).then(|| self.pods[&pod].generation)
     }

@@ -31,7 +31,8 @@ impl State<'_> {
         self.send(Write::Preempt { attempt, nomination, eviction });
     }
 
-    /// `None` if it need not be deleted: it is leaving already, or was never bound.
+    /// Returns `None` if the pod need not be deleted: it is terminating already, or was never
+    /// bound.
     fn mark_victim(&mut self, id: PodId) -> Option<Victim> {
         if matches!(self.stage(id), Some(Stage::Reserving(_) | Stage::Assumed | Stage::Conflicted))
         {
@@ -65,7 +66,8 @@ impl State<'_> {
         match problem {
             _ if awaited != number => {}
             Some((what, error)) => self.fail_to_write(pod, &what, &error),
-            // It was not parked meanwhile, so no change could wake it.
+            // No event could requeue the pod during the write, so check here whether it must still
+            // wait.
             None if self.engine.awaits_victims(pod) && self.engine.best_fit(pod).is_none() => {
                 self.add_unschedulable(pod, plugins)
             }
@@ -73,7 +75,7 @@ impl State<'_> {
         }
     }
 
-    /// Other nominees may have counted on its leaving.
+    /// Also requeues the node's nominees, which may have counted on the victim's room.
     fn unmark_victim(&mut self, victim: PodId) {
         self.engine.set_victim(victim, false);
         for nominee in self.engine.nominees_on_node_of(victim) {

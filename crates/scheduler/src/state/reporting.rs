@@ -1,4 +1,4 @@
-//! Says what has been decided: in pods' statuses, in Events and in gauges. All of it waits for binds.
+//! Reports decisions in pod statuses, Events and gauges. These writes yield to binds.
 
 use std::hash::BuildHasher;
 use std::ops::Bound;
@@ -26,7 +26,7 @@ static INSTANCE: LazyLock<String> =
     LazyLock::new(|| std::env::var("HOSTNAME").unwrap_or_else(|_| std::process::id().to_string()));
 
 impl State<'_> {
-    /// Ends an attempt that has failed.
+    /// Records a failed attempt in the metrics, the pod's condition and an Event.
     pub(super) fn record_failure(&mut self, pod: PodId, kind: FailureReason, message: String) {
         let (generation, subject, now) = (self.generation(pod), self.pod_ref(pod), self.now);
         let Some(pending) = self.pending.get_mut(&pod) else { return };

@@ -13,7 +13,8 @@ pub(crate) struct Bind {
     pub pod: PodRef,
     pub version: String,
     pub node: String,
-    /// For metrics, as the watch may have told of the pod's binding before the reply does.
+    /// For metrics. They are copied here because the watch may report the bound pod before the
+    /// reply comes.
     pub attempts: u32,
     pub first_attempt: Instant,
     pub last_attempt: Instant,
@@ -22,7 +23,7 @@ pub(crate) struct Bind {
 #[derive(Debug)]
 pub(crate) enum BindResult {
     Bound,
-    /// It has changed or gone, as the watch will tell.
+    /// The pod has changed or gone, and a watch event will follow.
     Conflict,
     Failed(ApiError),
 }

@@ -1,4 +1,4 @@
-//! The writes that the state hands out, and what it is told of each.
+//! The writes that the state returns, how each is sent, and its result.
 
 mod bind;
 mod pre_bind;
@@ -28,7 +28,8 @@ pub(crate) struct PodRef {
     pub uid: Box<str>,
 }
 
-/// Which attempt a write belongs to. By the time that it ends, the pod may have moved on or gone.
+/// Which attempt a write belongs to. By the time it ends, the pod may be on a later attempt or
+/// gone.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct AttemptId {
     pub pod: PodId,
@@ -48,14 +49,14 @@ pub(crate) struct StatusWrite {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StatusResult {
     Applied,
-    /// It made no difference, or the pod has moved on.
+    /// The patch changed nothing, or the pod has changed or gone.
     NoChange,
     Failed,
 }
 
 #[derive(Debug)]
 pub(crate) enum Write {
-    /// `held` are released once it has ended.
+    /// `held` are the cached objects to release when it ends.
     PreBind {
         attempt: AttemptId,
         held: Vec<Key>,
@@ -186,7 +187,8 @@ impl StatusWrite {
     }
 }
 
-/// A write that failed may have landed all the same. Until that is known, what it would take stays taken.
+/// A write that failed may still have landed. This reads until that is known, and the pod keeps its
+/// room meanwhile.
 async fn read_back(api: &Api, address: &ResourcePath) -> Result<Option<Value>, ApiError> {
     loop {
         match api.get_if_exists(address).await {

@@ -1,4 +1,5 @@
-//! Writes to claims and volumes. Each takes the object as it was when the decision was made.
+//! `PreBind`: patches to claims and volumes, each conditional on the version that the decision
+//! read.
 
 use refit_client::{Api, Patch, ResourcePath};
 use refit_model::Kind;

@@ -1,4 +1,5 @@
-//! Removes a preemption's victims: by deletion, as upstream, since their budgets were only a preference.
+//! Deletes a preemption's victims. Like kube-scheduler it does not use the Eviction API, as
+//! preemption may override a PodDisruptionBudget.
 
 use jiff::Timestamp;
 use refit_client::{Api, ApiError, Patch};
