@@ -6,11 +6,12 @@ use refit_model::pool::{AutoscalingLimits, ZONE, pool_of};
 use refit_model::snapshot::Snapshot;
 use refit_model::words;
 
+use super::error::InputError;
 use crate::drain::AutoscalerRules;
 use crate::node_template::{self, NewNode};
 
-/// For when no pool has been given bounds. No provider's pool is larger.
-const USUAL_BOUNDS: AutoscalingLimits = AutoscalingLimits { min: 1, max: 1000 };
+/// Applies if no pool has been given limits. No provider's pool is larger.
+const DEFAULT_LIMITS: AutoscalingLimits = AutoscalingLimits { min: 1, max: 1000 };
 
 pub struct Autoscaling {
     /// By pool. If there are any, the other pools are not autoscaled.
@@ -22,7 +23,7 @@ impl Autoscaling {
     /// A pool that is not autoscaled can neither gain nor lose.
     pub(super) fn bounds(&self, pool: &str) -> AutoscalingLimits {
         let otherwise = if self.bounds.is_empty() {
-            USUAL_BOUNDS
+            DEFAULT_LIMITS
         } else {
             AutoscalingLimits { min: u32::MAX, max: 0 }
         };
@@ -35,7 +36,7 @@ impl Autoscaling {
         snapshot: &mut Snapshot,
         label: Option<&str>,
         removed: &BTreeSet<String>,
-    ) -> Result<Vec<NewNode>, String> {
+    ) -> Result<Vec<NewNode>, InputError> {
         let mut added = Vec::new();
         for (pool, bounds) in &self.bounds {
             let members = || snapshot.nodes.values().filter(|node| pool_of(node, label) == pool);
@@ -49,14 +50,15 @@ impl Autoscaling {
         Ok(added)
     }
 
-    /// Up to `most` for each zone of each pool, as all the pods may need the same one.
-    pub(super) fn add_spares(
+    /// Adds up to `most` scale-up candidates for each zone of each pool, as all the pods may need
+    /// the same zone.
+    pub(super) fn add_candidate_nodes(
         &self,
         snapshot: &mut Snapshot,
         label: Option<&str>,
         removed: &BTreeSet<String>,
         most: usize,
-    ) -> Result<Vec<NewNode>, String> {
+    ) -> Result<Vec<NewNode>, InputError> {
         let mut zones = BTreeMap::<String, BTreeSet<_>>::new();
         for node in snapshot.nodes.values() {
             zones
@@ -66,15 +68,13 @@ impl Autoscaling {
         }
         if let Some(pool) = self.bounds.keys().find(|pool| !zones.contains_key(*pool)) {
             let hint = words::suggestion(pool, zones.keys().map(String::as_str));
-            return Err(format!(
-                "there is no node of pool {pool} to model its others on, so describe it with --new-pool {pool}=SIZE{hint}"
-            ));
+            return Err(InputError::EmptyPool { pool: pool.clone(), hint });
         }
-        let mut spares = Vec::new();
+        let mut candidates = Vec::new();
         for (pool, zones) in zones {
             let count = most.min(self.bounds(&pool).max as usize) * zones.len();
-            spares.extend(node_template::add_to_pool(snapshot, &pool, count, label, removed)?);
+            candidates.extend(node_template::add_to_pool(snapshot, &pool, count, label, removed)?);
         }
-        Ok(spares)
+        Ok(candidates)
     }
 }

@@ -10,6 +10,7 @@ use refit_model::workload::Adapter;
 use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::Value;
 
+use super::error::InputError;
 use super::manifests::{Manifests, pods_by_controller};
 use super::name_typos;
 use crate::admission::NotAdmitted;
@@ -24,12 +25,12 @@ pub enum Subject<'a> {
     Manifests(&'a [Value]),
 }
 
-/// The error is for bad input.
+/// Explains where one pod would go, or why it fits no node.
 pub fn explain(
     mut cluster: Cluster,
     namespace: &str,
     subject: &Subject,
-) -> Result<Explanation, String> {
+) -> Result<Explanation, InputError> {
     let mut findings = Findings::default();
     let written = if let Subject::Manifests(manifests) = subject { *manifests } else { &[] };
     let features = cluster.resolve_features(
@@ -48,7 +49,7 @@ pub fn explain(
             Ok(pod_of(&cluster.snapshot, &simulator, *kind, namespace, name)?)
         }
         (_, [only]) if Adapter::named(&only.kind).is_some_and(|it| it.replicas.is_per_node()) => {
-            return Err(format!("{only} has another pod for each node; use `refit simulate -f`"));
+            return Err(InputError::PodPerNode(only.clone()));
         }
         (_, [only]) => {
             let existing = manifests.existing_pods(&simulator);
@@ -56,15 +57,10 @@ pub fn explain(
                 .apply(&mut simulator, &existing, true, &mut findings)?
                 .new_pods
                 .pop()
-                .ok_or(format!("{only} makes no pod"))?
+                .ok_or_else(|| InputError::MakesNoPod(only.clone()))?
         }
-        (_, []) => return Err("the manifests hold no pod or workload".to_owned()),
-        (_, several) => {
-            return Err(format!(
-                "the manifests hold {}; give one, or use `refit simulate`",
-                words::list(several)
-            ));
-        }
+        (_, []) => return Err(InputError::NoWorkload),
+        (_, several) => return Err(InputError::SeveralWorkloads(several.to_vec())),
     };
     Ok(match pod {
         Ok(pod) => explain_pod(&mut simulator, pod, findings),
@@ -84,11 +80,11 @@ fn pod_of(
     kind: Kind,
     namespace: &str,
     name: &str,
-) -> Result<PodId, String> {
+) -> Result<PodId, InputError> {
     let object = ObjectRef::new(kind, namespace, name);
     let workload = snapshot
         .workload(kind, namespace, name)
-        .ok_or_else(|| format!("there is no {object} in namespace {namespace}"))?;
+        .ok_or_else(|| InputError::WorkloadNotFound(object.clone()))?;
     let sets = snapshot.replica_sets.iter().filter(|set| workload.controls(&set.metadata));
     let controllers = sets.map(|set| (Kind::ReplicaSet, &*set.metadata.name)).chain([(kind, name)]);
     let pods = pods_by_controller(simulator);
@@ -97,10 +93,10 @@ fn pod_of(
     own.flatten()
         .copied()
         .min_by_key(|pod| simulator.engine.node_of(*pod).is_some())
-        .ok_or_else(|| format!("{object} has no pod; give its manifest with -f"))
+        .ok_or(InputError::WorkloadHasNoPod(object))
 }
 
-fn no_such_pod(simulator: &Simulator, namespace: &str, name: &str) -> String {
+fn no_such_pod(simulator: &Simulator, namespace: &str, name: &str) -> InputError {
     let engine = &simulator.engine;
     let pods = engine
         .pending()
@@ -115,7 +111,7 @@ fn no_such_pod(simulator: &Simulator, namespace: &str, name: &str) -> String {
             names.iter().filter(|(other, _)| *other == namespace).map(|(_, name)| *name),
         ),
     };
-    format!("there is no unfinished pod/{name} in namespace {namespace}{hint}")
+    InputError::PodNotFound { namespace: namespace.to_owned(), name: name.to_owned(), hint }
 }
 
 fn pending_explanation(pod: String, findings: Findings) -> Explanation {

@@ -14,6 +14,7 @@ use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::{Value, json};
 
+use super::error::InputError;
 use crate::admission::NotAdmitted;
 use crate::apply::has_same_template;
 use crate::injection::Injections;
@@ -56,7 +57,7 @@ impl Manifests {
         snapshot: &mut Snapshot,
         manifests: &[Value],
         namespace: &str,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, InputError> {
         let mut all = Self::default();
         for manifest in manifests {
             let mut manifest = manifest.clone();
@@ -65,8 +66,10 @@ impl Manifests {
             {
                 manifest["metadata"]["namespace"] = namespace.into();
             }
-            all.add(snapshot, &manifest)
-                .map_err(|problem| format!("{}: {problem}", ObjectRef::of(&manifest)))?;
+            all.add(snapshot, &manifest).map_err(|problem| InputError::InvalidManifest {
+                object: ObjectRef::of(&manifest),
+                problem,
+            })?;
         }
         Ok(all)
     }
@@ -139,7 +142,7 @@ impl Manifests {
         existing: &ExistingPods,
         one_more: bool,
         findings: &mut Findings,
-    ) -> Result<Applied, String> {
+    ) -> Result<Applied, InputError> {
         if !self.custom_kinds.is_empty() {
             let message = format!(
                 "any pods that operators would make for {} are left out",
@@ -216,7 +219,7 @@ impl Manifests {
                 });
                 match refusal.map_or_else(|| simulator.create_pod(pod, claims), Err) {
                     Err(NotAdmitted::Invalid(problem)) => {
-                        return Err(format!("{object}: {problem}"));
+                        return Err(InputError::InvalidManifest { object, problem });
                     }
                     spawned => applied.new_pods.push(spawned.map_err(|problem| (name, problem))),
                 }

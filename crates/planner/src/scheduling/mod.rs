@@ -1,12 +1,14 @@
 //! The logic of `refit explain` and `refit simulate`.
 
 mod autoscale;
+mod error;
 mod explain;
 mod manifests;
 mod name_typos;
 mod simulate;
 
 pub use autoscale::Autoscaling;
+pub use error::InputError;
 pub use explain::{Subject, explain};
 pub use simulate::{Scenario, simulate};
 

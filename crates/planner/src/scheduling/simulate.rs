@@ -1,4 +1,4 @@
-//! What would land where: pending pods and manifests, with nodes added or removed.
+//! Simulates where pending pods and the pods of manifests would go, with nodes added or removed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -11,6 +11,7 @@ use refit_model::{Code, Kind, ObjectRef};
 use serde_json::Value;
 
 use super::autoscale::Autoscaling;
+use super::error::InputError;
 use super::manifests::Manifests;
 use crate::admission::NotAdmitted;
 use crate::drain::{self, Replacement};
@@ -32,22 +33,26 @@ pub struct Scenario {
     pub autoscaling: Option<Autoscaling>,
 }
 
-/// To remove nodes or to autoscale, the cluster's pods must be in its snapshot. The error is for bad input.
-pub fn simulate(cluster: Cluster, scenario: &Scenario) -> Result<Simulation, String> {
+/// To remove nodes or to autoscale, all of the cluster's pods must be in its snapshot.
+pub fn simulate(cluster: Cluster, scenario: &Scenario) -> Result<Simulation, InputError> {
     if scenario.autoscaling.is_none() {
-        return play(cluster, scenario, 0);
+        return run_scenario(cluster, scenario, 0);
     }
     // No pool gains more nodes than there are pods without one.
-    let unaided = play(cluster.duplicate(), scenario, 0)?;
-    play(
+    let without_autoscaler = run_scenario(cluster.duplicate(), scenario, 0)?;
+    run_scenario(
         cluster,
         scenario,
-        unaided.placements.iter().filter(|one| one.verdict == Fit::Pending).count(),
+        without_autoscaler.placements.iter().filter(|one| one.verdict == Fit::Pending).count(),
     )
 }
 
-/// Each pool that is autoscaled has up to that many `spare` nodes to take.
-fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simulation, String> {
+/// Each autoscaled pool may gain up to `max_candidates` nodes in each zone.
+fn run_scenario(
+    mut cluster: Cluster,
+    scenario: &Scenario,
+    max_candidates: usize,
+) -> Result<Simulation, InputError> {
     let (mut findings, label) = (Findings::default(), scenario.pool_label.as_deref());
     let makes_pods = !scenario.manifests.is_empty()
         || !scenario.added_nodes.is_empty()
@@ -73,10 +78,15 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
         )?);
     }
 
-    let spares = match &scenario.autoscaling {
+    let candidates = match &scenario.autoscaling {
         Some(autoscaling) => {
             added.extend(autoscaling.reach_minimums(&mut cluster.snapshot, label, &removed)?);
-            autoscaling.add_spares(&mut cluster.snapshot, label, &removed, spare)?
+            autoscaling.add_candidate_nodes(
+                &mut cluster.snapshot,
+                label,
+                &removed,
+                max_candidates,
+            )?
         }
         None => Vec::new(),
     };
@@ -96,33 +106,33 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
         replaced: BTreeMap::new(),
         pods_by_row: BTreeMap::new(),
     };
-    let spares = spares.iter().filter_map(|node| {
+    let candidates = candidates.iter().filter_map(|node| {
         scale_up::add_candidate_node(
             &mut run.simulator,
             node,
             pool_of(&cluster.snapshot.nodes[&node.name], label),
         )
     });
-    let spares: Vec<CandidateNode> = spares.collect();
+    let candidates: Vec<CandidateNode> = candidates.collect();
     let pending = run.simulator.engine.pending();
     run.start_nodes(&added, &manifests.objects());
     let existing = manifests.existing_pods(&run.simulator);
-    let landings = run.remove_nodes(&removed);
+    let replacements = run.remove_nodes(&removed);
     let applied = manifests.apply(&mut run.simulator, &existing, false, &mut run.findings)?;
     let dropped: BTreeSet<PodId> = applied.dropped.into_iter().collect();
     run.queue.extend(pending.into_iter().map(|pod| (pod, Origin::Pending)));
     run.queue.retain(|(pod, _)| !dropped.contains(pod));
-    landings
+    replacements
         .into_iter()
-        .filter(|landing| !dropped.contains(&landing.pod))
-        .for_each(|landing| run.land(landing));
+        .filter(|replacement| !dropped.contains(&replacement.pod))
+        .for_each(|replacement| run.place_replacement(replacement));
     applied.new_pods.into_iter().for_each(|pod| run.enqueue(pod, Origin::Manifest));
-    run.drain_queue();
+    run.schedule_queued();
 
-    let mut is_new: BTreeSet<NodeId> = spares.iter().map(|spare| spare.id).collect();
+    let mut is_new: BTreeSet<NodeId> = candidates.iter().map(|candidate| candidate.id).collect();
     is_new.extend(added.iter().filter_map(|node| run.simulator.engine.find_node(&node.name)));
     if let Some(autoscaling) = &scenario.autoscaling {
-        run.autoscale(autoscaling, spares, &is_new);
+        run.autoscale(autoscaling, candidates, &is_new);
     }
 
     let engine = &run.simulator.engine;
@@ -140,11 +150,14 @@ fn play(mut cluster: Cluster, scenario: &Scenario, spare: usize) -> Result<Simul
     })
 }
 
-fn removed_nodes(cluster: &Cluster, wanted: &[String]) -> Result<BTreeSet<String>, String> {
+fn removed_nodes(cluster: &Cluster, wanted: &[String]) -> Result<BTreeSet<String>, InputError> {
     let (nodes, mut removed) = (&cluster.snapshot.nodes, BTreeSet::new());
     for text in wanted {
-        let selector =
-            if nodes.contains_key(text) { None } else { Some(text.parse::<Selector>()?) };
+        let selector = if nodes.contains_key(text) {
+            None
+        } else {
+            Some(text.parse::<Selector>().map_err(InputError::InvalidSelector)?)
+        };
         let selected = nodes.iter().filter(|(name, node)| {
             selector
                 .as_ref()
@@ -152,10 +165,8 @@ fn removed_nodes(cluster: &Cluster, wanted: &[String]) -> Result<BTreeSet<String
         });
         let names: Vec<String> = selected.map(|(name, _)| name.clone()).collect();
         if names.is_empty() {
-            return Err(format!(
-                "no node is named or labelled {text}{}",
-                refit_model::words::suggestion(text, nodes.keys().map(String::as_str))
-            ));
+            let hint = refit_model::words::suggestion(text, nodes.keys().map(String::as_str));
+            return Err(InputError::NodeNotFound { text: text.clone(), hint });
         }
         removed.extend(names);
     }
@@ -167,9 +178,9 @@ struct Run<'a> {
     findings: Findings,
     queue: Vec<(PodId, Origin)>,
     placements: Vec<Placement>,
-    /// By replacement, the pod whose name it goes by.
+    /// For each replacement, the pod that it replaces, under whose name it is reported.
     replaced: BTreeMap<PodId, PodId>,
-    /// By its place among the placements.
+    /// The pod of each row of `placements`.
     pods_by_row: BTreeMap<usize, PodId>,
 }
 
@@ -187,8 +198,8 @@ impl Run<'_> {
         if names.is_empty() {
             return Vec::new();
         }
-        self.drain_queue();
-        let (landings, findings) = drain::simulate(&mut self.simulator, names);
+        self.schedule_queued();
+        let (replacements, findings) = drain::simulate(&mut self.simulator, names);
         self.findings.blockers.extend(findings.blockers);
         self.findings
             .warnings
@@ -197,11 +208,11 @@ impl Run<'_> {
         for name in names {
             engine.find_node(name).map(|node| engine.remove_node(node));
         }
-        landings
+        replacements
     }
 
     /// A pod that a drain has no node for is tried again with the old nodes gone.
-    fn land(&mut self, Replacement { pod, replacement, node }: Replacement) {
+    fn place_replacement(&mut self, Replacement { pod, replacement, node }: Replacement) {
         let name = self.simulator.engine.pod_name(pod).to_owned();
         self.replaced.extend(replacement.iter().map(|made| (*made, pod)));
         match (replacement, node) {
@@ -226,11 +237,11 @@ impl Run<'_> {
         }
     }
 
-    /// Takes nodes for the pods that have none, and then lets go of those that are not needed.
+    /// Scales up for the pending pods, and then scales down the nodes that are not needed.
     fn autoscale(
         &mut self,
         autoscaling: &Autoscaling,
-        mut spares: Vec<CandidateNode>,
+        mut candidates: Vec<CandidateNode>,
         is_new: &BTreeSet<NodeId>,
     ) {
         let rows =
@@ -238,7 +249,7 @@ impl Run<'_> {
         let pending: BTreeMap<PodId, usize> =
             rows.filter_map(|(row, _)| Some((*self.pods_by_row.get(&row)?, row))).collect();
         let label = autoscaling.rules.pool_label.as_deref();
-        scale_up::add_daemons(&mut self.simulator, &mut spares);
+        scale_up::add_daemons(&mut self.simulator, &mut candidates);
         let (engine, mut counts) = (&mut self.simulator.engine, BTreeMap::<String, usize>::new());
         for node in engine.nodes() {
             *counts.entry(pool_of(engine.node(node), label).to_owned()).or_default() += 1;
@@ -248,8 +259,8 @@ impl Run<'_> {
                 .saturating_sub(counts.get(pool).copied().unwrap_or(0))
         };
         let mut waiting = pending.keys().copied().collect();
-        let gained = scale_up::grow(engine, &mut spares, &mut waiting, allowance, |_| None);
-        for pool in scale_up::would_help(engine, &spares, &waiting) {
+        let gained = scale_up::grow(engine, &mut candidates, &mut waiting, allowance, |_| None);
+        for pool in scale_up::would_help(engine, &candidates, &waiting) {
             let message = format!(
                 "it is at its maximum of {}, and another node would take a pod that is left",
                 autoscaling.bounds(pool).max
@@ -293,7 +304,7 @@ impl Run<'_> {
 
     /// A pod that does not fit is tried again once others have been placed, as they may be what its
     /// affinity or spread was waiting for.
-    fn drain_queue(&mut self) {
+    fn schedule_queued(&mut self) {
         let origins: BTreeMap<PodId, Origin> = self.queue.iter().copied().collect();
         let mut order: Vec<PodId> = self.queue.drain(..).map(|(pod, _)| pod).collect();
         self.simulator.engine.sort_as_queued(&mut order);

@@ -1,11 +1,11 @@
 use refit_model::scheduling::{Explanation, Fit};
 use refit_model::{Code, Kind};
-use refit_planner::scheduling::{Subject, explain};
+use refit_planner::scheduling::{InputError, Subject, explain};
 use serde_json::{Value, json};
 
 use crate::world::{World, asking, only, pod};
 
-fn explained(world: &World, spec: &Value) -> Result<Explanation, String> {
+fn explained(world: &World, spec: &Value) -> Result<Explanation, InputError> {
     explain(world.cluster(), "shop", &Subject::Manifests(&[pod("new", spec)]))
 }
 
@@ -112,7 +112,7 @@ fn an_invalid_node_affinity_is_bad_input() {
         json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}}),
     );
     assert_eq!(
-        explained(&two_nodes(), &spec).unwrap_err(),
+        explained(&two_nodes(), &spec).unwrap_err().to_string(),
         r#"pod/new: its node affinity on disk is invalid: "fast ssd" is not a valid label value"#
     );
 }

@@ -62,7 +62,12 @@ fn added_nodes_balance_zones_and_run_their_daemons_first() {
     assert_eq!((found.pools[0].before.nodes, found.pools[0].after.nodes), (2, 4));
 
     let unknown_pool = Scenario { added_nodes: vec![("mian".into(), 1)], ..Scenario::default() };
-    assert!(simulate(world.cluster(), &unknown_pool).unwrap_err().ends_with("did you mean main?"));
+    assert!(
+        simulate(world.cluster(), &unknown_pool)
+            .unwrap_err()
+            .to_string()
+            .ends_with("did you mean main?")
+    );
 }
 
 #[test]

@@ -1,0 +1,39 @@
+//! Bad input to `refit explain` or `refit simulate`.
+
+use refit_model::{ObjectRef, words};
+
+use crate::node_template::TemplateError;
+use crate::simulator::SimulatorError;
+
+/// Each `hint` is empty, or a "did you mean" clause.
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error(transparent)]
+    Cluster(#[from] SimulatorError),
+    #[error("{object}: {problem}")]
+    InvalidManifest { object: ObjectRef, problem: String },
+    #[error("there is no unfinished pod/{name} in namespace {namespace}{hint}")]
+    PodNotFound { namespace: String, name: String, hint: String },
+    #[error("there is no {0} in namespace {namespace}", namespace = .0.namespace)]
+    WorkloadNotFound(ObjectRef),
+    #[error("{0} has no pod; give its manifest with -f")]
+    WorkloadHasNoPod(ObjectRef),
+    #[error("{0} has another pod for each node; use `refit simulate -f`")]
+    PodPerNode(ObjectRef),
+    #[error("{0} makes no pod")]
+    MakesNoPod(ObjectRef),
+    #[error("the manifests hold no pod or workload")]
+    NoWorkload,
+    #[error("the manifests hold {list}; give one, or use `refit simulate`", list = words::list(.0))]
+    SeveralWorkloads(Vec<ObjectRef>),
+    #[error("{0}")]
+    InvalidSelector(String),
+    #[error("no node is named or labelled {text}{hint}")]
+    NodeNotFound { text: String, hint: String },
+    #[error(
+        "there is no node of pool {pool} to model its others on, so describe it with --new-pool {pool}=SIZE{hint}"
+    )]
+    EmptyPool { pool: String, hint: String },
+    #[error(transparent)]
+    NodeTemplate(#[from] TemplateError),
+}
