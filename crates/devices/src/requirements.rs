@@ -133,7 +133,7 @@ impl<'a> Requirements<'a> {
         alternatives.collect()
     }
 
-    /// Whether the device has an untolerated taint, of its own or from a DeviceTaintRule.
+    /// Whether the device has an untolerated taint, of its own or from a `DeviceTaintRule`.
     pub(crate) fn has_untolerated_taint(
         &self,
         alternative: &Alternative<'_>,
@@ -179,7 +179,7 @@ fn class<'a>(devices: &'a Devices, name: &str) -> Option<Group<'a>> {
     Some(devices.selectors.group(format!("class {name}"), &devices.classes.get(name)?.selectors))
 }
 
-/// A DeviceTaintRule that has a device selector.
+/// A `DeviceTaintRule` that has a device selector.
 struct Rule<'a> {
     taint: &'a Taint,
     /// The driver, pool and device.

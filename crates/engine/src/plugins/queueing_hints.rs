@@ -36,11 +36,11 @@ pub(crate) enum EventKind {
     NamespaceLabels,
     /// The selector of a Service or a controller.
     OwnerSelector,
-    /// A PersistentVolumeClaim, PersistentVolume, StorageClass, CSIDriver or CSIStorageCapacity.
+    /// A PersistentVolumeClaim, PersistentVolume, StorageClass, `CSIDriver` or `CSIStorageCapacity`.
     Storage,
-    /// A CSINode, a VolumeAttachment, or which volume a claim attaches.
+    /// A `CSINode`, a `VolumeAttachment`, or which volume a claim attaches.
     AttachedVolumes,
-    /// A ResourceClaim, ResourceSlice, DeviceClass or DeviceTaintRule.
+    /// A ResourceClaim, `ResourceSlice`, `DeviceClass` or `DeviceTaintRule`.
     Devices,
 }
 

@@ -14,7 +14,7 @@ pub(crate) struct Volumes {
     users: BTreeMap<(String, String), i32>,
     /// By node, its pods that have a claim or a disk.
     holders: Vec<Vec<PodId>>,
-    /// The total provisioned from each CSIStorageCapacity. kube-scheduler keeps no such total.
+    /// The total provisioned from each `CSIStorageCapacity`. kube-scheduler keeps no such total.
     provisioned: Vec<Quantity>,
 }
 
@@ -42,7 +42,7 @@ impl Volumes {
         Self { storage, users: BTreeMap::new(), holders: vec![Vec::new(); nodes], provisioned }
     }
 
-    /// Call this after a CSIStorageCapacity has changed, as the totals are kept by position.
+    /// Call this after a `CSIStorageCapacity` has changed, as the totals are kept by position.
     pub(crate) fn reset_provisioned(&mut self) {
         self.provisioned = vec![Quantity::ZERO; self.storage.capacities.len()];
     }

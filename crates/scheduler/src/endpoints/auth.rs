@@ -1,4 +1,4 @@
-//! Delegated authentication and authorization, by TokenReview and SubjectAccessReview.
+//! Delegated authentication and authorization, by `TokenReview` and `SubjectAccessReview`.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

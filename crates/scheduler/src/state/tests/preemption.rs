@@ -124,3 +124,17 @@ fn a_nominee_whose_node_is_deleted_is_scheduled_again() {
     harness.update(&node("b", 1));
     assert_eq!(harness.run(), ["bind urgent to b"]);
 }
+
+#[test]
+fn a_nominee_whose_room_is_taken_stops_holding_back_other_pods() {
+    let nominee = pod("nominee", 6).priority(10);
+    let mut harness = Harness::new(&[node("a", 8), pod("slow", 4).on("a"), nominee]);
+    assert_eq!(harness.run(), ["preempt slow"]);
+    harness.finish_preemption(None);
+    harness.update(&pod("small", 1));
+    assert_eq!(harness.run(), NONE);
+
+    harness.update(&pod("top", 3).priority(100));
+    assert_eq!(harness.run(), ["bind top to a", "bind small to a"]);
+    assert_eq!(harness.status("nominee")["nominatedNodeName"], Value::Null);
+}

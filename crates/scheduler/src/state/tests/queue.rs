@@ -86,6 +86,7 @@ fn only_an_event_that_can_help_requeues_a_pod() {
         ("cordon", vec![roomy().with("spec.unschedulable", true), web()], roomy()),
         ("taint", vec![roomy().with("spec.taints", taints), web()], roomy()),
         ("allocatable", vec![node("a", 1), web()], roomy()),
+        ("own resize", vec![node("a", 1), web()], pod("web", 1)),
         ("pod deleted", vec![roomy(), pod("db", 3).on("a"), web()], finished(db())),
         ("pod resized", vec![roomy(), pod("db", 3).on("a"), web()], db()),
         ("host port", vec![roomy(), port(db()), port(web())], finished(db())),
