@@ -4,14 +4,14 @@ use futures::FutureExt;
 use refit_client::{Api, ElectionEvent, LeaderElector};
 use refit_model::plan::NODE_NAMESPACE;
 
-use crate::{Replica, run_loop};
+use crate::{Replica, StartError, run_loop};
 
 /// Leads whenever it can, until `stop` completes.
 pub(crate) async fn campaign(
     api: &Api,
     replica: &Replica,
     stop: impl Future<Output = ()>,
-) -> Result<(), String> {
+) -> Result<(), StartError> {
     let (configuration, stop) = (&replica.settings.configuration, stop.shared());
     let lead = async |api: &Api| run_loop::serve(api, replica, stop.clone()).await;
     if !configuration.elects_leader {

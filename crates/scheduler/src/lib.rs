@@ -22,6 +22,8 @@ pub use endpoints::Serving;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::error::Error;
+use std::path::PathBuf;
 
 use refit_client::{Api, Permission, PermissionMonitor};
 use refit_model::Kind;
@@ -36,6 +38,21 @@ pub struct Settings {
     pub serving: Option<Serving>,
 }
 
+/// Why the scheduler cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot read {}: {error}", file.display())]
+    UnreadableFile { file: PathBuf, error: std::io::Error },
+    #[error("cannot use {} with {}: {error}", files[0].display(), files[1].display())]
+    InvalidCertificate { files: [PathBuf; 2], error: Box<dyn Error> },
+    #[error("cannot make a certificate: {0}")]
+    SelfSigning(Box<dyn Error>),
+    #[error("{0}")]
+    Listen(String),
+    #[error("the API server's version {0:?} is not one of Kubernetes")]
+    ServerVersion(String),
+}
+
 /// What the parts of one replica share.
 struct Replica {
     settings: Settings,
@@ -46,12 +63,12 @@ struct Replica {
     unreadiness: Cell<Option<&'static str>>,
 }
 
-/// Returns once `stop` has, and the lease is handed over. The error is for a start that cannot work.
+/// Schedules until `stop` completes, and returns once the lease is released.
 pub async fn run(
     api: &Api,
     settings: Settings,
     stop: impl Future<Output = ()>,
-) -> Result<(), String> {
+) -> Result<(), StartError> {
     let metrics = Metrics::new(&settings.configuration);
     let permissions =
         PermissionMonitor::new([Permission::on_subresource("create", Kind::Pod, "binding")]);

@@ -14,10 +14,10 @@ use tokio::task::{JoinError, JoinSet, yield_now};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::Replica;
 use crate::rate_limiter::WritePriority;
 use crate::state::{State, WatchState};
 use crate::writes::WriteResult;
+use crate::{Replica, StartError};
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
@@ -34,7 +34,7 @@ pub(crate) async fn serve(
     api: &Api,
     replica: &Replica,
     stop: impl Future<Output = ()>,
-) -> Result<TermEnd, String> {
+) -> Result<TermEnd, StartError> {
     let mut stop = pin!(stop);
     replica.unreadiness.set(Some("it has not yet read the cluster"));
     let features = tokio::select! {
@@ -144,7 +144,7 @@ impl RunLoop<'_> {
 }
 
 /// Reads the API server's version and feature gates, which decide how the plugins behave.
-async fn features(api: &Api, overrides: &BTreeMap<String, bool>) -> Result<Features, String> {
+async fn features(api: &Api, overrides: &BTreeMap<String, bool>) -> Result<Features, StartError> {
     let (release, mut gates) = loop {
         let read = async {
             let mut loader = SnapshotLoader::new(api).await?;
@@ -164,6 +164,5 @@ async fn features(api: &Api, overrides: &BTreeMap<String, bool>) -> Result<Featu
         sleep(Duration::from_secs(1)).await;
     };
     gates.extend(overrides.clone());
-    Features::new(&release, &gates)
-        .ok_or_else(|| format!("the API server's version {release:?} is not one of Kubernetes"))
+    Features::new(&release, &gates).ok_or(StartError::ServerVersion(release))
 }

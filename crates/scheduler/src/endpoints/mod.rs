@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tracing::warn;
 
 use self::auth::DelegatingAuth;
-use crate::Replica;
+use crate::{Replica, StartError};
 
 const PLAIN: &str = "text/plain; charset=utf-8";
 const PATHS: [&str; 6] = ["/flagz", "/healthz", "/livez", "/metrics", "/readyz", "/statusz"];
@@ -48,13 +48,13 @@ pub(crate) struct Endpoints<'a> {
 }
 
 impl<'a> Endpoints<'a> {
-    pub(crate) async fn open(api: &Api, replica: &'a Replica) -> Result<Option<Self>, String> {
+    pub(crate) async fn open(api: &Api, replica: &'a Replica) -> Result<Option<Self>, StartError> {
         let Some(serving) = &replica.settings.serving else { return Ok(None) };
         let tls = match &serving.certificate {
             Some(files) => read_certificate(files)?,
             None => {
                 Tls::self_signed("localhost", OWN_CERTIFICATE_LIFETIME)
-                    .map_err(|error| format!("cannot make a certificate: {error}"))?
+                    .map_err(StartError::SelfSigning)?
                     .0
             }
         };
@@ -65,7 +65,7 @@ impl<'a> Endpoints<'a> {
                 );
                 return Ok(None);
             }
-            listener => listener?,
+            listener => listener.map_err(StartError::Listen)?,
         };
         Ok(Some(Self {
             api: api.clone(),
@@ -122,11 +122,10 @@ impl<'a> Endpoints<'a> {
     }
 }
 
-fn read_certificate(files: &[PathBuf; 2]) -> Result<Tls, String> {
+fn read_certificate(files: &[PathBuf; 2]) -> Result<Tls, StartError> {
     let [chain, key] = files.each_ref().map(|file| {
-        fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))
+        fs::read(file).map_err(|error| StartError::UnreadableFile { file: file.clone(), error })
     });
-    Tls::from_pem(&chain?, &key?).map_err(|error| {
-        format!("cannot use {} with {}: {error}", files[0].display(), files[1].display())
-    })
+    Tls::from_pem(&chain?, &key?)
+        .map_err(|error| StartError::InvalidCertificate { files: files.clone(), error })
 }
