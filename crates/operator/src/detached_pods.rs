@@ -19,7 +19,7 @@ use crate::leader::Leader;
 
 const CHECK_EVERY: Duration = Duration::from_secs(15);
 
-pub(crate) async fn control(leader: &Leader<'_>) {
+pub(crate) async fn run(leader: &Leader<'_>) {
     // It leaves out the pods of all the usual controllers, so the list is short.
     let selector = format!("!{DETACH_LABEL},!{REVISION_LABEL},!batch.kubernetes.io/job-name");
     let address = ResourcePath::all(Kind::Pod, None).with("labelSelector", selector);
@@ -57,7 +57,9 @@ async fn evict_if_superseded(leader: &Leader<'_>, pod: &Pod) -> Result<(), ApiEr
         "Evicted: a drain left it detached, and deployment/{} no longer runs its revision",
         how.deployment
     );
-    leader.announce(&Subject::of(Kind::Pod, &pod.metadata), "DetachedPodEvicted", &message).await;
+    leader
+        .normal_event(&Subject::of(Kind::Pod, &pod.metadata), "DetachedPodEvicted", &message)
+        .await;
     Ok(())
 }
 

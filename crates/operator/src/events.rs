@@ -7,11 +7,11 @@ use tracing::{info, warn};
 use crate::leader::Leader;
 
 impl Leader<'_> {
-    pub(crate) async fn announce(&self, subject: &Subject, reason: &str, message: &str) {
+    pub(crate) async fn normal_event(&self, subject: &Subject, reason: &str, message: &str) {
         self.event(subject, EventType::Normal, reason, message).await;
     }
 
-    pub(crate) async fn complain(&self, subject: &Subject, reason: &str, message: &str) {
+    pub(crate) async fn warning_event(&self, subject: &Subject, reason: &str, message: &str) {
         self.event(subject, EventType::Warning, reason, message).await;
     }
 

@@ -44,20 +44,17 @@ pub(crate) async fn run(api: &Api, replica: &Replica, stop: impl Future<Output =
 
 async fn run_controllers(leader: &Leader<'_>, Replica { settings, permissions, .. }: &Replica) {
     let in_place = async |timeout| {
-        permissions.in_place.while_held(async || in_place::control(leader, timeout).await).await
+        permissions.in_place.while_held(async || in_place::run(leader, timeout).await).await
     };
     let nodes = async |settings| {
-        permissions
-            .nodes
-            .while_held(async || Box::pin(nodes::control(leader, settings)).await)
-            .await
+        permissions.nodes.while_held(async || Box::pin(nodes::run(leader, settings)).await).await
     };
     let volumes = async |interval| {
-        permissions.volumes.while_held(async || volumes::control(leader, interval).await).await
+        permissions.volumes.while_held(async || volumes::run(leader, interval).await).await
     };
     tokio::join!(
-        operations::sweep(leader),
-        detached_pods::control(leader),
+        operations::resume_abandoned(leader),
+        detached_pods::run(leader),
         OptionFuture::from(settings.in_place.map(in_place)),
         OptionFuture::from(settings.in_place.is_none().then(|| in_place::finish_leftovers(leader))),
         OptionFuture::from(settings.nodes.as_ref().map(nodes)),

@@ -28,12 +28,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::OptionFuture;
-use refit_client::Api;
+use refit_client::{Api, ApiError};
 use refit_providers::ClusterName;
 use refit_server::listen;
 
 use crate::metrics::Metrics;
-use crate::permissions::Rights;
+use crate::permissions::RequiredPermissions;
 use crate::webhook::Webhook;
 
 pub struct Settings {
@@ -64,11 +64,31 @@ pub struct WebhookSettings {
     pub certificate_lifetime: Duration,
 }
 
+/// Why the operator cannot start, register its webhook or be uninstalled.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("{0}")]
+    Listen(Box<dyn std::error::Error>),
+    #[error("cannot make a certificate for {host}: {cause}")]
+    Certificate { host: String, cause: Box<dyn std::error::Error> },
+    #[error("cannot make its namespace: {0}")]
+    Namespace(ApiError),
+    #[error("cannot install its custom resources: {0}")]
+    Definitions(ApiError),
+    #[error("an operator is still running; stop it first")]
+    StillRunning,
+    /// One message for each operation or hold that an uninstall could not end.
+    #[error("{}", .0.join("; "))]
+    Leftovers(Vec<String>),
+}
+
 /// What the parts of one replica share.
 struct Replica {
     settings: Settings,
     metrics: Metrics,
-    permissions: Rights,
+    permissions: RequiredPermissions,
     is_leading: Cell<bool>,
 }
 
@@ -77,26 +97,23 @@ pub async fn run(
     api: &Api,
     settings: Settings,
     stop: impl Future<Output = ()>,
-) -> Result<(), String> {
+) -> Result<(), Error> {
     let replica = Replica {
         settings,
         metrics: Metrics::new(),
-        permissions: Rights::new(),
+        permissions: RequiredPermissions::new(),
         is_leading: false.into(),
     };
     let (settings, stop) = (&replica.settings, stop.shared());
-    let probes = OptionFuture::from(settings.listen.map(listen)).await.transpose()?;
+    let bind = async |address| listen(address).await.map_err(|error| Error::Listen(error.into()));
+    let probes = OptionFuture::from(settings.listen.map(bind)).await.transpose()?;
     let webhook = match &settings.webhook {
-        Some(own) => Some(Webhook::new(api, &replica, own, listen(own.listen).await?)?),
+        Some(own) => Some(Webhook::new(api, &replica, own, bind(own.listen).await?)?),
         None => None,
     };
     if settings.installs_definitions {
-        api.ensure_namespace(refit_model::plan::NODE_NAMESPACE)
-            .await
-            .map_err(|error| format!("cannot make its namespace: {error}"))?;
-        resources::install(api)
-            .await
-            .map_err(|error| format!("cannot install its custom resources: {error}"))?;
+        api.ensure_namespace(refit_model::plan::NODE_NAMESPACE).await.map_err(Error::Namespace)?;
+        resources::install(api).await.map_err(Error::Definitions)?;
     }
     let is_ready = || stop.peek().is_none() && webhook.as_ref().is_none_or(Webhook::is_trusted);
     let servers = async {

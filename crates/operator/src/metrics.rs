@@ -13,7 +13,7 @@ pub(crate) struct Metrics {
     pub leader: Gauge,
     pub holds: Gauge,
     pub unhelped_pods: Gauge,
-    pub round_seconds: Histogram,
+    pub assessment_seconds: Histogram,
     pub pool_nodes: Family<Labels<2>, Gauge>,
     pub claims: Family<Labels<1>, Gauge>,
     events: Family<Labels<1>, Counter>,
@@ -27,7 +27,7 @@ impl Metrics {
             leader: Gauge::default(),
             holds: Gauge::default(),
             unhelped_pods: Gauge::default(),
-            round_seconds: Histogram::new(exponential_buckets(0.01, 2.0, 10)),
+            assessment_seconds: Histogram::new(exponential_buckets(0.01, 2.0, 10)),
             pool_nodes: Family::default(),
             claims: Family::default(),
             events: Family::default(),
@@ -48,7 +48,7 @@ impl Metrics {
         registry.register(
             "assessment_seconds",
             "The time to decide for all pools",
-            metrics.round_seconds.clone(),
+            metrics.assessment_seconds.clone(),
         );
         registry.register("pool_nodes", "Nodes by pool and state", metrics.pool_nodes.clone());
         registry.register("claims", "Autoscaled claims by state", metrics.claims.clone());
@@ -65,7 +65,7 @@ impl Metrics {
         self.events.get_or_create(&[("reason", reason.to_owned())]).inc();
     }
 
-    pub(crate) fn count_review(&self, ruling: &str) {
-        self.reviews.get_or_create(&[("ruling", ruling.to_owned())]).inc();
+    pub(crate) fn count_review(&self, decision: &str) {
+        self.reviews.get_or_create(&[("ruling", decision.to_owned())]).inc();
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the operator's operations. Nobody is there to resume one, so each is seen to an end.
+//! Runs the operator's operations. No user is there to resume one, so none is left unfinished.
 
 use std::time::Duration;
 
@@ -17,10 +17,10 @@ use tracing::{debug, info, warn};
 
 use crate::leader::Leader;
 
-const SWEEP_EVERY: Duration = Duration::from_secs(30);
+const RESUME_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
-pub(crate) enum Ending {
+pub(crate) enum OperationResult {
     /// With its journal's problems and notes.
     Done {
         problems: Vec<String>,
@@ -42,54 +42,57 @@ impl<'a> Runner<'a> {
         Self { leader, executor: Executor { timeout, ..executor } }
     }
 
-    /// The operation is called off once this is given `true`.
+    /// Sending `true` cancels the operation.
     pub(crate) fn interrupter(&mut self) -> watch::Sender<bool> {
         let (sender, receiver) = watch::channel(false);
         self.executor.interrupted = receiver;
         sender
     }
 
-    pub(crate) async fn start(&self, operation: &Operation) -> Ending {
+    pub(crate) async fn start(&self, operation: &Operation) -> OperationResult {
         let _busy = self.leader.busy();
         let Applied { mut reports, error, .. } =
             refit_app::apply(&self.executor, std::slice::from_ref(operation), None).await;
         match reports.pop() {
             Some(report) => self.conclude(report).await,
-            None => Ending::Failed(error.map(|error| error.to_string()).unwrap_or_default()),
+            None => {
+                OperationResult::Failed(error.map(|error| error.to_string()).unwrap_or_default())
+            }
         }
     }
 
-    pub(crate) async fn resume(&self, record: StoredJournal) -> Ending {
+    pub(crate) async fn resume(&self, record: StoredJournal) -> OperationResult {
         let _busy = self.leader.busy();
         match self.executor.resume(record, Intent::Resume).await {
             Ok(report) => self.conclude(report).await,
-            Err(error) => Ending::Failed(error.to_string()),
+            Err(error) => OperationResult::Failed(error.to_string()),
         }
     }
 
     /// Aborts an operation that stopped unfinished.
-    async fn conclude(&self, Report { record, outcome }: Report) -> Ending {
+    async fn conclude(&self, Report { record, outcome }: Report) -> OperationResult {
         let (id, journal) = (record.id.clone(), &record.journal);
-        let ending = match outcome {
-            Outcome::Blocked(blockers) => return Ending::Busy(describe(&blockers)),
-            Outcome::Finished if journal.phase == Phase::Done => {
-                Ending::Done { problems: journal.problems.clone(), notes: journal.notes.clone() }
-            }
+        let result = match outcome {
+            Outcome::Blocked(blockers) => return OperationResult::Busy(describe(&blockers)),
+            Outcome::Finished if journal.phase == Phase::Done => OperationResult::Done {
+                problems: journal.problems.clone(),
+                notes: journal.notes.clone(),
+            },
             Outcome::Finished => {
-                Ending::Failed(journal.rollback_reason.clone().unwrap_or_default())
+                OperationResult::Failed(journal.rollback_reason.clone().unwrap_or_default())
             }
             Outcome::Unfinished(why) => {
-                // Nodes whose deletion has begun stay cordoned, and the others are given back.
+                // Nodes whose deletion has begun stay cordoned. The others are uncordoned.
                 let _ = self.executor.resume(record, Intent::Abort).await;
-                Ending::Failed(why)
+                OperationResult::Failed(why)
             }
         };
-        info!(operation = id, ?ending, "the operation has ended");
-        ending
+        info!(operation = id, ?result, "the operation has ended");
+        result
     }
 }
 
-/// Like `pod a: it is too large`.
+/// The first few findings on one line, like `it is too large (web-0)`.
 pub(crate) fn describe(findings: &[Finding]) -> String {
     let each = findings.iter().take(3).map(|found| match &found.pods[..] {
         [] => found.message.clone(),
@@ -98,13 +101,14 @@ pub(crate) fn describe(findings: &[Finding]) -> String {
     each.collect::<Vec<_>>().join("; ")
 }
 
-/// Anyone's, among those in the operator's namespace.
+/// The unfinished operations in the operator's namespace, users' included.
 pub(crate) async fn unfinished(api: &Api) -> Result<Vec<StoredJournal>, ApiError> {
     JournalStore::new(api).unfinished(Some(NODE_NAMESPACE)).await
 }
 
-/// Resumes what an earlier leader left of its work in namespaces. One that is running keeps its lease.
-pub(crate) async fn sweep(leader: &Leader<'_>) {
+/// Resumes the resizes and expansions that an earlier leader left unfinished. An operation that is
+/// still running is protected by its lease.
+pub(crate) async fn resume_abandoned(leader: &Leader<'_>) {
     let runner = Runner::new(leader, Some(Duration::from_mins(1)));
     loop {
         match unfinished(leader.api).await {
@@ -116,7 +120,7 @@ pub(crate) async fn sweep(leader: &Leader<'_>) {
             }
             Err(error) => warn!(%error, "cannot list journals"),
         }
-        sleep(SWEEP_EVERY).await;
+        sleep(RESUME_INTERVAL).await;
     }
 }
 

@@ -1,5 +1,7 @@
-//! The RBAC rights without which a feature must pause. Each replica follows them, so that one that could
-//! not release a hold stops being ready, and its webhook is no longer called.
+//! The RBAC permissions without which a feature pauses.
+//!
+//! Every replica checks them, so that one that could not release a hold turns unready and its
+//! webhook is no longer called.
 
 use futures::future::OptionFuture;
 use refit_client::{Api, Permission, PermissionMonitor};
@@ -8,13 +10,13 @@ use refit_model::plan::NODE_NAMESPACE;
 
 use crate::Settings;
 
-pub(crate) struct Rights {
+pub(crate) struct RequiredPermissions {
     pub in_place: PermissionMonitor,
     pub nodes: PermissionMonitor,
     pub volumes: PermissionMonitor,
 }
 
-impl Rights {
+impl RequiredPermissions {
     pub(crate) fn new() -> Self {
         let monitor = |own: Vec<Permission>| {
             let journals = Permission::to(&["create", "patch"], Kind::ConfigMap);

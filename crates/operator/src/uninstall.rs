@@ -1,4 +1,4 @@
-//! Leaves nothing waiting for an operator that has been stopped for good.
+//! Cleans up after an operator that has been stopped for good: its webhook, operations and holds.
 
 use std::time::Duration;
 
@@ -11,29 +11,25 @@ use crate::leader::Leader;
 use crate::leader_election::elector;
 use crate::metrics::Metrics;
 use crate::operations::{Runner, unfinished};
-use crate::{in_place, webhook};
+use crate::{Error, in_place, webhook};
 
-/// For the leader to stop, and for each resize. Helm waits five minutes for the whole.
-const PATIENCE: Duration = Duration::from_secs(45);
+/// For the leader to stop, and for each resize. Helm gives the whole hook five minutes.
+const TIMEOUT: Duration = Duration::from_secs(45);
 
 /// The custom resources stay, as they are the user's. The error says what is left.
-pub async fn uninstall(api: &Api) -> Result<(), String> {
-    let won = timeout(PATIENCE, elector(api).acquire()).await;
-    let leadership = won
-        .map_err(|_| "an operator is still running; stop it first")?
-        .map_err(|error| error.to_string())?;
+pub async fn uninstall(api: &Api) -> Result<(), Error> {
+    let leadership =
+        timeout(TIMEOUT, elector(api).acquire()).await.map_err(|_| Error::StillRunning)??;
     let metrics = Metrics::new();
-    let left = clear(&Leader::new(&leadership.api, &metrics)).await;
+    let left = clean_up(&Leader::new(&leadership.api, &metrics)).await;
     leadership.release().await;
-    match &left.map_err(|error| error.to_string())?[..] {
-        [] => Ok(()),
-        left => Err(left.join("; ")),
-    }
+    let left = left?;
+    if left.is_empty() { Ok(()) } else { Err(Error::Leftovers(left)) }
 }
 
-async fn clear(leader: &Leader<'_>) -> Result<Vec<String>, ApiError> {
-    let (api, runner, mut left) = (leader.api, Runner::new(leader, Some(PATIENCE)), Vec::new());
-    // A feature that is off has no rights, and has left nothing.
+async fn clean_up(leader: &Leader<'_>) -> Result<Vec<String>, ApiError> {
+    let (api, runner, mut left) = (leader.api, Runner::new(leader, Some(TIMEOUT)), Vec::new());
+    // With in-place off there is no permission for this, and no webhook either.
     forbidden_as_empty(webhook::unregister(api).await)?;
 
     let own = unfinished(api).await?.into_iter().filter(|record| record.journal.by_operator);
@@ -45,6 +41,6 @@ async fn clear(leader: &Leader<'_>) -> Result<Vec<String>, ApiError> {
             left.push(format!("operation {id} is unfinished; end it with `refit resume {id}` or `refit abort {id}`"));
         }
     }
-    left.extend(in_place::settle_all(leader, PATIENCE).await?);
+    left.extend(in_place::reconcile_all(leader, TIMEOUT).await?);
     Ok(left)
 }

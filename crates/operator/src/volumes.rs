@@ -1,4 +1,4 @@
-//! Grows claims before they fill, by the kubelets' own figures.
+//! The volume autoscaler: grows PersistentVolumeClaims when the kubelets report them nearly full.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,28 +21,28 @@ use tokio::time::{Instant, timeout};
 
 use crate::events::Subject;
 use crate::leader::Leader;
-use crate::operations::{Ending, Runner, describe};
+use crate::operations::{OperationResult, Runner, describe};
 use crate::resources::fields::{Amount, Condition, Time, now};
 use crate::resources::volume_autoscaler::{ClaimStatus, Measured, Status, VolumeAutoscalerSpec};
 use crate::resources::{self, Resource};
 
 type Autoscaler = Rc<Resource<VolumeAutoscalerSpec>>;
 
-/// A slower growth goes on without an operation, and its claim's status is followed all the same.
-const FOLLOWED_FOR: Duration = Duration::from_mins(1);
+/// A slower expansion continues without an operation, and later reconciles report its progress.
+const OPERATION_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// For a claim whose growth was refused.
 const RETRY_AFTER: Duration = Duration::from_mins(2);
 
-/// Each follows its claim by listing its namespace.
-const AT_ONCE: usize = 16;
+/// Each expansion polls its namespace.
+const MAX_CONCURRENT_EXPANSIONS: usize = 16;
 
 /// The states in which a claim may fill up, each with a warning Event when it begins.
-const TROUBLES: [&str; 5] = ["AtCeiling", "RateLimited", "Blocked", "Stuck", "Shared"];
+const WARNING_STATES: [&str; 5] = ["AtCeiling", "RateLimited", "Blocked", "Stuck", "Shared"];
 
 const CLAIM: Kind = Kind::PersistentVolumeClaim;
 
-struct Growth {
+struct Expansion {
     claim: Meta,
     operation: Operation,
     message: String,
@@ -50,9 +50,9 @@ struct Growth {
 
 struct Controller<'a> {
     leader: &'a Leader<'a>,
-    /// By the UID of each resource.
+    /// The status last written, by the UID of each resource.
     written: BTreeMap<String, Status>,
-    growths: mpsc::UnboundedSender<Growth>,
+    expansions: mpsc::UnboundedSender<Expansion>,
     attempts: &'a Attempts,
 }
 
@@ -64,78 +64,84 @@ enum Attempt {
     Failed { at: Instant, why: String },
 }
 
-pub(crate) async fn control(leader: &Leader<'_>, interval: Duration) {
-    let (autoscalers, wake, (growths, mut due)) =
+pub(crate) async fn run(leader: &Leader<'_>, interval: Duration) {
+    let (autoscalers, wake, (expansions, mut due)) =
         (resources::store(), Notify::new(), mpsc::unbounded_channel());
     let attempts = Attempts::default();
-    let rounds = async {
+    let reconcile_loop = async {
         let mut controller =
-            Controller { leader, written: BTreeMap::new(), growths, attempts: &attempts };
+            Controller { leader, written: BTreeMap::new(), expansions, attempts: &attempts };
         loop {
             if autoscalers.is_synced().await {
-                controller.round(autoscalers.all()).await;
+                controller.reconcile(autoscalers.all()).await;
             }
             let _ = timeout(interval, wake.notified()).await;
         }
     };
     let work = poll_fn(|context| due.poll_recv(context))
-        .for_each_concurrent(AT_ONCE, |growth| grow(leader, growth, &attempts));
-    tokio::join!(resources::follow(&autoscalers, leader.api, &wake), rounds, work);
+        .for_each_concurrent(MAX_CONCURRENT_EXPANSIONS, |expansion| {
+            expand_claim(leader, expansion, &attempts)
+        });
+    tokio::join!(resources::follow(&autoscalers, leader.api, &wake), reconcile_loop, work);
 }
 
-async fn grow(
+async fn expand_claim(
     leader: &Leader<'_>,
-    Growth { claim, operation, message }: Growth,
+    Expansion { claim, operation, message }: Expansion,
     attempts: &Attempts,
 ) {
     let subject = Subject::of(CLAIM, &claim);
-    let ending = Runner::new(leader, Some(FOLLOWED_FOR)).start(&operation).await;
+    let result = Runner::new(leader, Some(OPERATION_TIMEOUT)).start(&operation).await;
     attempts.borrow_mut().remove(&claim.uid);
-    match ending {
-        Ending::Done { .. } => {
-            leader.announce(&subject, "VolumeGrown", &format!("It has grown {message}")).await
+    match result {
+        OperationResult::Done { .. } => {
+            leader.normal_event(&subject, "VolumeGrown", &format!("It has grown {message}")).await
         }
-        Ending::Failed(why) => {
+        OperationResult::Failed(why) => {
             attempts
                 .borrow_mut()
                 .insert(claim.uid, Attempt::Failed { at: Instant::now(), why: why.clone() });
             leader
-                .complain(
+                .warning_event(
                     &subject,
                     "VolumeNotGrown",
                     &format!("It has not yet grown {message}: {why}"),
                 )
                 .await
         }
-        Ending::Busy(_) => {}
+        OperationResult::Busy(_) => {}
     }
 }
 
 impl Controller<'_> {
-    async fn round(&mut self, mut autoscalers: Vec<Autoscaler>) {
-        self.attempts.borrow_mut().retain(|_, attempt| !matches!(attempt, Attempt::Failed { at, .. } if at.elapsed() > RETRY_AFTER));
+    async fn reconcile(&mut self, mut autoscalers: Vec<Autoscaler>) {
+        self.attempts.borrow_mut().retain(|_, attempt| match attempt {
+            Attempt::UnderWay => true,
+            Attempt::Failed { at, .. } => at.elapsed() <= RETRY_AFTER,
+        });
         self.written.retain(|uid, _| autoscalers.iter().any(|one| one.metadata.uid == *uid));
-        // Of two that select one claim, the older has it.
+        // If two select the same claim, the older one decides.
         autoscalers.sort_by_key(|one| {
             (one.metadata.namespace.clone(), one.metadata.creation_timestamp.clone())
         });
         let mut states = BTreeMap::<String, i64>::new();
-        for neighbours in autoscalers.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace)
+        for in_namespace in
+            autoscalers.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace)
         {
-            let policies: Vec<_> = neighbours
+            let policies: Vec<_> = in_namespace
                 .iter()
                 .map(|one| one.spec.as_ref().map_err(String::clone)?.policy())
                 .collect();
             let snapshot =
-                read(self.leader.api, &neighbours[0].metadata.namespace, &policies).await;
+                read(self.leader.api, &in_namespace[0].metadata.namespace, &policies).await;
             let mut taken = BTreeSet::new();
-            for (autoscaler, policy) in neighbours.iter().zip(policies) {
-                let basis = match (policy, &snapshot) {
+            for (autoscaler, policy) in in_namespace.iter().zip(policies) {
+                let input = match (policy, &snapshot) {
                     (Err(problem), _) => Err(("InvalidSpec", problem)),
                     (_, Err(error)) => Err(("CannotTell", error.to_string())),
                     (Ok(policy), Ok(snapshot)) => Ok((policy, snapshot)),
                 };
-                self.tend(autoscaler, basis, &mut taken).await;
+                self.reconcile_one(autoscaler, input, &mut taken).await;
                 let claims = &self.written[&autoscaler.metadata.uid].claims;
                 claims
                     .iter()
@@ -149,18 +155,18 @@ impl Controller<'_> {
             .for_each(|(state, count)| _ = gauges.get_or_create(&[("state", state)]).set(count));
     }
 
-    /// `taken` has the claims that an older resource looks after.
-    async fn tend(
+    /// `taken` has the claims that an older resource already selects.
+    async fn reconcile_one(
         &mut self,
         autoscaler: &Autoscaler,
-        basis: Result<(Policy, &Snapshot), (&str, String)>,
+        input: Result<(Policy, &Snapshot), (&str, String)>,
         taken: &mut BTreeSet<String>,
     ) {
         let (leader, metadata) = (self.leader, &autoscaler.metadata);
         let written =
             self.written.entry(metadata.uid.clone()).or_insert_with(|| autoscaler.status.clone());
-        let (mut claims, mut growths) = (Vec::new(), Vec::new());
-        if let Ok((policy, snapshot)) = &basis {
+        let (mut claims, mut expansions) = (Vec::new(), Vec::new());
+        if let Ok((policy, snapshot)) = &input {
             let earlier = |claim: &PersistentVolumeClaim| {
                 written.claims.iter().find(|found| found.uid == claim.metadata.uid)
             };
@@ -171,15 +177,15 @@ impl Controller<'_> {
                 now(),
             ) {
                 let (state, message) = if taken.insert(verdict.claim.metadata.name.clone()) {
-                    decide(snapshot, &verdict, self.attempts, &mut growths)
+                    decide(snapshot, &verdict, self.attempts, &mut expansions)
                 } else {
                     ("Shared", "an older VolumeAutoscaler selects it too, and decides".to_owned())
                 };
-                if TROUBLES.contains(&state)
+                if WARNING_STATES.contains(&state)
                     && earlier(verdict.claim).is_none_or(|earlier| earlier.state != state)
                 {
                     leader
-                        .complain(
+                        .warning_event(
                             &Subject::of(CLAIM, &verdict.claim.metadata),
                             &format!("Volume{state}"),
                             &message,
@@ -189,31 +195,31 @@ impl Controller<'_> {
                 claims.push(claim_status(verdict, state, message));
             }
         }
-        let troubled: Vec<&ClaimStatus> =
-            claims.iter().filter(|claim| TROUBLES.contains(&&*claim.state)).collect();
+        let at_risk: Vec<&ClaimStatus> =
+            claims.iter().filter(|claim| WARNING_STATES.contains(&&*claim.state)).collect();
         let ready = |holds, reason: &str, message: &str| {
             Condition::new(&written.conditions, "Ready", holds, reason, message)
         };
-        let ready = match (&basis, troubled.first()) {
+        let ready = match (&input, at_risk.first()) {
             (Err((reason, problem)), _) => ready(false, reason, problem),
             (_, Some(first)) => ready(
                 false,
                 &first.state,
-                &format!("see {}", words::list(troubled.iter().map(|claim| &claim.name))),
+                &format!("see {}", words::list(at_risk.iter().map(|claim| &claim.name))),
             ),
             _ if claims.is_empty() => {
                 ready(true, "NoClaims", "its selector matches no bound claim")
             }
             _ => ready(true, "Watching", ""),
         };
-        let claims = if basis.is_ok() { claims } else { written.claims.clone() };
+        let claims = if input.is_ok() { claims } else { written.claims.clone() };
         let status =
             Status { observed_generation: metadata.generation, conditions: vec![ready], claims };
-        // The size before a growth must be on record, or the growth would not count towards a cooldown.
+        // The status must hold the old size first, or the expansion would not start a cooldown.
         if autoscaler.report(leader.api, written, status).await {
-            for growth in growths {
-                self.attempts.borrow_mut().insert(growth.claim.uid.clone(), Attempt::UnderWay);
-                let _ = self.growths.send(growth);
+            for expansion in expansions {
+                self.attempts.borrow_mut().insert(expansion.claim.uid.clone(), Attempt::UnderWay);
+                let _ = self.expansions.send(expansion);
             }
         }
     }
@@ -243,12 +249,12 @@ async fn read(
     Ok(planning.snapshot)
 }
 
-/// Returns the claim's state and what to say of it.
+/// Returns the claim's state and message, and queues its expansion if it needs one.
 fn decide(
     snapshot: &Snapshot,
     Verdict { claim, state, .. }: &Verdict,
     attempts: &Attempts,
-    growths: &mut Vec<Growth>,
+    expansions: &mut Vec<Expansion>,
 ) -> (&'static str, String) {
     use refit_model::expand::Progress::{
         DriverError, Infeasible, NeedsDetach, NodeError, RateLimited,
@@ -281,7 +287,11 @@ fn decide(
                 Some(Attempt::Failed { why, .. }) => Err(why.clone()),
                 None => plan(snapshot, claim, *to).map(|operation| {
                     let message = format!("from {} to {to}, as {why}", claim.capacity());
-                    growths.push(Growth { claim: claim.metadata.clone(), operation, message });
+                    expansions.push(Expansion {
+                        claim: claim.metadata.clone(),
+                        operation,
+                        message,
+                    });
                 }),
             };
             match begun {
@@ -302,7 +312,7 @@ fn plan(
         sizes: [(name.clone(), to)].into(),
         target: Target { kind: CLAIM, namespace, name },
     };
-    // The ceiling is the guard against a slip.
+    // `spec.ceiling` already guards against a mistyped size.
     let mut plan =
         expand::plan(snapshot, &[request], Options { allow_restart: false, allow_jump: true });
     plan.operations

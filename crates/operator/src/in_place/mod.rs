@@ -1,6 +1,7 @@
-//! Finds the workloads that the webhook has held, and says so when a change of size was not held.
+//! Resizes the workloads that the webhook has held, and records an Event when a change of size became
+//! a rollout instead.
 
-mod settle;
+mod reconcile;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -18,19 +19,19 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tracing::warn;
 
-use self::settle::settle;
+use self::reconcile::reconcile_workload;
 use crate::events::Subject;
 use crate::leader::Leader;
 use crate::webhook::decision::{AdmissionDecision, UNFINISHED_ROLLOUT, Write};
 
-/// Each reads its namespace, and the pods of its nodes.
-const AT_ONCE: usize = 8;
+/// Each resize lists its namespace, and the pods on its nodes.
+const MAX_CONCURRENT_RESIZES: usize = 8;
 const LEFTOVER_TIMEOUT: Duration = Duration::from_mins(2);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 type Workloads = Store<Rc<Workload>>;
 
-pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
+pub(crate) async fn run(leader: &Leader<'_>, timeout: Duration) {
     let stores = Kind::WORKLOADS.map(Workloads::of);
     let (sender, mut changes) = mpsc::unbounded_channel();
     let changed = |old: Option<&Rc<Workload>>, new: Option<&Rc<Workload>>| {
@@ -50,7 +51,7 @@ pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
             (FuturesUnordered::new(), BTreeSet::new(), FuturesUnordered::new());
         loop {
             tokio::select! {
-                Some(rolls) = changes.recv() => events.extend(rolls.map(async |(subject, why)| rolled(leader, &subject, why).await)),
+                Some(rolls) = changes.recv() => events.extend(rolls.map(async |(subject, why)| report_rollout(leader, &subject, why).await)),
                 Some(uid) = jobs.next() => drop(running.remove(&uid)),
                 Some(()) = events.next() => {}
             }
@@ -62,8 +63,10 @@ pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
                     .filter(|workload| HoldRecord::is_held_by_operator(workload))
                 {
                     holds += 1;
-                    if running.len() < AT_ONCE && running.insert(workload.metadata.uid.clone()) {
-                        jobs.push(job(leader, store, workload, timeout));
+                    if running.len() < MAX_CONCURRENT_RESIZES
+                        && running.insert(workload.metadata.uid.clone())
+                    {
+                        jobs.push(reconcile_once(leader, store, workload, timeout));
                     }
                 }
             }
@@ -73,13 +76,13 @@ pub(crate) async fn control(leader: &Leader<'_>, timeout: Duration) {
     tokio::join!(watches, work);
 }
 
-/// With the feature off, sees to the holds that are left from when it was on.
+/// With the feature off, finishes the holds that are left from when it was on.
 pub(crate) async fn finish_leftovers(leader: &Leader<'_>) {
     // An older replica's webhook may make holds for as long as an upgrade takes.
     for pause in [0, 15, 60, 600].map(Duration::from_secs) {
         sleep(pause).await;
         loop {
-            match settle_all(leader, LEFTOVER_TIMEOUT).await {
+            match reconcile_all(leader, LEFTOVER_TIMEOUT).await {
                 Ok(left) if left.is_empty() => break,
                 Ok(left) => warn!("{}", left.join("; ")),
                 Err(error) => warn!(%error, "cannot look for holds"),
@@ -89,8 +92,8 @@ pub(crate) async fn finish_leftovers(leader: &Leader<'_>) {
     }
 }
 
-/// Ends every hold of the operator's, and returns what is left.
-pub(crate) async fn settle_all(
+/// Finishes every hold of the operator's. Returns a message for each that remains.
+pub(crate) async fn reconcile_all(
     leader: &Leader<'_>,
     timeout: Duration,
 ) -> Result<Vec<String>, ApiError> {
@@ -101,7 +104,7 @@ pub(crate) async fn settle_all(
         for workload in
             workloads.iter().filter(|workload| HoldRecord::is_held_by_operator(workload))
         {
-            if let Err(error) = settle(leader, workload, timeout, || false).await {
+            if let Err(error) = reconcile_workload(leader, workload, timeout, || false).await {
                 let (object, namespace) = (workload.object(), &workload.metadata.namespace);
                 left.push(format!("{object} in {namespace} is still held: {error}"));
             }
@@ -118,21 +121,21 @@ fn opted_in(object: Value) -> Result<Option<Rc<Workload>>, String> {
 }
 
 /// Returns the workload's UID.
-async fn job(
+async fn reconcile_once(
     leader: &Leader<'_>,
     store: &Workloads,
     workload: Rc<Workload>,
     timeout: Duration,
 ) -> String {
     let metadata = &workload.metadata;
-    let is_overtaken = || {
+    let is_superseded = || {
         let latest = store.get(&metadata.namespace, &metadata.name);
         latest.is_none_or(|latest| {
             !latest.spec.template.same_as(&workload.spec.template) || !latest.is_held()
         })
     };
-    match settle(leader, &workload, timeout, is_overtaken).await {
-        // The watch is a little behind the release.
+    match reconcile_workload(leader, &workload, timeout, is_superseded).await {
+        // Let the watch see the release, or the workload would be picked up again.
         Ok(()) => sleep(Duration::from_millis(100)).await,
         Err(error) => {
             warn!(object = %workload.object(), namespace = metadata.namespace, %error, "cannot finish a hold yet");
@@ -142,8 +145,8 @@ async fn job(
     metadata.uid.clone()
 }
 
-/// For a change that the webhook let through, or never saw. It cannot write Events itself, as it
-/// does not know whether the write will land.
+/// Why a change of size was not held. The webhook cannot record this Event itself, as it does not
+/// know whether the write will be stored.
 fn rollout_reason(old: &Workload, new: &Workload) -> Option<&'static str> {
     let is_held = new.metadata.annotation(refit_model::resize::HOLD_ANNOTATION).is_some();
     if is_held || old.metadata.uid != new.metadata.uid {
@@ -161,6 +164,8 @@ fn rollout_reason(old: &Workload, new: &Workload) -> Option<&'static str> {
     }
 }
 
-async fn rolled(leader: &Leader<'_>, subject: &Subject, why: &str) {
-    leader.complain(subject, "NotInPlace", &format!("This is an ordinary rollout, as {why}")).await;
+async fn report_rollout(leader: &Leader<'_>, subject: &Subject, why: &str) {
+    leader
+        .warning_event(subject, "NotInPlace", &format!("This is an ordinary rollout, as {why}"))
+        .await;
 }

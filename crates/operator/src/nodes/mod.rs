@@ -1,11 +1,13 @@
-//! Scales node pools. A round pictures the cluster, asks the planner, and orders nodes at once. What
-//! moves pods runs beside the rounds, one operation at a time.
+//! The node autoscaler.
+//!
+//! Each reconcile takes a snapshot of the cluster, asks the planner, and scales pools up at once.
+//! Work that moves pods goes through the disruption queue, which runs one operation at a time.
 
-mod chores;
 mod cluster_cache;
-mod round;
-mod tenure;
-mod track;
+mod disruption_queue;
+mod pool_state;
+mod reconcile;
+mod unneeded;
 
 use std::cell::OnceCell;
 use std::time::Duration;
@@ -15,44 +17,44 @@ use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use self::cluster_cache::ClusterCache;
-use self::round::Controller;
+use self::reconcile::Controller;
 use crate::leader::Leader;
 use crate::{NodeSettings, resources};
 
-/// Pods of one workload come together. A round begins once they pause for this long, or at the latest
-/// after the second.
-const QUIET: Duration = Duration::from_millis(200);
-const LONGEST_BATCH: Duration = Duration::from_millis(800);
+/// A workload's pods arrive together. A reconcile starts once none has arrived for `BATCH_IDLE`,
+/// and at the latest after `BATCH_MAX`.
+const BATCH_IDLE: Duration = Duration::from_millis(200);
+const BATCH_MAX: Duration = Duration::from_millis(800);
 
-pub(crate) async fn control(leader: &Leader<'_>, settings: &NodeSettings) {
+pub(crate) async fn run(leader: &Leader<'_>, settings: &NodeSettings) {
     let (autoscalers, cache, wake, cloud) =
         (resources::store(), ClusterCache::new(), Notify::new(), OnceCell::new());
-    let ((orders, due), (done, results)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let mut controller = Controller::new(leader, settings, &cloud, orders, results);
-    let rounds = async {
+    let ((jobs, due), (done, results)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let mut controller = Controller::new(leader, settings, &cloud, jobs, results);
+    let reconcile_loop = async {
         loop {
             if autoscalers.is_synced().await
-                && let Err(error) = controller.round(autoscalers.all(), &cache).await
+                && let Err(error) = controller.reconcile(autoscalers.all(), &cache).await
             {
-                warn!(error, "cannot decide for the node pools");
+                warn!(%error, "cannot decide for the node pools");
             }
             if timeout(controller.interval(), wake.notified()).await.is_ok() {
                 let started = Instant::now();
-                while started.elapsed() < LONGEST_BATCH
-                    && timeout(QUIET, wake.notified()).await.is_ok()
+                while started.elapsed() < BATCH_MAX
+                    && timeout(BATCH_IDLE, wake.notified()).await.is_ok()
                 {}
             }
         }
     };
     let work = async {
         // A cluster that autoscales no pool is not cached.
-        while autoscalers.all().is_empty() && !chores::any_left(leader).await {
+        while autoscalers.all().is_empty() && !disruption_queue::any_unfinished(leader).await {
             let _ = timeout(Duration::from_mins(1), wake.notified()).await;
         }
         tokio::join!(
             cache.follow(leader.api, &wake),
-            rounds,
-            chores::work(leader, &cloud, due, done, &wake)
+            reconcile_loop,
+            disruption_queue::run(leader, &cloud, due, done, &wake)
         );
     };
     tokio::join!(resources::follow(&autoscalers, leader.api, &wake), work);

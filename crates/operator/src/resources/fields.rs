@@ -31,16 +31,16 @@ macro_rules! schema {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) struct Span(pub Duration);
-schema!(Span, {"type": "string", "pattern": "^(0|([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?)$", "minLength": 1});
+pub(crate) struct GoDuration(pub Duration);
+schema!(GoDuration, {"type": "string", "pattern": "^(0|([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?)$", "minLength": 1});
 
-impl Span {
+impl GoDuration {
     pub(crate) const fn minutes<const N: u64>() -> Self {
         Self(Duration::from_mins(N))
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for GoDuration {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -48,8 +48,8 @@ impl TryFrom<String> for Span {
     }
 }
 
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
+impl From<GoDuration> for String {
+    fn from(span: GoDuration) -> Self {
         duration::show(span.0)
     }
 }
@@ -70,14 +70,14 @@ pub(crate) fn now() -> Timestamp {
 /// A number, or a percentage of the whole.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(untagged)]
-pub(crate) enum Portion {
+pub(crate) enum IntOrPercent {
     Count(usize),
     Share(String),
 }
-schema!(Portion, {"x-kubernetes-int-or-string": true, "pattern": "^(100|[0-9]{1,2})%$", "minimum": 0});
+schema!(IntOrPercent, {"x-kubernetes-int-or-string": true, "pattern": "^(100|[0-9]{1,2})%$", "minimum": 0});
 
-impl Portion {
-    /// It rounds up.
+impl IntOrPercent {
+    /// Rounds up.
     pub(crate) fn of(&self, whole: usize) -> usize {
         match self {
             Self::Count(count) => *count,
@@ -124,7 +124,7 @@ pub(crate) struct Condition {
 }
 
 impl Condition {
-    /// It keeps its time from among the `earlier` ones, unless its status has changed.
+    /// Keeps `lastTransitionTime` from `earlier` unless the status has changed.
     pub(crate) fn new(
         earlier: &[Self],
         name: &str,

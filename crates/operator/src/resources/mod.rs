@@ -1,6 +1,6 @@
-//! The custom resources, and what the controllers do alike with them.
+//! The custom resources, and how controllers watch them and write their status.
 //!
-//! These are stored formats: a field may be added, and none changed or taken away.
+//! These are stored formats: a field may be added, but none changed or removed.
 
 pub(crate) mod fields;
 pub(crate) mod node_autoscaler;
@@ -30,7 +30,7 @@ pub(crate) trait Spec: DeserializeOwned {
     type Status: Default + Clone + PartialEq + Serialize + DeserializeOwned;
 }
 
-/// One as it was read. A spec that cannot be used still gets a status, which says so.
+/// A custom resource as it was read. One with an invalid spec is kept, so that its status can say so.
 pub(crate) struct Resource<S: Spec> {
     pub metadata: Meta,
     pub spec: Result<S, String>,
@@ -44,7 +44,7 @@ pub fn definitions() -> [Value; 2] {
         .map(|definition| json!(definition))
 }
 
-/// Returns once they are served.
+/// Applies the CustomResourceDefinitions, and waits until they are served.
 pub(crate) async fn install(api: &Api) -> Result<(), ApiError> {
     for definition in definitions() {
         let name = definition["metadata"]["name"].as_str().unwrap_or_default();
@@ -66,7 +66,7 @@ pub(crate) fn store<S: Spec>() -> Resources<S> {
     Store::new(ListWatch::custom(API_VERSION, S::KIND, S::PLURAL))
 }
 
-/// It never returns. `wake` hears of every change but those to a status.
+/// Watches for ever, and notifies `wake` of every change except to a status.
 pub(crate) async fn follow<S: Spec>(resources: &Resources<S>, api: &Api, wake: &Notify) {
     let read = |object: Value| {
         let (spec, status) = (

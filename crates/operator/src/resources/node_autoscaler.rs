@@ -14,7 +14,7 @@ use refit_planner::autoscale;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::fields::{Amount, Condition, Portion, Span, Time, rule};
+use super::fields::{Amount, Condition, GoDuration, IntOrPercent, Time, rule};
 
 /// How one node pool grows and shrinks.
 #[derive(Debug, Clone, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -60,11 +60,11 @@ pub(crate) struct NodeAutoscalerSpec {
     #[schemars(range(min = 0))]
     pub hourly_price: Option<f64>,
     /// How long a new node may take to become Ready before other pools are tried.
-    #[serde(default = "Span::minutes::<15>")]
-    pub provision_timeout: Span,
+    #[serde(default = "GoDuration::minutes::<15>")]
+    pub provision_timeout: GoDuration,
     /// How long to wait before retrying a failed scale-up of the pool, or a failed drain of a node.
-    #[serde(default = "Span::minutes::<5>")]
-    pub backoff: Span,
+    #[serde(default = "GoDuration::minutes::<5>")]
+    pub backoff: GoDuration,
     /// When and how fast nodes are removed.
     #[serde(default)]
     pub scale_down: ScaleDown,
@@ -93,23 +93,23 @@ pub(crate) struct ScaleDown {
     #[schemars(range(max = 100))]
     pub utilization_percent: u8,
     /// How long a node must be unneeded before it is removed.
-    pub unneeded_for: Span,
+    pub unneeded_for: GoDuration,
     /// How long after a scale-up no node is removed.
-    pub delay_after_growth: Span,
+    pub delay_after_growth: GoDuration,
     /// How many nodes are removed at once: a number, or a percentage of the pool. 0 disables scale-down.
-    pub max_nodes_at_once: Portion,
+    pub max_nodes_at_once: IntOrPercent,
     /// How long draining and deleting one batch of nodes may take.
-    pub timeout: Span,
+    pub timeout: GoDuration,
 }
 
 impl Default for ScaleDown {
     fn default() -> Self {
         Self {
             utilization_percent: 50,
-            unneeded_for: Span::minutes::<10>(),
-            delay_after_growth: Span::minutes::<10>(),
-            max_nodes_at_once: Portion::Share("10%".to_owned()),
-            timeout: Span::minutes::<30>(),
+            unneeded_for: GoDuration::minutes::<10>(),
+            delay_after_growth: GoDuration::minutes::<10>(),
+            max_nodes_at_once: IntOrPercent::Share("10%".to_owned()),
+            timeout: GoDuration::minutes::<30>(),
         }
     }
 }

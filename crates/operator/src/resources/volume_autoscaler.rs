@@ -12,7 +12,7 @@ use refit_planner::expand;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::fields::{Amount, Condition, LabelSelector, Span, Time};
+use super::fields::{Amount, Condition, GoDuration, LabelSelector, Time};
 
 /// Which PersistentVolumeClaims grow, when, and how far.
 #[derive(Debug, Clone, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -41,33 +41,33 @@ pub(crate) struct VolumeAutoscalerSpec {
     /// Selects PersistentVolumeClaims in this namespace. An empty selector matches all.
     selector: LabelSelector,
     /// A claim grows once this percentage of its bytes is used.
-    #[serde(default = "usual_threshold")]
+    #[serde(default = "default_threshold")]
     #[schemars(range(min = 1, max = 99))]
     threshold_percent: u8,
     /// A claim also grows once this percentage of its inodes is used.
-    #[serde(default = "usual_threshold")]
+    #[serde(default = "default_threshold")]
     #[schemars(range(min = 1, max = 99))]
     inode_threshold_percent: u8,
     /// How much a claim grows by: a percentage of its capacity like 25%, or a size like 10Gi.
-    #[serde(default = "usual_step")]
+    #[serde(default = "default_step")]
     #[schemars(pattern(r"^[0-9]+(\.[0-9]+)?(%|[MGT]i?)$"))]
     step: String,
     /// No claim grows beyond this size. Growth cannot be undone.
     #[schemars(pattern(r"^[0-9]+(\.[0-9]+)?[MGTP]i?$"))]
     ceiling: String,
     /// The minimum time between two expansions of one claim.
-    #[serde(default = "Span::minutes::<10>")]
-    cooldown: Span,
+    #[serde(default = "GoDuration::minutes::<10>")]
+    cooldown: GoDuration,
     /// When one of a StatefulSet's claims grows, also grow the others from the same volumeClaimTemplate.
     #[serde(default)]
     keep_equal: bool,
 }
 
-fn usual_threshold() -> u8 {
+fn default_threshold() -> u8 {
     80
 }
 
-fn usual_step() -> String {
+fn default_step() -> String {
     "25%".to_owned()
 }
 

@@ -27,7 +27,7 @@ use tracing::{info, warn};
 
 use self::certificate::Certificate;
 use self::decision::{AdmissionDecision, Write};
-use crate::{Replica, WebhookSettings};
+use crate::{Error, Replica, WebhookSettings};
 
 /// A review holds two objects, of at most 3 MiB each.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
@@ -55,7 +55,7 @@ impl<'a> Webhook<'a> {
         replica: &'a Replica,
         settings: &'a WebhookSettings,
         listener: TcpListener,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Error> {
         let certificate = RefCell::new(issue(settings)?);
         // Its reads must not queue behind those of a large resize.
         Ok(Self {
@@ -91,22 +91,17 @@ impl<'a> Webhook<'a> {
     async fn keep_registered(&self) {
         loop {
             if let Err(error) = self.renew().await {
-                warn!(error, "cannot register the webhook's certificate");
+                warn!(%error, "cannot register the webhook's certificate");
             }
             sleep(CHECK_REGISTRATION_EVERY).await;
         }
     }
 
     /// A new certificate is served only once the API servers trust it.
-    async fn renew(&self) -> Result<(), String> {
+    async fn renew(&self) -> Result<(), Error> {
         let publish = async |certificate: &Certificate| {
-            let published = registration::publish(
-                &self.api,
-                &self.settings.endpoint,
-                certificate,
-                self.replica.is_leading.get(),
-            );
-            published.await.map_err(|error| error.to_string())
+            let is_leading = self.replica.is_leading.get();
+            registration::publish(&self.api, &self.settings.endpoint, certificate, is_leading).await
         };
         let current = self.certificate.borrow().clone();
         if Timestamp::now() + self.settings.certificate_lifetime / 2 < current.expires {
@@ -178,8 +173,8 @@ impl<'a> Webhook<'a> {
     }
 }
 
-fn issue(settings: &WebhookSettings) -> Result<Certificate, String> {
-    Certificate::new(&settings.endpoint.host(), settings.certificate_lifetime).map_err(|error| {
-        format!("cannot make a certificate for {}: {error}", settings.endpoint.host())
-    })
+fn issue(settings: &WebhookSettings) -> Result<Certificate, Error> {
+    let host = settings.endpoint.host();
+    Certificate::new(&host, settings.certificate_lifetime)
+        .map_err(|cause| Error::Certificate { host, cause })
 }

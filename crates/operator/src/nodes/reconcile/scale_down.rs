@@ -1,4 +1,4 @@
-//! Plans that the operator may run with nobody to ask.
+//! Plans the removal of unneeded nodes.
 
 use std::collections::BTreeSet;
 
@@ -10,35 +10,37 @@ use refit_planner::autoscale::Autoscaler;
 
 use crate::operations::describe;
 
-/// Each is planned on its own when a batch cannot be drained, which takes a fresh engine.
-const MOST_TRIED_SINGLY: usize = 5;
+/// If a batch cannot be drained, this many of its nodes are tried alone. Each try is a simulation.
+const MAX_SINGLE_ATTEMPTS: usize = 5;
 
 pub(super) struct Removal {
-    /// The nodes that can go, and how.
+    /// The nodes that can be removed, and the operation that does it.
     pub operation: Option<(BTreeSet<String>, Operation)>,
-    pub setbacks: Vec<(String, UnremovableReason)>,
+    pub failed_drains: Vec<(String, UnremovableReason)>,
 }
 
 /// All the nodes together, or else the first that can go alone.
-pub(super) fn plan_removal(fleet: &Autoscaler, pool: &Pool, due: &[String]) -> Removal {
-    let singly = due.chunks(1).take(MOST_TRIED_SINGLY);
-    let mut setbacks = Vec::new();
+pub(super) fn plan_removal(autoscaler: &Autoscaler, pool: &Pool, due: &[String]) -> Removal {
+    let singly = due.chunks(1).take(MAX_SINGLE_ATTEMPTS);
+    let mut failed_drains = Vec::new();
     for nodes in (due.len() > 1).then_some(due).into_iter().chain(singly) {
         let batch: BTreeSet<String> = nodes.iter().cloned().collect();
-        match (sure(fleet.plan_scale_down(pool, &batch)), nodes) {
-            (Ok(operation), _) => return Removal { operation: Some((batch, operation)), setbacks },
-            (Err(why), [only]) => setbacks.push((
+        match (certain_operation(autoscaler.plan_scale_down(pool, &batch)), nodes) {
+            (Ok(operation), _) => {
+                return Removal { operation: Some((batch, operation)), failed_drains };
+            }
+            (Err(why), [only]) => failed_drains.push((
                 only.clone(),
                 UnremovableReason::of_node(UnremovableCode::DrainBlocked, why),
             )),
             (Err(_), _) => {}
         }
     }
-    Removal { operation: None, setbacks }
+    Removal { operation: None, failed_drains }
 }
 
-/// Nobody is asked, so a plan with any doubt is not run.
-pub(super) fn sure(plan: Result<Plan, String>) -> Result<Operation, String> {
+/// No user confirms the plan, so only the verdict "works" will do. The error says what is in the way.
+pub(super) fn certain_operation(plan: Result<Plan, String>) -> Result<Operation, String> {
     let mut plan = plan?;
     let (verdict, findings) = (plan.verdict(), plan.findings);
     let named = |found: &refit_model::plan::Finding| {
