@@ -3,6 +3,7 @@
 //! Nothing here touches the network, a file or a clock.
 
 mod code;
+pub mod disk;
 pub mod doctor;
 pub mod drain;
 pub mod duration;

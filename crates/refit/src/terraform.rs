@@ -4,13 +4,15 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use refit_app::{SaveError, WriteBack};
-use refit_executor::NodePoolProvider;
+use refit_executor::{NodePoolProvider, ProviderError};
 use refit_files::terraform::{self, Edit, PoolChange, PoolId, Refusal};
 use refit_model::Code;
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::{self, Action, AutoscalingLimits, CloudRef, Nodes, Provider, Task};
 
 use crate::exit::{Error, Result};
+
+const NOT_WRITTEN: &str = "the Terraform files were not written";
 
 pub(crate) struct Terraform {
     folder: PathBuf,
@@ -24,7 +26,7 @@ enum Change {
         change: Box<PoolChange>,
         old_bounds: Option<AutoscalingLimits>,
     },
-    /// Where the nodes do not show their provider, the files do.
+    /// With no `provider`, the resources of each are tried.
     Remove {
         provider: Option<terraform::Provider>,
         cluster: Option<String>,
@@ -33,7 +35,7 @@ enum Change {
 }
 
 impl Terraform {
-    /// `None` if the tasks neither replace nor empty a pool, or if the edit is refused, which is then
+    /// `None` if the tasks neither replace nor drain a pool, or if the edit is refused, which is then
     /// a blocker.
     pub(crate) fn plan(
         folder: &Path,
@@ -42,10 +44,10 @@ impl Terraform {
         cloud: Option<&CloudRef>,
         findings: &mut Findings,
     ) -> Result<Option<Self>> {
-        let is_emptying =
+        let drains_pool =
             |task: &&&Task| matches!(task.action, Action::Drain { nodes: Nodes::All(_), .. });
-        let Some(emptying) = tasks.iter().find(is_emptying) else { return Ok(None) };
-        let (name, provider) = (&emptying.pool, editable(provider)?);
+        let Some(drain) = tasks.iter().find(drains_pool) else { return Ok(None) };
+        let (name, provider) = (&drain.pool, editable(provider)?);
         let cluster = cloud.map(|cloud| cloud.cluster().to_owned());
         let removal = Change::Remove { provider, cluster, name: name.clone() };
         let change = replacement(tasks, provider, cloud)?.unwrap_or(removal);
@@ -53,7 +55,7 @@ impl Terraform {
         match change.plan(folder)? {
             Ok(edit) => {
                 findings.warnings.extend(edit.notes().iter().map(|note| finding(note)));
-                if matches!(change, Change::Remove { .. }) && emptying.cloud.is_none() {
+                if matches!(change, Change::Remove { .. }) && drain.cloud.is_none() {
                     let note = "refit only drains it; once it is out of the files, the next apply deletes it";
                     findings.warnings.push(finding(note));
                 }
@@ -68,28 +70,32 @@ impl Terraform {
         }
     }
 
-    /// Plans the edit again: the count may have been corrected, and the files changed, meanwhile.
+    /// Plans the edit again, as the count and the files may have changed during the migration.
     pub(crate) async fn save(
         &self,
         cloud: Option<&dyn NodePoolProvider>,
-    ) -> std::result::Result<(), String> {
-        let unwritten = |why: String| format!("the Terraform files were not written: {why}");
+    ) -> std::result::Result<(), NotWritten> {
         let mut change = self.change.clone();
         if let (Change::Replace { change, old_bounds }, Some(cloud)) = (&mut change, cloud) {
-            let found =
-                cloud.pool(&change.new_name).await.map_err(|error| unwritten(error.to_string()))?;
-            let pool =
-                found.ok_or_else(|| unwritten(format!("pool {} is gone", change.new_name)))?;
+            let found = cloud.pool(&change.new_name).await?;
+            let pool = found.ok_or_else(|| NotWritten::PoolGone(change.new_name.clone()))?;
             (change.count, change.bounds) =
                 (pool.count, if_changed(*old_bounds, pool.settings.bounds));
         }
-        match change.plan(&self.folder).map_err(|error| unwritten(error.to_string()))? {
-            Ok(edit) => edit.save().map_err(|error| unwritten(error.to_string())),
-            Err(Refusal { place, reason, manual_edit }) => {
-                Err(unwritten(format!("{place}: {reason}; {manual_edit}")))
-            }
-        }
+        Ok(change.plan(&self.folder)?.map_err(NotWritten::Refused)?.save()?)
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NotWritten {
+    #[error("{NOT_WRITTEN}: {0}")]
+    Provider(#[from] ProviderError),
+    #[error("{NOT_WRITTEN}: pool {0} is gone")]
+    PoolGone(String),
+    #[error("{NOT_WRITTEN}: {0}")]
+    Files(#[from] refit_files::Error),
+    #[error("{NOT_WRITTEN}: {}: {}; {}", .0.place, .0.reason, .0.manual_edit)]
+    Refused(Refusal),
 }
 
 /// An edit, and the provider that tells the new pool's final count.

@@ -232,3 +232,24 @@ impl TaskSpec for Task {
         format!("pool {}{place}: {description}", self.pool)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn actions_keep_their_stored_names() {
+        let (options, nodes) = (Options::default(), json!({"these": ["a"]}));
+        for stored in [
+            json!({"discard": {"moving": options}}),
+            json!({"fit": {"source": "old", "least": 2, "moving": options}}),
+            json!({"empty": {"nodes": nodes, "moving": options}}),
+            json!({"spare": {"nodes": nodes}}),
+            json!("stay"),
+        ] {
+            assert_eq!(json!(Action::deserialize(&stored).unwrap()), stored);
+        }
+    }
+}

@@ -1,77 +1,13 @@
-//! What is known of storage providers. Admission never asks the driver, and no object says what it
-//! can do, so a refusal would otherwise come only after the request cannot be taken back.
+//! Checks an expansion against its storage driver. Admission never asks the driver, so a refusal
+//! would otherwise come only when the request can no longer be taken back.
 
-use refit_model::objects::{PersistentVolume, PersistentVolumeClaim, StorageClass};
+use refit_model::Code;
+use refit_model::disk::{Caveat, Disk};
+use refit_model::objects::{PersistentVolume, PersistentVolumeClaim};
 use refit_model::plan::Findings;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Code, Quantity};
 
 use super::expansion::{ClaimGrowth, Expansion};
-
-const fn gibibytes(count: u64) -> Quantity {
-    Quantity::from_bytes(count << 30)
-}
-
-/// No disk of any of these providers is larger.
-const LARGEST_DISK: Quantity = gibibytes(64 * 1024);
-
-/// An Azure disk cannot grow past this while it is attached, nor be cached above it.
-const AZURE_SMALL_DISK: Quantity = gibibytes(4096);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Provider {
-    Ebs,
-    AzureDisk,
-    GoogleDisk,
-}
-
-struct Disk<'a> {
-    provider: Provider,
-    class: &'a StorageClass,
-}
-
-impl<'a> Disk<'a> {
-    fn of(snapshot: &'a Snapshot, claim: &PersistentVolumeClaim) -> Option<Self> {
-        let class = snapshot.storage.classes.get(claim.class())?;
-        let provider = match class.provisioner.as_str() {
-            "ebs.csi.aws.com" | "ebs.csi.eks.amazonaws.com" | "kubernetes.io/aws-ebs" => {
-                Provider::Ebs
-            }
-            "disk.csi.azure.com" | "kubernetes.io/azure-disk" => Provider::AzureDisk,
-            "pd.csi.storage.gke.io" | "kubernetes.io/gce-pd" => Provider::GoogleDisk,
-            _ => return None,
-        };
-        Some(Self { provider, class })
-    }
-
-    /// In lower case. Drivers take their keys in any.
-    fn parameter(&self, key: &str) -> String {
-        let found = self.class.parameters.iter().find(|(name, _)| name.eq_ignore_ascii_case(key));
-        found.map(|(_, value)| value.to_lowercase()).unwrap_or_default()
-    }
-
-    /// A snapshot hides the type, which leaves the limit of the largest.
-    fn largest(&self) -> Quantity {
-        match (self.provider, &*self.parameter("type"), &*self.parameter("skuName")) {
-            (Provider::Ebs, "standard", _) => gibibytes(1024),
-            (Provider::Ebs, "gp2" | "io1" | "st1" | "sc1", _) => gibibytes(16 * 1024),
-            (Provider::AzureDisk, _, sku)
-                if sku.starts_with("standard") || sku.starts_with("premium_") =>
-            {
-                gibibytes(32_767)
-            }
-            _ => LARGEST_DISK,
-        }
-    }
-
-    fn outgrows_small_azure_disk(&self, growth: &ClaimGrowth) -> bool {
-        let sku = self.parameter("skuName");
-        self.provider == Provider::AzureDisk
-            && !(sku.starts_with("ultra") || sku.starts_with("premiumv2"))
-            && growth.claim.capacity() <= AZURE_SMALL_DISK
-            && growth.size > AZURE_SMALL_DISK
-    }
-}
 
 pub(super) fn check(
     snapshot: &Snapshot,
@@ -81,20 +17,12 @@ pub(super) fn check(
 ) {
     check_resizer(snapshot, expansion, growth, findings);
     let Some(disk) = Disk::of(snapshot, growth.claim) else { return };
-    let (largest, name) = (disk.largest(), &disk.class.metadata.name);
+    let (largest, name) = (disk.max_size(), &disk.class.metadata.name);
     if growth.size > largest {
         let message = format!("the disks of StorageClass {name} are at most {largest}");
         findings.blockers.push(expansion.finding(Code::ProviderLimit, message).fix("ask for less"));
     }
-    if disk.provider == Provider::Ebs {
-        let message =
-            "EBS allows four changes to a volume in 24 hours, each after the last has ended";
-        let fix = "leave enough room to last until the next is possible";
-        findings.warnings.push(expansion.finding(Code::ProviderLimit, message).fix(fix));
-    }
-    if disk.outgrows_small_azure_disk(growth) && disk.parameter("cachingMode") != "none" {
-        let message = "an Azure disk above 4Ti attaches only with cachingMode None";
-        let fix = "check the volume's cachingMode, or stay under 4Ti";
+    if let Some(Caveat { message, fix }) = disk.caveat(growth.size) {
         findings.warnings.push(expansion.finding(Code::ProviderLimit, message).fix(fix));
     }
 }
@@ -133,21 +61,13 @@ fn check_resizer(
 
 /// Why this growth cannot happen while the volume is attached, where that is known beforehand.
 pub(super) fn reason_to_detach(snapshot: &Snapshot, growth: &ClaimGrowth) -> Option<&'static str> {
-    let disk =
-        Disk::of(snapshot, growth.claim).filter(|disk| disk.provider == Provider::AzureDisk)?;
-    if disk.parameter("maxShares").parse::<u32>().is_ok_and(|shares| shares > 1) {
-        Some("a shared Azure disk grows only while it is detached")
-    } else if disk.outgrows_small_azure_disk(growth) {
-        Some("an Azure disk grows past 4Ti only while it is detached")
-    } else {
-        None
-    }
+    Disk::of(snapshot, growth.claim)?.reason_to_detach(growth.size)
 }
 
-/// How often the claim's provider lets a volume change in 24 hours, where it has a limit.
+/// How often the claim's driver lets a volume change in 24 hours, where it has a limit.
 pub(crate) fn changes_allowed_a_day(
     snapshot: &Snapshot,
     claim: &PersistentVolumeClaim,
 ) -> Option<usize> {
-    (Disk::of(snapshot, claim)?.provider == Provider::Ebs).then_some(4)
+    Disk::of(snapshot, claim)?.max_changes_per_day()
 }

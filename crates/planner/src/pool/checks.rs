@@ -17,11 +17,10 @@ pub(super) fn check_usable(
     findings: &mut Findings,
 ) {
     let name = &pool.name;
-    if let Some(unsupported_reason) = &pool.unsupported_reason {
-        findings.blockers.push(
-            finding(name, Code::Managed, unsupported_reason)
-                .fix("make the change where it is managed"),
-        );
+    if let Some(reason) = &pool.unsupported_reason {
+        findings
+            .blockers
+            .push(finding(name, Code::Managed, reason).fix("make the change where it is managed"));
     }
     match &pool.state {
         State::Settled => {}

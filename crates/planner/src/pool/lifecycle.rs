@@ -15,7 +15,6 @@ use refit_model::{Code, Resource};
 use super::checks;
 use super::inventory::{names, usage_of};
 use super::migrate::current_candidate;
-
 use super::{Inventory, PoolError, predict_drain};
 use crate::node_template::Capacity;
 use crate::simulator::Cluster;

@@ -12,7 +12,6 @@ use refit_model::{Code, Resource};
 
 use super::checks;
 use super::inventory::{names, usage_of};
-
 use super::sizing::{MAX_NODES, Outcome, Sizing};
 use super::{Inventory, PoolError, predict_drain};
 use crate::node_template::{Capacity, NodeTemplate, is_pool_label};

@@ -4,13 +4,11 @@ mod checks;
 mod inventory;
 mod lifecycle;
 mod migrate;
-
 mod sizing;
 
 pub use inventory::{Inventory, list};
 pub use lifecycle::{Addition, add, delete, nodes_to_remove, scale};
 pub use migrate::{Destination, Migration, Replacement, migrate};
-
 pub use sizing::nodes_needed;
 
 use std::collections::BTreeSet;

@@ -7,7 +7,6 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{Region, SdkConfig};
 use aws_sdk_autoscaling::types::{AutoScalingGroup, ScalingActivityStatusCode};
-
 use aws_sdk_eks::types::{Nodegroup, NodegroupScalingConfig};
 use refit_client::Api;
 use refit_executor::{NodePoolProvider, ProviderError};
