@@ -2,28 +2,19 @@
 
 use std::time::Duration;
 
+use refit_client::Backoff;
 use refit_model::Kind;
 use refit_model::objects::Node;
 use refit_model::pool::{
     CloudRef, Machine, Nodes, Pool, ProviderIdSet, Settings, State, Task, is_in,
 };
-use tokio::time::sleep;
 
 use crate::context::{Context, Failure};
 use crate::provider::{NodePoolProvider, ProviderError};
 
 /// The delays between polls of a provider, which may allow as little as one read per second.
 pub(super) fn provider_backoff() -> Backoff {
-    Backoff(Duration::from_millis(400))
-}
-
-pub(super) struct Backoff(Duration);
-
-impl Backoff {
-    pub(super) async fn wait(&mut self, _awaited: &str) {
-        sleep(self.0).await;
-        self.0 = (self.0 * 5 / 4).min(Duration::from_secs(15));
-    }
+    Backoff::new(Duration::from_millis(400), 1.25, Duration::from_secs(15))
 }
 
 #[derive(Clone, Copy)]

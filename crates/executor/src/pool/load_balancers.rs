@@ -3,11 +3,10 @@
 
 use std::time::Duration;
 
-use refit_client::{Patch, ResourcePath};
+use refit_client::{Patch, ResourcePath, wait};
 use refit_model::Kind;
 use refit_model::objects::Node;
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
 use crate::context::{Context, Failure};
 
@@ -31,9 +30,9 @@ pub(super) async fn exclude(context: &Context<'_>, nodes: &[Node]) -> Result<(),
     context.pod_waits("load balancers", "waiting for them to let go of the nodes".to_owned());
     for node in nodes.iter().filter(|node| node.metadata.label(EXCLUSION).is_none()) {
         label(context, node, Some(OURS)).await?;
-        sleep(BETWEEN_NODES).await;
+        wait(BETWEEN_NODES, "load balancers to drop a node").await;
     }
-    sleep(CONNECTION_DRAIN_TIME).await;
+    wait(CONNECTION_DRAIN_TIME, "connections to end").await;
     context.pod_finished("load balancers", "done");
     Ok(())
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use refit_client::wait;
 use refit_model::drain::Options;
 use refit_model::journal::Journal;
 use refit_model::plan;
 use refit_model::pool::{Action, Machine, Nodes, ProviderIdSet, State, Task};
-use tokio::time::sleep;
 
 use super::client::{NodePoolClient, provider_backoff};
 use super::load_balancers;
@@ -22,7 +22,7 @@ pub(crate) async fn review(
     is_forced: bool,
 ) -> Result<(), Failure> {
     if context.has_unanswered_order.take() {
-        sleep(REQUEST_VISIBLE_AFTER).await;
+        wait(REQUEST_VISIBLE_AFTER, "the provider to act on an interrupted request").await;
     }
     let Journal { tasks, committed, .. } = context.journal(|journal| journal.clone());
     let Some(last) = committed.filter(|last| last + 1 == position) else { return Ok(()) };

@@ -54,7 +54,7 @@ pub fn pool_of<'a>(node: &'a Node, label: Option<&str>) -> &'a str {
     label.map_or_else(|| labelled_pool(node), |label| node.metadata.label(label)).unwrap_or(NO_POOL)
 }
 
-/// `machines` are the pool's, if its provider was asked. A Karpenter NodePool of the same name, or
+/// `machines` are the pool's, if its provider was asked. A Karpenter `NodePool` of the same name, or
 /// the nodes of no pool, are then not mistaken for it.
 pub fn is_in(
     node: &Node,

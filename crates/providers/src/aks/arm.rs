@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use refit_client::wait;
 use refit_executor::ProviderError;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method, StatusCode, Url};
 use serde_json::Value;
-use tokio::time::sleep;
 
 use super::credential::Credential;
 use crate::Result;
@@ -101,12 +101,12 @@ impl Arm {
                 }
                 401 if attempts == 1 => self.credential.forget(),
                 429 | 500.. if method == Method::GET && attempts < MAX_ATTEMPTS => {
-                    sleep(retry_after(&headers)).await
+                    wait(retry_after(&headers), "a retry of the request to Azure").await
                 }
                 code => {
                     let problem = format!("{} ({status})", describe(&body));
                     if code == 429 {
-                        sleep(retry_after(&headers)).await;
+                        wait(retry_after(&headers), "a retry of the request to Azure").await;
                     }
                     // These conflicts do not clear by waiting.
                     let is_final = ["quota", "ScopeLocked", "MissingSubscriptionRegistration"]

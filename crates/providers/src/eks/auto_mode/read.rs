@@ -1,4 +1,4 @@
-//! Reads Auto Mode's IAM roles, NodeClasses and NodeClaims.
+//! Reads Auto Mode's IAM roles, and its `NodeClass` and `NodeClaim` objects.
 
 use percent_encoding::percent_decode_str;
 use refit_client::{Api, ResourcePath};
