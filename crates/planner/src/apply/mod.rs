@@ -62,11 +62,8 @@ fn comparable<'a>(manifest: &Value, live: &'a Live, findings: &mut Findings) -> 
 }
 
 /// Where an object of this kind has a pod's spec.
-fn pod_spec_pointer(manifest: &Value) -> Option<&'static str> {
-    match Kind::of(manifest)? {
-        Kind::Pod => Some("/spec"),
-        kind => kind.is_workload().then_some("/spec/template/spec"),
-    }
+fn pod_spec_pointer(manifest: &Value) -> Option<String> {
+    Some(format!("/{}", Kind::of(manifest)?.pod_spec_path()?.join("/")))
 }
 
 fn report_other_differences(
@@ -78,7 +75,7 @@ fn report_other_differences(
     let finding = |code, message: String| Finding::new(code, ObjectRef::of(manifest), message);
     let mut wanted = last_applied::normalised(manifest);
     for side in [&mut wanted, &mut previous] {
-        pod_spec_pointer(manifest).and_then(|pointer| side.pointer_mut(pointer)).map(remove_sizes);
+        pod_spec_pointer(manifest).and_then(|pointer| side.pointer_mut(&pointer)).map(remove_sizes);
         storage::remove_sizes(Kind::of(manifest), side);
     }
     let (mut differing, mut hidden) = (Vec::new(), Vec::new());
@@ -104,7 +101,7 @@ fn report_other_differences(
 
 fn resize_of(manifest: &Value, previous: &Value, live: &Value) -> Option<resize::Request> {
     let spec_of =
-        |object: &Value| parse::<PodSpec>(object.pointer(pod_spec_pointer(manifest)?)?).ok();
+        |object: &Value| parse::<PodSpec>(object.pointer(&pod_spec_pointer(manifest)?)?).ok();
     let (target, wanted, current) = (target_of(manifest)?, spec_of(manifest)?, spec_of(live)?);
     let earlier = spec_of(previous).unwrap_or_default();
     let all = Sizes::all_in(&wanted);
