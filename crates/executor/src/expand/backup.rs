@@ -1,4 +1,4 @@
-//! Backs up an object before it is deleted, and recreates it. Backups are raw JSON, so no field is lost.
+//! Backs up an object as raw JSON, so that no field is lost, and recreates it after its deletion.
 //!
 //! A manifest may hold passwords in its environment, commands and annotations. So the journal gets
 //! a redacted one, and the whole one is kept in a Secret until the object has been recreated.

@@ -64,8 +64,8 @@ impl ManifestEdit {
         label: &str,
     ) -> Result<(), Error> {
         let (source, (mut expected, index)) = (&self.file.edited, self.find(object)?);
-        let has_amount = |value: &&Value| parse(value).ok() == Some(amount);
-        if path.find(&expected[index]).filter(has_amount).is_some() {
+        let has_amount = |value: &Value| parse(value).ok() == Some(amount);
+        if path.find(&expected[index]).is_some_and(has_amount) {
             return Ok(());
         }
 
@@ -88,7 +88,10 @@ impl ManifestEdit {
             .ok_or_else(refusal)?;
 
         let actual: Vec<Value> = documents::objects(&edited).map_err(|_| refusal())?.collect();
-        let written = actual.get(index).and_then(|object| path.find(object)).filter(has_amount);
+        let written = actual
+            .get(index)
+            .and_then(|object| path.find(object))
+            .filter(|value| has_amount(value));
         *slot(&mut expected[index], path).ok_or_else(refusal)? =
             written.ok_or_else(refusal)?.clone();
         if actual != expected {
