@@ -117,7 +117,7 @@ impl<'a> Crew<'a> {
     /// The owner's pods that are not on their way out.
     pub(super) fn members(&self) -> Vec<Arc<Pod>> {
         let mut pods = self.watch.all();
-        pods.retain(|pod| pod.is_active() && PodOwner::of(pod) == self.group.owner);
+        pods.retain(|pod| pod.is_active() && self.group.owner.owns(pod));
         pods
     }
 

@@ -71,7 +71,6 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
         }
         if *method == Method::StartFirst || *leaves_services {
             own.extend(Permission::to(&["patch"], Kind::Pod));
-
             own.extend(Permission::to(&["list"], Kind::ReplicaSet));
         }
         if *method == Method::StopFirst && strategy.detaches_pods() {

@@ -3,7 +3,6 @@
 //! Every write names the resource version that it was decided on.
 
 use refit_client::{Patch, ResourcePath};
-
 use refit_model::objects::Workload;
 use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Hold, HoldRecord, Task, TemplateChange};
 use serde_json::{Value, json};

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::AppliedBy;
+use crate::kind::group_of;
 use crate::{Kind, ObjectRef};
 
 pub type Labels = BTreeMap<String, String>;
@@ -59,7 +60,7 @@ impl Meta {
     pub fn is_controlled_by(&self, kind: Kind, owner: &Self) -> bool {
         self.controller().is_some_and(|controller| {
             controller.name == owner.name
-                && controller.kind == kind.name()
+                && controller.is(kind)
                 && self.namespace == owner.namespace
                 && (controller.uid == owner.uid
                     || controller.uid.is_empty()
@@ -77,6 +78,15 @@ impl Meta {
 }
 
 impl Owner {
+    /// Compares the API group too, unless a hand-written reference leaves it out.
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind == kind.name() && (self.api_version.is_empty() || self.group() == kind.group())
+    }
+
+    pub fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
     pub fn known_kind(&self) -> Option<Kind> {
         Kind::find(&self.api_version, &self.kind)
     }

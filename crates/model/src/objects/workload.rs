@@ -21,7 +21,7 @@ pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 pub struct Workload {
     pub kind: Kind,
     pub adapter: &'static Adapter,
-    /// The adapter's.
+    /// Copied from the adapter, where it is optional.
     pub rollouts: Rollouts,
     pub metadata: Meta,
     pub spec: WorkloadSpec,
@@ -34,7 +34,7 @@ impl<'de> Deserialize<'de> for Workload {
         struct Fields {
             kind: Kind,
             metadata: Meta,
-            spec: Value,
+            spec: WorkloadSpec,
             #[serde(default)]
             status: WorkloadStatus,
         }
@@ -43,9 +43,6 @@ impl<'de> Deserialize<'de> for Workload {
         let Some((adapter, rollouts)) = kind.adapter().zip(kind.rollouts()) else {
             return Err(de::Error::custom(format!("a {kind} is not a workload")));
         };
-        let path = adapter.spec_path();
-        let spec = parse(path[1..].iter().fold(&spec, |value, key| &value[key]))
-            .map_err(|problem| de::Error::custom(format!("{}.{problem}", path.join("."))))?;
         Ok(Self { kind, adapter, rollouts, metadata, spec, status })
     }
 }
@@ -258,7 +255,7 @@ impl Pod {
 
     /// A Deployment names each ReplicaSet after itself and the hash that it labels the pods with.
     pub fn deployment(&self) -> Option<&str> {
-        let owner = self.metadata.controller().filter(|owner| owner.kind == "ReplicaSet")?;
+        let owner = self.metadata.controller().filter(|owner| owner.is(Kind::ReplicaSet))?;
         owner.name.strip_suffix(self.metadata.label(TEMPLATE_HASH_LABEL)?)?.strip_suffix('-')
     }
 

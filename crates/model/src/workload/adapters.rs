@@ -10,6 +10,11 @@ use crate::objects::{REVISION_LABEL, TEMPLATE_HASH_LABEL};
 pub const ADAPTERS: &[Adapter] =
     &[DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET, REPLICATION_CONTROLLER, JOB, CRON_JOB];
 
+impl Kind {
+    /// The kinds that refit resizes: those whose adapter has [`Rollouts`].
+    pub const WORKLOADS: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet];
+}
+
 const IN_TEMPLATE: &[&str] = &["spec", "template", "spec"];
 
 const DEPLOYMENT: Adapter = Adapter {

@@ -98,21 +98,16 @@ pub enum KeepDown {
 }
 
 impl Kind {
-    /// The kinds that refit resizes: those whose adapter has [`Rollouts`].
-    pub const WORKLOADS: [Self; workload_count()] = Self::with_workloads(&[]);
-
-    /// `others` followed by [`Self::WORKLOADS`], for a constant. `N` is the length of both.
-    pub const fn with_workloads<const N: usize>(others: &[Self]) -> [Self; N] {
-        assert!(N == others.len() + workload_count());
-        let (mut kinds, mut filled, mut index) = ([Self::Pod; N], others.len(), 0);
-        kinds.split_at_mut(filled).0.copy_from_slice(others);
-        while index < ADAPTERS.len() {
-            if ADAPTERS[index].rollouts.is_some() {
-                kinds[filled] = ADAPTERS[index].kind;
-                filled += 1;
-            }
-            index += 1;
+    /// Joins lists of kinds in a constant. `N` is their total length.
+    pub const fn concat<const N: usize>(mut lists: &[&[Self]]) -> [Self; N] {
+        let mut kinds = [Self::Pod; N];
+        let mut unfilled = kinds.as_mut_slice();
+        while let [list, later @ ..] = lists {
+            let (head, tail) = unfilled.split_at_mut(list.len());
+            head.copy_from_slice(list);
+            (unfilled, lists) = (tail, later);
         }
+        assert!(unfilled.is_empty());
         kinds
     }
 
@@ -135,29 +130,16 @@ impl Kind {
     }
 }
 
-const fn workload_count() -> usize {
-    let (mut count, mut index) = (0, 0);
-    while index < ADAPTERS.len() {
-        count += ADAPTERS[index].rollouts.is_some() as usize;
-        index += 1;
-    }
-    count
-}
-
 impl Adapter {
     /// Finds an adapter by the kind's name alone, whatever its API group.
     pub fn named(kind: &str) -> Option<&'static Self> {
         ADAPTERS.iter().find(|adapter| adapter.kind.name() == kind)
     }
 
-    /// The keys that lead to the spec that has the pod template.
-    pub fn spec_path(&self) -> &'static [&'static str] {
-        &self.pod_spec_path[..self.pod_spec_path.len() - 2]
-    }
-
     /// The part of an object of this kind that has the pod template.
     pub fn spec_of<'a>(&self, object: &'a Value) -> &'a Value {
-        self.spec_path().iter().fold(object, |value, key| &value[key])
+        let keys = &self.pod_spec_path[..self.pod_spec_path.len() - 2];
+        keys.iter().fold(object, |value, key| &value[key])
     }
 
     /// Turns a patch of a pod spec into a patch of the whole object.
@@ -254,6 +236,13 @@ mod tests {
     fn each_adapter_uses_only_strategies_that_suit_its_kind() {
         for adapter @ Adapter { kind, .. } in ADAPTERS {
             assert!(adapter.pod_spec_path.ends_with(&["template", "spec"]), "{kind}");
+            if kind.is_workload() {
+                // A resize reads `spec.template`, and sends strategic merge patches, which custom
+                // resources refuse. The operator's webhook and RBAC rules cover this group only.
+                assert_eq!(adapter.pod_spec_path, ["spec", "template", "spec"], "{kind}");
+                assert_eq!(kind.api_version(), "apps/v1", "{kind}");
+            }
+            assert_eq!(kind.is_workload(), Kind::WORKLOADS.contains(kind), "{kind}");
             assert!(!adapter.drain.detaches_pods() || *kind == Kind::Deployment, "{kind}");
             if let ReplicaSource::Workload = adapter.drain.replica_source() {
                 assert!(kind.is_workload(), "{kind}");
@@ -274,7 +263,7 @@ mod tests {
             snapshot.add(&object(adapter)).unwrap();
             let found = snapshot.workload(*kind, "", "web").filter(|_| KINDS.contains(kind));
             let container = found.and_then(|workload| workload.pod_spec().container("app"));
-            assert_eq!(container.is_some(), Kind::WORKLOADS.contains(kind), "{kind}");
+            assert_eq!(container.is_some(), kind.is_workload(), "{kind}");
         }
     }
 

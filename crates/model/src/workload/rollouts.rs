@@ -72,6 +72,14 @@ impl Rollouts {
 }
 
 impl RolloutStrategy {
+    /// Whether the order in which old pods are replaced is partly chance.
+    pub fn has_random_order(self) -> bool {
+        match self {
+            Self::Surge => true,
+            Self::Ordered | Self::PerNode => false,
+        }
+    }
+
     /// Whether refit must delete the old pods that are not ready, for a rollout to finish.
     pub fn stalls_on_unready_pods(self) -> bool {
         match self {

@@ -16,7 +16,7 @@ pub(crate) struct SnapshotIndex<'a> {
     pods: &'a [Pod],
     by_node: HashMap<&'a str, Vec<&'a Pod>>,
     by_namespace: HashMap<&'a str, Vec<&'a Pod>>,
-    workloads: HashMap<(&'a str, &'a str, &'a str), &'a Workload>,
+    workloads: HashMap<(Kind, &'a str, &'a str), &'a Workload>,
     replica_sets: HashMap<(&'a str, &'a str), &'a ReplicaSet>,
     budgets: HashMap<BudgetKey<'a>, Vec<&'a PodDisruptionBudget>>,
     by_owner: OnceCell<HashMap<PodOwner, Vec<&'a Pod>>>,
@@ -42,10 +42,7 @@ impl<'a> SnapshotIndex<'a> {
             budgets.entry((&*budget.metadata.namespace, label)).or_default().push(budget);
         }
         let workloads = snapshot.workloads.iter().map(|workload| {
-            (
-                (workload.kind.name(), &*workload.metadata.namespace, &*workload.metadata.name),
-                workload,
-            )
+            ((workload.kind, &*workload.metadata.namespace, &*workload.metadata.name), workload)
         });
         let sets = snapshot.replica_sets.iter();
         Self {
@@ -84,12 +81,11 @@ impl<'a> SnapshotIndex<'a> {
     }
 
     pub(super) fn workload(&self, owner: &PodOwner) -> Option<&'a Workload> {
-        self.workloads.get(&(&*owner.kind, &*owner.namespace, &*owner.name)).copied()
+        self.workloads.get(&(owner.adapter()?.kind, &*owner.namespace, &*owner.name)).copied()
     }
 
     pub(super) fn replica_set_of(&self, pod: &Pod) -> Option<&'a ReplicaSet> {
-        let owner =
-            pod.metadata.controller().filter(|owner| owner.kind == Kind::ReplicaSet.name())?;
+        let owner = pod.metadata.controller().filter(|owner| owner.is(Kind::ReplicaSet))?;
         self.replica_sets.get(&(&*pod.metadata.namespace, &*owner.name)).copied()
     }
 

@@ -50,8 +50,11 @@ pub(super) type ExistingPods = BTreeMap<(String, Kind, String), Vec<PodId>>;
 
 impl Manifests {
     /// The kinds that the admission of new pods reads.
-    pub(super) const KINDS: [Kind; 3 + Kind::WORKLOADS.len()] =
-        Kind::with_workloads(&[Kind::ResourceQuota, Kind::LimitRange, Kind::PriorityClass]);
+    pub(super) const KINDS: [Kind; 3 + Kind::WORKLOADS.len()] = Kind::concat(&[
+        &[Kind::ResourceQuota],
+        &Kind::WORKLOADS,
+        &[Kind::LimitRange, Kind::PriorityClass],
+    ]);
 
     pub(super) fn add_to(
         snapshot: &mut Snapshot,

@@ -15,7 +15,7 @@ use crate::flow::Flow;
 
 const RESIZE: TargetSyntax = TargetSyntax {
     name: "resize",
-    kinds: &Kind::with_workloads::<{ 1 + Kind::WORKLOADS.len() }>(&[Kind::Pod]),
+    kinds: &Kind::concat::<{ 1 + Kind::WORKLOADS.len() }>(&[&[Kind::Pod], &Kind::WORKLOADS]),
     default_kinds: &Kind::WORKLOADS,
     example: "deployment/web",
 };

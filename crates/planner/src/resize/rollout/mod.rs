@@ -9,7 +9,6 @@ use refit_engine::{Outcome, PodId};
 use refit_model::objects::{Meta, Pod, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
-use refit_model::workload::RolloutStrategy;
 use refit_model::{Code, words};
 
 use self::pace::{Pace, Stage};
@@ -67,10 +66,7 @@ pub(super) fn simulate(
     findings: &mut Findings,
 ) {
     let pace = Pace::of(workload, subject.pods.len());
-    let has_random_order = match workload.rollouts.strategy {
-        RolloutStrategy::Surge => true,
-        RolloutStrategy::Ordered | RolloutStrategy::PerNode => false,
-    };
+    let has_random_order = workload.rollouts.strategy.has_random_order();
     let played = pairs(simulator, subject, workload).and_then(|pairs| {
         let orders =
             if has_random_order { ORDERS.min(PLACEMENTS_IN_ALL / pairs.len().max(1)) } else { 0 };
