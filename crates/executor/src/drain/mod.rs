@@ -19,10 +19,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_client::{Permission, ResourcePath};
-use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope, Task};
+use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope, Step, Task};
 use refit_model::journal::Saved;
 use refit_model::objects::{Node, Pod};
-use refit_model::plan::{Finding, TaskSpec};
+use refit_model::plan::Finding;
 use refit_model::workload::{ADAPTERS, ReplicaSource};
 use refit_model::{Kind, words};
 
@@ -120,13 +120,10 @@ pub(crate) async fn run(
     task: &Task,
     direction: Direction,
 ) -> Result<(), Failure> {
-    let steps = task.describe(&context.namespace);
-    let begin = |step: &refit_model::plan::Step| {
-        context.begin_step(step.object.clone(), step.description.clone())
-    };
-    steps.first().map(begin);
+    let begin = |step| context.begin_step(task.object(), task.description(step));
     match task {
         Task::Move { nodes, destinations, scope, groups, eviction, keeps_nodes } => {
+            begin(Step::Cordon);
             nodes::take(context, nodes, destinations).await?;
             let gate = DisruptionGate::new(context, *eviction);
             let site = Site { context, nodes, scope: *scope, eviction: *eviction, gate };
@@ -137,11 +134,12 @@ pub(crate) async fn run(
             if *keeps_nodes {
                 return Ok(());
             }
-            steps.last().map(begin);
+            begin(Step::Release);
             let uncordon = (*scope == Scope::Room).then_some(context.id.as_str());
             nodes::release(context, nodes.keys().chain(destinations), uncordon).await
         }
         Task::Release { nodes, destinations, operation } => {
+            begin(Step::Uncordon);
             let given_back = match direction {
                 Direction::Back { patience, is_forced } => {
                     within(context, patience, give_back(context, is_forced)).await

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use refit_client::{Api, ApiError, Patch, ResourcePath, absent_as_none, decode, retry_on_conflict};
+use refit_client::{Api, ApiError, Patch, ResourcePath, absent_as_none, retry_on_conflict};
 use refit_model::Kind;
 use refit_model::objects::{Pod, Workload};
 use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Hold, HoldRecord};
@@ -68,20 +68,38 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
         }
         lifted => drop(lifted?),
     }
-    let remove_field_manager = || async {
-        let object: Value = api.get(&address(seen)).await?;
-        match managers::remove_field_manager_patch(&object, &[]) {
-            Some(patch) => api.patch(address(seen), Patch::Merge, &patch).await,
-            None => Ok(object),
-        }
-    };
-    let object = retry_on_conflict(remove_field_manager).await?;
-    if !seen.rollouts.revisions.are_replica_sets() {
-        return Ok(());
+    let merge =
+        async |path, patch| absent_as_none(api.patch(path, Patch::Merge, &patch).await).map(drop);
+    let (path, uid) = (address(seen), &seen.metadata.uid);
+    retry_on_conflict(|| clean_up(api, &path, uid, CONTROLLER_PATIENCE, merge)).await
+}
+
+/// Removes refit from a workload's field managers, and refit's annotations from its ReplicaSets.
+/// `merge` sends a merge patch. It is safe to repeat, which the caller does after a conflict.
+pub(super) async fn clean_up<E: From<ApiError>>(
+    api: &Api,
+    path: &ResourcePath,
+    uid: &str,
+    controller_timeout: Duration,
+    merge: impl AsyncFn(ResourcePath, Value) -> Result<(), E>,
+) -> Result<(), E> {
+    let object: Value = api.get_if_exists(path).await?.unwrap_or_default();
+    if let Some(patch) = managers::remove_field_manager_patch(&object, &[]) {
+        merge(path.clone(), patch).await?;
     }
-    let _ = timeout(CONTROLLER_PATIENCE, observed(api, &decode(&object)?)).await;
-    for (set, patch) in children::unmarking(api, seen).await? {
-        absent_as_none(api.patch_regardless(set, Patch::Merge, &patch).await)?;
+    let Some(workload) = api.get_if_exists(path).await?.filter(|found: &Workload| {
+        found.rollouts.revisions.are_replica_sets()
+            && found.metadata.uid == uid
+            && !found.metadata.is_terminating()
+    }) else {
+        return Ok(());
+    };
+    // A controller that has not seen the release would copy the annotations again.
+    if let Ok(waited) = timeout(controller_timeout, observed(api, &workload)).await {
+        absent_as_none(waited)?;
+    }
+    for (set, patch) in children::unmarking(api, &workload).await? {
+        merge(set, patch).await?;
     }
     Ok(())
 }

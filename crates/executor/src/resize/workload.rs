@@ -2,13 +2,15 @@
 //!
 //! Every write names the resource version that it was decided on.
 
+use std::time::Duration;
+
 use refit_client::{Patch, ResourcePath};
 use refit_model::objects::Workload;
 use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Hold, HoldRecord, Task, TemplateChange};
 use serde_json::{Value, json};
 
 use super::children;
-use super::held::{CONTROLLER_PATIENCE, lift_patch};
+use super::held::{self, CONTROLLER_PATIENCE, lift_patch};
 use crate::context::{Context, Failure, poll_until};
 use crate::managers;
 
@@ -202,22 +204,12 @@ impl<'a> Target<'a> {
         Ok(())
     }
 
-    /// Gives back the fields that refit wrote, and removes the marks that the controller has copied.
+    /// Waits for the controller for as long as the step may take.
     pub(super) async fn tidy(&self) -> Result<(), Failure> {
-        managers::remove_field_manager(self.context, &self.address()).await?;
-        if !self.change.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets()) {
-            return Ok(());
-        }
-        let workload = poll_until(async || {
-            Ok(Some(self.find().await?)
-                .filter(|found| found.as_ref().is_none_or(Workload::is_observed)))
-        });
-        let Some(workload) = workload.await? else { return Ok(()) };
+        let (context, path, uid) = (self.context, self.address(), &self.change.uid);
+        let merge = async |path, patch| context.patch_existing(path, Patch::Merge, patch).await;
         poll_until(async || {
-            for (set, patch) in children::unmarking(&self.context.api, &workload).await? {
-                self.context.patch_existing(set, Patch::Merge, patch).await?;
-            }
-            Ok(Some(()))
+            held::clean_up(&context.api, &path, uid, Duration::MAX, merge).await.map(Some)
         })
         .await
     }

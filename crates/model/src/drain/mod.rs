@@ -19,6 +19,6 @@ pub use options::Options;
 pub use removal::{NodeRemoval, Removals, UnremovableReason};
 pub use saved::{Detached, HeldAtZero};
 pub use services::{LOAD_BALANCER_DELAY, PROXY_DELAY, affected_policy, labels_to_remove};
-pub use task::{Eviction, Group, Pace, Scope, Task};
+pub use task::{Eviction, Group, Pace, Scope, Step, Task};
 
 pub use crate::objects::PodOwner;

@@ -1,14 +1,13 @@
 //! The work of moving pods off nodes. It is part of the journal's format.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Method;
 use crate::objects::PodOwner;
-use crate::plan::{FailurePolicy, Finding, Step, TaskSpec, Undo};
+use crate::plan::{self, FailurePolicy, Finding, TaskSpec, Undo};
 use crate::{Code, Kind, ObjectRef, words};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,6 +89,29 @@ pub struct Eviction {
     pub deregistration_seconds: Option<u32>,
 }
 
+/// A step as the plan lists it. The [`Self::MovePods`] steps run as their groups' concurrency allows.
+#[derive(Debug, Clone, Copy)]
+pub enum Step<'a> {
+    /// Cordons the nodes, and protects them and the destinations from scale-down.
+    Cordon,
+    MovePods(&'a Group),
+    /// Removes the protection, and the cordons too if the drain only made room.
+    Release,
+    /// Reattaches detached pods, and removes both the protection and the cordons.
+    Uncordon,
+}
+
+impl Step<'_> {
+    fn action(self) -> &'static str {
+        match self {
+            Self::Cordon => "cordon",
+            Self::MovePods(_) => "movePods",
+            Self::Release => "release",
+            Self::Uncordon => "uncordon",
+        }
+    }
+}
+
 impl Eviction {
     pub fn deregistration_delay(self) -> Option<Duration> {
         self.deregistration_seconds.map(|seconds| Duration::from_secs(seconds.into()))
@@ -117,7 +139,9 @@ impl Group {
                 )
             }
             Method::Wait => format!("wait for {pods} in {namespace} to finish"),
-            _ => format!("evict {pods} in {namespace}{pace}"),
+            Method::Evict | Method::Remove | Method::Blocked | Method::Stay => {
+                format!("evict {pods} in {namespace}{pace}")
+            }
         }
     }
 }
@@ -134,6 +158,38 @@ impl Task {
     pub fn object(&self) -> ObjectRef {
         let name = if let [only] = self.nodes()[..] { only } else { "" };
         ObjectRef::new(Kind::Node, "", name)
+    }
+
+    pub fn steps(&self) -> Vec<Step<'_>> {
+        match self {
+            Self::Move { groups, keeps_nodes, .. } => {
+                let release = (!keeps_nodes).then_some(Step::Release);
+                [Step::Cordon]
+                    .into_iter()
+                    .chain(groups.iter().map(Step::MovePods))
+                    .chain(release)
+                    .collect()
+            }
+            Self::Release { .. } => vec![Step::Uncordon],
+        }
+    }
+
+    pub fn description(&self, step: Step) -> String {
+        let names = || words::list(self.nodes());
+        match step {
+            Step::Cordon => {
+                format!("cordon {}, and keep autoscalers off the nodes involved", names())
+            }
+            Step::MovePods(group) => group.description(),
+            Step::Release if matches!(self, Self::Move { scope: Scope::Room, .. }) => {
+                "uncordon, and restore the autoscalers' settings".to_owned()
+            }
+            Step::Release => "restore the autoscalers' settings; the cordon stays".to_owned(),
+            Step::Uncordon if self.nodes().is_empty() => "give back any detached pod".to_owned(),
+            Step::Uncordon => {
+                format!("give back any detached pod, and uncordon {} if refit cordoned it", names())
+            }
+        }
     }
 }
 
@@ -177,29 +233,16 @@ impl TaskSpec for Task {
         }
     }
 
-    fn describe(&self, _: &str) -> Vec<Step> {
-        let on_nodes =
-            |action, description: String| Step { object: self.object(), action, description };
-        let names = words::list(self.nodes());
-        let Self::Move { scope, groups, keeps_nodes, .. } = self else {
-            let mut description = "give back any detached pod".to_owned();
-            if !names.is_empty() {
-                description = format!("{description}, and uncordon {names} if refit cordoned it");
-            }
-            return vec![on_nodes("uncordon", description)];
+    fn describe(&self, _: &str) -> Vec<plan::Step> {
+        let describe = |step| plan::Step {
+            object: match step {
+                Step::MovePods(group) => group.owner.object(),
+                Step::Cordon | Step::Release | Step::Uncordon => self.object(),
+            },
+            action: step.action(),
+            description: self.description(step),
         };
-        let moves = groups.iter().map(|group| Step {
-            object: group.owner.object(),
-            action: "movePods",
-            description: group.description(),
-        });
-        let first = format!("cordon {names}, and keep autoscalers off the nodes involved");
-        let last = match scope {
-            Scope::Room => "uncordon, and restore the autoscalers' settings",
-            _ => "restore the autoscalers' settings; the cordon stays",
-        };
-        let last = (!keeps_nodes).then(|| on_nodes("release", last.to_owned()));
-        [on_nodes("cordon", first)].into_iter().chain(moves).chain(last).collect()
+        self.steps().into_iter().map(describe).collect()
     }
 
     fn locks(&self, _: &str) -> BTreeSet<ObjectRef> {

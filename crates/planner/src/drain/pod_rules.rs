@@ -101,7 +101,7 @@ fn do_not_evict(pod: &Pod) -> Option<String> {
     pod.metadata.annotations.iter().find_map(|(key, value)| {
         let refuses = match &**key {
             SAFE_TO_EVICT => value == "false" || value == "on-completion",
-            DO_NOT_DISRUPT | "karpenter.sh/do-not-evict" => value != "false",
+            DO_NOT_DISRUPT => value != "false",
             _ => false,
         };
         refuses.then(|| format!("{key}={value}"))
