@@ -63,7 +63,9 @@ pub(crate) fn admit(
     features: Features,
     mut pod: Pod,
 ) -> Result<Pod, NotAdmitted> {
-    validate(&pod.spec).map_err(NotAdmitted::Invalid)?;
+    if let Some(problem) = validation_error(&pod.spec) {
+        return Err(NotAdmitted::Invalid(problem));
+    }
     let namespace = &pod.metadata.namespace;
     pod.spec = with_default_resources(snapshot, namespace, pod.spec);
     let spec = &mut pod.spec;
@@ -95,16 +97,19 @@ pub(crate) fn admit(
     Ok(pod)
 }
 
-fn validate(spec: &PodSpec) -> Result<(), String> {
+/// The API server's reason to reject the spec, among the fields that affect scheduling.
+fn validation_error(spec: &PodSpec) -> Option<String> {
     let affinity = &spec.affinity.node_affinity;
     if affinity.required.as_ref().is_some_and(|required| required.terms.is_empty()) {
-        return Err("its required node affinity has no terms; add one, or leave it out".to_owned());
+        return Some(
+            "its required node affinity has no terms; add one, or leave it out".to_owned(),
+        );
     }
     let required = affinity.required.iter().flat_map(|required| &required.terms);
     let terms = required.chain(affinity.preferred.iter().map(|wish| &wish.preference));
     for requirement in terms.flat_map(|term| &term.match_expressions) {
         if let Some(flaw) = requirement.flaw() {
-            return Err(format!("its node affinity on {} is invalid: {flaw}", requirement.key));
+            return Some(format!("its node affinity on {} is invalid: {flaw}", requirement.key));
         }
     }
     for spread in &spec.topology_spread_constraints {
@@ -112,7 +117,7 @@ fn validate(spec: &PodSpec) -> Result<(), String> {
             || !["DoNotSchedule", "ScheduleAnyway"].contains(&&*spread.when_unsatisfiable)
         {
             let key = &spread.topology_key;
-            return Err(format!(
+            return Some(format!(
                 "its spread on {key} needs a maxSkew above 0, and DoNotSchedule or ScheduleAnyway"
             ));
         }
@@ -123,13 +128,13 @@ fn validate(spec: &PodSpec) -> Result<(), String> {
             resources.limits.get(*name).is_some_and(|limit| *request > limit)
         };
         if let Some((name, _)) = resources.requests.iter().find(is_above) {
-            return Err(format!(
+            return Some(format!(
                 "container {}: the {name} request is above its limit",
                 container.name
             ));
         }
     }
-    Ok(())
+    None
 }
 
 /// Pod-level limits imply requests: the containers' own if they have any, and else the limit.

@@ -22,6 +22,6 @@ mod simulator;
 mod target;
 
 pub use node_template::{HypotheticalPool, NodeTemplate, TemplateError};
-pub use target::{Selection, Target, select, select_nodes};
+pub use target::{SelectError, Selection, Target, select, select_nodes};
 
 const GPU: &str = "nvidia.com/gpu";

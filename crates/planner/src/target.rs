@@ -19,6 +19,21 @@ pub enum Selection {
     Matching { kinds: Vec<Kind>, selector: Selector },
 }
 
+/// Why a command line selects nothing. `place` is like `namespace shop`.
+#[derive(Debug, thiserror::Error)]
+pub enum SelectError {
+    #[error("there is no {object} in {place}{hint}")]
+    NotFound { object: ObjectRef, place: String, hint: String },
+    #[error("nothing in {place} matches (looked at {})", kinds.iter().map(|kind| kind.plural()).collect::<Vec<_>>().join(", "))]
+    NoMatch { kinds: Vec<Kind>, place: String },
+    #[error("there is no node/{name}{hint}")]
+    NodeNotFound { name: String, hint: String },
+    #[error("nodes could not be read, or are not in the snapshot")]
+    NodesUnknown,
+    #[error("no node matches")]
+    NoNodeMatches,
+}
+
 impl Target {
     pub fn object(&self) -> ObjectRef {
         ObjectRef::new(self.kind, &self.namespace, &self.name)
@@ -30,7 +45,7 @@ pub fn select(
     snapshot: &Snapshot,
     namespace: Option<&str>,
     selection: &Selection,
-) -> Result<Vec<Target>, String> {
+) -> Result<Vec<Target>, SelectError> {
     let place = namespace.map_or("any namespace".to_owned(), |name| format!("namespace {name}"));
     let in_scope = |meta: &&Meta| namespace.is_none_or(|name| meta.namespace == name);
     let target = |kind, meta: &Meta| Target {
@@ -51,10 +66,8 @@ pub fn select(
                             words::suggestion(name, candidates().map(|meta| meta.name.as_str()))
                         }
                     };
-                    return Err(format!(
-                        "there is no {} in {place}{hint}",
-                        ObjectRef::new(*kind, "", name)
-                    ));
+                    let object = ObjectRef::new(*kind, "", name);
+                    return Err(SelectError::NotFound { object, place, hint });
                 };
                 targets.push(target(*kind, meta));
             }
@@ -73,8 +86,7 @@ pub fn select(
                 pod.is_none_or(refit_model::objects::Pod::is_active)
             });
             if targets.is_empty() {
-                let kinds = kinds.iter().map(|kind| kind.plural()).collect::<Vec<_>>().join(", ");
-                return Err(format!("nothing in {place} matches (looked at {kinds})"));
+                return Err(SelectError::NoMatch { kinds: kinds.clone(), place });
             }
         }
     }
@@ -97,20 +109,20 @@ pub fn select_nodes(
     snapshot: &Snapshot,
     names: &[String],
     selector: Option<&Selector>,
-) -> Result<BTreeSet<String>, String> {
+) -> Result<BTreeSet<String>, SelectError> {
     let known = &snapshot.nodes;
     if let Some(name) = names.iter().find(|name| !known.contains_key(*name)) {
         return Err(match snapshot.coverage(Kind::Node) {
-            Coverage::Read => format!(
-                "there is no node/{name}{}",
-                words::suggestion(name, known.keys().map(String::as_str))
-            ),
-            _ => "nodes could not be read, or are not in the snapshot".to_owned(),
+            Coverage::Read => SelectError::NodeNotFound {
+                name: name.clone(),
+                hint: words::suggestion(name, known.keys().map(String::as_str)),
+            },
+            Coverage::Unread | Coverage::Absent => SelectError::NodesUnknown,
         });
     }
     let matching = known.iter().filter(|(_, node)| {
         selector.is_some_and(|selector| selector.matches(&node.metadata.labels))
     });
     let selected: BTreeSet<String> = matching.map(|(name, _)| name).chain(names).cloned().collect();
-    if selected.is_empty() { Err("no node matches".to_owned()) } else { Ok(selected) }
+    if selected.is_empty() { Err(SelectError::NoNodeMatches) } else { Ok(selected) }
 }

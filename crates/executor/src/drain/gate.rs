@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use refit_client::ApiError;
-use refit_model::drain::{Eviction, labels_to_remove};
+use refit_model::drain::{Eviction, LabelInUse, labels_to_remove};
 use refit_model::journal::Saved;
 use refit_model::objects::{Labels, Meta, Pod, PodDisruptionBudget};
 use tokio::sync::{Mutex, RwLock};
@@ -24,6 +24,19 @@ use crate::eviction;
 
 /// Pods that move at the same moment share one list of the cluster's policies.
 const POLICIES_FRESH_FOR: Duration = Duration::from_secs(5);
+
+/// Why a pod must stay in its Services until it is evicted.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LabelsMustStay {
+    #[error("Service {0} has no other endpoint")]
+    OnlyEndpoint(String),
+    #[error("policies cannot be listed: {0}")]
+    PoliciesUnknown(ApiError),
+    #[error("budgets cannot be listed: {0}")]
+    BudgetsUnknown(ApiError),
+    #[error(transparent)]
+    InUse(#[from] LabelInUse),
+}
 
 pub(super) struct DisruptionGate<'a> {
     context: &'a Context<'a>,
@@ -64,15 +77,13 @@ impl<'a> DisruptionGate<'a> {
         &self,
         pod: &Pod,
         services: &[&Service],
-    ) -> Result<Labels, String> {
-        let policies = self.policies().await;
-        let policies = policies.map_err(|error| format!("policies cannot be listed: {error}"))?;
-        let budgets = budgets::covering(self.context, pod).await;
-        let budgets = budgets.map_err(|error| format!("budgets cannot be listed: {error}"))?;
+    ) -> Result<Labels, LabelsMustStay> {
+        let policies = self.policies().await.map_err(LabelsMustStay::PoliciesUnknown)?;
+        let budgets =
+            budgets::covering(self.context, pod).await.map_err(LabelsMustStay::BudgetsUnknown)?;
         let selectors = services.iter().map(|service| service.selector());
-        labels_to_remove(pod, selectors, &budgets.iter().collect::<Vec<_>>(), |labels| {
-            policies.affected(pod, labels)
-        })
+        let affected = |labels: &Labels| policies.affected(pod, labels);
+        Ok(labels_to_remove(pod, selectors, &Vec::from_iter(&budgets), affected)?)
     }
 
     /// Returns the pod once it has lost the labels. Call [`Self::release`] when it is evicted or back.

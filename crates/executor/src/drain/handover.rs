@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::crew::Crew;
 use super::detach::{self, ServiceExit};
+use super::gate::LabelsMustStay;
 use super::services::{Service, has_load_balancer_gate};
 use super::stop_first::available;
 use crate::context::Failure;
@@ -208,7 +209,7 @@ impl<'a, 'b> Handover<'a, 'b> {
                 && (is_settled || !is_load_balanced)
             {
                 let labels = match self.without_other_endpoint(&services).await? {
-                    Some(name) => Err(format!("Service {name} has no other endpoint")),
+                    Some(name) => Err(LabelsMustStay::OnlyEndpoint(name)),
                     None => site.gate.service_labels(pod, &services).await,
                 };
                 match labels {

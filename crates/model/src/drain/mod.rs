@@ -18,7 +18,9 @@ pub use marks::{
 pub use options::Options;
 pub use removal::{NodeRemoval, Removals, UnremovableReason};
 pub use saved::{Detached, HeldAtZero};
-pub use services::{LOAD_BALANCER_DELAY, PROXY_DELAY, affected_policy, labels_to_remove};
+pub use services::{
+    LOAD_BALANCER_DELAY, LabelInUse, PROXY_DELAY, affected_policy, labels_to_remove,
+};
 pub use task::{Eviction, Group, Pace, Scope, Step, Task};
 
 pub use crate::objects::PodOwner;

@@ -20,6 +20,14 @@ pub fn affected_policy(policies: &[NetworkPolicy], pod: &Pod, labels: &Labels) -
     Some(format!("NetworkPolicy {}/{}", found.metadata.namespace, found.metadata.name))
 }
 
+/// Removing any of a Service's selector labels would change which policies apply to the pod.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{policy} selects it by label {key}")]
+pub struct LabelInUse {
+    policy: String,
+    key: String,
+}
+
 /// Returns one label of each of the Services' `selectors`, or the reason why there is none to remove.
 /// `affected` names a policy that would notice the pod having the given labels.
 pub fn labels_to_remove<'a>(
@@ -27,7 +35,7 @@ pub fn labels_to_remove<'a>(
     selectors: impl IntoIterator<Item = &'a Labels>,
     budgets: &[&PodDisruptionBudget],
     affected: impl Fn(&Labels) -> Option<String>,
-) -> Result<Labels, String> {
+) -> Result<Labels, LabelInUse> {
     let mut budget_keys = Vec::new();
     for selector in budgets.iter().filter_map(|budget| budget.spec.selector.as_ref()) {
         budget_keys.extend(selector.exact_labels().map(|(key, _)| key));
@@ -41,16 +49,18 @@ pub fn labels_to_remove<'a>(
         // A pod that serves nobody should not count towards its budget either.
         let mut candidates = Vec::from_iter(selector);
         candidates.sort_by_key(|(key, _)| !budget_keys.contains(&key.as_str()));
-        let mut obstacle = String::new();
-        let choice = candidates.into_iter().find(|(key, _)| {
+        let mut obstacle = None;
+        for (key, value) in candidates {
             let mut labels = remaining.clone();
-            labels.remove(*key);
-            let policy = affected(&labels);
-            policy.map(|policy| obstacle = format!("{policy} selects it by label {key}")).is_none()
-        });
-        let (key, value) = choice.ok_or(obstacle)?;
-        remaining.remove(key);
-        removed.insert(key.clone(), value.clone());
+            labels.remove(key);
+            obstacle = affected(&labels).map(|policy| LabelInUse { policy, key: key.clone() });
+            if obstacle.is_none() {
+                remaining = labels;
+                removed.insert(key.clone(), value.clone());
+                break;
+            }
+        }
+        obstacle.map_or(Ok(()), Err)?;
     }
     Ok(removed)
 }
@@ -63,7 +73,7 @@ mod tests {
     use crate::objects::parse;
 
     /// The pod's Service selects by `app` and `tier`, and its budget by `tier`.
-    fn choose(policies: &[(&str, Value)]) -> Result<Vec<String>, String> {
+    fn choose(policies: &[(&str, Value)]) -> Result<Vec<String>, LabelInUse> {
         let labels = json!({"app": "web", "tier": "front"});
         let pod: Pod =
             parse(&json!({"metadata": {"namespace": "shop", "labels": labels}})).unwrap();
@@ -98,7 +108,9 @@ mod tests {
         peer["namespaceSelector"] = json!({});
         for rules in [json!({"ingress": [{"from": [peer]}]}), json!({"egress": [{"to": [peer]}]})] {
             assert_eq!(
-                choose(&[("shop", selecting("tier", "front")), ("db", rules)]).unwrap_err(),
+                choose(&[("shop", selecting("tier", "front")), ("db", rules)])
+                    .unwrap_err()
+                    .to_string(),
                 "NetworkPolicy db/p selects it by label app"
             );
         }

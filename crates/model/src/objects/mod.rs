@@ -46,12 +46,12 @@ pub use pod::{Condition, ContainerStatus, Pod, PodStatus};
 pub use pod_samples::PodSamples;
 pub use pod_spec::{Container, DeviceClaim, EnvVar, PodSpec, Qos, ResourceList, Resources};
 pub use quota::ResourceQuota;
-pub use selector::Selector;
+pub use selector::{Selector, SelectorError};
 pub use storage::{
     ClaimSource, DiskSource, PersistentVolume, PersistentVolumeClaim, Storage, StorageCapacity,
     StorageClass, Volume,
 };
-pub use taint::{Taint, Toleration};
+pub use taint::{Taint, TaintError, Toleration};
 pub use template::Template;
 pub(crate) use template::prune;
 pub use workload::{ControllerRevision, REVISION_LABEL, ReplicaSet, TEMPLATE_HASH_LABEL, Workload};

@@ -111,10 +111,15 @@ impl Requirement {
     }
 }
 
-impl FromStr for Selector {
-    type Err = String;
+/// A term of a selector that cannot be parsed.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot read {0:?}; write it like app=web, tier!=db or 'env in (a,b)'")]
+pub struct SelectorError(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Selector {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
         let mut in_set = false;
         let terms = text.split(|c| {
             in_set = c == '(' || (in_set && c != ')');
@@ -122,11 +127,7 @@ impl FromStr for Selector {
         });
         let match_expressions = terms
             .map(|term| {
-                Requirement::parse(term.trim()).ok_or_else(|| {
-                    format!(
-                        "cannot read {term:?}; write it like app=web, tier!=db or 'env in (a,b)'"
-                    )
-                })
+                Requirement::parse(term.trim()).ok_or_else(|| SelectorError(term.to_owned()))
             })
             .collect::<Result<_, _>>()?;
         Ok(Self { match_labels: Labels::new(), match_expressions })

@@ -89,19 +89,24 @@ impl fmt::Display for Taint {
     }
 }
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TaintError {
+    #[error("write it like kind=app:NoSchedule")]
+    NoEffect,
+    #[error("a taint has a key, and the effect NoSchedule, PreferNoSchedule or NoExecute{hint}")]
+    Invalid { hint: String },
+}
+
 impl std::str::FromStr for Taint {
-    type Err = String;
+    type Err = TaintError;
 
     /// Reads `key=value:Effect`, as kubectl and AKS write it.
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, TaintError> {
         const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
-        let (pair, effect) = text.rsplit_once(':').ok_or("write it like kind=app:NoSchedule")?;
+        let (pair, effect) = text.rsplit_once(':').ok_or(TaintError::NoEffect)?;
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         if key.is_empty() || !EFFECTS.contains(&effect) {
-            let hint = crate::words::suggestion(effect, EFFECTS);
-            return Err(format!(
-                "a taint has a key, and the effect NoSchedule, PreferNoSchedule or NoExecute{hint}"
-            ));
+            return Err(TaintError::Invalid { hint: crate::words::suggestion(effect, EFFECTS) });
         }
         Ok(Self { key: key.to_owned(), value: value.to_owned(), effect: effect.to_owned() })
     }

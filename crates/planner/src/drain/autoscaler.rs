@@ -19,7 +19,7 @@ use super::mover::why_not_start_first;
 use super::pod_rules::{SAFE_TO_EVICT, is_lost_for_good, local_volumes};
 use super::{Drain, KINDS, Options, cordon, misfit};
 use crate::GPU;
-use crate::simulator::{Cluster, Simulator, cluster_ref};
+use crate::simulator::{Cluster, Simulator, SimulatorError, cluster_ref};
 
 /// Pods of a lower priority are not worth a node.
 pub(crate) const EXPENDABLE_BELOW: i32 = -10;
@@ -49,7 +49,7 @@ pub fn removals(
     mut cluster: Cluster,
     names: &BTreeSet<String>,
     rules: &AutoscalerRules,
-) -> Result<Removals, String> {
+) -> Result<Removals, SimulatorError> {
     let mut findings = Findings::default();
     let features = cluster.resolve_features(&KINDS, &mut findings)?;
     let is_single = names.len() == 1;

@@ -38,7 +38,7 @@ use refit_model::{Code, Kind};
 
 use self::mover::Mover;
 use crate::coverage;
-use crate::simulator::{Cluster, Simulator, cluster_ref};
+use crate::simulator::{Cluster, Simulator, SimulatorError, cluster_ref};
 
 /// The kinds that matter beyond those of scheduling.
 pub(crate) const KINDS: [Kind; 3] = [Kind::StatefulSet, Kind::ResourceQuota, Kind::LimitRange];
@@ -48,7 +48,7 @@ pub fn plan(
     mut cluster: Cluster,
     nodes: &BTreeSet<String>,
     options: &Options,
-) -> Result<Plan, crate::simulator::SimulatorError> {
+) -> Result<Plan, SimulatorError> {
     let mut findings = Findings::default();
     let features = cluster.resolve_features(&KINDS, &mut findings)?;
     cordon(&mut cluster.snapshot, nodes);

@@ -12,7 +12,7 @@ use refit_model::{Code, Kind, ObjectRef, Quantity, Resource};
 use super::index::SnapshotIndex;
 use super::misfit::shortfall;
 use super::{Drain, Options, cordon};
-use crate::simulator::Simulator;
+use crate::simulator::{Simulator, SimulatorError};
 
 /// The cpu and the memory that a node lacks once the pods on it have grown. Below zero it has that
 /// much to spare.
@@ -34,7 +34,7 @@ pub(crate) fn make_room(
     shortfalls: &BTreeMap<String, Shortfall>,
     growing: &BTreeSet<String>,
     options: &Options,
-) -> Result<Plan, String> {
+) -> Result<Plan, SimulatorError> {
     let mut closed: BTreeSet<String> = shortfalls
         .iter()
         .filter(|(_, lack)| is_short(lack))

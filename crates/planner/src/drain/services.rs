@@ -93,6 +93,7 @@ fn why_labels_stay(
             affected_policy(&snapshot.network_policies, pod, labels)
         })
         .err()
+        .map(|error| error.to_string())
     }
 }
 

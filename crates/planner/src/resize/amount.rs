@@ -3,7 +3,7 @@
 use std::fmt;
 
 use refit_model::quantity::per_mille;
-use refit_model::{Quantity, Resource};
+use refit_model::{Quantity, QuantityError, Resource};
 
 /// No container starts in less, so a smaller amount is a forgotten unit.
 const LEAST_MEMORY: Quantity = Quantity::from_bytes(1 << 20);
@@ -17,31 +17,47 @@ pub enum Amount {
     ByShare(i64),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum AmountError {
+    #[error(transparent)]
+    Quantity(#[from] QuantityError),
+    #[error("write it like +20% or -2.5%")]
+    InvalidPercentage,
+    #[error("a percentage needs a sign; did you mean +{0} or -{0}?")]
+    UnsignedPercentage(String),
+    #[error("write one sign at most")]
+    TwoSigns,
+    #[error("m is a thousandth of a byte; did you mean {number}Mi?")]
+    Millibytes { number: String },
+    #[error("that is only {bytes} bytes; did you mean {number}Mi?")]
+    TooFewBytes { bytes: i128, number: String },
+    #[error("that is {cores} cores; did you mean {number}m?")]
+    TooManyCores { cores: i128, number: String },
+}
+
 impl Amount {
     /// Reads `256Mi`, `+64Mi`, `-100m` or `-25%`.
-    pub fn parse(resource: Resource, text: &str) -> Result<Self, String> {
+    pub fn parse(resource: Resource, text: &str) -> Result<Self, AmountError> {
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
         let sign = &text[..text.len() - unsigned.len()];
         if let Some(percent) = unsigned.strip_suffix('%') {
-            let share = per_mille(percent).map(i64::from).ok_or("write it like +20% or -2.5%")?;
+            let share = per_mille(percent).map(i64::from).ok_or(AmountError::InvalidPercentage)?;
             return match sign {
-                "" => Err(format!("a percentage needs a sign; did you mean +{text} or -{text}?")),
+                "" => Err(AmountError::UnsignedPercentage(text.to_owned())),
                 "-" => Ok(Self::ByShare(-share)),
                 _ => Ok(Self::ByShare(share)),
             };
         }
-        let size = unsigned.parse::<Quantity>().map_err(|error| error.to_string())?;
-        let number = text.trim_end_matches(char::is_alphabetic);
+        let size = unsigned.parse::<Quantity>()?;
+        let number = text.trim_end_matches(char::is_alphabetic).to_owned();
         match resource {
-            _ if unsigned.starts_with(['+', '-']) => Err("write one sign at most".to_owned()),
-            Resource::Memory if text.ends_with('m') => {
-                Err(format!("m is a thousandth of a byte; did you mean {number}Mi?"))
-            }
+            _ if unsigned.starts_with(['+', '-']) => Err(AmountError::TwoSigns),
+            Resource::Memory if text.ends_with('m') => Err(AmountError::Millibytes { number }),
             Resource::Memory if size.is_positive() && size < LEAST_MEMORY => {
-                Err(format!("that is only {} bytes; did you mean {number}Mi?", size.units()))
+                Err(AmountError::TooFewBytes { bytes: size.units(), number })
             }
             Resource::Cpu if text.contains(['M', 'G', 'i']) => {
-                Err(format!("that is {} cores; did you mean {number}m?", size.units()))
+                Err(AmountError::TooManyCores { cores: size.units(), number })
             }
             _ if sign.is_empty() => Ok(Self::To(size)),
             _ => Ok(Self::By(if sign == "-" { Quantity::ZERO - size } else { size })),

@@ -21,9 +21,9 @@ mod subject;
 mod undo;
 mod workload_rules;
 
-pub use amount::Amount;
+pub use amount::{Amount, AmountError};
 pub use held::finish_held;
-pub use request::{Options, Request};
+pub use request::{Options, RelativeAmountError, Request, RequestError};
 pub use undo::undo;
 
 use std::collections::BTreeSet;
@@ -40,7 +40,7 @@ use self::subject::Subject;
 use crate::coverage::note_gaps;
 use crate::drain;
 use crate::quota::QuotaLedger;
-use crate::simulator::{Simulator, cluster_ref};
+use crate::simulator::{Simulator, SimulatorError, cluster_ref};
 
 /// What must be read about nodes before [`plan`] can judge these requests.
 pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestions {
@@ -136,7 +136,7 @@ struct Planner<'a> {
     room: NodeRoom<'a>,
     quotas: QuotaLedger,
     /// Built for the first rollout, as most plans have none.
-    simulator: Option<Result<Simulator<'a>, String>>,
+    simulator: Option<Result<Simulator<'a>, SimulatorError>>,
     needs_room: bool,
 }
 
@@ -197,15 +197,15 @@ impl<'a> Planner<'a> {
 
     fn simulate_rollout(&mut self, subject: &Subject, findings: &mut Findings) {
         match (
-            self.simulator.get_or_insert_with(|| {
-                Simulator::of(self.snapshot, PodTable::default()).map_err(String::from)
-            }),
+            self.simulator.get_or_insert_with(|| Simulator::of(self.snapshot, PodTable::default())),
             subject.workload,
         ) {
             (Ok(simulator), Some(workload)) => {
                 rollout::simulate(simulator, subject, workload, findings)
             }
-            (Err(reason), _) => findings.unknowns.push(rollout::cannot_tell(subject, reason)),
+            (Err(reason), _) => {
+                findings.unknowns.push(rollout::cannot_tell(subject, &reason.to_string()))
+            }
             (Ok(_), None) => {}
         }
     }

@@ -3,7 +3,7 @@
 use refit_model::objects::{Meta, PodSpec};
 use refit_model::resize::{PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
-use refit_model::{Field, Kind, Quantity, words};
+use refit_model::{Field, Kind, ObjectRef, Quantity, words};
 
 use super::Amount;
 use crate::Target;
@@ -32,6 +32,35 @@ pub struct Request {
     pub(crate) pod_sizes: Option<PodSizes>,
 }
 
+/// Why the containers and amounts on a command line do not fit the object.
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("there is no {0}")]
+    NotFound(ObjectRef),
+    #[error(
+        "container {container} is injected into the pods of {object} and is not in its template; \
+         resize the pods themselves, and set the size where it is injected from"
+    )]
+    InjectedContainer { object: ObjectRef, container: String },
+    #[error("{object} has no container {container} (it has {}){}", words::list(known), words::suggestion(container, known.iter().map(String::as_str)))]
+    UnknownContainer { object: ObjectRef, container: String, known: Vec<String> },
+    #[error(
+        "{object} has containers {}; choose with -c NAME, or -c '*' for all",
+        words::list(known)
+    )]
+    AmbiguousContainer { object: ObjectRef, known: Vec<String> },
+    #[error("container {container} of {object} {problem}")]
+    RelativeAmount { object: ObjectRef, container: String, problem: Box<RelativeAmountError> },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RelativeAmountError {
+    #[error("has no {field} to change by {amount}; give the new one, with no sign")]
+    Unset { field: Field, amount: Amount },
+    #[error("has a {field} of {present}, and {amount} would leave nothing; take less away")]
+    NothingLeft { field: Field, present: Quantity, amount: Amount },
+}
+
 impl Request {
     pub(crate) fn new(target: Target, sizes: Sizes) -> Self {
         Self { target, sizes, pod_sizes: None }
@@ -44,7 +73,7 @@ impl Request {
         target: Target,
         containers: &[String],
         amounts: &[(Field, Amount)],
-    ) -> Result<Self, String> {
+    ) -> Result<Self, RequestError> {
         let object = target.object();
         let (meta, spec) = match target.kind {
             Kind::Pod => {
@@ -54,9 +83,9 @@ impl Request {
                 .workload(kind, &target.namespace, &target.name)
                 .map(|workload| (&workload.spec.template.metadata, workload.pod_spec())),
         }
-        .ok_or_else(|| format!("there is no {object}"))?;
+        .ok_or_else(|| RequestError::NotFound(target.object()))?;
 
-        let all = || spec.all_containers().map(|container| container.name.as_str());
+        let known = || spec.all_containers().map(|container| container.name.clone()).collect();
         let mut names = Vec::new();
         for name in containers {
             match name.as_str() {
@@ -65,34 +94,33 @@ impl Request {
                 }
                 name if spec.container(name).is_some() => names.push(name),
                 name if is_injected(snapshot, &target, name) => {
-                    return Err(format!(
-                        "container {name} is injected into the pods of {object} and is not in its template; \
-                         resize the pods themselves, and set the size where it is injected from"
-                    ));
+                    return Err(RequestError::InjectedContainer {
+                        object,
+                        container: name.to_owned(),
+                    });
                 }
                 name => {
-                    let hint = words::suggestion(name, all());
-                    return Err(format!(
-                        "{object} has no container {name} (it has {}){hint}",
-                        words::list(all())
-                    ));
+                    let (container, known) = (name.to_owned(), known());
+                    return Err(RequestError::UnknownContainer { object, container, known });
                 }
             }
         }
         if containers.is_empty() {
             names.push(default_container(meta, spec).ok_or_else(|| {
-                format!(
-                    "{object} has containers {}; choose with -c NAME, or -c '*' for all",
-                    words::list(all())
-                )
+                RequestError::AmbiguousContainer { object: target.object(), known: known() }
             })?);
         }
         let mut entries = Vec::new();
         for name in names {
             for &(field, amount) in amounts {
                 let present = || present_amount(snapshot, &target, spec, name, field);
-                let amount = resolve(field, amount, present)
-                    .map_err(|problem| format!("container {name} of {object} {problem}"))?;
+                let amount = resolve(field, amount, present).map_err(|problem| {
+                    RequestError::RelativeAmount {
+                        object: target.object(),
+                        container: name.to_owned(),
+                        problem: Box::new(problem),
+                    }
+                })?;
                 entries.push((name, field, Some(amount)));
             }
         }
@@ -104,15 +132,17 @@ fn resolve(
     field: Field,
     amount: Amount,
     present: impl FnOnce() -> Option<Quantity>,
-) -> Result<Quantity, String> {
+) -> Result<Quantity, RelativeAmountError> {
     if let Amount::To(amount) = amount {
         return Ok(amount);
     }
-    let present = present().filter(|present| present.is_positive()).ok_or_else(|| {
-        format!("has no {field} to change by {amount}; give the new one, with no sign")
-    })?;
-    amount.applied_to(field.resource(), present).ok_or_else(|| {
-        format!("has a {field} of {present}, and {amount} would leave nothing; take less away")
+    let present = present()
+        .filter(|present| present.is_positive())
+        .ok_or(RelativeAmountError::Unset { field, amount })?;
+    amount.applied_to(field.resource(), present).ok_or(RelativeAmountError::NothingLeft {
+        field,
+        present,
+        amount,
     })
 }
 

@@ -11,7 +11,7 @@ fn sizes(world: &World, (kind, name): (Kind, &str), amounts: &str) -> Result<Str
     let target = Target { kind, namespace: "shop".into(), name: name.into() };
     let request =
         Request::for_containers(&world.snapshot(), target, &["*".into()], &parse_amounts(amounts));
-    Ok(request?.sizes.describe())
+    request.map(|request| request.sizes.describe()).map_err(|error| error.to_string())
 }
 
 const WEB: (Kind, &str) = (Kind::StatefulSet, "web");

@@ -116,5 +116,5 @@ fn amount(pair: &str) -> std::result::Result<(Resource, Amount), String> {
             let hint = words::suggestion(&name.to_lowercase(), Resource::ALL.map(Resource::name));
             format!("only cpu and memory can be resized{hint}")
         })?;
-    Ok((resource, Amount::parse(resource, text)?))
+    Ok((resource, Amount::parse(resource, text).map_err(|error| error.to_string())?))
 }
