@@ -16,6 +16,6 @@ mod source;
 mod write_back;
 
 pub use apply::{Applied, apply, executor, preflight};
-pub use planning::{Needs, Planning, SelectError};
+pub use planning::{Needs, Planning};
 pub use source::{LoadError, PodDetail, Source, load_cluster};
 pub use write_back::{SaveError, WriteBack, WriteBackError};

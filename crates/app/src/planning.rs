@@ -12,7 +12,7 @@ use refit_model::resize::{HoldRecord, Method};
 use refit_model::snapshot::{NodeQuestions, Snapshot};
 use refit_model::{Code, Kind, Version};
 use refit_planner::resize::{self, Options, Request};
-use refit_planner::{Selection, Target, expand, select};
+use refit_planner::{SelectError, Selection, Target, expand, select};
 
 use crate::{LoadError, Source};
 
@@ -54,11 +54,6 @@ impl Needs {
         Self { kinds: expand::KINDS.to_vec(), required: required.collect() }
     }
 }
-
-/// A selection matches nothing, or names an object that does not exist.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SelectError(String);
 
 /// A snapshot that grows as the planner asks for more.
 pub struct Planning<'a> {
@@ -119,7 +114,7 @@ impl<'a> Planning<'a> {
             }
             problem = select(&wider, namespace, selection).err().unwrap_or(problem);
         }
-        Err(SelectError(problem))
+        Err(problem)
     }
 
     /// Adds what the kubelets report. Whatever they do not tell stays unknown.

@@ -20,8 +20,8 @@ const RESIZE_FIELDS: [&str; 4] =
 /// The keys that lead to each field of an entry's `fieldsV1`.
 type Fields<'a> = BTreeSet<Vec<&'a str>>;
 
-/// Adds to a resize's `patch` who owns its fields now, so that [`remove_field_manager`] can give them back even
-/// after a crash.
+/// Adds an annotation to `patch` with the current managers of the fields that a resize writes, so
+/// that [`remove_field_manager`] can restore them even after a crash.
 pub(crate) async fn record_field_owners(
     api: &Api,
     address: &ResourcePath,
@@ -36,7 +36,7 @@ pub(crate) async fn record_field_owners(
 }
 
 fn owners_of_resize_fields(object: &Value) -> Vec<Value> {
-    let mut owners = noted_owners(object);
+    let mut owners = recorded_owners(object);
     for entry in entries(object).filter(|entry| !is_own(entry) && entry["subresource"].is_null()) {
         let mut fields = fields_of(entry);
         fields.retain(|path| path.iter().any(|key| RESIZE_FIELDS.contains(key)));
@@ -52,15 +52,15 @@ pub(crate) async fn remove_field_manager(
     replace_field_manager(context, address, &[]).await
 }
 
-/// Puts the `heirs` in refit's place, if it has one.
+/// Replaces refit's `managedFields` entry, if it has one, with `replacements`.
 pub(crate) async fn replace_field_manager(
     context: &Context<'_>,
     address: &ResourcePath,
-    heirs: &[Value],
+    replacements: &[Value],
 ) -> Result<(), Failure> {
     poll_until(async || {
         let object: Value = context.api.get_if_exists(address).await?.unwrap_or_default();
-        if let Some(patch) = remove_field_manager_patch(&object, heirs) {
+        if let Some(patch) = remove_field_manager_patch(&object, replacements) {
             context.patch(address.clone(), Patch::Merge, patch).await?;
         }
         Ok(Some(()))
@@ -68,26 +68,27 @@ pub(crate) async fn replace_field_manager(
     .await
 }
 
-/// The merge patch that does it.
-pub(crate) fn remove_field_manager_patch(object: &Value, heirs: &[Value]) -> Option<Value> {
+/// The merge patch for [`replace_field_manager`], or `None` if there is nothing to change.
+pub(crate) fn remove_field_manager_patch(object: &Value, replacements: &[Value]) -> Option<Value> {
     let (own, others): (Vec<_>, Vec<_>) = entries(object).partition(|entry| is_own(entry));
-    let heirs = heirs.iter().filter(|_| own.iter().any(|entry| entry["subresource"].is_null()));
-    let mut entries: Vec<Value> = heirs.chain(others).cloned().collect();
+    let replacements =
+        replacements.iter().filter(|_| own.iter().any(|entry| entry["subresource"].is_null()));
+    let mut entries: Vec<Value> = replacements.chain(others).cloned().collect();
 
     // A field that someone else has written since is theirs.
-    let (noted, taken): (_, Fields) =
-        (noted_owners(object), own.iter().flat_map(|entry| fields_of(entry)).collect());
-    for owner in &noted {
+    let (recorded, taken): (_, Fields) =
+        (recorded_owners(object), own.iter().flat_map(|entry| fields_of(entry)).collect());
+    for owner in &recorded {
         grant(&mut entries, owner, &(&fields_of(owner) & &taken));
     }
     // The server ignores an empty list, and takes one empty entry to mean none.
     let entries = if entries.is_empty() { json!([{}]) } else { json!(entries) };
     let mut metadata =
         json!({"resourceVersion": object["metadata"]["resourceVersion"], "managedFields": entries});
-    if !noted.is_empty() {
+    if !recorded.is_empty() {
         metadata["annotations"][OWNERS_ANNOTATION] = Value::Null;
     }
-    (!own.is_empty() || !noted.is_empty()).then(|| json!({"metadata": metadata}))
+    (!own.is_empty() || !recorded.is_empty()).then(|| json!({"metadata": metadata}))
 }
 
 pub(crate) fn is_own(entry: &Value) -> bool {
@@ -98,10 +99,10 @@ fn entries(object: &Value) -> impl Iterator<Item = &Value> {
     object["metadata"]["managedFields"].as_array().into_iter().flatten()
 }
 
-fn noted_owners(object: &Value) -> Vec<Value> {
-    let noted = object["metadata"]["annotations"][OWNERS_ANNOTATION].as_str();
+fn recorded_owners(object: &Value) -> Vec<Value> {
+    let recorded = object["metadata"]["annotations"][OWNERS_ANNOTATION].as_str();
     let mut owners: Vec<Value> =
-        noted.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        recorded.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     owners.retain(Value::is_object);
     owners
 }
@@ -156,11 +157,10 @@ mod tests {
     fn fields_go_back_to_their_owner_unless_another_has_taken_them() {
         let before =
             json!({"metadata": {"managedFields": [entry("helm", &["f:a", "f:b", "f:c"])]}});
-        let noted = json!(owners_of_resize_fields(&before)).to_string();
+        let recorded = json!(owners_of_resize_fields(&before)).to_string();
         let now =
             [entry("helm", &["f:a"]), entry("refit", &["f:b", "f:new"]), entry("other", &["f:c"])];
-        let object =
-            json!({"metadata": {"annotations": {OWNERS_ANNOTATION: noted}, "managedFields": now}});
+        let object = json!({"metadata": {"annotations": {OWNERS_ANNOTATION: recorded}, "managedFields": now}});
 
         let patch = remove_field_manager_patch(&object, &[]).unwrap();
         let owned: Vec<_> =

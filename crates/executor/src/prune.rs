@@ -25,7 +25,7 @@ pub(crate) fn protect(object: &Meta) -> Value {
         own.retain(|key, _| [ARGO_CD_OPTIONS, FLUX_PRUNE].contains(&key.as_str()));
         own
     });
-    let mut annotations = json!(protective(&original));
+    let mut annotations = json!(protective_annotations(&original));
     annotations[MARK] = json!(original).to_string().into();
     annotations
 }
@@ -35,7 +35,7 @@ pub(crate) fn protect(object: &Meta) -> Value {
 pub(crate) fn unprotect(object: &Meta) -> Option<Value> {
     let original = original(object)?;
     let mut annotations = json!({MARK: null});
-    for (key, value) in protective(&original) {
+    for (key, value) in protective_annotations(&original) {
         if object.annotation(&key) == Some(&value) {
             annotations[&key] = json!(original.get(&key));
         }
@@ -47,7 +47,7 @@ fn original(object: &Meta) -> Option<Labels> {
     Some(serde_json::from_str(object.annotation(MARK)?).unwrap_or_default())
 }
 
-fn protective(original: &Labels) -> Labels {
+fn protective_annotations(original: &Labels) -> Labels {
     let options = original.get(ARGO_CD_OPTIONS).into_iter().flat_map(|list| list.split(','));
     let others = options.map(str::trim).filter(|one| !one.is_empty() && !one.starts_with("Prune="));
     let options = others.chain([ARGO_CD_NO_PRUNE]).collect::<Vec<_>>().join(",");

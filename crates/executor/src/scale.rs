@@ -1,5 +1,5 @@
-//! Holds a Deployment at zero for a while, which is the only way to keep it from replacing a pod
-//! that is still stopping.
+//! Scales a Deployment to zero and back, which is the only way to keep it from replacing a pod that
+//! is still stopping.
 
 use refit_client::{Patch, ResourcePath};
 use refit_model::Kind;
@@ -17,7 +17,7 @@ pub(crate) async fn set_replicas(
     from: usize,
     to: usize,
 ) -> Result<(), Failure> {
-    let (id, mut is_announced) = (context.id.as_str(), false);
+    let (id, mut has_recorded_event) = (context.id.as_str(), false);
     poll_until(async || {
         let Some(found) = context.api.get_if_exists::<Workload>(&deployment).await? else {
             return Ok(Some(()));
@@ -31,7 +31,7 @@ pub(crate) async fn set_replicas(
             return Ok(Some(()));
         }
         // The Event comes first, so that no crash leaves an outage unexplained.
-        if to == 0 && !std::mem::replace(&mut is_announced, true) {
+        if to == 0 && !std::mem::replace(&mut has_recorded_event, true) {
             let message = format!(
                 "refit is scaling this Deployment to 0 while its pod stops. If it stays at 0, {}.",
                 context.how_to_end()

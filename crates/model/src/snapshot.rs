@@ -1,4 +1,4 @@
-//! What a planner knows about a cluster, and what it knows that it does not know.
+//! The cluster state that planners read, with a record of which kinds could not be read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -55,7 +55,7 @@ pub struct Snapshot {
     pub info: Option<Info>,
     pub nodes: BTreeMap<String, Node>,
     pub pods: Vec<Pod>,
-    /// Of the pods that are kept elsewhere.
+    /// A summary of the pods that were loaded into the engine and are not in `pods`.
     pub pod_samples: PodSamples,
     /// For a dump that is known to leave namespaces out, those that it has.
     pub dumped_namespaces: Option<BTreeSet<String>>,
@@ -66,12 +66,12 @@ pub struct Snapshot {
     pub budgets: Vec<PodDisruptionBudget>,
     pub horizontal_autoscalers: Vec<HorizontalAutoscaler>,
     pub vertical_autoscalers: Vec<VerticalAutoscaler>,
-    /// The labels of each.
+    /// Each namespace's labels, by name.
     pub namespaces: BTreeMap<String, Labels>,
     /// The selectors of Services and of ReplicationControllers, by namespace and name.
     pub services: BTreeMap<(String, String), Labels>,
     pub replication_controllers: BTreeMap<(String, String), Labels>,
-    /// Those that send traffic only to pods on the node where it arrives.
+    /// The Services with a `Local` traffic policy.
     pub node_local_services: BTreeSet<(String, String)>,
     pub network_policies: Vec<NetworkPolicy>,
     pub priority_classes: Vec<PriorityClass>,
@@ -84,7 +84,7 @@ pub struct Snapshot {
     kinds_seen: BTreeSet<Kind>,
 }
 
-/// What no object in the API says. It is stored as an item of a snapshot file.
+/// Facts that no API object holds. A snapshot file stores them as one extra item.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Info {
@@ -182,7 +182,7 @@ impl Info {
 }
 
 impl Snapshot {
-    /// Takes in one object. Kinds that no planner reads are passed over.
+    /// Adds one object. Kinds that no planner reads are ignored.
     pub fn add(&mut self, object: &Value) -> Result<(), String> {
         if Info::describes(object) {
             self.info = Some(Info::from_object(object)?);
@@ -191,12 +191,12 @@ impl Snapshot {
         self.assume(object)
     }
 
-    /// For a kind whose objects are kept elsewhere.
+    /// Records that a kind was read, for objects that are stored outside the snapshot.
     pub fn note_seen(&mut self, kind: Kind) {
         self.kinds_seen.insert(kind);
     }
 
-    /// Takes in an object that the cluster may not have, so it says nothing of what was read.
+    /// Adds a hypothetical object, without marking its kind as read.
     pub fn assume(&mut self, object: &Value) -> Result<(), String> {
         let Some(kind) = Kind::of(object) else { return Ok(()) };
         let key = || {

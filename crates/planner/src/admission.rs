@@ -1,6 +1,6 @@
 //! Turns a pod as written into the pod that the API server would store.
 //!
-//! This covers defaults and the admission plugins that are on by default. Webhooks are beyond it.
+//! This covers defaults and the admission plugins that are on by default, but not webhooks.
 
 use refit_model::objects::{LimitRange, Pod, PodSpec, Toleration};
 use refit_model::snapshot::{Coverage, Snapshot};
@@ -84,10 +84,10 @@ pub(crate) fn admit(
         spec.resource_claims.clear();
     }
     for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
-        let is_spoken_for = |own: &Toleration| {
+        let is_covered = |own: &Toleration| {
             ["", key].contains(&&*own.key) && ["", "NoExecute"].contains(&&*own.effect)
         };
-        if !spec.tolerations.iter().any(is_spoken_for) {
+        if !spec.tolerations.iter().any(is_covered) {
             spec.tolerations.push(Toleration::of(key, "NoExecute"));
         }
     }
@@ -106,7 +106,7 @@ fn validation_error(spec: &PodSpec) -> Option<String> {
         );
     }
     let required = affinity.required.iter().flat_map(|required| &required.terms);
-    let terms = required.chain(affinity.preferred.iter().map(|wish| &wish.preference));
+    let terms = required.chain(affinity.preferred.iter().map(|term| &term.preference));
     for requirement in terms.flat_map(|term| &term.match_expressions) {
         if let Some(flaw) = requirement.flaw() {
             return Some(format!("its node affinity on {} is invalid: {flaw}", requirement.key));

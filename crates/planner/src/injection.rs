@@ -1,6 +1,6 @@
 //! What admission webhooks add to a workload's pods, such as a mesh's sidecar.
 //!
-//! No webhook is called. What one added to a running pod, it is taken to add to the next.
+//! No webhook is called. Whatever one added to a running pod is assumed to be added to the next.
 
 use std::collections::BTreeMap;
 
@@ -101,8 +101,8 @@ impl<'a> Injection<'a> {
     }
 }
 
-/// Takes the running pod's value where neither template has one. Where its own had, the API server has
-/// merged that revision's labels into it.
+/// Copies the running pod's value only if neither template sets the field. Otherwise the running
+/// value may include labels of its own revision, merged in by the API server.
 fn fill<T: Clone + Default + PartialEq>(field: &mut T, written: &T, running: &T) {
     if field == written && *written == T::default() {
         field.clone_from(running);
@@ -133,7 +133,8 @@ impl<'a> Injections<'a> {
                 Some(set) if workload.rollouts.revisions.are_replica_sets() => {
                     &set.spec.template.spec
                 }
-                // What such a pod has beyond the template may be just what was taken out of it.
+                // An outdated pod's extra containers may have been removed from the template, not
+                // injected.
                 _ if workload.is_outdated(pod) => return None,
                 _ => workload.pod_spec(),
             };
@@ -152,7 +153,7 @@ impl<'a> Injections<'a> {
         self.0.get(&(namespace, kind, name)).copied()
     }
 
-    /// Sidecars that several workloads of a namespace get, with no exception, are the namespace's.
+    /// The sidecars that every workload of a namespace gets, if it has several workloads.
     pub(crate) fn of_namespace(&self, namespace: &str) -> Option<Injection<'a>> {
         let near = self.0.iter().filter(|((of, ..), _)| *of == namespace);
         // Meshes leave pods on the host's network alone.

@@ -1,5 +1,5 @@
-//! ResourceQuotas. The server checks one object at a time, so only a sum made here shows that the
-//! last one would be refused.
+//! Adds up a plan's use of ResourceQuotas. A dry run checks one object at a time, so only this sum
+//! shows that a later one would be refused.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Keeps disruption budgets true when a pod stops matching one.
+//! Corrects a PodDisruptionBudget's status after a pod loses the labels that it selects by.
 //!
 //! The disruption controller looks only at a changed pod's new labels. A budget that the pod has
 //! left goes on counting it, and allows one eviction too many, until another of its pods changes.
@@ -31,7 +31,7 @@ async fn in_namespace(
     context.api.list(Kind::PodDisruptionBudget, address).await
 }
 
-/// Returns once the budget allows no eviction on the strength of a pod that it no longer has.
+/// Waits until the budget's status no longer counts pods that it has stopped selecting.
 pub(super) async fn recount(
     context: &Context<'_>,
     budget: &PodDisruptionBudget,

@@ -1,7 +1,7 @@
-//! Takes a pod from its ReplicaSet and out of its Services by removing labels, and gives it back.
+//! Detaches a pod from its ReplicaSet and Services by removing labels, and reattaches it.
 //!
-//! A detached pod stays owned by its Deployment, though not controlled. So it is deleted with the
-//! Deployment, and Argo CD does not take it for an object that was dropped from Git.
+//! A detached pod gets a non-controller owner reference to its Deployment. So it is deleted with
+//! the Deployment, and Argo CD does not prune it.
 
 use std::time::Duration;
 
@@ -26,24 +26,24 @@ pub(super) struct ServiceExit {
     pub delay: Duration,
 }
 
-/// Leaves the pod detached, and without exactly those Service labels that `exit` has. Returns it,
-/// unless it is on its way out.
+/// Detaches the pod, removes the Service labels in `exit` and restores any others. Returns `None`
+/// if the pod is terminating or gone.
 pub(super) async fn detach(
     context: &Context<'_>,
     pod: &Meta,
     deployment: &Meta,
     exit: &ServiceExit,
 ) -> Result<Option<Pod>, Failure> {
-    let mut is_announced = false;
+    let mut has_recorded_event = false;
     poll_until(async || {
         let Some(pod) = eviction::find(context, pod).await?.filter(Pod::is_active) else {
             return Ok(Some(None));
         };
-        let Some(patch) = detaching(&pod, deployment, exit, &context.id) else {
+        let Some(patch) = detach_patch(&pod, deployment, exit, &context.id) else {
             return Ok(Some(Some(pod)));
         };
         // The Event comes first, so that no crash leaves a detached pod unexplained.
-        if Detachment::of(&pod).is_none() && !std::mem::replace(&mut is_announced, true) {
+        if Detachment::of(&pod).is_none() && !std::mem::replace(&mut has_recorded_event, true) {
             let message = format!(
                 "refit is detaching this pod from deployment/{} to move it. If the pod stays, {}.",
                 deployment.name,
@@ -59,8 +59,8 @@ pub(super) async fn detach(
     .await
 }
 
-/// `None` if the pod is as it should be.
-fn detaching(pod: &Pod, deployment: &Meta, exit: &ServiceExit, id: &str) -> Option<Value> {
+/// `None` if the pod needs no change.
+fn detach_patch(pod: &Pod, deployment: &Meta, exit: &ServiceExit, id: &str) -> Option<Value> {
     let (meta, before) = (&pod.metadata, Detachment::of(pod).unwrap_or_default());
     let is_owned = meta.owner_references.iter().any(|owner| owner.uid == deployment.uid);
     let after = Detachment {
@@ -111,7 +111,7 @@ pub(super) fn with_service_labels(pod: &Pod) -> Pod {
     original
 }
 
-/// Brings up to date the budgets that the pod left together with its Services.
+/// Corrects the budgets that stopped selecting the pod when it left its Services.
 async fn recount_budgets(context: &Context<'_>, pod: &Pod) -> Result<(), Failure> {
     for budget in budgets::covering(context, &with_service_labels(pod)).await? {
         budgets::recount(context, &budget).await?;
@@ -131,7 +131,7 @@ pub(super) async fn find_all(
     Ok(futures::future::try_join_all(each).await?.into_iter().flatten().collect())
 }
 
-pub(super) async fn give_back(
+pub(super) async fn reattach_pods(
     context: &Context<'_>,
     detached: &Detached,
     is_forced: bool,
@@ -150,8 +150,8 @@ pub(super) async fn give_back(
     join_all(each).await.into_iter().collect()
 }
 
-/// Once its replacement has all the traffic, giving a pod back would drop requests: the ReplicaSet
-/// would delete the replacement at once. Returns whether the pod was evicted instead.
+/// Once the replacement has all the traffic, reattaching the pod would drop requests, because the
+/// ReplicaSet would delete the replacement at once. Returns whether the pod was evicted instead.
 async fn evict_if_replaced(
     context: &Context<'_>,
     pod: &Pod,
@@ -189,7 +189,7 @@ async fn reattach(context: &Context<'_>, pod: &Meta, hash: &str) -> Result<(), F
         } else if meta.controller().is_none() {
             return evict_if_orphaned(context, &pod, hash).await.map(|()| None);
         } else if let Some(how) = how {
-            unmarking(meta, &how)
+            unmark_patch(meta, &how)
         } else {
             return managers::remove_field_manager(context, &address).await.map(Some);
         };
@@ -200,7 +200,7 @@ async fn reattach(context: &Context<'_>, pod: &Meta, hash: &str) -> Result<(), F
     .await
 }
 
-fn unmarking(pod: &Meta, how: &Detachment) -> Value {
+fn unmark_patch(pod: &Meta, how: &Detachment) -> Value {
     let mut annotations = prune::unprotect(pod).unwrap_or_default();
     annotations[DETACH_MARK] = Value::Null;
     annotations[Detachment::ANNOTATION] = Value::Null;

@@ -1,54 +1,55 @@
 //! Moves pods off nodes. All the nodes are cordoned first, so that each pod moves once.
 //!
-//! No step remembers how far it got: which pods are left is read from the nodes, and how many must
-//! be ready is in the task. Only what is taken from a Deployment is saved, before it is taken.
+//! Steps keep no progress of their own: the remaining pods are read from the nodes, and the task
+//! says how many must be ready. Only detached pods and scaled-down Deployments are saved in the
+//! journal, before the change.
 
 mod budgets;
-mod crew;
 mod detach;
-mod gate;
-mod handover;
+mod disruption_guard;
 mod nodes;
 mod policies;
 mod services;
 mod start_first;
 mod stop_first;
+mod traffic_shift;
+mod workload_drainer;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_client::{Permission, ResourcePath};
-use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope, Step, Task};
+use refit_model::drain::{Concurrency, Eviction, Group, Method, PodOwner, Scope, Step, Task};
 use refit_model::journal::Saved;
 use refit_model::objects::{Node, Pod};
 use refit_model::plan::Finding;
 use refit_model::workload::{ADAPTERS, ReplicaSource};
 use refit_model::{Kind, words};
 
-use self::crew::Crew;
-pub(crate) use self::crew::has_left;
-use self::gate::DisruptionGate;
+use self::disruption_guard::DisruptionGuard;
+use self::workload_drainer::WorkloadDrainer;
+pub(crate) use self::workload_drainer::has_left;
 use crate::context::{Context, Direction, Failure, poll_until, within};
 use crate::task::Execute;
 
-/// Each holds a watch open.
-const GROUPS_AT_ONCE: usize = 64;
+/// Each group holds a watch open.
+const MAX_CONCURRENT_GROUPS: usize = 64;
 
 /// What all the groups of one task share.
-struct Site<'a> {
+struct DrainContext<'a> {
     context: &'a Context<'a>,
     nodes: &'a BTreeMap<String, String>,
     scope: Scope,
     eviction: Eviction,
-    gate: DisruptionGate<'a>,
+    guard: DisruptionGuard<'a>,
 }
 
 pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     let everywhere =
         [Permission::to(&["get", "patch"], Kind::Node), Permission::to(&["list"], Kind::Pod)];
     let mut permissions: Vec<Permission> =
-        everywhere.into_iter().flatten().map(|right| right.within("")).collect();
+        everywhere.into_iter().flatten().map(|permission| permission.within("")).collect();
     let Task::Move { groups, eviction, .. } = task else { return permissions };
     for Group { owner, method, leaves_services, .. } in groups {
         let mut own = Permission::to(&["get", "watch"], Kind::Pod);
@@ -57,7 +58,7 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
         } else {
             Permission::on_subresource("create", Kind::Pod, "eviction")
         });
-        let (strategy, kind) = (owner.drain_strategy(), crew::workload_kind(owner));
+        let (strategy, kind) = (owner.drain_strategy(), workload_drainer::workload_kind(owner));
         own.extend(match strategy.replica_source() {
             ReplicaSource::Workload => kind.map(|kind| Permission::on_subresource("get", kind, "")),
             ReplicaSource::ReplicaSet => {
@@ -76,7 +77,7 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
         if *method == Method::StopFirst && strategy.detaches_pods() {
             own.extend(kind.map(|kind| Permission::on_subresource("patch", kind, "")));
         }
-        permissions.extend(own.into_iter().map(|right| right.within(&owner.namespace)));
+        permissions.extend(own.into_iter().map(|permission| permission.within(&owner.namespace)));
     }
     permissions
 }
@@ -91,7 +92,7 @@ pub(crate) fn permissions_everywhere() -> Vec<Permission> {
         Permission::to(&["get", "list", "watch", "patch"], Kind::Pod),
         vec![Permission::on_subresource("create", Kind::Pod, "eviction")],
     ];
-    permissions.into_iter().chain(listed).flatten().map(|right| right.within("")).collect()
+    permissions.into_iter().chain(listed).flatten().map(|it| it.within("")).collect()
 }
 
 /// Returns a blocker if the nodes are no longer as the plan saw them.
@@ -124,12 +125,12 @@ pub(crate) async fn run(
     match task {
         Task::Move { nodes, destinations, scope, groups, eviction, keeps_nodes } => {
             begin(Step::Cordon);
-            nodes::take(context, nodes, destinations).await?;
-            let gate = DisruptionGate::new(context, *eviction);
-            let site = Site { context, nodes, scope: *scope, eviction: *eviction, gate };
-            site.move_all(groups).await?;
+            nodes::cordon_and_protect(context, nodes, destinations).await?;
+            let guard = DisruptionGuard::new(context, *eviction);
+            let drain = DrainContext { context, nodes, scope: *scope, eviction: *eviction, guard };
+            drain.move_all(groups).await?;
             if *scope == Scope::Everything {
-                site.confirm_empty().await?;
+                drain.confirm_empty().await?;
             }
             if *keeps_nodes {
                 return Ok(());
@@ -140,55 +141,55 @@ pub(crate) async fn run(
         }
         Task::Release { nodes, destinations, operation } => {
             begin(Step::Uncordon);
-            let given_back = match direction {
+            let restored = match direction {
                 Direction::Back { patience, is_forced } => {
-                    within(context, patience, give_back(context, is_forced)).await
+                    within(context, patience, restore_saved(context, is_forced)).await
                 }
                 Direction::Forward => Ok(()),
             };
             let cordoned_by = operation.as_ref().unwrap_or(&context.id);
             nodes::release(context, nodes.iter().chain(destinations), Some(cordoned_by)).await?;
-            match (given_back, direction) {
+            match (restored, direction) {
                 (Err(failure), Direction::Back { is_forced: true, .. }) => {
                     context.note_problem(format!(
                         "not all that is saved is back with its owner: {failure}"
                     ));
                     Ok(())
                 }
-                (given_back, _) => given_back,
+                (restored, _) => restored,
             }
         }
     }
 }
 
-/// Gives back what is detached and lifts the shields, but leaves the cordons.
+/// Reattaches detached pods and removes the scale-down protection, but leaves the cordons.
 pub(crate) async fn pause(context: &Context<'_>, task: &Task) -> Result<(), Failure> {
     let Task::Move { nodes, destinations, .. } = task else { return Ok(()) };
-    give_back(context, false).await?;
+    restore_saved(context, false).await?;
     nodes::release(context, nodes.keys().chain(destinations), None).await
 }
 
-async fn give_back(context: &Context<'_>, is_forced: bool) -> Result<(), Failure> {
+async fn restore_saved(context: &Context<'_>, is_forced: bool) -> Result<(), Failure> {
     let saved = context.journal(|journal| journal.saved.clone());
     let each = saved.iter().map(async |(key, entry)| {
-        let given_back = match entry {
-            Saved::Detached(detached) => detach::give_back(context, detached, is_forced).await,
-            Saved::HeldAtZero(held) => {
+        let restored = match entry {
+            Saved::Detached(detached) => detach::reattach_pods(context, detached, is_forced).await,
+            Saved::HeldAtZero(scaled) => {
                 if !is_forced {
-                    stop_first::await_stop(context, held, Eviction::default()).await?;
+                    stop_first::wait_for_stop(context, scaled, Eviction::default()).await?;
                 }
-                stop_first::let_go(context, held).await
+                stop_first::scale_back_up(context, scaled).await
             }
             Saved::StatefulSet(_) | Saved::Restart(_) | Saved::Drain(_) => return Ok(()),
         };
-        given_back?;
+        restored?;
         context.forget(key).await
     });
-    // One that fails must not keep the others from their owners.
+    // One failure must not keep the others from being restored.
     futures::future::join_all(each).await.into_iter().collect()
 }
 
-/// The pods on the nodes that a drain is about.
+/// The pods on these nodes, except DaemonSet pods and static pods.
 pub(crate) async fn pods_on_nodes(
     context: &Context<'_>,
     nodes: impl Iterator<Item = &String>,
@@ -202,20 +203,21 @@ pub(crate) async fn pods_on_nodes(
     Ok(pods.filter(|pod| !pod.belongs_to_node()).collect())
 }
 
-impl Site<'_> {
+impl DrainContext<'_> {
     async fn move_all(&self, groups: &[Group]) -> Result<(), Failure> {
-        let run = |groups: Vec<_>, at_once| {
+        let run = |groups: Vec<_>, limit| {
             let moves = stream::iter(groups)
-                .map(async |group| Crew::muster(self, group).await?.leave().await);
-            moves.buffer_unordered(at_once).try_collect::<()>()
+                .map(async |group| WorkloadDrainer::new(self, group).await?.run().await);
+            moves.buffer_unordered(limit).try_collect::<()>()
         };
         let (waited_for, moved): (Vec<_>, Vec<_>) =
             groups.iter().partition(|group| group.method == Method::Wait);
-        let (alone, together) = moved.into_iter().partition(|group| group.pace == Pace::Alone);
-        self.gate.resume().await?;
-        run(together, GROUPS_AT_ONCE).await?;
+        let (alone, together) =
+            moved.into_iter().partition(|group| group.concurrency == Concurrency::Alone);
+        self.guard.resume().await?;
+        run(together, MAX_CONCURRENT_GROUPS).await?;
         run(alone, 1).await?;
-        run(waited_for, GROUPS_AT_ONCE).await
+        run(waited_for, MAX_CONCURRENT_GROUPS).await
     }
 
     async fn confirm_empty(&self) -> Result<(), Failure> {

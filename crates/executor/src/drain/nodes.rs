@@ -1,5 +1,5 @@
-//! Cordons nodes and keeps autoscalers off them. Each change is marked on the node in the same write,
-//! so that it can be told from anyone else's and taken back exactly.
+//! Cordons nodes and protects them from scale-down. Each write also adds an annotation that names
+//! the operation, so that refit undoes only its own changes.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,28 +14,28 @@ use serde_json::{Value, json};
 use crate::context::{Context, Failure, poll_until};
 use crate::managers;
 
-pub(super) async fn take(
+pub(super) async fn cordon_and_protect(
     context: &Context<'_>,
     leaving: &BTreeMap<String, String>,
     destinations: &BTreeSet<String>,
 ) -> Result<(), Failure> {
-    try_join_all(leaving.keys().map(|name| announce_cordon(context, name))).await?;
-    let stranger = OnceCell::new();
-    change_all(context, leaving.keys().chain(destinations), |node, _, patch| {
+    try_join_all(leaving.keys().map(|name| record_cordon_event(context, name))).await?;
+    let replaced_node = OnceCell::new();
+    patch_nodes(context, leaving.keys().chain(destinations), |node, _, patch| {
         if leaving.get(&node.metadata.name).is_some_and(|uid| *uid != node.metadata.uid) {
-            return drop(stranger.set(node.metadata.name.clone()));
+            return drop(replaced_node.set(node.metadata.name.clone()));
         }
         let annotations = &mut patch["metadata"]["annotations"];
-        let mut shield = ScaleDownProtection::of(node);
-        if shield.operations.insert(context.id.clone()) {
+        let mut protection = ScaleDownProtection::of(node);
+        if protection.operations.insert(context.id.clone()) {
             for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT] {
-                shield
+                protection
                     .before
                     .entry(key.to_owned())
                     .or_insert(node.metadata.annotations.get(key).cloned());
                 annotations[key] = "true".into();
             }
-            annotations[ScaleDownProtection::ANNOTATION] = json!(shield).to_string().into();
+            annotations[ScaleDownProtection::ANNOTATION] = json!(protection).to_string().into();
         }
         if leaving.contains_key(&node.metadata.name) && !node.spec.unschedulable {
             annotations[CORDON_MARK] = json!(context.id);
@@ -46,11 +46,11 @@ pub(super) async fn take(
     let replaced = |name| {
         Failure::Superseded(format!("node {name} has been replaced by another of that name"))
     };
-    stranger.into_inner().map(replaced).map_or(Ok(()), Err)
+    replaced_node.into_inner().map(replaced).map_or(Ok(()), Err)
 }
 
 /// The Event comes before the cordon, so that no crash leaves a cordon unexplained.
-async fn announce_cordon(context: &Context<'_>, name: &str) -> Result<(), Failure> {
+async fn record_cordon_event(context: &Context<'_>, name: &str) -> Result<(), Failure> {
     let node: Option<Node> = context.get(Kind::Node, name).await?;
     if let Some(node) = node.filter(|node| !node.spec.unschedulable) {
         let message = format!(
@@ -63,25 +63,26 @@ async fn announce_cordon(context: &Context<'_>, name: &str) -> Result<(), Failur
     Ok(())
 }
 
-/// Also lifts the cordons that the operation `cordoned_by` set.
+/// Removes this operation's scale-down protection, and the cordons that operation `cordoned_by`
+/// set.
 pub(super) async fn release(
     context: &Context<'_>,
     names: impl Iterator<Item = &String>,
     cordoned_by: Option<&str>,
 ) -> Result<(), Failure> {
-    change_all(context, names, |node, managed_fields, patch| {
+    patch_nodes(context, names, |node, managed_fields, patch| {
         let annotations = &mut patch["metadata"]["annotations"];
-        let mut shield = ScaleDownProtection::of(node);
-        match (shield.operations.remove(&context.id), shield.operations.is_empty()) {
+        let mut protection = ScaleDownProtection::of(node);
+        match (protection.operations.remove(&context.id), protection.operations.is_empty()) {
             (false, _) => {}
             (true, false) => {
-                annotations[ScaleDownProtection::ANNOTATION] = json!(shield).to_string().into()
+                annotations[ScaleDownProtection::ANNOTATION] = json!(protection).to_string().into()
             }
             (true, true) => {
                 annotations[ScaleDownProtection::ANNOTATION] = Value::Null;
                 for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT] {
                     if node.metadata.annotation(key) == Some("true") {
-                        annotations[key] = json!(shield.before.get(key));
+                        annotations[key] = json!(protection.before.get(key));
                     }
                 }
             }
@@ -105,7 +106,7 @@ fn is_cordoned_by_another(managed_fields: &Value) -> bool {
 
 /// `fill` writes the patch for one node, given the node and its managed fields. A patch without
 /// annotations is not sent.
-async fn change_all(
+async fn patch_nodes(
     context: &Context<'_>,
     names: impl Iterator<Item = &String>,
     fill: impl Fn(&Node, &Value, &mut Value),

@@ -39,7 +39,7 @@ struct CustomPolicy {
 }
 
 impl Policies {
-    /// Of all namespaces, since a policy can name a pod of another as a peer.
+    /// Lists every namespace, since a policy can name a pod of another namespace as a peer.
     pub(super) async fn list(api: &Api) -> Result<Self, ApiError> {
         let all = ResourcePath::all(Kind::NetworkPolicy, None);
         let (standard, mut custom) = (api.list(Kind::NetworkPolicy, all).await?, Vec::new());
@@ -62,7 +62,7 @@ impl Policies {
         Ok(Self { standard, custom })
     }
 
-    /// The first policy that would notice the pod having these labels.
+    /// The first policy that would treat the pod differently with these labels.
     pub(super) fn affected(&self, pod: &Pod, labels: &Labels) -> Option<String> {
         affected_policy(&self.standard, pod, labels).or_else(|| {
             let before = pod.metadata.labels.iter();

@@ -11,12 +11,12 @@ use refit_model::drain::{DETACH_LABEL, Detached, Method};
 use refit_model::journal::Saved;
 use refit_model::objects::{Pod, Workload};
 
-use super::crew::Crew;
 use super::detach::{self, ServiceExit};
-use super::handover::Handover;
+use super::traffic_shift::TrafficShift;
+use super::workload_drainer::WorkloadDrainer;
 use crate::context::Failure;
 
-impl Crew<'_> {
+impl WorkloadDrainer<'_> {
     fn key(&self) -> String {
         Detached::key(&self.group.owner.namespace, &self.group.owner.name)
     }
@@ -28,9 +28,10 @@ impl Crew<'_> {
                 "{owner} has been given the Recreate strategy since the plan"
             )));
         }
-        let ready = self.members().iter().filter(|pod| pod.is_ready()).count();
+        let ready = self.active_pods().iter().filter(|pod| pod.is_ready()).count();
         let latest = batch.iter().filter_map(|pod| self.watch.latest(pod));
-        // A pod that serves nobody, and did not at the time of the plan, has nothing to hand over.
+        // An unready pod has no traffic to shift, unless the workload has lost ready pods since the
+        // plan.
         let (idle, busy): (Vec<_>, Vec<_>) =
             latest.partition(|pod| !pod.is_ready() && ready >= self.group.ready);
         if !busy.is_empty() {
@@ -59,7 +60,8 @@ impl Crew<'_> {
         self.context.save(&self.key(), Saved::Detached(detached)).await
     }
 
-    /// Sees through the pods that the journal has down as detached, whether or not they are yet.
+    /// Finishes moving the pods that the journal lists as detached, even if they are not detached
+    /// yet.
     pub(super) async fn finish_detached(&mut self) -> Result<(), Failure> {
         let Some(Saved::Detached(detached)) = self.context.saved(&self.key()) else {
             return Ok(());
@@ -77,15 +79,15 @@ impl Crew<'_> {
         }
         let (old, may_leave) =
             (old.into_iter().map(Arc::new).collect(), self.group.leaves_services);
-        Handover::new(self, old, detached.serving, may_leave).await?.run().await?;
+        TrafficShift::new(self, old, detached.serving, may_leave).await?.run().await?;
         // Pods that are gone can stay in the journal until its next write.
         context.journal(|journal| journal.saved.remove(&self.key()));
         Ok(())
     }
 
     /// Something else may have removed the old pods before they were detached.
-    pub(super) async fn await_replacements(&mut self) -> Result<(), Failure> {
+    pub(super) async fn wait_for_replacements(&mut self) -> Result<(), Failure> {
         let needed = self.group.ready;
-        Handover::new(self, Vec::new(), needed, false).await?.run().await
+        TrafficShift::new(self, Vec::new(), needed, false).await?.run().await
     }
 }

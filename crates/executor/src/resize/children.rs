@@ -1,4 +1,4 @@
-//! Reads what a workload owns.
+//! Lists a workload's ReplicaSets, ControllerRevisions and pods.
 
 use refit_client::{Api, ApiError, ResourcePath};
 use refit_model::Kind;
@@ -33,7 +33,7 @@ pub(super) async fn replica_sets(
 
 /// The merge patches that take refit's annotations off a Deployment's ReplicaSets. The Deployment
 /// copies its own to them, and `kubectl rollout undo` would copy them back.
-pub(super) async fn unmarking(
+pub(super) async fn unmark_patches(
     api: &Api,
     workload: &Workload,
 ) -> Result<Vec<(ResourcePath, Value)>, ApiError> {

@@ -1,4 +1,4 @@
-//! What a resize needs from the server, tried before anything is written.
+//! Checks a resize before anything is written: its RBAC permissions, and a dry run of its writes.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use super::pod::resize_patch;
 use super::workload::hold_patch;
 
 /// Pods of one workload differ little, so a sample finds what admission would say.
-const PODS_TRIED: usize = 20;
+const MAX_SAMPLE_PODS: usize = 20;
 
 pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
     let mut permissions = Vec::new();
@@ -44,13 +44,13 @@ pub(crate) async fn dry_run(
     task: &Task,
     follows_others: bool,
 ) -> Result<Vec<Finding>, ApiError> {
-    let trial = Trial { api, object: task.object(namespace) };
+    let runner = DryRunner { api, object: task.object(namespace) };
     let workload = task.template().and_then(|change| {
         Some((snapshot.workload(change.kind, namespace, &change.name)?, change))
     });
     let mut found = Vec::new();
     if let Some((workload, change)) = workload.filter(|(_, change)| !change.to.is_empty()) {
-        found.extend(trial.templates(snapshot, workload, change, task.hold().is_some()).await?);
+        found.extend(runner.templates(snapshot, workload, change, task.hold().is_some()).await?);
     }
     if let Some(change) = task.pods() {
         let pods = match (task, workload) {
@@ -63,17 +63,17 @@ pub(crate) async fn dry_run(
         };
         let may_free_quota =
             follows_others || pods.iter().any(|pod| !change.to.of(pod.name()).grow(&pod.spec));
-        found.extend(trial.pods(pods, change, may_free_quota).await?);
+        found.extend(runner.pods(pods, change, may_free_quota).await?);
     }
     Ok(found)
 }
 
-struct Trial<'a> {
+struct DryRunner<'a> {
     api: &'a Api,
     object: ObjectRef,
 }
 
-impl Trial<'_> {
+impl DryRunner<'_> {
     async fn send(
         &self,
         address: ResourcePath,
@@ -166,8 +166,8 @@ impl Trial<'_> {
             .filter(|(pod, sizes)| {
                 !sizes.is_empty() && seen.insert((&pod.spec.node_name, sizes.clone()))
             })
-            .take(PODS_TRIED);
-        let trials = sample.map(|(pod, sizes)| async move {
+            .take(MAX_SAMPLE_PODS);
+        let dry_runs = sample.map(|(pod, sizes)| async move {
             let address =
                 ResourcePath::one(Kind::Pod, &pod.metadata.namespace, pod.name()).join("resize");
             let finding = match self.send(address, &resize_patch(pod, &sizes)).await? {
@@ -188,6 +188,6 @@ impl Trial<'_> {
             };
             Ok::<_, ApiError>(finding.map(|finding| finding.pod(pod.name())))
         });
-        Ok(try_join_all(trials).await?.into_iter().flatten().collect())
+        Ok(try_join_all(dry_runs).await?.into_iter().flatten().collect())
     }
 }

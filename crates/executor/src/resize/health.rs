@@ -1,4 +1,4 @@
-//! The soak: watches resized pods for harm after each stage.
+//! The soak: watches resized pods for restarts, OOM kills and lost readiness after each stage.
 
 use std::time::Duration;
 
@@ -7,16 +7,16 @@ use refit_model::objects::{ContainerStatus, Pod};
 use refit_model::resize::HoldRecord;
 use tokio::time::sleep;
 
-use super::pods::Pods;
-use super::workload::Target;
+use super::pods::PodResizer;
+use super::workload::WorkloadPatcher;
 use crate::context::Failure;
 
-const WORKLOAD_POLL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A pod's health just before its resize.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Baseline {
-    /// Including those that the resize itself causes.
+    /// Container exits, including those that the resize itself causes.
     exits: usize,
     pub was_ready: bool,
 }
@@ -37,16 +37,16 @@ pub(super) fn exits(pod: &Pod) -> usize {
 
 /// Fails as soon as a pod of the new size restarts, is OOM-killed or loses its readiness, or someone
 /// else changes the pod or its workload.
-pub(super) async fn soak(pods: &Pods<'_>, duration: Duration) -> Result<(), Failure> {
+pub(super) async fn soak(pods: &PodResizer<'_>, duration: Duration) -> Result<(), Failure> {
     let (watch, all) = pods.watch().await?;
-    // A pod that was down already can come to no harm, and is seen to after the template.
+    // A pod that was already down cannot get worse. It is checked after the template changes.
     let was_down =
         |name: &str| pods.change.oom_killed.contains(name) && pods.change.unready.contains(name);
     let resized = all.iter().filter(|pod| pods.sizes_for(pod).is_empty() && !was_down(pod.name()));
     let watchers = resized.map(|pod| async {
         let Baseline { exits: expected, mut was_ready } =
             pods.baseline(pod).unwrap_or(Baseline::of(pod, 0));
-        let harm = watch.until(pod, |pod| {
+        let regression = watch.until(pod, |pod| {
             let lost_readiness = was_ready && !pod.is_ready();
             was_ready |= pod.is_ready();
             match exits(pod) > expected {
@@ -58,7 +58,9 @@ pub(super) async fn soak(pods: &Pods<'_>, duration: Duration) -> Result<(), Fail
                 false => lost_readiness.then_some("lost its readiness at the new size"),
             }
         });
-        harm.await.map_or(Ok(()), |harm| Err(Failure::Step(format!("pod {} {harm}", pod.name()))))
+        regression.await.map_or(Ok(()), |regression| {
+            Err(Failure::Step(format!("pod {} {regression}", pod.name())))
+        })
     });
     let watchers: Vec<_> = watchers.collect();
     if watchers.is_empty() {
@@ -74,22 +76,22 @@ pub(super) async fn soak(pods: &Pods<'_>, duration: Duration) -> Result<(), Fail
     }
 }
 
-/// Returns once the template has the new size, which leaves nothing to decide by a soak, and fails
-/// once it has changed in any other way.
-async fn until_template_changes(pods: &Pods<'_>) -> Result<(), Failure> {
-    let Some(target) = Target::of(pods.context, pods.task) else {
+/// Returns once the template has the new size, which makes the soak pointless. Fails if the
+/// template changes in any other way.
+async fn until_template_changes(pods: &PodResizer<'_>) -> Result<(), Failure> {
+    let Some(patcher) = WorkloadPatcher::of(pods.context, pods.task) else {
         return std::future::pending().await;
     };
     loop {
-        let workload = target.get().await?;
+        let workload = patcher.get().await?;
         // A journal of format version 1 set the template, under a hold with no record, before its soak.
-        let is_early = target.is_ours(&workload) && HoldRecord::of(&workload).is_none();
+        let is_early = patcher.is_ours(&workload) && HoldRecord::of(&workload).is_none();
         if pods.task.changes_template()
-            && target.change.to.hold_in(workload.pod_spec())
+            && patcher.change.to.hold_in(workload.pod_spec())
             && !is_early
         {
             return Ok(());
         }
-        sleep(WORKLOAD_POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }

@@ -1,4 +1,5 @@
-//! The two ends of the operator's hold on a workload. Neither needs a journal: the hold is its own.
+//! Checks that a workload can be held, releases a hold, and cleans up after it. None of this needs
+//! a journal, because the hold is recorded on the workload.
 
 use std::time::Duration;
 
@@ -16,32 +17,33 @@ use crate::managers;
 /// As `kubectl rollout restart` sets it.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
-const POLL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// A stalled controller holds nothing up for longer.
-pub(super) const CONTROLLER_PATIENCE: Duration = Duration::from_secs(15);
+/// How long a release waits for a stalled controller.
+pub(super) const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(15);
 
 fn address(workload: &Workload) -> ResourcePath {
     ResourcePath::at(workload.kind, &workload.metadata)
 }
 
-/// Once its controller has acted on the latest spec. The caller supplies the deadline.
+/// Waits until its controller has acted on the latest spec. The caller supplies the deadline.
 async fn observed(api: &Api, workload: &Workload) -> Result<Workload, ApiError> {
     let mut latest = workload.clone();
     while !latest.is_observed() {
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
         latest = api.get(&address(workload)).await?;
     }
     Ok(latest)
 }
 
-/// It only reads. The caller supplies the deadline.
+/// Whether some pods are on an older revision. It only reads. The caller supplies the deadline.
 pub async fn rollout_under_way(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
     Ok(children::unfinished_rollout(api, &observed(api, workload).await?).await?.is_some())
 }
 
-/// Whether its template is back as it was, so that nothing would roll, while some pod is not.
-async fn has_strays(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
+/// Whether the template is back at the old size while some pod is not. No rollout would fix that
+/// pod.
+async fn has_resized_pods(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
     let Some(HoldRecord { from, .. }) =
         HoldRecord::of_operator(workload).filter(|held| held.from.hold_in(workload.pod_spec()))
     else {
@@ -53,10 +55,10 @@ async fn has_strays(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
         .any(|pod| pod.is_active() && workload.owns(pod, &[]) && !from.hold_in(&pod.spec)))
 }
 
-/// Gives the workload its own rollout settings back. A conflict says that it is no longer as `seen`.
+/// Restores the workload's rollout settings. Fails with a conflict if it has changed since `seen`.
 pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Result<(), ApiError> {
-    let restarts = !is_resized && has_strays(api, seen).await?;
-    match lift(api, seen, restarts).await {
+    let restarts = !is_resized && has_resized_pods(api, seen).await?;
+    match remove_hold(api, seen, restarts).await {
         // If its reply was lost, the write conflicts with itself.
         Err(conflict) if conflict.is_conflict() => {
             let now: Workload = api.get(&address(seen)).await?;
@@ -66,12 +68,12 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
                 return Err(conflict);
             }
         }
-        lifted => drop(lifted?),
+        removed => drop(removed?),
     }
     let merge =
         async |path, patch| absent_as_none(api.patch(path, Patch::Merge, &patch).await).map(drop);
     let (path, uid) = (address(seen), &seen.metadata.uid);
-    retry_on_conflict(|| clean_up(api, &path, uid, CONTROLLER_PATIENCE, merge)).await
+    retry_on_conflict(|| clean_up(api, &path, uid, CONTROLLER_TIMEOUT, merge)).await
 }
 
 /// Removes refit from a workload's field managers, and refit's annotations from its ReplicaSets.
@@ -98,14 +100,14 @@ pub(super) async fn clean_up<E: From<ApiError>>(
     if let Ok(waited) = timeout(controller_timeout, observed(api, &workload)).await {
         absent_as_none(waited)?;
     }
-    for (set, patch) in children::unmarking(api, &workload).await? {
+    for (set, patch) in children::unmark_patches(api, &workload).await? {
         merge(set, patch).await?;
     }
     Ok(())
 }
 
-/// Ends anyone's hold. `unrecorded` stands in for the record if the workload has none.
-pub(super) fn lift_patch(workload: &Workload, unrecorded: &Hold) -> Value {
+/// The patch that ends a hold, whoever took it. `unrecorded` is used if the workload has no record.
+pub(super) fn release_patch(workload: &Workload, unrecorded: &Hold) -> Value {
     let held = HoldRecord::of(workload);
     let mut annotations = json!({HOLD_ANNOTATION: null, HoldRecord::ANNOTATION: null});
     let cause = workload.metadata.annotation(CHANGE_CAUSE).unwrap_or_default();
@@ -117,9 +119,9 @@ pub(super) fn lift_patch(workload: &Workload, unrecorded: &Hold) -> Value {
     json!({"metadata": {"annotations": annotations}, "spec": spec})
 }
 
-async fn lift(api: &Api, seen: &Workload, restarts: bool) -> Result<Value, ApiError> {
+async fn remove_hold(api: &Api, seen: &Workload, restarts: bool) -> Result<Value, ApiError> {
     // A hold that cannot be read may be forged, so the rollout settings stay as they are.
-    let mut patch = lift_patch(seen, &Hold::of(seen));
+    let mut patch = release_patch(seen, &Hold::of(seen));
     patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
     if restarts {
         patch["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] =

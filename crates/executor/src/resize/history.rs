@@ -9,7 +9,7 @@ use refit_model::objects::{ReplicaSet, TEMPLATE_HASH_LABEL, Workload};
 use refit_model::resize::CHANGE_CAUSE;
 use serde_json::{Value, json};
 
-use super::workload::Target;
+use super::workload::WorkloadPatcher;
 use crate::context::Failure;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -22,11 +22,11 @@ pub(super) fn as_previous(live: &ReplicaSet, sets: &[ReplicaSet]) -> Value {
 
 /// Copies `live`, which still has the old size, with no replicas. A refusal costs only the revision.
 pub(super) async fn add_previous(
-    target: &Target<'_>,
+    patcher: &WorkloadPatcher<'_>,
     deployment: &Workload,
     live: &ReplicaSet,
 ) -> Result<(), Failure> {
-    let context = target.context;
+    let context = patcher.context;
     // Typed objects drop fields, so the copy is made from the raw one.
     let named = format!("metadata.name={}", live.metadata.name);
     let found =

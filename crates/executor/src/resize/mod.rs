@@ -22,8 +22,8 @@ use refit_client::{ApiError, Permission};
 use refit_model::plan::Finding;
 use refit_model::resize::{Step, Task};
 
-use self::pods::Pods;
-use self::workload::Target;
+use self::pods::PodResizer;
+use self::workload::WorkloadPatcher;
 use crate::context::{Context, Direction, Failure, within};
 use crate::task::{DryRun, Execute};
 
@@ -34,10 +34,10 @@ async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, F
         return Ok(None);
     }
     let check = async {
-        if let Some(target) = Target::of(context, task) {
-            target.verify().await?;
+        if let Some(patcher) = WorkloadPatcher::of(context, task) {
+            patcher.verify().await?;
         }
-        if let Some(pods) = Pods::of(context, task, Direction::Forward) {
+        if let Some(pods) = PodResizer::of(context, task, Direction::Forward) {
             pods.verify().await?;
         }
         Ok(())
@@ -51,27 +51,28 @@ async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, F
 }
 
 async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {
-    let run = Run { context, task, direction, pods: Pods::of(context, task, direction) };
+    let runner =
+        StepRunner { context, task, direction, pods: PodResizer::of(context, task, direction) };
     if let Direction::Back { is_forced, .. } = direction {
-        // First, as it needs no controller and must not wait on a step that may be stuck.
-        if let Some(pods) = &run.pods {
-            pods.disarm().await?;
+        // This comes first, because it needs no controller and must not wait for a stuck step.
+        if let Some(pods) = &runner.pods {
+            pods.cancel_pending_resizes().await?;
         }
         if is_forced && !matches!(task, Task::GiveUp { .. }) {
-            return run.withdraw("the abort was forced").await;
+            return runner.release_without_revert("the abort was forced").await;
         }
-        if let (Task::Revert { .. }, Some(target)) = (task, run.target()) {
-            match target.expect_no_other_change().await {
-                Err(Failure::Superseded(how)) => return run.withdraw(&how).await,
+        if let (Task::Revert { .. }, Some(patcher)) = (task, runner.patcher()) {
+            match patcher.expect_no_other_change().await {
+                Err(Failure::Superseded(how)) => return runner.release_without_revert(&how).await,
                 checked => checked?,
             }
         }
     }
     for step in task.steps() {
         context.begin_step(task.object(&context.namespace), task.description(step));
-        match (run.bounded(step).await, direction, step) {
+        match (runner.step_with_timeout(step).await, direction, step) {
             (Err(Failure::Superseded(how)), Direction::Back { .. }, _) => {
-                return run.withdraw(&how).await;
+                return runner.release_without_revert(&how).await;
             }
             // The old template is back and nothing is held, so the rest is the controller's work.
             (Err(Failure::Step(problem)), Direction::Back { .. }, Step::AwaitRollout) => {
@@ -81,90 +82,91 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
         }
     }
     if direction == Direction::Forward && !task.changes_template() {
-        run.resize_new_pods().await?;
+        runner.resize_new_pods().await?;
     }
     Ok(())
 }
 
-struct Run<'a> {
+struct StepRunner<'a> {
     context: &'a Context<'a>,
     task: &'a Task,
     direction: Direction,
-    pods: Option<Pods<'a>>,
+    pods: Option<PodResizer<'a>>,
 }
 
-impl Run<'_> {
-    fn target(&self) -> Option<Target<'_>> {
-        Target::of(self.context, self.task)
+impl StepRunner<'_> {
+    fn patcher(&self) -> Option<WorkloadPatcher<'_>> {
+        WorkloadPatcher::of(self.context, self.task)
     }
 
-    /// Going forward the executor holds the deadline, and going back each pod has its own.
-    async fn bounded(&self, step: Step) -> Result<(), Failure> {
+    /// Going forward, the executor enforces the timeout. In a rollback each step has one, or each
+    /// pod.
+    async fn step_with_timeout(&self, step: Step) -> Result<(), Failure> {
         match (self.direction, step) {
             (Direction::Forward, _) | (_, Step::ResizePods(_)) => self.step(step).await,
-            (Direction::Back { patience, .. }, _) => {
-                within(self.context, patience, self.step(step)).await
+            (Direction::Back { patience: limit, .. }, _) => {
+                within(self.context, limit, self.step(step)).await
             }
         }
     }
 
     async fn step(&self, step: Step) -> Result<(), Failure> {
-        match (step, self.task.hold(), self.target(), &self.pods) {
-            (Step::Hold, Some(hold), Some(target), _) => target.hold(hold).await,
+        match (step, self.task.hold(), self.patcher(), &self.pods) {
+            (Step::Hold, Some(hold), Some(patcher), _) => patcher.hold(hold).await,
             (Step::ResizePods(limit), _, _, Some(pods)) => pods.resize(limit).await,
             (Step::Soak(duration), _, _, Some(pods)) => health::soak(pods, duration).await,
-            (Step::Adopt, Some(hold), Some(target), _) => {
-                adopt::adopt(&target, hold, self.direction).await?;
+            (Step::Adopt, Some(hold), Some(patcher), _) => {
+                adopt::adopt(&patcher, hold, self.direction).await?;
                 // The operator releases its hold itself, once the task is done.
-                if self.task.is_operators() { self.resize_new_pods().await } else { Ok(()) }
+                if self.task.uses_operator_hold() { self.resize_new_pods().await } else { Ok(()) }
             }
-            (Step::Release, Some(hold), Some(target), _) if !self.task.changes_template() => {
-                target.let_go(hold).await
+            (Step::Release, Some(hold), Some(patcher), _) if !self.task.changes_template() => {
+                patcher.force_release(hold).await
             }
-            (Step::Release, Some(hold), Some(target), _) => {
-                target.release(hold).await?;
+            (Step::Release, Some(hold), Some(patcher), _) => {
+                patcher.release(hold).await?;
                 self.resize_new_pods().await
             }
-            (Step::RestoreTemplate, Some(hold), Some(target), _) => {
-                target.hold(hold).await?;
-                adopt::adopt(&target, hold, self.direction).await?;
-                target.release(hold).await
+            (Step::RestoreTemplate, Some(hold), Some(patcher), _) => {
+                patcher.hold(hold).await?;
+                adopt::adopt(&patcher, hold, self.direction).await?;
+                patcher.release(hold).await
             }
-            (Step::ConfirmRecovery(patience), _, _, Some(pods)) => {
-                recovery::confirm(pods, patience).await
+            (Step::ConfirmRecovery(limit), _, _, Some(pods)) => {
+                recovery::confirm(pods, limit).await
             }
-            // Every way back begins with it.
-            (Step::Disarm, ..) => Ok(()),
-            (Step::SetTemplate, _, Some(target), _) => rollout::set_template(&target).await,
-            (Step::AwaitRollout, _, Some(target), _) => {
-                rollout::await_rollout(&target, self.direction).await
+            // Every rollback has done this before its first step.
+            (Step::CancelPendingResizes, ..) => Ok(()),
+            (Step::SetTemplate, _, Some(patcher), _) => rollout::set_template(&patcher).await,
+            (Step::AwaitRollout, _, Some(patcher), _) => {
+                rollout::wait_for_rollout(&patcher, self.direction).await
             }
             _ => Err(Failure::Step(format!("this task has no step {step:?}"))),
         }
     }
 
-    /// For pods that were made at the old size while the others were resized.
+    /// Resizes the pods that were created at the old size while the others were resized.
     async fn resize_new_pods(&self) -> Result<(), Failure> {
-        let Some(pods) = self.pods.as_ref().filter(|_| self.target().is_some()) else {
+        let Some(pods) = self.pods.as_ref().filter(|_| self.patcher().is_some()) else {
             return Ok(());
         };
         match pods.resize(None).await {
             // A release that follows the finished resize replaces them anyway.
-            Err(Failure::Superseded(_)) if !self.task.is_operators() => Ok(()),
+            Err(Failure::Superseded(_)) if !self.task.uses_operator_hold() => Ok(()),
             resized => resized,
         }
     }
 
-    /// Lets go of a workload whose template is no longer ours to set.
-    async fn withdraw(&self, why: &str) -> Result<(), Failure> {
-        let Some(target) = self.target() else { return Ok(()) };
-        let Some(workload) = target.find().await? else { return Ok(()) };
+    /// Releases a workload whose template the rollback must leave alone.
+    async fn release_without_revert(&self, why: &str) -> Result<(), Failure> {
+        let Some(patcher) = self.patcher() else { return Ok(()) };
+        let Some(workload) = patcher.find().await? else { return Ok(()) };
         if let Some(hold) = self.task.hold() {
-            target.let_go(hold).await?;
+            patcher.force_release(hold).await?;
         }
         match &self.pods {
             // With the old template nothing will roll, so the pods must follow it.
-            Some(pods) if target.has_planned_template(&workload) => pods.resize(None).await,
+            Some(pods) if patcher.has_planned_template(&workload) => pods.resize(None).await,
             _ => {
                 self.context.note_problem(format!(
                     "{why}, so its template is left as it is now and rolls out as usual"

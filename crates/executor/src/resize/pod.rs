@@ -10,14 +10,15 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::health::Baseline;
-use super::pods::Pods;
+use super::pods::PodResizer;
 use crate::context::{Direction, Failure, poll_until};
 use crate::pod_watch::PodWatch;
 
 /// The kubelet retries a failed resize about every 10 s.
 const ERROR_GRACE: Duration = Duration::from_secs(15);
 
-/// It lowers no memory limit until it has measured the container, which takes a while after a start.
+/// The kubelet lowers no memory limit until it has measured the container, which takes a while
+/// after a start.
 const UNMEASURED_GRACE: Duration = Duration::from_mins(1);
 
 /// What a shrink frees is counted only once the quota controller has seen it.
@@ -26,11 +27,11 @@ const QUOTA_GRACE: Duration = Duration::from_secs(15);
 /// 1.33 does not say which spec a condition is about, and clears a stale one within a second.
 const STALE_CONDITION_GRACE: Duration = Duration::from_secs(5);
 
-/// For a pod that no scheduler takes up.
+/// How long to wait for a pod that no scheduler picks up.
 const PLACEMENT_GRACE: Duration = Duration::from_secs(10);
 
 pub(super) struct PodResize<'a> {
-    pub pods: &'a Pods<'a>,
+    pub pods: &'a PodResizer<'a>,
     pub watch: &'a PodWatch,
     pub pod: &'a Pod,
 }
@@ -42,16 +43,16 @@ pub(super) fn resize_patch(pod: &Pod, sizes: &Sizes) -> Value {
 impl PodResize<'_> {
     /// Returns what a later soak compares the pod with.
     pub(super) async fn run(&self) -> Result<Baseline, Failure> {
-        self.await_placement().await;
+        self.wait_for_placement().await;
         let latest = self.watch.latest(self.pod);
         let pod = latest.as_deref().unwrap_or(self.pod);
         let sizes = self.pods.sizes_for(pod);
         match self.pods.direction {
             Direction::Forward => self.apply(pod, &sizes).await?,
-            Direction::Back { patience, .. } => self.take_back(pod, &sizes, patience).await?,
+            Direction::Back { patience: limit, .. } => self.roll_back(pod, &sizes, limit).await?,
         }
         let mut baseline = Baseline::of(pod, sizes.restarts_due(pod).len());
-        // An earlier run resized it, so how it is now may already be the harm.
+        // An earlier run resized it, so it may already have lost its readiness to the resize.
         if sizes.is_empty() && pod.metadata.generation > 1 {
             baseline.was_ready |= !self.pods.change.unready.contains(pod.name());
         }
@@ -60,7 +61,7 @@ impl PodResize<'_> {
 
     /// A pod that grows between the choice of its node and its arrival there may be refused by the
     /// kubelet. One whose containers restart to resize is not waited for, as they then would.
-    async fn await_placement(&self) {
+    async fn wait_for_placement(&self) {
         let (sizes, spec) = (self.pods.sizes_for(self.pod), &self.pod.spec);
         if self.pods.direction != Direction::Forward
             || !sizes.grow(spec)
@@ -68,14 +69,14 @@ impl PodResize<'_> {
         {
             return;
         }
-        let is_placed_or_parked = |pod: &Pod| {
+        let is_decided = |pod: &Pod| {
             if pod.status.start_time.is_empty() && !pod.is_left_unscheduled() {
                 self.pods.context.pod_waits(pod.name(), "waiting until it is on a node".to_owned());
                 return None;
             }
             Some(())
         };
-        let _ = timeout(PLACEMENT_GRACE, self.watch.until(self.pod, is_placed_or_parked)).await;
+        let _ = timeout(PLACEMENT_GRACE, self.watch.until(self.pod, is_decided)).await;
     }
 
     fn failure(&self, what: impl std::fmt::Display) -> Failure {
@@ -101,24 +102,24 @@ impl PodResize<'_> {
             return Ok(());
         }
         if restarts_now {
-            self.await_budgets().await?;
+            self.wait_for_budgets().await?;
         }
         let written =
             if sizes.is_empty() { Some(pod.clone()) } else { self.write(pod, sizes).await? };
-        let ending = match &written {
-            Some(written) => self.await_kubelet(pod, written).await?,
+        let outcome = match &written {
+            Some(written) => self.wait_for_kubelet(pod, written).await?,
             None => None,
         };
-        if ending.is_some() && restarts && !self.pods.change.unready.contains(name) {
+        if outcome.is_some() && restarts && !self.pods.change.unready.contains(name) {
             context.pod_waits(name, "restarted; waiting until it is ready".to_owned());
             self.watch.until(pod, |pod| (pod.is_ready() || pod.is_finished()).then_some(())).await;
         }
-        context.pod_finished(name, ending.unwrap_or("gone; skipped"));
+        context.pod_finished(name, outcome.unwrap_or("gone; skipped"));
         Ok(())
     }
 
-    /// A pod that cannot go back is noted, and never keeps the others or the workload from it.
-    async fn take_back(&self, pod: &Pod, sizes: &Sizes, patience: Duration) -> Result<(), Failure> {
+    /// A pod that cannot be rolled back is reported, and does not stop the rest of the rollback.
+    async fn roll_back(&self, pod: &Pod, sizes: &Sizes, limit: Duration) -> Result<(), Failure> {
         let context = self.pods.context;
         let reachable = sizes.reachable_from(&pod.spec, self.server_version(pod, sizes).await?);
         let kept: Sizes = sizes
@@ -136,14 +137,14 @@ impl PodResize<'_> {
                 pod.name()
             ));
         }
-        let problem = match timeout(patience, self.apply(pod, &reachable)).await {
+        let problem = match timeout(limit, self.apply(pod, &reachable)).await {
             Ok(Err(Failure::Step(problem))) => problem,
             Ok(result) => return result,
             Err(_) => {
-                format!("pod {}: not confirmed within {}", pod.name(), duration::show(patience))
+                format!("pod {}: not confirmed within {}", pod.name(), duration::show(limit))
             }
         };
-        let state = if self.settle_for_applied().await? {
+        let state = if self.set_spec_to_applied().await? {
             "it stays at the size that it runs with"
         } else {
             "check it by hand"
@@ -152,7 +153,8 @@ impl PodResize<'_> {
         Ok(())
     }
 
-    /// Asked only where the answer matters.
+    /// Asks the API server only if a memory limit is lowered, the one case where the version
+    /// matters.
     async fn server_version(&self, pod: &Pod, sizes: &Sizes) -> Result<Version, Failure> {
         if sizes.tightened_in(&pod.spec).next().is_none() {
             return Ok(Version::V1_34);
@@ -161,8 +163,9 @@ impl PodResize<'_> {
         Ok(reply["gitVersion"].as_str().and_then(Version::parse).unwrap_or(Version::V1_34))
     }
 
-    /// Where the way back is stuck too, makes the spec say what the pod has, so nothing stays armed.
-    async fn settle_for_applied(&self) -> Result<bool, Failure> {
+    /// If the rollback is stuck too, sets the spec to the applied size, so that no resize stays
+    /// pending.
+    async fn set_spec_to_applied(&self) -> Result<bool, Failure> {
         let Some(pod) = self.watch.latest(self.pod) else { return Ok(false) };
         let applied = self.wanted().iter().filter_map(|(name, field, _)| {
             Some((name, field, Some(pod.status_of(name)?.resources.as_ref()?.get(field)?)))
@@ -178,7 +181,7 @@ impl PodResize<'_> {
     }
 
     /// A container restart is no eviction, so nothing else consults the budgets.
-    async fn await_budgets(&self) -> Result<(), Failure> {
+    async fn wait_for_budgets(&self) -> Result<(), Failure> {
         let context = self.pods.context;
         poll_until(async || {
             let Some(pod) = self.watch.latest(self.pod).filter(|pod| pod.is_ready()) else {
@@ -232,7 +235,7 @@ impl PodResize<'_> {
     }
 
     /// Returns how it ended, or `None` if the pod went away.
-    async fn await_kubelet(
+    async fn wait_for_kubelet(
         &self,
         before: &Pod,
         written: &Pod,
@@ -242,12 +245,12 @@ impl PodResize<'_> {
         let restarted = sizes.restarts_due(before);
         let mut failing_since = None;
 
-        let judge = |pod: &Pod| {
+        let check = |pod: &Pod| {
             if pod.metadata.generation < written.metadata.generation {
                 return None;
             }
-            if let Some(trouble) = trouble(before, pod, &sizes) {
-                return Some(Err(self.failure(trouble)));
+            if let Some(pod_failure) = pod_failure(before, pod, &sizes) {
+                return Some(Err(self.failure(pod_failure)));
             }
             let progress = Progress::of(pod, &sizes);
             let may_be_stale = progress == inherited && started.elapsed() < STALE_CONDITION_GRACE;
@@ -275,7 +278,7 @@ impl PodResize<'_> {
             }
             None
         };
-        self.watch.until(self.pod, judge).await.transpose()
+        self.watch.until(self.pod, check).await.transpose()
     }
 }
 
@@ -285,7 +288,7 @@ fn grace_for(error: &str) -> Duration {
 }
 
 /// What has gone wrong with a pod since its resize began, beside the resize itself.
-fn trouble(before: &Pod, pod: &Pod, sizes: &Sizes) -> Option<String> {
+fn pod_failure(before: &Pod, pod: &Pod, sizes: &Sizes) -> Option<String> {
     if !sizes.hold_in(&pod.spec) {
         return Some("someone else changed its size meanwhile".to_owned());
     }
@@ -315,7 +318,7 @@ mod tests {
         let refused: Pod =
             decode(&json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}})).unwrap();
         assert_eq!(
-            trouble(&Pod::default(), &refused, &Sizes::default()).as_deref(),
+            pod_failure(&Pod::default(), &refused, &Sizes::default()).as_deref(),
             Some("its kubelet refused it (OutOfcpu)")
         );
     }

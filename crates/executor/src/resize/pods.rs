@@ -13,14 +13,14 @@ use refit_model::resize::{PodChange, Progress, Sizes, Task};
 use super::children;
 use super::health::Baseline;
 use super::pod::PodResize;
-use super::workload::Target;
+use super::workload::WorkloadPatcher;
 use crate::context::{Context, Direction, Failure};
 use crate::pod_watch::PodWatch;
 
 /// How many pods may be waiting for their kubelets at once.
-const AT_ONCE: usize = 250;
+const MAX_CONCURRENT_RESIZES: usize = 250;
 
-pub(super) struct Pods<'a> {
+pub(super) struct PodResizer<'a> {
     pub context: &'a Context<'a>,
     pub change: &'a PodChange,
     pub direction: Direction,
@@ -29,7 +29,7 @@ pub(super) struct Pods<'a> {
     baselines: Mutex<BTreeMap<String, Baseline>>,
 }
 
-impl<'a> Pods<'a> {
+impl<'a> PodResizer<'a> {
     pub(super) fn of(
         context: &'a Context<'a>,
         task: &'a Task,
@@ -43,7 +43,7 @@ impl<'a> Pods<'a> {
         let context = self.context;
         let all = ListWatch::of(refit_model::Kind::Pod).in_namespace(&context.namespace);
         let (watch, mut pods);
-        match (self.task, Target::of(context, self.task)) {
+        match (self.task, WorkloadPatcher::of(context, self.task)) {
             (Task::Pods { named, .. }, _) => {
                 let only = named.keys().next().filter(|_| named.len() == 1);
                 watch = PodWatch::start(
@@ -57,21 +57,21 @@ impl<'a> Pods<'a> {
                 });
             }
             (_, None) => return Err(Failure::Step("this task names no workload".to_owned())),
-            (_, Some(target)) => {
+            (_, Some(patcher)) => {
                 let workload =
-                    target.find().await?.ok_or_else(|| target.superseded("was deleted"))?;
+                    patcher.find().await?.ok_or_else(|| patcher.superseded("was deleted"))?;
                 watch = PodWatch::start(context, all.labels(&workload.spec.selector.to_string()))
                     .await?;
                 pods = watch.all();
-                let sets = children::replica_sets(&target.context.api, &workload).await?;
+                let sets = children::replica_sets(&patcher.context.api, &workload).await?;
                 pods.retain(|pod| workload.owns(pod, &sets));
                 // Once the hold is dropped, some of them are of a template that was not planned for.
-                if self.task.is_operators() && !target.is_ours(&target.get().await?) {
-                    return Err(target.superseded("is no longer held"));
+                if self.task.uses_operator_hold() && !patcher.is_ours(&patcher.get().await?) {
+                    return Err(patcher.superseded("is no longer held"));
                 }
-                // So are those of a release that someone has deployed since the plan.
+                // The same goes for a release deployed since the plan, on which `get` fails.
                 if self.direction == Direction::Forward {
-                    target.get().await?;
+                    patcher.get().await?;
                 }
             }
         }
@@ -102,7 +102,7 @@ impl<'a> Pods<'a> {
         // Pods that an earlier run began come first, so that a resumed canary stage adds none.
         // A pod that is not ready would make a poor canary.
         pods.sort_by_cached_key(|pod| {
-            (!self.is_begun(pod), self.sizes_for(pod).grow(&pod.spec), !pod.is_ready())
+            (!self.has_started(pod), self.sizes_for(pod).grow(&pod.spec), !pod.is_ready())
         });
         // An earlier attempt at a held workload may have left a resize that has yet to land.
         let is_held = matches!(self.task, Task::Held { .. });
@@ -114,8 +114,8 @@ impl<'a> Pods<'a> {
         self.resize_these(&watch, pods).await
     }
 
-    /// Takes back only the resizes that are still pending.
-    pub(super) async fn disarm(&self) -> Result<(), Failure> {
+    /// Reverts only the resizes that the kubelet has not applied yet.
+    pub(super) async fn cancel_pending_resizes(&self) -> Result<(), Failure> {
         let (watch, mut pods) = match self.watch().await {
             Err(Failure::Superseded(_)) => return Ok(()),
             found => found?,
@@ -123,7 +123,7 @@ impl<'a> Pods<'a> {
         pods.retain(|pod| Progress::of(pod, self.change.to.of(pod.name())) != Progress::Done);
         // One that was never resized has the size of its own template, which may be another release's.
         pods.retain(|pod| pod.metadata.generation != 1);
-        if self.task.is_operators() {
+        if self.task.uses_operator_hold() {
             // One that has yet to start was made from the new template, which stays.
             pods.retain(|pod| !pod.status.container_statuses.is_empty());
         }
@@ -136,15 +136,15 @@ impl<'a> Pods<'a> {
         for group in [shrinking, growing] {
             let (mut restarting, live): (Vec<_>, Vec<_>) =
                 group.into_iter().partition(|pod| self.restarts(pod));
-            // A pod that is down costs no disruption, and may be what has spent the budget.
+            // Restarting an unready pod disrupts nothing, and may free the PodDisruptionBudget.
             restarting.sort_by_key(|pod| pod.is_ready());
-            for (pods, at_once) in [(live, AT_ONCE), (restarting, 1)] {
+            for (pods, concurrency) in [(live, MAX_CONCURRENT_RESIZES), (restarting, 1)] {
                 let resizes = stream::iter(pods).map(|pod| async move {
                     let baseline = PodResize { pods: self, watch, pod: &pod }.run().await?;
                     lock(&self.baselines).insert(pod.metadata.uid.clone(), baseline);
                     Ok::<_, Failure>(())
                 });
-                resizes.buffer_unordered(at_once).try_collect::<()>().await?;
+                resizes.buffer_unordered(concurrency).try_collect::<()>().await?;
             }
         }
         Ok(())
@@ -167,7 +167,7 @@ impl<'a> Pods<'a> {
         }
     }
 
-    fn is_begun(&self, pod: &Pod) -> bool {
+    fn has_started(&self, pod: &Pod) -> bool {
         self.sizes_for(pod).is_empty()
     }
 

@@ -1,4 +1,4 @@
-//! Sees to it that pods which were down for want of memory come up.
+//! Checks that OOM-killed pods recover once they have more memory.
 //!
 //! The status of a stopped container only echoes what was asked for, and some kubelets leave such a
 //! pod's own cgroup at the old limit. So a pod that stays down is replaced. The larger size is kept
@@ -14,8 +14,8 @@ use refit_model::{Field, Kind, duration, words};
 use tokio::time::{Instant, timeout};
 
 use super::health::{exits, long_running};
-use super::pods::Pods;
-use super::workload::Target;
+use super::pods::PodResizer;
+use super::workload::WorkloadPatcher;
 use crate::context::{Context, Failure};
 use crate::pod_watch::PodWatch;
 
@@ -25,25 +25,25 @@ const STABLE_FOR: Duration = Duration::from_secs(10);
 /// The kubelet's back-off reaches five minutes, and a new pod starts at once.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) async fn confirm(pods: &Pods<'_>, patience: Duration) -> Result<(), Failure> {
-    timeout(patience, recover(pods)).await.unwrap_or_else(|_| {
-        let (object, waited) = (pods.object(), duration::show(patience));
+pub(super) async fn confirm(pods: &PodResizer<'_>, limit: Duration) -> Result<(), Failure> {
+    timeout(limit, recover(pods)).await.unwrap_or_else(|_| {
+        let (object, waited) = (pods.object(), duration::show(limit));
         pods.context
             .note_problem(format!("{object} has the new size, but is not ready after {waited}"));
         Ok(())
     })
 }
 
-async fn recover(pods: &Pods<'_>) -> Result<(), Failure> {
+async fn recover(pods: &PodResizer<'_>) -> Result<(), Failure> {
     let (context, (mut watch, all)) = (pods.context, pods.watch().await?);
     let planned = &pods.change.oom_killed;
     // An earlier run may have replaced some. A pod that was never resized is such a replacement.
     let has_replaced = planned.iter().any(|name| all.iter().all(|pod| pod.name() != name));
-    let is_suspect = |pod: &&Arc<Pod>| {
+    let is_candidate = |pod: &&Arc<Pod>| {
         planned.contains(pod.name()) || (has_replaced && pod.metadata.generation == 1)
     };
-    let suspects: Vec<_> = all.iter().filter(is_suspect).cloned().collect();
-    let down = those_down(context, &watch, &suspects, RESTART_TIMEOUT).await;
+    let candidates: Vec<_> = all.iter().filter(is_candidate).cloned().collect();
+    let down = pods_still_down(context, &watch, &candidates, RESTART_TIMEOUT).await;
     let names = words::list(down.iter().map(|pod| pod.name()));
     let Some(workload) = owner_with_new_size(pods).await? else {
         if !down.is_empty() {
@@ -69,17 +69,17 @@ async fn recover(pods: &Pods<'_>) -> Result<(), Failure> {
         Ok(_) => context.note(format!("{names} did not come up at the new size, and was replaced")),
         Err(failure) => return Err(failure),
     }
-    let has_lost_one = !down.is_empty() || suspects.iter().any(|pod| watch.latest(pod).is_none());
+    let has_lost_one = !down.is_empty() || candidates.iter().any(|pod| watch.latest(pod).is_none());
     if has_lost_one {
-        await_replacements(context, &mut watch, &workload, &all, &down).await;
+        wait_for_replacements(context, &mut watch, &workload, &all, &down).await;
     }
     Ok(())
 }
 
 /// The pods' workload, if it would make their replacements with the new memory limits.
-async fn owner_with_new_size(pods: &Pods<'_>) -> Result<Option<Workload>, Failure> {
-    let Some(target) = Target::of(pods.context, pods.task) else { return Ok(None) };
-    let (workload, change) = (target.get().await?, pods.change);
+async fn owner_with_new_size(pods: &PodResizer<'_>) -> Result<Option<Workload>, Failure> {
+    let Some(patcher) = WorkloadPatcher::of(pods.context, pods.task) else { return Ok(None) };
+    let (workload, change) = (patcher.get().await?, pods.change);
     let mut sizes = change.oom_killed.iter().flat_map(|name| change.to.of(name).iter());
     let has_new_size = sizes.all(|(container, field, amount)| {
         field != Field::MemoryLimit || workload.pod_spec().get(container, field) == amount
@@ -89,7 +89,7 @@ async fn owner_with_new_size(pods: &Pods<'_>) -> Result<Option<Workload>, Failur
 
 /// Checks each new pod until the workload has all of its own. A StatefulSet may make each only once
 /// the one before is ready.
-async fn await_replacements(
+async fn wait_for_replacements(
     context: &Context<'_>,
     watch: &mut PodWatch,
     workload: &Workload,
@@ -110,7 +110,7 @@ async fn await_replacements(
         if pods.is_empty() && is_complete {
             return;
         }
-        let down = those_down(context, watch, &pods, Duration::MAX).await;
+        let down = pods_still_down(context, watch, &pods, Duration::MAX).await;
         if !down.is_empty() {
             let names = words::list(down.iter().map(|pod| pod.name()));
             return context.note_problem(format!(
@@ -122,7 +122,7 @@ async fn await_replacements(
 }
 
 /// Watches each pod until it is ready and stable, stops again, or fails to start in time.
-async fn those_down(
+async fn pods_still_down(
     context: &Context<'_>,
     watch: &PodWatch,
     pods: &[Arc<Pod>],

@@ -4,30 +4,30 @@ use refit_model::Kind;
 use refit_model::objects::{Pod, Workload};
 
 use super::children;
-use super::workload::Target;
+use super::workload::WorkloadPatcher;
 use crate::context::{Direction, Failure, poll_until};
 
-pub(super) async fn set_template(target: &Target<'_>) -> Result<(), Failure> {
+pub(super) async fn set_template(patcher: &WorkloadPatcher<'_>) -> Result<(), Failure> {
     poll_until(async || {
-        let (workload, to) = (target.get().await?, &target.change.to);
+        let (workload, to) = (patcher.get().await?, &patcher.change.to);
         if !to.hold_in(workload.pod_spec()) {
-            target.patch(&workload, workload.template_patch(to)).await?;
+            patcher.patch(&workload, workload.template_patch(to)).await?;
         }
         Ok(Some(()))
     })
     .await?;
-    target.tidy().await
+    patcher.clean_up().await
 }
 
-pub(super) async fn await_rollout(
-    target: &Target<'_>,
+pub(super) async fn wait_for_rollout(
+    patcher: &WorkloadPatcher<'_>,
     direction: Direction,
 ) -> Result<(), Failure> {
-    let name = target.change.object("").to_string();
+    let name = patcher.change.object("").to_string();
     let mut was_on_time = false;
     poll_until(async || {
-        let workload = target.observed().await?;
-        target.expect_new_template(&workload)?;
+        let workload = patcher.observed().await?;
+        patcher.expect_new_template(&workload)?;
         let (status, desired) = (&workload.status, workload.desired_replicas());
 
         // Pods may have been unavailable at the old size, which is no reason to wait for ever.
@@ -46,28 +46,31 @@ pub(super) async fn await_rollout(
             )));
         }
         if workload.rollouts.strategy.stalls_on_unready_pods() {
-            delete_stuck_pods(target, &workload).await?;
+            delete_stuck_pods(patcher, &workload).await?;
         }
         let (updated, available) = (status.updated_replicas, status.available_replicas);
-        target
+        patcher
             .context
             .pod_waits(&name, format!("{updated} of {desired} replaced, {available} available"));
         Ok(None)
     })
     .await?;
-    target.context.pod_finished(&name, "rolled out");
+    patcher.context.pod_finished(&name, "rolled out");
     Ok(())
 }
 
 /// A StatefulSet waits for ever for a pod of the outgoing revision that is not ready.
-async fn delete_stuck_pods(target: &Target<'_>, workload: &Workload) -> Result<(), Failure> {
-    for pod in children::list::<Pod>(&target.context.api, workload, Kind::Pod).await? {
+async fn delete_stuck_pods(
+    patcher: &WorkloadPatcher<'_>,
+    workload: &Workload,
+) -> Result<(), Failure> {
+    for pod in children::list::<Pod>(&patcher.context.api, workload, Kind::Pod).await? {
         let is_outgoing =
             workload.controls(&pod.metadata) && pod.revision() != workload.status.update_revision;
         if is_outgoing && pod.is_active() && !pod.is_ready() {
-            target
+            patcher
                 .context
-                .delete(target.context.one(Kind::Pod, pod.name()), &pod.metadata.uid)
+                .delete(patcher.context.one(Kind::Pod, pod.name()), &pod.metadata.uid)
                 .await?;
         }
     }

@@ -1,6 +1,6 @@
-//! Writes to the workload itself: holding its rollouts, setting its template, letting go.
+//! Writes to the workload itself: holds its rollouts, sets its template and releases it.
 //!
-//! Every write names the resource version that it was decided on.
+//! Every patch carries the resourceVersion that it was based on.
 
 use std::time::Duration;
 
@@ -10,22 +10,22 @@ use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Hold, HoldRecord, Task,
 use serde_json::{Value, json};
 
 use super::children;
-use super::held::{self, CONTROLLER_PATIENCE, lift_patch};
+use super::held::{self, CONTROLLER_TIMEOUT, release_patch};
 use crate::context::{Context, Failure, poll_until};
 use crate::managers;
 
-pub(super) struct Target<'a> {
+pub(super) struct WorkloadPatcher<'a> {
     pub context: &'a Context<'a>,
     pub change: &'a TemplateChange,
     /// What the hold annotation says while the hold is this task's.
     holder: &'a str,
 }
 
-impl<'a> Target<'a> {
+impl<'a> WorkloadPatcher<'a> {
     pub(super) fn of(context: &'a Context<'a>, task: &'a Task) -> Option<Self> {
         let holder = match task {
             Task::Release { holder, .. } => holder,
-            _ if task.is_operators() => HoldRecord::OPERATOR,
+            _ if task.uses_operator_hold() => HoldRecord::OPERATOR,
             _ => &context.id,
         };
         Some(Self { context, change: task.template()?, holder })
@@ -72,7 +72,7 @@ impl<'a> Target<'a> {
         workload.metadata.annotation(HOLD_ANNOTATION) == Some(self.holder)
     }
 
-    pub(super) fn is_operators(&self) -> bool {
+    pub(super) fn uses_operator_hold(&self) -> bool {
         self.holder == HoldRecord::OPERATOR
     }
 
@@ -106,11 +106,11 @@ impl<'a> Target<'a> {
         if !self.change.from.hold_in(workload.pod_spec()) {
             return Err(self.superseded("was resized by someone else"));
         }
-        self.expect_settled(&workload).await
+        self.expect_stable(&workload).await
     }
 
-    /// Not held, and with no rollout under way.
-    pub(super) async fn expect_settled(&self, workload: &Workload) -> Result<(), Failure> {
+    /// Fails if the workload is held, or a rollout is under way.
+    pub(super) async fn expect_stable(&self, workload: &Workload) -> Result<(), Failure> {
         if let Some(id) = workload.metadata.annotation(HOLD_ANNOTATION) {
             return Err(self.superseded(&format!("is held by operation {id}")));
         }
@@ -123,7 +123,7 @@ impl<'a> Target<'a> {
     /// Holds rollouts and sets the template in one write, so that no controller sees one without
     /// the other.
     pub(super) async fn hold(&self, planned: &Hold) -> Result<(), Failure> {
-        let mut is_announced = false;
+        let mut has_recorded_event = false;
         poll_until(async || {
             let workload = self.get().await?;
             if self.change.to.hold_in(workload.pod_spec()) {
@@ -136,13 +136,13 @@ impl<'a> Target<'a> {
                 HoldRecord::of(&workload)
                     .unwrap_or_else(|| HoldRecord::new(&workload, planned.clone()))
             } else {
-                self.expect_settled(&workload).await?;
-                if !is_announced {
+                self.expect_stable(&workload).await?;
+                if !has_recorded_event {
                     let key = self.change.object("").to_string();
                     self.context.journal(|journal| journal.unwritten_templates.remove(&key));
                     self.context.store().await?;
-                    self.announce_hold(&workload).await;
-                    is_announced = true;
+                    self.record_hold_event(&workload).await;
+                    has_recorded_event = true;
                 }
                 // The settings are read now, as the user may have paused it since the plan.
                 HoldRecord::new(&workload, Hold::of(&workload))
@@ -157,7 +157,7 @@ impl<'a> Target<'a> {
         .await
     }
 
-    async fn announce_hold(&self, workload: &Workload) {
+    async fn record_hold_event(&self, workload: &Workload) {
         let message = format!(
             "refit holds rollouts for a moment to change the template. If the annotation {HOLD_ANNOTATION} stays, nothing deploys: {}",
             self.context.how_to_end()
@@ -175,28 +175,29 @@ impl<'a> Target<'a> {
         poll_until(async || {
             let workload = self.get().await?;
             self.expect_new_template(&workload)?;
-            self.lift(&workload, hold).await.map(Some)
+            self.remove_hold(&workload, hold).await.map(Some)
         })
         .await?;
-        self.tidy().await
+        self.clean_up().await
     }
 
     /// Releases the workload whatever its template has become.
-    pub(super) async fn let_go(&self, hold: &Hold) -> Result<(), Failure> {
+    pub(super) async fn force_release(&self, hold: &Hold) -> Result<(), Failure> {
         poll_until(async || match self.find().await? {
-            Some(workload) => self.lift(&workload, hold).await.map(Some),
+            Some(workload) => self.remove_hold(&workload, hold).await.map(Some),
             None => Ok(Some(())),
         })
         .await?;
-        // A stalled controller may be why we are letting go, and what is left holds nothing up.
-        tokio::time::timeout(CONTROLLER_PATIENCE, self.tidy()).await.unwrap_or(Ok(()))
+        // A stalled controller may be the reason for this release, and leftover annotations block
+        // nothing.
+        tokio::time::timeout(CONTROLLER_TIMEOUT, self.clean_up()).await.unwrap_or(Ok(()))
     }
 
-    async fn lift(&self, workload: &Workload, hold: &Hold) -> Result<(), Failure> {
+    async fn remove_hold(&self, workload: &Workload, hold: &Hold) -> Result<(), Failure> {
         if !self.is_ours(workload) {
             return Ok(());
         }
-        self.patch(workload, lift_patch(workload, hold)).await?;
+        self.patch(workload, release_patch(workload, hold)).await?;
         let message = "refit no longer holds rollouts";
         self.context
             .record_event(workload.kind, &workload.metadata, "RolloutsReleased", message)
@@ -205,7 +206,7 @@ impl<'a> Target<'a> {
     }
 
     /// Waits for the controller for as long as the step may take.
-    pub(super) async fn tidy(&self) -> Result<(), Failure> {
+    pub(super) async fn clean_up(&self) -> Result<(), Failure> {
         let (context, path, uid) = (self.context, self.address(), &self.change.uid);
         let merge = async |path, patch| context.patch_existing(path, Patch::Merge, patch).await;
         poll_until(async || {

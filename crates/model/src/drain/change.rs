@@ -35,11 +35,11 @@ pub enum Method {
     StopFirst,
     /// It is evicted, and its replacement is not waited for.
     Evict,
-    /// It runs to its end.
+    /// The drain waits for it to complete.
     Wait,
     /// It is evicted once its replacement serves.
     StartFirst,
-    /// It belongs to the node.
+    /// It is a DaemonSet pod or a static pod.
     Stay,
 }
 

@@ -1,4 +1,4 @@
-//! Finds what drains have left in a cluster from the marks on its objects, with no journal.
+//! Finds the leftovers of drains from the labels and annotations on objects, without a journal.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,8 +10,8 @@ use crate::journal::Saved;
 use crate::objects::{Node, Pod, Workload};
 use crate::{Kind, ObjectRef};
 
-/// What one operation has left. Running `task` backwards lifts all of it, given a journal that has
-/// this `saved` and the operation's ID.
+/// The leftovers of one operation. Rolling `task` back removes them all, given a journal with this
+/// `saved` and the operation's ID.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LeftBehind {
     pub task: Task,

@@ -1,5 +1,5 @@
-//! What a drain writes on the objects that it changes, so that each change can be undone without
-//! the journal. A mark is set in the same write as its change. These are stored formats.
+//! The labels and annotations that a drain sets, so that each change can be undone without the
+//! journal. Each is set in the same write as its change. These are stored formats.
 
 use std::collections::{BTreeMap, BTreeSet};
 

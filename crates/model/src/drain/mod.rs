@@ -21,6 +21,6 @@ pub use saved::{Detached, HeldAtZero};
 pub use services::{
     LOAD_BALANCER_DELAY, LabelInUse, PROXY_DELAY, affected_policy, labels_to_remove,
 };
-pub use task::{Eviction, Group, Pace, Scope, Step, Task};
+pub use task::{Concurrency, Eviction, Group, Scope, Step, Task};
 
 pub use crate::objects::PodOwner;

@@ -1,4 +1,4 @@
-//! What the user has agreed that a drain may do. A migration keeps it, to plan its drain again.
+//! The flags of a drain. A migration's journal stores them, to plan its drain again.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use crate::objects::Selector;
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag of the command")]
 pub struct Options {
     pub allow_downtime: bool,
-    /// Pods that nothing would make again may be removed.
+    /// Pods that no controller would recreate may be deleted.
     pub force: bool,
     pub delete_local_data: bool,
     pub ignore_do_not_evict: bool,

@@ -41,7 +41,7 @@ pub struct UnremovableReason {
 }
 
 impl UnremovableReason {
-    /// One that no pod is the cause of.
+    /// A reason that concerns the node and not one of its pods.
     pub fn of_node(code: UnremovableCode, message: impl Into<String>) -> Self {
         Self { code, pod: None, message: message.into(), refit: None }
     }

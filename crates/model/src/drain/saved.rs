@@ -1,4 +1,4 @@
-//! What a drain writes into its journal before it takes a pod from its owner.
+//! What a drain saves in its journal before it detaches a pod or scales a Deployment to zero.
 
 use std::collections::BTreeMap;
 

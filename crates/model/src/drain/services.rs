@@ -11,7 +11,8 @@ pub const PROXY_DELAY: Duration = Duration::from_secs(5);
 /// For cloud load balancers and DNS caches, which follow endpoints more slowly.
 pub const LOAD_BALANCER_DELAY: Duration = Duration::from_secs(30);
 
-/// Like `NetworkPolicy shop/web`: the first policy that would notice the pod having these labels.
+/// The first policy that would treat the pod differently with these labels, like `NetworkPolicy
+/// shop/web`.
 pub fn affected_policy(policies: &[NetworkPolicy], pod: &Pod, labels: &Labels) -> Option<String> {
     let meta = &pod.metadata;
     let mut policies = policies.iter();
@@ -28,8 +29,8 @@ pub struct LabelInUse {
     key: String,
 }
 
-/// Returns one label of each of the Services' `selectors`, or the reason why there is none to remove.
-/// `affected` names a policy that would notice the pod having the given labels.
+/// Picks one label from each of the Services' `selectors`. `affected` names a policy that would
+/// treat the pod differently with the given labels.
 pub fn labels_to_remove<'a>(
     pod: &Pod,
     selectors: impl IntoIterator<Item = &'a Labels>,
@@ -46,7 +47,7 @@ pub fn labels_to_remove<'a>(
         if selector.keys().any(|key| removed.contains_key(key)) {
             continue;
         }
-        // A pod that serves nobody should not count towards its budget either.
+        // Prefer a label that the PodDisruptionBudget selects by, so it stops counting the pod.
         let mut candidates = Vec::from_iter(selector);
         candidates.sort_by_key(|(key, _)| !budget_keys.contains(&key.as_str()));
         let mut obstacle = None;

@@ -1,4 +1,4 @@
-//! The work of moving pods off nodes. It is part of the journal's format.
+//! A drain as the journal stores it, and the steps that follow from it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -25,7 +25,8 @@ pub enum Task {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         keeps_nodes: bool,
     },
-    /// Gives back every pod that is detached, and lets go of the nodes. What has moved stays.
+    /// Reattaches every detached pod, and uncordons the nodes. Pods that have moved stay where they
+    /// are.
     Release {
         nodes: BTreeSet<String>,
         destinations: BTreeSet<String>,
@@ -37,7 +38,7 @@ pub enum Task {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Scope {
-    /// The nodes end empty, so a group's later pods move too.
+    /// The nodes must end up empty, so pods that arrive after the plan move too.
     Everything,
     /// Only the planned pods.
     Chosen,
@@ -50,7 +51,7 @@ pub enum Scope {
 #[serde(rename_all = "camelCase")]
 pub struct Group {
     pub owner: PodOwner,
-    /// It matches all the owner's pods, and may match more.
+    /// A label selector that matches all the owner's pods, and may match more.
     pub selector: String,
     /// By name, with their UIDs.
     pub pods: BTreeMap<String, String>,
@@ -59,7 +60,8 @@ pub struct Group {
     /// Whether its last ready pod may stop before there is another.
     pub downtime: bool,
     pub method: Method,
-    pub pace: Pace,
+    #[serde(rename = "pace")]
+    pub concurrency: Concurrency,
     /// Its pods are taken out of their Services before they are evicted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaves_services: bool,
@@ -67,7 +69,7 @@ pub struct Group {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Pace {
+pub enum Concurrency {
     Together,
     OneByOne,
     /// One by one, after all other groups and in the plan's order.
@@ -78,9 +80,9 @@ pub enum Pace {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Eviction {
-    /// In place of the pod's own.
+    /// Overrides the pod's own grace period.
     pub grace_seconds: Option<u32>,
-    /// It is deleted, which no budget has a say in.
+    /// The pod is deleted and not evicted, which bypasses PodDisruptionBudgets.
     pub bypasses_budgets: bool,
     /// A pod that is still there this long after it should have stopped counts as gone.
     pub stuck_after_seconds: Option<u32>,
@@ -121,26 +123,26 @@ impl Eviction {
 impl Group {
     pub fn description(&self) -> String {
         let (pods, namespace) = (words::count(self.pods.len(), "pod"), &self.owner.namespace);
-        let pace = match self.pace {
-            Pace::Alone => ", after the others",
-            Pace::OneByOne if self.pods.len() > 1 => ", one at a time",
+        let concurrency = match self.concurrency {
+            Concurrency::Alone => ", after the others",
+            Concurrency::OneByOne if self.pods.len() > 1 => ", one at a time",
             _ => "",
         };
         let leave = if self.leaves_services { "leave the Services, " } else { "" };
         match self.method {
             Method::StartFirst => {
                 format!(
-                    "move {pods} in {namespace}{pace}: start the replacement, {leave}then evict"
+                    "move {pods} in {namespace}{concurrency}: start the replacement, {leave}then evict"
                 )
             }
             Method::StopFirst => {
                 format!(
-                    "move {pods} in {namespace}{pace}: {leave}stop, then wait for the replacement"
+                    "move {pods} in {namespace}{concurrency}: {leave}stop, then wait for the replacement"
                 )
             }
             Method::Wait => format!("wait for {pods} in {namespace} to finish"),
             Method::Evict | Method::Remove | Method::Blocked | Method::Stay => {
-                format!("evict {pods} in {namespace}{pace}")
+                format!("evict {pods} in {namespace}{concurrency}")
             }
         }
     }
@@ -251,16 +253,17 @@ impl TaskSpec for Task {
         nodes.chain(groups.iter().map(|group| group.owner.object())).collect()
     }
 
-    /// Longer for each pod that must wait its turn, and a day for Jobs.
+    /// Grows with the number of pods that move one at a time. Waiting for Jobs gets a day.
     fn default_timeout(&self) -> Duration {
         let Self::Move { groups, eviction, .. } = self else { return Duration::from_mins(5) };
-        let pods = |pace| {
+        let pods = |concurrency| {
             groups
                 .iter()
-                .filter(move |group| group.pace == pace)
+                .filter(move |group| group.concurrency == concurrency)
                 .map(|group| group.pods.len() as u64)
         };
-        let in_turn = pods(Pace::Alone).sum::<u64>() + pods(Pace::OneByOne).max().unwrap_or(0);
+        let in_turn =
+            pods(Concurrency::Alone).sum::<u64>() + pods(Concurrency::OneByOne).max().unwrap_or(0);
         let has_jobs = groups.iter().any(|group| group.method == Method::Wait);
         // Each turn can wait once for a new endpoint, and once for an old one.
         let delays = 2 * (in_turn + 1) * u64::from(eviction.deregistration_seconds.unwrap_or(0));

@@ -1,4 +1,4 @@
-//! Disruption budgets.
+//! PodDisruptionBudgets.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -56,7 +56,7 @@ impl PodDisruptionBudget {
         failed.map(|condition| &*condition.message)
     }
 
-    /// It would allow none even with every pod healthy.
+    /// Whether it would allow no disruption even with every pod healthy.
     pub fn never_allows_disruption(&self) -> bool {
         let PdbStatus { disruptions_allowed, desired_healthy, expected_pods, .. } = self.status;
         disruptions_allowed == 0

@@ -87,7 +87,7 @@ impl Node {
         self.metadata.label("kubernetes.io/os") == Some("windows")
     }
 
-    /// It is ready, and nothing that starts a node is still at work on it.
+    /// Whether it is Ready and has no startup taint left.
     pub fn takes_pods(&self) -> bool {
         let is_starting =
             |taint: &Taint| taint.is_passing() && taint.key != Taint::CORDON_KEY && taint.forbids();

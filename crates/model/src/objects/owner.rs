@@ -1,4 +1,4 @@
-//! Whose a pod is, as people think of it. It is part of the journal's format.
+//! The workload that a pod belongs to, as a user would name it. Journals store this type.
 
 use std::fmt;
 
@@ -8,7 +8,8 @@ use super::Pod;
 use crate::workload::{ADAPTERS, Adapter, DrainStrategy};
 use crate::{Kind, ObjectRef};
 
-/// A Deployment rather than its ReplicaSet, and a bare pod itself.
+/// A pod's controller, except that a ReplicaSet's Deployment stands for it, and a bare pod owns
+/// itself.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodOwner {

@@ -90,7 +90,7 @@ impl Pod {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
-    /// Neither finished nor on its way out.
+    /// Neither finished nor terminating.
     pub fn is_active(&self) -> bool {
         !self.is_finished() && !self.metadata.is_terminating()
     }
@@ -109,7 +109,7 @@ impl Pod {
             && self.status.conditions.iter().any(|found| found.reason == "Unschedulable")
     }
 
-    /// The scheduler has tried it in vain, or a gate holds it back.
+    /// The scheduler failed to place it, or a scheduling gate holds it back.
     pub fn is_left_unscheduled(&self) -> bool {
         self.status
             .conditions

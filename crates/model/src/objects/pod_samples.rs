@@ -1,4 +1,4 @@
-//! What is kept of pods that are too many to keep whole.
+//! A summary of the pods of a cluster that is too large to keep every pod in memory.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! A pod's spec, and the arithmetic of what it asks for.
+//! A pod's spec, and the totals of its requests and limits.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! Reads a pod's spec, noting every field that this release has never heard of.
+//! Deserializes a pod spec, and records every field that refit does not know.
 //!
 //! Such a field may be a new scheduling constraint, so it must not pass unseen. The derived way to
 //! collect them, `flatten`, would buffer the whole spec of every pod.
@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::PodSpec;
 
-/// Known, and of no account to scheduling or resizing.
+/// Known fields that affect neither scheduling nor resizing.
 pub(super) const IRRELEVANT: &[&str] = &[
     "automountServiceAccountToken",
     "dnsConfig",

@@ -43,7 +43,7 @@ pub struct HostPath {
 }
 
 impl HostPath {
-    /// Sockets, devices and what a node makes anew at each boot are nobody's data.
+    /// False for sockets, devices and paths that a node recreates at each boot.
     pub fn can_hold_data(&self) -> bool {
         const VOLATILE: [&str; 5] = ["/run", "/var/run", "/proc", "/sys", "/etc/localtime"];
         !["Socket", "CharDevice"].contains(&&*self.kind)
@@ -222,7 +222,7 @@ impl PersistentVolume {
         self.spec.capacity.get("storage").copied().unwrap_or_default()
     }
 
-    /// Its data is on the node that mounts it, so each node has other data.
+    /// Whether its data is on the node that mounts it, so that each node sees different data.
     pub fn is_node_local(&self) -> bool {
         self.spec.host_path.is_some() || self.spec.local.is_some()
     }
@@ -364,7 +364,7 @@ impl Storage {
         Ok(())
     }
 
-    /// Takes back an [`Self::add`] of the same object.
+    /// Undoes an [`Self::add`] of the same object.
     pub fn remove(&mut self, kind: Kind, object: &Value) {
         let ObjectRef { namespace, name, .. } = ObjectRef::of(object);
         match kind {
@@ -402,7 +402,7 @@ fn attach_limits(csi_node: &Value) -> BTreeMap<String, usize> {
     drivers.filter_map(limit).collect()
 }
 
-/// Its node and its volume.
+/// A VolumeAttachment's node and PersistentVolume.
 fn attachment(object: &Value) -> Option<(&str, &str)> {
     let spec = &object["spec"];
     spec["nodeName"].as_str().zip(spec["source"]["persistentVolumeName"].as_str())

@@ -29,7 +29,7 @@ impl Taint {
         Self { key: Self::CORDON_KEY.into(), effect: "NoSchedule".into(), ..Self::default() }
     }
 
-    /// It says how one node is doing, and not what its pool is for.
+    /// Whether it reports one node's condition, as opposed to a setting of its pool.
     pub fn is_passing(&self) -> bool {
         const PREFIXES: [&str; 11] = [
             "startup-taint.cluster-autoscaler.kubernetes.io/",
@@ -47,7 +47,7 @@ impl Taint {
         PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
     }
 
-    /// It keeps new pods off, where `PreferNoSchedule` only lowers a score.
+    /// Whether it keeps new pods off. `PreferNoSchedule` only lowers a score.
     pub fn forbids(&self) -> bool {
         matches!(self.effect.as_str(), "NoSchedule" | "NoExecute")
     }
@@ -58,7 +58,7 @@ impl Taint {
 }
 
 impl Toleration {
-    /// Of that taint, whatever its value.
+    /// Tolerates that key and effect, whatever the value.
     pub fn of(key: &str, effect: &str) -> Self {
         Self {
             key: key.to_owned(),

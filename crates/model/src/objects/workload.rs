@@ -57,9 +57,9 @@ pub struct WorkloadSpec {
     pub min_ready_seconds: u32,
     pub pod_management_policy: String,
     pub progress_deadline_seconds: Option<u32>,
-    /// A Deployment's.
+    /// Only a Deployment has this.
     pub strategy: Value,
-    /// A StatefulSet's or DaemonSet's, kept whole so that it can be put back as it was.
+    /// A StatefulSet or DaemonSet has this. It is raw JSON so that it can be restored exactly.
     pub update_strategy: Value,
     pub volume_claim_templates: Vec<PersistentVolumeClaim>,
     pub persistent_volume_claim_retention_policy: Value,
@@ -121,7 +121,8 @@ impl Workload {
         self.adapter.pod_spec_patch(sizes.to_patch(self.pod_spec()))
     }
 
-    /// Whether a drain stops its pod by scaling it to zero, lest the replacement start too early.
+    /// Whether a drain stops its pod by scaling to zero, so that the replacement cannot start
+    /// early.
     pub fn stops_by_scaling(&self) -> bool {
         self.adapter.drain.detaches_pods() && self.desired_replicas() == 1
     }
@@ -142,7 +143,7 @@ impl Workload {
         }
     }
 
-    /// Its controller has acted on the latest spec.
+    /// Whether its controller has acted on the latest spec.
     pub fn is_observed(&self) -> bool {
         self.status.observed_generation >= self.metadata.generation
     }
@@ -155,7 +156,7 @@ impl Workload {
         self.spec.update_strategy["type"] == "OnDelete"
     }
 
-    /// A template change would not start a rollout.
+    /// Whether rollouts are paused or `OnDelete`, so that a template change starts none.
     pub fn is_held(&self) -> bool {
         match self.rollouts.hold {
             HoldStrategy::Pause => self.spec.paused,
@@ -167,8 +168,8 @@ impl Workload {
         self.spec.update_strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0)
     }
 
-    /// The claim template that this StatefulSet would take the claim to be made from. Only the name
-    /// decides, so the claims of ordinals that are scaled away count too.
+    /// The volume claim template that the PVC belongs to. Only the name decides, so the PVCs of
+    /// scaled-down ordinals count too.
     pub fn template_of(&self, claim: &PersistentVolumeClaim) -> Option<&PersistentVolumeClaim> {
         let is_source = |template: &&PersistentVolumeClaim| {
             let prefix = format!("{}-{}-", template.metadata.name, self.metadata.name);
@@ -183,8 +184,8 @@ impl Workload {
         child.is_controlled_by(self.kind, &self.metadata)
     }
 
-    /// `replica_sets` may be anyone's. Where a pod's own is not among them, its name decides: a
-    /// Deployment names each ReplicaSet after itself.
+    /// `replica_sets` may include those of other workloads. If the pod's ReplicaSet is not among
+    /// them, its name decides, because a Deployment names each ReplicaSet after itself.
     pub fn owns(&self, pod: &Pod, replica_sets: &[ReplicaSet]) -> bool {
         let is_named_after_it = |kind| {
             let owner = pod.metadata.controller().filter(|owner| owner.known_kind() == Some(kind));
@@ -259,7 +260,8 @@ impl Pod {
         owner.name.strip_suffix(self.metadata.label(TEMPLATE_HASH_LABEL)?)?.strip_suffix('-')
     }
 
-    /// A DaemonSet's or a kubelet's own, which no drain moves.
+    /// Whether it is a DaemonSet pod or a static pod, which no drain moves. A DaemonSet of any API
+    /// group counts.
     pub fn belongs_to_node(&self) -> bool {
         self.metadata.annotation("kubernetes.io/config.mirror").is_some()
             || self.metadata.controller().is_some_and(|owner| {
@@ -269,7 +271,7 @@ impl Pod {
             })
     }
 
-    /// Its place in a StatefulSet.
+    /// Its ordinal, if it is a StatefulSet's pod.
     pub fn ordinal(&self) -> Option<u64> {
         self.name().rsplit('-').next()?.parse().ok()
     }

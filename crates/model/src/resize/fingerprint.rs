@@ -1,4 +1,4 @@
-//! Tells a resize's own edit of a template from anyone else's.
+//! Detects whether anyone but the resize has edited a pod template.
 
 use std::fmt::Write;
 

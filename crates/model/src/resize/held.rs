@@ -1,7 +1,8 @@
-//! The record that a held workload carries: what it takes to end the hold with no journal.
+//! The annotation on a workload whose rollouts are held. It is enough to end the hold without a
+//! journal.
 //!
-//! This is a stored format. Anyone who may edit the workload can forge it, so it holds no size to
-//! move to, and nothing that they could not write there themselves.
+//! This is a stored format. Target sizes come from the pod template and never from this record, so
+//! forging it gives no more than editing the workload does.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -17,11 +18,11 @@ pub struct HoldRecord {
     format_version: u64,
     /// Each field that has changed during the hold, as it was before.
     pub from: Sizes,
-    /// Of the template without its sizes.
+    /// The fingerprint of the template without its sizes.
     fingerprint: String,
     /// The rollout settings that the user wants.
     pub hold: Hold,
-    /// The workload had no change cause, and has one only so that its new revision gets it.
+    /// refit added the change-cause annotation for the new revision, and removes it again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub added_change_cause: bool,
 }
@@ -39,12 +40,12 @@ impl HoldRecord {
         Self { format_version: FORMAT_VERSION, from, fingerprint, hold, added_change_cause: false }
     }
 
-    /// The operator's hold.
+    /// The record, if the operator holds the workload.
     pub fn of_operator(workload: &Workload) -> Option<Self> {
         Self::of(workload).filter(|_| Self::is_held_by_operator(workload))
     }
 
-    /// Anyone's hold. A command's has no record if its journal has format version 1.
+    /// The record, whoever holds the workload. Holds from journals of format version 1 have none.
     pub fn of(workload: &Workload) -> Option<Self> {
         workload.metadata.annotation(HOLD_ANNOTATION)?;
         let held: Self =
@@ -72,7 +73,7 @@ impl HoldRecord {
         self.fingerprint == fingerprint(workload)
     }
 
-    /// Takes in one more change.
+    /// Records the old value of each field that changes for the first time.
     pub fn follow(&mut self, old: &Workload, new: &Workload) {
         let before = Sizes::all_in(old.pod_spec()).changes_to(new.pod_spec());
         self.from = before.iter().chain(self.from.iter()).collect();

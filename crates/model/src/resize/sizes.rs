@@ -1,4 +1,4 @@
-//! A set of container sizes to lay over a pod or a template.
+//! Container requests and limits to apply to a pod or a pod template.
 
 use std::collections::BTreeMap;
 
@@ -96,8 +96,8 @@ impl Sizes {
             .collect()
     }
 
-    /// Those of [`Self::restarted_in`] that are running with other values. Taking back a resize that
-    /// never landed restarts nothing.
+    /// Those of [`Self::restarted_in`] that are running with other values. Reverting a resize that
+    /// was never applied restarts nothing.
     pub fn restarts_due<'a>(&self, pod: &'a Pod) -> Vec<&'a str> {
         let mut due = self.restarted_in(&pod.spec);
         due.retain(|name| {

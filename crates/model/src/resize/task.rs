@@ -21,7 +21,8 @@ use crate::{Kind, ObjectRef, duration};
 pub enum Task {
     /// A workload's pods and then its template, with no pod replaced.
     Workload { template: TemplateChange, hold: Hold, pods: PodChange },
-    /// The way back from that. The template goes first, so that a hold never waits for a kubelet.
+    /// The rollback of [`Self::Workload`]. The template goes first, so that a hold never waits for
+    /// a kubelet.
     Revert { template: TemplateChange, hold: Hold, pods: PodChange },
     /// Pods alone.
     Pods { named: BTreeMap<String, NamedPod>, pods: PodChange },
@@ -29,9 +30,10 @@ pub enum Task {
     Rollout { template: TemplateChange },
     /// The pods of a workload that the operator holds, whose template is the new one already.
     Held { template: TemplateChange, hold: Hold, pods: PodChange },
-    /// The way back from that. The template is the user's, so it stays.
+    /// The rollback of [`Self::Held`]. The user wrote the template, so it stays.
     GiveUp { template: TemplateChange, pods: PodChange },
-    /// Ends another's hold. With sizes in `template` the pods are adopted first, and otherwise it rolls out.
+    /// Ends another operation's hold. If `template` has sizes the pods are adopted first. Otherwise
+    /// the workload rolls out.
     Release { template: TemplateChange, hold: Hold, holder: String },
 }
 
@@ -46,7 +48,7 @@ pub struct TemplateChange {
     pub to: Sizes,
 }
 
-/// How rollouts are held, with what it takes to let go again.
+/// How rollouts are held, with the settings to restore on release.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "by", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Hold {
@@ -96,22 +98,22 @@ pub struct Pacing {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     Hold,
-    /// Until that many pods have the new size, or else all of them.
+    /// Resizes pods until that many have the new size, or all of them if `None`.
     ResizePods(Option<usize>),
     Soak(Duration),
     Adopt,
     Release,
-    /// For at most that long.
+    /// Waits at most that long for crashing pods to stay up.
     ConfirmRecovery(Duration),
     SetTemplate,
     AwaitRollout,
-    Disarm,
+    CancelPendingResizes,
     /// [`Self::Hold`], [`Self::Adopt`] and [`Self::Release`], if the template has been changed.
     RestoreTemplate,
 }
 
 impl Hold {
-    /// Letting go of this would leave the workload's rollout settings as they are now.
+    /// A hold whose release restores the workload's current rollout settings.
     pub fn of(workload: &Workload) -> Self {
         match workload.rollouts.hold {
             HoldStrategy::Pause => Self::Pause { was_paused: workload.spec.paused },
@@ -133,7 +135,7 @@ impl Hold {
         }
     }
 
-    /// The fields of its spec that let go. Settings that someone has changed meanwhile stay.
+    /// The spec fields that release the hold. Settings that someone has changed meanwhile stay.
     pub fn release(&self, workload: &Workload) -> Value {
         match self {
             Self::Pause { was_paused: false } => json!({"paused": null}),
@@ -209,10 +211,10 @@ impl PodChange {
 }
 
 impl Task {
-    /// Ends the hold that the workload has, from what the workload itself says of it.
+    /// A task that ends the workload's hold, built from its annotations alone.
     pub fn release(workload: &Workload) -> Self {
         let held = HoldRecord::of(workload);
-        // A command holds only once the pods have the new size. The operator holds before.
+        // The CLI takes its hold after the pods are resized. The operator takes it before.
         let adoptable = held
             .as_ref()
             .filter(|held| !HoldRecord::is_held_by_operator(workload) && held.covers(workload));
@@ -258,8 +260,8 @@ impl Task {
         }
     }
 
-    /// It acts under the operator's hold, and takes none of its own.
-    pub fn is_operators(&self) -> bool {
+    /// Whether it acts under the operator's hold, and takes none of its own.
+    pub fn uses_operator_hold(&self) -> bool {
         match self {
             Self::Held { .. } | Self::GiveUp { .. } => true,
             Self::Workload { .. }
@@ -288,7 +290,7 @@ impl Task {
             }
             Self::Rollout { .. } => vec![Step::SetTemplate, Step::AwaitRollout],
             Self::Held { .. } => vec![Step::ResizePods(None), Step::Adopt],
-            Self::GiveUp { .. } => vec![Step::Disarm],
+            Self::GiveUp { .. } => vec![Step::CancelPendingResizes],
             Self::Release { .. } => on_template(&[Step::Adopt]).chain([Step::Release]).collect(),
         };
         if self.pods().is_some_and(|pods| !pods.oom_killed.is_empty()) {
@@ -364,7 +366,7 @@ impl Task {
                 "wait until the new pods are available, deleting old ones that are not ready"
             }
             Step::AwaitRollout => "wait until the new pods are available",
-            Step::Disarm => "take back the resizes that are still pending",
+            Step::CancelPendingResizes => "take back the resizes that are still pending",
         };
         text.to_owned()
     }
@@ -494,7 +496,7 @@ impl Step {
             Self::ConfirmRecovery(_) => "confirmRecovery",
             Self::SetTemplate => "setTemplate",
             Self::AwaitRollout => "awaitRollout",
-            Self::Disarm => "disarm",
+            Self::CancelPendingResizes => "disarm",
             Self::RestoreTemplate => "restoreTemplate",
         }
     }

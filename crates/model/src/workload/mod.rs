@@ -20,8 +20,8 @@ pub type Access = (&'static [&'static str], Kind);
 #[derive(Debug)]
 pub struct Adapter {
     pub kind: Kind,
-    /// The keys that lead to the pod spec, which has the resources. They end in `template`, `spec`,
-    /// and the replica count and the selector stand beside that template.
+    /// The keys that lead to the pod spec, which holds the resources. They end in `template`,
+    /// `spec`. The replica count and the selector are siblings of that template.
     pub pod_spec_path: &'static [&'static str],
     pub replicas: Replicas,
     pub pod_controller: PodController,
@@ -36,7 +36,7 @@ pub struct Adapter {
 /// How many pods a workload wants, and what tells them apart.
 #[derive(Debug, Clone, Copy)]
 pub enum Replicas {
-    /// `replicas` pods, any of which can stand in for another.
+    /// `replicas` identical pods.
     Interchangeable,
     /// `replicas` numbered pods, each with its own name and PVCs.
     Ordinal,
@@ -76,7 +76,7 @@ pub enum DrainStrategy {
     StopFirst(ReplicaSource),
     /// A pod runs to completion, so it is evicted or waited for.
     Evict,
-    /// A pod belongs to its node.
+    /// A pod runs on every node, so it is not moved.
     Stay,
 }
 
@@ -85,7 +85,7 @@ pub enum DrainStrategy {
 pub enum ReplicaSource {
     Workload,
     ReplicaSet,
-    /// Nowhere. The drain waits for as many ready pods as it has seen at once.
+    /// Nowhere. The drain waits for the highest number of ready pods that it has seen.
     Unknown,
 }
 

@@ -177,7 +177,13 @@ impl Autoscaler {
     ) -> Result<Plan, String> {
         let (snapshot, shortfalls) =
             (self.snapshot_for_drain(&[node.clone()].into()), [(node.clone(), *shortfall)].into());
-        drain::make_room(&snapshot, || self.pod_table(), &shortfalls, growing, &Options::default())
+        Ok(drain::make_room(
+            &snapshot,
+            || self.pod_table(),
+            &shortfalls,
+            growing,
+            &Options::default(),
+        )?)
     }
 
     fn pod_table(&self) -> PodTable {

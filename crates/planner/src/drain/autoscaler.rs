@@ -1,7 +1,8 @@
-//! Whether cluster-autoscaler could remove a node, by the rules that it documents. Its own status
-//! gives no reason for any one node.
+//! Explains whether cluster-autoscaler could remove a node, by its documented rules. Its own status
+//! gives no reason for a single node.
 //!
-//! Like it, this judges each node alone, and moves the pods as they are to the first node that fits.
+//! Like cluster-autoscaler, this checks each node alone, and moves pods unchanged to the first node
+//! that fits.
 
 use std::collections::BTreeSet;
 
@@ -13,18 +14,19 @@ use refit_model::pool::pool_of;
 use refit_model::scheduling::Share;
 use refit_model::{Code, Kind, UnremovableCode, words};
 
-use super::budgets::Standing;
+use super::budgets::PdbCounts;
 use super::index::SnapshotIndex;
-use super::mover::why_not_start_first;
-use super::pod_rules::{SAFE_TO_EVICT, is_lost_for_good, local_volumes};
-use super::{Drain, KINDS, Options, cordon, misfit};
+use super::pod_rules::{SAFE_TO_EVICT, has_no_controller, local_volumes};
+use super::workload_move::why_not_start_first;
+use super::{Drain, KINDS, Options, cordon, unschedulable};
 use crate::GPU;
 use crate::simulator::{Cluster, Simulator, SimulatorError, cluster_ref};
 
-/// Pods of a lower priority are not worth a node.
+/// Pods below this priority do not keep a node. It is cluster-autoscaler's default cutoff.
 pub(crate) const EXPENDABLE_BELOW: i32 = -10;
 
-const FOREIGN_NODES: [&str; 2] = ["node-role.kubernetes.io/control-plane", "karpenter.sh/nodepool"];
+const UNMANAGED_NODE_LABELS: [&str; 2] =
+    ["node-role.kubernetes.io/control-plane", "karpenter.sh/nodepool"];
 
 /// The controllers that cluster-autoscaler trusts to make a pod again. The list is its own, so it does
 /// not follow refit's workload adapters.
@@ -39,7 +41,7 @@ pub struct AutoscalerRules {
     pub utilization_percent: u8,
     pub skips_local_storage: bool,
     pub skips_system_pods: bool,
-    /// A timestamp. A system pod that was made before it no longer holds its node.
+    /// A timestamp. A kube-system pod created before it no longer blocks scale-down.
     pub system_pods_since: String,
     pub pool_label: Option<String>,
 }
@@ -66,14 +68,14 @@ pub fn removals(
         let found = simulator.engine.find_pod(&pod.metadata.namespace, pod.name());
         found.into_iter().for_each(|pod| simulator.engine.evict(pod));
     }
-    let mut judge = ScaleDownChecker {
+    let mut checker = ScaleDownChecker {
         explains: is_single,
-        is_thorough: true,
+        simulates_busy_nodes: true,
         ..ScaleDownChecker::new(&mut simulator, &index, rules)
     };
     let known = names.iter().filter_map(|name| cluster.snapshot.nodes.get(name));
-    let mut nodes: Vec<NodeRemoval> = known.filter_map(|node| judge.node(node)).collect();
-    findings.append(judge.findings);
+    let mut nodes: Vec<NodeRemoval> = known.filter_map(|node| checker.node(node)).collect();
+    findings.append(checker.findings);
     simulator.engine.rollback(checkpoint);
 
     if let Some(only) = nodes.first_mut().filter(|_| is_single) {
@@ -92,8 +94,8 @@ pub(crate) struct ScaleDownChecker<'a, 'b, 'c> {
     rules: &'b AutoscalerRules,
     /// Whether to find out why a pod has no place, which takes a look at every node.
     pub explains: bool,
-    /// Whether to seek places even for the pods of a node that is too busy to go.
-    is_thorough: bool,
+    /// Whether to simulate the moves even for a node that is above the utilization threshold.
+    simulates_busy_nodes: bool,
     pub findings: Findings,
 }
 
@@ -108,7 +110,7 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
             index,
             rules,
             explains: false,
-            is_thorough: false,
+            simulates_busy_nodes: false,
             findings: Findings::default(),
         }
     }
@@ -121,26 +123,27 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
         let threshold = self.rules.utilization_percent;
 
         let mut reasons = Vec::new();
-        let mut hinder = |code, message: String, refit| {
+        let mut add_reason = |code, message: String, refit| {
             reasons.push(UnremovableReason { code, pod: None, message, refit })
         };
-        if let Some(label) = FOREIGN_NODES.iter().find(|label| node.metadata.label(label).is_some())
+        if let Some(label) =
+            UNMANAGED_NODE_LABELS.iter().find(|label| node.metadata.label(label).is_some())
         {
-            hinder(
+            add_reason(
                 UnremovableCode::NotAutoscaled,
                 format!("it is labelled {label}, so it is in none of its groups"),
                 Some(DRAIN),
             );
         }
         if node.metadata.annotation(SCALE_DOWN_DISABLED) == Some("true") {
-            hinder(
+            add_reason(
                 UnremovableCode::ScaleDownDisabledAnnotation,
                 format!("it is annotated {SCALE_DOWN_DISABLED}"),
                 Some(DRAIN),
             );
         }
         if node.spec.taints.iter().any(|taint| taint.key == "ToBeDeletedByClusterAutoscaler") {
-            hinder(
+            add_reason(
                 UnremovableCode::CurrentlyBeingDeleted,
                 "it is being removed already".to_owned(),
                 None,
@@ -154,22 +157,23 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
         if is_busy {
             let message =
                 format!("{utilization}% of it is requested, and the threshold is {threshold}%");
-            hinder(UnremovableCode::NotUnderutilized, message, Some(DRAIN));
+            add_reason(UnremovableCode::NotUnderutilized, message, Some(DRAIN));
         }
 
         let all = self.index.pods_on(name);
         let pods: Vec<&Pod> = all.iter().copied().filter(|pod| must_move(pod)).collect();
-        let mut held: Vec<_> = pods.iter().filter_map(|pod| self.scale_down_blocker(pod)).collect();
-        held.sort_by_key(|reason| <&str>::from(reason.code));
-        reasons.extend(held);
-        let to_place = if is_busy && !self.is_thorough { &[][..] } else { &pods };
-        let is_known = match self.first_without_a_place(id, to_place) {
-            Ok(homeless) => {
-                reasons.extend(homeless);
+        let mut blockers: Vec<_> =
+            pods.iter().filter_map(|pod| self.scale_down_blocker(pod)).collect();
+        blockers.sort_by_key(|reason| <&str>::from(reason.code));
+        reasons.extend(blockers);
+        let to_place = if is_busy && !self.simulates_busy_nodes { &[][..] } else { &pods };
+        let is_known = match self.first_unplaceable(id, to_place) {
+            Ok(unplaced) => {
+                reasons.extend(unplaced);
                 self.simulator.incomplete_reason().is_none()
             }
-            Err(doubt) => {
-                self.findings.unknowns.push(*doubt);
+            Err(unknown) => {
+                self.findings.unknowns.push(*unknown);
                 false
             }
         };
@@ -199,7 +203,7 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
         vec![found.cpu, found.memory]
     }
 
-    /// The first rule that speaks decides.
+    /// Why the pod blocks scale-down, by the first rule that applies.
     pub(crate) fn scale_down_blocker(&self, pod: &Pod) -> Option<UnremovableReason> {
         let (index, safe_to_evict) = (self.index, pod.metadata.annotation(SAFE_TO_EVICT));
         let controller = pod.metadata.controller();
@@ -229,7 +233,7 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
                 format!("its controller is a {}", owner.kind),
                 Some(DRAIN),
             ),
-            _ if is_lost_for_good(index, pod) => {
+            _ if has_no_controller(index, pod) => {
                 (UnremovableCode::ControllerNotFound, "its controller is gone".into(), None)
             }
             _ if self.rules.skips_system_pods
@@ -257,9 +261,9 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
                 )
             }
             _ => {
-                let standings = budgets.iter().map(|budget| (budget, Standing::of(index, budget)));
-                let (budget, Standing { healthy, desired, .. }) =
-                    standings.into_iter().find(|(_, found)| found.healthy <= found.desired)?;
+                let counts = budgets.iter().map(|budget| (budget, PdbCounts::of(index, budget)));
+                let (budget, PdbCounts { healthy, desired, .. }) =
+                    counts.into_iter().find(|(_, found)| found.healthy <= found.desired)?;
                 let can_surge = budgets.len() == 1
                     && healthy == desired
                     && why_not_start_first(index, &PodOwner::of(pod), pod).is_none();
@@ -271,7 +275,7 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
         Some(UnremovableReason { code, pod: Some(pod.key()), message, refit })
     }
 
-    fn first_without_a_place(
+    fn first_unplaceable(
         &mut self,
         node: NodeId,
         pods: &[&Pod],
@@ -297,7 +301,7 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
                 }
                 _ => {
                     let message = if self.explains {
-                        misfit::of(engine, &leaving, id, pod).message
+                        unschedulable::diagnose(engine, &leaving, id, pod).message
                     } else {
                         "it fits no other node".to_owned()
                     };

@@ -1,4 +1,4 @@
-//! Whether disruption budgets would ever let a group's pods go.
+//! Checks whether PodDisruptionBudgets would ever allow a group's pods to be evicted.
 
 use refit_model::Code;
 use refit_model::drain::Method;
@@ -8,17 +8,17 @@ use serde_json::Value;
 
 use super::Options;
 use super::index::SnapshotIndex;
-use super::mover::Mover;
+use super::workload_move::WorkloadMove;
 
-/// A budget's pods: how many are ready, must be, and there should be.
-pub(super) struct Standing {
+/// A PodDisruptionBudget's `currentHealthy`, `desiredHealthy` and `expectedPods`.
+pub(super) struct PdbCounts {
     pub healthy: i64,
     pub desired: i64,
     pub expected: i64,
 }
 
-impl Standing {
-    /// From its status, or for a budget that has none yet as its controller would work it out.
+impl PdbCounts {
+    /// Reads its status. If it has none yet, counts as the disruption controller would.
     pub(super) fn of(index: &SnapshotIndex, budget: &PodDisruptionBudget) -> Self {
         let status = &budget.status;
         if budget.sync_failure().is_some() {
@@ -50,33 +50,38 @@ impl Standing {
     }
 }
 
-pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options) {
-    if mover.method == Method::Wait || options.eviction.bypasses_budgets {
+pub(super) fn check(index: &SnapshotIndex, group: &mut WorkloadMove, options: &Options) {
+    if group.method == Method::Wait || options.eviction.bypasses_budgets {
         return;
     }
-    // No budget has a say in a pod that has not started.
-    for pod in mover.pods().filter(|pod| pod.status.phase != "Pending").collect::<Vec<_>>() {
+    // The eviction API ignores budgets for a Pending pod.
+    for pod in group.pods().filter(|pod| pod.status.phase != "Pending").collect::<Vec<_>>() {
         match index.budgets_of(pod)[..] {
             [] => {}
-            [only] => check_one(index, mover, pod, only),
+            [only] => check_one(index, group, pod, only),
             ref several => {
                 let names = words::list(several.iter().map(|budget| &budget.metadata.name));
                 let message = format!(
                     "PodDisruptionBudgets {names} select the same pod, so it cannot be evicted"
                 );
                 let fix = "narrow their selectors until each pod has one";
-                mover.block(mover.finding(Code::SeveralBudgets, message).fix(fix).pod(pod.name()));
+                group.block(group.finding(Code::SeveralBudgets, message).fix(fix).pod(pod.name()));
             }
         }
     }
 }
 
-fn check_one(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod, budget: &PodDisruptionBudget) {
-    let (Standing { healthy, desired, expected }, name) =
-        (Standing::of(index, budget), &budget.metadata.name);
+fn check_one(
+    index: &SnapshotIndex,
+    group: &mut WorkloadMove,
+    pod: &Pod,
+    budget: &PodDisruptionBudget,
+) {
+    let (PdbCounts { healthy, desired, expected }, name) =
+        (PdbCounts::of(index, budget), &budget.metadata.name);
     // A replacement that is ready counts beside the pod that it replaces.
-    let spare = i64::from(mover.method == Method::StartFirst);
-    let finding = |message: String| mover.finding(Code::DisruptionBudget, message).pod(pod.name());
+    let spare = i64::from(group.method == Method::StartFirst);
+    let finding = |message: String| group.finding(Code::DisruptionBudget, message).pod(pod.name());
     if !pod.is_ready() && budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" {
         return;
     }
@@ -87,7 +92,7 @@ fn check_one(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod, budget: &PodDi
         let fix = format!(
             "cure that, or give poddisruptionbudget/{name} a whole number as minAvailable, which needs no count of replicas"
         );
-        mover.block(finding(message).fix(fix));
+        group.block(finding(message).fix(fix));
     } else if !pod.is_ready() {
         if healthy < desired.max(1) {
             let message = format!(
@@ -96,7 +101,7 @@ fn check_one(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod, budget: &PodDi
             let fix = format!(
                 "cure it, or set unhealthyPodEvictionPolicy: AlwaysAllow in poddisruptionbudget/{name}"
             );
-            mover.block(finding(message).fix(fix));
+            group.block(finding(message).fix(fix));
         }
     } else if expected + spare <= desired {
         let message = match expected {
@@ -108,12 +113,13 @@ fn check_one(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod, budget: &PodDi
             ),
         };
         if pod.metadata.controller().is_some_and(|owner| owner.known_kind().is_none()) {
-            // Databases and storage systems hand over, and lift their budget, once they see the cordon.
-            let doubt =
+            // Database and storage operators fail over, and relax their budget, once they see the
+            // cordon.
+            let unknown =
                 finding(format!("{message}, unless its operator lifts it after the cordon"));
-            mover.findings.unknowns.push(doubt);
+            group.findings.unknowns.push(unknown);
         } else {
-            mover.block(
+            group.block(
                 finding(message)
                     .fix(format!("add a replica, or loosen poddisruptionbudget/{name}")),
             );
@@ -122,6 +128,6 @@ fn check_one(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod, budget: &PodDi
         let message = format!(
             "PodDisruptionBudget {name} needs {desired} ready pods and has {healthy}, so the move waits"
         );
-        mover.warn(finding(message));
+        group.warn(finding(message));
     }
 }

@@ -59,7 +59,7 @@ impl<'a> SnapshotIndex<'a> {
         }
     }
 
-    /// Those that have not finished.
+    /// The node's pods that have not finished.
     pub(crate) fn pods_on(&self, node: &str) -> &[&'a Pod] {
         self.by_node.get(node).map_or(&[], Vec::as_slice)
     }
@@ -68,7 +68,7 @@ impl<'a> SnapshotIndex<'a> {
         self.by_namespace.get(namespace).map_or(&[], Vec::as_slice)
     }
 
-    /// Those that are not on their way out.
+    /// The owner's pods that are neither finished nor terminating.
     pub(super) fn pods_of(&self, owner: &PodOwner) -> &[&'a Pod] {
         let by_owner = self.by_owner.get_or_init(|| {
             let mut by_owner = HashMap::<_, Vec<_>>::new();

@@ -1,42 +1,42 @@
 //! Plans how pods leave their nodes while they go on serving, and says what keeps a node from going.
 //!
-//! Pods move in groups, one for each owner. A group first gets the gentlest method that its owner
-//! allows. The engine then plays the moves in several orders, as the real ones race each other, and
-//! a group that does not fit is slowed down or falls back to stopping first.
+//! Pods move in groups, one for each owner. A group starts with the least disruptive method that
+//! its owner allows. The moves are then simulated in several orders, because the real ones race
+//! each other. A group that does not fit moves one pod at a time, or falls back to stopping first.
 
-mod advice;
 mod autoscaler;
 mod budgets;
 mod index;
-mod misfit;
-mod mover;
+mod make_room;
 mod outcome;
 mod owner_rules;
 mod pod_rules;
 mod replacement;
-mod room;
 mod scale_down;
 mod services;
+mod simulation;
 mod surge_quota;
-mod trial;
+mod unschedulable;
+mod warnings;
+mod workload_move;
 
 pub use autoscaler::{AutoscalerRules, removals};
 pub(crate) use autoscaler::{EXPENDABLE_BELOW, ScaleDownChecker, is_expendable};
 pub(crate) use index::SnapshotIndex;
+pub(crate) use make_room::{Shortfall, fewest_pods_covering, make_room};
 pub use refit_model::drain::Options;
-pub(crate) use room::{Shortfall, fewest_pods_covering, make_room};
 pub(crate) use scale_down::{scale_down, vacate};
 
 use std::collections::BTreeSet;
 
 use refit_engine::{NodeId, PodId};
-use refit_model::drain::{Method, Pace, Scope};
+use refit_model::drain::{Concurrency, Method, Scope};
 use refit_model::objects::{Pod, Taint};
 use refit_model::plan::{Finding, Findings, Plan};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind};
 
-use self::mover::Mover;
+use self::workload_move::WorkloadMove;
 use crate::coverage;
 use crate::simulator::{Cluster, Simulator, SimulatorError, cluster_ref};
 
@@ -60,7 +60,7 @@ pub fn plan(
     Ok(plan)
 }
 
-/// As the node controller does it, with a taint that topology spread can see.
+/// Cordons nodes, and adds the taint that the node controller would, which topology spread can see.
 pub(crate) fn cordon(snapshot: &mut Snapshot, names: &BTreeSet<String>) {
     for (_, node) in snapshot.nodes.iter_mut().filter(|(name, _)| names.contains(*name)) {
         node.spec.taints.retain(|taint| taint.key != Taint::CORDON_KEY);
@@ -69,37 +69,38 @@ pub(crate) fn cordon(snapshot: &mut Snapshot, names: &BTreeSet<String>) {
     }
 }
 
-/// Pods that are to leave cordoned nodes, with how each would fare.
+/// The pods that must leave cordoned nodes, with the method and destination of each.
 pub(crate) struct Drain<'a> {
     nodes: BTreeSet<String>,
     scope: Scope,
-    movers: Vec<Mover<'a>>,
+    groups: Vec<WorkloadMove<'a>>,
     pub findings: Findings,
 }
 
-/// For each pod that is made again.
+/// A drained pod, its replacement, and the node where that would go.
 pub(crate) struct Replacement {
     pub pod: PodId,
     pub replacement: Result<PodId, String>,
     pub node: Option<NodeId>,
 }
 
-/// For a simulation of nodes that are cordoned in its snapshot. The world is left as it was.
+/// Simulates draining nodes that are cordoned in the simulator's snapshot. The simulator is left
+/// unchanged.
 pub(crate) fn simulate(
     simulator: &mut Simulator,
     nodes: &BTreeSet<String>,
 ) -> (Vec<Replacement>, Findings) {
     let index = SnapshotIndex::new(simulator.snapshot);
     let drain = Drain::of_nodes(simulator, &index, nodes, &Options::default());
-    let members = drain.movers.into_iter().flat_map(|mover| mover.members);
-    let landings = members.filter_map(|member| {
+    let members = drain.groups.into_iter().flat_map(|group| group.members);
+    let placements = members.filter_map(|member| {
         Some(Replacement {
             pod: member.id,
             replacement: member.replacement?,
             node: member.destination,
         })
     });
-    (landings.collect(), drain.findings)
+    (placements.collect(), drain.findings)
 }
 
 impl<'a> Drain<'a> {
@@ -117,21 +118,22 @@ impl<'a> Drain<'a> {
         };
         let pods = nodes.iter().flat_map(|node| index.pods_on(node)).copied().filter(is_chosen);
         let scope = if options.pod_selector.is_some() { Scope::Chosen } else { Scope::Everything };
-        Self::judge(simulator, index, nodes.clone(), scope, pods.collect(), options)
+        Self::evaluate(simulator, index, nodes.clone(), scope, pods.collect(), options)
     }
 
     /// Smaller is better: the pods that find no node, and those that must stop first or go in turn.
     pub(crate) fn cost(&self) -> (usize, usize) {
-        let members = self.movers.iter().flat_map(|mover| &mover.members);
-        let homeless = members.filter(|member| {
+        let members = self.groups.iter().flat_map(|group| &group.members);
+        let unplaced = members.filter(|member| {
             matches!(member.replacement, Some(Ok(_))) && member.destination.is_none()
         });
-        let is_slowed =
-            |mover: &&Mover| mover.method == Method::StopFirst || mover.pace == Pace::Alone;
-        (homeless.count(), self.movers.iter().filter(is_slowed).count())
+        let is_slowed = |group: &&WorkloadMove| {
+            group.method == Method::StopFirst || group.concurrency == Concurrency::Alone
+        };
+        (unplaced.count(), self.groups.iter().filter(is_slowed).count())
     }
 
-    fn judge(
+    fn evaluate(
         simulator: &mut Simulator,
         index: &SnapshotIndex<'a>,
         nodes: BTreeSet<String>,
@@ -143,26 +145,26 @@ impl<'a> Drain<'a> {
         let kinds = [Kind::Deployment, Kind::PodDisruptionBudget];
         coverage::note_gaps(index.snapshot, &kinds, &cluster_ref(), &mut findings);
         coverage::note_missing_pods(index.snapshot, &cluster_ref(), &mut findings);
-        let mut movers = mover::group(simulator, index, pods, options);
-        surge_quota::pace(index, &mut movers);
+        let mut groups = workload_move::group_by_owner(simulator, index, pods, options);
+        surge_quota::limit_surge(index, &mut groups);
         if let Some(reason) = simulator.unread_reason() {
-            // The pods that are not known would not be moved, so this is more than a doubt.
+            // Pods that could not be read would not be moved, so this blocks the drain.
             let fix = "plan with the right to read nodes and the pods of all namespaces";
             findings.blockers.push(Finding::new(Code::NotRead, cluster_ref(), reason).fix(fix));
         } else if simulator.incomplete_reason().is_none() {
-            trial::settle(simulator, &nodes, &mut movers, &mut findings);
+            simulation::assign_nodes(simulator, &nodes, &mut groups, &mut findings);
         }
-        for mover in &mut movers {
-            owner_rules::check(index, mover, options);
-            pod_rules::check(index, mover, options);
-            budgets::check(index, mover, options);
-            services::check(index, mover, options);
-            advice::give(mover);
-            mover.is_blocked = !mover.findings.blockers.is_empty();
-            findings.append(std::mem::take(&mut mover.findings));
+        for group in &mut groups {
+            owner_rules::check(index, group, options);
+            pod_rules::check(index, group, options);
+            budgets::check(index, group, options);
+            services::check(index, group, options);
+            warnings::check(group);
+            group.is_blocked = !group.findings.blockers.is_empty();
+            findings.append(std::mem::take(&mut group.findings));
         }
-        services::warn_of_kept_alive(index, &movers, &mut findings);
-        advice::on_nodes(index, &nodes, &mut findings);
-        Self { nodes, scope, movers, findings }
+        services::warn_of_kept_alive(index, &groups, &mut findings);
+        warnings::check_nodes(index, &nodes, &mut findings);
+        Self { nodes, scope, groups, findings }
     }
 }

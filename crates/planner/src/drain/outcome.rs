@@ -1,15 +1,15 @@
-//! Turns judged moves into what the plan shows and what the executor is given.
+//! Turns a simulated drain into the plan's changes and the executor's task.
 
 use std::collections::BTreeMap;
 
-use refit_model::drain::{Change, Group, Method, Pace, PodMove, Scope, Task};
+use refit_model::drain::{Change, Concurrency, Group, Method, PodMove, Scope, Task};
 use refit_model::objects::Workload;
 use refit_model::plan::{self, NODE_NAMESPACE, Plan, TaskSpec};
 use refit_model::{Kind, ObjectRef};
 
-use super::budgets::Standing;
+use super::budgets::PdbCounts;
 use super::index::SnapshotIndex;
-use super::mover::Mover;
+use super::workload_move::WorkloadMove;
 use super::{Drain, Options};
 use crate::simulator::Simulator;
 
@@ -22,10 +22,10 @@ impl Drain<'_> {
     ) -> Plan {
         let mut moves: BTreeMap<&str, Vec<PodMove>> =
             self.nodes.iter().map(|name| (&**name, Vec::new())).collect();
-        for mover in &self.movers {
-            for member in &mover.members {
-                let method = match mover.method {
-                    _ if mover.is_blocked => Method::Blocked,
+        for group in &self.groups {
+            for member in &group.members {
+                let method = match group.method {
+                    _ if group.is_blocked => Method::Blocked,
                     Method::StartFirst | Method::StopFirst if !member.pod.is_ready() => {
                         Method::Evict
                     }
@@ -37,7 +37,7 @@ impl Drain<'_> {
                     node: member
                         .destination
                         .map(|node| simulator.engine.node(node).metadata.name.clone()),
-                    downtime: mover.has_downtime() && member.pod.is_ready(),
+                    downtime: group.has_downtime() && member.pod.is_ready(),
                 });
             }
         }
@@ -72,7 +72,7 @@ impl Drain<'_> {
                 .collect(),
             destinations,
             scope: self.scope,
-            groups: self.movers.iter().map(|mover| group(index, mover, options)).collect(),
+            groups: self.groups.iter().map(|group| task_group(index, group, options)).collect(),
             eviction: options.eviction,
             keeps_nodes: self.scope == Scope::Room,
         };
@@ -84,30 +84,30 @@ impl Drain<'_> {
     }
 }
 
-fn group(index: &SnapshotIndex, mover: &Mover, options: &Options) -> Group {
-    // A Deployment that is held at zero spends no budget, so two under one budget could both go.
-    let is_shared = |budget| Standing::of(index, budget).expected > 1;
-    let must_wait_its_turn = mover.method == Method::StopFirst
-        && mover.workload.is_some_and(Workload::stops_by_scaling)
-        && mover.pods().flat_map(|pod| index.budgets_of(pod)).any(is_shared);
+fn task_group(index: &SnapshotIndex, group: &WorkloadMove, options: &Options) -> Group {
+    // Scaling to zero bypasses the budget, so two Deployments under one budget must take turns.
+    let is_shared = |budget| PdbCounts::of(index, budget).expected > 1;
+    let must_wait_its_turn = group.method == Method::StopFirst
+        && group.workload.is_some_and(Workload::stops_by_scaling)
+        && group.pods().flat_map(|pod| index.budgets_of(pod)).any(is_shared);
     Group {
-        owner: mover.owner.clone(),
-        selector: selector(index, mover).unwrap_or_default(),
-        pods: mover.pods().map(|pod| (pod.name().to_owned(), pod.metadata.uid.clone())).collect(),
-        ready: mover.ready,
+        owner: group.owner.clone(),
+        selector: selector(index, group).unwrap_or_default(),
+        pods: group.pods().map(|pod| (pod.name().to_owned(), pod.metadata.uid.clone())).collect(),
+        ready: group.ready,
         downtime: options.allow_downtime,
-        method: mover.method,
-        pace: if must_wait_its_turn { Pace::Alone } else { mover.pace },
-        leaves_services: mover.leaves_services,
+        method: group.method,
+        concurrency: if must_wait_its_turn { Concurrency::Alone } else { group.concurrency },
+        leaves_services: group.leaves_services,
     }
 }
 
-/// Of another kind of owner nothing says which labels its next pod will have.
-fn selector(index: &SnapshotIndex, mover: &Mover) -> Option<String> {
+/// `None` for an owner of an unknown kind, whose next pod may have any labels.
+fn selector(index: &SnapshotIndex, group: &WorkloadMove) -> Option<String> {
     const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
-    let pod = mover.pods().next()?;
+    let pod = group.pods().next()?;
     let spec =
-        mover.workload.map(|found| &found.spec).or(index.replica_set_of(pod).map(|set| &set.spec));
+        group.workload.map(|found| &found.spec).or(index.replica_set_of(pod).map(|set| &set.spec));
     let of_job = || pod.metadata.label(JOB_LABEL).map(|name| format!("{JOB_LABEL}={name}"));
     spec.map(|spec| spec.selector.to_string()).or_else(of_job)
 }

@@ -1,4 +1,4 @@
-//! Whether a group's owner would bring its pods back, and whether it is down meanwhile.
+//! Checks that a group's owner would recreate its pods, and whether the move causes downtime.
 
 use refit_model::Code;
 use refit_model::drain::{DETACH_MARK, Method};
@@ -8,32 +8,32 @@ use refit_model::resize::HOLD_ANNOTATION;
 
 use super::Options;
 use super::index::SnapshotIndex;
-use super::mover::{Mover, single_node_claims};
+use super::workload_move::{WorkloadMove, single_node_claims};
 
-pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options) {
+pub(super) fn check(index: &SnapshotIndex, group: &mut WorkloadMove, options: &Options) {
     if let Some(id) =
-        mover.workload.and_then(|workload| workload.metadata.annotation(HOLD_ANNOTATION))
+        group.workload.and_then(|workload| workload.metadata.annotation(HOLD_ANNOTATION))
     {
-        mover.block(Finding::busy(mover.owner.object(), id));
+        group.block(Finding::busy(group.owner.object(), id));
     }
-    for pod in mover.pods().collect::<Vec<_>>() {
+    for pod in group.pods().collect::<Vec<_>>() {
         if let Some(id) = pod.metadata.annotation(DETACH_MARK) {
-            mover.block(Finding::busy_in(NODE_NAMESPACE, pod.object(), id));
+            group.block(Finding::busy_in(NODE_NAMESPACE, pod.object(), id));
         }
-        if matches!(mover.method, Method::StopFirst | Method::Evict) {
-            check_shared_claims(index, mover, pod);
+        if matches!(group.method, Method::StopFirst | Method::Evict) {
+            check_shared_claims(index, group, pod);
         }
         if let Some(set) =
-            mover.workload.filter(|workload| workload.adapter.replicas.has_ordinals())
+            group.workload.filter(|workload| workload.adapter.replicas.has_ordinals())
         {
-            check_set(index, mover, set, pod);
+            check_ordinals(index, group, set, pod);
         }
     }
-    check_downtime(mover, options);
+    check_downtime(group, options);
 }
 
 /// The volume stays attached to the old node for as long as any pod there has it.
-fn check_shared_claims(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod) {
+fn check_shared_claims(index: &SnapshotIndex, group: &mut WorkloadMove, pod: &Pod) {
     for claim in single_node_claims(index, pod) {
         let shares_it = |other: &&&Pod| {
             other.is_active()
@@ -45,8 +45,8 @@ fn check_shared_claims(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod) {
             let message = format!(
                 "claim {claim} is shared with another pod, and attaches to one node at a time"
             );
-            mover.block(
-                mover
+            group.block(
+                group
                     .finding(Code::Volume, message)
                     .fix("stop all but one of its pods first")
                     .pod(pod.name()),
@@ -55,9 +55,9 @@ fn check_shared_claims(index: &SnapshotIndex, mover: &mut Mover, pod: &Pod) {
     }
 }
 
-fn check_set(index: &SnapshotIndex, mover: &mut Mover, set: &Workload, pod: &Pod) {
+fn check_ordinals(index: &SnapshotIndex, group: &mut WorkloadMove, set: &Workload, pod: &Pod) {
     let is_in_order = set.spec.pod_management_policy != "Parallel";
-    let mut siblings = index.pods_of(&mover.owner).iter();
+    let mut siblings = index.pods_of(&group.owner).iter();
     let earlier =
         siblings.find(|other| is_in_order && !other.is_ready() && other.ordinal() < pod.ordinal());
     if let Some(earlier) = earlier.filter(|_| pod.is_ready()) {
@@ -65,39 +65,39 @@ fn check_set(index: &SnapshotIndex, mover: &mut Mover, set: &Workload, pod: &Pod
             "pod {} is not ready, and until it is no later pod is made again",
             earlier.name()
         );
-        mover.block(
-            mover.finding(Code::OrderedReady, message).fix("cure that pod first").pod(pod.name()),
+        group.block(
+            group.finding(Code::OrderedReady, message).fix("cure that pod first").pod(pod.name()),
         );
     }
     if set.is_outdated(pod) && pod.ordinal() >= Some(set.partition()) {
-        mover.warn(
-            mover
+        group.warn(
+            group
                 .finding(Code::NewRevision, "a pod that moves comes back on a newer template")
                 .pod(pod.name()),
         );
     }
 }
 
-fn check_downtime(mover: &mut Mover, options: &Options) {
+fn check_downtime(group: &mut WorkloadMove, options: &Options) {
     let Some((code, why)) =
-        mover.why_stop_first.clone().filter(|_| mover.method == Method::StopFirst)
+        group.why_stop_first.clone().filter(|_| group.method == Method::StopFirst)
     else {
         return;
     };
-    if !mover.has_downtime() {
-        // For its own owner's reasons that is the usual way, and no news.
+    if !group.has_downtime() {
+        // Stopping first is normal for such a workload, so only other causes get a warning.
         if code != Code::Downtime {
-            mover.warn(
-                mover.finding(code, format!("each pod stops before its replacement starts: {why}")),
+            group.warn(
+                group.finding(code, format!("each pod stops before its replacement starts: {why}")),
             );
         }
         return;
     }
-    let finding = mover
+    let finding = group
         .finding(code, format!("its last ready pod stops before its replacement starts: {why}"));
     if options.allow_downtime {
-        mover.warn(finding)
+        group.warn(finding)
     } else {
-        mover.block(finding.fix("add a replica, or --allow-downtime"))
+        group.block(finding.fix("add a replica, or --allow-downtime"))
     }
 }

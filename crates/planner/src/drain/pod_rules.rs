@@ -1,4 +1,5 @@
-//! What a move would cost that needs the user's word: a pod for good, its data, or its wish to stay.
+//! Checks for pods that move only with a flag: bare pods, pods with local data, and pods that are
+//! annotated against eviction.
 
 use refit_model::drain::{DETACH_MARK, DO_NOT_DISRUPT, Method, PodOwner};
 use refit_model::objects::{PersistentVolume, Pod, Volume};
@@ -8,25 +9,25 @@ use refit_model::{Code, Kind, words};
 
 use super::Options;
 use super::index::SnapshotIndex;
-use super::mover::Mover;
+use super::workload_move::WorkloadMove;
 
 pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
-pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options) {
-    if mover.method == Method::Wait {
+pub(super) fn check(index: &SnapshotIndex, group: &mut WorkloadMove, options: &Options) {
+    if group.method == Method::Wait {
         return;
     }
-    for pod in mover.pods().collect::<Vec<_>>() {
+    for pod in group.pods().collect::<Vec<_>>() {
         let mut needs = |code, message: String, flag: &str, is_given: bool| {
-            let finding = mover.finding(code, message).pod(pod.name());
+            let finding = group.finding(code, message).pod(pod.name());
             if is_given {
-                mover.warn(finding)
+                group.warn(finding)
             } else {
-                mover.block(finding.fix(format!("add {flag}")))
+                group.block(finding.fix(format!("add {flag}")))
             }
         };
-        if is_lost_for_good(index, pod) && pod.metadata.annotation(DETACH_MARK).is_none() {
+        if has_no_controller(index, pod) && pod.metadata.annotation(DETACH_MARK).is_none() {
             let flag = "--force, or give it a controller";
             needs(Code::BarePod, "nothing would make it again".to_owned(), flag, options.force);
         }
@@ -56,8 +57,8 @@ pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options)
             let message = format!(
                 "whether it can be replaced, as its ReplicaSet fails to create pods: {failure}"
             );
-            let doubt = mover.finding(Code::ReplicaFailure, message).fix("cure that first");
-            mover.findings.unknowns.push(doubt.pod(pod.name()));
+            let unknown = group.finding(Code::ReplicaFailure, message).fix("cure that first");
+            group.findings.unknowns.push(unknown.pod(pod.name()));
         }
     }
 }
@@ -86,8 +87,8 @@ fn replica_failure<'a>(index: &SnapshotIndex<'a>, pod: &Pod) -> Option<&'a str> 
     Some(&*failed.message).filter(|message| !message.contains("exceeded quota"))
 }
 
-/// It has no controller, or one that is gone.
-pub(super) fn is_lost_for_good(index: &SnapshotIndex, pod: &Pod) -> bool {
+/// Whether the pod has no controller, or one that no longer exists.
+pub(super) fn has_no_controller(index: &SnapshotIndex, pod: &Pod) -> bool {
     let Some(owner) = pod.metadata.controller() else { return true };
     let read = owner.known_kind().filter(|kind| index.snapshot.coverage(*kind) == Coverage::Read);
     match read.and_then(Kind::adapter).map(|adapter| adapter.drain.replica_source()) {
@@ -108,7 +109,7 @@ fn do_not_evict(pod: &Pod) -> Option<String> {
     })
 }
 
-/// The names of its volumes of that sort, but for those that it has declared disposable.
+/// The names of the pod's local volumes, except those that it has annotated as safe to evict.
 pub(super) fn local_volumes(pod: &Pod, is_local: impl Fn(&Volume) -> bool) -> Vec<&str> {
     if pod.metadata.annotation(SAFE_TO_EVICT) == Some("true") {
         return Vec::new();

@@ -1,4 +1,4 @@
-//! The pod that would take another's place.
+//! Builds the pod that a controller would create to replace a drained one.
 //!
 //! It comes from the template, as a pod that was resized in place comes back at the template's size.
 //! What admission added to the running pod would be added again, so that is carried over.
@@ -29,7 +29,7 @@ pub(super) fn of(index: &SnapshotIndex, workload: Option<&Workload>, pod: &Pod) 
                 Some(pod) => Injection { template, pod }.apply(index.snapshot, template.clone()),
                 None => template.clone(),
             };
-            // A StatefulSet's claims are in no template of a pod.
+            // A StatefulSet adds PVC volumes that its pod template does not list.
             spec.volumes
                 .retain(|volume| pod.spec.volumes.iter().all(|own| own.name != volume.name));
             spec.volumes.extend_from_slice(&pod.spec.volumes);

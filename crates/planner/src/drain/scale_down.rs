@@ -10,37 +10,39 @@ use super::autoscaler::{AutoscalerRules, EXPENDABLE_BELOW, ScaleDownChecker};
 use super::index::SnapshotIndex;
 use crate::simulator::Simulator;
 
-/// The emptiest go first, and their pods move. It leaves each pool its `least`, and the nodes that are `new`.
+/// Removes the least utilized nodes first, and moves their pods. Each pool keeps its `min_size` nodes,
+/// and `new` nodes stay.
 pub(crate) fn scale_down(
     simulator: &mut Simulator,
     rules: &AutoscalerRules,
     new: &BTreeSet<NodeId>,
-    least: impl Fn(&str) -> usize,
+    min_size: impl Fn(&str) -> usize,
 ) {
     let (snapshot, index) = (simulator.snapshot, SnapshotIndex::new(simulator.snapshot));
-    let mut judge = ScaleDownChecker::new(simulator, &index, rules);
+    let mut checker = ScaleDownChecker::new(simulator, &index, rules);
     let mut sizes = BTreeMap::<&str, usize>::new();
     let mut candidates = Vec::new();
     for node in snapshot.nodes.values() {
-        let Some(id) = judge.simulator.engine.find_node(&node.metadata.name) else { continue };
+        let Some(id) = checker.simulator.engine.find_node(&node.metadata.name) else { continue };
         *sizes.entry(pool_of(node, rules.pool_label.as_deref())).or_default() += 1;
-        let utilization = judge.shares(node, id).iter().map(|share| share.percent()).max();
+        let utilization = checker.shares(node, id).iter().map(|share| share.percent()).max();
         candidates.extend((!new.contains(&id)).then_some((utilization, id, node)));
     }
     candidates.sort_by_key(|(utilization, id, _)| (*utilization, *id));
     for (_, id, node) in candidates {
         let pool = pool_of(node, rules.pool_label.as_deref());
         let size = sizes.entry(pool).or_default();
-        if *size > least(pool)
-            && judge.node(node).is_some_and(|found| found.removable == Some(true))
-            && vacate(&mut judge.simulator.engine, id)
+        if *size > min_size(pool)
+            && checker.node(node).is_some_and(|found| found.removable == Some(true))
+            && vacate(&mut checker.simulator.engine, id)
         {
             *size -= 1;
         }
     }
 }
 
-/// Also the pods that only the simulation has put there. It changes nothing unless all find a place.
+/// Removes the node and moves its pods, including simulated ones. Changes nothing unless all of
+/// them fit elsewhere.
 pub(crate) fn vacate(engine: &mut Engine, node: NodeId) -> bool {
     let belongs_to_node = |kind: Kind| {
         kind == Kind::Node || kind.adapter().is_some_and(|it| it.drain.stays_on_node())

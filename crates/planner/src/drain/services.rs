@@ -9,7 +9,7 @@ use refit_model::{Code, Kind};
 
 use super::Options;
 use super::index::SnapshotIndex;
-use super::mover::Mover;
+use super::workload_move::WorkloadMove;
 use crate::simulator::cluster_ref;
 
 const PRE_STOP: &str =
@@ -17,15 +17,15 @@ const PRE_STOP: &str =
 const GRACEFUL_SHUTDOWN: &str =
     "on SIGTERM, have the server finish its requests and then close its connections";
 
-pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options) {
-    let Some(pod) = serving_pod(index, mover) else { return };
-    let obstacle = mover.pods().find_map(|pod| why_labels_stay(index, mover, pod, options));
-    mover.leaves_services = obstacle.is_none();
+pub(super) fn check(index: &SnapshotIndex, group: &mut WorkloadMove, options: &Options) {
+    let Some(pod) = serving_pod(index, group) else { return };
+    let obstacle = group.pods().find_map(|pod| why_labels_stay(index, group, pod, options));
+    group.leaves_services = obstacle.is_none();
 
     if pod.spec.all_containers().all(|container| container.readiness_probe.is_none()) {
         let message =
             "it has no readiness probe, so a replacement gets requests before it can answer";
-        mover.warn(mover.finding(Code::NoReadinessProbe, message).fix("add one"));
+        group.warn(group.finding(Code::NoReadinessProbe, message).fix("add one"));
     }
     if !pod.spec.has_pre_stop() {
         let (message, fix) = match obstacle {
@@ -40,37 +40,42 @@ pub(super) fn check(index: &SnapshotIndex, mover: &mut Mover, options: &Options)
                 GRACEFUL_SHUTDOWN,
             ),
         };
-        mover.warn(mover.finding(Code::NoPreStop, message).fix(fix));
+        group.warn(group.finding(Code::NoPreStop, message).fix(fix));
     }
     for name in node_local_services(index, pod) {
         let message = format!(
             "Service {name} sends only to pods on the node where a request arrives, and the old node gets some until its health check fails"
         );
         let fix = "let preStop outlast the load balancer's health check";
-        mover.warn(mover.finding(Code::NodeLocalService, message).fix(fix));
+        group.warn(group.finding(Code::NodeLocalService, message).fix(fix));
     }
 }
 
 /// One warning for the whole drain, about the pods that `NoPreStop` does not cover.
-pub(super) fn warn_of_kept_alive(index: &SnapshotIndex, movers: &[Mover], findings: &mut Findings) {
-    let has_hook =
-        |mover: &&Mover| serving_pod(index, mover).is_some_and(|pod| pod.spec.has_pre_stop());
+pub(super) fn warn_of_kept_alive(
+    index: &SnapshotIndex,
+    groups: &[WorkloadMove],
+    findings: &mut Findings,
+) {
+    let has_hook = |group: &&WorkloadMove| {
+        serving_pod(index, group).is_some_and(|pod| pod.spec.has_pre_stop())
+    };
     let message = "a kept-alive connection stays with its pod, so a request on it can fail when the pod stops";
-    for pod in movers.iter().filter(has_hook).flat_map(Mover::pods) {
+    for pod in groups.iter().filter(has_hook).flat_map(WorkloadMove::pods) {
         let finding = Finding::new(Code::KeptAlive, cluster_ref(), message).fix(GRACEFUL_SHUTDOWN);
         findings.warnings.push(finding.pod(&pod.key()));
     }
 }
 
 /// One of the group's pods, if they are replaced and a Service sends to them.
-fn serving_pod<'a>(index: &SnapshotIndex, mover: &Mover<'a>) -> Option<&'a Pod> {
-    let is_replaced = matches!(mover.method, Method::StartFirst | Method::StopFirst);
-    mover.pods().last().filter(|pod| is_replaced && index.services_of(pod).next().is_some())
+fn serving_pod<'a>(index: &SnapshotIndex, group: &WorkloadMove<'a>) -> Option<&'a Pod> {
+    let is_replaced = matches!(group.method, Method::StartFirst | Method::StopFirst);
+    group.pods().last().filter(|pod| is_replaced && index.services_of(pod).next().is_some())
 }
 
 fn why_labels_stay(
     index: &SnapshotIndex,
-    mover: &Mover,
+    group: &WorkloadMove,
     pod: &Pod,
     options: &Options,
 ) -> Option<String> {
@@ -78,9 +83,9 @@ fn why_labels_stay(
     let mut needed = [Kind::NetworkPolicy, Kind::PodDisruptionBudget].into_iter();
     if options.eviction.deregistration_seconds == Some(0) {
         Some("--deregistration-delay is 0".to_owned())
-    } else if !mover.owner.drain_strategy().detaches_pods() {
-        Some(format!("a {} would lose a pod whose labels changed", mover.owner.kind))
-    } else if mover.workload.is_some_and(Workload::is_recreate) || mover.has_downtime() {
+    } else if !group.owner.drain_strategy().detaches_pods() {
+        Some(format!("a {} would lose a pod whose labels changed", group.owner.kind))
+    } else if group.workload.is_some_and(Workload::is_recreate) || group.has_downtime() {
         Some("its replacement must not start while it runs".to_owned())
     } else if let Some(name) = node_local_services(index, pod).next() {
         // kube-proxy falls back on a node's terminating pods, but not on those that lost a label.

@@ -1,34 +1,35 @@
-//! Whether quotas have room for replacements beside the pods that they replace.
+//! Checks that ResourceQuotas have room for a replacement beside the pod that it replaces.
 
-use refit_model::drain::{Method, Pace};
+use refit_model::drain::{Concurrency, Method};
 use refit_model::objects::{Pod, ResourceQuota};
 use refit_model::plan::Finding;
 use refit_model::{Code, Quantity};
 
 use super::index::SnapshotIndex;
-use super::mover::Mover;
 use super::replacement;
+use super::workload_move::WorkloadMove;
 use crate::quota::{COMPUTE_KEYS, QuotaLedger, cost};
 
-/// Groups surge together while the quota lasts, then alone, and if not even so they stop first.
-pub(super) fn pace(index: &SnapshotIndex, movers: &mut [Mover]) {
+/// Groups surge together while the quota allows, and after that one at a time. A group that does
+/// not fit even alone stops first.
+pub(super) fn limit_surge(index: &SnapshotIndex, groups: &mut [WorkloadMove]) {
     let mut together = QuotaLedger::default();
-    for mover in movers.iter_mut().filter(|mover| mover.method == Method::StartFirst) {
+    for group in groups.iter_mut().filter(|group| group.method == Method::StartFirst) {
         let quotas: Vec<&ResourceQuota> =
-            index.snapshot.quotas_in(&mover.owner.namespace).collect();
+            index.snapshot.quotas_in(&group.owner.namespace).collect();
         if quotas.is_empty() {
             continue;
         }
         let made: Vec<Pod> =
-            mover.pods().map(|pod| replacement::of(index, mover.workload, pod)).collect();
+            group.pods().map(|pod| replacement::of(index, group.workload, pod)).collect();
         let alone =
             made.iter().find_map(|pod| charge(&mut QuotaLedger::default(), index, &quotas, pod));
         if let Some(Finding { message, fix, .. }) = alone {
-            (mover.method, mover.pace) = (Method::StopFirst, Pace::OneByOne);
-            mover.why_stop_first =
+            (group.method, group.concurrency) = (Method::StopFirst, Concurrency::OneByOne);
+            group.why_stop_first =
                 Some((Code::Quota, format!("{message} for a second pod ({fix})")));
         } else if made.iter().any(|pod| charge(&mut together, index, &quotas, pod).is_some()) {
-            mover.pace = Pace::Alone;
+            group.concurrency = Concurrency::Alone;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! An amount of cpu or memory as a user writes it. A sign always means "by".
+//! An amount of cpu or memory as a user writes it. A sign makes it relative.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use refit_model::quantity::per_mille;
 use refit_model::{Quantity, QuantityError, Resource};
 
 /// No container starts in less, so a smaller amount is a forgotten unit.
-const LEAST_MEMORY: Quantity = Quantity::from_bytes(1 << 20);
+const MIN_MEMORY: Quantity = Quantity::from_bytes(1 << 20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Amount {
@@ -53,7 +53,7 @@ impl Amount {
         match resource {
             _ if unsigned.starts_with(['+', '-']) => Err(AmountError::TwoSigns),
             Resource::Memory if text.ends_with('m') => Err(AmountError::Millibytes { number }),
-            Resource::Memory if size.is_positive() && size < LEAST_MEMORY => {
+            Resource::Memory if size.is_positive() && size < MIN_MEMORY => {
                 Err(AmountError::TooFewBytes { bytes: size.units(), number })
             }
             Resource::Cpu if text.contains(['M', 'G', 'i']) => {
@@ -73,7 +73,7 @@ impl Amount {
                 resource.rounded(present.scaled(u32::try_from(1000 + share).ok()?, 1000))
             }
         };
-        (result.is_positive() && (resource == Resource::Cpu || result >= LEAST_MEMORY))
+        (result.is_positive() && (resource == Resource::Cpu || result >= MIN_MEMORY))
             .then_some(result)
     }
 }

@@ -1,18 +1,18 @@
-//! What the API server accepts: for any pod, and for a resize by its release.
+//! Checks a resize against the API server's validation, which differs by Kubernetes version.
 
 use refit_model::objects::{Node, PodSpec, Qos};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Field, Quantity, Resource, Version, words};
 
-use super::slips;
-use super::subject::{PodResize, Subject};
+use super::resize_target::{PodResize, ResizeTarget};
+use super::unit_typos;
 
 const INIT_CONTAINER_FEATURE: &str = "InPlacePodVerticalScalingInitContainers";
 const POD_LEVEL_FEATURE: &str = "InPlacePodLevelResourcesVerticalScaling";
 
-pub(super) fn check_validity(subject: &Subject, findings: &mut Findings) {
-    for (pod, spec) in subject.results() {
+pub(super) fn check_validity(target: &ResizeTarget, findings: &mut Findings) {
+    for (pod, spec) in target.results() {
         for resource in Resource::ALL {
             let (request, limit) = (Field::request(resource), Field::limit(resource));
             for container in spec.all_containers() {
@@ -24,11 +24,11 @@ pub(super) fn check_validity(subject: &Subject, findings: &mut Findings) {
                         "container {}: the {request} {asked} is above the limit {ceiling}",
                         container.name
                     );
-                    let fix = match slips::meant(
+                    let fix = match unit_typos::intended(
                         resource,
                         if resource == Resource::Cpu { asked } else { ceiling },
                     ) {
-                        Some(meant) => format!("did you mean {meant}?"),
+                        Some(intended) => format!("did you mean {intended}?"),
                         None => format!(
                             "raise the limit too with {}, or ask for less",
                             limit.flag(asked)
@@ -36,14 +36,14 @@ pub(super) fn check_validity(subject: &Subject, findings: &mut Findings) {
                     };
                     findings
                         .blockers
-                        .push(subject.finding_for(pod, Code::RequestAboveLimit, message).fix(fix));
+                        .push(target.finding_for(pod, Code::RequestAboveLimit, message).fix(fix));
                 }
             }
             if let Some(message) = exceeds_pod_level(spec, resource) {
                 let fix = "change spec.resources first, which refit does not resize";
                 findings
                     .blockers
-                    .push(subject.finding_for(pod, Code::AbovePodLevel, message).fix(fix));
+                    .push(target.finding_for(pod, Code::AbovePodLevel, message).fix(fix));
             }
         }
     }
@@ -66,31 +66,31 @@ fn exceeds_pod_level(spec: &PodSpec, resource: Resource) -> Option<String> {
         })
 }
 
-pub(super) fn check_in_place(snapshot: &Snapshot, subject: &Subject, findings: &mut Findings) {
-    for resize in subject.changing() {
+pub(super) fn check_in_place(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
+    for resize in target.changing() {
         let node = snapshot.nodes.get(&resize.pod.spec.node_name);
-        let rules = Rules { subject, resize, node };
+        let rules = Rules { target, resize, node };
         findings.blockers.extend(rules.of_every_release());
         if let Some(version) = snapshot.version() {
             findings.blockers.extend(rules.of_release(version));
         } else if !rules.of_release(Version::V1_33).is_empty() {
             let message = "1.33 would refuse this resize, and the snapshot does not show the cluster's version";
             let fix = "take the snapshot with `refit snapshot`, or add its nodes";
-            findings.unknowns.push(resize.finding(subject, Code::UnknownVersion, message).fix(fix));
+            findings.unknowns.push(resize.finding(target, Code::UnknownVersion, message).fix(fix));
         }
         findings.warnings.extend(rules.one_way_changes(snapshot.version()));
     }
 }
 
 struct Rules<'a> {
-    subject: &'a Subject<'a>,
+    target: &'a ResizeTarget<'a>,
     resize: &'a PodResize<'a>,
     node: Option<&'a Node>,
 }
 
 impl Rules<'_> {
     fn finding(&self, code: Code, message: impl Into<String>, fix: impl Into<String>) -> Finding {
-        self.resize.finding(self.subject, code, message).fix(fix)
+        self.resize.finding(self.target, code, message).fix(fix)
     }
 
     fn of_every_release(&self) -> Vec<Finding> {

@@ -1,5 +1,5 @@
-//! Plans what is left of a change that the operator holds. The template alone says where it leads, so
-//! it can be planned again at any point, and after the user has changed their mind.
+//! Plans the rest of a resize that the operator holds. The target sizes come from the template
+//! alone, so it can be planned again at any point, even after the user edits the template.
 
 use refit_model::Field;
 use refit_model::objects::Workload;
@@ -7,7 +7,7 @@ use refit_model::plan::{self, Plan};
 use refit_model::resize::{HoldRecord, PodChange, PodSizes, Sizes, Task, TemplateChange};
 use refit_model::snapshot::Snapshot;
 
-use super::subject::Subject;
+use super::resize_target::ResizeTarget;
 use super::{Options, Planner, Request, outcome};
 use crate::Target;
 use crate::admission::with_default_resources;
@@ -38,12 +38,13 @@ impl Request {
 /// The workload must be in the snapshot. A blocker says why it cannot be done in place.
 pub fn finish_held(snapshot: &Snapshot, workload: &Workload, held: &HoldRecord) -> Plan {
     let mut plan = Plan::default();
-    let Some(mut subject) = Subject::find(snapshot, &Request::of_held(snapshot, workload, held))
+    let Some(mut target) =
+        ResizeTarget::find(snapshot, &Request::of_held(snapshot, workload, held))
     else {
         return plan;
     };
-    subject.is_held = true;
-    plan.findings = Planner::new(snapshot, Options::default()).judge(&subject).1;
+    target.is_held = true;
+    plan.findings = Planner::new(snapshot, Options::default()).evaluate(&target).1;
 
     // An earlier attempt may have got as far as the ReplicaSet.
     let mut sets = snapshot.replica_sets.iter();
@@ -53,9 +54,9 @@ pub fn finish_held(snapshot: &Snapshot, workload: &Workload, held: &HoldRecord) 
 
     let (namespace, mut pods) = (&workload.metadata.namespace, PodChange::default());
     let old_pod = with_default_resources(snapshot, namespace, from.applied_to(workload.pod_spec()));
-    pods.from.usual = subject.pod_sizes.usual.current_in(&old_pod);
-    pods.to.usual = subject.pod_sizes.usual.clone();
-    subject.pods.iter().for_each(|resize| outcome::record(&mut pods, &subject, resize));
+    pods.from.usual = target.pod_sizes.usual.current_in(&old_pod);
+    pods.to.usual = target.pod_sizes.usual.clone();
+    target.pods.iter().for_each(|resize| outcome::record(&mut pods, &target, resize));
 
     let template = TemplateChange::new(workload, from, to);
     plan.add_task(

@@ -1,38 +1,36 @@
-//! What only the kubelet refuses, after the API server has accepted the resize.
+//! Checks for resizes that the API server accepts but the kubelet refuses.
 
 use refit_model::objects::{Node, Qos};
 use refit_model::plan::Findings;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Field, Quantity, Resource, Version};
 
-use super::subject::{PodResize, Subject};
+use super::resize_target::{PodResize, ResizeTarget};
 
 /// The kubelet's own check is racy, and on cgroup v2 losing that race is an OOM kill.
 const HEADROOM_PERCENT: u32 = 10;
 
-pub(super) fn check(snapshot: &Snapshot, subject: &Subject, findings: &mut Findings) {
-    for resize in subject.changing().filter(|resize| resize.pod.is_scheduled()) {
+pub(super) fn check(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
+    for resize in target.changing().filter(|resize| resize.pod.is_scheduled()) {
         let name = &resize.pod.spec.node_name;
         let node = snapshot.nodes.get(name);
         if node.is_some_and(Node::is_unreachable) {
             let message =
                 format!("node {name} is unreachable, so no kubelet would apply the resize");
             let fix = "wait for the node, or delete the pod";
-            findings
-                .blockers
-                .push(resize.finding(subject, Code::NodeUnreachable, message).fix(fix));
+            findings.blockers.push(resize.finding(target, Code::NodeUnreachable, message).fix(fix));
         }
-        check_settings(snapshot, subject, resize, findings);
+        check_settings(snapshot, target, resize, findings);
         // Before 1.34 the API server refuses a lower limit whatever the use.
         if snapshot.version().is_none_or(|version| version >= Version::V1_34) {
-            check_memory_use(snapshot, subject, resize, findings);
+            check_memory_use(snapshot, target, resize, findings);
         }
     }
 }
 
 fn check_settings(
     snapshot: &Snapshot,
-    subject: &Subject,
+    target: &ResizeTarget,
     resize: &PodResize,
     findings: &mut Findings,
 ) {
@@ -55,7 +53,7 @@ fn check_settings(
             "a kubelet with {setting} refuses this resize, and its settings could not be read"
         );
         let fix = "get the right to get nodes/proxy; without it a refusal is found by trying, and rolled back";
-        findings.unknowns.push(resize.finding(subject, Code::KubeletSettings, message).fix(fix));
+        findings.unknowns.push(resize.finding(target, Code::KubeletSettings, message).fix(fix));
         return;
     };
     let refusals = [
@@ -75,13 +73,13 @@ fn check_settings(
         let message = format!(
             "the node uses {setting}, so its kubelet cannot change this pod's {what} in place"
         );
-        findings.blockers.push(resize.finding(subject, Code::KubeletSettings, message));
+        findings.blockers.push(resize.finding(target, Code::KubeletSettings, message));
     }
 }
 
 fn check_memory_use(
     snapshot: &Snapshot,
-    subject: &Subject,
+    target: &ResizeTarget,
     resize: &PodResize,
     findings: &mut Findings,
 ) {
@@ -96,7 +94,7 @@ fn check_memory_use(
             );
             let fix = "get the right to get nodes/proxy or to list pods.metrics.k8s.io; \
                        without it the kubelet's refusal is found by trying, and rolled back";
-            findings.unknowns.push(resize.finding(subject, Code::MemoryUse, message).fix(fix));
+            findings.unknowns.push(resize.finding(target, Code::MemoryUse, message).fix(fix));
             continue;
         };
         let working_set = Quantity::from_bytes(measured.working_set);
@@ -125,12 +123,12 @@ fn check_memory_use(
                 );
                 findings.unknowns.push(
                     resize
-                        .finding(subject, Code::MemoryUse, message)
+                        .finding(target, Code::MemoryUse, message)
                         .fix("get the right to get nodes/proxy"),
                 );
             }
             continue;
         };
-        findings.blockers.push(resize.finding(subject, Code::MemoryInUse, message).fix(fix));
+        findings.blockers.push(resize.finding(target, Code::MemoryInUse, message).fix(fix));
     }
 }

@@ -5,13 +5,13 @@ use refit_model::plan::Findings;
 use refit_model::resize::Sizes;
 use refit_model::snapshot::Snapshot;
 
-use super::subject::Subject;
+use super::resize_target::ResizeTarget;
 use crate::admission::{limit_ranges, with_range_defaults};
 
 /// A range made after the pod adds its defaults to any resize, and they can never be removed.
-pub(super) fn check_injection(snapshot: &Snapshot, subject: &Subject, findings: &mut Findings) {
-    for range in limit_ranges(snapshot, &subject.object.namespace) {
-        for resize in subject.changing() {
+pub(super) fn check_injection(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
+    for range in limit_ranges(snapshot, &target.object.namespace) {
+        for resize in target.changing() {
             let injected = Sizes::all_in(&with_range_defaults(resize.after.clone(), range))
                 .changes_to(&resize.after);
             if !injected.is_empty() {
@@ -22,19 +22,19 @@ pub(super) fn check_injection(snapshot: &Snapshot, subject: &Subject, findings: 
                 let fix = "ask for those fields yourself, with the values that you want";
                 findings
                     .blockers
-                    .push(resize.finding(subject, Code::LimitRangeDefault, message).fix(fix));
+                    .push(resize.finding(target, Code::LimitRangeDefault, message).fix(fix));
             }
         }
     }
 }
 
-pub(super) fn check_bounds(snapshot: &Snapshot, subject: &Subject, findings: &mut Findings) {
-    for range in limit_ranges(snapshot, &subject.object.namespace) {
+pub(super) fn check_bounds(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
+    for range in limit_ranges(snapshot, &target.object.namespace) {
         let fix = format!("stay within the range, or change limitrange/{}", range.metadata.name);
-        for (pod, spec) in subject.results() {
+        for (pod, spec) in target.results() {
             let breaches = range.breaches(spec).into_iter();
             findings.blockers.extend(
-                breaches.map(|breach| subject.finding_for(pod, Code::LimitRange, breach).fix(&fix)),
+                breaches.map(|breach| target.finding_for(pod, Code::LimitRange, breach).fix(&fix)),
             );
         }
     }

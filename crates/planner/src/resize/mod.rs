@@ -1,12 +1,10 @@
 //! Plans a change of cpu and memory for pods and workloads.
 //!
-//! Each object is first judged for a resize in place. What stops only that is an obstacle, which
-//! `--allow-restart` gets round with an ordinary rollout; what would stop both is a blocker.
+//! Each object is first checked for an in-place resize. With `--allow-restart`, a problem that
+//! prevents only that leads to an ordinary rollout. A problem that prevents both is a blocker.
 
-mod advice;
 mod amount;
 mod api_rules;
-mod fixed_at_start;
 mod held;
 mod kubelet_rules;
 mod limit_range;
@@ -14,11 +12,13 @@ mod node_room;
 mod outcome;
 mod quota;
 mod request;
+mod resize_target;
 mod restarts;
 mod rollout;
-mod slips;
-mod subject;
+mod startup_sizes;
 mod undo;
+mod unit_typos;
+mod warnings;
 mod workload_rules;
 
 pub use amount::{Amount, AmountError};
@@ -36,7 +36,7 @@ use refit_model::{Code, Kind, objects::Qos};
 
 use self::node_room::NodeRoom;
 use self::outcome::Tasks;
-use self::subject::Subject;
+use self::resize_target::ResizeTarget;
 use crate::coverage::note_gaps;
 use crate::drain;
 use crate::quota::QuotaLedger;
@@ -45,8 +45,8 @@ use crate::simulator::{Simulator, SimulatorError, cluster_ref};
 /// What must be read about nodes before [`plan`] can judge these requests.
 pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestions {
     let mut questions = NodeQuestions::default();
-    for subject in requests.iter().filter_map(|request| Subject::find(snapshot, request)) {
-        for resize in subject.changing().filter(|resize| resize.pod.is_scheduled()) {
+    for target in requests.iter().filter_map(|request| ResizeTarget::find(snapshot, request)) {
+        for resize in target.changing().filter(|resize| resize.pod.is_scheduled()) {
             let (spec, node) = (&resize.pod.spec, &resize.pod.spec.node_name);
             questions.room.insert(node.clone());
             if spec.qos() == Qos::Guaranteed {
@@ -62,25 +62,25 @@ pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestion
 
 pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan {
     let mut plan = Plan::default();
-    let mut subjects = Vec::new();
+    let mut targets = Vec::new();
     for request in requests {
-        match Subject::find(snapshot, request) {
-            Some(mut subject) => {
-                subject.reverted_by.take_if(|_| options.force_template);
-                subjects.push(subject)
+        match ResizeTarget::find(snapshot, request) {
+            Some(mut target) => {
+                target.reverted_by.take_if(|_| options.force_template);
+                targets.push(target)
             }
             None => plan.findings.blockers.push(Finding::not_found(request.target.object())),
         }
     }
-    put_shrinks_first(&mut subjects);
+    put_shrinks_first(&mut targets);
 
     let mut planner = Planner::new(snapshot, options);
     let mut tasks = Tasks::new(options);
-    for subject in &subjects {
-        let (method, findings) = planner.judge(subject);
-        plan.changes.push(plan::Change::Resize(outcome::change(subject, method, &findings)));
+    for target in &targets {
+        let (method, findings) = planner.evaluate(target);
+        plan.changes.push(plan::Change::Resize(outcome::change(target, method, &findings)));
         plan.findings.append(findings);
-        tasks.add(subject, method);
+        tasks.add(target, method);
     }
     for (namespace, task) in tasks.finish() {
         plan.add_task(&namespace, plan::Task::Resize(task));
@@ -89,7 +89,7 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
         return plan;
     }
     let moving = drain::Options { delete_local_data: options.delete_local_data, ..<_>::default() };
-    let resized = subjects.iter().flat_map(|subject| &subject.pods).map(|resize| resize.pod.key());
+    let resized = targets.iter().flat_map(|target| &target.pods).map(|resize| resize.pod.key());
     let mut moves = drain::make_room(
         snapshot,
         PodTable::default,
@@ -110,22 +110,22 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
     moves
 }
 
-/// The order of execution, so that what a shrink frees is there for a later growth. Namespaces run
-/// one after another, and the loose pods of each are one task, so they stay together.
-fn put_shrinks_first(subjects: &mut [Subject]) {
-    let growing: BTreeSet<String> = subjects
+/// Sorts into execution order, so that a shrink frees room for a later growth. Namespaces run one
+/// after another. The single pods of a namespace share one task, so they stay together.
+fn put_shrinks_first(targets: &mut [ResizeTarget]) {
+    let growing: BTreeSet<String> = targets
         .iter()
-        .filter(|subject| subject.grows())
-        .map(|subject| subject.object.namespace.clone())
+        .filter(|target| target.grows())
+        .map(|target| target.object.namespace.clone())
         .collect();
-    subjects.sort_by_cached_key(|subject| {
-        let rank = match (subject.grows(), subject.workload.is_some()) {
+    targets.sort_by_cached_key(|target| {
+        let rank = match (target.grows(), target.workload.is_some()) {
             (false, true) => 0,
             (false, false) => 1,
             (true, false) => 2,
             (true, true) => 3,
         };
-        let namespace = &subject.object.namespace;
+        let namespace = &target.object.namespace;
         (growing.contains(namespace), namespace.clone(), rank)
     });
 }
@@ -146,65 +146,65 @@ impl<'a> Planner<'a> {
         Self { snapshot, options, room, quotas, simulator: None, needs_room: false }
     }
 
-    fn judge(&mut self, subject: &Subject<'a>) -> (Method, Findings) {
+    fn evaluate(&mut self, target: &ResizeTarget<'a>) -> (Method, Findings) {
         let (snapshot, mut findings) = (self.snapshot, Findings::default());
-        if subject.is_unchanged() {
+        if target.is_unchanged() {
             return (Method::Unchanged, findings);
         }
         let checked = [Kind::Pod, Kind::LimitRange, Kind::ResourceQuota];
-        note_gaps(snapshot, &checked, &subject.object, &mut findings);
-        if !subject.is_held {
-            workload_rules::check(snapshot, subject, &mut findings);
+        note_gaps(snapshot, &checked, &target.object, &mut findings);
+        if !target.is_held {
+            workload_rules::check(snapshot, target, &mut findings);
         }
-        api_rules::check_validity(subject, &mut findings);
-        limit_range::check_bounds(snapshot, subject, &mut findings);
+        api_rules::check_validity(target, &mut findings);
+        limit_range::check_bounds(snapshot, target, &mut findings);
 
         let mut in_place = Findings::default();
-        api_rules::check_in_place(snapshot, subject, &mut in_place);
-        limit_range::check_injection(snapshot, subject, &mut in_place);
-        kubelet_rules::check(snapshot, subject, &mut in_place);
-        fixed_at_start::check(subject, self.options, &mut in_place);
-        self.room.check(subject, &mut in_place);
+        api_rules::check_in_place(snapshot, target, &mut in_place);
+        limit_range::check_injection(snapshot, target, &mut in_place);
+        kubelet_rules::check(snapshot, target, &mut in_place);
+        startup_sizes::check(target, self.options, &mut in_place);
+        self.room.check(target, &mut in_place);
         if self.options.make_room
             && in_place.blockers.iter().all(|found| found.code == Code::NodeRoom)
         {
             self.needs_room |= !std::mem::take(&mut in_place.blockers).is_empty();
         }
 
-        let could_roll = subject.changes_template() && !in_place.blockers.is_empty();
-        let method = if could_roll && self.options.allow_restart && subject.reverted_by.is_none() {
+        let could_roll = target.changes_template() && !in_place.blockers.is_empty();
+        let method = if could_roll && self.options.allow_restart && target.reverted_by.is_none() {
             Method::Rollout
         } else {
             Method::InPlace
         };
         if method == Method::Rollout {
-            restarts::check_rollout(subject, self.options, in_place.blockers, &mut findings);
+            restarts::check_rollout(target, self.options, in_place.blockers, &mut findings);
             if findings.blockers.is_empty() {
-                self.simulate_rollout(subject, &mut findings);
+                self.simulate_rollout(target, &mut findings);
             }
         } else {
             if could_roll {
-                restarts::offer_rollout(subject, &mut in_place);
+                restarts::offer_rollout(target, &mut in_place);
             }
             findings.append(in_place);
-            restarts::check_containers(snapshot, subject, self.options, &mut findings);
-            self.room.reserve(subject);
+            restarts::check_containers(snapshot, target, self.options, &mut findings);
+            self.room.reserve(target);
         }
-        quota::charge(&mut self.quotas, snapshot, subject, method, &mut findings);
-        advice::give(snapshot, subject, method, &mut findings);
+        quota::charge(&mut self.quotas, snapshot, target, method, &mut findings);
+        warnings::check(snapshot, target, method, &mut findings);
         (method, findings)
     }
 
-    fn simulate_rollout(&mut self, subject: &Subject, findings: &mut Findings) {
+    fn simulate_rollout(&mut self, target: &ResizeTarget, findings: &mut Findings) {
         match (
             self.simulator.get_or_insert_with(|| Simulator::of(self.snapshot, PodTable::default())),
-            subject.workload,
+            target.workload,
         ) {
             (Ok(simulator), Some(workload)) => {
-                rollout::simulate(simulator, subject, workload, findings)
+                rollout::simulate(simulator, target, workload, findings)
             }
             (Err(reason), _) => {
-                findings.unknowns.push(rollout::cannot_tell(subject, &reason.to_string()))
+                findings.unknowns.push(rollout::scheduling_unknown(target, &reason.to_string()))
             }
             (Ok(_), None) => {}
         }

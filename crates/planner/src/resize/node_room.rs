@@ -7,7 +7,7 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Code, Field, Kind, Quantity, Resource, words};
 
-use super::subject::{PodResize, Subject};
+use super::resize_target::{PodResize, ResizeTarget};
 use crate::coverage;
 use crate::drain::Shortfall;
 
@@ -30,23 +30,23 @@ impl<'a> NodeRoom<'a> {
         Self { snapshot, allocated, growing: BTreeSet::new() }
     }
 
-    pub(super) fn check(&self, subject: &Subject, findings: &mut Findings) {
+    pub(super) fn check(&self, target: &ResizeTarget, findings: &mut Findings) {
         let mut by_node = BTreeMap::<&str, Vec<&PodResize>>::new();
-        for resize in subject.changing().filter(|resize| resize.pod.is_scheduled()) {
+        for resize in target.changing().filter(|resize| resize.pod.is_scheduled()) {
             by_node.entry(&resize.pod.spec.node_name).or_default().push(resize);
         }
         for (node, resizes) in by_node {
             for resource in Resource::ALL {
                 if resizes.iter().any(|resize| growth(resize, resource).is_positive()) {
-                    self.check_node(subject, node, resource, &resizes, findings);
+                    self.check_node(target, node, resource, &resizes, findings);
                 }
             }
         }
     }
 
     /// Counts the subject's new requests for whatever is checked next.
-    pub(super) fn reserve(&mut self, subject: &Subject<'a>) {
-        for resize in subject.changing().filter(|resize| resize.pod.is_scheduled()) {
+    pub(super) fn reserve(&mut self, target: &ResizeTarget<'a>) {
+        for resize in target.changing().filter(|resize| resize.pod.is_scheduled()) {
             for resource in Resource::ALL {
                 let (key, growth) =
                     ((&*resize.pod.spec.node_name, resource), growth(resize, resource));
@@ -58,17 +58,18 @@ impl<'a> NodeRoom<'a> {
 
     /// For each node on which something has grown, what it lacks for all that has been reserved.
     pub(super) fn shortfalls(&self) -> BTreeMap<String, Shortfall> {
-        let lack = |name: &str, resource| {
+        let shortfall = |name: &str, resource| {
             let allocatable = self.snapshot.nodes.get(name)?.allocatable(resource)?;
             Some(*self.allocated.get(&(name, resource))? - allocatable)
         };
-        let of_node = |name| Resource::ALL.map(|resource| lack(name, resource).unwrap_or_default());
+        let of_node =
+            |name| Resource::ALL.map(|resource| shortfall(name, resource).unwrap_or_default());
         self.growing.iter().map(|(name, _)| ((*name).to_owned(), of_node(name))).collect()
     }
 
     fn check_node(
         &self,
-        subject: &Subject,
+        target: &ResizeTarget,
         node: &str,
         resource: Resource,
         resizes: &[&PodResize],
@@ -78,18 +79,18 @@ impl<'a> NodeRoom<'a> {
             resizes
                 .iter()
                 .map(|resize| resize.pod.name())
-                .fold(subject.finding(code, message), Finding::pod)
+                .fold(target.finding(code, message), Finding::pod)
         };
         let unknown = |findings: &mut Findings, missing: &str| {
             for resize in resizes {
                 let message = format!("whether the nodes have room: {missing}");
                 let fix = "plan with the right to read nodes and the pods of all namespaces; \
                            without it a lack of room is found by trying, and rolled back";
-                findings.unknowns.push(resize.finding(subject, Code::NodeRoom, message).fix(fix));
+                findings.unknowns.push(resize.finding(target, Code::NodeRoom, message).fix(fix));
                 if resize.pod.spec.priority_class_name.starts_with("system-") {
                     let message = "it is a critical pod, so the kubelet would evict others if there is no room";
                     findings.blockers.push(
-                        resize.finding(subject, Code::CriticalPod, message).fix(
+                        resize.finding(target, Code::CriticalPod, message).fix(
                             "plan with the right to read nodes and the pods of all namespaces",
                         ),
                     );
@@ -136,7 +137,7 @@ impl<'a> NodeRoom<'a> {
         } else if self.snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
             unknown(findings, "the pods of other namespaces could not be read");
         } else {
-            coverage::note_missing_pods(self.snapshot, &subject.object, findings);
+            coverage::note_missing_pods(self.snapshot, &target.object, findings);
         }
     }
 }

@@ -6,20 +6,20 @@ use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Field, Quantity};
 
-use super::subject::Subject;
+use super::resize_target::ResizeTarget;
 use crate::quota::{COMPUTE_KEYS, QuotaLedger, cost};
 
 pub(super) fn charge(
     ledger: &mut QuotaLedger,
     snapshot: &Snapshot,
-    subject: &Subject,
+    target: &ResizeTarget,
     method: Method,
     findings: &mut Findings,
 ) {
-    for quota in snapshot.quotas_in(&subject.object.namespace) {
+    for quota in snapshot.quotas_in(&target.object.namespace) {
         for (key, field) in COMPUTE_KEYS {
-            let needed = growth(snapshot, quota, field, subject, method);
-            findings.blockers.extend(ledger.charge(quota, key, needed, &subject.object));
+            let needed = growth(snapshot, quota, field, target, method);
+            findings.blockers.extend(ledger.charge(quota, key, needed, &target.object));
         }
     }
 }
@@ -28,12 +28,12 @@ fn growth(
     snapshot: &Snapshot,
     quota: &ResourceQuota,
     field: Field,
-    subject: &Subject,
+    target: &ResizeTarget,
     method: Method,
 ) -> Quantity {
-    let pods = subject.pods.iter().map(|resize| {
+    let pods = target.pods.iter().map(|resize| {
         let after = if method == Method::Rollout {
-            &subject.admitted(snapshot, resize.pod, subject.new_pod.1.clone())
+            &target.admitted(snapshot, resize.pod, target.new_pod.1.clone())
         } else {
             &resize.after
         };

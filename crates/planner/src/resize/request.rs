@@ -1,4 +1,4 @@
-//! What the user asks for.
+//! A resize request: the object, its containers and their new sizes.
 
 use refit_model::objects::{Meta, PodSpec};
 use refit_model::resize::{PodSizes, Sizes};
@@ -15,7 +15,7 @@ pub struct Options {
     pub allow_restart: bool,
     /// Other pods may be moved off a node that lacks room.
     pub make_room: bool,
-    /// Also those whose emptyDir volumes are then lost.
+    /// Those pods may lose their emptyDir data.
     pub delete_local_data: bool,
     /// Change a template even if a GitOps tool may put it back.
     pub force_template: bool,

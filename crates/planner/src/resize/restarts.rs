@@ -5,16 +5,16 @@ use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind, words};
 
 use super::Options;
-use super::subject::Subject;
+use super::resize_target::ResizeTarget;
 use crate::coverage::note_gaps;
 
 pub(super) fn check_containers(
     snapshot: &Snapshot,
-    subject: &Subject,
+    target: &ResizeTarget,
     options: Options,
     findings: &mut Findings,
 ) {
-    for resize in subject.changing() {
+    for resize in target.changing() {
         let restarted = resize.restarted();
         if restarted.is_empty() {
             continue;
@@ -25,12 +25,10 @@ pub(super) fn check_containers(
                 "container {containers} would restart, as its resize policy is RestartContainer"
             );
             let fix = "add --allow-restart; the pods then go one at a time, within their disruption budget";
-            findings
-                .blockers
-                .push(resize.finding(subject, Code::RestartRequired, message).fix(fix));
+            findings.blockers.push(resize.finding(target, Code::RestartRequired, message).fix(fix));
             continue;
         }
-        note_gaps(snapshot, &[Kind::PodDisruptionBudget], &subject.object, findings);
+        note_gaps(snapshot, &[Kind::PodDisruptionBudget], &target.object, findings);
         let budgets = snapshot
             .budgets
             .iter()
@@ -42,32 +40,32 @@ pub(super) fn check_containers(
                 let fix = format!("correct poddisruptionbudget/{name}");
                 findings
                     .blockers
-                    .push(resize.finding(subject, Code::DisruptionBudget, message).fix(fix));
+                    .push(resize.finding(target, Code::DisruptionBudget, message).fix(fix));
             } else if budget.never_allows_disruption() {
                 let message = format!("PodDisruptionBudget {name} never allows a disruption");
                 let fix = format!("add a replica, or loosen poddisruptionbudget/{name}");
                 findings
                     .blockers
-                    .push(resize.finding(subject, Code::DisruptionBudget, message).fix(fix));
+                    .push(resize.finding(target, Code::DisruptionBudget, message).fix(fix));
             } else {
                 let message = format!(
                     "PodDisruptionBudget {name} allows no disruption now, so the restart waits for it"
                 );
-                findings.warnings.push(resize.finding(subject, Code::DisruptionBudget, message));
+                findings.warnings.push(resize.finding(target, Code::DisruptionBudget, message));
             }
         }
-        if subject.workload.is_some() && subject.pods.len() == 1 {
+        if target.workload.is_some() && target.pods.len() == 1 {
             let message = format!("its only pod is down while container {containers} restarts");
             findings
                 .warnings
-                .push(subject.finding(Code::Downtime, message).fix("add a replica first"));
+                .push(target.finding(Code::Downtime, message).fix("add a replica first"));
         }
     }
 }
 
-/// Adds to each obstacle that a rollout would get round it.
-pub(super) fn offer_rollout(subject: &Subject, in_place: &mut Findings) {
-    let rollout = match subject.reverted_by {
+/// Adds to the fix of each in-place blocker that a rollout would avoid it.
+pub(super) fn offer_rollout(target: &ResizeTarget, in_place: &mut Findings) {
+    let rollout = match target.reverted_by {
         Some(deployer) => format!("commit the size to Git, and {deployer} rolls it out"),
         None => "add --allow-restart for an ordinary rollout".to_owned(),
     };
@@ -83,12 +81,12 @@ pub(super) fn offer_rollout(subject: &Subject, in_place: &mut Findings) {
 }
 
 pub(super) fn check_rollout(
-    subject: &Subject,
+    target: &ResizeTarget,
     options: Options,
     obstacles: FindingList,
     findings: &mut Findings,
 ) {
-    let Some(workload) = subject.workload else { return };
+    let Some(workload) = target.workload else { return };
     findings.warnings.extend(obstacles.into_iter().map(|obstacle| Finding {
         message: format!("every pod is replaced, because {}", obstacle.message),
         fix: String::new(),
@@ -97,7 +95,7 @@ pub(super) fn check_rollout(
     if options.canary.is_some() || options.soak_seconds > 0 {
         let message = "an ordinary rollout has no canary or soak";
         findings.blockers.push(
-            subject.finding(Code::CanaryNeedsInPlace, message).fix("leave out --canary and --soak"),
+            target.finding(Code::CanaryNeedsInPlace, message).fix("leave out --canary and --soak"),
         );
     }
     if workload.is_held() {
@@ -107,7 +105,7 @@ pub(super) fn check_rollout(
             ("its update strategy is OnDelete", "change the template yourself and delete the pods")
         };
         findings.blockers.push(
-            subject
+            target
                 .finding(Code::RolloutHeld, format!("{state}, so no rollout would start"))
                 .fix(fix),
         );
@@ -116,22 +114,22 @@ pub(super) fn check_rollout(
     let only_pod_stops_first = has_ordinals && workload.desired_replicas() == 1;
     if workload.is_recreate() || only_pod_stops_first {
         findings.warnings.push(
-            subject.finding(Code::Downtime, "no pod is running between the old ones and the new"),
+            target.finding(Code::Downtime, "no pod is running between the old ones and the new"),
         );
     }
 
-    let is_scaling_up = subject.pods.iter().filter(|resize| resize.pod.is_scheduled()).count()
+    let is_scaling_up = target.pods.iter().filter(|resize| resize.pod.is_scheduled()).count()
         < workload.desired_replicas();
-    let has_claims = subject
+    let has_claims = target
         .pods
         .iter()
         .flat_map(|resize| &resize.pod.spec.volumes)
         .any(|volume| volume.persistent_volume_claim.is_some());
-    let is_spread = subject.spec.topology_spread_constraints.iter().any(|spread| spread.is_hard());
+    let is_spread = target.spec.topology_spread_constraints.iter().any(|spread| spread.is_hard());
     if has_ordinals && is_scaling_up && has_claims && is_spread {
         let message = "a new replica could take the place that a restarting one needs for its volume, and deadlock its spread";
         findings.blockers.push(
-            subject.finding(Code::ScalingUp, message).fix("wait until every replica is scheduled"),
+            target.finding(Code::ScalingUp, message).fix("wait until every replica is scheduled"),
         );
     }
 }

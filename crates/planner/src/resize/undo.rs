@@ -1,4 +1,4 @@
-//! The requests that take a finished resize back. They are planned afresh, with every check.
+//! Builds the requests that undo a finished resize. They are planned again, with every check.
 
 use refit_model::objects::PodSpec;
 use refit_model::plan::{Finding, Findings};

@@ -6,21 +6,21 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::resize::HOLD_ANNOTATION;
 use refit_model::snapshot::Snapshot;
 
-use super::subject::Subject;
+use super::resize_target::ResizeTarget;
 use crate::ownership;
 
-pub(super) fn check(snapshot: &Snapshot, subject: &Subject, findings: &mut Findings) {
-    if subject.metadata.is_terminating() {
+pub(super) fn check(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
+    if target.metadata.is_terminating() {
         findings
             .blockers
-            .push(subject.finding(Code::Terminating, "it is being deleted").fix("leave it out"));
+            .push(target.finding(Code::Terminating, "it is being deleted").fix("leave it out"));
     }
-    match subject.workload {
-        Some(workload) => check_workload(snapshot, subject, workload, findings),
+    match target.workload {
+        Some(workload) => check_workload(snapshot, target, workload, findings),
         None => findings.blockers.extend(
-            subject.changing().filter(|resize| resize.pod.is_finished()).map(|resize| {
+            target.changing().filter(|resize| resize.pod.is_finished()).map(|resize| {
                 let message = format!("it has finished (phase {})", resize.pod.status.phase);
-                resize.finding(subject, Code::Finished, message).fix("leave it out")
+                resize.finding(target, Code::Finished, message).fix("leave it out")
             }),
         ),
     }
@@ -28,19 +28,19 @@ pub(super) fn check(snapshot: &Snapshot, subject: &Subject, findings: &mut Findi
 
 fn check_workload(
     snapshot: &Snapshot,
-    subject: &Subject,
+    target: &ResizeTarget,
     workload: &Workload,
     findings: &mut Findings,
 ) {
-    let (object, namespace) = (&subject.object, &subject.object.namespace);
-    findings.blockers.extend(ownership::operator(object, subject.metadata));
+    let (object, namespace) = (&target.object, &target.object.namespace);
+    findings.blockers.extend(ownership::operator(object, target.metadata));
 
-    let pods: Vec<_> = subject.pods.iter().map(|resize| resize.pod).collect();
-    let blocker = if let Some(id) = subject.metadata.annotation(HOLD_ANNOTATION) {
+    let pods: Vec<_> = target.pods.iter().map(|resize| resize.pod).collect();
+    let blocker = if let Some(id) = target.metadata.annotation(HOLD_ANNOTATION) {
         Finding::busy(object.clone(), id)
     } else if workload.partition() > 0 {
         let message = format!("its rollouts are held by partition {}", workload.partition());
-        subject.finding(Code::Partitioned, message).fix(
+        target.finding(Code::Partitioned, message).fix(
             "set spec.updateStrategy.rollingUpdate.partition to 0, or resize single pods by name",
         )
     } else if let Some(reason) = workload.unfinished_rollout(&snapshot.replica_sets, &pods) {
@@ -53,7 +53,7 @@ fn check_workload(
                 "wait for `kubectl rollout status {object} -n {namespace}`, or undo the rollout"
             )
         };
-        subject.finding(Code::RolloutUnderWay, format!("a rollout is under way: {reason}")).fix(fix)
+        target.finding(Code::RolloutUnderWay, format!("a rollout is under way: {reason}")).fix(fix)
     } else {
         return;
     };

@@ -1,8 +1,8 @@
-//! Plays an ordinary rollout on the scheduling engine, to see whether it can finish.
+//! Simulates an ordinary rollout in the scheduling engine, to see whether it can finish.
 //!
 //! Which old pod of a Deployment goes first, and when, is partly chance, so several orders are tried.
 
-mod pace;
+mod rolling_update;
 mod skew;
 
 use refit_engine::{Outcome, PodId};
@@ -11,42 +11,42 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, words};
 
-use self::pace::{Pace, Stage};
-use super::subject::Subject;
+use self::rolling_update::{PodPlacer, RollingUpdate};
+use super::resize_target::ResizeTarget;
 use crate::admission::NotAdmitted;
 use crate::simulator::{REVISION, Simulator, pinned_to};
 
-const ORDERS: usize = 24;
+const MAX_ORDERS: usize = 24;
 /// Very large workloads get fewer orders.
-const PLACEMENTS_IN_ALL: usize = 50_000;
+const MAX_PLACEMENTS: usize = 50_000;
 
-enum Stop {
+enum RolloutFailure {
     Stuck { replaced: usize, message: String },
     Unknown(String),
 }
 
 /// An old pod and the one that takes its place.
 #[derive(Clone, Copy)]
-struct Pair {
+struct PodPair {
     old: PodId,
     new: PodId,
     is_ready: bool,
 }
 
-struct Rehearsal<'a, 'w> {
+struct RolloutSimulation<'a, 'w> {
     simulator: &'a mut Simulator<'w>,
-    pairs: Vec<Pair>,
+    pairs: Vec<PodPair>,
     victims: Vec<PodId>,
-    /// Of the latest pod that found no node.
-    setback: Option<Outcome>,
+    /// The outcome for the latest pod that found no node.
+    last_failure: Option<Outcome>,
 }
 
-impl Stage for Rehearsal<'_, '_> {
+impl PodPlacer for RolloutSimulation<'_, '_> {
     fn place(&mut self, new: usize) -> bool {
         match self.simulator.schedule(self.pairs[new].new) {
             Outcome::Placed { victims, .. } => self.victims.extend(victims),
-            setback => {
-                self.setback = Some(setback);
+            last_failure => {
+                self.last_failure = Some(last_failure);
                 return false;
             }
         }
@@ -58,112 +58,121 @@ impl Stage for Rehearsal<'_, '_> {
     }
 }
 
-/// Leaves the world as the rollout would, for those that follow it.
+/// Leaves the simulator in the state after the rollout, for the rollouts that follow.
 pub(super) fn simulate(
     simulator: &mut Simulator,
-    subject: &Subject,
+    target: &ResizeTarget,
     workload: &Workload,
     findings: &mut Findings,
 ) {
-    let pace = Pace::of(workload, subject.pods.len());
+    let rolling_update = RollingUpdate::of(workload, target.pods.len());
     let has_random_order = workload.rollouts.strategy.has_random_order();
-    let played = pairs(simulator, subject, workload).and_then(|pairs| {
+    let result = pairs(simulator, target, workload).and_then(|pairs| {
         let orders =
-            if has_random_order { ORDERS.min(PLACEMENTS_IN_ALL / pairs.len().max(1)) } else { 0 };
-        let can_stick = (0..orders).any(|seed| {
+            if has_random_order { MAX_ORDERS.min(MAX_PLACEMENTS / pairs.len().max(1)) } else { 0 };
+        let can_stall = (0..orders).any(|seed| {
             let (checkpoint, mut order) = (simulator.engine.checkpoint(), pairs.clone());
             fastrand::Rng::with_seed(seed as u64).shuffle(&mut order);
-            let stuck = play(simulator, order, pace, seed % 2 == 1).is_err();
+            let stuck = run(simulator, order, rolling_update, seed % 2 == 1).is_err();
             simulator.engine.rollback(checkpoint);
             stuck
         });
-        Ok((play(simulator, pairs, pace, false)?, can_stick))
+        Ok((run(simulator, pairs, rolling_update, false)?, can_stall))
     });
-    match played {
-        Err(Stop::Unknown(reason)) => findings.unknowns.push(cannot_tell(subject, &reason)),
-        Err(Stop::Stuck { replaced, message }) => {
+    match result {
+        Err(RolloutFailure::Unknown(reason)) => {
+            findings.unknowns.push(scheduling_unknown(target, &reason))
+        }
+        Err(RolloutFailure::Stuck { replaced, message }) => {
             let message = format!(
                 "the rollout would stop after {replaced} of {}: {message}",
-                words::count(subject.pods.len(), "pod")
+                words::count(target.pods.len(), "pod")
             );
             let fix = "ask for less, add nodes, or let more pods be unavailable; `refit explain -f` has the numbers";
-            findings.blockers.push(subject.finding(Code::RolloutStuck, message).fix(fix));
+            findings.blockers.push(target.finding(Code::RolloutStuck, message).fix(fix));
         }
-        Ok((victims, can_stick)) => {
+        Ok((victims, can_stall)) => {
             if !victims.is_empty() {
                 let victims =
                     words::list(victims.iter().map(|victim| simulator.engine.pod_name(*victim)));
                 findings.warnings.push(
-                    subject
+                    target
                         .finding(Code::Preempts, format!("its new pods would preempt {victims}"))
                         .fix("add a node first"),
                 );
             }
-            if can_stick {
+            if can_stall {
                 let message = "it is a tight fit: whether the rollout finishes depends on which old pods go first";
                 findings
                     .warnings
-                    .push(subject.finding(Code::TightFit, message).fix("add a node first"));
+                    .push(target.finding(Code::TightFit, message).fix("add a node first"));
             }
             if has_random_order {
-                findings.warnings.extend(skew::warnings(simulator.snapshot, subject, pace));
+                findings.warnings.extend(skew::warnings(
+                    simulator.snapshot,
+                    target,
+                    rolling_update,
+                ));
             }
         }
     }
 }
 
-pub(super) fn cannot_tell(subject: &Subject, reason: &str) -> Finding {
-    let finding = subject
+pub(super) fn scheduling_unknown(target: &ResizeTarget, reason: &str) -> Finding {
+    let finding = target
         .finding(Code::Scheduling, format!("whether the new pods can be scheduled: {reason}"));
     finding.fix("a rollout that does not finish in time is rolled back")
 }
 
 /// Returns the pods that were preempted. Old pods that are not ready go first.
-fn play(
+fn run(
     simulator: &mut Simulator,
-    mut pairs: Vec<Pair>,
-    pace: Pace,
+    mut pairs: Vec<PodPair>,
+    rolling_update: RollingUpdate,
     one_by_one: bool,
-) -> Result<Vec<PodId>, Stop> {
+) -> Result<Vec<PodId>, RolloutFailure> {
     pairs.sort_by_key(|pair| pair.is_ready);
-    let mut rehearsal = Rehearsal { simulator, pairs, victims: Vec::new(), setback: None };
-    match (pace.play(&mut rehearsal, one_by_one), rehearsal.setback) {
-        (Err(replaced), Some(Outcome::Pending(message))) => Err(Stop::Stuck { replaced, message }),
-        (_, Some(Outcome::Unknown(reason))) => Err(Stop::Unknown(reason)),
-        _ => Ok(rehearsal.victims),
+    let mut simulation =
+        RolloutSimulation { simulator, pairs, victims: Vec::new(), last_failure: None };
+    match (rolling_update.run(&mut simulation, one_by_one), simulation.last_failure) {
+        (Err(replaced), Some(Outcome::Pending(message))) => {
+            Err(RolloutFailure::Stuck { replaced, message })
+        }
+        (_, Some(Outcome::Unknown(reason))) => Err(RolloutFailure::Unknown(reason)),
+        _ => Ok(simulation.victims),
     }
 }
 
-/// The pod of the highest ordinal first, as a StatefulSet goes.
+/// Pairs each pod with its replacement, highest ordinal first as in a StatefulSet's rollout.
 fn pairs(
     simulator: &mut Simulator,
-    subject: &Subject,
+    target: &ResizeTarget,
     workload: &Workload,
-) -> Result<Vec<Pair>, Stop> {
-    let mut pods: Vec<&Pod> = subject.pods.iter().map(|resize| resize.pod).collect();
+) -> Result<Vec<PodPair>, RolloutFailure> {
+    let mut pods: Vec<&Pod> = target.pods.iter().map(|resize| resize.pod).collect();
     pods.sort_by_key(|pod| std::cmp::Reverse((pod.name().len(), pod.name())));
     let pair = |pod: &Pod| {
         let old = simulator
             .engine
             .find_pod(&pod.metadata.namespace, pod.name())
-            .ok_or(Stop::Unknown("a pod is missing".to_owned()))?;
+            .ok_or(RolloutFailure::Unknown("a pod is missing".to_owned()))?;
         let new = simulator
-            .create_pod(successor(simulator.snapshot, pod, subject, workload), Vec::new())
+            .create_pod(replacement(simulator.snapshot, pod, target, workload), Vec::new())
             .map_err(|problem| match problem {
-                NotAdmitted::Unknown(reason) => Stop::Unknown(reason),
-                NotAdmitted::Invalid(why) | NotAdmitted::Refused(why) => Stop::Stuck {
+                NotAdmitted::Unknown(reason) => RolloutFailure::Unknown(reason),
+                NotAdmitted::Invalid(why) | NotAdmitted::Refused(why) => RolloutFailure::Stuck {
                     replaced: 0,
                     message: format!("the API server would refuse them: {why}"),
                 },
             })?;
-        Ok(Pair { old, new, is_ready: pod.is_ready() })
+        Ok(PodPair { old, new, is_ready: pod.is_ready() })
     };
     pods.into_iter().map(pair).collect()
 }
 
 /// Made from the template, with what its controller and webhooks gave the old pod.
-fn successor(snapshot: &Snapshot, old: &Pod, subject: &Subject, workload: &Workload) -> Pod {
-    let mut spec = subject.admitted(snapshot, old, subject.changes.applied_to(subject.spec));
+fn replacement(snapshot: &Snapshot, old: &Pod, target: &ResizeTarget, workload: &Workload) -> Pod {
+    let mut spec = target.admitted(snapshot, old, target.changes.applied_to(target.spec));
     spec.volumes.clone_from(&old.spec.volumes);
     if workload.adapter.replicas.is_per_node() {
         spec = pinned_to(spec, &old.spec.node_name);

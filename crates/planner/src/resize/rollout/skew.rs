@@ -1,5 +1,5 @@
-//! How uneven a Deployment's rollout can leave a hard spread, when old pods count while new ones
-//! are placed.
+//! Estimates the skew that a Deployment's rollout can leave in a `DoNotSchedule` topology spread,
+//! when old pods count while new ones are placed.
 //!
 //! Scores change with whatever else is running, so this leaves them out: a new pod may go to any
 //! domain that the constraint allows.
@@ -12,11 +12,11 @@ use refit_model::objects::{SpreadConstraint, TEMPLATE_HASH_LABEL};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
 
-use super::pace::{Pace, Stage};
-use crate::resize::subject::Subject;
+use super::rolling_update::{PodPlacer, RollingUpdate};
+use crate::resize::resize_target::ResizeTarget;
 
-/// In placements, over all trials.
-const EFFORT: usize = 5_000;
+/// The limit over all simulated rollouts.
+const MAX_PLACEMENTS: usize = 5_000;
 
 struct Domains {
     max_skew: i32,
@@ -27,7 +27,7 @@ struct Domains {
     rng: Rng,
 }
 
-impl Stage for Domains {
+impl PodPlacer for Domains {
     fn place(&mut self, _: usize) -> bool {
         let ceiling = self.all_pods.iter().min().unwrap_or(&0).saturating_add(self.max_skew);
         let allowed: Vec<usize> =
@@ -43,19 +43,24 @@ impl Stage for Domains {
     }
 }
 
-pub(super) fn warnings(snapshot: &Snapshot, subject: &Subject, pace: Pace) -> Vec<Finding> {
+pub(super) fn warnings(
+    snapshot: &Snapshot,
+    target: &ResizeTarget,
+    rolling_update: RollingUpdate,
+) -> Vec<Finding> {
     let counts_old_pods = |spread: &&SpreadConstraint| {
         spread.is_hard() && !spread.match_label_keys.iter().any(|key| key == TEMPLATE_HASH_LABEL)
     };
-    let spreads = subject.spec.topology_spread_constraints.iter().filter(counts_old_pods);
+    let spreads = target.spec.topology_spread_constraints.iter().filter(counts_old_pods);
     let warning = |spread: &SpreadConstraint| {
         let SpreadConstraint { topology_key, max_skew, .. } = spread;
-        let worst = worst_skew(snapshot, subject, spread, pace).filter(|worst| worst > max_skew)?;
+        let worst = worst_skew(snapshot, target, spread, rolling_update)
+            .filter(|worst| worst > max_skew)?;
         let message = format!(
             "it can end with a skew of {worst} over {topology_key}, above its maxSkew of {max_skew}, as old pods count while new ones are placed"
         );
         Some(
-            subject
+            target
                 .finding(Code::Skew, message)
                 .fix("add matchLabelKeys: [pod-template-hash] to the constraint"),
         )
@@ -65,11 +70,11 @@ pub(super) fn warnings(snapshot: &Snapshot, subject: &Subject, pace: Pace) -> Ve
 
 fn worst_skew(
     snapshot: &Snapshot,
-    subject: &Subject,
+    target: &ResizeTarget,
     spread: &SpreadConstraint,
-    pace: Pace,
+    rolling_update: RollingUpdate,
 ) -> Option<i32> {
-    let eligible = snapshot.nodes.values().filter(|node| subject.spec.selects(node));
+    let eligible = snapshot.nodes.values().filter(|node| target.spec.selects(node));
     let domains: BTreeSet<&str> =
         eligible.filter_map(|node| node.metadata.label(&spread.topology_key)).collect();
     let domains = Vec::from_iter(domains);
@@ -77,21 +82,21 @@ fn worst_skew(
         domains.binary_search(&snapshot.nodes.get(node)?.metadata.label(&spread.topology_key)?).ok()
     };
     let old: Vec<usize> =
-        subject.pods.iter().filter_map(|resize| domain_of(&resize.pod.spec.node_name)).collect();
+        target.pods.iter().filter_map(|resize| domain_of(&resize.pod.spec.node_name)).collect();
 
-    let trial = |seed: usize| {
+    let simulate_once = |seed: usize| {
         let none = vec![0; domains.len()];
-        let mut stage = Domains {
+        let mut placer = Domains {
             max_skew: spread.max_skew,
             old: old.clone(),
             all_pods: none.clone(),
             new_pods: none,
             rng: Rng::with_seed(seed as u64),
         };
-        old.iter().for_each(|domain| stage.all_pods[*domain] += 1);
-        stage.rng.shuffle(&mut stage.old);
-        pace.play(&mut stage, seed % 2 == 1).ok()?;
-        Some(stage.new_pods.iter().max()? - stage.new_pods.iter().min()?)
+        old.iter().for_each(|domain| placer.all_pods[*domain] += 1);
+        placer.rng.shuffle(&mut placer.old);
+        rolling_update.run(&mut placer, seed % 2 == 1).ok()?;
+        Some(placer.new_pods.iter().max()? - placer.new_pods.iter().min()?)
     };
-    (0..=EFFORT / subject.pods.len().max(1)).filter_map(trial).max()
+    (0..=MAX_PLACEMENTS / target.pods.len().max(1)).filter_map(simulate_once).max()
 }

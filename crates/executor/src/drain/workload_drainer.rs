@@ -1,4 +1,4 @@
-//! One group's pods under a watch: which are due to leave, and whether enough others stand by.
+//! Moves one workload's pods off the nodes, and waits for their replacements.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,29 +9,29 @@ use jiff::Timestamp;
 use refit_client::ListWatch;
 use refit_client::ResourcePath;
 use refit_model::Kind;
-use refit_model::drain::{Eviction, Group, Method, Pace, PodOwner, Scope};
+use refit_model::drain::{Concurrency, Eviction, Group, Method, PodOwner, Scope};
 use refit_model::objects::{Pod, ReplicaSet, Workload};
 use refit_model::workload::ReplicaSource;
 use tokio::time::Instant;
 
-use super::Site;
+use super::DrainContext;
 use crate::context::{Context, Event, Failure, poll_until};
 use crate::eviction;
 use crate::pod_watch::PodWatch;
 
-/// A replacement that tolerates the cordon may land where its predecessor was.
-const MOST_ROUNDS: usize = 3;
+/// A replacement that tolerates the cordon may land on a drained node and have to move again.
+const MAX_ROUNDS: usize = 3;
 
 /// A Deployment's default `progressDeadlineSeconds`, for owners that have none.
 const PROGRESS_DEADLINE: Duration = Duration::from_mins(10);
 
-pub(super) struct Crew<'a> {
-    pub site: &'a Site<'a>,
+pub(super) struct WorkloadDrainer<'a> {
+    pub drain: &'a DrainContext<'a>,
     pub context: &'a Context<'a>,
     pub group: &'a Group,
     pub watch: PodWatch,
-    /// The most of its pods that have been ready at once, from the plan on.
-    pub most_ready: usize,
+    /// The highest number of ready pods seen since the plan.
+    pub max_ready: usize,
     /// The UIDs of the pods that have been seen to serve, and when the latest of them began to.
     pub seen_serving: BTreeSet<String>,
     pub last_new_endpoint: Option<Instant>,
@@ -46,23 +46,26 @@ pub(super) fn workload_kind(owner: &PodOwner) -> Option<Kind> {
     }
 }
 
-/// Of a pod that still exists: it has run to its end, or overstayed its deletion by as long as the
-/// user allows.
+/// Whether a pod that still exists counts as gone: it has completed, or has been terminating for
+/// longer than `--skip-wait-for-delete-timeout`.
 pub(crate) fn has_left(pod: &Pod, how: Eviction) -> bool {
     if !pod.metadata.is_terminating() {
         return pod.is_finished();
     }
-    let due =
-        pod.metadata.deletion_timestamp.as_ref().and_then(|due| due.parse::<Timestamp>().ok());
-    let limit = due.zip(how.stuck_after_seconds);
-    limit.is_some_and(|(due, seconds)| {
-        Timestamp::now().duration_since(due).as_secs() >= seconds.into()
+    let deadline =
+        pod.metadata.deletion_timestamp.as_ref().and_then(|at| at.parse::<Timestamp>().ok());
+    let limit = deadline.zip(how.stuck_after_seconds);
+    limit.is_some_and(|(deadline, seconds)| {
+        Timestamp::now().duration_since(deadline).as_secs() >= seconds.into()
     })
 }
 
-impl<'a> Crew<'a> {
-    pub(super) async fn muster(site: &'a Site<'a>, group: &'a Group) -> Result<Self, Failure> {
-        let context = site.context;
+impl<'a> WorkloadDrainer<'a> {
+    pub(super) async fn new(
+        drain: &'a DrainContext<'a>,
+        group: &'a Group,
+    ) -> Result<Self, Failure> {
+        let context = drain.context;
         let all = ListWatch::of(Kind::Pod).in_namespace(&group.owner.namespace);
         let pods = if group.owner.is(Kind::Pod) {
             all.fields(&format!("metadata.name={}", group.owner.name))
@@ -74,10 +77,10 @@ impl<'a> Crew<'a> {
         let watch = PodWatch::start(context, pods).await?;
         let ready = watch.all().into_iter().filter(|pod| pod.is_ready());
         Ok(Self {
-            site,
+            drain,
             context,
             group,
-            most_ready: group.ready,
+            max_ready: group.ready,
             seen_serving: ready.map(|pod| pod.metadata.uid.clone()).collect(),
             last_new_endpoint: None,
             last_eviction: None,
@@ -85,56 +88,60 @@ impl<'a> Crew<'a> {
         })
     }
 
-    pub(super) async fn leave(mut self) -> Result<(), Failure> {
-        // What an earlier run left half done comes first.
+    pub(super) async fn run(mut self) -> Result<(), Failure> {
+        // First finish whatever an interrupted run began.
         self.finish_detached().await?;
-        self.finish_hold().await?;
+        self.finish_scale_to_zero().await?;
         let costs_downtime = self.group.method == Method::StopFirst && self.group.ready == 1;
-        for _ in 0..if costs_downtime { 1 } else { MOST_ROUNDS } {
-            let due = self.due();
-            let at_once = if self.group.pace == Pace::Together { due.len().max(1) } else { 1 };
-            for batch in due.chunks(at_once) {
+        for _ in 0..if costs_downtime { 1 } else { MAX_ROUNDS } {
+            let pods = self.pods_to_move();
+            let batch_size =
+                if self.group.concurrency == Concurrency::Together { pods.len().max(1) } else { 1 };
+            for batch in pods.chunks(batch_size) {
                 match self.group.method {
                     Method::StartFirst => self.start_first(batch).await?,
                     Method::StopFirst => self.stop_first(batch).await?,
-                    Method::Wait => self.await_end(batch, "waiting for it to finish").await?,
+                    Method::Wait => {
+                        self.wait_for_termination(batch, "waiting for it to finish").await?
+                    }
                     Method::Evict | Method::Remove => self.evict_all(batch).await?,
                     Method::Blocked | Method::Stay => {}
                 }
             }
             if self.group.method == Method::StopFirst {
-                self.await_whole().await?;
+                self.wait_for_replicas().await?;
             }
         }
         if self.group.method == Method::StartFirst {
-            self.await_replacements().await?;
+            self.wait_for_replacements().await?;
         }
-        let state = if self.due().is_empty() { "done" } else { "came back despite the cordon" };
+        let state =
+            if self.pods_to_move().is_empty() { "done" } else { "came back despite the cordon" };
         self.context.pod_finished(&self.group.owner.to_string(), state);
         Ok(())
     }
 
-    /// The owner's pods that are not on their way out.
-    pub(super) fn members(&self) -> Vec<Arc<Pod>> {
+    /// The owner's pods that are neither finished nor terminating.
+    pub(super) fn active_pods(&self) -> Vec<Arc<Pod>> {
         let mut pods = self.watch.all();
         pods.retain(|pod| pod.is_active() && self.group.owner.owns(pod));
         pods
     }
 
-    /// Those that are not ready come first.
-    fn due(&self) -> Vec<Arc<Pod>> {
-        let mut pods = self.members();
+    /// The pods still on the drained nodes, unready ones first.
+    fn pods_to_move(&self) -> Vec<Arc<Pod>> {
+        let mut pods = self.active_pods();
         pods.retain(|pod| {
             let is_planned = self.group.pods.get(pod.name()) == Some(&pod.metadata.uid);
-            let is_successor =
-                self.site.scope == Scope::Everything && !self.group.owner.is(Kind::Pod);
-            self.site.nodes.contains_key(&pod.spec.node_name) && (is_planned || is_successor)
+            let is_new_arrival =
+                self.drain.scope == Scope::Everything && !self.group.owner.is(Kind::Pod);
+            self.drain.nodes.contains_key(&pod.spec.node_name) && (is_planned || is_new_arrival)
         });
         pods.sort_by(|a, b| (a.is_ready(), a.name()).cmp(&(b.is_ready(), b.name())));
         pods
     }
 
-    /// `None` if it is gone, or of another kind.
+    /// `None` if the owner is gone, or is of a kind that the drain does not read.
     pub(super) async fn workload(&self) -> Result<Option<Workload>, Failure> {
         let Some(kind) = workload_kind(&self.group.owner) else { return Ok(None) };
         let found: Option<Workload> = self
@@ -149,7 +156,7 @@ impl<'a> Crew<'a> {
         Ok(found.filter(|workload| !workload.metadata.is_terminating()))
     }
 
-    /// How many pods the owner wants now, if it is of a kind that says. One that is gone wants none.
+    /// The owner's current replica count, or `None` if its kind has none. A deleted owner has 0.
     pub(super) async fn desired_replicas(
         &self,
         workload: Option<&Workload>,
@@ -168,18 +175,19 @@ impl<'a> Crew<'a> {
     }
 
     pub(super) async fn evict_all(&mut self, pods: &[Arc<Pod>]) -> Result<(), Failure> {
-        let gate = &self.site.gate;
-        let evict = |pod| poll_until(async move || Ok(gate.try_to_evict(pod).await?.then_some(())));
+        let guard = &self.drain.guard;
+        let evict =
+            |pod| poll_until(async move || Ok(guard.try_to_evict(pod).await?.then_some(())));
         try_join_all(pods.iter().map(Arc::as_ref).map(evict)).await?;
-        self.await_end(pods, "waiting for it to stop").await
+        self.wait_for_termination(pods, "waiting for it to stop").await
     }
 
-    pub(super) async fn await_end(
+    pub(super) async fn wait_for_termination(
         &mut self,
         pods: &[Arc<Pod>],
         state: &str,
     ) -> Result<(), Failure> {
-        let (context, how) = (self.context, self.site.eviction);
+        let (context, how) = (self.context, self.drain.eviction);
         for pod in pods {
             let is_there =
                 |found: &Pod| found.metadata.uid == pod.metadata.uid && !has_left(found, how);
@@ -198,8 +206,9 @@ impl<'a> Crew<'a> {
         Ok(())
     }
 
-    /// Says what the replacements are waiting for, and fails if that has gone on too long.
-    pub(super) fn bear_with(
+    /// Reports what the replacements are waiting for, and fails once the progress deadline has
+    /// passed.
+    pub(super) fn check_progress_deadline(
         &self,
         since: Instant,
         workload: Option<&Workload>,
@@ -207,11 +216,11 @@ impl<'a> Crew<'a> {
         let mut conditions = workload.iter().flat_map(|workload| &workload.status.conditions);
         let refusal =
             conditions.find(|found| found.name == "ReplicaFailure" && found.status == "True");
-        let trouble = refusal
+        let reason = refusal
             .map(|found| found.message.clone())
-            .or_else(|| self.members().iter().find_map(|pod| trouble(pod)));
-        let state = match trouble {
-            Some(trouble) => format!("waiting for a replacement: {trouble}"),
+            .or_else(|| self.active_pods().iter().find_map(|pod| pending_reason(pod)));
+        let state = match reason {
+            Some(reason) => format!("waiting for a replacement: {reason}"),
             None => "waiting for a replacement to be ready".to_owned(),
         };
         let seconds = workload.and_then(|workload| workload.spec.progress_deadline_seconds);
@@ -227,7 +236,7 @@ impl<'a> Crew<'a> {
     }
 }
 
-fn trouble(pod: &Pod) -> Option<String> {
+fn pending_reason(pod: &Pod) -> Option<String> {
     let mut conditions = pod.status.conditions.iter();
     let unscheduled =
         conditions.find(|found| found.name == "PodScheduled" && found.status == "False");

@@ -1,25 +1,26 @@
-//! How a controller paces a rollout: when it makes a new pod, and when it takes an old one away.
+//! Models `maxSurge` and `maxUnavailable`: when a controller creates a new pod and deletes an old
+//! one.
 
 use refit_model::objects::Workload;
 use refit_model::workload::RolloutStrategy;
 use serde_json::Value;
 
-/// Where a rollout's pods come and go. Both old and new pods are numbered in the order of their turns.
-pub(super) trait Stage {
+/// Places and removes a rollout's pods. Old and new pods are each numbered in rollout order.
+pub(super) trait PodPlacer {
     /// Whether the new pod found a node.
     fn place(&mut self, new: usize) -> bool;
     fn remove(&mut self, old: usize);
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(super) struct RollingUpdate {
     replicas: usize,
     /// How many pods may exist beyond the desired number.
     surge: usize,
     unavailable: usize,
 }
 
-impl Pace {
+impl RollingUpdate {
     pub(super) fn of(workload: &Workload, replicas: usize) -> Self {
         let amount = |value: &Value, default_percent: usize, round_up: bool| {
             let percent = value
@@ -55,7 +56,7 @@ impl Pace {
 
     /// New pods become ready all at once, or `one_by_one`. The error is how many had been placed
     /// when it stuck.
-    pub(super) fn play(self, stage: &mut impl Stage, one_by_one: bool) -> Result<(), usize> {
+    pub(super) fn run(self, placer: &mut impl PodPlacer, one_by_one: bool) -> Result<(), usize> {
         let Self { replicas, surge, unavailable } = self;
         let (mut removed, mut created, mut waiting) = (0, 0, Vec::new());
         loop {
@@ -63,7 +64,7 @@ impl Pace {
             let may_exist = replicas.min(removed + surge);
             waiting.extend(created..may_exist);
             created = may_exist;
-            waiting.retain(|new| !stage.place(*new));
+            waiting.retain(|new| !placer.place(*new));
 
             let running = created - waiting.len();
             let may_be_gone = replicas.min(running + unavailable).min(if one_by_one {
@@ -71,7 +72,7 @@ impl Pace {
             } else {
                 replicas
             });
-            (removed..may_be_gone).for_each(|old| stage.remove(old));
+            (removed..may_be_gone).for_each(|old| placer.remove(old));
             removed = may_be_gone;
             if (running, removed) == (replicas, replicas) {
                 return Ok(());

@@ -1,7 +1,8 @@
-//! Decides, for all the groups of a drain, when a pod may be evicted or may leave its Services.
+//! Enforces PodDisruptionBudgets across a drain: decides when a pod may be evicted or leave its
+//! Services.
 //!
-//! Leaving the Services is the disruption, but only an eviction spends a budget. So a dry run of the
-//! eviction asks first, and no other pod is let through until the budget has been counted again.
+//! Leaving the Services disrupts a pod, but the API server checks budgets only on eviction. So a
+//! dry-run eviction comes first, and other pods wait until the budget's status has been updated.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ use crate::context::{Context, Failure};
 use crate::eviction;
 
 /// Pods that move at the same moment share one list of the cluster's policies.
-const POLICIES_FRESH_FOR: Duration = Duration::from_secs(5);
+const POLICY_CACHE_TTL: Duration = Duration::from_secs(5);
 
 /// Why a pod must stay in its Services until it is evicted.
 #[derive(Debug, thiserror::Error)]
@@ -38,37 +39,37 @@ pub(super) enum LabelsMustStay {
     InUse(#[from] LabelInUse),
 }
 
-pub(super) struct DisruptionGate<'a> {
+pub(super) struct DisruptionGuard<'a> {
     context: &'a Context<'a>,
     eviction: Eviction,
     /// Held for writing while a budget may be stale, and for reading during an eviction.
-    budgets_are_true: RwLock<()>,
+    pdb_status_lock: RwLock<()>,
     /// By UID, the pods that are out of their Services and still count towards these budgets.
     still_counted: RefCell<BTreeMap<String, Vec<PodDisruptionBudget>>>,
     policies: Mutex<Option<(Instant, Rc<Policies>)>>,
 }
 
-impl<'a> DisruptionGate<'a> {
+impl<'a> DisruptionGuard<'a> {
     pub(super) fn new(context: &'a Context<'a>, eviction: Eviction) -> Self {
         Self {
             context,
             eviction,
-            budgets_are_true: RwLock::default(),
+            pdb_status_lock: RwLock::default(),
             still_counted: RefCell::default(),
             policies: Mutex::default(),
         }
     }
 
-    /// Returns whether the pod is on its way out.
+    /// Returns whether the pod is now terminating.
     pub(super) async fn try_to_evict(&self, pod: &Pod) -> Result<bool, Failure> {
-        let _shared = self.budgets_are_true.read().await;
-        Ok(!self.is_budget_taken(pod)
+        let _shared = self.pdb_status_lock.read().await;
+        Ok(!self.is_budget_stale(pod)
             && eviction::try_to_evict(self.context, &pod.metadata, self.eviction).await?)
     }
 
     /// Whether the pod could be evicted now. It spends no budget.
     pub(super) async fn would_allow(&self, pod: &Pod) -> Result<bool, Failure> {
-        let _shared = self.budgets_are_true.read().await;
+        let _shared = self.pdb_status_lock.read().await;
         self.dry_run(pod).await
     }
 
@@ -94,8 +95,8 @@ impl<'a> DisruptionGate<'a> {
         exit: &ServiceExit,
     ) -> Result<Option<Pod>, Failure> {
         let budgets = budgets::covering(self.context, pod).await?;
-        let _alone =
-            if budgets.is_empty() { None } else { Some(self.budgets_are_true.write().await) };
+        let _exclusive =
+            if budgets.is_empty() { None } else { Some(self.pdb_status_lock.write().await) };
         if !self.dry_run(pod).await? {
             return Ok(None);
         }
@@ -106,7 +107,8 @@ impl<'a> DisruptionGate<'a> {
         Ok(Some(pod))
     }
 
-    /// For the pods that an earlier run took out of their Services, before any other pod goes.
+    /// Accounts for the pods that an interrupted run took out of their Services. Call it before any
+    /// eviction.
     pub(super) async fn resume(&self) -> Result<(), Failure> {
         for saved in self.context.journal(|journal| journal.saved.clone()).values() {
             let Saved::Detached(detached) = saved else { continue };
@@ -142,12 +144,12 @@ impl<'a> DisruptionGate<'a> {
 
     async fn dry_run(&self, pod: &Pod) -> Result<bool, Failure> {
         Ok(self.eviction.bypasses_budgets
-            || (!self.is_budget_taken(pod)
+            || (!self.is_budget_stale(pod)
                 && eviction::is_allowed(self.context, &pod.metadata).await?))
     }
 
-    /// Its budget counts another pod that no longer serves, so what it allows cannot be trusted.
-    fn is_budget_taken(&self, pod: &Pod) -> bool {
+    /// Whether the pod's budget still counts another pod that has left its Services.
+    fn is_budget_stale(&self, pod: &Pod) -> bool {
         let counted = self.still_counted.borrow();
         !self.eviction.bypasses_budgets
             && !counted.contains_key(&pod.metadata.uid)
@@ -157,7 +159,7 @@ impl<'a> DisruptionGate<'a> {
     async fn policies(&self) -> Result<Rc<Policies>, ApiError> {
         let mut cache = self.policies.lock().await;
         match &*cache {
-            Some((listed, policies)) if listed.elapsed() < POLICIES_FRESH_FOR => {
+            Some((listed, policies)) if listed.elapsed() < POLICY_CACHE_TTL => {
                 Ok(Rc::clone(policies))
             }
             _ => {

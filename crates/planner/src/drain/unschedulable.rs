@@ -1,4 +1,4 @@
-//! Why a replacement has no node, boiled down to the one thing that its owner must change.
+//! Explains why a replacement pod is unschedulable, as the one thing that its owner must change.
 
 use std::collections::BTreeSet;
 
@@ -6,9 +6,9 @@ use refit_engine::{Engine, FilterFailure, NodeReport, PodId};
 use refit_model::objects::Pod;
 use refit_model::{Code, Quantity, Resource};
 
-/// The rules that weed out nodes, the hardest to get round first. The one that takes the last node
-/// is the cause. Each has its plugins, its code and its words.
-const SIEVES: [(&[&str], Code, &str); 7] = [
+/// Groups of filter plugins, the hardest to work around first, each with its code and message. The
+/// group that rejects the last remaining node is reported as the cause.
+const FILTER_GROUPS: [(&[&str], Code, &str); 7] = [
     (&["NodeAffinity"], Code::Pinned, "its selector or affinity matches no other node"),
     (
         &["VolumeBinding", "VolumeZone", "VolumeRestrictions"],
@@ -39,25 +39,30 @@ const SIEVES: [(&[&str], Code, &str); 7] = [
 ];
 
 #[derive(Clone)]
-pub(super) struct Misfit {
+pub(super) struct UnschedulableReason {
     pub code: Code,
     pub message: String,
     pub fix: String,
 }
 
 /// `leaving` are the nodes that it must not use, and `old` is the pod that it replaces.
-pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, old: &Pod) -> Misfit {
+pub(super) fn diagnose(
+    engine: &mut Engine,
+    leaving: &BTreeSet<String>,
+    pod: PodId,
+    old: &Pod,
+) -> UnschedulableReason {
     let explanation = engine.explain(pod);
     let mut candidates: Vec<&NodeReport> =
         explanation.nodes.iter().filter(|report| !leaving.contains(&report.name)).collect();
     if candidates.is_empty() && explanation.status.is_none() {
-        return Misfit {
+        return UnschedulableReason {
             code: Code::NoRoom,
             message: "there is no other node".into(),
             fix: "add a node".into(),
         };
     }
-    for (plugins, code, words) in SIEVES {
+    for (plugins, code, words) in FILTER_GROUPS {
         let own = |report: &NodeReport| -> Vec<FilterFailure> {
             report
                 .failures
@@ -83,7 +88,7 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
                 Code::Pinned => format!("add a node that matches, or {}", fixes.join(", and ")),
                 _ => format!("add a node that it can use, or {}", fixes.join(", and ")),
             };
-            return Misfit {
+            return UnschedulableReason {
                 code,
                 message: format!("{words} (on {node}, {})", details.join("; ")),
                 fix,
@@ -93,13 +98,13 @@ pub(super) fn of(engine: &mut Engine, leaving: &BTreeSet<String>, pod: PodId, ol
     let message =
         format!("its replacement would stay pending: {}", explanation.message.unwrap_or_default());
     let fix = format!("see `refit explain pod/{} -n {}`", old.name(), old.metadata.namespace);
-    Misfit { code: Code::Unschedulable, message, fix }
+    UnschedulableReason { code: Code::Unschedulable, message, fix }
 }
 
 fn missing(engine: &Engine, report: &NodeReport, pod: PodId) -> String {
     let (found, asked) = (engine.node_use(report.node), engine.requests_of(pod));
     let each = Resource::ALL.into_iter().zip([found.cpu, found.memory]).zip(asked);
-    let lacking = each.map(|((resource, share), asked)| {
+    let shortfalls = each.map(|((resource, share), asked)| {
         (
             resource,
             if asked.is_positive() {
@@ -109,13 +114,13 @@ fn missing(engine: &Engine, report: &NodeReport, pod: PodId) -> String {
             },
         )
     });
-    shortfall(lacking)
+    format_shortfall(shortfalls)
 }
 
 /// Like `300m cpu and 1Gi memory`.
-pub(super) fn shortfall(lacking: impl Iterator<Item = (Resource, Quantity)>) -> String {
-    let each = lacking
-        .filter(|(_, lack)| lack.is_positive())
-        .map(|(resource, lack)| format!("{} {resource}", resource.rounded(lack)));
+pub(super) fn format_shortfall(shortfalls: impl Iterator<Item = (Resource, Quantity)>) -> String {
+    let each = shortfalls
+        .filter(|(_, shortfall)| shortfall.is_positive())
+        .map(|(resource, shortfall)| format!("{} {resource}", resource.rounded(shortfall)));
     each.collect::<Vec<_>>().join(" and ")
 }

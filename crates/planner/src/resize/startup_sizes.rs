@@ -1,27 +1,28 @@
-//! Sizes that a pod works out from its memory limit when it starts, and keeps through a resize.
+//! Checks the sizes that a pod derives from its memory limit at startup and keeps through a resize:
+//! heaps and memory-backed volumes.
 
 use refit_model::objects::{PodSpec, Volume};
 use refit_model::plan::{Finding, Findings};
 use refit_model::{Code, Field, Quantity, runtime};
 
 use super::Options;
-use super::subject::{PodResize, Subject};
+use super::resize_target::{PodResize, ResizeTarget};
 
 /// Only a workload's rollout gives new pods, so a pod on its own gets warnings.
-pub(super) fn check(subject: &Subject, options: Options, in_place: &mut Findings) {
-    let can_roll = subject.changes_template() || subject.is_held;
-    let is_own_to_roll = subject.changes_template() && subject.reverted_by.is_none();
+pub(super) fn check(target: &ResizeTarget, options: Options, in_place: &mut Findings) {
+    let can_roll = target.changes_template() || target.is_held;
+    let may_start_rollout = target.changes_template() && target.reverted_by.is_none();
     // Without the operator's hold, the user's write would have been a rollout.
     let is_rollout_wanted =
-        subject.is_held || (is_own_to_roll && options.allow_restart && options.soak_seconds == 0);
-    for resize in subject.changing().filter(|resize| resize.pod.is_scheduled()) {
+        target.is_held || (may_start_rollout && options.allow_restart && options.soak_seconds == 0);
+    for resize in target.changing().filter(|resize| resize.pod.is_scheduled()) {
         if can_roll {
-            in_place.blockers.extend(oversized_heaps(subject, resize));
+            in_place.blockers.extend(oversized_heaps(target, resize));
         }
-        for stale in memory_volumes(subject, resize) {
+        for stale in memory_volumes(target, resize) {
             if is_rollout_wanted {
                 in_place.blockers.push(stale);
-            } else if is_own_to_roll {
+            } else if may_start_rollout {
                 in_place.warnings.push(stale.fix("add --allow-restart for an ordinary rollout"));
             } else {
                 in_place.warnings.push(stale);
@@ -32,7 +33,7 @@ pub(super) fn check(subject: &Subject, options: Options, in_place: &mut Findings
 
 /// A heap that was sized for the old limit grows past a lower one, however little it holds today.
 fn oversized_heaps<'a>(
-    subject: &'a Subject,
+    target: &'a ResizeTarget,
     resize: &'a PodResize,
 ) -> impl Iterator<Item = Finding> {
     let restarted = resize.restarted();
@@ -43,12 +44,12 @@ fn oversized_heaps<'a>(
             "container {name}: {} keeps the heap ceiling that it chose for the old limit, and would be OOM-killed on reaching the lower one",
             runtime.name
         );
-        Some(resize.finding(subject, Code::HeapAboveLimit, message))
+        Some(resize.finding(target, Code::HeapAboveLimit, message))
     })
 }
 
 fn memory_volumes<'a>(
-    subject: &'a Subject,
+    target: &'a ResizeTarget,
     resize: &'a PodResize,
 ) -> impl Iterator<Item = Finding> {
     let before = &resize.pod.spec;
@@ -62,7 +63,7 @@ fn memory_volumes<'a>(
             "its memory emptyDir {} stays at {old}, and it takes a new pod to make it {new}",
             volume.name
         );
-        (new > old).then(|| resize.finding(subject, Code::MemoryVolume, message))
+        (new > old).then(|| resize.finding(target, Code::MemoryVolume, message))
     })
 }
 

@@ -1,40 +1,40 @@
-//! Amounts that are valid, but more likely lack a letter. A manifest can hold them as well as a flag.
+//! Warns of amounts that are valid but probably have the wrong unit, like `cpu=500` for `500m`.
 
 use refit_model::plan::Findings;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Quantity, Resource};
 
-use super::subject::Subject;
+use super::resize_target::ResizeTarget;
 
-const MANY_CORES: i128 = 100;
-const LITTLE_MEMORY: i128 = 64 << 10;
+const SUSPICIOUS_CORES: i128 = 100;
+const SUSPICIOUS_BYTES: i128 = 64 << 10;
 
-/// What was probably meant.
-pub(super) fn meant(resource: Resource, amount: Quantity) -> Option<String> {
+/// The amount that was probably intended.
+pub(super) fn intended(resource: Resource, amount: Quantity) -> Option<String> {
     let is_whole = amount.millis() % 1000 == 0;
     match resource {
         Resource::Cpu => {
-            (is_whole && amount.units() >= MANY_CORES).then(|| format!("{}m", amount.units()))
+            (is_whole && amount.units() >= SUSPICIOUS_CORES).then(|| format!("{}m", amount.units()))
         }
-        Resource::Memory if !amount.is_positive() || amount.units() >= LITTLE_MEMORY => None,
+        Resource::Memory if !amount.is_positive() || amount.units() >= SUSPICIOUS_BYTES => None,
         Resource::Memory => {
             Some(format!("{}Mi", if is_whole { amount.units() } else { amount.millis() }))
         }
     }
 }
 
-pub(super) fn warn(snapshot: &Snapshot, subject: &Subject, findings: &mut Findings) {
-    for (container, field, amount) in subject.changes.iter() {
+pub(super) fn warn(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
+    for (container, field, amount) in target.changes.iter() {
         let Some(amount) = amount else { continue };
         let resource = field.resource();
         let largest = snapshot.nodes.values().filter_map(|node| node.allocatable(resource)).max();
-        let (problem, fix) = match (meant(resource, amount), largest) {
-            (Some(meant), _) if resource == Resource::Memory => (
+        let (problem, fix) = match (intended(resource, amount), largest) {
+            (Some(intended), _) if resource == Resource::Memory => (
                 "is only bytes, or thousandths of one".to_owned(),
-                format!("did you mean {meant}?"),
+                format!("did you mean {intended}?"),
             ),
-            (Some(meant), largest) if largest.is_none_or(|largest| largest < amount) => {
-                ("is in whole cores".to_owned(), format!("did you mean {meant}?"))
+            (Some(intended), largest) if largest.is_none_or(|largest| largest < amount) => {
+                ("is in whole cores".to_owned(), format!("did you mean {intended}?"))
             }
             (_, Some(largest)) if amount > largest.scaled(10, 1) => (
                 format!("is over ten times the {} that its nodes have", resource.rounded(largest)),
@@ -43,7 +43,7 @@ pub(super) fn warn(snapshot: &Snapshot, subject: &Subject, findings: &mut Findin
             _ => continue,
         };
         findings.warnings.push(
-            subject
+            target
                 .finding(
                     Code::OddAmount,
                     format!("container {container}: the {field} {amount} {problem}"),

@@ -1,4 +1,4 @@
-//! Makes room for a resize by moving other pods: the least important, and of those the fewest.
+//! Makes room for a resize by moving other pods: as few as possible, of the lowest priority.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind, ObjectRef, Quantity, Resource};
 
 use super::index::SnapshotIndex;
-use super::misfit::shortfall;
+use super::unschedulable::format_shortfall;
 use super::{Drain, Options, cordon};
 use crate::simulator::{Simulator, SimulatorError};
 
@@ -22,7 +22,7 @@ fn is_short(shortfall: &Shortfall) -> bool {
     shortfall.iter().any(|amount| amount.is_positive())
 }
 
-fn held_by(pod: &Pod) -> Shortfall {
+fn allocated_to(pod: &Pod) -> Shortfall {
     Resource::ALL.map(|resource| pod.allocated(resource))
 }
 
@@ -35,9 +35,9 @@ pub(crate) fn make_room(
     growing: &BTreeSet<String>,
     options: &Options,
 ) -> Result<Plan, SimulatorError> {
-    let mut closed: BTreeSet<String> = shortfalls
+    let mut to_cordon: BTreeSet<String> = shortfalls
         .iter()
-        .filter(|(_, lack)| is_short(lack))
+        .filter(|(_, shortfall)| is_short(shortfall))
         .map(|(node, _)| node.clone())
         .collect();
     // The resize and the move run side by side, and only one may act on a workload.
@@ -45,19 +45,19 @@ pub(crate) fn make_room(
     let resized: BTreeSet<PodOwner> = resized.map(PodOwner::of).collect();
     loop {
         let mut cordoned = snapshot.clone();
-        cordon(&mut cordoned, &closed);
+        cordon(&mut cordoned, &to_cordon);
         let (mut simulator, index) =
             (Simulator::of(&cordoned, other_pods())?, SnapshotIndex::new(&cordoned));
         let mut chooser =
-            Chooser { simulator: &mut simulator, index: &index, closed: &closed, options };
+            PodChooser { simulator: &mut simulator, index: &index, to_cordon: &to_cordon, options };
 
         let (mut chosen, mut blockers) = (Vec::new(), Vec::new());
-        for (node, lack) in shortfalls.iter().filter(|(_, lack)| is_short(lack)) {
+        for (node, shortfall) in shortfalls.iter().filter(|(_, shortfall)| is_short(shortfall)) {
             let others =
                 index.pods_on(node).iter().filter(|pod| !resized.contains(&PodOwner::of(pod)));
-            match chooser.choose(others.copied().collect(), *lack) {
+            match chooser.choose(others.copied().collect(), *shortfall) {
                 Ok(pods) => chosen.extend(pods),
-                Err(left) => blockers.push(hopeless(node, left)),
+                Err(left) => blockers.push(no_room_blocker(node, left)),
             }
         }
         if !blockers.is_empty() {
@@ -65,37 +65,42 @@ pub(crate) fn make_room(
             plan.findings.blockers.extend(blockers);
             return Ok(plan);
         }
-        let drain = chooser.judge(chosen);
+        let drain = chooser.evaluate(chosen);
 
-        // The scheduler does not know what is about to grow, so a node that needs its room is closed too.
+        // The scheduler does not know what is about to grow, so cordon any node that would be
+        // overcommitted.
         let mut after = shortfalls.clone();
-        for member in drain.movers.iter().flat_map(|mover| &mover.members) {
+        for member in drain.groups.iter().flat_map(|group| &group.members) {
             let Some((node, Ok(pod))) = member.destination.zip(member.replacement.clone()) else {
                 continue;
             };
-            if let Some(lack) = after.get_mut(&simulator.engine.node(node).metadata.name) {
-                lack.iter_mut()
+            if let Some(shortfall) = after.get_mut(&simulator.engine.node(node).metadata.name) {
+                shortfall
+                    .iter_mut()
                     .zip(simulator.engine.requests_of(pod))
-                    .for_each(|(lack, asked)| *lack += asked);
+                    .for_each(|(short, asked)| *short += asked);
             }
         }
-        let crowded: Vec<String> = after
+        let overcommitted: Vec<String> = after
             .into_iter()
-            .filter(|(node, lack)| is_short(lack) && !closed.contains(node))
+            .filter(|(node, shortfall)| is_short(shortfall) && !to_cordon.contains(node))
             .map(|(node, _)| node)
             .collect();
-        if crowded.is_empty() {
+        if overcommitted.is_empty() {
             let mut plan = drain.into_plan(&simulator, &index, options);
-            plan.findings.warnings.extend(rivals(snapshot, &closed));
+            plan.findings.warnings.extend(competing_pod_warnings(snapshot, &to_cordon));
             return Ok(plan);
         }
-        closed.extend(crowded);
+        to_cordon.extend(overcommitted);
     }
 }
 
 /// The cordon keeps the room from all pending pods but those that tolerate it.
-fn rivals(snapshot: &Snapshot, closed: &BTreeSet<String>) -> impl Iterator<Item = Finding> {
-    let nodes = closed.iter().filter_map(|name| snapshot.nodes.get(name));
+fn competing_pod_warnings(
+    snapshot: &Snapshot,
+    to_cordon: &BTreeSet<String>,
+) -> impl Iterator<Item = Finding> {
+    let nodes = to_cordon.iter().filter_map(|name| snapshot.nodes.get(name));
     nodes.flat_map(|node| {
         let pending = snapshot
             .pods
@@ -110,67 +115,67 @@ fn rivals(snapshot: &Snapshot, closed: &BTreeSet<String>) -> impl Iterator<Item 
     })
 }
 
-fn hopeless(node: &str, left: Shortfall) -> Finding {
+fn no_room_blocker(node: &str, left: Shortfall) -> Finding {
     let message = format!(
         "{} would be missing even with every pod moved that safely can be",
-        shortfall(Resource::ALL.into_iter().zip(left))
+        format_shortfall(Resource::ALL.into_iter().zip(left))
     );
     let fix =
         format!("ask for less, or see what holds the others with `refit drain {node} --dry-run`");
     Finding::new(Code::NodeRoom, ObjectRef::new(Kind::Node, "", node), message).fix(fix)
 }
 
-struct Chooser<'a, 'b, 'c> {
+struct PodChooser<'a, 'b, 'c> {
     simulator: &'b mut Simulator<'c>,
     index: &'b SnapshotIndex<'a>,
-    closed: &'b BTreeSet<String>,
+    to_cordon: &'b BTreeSet<String>,
     options: &'b Options,
 }
 
-impl<'a> Chooser<'a, '_, '_> {
-    fn judge(&mut self, pods: Vec<&'a Pod>) -> Drain<'a> {
-        Drain::judge(
+impl<'a> PodChooser<'a, '_, '_> {
+    fn evaluate(&mut self, pods: Vec<&'a Pod>) -> Drain<'a> {
+        Drain::evaluate(
             self.simulator,
             self.index,
-            self.closed.clone(),
+            self.to_cordon.clone(),
             Scope::Room,
             pods,
             self.options,
         )
     }
 
-    /// With no downtime, no lost work and a known destination.
+    /// Whether the pod can move with no downtime, no lost work and a known destination.
     fn can_move(&mut self, pod: &'a Pod) -> bool {
         let is_safe = |drain: Drain| {
             let Findings { warnings, blockers, unknowns } = &drain.findings;
             let is_risky = warnings
                 .iter()
                 .any(|found| matches!(found.code, Code::ToleratesCordon | Code::RecreateOverlap));
-            let is_sure = blockers.is_empty()
+            let is_certain = blockers.is_empty()
                 && !is_risky
                 && unknowns.iter().all(|found| found.pods.is_empty());
-            is_sure
-                && drain.movers.iter().all(|mover| {
-                    matches!(mover.method, Method::StartFirst | Method::StopFirst)
-                        && mover.members.iter().all(|member| member.destination.is_some())
+            is_certain
+                && drain.groups.iter().all(|group| {
+                    matches!(group.method, Method::StartFirst | Method::StopFirst)
+                        && group.members.iter().all(|member| member.destination.is_some())
                 })
         };
-        pod.is_active() && !pod.belongs_to_node() && is_safe(self.judge(vec![pod]))
+        pod.is_active() && !pod.belongs_to_node() && is_safe(self.evaluate(vec![pod]))
     }
 
     /// The error is what would still be lacking.
     fn choose(
         &mut self,
         mut pods: Vec<&'a Pod>,
-        lack: Shortfall,
+        shortfall: Shortfall,
     ) -> Result<Vec<&'a Pod>, Shortfall> {
         pods.sort_by_key(|pod| (pod.spec.priority.unwrap_or(0), pod.name()));
-        let (mut movable, mut outcome) = (Vec::new(), Err(lack));
+        let (mut movable, mut outcome) = (Vec::new(), Err(shortfall));
         for equals in
             pods.chunk_by(|a, b| a.spec.priority.unwrap_or(0) == b.spec.priority.unwrap_or(0))
         {
             movable.extend(equals.iter().copied().filter(|pod| self.can_move(pod)));
-            outcome = fewest_pods_covering(movable.clone(), lack);
+            outcome = fewest_pods_covering(movable.clone(), shortfall);
             if outcome.is_ok() {
                 break;
             }
@@ -179,23 +184,28 @@ impl<'a> Chooser<'a, '_, '_> {
     }
 }
 
-/// Takes the pod that covers most of what is lacking, and of those that cover it alike the least
-/// important and smallest, until nothing is.
+/// Greedily picks the pod that covers most of the shortfall, until none is left. Ties go to the
+/// lowest priority, then to the smallest pod.
 pub(crate) fn fewest_pods_covering(
     mut pods: Vec<&Pod>,
-    mut lack: Shortfall,
+    mut shortfall: Shortfall,
 ) -> Result<Vec<&Pod>, Shortfall> {
     let mut chosen = Vec::new();
-    while is_short(&lack) {
+    while is_short(&shortfall) {
         let covered = |pod: &Pod| -> i128 {
-            let shares = lack.iter().zip(held_by(pod)).filter(|(lack, _)| lack.is_positive());
-            shares.map(|(lack, held)| 1_000_000 * held.min(*lack).millis() / lack.millis()).sum()
+            let shares =
+                shortfall.iter().zip(allocated_to(pod)).filter(|(short, _)| short.is_positive());
+            shares.map(|(short, held)| 1_000_000 * held.min(*short).millis() / short.millis()).sum()
         };
         let useful = pods.iter().enumerate().filter(|(_, pod)| covered(pod) > 0);
-        let best = useful
-            .min_by_key(|(_, pod)| (-covered(pod), pod.spec.priority.unwrap_or(0), held_by(pod)));
-        let pod = pods.remove(best.ok_or(lack)?.0);
-        lack.iter_mut().zip(held_by(pod)).for_each(|(lack, held)| *lack = *lack - held);
+        let best = useful.min_by_key(|(_, pod)| {
+            (-covered(pod), pod.spec.priority.unwrap_or(0), allocated_to(pod))
+        });
+        let pod = pods.remove(best.ok_or(shortfall)?.0);
+        shortfall
+            .iter_mut()
+            .zip(allocated_to(pod))
+            .for_each(|(short, held)| *short = *short - held);
         chosen.push(pod);
     }
     Ok(chosen)

@@ -1,4 +1,4 @@
-//! What could still cost a request or some work, though it stops nothing.
+//! Warnings about a drain: what can lose work or take longer, but does not block it.
 
 use std::collections::BTreeSet;
 
@@ -8,39 +8,43 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::{Code, Kind, ObjectRef};
 
 use super::index::SnapshotIndex;
-use super::mover::Mover;
+use super::workload_move::WorkloadMove;
 
-pub(super) fn give(mover: &mut Mover) {
-    let Some(pod) = mover.pods().last() else { return };
-    let mut advice = Vec::new();
-    if mover.method == Method::Evict {
-        advice.push((
+pub(super) fn check(group: &mut WorkloadMove) {
+    let Some(pod) = group.pods().last() else { return };
+    let mut warnings = Vec::new();
+    if group.method == Method::Evict {
+        warnings.push((
             Code::LosesWork,
             "its pods lose their work, and each eviction counts as a failure, which may end it"
                 .to_owned(),
             "add --wait-for-jobs",
         ));
     }
-    if mover.method == Method::StopFirst
-        && mover.workload.is_some_and(|found| found.is_recreate() && found.desired_replicas() > 1)
+    if group.method == Method::StopFirst
+        && group.workload.is_some_and(|found| found.is_recreate() && found.desired_replicas() > 1)
     {
         let message = "its strategy is Recreate, but each replacement starts while the evicted pod is still stopping, as with kubectl drain";
-        advice.push((
+        warnings.push((
             Code::RecreateOverlap,
             message.to_owned(),
             "if it must never have an extra pod, scale it to 1 first",
         ));
     }
-    if mover.method != Method::Remove && Taint::cordon().is_tolerated_by(&pod.spec.tolerations) {
+    if group.method != Method::Remove && Taint::cordon().is_tolerated_by(&pod.spec.tolerations) {
         let message = "it tolerates a cordon, so a replacement may land on the old node and have to move again";
-        advice.push((Code::ToleratesCordon, message.to_owned(), "narrow its tolerations"));
+        warnings.push((Code::ToleratesCordon, message.to_owned(), "narrow its tolerations"));
     }
-    for (code, message, fix) in advice {
-        mover.warn(mover.finding(code, message).fix(fix));
+    for (code, message, fix) in warnings {
+        group.warn(group.finding(code, message).fix(fix));
     }
 }
 
-pub(super) fn on_nodes(index: &SnapshotIndex, names: &BTreeSet<String>, findings: &mut Findings) {
+pub(super) fn check_nodes(
+    index: &SnapshotIndex,
+    names: &BTreeSet<String>,
+    findings: &mut Findings,
+) {
     for name in names
         .iter()
         .filter(|name| index.snapshot.nodes.get(*name).is_some_and(|node| node.is_unreachable()))

@@ -1,9 +1,9 @@
-//! Groups the pods that must leave by owner, and finds the gentlest method that each owner allows.
+//! Groups the pods that must leave by owner, and picks the least disruptive method for each group.
 
 use std::collections::BTreeMap;
 
 use refit_engine::{NodeId, PodId};
-use refit_model::drain::{DETACH_LABEL, Method, Pace, PodOwner, affected_policy};
+use refit_model::drain::{Concurrency, DETACH_LABEL, Method, PodOwner, affected_policy};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Coverage;
@@ -17,16 +17,16 @@ use super::{Options, replacement};
 use crate::admission::NotAdmitted;
 use crate::simulator::Simulator;
 
-/// One owner's pods.
-pub(super) struct Mover<'a> {
+/// How one owner's pods leave the drained nodes.
+pub(super) struct WorkloadMove<'a> {
     pub owner: PodOwner,
     pub workload: Option<&'a Workload>,
     pub members: Vec<Member<'a>>,
-    /// Of all the owner's pods, wherever they are.
+    /// How many of the owner's pods are ready, on any node.
     pub ready: usize,
     pub method: Method,
-    pub pace: Pace,
-    /// The code and the words for what keeps a replacement from starting first.
+    pub concurrency: Concurrency,
+    /// Why a replacement cannot start first.
     pub why_stop_first: Option<(Code, String)>,
     pub leaves_services: bool,
     pub findings: Findings,
@@ -36,44 +36,49 @@ pub(super) struct Mover<'a> {
 pub(super) struct Member<'a> {
     pub pod: &'a Pod,
     pub id: PodId,
-    /// The pod without the label that detaching takes, where its own rules could tell the difference.
+    /// A copy of the pod without `pod-template-hash`, if its affinity or spread could depend on
+    /// that label.
     pub detached: Option<PodId>,
-    /// `None` if there will be none, and an error if nothing can be said of it.
+    /// `None` if the pod is not replaced, and an error if the replacement cannot be simulated.
     pub replacement: Option<Result<PodId, String>>,
     pub destination: Option<NodeId>,
 }
 
-pub(super) fn group<'a>(
+pub(super) fn group_by_owner<'a>(
     simulator: &mut Simulator,
     index: &SnapshotIndex<'a>,
     pods: Vec<&'a Pod>,
     options: &Options,
-) -> Vec<Mover<'a>> {
+) -> Vec<WorkloadMove<'a>> {
     let mut by_owner = BTreeMap::<PodOwner, Vec<&Pod>>::new();
     for pod in pods {
         by_owner.entry(PodOwner::of(pod)).or_default().push(pod);
     }
-    let movers = by_owner.into_iter().map(|(owner, mut pods)| {
+    let groups = by_owner.into_iter().map(|(owner, mut pods)| {
         let ready = index.pods_of(&owner).iter().filter(|pod| pod.is_ready()).count();
-        // A pod that is down costs nothing to move, and may be what has spent the budget.
+        // Unready pods go first: moving one disrupts nothing, and may free the PodDisruptionBudget.
         pods.sort_by_key(|pod| (pod.is_ready(), pod.name()));
         let (method, why_stop_first) = method(index, &owner, &pods, options);
-        let mut mover = Mover {
+        let mut group = WorkloadMove {
             workload: index.workload(&owner),
             owner,
             members: Vec::new(),
             ready,
             method,
-            pace: if method == Method::StopFirst { Pace::OneByOne } else { Pace::Together },
+            concurrency: if method == Method::StopFirst {
+                Concurrency::OneByOne
+            } else {
+                Concurrency::Together
+            },
             why_stop_first,
             leaves_services: false,
             findings: Findings::default(),
             is_blocked: false,
         };
-        pods.into_iter().for_each(|pod| mover.enrol(simulator, index, pod));
-        mover
+        pods.into_iter().for_each(|pod| group.add_pod(simulator, index, pod));
+        group
     });
-    movers.collect()
+    groups.collect()
 }
 
 fn method(
@@ -185,8 +190,8 @@ pub(super) fn single_node_claims<'a>(
     })
 }
 
-impl<'a> Mover<'a> {
-    fn enrol(&mut self, simulator: &mut Simulator, index: &SnapshotIndex<'a>, pod: &'a Pod) {
+impl<'a> WorkloadMove<'a> {
+    fn add_pod(&mut self, simulator: &mut Simulator, index: &SnapshotIndex<'a>, pod: &'a Pod) {
         let Some(id) = simulator.engine.find_pod(&pod.metadata.namespace, pod.name()) else {
             return;
         };
@@ -203,11 +208,11 @@ impl<'a> Mover<'a> {
                     message
                 }
                 NotAdmitted::Unknown(reason) => {
-                    let doubt = self.finding(
+                    let unknown = self.finding(
                         Code::Scheduling,
                         format!("where its replacement would go: {reason}"),
                     );
-                    self.findings.unknowns.push(doubt);
+                    self.findings.unknowns.push(unknown);
                     reason
                 }
                 NotAdmitted::Refused(why) | NotAdmitted::Invalid(why) => {
@@ -219,15 +224,20 @@ impl<'a> Mover<'a> {
                 }
             })
         });
-        let minds_labels = !pod.spec.topology_spread_constraints.is_empty()
+        let depends_on_labels = !pod.spec.topology_spread_constraints.is_empty()
             || pod.spec.affinity.pod_terms().next().is_some();
-        let detached = (self.method == Method::StartFirst && minds_labels).then(|| {
-            let mut twin = pod.clone();
-            twin.metadata.labels.remove(DETACH_LABEL);
-            twin.metadata.name.push_str("/detached");
-            (twin.spec.node_name, twin.spec.volumes, twin.spec.resource_claims) = <_>::default();
-            let known = simulator.engine.find_pod(&twin.metadata.namespace, twin.name());
-            known.or_else(|| simulator.engine.add_pod(&twin))
+        let detached = (self.method == Method::StartFirst && depends_on_labels).then(|| {
+            let mut detached_pod = pod.clone();
+            detached_pod.metadata.labels.remove(DETACH_LABEL);
+            detached_pod.metadata.name.push_str("/detached");
+            (
+                detached_pod.spec.node_name,
+                detached_pod.spec.volumes,
+                detached_pod.spec.resource_claims,
+            ) = <_>::default();
+            let known =
+                simulator.engine.find_pod(&detached_pod.metadata.namespace, detached_pod.name());
+            known.or_else(|| simulator.engine.add_pod(&detached_pod))
         });
         self.members.push(Member {
             pod,
@@ -242,12 +252,12 @@ impl<'a> Mover<'a> {
         self.members.iter().map(|member| member.pod)
     }
 
-    /// It stops the owner's last ready pod before there is another.
+    /// Whether the owner's last ready pod stops before there is another.
     pub(super) fn has_downtime(&self) -> bool {
         self.method == Method::StopFirst && self.ready == 1 && self.pods().any(Pod::is_ready)
     }
 
-    /// Of its largest pod.
+    /// The cpu and memory requests of its largest pod.
     pub(super) fn size(&self) -> (Quantity, Quantity) {
         let size =
             |pod: &Pod| (pod.spec.total(Field::CpuRequest), pod.spec.total(Field::MemoryRequest));

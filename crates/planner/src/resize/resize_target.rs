@@ -1,4 +1,4 @@
-//! One requested object, with each of its pods before and after.
+//! One object to resize, with each of its pods before and after the change.
 
 use refit_model::objects::{Meta, Ownership, Pod, PodSpec, Workload};
 use refit_model::plan::Finding;
@@ -10,7 +10,7 @@ use super::Request;
 use crate::admission::with_default_resources;
 use crate::injection::Injection;
 
-pub(super) struct Subject<'a> {
+pub(super) struct ResizeTarget<'a> {
     pub object: ObjectRef,
     pub metadata: &'a Meta,
     pub workload: Option<&'a Workload>,
@@ -24,7 +24,7 @@ pub(super) struct Subject<'a> {
     pub pods: Vec<PodResize<'a>>,
     /// The operator holds it, and only its pods are left to change.
     pub is_held: bool,
-    /// The GitOps tool that may put a changed template back, for whose sake only the pods change.
+    /// A GitOps tool that would revert a template change. If set, only the pods are resized.
     pub reverted_by: Option<Ownership<'a>>,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct PodResize<'a> {
     pub after: PodSpec,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> ResizeTarget<'a> {
     pub(super) fn find(snapshot: &'a Snapshot, request: &Request) -> Option<Self> {
         let (namespace, name) = (&request.target.namespace, &request.target.name);
         let (metadata, workload, spec, pods) = if request.target.kind == Kind::Pod {
@@ -146,11 +146,11 @@ impl<'a> Subject<'a> {
 impl PodResize<'_> {
     pub(super) fn finding(
         &self,
-        subject: &Subject,
+        target: &ResizeTarget,
         code: Code,
         message: impl Into<String>,
     ) -> Finding {
-        subject.finding(code, message).pod(self.pod.name())
+        target.finding(code, message).pod(self.pod.name())
     }
 
     pub(super) fn restarted(&self) -> Vec<&str> {

@@ -1,4 +1,4 @@
-//! Warnings: what will work, but not as one might expect.
+//! Warnings about a resize: GitOps tools, autoscalers, and runtimes that keep the old size.
 
 use refit_model::objects::{Container, PodSpec, UtilizationTarget};
 use refit_model::plan::Findings;
@@ -6,39 +6,35 @@ use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Field, Kind, ObjectRef, runtime, words};
 
-use super::slips;
-use super::subject::{PodResize, Subject};
+use super::resize_target::{PodResize, ResizeTarget};
+use super::unit_typos;
 use crate::ownership;
 
-pub(super) fn give(
+pub(super) fn check(
     snapshot: &Snapshot,
-    subject: &Subject,
+    target: &ResizeTarget,
     method: Method,
     findings: &mut Findings,
 ) {
-    slips::warn(snapshot, subject, findings);
-    if let Some(deployer) = subject.reverted_by {
+    unit_typos::warn(snapshot, target, findings);
+    if let Some(deployer) = target.reverted_by {
         let clause = "so the template is Git's to change and only the pods are resized; until it is \
                       committed, a new pod has the old size";
-        findings.warnings.push(ownership::owned_by(&subject.object, deployer, clause));
-    } else if subject.changes_template() {
+        findings.warnings.push(ownership::owned_by(&target.object, deployer, clause));
+    } else if target.changes_template() {
         let consequence = "restores the old size with a full rollout";
-        findings.warnings.extend(ownership::deployer(
-            &subject.object,
-            subject.metadata,
-            consequence,
-        ));
+        findings.warnings.extend(ownership::deployer(&target.object, target.metadata, consequence));
     }
-    if let Some(workload) = subject.workload {
-        autoscalers(snapshot, subject, (workload.kind, &subject.object.name), findings);
+    if let Some(workload) = target.workload {
+        autoscalers(snapshot, target, (workload.kind, &target.object.name), findings);
     }
-    for resize in subject.changing().filter(|_| method == Method::InPlace) {
-        if subject.workload.is_none() {
-            lone_pod(snapshot, subject, resize, findings);
+    for resize in target.changing().filter(|_| method == Method::InPlace) {
+        if target.workload.is_none() {
+            check_single_pod(snapshot, target, resize, findings);
         }
         if !resize.pod.is_scheduled() {
             let message = "it is not scheduled yet; if it is placed at its old size just now, its kubelet may refuse it";
-            findings.warnings.push(resize.finding(subject, Code::NotScheduled, message));
+            findings.warnings.push(resize.finding(target, Code::NotScheduled, message));
             continue;
         }
         let restarted = resize.restarted();
@@ -48,47 +44,52 @@ pub(super) fn give(
             .all_containers()
             .filter(|container| !restarted.contains(&&*container.name))
         {
-            stale_settings(subject, resize, container, findings);
+            stale_settings(target, resize, container, findings);
         }
     }
 }
 
-fn lone_pod(snapshot: &Snapshot, subject: &Subject, resize: &PodResize, findings: &mut Findings) {
+fn check_single_pod(
+    snapshot: &Snapshot,
+    target: &ResizeTarget,
+    resize: &PodResize,
+    findings: &mut Findings,
+) {
     let Some((kind, name)) = resize.pod.workload() else { return };
-    let owner = ObjectRef::new(kind, &subject.object.namespace, name);
+    let owner = ObjectRef::new(kind, &target.object.namespace, name);
     let mut finding = resize.finding(
-        subject,
+        target,
         Code::NotPersistent,
         "a resized pod is replaced by one of the old size",
     );
     finding.fix = format!("resize {owner} to make it last");
     finding.object = owner;
     findings.warnings.push(finding);
-    autoscalers(snapshot, subject, (kind, name), findings);
+    autoscalers(snapshot, target, (kind, name), findings);
 }
 
 fn autoscalers(
     snapshot: &Snapshot,
-    subject: &Subject,
+    target: &ResizeTarget,
     (kind, name): (Kind, &str),
     findings: &mut Findings,
 ) {
-    let namespace = &subject.object.namespace;
+    let namespace = &target.object.namespace;
     // An HPA divides by what running pods request, injected sidecars included.
-    let (before, after) = match subject.pods.first() {
+    let (before, after) = match target.pods.first() {
         Some(resize) => (&resize.pod.spec, &resize.after),
-        None => (&subject.new_pod.0, &subject.new_pod.1),
+        None => (&target.new_pod.0, &target.new_pod.1),
     };
     for hpa in &snapshot.horizontal_autoscalers {
         if hpa.metadata.namespace != *namespace || !hpa.targets(kind, name) {
             continue;
         }
-        for target in hpa.utilization_targets() {
-            let (before, after) = (requested(before, &target), requested(after, &target));
+        for metric in hpa.utilization_targets() {
+            let (before, after) = (requested(before, &metric), requested(after, &metric));
             if before == after || before == 0 || after == 0 {
                 continue;
             }
-            let UtilizationTarget { resource, percent, .. } = target;
+            let UtilizationTarget { resource, percent, .. } = metric;
             let equivalent =
                 ((i128::from(percent).saturating_mul(before) + after / 2) / after).max(1);
             let (name, effect) = (&hpa.metadata.name, if after > before { "in" } else { "out" });
@@ -98,7 +99,7 @@ fn autoscalers(
             let fix = format!(
                 "to scale at the same load as now, set its averageUtilization to {equivalent}"
             );
-            findings.warnings.push(subject.finding(Code::Hpa, message).fix(fix));
+            findings.warnings.push(target.finding(Code::Hpa, message).fix(fix));
         }
     }
     for vpa in &snapshot.vertical_autoscalers {
@@ -109,7 +110,7 @@ fn autoscalers(
                 vpa.update_mode()
             );
             findings.warnings.push(
-                subject
+                target
                     .finding(Code::Vpa, message)
                     .fix("set its updateMode to Off, or change its bounds instead"),
             );
@@ -132,13 +133,13 @@ fn requested(spec: &PodSpec, target: &UtilizationTarget) -> i128 {
 
 /// Settings that a process read once, from a limit that now changes under it.
 fn stale_settings(
-    subject: &Subject,
+    target: &ResizeTarget,
     resize: &PodResize,
     container: &Container,
     findings: &mut Findings,
 ) {
-    let (name, object) = (&container.name, &subject.object);
-    let fix = match subject.workload {
+    let (name, object) = (&container.name, &target.object);
+    let fix = match target.workload {
         Some(_) => format!(
             "restart it later at its own pace: kubectl rollout restart {object} -n {}",
             object.namespace
@@ -146,7 +147,7 @@ fn stale_settings(
         None => "restart it when convenient".to_owned(),
     };
     let mut warn = |message: String| {
-        findings.warnings.push(resize.finding(subject, Code::Runtime, message).fix(&fix))
+        findings.warnings.push(resize.finding(target, Code::Runtime, message).fix(&fix))
     };
 
     for runtime in runtime::detect(container) {

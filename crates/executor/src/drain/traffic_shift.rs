@@ -12,23 +12,23 @@ use refit_model::duration;
 use refit_model::objects::{Pod, Workload};
 use tokio::time::{Instant, sleep};
 
-use super::crew::Crew;
 use super::detach::{self, ServiceExit};
-use super::gate::LabelsMustStay;
+use super::disruption_guard::LabelsMustStay;
 use super::services::{Service, has_load_balancer_gate};
 use super::stop_first::available;
+use super::workload_drainer::WorkloadDrainer;
 use crate::context::Failure;
 use crate::eviction;
 
 /// Endpoints follow a pod's readiness within moments, and are not watched.
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// An evicted pod's endpoint changes twice, which keeps kube-proxy busy for about this long.
-const BETWEEN_EVICTIONS: Duration = Duration::from_secs(3);
+const EVICTION_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Old pods of one owner that are to go.
-pub(super) struct Handover<'a, 'b> {
-    crew: &'b mut Crew<'a>,
+/// Removes some of one owner's pods without dropping requests.
+pub(super) struct TrafficShift<'a, 'b> {
+    drainer: &'b mut WorkloadDrainer<'a>,
     services: Vec<Service>,
     old: Vec<Arc<Pod>>,
     /// How many pods must serve at every moment.
@@ -36,7 +36,7 @@ pub(super) struct Handover<'a, 'b> {
     /// The pods are in the journal, so their labels may be changed.
     may_leave_services: bool,
     /// When it began to wait for new endpoints to be in use.
-    settling_since: Option<Instant>,
+    propagating_since: Option<Instant>,
 }
 
 enum Progress {
@@ -46,28 +46,28 @@ enum Progress {
 }
 
 /// A pod that has lost its Services' labels.
-struct Leaving {
+struct DeregisteringPod {
     pod: Arc<Pod>,
     /// Set once the endpoint controller has acted, however busy that is.
     evict_at: Option<Instant>,
 }
 
-/// The owner's pods, apart from the old ones.
-struct Others {
+/// Counts of the owner's pods, apart from the old ones.
+struct OtherPods {
     ready: usize,
     /// Available, and in the endpoints of their Services.
     serving: usize,
 }
 
-impl<'a, 'b> Handover<'a, 'b> {
+impl<'a, 'b> TrafficShift<'a, 'b> {
     pub(super) async fn new(
-        crew: &'b mut Crew<'a>,
+        drainer: &'b mut WorkloadDrainer<'a>,
         old: Vec<Arc<Pod>>,
         needed: usize,
         may_leave_services: bool,
     ) -> Result<Self, Failure> {
-        let services = Service::list(crew.context, &crew.group.owner.namespace).await?;
-        Ok(Self { crew, services, old, needed, may_leave_services, settling_since: None })
+        let services = Service::list(drainer.context, &drainer.group.owner.namespace).await?;
+        Ok(Self { drainer, services, old, needed, may_leave_services, propagating_since: None })
     }
 
     /// Returns once the old pods are gone and enough others serve, also if the old ones vanish early.
@@ -76,79 +76,89 @@ impl<'a, 'b> Handover<'a, 'b> {
         let (left, mut waiting): (Vec<_>, Vec<_>) =
             running.partition(|pod| detach::has_left_services(pod));
         let mut leaving: Vec<_> =
-            left.into_iter().map(|pod| Leaving { pod, evict_at: None }).collect();
+            left.into_iter().map(|pod| DeregisteringPod { pod, evict_at: None }).collect();
         let mut since = Instant::now();
         loop {
             waiting = self.still_running(&waiting).await?;
-            let workload = self.crew.workload().await?;
+            let workload = self.drainer.workload().await?;
             let others = self.others(workload.as_ref()).await?;
             let needed = self.needed_now(&waiting, &others, workload.as_ref()).await?;
-            let due = due(&waiting, &others, needed);
-            let count = due.unwrap_or(0);
+            let removable = count_removable(&waiting, &others, needed);
+            let count = removable.unwrap_or(0);
             let is_stuck = count == 0 && leaving.is_empty();
-            self.settling_since.take_if(|_| count == 0);
+            self.propagating_since.take_if(|_| count == 0);
             for pod in waiting.drain(..count).collect::<Vec<_>>() {
                 match self.try_to_remove(&pod, workload.as_ref()).await? {
-                    Progress::Evicted => self.settling_since = None,
-                    Progress::LeftServices(pod) => leaving.push(Leaving { pod, evict_at: None }),
+                    Progress::Evicted => self.propagating_since = None,
+                    Progress::LeftServices(pod) => {
+                        leaving.push(DeregisteringPod { pod, evict_at: None })
+                    }
                     Progress::NotYet => waiting.push(pod),
                 }
             }
             self.start_delays(&mut leaving).await?;
-            // With too few pods serving, those that have left are needed after all.
-            let is_over = |found: &mut Leaving| {
-                due.is_none() || found.evict_at.is_some_and(|at| at <= Instant::now())
+            // If too few pods serve, the ones that left their Services go back in.
+            let is_over = |found: &mut DeregisteringPod| {
+                removable.is_none() || found.evict_at.is_some_and(|at| at <= Instant::now())
             };
-            for Leaving { pod, .. } in leaving.extract_if(.., is_over).collect::<Vec<_>>() {
-                if due.is_none() || !self.crew.site.gate.try_to_evict(&pod).await? {
+            for DeregisteringPod { pod, .. } in leaving.extract_if(.., is_over).collect::<Vec<_>>()
+            {
+                if removable.is_none() || !self.drainer.drain.guard.try_to_evict(&pod).await? {
                     waiting.extend(self.return_to_services(&pod, workload.as_ref()).await?);
                 }
-                self.crew.site.gate.release(&pod);
+                self.drainer.drain.guard.release(&pod);
             }
 
-            if due.is_some() && waiting.is_empty() && leaving.is_empty() {
-                return self.crew.await_end(&self.old, "waiting for it to stop").await;
+            if removable.is_some() && waiting.is_empty() && leaving.is_empty() {
+                return self
+                    .drainer
+                    .wait_for_termination(&self.old, "waiting for it to stop")
+                    .await;
             }
             if is_stuck {
-                self.crew.bear_with(since, workload.as_ref())?;
+                self.drainer.check_progress_deadline(since, workload.as_ref())?;
             } else {
                 since = Instant::now();
             }
             if is_stuck && others.serving == others.ready {
-                self.crew.watch.tick().await;
+                self.drainer.watch.tick().await;
             } else {
-                sleep(POLL).await;
+                sleep(POLL_INTERVAL).await;
             }
         }
     }
 
-    /// Those that are not ready come first.
+    /// Refreshes `pods` and drops those that have stopped. Unready ones come first.
     async fn still_running(&self, pods: &[Arc<Pod>]) -> Result<Vec<Arc<Pod>>, Failure> {
         let mut running = Vec::new();
         for pod in pods {
             // The watch may not yet know that the pod has returned to its Services.
-            let latest =
-                match self.crew.watch.latest(pod).filter(|pod| !detach::has_left_services(pod)) {
-                    None => eviction::find(self.crew.context, &pod.metadata).await?.map(Arc::new),
-                    seen => seen,
-                };
+            let latest = match self
+                .drainer
+                .watch
+                .latest(pod)
+                .filter(|pod| !detach::has_left_services(pod))
+            {
+                None => eviction::find(self.drainer.context, &pod.metadata).await?.map(Arc::new),
+                seen => seen,
+            };
             running.extend(latest.filter(|pod| pod.is_active()));
         }
         running.sort_by_key(|pod| pod.is_ready());
         Ok(running)
     }
 
-    /// The owner may have been scaled down since the handover began.
+    /// The owner may have been scaled down meanwhile.
     async fn needed_now(
         &self,
         waiting: &[Arc<Pod>],
-        others: &Others,
+        others: &OtherPods,
         workload: Option<&Workload>,
     ) -> Result<usize, Failure> {
-        let Some(desired) = self.crew.desired_replicas(workload).await? else {
+        let Some(desired) = self.drainer.desired_replicas(workload).await? else {
             return Ok(self.needed);
         };
-        let group = self.crew.group;
+        let group = self.drainer.group;
         if group.method != Method::StopFirst {
             return Ok(self.needed.min(desired));
         }
@@ -157,21 +167,21 @@ impl<'a, 'b> Handover<'a, 'b> {
             && !group.downtime
             && waiting.iter().any(|pod| pod.is_ready())
         {
-            return Err(self.crew.down_to_one_pod());
+            return Err(self.drainer.last_pod_failure());
         }
-        // The old pod takes one of the places until it has stopped.
+        // The old pod counts as a replica until it has stopped.
         Ok(self.needed.min(desired.saturating_sub(1)))
     }
 
-    async fn others(&mut self, workload: Option<&Workload>) -> Result<Others, Failure> {
-        let mut pods = self.crew.members();
+    async fn others(&mut self, workload: Option<&Workload>) -> Result<OtherPods, Failure> {
+        let mut pods = self.drainer.active_pods();
         let is_old = |pod: &Pod| self.old.iter().any(|old| old.metadata.uid == pod.metadata.uid);
         pods.retain(|pod| pod.is_ready() && !is_old(pod));
         let ready = pods.len();
         for service in &self.services {
             let is_selected = |pod: &Arc<Pod>| service.selects(&pod.metadata.labels);
             if pods.iter().any(is_selected) {
-                let endpoints = service.endpoints(self.crew.context).await?;
+                let endpoints = service.endpoints(self.drainer.context).await?;
                 // A Service that lists no pod at all, such as an ExternalName, is not waited for.
                 pods.retain(|pod| {
                     endpoints.is_empty()
@@ -181,12 +191,12 @@ impl<'a, 'b> Handover<'a, 'b> {
             }
         }
         for pod in &pods {
-            if self.crew.seen_serving.insert(pod.metadata.uid.clone()) {
-                self.crew.last_new_endpoint = Some(Instant::now());
+            if self.drainer.seen_serving.insert(pod.metadata.uid.clone()) {
+                self.drainer.last_new_endpoint = Some(Instant::now());
             }
         }
         let serving = workload.map_or(pods.len(), |workload| available(workload, pods.len()));
-        Ok(Others { ready, serving })
+        Ok(OtherPods { ready, serving })
     }
 
     async fn try_to_remove(
@@ -194,23 +204,23 @@ impl<'a, 'b> Handover<'a, 'b> {
         pod: &Pod,
         workload: Option<&Workload>,
     ) -> Result<Progress, Failure> {
-        let (context, site) = (self.crew.context, self.crew.site);
-        let settling_since = *self.settling_since.get_or_insert_with(Instant::now);
+        let (context, drain) = (self.drainer.context, self.drainer.drain);
+        let propagating_since = *self.propagating_since.get_or_insert_with(Instant::now);
         let services = self.services_of(pod);
         let is_load_balanced =
             has_load_balancer_gate(pod) || services.iter().any(|it| it.is_load_balanced());
         let delay = self.delay(is_load_balanced);
         if pod.is_ready() && !services.is_empty() && !delay.is_zero() {
             // A large workload may gain endpoints all the time, but by then enough are in use.
-            let is_settled = has_passed(delay, self.crew.last_new_endpoint)
-                || settling_since.elapsed() >= 2 * delay;
+            let has_propagated = has_passed(delay, self.drainer.last_new_endpoint)
+                || propagating_since.elapsed() >= 2 * delay;
             // kube-proxy applies changes in order, but a load balancer first checks a new target.
             if let Some(deployment) = workload.filter(|_| self.may_leave_services)
-                && (is_settled || !is_load_balanced)
+                && (has_propagated || !is_load_balanced)
             {
                 let labels = match self.without_other_endpoint(&services).await? {
                     Some(name) => Err(LabelsMustStay::OnlyEndpoint(name)),
-                    None => site.gate.service_labels(pod, &services).await,
+                    None => drain.guard.service_labels(pod, &services).await,
                 };
                 match labels {
                     Ok(labels) => {
@@ -218,12 +228,12 @@ impl<'a, 'b> Handover<'a, 'b> {
                             is_load_balanced || services.iter().any(|it| it.is_headless());
                         let exit = ServiceExit { labels, delay: self.delay(is_slow) };
                         let left =
-                            site.gate.try_to_leave_services(pod, &deployment.metadata, &exit);
+                            drain.guard.try_to_leave_services(pod, &deployment.metadata, &exit);
                         let left = left.await?.map(Arc::new);
                         return Ok(left.map_or(Progress::NotYet, Progress::LeftServices));
                     }
                     Err(why) => {
-                        let owner = &self.crew.group.owner;
+                        let owner = &self.drainer.group.owner;
                         context
                             .note(format!("{owner} stayed in its Services until evicted: {why}"));
                         self.may_leave_services = false;
@@ -231,29 +241,29 @@ impl<'a, 'b> Handover<'a, 'b> {
                 }
             }
             let is_spaced = pod.spec.has_pre_stop()
-                || has_passed(delay.min(BETWEEN_EVICTIONS), self.crew.last_eviction);
-            if !(is_settled && is_spaced) {
+                || has_passed(delay.min(EVICTION_INTERVAL), self.drainer.last_eviction);
+            if !(has_propagated && is_spaced) {
                 let state =
                     format!("waiting {} for new endpoints to be in use", duration::show(delay));
                 context.pod_waits(&pod.key(), state);
                 return Ok(Progress::NotYet);
             }
         }
-        if !site.gate.try_to_evict(pod).await? {
+        if !drain.guard.try_to_evict(pod).await? {
             return Ok(Progress::NotYet);
         }
-        self.crew.last_eviction = Some(Instant::now());
+        self.drainer.last_eviction = Some(Instant::now());
         Ok(Progress::Evicted)
     }
 
-    /// A Service that sends only to old pods, as one for a leader does. The replacement can take over
-    /// only once the old pod has stopped.
+    /// The name of a Service whose only endpoints are old pods, such as one that selects a leader.
+    /// The replacement can take over only once the old pod has stopped.
     async fn without_other_endpoint(
         &self,
         services: &[&Service],
     ) -> Result<Option<String>, Failure> {
         for service in services {
-            let endpoints = service.endpoints(self.crew.context).await?;
+            let endpoints = service.endpoints(self.drainer.context).await?;
             let is_old = |uid: &String| self.old.iter().any(|pod| pod.metadata.uid == *uid);
             if !endpoints.is_empty() && endpoints.iter().all(is_old) {
                 return Ok(Some(service.name().to_owned()));
@@ -262,9 +272,9 @@ impl<'a, 'b> Handover<'a, 'b> {
         Ok(None)
     }
 
-    /// Starts the delay of each pod that is no endpoint any more.
-    async fn start_delays(&self, leaving: &mut [Leaving]) -> Result<(), Failure> {
-        let context = self.crew.context;
+    /// Starts the deregistration delay of each pod that has left its EndpointSlices.
+    async fn start_delays(&self, leaving: &mut [DeregisteringPod]) -> Result<(), Failure> {
+        let context = self.drainer.context;
         let mut pending: Vec<_> = leaving.iter_mut().filter(|it| it.evict_at.is_none()).collect();
         for service in &self.services {
             let was_selected =
@@ -274,7 +284,7 @@ impl<'a, 'b> Handover<'a, 'b> {
                 pending.retain(|found| !endpoints.contains(&found.pod.metadata.uid));
             }
         }
-        for Leaving { pod, evict_at } in pending {
+        for DeregisteringPod { pod, evict_at } in pending {
             let delay =
                 Duration::from_secs(Detachment::of(pod).unwrap_or_default().delay_seconds.into());
             let state = format!("out of its Services; it runs on for {}", duration::show(delay));
@@ -284,14 +294,15 @@ impl<'a, 'b> Handover<'a, 'b> {
         Ok(())
     }
 
-    /// It stays detached. `None` if it is on its way out, as it is without a Deployment.
+    /// Restores the pod's Service labels, but leaves it detached. `None` if the pod or its
+    /// Deployment is being deleted.
     async fn return_to_services(
         &self,
         pod: &Pod,
         deployment: Option<&Workload>,
     ) -> Result<Option<Arc<Pod>>, Failure> {
         let Some(deployment) = deployment else { return Ok(None) };
-        let (context, stay) = (self.crew.context, ServiceExit::default());
+        let (context, stay) = (self.drainer.context, ServiceExit::default());
         let back = detach::detach(context, &pod.metadata, &deployment.metadata, &stay).await?;
         context.pod_waits(&pod.key(), "back in its Services for now".to_owned());
         Ok(back.map(Arc::new))
@@ -303,16 +314,16 @@ impl<'a, 'b> Handover<'a, 'b> {
 
     fn delay(&self, is_slow: bool) -> Duration {
         let default = if is_slow { LOAD_BALANCER_DELAY } else { PROXY_DELAY };
-        self.crew.site.eviction.deregistration_delay().unwrap_or(default)
+        self.drainer.drain.eviction.deregistration_delay().unwrap_or(default)
     }
 }
 
 /// How many of the `waiting` pods can go, counted from the first. `None` if too few pods serve
 /// even with them.
-fn due(waiting: &[Arc<Pod>], others: &Others, needed: usize) -> Option<usize> {
+fn count_removable(waiting: &[Arc<Pod>], others: &OtherPods, needed: usize) -> Option<usize> {
     let ready = waiting.iter().filter(|pod| pod.is_ready()).count();
-    let unmark_for_deletion = (others.serving + ready).checked_sub(needed)?;
-    Some(waiting.len() - ready + unmark_for_deletion.min(ready))
+    let spare = (others.serving + ready).checked_sub(needed)?;
+    Some(waiting.len() - ready + spare.min(ready))
 }
 
 fn has_passed(time: Duration, since: Option<Instant>) -> bool {

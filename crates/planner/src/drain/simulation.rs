@@ -1,0 +1,295 @@
+//! Simulates a drain's moves in the scheduling engine. kube-scheduler takes replacements as they
+//! arrive and breaks ties at random, so several orders are tried. A drain that fits in only some of
+//! them is reported as a tight fit.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use refit_engine::{Engine, NodeId, Outcome, PodId};
+use refit_model::Code;
+use refit_model::drain::{Concurrency, Method};
+use refit_model::plan::{Finding, Findings};
+use refit_model::words;
+
+use super::unschedulable::{self, UnschedulableReason};
+use super::workload_move::{Member, WorkloadMove};
+use crate::simulator::{Simulator, cluster_ref};
+
+/// Random orders to try, besides largest first and smallest first.
+const SHUFFLES: u64 = 6;
+
+/// The result for one group in one order.
+#[derive(Clone)]
+struct GroupResult {
+    method: Method,
+    concurrency: Concurrency,
+    /// One for each member.
+    placements: Vec<Placement>,
+    /// Why a replacement could not start first, if the group fell back to stopping first.
+    surge_blocker: Option<UnschedulableReason>,
+}
+
+#[derive(Clone)]
+enum Placement {
+    /// With the names of the pods that it preempts.
+    Scheduled(NodeId, Vec<String>),
+    /// It tolerates the cordon and the old node suits it best, but it fits this one too.
+    PrefersOldNode(NodeId),
+    Unschedulable(Option<UnschedulableReason>),
+    Unknown(String),
+    NotSimulated,
+}
+
+impl GroupResult {
+    fn unschedulable_pods(&self) -> usize {
+        self.placements
+            .iter()
+            .filter(|placement| matches!(placement, Placement::Unschedulable(_)))
+            .count()
+    }
+}
+
+/// Sets each group's method, concurrency and destinations. The simulator is left unchanged.
+pub(super) fn assign_nodes(
+    simulator: &mut Simulator,
+    nodes: &BTreeSet<String>,
+    groups: &mut Vec<WorkloadMove>,
+    findings: &mut Findings,
+) {
+    groups.sort_by_cached_key(|group| {
+        (group.concurrency == Concurrency::Alone, Reverse(group.size()))
+    });
+    let largest_first: Vec<usize> = (0..groups.len()).collect();
+    let mut orders =
+        vec![(largest_first.clone(), None), (largest_first.iter().copied().rev().collect(), None)];
+    orders.extend((0..SHUFFLES).map(|seed| {
+        let mut order = largest_first.clone();
+        fastrand::Rng::with_seed(seed).shuffle(&mut order);
+        (order, Some(seed))
+    }));
+
+    let mut simulation = MoveSimulation { simulator, nodes, explains: false };
+    let costs: Vec<_> =
+        orders.iter().map(|(order, seed)| simulation.cost(groups, order, *seed)).collect();
+    let Some((best, lowest)) = costs.iter().enumerate().min_by_key(|(_, cost)| **cost) else {
+        return;
+    };
+    let (order, seed) = &orders[best];
+    let worse = costs.iter().filter(|cost| *cost > lowest).count();
+    if worse > 0 && lowest.0 == 0 {
+        groups.iter_mut().for_each(|group| group.concurrency = Concurrency::Alone);
+        let is_certain =
+            orders.iter().all(|(_, seed)| simulation.cost(groups, order, *seed) <= *lowest);
+        let (list, verdict) = if is_certain {
+            (&mut findings.warnings, "in an order that fits")
+        } else {
+            (
+                &mut findings.unknowns,
+                "and even so it depends on which of equal nodes the scheduler draws",
+            )
+        };
+        let message = format!(
+            "it is a tight fit: a replacement finds no node in {worse} of {} orders tried, so pods move \
+             one at a time, {verdict}",
+            costs.len()
+        );
+        list.push(Finding::new(Code::TightFit, cluster_ref(), message).fix("add a node first"));
+    }
+
+    simulation.explains = true;
+    let results = simulation.run(groups, order, *seed);
+    let mut remaining: Vec<_> = groups.drain(..).map(Some).collect();
+    for (index, result) in results {
+        let Some(mut group) = remaining[index].take() else { continue };
+        simulation.record(&mut group, result);
+        groups.push(group);
+    }
+}
+
+struct MoveSimulation<'a, 'b> {
+    simulator: &'a mut Simulator<'b>,
+    /// The nodes that are being drained.
+    nodes: &'a BTreeSet<String>,
+    /// Whether to find out why a pod has no node, which takes a look at every one.
+    explains: bool,
+}
+
+impl MoveSimulation<'_, '_> {
+    /// How many pods find no node, and how many groups must stop first.
+    fn cost(
+        &mut self,
+        groups: &[WorkloadMove],
+        order: &[usize],
+        seed: Option<u64>,
+    ) -> (usize, usize) {
+        let results = self.run(groups, order, seed);
+        let fallbacks =
+            results.iter().filter(|(index, result)| result.method != groups[*index].method);
+        (results.iter().map(|(_, result)| result.unschedulable_pods()).sum(), fallbacks.count())
+    }
+
+    fn run(
+        &mut self,
+        groups: &[WorkloadMove],
+        order: &[usize],
+        seed: Option<u64>,
+    ) -> Vec<(usize, GroupResult)> {
+        let checkpoint = self.simulator.engine.checkpoint();
+        self.simulator.engine.set_tie_break_seed(seed);
+        let results = order
+            .iter()
+            .map(|index| (*index, self.least_disruptive_move(&groups[*index])))
+            .collect();
+        self.simulator.engine.set_tie_break_seed(None);
+        self.simulator.engine.rollback(checkpoint);
+        results
+    }
+
+    /// Moves the group in the first way that leaves no pod without a node, or else in the last.
+    fn least_disruptive_move(&mut self, group: &WorkloadMove) -> GroupResult {
+        let (mut method, mut concurrency, mut surge_blocker) =
+            (group.method, group.concurrency, None);
+        loop {
+            let checkpoint = self.simulator.engine.checkpoint();
+            let result = GroupResult {
+                method,
+                concurrency,
+                placements: self.move_all(&group.members, method, concurrency),
+                surge_blocker,
+            };
+            if result.unschedulable_pods() == 0 {
+                self.simulator.engine.commit(checkpoint);
+                return result;
+            }
+            (method, concurrency) = match (method, concurrency) {
+                (Method::StartFirst, Concurrency::Together) => (method, Concurrency::OneByOne),
+                (Method::StartFirst, _) => (Method::StopFirst, concurrency),
+                _ => {
+                    self.simulator.engine.commit(checkpoint);
+                    return GroupResult { method: group.method, surge_blocker: None, ..result };
+                }
+            };
+            self.simulator.engine.rollback(checkpoint);
+            surge_blocker = result.placements.into_iter().find_map(|placement| match placement {
+                Placement::Unschedulable(reason) => reason,
+                _ => None,
+            });
+        }
+    }
+
+    fn move_all(
+        &mut self,
+        members: &[Member],
+        method: Method,
+        concurrency: Concurrency,
+    ) -> Vec<Placement> {
+        let batch_size =
+            if concurrency == Concurrency::Together { members.len().max(1) } else { 1 };
+        let (mut placements, mut reason) = (Vec::new(), None);
+        for batch in members.chunks(batch_size) {
+            let engine = &mut self.simulator.engine;
+            for member in batch {
+                match (method, member.detached.zip(engine.node_of(member.id))) {
+                    (Method::StartFirst, None) => {}
+                    (Method::StartFirst, Some((detached, node))) => {
+                        engine.evict(member.id);
+                        engine.place(detached, node);
+                    }
+                    _ => engine.evict(member.id),
+                }
+            }
+            for member in batch {
+                let Some(Ok(replacement)) = member.replacement else {
+                    placements.push(Placement::NotSimulated);
+                    continue;
+                };
+                placements.push(self.place(replacement).unwrap_or_else(|| {
+                    // Pods without their own PVCs are all unschedulable for the same reason.
+                    if self.explains && (reason.is_none() || member.pod.claims().next().is_some()) {
+                        reason = Some(unschedulable::diagnose(
+                            &mut self.simulator.engine,
+                            self.nodes,
+                            replacement,
+                            member.pod,
+                        ));
+                    }
+                    Placement::Unschedulable(reason.clone())
+                }));
+            }
+            let old =
+                batch.iter().flat_map(|member| member.detached.into_iter().chain([member.id]));
+            old.for_each(|pod| self.simulator.engine.evict(pod));
+        }
+        placements
+    }
+
+    fn place(&mut self, pod: PodId) -> Option<Placement> {
+        let checkpoint = self.simulator.engine.checkpoint();
+        let outcome = self.simulator.schedule(pod);
+        let engine = &mut self.simulator.engine;
+        let is_elsewhere =
+            |engine: &Engine, node| !self.nodes.contains(&engine.node(node).metadata.name);
+        // Pods of negative priority are placeholders that exist to be preempted.
+        if let Outcome::Placed { node, victims, .. } = &outcome
+            && is_elsewhere(engine, *node)
+            && victims.iter().all(|victim| engine.priority_of(*victim) < 0)
+        {
+            engine.commit(checkpoint);
+            let victims = victims.iter().map(|victim| engine.pod_name(*victim).to_owned());
+            return Some(Placement::Scheduled(*node, victims.collect()));
+        }
+        engine.rollback(checkpoint);
+        match outcome {
+            Outcome::Unknown(reason) => Some(Placement::Unknown(reason)),
+            Outcome::Pending(_) => None,
+            Outcome::Placed { .. } => {
+                let node = engine
+                    .all_fits(pod)
+                    .ok()?
+                    .into_iter()
+                    .find(|node| is_elsewhere(engine, *node))?;
+                engine.place(pod, node);
+                Some(Placement::PrefersOldNode(node))
+            }
+        }
+    }
+
+    fn record(&self, group: &mut WorkloadMove, result: GroupResult) {
+        (group.method, group.concurrency) = (result.method, result.concurrency);
+        if let Some(UnschedulableReason { code, message, .. }) = result.surge_blocker {
+            group.why_stop_first = Some((code, format!("while the old pod runs, {message}")));
+        }
+        for (position, placement) in result.placements.into_iter().enumerate() {
+            let name = group.members[position].pod.name();
+            match placement {
+                Placement::Scheduled(node, victims) => {
+                    group.members[position].destination = Some(node);
+                    if !victims.is_empty() {
+                        let node = &self.simulator.engine.node(node).metadata.name;
+                        let message =
+                            format!("its replacement preempts {} on {node}", words::list(victims));
+                        group.warn(group.finding(Code::Preempts, message).pod(name));
+                    }
+                }
+                Placement::PrefersOldNode(node) => {
+                    group.members[position].destination = Some(node);
+                    let message = "whether it will leave: it tolerates a cordon, and the old node suits it best";
+                    let unknown =
+                        group.finding(Code::ToleratesCordon, message).fix("narrow its tolerations");
+                    group.findings.unknowns.push(unknown.pod(name));
+                }
+                Placement::Unschedulable(Some(UnschedulableReason { code, message, fix })) => {
+                    group.block(group.finding(code, message).fix(fix).pod(name));
+                }
+                Placement::Unknown(reason) => {
+                    let unknown = group.finding(
+                        Code::Scheduling,
+                        format!("where its replacement would go: {reason}"),
+                    );
+                    group.findings.unknowns.push(unknown.pod(name));
+                }
+                Placement::Unschedulable(None) | Placement::NotSimulated => {}
+            }
+        }
+    }
+}
