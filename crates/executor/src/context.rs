@@ -66,7 +66,7 @@ pub(crate) enum Direction {
     /// A rollback. When a wait times out, it notes the problem and goes on.
     /// A forced rollback only cancels pending resizes and releases holds.
     Back {
-        patience: Duration,
+        timeout: Duration,
         is_forced: bool,
     },
 }

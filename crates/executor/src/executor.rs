@@ -344,7 +344,7 @@ impl Executor<'_> {
         within(context, timeout, pool::review(context, position, is_forced)).await?;
         for task in context.journal(|journal| journal.remaining()) {
             context.store().await?;
-            run(context, &task, Direction::Back { patience: timeout, is_forced }).await?;
+            run(context, &task, Direction::Back { timeout, is_forced }).await?;
             context.journal(|journal| journal.position -= 1);
         }
         enter(context, Phase::RolledBack).await

@@ -95,7 +95,8 @@ pub enum Saved {
     StatefulSet(expand::StatefulSetBackup),
     Restart(expand::Restart),
     Detached(drain::Detached),
-    HeldAtZero(drain::HeldAtZero),
+    #[serde(rename = "heldAtZero")]
+    ScaledToZero(drain::ScaledToZero),
     /// A drain that was planned along the way.
     Drain(drain::Task),
 }
@@ -106,7 +107,7 @@ impl Saved {
             Self::StatefulSet(copy) => copy.describe(),
             Self::Restart(restart) => restart.describe(),
             Self::Detached(pods) => pods.describe(),
-            Self::HeldAtZero(held) => held.describe(),
+            Self::ScaledToZero(scaled) => scaled.describe(),
             Self::Drain(task) => task.details(),
         }
     }

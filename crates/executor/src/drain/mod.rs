@@ -142,8 +142,8 @@ pub(crate) async fn run(
         Task::Release { nodes, destinations, operation } => {
             begin(Step::Uncordon);
             let restored = match direction {
-                Direction::Back { patience, is_forced } => {
-                    within(context, patience, restore_saved(context, is_forced)).await
+                Direction::Back { timeout, is_forced } => {
+                    within(context, timeout, restore_saved(context, is_forced)).await
                 }
                 Direction::Forward => Ok(()),
             };
@@ -174,7 +174,7 @@ async fn restore_saved(context: &Context<'_>, is_forced: bool) -> Result<(), Fai
     let each = saved.iter().map(async |(key, entry)| {
         let restored = match entry {
             Saved::Detached(detached) => detach::reattach_pods(context, detached, is_forced).await,
-            Saved::HeldAtZero(scaled) => {
+            Saved::ScaledToZero(scaled) => {
                 if !is_forced {
                     stop_first::wait_for_stop(context, scaled, Eviction::default()).await?;
                 }

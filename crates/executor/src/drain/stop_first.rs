@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use refit_client::ResourcePath;
 use refit_model::Kind;
-use refit_model::drain::{Eviction, HeldAtZero};
+use refit_model::drain::{Eviction, ScaledToZero};
 use refit_model::journal::Saved;
 use refit_model::objects::{Meta, Pod, Workload};
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use crate::{eviction, scale};
 
 impl WorkloadDrainer<'_> {
     fn scale_key(&self) -> String {
-        HeldAtZero::key(&self.group.owner.namespace, &self.group.owner.name)
+        ScaledToZero::key(&self.group.owner.namespace, &self.group.owner.name)
     }
 
     pub(super) async fn stop_first(&mut self, batch: &[Arc<Pod>]) -> Result<(), Failure> {
@@ -88,15 +88,15 @@ impl WorkloadDrainer<'_> {
     async fn scale_to_zero(&mut self, pod: &Meta) -> Result<(), Failure> {
         let (namespace, deployment) = (pod.namespace.clone(), self.group.owner.name.clone());
         let scaled =
-            HeldAtZero { namespace, deployment, pod: pod.name.clone(), uid: pod.uid.clone() };
+            ScaledToZero { namespace, deployment, pod: pod.name.clone(), uid: pod.uid.clone() };
         let address = address(&scaled);
-        self.context.save(&self.scale_key(), Saved::HeldAtZero(scaled)).await?;
+        self.context.save(&self.scale_key(), Saved::ScaledToZero(scaled)).await?;
         scale::set_replicas(self.context, address, 1, 0).await?;
         self.finish_scale_to_zero().await
     }
 
     pub(super) async fn finish_scale_to_zero(&self) -> Result<(), Failure> {
-        let Some(Saved::HeldAtZero(scaled)) = self.context.saved(&self.scale_key()) else {
+        let Some(Saved::ScaledToZero(scaled)) = self.context.saved(&self.scale_key()) else {
             return Ok(());
         };
         wait_for_stop(self.context, &scaled, self.drain.eviction).await?;
@@ -136,14 +136,14 @@ pub(super) fn available(workload: &Workload, ready: usize) -> usize {
     }
 }
 
-fn address(scaled: &HeldAtZero) -> ResourcePath {
+fn address(scaled: &ScaledToZero) -> ResourcePath {
     ResourcePath::one(Kind::Deployment, &scaled.namespace, &scaled.deployment)
 }
 
 /// Waits until the pod has stopped, unless its Deployment is not at zero.
 pub(super) async fn wait_for_stop(
     context: &Context<'_>,
-    scaled: &HeldAtZero,
+    scaled: &ScaledToZero,
     how: Eviction,
 ) -> Result<(), Failure> {
     if scaled.pod.is_empty() {
@@ -174,7 +174,7 @@ pub(super) async fn wait_for_stop(
 
 pub(super) async fn scale_back_up(
     context: &Context<'_>,
-    scaled: &HeldAtZero,
+    scaled: &ScaledToZero,
 ) -> Result<(), Failure> {
     scale::set_replicas(context, address(scaled), 0, 1).await
 }

@@ -51,8 +51,8 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
             context.begin_step(object, "replace it, leaving its pods and claims".to_owned());
             StatefulSetReplacer { context, name: set }.replace(templates).await
         }
-        (Task::Abandon(task), Direction::Back { patience, is_forced }) => {
-            match within(context, patience, restore(context)).await {
+        (Task::Abandon(task), Direction::Back { timeout, is_forced }) => {
+            match within(context, timeout, restore(context)).await {
                 Err(failure) if is_forced => context.note_problem(format!(
                     "what it had taken away is not back ({failure}); the copy is in secret/{}",
                     backup::secret_name(context)

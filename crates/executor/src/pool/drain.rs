@@ -23,9 +23,9 @@ const MAX_ROUNDS: usize = 3;
 
 /// Reattaches the pods that the drain under way has detached. The nodes stay cordoned, and `resume`
 /// plans again.
-pub(crate) async fn pause(context: &Context<'_>, patience: Duration) -> Result<(), Failure> {
+pub(crate) async fn pause(context: &Context<'_>, timeout: Duration) -> Result<(), Failure> {
     let Some(Saved::Drain(task)) = context.saved(KEY) else { return Ok(()) };
-    within(context, patience, drain::pause(context, &task)).await?;
+    within(context, timeout, drain::pause(context, &task)).await?;
     context.forget(KEY).await
 }
 

@@ -85,7 +85,7 @@ impl NodePoolClient<'_> {
             // An earlier run was removing these nodes, and they may be needed by now.
             self.uncordon(
                 &all,
-                Direction::Back { patience: Duration::from_mins(30), is_forced: false },
+                Direction::Back { timeout: Duration::from_mins(30), is_forced: false },
             )
             .await?;
             load_balancers::include(self.context, &cordoned).await?;

@@ -58,7 +58,7 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
         context.begin_step(step.object, step.description);
     }
     let client = NodePoolClient::of(context, task);
-    let Direction::Back { patience, is_forced } = direction else {
+    let Direction::Back { timeout, is_forced } = direction else {
         return run_action(&client, &task.action, direction).await;
     };
     let (client, mut action) = (NodePoolClient { is_forced, ..client }, &task.action);
@@ -70,14 +70,14 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
     // A provider is slow, so a short `--timeout` does not apply here.
     let Err(failure) = within(
         context,
-        patience.max(task.default_timeout()),
+        timeout.max(task.default_timeout()),
         run_action(&client, action, direction),
     )
     .await
     else {
         return Ok(());
     };
-    pause(context, patience).await?;
+    pause(context, timeout).await?;
     if !is_forced {
         return Err(failure);
     }

@@ -73,7 +73,7 @@ async fn align_replica_sets(
     let is_resizable = |set: &ReplicaSet| {
         let template = &set.spec.template;
         template.fingerprint(&change.to) == change.fingerprint
-            && (change.from.hold_in(&template.spec) || change.to.hold_in(&template.spec))
+            && (change.from.are_set_in(&template.spec) || change.to.are_set_in(&template.spec))
     };
     let live = match sets.iter().filter(|set| set.wants_pods()).collect::<Vec<_>>()[..] {
         [] => sets.iter().filter(|set| is_resizable(set)).max_by_key(|set| set.revision()),
@@ -88,7 +88,7 @@ async fn align_replica_sets(
     if let Some(duplicate) = others().find(|set| has_new_template(set) && change.from != change.to)
     {
         set_sizes(patcher, duplicate, &change.from, history::as_previous(live, &sets)).await?;
-    } else if !change.to.hold_in(&live.spec.template.spec) {
+    } else if !change.to.are_set_in(&live.spec.template.spec) {
         // Only once, as the revision history limit may have the controller delete it again.
         if !*has_added_revision
             && !others().any(|set| set.spec.template.same_as(&live.spec.template))

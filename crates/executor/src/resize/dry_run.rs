@@ -139,7 +139,7 @@ impl DryRunner<'_> {
                 Err(error) => found.push(self.refusal(&error)),
                 Ok(reply) => {
                     let template: Template = decode(&adapter.spec_of(&reply)["template"])?;
-                    if !change.to.hold_in(&template.spec)
+                    if !change.to.are_set_in(&template.spec)
                         || template.fingerprint(&change.to) != change.fingerprint
                     {
                         found.push(self.mutation(&format!(

@@ -87,7 +87,7 @@ async fn until_template_changes(pods: &PodResizer<'_>) -> Result<(), Failure> {
         // A journal of format version 1 set the template, under a hold with no record, before its soak.
         let is_early = patcher.is_ours(&workload) && HoldRecord::of(&workload).is_none();
         if pods.task.changes_template()
-            && patcher.change.to.hold_in(workload.pod_spec())
+            && patcher.change.to.are_set_in(workload.pod_spec())
             && !is_early
         {
             return Ok(());

@@ -45,14 +45,14 @@ pub async fn rollout_under_way(api: &Api, workload: &Workload) -> Result<bool, A
 /// pod.
 async fn has_resized_pods(api: &Api, workload: &Workload) -> Result<bool, ApiError> {
     let Some(HoldRecord { from, .. }) =
-        HoldRecord::of_operator(workload).filter(|held| held.from.hold_in(workload.pod_spec()))
+        HoldRecord::of_operator(workload).filter(|held| held.from.are_set_in(workload.pod_spec()))
     else {
         return Ok(false);
     };
     let pods: Vec<Pod> = children::list(api, workload, Kind::Pod).await?;
     Ok(pods
         .iter()
-        .any(|pod| pod.is_active() && workload.owns(pod, &[]) && !from.hold_in(&pod.spec)))
+        .any(|pod| pod.is_active() && workload.owns(pod, &[]) && !from.are_set_in(&pod.spec)))
 }
 
 /// Restores the workload's rollout settings. Fails with a conflict if it has changed since `seen`.

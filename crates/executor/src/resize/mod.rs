@@ -104,8 +104,8 @@ impl StepRunner<'_> {
     async fn step_with_timeout(&self, step: Step) -> Result<(), Failure> {
         match (self.direction, step) {
             (Direction::Forward, _) | (_, Step::ResizePods(_)) => self.step(step).await,
-            (Direction::Back { patience: limit, .. }, _) => {
-                within(self.context, limit, self.step(step)).await
+            (Direction::Back { timeout, .. }, _) => {
+                within(self.context, timeout, self.step(step)).await
             }
         }
     }
@@ -132,8 +132,8 @@ impl StepRunner<'_> {
                 adopt::adopt(&patcher, hold, self.direction).await?;
                 patcher.release(hold).await
             }
-            (Step::ConfirmRecovery(limit), _, _, Some(pods)) => {
-                recovery::confirm(pods, limit).await
+            (Step::ConfirmRecovery(timeout), _, _, Some(pods)) => {
+                recovery::confirm(pods, timeout).await
             }
             // Every rollback has done this before its first step.
             (Step::CancelPendingResizes, ..) => Ok(()),

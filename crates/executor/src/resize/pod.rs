@@ -49,7 +49,7 @@ impl PodResize<'_> {
         let sizes = self.pods.sizes_for(pod);
         match self.pods.direction {
             Direction::Forward => self.apply(pod, &sizes).await?,
-            Direction::Back { patience: limit, .. } => self.roll_back(pod, &sizes, limit).await?,
+            Direction::Back { timeout: limit, .. } => self.roll_back(pod, &sizes, limit).await?,
         }
         let mut baseline = Baseline::of(pod, sizes.restarts_due(pod).len());
         // An earlier run resized it, so it may already have lost its readiness to the resize.
@@ -289,7 +289,7 @@ fn grace_for(error: &str) -> Duration {
 
 /// What has gone wrong with a pod since its resize began, beside the resize itself.
 fn pod_failure(before: &Pod, pod: &Pod, sizes: &Sizes) -> Option<String> {
-    if !sizes.hold_in(&pod.spec) {
+    if !sizes.are_set_in(&pod.spec) {
         return Some("someone else changed its size meanwhile".to_owned());
     }
     if pod.status.phase == "Failed" && pod.status.reason.starts_with("OutOf") {

@@ -88,7 +88,7 @@ impl<'a> PodResizer<'a> {
         {
             return Err(Failure::Step(format!("pod {name} is gone")));
         }
-        match pods.iter().find(|pod| !self.change.from.of(pod.name()).hold_in(&pod.spec)) {
+        match pods.iter().find(|pod| !self.change.from.of(pod.name()).are_set_in(&pod.spec)) {
             Some(pod) => {
                 Err(Failure::Step(format!("pod {} was resized by someone else", pod.name())))
             }

@@ -10,7 +10,7 @@ use crate::context::{Direction, Failure, poll_until};
 pub(super) async fn set_template(patcher: &WorkloadPatcher<'_>) -> Result<(), Failure> {
     poll_until(async || {
         let (workload, to) = (patcher.get().await?, &patcher.change.to);
-        if !to.hold_in(workload.pod_spec()) {
+        if !to.are_set_in(workload.pod_spec()) {
             patcher.patch(&workload, workload.template_patch(to)).await?;
         }
         Ok(Some(()))

@@ -54,7 +54,7 @@ impl<'a> WorkloadPatcher<'a> {
         if workload.spec.template.fingerprint(to) != *fingerprint {
             return Err(self.superseded("had its template changed by someone else"));
         }
-        if !from.hold_in(workload.pod_spec()) && !to.hold_in(workload.pod_spec()) {
+        if !from.are_set_in(workload.pod_spec()) && !to.are_set_in(workload.pod_spec()) {
             return Err(self.superseded("was resized by someone else"));
         }
         if self.is_ours(&workload) && !workload.is_held() {
@@ -78,11 +78,11 @@ impl<'a> WorkloadPatcher<'a> {
 
     pub(super) fn has_planned_template(&self, workload: &Workload) -> bool {
         let TemplateChange { fingerprint, to, .. } = self.change;
-        to.hold_in(workload.pod_spec()) && workload.spec.template.fingerprint(to) == *fingerprint
+        to.are_set_in(workload.pod_spec()) && workload.spec.template.fingerprint(to) == *fingerprint
     }
 
     pub(super) fn expect_new_template(&self, workload: &Workload) -> Result<(), Failure> {
-        let is_new = self.change.to.hold_in(workload.pod_spec());
+        let is_new = self.change.to.are_set_in(workload.pod_spec());
         let reverted = || {
             Failure::Step(format!("someone else put the old size back in {}", workload.object()))
         };
@@ -103,7 +103,7 @@ impl<'a> WorkloadPatcher<'a> {
 
     pub(super) async fn verify(&self) -> Result<(), Failure> {
         let workload = self.get().await?;
-        if !self.change.from.hold_in(workload.pod_spec()) {
+        if !self.change.from.are_set_in(workload.pod_spec()) {
             return Err(self.superseded("was resized by someone else"));
         }
         self.expect_stable(&workload).await
@@ -126,7 +126,7 @@ impl<'a> WorkloadPatcher<'a> {
         let mut has_recorded_event = false;
         poll_until(async || {
             let workload = self.get().await?;
-            if self.change.to.hold_in(workload.pod_spec()) {
+            if self.change.to.are_set_in(workload.pod_spec()) {
                 return Ok(Some(()));
             }
             if !workload.is_observed() {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    CORDON_MARK, DETACH_MARK, Detached, Detachment, HeldAtZero, SCALED_TO_ZERO_MARK,
-    ScaleDownProtection, Task,
+    CORDON_MARK, DETACH_MARK, Detached, Detachment, SCALED_TO_ZERO_MARK, ScaleDownProtection,
+    ScaledToZero, Task,
 };
 use crate::journal::Saved;
 use crate::objects::{Node, Pod, Workload};
@@ -26,7 +26,7 @@ struct Marks {
     cordoned: BTreeSet<String>,
     protected: BTreeSet<String>,
     detached: BTreeMap<String, Detached>,
-    scaled_to_zero: Vec<HeldAtZero>,
+    scaled_to_zero: Vec<ScaledToZero>,
     descriptions: Vec<(ObjectRef, String)>,
 }
 
@@ -101,7 +101,7 @@ impl Marks {
         self.descriptions.push((deployment.object(), description.to_owned()));
         let stopping = pods.iter().find(|pod| !pod.is_finished() && deployment.owns(pod, &[]));
         let stopping = stopping.map(|pod| pod.metadata.clone()).unwrap_or_default();
-        self.scaled_to_zero.push(HeldAtZero {
+        self.scaled_to_zero.push(ScaledToZero {
             namespace: deployment.metadata.namespace.clone(),
             deployment: deployment.metadata.name.clone(),
             pod: stopping.name,
@@ -113,8 +113,8 @@ impl Marks {
 impl From<Marks> for LeftBehind {
     fn from(marks: Marks) -> Self {
         let detached = marks.detached.into_iter().map(|(key, pods)| (key, Saved::Detached(pods)));
-        let scaled = marks.scaled_to_zero.into_iter().map(|held| {
-            (HeldAtZero::key(&held.namespace, &held.deployment), Saved::HeldAtZero(held))
+        let scaled = marks.scaled_to_zero.into_iter().map(|scaled| {
+            (ScaledToZero::key(&scaled.namespace, &scaled.deployment), Saved::ScaledToZero(scaled))
         });
         let saved: BTreeMap<_, _> = detached.chain(scaled).collect();
         Self {

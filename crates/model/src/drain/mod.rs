@@ -17,7 +17,7 @@ pub use marks::{
 };
 pub use options::Options;
 pub use removal::{NodeRemoval, Removals, UnremovableReason};
-pub use saved::{Detached, HeldAtZero};
+pub use saved::{Detached, ScaledToZero};
 pub use services::{
     LOAD_BALANCER_DELAY, LabelInUse, PROXY_DELAY, affected_policy, labels_to_remove,
 };

@@ -21,7 +21,7 @@ pub struct Detached {
 /// A Deployment of one replica that is at zero while its pod stops.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct HeldAtZero {
+pub struct ScaledToZero {
     pub namespace: String,
     pub deployment: String,
     /// Empty if it is known to have stopped.
@@ -44,7 +44,7 @@ impl Detached {
     }
 }
 
-impl HeldAtZero {
+impl ScaledToZero {
     /// Its key in the journal.
     pub fn key(namespace: &str, deployment: &str) -> String {
         format!("held/{namespace}/{deployment}")

@@ -62,7 +62,7 @@ impl Sizes {
         self.iter().filter(differs).collect()
     }
 
-    pub fn hold_in(&self, spec: &PodSpec) -> bool {
+    pub fn are_set_in(&self, spec: &PodSpec) -> bool {
         self.changes_to(spec).is_empty()
     }
 

@@ -54,7 +54,7 @@ impl Write<'_> {
         match (earlier, why_not_held(&held, new)) {
             (Some(_), None) => AdmissionDecision::Keep(held),
             (Some(_), Some(why)) => AdmissionDecision::Drop(held.hold, why),
-            _ if Sizes::all_in(old.pod_spec()).hold_in(new.pod_spec())
+            _ if Sizes::all_in(old.pod_spec()).are_set_in(new.pod_spec())
                 || !HoldRecord::is_opted_in(new) =>
             {
                 AdmissionDecision::Pass

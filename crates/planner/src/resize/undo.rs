@@ -32,7 +32,7 @@ pub fn undo(
         let committed = workload.zip(task.pods()).filter(|(found, pods)| {
             !task.changes_template()
                 && found.spec.template.fingerprint(&template.to) != template.fingerprint
-                && pods.to.usual.hold_in(found.pod_spec())
+                && pods.to.usual.are_set_in(found.pod_spec())
         });
         findings.blockers.extend(committed.map(|(found, _)| {
             Finding::new(
@@ -67,7 +67,7 @@ pub fn undo(
 }
 
 fn changed_since(request: &Request, left_at: &Sizes, spec: &PodSpec) -> Option<Finding> {
-    if left_at.hold_in(spec) || request.sizes.hold_in(spec) {
+    if left_at.are_set_in(spec) || request.sizes.are_set_in(spec) {
         return None;
     }
     let message =
