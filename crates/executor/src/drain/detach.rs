@@ -6,14 +6,13 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use refit_client::{Patch, ResourcePath, decode};
+use refit_client::{Patch, ResourcePath, decode, wait};
 use refit_model::Kind;
 use refit_model::drain::{
     DETACH_LABEL, DETACH_MARK, Detached, Detachment, Eviction, LOAD_BALANCER_DELAY,
 };
 use refit_model::objects::{Labels, Meta, Pod, ReplicaSet, Workload};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
 use super::budgets;
 use crate::context::{Context, Failure, poll_until};
@@ -167,7 +166,8 @@ async fn evict_if_replaced(
         return Ok(false);
     }
     // A rollback has a deadline, and some of the delay has passed already.
-    sleep(Duration::from_secs(how.delay_seconds.into()).min(LOAD_BALANCER_DELAY)).await;
+    let delay = Duration::from_secs(how.delay_seconds.into()).min(LOAD_BALANCER_DELAY);
+    wait(delay, "proxies to stop sending to a detached pod").await;
     Ok(is_replaced().await?
         && eviction::try_to_evict(context, &pod.metadata, Eviction::default()).await?)
 }

@@ -7,10 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use refit_client::wait;
 use refit_model::drain::{Detachment, LOAD_BALANCER_DELAY, Method, PROXY_DELAY};
 use refit_model::duration;
 use refit_model::objects::{Pod, Workload};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::detach::{self, ServiceExit};
 use super::disruption_guard::LabelsMustStay;
@@ -123,7 +124,7 @@ impl<'a, 'b> TrafficShift<'a, 'b> {
             if is_stuck && others.serving == others.ready {
                 self.drainer.watch.tick().await;
             } else {
-                sleep(POLL_INTERVAL).await;
+                wait(POLL_INTERVAL, "endpoints to change").await;
             }
         }
     }

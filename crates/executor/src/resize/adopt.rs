@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use refit_client::Patch;
+use refit_client::{Patch, wait};
 use refit_model::Kind;
 use refit_model::objects::{ControllerRevision, Pod, REVISION_LABEL, ReplicaSet, Workload};
 use refit_model::resize::{CHANGE_CAUSE, Hold, Sizes};
@@ -161,7 +161,7 @@ async fn relabel_pods(
         RevisionLabel::Hash => 0,
     };
     if all_counted(&workload, leaving) {
-        tokio::time::sleep(Duration::from_secs(3)).await;
+        wait(Duration::from_secs(3), "the controller to see the new labels").await;
         return Ok(all_counted(&patcher.observed().await?, leaving).then_some(()));
     }
     Ok(None)

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use refit_client::wait;
 use refit_model::objects::{ContainerStatus, Pod};
 use refit_model::resize::HoldRecord;
-use tokio::time::sleep;
 
 use super::pods::PodResizer;
 use super::workload::WorkloadPatcher;
@@ -72,7 +72,7 @@ pub(super) async fn soak(pods: &PodResizer<'_>, duration: Duration) -> Result<()
         ended = try_join_all(watchers) => {
             ended.and(Err(Failure::Step("every resized pod was deleted during the soak".to_owned())))
         }
-        () = sleep(duration) => Ok(()),
+        () = wait(duration, "the soak to end") => Ok(()),
     }
 }
 
@@ -92,6 +92,6 @@ async fn until_template_changes(pods: &PodResizer<'_>) -> Result<(), Failure> {
         {
             return Ok(());
         }
-        sleep(POLL_INTERVAL).await;
+        wait(POLL_INTERVAL, "a change of the template").await;
     }
 }

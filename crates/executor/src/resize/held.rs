@@ -4,20 +4,20 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use refit_client::{Api, ApiError, Patch, ResourcePath, absent_as_none, retry_on_conflict};
+use refit_client::{
+    Api, ApiError, Backoff, Patch, ResourcePath, absent_as_none, retry_on_conflict,
+};
 use refit_model::Kind;
 use refit_model::objects::{Pod, Workload};
 use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Hold, HoldRecord};
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::children;
 use crate::managers;
 
 /// As `kubectl rollout restart` sets it.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How long a release waits for a stalled controller.
 pub(super) const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -29,8 +29,9 @@ fn address(workload: &Workload) -> ResourcePath {
 /// Waits until its controller has acted on the latest spec. The caller supplies the deadline.
 async fn observed(api: &Api, workload: &Workload) -> Result<Workload, ApiError> {
     let mut latest = workload.clone();
+    let mut backoff = Backoff::new(Duration::from_millis(10), 1.5, Duration::from_secs(1));
     while !latest.is_observed() {
-        sleep(POLL_INTERVAL).await;
+        backoff.wait("the controller to see the latest spec").await;
         latest = api.get(&address(workload)).await?;
     }
     Ok(latest)
