@@ -26,7 +26,7 @@ rules:
     verbs: {{ ternary "[delete]" "[get, patch]" .uninstalls }}
   {{- end }}
   # The resize. With inPlace off, these end the holds that are left from when it was on.
-  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [{{ include "refit.workloads" . }}], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [create, list, patch]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
@@ -41,7 +41,7 @@ rules:
     resources: [nodes, pods, namespaces, services, replicationcontrollers, limitranges, resourcequotas,
       persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
-  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [{{ include "refit.workloads" . }}, replicasets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}

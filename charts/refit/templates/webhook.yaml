@@ -13,7 +13,7 @@ webhooks:
       - apiGroups: [apps]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [deployments, statefulsets, daemonsets]
+        resources: [{{ include "refit.workloads" . }}]
     objectSelector:
       matchLabels: {refit.dev/in-place: "true"}
     admissionReviewVersions: [v1]
