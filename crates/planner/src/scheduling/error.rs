@@ -27,7 +27,7 @@ pub enum InputError {
     #[error("the manifests hold {list}; give one, or use `refit simulate`", list = words::list(.0))]
     SeveralWorkloads(Vec<ObjectRef>),
     #[error("{0}")]
-    InvalidSelector(String),
+    InvalidSelector(refit_model::objects::SelectorError),
     #[error("no node is named or labelled {text}{hint}")]
     NodeNotFound { text: String, hint: String },
     #[error(

@@ -11,15 +11,15 @@ use refit_planner::pool::Inventory;
 use refit_providers::REGISTRY;
 use serde_json::{Value, json};
 
-use crate::world::{World, asking, pod};
+use crate::fixture::{Fixture, asking, pod};
 
-struct Fixture {
-    world: World,
+struct Scenario {
+    fixture: Fixture,
     inventory: Inventory,
     policies: BTreeMap<String, Policy>,
 }
 
-impl Fixture {
+impl Scenario {
     fn new() -> Self {
         let size = |cores: i64| InstanceType {
             name: format!("cores{cores}"),
@@ -32,15 +32,17 @@ impl Fixture {
             sizes: [2, 8].map(size).into(),
             ..Inventory::new(REGISTRY, None)
         };
-        Self { world: World::empty(), inventory, policies: BTreeMap::new() }
+        Self { fixture: Fixture::empty(), inventory, policies: BTreeMap::new() }
     }
 
     /// Of 0 to 5 nodes, which are named like `small0`. Those that it has are of two cores.
     fn pool(&mut self, name: &str, size: &str, count: u32) -> (&mut Pool, &mut Policy) {
         for number in 0..count {
             let node = format!("{name}{number}");
-            let status =
-                &mut self.world.add_node(&node, json!({"agentpool": name})).object(&node)["status"];
+            let status = &mut self
+                .fixture
+                .add_node(&node, json!({"agentpool": name}))
+                .object(&node)["status"];
             status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
         }
         let pool = Pool { name: name.into(), size: size.into(), count, ..Pool::default() };
@@ -71,15 +73,15 @@ impl Fixture {
     fn pending(&mut self, count: usize, spec: &Value) -> &mut Self {
         let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
         for _ in 0..count {
-            let (name, mut object) = (format!("p{}", self.world.objects.len()), pod("p", spec));
+            let (name, mut object) = (format!("p{}", self.fixture.objects.len()), pod("p", spec));
             object["status"] = json!({"conditions": [refused]});
-            self.world.add(Kind::Pod, &name, object);
+            self.fixture.add(Kind::Pod, &name, object);
         }
         self
     }
 
     fn assess(&self) -> Assessment {
-        let (mut snapshot, objects) = (self.world.snapshot(), self.world.objects.iter());
+        let (mut snapshot, objects) = (self.fixture.snapshot(), self.fixture.objects.iter());
         snapshot.pods.clear();
         let pods = objects.filter(|object| object["kind"] == "Pod");
         let autoscaler = Autoscaler {
@@ -115,56 +117,59 @@ impl Fixture {
 
 #[test]
 fn upcoming_nodes_count_until_they_time_out() {
-    let mut fixture = Fixture::new();
-    fixture.pool("small", "cores2", 1);
-    fixture.pending(4, &asking("1500m", json!({})));
-    assert_eq!(fixture.scale_ups(), "small=4");
-    fixture.inventory.pools[0].count = 4;
-    assert_eq!(fixture.scale_ups(), "");
+    let mut scenario = Scenario::new();
+    scenario.pool("small", "cores2", 1);
+    scenario.pending(4, &asking("1500m", json!({})));
+    assert_eq!(scenario.scale_ups(), "small=4");
+    scenario.inventory.pools[0].count = 4;
+    assert_eq!(scenario.scale_ups(), "");
 
-    fixture.pool("large", "cores8", 0);
-    assert_eq!(fixture.scale_ups(), "");
-    (fixture.policy("small").expects_nodes, fixture.policy("small").may_grow) = (false, false);
-    assert_eq!(fixture.scale_ups(), "large=1");
+    scenario.pool("large", "cores8", 0);
+    assert_eq!(scenario.scale_ups(), "");
+    (scenario.policy("small").expects_nodes, scenario.policy("small").may_grow) = (false, false);
+    assert_eq!(scenario.scale_ups(), "large=1");
 }
 
 #[test]
 fn a_pool_stays_within_its_bounds_and_says_so() {
-    let mut fixture = Fixture::new();
-    fixture.pool("small", "cores2", 1).1.bounds.min = 2;
-    assert_eq!(fixture.scale_ups(), "small=2");
-    fixture.pending(7, &asking("1500m", json!({})));
-    assert_eq!((fixture.scale_ups(), fixture.assess().unschedulable.len()), ("small=5".into(), 2));
-    fixture.inventory.pools[0].count = 5;
-    assert_eq!(fixture.assess().unschedulable[0].1, "pool small is at its maximum of 5");
+    let mut scenario = Scenario::new();
+    scenario.pool("small", "cores2", 1).1.bounds.min = 2;
+    assert_eq!(scenario.scale_ups(), "small=2");
+    scenario.pending(7, &asking("1500m", json!({})));
+    assert_eq!(
+        (scenario.scale_ups(), scenario.assess().unschedulable.len()),
+        ("small=5".into(), 2)
+    );
+    scenario.inventory.pools[0].count = 5;
+    assert_eq!(scenario.assess().unschedulable[0].1, "pool small is at its maximum of 5");
 }
 
 #[test]
 fn the_pool_that_wastes_least_is_chosen_or_else_the_cheapest() {
-    let mut fixture = Fixture::new();
-    fixture.pool("large", "cores8", 0);
-    fixture.pool("small", "cores2", 0);
-    fixture.pending(1, &asking("1500m", json!({})));
-    assert_eq!(fixture.scale_ups(), "small=1");
-    (fixture.policy("small").price, fixture.policy("large").price) =
+    let mut scenario = Scenario::new();
+    scenario.pool("large", "cores8", 0);
+    scenario.pool("small", "cores2", 0);
+    scenario.pending(1, &asking("1500m", json!({})));
+    assert_eq!(scenario.scale_ups(), "small=1");
+    (scenario.policy("small").price, scenario.policy("large").price) =
         (Some(Price(9)), Some(Price(3)));
-    assert_eq!(fixture.scale_ups(), "large=1");
-    fixture.policy("large").acts = false;
-    assert_eq!(fixture.scale_ups(), "small=1");
+    assert_eq!(scenario.scale_ups(), "large=1");
+    scenario.policy("large").acts = false;
+    assert_eq!(scenario.scale_ups(), "small=1");
 }
 
 #[test]
 fn an_empty_pool_is_known_by_its_labels_taints_zones_and_devices() {
     let scale_ups = |spec: Value| {
-        let mut fixture = Fixture::new();
-        fixture.pool("plain", "cores8", 0).0.zones = vec!["east".into()];
-        let (pool, policy) = fixture.pool("special", "cores2", 0);
+        let mut scenario = Scenario::new();
+        scenario.pool("plain", "cores8", 0).0.zones = vec!["east".into()];
+        let (pool, policy) = scenario.pool("special", "cores2", 0);
         pool.zones = vec!["west".into()];
         pool.labels.insert("kind".into(), String::new());
         pool.taints
             .push(serde_json::from_value(json!({"key": "kind", "effect": "NoSchedule"})).unwrap());
         policy.declared_template.allocatable.insert("example.com/gpu".into(), "1".parse().unwrap());
-        fixture.pending(2, &spec).scale_ups()
+        scenario.pending(2, &spec).scale_ups()
     };
     let tolerant = |mut spec: Value| {
         spec["tolerations"] = json!([{"key": "kind", "operator": "Exists"}]);
@@ -183,85 +188,89 @@ fn an_empty_pool_is_known_by_its_labels_taints_zones_and_devices() {
 
 #[test]
 fn a_daemon_set_takes_its_share_of_each_new_node() {
-    let mut fixture = Fixture::new();
-    fixture.pool("small", "cores2", 1);
-    fixture.world.add_deployment("full", &asking("2", json!({})), &["small0"]);
-    assert_eq!(fixture.pending(2, &asking("1", json!({}))).scale_ups(), "small=2");
+    let mut scenario = Scenario::new();
+    scenario.pool("small", "cores2", 1);
+    scenario.fixture.add_deployment("full", &asking("2", json!({})), &["small0"]);
+    assert_eq!(scenario.pending(2, &asking("1", json!({}))).scale_ups(), "small=2");
     let template = json!({"spec": asking("100m", json!({}))});
-    fixture.world.add(Kind::DaemonSet, "agent", json!({"spec": {"template": template}}));
-    assert_eq!(fixture.scale_ups(), "small=3");
+    scenario.fixture.add(Kind::DaemonSet, "agent", json!({"spec": {"template": template}}));
+    assert_eq!(scenario.scale_ups(), "small=3");
 }
 
 #[test]
 fn an_expendable_or_delayed_pod_gets_no_node() {
-    let mut fixture = Fixture::new();
-    fixture.pool("small", "cores2", 0);
-    assert_eq!(fixture.pending(1, &asking("1", json!({"priority": -11}))).scale_ups(), "");
-    fixture.pending(1, &asking("1", json!({})));
+    let mut scenario = Scenario::new();
+    scenario.pool("small", "cores2", 0);
+    assert_eq!(scenario.pending(1, &asking("1", json!({"priority": -11}))).scale_ups(), "");
+    scenario.pending(1, &asking("1", json!({})));
     for (delay, scale_ups) in [("61s", ""), ("60s", "small=1")] {
-        let metadata = &mut fixture.world.object("p1")["metadata"];
+        let metadata = &mut scenario.fixture.object("p1")["metadata"];
         metadata["creationTimestamp"] = "2026-01-01T11:59:00Z".into();
         metadata["annotations"] =
             json!({"cluster-autoscaler.kubernetes.io/pod-scale-up-delay": delay});
-        assert_eq!(fixture.scale_ups(), scale_ups);
+        assert_eq!(scenario.scale_ups(), scale_ups);
     }
 }
 
 #[test]
 fn two_nodes_do_not_count_on_the_same_room() {
-    let mut fixture = Fixture::new();
-    fixture.pool("small", "cores2", 3);
-    fixture.world.add_deployment(
+    let mut scenario = Scenario::new();
+    scenario.pool("small", "cores2", 3);
+    scenario.fixture.add_deployment(
         "web",
         &asking("900m", json!({})),
         &["small0", "small1", "small2"],
     );
-    assert_eq!(fixture.unremovable_codes("small"), ["", "NoPlaceToMovePods", "NoPlaceToMovePods"]);
-    fixture.policy("small").unneeded.insert("small2".into());
-    assert_eq!(fixture.unremovable_codes("small"), ["NoPlaceToMovePods", "NoPlaceToMovePods", ""]);
-    fixture.policy("small").failed_drains = ["small0".into(), "small2".into()].into();
-    assert_eq!(fixture.unremovable_codes("small"), ["NoPlaceToMovePods", "", "NoPlaceToMovePods"]);
-    fixture.policy("small").bounds.min = 3;
-    assert_eq!(fixture.unremovable_codes("small"), ["NodeGroupMinSizeReached"; 3]);
+    assert_eq!(scenario.unremovable_codes("small"), ["", "NoPlaceToMovePods", "NoPlaceToMovePods"]);
+    scenario.policy("small").unneeded.insert("small2".into());
+    assert_eq!(scenario.unremovable_codes("small"), ["NoPlaceToMovePods", "NoPlaceToMovePods", ""]);
+    scenario.policy("small").failed_drains = ["small0".into(), "small2".into()].into();
+    assert_eq!(scenario.unremovable_codes("small"), ["NoPlaceToMovePods", "", "NoPlaceToMovePods"]);
+    scenario.policy("small").bounds.min = 3;
+    assert_eq!(scenario.unremovable_codes("small"), ["NodeGroupMinSizeReached"; 3]);
 }
 
 #[test]
 fn a_pool_that_another_autoscaler_has_is_refused() {
-    let mut fixture = Fixture::new();
-    fixture.pool("small", "cores2", 1);
+    let mut scenario = Scenario::new();
+    scenario.pool("small", "cores2", 1);
     let refusal =
-        |fixture: &Fixture| fixture.assess().pools["small"].refusal.as_ref().map(|why| why.code);
-    assert_eq!(refusal(&fixture), None);
+        |scenario: &Scenario| scenario.assess().pools["small"].refusal.as_ref().map(|why| why.code);
+    assert_eq!(refusal(&scenario), None);
     let taint =
         json!({"key": "DeletionCandidateOfClusterAutoscaler", "effect": "PreferNoSchedule"});
-    fixture.world.object("small0")["spec"] = json!({"taints": [taint]});
-    assert_eq!(refusal(&fixture), Some(Code::ManagedElsewhere));
+    scenario.fixture.object("small0")["spec"] = json!({"taints": [taint]});
+    assert_eq!(refusal(&scenario), Some(Code::ManagedElsewhere));
 }
 
 #[test]
 fn a_label_on_only_one_node_triggers_no_scale_up() {
-    let mut fixture = Fixture::new();
-    fixture.pool("small", "cores2", 2);
-    fixture.world.object("small1")["metadata"]["labels"]["special"] = "yes".into();
-    fixture.policy("small").declared_template.labels.insert("special".into(), "yes".into());
-    fixture.pending(2, &asking("2", json!({"nodeSelector": {"special": "yes"}})));
-    assert_eq!((fixture.scale_ups(), fixture.assess().unschedulable.len()), (String::new(), 1));
+    let mut scenario = Scenario::new();
+    scenario.pool("small", "cores2", 2);
+    scenario.fixture.object("small1")["metadata"]["labels"]["special"] = "yes".into();
+    scenario.policy("small").declared_template.labels.insert("special".into(), "yes".into());
+    scenario.pending(2, &asking("2", json!({"nodeSelector": {"special": "yes"}})));
+    assert_eq!((scenario.scale_ups(), scenario.assess().unschedulable.len()), (String::new(), 1));
 }
 
 #[test]
 fn a_scale_up_adds_to_the_existing_machines() {
-    let mut fixture = Fixture::new();
-    fixture.pool("small", "cores2", 3).1.expects_nodes = false;
-    fixture.world.add_deployment("full", &asking("2", json!({})), &["small0", "small1", "small2"]);
-    fixture.pending(1, &asking("1", json!({})));
+    let mut scenario = Scenario::new();
+    scenario.pool("small", "cores2", 3).1.expects_nodes = false;
+    scenario.fixture.add_deployment(
+        "full",
+        &asking("2", json!({})),
+        &["small0", "small1", "small2"],
+    );
+    scenario.pending(1, &asking("1", json!({})));
     for (count, nodes, target_size) in [
         (1, &["small0"][..], "small=2"),
         (4, &["small0", "small1", "small2"], "small=4"),
         (4, &["small0", "small1", "small2", "never-joined"], "small=5"),
     ] {
         let machine = |node: &&str| Machine { name: (*node).into(), node: (*node).into() };
-        fixture.inventory.machines.insert("small".into(), nodes.iter().map(machine).collect());
-        fixture.inventory.pools[0].count = count;
-        assert_eq!(fixture.scale_ups(), target_size);
+        scenario.inventory.machines.insert("small".into(), nodes.iter().map(machine).collect());
+        scenario.inventory.pools[0].count = count;
+        assert_eq!(scenario.scale_ups(), target_size);
     }
 }

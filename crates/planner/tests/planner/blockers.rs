@@ -3,11 +3,11 @@ use refit_model::plan::Verdict;
 use refit_planner::resize::Options;
 use serde_json::json;
 
-use crate::world::{ALLOW_RESTART, World, assert_works, burstable, codes, only};
+use crate::fixture::{ALLOW_RESTART, Fixture, assert_works, burstable, codes, only};
 
-fn guaranteed() -> World {
+fn guaranteed() -> Fixture {
     let both = json!({"cpu": "100m", "memory": "128Mi"});
-    World::new(&json!({"requests": both, "limits": both}))
+    Fixture::new(&json!({"requests": both, "limits": both}))
 }
 
 #[test]
@@ -23,17 +23,17 @@ fn a_qos_change_blocks_with_the_missing_flag() {
     assert_works(&guaranteed().plan("limits.cpu=1 requests.cpu=1"));
 
     let to_guaranteed =
-        World::new(&burstable()).plan("requests.cpu=1 limits.cpu=1 requests.memory=256Mi");
+        Fixture::new(&burstable()).plan("requests.cpu=1 limits.cpu=1 requests.memory=256Mi");
     assert_eq!(codes(&to_guaranteed.findings.blockers), ["QosChange"]);
     assert_eq!(
-        codes(&World::new(&json!({})).plan("requests.cpu=1").findings.blockers),
+        codes(&Fixture::new(&json!({})).plan("requests.cpu=1").findings.blockers),
         ["QosChange"]
     );
 }
 
 #[test]
-fn a_rollout_gets_round_an_obstacle_but_not_an_invalid_size() {
-    let plan = World::new(&json!({})).plan_with("requests.cpu=1", ALLOW_RESTART);
+fn a_rollout_avoids_an_in_place_blocker_but_not_an_invalid_size() {
+    let plan = Fixture::new(&json!({})).plan_with("requests.cpu=1", ALLOW_RESTART);
     assert_eq!(
         plan.steps().iter().map(|step| step.action).collect::<Vec<_>>(),
         ["setTemplate", "awaitRollout"]
@@ -42,9 +42,9 @@ fn a_rollout_gets_round_an_obstacle_but_not_an_invalid_size() {
 
     let plan = guaranteed().plan_with("requests.cpu=1", ALLOW_RESTART);
     assert!(only(&plan.findings.blockers).starts_with("RequestAboveLimit"));
-    let plan = World::new(&json!({})).plan_with("requests.cpu=3", ALLOW_RESTART);
+    let plan = Fixture::new(&json!({})).plan_with("requests.cpu=3", ALLOW_RESTART);
     assert!(only(&plan.findings.blockers).contains("would stop after 0 of 2 pods"));
-    let plan = World::new(&json!({}))
+    let plan = Fixture::new(&json!({}))
         .plan_all(&[(Kind::Pod, "web-0", "app", "requests.cpu=1")], ALLOW_RESTART);
     assert_eq!(codes(&plan.findings.blockers), ["QosChange"]);
 }
@@ -52,7 +52,7 @@ fn a_rollout_gets_round_an_obstacle_but_not_an_invalid_size() {
 #[test]
 fn only_1_33_refuses_a_lower_memory_limit() {
     let plan = |version| {
-        World::new(&burstable()).using(10, Some(20)).version(version).plan("limits.memory=200Mi")
+        Fixture::new(&burstable()).using(10, Some(20)).version(version).plan("limits.memory=200Mi")
     };
     assert_eq!(codes(&plan("v1.33.4").findings.blockers), ["MemoryLimitLowered"]);
     for version in ["v1.34.3", "v1.35.0", "v1.36.2-gke.1"] {
@@ -71,9 +71,9 @@ fn init_containers_and_pod_level_resources_need_1_36() {
         [(with_init, "init", "InitContainer"), (pod_level, "app", "PodLevelResources")]
     {
         let plan = |server, kubelet: &str| {
-            let mut world = World::with_pod_spec(&spec).version(server);
-            world.object("n1")["status"]["nodeInfo"]["kubeletVersion"] = kubelet.into();
-            world.plan_all(
+            let mut fixture = Fixture::with_pod_spec(&spec).version(server);
+            fixture.object("n1")["status"]["nodeInfo"]["kubeletVersion"] = kubelet.into();
+            fixture.plan_all(
                 &[(Kind::StatefulSet, "web", container, "requests.cpu=200m")],
                 Options::default(),
             )
@@ -87,19 +87,21 @@ fn init_containers_and_pod_level_resources_need_1_36() {
 #[test]
 fn containers_stay_within_the_pods_own_resources() {
     let spec = json!({"containers": [{"name": "app", "resources": burstable()}], "resources": {"requests": {"cpu": "500m"}}});
-    let plan = World::with_pod_spec(&spec).version("v1.36.0").plan("requests.cpu=600m");
+    let plan = Fixture::with_pod_spec(&spec).version("v1.36.0").plan("requests.cpu=600m");
     assert_eq!(codes(&plan.findings.blockers), ["AbovePodLevel"]);
 }
 
 #[test]
 fn a_memory_limit_must_clear_the_use() {
-    let plan = |world: World| world.plan("limits.memory=160Mi").findings;
-    let world = || World::new(&burstable());
-    assert!(only(&plan(world().using(150, Some(150))).blockers).contains("uses 150Mi of memory"));
-    assert!(only(&plan(world().using(150, Some(150))).blockers).contains("ask for at least 165Mi"));
-    assert!(only(&plan(world().using(20, Some(170))).blockers).contains("page cache"));
-    assert_eq!(codes(&plan(world().using(20, None)).unknowns), ["MemoryUse"]);
-    assert_eq!(codes(&plan(world()).unknowns), ["MemoryUse"]);
+    let plan = |fixture: Fixture| fixture.plan("limits.memory=160Mi").findings;
+    let fixture = || Fixture::new(&burstable());
+    assert!(only(&plan(fixture().using(150, Some(150))).blockers).contains("uses 150Mi of memory"));
+    assert!(
+        only(&plan(fixture().using(150, Some(150))).blockers).contains("ask for at least 165Mi")
+    );
+    assert!(only(&plan(fixture().using(20, Some(170))).blockers).contains("page cache"));
+    assert_eq!(codes(&plan(fixture().using(20, None)).unknowns), ["MemoryUse"]);
+    assert_eq!(codes(&plan(fixture()).unknowns), ["MemoryUse"]);
 }
 
 #[test]
@@ -114,10 +116,10 @@ fn some_pods_cannot_be_resized_at_all() {
         ),
         ("/status/nodeAllocatableResourceClaimStatuses", json!([{}]), "ResourceClaims"),
     ] {
-        let mut world = World::new(&burstable());
-        *path.split('/').skip(1).fold(world.object("web-1"), |parent, key| &mut parent[key]) =
+        let mut fixture = Fixture::new(&burstable());
+        *path.split('/').skip(1).fold(fixture.object("web-1"), |parent, key| &mut parent[key]) =
             value;
-        let blockers = world.plan("requests.cpu=200m").findings.blockers;
+        let blockers = fixture.plan("requests.cpu=200m").findings.blockers;
         assert_eq!(codes(&blockers), [code]);
         assert_eq!(blockers[0].pods, ["web-1"]);
     }
@@ -125,24 +127,24 @@ fn some_pods_cannot_be_resized_at_all() {
 
 #[test]
 fn kubelet_settings_block_or_leave_the_verdict_open() {
-    let mut world = guaranteed();
-    world.info.kubelets.get_mut("n1").unwrap().static_cpu_manager = true;
+    let mut fixture = guaranteed();
+    fixture.info.kubelets.get_mut("n1").unwrap().static_cpu_manager = true;
     assert!(
-        only(&world.plan("requests.cpu=1 limits.cpu=1").findings.blockers)
+        only(&fixture.plan("requests.cpu=1 limits.cpu=1").findings.blockers)
             .contains("static CPU manager")
     );
-    assert_works(&world.plan("requests.memory=1Gi limits.memory=1Gi"));
-    world.info.kubelets.clear();
-    assert_eq!(world.plan("requests.cpu=1 limits.cpu=1").verdict(), Verdict::Unknown);
+    assert_works(&fixture.plan("requests.memory=1Gi limits.memory=1Gi"));
+    fixture.info.kubelets.clear();
+    assert_eq!(fixture.plan("requests.cpu=1 limits.cpu=1").verdict(), Verdict::Unknown);
 
-    let mut world = World::new(&burstable());
-    world.object("n1")["status"]["nodeInfo"]["swap"]["capacity"] = 1024.into();
-    world.info.kubelets.get_mut("n1").unwrap().pods_may_swap = true;
-    assert!(only(&world.plan("requests.memory=200Mi").findings.blockers).contains("swap"));
+    let mut fixture = Fixture::new(&burstable());
+    fixture.object("n1")["status"]["nodeInfo"]["swap"]["capacity"] = 1024.into();
+    fixture.info.kubelets.get_mut("n1").unwrap().pods_may_swap = true;
+    assert!(only(&fixture.plan("requests.memory=200Mi").findings.blockers).contains("swap"));
 }
 
 #[test]
-fn a_workload_must_be_at_rest_and_nobodys() {
+fn a_rollout_a_hold_or_an_operator_owner_blocks() {
     let operator = json!([{"kind": "Prometheus", "name": "k8s", "controller": true}]);
     for (name, path, value, expected) in [
         ("web", "/metadata/ownerReferences", operator, "make the change in prometheus/k8s"),
@@ -155,9 +157,9 @@ fn a_workload_must_be_at_rest_and_nobodys() {
             "1 of 2 pods are on the current revision",
         ),
     ] {
-        let mut world = World::new(&burstable());
-        *path.split('/').skip(1).fold(world.object(name), |parent, key| &mut parent[key]) = value;
-        let found = only(&world.plan_with("requests.cpu=200m", ALLOW_RESTART).findings.blockers);
+        let mut fixture = Fixture::new(&burstable());
+        *path.split('/').skip(1).fold(fixture.object(name), |parent, key| &mut parent[key]) = value;
+        let found = only(&fixture.plan_with("requests.cpu=200m", ALLOW_RESTART).findings.blockers);
         assert!(found.contains(expected), "{found}");
     }
 }
@@ -178,11 +180,11 @@ fn limit_ranges_bound_containers_and_pods() {
             "above the ratio 7900m",
         ),
     ] {
-        let mut world = World::new(&burstable());
-        world.add(Kind::LimitRange, "bounds", json!({"spec": {"limits": [item]}}));
-        let found = only(&world.plan("requests.cpu=50m limits.memory=1Gi").findings.blockers);
+        let mut fixture = Fixture::new(&burstable());
+        fixture.add(Kind::LimitRange, "bounds", json!({"spec": {"limits": [item]}}));
+        let found = only(&fixture.plan("requests.cpu=50m limits.memory=1Gi").findings.blockers);
         assert!(found.contains(expected), "{found}");
-        assert_works(&world.plan("requests.cpu=90m"));
+        assert_works(&fixture.plan("requests.cpu=90m"));
     }
 }
 
@@ -190,7 +192,7 @@ fn limit_ranges_bound_containers_and_pods() {
 fn quota_counts_every_replica_in_its_scope() {
     let plan = |scopes, amounts| {
         let quota = json!({"spec": {"hard": {"cpu": "1"}, "scopes": scopes}, "status": {"used": {"cpu": "200m"}}});
-        World::new(&burstable()).add(Kind::ResourceQuota, "team", quota).plan(amounts)
+        Fixture::new(&burstable()).add(Kind::ResourceQuota, "team", quota).plan(amounts)
     };
     assert_works(&plan(["NotBestEffort"], "requests.cpu=500m"));
     assert_works(&plan(["Terminating"], "requests.cpu=501m"));
@@ -203,36 +205,36 @@ fn quota_counts_every_replica_in_its_scope() {
 #[test]
 fn a_restart_needs_the_flag_and_a_budget_that_can_allow_it() {
     let policy = json!([{"resourceName": "memory", "restartPolicy": "RestartContainer"}]);
-    let mut world = World::with_pod_spec(
+    let mut fixture = Fixture::with_pod_spec(
         &json!({"containers": [{"name": "app", "resources": burstable(), "resizePolicy": policy}]}),
     );
-    assert_works(&world.plan("requests.cpu=200m"));
-    assert_eq!(codes(&world.plan("limits.memory=200Mi").findings.blockers), ["RestartRequired"]);
-    assert_works(&world.plan_with("limits.memory=200Mi", ALLOW_RESTART));
+    assert_works(&fixture.plan("requests.cpu=200m"));
+    assert_eq!(codes(&fixture.plan("limits.memory=200Mi").findings.blockers), ["RestartRequired"]);
+    assert_works(&fixture.plan_with("limits.memory=200Mi", ALLOW_RESTART));
 
     let budget =
         json!({"spec": {"selector": {}}, "status": {"desiredHealthy": 2, "expectedPods": 2}});
-    world.add(Kind::PodDisruptionBudget, "tight", budget);
+    fixture.add(Kind::PodDisruptionBudget, "tight", budget);
     assert_eq!(
-        codes(&world.plan_with("limits.memory=200Mi", ALLOW_RESTART).findings.blockers),
+        codes(&fixture.plan_with("limits.memory=200Mi", ALLOW_RESTART).findings.blockers),
         ["DisruptionBudget"]
     );
 }
 
 #[test]
-fn a_canary_is_never_dropped_in_silence() {
+fn a_canary_blocks_an_ordinary_rollout() {
     let options = Options { canary: Some(1), ..ALLOW_RESTART };
     assert_eq!(
-        codes(&World::new(&json!({})).plan_with("requests.cpu=1", options).findings.blockers),
+        codes(&Fixture::new(&json!({})).plan_with("requests.cpu=1", options).findings.blockers),
         ["CanaryNeedsInPlace"]
     );
 }
 
 #[test]
-fn a_critical_pod_does_not_grow_into_unseen_room() {
+fn a_critical_pod_does_not_grow_if_node_room_is_unknown() {
     let spec = json!({"priorityClassName": "system-node-critical", "containers": [{"name": "app", "resources": burstable()}]});
-    let mut world = World::with_pod_spec(&spec);
-    assert_works(&world.plan("requests.cpu=200m"));
-    world.info.all_namespaces = false;
-    assert_eq!(codes(&world.plan("requests.cpu=200m").findings.blockers), ["CriticalPod"]);
+    let mut fixture = Fixture::with_pod_spec(&spec);
+    assert_works(&fixture.plan("requests.cpu=200m"));
+    fixture.info.all_namespaces = false;
+    assert_eq!(codes(&fixture.plan("requests.cpu=200m").findings.blockers), ["CriticalPod"]);
 }

@@ -3,22 +3,22 @@ use refit_model::{Code, Kind};
 use refit_planner::drain::{self, Options};
 use serde_json::{Value, json};
 
-use crate::world::{World, asking, assert_works, codes, only};
+use crate::fixture::{Fixture, asking, assert_works, codes, only};
 
 /// Nodes of two cores, each in a zone of its own.
-pub(crate) fn with_nodes(names: &[&str]) -> World {
-    let mut world = World::empty();
-    names.iter().for_each(|name| _ = world.add_node(name, json!({"zone": name})));
-    world
+pub(crate) fn with_nodes(names: &[&str]) -> Fixture {
+    let mut fixture = Fixture::empty();
+    names.iter().for_each(|name| _ = fixture.add_node(name, json!({"zone": name})));
+    fixture
 }
 
-pub(crate) fn drain_with(world: &World, nodes: &[&str], options: &Options) -> Plan {
-    drain::plan(world.cluster(), &nodes.iter().map(|name| (*name).to_owned()).collect(), options)
+pub(crate) fn drain_with(fixture: &Fixture, nodes: &[&str], options: &Options) -> Plan {
+    drain::plan(fixture.cluster(), &nodes.iter().map(|name| (*name).to_owned()).collect(), options)
         .unwrap()
 }
 
-pub(crate) fn drain(world: &World) -> Plan {
-    drain_with(world, &["old"], &Options::default())
+pub(crate) fn drain(fixture: &Fixture) -> Plan {
+    drain_with(fixture, &["old"], &Options::default())
 }
 
 /// Like `web-abc-0 StartFirst new`.
@@ -39,45 +39,45 @@ fn small() -> Value {
 
 #[test]
 fn no_pod_goes_to_another_node_that_is_being_drained() {
-    let mut world = with_nodes(&["a", "b", "new"]);
-    world.add_deployment("filler", &asking("1", json!({})), &["new"]).add_deployment(
+    let mut fixture = with_nodes(&["a", "b", "new"]);
+    fixture.add_deployment("filler", &asking("1", json!({})), &["new"]).add_deployment(
         "web",
         &small(),
         &["a"],
     );
-    let plan = drain_with(&world, &["a", "b"], &Options::default());
+    let plan = drain_with(&fixture, &["a", "b"], &Options::default());
     assert_works(&plan);
     assert_eq!(moves(&plan), ["web-abc-0 StartFirst new"]);
 }
 
 #[test]
 fn a_replacement_has_its_templates_size_and_its_injected_sidecar() {
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_deployment("filler", &asking("1", json!({})), &["new"]).add_deployment(
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("filler", &asking("1", json!({})), &["new"]).add_deployment(
         "web",
         &asking("900m", json!({})),
         &["old"],
     );
-    world.object("web-abc-0")["spec"]["containers"][0]["resources"]["requests"]["cpu"] =
+    fixture.object("web-abc-0")["spec"]["containers"][0]["resources"]["requests"]["cpu"] =
         "1900m".into();
-    assert_works(&drain(&world));
+    assert_works(&drain(&fixture));
 
     let proxy = json!({"name": "proxy", "resources": {"requests": {"cpu": "150m"}}});
-    world.object("web-abc-0")["spec"]["containers"].as_array_mut().unwrap().push(proxy);
-    assert!(only(&drain(&world).findings.blockers).ends_with("free the missing 50m cpu on new"));
+    fixture.object("web-abc-0")["spec"]["containers"].as_array_mut().unwrap().push(proxy);
+    assert!(only(&drain(&fixture).findings.blockers).ends_with("free the missing 50m cpu on new"));
 }
 
 #[test]
 fn a_fit_that_depends_on_the_order_is_reported_and_run_in_that_order() {
-    let mut world = with_nodes(&["old", "roomy", "snug"]);
-    world.add_deployment("filler-a", &asking("800m", json!({})), &["roomy"]);
-    world.add_deployment("filler-b", &asking("1400m", json!({})), &["snug"]);
-    world.add_deployment("large", &asking("1200m", json!({})), &["old"]).add_deployment(
+    let mut fixture = with_nodes(&["old", "roomy", "snug"]);
+    fixture.add_deployment("filler-a", &asking("800m", json!({})), &["roomy"]);
+    fixture.add_deployment("filler-b", &asking("1400m", json!({})), &["snug"]);
+    fixture.add_deployment("large", &asking("1200m", json!({})), &["old"]).add_deployment(
         "little",
         &asking("600m", json!({})),
         &["old"],
     );
-    let plan = drain(&world);
+    let plan = drain(&fixture);
     assert_eq!(codes(&plan.findings.warnings), ["TightFit"]);
     assert_eq!(moves(&plan), ["large-abc-0 StartFirst roomy", "little-abc-0 StartFirst snug"]);
     let steps: Vec<_> = plan
@@ -96,10 +96,10 @@ fn a_pod_that_keeps_its_own_replacement_away_stops_first() {
         json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}}),
     );
     let in_zone = |nodes: &[&str]| {
-        let mut world = with_nodes(&["old", "far"]);
-        world.add_node("new", json!({"zone": "old"})).add_deployment("web", &spec, nodes);
-        world.object("far")["spec"]["unschedulable"] = true.into();
-        drain(&world)
+        let mut fixture = with_nodes(&["old", "far"]);
+        fixture.add_node("new", json!({"zone": "old"})).add_deployment("web", &spec, nodes);
+        fixture.object("far")["spec"]["unschedulable"] = true.into();
+        drain(&fixture)
     };
     let plan = in_zone(&["old", "far"]);
     assert_eq!(moves(&plan), ["web-abc-0 StopFirst new"]);
@@ -112,21 +112,21 @@ fn a_pod_that_keeps_its_own_replacement_away_stops_first() {
 #[test]
 fn two_copies_never_run_where_the_owner_forbids_it() {
     let with = |strategy: Value, modes: &[&str]| {
-        let mut world = with_nodes(&["old", "new"]);
+        let mut fixture = with_nodes(&["old", "new"]);
         let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
         let claim = json!({
             "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
             "spec": {"accessModes": modes, "volumeName": "disk"},
         });
-        world.add(Kind::PersistentVolumeClaim, "data", claim).add(
+        fixture.add(Kind::PersistentVolumeClaim, "data", claim).add(
             Kind::PersistentVolume,
             "disk",
             json!({}),
         );
-        world.add_deployment("web", &asking("100m", json!({"volumes": volumes})), &["old"]);
-        world.object("web")["spec"]["strategy"] = strategy;
+        fixture.add_deployment("web", &asking("100m", json!({"volumes": volumes})), &["old"]);
+        fixture.object("web")["spec"]["strategy"] = strategy;
         moves(&drain_with(
-            &world,
+            &fixture,
             &["old"],
             &Options { allow_downtime: true, ..Options::default() },
         ))
@@ -143,34 +143,47 @@ fn two_copies_never_run_where_the_owner_forbids_it() {
 }
 
 #[test]
+fn a_stateful_set_of_another_api_group_is_not_taken_for_the_built_in_one() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_workload("db", &small(), &["old"]);
+    assert!(only(&drain(&fixture).findings.blockers).contains("never runs two of one pod"));
+
+    fixture.object("db-0")["metadata"]["ownerReferences"][0]["apiVersion"] =
+        "apps.kruise.io/v1beta1".into();
+    // The built-in StatefulSet of that name has nothing to do with the pod.
+    fixture.object("db")["spec"]["template"]["spec"] = asking("8", json!({}));
+    assert!(only(&drain(&fixture).findings.blockers).contains("cannot be made to start"));
+}
+
+#[test]
 fn a_quota_with_room_for_one_more_pod_slows_the_move() {
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_deployment("web", &small(), &["old", "old"]);
-    world.add(
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &small(), &["old", "old"]);
+    fixture.add(
         Kind::ResourceQuota,
         "few",
         json!({"spec": {"hard": {"pods": "3"}}, "status": {"used": {"pods": "2"}}}),
     );
-    let plan = drain(&world);
+    let plan = drain(&fixture);
     assert_works(&plan);
     assert!(plan.steps()[1].description.contains("after the others: start the replacement"));
 }
 
 #[test]
-fn a_controller_that_reports_failure_is_believed() {
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_deployment("web", &small(), &["old", "new", "new"]);
+fn a_controllers_failure_condition_is_reported() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &small(), &["old", "new", "new"]);
     let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}});
-    world.add(Kind::PodDisruptionBudget, "most", json!({"spec": spec}));
-    assert_works(&drain(&world));
+    fixture.add(Kind::PodDisruptionBudget, "most", json!({"spec": spec}));
+    assert_works(&drain(&fixture));
 
     let failed = json!({"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "a webhook denies it"});
-    world.object("web-abc")["status"]["conditions"] = json!([failed]);
-    assert!(only(&drain(&world).findings.unknowns).contains("a webhook denies it"));
+    fixture.object("web-abc")["status"]["conditions"] = json!([failed]);
+    assert!(only(&drain(&fixture).findings.unknowns).contains("a webhook denies it"));
 
     let failed = json!({"type": "DisruptionAllowed", "status": "False", "reason": "SyncFailed", "message": "found no controllers"});
-    world.object("most")["status"]["conditions"] = json!([failed]);
-    let blocker = only(&drain(&world).findings.blockers);
+    fixture.object("most")["status"]["conditions"] = json!([failed]);
+    let blocker = only(&drain(&fixture).findings.blockers);
     assert!(
         blocker.starts_with("DisruptionBudget") && blocker.contains("found no controllers"),
         "{blocker}"
@@ -178,12 +191,12 @@ fn a_controller_that_reports_failure_is_believed() {
 }
 
 #[test]
-fn only_placeholders_may_be_preempted() {
+fn only_pods_of_negative_priority_may_be_preempted() {
     let with_filler = |priority: i32| {
-        let mut world = with_nodes(&["old", "new"]);
-        world.add_deployment("filler", &asking("2", json!({"priority": priority})), &["new"]);
-        world.add_deployment("web", &asking("1", json!({"priority": 100})), &["old"]);
-        drain(&world).findings
+        let mut fixture = with_nodes(&["old", "new"]);
+        fixture.add_deployment("filler", &asking("2", json!({"priority": priority})), &["new"]);
+        fixture.add_deployment("web", &asking("1", json!({"priority": 100})), &["old"]);
+        drain(&fixture).findings
     };
     assert_eq!(codes(&with_filler(0).blockers), ["NoRoom"]);
     assert_eq!(
@@ -194,49 +207,49 @@ fn only_placeholders_may_be_preempted() {
 
 #[test]
 fn a_pod_that_would_come_straight_back_leaves_the_verdict_open() {
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_deployment("filler", &asking("1800m", json!({})), &["new"]);
-    world.add_deployment(
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("filler", &asking("1800m", json!({})), &["new"]);
+    fixture.add_deployment(
         "web",
         &asking("100m", json!({"tolerations": [{"operator": "Exists"}]})),
         &["old"],
     );
-    assert_eq!(drain(&world).verdict(), Verdict::Unknown);
+    assert_eq!(drain(&fixture).verdict(), Verdict::Unknown);
 }
 
 #[test]
 fn a_stateful_set_in_order_waits_for_its_earlier_pods() {
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_workload("db", &small(), &["new", "new", "old"]);
-    assert_works(&drain(&world));
-    world.object("db-0")["status"]["conditions"] = json!([]);
-    assert_eq!(codes(&drain(&world).findings.blockers), ["OrderedReady"]);
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_workload("db", &small(), &["new", "new", "old"]);
+    assert_works(&drain(&fixture));
+    fixture.object("db-0")["status"]["conditions"] = json!([]);
+    assert_eq!(codes(&drain(&fixture).findings.blockers), ["OrderedReady"]);
 }
 
 #[test]
 fn what_could_still_drop_a_request_is_warned_of() {
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_deployment("web", &small(), &["old"]);
-    assert!(drain(&world).findings.warnings.is_empty());
-    world.add(
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &small(), &["old"]);
+    assert!(drain(&fixture).findings.warnings.is_empty());
+    fixture.add(
         Kind::Service,
         "web",
         json!({"spec": {"selector": {"app": "web"}, "externalTrafficPolicy": "Local"}}),
     );
     assert_eq!(
-        codes(&drain(&world).findings.warnings),
+        codes(&drain(&fixture).findings.warnings),
         ["NoReadinessProbe", "NoPreStop", "NodeLocalService"]
     );
 }
 
 /// Two pods on the old node and a Service, after `adjust`. Returns the step that moves the pods, and
 /// the `NoPreStop` warning.
-fn moving_behind_a_service(adjust: impl Fn(&mut World)) -> (String, String) {
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_deployment("web", &small(), &["old", "old"]);
-    world.add(Kind::Service, "front", json!({"spec": {"selector": {"app": "web"}}}));
-    adjust(&mut world);
-    let plan = drain(&world);
+fn moving_behind_a_service(adjust: impl Fn(&mut Fixture)) -> (String, String) {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &small(), &["old", "old"]);
+    fixture.add(Kind::Service, "front", json!({"spec": {"selector": {"app": "web"}}}));
+    adjust(&mut fixture);
+    let plan = drain(&fixture);
     let warning = plan.findings.warnings.iter().find(|found| found.code == Code::NoPreStop);
     (plan.steps()[1].description.clone(), warning.unwrap().message.clone())
 }
@@ -244,8 +257,8 @@ fn moving_behind_a_service(adjust: impl Fn(&mut World)) -> (String, String) {
 #[test]
 fn a_deployments_pods_leave_their_services_before_they_stop() {
     for surge in [1, 0] {
-        let (step, warning) = moving_behind_a_service(|world| {
-            world.object("web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"] = surge.into();
+        let (step, warning) = moving_behind_a_service(|fixture| {
+            fixture.object("web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"] = surge.into();
         });
         assert!(step.contains("leave the Services"), "{step}");
         assert!(warning.contains("only requests on kept-alive connections"), "{warning}");
@@ -254,25 +267,25 @@ fn a_deployments_pods_leave_their_services_before_they_stop() {
 
 #[test]
 fn the_plan_says_why_a_pod_stays_in_its_services() {
-    type Adjust = fn(&mut World);
+    type Adjust = fn(&mut Fixture);
     let cases: [(Adjust, &str); 4] = [
         (
-            |world| {
+            |fixture| {
                 let spec = json!({"podSelector": {"matchLabels": {"app": "web"}}});
-                world.add(Kind::NetworkPolicy, "allow", json!({"spec": spec}));
+                fixture.add(Kind::NetworkPolicy, "allow", json!({"spec": spec}));
             },
             "NetworkPolicy shop/allow selects it by label app",
         ),
         (
-            |world| _ = world.info.kinds.remove("NetworkPolicy"),
+            |fixture| _ = fixture.info.kinds.remove("NetworkPolicy"),
             "networkpolicies could not be listed",
         ),
         (
-            |world| world.object("front")["spec"]["internalTrafficPolicy"] = "Local".into(),
+            |fixture| fixture.object("front")["spec"]["internalTrafficPolicy"] = "Local".into(),
             "Service front would have no pod on its node",
         ),
         (
-            |world| world.object("web")["spec"]["strategy"]["type"] = "Recreate".into(),
+            |fixture| fixture.object("web")["spec"]["strategy"]["type"] = "Recreate".into(),
             "its replacement must not start while it runs",
         ),
     ];
@@ -288,17 +301,17 @@ fn kept_alive_connections_and_a_recreate_overlap_are_warned_of() {
     let mut spec = small();
     spec["containers"][0]["readinessProbe"] = json!({});
     spec["containers"][0]["lifecycle"] = json!({"preStop": {}});
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_deployment("web", &spec, &["old", "old"]);
-    world.add(Kind::Service, "front", json!({"spec": {"selector": {"app": "web"}}}));
-    assert_eq!(drain(&world).findings.warnings[0].pods, ["shop/web-abc-0", "shop/web-abc-1"]);
-    world.object("web")["spec"]["strategy"]["type"] = "Recreate".into();
-    assert_eq!(codes(&drain(&world).findings.warnings), ["RecreateOverlap", "KeptAlive"]);
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &spec, &["old", "old"]);
+    fixture.add(Kind::Service, "front", json!({"spec": {"selector": {"app": "web"}}}));
+    assert_eq!(drain(&fixture).findings.warnings[0].pods, ["shop/web-abc-0", "shop/web-abc-1"]);
+    fixture.object("web")["spec"]["strategy"]["type"] = "Recreate".into();
+    assert_eq!(codes(&drain(&fixture).findings.warnings), ["RecreateOverlap", "KeptAlive"]);
 }
 
 #[test]
 fn a_drain_that_cannot_see_every_namespace_is_blocked() {
-    let mut world = with_nodes(&["old", "new"]);
-    world.info.all_namespaces = false;
-    assert_eq!(codes(&drain(&world).findings.blockers), ["NotRead"]);
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.info.all_namespaces = false;
+    assert_eq!(codes(&drain(&fixture).findings.blockers), ["NotRead"]);
 }

@@ -5,7 +5,7 @@ use refit_planner::apply::{DesiredChanges, Live};
 use refit_planner::expand::{self, Amount, Options, Request};
 use serde_json::{Value, json};
 
-use crate::world::{World, assert_works, burstable, codes, only};
+use crate::fixture::{Fixture, assert_works, burstable, codes, only};
 
 const CLAIM: Kind = Kind::PersistentVolumeClaim;
 const SET: (Kind, &str) = (Kind::StatefulSet, "web");
@@ -20,28 +20,28 @@ fn claim(requested: &str, capacity: &str) -> Value {
 }
 
 /// StatefulSet `web` with a template `data` of 1Gi, whose third replica has been scaled away.
-pub(crate) fn world() -> World {
-    let mut world = World::new(&burstable());
-    world.add(
+pub(crate) fn fixture() -> Fixture {
+    let mut fixture = Fixture::new(&burstable());
+    fixture.add(
         Kind::StorageClass,
         "fast",
         json!({"provisioner": "example.com", "allowVolumeExpansion": true}),
     );
     let mut template = claim("1Gi", "0");
     template["metadata"]["name"] = "data".into();
-    world.object("web")["spec"]["volumeClaimTemplates"] = json!([template]);
+    fixture.object("web")["spec"]["volumeClaimTemplates"] = json!([template]);
     for name in ["data-web-0", "data-web-1", "data-web-2", "data-web-api-0", "data-web-01"] {
-        world.add(CLAIM, name, claim("1Gi", "1Gi"));
+        fixture.add(CLAIM, name, claim("1Gi", "1Gi"));
     }
     for pod in ["web-0", "web-1"] {
         let volume =
             json!({"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{pod}")}});
-        world.object(pod)["spec"]["volumes"] = json!([volume]);
+        fixture.object(pod)["spec"]["volumes"] = json!([volume]);
     }
-    world
+    fixture
 }
 
-impl World {
+impl Fixture {
     fn grow(&self, (kind, name): (Kind, &str), amount: Amount, options: Options) -> Plan {
         let snapshot = self.snapshot();
         let target = Target { kind, namespace: "shop".into(), name: name.into() };
@@ -68,7 +68,7 @@ fn tasks(plan: &Plan) -> Vec<String> {
 
 #[test]
 fn every_claim_of_a_set_grows_before_its_template() {
-    let plan = world().grow_to(SET, "5Gi");
+    let plan = fixture().grow_to(SET, "5Gi");
     assert_works(&plan);
     assert_eq!(
         tasks(&plan),
@@ -84,22 +84,22 @@ fn every_claim_of_a_set_grows_before_its_template() {
 
 #[test]
 fn a_step_counts_from_the_capacity_that_the_driver_gave() {
-    let mut world = world();
-    world.set_sizes("data-web-0", "1Gi", "4Gi");
-    let by = |target, amount| tasks(&world.grow(target, amount, Options::default()));
+    let mut fixture = fixture();
+    fixture.set_sizes("data-web-0", "1Gi", "4Gi");
+    let by = |target, amount| tasks(&fixture.grow(target, amount, Options::default()));
     assert_eq!(by(FIRST, Amount::ByShare(250)), ["expand data-web-0 to 5Gi"]);
     assert_eq!(by(FIRST, Amount::ByShare(1)), ["expand data-web-0 to 4101Mi"]);
     assert!(by(SET, Amount::By("2Gi".parse().unwrap()))[1].ends_with("data to 6Gi"));
-    assert!(tasks(&world.grow_to(FIRST, "3Gi")).is_empty());
-    assert_works(&world.grow_to(FIRST, "3Gi"));
+    assert!(tasks(&fixture.grow_to(FIRST, "3Gi")).is_empty());
+    assert_works(&fixture.grow_to(FIRST, "3Gi"));
 }
 
 #[test]
 fn claims_that_are_large_enough_still_bring_the_template_in_line() {
-    let mut world = world();
-    (0..3).for_each(|ordinal| world.set_sizes(&format!("data-web-{ordinal}"), "5Gi", "5Gi"));
+    let mut fixture = fixture();
+    (0..3).for_each(|ordinal| fixture.set_sizes(&format!("data-web-{ordinal}"), "5Gi", "5Gi"));
     for size in ["5Gi", "3Gi"] {
-        let plan = world.grow_to(SET, size);
+        let plan = fixture.grow_to(SET, size);
         assert_works(&plan);
         assert_eq!(
             tasks(&plan),
@@ -110,28 +110,30 @@ fn claims_that_are_large_enough_still_bring_the_template_in_line() {
 
 #[test]
 fn a_shrink_and_a_jump_are_blocked() {
-    let world = world();
+    let fixture = fixture();
     for target in [SET, FIRST] {
-        assert_eq!(codes(&world.grow_to(target, "512Mi").findings.blockers), ["Shrink"]);
-        assert_eq!(codes(&world.grow_to(target, "11Gi").findings.blockers), ["LargeJump"]);
-        assert_works(&world.grow_to(target, "10Gi"));
+        assert_eq!(codes(&fixture.grow_to(target, "512Mi").findings.blockers), ["Shrink"]);
+        assert_eq!(codes(&fixture.grow_to(target, "11Gi").findings.blockers), ["LargeJump"]);
+        assert_works(&fixture.grow_to(target, "10Gi"));
         let meant = Options { allow_jump: true, ..Options::default() };
-        assert_works(&world.grow(target, Amount::To("11Gi".parse().unwrap()), meant));
+        assert_works(&fixture.grow(target, Amount::To("11Gi".parse().unwrap()), meant));
     }
 }
 
 #[test]
 fn a_quota_is_charged_for_all_the_claims_together() {
     for key in ["requests.storage", "fast.storageclass.storage.k8s.io/requests.storage"] {
-        let mut world = world();
-        world.add(
+        let mut fixture = fixture();
+        fixture.add(
             Kind::ResourceQuota,
             "disks",
             json!({"spec": {"hard": {key: "10Gi"}}, "status": {"used": {key: "5Gi"}}}),
         );
-        assert_works(&world.grow_to(FIRST, "3Gi"));
-        assert!(only(&world.grow_to(SET, "3Gi").findings.blockers).contains("5Gi"));
-        assert!(only(&world.grow_to(SET, "3Gi").findings.blockers).contains("6Gi more is needed"));
+        assert_works(&fixture.grow_to(FIRST, "3Gi"));
+        assert!(only(&fixture.grow_to(SET, "3Gi").findings.blockers).contains("5Gi"));
+        assert!(
+            only(&fixture.grow_to(SET, "3Gi").findings.blockers).contains("6Gi more is needed")
+        );
     }
 }
 
@@ -147,32 +149,32 @@ fn each_state_that_cannot_grow_is_named() {
         ("OperatorOwned", "web", "metadata", "ownerReferences", operator),
         ("Terminating", "web", "metadata", "deletionTimestamp", json!("now")),
     ] {
-        let mut world = world();
-        world.object(object)[part][key] = value;
-        assert_eq!(codes(&world.grow_to(SET, "2Gi").findings.blockers), [code], "{object} {key}");
+        let mut fixture = fixture();
+        fixture.object(object)[part][key] = value;
+        assert_eq!(codes(&fixture.grow_to(SET, "2Gi").findings.blockers), [code], "{object} {key}");
     }
-    let mut world = world();
-    world.set_sizes("data-web-0", "2Gi", "1Gi");
-    world.object("data-web-0")["status"]["conditions"] = stuck;
-    assert_eq!(codes(&world.grow_to(SET, "2Gi").findings.blockers), ["NodeResizeError"]);
+    let mut fixture = fixture();
+    fixture.set_sizes("data-web-0", "2Gi", "1Gi");
+    fixture.object("data-web-0")["status"]["conditions"] = stuck;
+    assert_eq!(codes(&fixture.grow_to(SET, "2Gi").findings.blockers), ["NodeResizeError"]);
 }
 
 #[test]
 fn a_class_that_cannot_be_read_leaves_the_verdict_open() {
-    let mut world = world();
-    world.objects.retain(|object| object["kind"] != "StorageClass");
-    world.info.kinds.remove("StorageClass");
-    assert_eq!(world.grow_to(SET, "2Gi").verdict(), Verdict::Unknown);
+    let mut fixture = fixture();
+    fixture.objects.retain(|object| object["kind"] != "StorageClass");
+    fixture.info.kinds.remove("StorageClass");
+    assert_eq!(fixture.grow_to(SET, "2Gi").verdict(), Verdict::Unknown);
 }
 
 #[test]
 fn what_is_known_of_a_provider_is_checked_first() {
     let on = |provisioner: &str, parameters: Value| {
-        let mut world = world();
-        world.set_sizes("data-web-0", "4Ti", "4Ti");
-        world.object("fast")["provisioner"] = provisioner.into();
-        world.object("fast")["parameters"] = parameters;
-        world
+        let mut fixture = fixture();
+        fixture.set_sizes("data-web-0", "4Ti", "4Ti");
+        fixture.object("fast")["provisioner"] = provisioner.into();
+        fixture.object("fast")["parameters"] = parameters;
+        fixture
     };
     let gp2 = on("ebs.csi.aws.com", json!({"type": "gp2"}));
     assert!(only(&gp2.grow_to(FIRST, "17Ti").findings.blockers).contains("at most 16Ti"));
@@ -180,8 +182,8 @@ fn what_is_known_of_a_provider_is_checked_first() {
 
     let mut azure = on("disk.csi.azure.com", json!({"skuname": "Premium_LRS"}));
     assert_eq!(codes(&azure.grow_to(FIRST, "5Ti").findings.blockers), ["RestartRequired"]);
-    let restarting = |world: &World| {
-        world.grow(
+    let restarting = |fixture: &Fixture| {
+        fixture.grow(
             FIRST,
             Amount::To("5Ti".parse().unwrap()),
             Options { allow_restart: true, ..Options::default() },
@@ -194,15 +196,15 @@ fn what_is_known_of_a_provider_is_checked_first() {
 
 #[test]
 fn a_deployment_tool_and_an_unchanged_template_get_warnings() {
-    let mut world = world();
-    world.object("web")["metadata"]["annotations"]["meta.helm.sh/release-name"] = "shop".into();
-    assert_eq!(codes(&world.grow_to(SET, "2Gi").findings.warnings), ["Helm"]);
-    assert_eq!(codes(&world.grow_to(FIRST, "2Gi").findings.warnings), ["TemplateStays"]);
+    let mut fixture = fixture();
+    fixture.object("web")["metadata"]["annotations"]["meta.helm.sh/release-name"] = "shop".into();
+    assert_eq!(codes(&fixture.grow_to(SET, "2Gi").findings.warnings), ["Helm"]);
+    assert_eq!(codes(&fixture.grow_to(FIRST, "2Gi").findings.warnings), ["TemplateStays"]);
 }
 
 #[test]
 fn a_manifest_may_differ_in_its_storage_request_alone() {
-    let live = world().object("web").clone();
+    let live = fixture().object("web").clone();
     let compared = |path: &str, value: Value| {
         let (mut manifest, mut desired, mut findings) =
             (live.clone(), DesiredChanges::default(), Findings::default());
@@ -227,16 +229,16 @@ fn expansion_without_a_resizer_is_not_requested() {
         (json!({"local": {"path": "/dev/sdb"}}), true),
         (json!({"csi": {"driver": "example.com"}}), true),
     ] {
-        let mut world = world();
-        world.add(Kind::PersistentVolume, "pv", json!({"spec": source}));
-        let blockers = world.grow_to(FIRST, "2Gi").findings.blockers;
+        let mut fixture = fixture();
+        fixture.add(Kind::PersistentVolume, "pv", json!({"spec": source}));
+        let blockers = fixture.grow_to(FIRST, "2Gi").findings.blockers;
         assert_eq!(
             codes(&blockers),
             if can_grow { &[][..] } else { &["NotExpandable"] },
             "{source}"
         );
     }
-    let mut unread = world();
+    let mut unread = fixture();
     unread.object("fast")["provisioner"] = "example.com/folders".into();
     assert_eq!(unread.grow_to(FIRST, "2Gi").verdict(), Verdict::Unknown);
 }

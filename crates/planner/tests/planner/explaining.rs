@@ -3,19 +3,19 @@ use refit_model::{Code, Kind};
 use refit_planner::scheduling::{InputError, Subject, explain};
 use serde_json::{Value, json};
 
-use crate::world::{World, asking, only, pod};
+use crate::fixture::{Fixture, asking, only, pod};
 
-fn explained(world: &World, spec: &Value) -> Result<Explanation, InputError> {
-    explain(world.cluster(), "shop", &Subject::Manifests(&[pod("new", spec)]))
+fn explained(fixture: &Fixture, spec: &Value) -> Result<Explanation, InputError> {
+    explain(fixture.cluster(), "shop", &Subject::Manifests(&[pod("new", spec)]))
 }
 
-fn two_nodes() -> World {
-    let mut world = World::empty();
-    world.add_node("busy", json!({"disk": "ssd"})).add_node("tainted", json!({}));
-    world.object("tainted")["spec"]["taints"] =
+fn two_nodes() -> Fixture {
+    let mut fixture = Fixture::empty();
+    fixture.add_node("busy", json!({"disk": "ssd"})).add_node("tainted", json!({}));
+    fixture.object("tainted")["spec"]["taints"] =
         json!([{"key": "kind", "value": "gpu", "effect": "NoSchedule"}]);
-    world.add_deployment("web", &asking("1500m", json!({})), &["busy"]);
-    world
+    fixture.add_deployment("web", &asking("1500m", json!({})), &["busy"]);
+    fixture
 }
 
 #[test]
@@ -54,14 +54,14 @@ fn the_smallest_change_does_let_the_pod_run() {
 
 #[test]
 fn a_priority_class_lets_a_manifest_preempt() {
-    let mut world = two_nodes();
-    world.add(Kind::PriorityClass, "high", json!({"value": 10}));
-    let found = explained(&world, &asking("1", json!({"priorityClassName": "high"}))).unwrap();
+    let mut fixture = two_nodes();
+    fixture.add(Kind::PriorityClass, "high", json!({"value": 10}));
+    let found = explained(&fixture, &asking("1", json!({"priorityClassName": "high"}))).unwrap();
     assert_eq!(
         (found.verdict, &found.victims[..]),
         (Fit::Preempts, &["shop/web-abc-0".to_owned()][..])
     );
-    let refused = explained(&world, &asking("1", json!({"priorityClassName": "hihg"}))).unwrap();
+    let refused = explained(&fixture, &asking("1", json!({"priorityClassName": "hihg"}))).unwrap();
     assert_eq!(
         refused.message.unwrap(),
         "the API server would refuse it: there is no PriorityClass hihg"
@@ -91,16 +91,16 @@ fn a_claim_is_missing_only_if_claims_were_read() {
         "1m",
         json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}),
     );
-    let mut world = two_nodes();
+    let mut fixture = two_nodes();
     assert!(
-        explained(&world, &spec)
+        explained(&fixture, &spec)
             .unwrap()
             .message
             .unwrap()
             .contains(r#"persistentvolumeclaim "data" not found"#)
     );
-    world.info.kinds.remove("PersistentVolumeClaim");
-    assert_eq!(explained(&world, &spec).unwrap().verdict, Fit::Unknown);
+    fixture.info.kinds.remove("PersistentVolumeClaim");
+    assert_eq!(explained(&fixture, &spec).unwrap().verdict, Fit::Unknown);
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn later_releases_score_and_word_things_their_own_way() {
 
 #[test]
 fn a_changed_workload_is_one_more_replica_beside_its_old_pods() {
-    let manifests = [crate::world::deployment("web", 1, &asking("1600m", json!({})))];
+    let manifests = [crate::fixture::deployment("web", 1, &asking("1600m", json!({})))];
     assert_eq!(
         explain(two_nodes().cluster(), "shop", &Subject::Manifests(&manifests)).unwrap().verdict,
         Fit::Pending
@@ -140,8 +140,8 @@ fn a_changed_workload_is_one_more_replica_beside_its_old_pods() {
 
 #[test]
 fn a_label_or_claim_that_is_nearly_right_gets_a_suggestion() {
-    let mut world = two_nodes();
-    world.add(Kind::PersistentVolumeClaim, "data", json!({}));
+    let mut fixture = two_nodes();
+    fixture.add(Kind::PersistentVolumeClaim, "data", json!({}));
     let term = json!({"matchExpressions": [{"key": "disk", "operator": "In", "values": ["sdd"]}]});
     let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
     let mount = json!({"name": "data", "persistentVolumeClaim": {"claimName": "dta"}});
@@ -154,7 +154,7 @@ fn a_label_or_claim_that_is_nearly_right_gets_a_suggestion() {
         (json!({"volumes": [mount]}), &["there is no claim dta; did you mean data?"]),
         (json!({"nodeSelector": {"disk": "ssd", "colour": "blue"}}), &[]),
     ] {
-        let warnings = explained(&world, &asking("100m", spec)).unwrap().findings.warnings;
+        let warnings = explained(&fixture, &asking("100m", spec)).unwrap().findings.warnings;
         let slips = warnings.iter().filter(|found| found.code == Code::NoSuchName);
         assert_eq!(slips.map(|found| &found.message).collect::<Vec<_>>(), expected);
     }

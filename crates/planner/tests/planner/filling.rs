@@ -9,14 +9,14 @@ use refit_model::snapshot::VolumeUse;
 use refit_planner::autoscale::volumes::{ClaimState, History, Policy};
 use refit_planner::expand::Amount;
 
-use crate::expanding::world;
-use crate::world::World;
+use crate::expanding::fixture;
+use crate::fixture::Fixture;
 
 const CLAIM: &str = "data-web-0";
 
 /// Claims of 1Gi, watched over time.
 struct Watch {
-    world: World,
+    fixture: Fixture,
     policy: Policy,
     histories: BTreeMap<String, History>,
 }
@@ -36,18 +36,18 @@ impl Watch {
             cooldown: Duration::from_mins(10),
             keeps_sets_equal: false,
         };
-        Self { world: world(), policy, histories: BTreeMap::new() }
+        Self { fixture: fixture(), policy, histories: BTreeMap::new() }
     }
 
     /// The kubelet's figures for [`CLAIM`].
     fn measure(&mut self, used_bytes: u64, capacity_bytes: u64, inodes_used: u64) -> &mut Self {
         let figures = VolumeUse { used_bytes, capacity_bytes, inodes_used, inodes: 100 };
-        self.world.info.volume_use.insert(format!("shop/{CLAIM}"), figures);
+        self.fixture.info.volume_use.insert(format!("shop/{CLAIM}"), figures);
         self
     }
 
     fn all_at(&mut self, minutes: i64) -> BTreeMap<String, ClaimState> {
-        let (snapshot, mut standings) = (self.world.snapshot(), BTreeMap::new());
+        let (snapshot, mut standings) = (self.fixture.snapshot(), BTreeMap::new());
         let claims = self.policy.claims(&snapshot, "shop").into_iter();
         let claims = claims.map(|claim| (claim, self.histories.remove(&claim.metadata.name)));
         for verdict in self.policy.judge(&snapshot, claims, minute(minutes)) {
@@ -82,9 +82,9 @@ fn either_threshold_grows_a_claim_by_the_step_and_no_further_than_the_ceiling() 
 fn a_second_growth_waits_for_the_first_for_new_figures_and_for_the_cooldown() {
     let mut watch = Watch::new("9Gi");
     watch.measure(90, 100, 0).at(0);
-    watch.world.set_sizes(CLAIM, "2Gi", "1Gi");
+    watch.fixture.set_sizes(CLAIM, "2Gi", "1Gi");
     assert!(matches!(watch.at(1), ClaimState::Growing(_)));
-    watch.world.set_sizes(CLAIM, "2Gi", "2Gi");
+    watch.fixture.set_sizes(CLAIM, "2Gi", "2Gi");
     assert_eq!(watch.at(2), ClaimState::NotMeasured);
     assert_eq!(watch.measure(190, 200, 0).at(10), ClaimState::CoolingDown(minute(11)));
     assert_eq!(watch.at(11), growth("3Gi", "95% of its bytes are used"));
@@ -93,9 +93,9 @@ fn a_second_growth_waits_for_the_first_for_new_figures_and_for_the_cooldown() {
 #[test]
 fn an_ebs_volume_changes_four_times_a_day() {
     let mut watch = Watch::new("9Gi");
-    watch.world.object("fast")["provisioner"] = "ebs.csi.aws.com".into();
+    watch.fixture.object("fast")["provisioner"] = "ebs.csi.aws.com".into();
     for size in 1..=5_u8 {
-        watch.world.set_sizes(CLAIM, &format!("{size}Gi"), &format!("{size}Gi"));
+        watch.fixture.set_sizes(CLAIM, &format!("{size}Gi"), &format!("{size}Gi"));
         watch.measure(size.into(), size.into(), 0).at(i64::from(size) * 60);
     }
     assert_eq!(watch.at(400), ClaimState::RateLimited(minute(26 * 60)));

@@ -5,32 +5,32 @@ use refit_planner::drain::Options;
 use serde_json::{Value, json};
 
 use crate::draining::{drain, drain_with, with_nodes};
-use crate::world::{World, asking, assert_works, codes, only};
+use crate::fixture::{Fixture, asking, assert_works, codes, only};
 
 /// A StatefulSet with one pod on `old`, whose containers mount the volume, each read-only or not.
-fn mounting(mut volume: Value, read_only: &[bool]) -> World {
+fn mounting(mut volume: Value, read_only: &[bool]) -> Fixture {
     volume["name"] = "files".into();
     let container = |(index, read_only)| json!({"name": format!("c{index}"), "volumeMounts": [{"name": "files", "readOnly": read_only}]});
     let mut spec = asking("100m", json!({"volumes": [volume]}));
     spec["containers"] = read_only.iter().enumerate().map(container).collect();
-    let mut world = with_nodes(&["old", "new"]);
-    world.add_workload("db", &spec, &["new", "old"]);
-    world
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_workload("db", &spec, &["new", "old"]);
+    fixture
 }
 
-fn bound_to(mut source: Value, read_only: &[bool]) -> World {
-    let mut world = mounting(json!({"persistentVolumeClaim": {"claimName": "files"}}), read_only);
+fn bound_to(mut source: Value, read_only: &[bool]) -> Fixture {
+    let mut fixture = mounting(json!({"persistentVolumeClaim": {"claimName": "files"}}), read_only);
     let claim = json!({
         "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
         "spec": {"accessModes": ["ReadWriteMany"], "volumeName": "pv"},
     });
     source["accessModes"] = json!(["ReadWriteMany"]);
-    world.add(Kind::PersistentVolumeClaim, "files", claim).add(
+    fixture.add(Kind::PersistentVolumeClaim, "files", claim).add(
         Kind::PersistentVolume,
         "pv",
         json!({"spec": source}),
     );
-    world
+    fixture
 }
 
 fn on(nodes: &[&str]) -> Value {
@@ -41,17 +41,17 @@ fn on(nodes: &[&str]) -> Value {
 #[test]
 fn what_a_pod_writes_to_its_node_blocks_until_it_is_given_up() {
     let folder = json!({"path": "/srv/files"});
-    for world in [
+    for fixture in [
         mounting(json!({"hostPath": folder}), &[true, false]),
         bound_to(json!({"hostPath": folder}), &[false]),
         bound_to(json!({"local": folder, "nodeAffinity": on(&["old", "new"])}), &[false]),
     ] {
         assert_eq!(
-            only(&drain(&world).findings.blockers),
+            only(&drain(&fixture).findings.blockers),
             "LocalData: the data in volume files is on node old, and stays behind | add --delete-emptydir-data"
         );
         let given_up = drain_with(
-            &world,
+            &fixture,
             &["old"],
             &Options { delete_local_data: true, ..Options::default() },
         );
@@ -62,14 +62,14 @@ fn what_a_pod_writes_to_its_node_blocks_until_it_is_given_up() {
 
 #[test]
 fn reading_the_node_or_writing_elsewhere_loses_nothing() {
-    for world in [
+    for fixture in [
         mounting(json!({"hostPath": {"path": "/var/log"}}), &[true, true]),
         mounting(json!({"hostPath": {"path": "/opt/agent.sock", "type": "Socket"}}), &[false]),
         mounting(json!({"hostPath": {"path": "/var/run/statsd"}}), &[false]),
         bound_to(json!({"hostPath": {"path": "/srv/files"}}), &[true]),
         bound_to(json!({"nfs": {"server": "files", "path": "/"}}), &[false]),
     ] {
-        let plan = drain(&world);
+        let plan = drain(&fixture);
         assert_works(&plan);
         assert!(!codes(&plan.findings.warnings).contains(&"LocalData"));
     }
@@ -77,7 +77,7 @@ fn reading_the_node_or_writing_elsewhere_loses_nothing() {
 
 #[test]
 fn no_flag_is_offered_for_a_volume_that_pins_its_pod() {
-    let world =
+    let fixture =
         bound_to(json!({"hostPath": {"path": "/srv"}, "nodeAffinity": on(&["old"])}), &[false]);
-    assert!(!only(&drain(&world).findings.blockers).contains("--delete-emptydir-data"));
+    assert!(!only(&drain(&fixture).findings.blockers).contains("--delete-emptydir-data"));
 }

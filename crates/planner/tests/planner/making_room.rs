@@ -3,20 +3,20 @@ use refit_planner::resize::Options;
 use serde_json::json;
 
 use crate::draining::{moves, with_nodes};
-use crate::world::{World, asking, assert_works, only};
+use crate::fixture::{Fixture, asking, assert_works, only};
 
 /// `web` has 200m of node `full`, and its neighbours have the rest.
-fn crowded(neighbours: &[(&str, &str, i32)]) -> World {
-    let mut world = with_nodes(&["full", "spare"]);
-    world.add_workload("web", &asking("200m", json!({})), &["full"]);
+fn crowded(neighbours: &[(&str, &str, i32)]) -> Fixture {
+    let mut fixture = with_nodes(&["full", "spare"]);
+    fixture.add_workload("web", &asking("200m", json!({})), &["full"]);
     for (name, cpu, priority) in neighbours {
-        world.add_deployment(name, &asking(cpu, json!({"priority": priority})), &["full"]);
+        fixture.add_deployment(name, &asking(cpu, json!({"priority": priority})), &["full"]);
     }
-    world
+    fixture
 }
 
-fn grow(world: &World, cpu: &str) -> Plan {
-    world.plan_with(
+fn grow(fixture: &Fixture, cpu: &str) -> Plan {
+    fixture.plan_with(
         &format!("requests.cpu={cpu}"),
         Options { make_room: true, ..Options::default() },
     )
@@ -24,14 +24,14 @@ fn grow(world: &World, cpu: &str) -> Plan {
 
 #[test]
 fn the_least_important_pods_move_and_of_those_the_fewest() {
-    let world = crowded(&[
+    let fixture = crowded(&[
         ("vital", "900m", 10),
         ("big", "500m", 0),
         ("mid", "300m", 0),
         ("tiny", "100m", 0),
     ]);
     let moved = |cpu| -> Vec<String> {
-        let plan = grow(&world, cpu);
+        let plan = grow(&fixture, cpu);
         assert_works(&plan);
         assert_eq!(
             plan.operations.iter().map(|one| &one.namespace).collect::<Vec<_>>(),
@@ -47,31 +47,31 @@ fn the_least_important_pods_move_and_of_those_the_fewest() {
 
 #[test]
 fn a_pod_that_cannot_move_safely_stays() {
-    let mut world = crowded(&[("single", "1800m", 0)]);
-    world.object("single")["spec"]["strategy"]["type"] = "Recreate".into();
+    let mut fixture = crowded(&[("single", "1800m", 0)]);
+    fixture.object("single")["spec"]["strategy"]["type"] = "Recreate".into();
     assert!(
-        only(&grow(&world, "500m").findings.blockers)
+        only(&grow(&fixture, "500m").findings.blockers)
             .starts_with("NodeRoom: 300m cpu would be missing")
     );
 }
 
 #[test]
 fn no_pod_moves_into_room_that_another_replica_is_about_to_need() {
-    let mut world = with_nodes(&["full", "roomy", "spare"]);
-    world.add_workload("web", &asking("200m", json!({})), &["full", "roomy"]);
-    world.add_deployment("big", &asking("1", json!({})), &["full"]).add_deployment(
+    let mut fixture = with_nodes(&["full", "roomy", "spare"]);
+    fixture.add_workload("web", &asking("200m", json!({})), &["full", "roomy"]);
+    fixture.add_deployment("big", &asking("1", json!({})), &["full"]).add_deployment(
         "filler",
         &asking("900m", json!({})),
         &["spare"],
     );
-    assert_eq!(moves(&grow(&world, "1500m")), ["big-abc-0 StartFirst spare"]);
+    assert_eq!(moves(&grow(&fixture, "1500m")), ["big-abc-0 StartFirst spare"]);
 }
 
 #[test]
 fn nothing_moves_where_there_is_room_or_could_be_none() {
-    let world = crowded(&[("big", "1", 0)]);
-    assert!(moves(&grow(&world, "1")).is_empty());
-    assert!(only(&grow(&world, "3").findings.blockers).starts_with("NodeCapacity"));
+    let fixture = crowded(&[("big", "1", 0)]);
+    assert!(moves(&grow(&fixture, "1")).is_empty());
+    assert!(only(&grow(&fixture, "3").findings.blockers).starts_with("NodeCapacity"));
 }
 
 #[test]

@@ -12,14 +12,14 @@ use refit_planner::pool::{self, Addition, Destination, Inventory, Migration, Rep
 use refit_providers::REGISTRY;
 use serde_json::json;
 
-use crate::world::{World, asking, assert_works, codes, only};
+use crate::fixture::{Fixture, asking, assert_works, codes, only};
 
 /// Pool `default`, with nodes `a` and `b`.
-fn aks_pool(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
-    let mut world = World::empty();
+fn aks_pool(adjust: impl FnOnce(&mut Pool)) -> (Fixture, Inventory) {
+    let mut fixture = Fixture::empty();
     for name in ["a", "b"] {
-        world.add_node(name, json!({"agentpool": "default"}));
-        world.object(name)["status"]["allocatable"] =
+        fixture.add_node(name, json!({"agentpool": "default"}));
+        fixture.object(name)["status"]["allocatable"] =
             json!({"cpu": "7820m", "memory": "28Gi", "pods": "110"});
     }
     let mut pool = Pool {
@@ -36,14 +36,14 @@ fn aks_pool(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
         pools: vec![pool],
         ..Inventory::new(REGISTRY, Some(CloudRef::Aks { subscription, resource_group, cluster }))
     };
-    (world, inventory)
+    (fixture, inventory)
 }
 
-fn migrate(fixture: &(World, Inventory), size: &str) -> Plan {
+fn migrate(fixture: &(Fixture, Inventory), size: &str) -> Plan {
     migrate_with(fixture, Replacement { size: size.to_owned(), ..Replacement::default() })
 }
 
-fn migrate_with((world, inventory): &(World, Inventory), replacement: Replacement) -> Plan {
+fn migrate_with((fixture, inventory): &(Fixture, Inventory), replacement: Replacement) -> Plan {
     let destination = Destination::InstanceType(replacement);
     let migration = Migration {
         pool: "default".to_owned(),
@@ -51,7 +51,7 @@ fn migrate_with((world, inventory): &(World, Inventory), replacement: Replacemen
         candidates: Vec::new(),
         drain_options: Options::default(),
     };
-    pool::migrate(&world.cluster(), inventory, &migration).unwrap()
+    pool::migrate(&fixture.cluster(), inventory, &migration).unwrap()
 }
 
 #[test]
@@ -125,10 +125,15 @@ fn a_pod_under_two_budgets_is_named_before_a_pool_is_created() {
 
 #[test]
 fn zone_rebalancing_is_suspended_while_nodes_go_and_restored_either_way() {
-    let (world, inventory) = aks_pool(|pool| pool.settings.rebalances = true);
-    let plan =
-        pool::scale(&world.cluster(), &inventory, "default", (Some(1), None), &Options::default())
-            .unwrap();
+    let (fixture, inventory) = aks_pool(|pool| pool.settings.rebalances = true);
+    let plan = pool::scale(
+        &fixture.cluster(),
+        &inventory,
+        "default",
+        (Some(1), None),
+        &Options::default(),
+    )
+    .unwrap();
     let steps = plan.steps();
     let actions: Vec<_> = steps.iter().map(|step| step.action).collect();
     assert_eq!(actions, ["configurePool", "drainPool", "removeNodes", "configurePool"]);
@@ -141,14 +146,14 @@ fn zone_rebalancing_is_suspended_while_nodes_go_and_restored_either_way() {
 #[test]
 fn the_count_is_corrected_on_a_real_node() {
     let needed = |memory: &str| {
-        let mut world = World::empty();
+        let mut fixture = Fixture::empty();
         let app = json!({"name": "app", "resources": {"requests": {"memory": "240954Mi"}}});
-        world.add_node("old", json!({})).add_node("new", json!({}));
-        world.add_deployment("db", &json!({"containers": [app]}), &["old"; 4]);
-        world.object("old")["status"]["allocatable"]["memory"] = "1Ti".into();
-        world.object("new")["status"]["allocatable"]["memory"] = memory.into();
+        fixture.add_node("old", json!({})).add_node("new", json!({}));
+        fixture.add_deployment("db", &json!({"containers": [app]}), &["old"; 4]);
+        fixture.object("old")["status"]["allocatable"]["memory"] = "1Ti".into();
+        fixture.object("new")["status"]["allocatable"]["memory"] = memory.into();
         let [old, new] = ["old", "new"].map(|name| BTreeSet::from([name.to_owned()]));
-        pool::nodes_needed(world.cluster(), &old, &new, &Options::default()).unwrap()
+        pool::nodes_needed(fixture.cluster(), &old, &new, &Options::default()).unwrap()
     };
     assert_eq!((needed("1007423Mi"), needed("961470Mi")), (1, 2));
     let steps = migrate(&aks_pool(|_| {}), "Standard_D4s_v5").steps();
@@ -167,7 +172,7 @@ fn instance_type(name: &str, architecture: &str) -> InstanceType {
 }
 
 /// An EKS group with no node.
-fn eks_group(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
+fn eks_group(adjust: impl FnOnce(&mut Pool)) -> (Fixture, Inventory) {
     let (_, mut inventory) = aks_pool(|pool| {
         (pool.size, pool.count) = ("m5.2xlarge".into(), 0);
         pool.image_type = Some("BOTTLEROCKET_x86_64".into());
@@ -180,10 +185,10 @@ fn eks_group(adjust: impl FnOnce(&mut Pool)) -> (World, Inventory) {
         .into();
     inventory.sizes.push(instance_type("m7g.2xlarge", "arm64"));
     inventory.sizes.push(InstanceType { gpus: 1, ..instance_type("g5.2xlarge", "amd64") });
-    (World::empty(), inventory)
+    (Fixture::empty(), inventory)
 }
 
-fn add((world, inventory): &(World, Inventory), size: &str) -> Plan {
+fn add((fixture, inventory): &(Fixture, Inventory), size: &str) -> Plan {
     let addition = Addition {
         name: "added".into(),
         like: Some("default".into()),
@@ -195,7 +200,7 @@ fn add((world, inventory): &(World, Inventory), size: &str) -> Plan {
         mode: Mode::User,
         shares_stack: false,
     };
-    pool::add(&world.cluster(), inventory, &addition).unwrap()
+    pool::add(&fixture.cluster(), inventory, &addition).unwrap()
 }
 
 fn created(plan: &Plan) -> &NewPool {
@@ -295,12 +300,12 @@ fn a_copy_depends_on_a_stack_only_if_that_is_accepted() {
 
 #[test]
 fn a_group_behind_its_control_plane_may_not_be_copied() {
-    let (mut world, mut inventory) = aks_pool(|_| {});
+    let (mut fixture, mut inventory) = aks_pool(|_| {});
     (inventory.provider, inventory.sizes) =
         (Some(Provider::Eks), vec![instance_type("m6i.2xlarge", "amd64")]);
-    world.object("a")["status"]["nodeInfo"]["kubeletVersion"] = "v1.33.5".into();
+    fixture.object("a")["status"]["nodeInfo"]["kubeletVersion"] = "v1.33.5".into();
     assert_eq!(
-        codes(&migrate(&(world, inventory), "m6i.2xlarge").findings.unknowns),
+        codes(&migrate(&(fixture, inventory), "m6i.2xlarge").findings.unknowns),
         ["PoolVersion"]
     );
 }

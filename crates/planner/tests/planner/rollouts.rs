@@ -2,7 +2,7 @@ use refit_model::Kind;
 use refit_model::plan::Plan;
 use serde_json::{Value, json};
 
-use crate::world::{ALLOW_RESTART, World, assert_works, codes, only};
+use crate::fixture::{ALLOW_RESTART, Fixture, assert_works, codes, only};
 
 /// With no resources the pods are BestEffort, so any request takes a rollout.
 fn unsized_pod(mut more: Value) -> Value {
@@ -10,26 +10,26 @@ fn unsized_pod(mut more: Value) -> Value {
     more
 }
 
-fn roll(world: &World, cpu: &str) -> Plan {
-    world.plan_all(
+fn roll(fixture: &Fixture, cpu: &str) -> Plan {
+    fixture.plan_all(
         &[(Kind::Deployment, "web", "app", &format!("requests.cpu={cpu}"))],
         ALLOW_RESTART,
     )
 }
 
-fn three_nodes() -> World {
-    let mut world = World::empty();
-    world.add_node("a", json!({})).add_node("b", json!({})).add_node("c", json!({}));
-    world
+fn three_nodes() -> Fixture {
+    let mut fixture = Fixture::empty();
+    fixture.add_node("a", json!({})).add_node("b", json!({})).add_node("c", json!({}));
+    fixture
 }
 
 #[test]
 fn a_rollout_is_blocked_where_it_would_run_out_of_room() {
-    let mut world = three_nodes();
-    world.add_deployment("web", &unsized_pod(json!({})), &["a", "a", "b", "c"]);
-    assert_works(&roll(&world, "1"));
+    let mut fixture = three_nodes();
+    fixture.add_deployment("web", &unsized_pod(json!({})), &["a", "a", "b", "c"]);
+    assert_works(&roll(&fixture, "1"));
     assert!(
-        only(&roll(&world, "1100m").findings.blockers)
+        only(&roll(&fixture, "1100m").findings.blockers)
             .contains("would stop after 3 of 4 pods: 0/3 nodes are available: 3 Insufficient cpu")
     );
 }
@@ -40,11 +40,11 @@ fn a_surge_needs_a_node_that_an_old_pod_does_not_forbid() {
     let spec = unsized_pod(
         json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}}),
     );
-    let mut world = three_nodes();
-    world.add_deployment("web", &spec, &["a", "b", "c"]);
-    assert_eq!(codes(&roll(&world, "100m").findings.blockers), ["RolloutStuck"]);
-    world.object("web")["spec"]["strategy"] = json!({"rollingUpdate": {"maxUnavailable": 1}});
-    assert_works(&roll(&world, "100m"));
+    let mut fixture = three_nodes();
+    fixture.add_deployment("web", &spec, &["a", "b", "c"]);
+    assert_eq!(codes(&roll(&fixture, "100m").findings.blockers), ["RolloutStuck"]);
+    fixture.object("web")["spec"]["strategy"] = json!({"rollingUpdate": {"maxUnavailable": 1}});
+    assert_works(&roll(&fixture, "100m"));
 }
 
 #[test]
@@ -75,23 +75,23 @@ fn a_spread_stateful_set_with_volumes_does_not_restart_while_it_scales_up() {
     let spread =
         json!([{"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]);
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
-    let mut world = World::with_pod_spec(&unsized_pod(
+    let mut fixture = Fixture::with_pod_spec(&unsized_pod(
         json!({"topologySpreadConstraints": spread, "volumes": volumes}),
     ));
-    world.object("web")["spec"]["replicas"] = 5.into();
+    fixture.object("web")["spec"]["replicas"] = 5.into();
     assert!(
-        codes(&world.plan_with("requests.cpu=100m", ALLOW_RESTART).findings.blockers)
+        codes(&fixture.plan_with("requests.cpu=100m", ALLOW_RESTART).findings.blockers)
             .contains(&"ScalingUp")
     );
 }
 
 #[test]
-fn an_unseen_cluster_or_a_foreign_scheduler_leaves_it_open() {
-    let mut world = three_nodes();
-    world.add_deployment("web", &unsized_pod(json!({"schedulerName": "volcano"})), &["a"]);
-    assert!(only(&roll(&world, "1").findings.unknowns).contains("scheduler volcano"));
-    world.info.all_namespaces = false;
-    assert!(only(&roll(&world, "1").findings.unknowns).contains("other namespaces"));
+fn unread_nodes_or_another_scheduler_make_a_rollout_unknown() {
+    let mut fixture = three_nodes();
+    fixture.add_deployment("web", &unsized_pod(json!({"schedulerName": "volcano"})), &["a"]);
+    assert!(only(&roll(&fixture, "1").findings.unknowns).contains("scheduler volcano"));
+    fixture.info.all_namespaces = false;
+    assert!(only(&roll(&fixture, "1").findings.unknowns).contains("other namespaces"));
 }
 
 #[test]
@@ -99,14 +99,14 @@ fn a_spread_stateful_set_does_not_restart_while_a_replica_is_down() {
     let spread =
         json!([{"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]);
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
-    let mut world = World::with_pod_spec(&unsized_pod(
+    let mut fixture = Fixture::with_pod_spec(&unsized_pod(
         json!({"topologySpreadConstraints": spread, "volumes": volumes}),
     ));
-    let is_refused = |world: &World| {
-        codes(&world.plan_with("requests.cpu=100m", ALLOW_RESTART).findings.blockers)
+    let is_refused = |fixture: &Fixture| {
+        codes(&fixture.plan_with("requests.cpu=100m", ALLOW_RESTART).findings.blockers)
             .contains(&"ScalingUp")
     };
-    assert!(!is_refused(&world));
-    world.objects.retain(|object| object["metadata"]["name"] != "web-1");
-    assert!(is_refused(&world));
+    assert!(!is_refused(&fixture));
+    fixture.objects.retain(|object| object["metadata"]["name"] != "web-1");
+    assert!(is_refused(&fixture));
 }

@@ -4,7 +4,7 @@ use refit_model::resize::PodChange;
 use refit_planner::resize::Options;
 use serde_json::json;
 
-use crate::world::{World, assert_works, burstable};
+use crate::fixture::{Fixture, assert_works, burstable};
 
 fn actions(plan: &Plan) -> Vec<&str> {
     plan.steps().iter().map(|step| step.action).collect()
@@ -16,17 +16,17 @@ fn pods(plan: &Plan) -> &PodChange {
 }
 
 #[test]
-fn a_settled_workload_needs_nothing() {
-    let plan = World::new(&burstable()).plan("requests.cpu=0.1 limits.memory=0.25Gi");
+fn a_workload_of_the_right_size_needs_no_task() {
+    let plan = Fixture::new(&burstable()).plan("requests.cpu=0.1 limits.memory=0.25Gi");
     assert_works(&plan);
     assert!(plan.operations.is_empty());
 }
 
 #[test]
 fn a_pod_that_has_drifted_is_resized_without_a_hold_and_remembered() {
-    let mut world = World::new(&burstable());
-    world.object("web-1")["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "70m".into();
-    let plan = world.plan("requests.cpu=100m");
+    let mut fixture = Fixture::new(&burstable());
+    fixture.object("web-1")["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "70m".into();
+    let plan = fixture.plan("requests.cpu=100m");
     assert_eq!(actions(&plan), ["resizePods"]);
     assert_eq!(pods(&plan).from.of("web-1").describe(), "app: cpu request 70m");
     assert_eq!(pods(&plan).from.of("web-0").describe(), "app: cpu request 100m");
@@ -35,10 +35,10 @@ fn a_pod_that_has_drifted_is_resized_without_a_hold_and_remembered() {
 #[test]
 fn a_request_that_follows_its_limit_keeps_following_it() {
     let both = json!({"cpu": "100m", "memory": "128Mi"});
-    let mut world = World::new(&json!({"requests": both, "limits": both}));
-    world.object("web")["spec"]["template"]["spec"]["containers"][0]["resources"] =
+    let mut fixture = Fixture::new(&json!({"requests": both, "limits": both}));
+    fixture.object("web")["spec"]["template"]["spec"]["containers"][0]["resources"] =
         json!({"limits": both});
-    let plan = world.plan("limits.cpu=200m");
+    let plan = fixture.plan("limits.cpu=200m");
     assert_works(&plan);
     assert_eq!(pods(&plan).to.usual.describe(), "app: cpu request 200m, cpu limit 200m");
 }
@@ -46,7 +46,7 @@ fn a_request_that_follows_its_limit_keeps_following_it() {
 #[test]
 fn a_canary_makes_two_stages() {
     let options = Options { canary: Some(1), soak_seconds: 120, ..Options::default() };
-    let plan = World::new(&burstable()).plan_with("limits.cpu=1", options);
+    let plan = Fixture::new(&burstable()).plan_with("limits.cpu=1", options);
     assert_eq!(
         actions(&plan),
         ["resizePods", "soak", "resizePods", "soak", "hold", "adopt", "release"]
@@ -54,17 +54,17 @@ fn a_canary_makes_two_stages() {
 }
 
 #[test]
-fn loose_pods_share_one_task() {
-    let wishes = ["web-0", "web-1"].map(|name| (Kind::Pod, name, "app", "limits.cpu=1"));
-    assert_eq!(pods(&World::new(&burstable()).plan_all(&wishes, Options::default())).count, 2);
+fn single_pods_share_one_task() {
+    let requests = ["web-0", "web-1"].map(|name| (Kind::Pod, name, "app", "limits.cpu=1"));
+    assert_eq!(pods(&Fixture::new(&burstable()).plan_all(&requests, Options::default())).count, 2);
 }
 
 #[test]
 fn an_oom_loop_does_not_block_and_is_checked_afterwards() {
-    let mut world = World::new(&burstable());
+    let mut fixture = Fixture::new(&burstable());
     let crashed = json!({"name": "app", "state": {"waiting": {}}, "lastState": {"terminated": {"reason": "OOMKilled"}}});
-    world.object("web-0")["status"] = json!({"containerStatuses": [crashed]});
-    let plan = world.plan("limits.memory=1Gi");
+    fixture.object("web-0")["status"] = json!({"containerStatuses": [crashed]});
+    let plan = fixture.plan("limits.memory=1Gi");
     assert_works(&plan);
     assert_eq!(actions(&plan).last(), Some(&"confirmRecovery"));
 }

@@ -4,26 +4,26 @@ use refit_model::resize::Method;
 use refit_planner::resize::Options;
 use serde_json::json;
 
-use crate::world::{ALLOW_RESTART, World, assert_works, burstable, codes, only};
+use crate::fixture::{ALLOW_RESTART, Fixture, assert_works, burstable, codes, only};
 
 #[test]
 fn an_hpa_gets_the_equivalent_target() {
     let metric = json!({"resource": {"name": "cpu", "target": {"averageUtilization": 60}}});
     let hpa = json!({"spec": {"scaleTargetRef": {"kind": "StatefulSet", "name": "web"}, "metrics": [metric]}});
-    let mut world = World::new(&burstable());
-    world.add(Kind::HorizontalPodAutoscaler, "scaler", hpa);
+    let mut fixture = Fixture::new(&burstable());
+    fixture.add(Kind::HorizontalPodAutoscaler, "scaler", hpa);
     assert!(
-        only(&world.plan("requests.cpu=400m").findings.warnings)
+        only(&fixture.plan("requests.cpu=400m").findings.warnings)
             .ends_with("set its averageUtilization to 15")
     );
-    assert!(world.plan("limits.cpu=1").findings.warnings.is_empty());
+    assert!(fixture.plan("limits.cpu=1").findings.warnings.is_empty());
 }
 
 #[test]
 fn a_vpa_matters_unless_it_is_off() {
     for (mode, expected) in [("InPlaceOrRecreate", &["Vpa"][..]), ("Off", &[])] {
         let vpa = json!({"spec": {"targetRef": {"kind": "StatefulSet", "name": "web"}, "updatePolicy": {"updateMode": mode}}});
-        let plan = World::new(&burstable())
+        let plan = Fixture::new(&burstable())
             .add(Kind::VerticalPodAutoscaler, "sizer", vpa)
             .plan("limits.cpu=1");
         assert_eq!(codes(&plan.findings.warnings), expected);
@@ -35,15 +35,15 @@ fn a_jvm_keeps_what_it_chose_at_start() {
     let heap =
         json!({"name": "HEAP", "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}});
     let app = json!({"name": "app", "image": "eclipse-temurin:21", "env": [heap], "resources": burstable()});
-    let world = World::with_pod_spec(&json!({"containers": [app]}));
+    let fixture = Fixture::with_pod_spec(&json!({"containers": [app]}));
     assert_eq!(
-        only(&world.plan("limits.cpu=1").findings.warnings),
+        only(&fixture.plan("limits.cpu=1").findings.warnings),
         "Runtime: container app: the JVM keeps its garbage collector and thread counts until it restarts \
          | restart it later at its own pace: kubectl rollout restart statefulset/web -n shop"
     );
-    let warnings = world.plan("limits.memory=1Gi").findings.warnings;
+    let warnings = fixture.plan("limits.memory=1Gi").findings.warnings;
     assert!(warnings[0].message.contains("maximum heap") && warnings[1].message.contains("HEAP"));
-    assert!(world.plan("requests.cpu=200m").findings.warnings.is_empty());
+    assert!(fixture.plan("requests.cpu=200m").findings.warnings.is_empty());
 }
 
 #[test]
@@ -68,48 +68,48 @@ fn deployment_tools_are_named() {
             "Flux: it belongs to Flux Kustomization apps",
         ),
     ] {
-        let mut world = World::new(&burstable());
-        world.object("web")["metadata"][place][key] = value.into();
-        assert!(only(&world.plan("limits.cpu=1").findings.warnings).starts_with(expected));
+        let mut fixture = Fixture::new(&burstable());
+        fixture.object("web")["metadata"][place][key] = value.into();
+        assert!(only(&fixture.plan("limits.cpu=1").findings.warnings).starts_with(expected));
     }
 }
 
 #[test]
 fn what_cannot_be_undone_is_marked() {
-    let plan = World::new(&json!({"requests": {"cpu": "100m"}})).plan("limits.cpu=1");
+    let plan = Fixture::new(&json!({"requests": {"cpu": "100m"}})).plan("limits.cpu=1");
     assert_works(&plan);
     assert!(
         only(&plan.findings.warnings).starts_with("Irreversible: container app: a new cpu limit")
     );
-    let plan = World::new(&burstable()).version("v1.33.4").plan("limits.memory=1Gi");
+    let plan = Fixture::new(&burstable()).version("v1.33.4").plan("limits.memory=1Gi");
     assert!(only(&plan.findings.warnings).contains("1.33 cannot lower the memory limit again"));
 }
 
 #[test]
 fn a_pod_alone_does_not_keep_its_size() {
-    let plan = World::new(&burstable())
+    let plan = Fixture::new(&burstable())
         .plan_all(&[(Kind::Pod, "web-0", "app", "limits.cpu=1")], Options::default());
     assert!(only(&plan.findings.warnings).ends_with("resize statefulset/web to make it last"));
 }
 
 #[test]
 fn a_gap_in_the_snapshot_is_named() {
-    let mut world = World::new(&burstable());
-    world.info.kinds.remove("ResourceQuota");
+    let mut fixture = Fixture::new(&burstable());
+    fixture.info.kinds.remove("ResourceQuota");
     assert!(
-        only(&world.plan("limits.cpu=1").findings.unknowns)
+        only(&fixture.plan("limits.cpu=1").findings.unknowns)
             .contains("resourcequotas could not be read")
     );
 }
 
 #[test]
 fn a_heap_that_follows_the_limit_is_not_left_above_a_lower_one() {
-    let world = |env| {
+    let fixture = |env| {
         let app = json!({"name": "app", "image": "eclipse-temurin:21", "env": env, "resources": burstable()});
-        World::with_pod_spec(&json!({"containers": [app]}))
+        Fixture::with_pod_spec(&json!({"containers": [app]}))
     };
     let (following, fixed) =
-        (world(json!([])), world(json!([{"name": "JAVA_OPTS", "value": "-Xmx64m"}])));
+        (fixture(json!([])), fixture(json!([{"name": "JAVA_OPTS", "value": "-Xmx64m"}])));
     assert_eq!(codes(&following.plan("limits.memory=200Mi").findings.blockers), ["HeapAboveLimit"]);
     assert_eq!(
         methods(&following.plan_with("limits.memory=200Mi", ALLOW_RESTART)),
@@ -121,14 +121,14 @@ fn a_heap_that_follows_the_limit_is_not_left_above_a_lower_one() {
 
 #[test]
 fn a_memory_volume_grows_only_with_a_new_pod() {
-    let world = |source| {
+    let fixture = |source| {
         let app =
             json!({"name": "app", "volumeMounts": [{"name": "shm"}], "resources": burstable()});
-        World::with_pod_spec(
+        Fixture::with_pod_spec(
             &json!({"containers": [app], "volumes": [{"name": "shm", "emptyDir": source}]}),
         )
     };
-    let unbounded = world(json!({"medium": "Memory"}));
+    let unbounded = fixture(json!({"medium": "Memory"}));
     assert_eq!(
         only(&unbounded.plan("limits.memory=1Gi").findings.warnings),
         "MemoryVolume: its memory emptyDir shm stays at 256Mi, and it takes a new pod to make it 1Gi \
@@ -139,7 +139,7 @@ fn a_memory_volume_grows_only_with_a_new_pod() {
         [Method::Rollout]
     );
     for source in [json!({}), json!({"medium": "Memory", "sizeLimit": "64Mi"})] {
-        let plan = world(source).plan_with("limits.memory=1Gi", ALLOW_RESTART);
+        let plan = fixture(source).plan_with("limits.memory=1Gi", ALLOW_RESTART);
         assert_eq!(
             (methods(&plan), codes(&plan.findings.warnings)),
             (vec![Method::InPlace], vec![])

@@ -3,18 +3,18 @@ use refit_planner::drain::{self, AutoscalerRules};
 use serde_json::{Value, json};
 
 use crate::draining::with_nodes;
-use crate::world::{World, asking};
+use crate::fixture::{Fixture, asking};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
-fn one_pod(cpu: &str, more: Value) -> World {
-    let mut world = with_nodes(&["a", "b"]);
-    world.add_deployment("web", &asking(cpu, more), &["a"]);
-    world
+fn one_pod(cpu: &str, more: Value) -> Fixture {
+    let mut fixture = with_nodes(&["a", "b"]);
+    fixture.add_deployment("web", &asking(cpu, more), &["a"]);
+    fixture
 }
 
 /// Why node `a` stays, with a star for what is no obstacle to refit.
-fn reasons(world: &World) -> Vec<String> {
+fn reasons(fixture: &Fixture) -> Vec<String> {
     let rules = AutoscalerRules {
         utilization_percent: 50,
         skips_local_storage: true,
@@ -22,7 +22,8 @@ fn reasons(world: &World) -> Vec<String> {
         system_pods_since: "2026-01-01T11:00:00Z".into(),
         pool_label: None,
     };
-    let found = drain::removals(world.cluster(), &["a".into(), "b".into()].into(), &rules).unwrap();
+    let found =
+        drain::removals(fixture.cluster(), &["a".into(), "b".into()].into(), &rules).unwrap();
     let (node, star) = (&found.nodes[0], |refit: Option<_>| refit.map_or("", |_| "*"));
     assert_eq!(node.removable, Some(node.reasons.is_empty()));
     node.reasons.iter().map(|reason| format!("{}{}", reason.code, star(reason.refit))).collect()
@@ -38,21 +39,21 @@ fn a_node_stays_for_its_use_its_annotation_or_a_pod_with_no_place() {
         ["NoPlaceToMovePods"]
     );
 
-    let mut world = one_pod("1m", json!({}));
-    world.object("a")["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/scale-down-disabled"] =
+    let mut fixture = one_pod("1m", json!({}));
+    fixture.object("a")["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/scale-down-disabled"] =
         "true".into();
-    assert_eq!(reasons(&world), ["ScaleDownDisabledAnnotation*"]);
+    assert_eq!(reasons(&fixture), ["ScaleDownDisabledAnnotation*"]);
 }
 
 #[test]
 fn a_node_with_gpus_is_judged_by_them_alone() {
-    let mut world = one_pod("1500m", json!({}));
-    world.object("a")["status"]["allocatable"]["nvidia.com/gpu"] = "2".into();
-    assert!(reasons(&world).is_empty());
+    let mut fixture = one_pod("1500m", json!({}));
+    fixture.object("a")["status"]["allocatable"]["nvidia.com/gpu"] = "2".into();
+    assert!(reasons(&fixture).is_empty());
 }
 
 #[test]
-fn each_pod_rule_speaks_unless_the_pod_is_safe_to_evict() {
+fn each_pod_rule_applies_unless_the_pod_is_safe_to_evict() {
     let custom = json!([{"apiVersion": "example.com/v1", "kind": "Herd", "name": "web", "controller": true}]);
     let orphan = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "gone", "controller": true}]);
     for (expected, part, key, value) in [
@@ -68,11 +69,11 @@ fn each_pod_rule_speaks_unless_the_pod_is_safe_to_evict() {
         ),
         ("LocalStorageRequested*", "spec", "volumes", json!([{"name": "cache", "emptyDir": {}}])),
     ] {
-        let mut world = one_pod("1m", json!({}));
-        world.object("web-abc-0")[part][key] = value;
-        assert_eq!(reasons(&world), [expected]);
-        world.object("web-abc-0")["metadata"]["annotations"][SAFE_TO_EVICT] = "true".into();
-        assert!(reasons(&world).is_empty(), "{expected}");
+        let mut fixture = one_pod("1m", json!({}));
+        fixture.object("web-abc-0")[part][key] = value;
+        assert_eq!(reasons(&fixture), [expected]);
+        fixture.object("web-abc-0")["metadata"]["annotations"][SAFE_TO_EVICT] = "true".into();
+        assert!(reasons(&fixture).is_empty(), "{expected}");
     }
     assert!(
         reasons(&one_pod(
@@ -85,26 +86,26 @@ fn each_pod_rule_speaks_unless_the_pod_is_safe_to_evict() {
 
 #[test]
 fn a_system_pod_with_no_budget_holds_its_node_for_an_hour() {
-    let mut world = one_pod("1m", json!({}));
-    world
+    let mut fixture = one_pod("1m", json!({}));
+    fixture
         .objects
         .iter_mut()
         .for_each(|object| object["metadata"]["namespace"] = "kube-system".into());
-    world.object("web-abc-0")["metadata"]["creationTimestamp"] = "2026-01-01T11:30:00Z".into();
-    assert_eq!(reasons(&world), ["UnmovableKubeSystemPod*"]);
-    world.object("web-abc-0")["metadata"]["creationTimestamp"] = "2026-01-01T10:30:00Z".into();
-    assert!(reasons(&world).is_empty());
+    fixture.object("web-abc-0")["metadata"]["creationTimestamp"] = "2026-01-01T11:30:00Z".into();
+    assert_eq!(reasons(&fixture), ["UnmovableKubeSystemPod*"]);
+    fixture.object("web-abc-0")["metadata"]["creationTimestamp"] = "2026-01-01T10:30:00Z".into();
+    assert!(reasons(&fixture).is_empty());
 }
 
 #[test]
 fn a_tight_budget_is_no_obstacle_to_a_pod_that_can_start_first() {
-    let mut world = one_pod("1m", json!({}));
-    world.add(
+    let mut fixture = one_pod("1m", json!({}));
+    fixture.add(
         Kind::PodDisruptionBudget,
         "tight",
         json!({"spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}}),
     );
-    assert_eq!(reasons(&world), ["NotEnoughPdb*"]);
-    world.object("web")["spec"]["strategy"]["type"] = "Recreate".into();
-    assert_eq!(reasons(&world), ["NotEnoughPdb"]);
+    assert_eq!(reasons(&fixture), ["NotEnoughPdb*"]);
+    fixture.object("web")["spec"]["strategy"]["type"] = "Recreate".into();
+    assert_eq!(reasons(&fixture), ["NotEnoughPdb"]);
 }

@@ -18,7 +18,7 @@ pub(crate) const ALLOW_RESTART: Options = Options {
 };
 
 /// One node `n1` with 2 cores and 4Gi, and in `shop` a StatefulSet `web` with two pods on it.
-pub(crate) struct World {
+pub(crate) struct Fixture {
     pub info: Info,
     pub objects: Vec<Value>,
 }
@@ -27,7 +27,7 @@ pub(crate) fn burstable() -> Value {
     json!({"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": "2", "memory": "256Mi"}})
 }
 
-impl World {
+impl Fixture {
     pub(crate) fn new(resources: &Value) -> Self {
         Self::with_pod_spec(&json!({"containers": [{"name": "app", "resources": resources}]}))
     }
@@ -40,14 +40,14 @@ impl World {
             kubelets: [("n1".to_owned(), KubeletSettings::default())].into(),
             ..Info::default()
         };
-        let mut world = Self { info, objects: Vec::new() };
-        world.add(
+        let mut fixture = Self { info, objects: Vec::new() };
+        fixture.add(
             Kind::Node,
             "n1",
             json!({"status": {"allocatable": {"cpu": "2", "memory": "4Gi", "pods": "110"}}}),
         );
-        world.add_workload("web", spec, &["n1", "n1"]);
-        world
+        fixture.add_workload("web", spec, &["n1", "n1"]);
+        fixture
     }
 
     pub(crate) fn add(&mut self, kind: Kind, name: &str, mut object: Value) -> &mut Self {
@@ -158,9 +158,9 @@ impl World {
         self.plan_all(&[(Kind::StatefulSet, "web", "app", amounts)], options)
     }
 
-    pub(crate) fn plan_all(&self, wishes: &[(Kind, &str, &str, &str)], options: Options) -> Plan {
+    pub(crate) fn plan_all(&self, requests: &[(Kind, &str, &str, &str)], options: Options) -> Plan {
         let snapshot = self.snapshot();
-        let requests = wishes.iter().map(|(kind, name, container, amounts)| {
+        let requests = requests.iter().map(|(kind, name, container, amounts)| {
             let target = Target { kind: *kind, namespace: "shop".into(), name: (*name).into() };
             let amounts = parse_amounts(amounts);
             Request::for_containers(&snapshot, target, &[(*container).into()], &amounts).unwrap()
