@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+    PKCS_ECDSA_P256_SHA256,
+};
 
 pub(crate) struct Pki {
     pub(crate) authority: PathBuf,
@@ -31,9 +34,9 @@ impl Pki {
 
         let mut authority = subject("refit-test-authority", Vec::new())?;
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
         let issue = |name: &str, subject: CertificateParams| -> Result<Identity> {
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             let certificate = subject.signed_by(&key, &authority)?;
             Ok(Identity {
                 certificate: save(&format!("{name}.crt"), certificate.pem())?,
@@ -41,7 +44,7 @@ impl Pki {
             })
         };
 
-        let token_key = KeyPair::generate()?;
+        let token_key = new_key()?;
         Ok(Self {
             authority: save("authority.crt", authority.pem())?,
             server: issue("server", subject("kube-apiserver", server_names)?)?,
@@ -54,10 +57,16 @@ impl Pki {
 
     /// An administrator's certificate and key, as PEM.
     pub(crate) fn issue_until(&self, expiry: SystemTime) -> Result<[String; 2]> {
-        let (mut subject, key) = (administrator()?, KeyPair::generate()?);
+        let (mut subject, key) = (administrator()?, new_key()?);
         subject.not_after = expiry.into();
         Ok([subject.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()])
     }
+}
+
+/// The API server verifies the client's certificate on every request. With P-384, which is the
+/// library's default, that took 40% of its cpu time.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn administrator() -> Result<CertificateParams> {

@@ -73,7 +73,7 @@ impl Sandbox {
             }
         };
         command.env_clear().env("PATH", std::env::join_paths(path_folders()).unwrap_or_default());
-        // Memory is plentiful, and cores are not.
+        // The tests are bound by cpu, so Go programs may use more memory to collect garbage less often.
         command.env("GOGC", "300");
         command.stdin(Stdio::null()).in_group(Some(self.keeper.id()));
         command

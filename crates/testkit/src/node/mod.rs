@@ -230,6 +230,8 @@ impl Launcher {
             .chain(path_folders());
         let mut command = plane.sandbox.command("sh");
         command.env("PATH", env::join_paths(folders)?);
+        // Many nodes share few cores, so more threads would only spin and switch.
+        command.env("GOMAXPROCS", "1");
         command.args(script!("join-cgroups")).arg(&dir);
         command.args(["unshare", "--cgroup", "--mount", "sh"]);
         command.args(script!("node")).args([&dir, &self.images, &self.kubelet]);

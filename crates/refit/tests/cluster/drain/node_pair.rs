@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::fixture::{Refit, TIMEOUT};
 use crate::parallel;
 
-const PAIRS: usize = 5;
+const PAIRS: usize = 10;
 
 /// The shared [`DrainCluster`], or an announced early return where the test cannot run.
 macro_rules! drain_cluster {

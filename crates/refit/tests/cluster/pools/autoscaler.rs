@@ -2,8 +2,8 @@
 
 use std::fs::{self, File};
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use refit_testkit::{Exchange, Interceptor, Proxy, Tool, eventually};
 use serde_json::{Value, json};
@@ -17,16 +17,13 @@ use crate::run::signal;
 
 const AUTOSCALERS: &str = "/apis/refit.dev/v1/nodeautoscalers";
 
-/// A cluster has one leader.
-static ONE_OPERATOR: Mutex<()> = Mutex::new(());
-
+/// A cluster has one leading operator, so the test needs a cluster of its own.
 pub(super) struct Autoscaler<'a> {
     fixture: &'a PoolFixture<'a>,
     process: Option<Child>,
     proxy: Proxy,
     log: NamedTempFile,
     writes: Arc<AtomicUsize>,
-    _alone: MutexGuard<'static, ()>,
 }
 
 impl<'a> Autoscaler<'a> {
@@ -46,7 +43,6 @@ impl<'a> Autoscaler<'a> {
     }
 
     pub(super) fn behind(fixture: &'a PoolFixture<'a>, interceptor: Arc<dyn Interceptor>) -> Self {
-        let alone = ONE_OPERATOR.lock().unwrap_or_else(PoisonError::into_inner);
         let (here, flag) = (&fixture.here, fixture.cloud.flag());
         let machines = flag.strip_prefix("--cluster-api ").unwrap_or_default();
         let values = format!(
@@ -73,7 +69,6 @@ impl<'a> Autoscaler<'a> {
             proxy,
             log: NamedTempFile::new().unwrap(),
             writes: Arc::default(),
-            _alone: alone,
         };
         autoscaler.start();
         autoscaler
@@ -105,7 +100,7 @@ impl<'a> Autoscaler<'a> {
         })
     }
 
-    /// Other than to its lease.
+    /// Counts its writes, other than those to its Lease.
     pub(super) fn writes(&self) -> usize {
         self.writes.load(Ordering::SeqCst)
     }
@@ -151,6 +146,5 @@ impl Drop for Autoscaler<'_> {
                 api.get(AUTOSCALERS)["items"][0]["status"]
             );
         }
-        api.delete(AUTOSCALERS);
     }
 }

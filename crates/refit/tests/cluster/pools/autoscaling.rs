@@ -21,7 +21,7 @@ fn asking(app: App, millicores: u32) -> App {
 
 #[test]
 fn a_tainted_pool_grows_as_predicted_and_shrinks_with_no_failed_request() {
-    let cluster = elastic_cluster!();
+    let cluster = elastic_cluster!(own);
     let fixture =
         PoolFixture::with(&cluster, Provider::Aks, 1, |pool| pool.taint("kind=app:NoSchedule"));
     let (here, pool, mut operator) = (&fixture.here, &fixture.old, Autoscaler::new(&fixture));
@@ -103,42 +103,42 @@ fn a_tainted_pool_grows_as_predicted_and_shrinks_with_no_failed_request() {
 
 #[test]
 fn from_zero_the_pool_that_wastes_least_is_tried_first_and_then_another() {
-    let cluster = elastic_cluster!();
+    let cluster = elastic_cluster!(own);
     let fixture = PoolFixture::new(&cluster, Provider::Eks, 0);
-    let (snug, roomy, operator) = (&fixture.old, &fixture.new, Autoscaler::new(&fixture));
+    let (small_pool, large_pool, operator) = (&fixture.old, &fixture.new, Autoscaler::new(&fixture));
     fixture
         .refit(&format!(
-            "pool add {roomy} --size m5.xlarge --count 0 --labels {FIXTURE_LABEL}={snug} --yes"
+            "pool add {large_pool} --size m5.xlarge --count 0 --labels {FIXTURE_LABEL}={small_pool} --yes"
         ))
         .exits(0);
-    fixture.cloud.set_faults(Faults { exhausted_pool: Some(snug.clone()), ..Faults::default() });
-    operator.autoscale(snug, &json!({"provisionTimeout": "3s", "backoff": "1h"}));
-    operator.autoscale(roomy, &json!({}));
-    operator.await_status(roomy, "both pools to be known", |status| {
+    fixture.cloud.set_faults(Faults { exhausted_pool: Some(small_pool.clone()), ..Faults::default() });
+    operator.autoscale(small_pool, &json!({"provisionTimeout": "3s", "backoff": "1h"}));
+    operator.autoscale(large_pool, &json!({}));
+    operator.await_status(large_pool, "both pools to be known", |status| {
         status["conditions"][0]["reason"] == "Scaling"
     });
 
     let app = asking(App::new("Deployment", "web").replicas(1), 1500)
-        .pod(json!({"nodeSelector": {FIXTURE_LABEL: snug}}));
+        .pod(json!({"nodeSelector": {FIXTURE_LABEL: small_pool}}));
     fixture.here.deploy(&app);
-    operator.await_status(snug, "a backoff", |status| {
+    operator.await_status(small_pool, "a backoff", |status| {
         status["conditions"][1]["reason"] == "BackingOff"
     });
-    fixture.assert_has(&[roomy, snug], &app);
+    fixture.assert_has(&[large_pool, small_pool], &app);
 
     fixture.here.submit(&asking(App::new("Pod", "huge"), 64_000));
     assert!(fixture.here.await_event("huge", "NotTriggerScaleUp").contains("cannot grow just now"));
     fixture.here.clear();
-    let status = operator.await_status(roomy, "no node", |status| status["nodes"] == json!([]));
+    let status = operator.await_status(large_pool, "no node", |status| status["nodes"] == json!([]));
     assert_eq!(
-        (&status["template"]["labels"][FIXTURE_LABEL], fixture.cloud.nodes(roomy).len()),
-        (&json!(snug), 0)
+        (&status["template"]["labels"][FIXTURE_LABEL], fixture.cloud.nodes(large_pool).len()),
+        (&json!(small_pool), 0)
     );
 }
 
 #[test]
-fn anothers_pool_is_only_reported_on_and_a_deferred_resize_is_demand() {
-    let cluster = elastic_cluster!();
+fn another_autoscalers_pool_is_only_reported_on_and_a_deferred_resize_is_demand() {
+    let cluster = elastic_cluster!(own);
     let fixture = PoolFixture::with(&cluster, Provider::ClusterApi, 1, |pool| pool.bounds(1, 3));
     let (here, pool, operator) = (&fixture.here, &fixture.old, Autoscaler::new(&fixture));
     let app = |kind, name| {

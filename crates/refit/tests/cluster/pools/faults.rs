@@ -38,7 +38,7 @@ fn pools_are_migrated_scaled_added_and_deleted_through_faults() {
 
 #[test]
 fn the_autoscaler_grows_and_shrinks_a_pool_through_faults() {
-    let cluster = elastic_cluster!();
+    let cluster = elastic_cluster!(own);
     let fixture = PoolFixture::new(&cluster, Provider::ClusterApi, 1);
     let (pool, operator) = (&fixture.old, Autoscaler::behind(&fixture, FaultInjector::new(60)));
     operator.autoscale(pool, &json!({"minNodes": 1, "maxNodes": 3}));

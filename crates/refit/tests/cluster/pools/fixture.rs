@@ -17,8 +17,15 @@ pub(super) const FIXTURE_LABEL: &str = "node.cluster.x-k8s.io/fixture";
 
 static FIXTURES: AtomicUsize = AtomicUsize::new(0);
 
-/// The shared cluster, or an announced early return where the test cannot run.
+/// The shared cluster, or with `own` a new one. Where kubelets cannot run, the test returns early.
 macro_rules! elastic_cluster {
+    (own) => {
+        if refit_testkit::can_run_kubelets() {
+            crate::pools::fixture::own_cluster()
+        } else {
+            return;
+        }
+    };
     () => {
         if refit_testkit::can_run_kubelets() { crate::pools::fixture::cluster() } else { return }
     };
@@ -26,7 +33,11 @@ macro_rules! elastic_cluster {
 
 pub(super) fn cluster() -> Arc<Cluster> {
     static SHARED: Shared<Cluster> = Shared::new();
-    SHARED.get_or_start(|| Cluster::builder(Version::V1_34).elastic().start().unwrap())
+    SHARED.get_or_start(own_cluster)
+}
+
+pub(super) fn own_cluster() -> Cluster {
+    Cluster::builder(Version::V1_34).elastic().start().unwrap()
 }
 
 pub(super) fn on_each_provider(run: impl Fn(Provider) + Sync) {
@@ -98,7 +109,7 @@ impl<'a> PoolFixture<'a> {
         format!("migrate {} --to-size {} --yes", self.old, self.cloud.sizes()[1])
     }
 
-    /// These are all the pools, no pod went down with a node, and the app is whole on the first.
+    /// Exactly these pools exist, no pod was lost with a node, and the app is ready on the first pool.
     #[track_caller]
     pub(super) fn assert_has(&self, pools: &[&str], app: &App) {
         let mut expected = pools.to_vec();

@@ -3,9 +3,7 @@
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
-use refit_testkit::{
-    App, Cluster, Exchange, Provider, Proxy, Reply, Version, can_run_kubelets, eventually, refusal,
-};
+use refit_testkit::{App, Exchange, Provider, Proxy, Reply, eventually, refusal};
 use serde_json::{Value, json};
 
 use super::fixture::PoolFixture;
@@ -20,11 +18,8 @@ fn start_behind(fixture: &PoolFixture, proxy: &Proxy, arguments: &str) -> Runnin
 
 #[test]
 fn each_pod_moves_once_and_nodes_leave_their_load_balancers_one_by_one() {
-    if !can_run_kubelets() {
-        return;
-    }
     // In the shared cluster, the Service would make every other test wait too.
-    let cluster = Cluster::builder(Version::V1_34).elastic().start().unwrap();
+    let cluster = elastic_cluster!(own);
     let fixture = PoolFixture::new(&cluster, Provider::Aks, 2);
     let app = fixture.app("web", 2);
     fixture.here.deploy(&app);
