@@ -22,6 +22,20 @@ jobs:
           grep -qE "^appVersion: \"?${GITHUB_REF_NAME#v}\"?$" charts/refit/Chart.yaml
       - uses: EmbarkStudios/cargo-deny-action@v2
 
+  test:
+    needs: check
+    runs-on: ubuntu-24.04
+    env:
+      RUSTUP_TOOLCHAIN: 1.95.0
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: sudo sysctl fs.inotify.max_user_instances=1024
+      - name: Every test, with whole matrices
+        # The tests run kubelets, which need root.
+        run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" REFIT_EXHAUSTIVE=1 cargo test --workspace
+
   build:
     needs: check
     strategy:
@@ -49,7 +63,7 @@ jobs:
           path: dist/*.tar.gz
 
   publish:
-    needs: build
+    needs: [build, test]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
