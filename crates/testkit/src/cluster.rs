@@ -155,7 +155,7 @@ impl Cluster {
         self.state.log(component)
     }
 
-    /// `kubectl` aimed at this cluster, and blind to the user's cache and preferences.
+    /// `kubectl` aimed at this cluster, without the user's cache and preferences.
     pub fn kubectl(&self) -> Command {
         let mut command = Command::new(&self.kubectl);
         command.env("KUBECONFIG", &self.kubeconfig).env("KUBERC", "off");

@@ -142,7 +142,7 @@ impl Proxy {
         Ok(Self { kubeconfig, server: RUNTIME.spawn(relay.serve(listener)), refused_watches })
     }
 
-    /// Answers 403 to watches whose path ends so. All connections are cut, as open watches would go on.
+    /// Answers 403 to watches whose path has this suffix, and cuts every connection to end open ones.
     pub fn refuse_watches(&self, path_end: Option<&'static str>) {
         self.refused_watches.send_replace(path_end);
     }

@@ -1,4 +1,4 @@
-//! What a running process has used so far, by the kernel's account.
+//! What a running process has used so far, as `/proc` reports it.
 
 use std::fs;
 use std::time::Duration;

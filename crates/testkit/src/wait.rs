@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// The pause grows from one to the other, as on a busy machine the polls slow what they wait for.
+/// The pause between polls grows, because on a busy machine polling slows what it waits for.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(800);
 

@@ -52,7 +52,7 @@ fn resize_is_killed(kind: &'static str) {
     matrix(&here, &app, |size| resize(&app, size), &["resume", "abort"]);
 }
 
-/// The resize gets as far as adopting its pods, so there is most to take back.
+/// The resize gets as far as adopting its pods, so the abort has the most to undo.
 fn abort_is_killed(kind: &'static str) {
     let (here, app) = (&namespace!(OwnCluster), App::new(kind, "web"));
     let cut_off = |size| {

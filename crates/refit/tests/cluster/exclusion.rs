@@ -1,4 +1,4 @@
-//! One operation at a time on a workload, and the commands that look after a running one.
+//! One operation at a time on a workload, and `wait`, `abort` and `resume` beside a running one.
 
 use refit_testkit::App;
 use serde_json::json;

@@ -25,12 +25,12 @@ pub(crate) const LARGE: Size = Size { cpu_request: 8, cpu_limit: 200, memory_lim
 
 type LazyCluster = LazyLock<Result<Cluster, String>>;
 
-/// Two nodes for everything, and two tainted ones.
+/// Two nodes for any test, and two tainted ones for tests that ask for them.
 static CURRENT: LazyCluster = LazyLock::new(|| {
     if let Some(external) = Cluster::from_env() {
         return Ok(external.unwrap());
     }
-    // It grows a file system only when a pod changes.
+    // This kubelet grows a file system only when a pod changes.
     let slow_sync = tainted("slow-sync").kubelet_config(json!({"syncFrequency": "1h"}));
     let [n1, n2] = ["n1", "n2"].map(|name| {
         NodeSpec::new(name, 1500, 3072).kubelet_config(json!({"volumeStatsAggPeriod": "5s"}))
@@ -192,7 +192,7 @@ pub(crate) fn resize(app: &App, size: Size) -> String {
     format!("resize {} {} --yes", app.target(), size.flags())
 }
 
-/// What the tests do in a namespace beyond what the harness offers.
+/// Runs refit in a namespace, and checks the result.
 pub(crate) trait Refit {
     fn start_as(&self, kubeconfig: &Path, arguments: &str, input: &str) -> Running;
     fn start(&self, arguments: &str) -> Running;

@@ -1,4 +1,4 @@
-//! The main job: new sizes, same containers.
+//! In-place resizes: the containers get new sizes and keep running.
 
 use refit_testkit::{App, Namespace, eventually};
 use serde_json::json;
@@ -16,13 +16,13 @@ pub(crate) fn resize_and_undo(here: &Namespace, app: &App, size: Size) {
         here.assert_settled(app, size);
         assert_eq!(here.container_ids(app), containers);
         assert_eq!(here.get(app)["spec"]["updateStrategy"], strategy);
-        // The way back swaps sizes with the revision that the way there has added.
+        // The undo reuses the revision that the resize added.
         assert!(here.list("ReplicaSet", "").len() <= replica_sets + 1);
     }
 }
 
 #[test]
-fn each_kind_goes_there_and_back_with_the_same_containers() {
+fn each_kind_is_resized_and_undone_with_the_same_containers() {
     cluster!().each(["Pod", "Deployment", "StatefulSet", "DaemonSet"], |here, kind| {
         let app = match App::new(kind, "web") {
             app if kind == "Deployment" => app.spec(json!({"strategy": {"type": "Recreate"}})),

@@ -1,4 +1,4 @@
-//! Runs refit behind a proxy that acts at chosen points of its conversation with the API server.
+//! Runs refit behind a proxy that acts on chosen API requests.
 
 use std::sync::{Arc, Once};
 

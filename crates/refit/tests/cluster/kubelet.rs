@@ -1,5 +1,5 @@
-//! Each way in which a kubelet can fail to apply a resize: predicted where it can be seen, and
-//! told apart and rolled back where it cannot.
+//! Resizes that a kubelet cannot apply. The plan predicts them if it may read nodes; otherwise the
+//! run reports the cause and rolls back.
 
 use refit_testkit::{App, Namespace, eventually};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! What the plan says the API server would refuse, the API server does refuse.
+//! When a plan predicts that the API server would refuse a resize, the server does refuse it.
 
 use refit_testkit::{App, Namespace, eventually};
 use serde_json::{Value, json};

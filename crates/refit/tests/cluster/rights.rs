@@ -1,4 +1,4 @@
-//! The Role that the docs give is enough, and a right that it lacks is named first.
+//! The documented Role is enough, and a missing RBAC permission is reported before any write.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! `explain` and `simulate` on a live cluster, beside what then really happens.
+//! `explain` and `simulate` on a live cluster, compared with what kube-scheduler then does.
 
 use refit_testkit::{App, eventually};
 use serde_json::{Value, json};

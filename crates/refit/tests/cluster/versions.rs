@@ -22,7 +22,7 @@ const OVERSIZE: &str = "resize deployment/web --requests cpu=64 --limits cpu=64 
 const MORE_CPU: Size = Size { memory_limit: SMALL.memory_limit, ..LARGE };
 
 #[test]
-fn on_1_33_each_kind_goes_there_and_back() {
+fn on_1_33_each_kind_is_resized_and_undone() {
     cluster!(Kubernetes133).each(KINDS, |here, kind| {
         let app = App::new(kind, "web");
         here.deploy_with_history(&app);

@@ -1,4 +1,4 @@
-//! Replays a cluster's history in the order in which it was stored, and reports every broken promise.
+//! Replays a cluster's history in the order in which it was stored, and reports every violated constraint.
 //!
 //! It shares no code with refit, and knows only the constraints that the churn test uses.
 

@@ -158,7 +158,7 @@ impl Deref for Fixture {
 }
 
 impl Replica {
-    /// The sum of the series that begin so.
+    /// The sum of the series with this prefix.
     pub(crate) fn metric(&self, series: &str) -> u64 {
         let page = self
             .client

@@ -1,5 +1,5 @@
-//! Real nodes with kube-scheduler off. One refit takes its place and schedules the chart, whose own
-//! pods then do the rest with no more than the chart's rights.
+//! Real nodes without kube-scheduler. One `refit scheduler` schedules the chart's pods, and those
+//! schedule the rest with only the chart's RBAC permissions.
 
 use std::fs;
 use std::path::Path;

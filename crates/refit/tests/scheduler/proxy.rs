@@ -54,7 +54,7 @@ impl RecordingProxy {
         self.proxy.refuse_watches(path_end);
     }
 
-    /// Acts before the next write whose path ends so. A reply takes the place of the API server's.
+    /// Acts before the next write whose path has this suffix. A reply takes the place of the API server's.
     pub(crate) fn once(
         &self,
         end: &str,

@@ -1,4 +1,4 @@
-//! Who waits, who is woken by what, and what they are told.
+//! The scheduling queue: which changes requeue a pod, and the conditions and Events that it gets.
 
 use refit_testkit::{Scheduler, eventually};
 use serde_json::{Value, json};
@@ -140,7 +140,7 @@ fn profiles_score_by_their_own_strategies() {
     }
 }
 
-/// By the order of things, and not by the clock.
+/// It compares the order of writes, not their times.
 #[test]
 fn thousands_of_unschedulable_pods_do_not_delay_one_that_fits() {
     const HOPELESS: u32 = 2000;

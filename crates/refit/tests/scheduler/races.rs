@@ -1,4 +1,4 @@
-//! Things that happen between the choice of a node and the bind, and news that is missed.
+//! Things that happen between the choice of a node and the bind, and watch events that are missed.
 
 use std::sync::mpsc;
 use std::time::Duration;

@@ -71,7 +71,7 @@ pub struct Faults {
     pub transient: bool,
     /// A new pool gets only this many nodes, and goes on being created until the fault is lifted.
     pub delivers_at_most: Option<u32>,
-    /// This pool takes orders, and gets no more nodes.
+    /// This pool accepts a higher count, but gets no more nodes.
     pub exhausted_pool: Option<String>,
     /// AKS's `nextLink` and operation URLs point at a second loopback origin.
     pub foreign_links: bool,

@@ -27,7 +27,7 @@ pub enum Driver {
     DetachedOnly,
     RateLimited,
     Failing,
-    /// It has no disks of more than this many gibibytes.
+    /// It refuses sizes of more than this many gibibytes.
     AtMost(u64),
 }
 

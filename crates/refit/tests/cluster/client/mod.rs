@@ -23,7 +23,7 @@ fn idle_deployment(cluster: &Cluster) -> (Namespace<'_>, App) {
     (here, app)
 }
 
-/// A Ready node of two cores, which is only an object.
+/// A Ready node of two cores, with no kubelet.
 fn node(name: &str) -> Value {
     let size = json!({"cpu": "2", "memory": "8Gi", "pods": "110"});
     json!({

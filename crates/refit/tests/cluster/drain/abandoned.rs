@@ -42,7 +42,7 @@ impl NodePair<'_> {
         (app, pod)
     }
 
-    /// Deletes the operation's journal, and aborts it by its marks alone.
+    /// Deletes the operation's journal, and aborts it using only the annotations that it left.
     fn lift_by_marks(&self, id: &str) {
         self.cluster
             .api()

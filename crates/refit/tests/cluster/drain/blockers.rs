@@ -185,7 +185,7 @@ fn local_data_is_lost_only_when_allowed() {
     assert_eq!(exec("ls /scratch"), "");
 }
 
-/// Kubernetes itself pays these no heed, so only the plan stands between the pod and a drain.
+/// Kubernetes itself ignores these annotations, so only the plan protects the pod.
 #[test]
 fn an_annotation_against_eviction_is_honoured() {
     let cases = [

@@ -1,4 +1,4 @@
-//! How each kind of owner's pods leave.
+//! How a drain moves the pods of each kind of workload.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -64,7 +64,7 @@ fn a_stateful_set_moves_one_pod_at_a_time() {
 }
 
 #[test]
-fn a_singleton_never_has_two_pods_and_needs_leave_to_go_down() {
+fn a_singleton_never_has_two_pods_and_needs_allow_downtime() {
     drain_cluster!().each(["Deployment", "StatefulSet"], |pair, kind| {
         let app = pair.app(kind, "web", 1).web_server().pre_stop(2);
         let app = if kind == "Deployment" {

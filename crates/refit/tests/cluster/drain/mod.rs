@@ -1,4 +1,4 @@
-//! Pods that move between real kubelets.
+//! Drains, on real kubelets.
 
 #[macro_use]
 mod node_pair;

@@ -1,4 +1,4 @@
-//! Drivers and kubelets that do not do as they are asked.
+//! Drivers and kubelets that refuse or fail to grow a volume.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

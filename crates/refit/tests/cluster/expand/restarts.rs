@@ -10,7 +10,7 @@ use crate::fixture::{Refit, on_node};
 use crate::intercept::refit_behind;
 use crate::run::Run;
 
-/// With no word of the pod's change, the slow-sync kubelet never looks at its volume.
+/// Unless the pod is annotated, the slow-sync kubelet never looks at its volume.
 fn drop_pod_annotations(request: &Exchange) -> Option<Reply> {
     let is_annotation = String::from_utf8_lossy(&request.body).contains("refit.dev/expanding");
     is_annotation.then(|| Reply { status: 200, body: json!({}) })
@@ -41,7 +41,7 @@ fn watching_readiness(here: &Namespace, app: &App, run: impl FnOnce() -> Run) ->
 }
 
 #[test]
-fn a_resting_file_system_grows_by_a_restart_only_when_allowed() {
+fn a_pending_file_system_grows_by_a_restart_only_when_allowed() {
     cluster!(OwnCluster).each([("Pod", 1), ("StatefulSet", 2)], |here, (kind, replicas)| {
         let disks = Disks::start(here, Driver::Online);
         let app = on_node("slow-sync", small_app(&disks, kind, replicas));
@@ -68,7 +68,7 @@ fn a_resting_file_system_grows_by_a_restart_only_when_allowed() {
 }
 
 #[test]
-fn a_sleeping_kubelet_is_woken_and_nothing_restarts() {
+fn a_slow_kubelet_is_made_to_sync_and_nothing_restarts() {
     let here = namespace!(OwnCluster);
     let disks = Disks::start(&here, Driver::Online);
     let app = on_node("slow-sync", small_app(&disks, "Pod", 1));

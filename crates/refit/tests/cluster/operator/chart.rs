@@ -1,4 +1,4 @@
-//! The chart's whole life in a cluster of its own, with the operator as pods under its own account.
+//! Installs, uses and uninstalls the chart. The operator runs as pods, under its ServiceAccount.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +17,7 @@ const IMAGE: &str = "refit.test/refit:0.1.0";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/refit-system/leases/refit-operator";
 
 #[test]
-fn the_chart_is_installed_used_harmed_and_uninstalled() {
+fn the_chart_is_installed_used_disrupted_and_uninstalled() {
     if !can_run_kubelets() {
         return;
     }
@@ -140,8 +140,8 @@ fn unfinished(cluster: &Cluster) -> usize {
     phases.filter(|phase| phase != "done" && phase != "rolledBack").count()
 }
 
-/// With the controller manager stopped, a resize gets as far as the pods and waits there for `harm`.
-fn in_mid_operation(here: &Namespace, app: &App, size: Size, harm: impl FnOnce()) {
+/// With the controller manager stopped, a resize gets as far as the pods and waits there for `disrupt`.
+fn in_mid_operation(here: &Namespace, app: &App, size: Size, disrupt: impl FnOnce()) {
     here.cluster.signal(Component::ControllerManager, "STOP");
     here.patch(app, &size.template_patch());
     eventually("the pods to be resized", TIMEOUT, || {
@@ -151,7 +151,7 @@ fn in_mid_operation(here: &Namespace, app: &App, size: Size, harm: impl FnOnce()
             .then_some(())
     });
     assert!(unfinished(here.cluster) > 0);
-    harm();
+    disrupt();
     here.cluster.signal(Component::ControllerManager, "CONT");
     here.await_release(app);
     here.assert_settled(app, size);
@@ -160,7 +160,7 @@ fn in_mid_operation(here: &Namespace, app: &App, size: Size, harm: impl FnOnce()
 
 fn a_hold_outlives_no_uninstall(system: &Namespace, here: &Namespace, app: &App) {
     system.kubectl("rollout status deployment/refit", "");
-    // The webhook holds on, while nobody may lead.
+    // Without this binding no replica can lead, but the webhook still places holds.
     let api = here.cluster.api();
     api.delete("/apis/rbac.authorization.k8s.io/v1/namespaces/refit-system/rolebindings/refit");
     here.patch(app, &Size { cpu_limit: 400, ..LARGE }.template_patch());

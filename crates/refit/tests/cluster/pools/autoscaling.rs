@@ -105,13 +105,16 @@ fn a_tainted_pool_grows_as_predicted_and_shrinks_with_no_failed_request() {
 fn from_zero_the_pool_that_wastes_least_is_tried_first_and_then_another() {
     let cluster = elastic_cluster!(own);
     let fixture = PoolFixture::new(&cluster, Provider::Eks, 0);
-    let (small_pool, large_pool, operator) = (&fixture.old, &fixture.new, Autoscaler::new(&fixture));
+    let (small_pool, large_pool, operator) =
+        (&fixture.old, &fixture.new, Autoscaler::new(&fixture));
     fixture
         .refit(&format!(
             "pool add {large_pool} --size m5.xlarge --count 0 --labels {FIXTURE_LABEL}={small_pool} --yes"
         ))
         .exits(0);
-    fixture.cloud.set_faults(Faults { exhausted_pool: Some(small_pool.clone()), ..Faults::default() });
+    fixture
+        .cloud
+        .set_faults(Faults { exhausted_pool: Some(small_pool.clone()), ..Faults::default() });
     operator.autoscale(small_pool, &json!({"provisionTimeout": "3s", "backoff": "1h"}));
     operator.autoscale(large_pool, &json!({}));
     operator.await_status(large_pool, "both pools to be known", |status| {
@@ -129,7 +132,8 @@ fn from_zero_the_pool_that_wastes_least_is_tried_first_and_then_another() {
     fixture.here.submit(&asking(App::new("Pod", "huge"), 64_000));
     assert!(fixture.here.await_event("huge", "NotTriggerScaleUp").contains("cannot grow just now"));
     fixture.here.clear();
-    let status = operator.await_status(large_pool, "no node", |status| status["nodes"] == json!([]));
+    let status =
+        operator.await_status(large_pool, "no node", |status| status["nodes"] == json!([]));
     assert_eq!(
         (&status["template"]["labels"][FIXTURE_LABEL], fixture.cloud.nodes(large_pool).len()),
         (&json!(small_pool), 0)

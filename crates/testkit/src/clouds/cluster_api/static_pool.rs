@@ -11,7 +11,7 @@ use crate::clouds::PoolSpec;
 const CLUSTER: &str = "still";
 const MACHINES_A_THREAD: usize = 1000;
 
-/// A `MachineDeployment` with a Machine for each of some nodes. It takes orders, and fills none.
+/// A `MachineDeployment` with a Machine for each of some nodes. It can be scaled, but no node follows.
 pub struct StaticPool(Controller);
 
 impl StaticPool {
