@@ -12,7 +12,7 @@ use refit_client::{Api, ApiError};
 use refit_model::journal::Phase;
 use refit_model::plan::{Finding, NODE_NAMESPACE, Task};
 use refit_model::{Code, Kind, ObjectRef};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::journal_store::{JournalError, JournalStore, StoredJournal};
 
@@ -87,6 +87,6 @@ pub(crate) async fn acquire(api: &Api, own: &StoredJournal) -> Result<Option<Fin
         if let Some((_, busy)) = conflicts.find(|(other, _)| other.as_ref().is_none_or(wins)) {
             return Ok(Some(busy));
         }
-        sleep(Duration::from_millis(100)).await;
+        refit_client::wait(Duration::from_millis(100), "a competing operation to withdraw").await;
     }
 }

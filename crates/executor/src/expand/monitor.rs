@@ -8,7 +8,7 @@ use refit_model::Kind;
 use refit_model::expand::{Growth, Progress, recovery_advice};
 use refit_model::objects::{PersistentVolumeClaim, Pod};
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::claims::{CLAIM, Growths, planned};
 use super::restart::{self, RestartOutcome};
@@ -120,7 +120,7 @@ pub(super) async fn wait_for_expansion(
                 Err(Failure::Step(failures.join("; ")))
             };
         }
-        sleep(POLL_INTERVAL).await;
+        refit_client::wait(POLL_INTERVAL, "volumes to grow").await;
     }
 }
 

@@ -11,7 +11,6 @@ use refit_model::Kind;
 use refit_model::expand::{Dependent, StatefulSetBackup};
 use refit_model::objects::{INSTANCE_LABEL, Meta, Ownership, PersistentVolumeClaim, Pod, Workload};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
 use super::claims::CLAIM;
 use super::dependents::{self, Object};
@@ -113,14 +112,14 @@ impl<'a> OrphanedObjects<'a> {
         let written: Vec<bool> = writes.buffer_unordered(AT_ONCE).try_collect().await?;
         let has_written = written.contains(&true);
         if has_written {
-            sleep(WATCH_LAG).await;
+            refit_client::wait(WATCH_LAG, "a GitOps tool to see the change").await;
         }
         Ok(has_written)
     }
 
     pub(super) async fn unprotect(&self) -> Result<(), Failure> {
         if self.is_protected() {
-            sleep(WATCH_LAG).await;
+            refit_client::wait(WATCH_LAG, "a GitOps tool to see the change").await;
         }
         // An earlier run may have removed the annotations, and died before it removed its field manager.
         let written =

@@ -9,7 +9,7 @@ use refit_model::objects::Workload;
 use refit_model::resize::{HOLD_ANNOTATION, HoldRecord};
 use refit_model::{Kind, duration};
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::journals::{self, NodeOperations};
 use crate::exit::{Error, Exit, Result};
@@ -80,7 +80,7 @@ async fn follow(
         } else if renewed.elapsed() > LEASE_DURATION {
             break Outcome::Unfinished("its process is gone".to_owned());
         }
-        sleep(Duration::from_millis(500)).await;
+        refit_client::wait(Duration::from_millis(500), "the operation to end").await;
         record = store.get(&record.namespace, &record.id).await?;
     };
     Ok(Report { record, outcome })
@@ -143,7 +143,7 @@ async fn follow_workload(
             );
             return Err(Error::failed(message));
         }
-        sleep(Duration::from_millis(250)).await;
+        refit_client::wait(Duration::from_millis(250), "the workload to be resized").await;
         workload = api.get(&ResourcePath::one(first.kind, &object.namespace, &object.name)).await?;
     }
     Ok(())

@@ -13,7 +13,7 @@ use crate::fixture::Refit;
 use crate::run::{Run, Running};
 
 /// Of an account that may list the namespace's journals.
-fn token(here: &Namespace) -> String {
+pub(super) fn token(here: &Namespace) -> String {
     here.kubectl("create role reader --verb=list --resource=configmaps", "");
     let account = format!("--serviceaccount={}:default", here.name);
     here.kubectl(&format!("create rolebinding reader --role=reader {account}"), "");

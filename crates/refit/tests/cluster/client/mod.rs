@@ -4,6 +4,7 @@ mod credentials;
 mod journals;
 mod operator;
 mod outages;
+mod verbose;
 
 use std::sync::Arc;
 
