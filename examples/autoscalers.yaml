@@ -1,7 +1,7 @@
 apiVersion: refit.dev/v1
 kind: NodeAutoscaler
 metadata:
-  name: nodepool3  # the pool's name
+  name: general    # the pool's name
 spec:
   minNodes: 1
   maxNodes: 5
