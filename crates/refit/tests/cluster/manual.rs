@@ -1,7 +1,8 @@
-//! Runs each `refit` command that the docs show, on the example cluster in a real API server.
+//! Runs each refit, kubectl and Helm command that the docs show, on the example cluster in a real API
+//! server. Each must exit 0, so a blocked plan fails the test.
 //!
-//! It has no kubelets and no provider, so what would change it is a dry run, and what needs a provider
-//! plans from a file. Each must exit 0: a blocked plan fails the test.
+//! There are no kubelets and no provider, so refit's changes are dry runs, and what needs a provider
+//! plans from a file. The tutorial and the examples with `--from` have tests of their own.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,40 +17,25 @@ use serde_json::{Value, json};
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const REFIT: &str = env!("CARGO_BIN_EXE_refit");
 
-/// With no operation to go on from, and no controller to wait for, these can only say so.
-const IN_VAIN: [(&str, &str); 3] = [
-    ("refit undo", "there is no operation to undo"),
-    ("refit resume ID", "there is no operation ID"),
-    ("refit wait statefulset", "is still changing after 1s"),
-];
-
-const TERRAFORM: &str = r#"resource "azurerm_kubernetes_cluster_node_pool" "general" {
-  name                  = "general"
-  kubernetes_cluster_id = azurerm_kubernetes_cluster.shop.id
-  vm_size               = "Standard_D2_v2"
-  node_count            = 3
-}
-
-resource "azurerm_kubernetes_cluster_node_pool" "batch" {
-  name = "batch"
-}
-"#;
-
 fn commands() -> Vec<String> {
-    let pages = fs::read_dir(format!("{ROOT}/docs"))
+    let mut pages: Vec<_> = fs::read_dir(format!("{ROOT}/docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
-        .chain([format!("{ROOT}/README.md").into()]);
-    let mut pages: Vec<_> = pages.collect();
+        .filter(|page| !page.ends_with("tutorial.md"))
+        .chain([format!("{ROOT}/README.md").into()])
+        .collect();
     pages.sort();
     let text: String =
         pages.iter().map(|page| fs::read_to_string(page).unwrap().replace("\\\n", "")).collect();
-    let lines =
-        text.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
-    let commands = lines.map(|line| line.split(" # ").next().unwrap().trim());
-    commands
-        .filter(|line| line.starts_with("refit ") || line.contains("| refit "))
-        .map(str::to_owned)
+    let blocks = text.split("```").skip(1).step_by(2);
+    let lines = blocks.flat_map(|block| {
+        let prompt = if block.starts_with("sh\n") { "" } else { "$ " };
+        block.lines().filter_map(move |line| line.strip_prefix(prompt))
+    });
+    lines
+        .map(|line| line.split(" # ").next().unwrap().trim().to_owned())
+        .filter(|line| ["refit ", "kubectl ", "helm "].iter().any(|name| line.starts_with(name)))
+        .filter(|line| !line.contains("--from examples/") && !line.starts_with("kubectl krew"))
         .collect()
 }
 
@@ -119,6 +105,7 @@ fn write_users_files(folder: &Path, shop: &BTreeMap<String, Value>) {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "job"}]});
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"template": {"spec": pod}}});
     let files = [
+        ("web.yaml", manifest("Deployment/web")),
         ("k8s/web.yaml", manifest("Deployment/web")),
         ("chart/Chart.yaml", json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0"})),
         ("chart/templates/web.yaml", manifest("Deployment/web")),
@@ -135,24 +122,40 @@ fn write_users_files(folder: &Path, shop: &BTreeMap<String, Value>) {
         ),
     ];
     let files = files.map(|(name, content)| (name, format!("{content:#}")));
-    for (name, content) in files.into_iter().chain([("infra/main.tf", TERRAFORM.to_owned())]) {
+    let terraform = fs::read_to_string(format!("{ROOT}/examples/terraform/main.tf")).unwrap();
+    for (name, content) in files.into_iter().chain([("infra/main.tf", terraform)]) {
         fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
         fs::write(folder.join(name), content).unwrap();
     }
 }
 
-/// With what keeps it harmless here.
+/// The command, with the flags and paths that it needs here.
 fn adapted(line: &str) -> String {
-    let words: Vec<&str> = line.rsplit("refit ").next().unwrap().split(' ').collect();
+    let words: Vec<&str> = line.rsplit("| ").next().unwrap().split(' ').collect();
     let flags = match words[..] {
-        ["pool", "list", ..] | ["migrate", "--check-plan", ..] => String::new(),
-        ["pool" | "migrate", ..] => "--from shop.json".to_owned(),
-        ["resize" | "expand" | "apply" | "drain" | "undo", ..] => "--dry-run".to_owned(),
-        ["wait", ..] => "--timeout=1s".to_owned(),
-        ["scheduler", ..] => "--secure-port=0".to_owned(),
-        _ => String::new(),
+        ["refit", "pool", "list", ..] | ["refit", "migrate", "--check-plan", ..] => "",
+        ["refit", "pool" | "migrate", ..] => "--from shop.json",
+        ["refit", "resize" | "expand" | "apply" | "drain" | "undo", ..] => "--dry-run",
+        ["refit", "wait", ..] => "--timeout=1m",
+        ["refit", "scheduler", ..] => "--secure-port=0",
+        ["helm", "install", ..] => "--dry-run=client",
+        _ => "",
     };
-    format!("{line} {flags}").replace("10.0.0.5:9443", &format!("127.0.0.1:{}", free_port()))
+    format!("{line} {flags}")
+        .replace("10.0.0.5:9443", &format!("127.0.0.1:{}", free_port()))
+        .replace(" examples/", &format!(" '{ROOT}'/examples/"))
+        .replace(" charts/", &format!(" '{ROOT}'/charts/"))
+}
+
+/// Writes the status that the Deployment's controller would, as none runs here.
+fn finish_rollout(cluster: &Cluster) {
+    let path = "/apis/apps/v1/namespaces/shop/deployments/web/status";
+    let web = cluster.api().get(path);
+    let mut status = json!({"observedGeneration": web["metadata"]["generation"]});
+    for count in ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"] {
+        status[count] = web["spec"]["replicas"].clone();
+    }
+    cluster.api().merge_patch(path, &json!({"status": status}));
 }
 
 #[test]
@@ -164,26 +167,29 @@ fn every_command_in_the_docs_succeeds() {
     let shop = shop_with_room();
     fs::write(folder.path().join("shop.json"), shop.to_string()).unwrap();
     write_users_files(folder.path(), &load_shop(&cluster, &shop));
-    assert!(
-        cluster
-            .kubectl()
-            .args(["config", "set-context", "--current", "--namespace=shop"])
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    let programs = [REFIT.into(), tool(Tool::Helm).unwrap()]
-        .map(|program| program.parent().unwrap().display().to_string());
+    let programs =
+        [REFIT.into(), tool(Tool::Helm).unwrap(), cluster.kubectl().get_program().into()]
+            .map(|program| program.parent().unwrap().display().to_string());
     let shell = |line: &str| {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", line]).current_dir(&folder).env_clear().env("PATH", programs.join(":"));
         shell
             .env("KUBECONFIG", cluster.kubeconfig())
             .env("HOME", folder.path())
+            .env("REGISTRY", "registry.example")
             .env("AWS_EC2_METADATA_DISABLED", "true");
         shell
     };
+    for setup in [
+        "kubectl config set-context --current --namespace=shop",
+        &adapted("kubectl apply --server-side -f charts/refit/crds"),
+        "kubectl wait --for=condition=Established crd --all",
+        // An operation for `refit undo` to find.
+        "refit drain batch-1 --yes",
+    ] {
+        let output = shell(setup).output().unwrap();
+        assert!(output.status.success(), "{setup}: {output:?}");
+    }
     let (commands, mut failures) = (commands(), Vec::new());
     assert!(commands.len() > 30, "{commands:?}");
     for line in commands {
@@ -197,14 +203,13 @@ fn every_command_in_the_docs_succeeds() {
             failures.extend((!daemon.wait().unwrap().success()).then_some(line));
             continue;
         }
+        if line.starts_with("refit wait") {
+            finish_rollout(&cluster);
+        }
         let output = shell(&adapted(&line)).output().unwrap();
         let said =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap()).concat();
-        let is_as_expected = match IN_VAIN.into_iter().find(|(start, _)| line.starts_with(start)) {
-            Some((_, words)) => said.contains(words),
-            None => output.status.success(),
-        };
-        failures.extend((!is_as_expected).then(|| format!("{line}\n{said}")));
+        failures.extend((!output.status.success()).then(|| format!("{line}\n{said}")));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

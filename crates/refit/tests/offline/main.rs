@@ -1,13 +1,13 @@
-//! Runs the binary with no cluster: plans from files, bad input, stored formats and the README.
+//! Runs the binary with no cluster: plans from files, bad input, stored formats and the manual.
 
 mod dumps;
 mod formats;
 mod hostile;
 mod input;
 mod install;
+mod manual;
 mod plans;
 mod pools;
-mod readme;
 mod scheduling;
 
 use std::io::Write;

@@ -13,3 +13,4 @@ mod nodes;
 mod room;
 mod services;
 mod traffic;
+mod tutorial;
