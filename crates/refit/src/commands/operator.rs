@@ -15,7 +15,6 @@ use crate::{daemon, output};
 #[command(
     after_help = "Logs go to standard error, as JSON with -o json. In a cluster, install it with its Helm chart."
 )]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Args {
     /// The features to run
     #[arg(
