@@ -32,6 +32,7 @@ struct Error {
     expected: Option<String>,
 }
 
+#[expect(clippy::unnecessary_box_returns, reason = "a boxed error keeps each `Result` small")]
 impl Error {
     fn mismatch(complaint: &str, found: Unexpected<'_>, expected: &dyn Expected) -> Box<Self> {
         let found = match found {
@@ -252,8 +253,11 @@ mod tests {
             "status": null,
         }))
         .unwrap();
-        assert_eq!(Vec::from_iter(pod.metadata.labels.keys()), ["app"]);
-        assert_eq!(Vec::from_iter(pod.spec.containers[0].resources.requests.keys()), ["memory"]);
+        assert_eq!(pod.metadata.labels.keys().collect::<Vec<_>>(), ["app"]);
+        assert_eq!(
+            pod.spec.containers[0].resources.requests.keys().collect::<Vec<_>>(),
+            ["memory"]
+        );
     }
 
     #[test]
