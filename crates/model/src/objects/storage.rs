@@ -402,7 +402,7 @@ fn attach_limits(csi_node: &Value) -> BTreeMap<String, usize> {
     drivers.filter_map(limit).collect()
 }
 
-/// A VolumeAttachment's node and PersistentVolume.
+/// The attachment's node and PersistentVolume.
 fn attachment(object: &Value) -> Option<(&str, &str)> {
     let spec = &object["spec"];
     spec["nodeName"].as_str().zip(spec["source"]["persistentVolumeName"].as_str())
