@@ -54,6 +54,12 @@ pub(crate) fn under<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>)
     url
 }
 
+/// For `-v`. Leaves out the query and any user name, as those may hold secrets.
+pub(crate) fn log_request(method: &str, url: &Url) {
+    let (host, path) = (url.host_str().unwrap_or_default(), url.path());
+    tracing::debug!(%method, %host, %path, "provider request");
+}
+
 pub(crate) fn unreachable(error: reqwest::Error) -> ProviderError {
     let host = error.url().and_then(Url::host_str).unwrap_or("the provider").to_owned();
     ProviderError::Busy(format!("cannot reach {host}: {}", root_cause(&error.without_url())))

@@ -87,6 +87,7 @@ impl Arm {
                 None if method == Method::POST => request.header("Content-Length", 0),
                 None => request,
             };
+            http::log_request(method.as_str(), &url);
             let response = request.send().await.map_err(unreachable)?;
             let (status, headers) = (response.status(), response.headers().clone());
             let body: Value = serde_json::from_slice(&response.bytes().await.map_err(unreachable)?)

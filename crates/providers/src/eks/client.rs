@@ -18,6 +18,7 @@ use refit_model::{CheckCode, Quantity};
 use super::error::{failure, is_not_found};
 use super::node_group::{self, REBALANCING};
 use super::query::{self, Service, all, value};
+use super::request_log::RequestLog;
 use super::{NODE_GROUP_LABEL, auto_mode};
 use crate::Result;
 use crate::common::no_such_size;
@@ -53,9 +54,11 @@ impl Client {
                 "no AWS region is set; set AWS_REGION".to_owned(),
             ));
         }
+        let eks = aws_sdk_eks::config::Builder::from(&config).interceptor(RequestLog);
+        let scaling = aws_sdk_autoscaling::config::Builder::from(&config).interceptor(RequestLog);
         Ok(Self {
-            eks: aws_sdk_eks::Client::new(&config),
-            scaling: aws_sdk_autoscaling::Client::new(&config),
+            eks: aws_sdk_eks::Client::from_conf(eks.build()),
+            scaling: aws_sdk_autoscaling::Client::from_conf(scaling.build()),
             config,
             cluster,
         })

@@ -5,6 +5,7 @@ mod client;
 mod error;
 mod node_group;
 mod query;
+mod request_log;
 mod rules;
 
 pub(crate) use client::Client;

@@ -58,6 +58,7 @@ pub(super) async fn call<T>(
     for (header, value) in signature(config, name, region, &url, &body).await? {
         request = request.header(header, value);
     }
+    http::log_request("POST", &url);
     let response = request.body(body).send().await.map_err(unreachable)?;
     let (status, text) = (response.status(), response.text().await.map_err(unreachable)?);
     let document = Document::parse(&text)
