@@ -8,7 +8,7 @@ use refit_model::journal::Phase;
 use refit_model::objects::Workload;
 use refit_model::resize::{HOLD_ANNOTATION, HoldRecord};
 use refit_model::{Kind, duration};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::journals::{self, NodeOperations};
@@ -152,17 +152,41 @@ async fn follow_workload(
 /// The Event that says whether the last change was made in place, if it can still be read.
 async fn last_operator_event(api: &Api, Workload { metadata, .. }: &Workload) -> Option<String> {
     let own = format!("involvedObject.uid={},source=refit-operator", metadata.uid);
-    let events = api
-        .list_raw(
-            ResourcePath::resource("v1", "events", Some(&metadata.namespace))
-                .with("fieldSelector", own),
-        )
-        .await
-        .ok()?;
-    // Timestamps are whole seconds, so a hold's Event may have the same as its outcome's.
-    let outcomes = events.iter().filter(|event| event["reason"] != "RolloutsHeld");
-    let last = outcomes.max_by_key(|event| event["lastTimestamp"].as_str())?;
-    let [time, reason, message] =
-        ["lastTimestamp", "reason", "message"].map(|key| last[key].as_str().unwrap_or_default());
-    Some(format!("The operator's last Event, at {time}: {reason}: {message}"))
+    let path = ResourcePath::resource("v1", "events", Some(&metadata.namespace))
+        .with("fieldSelector", own);
+    // The operator writes the outcome just after it ends the hold.
+    for _ in 0..8 {
+        let events = api.list_raw(path.clone()).await.ok()?;
+        let last = latest(&events)?;
+        if !is_hold(last) {
+            let [time, reason, message] = ["lastTimestamp", "reason", "message"]
+                .map(|key| last[key].as_str().unwrap_or_default());
+            return Some(format!("The operator's last Event, at {time}: {reason}: {message}"));
+        }
+        refit_client::wait(Duration::from_millis(250), "the operator's Event").await;
+    }
+    None
+}
+
+/// Timestamps are whole seconds, so a hold's Event may have the same as its outcome's.
+fn latest(events: &[Value]) -> Option<&Value> {
+    events.iter().max_by_key(|event| (event["lastTimestamp"].as_str(), !is_hold(event)))
+}
+
+fn is_hold(event: &Value) -> bool {
+    event["reason"] == "RolloutsHeld"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_outcome_of_an_earlier_hold_is_not_taken_for_the_latest() {
+        let event = |second: u8, reason: &str| json!({"lastTimestamp": format!("2026-01-01T00:00:0{second}Z"), "reason": reason});
+        let mut events = vec![event(1, "ResizedInPlace"), event(5, "RolloutsHeld")];
+        assert_eq!(latest(&events).unwrap()["reason"], "RolloutsHeld");
+        events.insert(0, event(5, "StillFailing"));
+        assert_eq!(latest(&events).unwrap()["reason"], "StillFailing");
+    }
 }
