@@ -7,6 +7,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
 use kube::core::WatchEvent as WireEvent;
 use refit_model::Kind;
+use refit_model::objects::ParseError;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -344,12 +345,12 @@ impl Object {
     }
 
     /// Reads a typed object straight from the text, which is faster than going through a `Value`.
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
-        serde_json::from_str(self.text.get()).map_err(|error| error.to_string())
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, ParseError> {
+        Ok(serde_json::from_str(self.text.get())?)
     }
 
     /// Every field, including `apiVersion` and `kind`.
-    pub fn whole(&self) -> Result<Value, String> {
+    pub fn whole(&self) -> Result<Value, ParseError> {
         let mut fields: serde_json::Map<_, _> = self.read()?;
         fields.extend(
             ["apiVersion", "kind"]

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use futures::StreamExt;
 use refit_model::Kind;
+use refit_model::objects::ParseError;
 use serde_json::Value;
 use tokio::sync::watch;
 use tracing::warn;
@@ -78,7 +79,7 @@ impl<T: Clone> Store<T> {
     pub async fn run(
         &self,
         api: &Api,
-        convert: impl Fn(Value) -> Result<Option<T>, String>,
+        convert: impl Fn(Value) -> Result<Option<T>, ParseError>,
         on_change: impl Fn(Option<&T>, Option<&T>),
     ) {
         let mut events = std::pin::pin!(self.list_watch.events(api));
@@ -90,7 +91,7 @@ impl<T: Clone> Store<T> {
     fn apply(
         &self,
         event: WatchEvent,
-        convert: impl Fn(Value) -> Result<Option<T>, String>,
+        convert: impl Fn(Value) -> Result<Option<T>, ParseError>,
         on_change: impl Fn(Option<&T>, Option<&T>),
     ) {
         match &event {
@@ -99,7 +100,7 @@ impl<T: Clone> Store<T> {
                 let (namespace, name) = (object.namespace(), object.name());
                 let new = object.whole().and_then(convert).unwrap_or_else(|problem| {
                     let resource = self.list_watch.plural();
-                    warn!(resource, namespace, name, problem, "cannot read an object");
+                    warn!(resource, namespace, name, %problem, "cannot read an object");
                     None
                 });
                 let old = lock(&self.contents).replace(key(namespace, name), new.clone());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use refit_model::objects::ParseError;
 use refit_model::{Features, Gate, Kind};
 use serde_json::Value;
 
@@ -40,7 +41,7 @@ impl Devices {
 
     /// Adds a class, slice, claim, claim template or taint rule, in any order and API version.
     /// A later object of the same name replaces the earlier. The error names the field.
-    pub fn add(&mut self, object: &Value) -> Result<(), String> {
+    pub fn add(&mut self, object: &Value) -> Result<(), ParseError> {
         let (meta, object) = api::read(object)?;
         match object {
             Object::Class(class) => {

@@ -1,7 +1,7 @@
 //! Builds an [`Engine`], answers questions about its cluster, and changes that cluster.
 
 use refit_devices::Devices;
-use refit_model::objects::{Node, Pod};
+use refit_model::objects::{Node, ParseError, Pod};
 use refit_model::scheduling::{Share, Use};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Features, ObjectRef};
@@ -35,8 +35,7 @@ pub struct Engine {
 #[error("{object}: {problem}")]
 pub struct InvalidObject {
     pub object: ObjectRef,
-    /// Names the field.
-    pub problem: String,
+    pub problem: ParseError,
 }
 
 impl Engine {

@@ -277,7 +277,7 @@ pub enum Code {
     Injected,
     /// A pool would need more nodes than its maximum.
     AtMaximum,
-    /// A node to be removed has pods that cannot be moved safely.
+    /// kube-scheduler would place the pod, but the storage of its node may not hold all of its new claims.
     Unsafe,
 }
 

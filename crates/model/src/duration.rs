@@ -7,15 +7,17 @@ use jiff::SignedDuration;
 /// Keeps every deadline far from the limits of a clock.
 const LONGEST: Duration = Duration::from_hours(24 * 365);
 
-pub fn parse(text: &str) -> Result<Duration, String> {
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("write a duration of up to a year with its unit, like 90s, 2m or 1h30m")]
+pub struct InvalidDuration;
+
+pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
     let text = if text == "0" { "0s" } else { text };
     text.parse::<SignedDuration>()
         .ok()
         .and_then(|duration| Duration::try_from(duration).ok())
         .filter(|duration| *duration <= LONGEST)
-        .ok_or_else(|| {
-            "write a duration of up to a year with its unit, like 90s, 2m or 1h30m".into()
-        })
+        .ok_or(InvalidDuration)
 }
 
 pub fn show(duration: Duration) -> String {

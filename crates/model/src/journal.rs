@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::objects::parse;
+use crate::objects::{ParseError, parse};
 use crate::plan::{Step, Task, TaskSpec};
 use crate::pool::{self, CloudRef};
 use crate::{drain, expand, resize};
@@ -64,7 +64,7 @@ pub enum DecodeError {
     #[error("it has format version {0} and this refit reads 1 to {FORMAT_VERSION}")]
     Version(Value),
     #[error("{0}")]
-    Field(String),
+    Field(ParseError),
     #[error("its position is past its last task")]
     Position,
 }

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::objects::{
-    HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node, PersistentVolumeClaim, Pod,
-    PodDisruptionBudget, PodSamples, PriorityClass, ReplicaSet, ResourceQuota, RuntimeClass,
-    Storage, VerticalAutoscaler, Workload, parse,
+    HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node, ParseError,
+    PersistentVolumeClaim, Pod, PodDisruptionBudget, PodSamples, PriorityClass, ReplicaSet,
+    ResourceQuota, RuntimeClass, Storage, VerticalAutoscaler, Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
 
@@ -171,19 +171,19 @@ impl Info {
         object["apiVersion"] == INFO_API_VERSION && object["kind"] == INFO_KIND
     }
 
-    fn from_object(object: &Value) -> Result<Self, String> {
+    fn from_object(object: &Value) -> Result<Self, ParseError> {
         match &object["formatVersion"] {
             version if *version == FORMAT_VERSION => parse(object),
-            version => Err(format!(
+            version => Err(ParseError::new(format!(
                 "the snapshot has format version {version} and this refit reads {FORMAT_VERSION}; upgrade refit"
-            )),
+            ))),
         }
     }
 }
 
 impl Snapshot {
     /// Adds one object. Kinds that no planner reads are ignored.
-    pub fn add(&mut self, object: &Value) -> Result<(), String> {
+    pub fn add(&mut self, object: &Value) -> Result<(), ParseError> {
         if Info::describes(object) {
             self.info = Some(Info::from_object(object)?);
         }
@@ -197,7 +197,7 @@ impl Snapshot {
     }
 
     /// Adds a hypothetical object, without marking its kind as read.
-    pub fn assume(&mut self, object: &Value) -> Result<(), String> {
+    pub fn assume(&mut self, object: &Value) -> Result<(), ParseError> {
         let Some(kind) = Kind::of(object) else { return Ok(()) };
         let key = || {
             let ObjectRef { namespace, name, .. } = ObjectRef::of(object);
@@ -318,10 +318,9 @@ impl Snapshot {
     }
 }
 
-fn labels_at(object: &Value, pointer: &str) -> Result<Labels, String> {
+fn labels_at(object: &Value, pointer: &str) -> Result<Labels, ParseError> {
     let labels = object.pointer(pointer).filter(|labels| !labels.is_null());
     let path = || pointer[1..].replace('/', ".");
-    labels.map_or(Ok(Labels::new()), |labels| {
-        parse(labels).map_err(|problem| format!("{}.{problem}", path()))
-    })
+    labels
+        .map_or(Ok(Labels::new()), |labels| parse(labels).map_err(|error| error.in_field(&path())))
 }

@@ -150,7 +150,7 @@ impl ResizeFlags {
 }
 
 pub(crate) fn positive_duration(text: &str) -> std::result::Result<Duration, String> {
-    Some(duration::parse(text)?)
+    Some(duration::parse(text).map_err(|error| error.to_string())?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "it must be above zero".to_owned())
 }

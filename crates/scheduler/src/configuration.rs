@@ -244,7 +244,7 @@ impl Profile {
         let seconds = entry
             .map_or(Ok(None), |entry| parse::<Option<u32>>(&entry["args"]["bindTimeoutSeconds"]));
         let seconds = seconds
-            .map_err(|problem| ConfigError::Malformed(format!("bindTimeoutSeconds: {problem}")))?;
+            .map_err(|error| ConfigError::Malformed(error.in_field("bindTimeoutSeconds")))?;
         Ok(seconds
             .filter(|seconds| *seconds > 0)
             .map_or(VOLUME_TIMEOUT, |seconds| Duration::from_secs(seconds.into())))

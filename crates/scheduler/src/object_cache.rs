@@ -144,7 +144,7 @@ impl ObjectCache {
     ) {
         self.device_changes += usize::from(DEVICE_KINDS.contains(&key.kind));
         if let Err(problem) = engine.change_object(key.kind, old, new) {
-            warn!(kind = %key.kind, namespace = key.namespace, name = key.name, problem, "cannot read an object");
+            warn!(kind = %key.kind, namespace = key.namespace, name = key.name, %problem, "cannot read an object");
         }
     }
 }

@@ -407,7 +407,7 @@ pub(crate) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError>
 }
 
 pub fn decode<T: DeserializeOwned>(object: &Value) -> Result<T, ApiError> {
-    parse(object).map_err(ApiError::Malformed)
+    parse(object).map_err(|error| ApiError::Malformed(error.to_string()))
 }
 
 /// Treats a 403 as no objects, for data that the caller can do without.

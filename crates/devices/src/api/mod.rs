@@ -10,7 +10,7 @@ pub(crate) use slice::{CounterSet, Device, NodeSelection, SliceSpec};
 
 use std::collections::BTreeMap;
 
-use refit_model::objects::{Meta, parse};
+use refit_model::objects::{Meta, ParseError, parse};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -47,7 +47,7 @@ struct TemplateSpec {
     spec: ClaimSpec,
 }
 
-pub(crate) fn read(object: &Value) -> Result<(Meta, Object), String> {
+pub(crate) fn read(object: &Value) -> Result<(Meta, Object), ParseError> {
     let mut object = object.clone();
     drop_nulls(&mut object);
     let Header { kind, metadata } = parse(&object)?;
@@ -66,12 +66,16 @@ pub(crate) fn read(object: &Value) -> Result<(Meta, Object), String> {
             flatten_devices(object.pointer_mut("/spec/devices"));
             Object::Slice(spec(&object)?)
         }
-        _ => return Err(format!("kind: {kind} has nothing to do with devices")),
+        _ => {
+            return Err(
+                ParseError::new(format!("{kind} has nothing to do with devices")).in_field("kind")
+            );
+        }
     };
     Ok((metadata, object))
 }
 
-fn spec<T: Default + DeserializeOwned>(object: &Value) -> Result<T, String> {
+fn spec<T: Default + DeserializeOwned>(object: &Value) -> Result<T, ParseError> {
     parse::<Spec<T>>(object).map(|object| object.spec)
 }
 

@@ -50,7 +50,7 @@ fn errors_name_the_field() {
         (claim("c", json!({"count": -1})), "spec.devices.requests[0].exactly.count: "),
         (slice("s", capacity), "spec.devices[0].capacity.memory.value: "),
     ] {
-        let error = cluster(36, &[]).add(&object).unwrap_err();
+        let error = cluster(36, &[]).add(&object).unwrap_err().to_string();
         assert!(error.starts_with(field), "{error}");
     }
 }

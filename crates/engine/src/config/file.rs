@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_model::objects::{NodeAffinity, SpreadConstraint, parse};
+use refit_model::objects::{NodeAffinity, ParseError, SpreadConstraint, parse};
 use refit_model::words;
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,7 +18,7 @@ pub enum ConfigError {
     #[error("this is not a KubeSchedulerConfiguration")]
     WrongKind,
     #[error("{0}")]
-    Malformed(String),
+    Malformed(ParseError),
     #[error("extenders are not supported, as refit cannot know what they decide; take them out")]
     Extenders,
     #[error("profile {name}: {problem}")]

@@ -1,7 +1,7 @@
 //! Applies changes to every kind of object other than pods and nodes.
 
 use refit_devices::Devices;
-use refit_model::objects::{Labels, Meta, PodDisruptionBudget, Selector, parse};
+use refit_model::objects::{Labels, Meta, ParseError, PodDisruptionBudget, Selector, parse};
 use refit_model::{Kind, ObjectRef};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -18,7 +18,7 @@ impl Engine {
         kind: Kind,
         old: Option<&Value>,
         new: Option<&Value>,
-    ) -> Result<(), String> {
+    ) -> Result<(), ParseError> {
         let Some(either) = new.or(old) else { return Ok(()) };
         let ObjectRef { namespace, name, .. } = ObjectRef::of(either);
         self.forget_failures();
@@ -50,7 +50,7 @@ impl Engine {
         objects.for_each(|object| drop(self.state.devices.add(&object)));
     }
 
-    fn change_namespace(&mut self, name: String, new: Option<&Value>) -> Result<(), String> {
+    fn change_namespace(&mut self, name: String, new: Option<&Value>) -> Result<(), ParseError> {
         let labels =
             new.map(|new| parse::<Meta>(&new["metadata"])).transpose()?.map(|meta| meta.labels);
         let has_pods = || self.state.pods.metas.iter().any(|meta| meta.namespace == name);
@@ -72,7 +72,7 @@ impl Engine {
         (namespace, name): (&str, &str),
         old: Option<&Value>,
         new: Option<&Value>,
-    ) -> Result<(), String> {
+    ) -> Result<(), ParseError> {
         match kind {
             Kind::Service => {
                 self.state
@@ -99,7 +99,7 @@ impl Engine {
         namespace: String,
         name: String,
         new: Option<&Value>,
-    ) -> Result<(), String> {
+    ) -> Result<(), ParseError> {
         let held = self.state.devices.held_by(&namespace, &name);
         self.state.devices.remove(kind, &namespace, &name);
         let added = new.map_or(Ok(()), |new| self.state.devices.add(new));
@@ -121,7 +121,7 @@ impl Engine {
         key: (String, String),
         old: Option<&Value>,
         new: Option<&Value>,
-    ) -> Result<(), String> {
+    ) -> Result<(), ParseError> {
         old.inspect(|old| self.state.volumes.storage.remove(kind, old));
         let added = new.map_or(Ok(()), |new| self.state.volumes.storage.add(kind, new));
         if kind == Kind::CSIStorageCapacity {
@@ -149,8 +149,8 @@ impl Engine {
     }
 }
 
-fn selector<T: DeserializeOwned>(object: Option<&Value>) -> Result<Option<T>, String> {
+fn selector<T: DeserializeOwned>(object: Option<&Value>) -> Result<Option<T>, ParseError> {
     object
         .map_or(Ok(None), |object| parse(&object["spec"]["selector"]))
-        .map_err(|problem| format!("spec.selector: {problem}"))
+        .map_err(|error| error.in_field("spec.selector"))
 }

@@ -37,7 +37,7 @@ pub use node::Node;
 pub use owner::PodOwner;
 pub use ownership::{AppliedBy, INSTANCE_LABEL, Ownership};
 pub use packed::PackedPod;
-pub use parse::parse;
+pub use parse::{ParseError, parse};
 pub use placement::{
     Affinity, NodeAffinity, NodeOperator, NodePreference, NodeRequirement, NodeSelector, NodeTerm,
     PodTerm, SpreadConstraint,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Pod, PodOwner, parse, trim};
+use super::{ParseError, Pod, PodOwner, parse, trim};
 use crate::Kind;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct PackedPod {
 }
 
 impl PackedPod {
-    pub fn new(mut object: Value) -> Result<Self, String> {
+    pub fn new(mut object: Value) -> Result<Self, ParseError> {
         trim::for_planning(Kind::Pod, &mut object);
         let pod: Pod = parse(&object)?;
         Ok(Self {

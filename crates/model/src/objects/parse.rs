@@ -13,8 +13,8 @@ use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
 use serde_json::{Map, Value};
 
 /// Reads a typed object. The error names the field at fault.
-pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, String> {
-    T::deserialize(Reader(object)).map_err(|error| error.to_string())
+pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, ParseError> {
+    T::deserialize(Reader(object))
 }
 
 /// For a list that the API server may write as null, in a type that is also read straight from text.
@@ -24,8 +24,12 @@ pub(super) fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
-#[derive(Debug, thiserror::Error)]
-struct Error {
+/// What is wrong with an object, and in which field. It is boxed so that results stay small.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct ParseError(Box<Details>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Details {
     /// Like `.spec.containers[0]`. It is built as the error travels outwards.
     path: String,
     problem: String,
@@ -33,8 +37,19 @@ struct Error {
 }
 
 #[expect(clippy::unnecessary_box_returns, reason = "a boxed error keeps each `Result` small")]
-impl Error {
-    fn mismatch(complaint: &str, found: Unexpected<'_>, expected: &dyn Expected) -> Box<Self> {
+impl ParseError {
+    /// A problem with the object as a whole.
+    pub fn new(problem: impl fmt::Display) -> Self {
+        let problem = problem.to_string();
+        Self(Box::new(Details { path: String::new(), problem, expected: None }))
+    }
+
+    /// For an error in a part of an object, which was read from this field.
+    pub fn in_field(self, field: &str) -> Self {
+        self.inside(format_args!(".{field}"))
+    }
+
+    fn mismatch(complaint: &str, found: Unexpected<'_>, expected: &dyn Expected) -> Self {
         let found = match found {
             Unexpected::Bool(_) => "boolean",
             Unexpected::Unsigned(_) | Unexpected::Signed(_) => "integer",
@@ -46,40 +61,46 @@ impl Error {
             _ => "value",
         };
         let (problem, expected) = (format!("{complaint}: {found}"), Some(expected.to_string()));
-        Box::new(Self { path: String::new(), problem, expected })
+        Self(Box::new(Details { path: String::new(), problem, expected }))
     }
 
-    fn inside(mut self: Box<Self>, parent: fmt::Arguments<'_>) -> Box<Self> {
-        self.path.insert_str(0, &parent.to_string());
+    fn inside(mut self, parent: fmt::Arguments<'_>) -> Self {
+        self.0.path.insert_str(0, &parent.to_string());
         self
     }
 }
 
-impl fmt::Display for Error {
+impl fmt::Display for ParseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.path.is_empty() {
-            write!(f, "{}: ", self.path.strip_prefix('.').unwrap_or(&self.path))?;
+        if !self.0.path.is_empty() {
+            write!(f, "{}: ", self.0.path.strip_prefix('.').unwrap_or(&self.0.path))?;
         }
-        f.write_str(&self.problem)?;
-        self.expected.iter().try_for_each(|expected| write!(f, ", expected {expected}"))
+        f.write_str(&self.0.problem)?;
+        self.0.expected.iter().try_for_each(|expected| write!(f, ", expected {expected}"))
     }
 }
 
-impl de::Error for Box<Error> {
+impl de::Error for ParseError {
     fn custom<T: fmt::Display>(problem: T) -> Self {
-        Self::new(Error { path: String::new(), problem: problem.to_string(), expected: None })
+        Self::new(problem)
     }
 
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        Error::mismatch("invalid type", found, expected)
+        Self::mismatch("invalid type", found, expected)
     }
 
     fn invalid_value(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        Error::mismatch("invalid value", found, expected)
+        Self::mismatch("invalid value", found, expected)
     }
 }
 
-type Parsed<T> = Result<T, Box<Error>>;
+impl From<serde_json::Error> for ParseError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+type Parsed<T> = Result<T, ParseError>;
 
 struct Reader<'de>(&'de Value);
 
@@ -88,7 +109,7 @@ macro_rules! whole_numbers {
     ($($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Parsed<V::Value> {
             self.deserialize_any(visitor).map_err(|mut error| {
-                error.expected = Some("a whole number".to_owned());
+                error.0.expected = Some("a whole number".to_owned());
                 error
             })
         }
@@ -96,7 +117,7 @@ macro_rules! whole_numbers {
 }
 
 impl<'de> Deserializer<'de> for Reader<'de> {
-    type Error = Box<Error>;
+    type Error = ParseError;
 
     /// Untyped JSON is kept as it is, with its nulls.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Parsed<V::Value> {
@@ -174,7 +195,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
 struct Items<'de>(Enumerate<std::slice::Iter<'de, Value>>);
 
 impl<'de> de::SeqAccess<'de> for Items<'de> {
-    type Error = Box<Error>;
+    type Error = ParseError;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Parsed<Option<S::Value>> {
         let Some((index, item)) = self.0.next() else { return Ok(None) };
@@ -210,13 +231,13 @@ impl<'de> Fields<'de> {
             .find(|(_, value)| !(value.is_null() && self.skips_nulls) || keeps_null());
         let Some((key, value)) = next else { return Ok(None) };
         self.current = (key, value);
-        let key = seed.deserialize(BorrowedStrDeserializer::<Box<Error>>::new(key));
-        key.map(Some).map_err(|error| error.inside(format_args!(".{}", self.current.0)))
+        let key = seed.deserialize(BorrowedStrDeserializer::<ParseError>::new(key));
+        key.map(Some).map_err(|error| error.in_field(self.current.0))
     }
 }
 
 impl<'de> de::MapAccess<'de> for Fields<'de> {
-    type Error = Box<Error>;
+    type Error = ParseError;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Parsed<Option<S::Value>> {
         self.advance(seed, || false)
@@ -224,7 +245,7 @@ impl<'de> de::MapAccess<'de> for Fields<'de> {
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Parsed<S::Value> {
         let (key, value) = self.current;
-        seed.deserialize(Reader(value)).map_err(|error| error.inside(format_args!(".{key}")))
+        seed.deserialize(Reader(value)).map_err(|error| error.in_field(key))
     }
 
     /// A map whose values may be null keeps them: in a journal, a null limit means "remove it".
@@ -269,7 +290,7 @@ mod tests {
 
     #[test]
     fn an_error_names_the_field_and_never_its_value() {
-        let error = |spec: Value| parse::<Pod>(&json!({"spec": spec})).unwrap_err();
+        let error = |spec: Value| parse::<Pod>(&json!({"spec": spec})).unwrap_err().to_string();
         assert_eq!(
             error(json!({"containers": [{}, {"env": [{"name": "PIN", "value": 4711}]}]})),
             "spec.containers[1].env[0].value: invalid type: integer, expected a string"

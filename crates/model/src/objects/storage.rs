@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Condition, Labels, Meta, NodeSelector, ResourceList, Resources, Selector, parse};
+use super::{
+    Condition, Labels, Meta, NodeSelector, ParseError, ResourceList, Resources, Selector, parse,
+};
 use crate::{Kind, ObjectRef, Quantity};
 
 /// One entry of a pod's `volumes`.
@@ -341,7 +343,7 @@ impl Storage {
     }
 
     /// Kinds that have nothing to do with storage are passed over.
-    pub fn add(&mut self, kind: Kind, object: &Value) -> Result<(), String> {
+    pub fn add(&mut self, kind: Kind, object: &Value) -> Result<(), ParseError> {
         let ObjectRef { namespace, name, .. } = ObjectRef::of(object);
         match kind {
             Kind::PersistentVolumeClaim => {

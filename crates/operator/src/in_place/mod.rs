@@ -12,7 +12,7 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use refit_client::{ApiError, ResourcePath, Store, forbidden_as_empty};
 use refit_model::Kind;
-use refit_model::objects::{Workload, parse};
+use refit_model::objects::{ParseError, Workload, parse};
 use refit_model::resize::HoldRecord;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -114,7 +114,7 @@ pub(crate) async fn reconcile_all(
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "the store hands objects over")]
-fn opted_in(object: Value) -> Result<Option<Rc<Workload>>, String> {
+fn opted_in(object: Value) -> Result<Option<Rc<Workload>>, ParseError> {
     let workload: Workload = parse(&object)?;
     Ok((HoldRecord::is_opted_in(&workload) || HoldRecord::is_held_by_operator(&workload))
         .then(|| workload.into()))

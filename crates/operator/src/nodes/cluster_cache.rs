@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use refit_client::{Api, ApiError, SnapshotLoader, Store};
 use refit_model::Kind;
-use refit_model::objects::{PackedPod, trim};
+use refit_model::objects::{PackedPod, ParseError, trim};
 use refit_model::snapshot::{Info, KINDS, Snapshot};
 use serde_json::Value;
 use tokio::sync::Notify;
@@ -22,6 +22,10 @@ pub(super) struct ClusterSnapshot {
     objects: Vec<Arc<str>>,
     pub pods: Vec<Arc<PackedPod>>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("it cannot watch {}", .0.plural())]
+pub(super) struct BrokenWatch(Kind);
 
 impl ClusterCache {
     pub(super) fn new() -> Self {
@@ -58,12 +62,12 @@ impl ClusterCache {
     }
 
     /// Waits for lists that are under way. It fails if a watch is broken, unless its kind is optional.
-    pub(super) async fn snapshot(&self, release: &Info) -> Result<ClusterSnapshot, String> {
+    pub(super) async fn snapshot(&self, release: &Info) -> Result<ClusterSnapshot, BrokenWatch> {
         let mut info = Info { all_namespaces: true, ..release.clone() };
         let mut note = |kind: Kind, is_synced: bool| match (is_synced, kind.is_optional()) {
             (true, _) => Ok(info.kinds.insert(kind.name().to_owned())),
             (false, true) => Ok(info.unavailable.insert(kind.name().to_owned())),
-            (false, false) => Err(format!("it cannot watch {}", kind.plural())),
+            (false, false) => Err(BrokenWatch(kind)),
         };
         let mut objects = Vec::new();
         for (kind, store) in &self.others {
@@ -85,10 +89,10 @@ pub(super) async fn server_info(api: &Api) -> Result<Info, ApiError> {
 
 impl ClusterSnapshot {
     /// Parses everything but the pods.
-    pub(super) fn parse(&self) -> Result<Snapshot, String> {
+    pub(super) fn parse(&self) -> Result<Snapshot, ParseError> {
         let mut snapshot = Snapshot::default();
         for text in &self.objects {
-            snapshot.add(&serde_json::from_str(text).map_err(|error| error.to_string())?)?;
+            snapshot.add(&serde_json::from_str(text)?)?;
         }
         snapshot.info = Some(self.info.clone());
         Ok(snapshot)
@@ -97,7 +101,7 @@ impl ClusterSnapshot {
 
 /// Skips ReplicaSets that are scaled to zero. It also parses the object once, so that an unreadable
 /// one is dropped here and does not fail every later snapshot.
-fn pack(kind: Kind, mut object: Value) -> Result<Option<Arc<str>>, String> {
+fn pack(kind: Kind, mut object: Value) -> Result<Option<Arc<str>>, ParseError> {
     if kind == Kind::ReplicaSet
         && object["spec"]["replicas"] == 0
         && object["status"]["replicas"] == 0

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use refit_model::objects::{Selector, parse};
+use refit_model::objects::{ParseError, Selector, parse};
 use refit_model::{Quantity, duration};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -41,9 +41,9 @@ impl GoDuration {
 }
 
 impl TryFrom<String> for GoDuration {
-    type Error = String;
+    type Error = duration::InvalidDuration;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
         duration::parse(&text).map(Self)
     }
 }
@@ -107,7 +107,7 @@ schema!(LabelSelector, {
 });
 
 impl LabelSelector {
-    pub(crate) fn read(&self) -> Result<Selector, String> {
+    pub(crate) fn read(&self) -> Result<Selector, ParseError> {
         parse(&self.0)
     }
 }

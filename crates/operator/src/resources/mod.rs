@@ -70,7 +70,7 @@ pub(crate) fn store<S: Spec>() -> Resources<S> {
 pub(crate) async fn follow<S: Spec>(resources: &Resources<S>, api: &Api, wake: &Notify) {
     let read = |object: Value| {
         let (spec, status) = (
-            parse(&object["spec"]).map_err(|problem| format!("spec.{problem}")),
+            parse(&object["spec"]).map_err(|error| error.in_field("spec").to_string()),
             parse(&object["status"]).unwrap_or_default(),
         );
         Ok(Some(Rc::new(Resource { metadata: parse(&object["metadata"])?, spec, status })))

@@ -79,9 +79,8 @@ impl super::Spec for VolumeAutoscalerSpec {
 
 impl VolumeAutoscalerSpec {
     pub(crate) fn policy(&self) -> Result<Policy, String> {
-        let at = |field: &'static str| move |problem: String| format!("spec.{field}: {problem}");
         Ok(Policy {
-            selector: self.selector.read().map_err(at("selector"))?,
+            selector: self.selector.read().map_err(|error| format!("spec.selector: {error}"))?,
             bytes_percent: self.threshold_percent,
             inodes_percent: self.inode_threshold_percent,
             step: expand::Amount::parse_step(&self.step)

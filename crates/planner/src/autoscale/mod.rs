@@ -145,7 +145,11 @@ impl Autoscaler {
     }
 
     /// Drains and deletes these nodes of the pool, which must just have been found unneeded.
-    pub fn plan_scale_down(&self, pool: &Pool, nodes: &BTreeSet<String>) -> Result<Plan, String> {
+    pub fn plan_scale_down(
+        &self,
+        pool: &Pool,
+        nodes: &BTreeSet<String>,
+    ) -> Result<Plan, SimulatorError> {
         let cluster = Cluster {
             snapshot: self.snapshot_for_drain(nodes),
             pods: self.pod_table(),
@@ -174,16 +178,10 @@ impl Autoscaler {
     pub fn plan_make_room(
         &self,
         DeferredResize { node, shortfall, growing }: &DeferredResize,
-    ) -> Result<Plan, String> {
+    ) -> Result<Plan, SimulatorError> {
         let (snapshot, shortfalls) =
             (self.snapshot_for_drain(&[node.clone()].into()), [(node.clone(), *shortfall)].into());
-        Ok(drain::make_room(
-            &snapshot,
-            || self.pod_table(),
-            &shortfalls,
-            growing,
-            &Options::default(),
-        )?)
+        drain::make_room(&snapshot, || self.pod_table(), &shortfalls, growing, &Options::default())
     }
 
     fn pod_table(&self) -> PodTable {

@@ -50,12 +50,6 @@ pub enum TemplateError {
     NoSuchPool { pool: String, known: String, hint: String },
 }
 
-impl From<TemplateError> for String {
-    fn from(error: TemplateError) -> Self {
-        error.to_string()
-    }
-}
-
 impl NodeTemplate {
     pub fn new(labels: Labels, taints: Vec<Taint>, allocatable: ResourceList) -> Self {
         Self { labels, taints, allocatable, source: None }

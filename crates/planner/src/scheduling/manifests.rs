@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodId;
 use refit_model::objects::{
-    Meta, PersistentVolumeClaim, Pod, ReplicaSet, Selector, TEMPLATE_HASH_LABEL, Workload, parse,
+    Meta, ParseError, PersistentVolumeClaim, Pod, ReplicaSet, Selector, TEMPLATE_HASH_LABEL,
+    Workload, parse,
 };
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
@@ -71,13 +72,13 @@ impl Manifests {
             }
             all.add(snapshot, &manifest).map_err(|problem| InputError::InvalidManifest {
                 object: ObjectRef::of(&manifest),
-                problem,
+                problem: problem.to_string(),
             })?;
         }
         Ok(all)
     }
 
-    fn add(&mut self, snapshot: &mut Snapshot, manifest: &Value) -> Result<(), String> {
+    fn add(&mut self, snapshot: &mut Snapshot, manifest: &Value) -> Result<(), ParseError> {
         let ObjectRef { kind, namespace, name } = ObjectRef::of(manifest);
         let group = manifest["apiVersion"]
             .as_str()
@@ -268,7 +269,7 @@ fn plan(
     snapshot: &mut Snapshot,
     mut factory: PodFactory,
     manifest: &Value,
-) -> Result<PlannedWorkload, String> {
+) -> Result<PlannedWorkload, ParseError> {
     let live = snapshot.workload(factory.kind, &factory.metadata.namespace, &factory.metadata.name);
     let sets = || {
         snapshot

@@ -47,12 +47,6 @@ pub enum SimulatorError {
     InvalidObject(#[from] InvalidObject),
 }
 
-impl From<SimulatorError> for String {
-    fn from(error: SimulatorError) -> Self {
-        error.to_string()
-    }
-}
-
 /// A created pod, or the name of one that admission stopped, with the reason.
 pub(crate) type NewPod = Result<PodId, (String, NotAdmitted)>;
 
@@ -251,8 +245,8 @@ impl<'a> Simulator<'a> {
 
         for volume in &pod.spec.volumes {
             let Some(ephemeral) = &volume.ephemeral else { continue };
-            let mut claim: PersistentVolumeClaim =
-                parse(&ephemeral["volumeClaimTemplate"]).map_err(NotAdmitted::Invalid)?;
+            let mut claim: PersistentVolumeClaim = parse(&ephemeral["volumeClaimTemplate"])
+                .map_err(|error| NotAdmitted::Invalid(error.to_string()))?;
             (claim.metadata.namespace, claim.metadata.name) =
                 (namespace.clone(), format!("{name}-{}", volume.name));
             claims.push(claim);

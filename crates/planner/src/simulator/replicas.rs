@@ -3,7 +3,7 @@
 use refit_model::Kind;
 use refit_model::objects::{
     ClaimSource, Labels, Meta, Node, NodeOperator, NodeRequirement, NodeSelector, NodeTerm, Owner,
-    PersistentVolumeClaim, Pod, PodSpec, Template, Toleration, Volume, Workload, parse,
+    ParseError, PersistentVolumeClaim, Pod, PodSpec, Template, Toleration, Volume, Workload, parse,
 };
 use refit_model::workload::{Adapter, LabelValue, PodController};
 use serde_json::Value;
@@ -44,7 +44,7 @@ pub(crate) struct PodFactory {
 
 impl PodFactory {
     /// `None` for a kind that makes no pods.
-    pub(crate) fn of(manifest: &Value) -> Result<Option<Self>, String> {
+    pub(crate) fn of(manifest: &Value) -> Result<Option<Self>, ParseError> {
         let Some(kind) = Kind::of(manifest).filter(|kind| kind.pod_spec_path().is_some()) else {
             return Ok(None);
         };
@@ -52,7 +52,7 @@ impl PodFactory {
         let spec = adapter.map_or(&manifest["spec"], |adapter| adapter.spec_of(manifest));
         let replicas = adapter.and_then(|adapter| adapter.replicas_in(manifest));
         if replicas.is_some_and(|replicas| replicas > MAX_REPLICAS) {
-            return Err(format!("it asks for more than {MAX_REPLICAS} pods"));
+            return Err(ParseError::new(format!("it asks for more than {MAX_REPLICAS} pods")));
         }
         let mut metadata: Meta = parse(&manifest["metadata"])?;
         if metadata.name.is_empty() {
@@ -64,10 +64,10 @@ impl PodFactory {
         }
         let written = if kind == Kind::Pod { manifest } else { &spec["template"] };
         let mut template: Template =
-            parse(written).map_err(|problem| format!("its template: {problem}"))?;
+            parse(written).map_err(|error| ParseError::new(format!("its template: {error}")))?;
         template.spec.unknown_fields.extend(unknown_fields::find(&written["spec"]));
         if template.spec.containers.is_empty() {
-            return Err("it has no containers".to_owned());
+            return Err(ParseError::new("it has no containers"));
         }
         Ok(Some(Self {
             kind,

@@ -78,7 +78,8 @@ pub(super) struct MoveFlags {
 }
 
 fn whole_seconds(text: &str) -> std::result::Result<u32, String> {
-    let seconds = duration::parse(text)?.as_millis().div_ceil(1000);
+    let seconds =
+        duration::parse(text).map_err(|error| error.to_string())?.as_millis().div_ceil(1000);
     seconds.try_into().map_err(|_| "that is too long".to_owned())
 }
 

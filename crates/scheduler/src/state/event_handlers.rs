@@ -56,7 +56,7 @@ impl State<'_> {
             }),
         };
         if let Err(problem) = seen {
-            warn!(%kind, namespace, name, problem, "cannot read an object");
+            warn!(%kind, namespace, name, %problem, "cannot read an object");
         }
     }
 

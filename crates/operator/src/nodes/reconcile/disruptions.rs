@@ -60,7 +60,7 @@ impl Controller<'_> {
         let (node, shared) = (deferred.node.clone(), Arc::clone(autoscaler));
         match in_background(move || certain_operation(shared.plan_make_room(&deferred)))
             .await
-            .flatten()
+            .unwrap_or_else(|panicked| Err(panicked.to_string()))
         {
             Ok(operation) => {
                 self.enqueue(Disruption::MakeRoom { node }, Work::Start(operation), None)

@@ -13,17 +13,19 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 use refit_client::ApiError;
-use refit_executor::{JournalStore, NodePoolProvider, StoredJournal};
+use refit_executor::{JournalStore, NodePoolProvider, ProviderError, StoredJournal};
+use refit_model::objects::ParseError;
 use refit_model::plan::NODE_NAMESPACE;
 use refit_model::pool;
 use refit_model::snapshot::Info;
-use refit_planner::autoscale::{Assessment, Autoscaler};
+use refit_planner::autoscale::{Assessment, AutoscaleError, Autoscaler};
 use refit_planner::pool::Inventory;
 use refit_providers::{Access, REGISTRY};
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinError;
 use tokio::time::Instant;
 
-use super::cluster_cache::{self, ClusterCache, ClusterSnapshot};
+use super::cluster_cache::{self, BrokenWatch, ClusterCache, ClusterSnapshot};
 use super::disruption_queue::{self, Disruption, Job};
 use super::pool_state::{MAX_AGE_WHILE_CHANGING, NodePoolState};
 use crate::NodeSettings;
@@ -41,8 +43,43 @@ pub(super) enum ReconcileError {
     #[error(transparent)]
     Api(#[from] ApiError),
     /// The pools' Ready conditions have the same message.
+    #[error(transparent)]
+    NotReady(#[from] NotReady),
+}
+
+/// Why no pool can be autoscaled for now.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NotReady {
+    /// Its operation may be migrating any pool.
     #[error("{0}")]
-    NotReady(String),
+    UnreadableJournal(String),
+    #[error(
+        "the nodes point to no provider; start the operator with --aks, --eks or --cluster-api"
+    )]
+    NoProvider,
+    #[error(transparent)]
+    Provider(#[from] ProviderError),
+    #[error(transparent)]
+    Watch(#[from] BrokenWatch),
+    #[error(transparent)]
+    Object(#[from] ParseError),
+    #[error(transparent)]
+    Assessment(#[from] AutoscaleError),
+    #[error(transparent)]
+    Panicked(#[from] JoinError),
+}
+
+impl NotReady {
+    /// For the Ready condition.
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::UnreadableJournal(_) => "Busy",
+            Self::NoProvider | Self::Provider(_) => "NoProvider",
+            Self::Watch(_) | Self::Object(_) | Self::Assessment(_) | Self::Panicked(_) => {
+                "CannotTell"
+            }
+        }
+    }
 }
 
 pub(super) struct Controller<'a> {
@@ -109,32 +146,29 @@ impl<'a> Controller<'a> {
         let unreadable = journals.iter().find_map(|found| Some(found.as_ref().err()?.to_string()));
         let records: Vec<StoredJournal> = journals.into_iter().flatten().collect();
         let decided = match unreadable {
-            // Its operation may be migrating any pool.
-            Some(problem) => Err(("Busy", problem)),
+            Some(problem) => Err(NotReady::UnreadableJournal(problem)),
             None => self.decide(cache, &server_info, &records).await,
         };
         for state in &mut self.pools {
-            if let (Err((reason, problem)), None) = (&decided, &state.not_ready) {
-                state.not_ready = Some((reason, problem.clone()));
+            if let (Err(error), None) = (&decided, &state.not_ready) {
+                state.not_ready = Some((error.reason(), error.to_string()));
             }
         }
         self.report(&records).await;
-        decided.map_err(|(_, problem)| ReconcileError::NotReady(problem))
+        Ok(decided?)
     }
 
-    /// The error is a reason for the status, and its message.
     async fn decide(
         &mut self,
         cache: &ClusterCache,
         server_info: &Info,
         records: &[StoredJournal],
-    ) -> Result<(), (&'static str, String)> {
-        let cannot_tell = |problem| ("CannotTell", problem);
+    ) -> Result<(), NotReady> {
         let cloud = if let Some(cloud) = self.cloud.get() {
             cloud.as_ref()
         } else {
-            let cluster = cache.snapshot(server_info).await.map_err(cannot_tell)?;
-            self.connect(cluster).await.map_err(|problem| ("NoProvider", problem))?
+            let cluster = cache.snapshot(server_info).await?;
+            self.connect(cluster).await?
         };
         self.mark_locked_pools(records);
         join_all(
@@ -145,10 +179,8 @@ impl<'a> Controller<'a> {
         )
         .await;
 
-        let (cluster, started) =
-            (cache.snapshot(server_info).await.map_err(cannot_tell)?, Instant::now());
-        let (autoscaler, mut assessment) =
-            self.assess(cloud, cluster).await.map_err(cannot_tell)?;
+        let (cluster, started) = (cache.snapshot(server_info).await?, Instant::now());
+        let (autoscaler, mut assessment) = self.assess(cloud, cluster).await?;
         self.leader.metrics.assessment_seconds.observe(started.elapsed().as_secs_f64());
         let nodes_assessed =
             assessment.pools.values().any(|pool| pool.unremovable_reasons.is_some());
@@ -221,16 +253,16 @@ impl<'a> Controller<'a> {
         Ok(info)
     }
 
-    async fn connect(&self, cluster: ClusterSnapshot) -> Result<&'a dyn NodePoolProvider, String> {
+    async fn connect(
+        &self,
+        cluster: ClusterSnapshot,
+    ) -> Result<&'a dyn NodePoolProvider, NotReady> {
         let snapshot = in_background(move || cluster.parse()).await??;
         let access = Access { workload: self.leader.api, management: &self.settings.management };
         let found = access
             .locate(self.settings.provider.clone(), &snapshot.nodes.values().collect::<Vec<_>>())
             .await;
-        let cloud = found.map_err(|error| error.to_string())?;
-        let cloud = cloud.ok_or(
-            "the nodes point to no provider; start the operator with --aks, --eks or --cluster-api",
-        )?;
+        let cloud = found?.ok_or(NotReady::NoProvider)?;
         Ok(self.cloud.get_or_init(|| cloud).as_ref())
     }
 
@@ -238,7 +270,7 @@ impl<'a> Controller<'a> {
         &self,
         cloud: &dyn NodePoolProvider,
         cluster: ClusterSnapshot,
-    ) -> Result<(Arc<Autoscaler>, Assessment), String> {
+    ) -> Result<(Arc<Autoscaler>, Assessment), NotReady> {
         let (now, mut inventory) = (now(), Inventory::new(REGISTRY, Some(cloud.reference())));
         let mut policies = BTreeMap::new();
         for state in &self.pools {
@@ -264,8 +296,7 @@ impl<'a> Controller<'a> {
                 stuck,
                 now,
             };
-            let assessment =
-                autoscaler.assess(assesses_nodes).map_err(|error| error.to_string())?;
+            let assessment = autoscaler.assess(assesses_nodes)?;
             Ok((Arc::new(autoscaler), assessment))
         });
         assessed.await?
@@ -312,6 +343,6 @@ fn locks_pool(record: &StoredJournal, name: &str) -> bool {
 /// Runs on another thread, so that the lease and the webhook do not wait for it.
 async fn in_background<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())
+) -> Result<T, JoinError> {
+    tokio::task::spawn_blocking(work).await
 }

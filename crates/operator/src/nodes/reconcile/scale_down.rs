@@ -7,6 +7,7 @@ use refit_model::drain::UnremovableReason;
 use refit_model::plan::{Operation, Plan, Verdict};
 use refit_model::pool::Pool;
 use refit_planner::autoscale::Autoscaler;
+use refit_planner::scheduling::SimulatorError;
 
 use crate::operations::describe;
 
@@ -40,8 +41,8 @@ pub(super) fn plan_removal(autoscaler: &Autoscaler, pool: &Pool, due: &[String])
 }
 
 /// No user confirms the plan, so only the verdict "works" will do. The error says what is in the way.
-pub(super) fn certain_operation(plan: Result<Plan, String>) -> Result<Operation, String> {
-    let mut plan = plan?;
+pub(super) fn certain_operation(plan: Result<Plan, SimulatorError>) -> Result<Operation, String> {
+    let mut plan = plan.map_err(|error| error.to_string())?;
     let (verdict, findings) = (plan.verdict(), plan.findings);
     let named = |found: &refit_model::plan::Finding| {
         let place = if found.object.namespace.is_empty() {
