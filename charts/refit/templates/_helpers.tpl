@@ -10,11 +10,6 @@ app.kubernetes.io/name: refit
 app.kubernetes.io/component: operator
 {{- end }}
 
-{{/* The kinds that refit resizes, for RBAC rules and the webhook. */}}
-{{- define "refit.workloads" -}}
-deployments, statefulsets, daemonsets
-{{- end }}
-
 {{- define "refit.features" -}}
 {{- $on := list -}}
 {{- if .Values.inPlace.enabled }}{{ $on = append $on "in-place" }}{{ end -}}

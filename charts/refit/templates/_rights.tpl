@@ -1,3 +1,8 @@
+{{/* The kinds that refit resizes, for RBAC rules and the webhook. */}}
+{{- define "refit.workloads" -}}
+deployments, statefulsets, daemonsets
+{{- end }}
+
 {{/* A service account and its rights. Takes root, name, annotations and uninstalls. */}}
 {{- define "refit.account" -}}
 {{- $values := .root.Values -}}
