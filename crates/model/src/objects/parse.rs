@@ -36,7 +36,6 @@ struct Details {
     expected: Option<String>,
 }
 
-#[expect(clippy::unnecessary_box_returns, reason = "a boxed error keeps each `Result` small")]
 impl ParseError {
     /// A problem with the object as a whole.
     pub fn new(problem: impl fmt::Display) -> Self {
