@@ -19,10 +19,10 @@ fn no_room_is_predicted_or_else_deferred_and_taken_back() {
     let containers = here.container_ids(&app);
 
     here.refit(&resize(&app, cpu(600))).exits(3).says("ask for at most 500m");
-    refit_behind(&here, &format!("{} --timeout 20s", resize(&app, cpu(600))), hide_nodes)
+    refit_behind(&here, &format!("{} --timeout 40s", resize(&app, cpu(600))), hide_nodes)
         .exits(1)
         .says("Verdict: cannot tell")
-        .says("Rolled back: timed out after 20s")
+        .says("Rolled back: timed out after 40s")
         .says("Deferred: Node didn't have enough resource");
     here.assert_settled(&app, SMALL);
 

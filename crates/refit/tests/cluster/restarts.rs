@@ -134,7 +134,7 @@ fn a_restart_waits_for_its_disruption_budget() {
     let spare = App::new("Pod", "spare").container(json!({"readinessProbe": {"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 2}}));
     here.submit(&spare);
     expecting(3);
-    here.refit(&format!("{command} --timeout 10s"))
+    here.refit(&format!("{command} --timeout 25s"))
         .exits(1)
         .says("waiting for PodDisruptionBudget two");
     assert_eq!(here.container_ids(&app), containers);

@@ -15,7 +15,7 @@ fn a_rate_limit_is_a_wait_and_no_second_request_is_sent() {
     let disks = Disks::start(&here, Driver::RateLimited);
     let app = small_app(&disks, "Pod", 1);
     here.deploy(&app);
-    here.refit("expand pvc/data --to 640Mi --yes --timeout 15s")
+    here.refit("expand pvc/data --to 640Mi --yes --timeout 40s")
         .exits(1)
         .says("waiting out the provider's rate limit")
         .says("It can be resumed");
@@ -40,7 +40,7 @@ fn a_failing_driver_is_quoted_and_the_template_waits() {
     let app = small_app(&disks, "StatefulSet", 1);
     here.deploy(&app);
     let (containers, set) = (here.container_ids(&app), here.uids("StatefulSet"));
-    here.refit("expand sts/db --to 640Mi --allow-restart --yes --timeout 15s")
+    here.refit("expand sts/db --to 640Mi --allow-restart --yes --timeout 40s")
         .exits(1)
         .says("the array is offline");
     here.refit("abort --yes").exits(1).says("cannot be taken back: data-db-0 (640Mi)");

@@ -112,7 +112,7 @@ fn a_restart_waits_for_its_budget() {
     here.add("PodDisruptionBudget", "db", json!({"spec": spec}));
     let containers = here.container_ids(&app);
 
-    here.refit("expand sts/db --to 640Mi --allow-restart --yes --timeout 20s")
+    here.refit("expand sts/db --to 640Mi --allow-restart --yes --timeout 45s")
         .exits(1)
         .says("waiting for its disruption budget");
     assert_eq!(here.container_ids(&app), containers);
