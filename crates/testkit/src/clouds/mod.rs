@@ -34,6 +34,8 @@ const TIMEOUT: Duration = Duration::from_mins(6);
 /// nodes.
 pub struct Cloud {
     provider: Provider,
+    /// The only root certificate that clients load.
+    authority: String,
     shared: Shared,
     controller: Option<Controller>,
     servers: Vec<Server>,
@@ -67,7 +69,9 @@ impl Cloud {
             let (shared, controller) = (shared.clone(), controller.clone());
             move || engine::run(&shared, &elastic_nodes, controller.as_ref())
         });
-        let cloud = Self { provider, shared, controller, servers, engine: Some(engine) };
+        let plane = cluster.control_plane().expect("the harness started the cluster");
+        let authority = plane.pki.authority.display().to_string();
+        let cloud = Self { provider, authority, shared, controller, servers, engine: Some(engine) };
         eventually("the cloud's first nodes", TIMEOUT, || {
             let state = cloud.state();
             let is_idle = state.pools.values().all(|pool| pool.operation.is_none());
@@ -79,11 +83,15 @@ impl Cloud {
 
     /// The variables that aim a client at this cloud, and at nothing else.
     pub fn env(&self) -> Vec<(String, String)> {
-        match self.provider {
+        let mut env = match self.provider {
             Provider::Aks => aks::env(&self.servers[0].origin),
             Provider::Eks => aws::env(&self.servers[0].origin),
             Provider::ClusterApi => Vec::new(),
-        }
+        };
+        // The stand-ins use no TLS. On a busy machine, a debug build can take so long to parse the
+        // system's root certificates that the operator loses its lease.
+        env.extend(variables(&[("SSL_CERT_FILE", &self.authority), ("SSL_CERT_DIR", "")]));
+        env
     }
 
     /// The option that names this cluster to refit, with its value.
