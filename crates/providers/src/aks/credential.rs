@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use azure_core::cloud::CloudConfiguration;
-use azure_core::credentials::{AccessToken, TokenCredential};
+use azure_core::credentials::{AccessToken, Secret, TokenCredential};
 use azure_core::error::ErrorKind;
 use azure_core::http::{
-    AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport,
+    AsyncRawResponse, ClientMethodOptions, ClientOptions, HttpClient, Request, RetryOptions,
+    Transport,
 };
 use azure_core::time::{Duration, OffsetDateTime};
 use azure_identity::{
-    AzureCliCredential, AzureCliCredentialOptions, ClientAssertionCredentialOptions,
-    ClientSecretCredential, ClientSecretCredentialOptions, ManagedIdentityCredential,
-    ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential,
-    WorkloadIdentityCredentialOptions,
+    AzureCliCredential, AzureCliCredentialOptions, ClientAssertion, ClientAssertionCredential,
+    ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
+    ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
 };
 use refit_executor::ProviderError;
 use reqwest::Url;
@@ -24,6 +24,9 @@ use serde_json::Value;
 use crate::Result;
 use crate::http::{self, root_cause, setting};
 
+const AUTHORITY_HOST: &str = "login.microsoftonline.com";
+const METADATA_HOST: &str = "169.254.169.254";
+
 const RENEWAL_MARGIN: Duration = Duration::minutes(2);
 
 /// Enough for an error of `az` and its advice, without a traceback.
@@ -31,7 +34,8 @@ const ERROR_LINES: usize = 4;
 
 enum Source {
     Secret(String),
-    WorkloadIdentity,
+    /// The path of the federated token.
+    WorkloadIdentity(String),
     /// Only on request, so that the instance metadata service is never probed.
     ManagedIdentity,
     Cli,
@@ -48,7 +52,7 @@ impl Credential {
     pub(super) fn from_environment(management: &Url, subscription: &str) -> Result<Self> {
         let source = match setting("REFIT_AZURE_AUTH").as_deref() {
             None => (setting("AZURE_CLIENT_SECRET").map(Source::Secret))
-                .or(setting("AZURE_FEDERATED_TOKEN_FILE").map(|_| Source::WorkloadIdentity))
+                .or(setting("AZURE_FEDERATED_TOKEN_FILE").map(Source::WorkloadIdentity))
                 .unwrap_or(Source::Cli),
             Some("cli") => Source::Cli,
             Some("managed-identity") => Source::ManagedIdentity,
@@ -90,7 +94,7 @@ impl Credential {
         let authority = || {
             client_options(http::endpoint(
                 "AZURE_AUTHORITY_HOST",
-                "https://login.microsoftonline.com",
+                &format!("https://{AUTHORITY_HOST}"),
             )?)
         };
         let invalid = |error: azure_core::Error| ProviderError::NoCredentials(error.to_string());
@@ -101,16 +105,14 @@ impl Credential {
                 ClientSecretCredential::new(&tenant, client, secret.clone().into(), Some(options))
                     .map_err(invalid)?
             }
-            Source::WorkloadIdentity => {
-                let options = WorkloadIdentityCredentialOptions {
-                    tenant_id: Some(required("AZURE_TENANT_ID")?),
-                    client_id: Some(required("AZURE_CLIENT_ID")?),
-                    credential_options: ClientAssertionCredentialOptions {
-                        client_options: authority()?,
-                    },
-                    ..Default::default()
-                };
-                WorkloadIdentityCredential::new(Some(options)).map_err(invalid)?
+            Source::WorkloadIdentity(path) => {
+                let (tenant, client) = (required("AZURE_TENANT_ID")?, required("AZURE_CLIENT_ID")?);
+                let token = std::fs::read_to_string(path)
+                    .map_err(|error| ProviderError::NoCredentials(format!("{path}: {error}")))?;
+                let assertion = FederatedToken(token.trim().to_owned().into());
+                let options = ClientAssertionCredentialOptions { client_options: authority()? };
+                ClientAssertionCredential::new(tenant, client, assertion, Some(options))
+                    .map_err(invalid)?
             }
             Source::ManagedIdentity => {
                 let options = ManagedIdentityCredentialOptions {
@@ -161,6 +163,17 @@ impl Credential {
     }
 }
 
+/// The library's own workload identity would send the file's final line break too.
+#[derive(Debug)]
+struct FederatedToken(Secret);
+
+#[async_trait]
+impl ClientAssertion for FederatedToken {
+    async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> azure_core::Result<String> {
+        Ok(self.0.secret().to_owned())
+    }
+}
+
 fn cli_problem(output: &str) -> String {
     if output == "az not found on PATH" {
         return "there are no Azure credentials, and `az` is not on the PATH; install it and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET".to_owned();
@@ -173,7 +186,7 @@ fn cli_problem(output: &str) -> String {
 
 fn metadata_service() -> Result<Url> {
     let variable = "AZURE_POD_IDENTITY_AUTHORITY_HOST";
-    Url::parse(&setting(variable).unwrap_or("http://169.254.169.254".to_owned()))
+    Url::parse(&setting(variable).unwrap_or(format!("http://{METADATA_HOST}")))
         .map_err(|_| ProviderError::Refused(format!("{variable} is no URL")))
 }
 
@@ -189,8 +202,8 @@ fn client_options(base: Url) -> Result<ClientOptions> {
     })
 }
 
-/// Sends every token request to `base`. The library accepts no authority on loopback HTTP, and no
-/// other address for the metadata service.
+/// Sends to `base` the requests that the library addresses to its default hosts.
+/// The library accepts no authority on loopback HTTP, and no other address for the metadata service.
 #[derive(Debug)]
 struct Endpoint {
     client: reqwest::Client,
@@ -200,10 +213,19 @@ struct Endpoint {
 #[async_trait]
 impl HttpClient for Endpoint {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
-        let mut url = http::under(&self.base, request.url().path_segments().into_iter().flatten());
-        url.set_query(request.url().query());
-        let mut request = request.clone();
-        *request.url_mut() = url;
-        self.client.execute_request(&request).await
+        let (asked, mut request) = (request.url(), request.clone());
+        if matches!(asked.host_str(), Some(AUTHORITY_HOST | METADATA_HOST)) {
+            let url = request.url_mut();
+            *url = http::under(&self.base, asked.path_segments().into_iter().flatten());
+            url.set_query(asked.query());
+        }
+        let response = self.client.execute_request(&request).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        // The library drops the status of a refusal whose body it cannot parse.
+        let raw_response = Some(Box::new(response.try_into_raw_response().await?));
+        Err(ErrorKind::HttpResponse { status, error_code: None, raw_response }.into())
     }
 }

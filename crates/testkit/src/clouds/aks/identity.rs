@@ -18,8 +18,10 @@ const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer
 pub(super) fn for_client(state: &mut State, request: &Request, tenant: &str) -> Answer {
     let form = request.form();
     let field = |name: &str| form.get(name).map_or("", String::as_str);
-    let has_assertion =
-        field("client_assertion_type") == JWT_BEARER && !field("client_assertion").is_empty();
+    let assertion = field("client_assertion");
+    let has_assertion = field("client_assertion_type") == JWT_BEARER
+        && !assertion.is_empty()
+        && !assertion.contains(char::is_whitespace);
     if tenant != TENANT {
         Err(denial(400, "invalid_request", "AADSTS90002: Tenant not found."))
     } else if field("grant_type") != "client_credentials" {
@@ -73,5 +75,7 @@ fn issue(state: &mut State) -> String {
 }
 
 fn denial(status: u16, code: &str, description: &str) -> Response {
+    // Entra ID appends its identifiers on lines of their own.
+    let description = format!("{description}\r\nTrace ID: 0");
     Response::json(status, &json!({"error": code, "error_description": description}))
 }
