@@ -54,9 +54,10 @@ pub trait ProviderRules: Sync {
 
     fn check_create(&self, request: &CreateRequest, findings: &mut Findings);
 
+    /// Is asked about every pool, so it must act only on settings that this provider gives a pool.
     fn check_scale(&self, pool: &Pool, count: u32, findings: &mut Findings);
 
-    /// `pools` are all of the cluster's, including this one.
+    /// Is asked about every pool too. `pools` are all of the cluster's, including this one.
     fn check_delete(&self, pool: &Pool, pools: &[Pool], findings: &mut Findings);
 
     /// Names the other autoscaler that may scale a pool with these `limits`, and how to stop it.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_model::objects::{Labels, Node};
+use refit_model::plan::Findings;
 use refit_model::pool::{
     CloudRef, INSTANCE_TYPE, InstanceType, Machine, Pool, PoolRow, Provider, ProviderIdSet,
     ProviderRules, Registry, State, ZONE, is_in, is_platform_label, pool_of,
@@ -61,6 +62,15 @@ impl Inventory {
 
     pub(crate) fn rules(&self) -> &'static dyn ProviderRules {
         self.registry.rules(self.provider)
+    }
+
+    /// Asks every provider, as one may manage another's pools: Cluster API can run AKS.
+    pub(super) fn check_scale(&self, pool: &Pool, count: u32, findings: &mut Findings) {
+        self.registry.all().for_each(|rules| rules.check_scale(pool, count, findings));
+    }
+
+    pub(super) fn check_delete(&self, pool: &Pool, findings: &mut Findings) {
+        self.registry.all().for_each(|rules| rules.check_delete(pool, &self.pools, findings));
     }
 
     pub fn pool(&self, name: &str) -> Result<&Pool, PoolError> {

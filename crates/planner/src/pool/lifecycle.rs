@@ -140,7 +140,7 @@ pub fn delete(
         drain_options,
     )?;
     checks::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
-    inventory.rules().check_delete(pool, &inventory.pools, &mut plan.findings);
+    inventory.check_delete(pool, &mut plan.findings);
     plan.changes.insert(
         0,
         change(&pool.name, Some(current_candidate(cluster, inventory, pool)), None, None),
@@ -211,7 +211,7 @@ pub fn scale(
     inventory.add_task(&mut plan, name, Action::Configure { from: interim, to: after });
 
     checks::check_usable(&cluster.snapshot, inventory, pool, &mut plan.findings);
-    inventory.rules().check_scale(pool, count, &mut plan.findings);
+    inventory.check_scale(pool, count, &mut plan.findings);
     if count != pool.count && bounds.is_some_and(|bounds| bounds.min < bounds.max) {
         let warning = finding(name, Code::Autoscaled, "an autoscaler may change its count again");
         plan.findings.warnings.push(warning.fix("set its bounds with --min and --max"));

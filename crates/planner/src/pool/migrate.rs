@@ -329,7 +329,7 @@ impl Planner<'_> {
             return Err(PoolError::SamePool(pool.name.clone()));
         }
         let mut plan = predict_drain(self.cluster, &self.old, self.drain_options)?;
-        inventory.rules().check_delete(pool, &inventory.pools, &mut plan.findings);
+        inventory.check_delete(pool, &mut plan.findings);
         let own = names(&inventory.nodes_of(&self.cluster.snapshot, &other.name));
         let moves = plan.changes.iter().filter_map(|change| {
             if let plan::Change::Drain(change) = change { Some(&change.pods) } else { None }

@@ -79,6 +79,14 @@ fn a_system_pool_is_neither_undersized_nor_deleted_last() {
 }
 
 #[test]
+fn the_last_system_pool_stays_when_cluster_api_manages_aks() {
+    let (fixture, mut inventory) = aks_pool(|pool| pool.mode = Some(Mode::System));
+    inventory.provider = Some(Provider::ClusterApi);
+    let plan = pool::delete(&fixture.cluster(), &inventory, "default", &Options::default());
+    assert_eq!(codes(&plan.unwrap().findings.blockers), ["SystemPool"]);
+}
+
+#[test]
 fn a_pool_whose_copy_would_get_no_traffic_is_not_replaced() {
     let fixture = aks_pool(|pool| pool.load_balancers = vec!["shop-targets".to_owned()]);
     assert_eq!(codes(&migrate(&fixture, "Standard_D4s_v5").findings.blockers), ["Attached"]);
