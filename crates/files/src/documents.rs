@@ -13,7 +13,7 @@ pub(crate) type Objects = Box<dyn Iterator<Item = Value>>;
 pub(crate) fn is_json(text: &str) -> bool {
     let text = text.trim_start();
     text.starts_with(['{', '['])
-        && text.trim_start_matches(['{', '[', ' ', '\t', '\r', '\n']).starts_with('"')
+        && text.trim_start_matches(['{', '[', '}', ']', ' ', '\t', '\r', '\n']).starts_with('"')
         && !text.contains("\n---")
 }
 

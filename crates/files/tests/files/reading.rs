@@ -34,7 +34,7 @@ fn a_pod_reads_the_same_however_it_was_saved() {
     let kind_last = format!(
         r#"{{"spec": {spec}, "metadata": {{"name": "web", "namespace": "default"}}, "apiVersion": "v1", "kind": "Pod"}}"#
     );
-    let forms: [Vec<u8>; 14] = [
+    let forms: [Vec<u8>; 15] = [
         POD.into(),
         format!("\u{feff}{}", POD.replace('\n', "\r\n")).into(),
         utf16(POD),
@@ -46,6 +46,7 @@ fn a_pod_reads_the_same_however_it_was_saved() {
         format!("---\n# nothing\n---\n{POD}---\n{POD}...\n").into(),
         pod.to_string().into(),
         format!("{other}\n{pod}").into(),
+        format!("[]\n[{pod}]").into(),
         json!({"apiVersion": "v1", "kind": "List", "items": [pod]}).to_string().into(),
         json!({"apiVersion": "v1", "kind": "PodList", "items": [bare]}).to_string().into(),
         "{apiVersion: v1, kind: Pod, metadata: {name: web}, x: &r {requests: {cpu: .5}},
