@@ -1,9 +1,9 @@
 //! Waits for changes to a task's pods. All its waits share one watch.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use refit_client::{ApiError, ListWatch, Store, SyncStatus};
+use refit_client::{ApiError, ListWatch, Store, SyncStatus, lock};
 use refit_model::objects::{Pod, parse};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -21,6 +21,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct PodWatch {
     store: Arc<Store<Arc<Pod>>>,
     changes: watch::Receiver<SyncStatus>,
+    last_complete: Mutex<Vec<Arc<Pod>>>,
     task: JoinHandle<()>,
 }
 
@@ -31,7 +32,8 @@ impl PodWatch {
         let (api, writer) = (context.api.clone(), Arc::clone(&store));
         let convert = |object| Ok(Some(Arc::new(parse::<Pod>(&object)?)));
         let task = tokio::spawn(async move { writer.run(&api, convert, |_, _| {}).await });
-        let mut watch = Self { changes: store.subscribe(), store, task };
+        let mut watch =
+            Self { changes: store.subscribe(), store, last_complete: Mutex::default(), task };
         let fence = context.lease.fence();
         while timeout(FIRST_LIST_TIMEOUT, synced(&mut watch.changes)).await.is_err() {
             if fence.is_open() {
@@ -42,11 +44,17 @@ impl PodWatch {
             }
             fence.opened().await?;
         }
+        *lock(&watch.last_complete) = watch.store.all();
         Ok(watch)
     }
 
+    /// Never a half-finished relist, in which a deleted pod would count beside its replacement.
     pub(crate) fn all(&self) -> Vec<Arc<Pod>> {
-        self.store.all()
+        let mut pods = lock(&self.last_complete);
+        if self.changes.borrow().is_synced() {
+            *pods = self.store.all();
+        }
+        pods.clone()
     }
 
     /// The pod's latest state. `None` if it is terminating, is gone, or was recreated under its name.
