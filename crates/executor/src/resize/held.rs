@@ -74,16 +74,17 @@ pub async fn release_hold(api: &Api, seen: &Workload, is_resized: bool) -> Resul
     let merge =
         async |path, patch| absent_as_none(api.patch(path, Patch::Merge, &patch).await).map(drop);
     let (path, uid) = (address(seen), &seen.metadata.uid);
-    retry_on_conflict(|| clean_up(api, &path, uid, CONTROLLER_TIMEOUT, merge)).await
+    retry_on_conflict(|| clean_up(api, &path, uid, Some(CONTROLLER_TIMEOUT), merge)).await
 }
 
 /// Removes refit from a workload's field managers, and refit's annotations from its ReplicaSets.
 /// `merge` sends a merge patch. It is safe to repeat, which the caller does after a conflict.
+/// With a `controller_timeout`, it goes on even if the wait for the controller fails.
 pub(super) async fn clean_up<E: From<ApiError>>(
     api: &Api,
     path: &ResourcePath,
     uid: &str,
-    controller_timeout: Duration,
+    controller_timeout: Option<Duration>,
     merge: impl AsyncFn(ResourcePath, Value) -> Result<(), E>,
 ) -> Result<(), E> {
     let object: Value = api.get_if_exists(path).await?.unwrap_or_default();
@@ -98,8 +99,9 @@ pub(super) async fn clean_up<E: From<ApiError>>(
         return Ok(());
     };
     // A controller that has not seen the release would copy the annotations again.
-    if let Ok(waited) = timeout(controller_timeout, observed(api, &workload)).await {
-        absent_as_none(waited)?;
+    match controller_timeout {
+        Some(limit) => drop(timeout(limit, observed(api, &workload)).await),
+        None => drop(absent_as_none(observed(api, &workload).await)?),
     }
     for (set, patch) in children::unmark_patches(api, &workload).await? {
         merge(set, patch).await?;

@@ -2,8 +2,6 @@
 //!
 //! Every patch carries the resourceVersion that it was based on.
 
-use std::time::Duration;
-
 use refit_client::{Patch, ResourcePath};
 use refit_model::objects::Workload;
 use refit_model::resize::{CHANGE_CAUSE, HOLD_ANNOTATION, Hold, HoldRecord, Task, TemplateChange};
@@ -209,10 +207,8 @@ impl<'a> WorkloadPatcher<'a> {
     pub(super) async fn clean_up(&self) -> Result<(), Failure> {
         let (context, path, uid) = (self.context, self.address(), &self.change.uid);
         let merge = async |path, patch| context.patch_existing(path, Patch::Merge, patch).await;
-        poll_until(async || {
-            held::clean_up(&context.api, &path, uid, Duration::MAX, merge).await.map(Some)
-        })
-        .await
+        poll_until(async || held::clean_up(&context.api, &path, uid, None, merge).await.map(Some))
+            .await
     }
 
     pub(super) async fn patch(&self, seen: &Workload, mut patch: Value) -> Result<(), Failure> {
