@@ -321,5 +321,6 @@ fn spec(identity: &str) -> Value {
 /// In a pod, the host name is the pod's name.
 fn identity() -> String {
     let host = hostname::get().unwrap_or_default();
-    format!("{} (pid {}, {:08x})", host.display(), std::process::id(), fastrand::u32(..))
+    let user = std::env::var("USER").map(|user| user + "@").unwrap_or_default();
+    format!("{user}{} (pid {}, {:08x})", host.display(), std::process::id(), fastrand::u32(..))
 }

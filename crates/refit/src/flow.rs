@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::io::{BufRead, BufReader, IsTerminal, stderr, stdin};
+use std::io::{BufRead, BufReader, IsTerminal, Read, stderr, stdin};
 
 use refit_app::{Applied, WriteBack};
 use refit_client::Api;
@@ -18,7 +18,7 @@ use crate::flags::{Format, Globals, RunFlags};
 use crate::interrupt::Interrupts;
 use crate::output;
 
-/// Answers are read from here, as standard input may hold manifests.
+/// Answers are read from here when standard input holds manifests.
 const TERMINAL: &str = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
 
 pub(crate) struct Flow<'a> {
@@ -121,11 +121,17 @@ impl<'a> Flow<'a> {
         if self.flags.yes {
             return Ok(());
         }
-        // A script whose streams are all redirected must fail rather than wait for an answer.
-        let is_interactive = stdin().is_terminal() || stderr().is_terminal();
-        let terminal = File::open(TERMINAL).ok().filter(|_| is_interactive).ok_or_else(|| {
-            Error::bad_input("there is no terminal to ask on; add --yes to go ahead, or --dry-run")
-        })?;
+        let terminal: Box<dyn Read> = if stdin().is_terminal() {
+            Box::new(stdin())
+        } else {
+            // A script whose streams are all redirected must fail rather than wait for an answer.
+            let terminal = File::open(TERMINAL).ok().filter(|_| stderr().is_terminal());
+            Box::new(terminal.ok_or_else(|| {
+                Error::bad_input(
+                    "there is no terminal to ask on; add --yes to go ahead, or --dry-run",
+                )
+            })?)
+        };
         if self.globals.output == Format::Json || !std::io::stdout().is_terminal() {
             output::styled_progress(plan);
         }
