@@ -115,7 +115,8 @@ fn a_preemptor_keeps_its_room_when_its_bind_meets_a_conflict() {
 
     fixture.remove(&victim);
     assert_eq!(fixture.await_bound("important"), "only");
-    assert_eq!([proxy.count("/important/binding"), proxy.count("/opportunist/binding")], [2, 0]);
+    proxy.assert_bind_retried_once("important");
+    assert_eq!(proxy.count("/opportunist/binding"), 0);
 }
 
 #[test]

@@ -67,6 +67,17 @@ impl RecordingProxy {
         self.recorder.writes.lock().unwrap().clone()
     }
 
+    /// A failed bind is reported in the pod's status. If that write overtakes the second bind, the
+    /// bind's precondition fails, so each such write allows one more.
+    #[track_caller]
+    pub(crate) fn assert_bind_retried_once(&self, pod: &str) {
+        let (bind, status) = (format!("/{pod}/binding"), format!("/{pod}/status"));
+        let writes = self.writes();
+        let since_first = writes.iter().skip_while(|line| !line.ends_with(&bind));
+        let reports = since_first.filter(|line| line.ends_with(&status)).count();
+        assert!((2..=2 + reports).contains(&self.count(&bind)), "{writes:#?}");
+    }
+
     pub(crate) fn count(&self, end: &str) -> usize {
         self.writes().iter().filter(|line| line.ends_with(end)).count()
     }

@@ -98,7 +98,7 @@ fn room_is_given_back_when_a_bind_fails_and_kept_when_only_its_reply_is_lost() {
     proxy.once("late/binding", |_| Some(refusal(403)));
     let _scheduler = fixture.scheduler_at(proxy.kubeconfig(), json!({}));
     assert_eq!(fixture.await_bound("late"), "second");
-    assert_eq!(proxy.count("late/binding"), 2);
+    proxy.assert_bind_retried_once("late");
 }
 
 #[test]
