@@ -5,7 +5,7 @@ use std::sync::{Condvar, Mutex};
 use std::thread;
 
 /// Without a limit, a few tests with many cases would starve those that have deadlines.
-const MOST_CASES: usize = 10;
+const MOST_CASES: usize = 8;
 
 static RUNNING: Mutex<usize> = Mutex::new(0);
 static CASE_ENDED: Condvar = Condvar::new();
