@@ -46,7 +46,14 @@ pub(crate) struct Globals {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
     Text,
+    Wide,
     Json,
+}
+
+impl Format {
+    pub(crate) fn is_text(self) -> bool {
+        matches!(self, Self::Text | Self::Wide)
+    }
 }
 
 impl Globals {

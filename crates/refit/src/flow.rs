@@ -106,7 +106,7 @@ impl<'a> Flow<'a> {
 
     /// With `-o json`, standard output holds one document, written at the end.
     fn show(&self, text: &str) {
-        if self.globals.output == Format::Text {
+        if self.globals.output.is_text() {
             output::result(text);
         }
     }
@@ -132,7 +132,7 @@ impl<'a> Flow<'a> {
                 )
             })?)
         };
-        if self.globals.output == Format::Json || !std::io::stdout().is_terminal() {
+        if !self.globals.output.is_text() || !std::io::stdout().is_terminal() {
             output::styled_progress(plan);
         }
         output::prompt(&format!("Go ahead in context {}? [y/N] ", api.context()));

@@ -18,7 +18,7 @@ pub(crate) fn start(Cli { command, globals }: &Cli) {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match globals.output {
         Format::Json => lines.json().flatten_event(true).boxed(),
-        Format::Text => lines.boxed(),
+        Format::Text | Format::Wide => lines.boxed(),
     };
     // Libraries are left out, as at their finer levels they log requests with their tokens.
     let own_crates = Targets::new().with_target("refit", level);

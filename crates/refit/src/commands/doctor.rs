@@ -12,7 +12,7 @@ use serde_json::json;
 use super::cloud::CloudFlags;
 use super::leftovers::{self, Leftover};
 use crate::exit::{Exit, Result};
-use crate::flags::{Format, Globals};
+use crate::flags::Globals;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -31,10 +31,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     checks.extend(left_in_the_cluster(&api, globals.namespace(Some(&api))).await?);
 
     checks.extend(args.cloud.doctor(globals, &snapshot, &api).await);
-    match globals.output {
-        Format::Json => output::json(&json!({"checks": checks})),
-        Format::Text => output::result(&output::doctor::text(&checks)),
-    }
+    output::print(globals.output, &json!({"checks": checks}), || output::doctor::text(&checks));
     Ok(if checks.iter().any(|check| check.status == Status::Error) {
         Exit::Blocked
     } else {

@@ -10,7 +10,7 @@ use refit_planner::{drain, select_nodes};
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
-use crate::flags::{Format, Globals};
+use crate::flags::Globals;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -67,10 +67,9 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let subject = subject.unwrap_or(Subject::Manifests(&manifests.objects));
     let explanation = scheduling::explain(cluster, globals.namespace(api.as_ref()), &subject)
         .map_err(Error::bad_input)?;
-    match globals.output {
-        Format::Json => output::json(&explanation),
-        Format::Text => output::result(&output::explanation::text(&explanation, args.all_nodes)),
-    }
+    output::print(globals.output, &explanation, || {
+        output::explanation::text(&explanation, args.all_nodes)
+    });
     Ok(Exit::Done)
 }
 
@@ -82,9 +81,6 @@ async fn nodes(globals: &Globals, args: &Args, name: Option<&str>) -> Result {
         select_nodes(&cluster.snapshot, &names, selector.as_ref()).map_err(Error::bad_input)?;
     let removals =
         drain::removals(cluster, &nodes, &flags.autoscaler.rules()).map_err(Error::bad_input)?;
-    match globals.output {
-        Format::Json => output::json(&removals),
-        Format::Text => output::result(&output::drain::removals(&removals)),
-    }
+    output::print(globals.output, &removals, || output::drain::removals(&removals));
     Ok(Exit::Done)
 }

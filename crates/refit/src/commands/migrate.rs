@@ -14,7 +14,7 @@ use super::drain::MoveFlags;
 use super::pool::node_count;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
-use crate::flags::{Format, Globals, RunFlags, unsigned};
+use crate::flags::{Globals, RunFlags, unsigned};
 use crate::flow::Flow;
 use crate::output;
 use crate::terraform::{Terraform, TerraformWriteBack};
@@ -179,15 +179,13 @@ fn entry<'a>(sizes: &'a mut Vec<InstanceType>, name: &str) -> &'a mut InstanceTy
 
 fn check_plan(globals: &Globals, path: &Path) -> Result {
     let destructions = refit_files::terraform::check_plan(path)?;
-    match globals.output {
-        Format::Text => output::result(&output::pool::destructions(&destructions)),
-        Format::Json => {
-            let rows = destructions
-                .iter()
-                .map(|one| json!({"address": one.address, "replaces": one.replaces}));
-            output::json(&json!({"destructions": rows.collect::<Vec<_>>()}));
-        }
-    }
+    let rows: Vec<_> = destructions
+        .iter()
+        .map(|one| json!({"address": one.address, "replaces": one.replaces}))
+        .collect();
+    output::print(globals.output, &json!({"destructions": rows}), || {
+        output::pool::destructions(&destructions)
+    });
     Ok(if destructions.is_empty() { Exit::Done } else { Exit::Blocked })
 }
 

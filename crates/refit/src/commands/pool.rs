@@ -13,7 +13,7 @@ use super::cloud::CloudFlags;
 use super::drain::MoveFlags;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
-use crate::flags::{Format, Globals, RunFlags, label, unsigned};
+use crate::flags::{Globals, RunFlags, label, unsigned};
 use crate::flow::Flow;
 use crate::output;
 
@@ -144,10 +144,9 @@ async fn list(globals: &Globals, source: &Source) -> Result {
     let (cluster, api) = source.cluster.read(globals, Pods::Whole).await?;
     let pools = source.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
     let rows = pool::list(&cluster.snapshot, &pools.inventory);
-    match globals.output {
-        Format::Json => output::json(&json!({"pools": rows, "cloud": pools.inventory.cloud})),
-        Format::Text => output::result(&output::pool::table(&rows)),
-    }
+    output::print(globals.output, &json!({"pools": rows, "cloud": pools.inventory.cloud}), || {
+        output::pool::table(&rows)
+    });
     if let (Some(_), Err(why)) = (api, &pools.cloud) {
         output::progress(&format!("The pools are known by their nodes alone, as {why}."));
     }

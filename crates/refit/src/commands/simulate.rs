@@ -10,7 +10,7 @@ use refit_planner::scheduling::{self, Autoscaling, Scenario};
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
-use crate::flags::{Format, Globals, label, unsigned};
+use crate::flags::{Globals, label, unsigned};
 use crate::output;
 
 /// Twenty times what Kubernetes supports.
@@ -83,10 +83,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             .then(|| Autoscaling { bounds: args.bounds.iter().cloned().collect(), rules }),
     };
     let simulation = scheduling::simulate(cluster, &scenario).map_err(Error::bad_input)?;
-    match globals.output {
-        Format::Json => output::json(&simulation),
-        Format::Text => output::result(&output::simulation::text(&simulation)),
-    }
+    output::print(globals.output, &simulation, || output::simulation::text(&simulation));
     if let Some(path) = &args.report {
         std::fs::write(path, output::html::page(&simulation)).map_err(|error| {
             Error::failed(format!("{} cannot be written: {error}", path.display()))

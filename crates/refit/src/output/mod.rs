@@ -121,6 +121,14 @@ pub(crate) fn result(page: &str) {
     let _ = anstream::stdout().write_all(page.as_bytes());
 }
 
+/// Prints the answer to a question: `document` for a program, or `text` for a person.
+pub(crate) fn print(format: Format, document: &impl Serialize, text: impl FnOnce() -> String) {
+    match format {
+        Format::Json => json(document),
+        Format::Text | Format::Wide => result(&text()),
+    }
+}
+
 pub(crate) fn json(document: &impl Serialize) {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]

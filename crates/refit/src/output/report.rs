@@ -44,7 +44,7 @@ pub(crate) fn finish(format: Format, mut document: Value, reports: &[Report]) {
     document["operations"] = reports.iter().map(json).collect();
     match format {
         Format::Json => super::json(&document),
-        Format::Text => {
+        Format::Text | Format::Wide => {
             let shown =
                 reports.iter().filter(|report| reports.len() == 1 || !only_made_room(report));
             shown.for_each(|report| super::result(&text(report)));
