@@ -173,7 +173,7 @@ impl<'a> Planning<'a> {
         if !loader.may_list_everywhere(Kind::Pod).await? {
             return Ok(plan);
         }
-        let drift_tolerated = std::mem::take(&mut self.snapshot.drift_tolerated);
+        let drift_tolerated = std::mem::take(&mut self.snapshot).drift_tolerated;
         self.snapshot = loader.read_cluster().await?;
         self.snapshot.drift_tolerated = drift_tolerated;
         Ok(resize::plan(&self.snapshot, requests, options))

@@ -5,7 +5,7 @@ use std::path::Path;
 use refit_client::{Api, ApiError, SnapshotLoader};
 use refit_engine::PodTable;
 use refit_model::Kind;
-use refit_model::objects::PodSamples;
+use refit_model::snapshot::Snapshot;
 use refit_planner::scheduling::Cluster;
 
 #[derive(Clone, Copy)]
@@ -41,16 +41,15 @@ pub async fn load_cluster(
     own_namespace: &str,
     detail: PodDetail,
 ) -> Result<Cluster, LoadError> {
-    let (mut pods, mut whole) = (PodTable::default(), Vec::new());
-    let mut samples = PodSamples::default();
-    let take = |pod| match detail {
-        PodDetail::Whole => whole.push(pod),
+    let mut pods = PodTable::default();
+    let take = |snapshot: &mut Snapshot, pod| match detail {
+        PodDetail::Whole => snapshot.assume_pod(pod),
         PodDetail::Interned => {
-            samples.add(&pod);
+            snapshot.pod_samples.add(&pod);
             pods.insert(pod);
         }
     };
-    let mut snapshot = match source {
+    let snapshot = match source {
         Source::File(path) if detail == PodDetail::Whole => refit_files::read_snapshot(path)?,
         Source::File(path) => refit_files::read_snapshot_with(path, take)?,
         Source::Live(api) => {
@@ -59,7 +58,5 @@ pub async fn load_cluster(
             loader.read_everything(scope, take).await?
         }
     };
-    snapshot.pods.append(&mut whole);
-    snapshot.pod_samples = samples;
     Ok(Cluster { snapshot, pods, ..Cluster::default() })
 }

@@ -1,6 +1,7 @@
 //! Reads what a plan needs from a live cluster, as far as the caller's rights go.
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -10,7 +11,7 @@ use refit_model::{Features, Kind, ObjectRef};
 use serde_json::Value;
 
 use crate::api::{Api, ApiError, ResourcePath, decode};
-use crate::kubelet;
+use crate::{kubelet, lock};
 
 /// For more nodes than this, one list of everything is cheaper than a request for each.
 const FEW_NODES: usize = 40;
@@ -72,24 +73,21 @@ impl<'a> SnapshotLoader<'a> {
     }
 
     pub async fn read_cluster(&mut self) -> Result<Snapshot, ApiError> {
-        let mut pods = Vec::new();
-        let mut snapshot = self.read_everything(None, |pod| pods.push(pod)).await?;
-        snapshot.pods = pods;
-        Ok(snapshot)
+        self.read_everything(None, Snapshot::assume_pod).await
     }
 
     /// A snapshot of every kind, with the pods handed over as they come.
     pub async fn read_everything(
         &mut self,
         namespace: Option<&str>,
-        mut take_pod: impl FnMut(Pod),
+        mut take_pod: impl FnMut(&mut Snapshot, Pod),
     ) -> Result<Snapshot, ApiError> {
         let (mut snapshot, mut outcome) = (Snapshot::default(), Ok(()));
         for kind in KINDS {
             let take = |object: Value| match kind {
                 _ if outcome.is_err() => {}
-                Kind::Pod => outcome = decode(&object).map(&mut take_pod),
-                _ => outcome = add_all(&mut snapshot, &[object]),
+                Kind::Pod => outcome = decode(&object).map(|pod| take_pod(&mut snapshot, pod)),
+                _ => outcome = add(&mut snapshot, &object),
             };
             self.read(kind, namespace, take).await?;
         }
@@ -119,11 +117,12 @@ impl<'a> SnapshotLoader<'a> {
         required: &[Kind],
         namespace: Option<&str>,
     ) -> Result<(), ApiError> {
+        let shared = Mutex::new(&mut *snapshot);
         let lists = kinds.iter().map(async |kind| {
-            self.api_for(*kind).list::<Value>(*kind, ResourcePath::all(*kind, namespace)).await
+            let (api, path) = (self.api_for(*kind), ResourcePath::all(*kind, namespace));
+            api.for_each(Some(*kind), path, |object| add(&mut lock(&shared), &object)).await
         });
-        for (kind, listed) in kinds.iter().zip(futures::future::join_all(lists).await) {
-            let added = listed.and_then(|items| add_all(snapshot, &items));
+        for (kind, added) in kinds.iter().zip(futures::future::join_all(lists).await) {
             if let Some(refusal) =
                 self.record(*kind, namespace, added)?.filter(|_| required.contains(kind))
             {
@@ -138,8 +137,7 @@ impl<'a> SnapshotLoader<'a> {
     pub async fn add_namesakes(&self, snapshot: &mut Snapshot, kind: Kind, name: &str) {
         let path =
             ResourcePath::all(kind, None).with("fieldSelector", format!("metadata.name={name}"));
-        let _ =
-            self.api.list::<Value>(kind, path).await.and_then(|found| add_all(snapshot, &found));
+        let _ = self.api.for_each(Some(kind), path, |object| add(snapshot, &object)).await;
     }
 
     /// An optional API is retried only briefly, and not at all once its group was found to be down.
@@ -267,11 +265,7 @@ impl<'a> SnapshotLoader<'a> {
             (ResourcePath::all(kind, None), format!("/{}", field.replace('.', "/")));
         let mut take = |object: Value| {
             let node = object.pointer(&pointer).and_then(Value::as_str).unwrap_or_default();
-            if nodes.contains(node) && is_new(&object) {
-                add_all(snapshot, &[object])
-            } else {
-                Ok(())
-            }
+            if nodes.contains(node) && is_new(&object) { add(snapshot, &object) } else { Ok(()) }
         };
         if nodes.len() > FEW_NODES {
             return self.api.for_each(Some(kind), all, take).await;
@@ -279,15 +273,15 @@ impl<'a> SnapshotLoader<'a> {
         let lists = nodes.iter().map(|node| {
             self.api.list(kind, all.clone().with("fieldSelector", format!("{field}={node}")))
         });
-        let objects: Vec<Value> = stream::iter(lists).buffered(AT_ONCE).try_concat().await?;
-        objects.into_iter().try_for_each(&mut take)
+        let mut lists = stream::iter(lists).buffered(AT_ONCE);
+        while let Some(objects) = lists.try_next().await? {
+            objects.into_iter().try_for_each(&mut take)?;
+        }
+        Ok(())
     }
 }
 
-fn add_all(snapshot: &mut Snapshot, objects: &[Value]) -> Result<(), ApiError> {
-    let named =
-        |object, problem| ApiError::Malformed(format!("{}: {problem}", ObjectRef::of(object)));
-    objects
-        .iter()
-        .try_for_each(|object| snapshot.add(object).map_err(|problem| named(object, problem)))
+fn add(snapshot: &mut Snapshot, object: &Value) -> Result<(), ApiError> {
+    let named = |problem| ApiError::Malformed(format!("{}: {problem}", ObjectRef::of(object)));
+    snapshot.add(object).map_err(named)
 }

@@ -221,9 +221,10 @@ impl PodTable {
             namespace: metadata.namespace,
             labels: metadata.labels,
         };
+        let mut affinity = take(&mut spec.affinity).into_inner();
         let constraints = NodeConstraints {
             selector: take(&mut spec.node_selector),
-            affinity: take(&mut spec.affinity.node_affinity),
+            affinity: take(&mut affinity.node_affinity),
         };
         let shape = Shape {
             meta: self.metas.insert_full(meta).0,
@@ -233,15 +234,15 @@ impl PodTable {
                 || spec
                     .all_containers()
                     .any(|container| !container.restart_policy_rules.is_empty()),
-            images: spec.all_containers_mut().map(|container| take(&mut container.image)).collect(),
-            tolerations: self.tolerations.insert_full(spec.tolerations).0,
+            images: spec.all_containers().map(|container| container.image.clone()).collect(),
+            tolerations: self.tolerations.insert_full(spec.tolerations.into_inner()).0,
             node_constraints: self.node_constraints.insert_full(constraints).0,
-            affinity: spec.affinity,
-            spread: spec.topology_spread_constraints,
+            affinity,
+            spread: spec.topology_spread_constraints.into_inner(),
             volume_images: spec
                 .volumes
-                .into_iter()
-                .filter_map(|volume| Some(volume.image?.reference))
+                .iter()
+                .filter_map(|volume| Some(volume.image.as_ref()?.reference.clone()))
                 .collect(),
             controller,
             is_controlled,

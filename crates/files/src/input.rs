@@ -15,16 +15,20 @@ use crate::{Error, documents, locate, pod_list};
 /// A snapshot, from `refit snapshot` or `kubectl get -o json|yaml`. Of two copies of an object, the
 /// first counts.
 pub fn read_snapshot(path: &Path) -> Result<Snapshot, Error> {
-    let (mut pods, mut seen) = (Vec::new(), BTreeSet::new());
-    let mut snapshot =
-        read_snapshot_with(path, |pod| pods.extend(seen.insert(pod.object()).then_some(pod)))?;
-    snapshot.pods = pods;
-    Ok(snapshot)
+    let mut seen = BTreeSet::new();
+    read_snapshot_with(path, |snapshot, pod| {
+        if seen.insert(pod.object()) {
+            snapshot.assume_pod(pod)
+        }
+    })
 }
 
 /// As [`read_snapshot`], but passes each pod to `take_pod` and does not keep it. Duplicate pods are
 /// passed too.
-pub fn read_snapshot_with(path: &Path, mut take_pod: impl FnMut(Pod)) -> Result<Snapshot, Error> {
+pub fn read_snapshot_with(
+    path: &Path,
+    mut take_pod: impl FnMut(&mut Snapshot, Pod),
+) -> Result<Snapshot, Error> {
     let (mut snapshot, mut seen) = (empty_snapshot(path), BTreeSet::new());
     for_each_item(path, true, true, |_, item| {
         let pod = match item {
@@ -38,7 +42,7 @@ pub fn read_snapshot_with(path: &Path, mut take_pod: impl FnMut(Pod)) -> Result<
             },
         };
         snapshot.note_seen(Kind::Pod);
-        take_pod(pod);
+        take_pod(&mut snapshot, pod);
         Ok(())
     })?;
     Ok(snapshot)

@@ -54,6 +54,11 @@ impl Quantity {
         (self.millis + 999).div_euclid(1000)
     }
 
+    /// Whether it prints with a suffix such as `Mi`.
+    pub(crate) const fn is_binary(self) -> bool {
+        self.binary
+    }
+
     pub const fn is_positive(self) -> bool {
         self.millis > 0
     }

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::objects::{
-    HorizontalAutoscaler, Labels, LimitRange, NetworkPolicy, Node, ParseError,
+    HorizontalAutoscaler, Interner, Labels, LimitRange, NetworkPolicy, Node, ParseError,
     PersistentVolumeClaim, Pod, PodDisruptionBudget, PodSamples, PriorityClass, ReplicaSet,
-    ResourceQuota, RuntimeClass, Storage, VerticalAutoscaler, Workload, parse,
+    ResourceQuota, RuntimeClass, Shared, Storage, VerticalAutoscaler, Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
 
@@ -49,18 +49,19 @@ pub const KINDS: [Kind; 29] = [
     Kind::ResourceSlice,
 ];
 
+/// Equal parts of its objects are one copy in memory, and a clone shares them too.
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
     /// `None` for a kubectl dump, which does not say how it was made.
     pub info: Option<Info>,
     pub nodes: BTreeMap<String, Node>,
-    pub pods: Vec<Pod>,
+    pub pods: Shared<Vec<Pod>>,
     /// A summary of the pods that were loaded into the engine and are not in `pods`.
     pub pod_samples: PodSamples,
     /// For a dump that is known to leave namespaces out, those that it has.
     pub dumped_namespaces: Option<BTreeSet<String>>,
-    pub workloads: Vec<Workload>,
-    pub replica_sets: Vec<ReplicaSet>,
+    pub workloads: Shared<Vec<Workload>>,
+    pub replica_sets: Shared<Vec<ReplicaSet>>,
     pub limit_ranges: Vec<LimitRange>,
     pub quotas: Vec<ResourceQuota>,
     pub budgets: Vec<PodDisruptionBudget>,
@@ -82,6 +83,7 @@ pub struct Snapshot {
     /// Workloads whose GitOps tool is known to leave a changed template alone until its next sync.
     pub drift_tolerated: BTreeSet<ObjectRef>,
     kinds_seen: BTreeSet<Kind>,
+    interner: Interner,
 }
 
 /// Facts that no API object holds. A snapshot file stores them as one extra item.
@@ -171,6 +173,20 @@ impl Info {
         object["apiVersion"] == INFO_API_VERSION && object["kind"] == INFO_KIND
     }
 
+    /// Reads it straight from text, as it has an entry for every pod.
+    pub fn from_json(text: &str) -> Result<Self, ParseError> {
+        #[derive(Deserialize)]
+        struct Head {
+            #[serde(rename = "formatVersion")]
+            version: u64,
+        }
+
+        match serde_json::from_str(text)? {
+            Head { version: FORMAT_VERSION } => Ok(serde_json::from_str(text)?),
+            Head { version } => Self::from_object(&json!({"formatVersion": version})),
+        }
+    }
+
     fn from_object(object: &Value) -> Result<Self, ParseError> {
         match &object["formatVersion"] {
             version if *version == FORMAT_VERSION => parse(object),
@@ -196,6 +212,12 @@ impl Snapshot {
         self.kinds_seen.insert(kind);
     }
 
+    /// As [`Self::assume`], for a pod that is typed already.
+    pub fn assume_pod(&mut self, mut pod: Pod) {
+        self.interner.pod(&mut pod);
+        self.pods.push(pod);
+    }
+
     /// Adds a hypothetical object, without marking its kind as read.
     pub fn assume(&mut self, object: &Value) -> Result<(), ParseError> {
         let Some(kind) = Kind::of(object) else { return Ok(()) };
@@ -205,14 +227,21 @@ impl Snapshot {
         };
         match kind {
             Kind::Node => {
-                let node: Node = parse(object)?;
+                let mut node: Node = parse(object)?;
+                self.interner.node(&mut node);
                 self.nodes.insert(node.metadata.name.clone(), node);
             }
-            Kind::Pod => self.pods.push(parse(object)?),
+            Kind::Pod => self.assume_pod(parse(object)?),
             Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => {
-                self.workloads.push(parse(object)?)
+                let mut workload: Workload = parse(object)?;
+                self.interner.workload(&mut workload.metadata, &mut workload.spec);
+                self.workloads.push(workload);
             }
-            Kind::ReplicaSet => self.replica_sets.push(parse(object)?),
+            Kind::ReplicaSet => {
+                let mut set: ReplicaSet = parse(object)?;
+                self.interner.workload(&mut set.metadata, &mut set.spec);
+                self.replica_sets.push(set);
+            }
             Kind::LimitRange => self.limit_ranges.push(parse(object)?),
             Kind::ResourceQuota => self.quotas.push(parse(object)?),
             Kind::PodDisruptionBudget => self.budgets.push(parse(object)?),
@@ -222,7 +251,9 @@ impl Snapshot {
                 drop(self.namespaces.insert(key().1, labels_at(object, "/metadata/labels")?))
             }
             Kind::Service => {
-                self.services.insert(key(), labels_at(object, "/spec/selector")?);
+                let mut selector = labels_at(object, "/spec/selector")?;
+                self.interner.labels(&mut selector);
+                self.services.insert(key(), selector);
                 let policies = ["externalTrafficPolicy", "internalTrafficPolicy"];
                 if policies.iter().any(|policy| object["spec"][policy] == "Local") {
                     self.node_local_services.insert(key());

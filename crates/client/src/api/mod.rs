@@ -24,6 +24,7 @@ use refit_model::Kind;
 use refit_model::objects::parse;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 use tracing::debug;
@@ -57,6 +58,15 @@ pub enum Patch {
     Strategic,
     /// Server-side apply, for an object that refit owns.
     Apply,
+}
+
+/// Its items stay text until each is visited, as a `Value` takes ten times the memory.
+#[derive(Default, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Page {
+    api_version: Value,
+    metadata: Value,
+    items: Option<Vec<Box<RawValue>>>,
 }
 
 /// A request, kept in parts so that it can be sent again.
@@ -254,7 +264,7 @@ impl Api {
         let first = path.with("limit", PAGE_SIZE);
         let (mut next, mut expiries) = (Some(first.clone()), 0);
         while let Some(path) = next {
-            let mut page = match self.send(Method::GET, &path, JSON, None).await {
+            let page: Page = match self.get_unparsed(&path).await {
                 // The continue token has expired. The server offers another, at its latest version.
                 Err(error) if error.is_expired() && expiries < MAX_LIST_EXPIRIES => {
                     expiries += 1;
@@ -267,15 +277,15 @@ impl Api {
                 }
                 page => page?,
             };
-            let token = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
+            let token = page.metadata["continue"].as_str().filter(|token| !token.is_empty());
             next = token.map(|token| first.clone().with("continue", token));
-            let version = page["apiVersion"].clone();
-            for item in page.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
+            for text in page.items.into_iter().flatten() {
+                let mut item: Value = from_json(text.get().as_bytes())?;
                 if let Some((fields, kind)) = item.as_object_mut().zip(kind) {
-                    fields.insert("apiVersion".into(), version.clone());
+                    fields.insert("apiVersion".into(), page.api_version.clone());
                     fields.insert("kind".into(), kind.name().into());
                 }
-                visit(item.take())?;
+                visit(item)?;
             }
         }
         Ok(())

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::AppliedBy;
+use super::{AppliedBy, Shared};
 use crate::kind::group_of;
 use crate::{Kind, ObjectRef};
 
-pub type Labels = BTreeMap<String, String>;
+pub type Labels = Shared<BTreeMap<String, String>>;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,12 +23,12 @@ pub struct Meta {
     pub deletion_timestamp: Option<String>,
     pub labels: Labels,
     pub annotations: Labels,
-    pub owner_references: Vec<Owner>,
+    pub owner_references: Shared<Vec<Owner>>,
     #[serde(rename = "managedFields")]
     pub applied_by: AppliedBy,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {
     pub api_version: String,

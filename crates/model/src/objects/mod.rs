@@ -6,6 +6,7 @@
 mod admission;
 mod autoscaler;
 mod budget;
+mod interner;
 mod limit_range;
 mod meta;
 mod network_policy;
@@ -21,6 +22,7 @@ mod pod_spec;
 mod pod_spec_fields;
 mod quota;
 mod selector;
+mod shared;
 mod storage;
 mod taint;
 mod template;
@@ -30,6 +32,7 @@ mod workload;
 pub use admission::{PriorityClass, RuntimeClass};
 pub use autoscaler::{HorizontalAutoscaler, UtilizationTarget, VerticalAutoscaler};
 pub use budget::PodDisruptionBudget;
+pub use interner::Interner;
 pub use limit_range::LimitRange;
 pub use meta::{Labels, Meta, Owner};
 pub use network_policy::NetworkPolicy;
@@ -47,6 +50,7 @@ pub use pod_samples::PodSamples;
 pub use pod_spec::{Container, DeviceClaim, EnvVar, PodSpec, Qos, ResourceList, Resources};
 pub use quota::ResourceQuota;
 pub use selector::{Selector, SelectorError};
+pub use shared::{Shareable, Shared};
 pub use storage::{
     ClaimSource, DiskSource, PersistentVolume, PersistentVolumeClaim, Storage, StorageCapacity,
     StorageClass, Volume,

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Condition, Meta, ResourceList, Taint};
+use super::{Condition, Meta, ResourceList, Shared, Taint};
 use crate::{Quantity, Resource, Version};
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -26,7 +26,7 @@ pub struct NodeSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct Image {
     #[serde(deserialize_with = "super::parse::null_as_empty")]
-    pub names: Vec<String>,
+    pub names: Shared<Vec<String>>,
     pub size_bytes: i64,
 }
 

@@ -1,11 +1,11 @@
-//! A pod kept as trimmed JSON text, which takes a fifth of the memory of a typed pod.
+//! A pod in the operator's cache, with what is asked of every pod worked out once.
 
 use serde_json::Value;
 
-use super::{ParseError, Pod, PodOwner, parse, trim};
+use super::{Interner, ParseError, Pod, PodOwner, parse, trim};
 use crate::Kind;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct PackedPod {
     /// Empty until it is scheduled.
     pub node: String,
@@ -13,7 +13,7 @@ pub struct PackedPod {
     pub is_unschedulable: bool,
     /// Its resize waits for room on its node.
     pub is_deferred: bool,
-    text: Box<str>,
+    pod: Pod,
 }
 
 impl PackedPod {
@@ -24,13 +24,28 @@ impl PackedPod {
             owner: PodOwner::of(&pod),
             is_unschedulable: pod.is_active() && pod.is_unschedulable(),
             is_deferred: pod.is_active() && pod.is_deferred(),
-            node: pod.spec.node_name,
-            text: object.to_string().as_str().into(),
+            node: pod.spec.node_name.clone(),
+            pod,
         })
     }
 
+    /// Shares its parts with the other pods of the cache.
+    pub fn interned(mut self, interner: &mut Interner) -> Self {
+        interner.pod(&mut self.pod);
+        self
+    }
+
+    /// Whether it waits for room that it did not ask for in its `earlier` state.
+    pub fn needs_new_room(&self, earlier: Option<&Self>) -> bool {
+        fn need(it: &PackedPod) -> impl PartialEq {
+            let Pod { metadata, spec, status } = &it.pod;
+            (it.is_unschedulable, it.is_deferred, &metadata.uid, spec, &status.nominated_node_name)
+        }
+        (self.is_unschedulable || self.is_deferred) && earlier.map(need) != Some(need(self))
+    }
+
+    /// A copy, which shares its larger parts.
     pub fn unpack(&self) -> Pod {
-        // This cannot fail, as the same object was parsed when it was packed.
-        serde_json::from_str(&self.text).unwrap_or_default()
+        self.pod.clone()
     }
 }

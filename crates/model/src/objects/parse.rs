@@ -18,9 +18,9 @@ pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, ParseError> {
 }
 
 /// For a list that the API server may write as null, in a type that is also read straight from text.
-pub(super) fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+pub(super) fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
-) -> Result<Vec<T>, D::Error> {
+) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 

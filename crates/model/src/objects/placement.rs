@@ -1,10 +1,11 @@
 //! The parts of a pod and of a node that say where the pod may run.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Node, Selector};
+use super::{Labels, Node, Selector, Shareable};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -62,6 +63,17 @@ pub enum NodeOperator {
     DoesNotExist,
     Gt,
     Lt,
+}
+
+impl Shareable for Affinity {
+    fn empty() -> &'static Self {
+        static EMPTY: LazyLock<Affinity> = LazyLock::new(Affinity::default);
+        &EMPTY
+    }
+
+    fn is_empty(&self) -> bool {
+        self == Self::empty()
+    }
 }
 
 impl NodeSelector {

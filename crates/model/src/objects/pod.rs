@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{DeviceClaim, Meta, PersistentVolumeClaim, PodSpec, ResourceList, Resources};
+use super::{DeviceClaim, Meta, PersistentVolumeClaim, PodSpec, ResourceList, Resources, Shared};
 use crate::{Field, Kind, ObjectRef, Quantity, Resource};
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -27,9 +27,9 @@ pub struct PodStatus {
     pub resource_claim_statuses: Vec<DeviceClaim>,
     /// Absent before 1.34.
     pub observed_generation: Option<i64>,
-    pub conditions: Vec<Condition>,
-    pub container_statuses: Vec<ContainerStatus>,
-    pub init_container_statuses: Vec<ContainerStatus>,
+    pub conditions: Shared<Vec<Condition>>,
+    pub container_statuses: Shared<Vec<ContainerStatus>>,
+    pub init_container_statuses: Shared<Vec<ContainerStatus>>,
     pub node_allocatable_resource_claim_statuses: Vec<IgnoredAny>,
 }
 
@@ -44,7 +44,7 @@ pub struct Condition {
     pub observed_generation: Option<i64>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: String,
@@ -58,7 +58,7 @@ pub struct ContainerStatus {
     last_state: ContainerState,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct ContainerState {
     running: Option<IgnoredAny>,
@@ -66,7 +66,7 @@ struct ContainerState {
     terminated: Option<Cause>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Cause {
     reason: String,

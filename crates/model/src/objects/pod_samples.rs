@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Pod;
+use super::{Interner, Pod};
 
 /// A count of the pods in each namespace, and one whole pod for each revision of each workload.
 #[derive(Debug, Clone, Default)]
@@ -10,6 +10,7 @@ pub struct PodSamples {
     pub counts: BTreeMap<String, usize>,
     /// By namespace, controller and revision.
     pods: BTreeMap<[String; 4], Pod>,
+    interner: Interner,
 }
 
 impl PodSamples {
@@ -18,7 +19,11 @@ impl PodSamples {
         *self.counts.entry(namespace.clone()).or_default() += 1;
         if let Some(owner) = pod.metadata.controller().filter(|_| pod.workload().is_some()) {
             let key = [namespace, &owner.kind, &owner.name, pod.revision()].map(str::to_owned);
-            self.pods.entry(key).or_insert_with(|| pod.clone());
+            self.pods.entry(key).or_insert_with(|| {
+                let mut sample = pod.clone();
+                self.interner.pod(&mut sample);
+                sample
+            });
         }
     }
 

@@ -7,15 +7,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Affinity, Labels, SpreadConstraint, Toleration, Volume};
+use super::{Affinity, Labels, Shared, SpreadConstraint, Toleration, Volume};
 use crate::{Bound, Field, Quantity, Resource};
 
-pub type ResourceList = BTreeMap<String, Quantity>;
+pub type ResourceList = Shared<BTreeMap<String, Quantity>>;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct PodSpec {
-    pub containers: Vec<Container>,
-    pub init_containers: Vec<Container>,
+    pub containers: Shared<Vec<Container>>,
+    pub init_containers: Shared<Vec<Container>>,
     /// Pod-level resources.
     pub resources: Resources,
     pub overhead: ResourceList,
@@ -33,16 +33,16 @@ pub struct PodSpec {
     pub priority_class_name: String,
     pub preemption_policy: String,
     pub node_selector: Labels,
-    pub affinity: Affinity,
-    pub tolerations: Vec<Toleration>,
-    pub topology_spread_constraints: Vec<SpreadConstraint>,
-    pub volumes: Vec<Volume>,
+    pub affinity: Shared<Affinity>,
+    pub tolerations: Shared<Vec<Toleration>>,
+    pub topology_spread_constraints: Shared<Vec<SpreadConstraint>>,
+    pub volumes: Shared<Vec<Volume>>,
     pub resource_claims: Vec<DeviceClaim>,
     pub unknown_fields: Vec<String>,
 }
 
 /// An entry of `resourceClaims`, or of the status that names the claims made from templates.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DeviceClaim {
     pub name: String,
@@ -50,7 +50,7 @@ pub struct DeviceClaim {
     pub resource_claim_template_name: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
     pub container_port: u16,
@@ -60,21 +60,21 @@ pub struct Port {
     pub protocol: String,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 pub struct Named {
     pub name: String,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
     pub image: String,
     pub command: Vec<String>,
     pub args: Vec<String>,
-    pub env: Vec<EnvVar>,
+    pub env: Shared<Vec<EnvVar>>,
     pub ports: Vec<Port>,
-    volume_mounts: Vec<VolumeMount>,
+    pub(super) volume_mounts: Vec<VolumeMount>,
     pub resources: Resources,
     pub readiness_probe: Option<IgnoredAny>,
     pub lifecycle: Lifecycle,
@@ -83,20 +83,20 @@ pub struct Container {
     pub restart_policy_rules: Vec<IgnoredAny>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct VolumeMount {
-    name: String,
+pub(super) struct VolumeMount {
+    pub name: String,
     read_only: bool,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Lifecycle {
     pub pre_stop: Option<IgnoredAny>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EnvVar {
     pub name: String,
@@ -104,14 +104,14 @@ pub struct EnvVar {
     pub value_from: Value,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ResizePolicy {
     resource_name: String,
     restart_policy: String,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Resources {
     pub requests: ResourceList,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use super::PodSpec;
 
 /// Known fields that affect neither scheduling nor resizing.
-pub(super) const IRRELEVANT: &[&str] = &[
+const IRRELEVANT: &[&str] = &[
     "automountServiceAccountToken",
     "dnsConfig",
     "dnsPolicy",

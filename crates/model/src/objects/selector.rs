@@ -11,7 +11,7 @@ use super::Labels;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Selector {
-    match_labels: Labels,
+    pub(super) match_labels: Labels,
     match_expressions: Vec<Requirement>,
 }
 

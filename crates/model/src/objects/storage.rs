@@ -13,7 +13,7 @@ use super::{
 use crate::{Kind, ObjectRef, Quantity};
 
 /// One entry of a pod's `volumes`.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
     pub name: String,
@@ -29,14 +29,14 @@ pub struct Volume {
     pub rbd: Option<Box<DiskSource>>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSource {
     pub claim_name: String,
     pub read_only: bool,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct HostPath {
     path: String,
@@ -60,14 +60,14 @@ struct LocalSource {
     fs_type: String,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EmptyDir {
     pub medium: String,
     pub size_limit: Option<Quantity>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct ImageSource {
     pub reference: String,

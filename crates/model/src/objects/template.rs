@@ -3,25 +3,26 @@
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-use super::{Meta, PodSpec, parse};
+use super::{Meta, PodSpec, Shared, parse};
 
 #[derive(Debug, Clone, Default)]
 pub struct Template {
     pub metadata: Meta,
     pub spec: PodSpec,
-    /// Without what controllers add to their copies.
-    whole: Value,
+    /// Every field but what controllers add to their copies, with sorted keys. As text it takes a
+    /// tenth of the memory of a `Value`.
+    pub(super) json: Shared<Vec<u8>>,
 }
 
 impl Template {
     /// Whether a controller would take the two for the same revision.
     pub fn same_as(&self, other: &Self) -> bool {
-        self.whole == other.whole
+        self.json == other.json
     }
 
     /// Every field, as JSON.
-    pub fn whole(&self) -> &Value {
-        &self.whole
+    pub fn whole(&self) -> Value {
+        serde_json::from_slice(&self.json).unwrap_or_default()
     }
 }
 
@@ -55,6 +56,7 @@ impl<'de> Deserialize<'de> for Template {
             whole.pointer_mut(added).map(Value::take);
         }
         prune(&mut whole);
-        Ok(Self { metadata, spec, whole })
+        let json = serde_json::to_vec(&whole).map_err(de::Error::custom)?.into();
+        Ok(Self { metadata, spec, json })
     }
 }

@@ -12,7 +12,7 @@ impl Template {
     /// A digest of everything but the fields of `changing`. It shows whether someone else has
     /// edited the template, without putting its environment values into a journal.
     pub fn fingerprint(&self, changing: &Sizes) -> String {
-        let mut rest = self.whole().clone();
+        let mut rest = self.whole();
         for list in ["/spec/containers", "/spec/initContainers"] {
             let containers = rest.pointer_mut(list).and_then(Value::as_array_mut);
             for container in containers.into_iter().flatten() {

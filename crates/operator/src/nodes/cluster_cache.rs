@@ -1,12 +1,12 @@
-//! A cache of the whole cluster. It stores objects as JSON text, as typed ones take many times the
-//! memory.
+//! A cache of the whole cluster. Pods share what they have in common, and other objects are kept
+//! as JSON text.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::future::join_all;
 use refit_client::{Api, ApiError, SnapshotLoader, Store};
 use refit_model::Kind;
-use refit_model::objects::{PackedPod, ParseError, trim};
+use refit_model::objects::{Interner, PackedPod, ParseError, trim};
 use refit_model::snapshot::{Info, KINDS, Snapshot};
 use serde_json::Value;
 use tokio::sync::Notify;
@@ -38,11 +38,15 @@ impl ClusterCache {
 
     /// Never returns. It notifies `wake` when a pod starts to need room, and when a node changes.
     pub(super) async fn follow(&self, api: &Api, wake: &Notify) {
+        let interner = Mutex::new(Interner::default());
         let pods = self.pods.run(
             api,
-            |object| Ok(Some(PackedPod::new(object)?.into())),
+            |object| {
+                let mut interner = interner.lock().unwrap_or_else(PoisonError::into_inner);
+                Ok(Some(PackedPod::new(object)?.interned(&mut interner).into()))
+            },
             |old, new| {
-                if old != new && new.is_some_and(|pod| pod.is_unschedulable || pod.is_deferred) {
+                if new.is_some_and(|pod| pod.needs_new_room(old.map(|old| &**old))) {
                     wake.notify_one();
                 }
             },

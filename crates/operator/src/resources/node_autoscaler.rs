@@ -164,7 +164,7 @@ impl From<&NodeTemplate> for autoscale::NodeTemplate {
     fn from(NodeTemplate { labels, taints, allocatable }: &NodeTemplate) -> Self {
         let taint = |Taint { key, value, effect }| objects::Taint { key, value, effect };
         Self::new(
-            labels.clone(),
+            labels.clone().into(),
             taints.iter().cloned().map(taint).collect(),
             allocatable.iter().map(|(name, amount)| (name.clone(), amount.0)).collect(),
         )
@@ -177,7 +177,7 @@ impl From<autoscale::NodeTemplate> for NodeTemplate {
     ) -> Self {
         let taint = |objects::Taint { key, value, effect }| Taint { key, value, effect };
         Self {
-            labels,
+            labels: labels.into_inner(),
             taints: taints.into_iter().map(taint).collect(),
             allocatable: allocatable
                 .into_iter()

@@ -124,7 +124,7 @@ fn target_of(manifest: &Value) -> Option<Target> {
 /// snapshot has redacted is taken to be the same.
 pub(crate) fn has_same_template(template: &Value, live: &Template) -> bool {
     let workload = |template: &Value| json!({"spec": {"template": template}});
-    let (wanted, live) = (workload(template), workload(live.whole()));
+    let (wanted, live) = (workload(template), workload(&live.whole()));
     diff::differences(&wanted, &last_applied::previous(&wanted, &live), &live)
         .iter()
         .all(|difference| difference.how.is_none())
