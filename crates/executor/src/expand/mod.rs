@@ -23,54 +23,6 @@ use self::stateful_set::StatefulSetReplacer;
 use crate::context::{Context, Direction, Failure, within};
 use crate::task::{DryRun, Execute};
 
-/// Returns a blocker if the task's objects are no longer as the plan saw them.
-async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
-    let change = match task {
-        Task::Claims { claims, .. } => claims::change_since(context, claims).await?,
-        Task::Templates { set, templates } => {
-            StatefulSetReplacer { context, name: set }.change_since(templates).await?
-        }
-        Task::Abandon(_) => None,
-    };
-    Ok(change.map(|how| Finding::stale(task.object(&context.namespace), &how)))
-}
-
-async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {
-    match (task, direction) {
-        (Task::Claims { claims, allow_restart, .. }, _) => {
-            for step in task.describe(&context.namespace) {
-                let Some(growth) = claims.get(&step.object.name) else { continue };
-                context.begin_step(step.object.clone(), step.description);
-                claims::request(context, &step.object.name, growth).await?;
-            }
-            restart::finish_interrupted(context, claims).await?;
-            monitor::wait_for_expansion(context, claims, *allow_restart).await
-        }
-        (Task::Templates { set, templates }, _) => {
-            let object = refit_model::ObjectRef::new(Kind::StatefulSet, &context.namespace, set);
-            context.begin_step(object, "replace it, leaving its pods and claims".to_owned());
-            StatefulSetReplacer { context, name: set }.replace(templates).await
-        }
-        (Task::Abandon(task), Direction::Back { timeout, is_forced }) => {
-            match within(context, timeout, restore(context)).await {
-                Err(failure) if is_forced => context.note_problem(format!(
-                    "what it had taken away is not back ({failure}); the copy is in secret/{}",
-                    backup::secret_name(context)
-                )),
-                restored => restored?,
-            }
-            match &**task {
-                Task::Claims { claims, .. } => {
-                    monitor::remove_sync_annotations(context).await?;
-                    claims::note_raised_requests(context, claims).await
-                }
-                _ => Ok(()),
-            }
-        }
-        (Task::Abandon(_), Direction::Forward) => restore(context).await,
-    }
-}
-
 /// Recreates, unchanged, every object that the journal has a backup of.
 pub(crate) async fn restore(context: &Context<'_>) -> Result<(), Failure> {
     restart::abandon(context).await?;
@@ -88,11 +40,51 @@ impl Execute for Task {
     }
 
     async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
-        verify(context, self).await
+        let change = match self {
+            Task::Claims { claims, .. } => claims::change_since(context, claims).await?,
+            Task::Templates { set, templates } => {
+                StatefulSetReplacer { context, name: set }.change_since(templates).await?
+            }
+            Task::Abandon(_) => None,
+        };
+        Ok(change.map(|how| Finding::stale(self.object(&context.namespace), &how)))
     }
 
     async fn run(&self, context: &Context<'_>, direction: Direction) -> Result<(), Failure> {
-        run(context, self, direction).await
+        match (self, direction) {
+            (Task::Claims { claims, allow_restart, .. }, _) => {
+                for step in self.describe(&context.namespace) {
+                    let Some(growth) = claims.get(&step.object.name) else { continue };
+                    context.begin_step(step.object.clone(), step.description);
+                    claims::request(context, &step.object.name, growth).await?;
+                }
+                restart::finish_interrupted(context, claims).await?;
+                monitor::wait_for_expansion(context, claims, *allow_restart).await
+            }
+            (Task::Templates { set, templates }, _) => {
+                let object =
+                    refit_model::ObjectRef::new(Kind::StatefulSet, &context.namespace, set);
+                context.begin_step(object, "replace it, leaving its pods and claims".to_owned());
+                StatefulSetReplacer { context, name: set }.replace(templates).await
+            }
+            (Task::Abandon(abandoned), Direction::Back { timeout, is_forced }) => {
+                match within(context, timeout, restore(context)).await {
+                    Err(failure) if is_forced => context.note_problem(format!(
+                        "what it had taken away is not back ({failure}); the copy is in secret/{}",
+                        backup::secret_name(context)
+                    )),
+                    restored => restored?,
+                }
+                match &**abandoned {
+                    Task::Claims { claims, .. } => {
+                        monitor::remove_sync_annotations(context).await?;
+                        claims::note_raised_requests(context, claims).await
+                    }
+                    _ => Ok(()),
+                }
+            }
+            (Task::Abandon(_), Direction::Forward) => restore(context).await,
+        }
     }
 
     fn permissions_to_start(&self) -> Vec<Permission> {

@@ -23,68 +23,6 @@ use self::client::NodePoolClient;
 use crate::context::{Context, Direction, Failure, within};
 use crate::task::Execute;
 
-pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
-    match task.action {
-        Action::Drain { .. } | Action::Remove { .. } => crate::drain::permissions_everywhere(),
-        _ => Permission::to(&["list"], refit_model::Kind::Node)
-            .into_iter()
-            .map(|right| right.within(""))
-            .collect(),
-    }
-}
-
-/// Returns a blocker if a pool has changed since it was planned. Only the first task on each pool
-/// is checked, as the others build on it.
-async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
-    let is_first = context.journal(|journal| {
-        journal.pool_tasks().find(|other| other.pool == task.pool) == Some(task)
-    });
-    if !is_first || task.cloud.is_none() {
-        return Ok(None);
-    }
-    let change = match (&task.action, NodePoolClient::of(context, task).find().await?) {
-        (Action::Create { .. }, found) => found.map(|_| "a pool of this name has been created"),
-        (_, None) => Some("it has been deleted"),
-        (Action::Configure { from, .. }, Some(pool)) => {
-            (pool.settings != *from).then_some("its bounds have been changed")
-        }
-        _ => None,
-    };
-    Ok(change.map(|how| Finding::stale(pool::object(&task.pool), how)))
-}
-
-async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {
-    for step in task.describe(&context.namespace) {
-        context.begin_step(step.object, step.description);
-    }
-    let client = NodePoolClient::of(context, task);
-    let Direction::Back { timeout, is_forced } = direction else {
-        return run_action(&client, &task.action, direction).await;
-    };
-    let (client, mut action) = (NodePoolClient { is_forced, ..client }, &task.action);
-    if is_forced && matches!(action, Action::Discard { .. }) {
-        context
-            .note_problem(format!("pool {} is left as it is, with whatever runs on it", task.pool));
-        action = &Action::Uncordon { nodes: Nodes::All(None) };
-    }
-    // A provider is slow, so a short `--timeout` does not apply here.
-    let Err(failure) = within(
-        context,
-        timeout.max(task.default_timeout()),
-        run_action(&client, action, direction),
-    )
-    .await
-    else {
-        return Ok(());
-    };
-    pause(context, timeout).await?;
-    if !is_forced {
-        return Err(failure);
-    }
-    context.note_problem(format!("pool {}: {failure}", task.pool));
-    Ok(())
-}
-
 async fn run_action(
     client: &NodePoolClient<'_>,
     action: &Action,
@@ -108,15 +46,66 @@ async fn run_action(
 
 impl Execute for Task {
     fn permissions(&self) -> Vec<Permission> {
-        permissions(self)
+        match self.action {
+            Action::Drain { .. } | Action::Remove { .. } => crate::drain::permissions_everywhere(),
+            _ => Permission::to(&["list"], refit_model::Kind::Node)
+                .into_iter()
+                .map(|right| right.within(""))
+                .collect(),
+        }
     }
 
+    /// Only the first task on each pool is checked, as the others build on it.
     async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
-        verify(context, self).await
+        let is_first = context.journal(|journal| {
+            journal.pool_tasks().find(|other| other.pool == self.pool) == Some(self)
+        });
+        if !is_first || self.cloud.is_none() {
+            return Ok(None);
+        }
+        let change = match (&self.action, NodePoolClient::of(context, self).find().await?) {
+            (Action::Create { .. }, found) => found.map(|_| "a pool of this name has been created"),
+            (_, None) => Some("it has been deleted"),
+            (Action::Configure { from, .. }, Some(pool)) => {
+                (pool.settings != *from).then_some("its bounds have been changed")
+            }
+            _ => None,
+        };
+        Ok(change.map(|how| Finding::stale(pool::object(&self.pool), how)))
     }
 
     async fn run(&self, context: &Context<'_>, direction: Direction) -> Result<(), Failure> {
-        run(context, self, direction).await
+        for step in self.describe(&context.namespace) {
+            context.begin_step(step.object, step.description);
+        }
+        let client = NodePoolClient::of(context, self);
+        let Direction::Back { timeout, is_forced } = direction else {
+            return run_action(&client, &self.action, direction).await;
+        };
+        let (client, mut action) = (NodePoolClient { is_forced, ..client }, &self.action);
+        if is_forced && matches!(action, Action::Discard { .. }) {
+            context.note_problem(format!(
+                "pool {} is left as it is, with whatever runs on it",
+                self.pool
+            ));
+            action = &Action::Uncordon { nodes: Nodes::All(None) };
+        }
+        // A provider is slow, so a short `--timeout` does not apply here.
+        let Err(failure) = within(
+            context,
+            timeout.max(self.default_timeout()),
+            run_action(&client, action, direction),
+        )
+        .await
+        else {
+            return Ok(());
+        };
+        pause(context, timeout).await?;
+        if !is_forced {
+            return Err(failure);
+        }
+        context.note_problem(format!("pool {}: {failure}", self.pool));
+        Ok(())
     }
 
     async fn suspend(&self, context: &Context<'_>, timeout: Duration) -> Result<(), Failure> {
