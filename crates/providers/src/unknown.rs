@@ -5,9 +5,7 @@
 
 use refit_model::objects::{Node, PodOwner};
 use refit_model::plan::Findings;
-use refit_model::pool::{
-    AutoscalingLimits, CreateRequest, InstanceType, NameRule, Overhead, Pool, ProviderRules,
-};
+use refit_model::pool::{AutoscalingLimits, CreateRequest, NameRule, Pool, ProviderRules};
 
 use crate::common::DNS_LABEL;
 
@@ -18,46 +16,12 @@ impl ProviderRules for Unknown {
         false
     }
 
-    fn read_pool_labels(&self, _: &Node, _: &mut Pool) {}
-
-    fn guess_instance_type(&self, _: &str) -> Option<InstanceType> {
-        None
-    }
-
-    fn guess_architecture(&self, _: &str) -> Option<&'static str> {
-        None
-    }
-
-    fn suggest_instance_type(&self, _: &str) -> Option<String> {
-        None
-    }
-
-    fn overhead(&self, _: &InstanceType, _: u32, _: bool) -> Option<Overhead> {
-        None
-    }
-
-    fn overhead_varies_by_pool(&self) -> bool {
-        false
-    }
-
-    fn pool_labels(&self) -> &'static [&'static str] {
-        &[]
-    }
-
-    fn zone_label(&self, zone: &str, _: Option<&str>) -> String {
-        zone.to_owned()
-    }
-
     fn reports_all_taints(&self) -> bool {
         true
     }
 
     fn name_rule(&self, _: &Pool) -> NameRule {
         DNS_LABEL
-    }
-
-    fn has_modes(&self) -> bool {
-        false
     }
 
     fn rebalances_new_pools(&self) -> bool {

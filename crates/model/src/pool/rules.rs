@@ -6,35 +6,55 @@ use crate::objects::{Labels, Node, PodOwner};
 use crate::plan::Findings;
 use crate::{Quantity, Version};
 
-/// A provider's conventions and limits. No method has a default, so a new provider must answer each.
+/// A provider's conventions and limits. The defaults know nothing of instance types and add no
+/// conventions. No check has a default, so a new provider must answer each.
 pub trait ProviderRules: Sync {
     /// Whether the node's labels or annotations show that this provider created it.
     fn recognises(&self, node: &Node) -> bool;
 
     /// Fills in what this provider's labels say of the node's pool. The node may be another provider's.
-    fn read_pool_labels(&self, node: &Node, pool: &mut Pool);
+    fn read_pool_labels(&self, _node: &Node, _pool: &mut Pool) {}
 
     /// The cpu, memory and architecture of an instance type whose name follows a rule.
-    fn guess_instance_type(&self, name: &str) -> Option<InstanceType>;
+    fn guess_instance_type(&self, _name: &str) -> Option<InstanceType> {
+        None
+    }
 
     /// The architecture of an instance type that [`Self::guess_instance_type`] does not know.
-    fn guess_architecture(&self, name: &str) -> Option<&'static str>;
+    fn guess_architecture(&self, _name: &str) -> Option<&'static str> {
+        None
+    }
 
     /// The instance type that a misspelt name may stand for.
-    fn suggest_instance_type(&self, name: &str) -> Option<String>;
+    fn suggest_instance_type(&self, _name: &str) -> Option<String> {
+        None
+    }
 
     /// What a node keeps from its pods. `None` takes it from the pool's present nodes.
-    fn overhead(&self, size: &InstanceType, max_pods: u32, is_windows: bool) -> Option<Overhead>;
+    fn overhead(
+        &self,
+        _size: &InstanceType,
+        _max_pods: u32,
+        _is_windows: bool,
+    ) -> Option<Overhead> {
+        None
+    }
 
     /// Whether the pod limit is set per pool and changes the overhead. A live node of the same
     /// instance type is then a guide only if it has the same limit.
-    fn overhead_varies_by_pool(&self) -> bool;
+    fn overhead_varies_by_pool(&self) -> bool {
+        false
+    }
 
     /// The labels in which a new node carries its pool's name.
-    fn pool_labels(&self) -> &'static [&'static str];
+    fn pool_labels(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     /// The value of `topology.kubernetes.io/zone` for one of [`Pool::zones`].
-    fn zone_label(&self, zone: &str, region: Option<&str>) -> String;
+    fn zone_label(&self, zone: &str, _region: Option<&str>) -> String {
+        zone.to_owned()
+    }
 
     /// Whether [`Pool::taints`] has every taint that a new node starts with.
     fn reports_all_taints(&self) -> bool;
@@ -42,7 +62,9 @@ pub trait ProviderRules: Sync {
     fn name_rule(&self, source: &Pool) -> NameRule;
 
     /// Whether its pools have a [`Mode`].
-    fn has_modes(&self) -> bool;
+    fn has_modes(&self) -> bool {
+        false
+    }
 
     /// Whether a new pool starts with zone rebalancing on.
     fn rebalances_new_pools(&self) -> bool;

@@ -32,10 +32,6 @@ impl ProviderRules for Eks {
         Some(if features.starts_with('g') || family == "a1" { "arm64" } else { "amd64" })
     }
 
-    fn suggest_instance_type(&self, _: &str) -> Option<String> {
-        None
-    }
-
     fn overhead(&self, size: &InstanceType, max_pods: u32, _: bool) -> Option<Overhead> {
         Some(Overhead {
             cpu: common::reserved_cpu(size, [600, 100, 50, 50], 25),
@@ -43,16 +39,8 @@ impl ProviderRules for Eks {
         })
     }
 
-    fn overhead_varies_by_pool(&self) -> bool {
-        false
-    }
-
     fn pool_labels(&self) -> &'static [&'static str] {
         &[NODE_GROUP_LABEL]
-    }
-
-    fn zone_label(&self, zone: &str, _: Option<&str>) -> String {
-        zone.to_owned()
     }
 
     fn reports_all_taints(&self) -> bool {
@@ -67,10 +55,6 @@ impl ProviderRules for Eks {
                 common::is_name(name, |c| c.is_ascii_alphanumeric() || "-_".contains(c))
             },
         }
-    }
-
-    fn has_modes(&self) -> bool {
-        false
     }
 
     fn rebalances_new_pools(&self) -> bool {
