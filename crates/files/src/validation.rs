@@ -4,11 +4,8 @@
 
 use std::fmt::Display;
 
-use k8s_openapi::api::{apps, batch, core, node, policy, resource, scheduling, storage};
 use refit_model::objects::{Labels, ResourceList, Selector, parse};
 use refit_model::{Kind, Quantity, words};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// Fields that a release before 1.37 had.
@@ -107,7 +104,7 @@ impl FieldProblem {
 /// The error is for a wrong value. An unknown field is returned, as a newer cluster may know it.
 pub(crate) fn validate(manifest: &Value) -> Result<Option<Invalid>, Invalid> {
     let Some((kind, known_fields)) =
-        Kind::of(manifest).and_then(|kind| Some((kind, schema(kind)?)))
+        Kind::of(manifest).and_then(|kind| Some((kind, refit_schema::of(kind)?)))
     else {
         return Ok(None);
     };
@@ -121,41 +118,10 @@ pub(crate) fn validate(manifest: &Value) -> Result<Option<Invalid>, Invalid> {
     if let Some(fields) = written.as_object_mut() {
         fields.remove("status");
     }
-    let known = known_fields(&written)?;
+    let known = known_fields(&written).map_err(Invalid::shape)?;
     check_values(&known, "", "")?;
     check_selector(&known["spec"])?;
     Ok(unknown_field(&written, &known, ""))
-}
-
-/// Reads an object as the API's own type, which drops the fields that it does not know.
-type Schema = fn(&Value) -> Result<Value, Invalid>;
-
-fn schema(kind: Kind) -> Option<Schema> {
-    fn through<T: DeserializeOwned + Serialize>(object: &Value) -> Result<Value, Invalid> {
-        serde_json::to_value(parse::<T>(object).map_err(Invalid::shape)?).map_err(Invalid::shape)
-    }
-    Some(match kind {
-        Kind::CronJob => through::<batch::v1::CronJob>,
-        Kind::DaemonSet => through::<apps::v1::DaemonSet>,
-        Kind::Deployment => through::<apps::v1::Deployment>,
-        Kind::Job => through::<batch::v1::Job>,
-        Kind::LimitRange => through::<core::v1::LimitRange>,
-        Kind::PersistentVolume => through::<core::v1::PersistentVolume>,
-        Kind::PersistentVolumeClaim => through::<core::v1::PersistentVolumeClaim>,
-        Kind::Pod => through::<core::v1::Pod>,
-        Kind::PodDisruptionBudget => through::<policy::v1::PodDisruptionBudget>,
-        Kind::PriorityClass => through::<scheduling::v1::PriorityClass>,
-        Kind::ReplicaSet => through::<apps::v1::ReplicaSet>,
-        Kind::ReplicationController => through::<core::v1::ReplicationController>,
-        Kind::ResourceClaim => through::<resource::v1::ResourceClaim>,
-        Kind::ResourceClaimTemplate => through::<resource::v1::ResourceClaimTemplate>,
-        Kind::ResourceQuota => through::<core::v1::ResourceQuota>,
-        Kind::RuntimeClass => through::<node::v1::RuntimeClass>,
-        Kind::Service => through::<core::v1::Service>,
-        Kind::StatefulSet => through::<apps::v1::StatefulSet>,
-        Kind::StorageClass => through::<storage::v1::StorageClass>,
-        _ => return None,
-    })
 }
 
 fn join(path: &str, key: &str) -> String {
