@@ -83,7 +83,7 @@ impl Manifests {
     }
 }
 
-/// Manifests to apply. An object may appear only once, as two could ask for different sizes.
+/// Manifests to apply. Of two copies of an object the last counts, as with `kubectl apply`.
 pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, Error> {
     let (mut manifests, mut positions) = (Manifests::default(), BTreeMap::new());
     for path in paths {
@@ -98,16 +98,12 @@ pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, E
             if let Some(problem) = validation::validate(&manifest)? {
                 manifests.unknown_field.get_or_insert_with(|| error_in(source, &object, &problem));
             }
-            let key = (
-                object,
-                manifest["apiVersion"].to_string(),
-                manifest["metadata"]["generateName"].to_string(),
-            );
-            match objects.get(*positions.entry(key).or_insert(objects.len())) {
-                Some(earlier) if *earlier != manifest => {
-                    return Err(Invalid::GivenTwice);
-                }
-                Some(_) => {}
+            // Each manifest with only a `generateName` makes an object of its own.
+            let is_named = !object.name.is_empty();
+            let key = (object, manifest["apiVersion"].to_string());
+            let position = *positions.entry(key).or_insert(objects.len());
+            match objects.get_mut(position).filter(|_| is_named) {
+                Some(earlier) => *earlier = manifest,
                 None => objects.push(manifest),
             }
             Ok(())

@@ -59,8 +59,6 @@ pub(crate) enum Invalid {
     /// It does not deserialize. The message starts with the field's path.
     #[error("{0}")]
     Shape(String),
-    #[error("it is given twice, differently; keep one")]
-    GivenTwice,
     #[error("apiVersion: Kubernetes does not serve it; use {}", .0.api_version())]
     ApiVersion(Kind),
     #[error("spec.selector: it does not match the labels in spec.template")]

@@ -26,6 +26,20 @@ fn error(content: impl AsRef<[u8]>) -> String {
 }
 
 #[test]
+fn of_two_copies_of_a_manifest_the_last_counts_unless_its_name_is_generated() {
+    let requests = |first: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("b.yaml"), first.replace("0.5", "2")).unwrap();
+        std::fs::write(folder.path().join("a.yaml"), first).unwrap();
+        let objects = read_manifests(&[folder.path().into()], false).unwrap().objects;
+        let cpu = "/spec/containers/0/resources/requests/cpu";
+        objects.iter().map(|pod| pod.pointer(cpu).unwrap().to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(requests(POD), ["2"]);
+    assert_eq!(requests(&POD.replace("name: web", "generateName: web-")), ["0.5", "2"]);
+}
+
+#[test]
 fn a_pod_reads_the_same_however_it_was_saved() {
     let spec = json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "500m"}}}]});
     let bare = json!({"metadata": {"name": "web"}, "spec": spec});
@@ -98,7 +112,6 @@ fn errors_name_the_line_and_the_fix() {
         error(format!("{POD}---\nreplicas: 2\n"))
             .starts_with("app.yaml:13: object 2 has no apiVersion")
     );
-    assert!(error(format!("{POD}---\n{}", POD.replace("0.5", "1"))).contains("given twice"));
     assert!(error(b"a: b\nc: \xE9\n").starts_with("app.yaml:2: this is not valid text"));
     for typo in ["kind: pod", "kind: Pdo"] {
         assert!(error(POD.replace("kind: Pod", typo)).ends_with("did you mean Pod?"));
