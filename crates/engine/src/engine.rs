@@ -188,7 +188,8 @@ impl Engine {
                 .map(|amount| requests::quantity(resource, amount));
             Share { requested, allocatable }
         };
-        Use { nodes: 1, pods: amounts(PODS).0, cpu: share(CPU), memory: share(MEMORY) }
+        let (cpu, memory) = (share(CPU), share(MEMORY));
+        Use { nodes: 1, pods: amounts(PODS).0, cpu, memory, ..Use::default() }
     }
 
     /// Takes a pod off its node and frees its devices. Its volumes stay bound.

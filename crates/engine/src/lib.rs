@@ -19,6 +19,7 @@ mod explain;
 mod live;
 mod memo;
 mod node_set;
+mod outage;
 mod plugins;
 mod pods;
 mod preemption;

@@ -51,7 +51,7 @@ pub(crate) struct PodInfo {
 }
 
 /// The volumes and devices of a pod that has any.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct PodClaims {
     pub uid: String,
     pub volume_claims: Vec<VolumeClaim>,
@@ -60,7 +60,7 @@ pub(crate) struct PodClaims {
     pub device_claims: Vec<Option<String>>,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct VolumeClaim {
     pub name: String,
     pub is_ephemeral: bool,

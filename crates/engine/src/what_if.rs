@@ -8,6 +8,7 @@ use crate::node_set::NodeId;
 use crate::plugins::{self};
 use crate::pods::{PodId, PodInfo};
 use crate::requests::{self, CPU, MEMORY};
+use crate::state::resources::whole;
 use crate::status::CycleStatus;
 
 /// How many nodes [`Engine::any_fit`] tries singly before it filters them all.
@@ -60,6 +61,15 @@ impl Engine {
     pub fn requests_of(&self, pod: PodId) -> [Quantity; 2] {
         let asked = &self.state.pods.request_sets[self.state.pods.shape(pod).requests];
         [CPU, MEMORY].map(|resource| requests::quantity(resource, asked.of(resource)))
+    }
+
+    /// How much of a resource the node's pods request.
+    pub fn requested_on(&self, node: NodeId, resource: &str) -> Quantity {
+        let names = &self.state.pods.resource_names;
+        let id = (0..names.len()).find(|id| names.name(*id) == resource);
+        id.map_or(Quantity::ZERO, |id| {
+            requests::quantity(id, whole(self.state.resources.column(id).requested[node.0]))
+        })
     }
 
     /// Whether the two pods are sure to fit the same nodes.

@@ -275,6 +275,8 @@ pub enum Code {
     Replaced,
     /// The pods are counted with the sidecars that the namespace's other pods get.
     Injected,
+    /// An outage is so large that Kubernetes may not evict the pods of the lost nodes.
+    EvictionInDoubt,
     /// A pool would need more nodes than its maximum.
     AtMaximum,
     /// kube-scheduler would place the pod, but the storage of its node may not hold all of its new claims.

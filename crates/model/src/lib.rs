@@ -11,6 +11,7 @@ pub mod expand;
 pub mod journal;
 pub mod manifest;
 pub mod objects;
+pub mod outage;
 pub mod plan;
 pub mod pool;
 pub mod quantity;

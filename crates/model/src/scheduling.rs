@@ -1,12 +1,13 @@
 //! What `explain` and `simulate` answer. Text, JSON and HTML render these same values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
 use serde::Serialize;
 
 use crate::Quantity;
-use crate::plan::Findings;
+use crate::outage::Outage;
+use crate::plan::{Findings, Verdict};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,8 +66,14 @@ pub struct Detail {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Simulation {
+    /// It works if every pod is placed, nothing goes dark and nothing blocks a drain.
+    pub verdict: Verdict,
     /// In the order of the scheduler's queue.
     pub placements: Vec<Placement>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deleted: Vec<DeletedPod>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Outage>,
     pub pools: Vec<PoolChange>,
     pub nodes: Vec<NodeChange>,
     #[serde(flatten)]
@@ -80,10 +87,22 @@ pub struct Placement {
     pub origin: Origin,
     pub verdict: Fit,
     pub node: Option<String>,
+    /// The node that it leaves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
     /// Why it has no node.
     pub message: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub victims: Vec<String>,
+}
+
+/// A pod that its workload no longer wants, after a scale-down or with a new template.
+#[derive(Debug, Clone, Serialize)]
+pub struct DeletedPod {
+    /// `namespace/name`
+    pub pod: String,
+    /// `None` if it was pending.
+    pub node: Option<String>,
 }
 
 /// Why a pod needs a node.
@@ -109,9 +128,11 @@ pub struct PoolChange {
 pub struct NodeChange {
     pub name: String,
     pub pool: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
     /// `None` for a node that is added.
     pub before: Option<Use>,
-    /// `None` for a node that is removed.
+    /// `None` for a node that is removed, or that `--lose` names.
     pub after: Option<Use>,
 }
 
@@ -121,6 +142,9 @@ pub struct Use {
     pub pods: i64,
     pub cpu: Share,
     pub memory: Share,
+    /// Only a simulation counts them.
+    #[serde(skip_serializing_if = "Share::is_empty")]
+    pub gpus: Share,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -130,6 +154,10 @@ pub struct Share {
 }
 
 impl Share {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// Rounded to the nearest. Above 100 on an overcommitted node.
     pub fn percent(self) -> i128 {
         let whole = self.allocatable.millis();
@@ -141,7 +169,8 @@ impl AddAssign for Use {
     fn add_assign(&mut self, other: Self) {
         self.nodes += other.nodes;
         self.pods += other.pods;
-        for (sum, share) in [(&mut self.cpu, other.cpu), (&mut self.memory, other.memory)] {
+        let sums = [&mut self.cpu, &mut self.memory, &mut self.gpus];
+        for (sum, share) in sums.into_iter().zip([other.cpu, other.memory, other.gpus]) {
             sum.requested += share.requested;
             sum.allocatable += share.allocatable;
         }
@@ -161,12 +190,27 @@ impl Simulation {
         groups
     }
 
+    /// The outage that `nodes` and `pools` show the end of, if there is one.
+    pub fn lasting_outage(&self) -> Option<&Outage> {
+        let [only] = &self.outages[..] else { return None };
+        let is_gone = |it: &NodeChange| it.after.is_none() && only.nodes.first() == Some(&it.name);
+        self.nodes.iter().any(is_gone).then_some(only)
+    }
+
+    /// Leaves out those that are lost in an outage.
+    pub fn removed_nodes(&self) -> Vec<&NodeChange> {
+        let lost = self.lasting_outage().iter().flat_map(|it| &it.nodes).collect::<BTreeSet<_>>();
+        self.nodes.iter().filter(|it| it.after.is_none() && !lost.contains(&it.name)).collect()
+    }
+
     /// The pods that each node gains.
     pub fn arrivals(&self) -> BTreeMap<&str, Vec<&str>> {
         let mut arrivals = BTreeMap::<_, Vec<_>>::new();
-        for placement in &self.placements {
-            if let Some(node) = &placement.node {
-                arrivals.entry(node.as_str()).or_default().push(placement.pod.as_str());
+        let placed = self.placements.iter().map(|it| (&it.pod, &it.node));
+        let replaced = self.lasting_outage().into_iter().flat_map(|outage| &outage.pods);
+        for (pod, node) in placed.chain(replaced.map(|it| (&it.pod, &it.node))) {
+            if let Some(node) = node {
+                arrivals.entry(node.as_str()).or_default().push(pod.as_str());
             }
         }
         arrivals

@@ -88,7 +88,8 @@ pub(crate) fn admit(
             ["", key].contains(&&*own.key) && ["", "NoExecute"].contains(&&*own.effect)
         };
         if !spec.tolerations.iter().any(is_covered) {
-            spec.tolerations.push(Toleration::of(key, "NoExecute"));
+            let for_ever = Toleration::of(key, "NoExecute");
+            spec.tolerations.push(Toleration { toleration_seconds: Some(300), ..for_ever });
         }
     }
     set_priority(snapshot, spec)?;

@@ -98,6 +98,11 @@ impl Cluster {
         self.elastic_nodes()?.stop(name).map(drop)
     }
 
+    /// Ends a node of [`Self::start_node`] as a power cut would. Its Node and its pods stay as objects.
+    pub fn power_off_node(&self, name: &str) -> Result<()> {
+        self.elastic_nodes()?.power_off(name).map(drop)
+    }
+
     pub(crate) fn elastic_nodes(&self) -> Result<&Arc<ElasticNodes>> {
         self.elastic_nodes.as_ref().context("the cluster was not built with `elastic`")
     }

@@ -56,6 +56,8 @@ pub struct WorkloadSpec {
     pub paused: bool,
     pub min_ready_seconds: u32,
     pub pod_management_policy: String,
+    /// A StatefulSet's, with the `start` of its numbering.
+    pub ordinals: Value,
     pub progress_deadline_seconds: Option<u32>,
     /// Only a Deployment has this.
     pub strategy: Value,

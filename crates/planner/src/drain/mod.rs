@@ -25,6 +25,7 @@ pub(crate) use autoscaler::{EXPENDABLE_BELOW, ScaleDownChecker, is_expendable};
 pub(crate) use index::SnapshotIndex;
 pub(crate) use make_room::{Shortfall, fewest_pods_covering, make_room};
 pub use refit_model::drain::Options;
+pub(crate) use replacement::replacement_for;
 pub(crate) use scale_down::{scale_down, vacate};
 
 use std::collections::BTreeSet;

@@ -9,6 +9,11 @@ use refit_model::objects::{Pod, PodSpec, Workload};
 use super::index::SnapshotIndex;
 use crate::injection::Injection;
 
+/// As [`of`], for a caller that has not looked up the workload.
+pub(crate) fn replacement_for(index: &SnapshotIndex, pod: &Pod) -> Pod {
+    of(index, index.workload(&PodOwner::of(pod)), pod)
+}
+
 pub(super) fn of(index: &SnapshotIndex, workload: Option<&Workload>, pod: &Pod) -> Pod {
     let set = workload.filter(|workload| workload.adapter.replicas.has_ordinals());
     let is_current = |pod: &&Pod| set.is_none_or(|set| !set.is_outdated(pod));

@@ -177,5 +177,6 @@ pub(super) fn usage_of(snapshot: &Snapshot, nodes: &[&Node]) -> Use {
         requested: pods.iter().map(|pod| pod.allocated(resource)).sum(),
         allocatable: nodes.iter().filter_map(|node| node.allocatable(resource)).sum(),
     });
-    Use { nodes: nodes.len(), pods: pods.len().try_into().unwrap_or(i64::MAX), cpu, memory }
+    let pods = pods.len().try_into().unwrap_or(i64::MAX);
+    Use { nodes: nodes.len(), pods, cpu, memory, ..Use::default() }
 }

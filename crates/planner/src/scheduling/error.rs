@@ -28,6 +28,10 @@ pub enum InputError {
     SeveralWorkloads(Vec<ObjectRef>),
     #[error("{0}")]
     InvalidSelector(refit_model::objects::SelectorError),
+    #[error("there is no {object} in namespace {namespace} to scale{hint}", namespace = .object.namespace)]
+    NothingToScale { object: ObjectRef, hint: String },
+    #[error("no node has the label topology.kubernetes.io/zone; name a zone's nodes with --lose")]
+    NoZones,
     #[error("no node is named or labelled {text}{hint}")]
     NodeNotFound { text: String, hint: String },
     #[error(

@@ -3,6 +3,7 @@
 //! An existing workload with the same template is only scaled. With a new template all its pods are
 //! replaced at once, which is the state that a rollout would end in.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::PodId;
@@ -16,10 +17,11 @@ use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::{Value, json};
 
 use super::error::InputError;
+use super::scale::{self, Scale};
 use crate::admission::NotAdmitted;
 use crate::apply::has_same_template;
 use crate::injection::Injections;
-use crate::quota::QuotaLedger;
+use crate::quota::{self, QuotaLedger};
 use crate::simulator::{NewPod, PodFactory, Simulator, cluster_ref};
 
 /// The manifests that create pods or claims. All others go straight into the snapshot.
@@ -45,8 +47,7 @@ pub(super) struct Applied {
     pub dropped: Vec<PodId>,
 }
 
-/// By namespace and controller. Each list is in the order in which a scale-down would keep them:
-/// placed pods by name, then pending ones.
+/// By namespace and controller. Each list has the placed pods by name, and then the pending ones.
 pub(super) type ExistingPods = BTreeMap<(String, Kind, String), Vec<PodId>>;
 
 impl Manifests {
@@ -85,7 +86,11 @@ impl Manifests {
             .and_then(|version| version.split_once('/'))
             .map_or("", |(group, _)| group);
         match (PodFactory::of(manifest)?, Kind::of(manifest)) {
-            (Some(factory), _) => self.workloads.push(plan(snapshot, factory, manifest)?),
+            (Some(factory), _) => {
+                // The last copy wins, also if only one of the two names its namespace.
+                self.workloads.retain(|it| it.object() != ObjectRef::of(manifest));
+                self.workloads.push(plan(snapshot, factory, manifest)?)
+            }
             (_, Some(Kind::PersistentVolumeClaim)) => self.claims.push(parse(manifest)?),
             (_, Some(Kind::PersistentVolume)) if !snapshot.storage.volumes.contains_key(&name) => {
                 let mut available = manifest.clone();
@@ -116,6 +121,9 @@ impl Manifests {
                 if let Some((old, new)) = used.zip(snapshot.quotas.last_mut()) {
                     new.status = old.status;
                 }
+                if known == Kind::ResourceQuota {
+                    quota::fill_in_usage(snapshot, &namespace);
+                }
             }
             (_, None)
                 if group == "extensions"
@@ -128,15 +136,32 @@ impl Manifests {
         Ok(())
     }
 
+    /// Sets the replicas of a workload of the manifests, or else of a live one.
+    pub(super) fn scale(
+        &mut self,
+        snapshot: &mut Snapshot,
+        namespace: &str,
+        scale: &Scale,
+    ) -> Result<(), InputError> {
+        let (object, replicas) =
+            (ObjectRef::new(scale.kind, namespace, &scale.name), scale.replicas.into());
+        if let Some(planned) = self.workloads.iter_mut().find(|it| it.object() == object) {
+            planned.factory.replicas = Some(replicas);
+        } else {
+            let live = scale.find(snapshot, namespace)?;
+            let (factory, selector) =
+                (PodFactory::scaled(live, replicas), live.spec.selector.clone());
+            self.workloads.push(PlannedWorkload::new(snapshot, factory, true, selector));
+        }
+        Ok(())
+    }
+
     pub(super) fn existing_pods(&self, simulator: &Simulator) -> ExistingPods {
         if self.workloads.is_empty() { ExistingPods::new() } else { pods_by_controller(simulator) }
     }
 
     pub(super) fn objects(&self) -> Vec<ObjectRef> {
-        self.workloads
-            .iter()
-            .map(|planned| planned.factory.metadata.object(planned.factory.kind))
-            .collect()
+        self.workloads.iter().map(PlannedWorkload::object).collect()
     }
 
     /// With `one_more`, each workload keeps its pods and gets a single new one.
@@ -154,75 +179,59 @@ impl Manifests {
             );
             findings.warnings.push(Finding::new(Code::NotSimulated, cluster_ref(), message));
         }
-        let unknown_claims = self.claims.into_iter().filter_map(|claim| {
+        let (snapshot, mut quotas) = (simulator.snapshot, QuotaLedger::default());
+        let failed_claims = self.claims.into_iter().filter_map(|claim| {
             let key = (claim.metadata.namespace.clone(), claim.metadata.name.clone());
-            simulator.add_claim(claim).err().map(|problem| (key, problem))
+            let is_new = !snapshot.storage.claims.contains_key(&key);
+            let problem = match is_new.then(|| quotas.charge_claim(snapshot, &claim)).flatten() {
+                Some(over) => NotAdmitted::Refused(format!("claim {}: {}", key.1, over.message)),
+                None => simulator.add_claim(claim).err()?,
+            };
+            Some((key, problem))
         });
-        let unknown_claims: BTreeMap<_, _> = unknown_claims.collect();
+        let failed_claims: BTreeMap<_, _> = failed_claims.collect();
 
-        let (mut applied, mut quotas) = (Applied::default(), QuotaLedger::default());
-        if self.workloads.is_empty() {
-            return Ok(applied);
-        }
-        let (snapshot, injections) = (simulator.snapshot, Injections::find(simulator.snapshot));
-        for PlannedWorkload { mut factory, controllers, keeps_its_pods } in self.workloads {
-            let old_pod = inject(snapshot, &injections, &mut factory, findings);
-            let dropped_before = applied.dropped.len();
-            let (object, namespace) =
-                (factory.metadata.object(factory.kind), &factory.metadata.namespace);
-            let current = controllers
-                .into_iter()
-                .filter_map(|(kind, name)| existing.get(&(namespace.clone(), kind, name)));
-            let mut kept: Vec<PodId> = current.flatten().copied().collect();
-            let mut wanted = factory.replicas.map_or(kept.len().max(1), |replicas| {
+        // All deletions come first, as a controller tries again once a quota has room.
+        let (mut applied, mut growing) = (Applied::default(), Vec::new());
+        let injections = LazyCell::new(|| Injections::find(snapshot));
+        for mut planned in self.workloads {
+            let old_pod = inject(snapshot, &injections, &mut planned.factory, findings);
+            let mut kept = planned.current_pods(existing);
+            let wanted = planned.factory.replicas.map_or(kept.len().max(1), |replicas| {
                 usize::try_from(replicas).unwrap_or(usize::MAX)
             });
+            let object = planned.object();
             if one_more {
-                wanted = kept.len() + 1;
-            } else if factory.kind == Kind::Pod
-                && simulator.engine.find_pod(namespace, &object.name).is_some()
+                growing.push((planned.factory, kept.len() + 1, kept));
+            } else if planned.factory.kind == Kind::Pod
+                && simulator.engine.find_pod(&object.namespace, &object.name).is_some()
             {
-                findings.warnings.push(Finding::new(
-                    Code::NotSimulated,
-                    object,
-                    "it exists, and is left as it is",
-                ));
-                continue;
-            } else if !keeps_its_pods && !kept.is_empty() {
-                let pods = words::count(kept.len(), "pod");
-                let message = format!(
-                    "its template changes, which replaces its {pods}; the rollout between is not simulated"
-                );
-                findings.warnings.push(Finding::new(Code::Replaced, object.clone(), message));
-                applied.dropped.append(&mut kept);
-            } else if factory.is_per_node() {
-                // A pod without a node is made again, with all the others that are missing.
-                applied
-                    .dropped
-                    .extend(kept.extract_if(.., |pod| simulator.engine.node_of(*pod).is_none()));
+                let message = "it exists, and is left as it is";
+                findings.warnings.push(Finding::new(Code::NotSimulated, object, message));
             } else {
-                applied.dropped.extend(kept.drain(wanted.min(kept.len())..));
+                let dropped = planned.take_unwanted(simulator, &mut kept, wanted, findings);
+                old_pod.inspect(|old| quotas.release_pods(snapshot, old, dropped.len()));
+                applied.dropped.extend(dropped);
+                growing.push((planned.factory, wanted, kept));
             }
-            if let Some(old) = old_pod {
-                quotas.release_pods(snapshot, old, applied.dropped.len() - dropped_before);
-            }
-            let pods = missing_pods(simulator, &factory, &kept, wanted);
-            for (pod, claims) in pods {
-                let name = format!("{namespace}/{}", pod.name());
-                let mut named = pod
-                    .spec
-                    .volumes
-                    .iter()
-                    .filter_map(|volume| volume.persistent_volume_claim.as_ref());
-                let unknown = named.find_map(|source| {
-                    unknown_claims.get(&(namespace.clone(), source.claim_name.clone()))
-                });
-                let refusal = unknown.cloned().or_else(|| {
-                    let over = quotas.charge_pod(snapshot, &pod)?;
-                    Some(NotAdmitted::Refused(format!("{}; {}", over.message, over.fix)))
+        }
+
+        for (factory, wanted, kept) in growing {
+            let namespace = &factory.metadata.namespace;
+            for (pod, claims) in missing_pods(simulator, &factory, &kept, wanted) {
+                let name = pod.key();
+                let failed =
+                    pod.claims().find_map(|claim| failed_claims.get(&(namespace.clone(), claim)));
+                let refusal = failed.cloned().or_else(|| {
+                    let Finding { message, fix, .. } =
+                        quotas.charge_pod_with(snapshot, &pod, &claims)?;
+                    // For several pods, what would make room for this one is not enough.
+                    let why = if one_more { format!("{message}; {fix}") } else { message };
+                    Some(NotAdmitted::Refused(why))
                 });
                 match refusal.map_or_else(|| simulator.create_pod(pod, claims), Err) {
                     Err(NotAdmitted::Invalid(problem)) => {
+                        let object = factory.metadata.object(factory.kind);
                         return Err(InputError::InvalidManifest { object, problem });
                     }
                     spawned => applied.new_pods.push(spawned.map_err(|problem| (name, problem))),
@@ -232,9 +241,106 @@ impl Manifests {
                 simulator.set_daemon_set(factory);
             }
         }
+        if !one_more {
+            findings.warnings.extend(quotas.shortfalls(snapshot));
+        }
         applied.dropped.iter().for_each(|pod| simulator.engine.withdraw(*pod));
         Ok(applied)
     }
+}
+
+impl PlannedWorkload {
+    /// Finds the workload's current controllers. Adds to the snapshot the ReplicaSet that its new
+    /// pods will name, if that is new.
+    fn new(
+        snapshot: &mut Snapshot,
+        mut factory: PodFactory,
+        keeps_its_pods: bool,
+        selector: Selector,
+    ) -> Self {
+        let Meta { namespace, name, .. } = &factory.metadata;
+        let live = snapshot.workload(factory.kind, namespace, name);
+        let sets = live.map(|live| replica_sets(snapshot, live)).unwrap_or_default();
+        let revision = live.filter(|_| keeps_its_pods).and_then(|live| {
+            let hash = sets.iter().find_map(|(_, hash)| hash.as_deref());
+            Some(hash.unwrap_or(&live.status.update_revision)).filter(|found| !found.is_empty())
+        });
+        let is_new_revision = revision.is_none();
+        if let Some(revision) = revision {
+            revision.clone_into(&mut factory.revision);
+        }
+        if !factory.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets()) {
+            let controllers = factory.controller().into_iter().collect();
+            return Self { factory, controllers, keeps_its_pods };
+        }
+        if let Some((_, name)) = factory.controller().filter(|_| is_new_revision) {
+            let mut set = ReplicaSet::default();
+            (set.metadata.namespace, set.metadata.name) =
+                (factory.metadata.namespace.clone(), name);
+            set.spec.selector = selector;
+            Selector::require(&mut set.spec.selector, TEMPLATE_HASH_LABEL, &factory.revision, true);
+            snapshot.replica_sets.push(set);
+        }
+        let controllers = sets.into_iter().map(|(name, _)| (Kind::ReplicaSet, name)).collect();
+        Self { factory, controllers, keeps_its_pods }
+    }
+
+    fn object(&self) -> ObjectRef {
+        self.factory.metadata.object(self.factory.kind)
+    }
+
+    fn current_pods(&self, existing: &ExistingPods) -> Vec<PodId> {
+        let namespace = &self.factory.metadata.namespace;
+        let lists = (self.controllers.iter())
+            .filter_map(|(kind, name)| existing.get(&(namespace.clone(), *kind, name.clone())));
+        lists.flatten().copied().collect()
+    }
+
+    /// Takes from its `pods` those that its controller would delete.
+    fn take_unwanted(
+        &self,
+        simulator: &Simulator,
+        pods: &mut Vec<PodId>,
+        wanted: usize,
+        findings: &mut Findings,
+    ) -> Vec<PodId> {
+        let factory = &self.factory;
+        if !self.keeps_its_pods && !pods.is_empty() {
+            let count = words::count(pods.len(), "pod");
+            let message = format!(
+                "its template changes, which replaces its {count}; the rollout between is not simulated"
+            );
+            findings.warnings.push(Finding::new(Code::Replaced, self.object(), message));
+            std::mem::take(pods)
+        } else if factory.is_per_node() {
+            // A pod without a node is made again, with all the others that are missing.
+            pods.extract_if(.., |pod| simulator.engine.node_of(*pod).is_none()).collect()
+        } else if factory.adapter.is_some_and(|it| it.replicas.has_ordinals()) {
+            let first = factory.first_ordinal;
+            scale::surplus_ordinals(simulator, pods, first..first.saturating_add(wanted as u64))
+        } else {
+            scale::surplus_replicas(simulator, &factory.metadata.namespace, pods, wanted)
+        }
+    }
+}
+
+/// The names of a Deployment's ReplicaSets, the current one first, each with its hash if it wants
+/// pods. For a dump without ReplicaSets they are read off the pods.
+fn replica_sets(snapshot: &Snapshot, live: &Workload) -> Vec<(String, Option<String>)> {
+    let hash = |meta: &Meta| meta.label(TEMPLATE_HASH_LABEL).map(str::to_owned);
+    let mut sets: Vec<_> =
+        snapshot.replica_sets.iter().filter(|set| live.controls(&set.metadata)).collect();
+    if sets.is_empty() && live.rollouts.revisions.are_replica_sets() {
+        let pods = snapshot.pods.iter().chain(snapshot.pod_samples.iter());
+        let named = (pods.filter(|pod| live.owns(pod, &snapshot.replica_sets)))
+            .filter_map(|pod| Some((pod.metadata.controller()?.name.clone(), hash(&pod.metadata))));
+        return named.collect::<BTreeMap<_, _>>().into_iter().collect();
+    }
+    sets.sort_by_key(|set| !set.spec.template.same_as(&live.spec.template));
+    let named = |set: &ReplicaSet| {
+        (set.metadata.name.clone(), hash(&set.spec.template.metadata).filter(|_| set.wants_pods()))
+    };
+    sets.into_iter().map(named).collect()
 }
 
 /// Adds to the template what admission webhooks would inject. Returns one of the workload's current
@@ -263,55 +369,25 @@ fn inject<'a>(
     None
 }
 
-/// Finds the workload's current controllers, and adds to the snapshot the one that its new pods
-/// will name.
 fn plan(
     snapshot: &mut Snapshot,
-    mut factory: PodFactory,
+    factory: PodFactory,
     manifest: &Value,
 ) -> Result<PlannedWorkload, ParseError> {
     let live = snapshot.workload(factory.kind, &factory.metadata.namespace, &factory.metadata.name);
-    let sets = || {
-        snapshot
-            .replica_sets
-            .iter()
-            .filter(|set| live.is_some_and(|live| live.controls(&set.metadata)))
-    };
     let keeps_its_pods = live.is_some_and(|live| {
         has_same_template(&live.adapter.spec_of(manifest)["template"], &live.spec.template)
     });
-    let current = sets().find(|set| keeps_its_pods && set.wants_pods());
-    let hash = current.and_then(|set| set.spec.template.metadata.label(TEMPLATE_HASH_LABEL));
-    if let Some(revision) = hash
-        .or(live.filter(|_| keeps_its_pods).map(|live| &*live.status.update_revision))
-        .filter(|found| !found.is_empty())
-    {
-        revision.clone_into(&mut factory.revision);
-    }
-    let has_replica_sets =
-        factory.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets());
-    let controllers = if has_replica_sets {
-        sets().map(|set| (Kind::ReplicaSet, set.metadata.name.clone())).collect()
-    } else {
-        factory.controller().into_iter().collect()
-    };
-
-    match (factory.kind, live.is_some(), factory.controller()) {
-        (_, _, Some((_, name))) if has_replica_sets && hash.is_none() => {
-            let mut set = ReplicaSet::default();
-            (set.metadata.namespace, set.metadata.name) =
-                (factory.metadata.namespace.clone(), name);
-            set.spec.selector = parse::<Workload>(manifest)?.spec.selector;
-            Selector::require(&mut set.spec.selector, TEMPLATE_HASH_LABEL, &factory.revision, true);
-            snapshot.replica_sets.push(set);
-        }
+    let mut selector = Selector::default();
+    match (factory.kind, live) {
+        (Kind::Deployment, _) => selector = parse::<Workload>(manifest)?.spec.selector,
         // kube-scheduler spreads pods by the selectors of these controllers and no others.
-        (Kind::StatefulSet | Kind::ReplicaSet | Kind::ReplicationController, false, _) => {
+        (Kind::StatefulSet | Kind::ReplicaSet | Kind::ReplicationController, None) => {
             snapshot.assume(manifest)?
         }
         _ => {}
     }
-    Ok(PlannedWorkload { factory, controllers, keeps_its_pods })
+    Ok(PlannedWorkload::new(snapshot, factory, keeps_its_pods, selector))
 }
 
 pub(super) fn pods_by_controller(simulator: &Simulator) -> ExistingPods {

@@ -5,11 +5,17 @@ mod error;
 mod explain;
 mod manifests;
 mod name_typos;
+mod node_selection;
+mod outage;
+mod placement;
+mod scale;
 mod simulate;
 
 pub use autoscale::Autoscaling;
 pub use error::InputError;
 pub use explain::{Subject, explain};
+pub use outage::Loss;
+pub use scale::Scale;
 pub use simulate::{Scenario, simulate};
 
 pub use crate::simulator::{Cluster, SimulatorError};

@@ -1,22 +1,28 @@
-//! Simulates where pending pods and the pods of manifests would go, with nodes added or removed.
+//! Sets up the cluster that `refit simulate` is asked about, and puts the answer together.
+//!
+//! Nodes are added and removed first, then pods are placed, and any outage hits the result.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-use refit_engine::{Engine, NodeId, Outcome, PodId};
-use refit_model::objects::Selector;
-use refit_model::plan::{Finding, Findings};
-use refit_model::pool::pool_of;
-use refit_model::scheduling::{Fit, NodeChange, Origin, Placement, PoolChange, Simulation, Use};
-use refit_model::{Code, Kind, ObjectRef};
+use refit_engine::{Engine, NodeId};
+use refit_model::outage::Outage;
+use refit_model::plan::{Finding, Findings, Verdict};
+use refit_model::pool::{ZONE, pool_of};
+use refit_model::scheduling::{Fit, NodeChange, Placement, PoolChange, Simulation, Use};
+use refit_model::snapshot::Snapshot;
+use refit_model::{Code, Kind};
 use serde_json::Value;
 
 use super::autoscale::Autoscaling;
 use super::error::InputError;
 use super::manifests::Manifests;
-use crate::admission::NotAdmitted;
-use crate::drain::{self, Replacement};
+use super::node_selection::NodeSelection;
+use super::outage::{Loss, Outages, SpareNodes, Workloads};
+use super::placement::Run;
+use super::scale::Scale;
+use crate::drain;
 use crate::node_template::{self, HypotheticalPool, NewNode};
-use crate::simulator::{CandidateNode, Cluster, NewPod, Simulator, scale_up};
+use crate::simulator::{CandidateNode, Cluster, Simulator, cluster_ref, scale_up};
 
 #[derive(Default)]
 pub struct Scenario {
@@ -27,353 +33,172 @@ pub struct Scenario {
     pub added_nodes: Vec<(String, usize)>,
     /// It starts with one node.
     pub new_pool: Option<HypotheticalPool>,
-    /// Each is a node's name or a label selector.
+    /// Each is a comma list of names, or a label selector.
     pub removed_nodes: Vec<String>,
+    /// Of workloads in `namespace`.
+    pub scales: Vec<Scale>,
+    pub loss: Option<Loss>,
     pub pool_label: Option<String>,
     pub autoscaling: Option<Autoscaling>,
 }
 
-/// To remove nodes or to autoscale, all of the cluster's pods must be in its snapshot.
-pub fn simulate(cluster: Cluster, scenario: &Scenario) -> Result<Simulation, InputError> {
-    if scenario.autoscaling.is_none() {
-        return run_scenario(cluster, scenario, 0);
+impl Scenario {
+    /// Whether all of the cluster's pods must be in its snapshot, and not only interned.
+    pub fn needs_whole_pods(&self) -> bool {
+        !self.removed_nodes.is_empty()
+            || !self.scales.is_empty()
+            || self.loss.is_some()
+            || self.autoscaling.is_some()
+            || self.manifests.iter().any(|it| Kind::of(it) == Some(Kind::ResourceQuota))
     }
-    // No pool gains more nodes than there are pods without one.
-    let without_autoscaler = run_scenario(cluster.duplicate(), scenario, 0)?;
-    run_scenario(
-        cluster,
-        scenario,
-        without_autoscaler.placements.iter().filter(|one| one.verdict == Fit::Pending).count(),
-    )
+
+    fn makes_pods(&self) -> bool {
+        !self.manifests.is_empty()
+            || !self.added_nodes.is_empty()
+            || !self.scales.is_empty()
+            || self.new_pool.is_some()
+            || self.loss.is_some()
+            || self.autoscaling.is_some()
+    }
+
+    /// Adds no node to a zone whose nodes are all `leaving`.
+    fn add_nodes(
+        &self,
+        snapshot: &mut Snapshot,
+        leaving: &BTreeSet<String>,
+        findings: &mut Findings,
+    ) -> Result<Vec<NewNode>, InputError> {
+        let (label, mut added) = (self.pool_label.as_deref(), Vec::new());
+        if let Some(pool) = &self.new_pool {
+            let template = pool.template(snapshot, label, findings)?;
+            added.push(template.add_node(snapshot, format!("{}-new-1", pool.name)));
+        }
+        for (pool, count) in &self.added_nodes {
+            added.extend(node_template::add_to_pool(snapshot, pool, *count, label, leaving)?);
+        }
+        Ok(added)
+    }
+}
+
+pub fn simulate(cluster: Cluster, scenario: &Scenario) -> Result<Simulation, InputError> {
+    let mut max_candidates = 0;
+    if scenario.autoscaling.is_some() {
+        // No pool gains more nodes than there are pods without one.
+        let placements = run_scenario(cluster.duplicate(), scenario, None, 0)?.placements;
+        max_candidates = placements.iter().filter(|one| one.verdict == Fit::Pending).count();
+    }
+    run_scenario(cluster, scenario, scenario.loss.as_ref(), max_candidates)
 }
 
 /// Each autoscaled pool may gain up to `max_candidates` nodes in each zone.
 fn run_scenario(
     mut cluster: Cluster,
     scenario: &Scenario,
+    loss: Option<&Loss>,
     max_candidates: usize,
 ) -> Result<Simulation, InputError> {
     let (mut findings, label) = (Findings::default(), scenario.pool_label.as_deref());
-    let makes_pods = !scenario.manifests.is_empty()
-        || !scenario.added_nodes.is_empty()
-        || scenario.new_pool.is_some()
-        || scenario.autoscaling.is_some();
-    let features = cluster
-        .resolve_features(if makes_pods { &Manifests::KINDS } else { &[] }, &mut findings)?;
-    let removed = removed_nodes(&cluster, &scenario.removed_nodes)?;
-    let manifests =
-        Manifests::add_to(&mut cluster.snapshot, &scenario.manifests, &scenario.namespace)?;
-    let mut added = Vec::new();
-    if let Some(pool) = &scenario.new_pool {
-        let template = pool.template(&cluster.snapshot, label, &mut findings)?;
-        added.push(template.add_node(&mut cluster.snapshot, format!("{}-new-1", pool.name)));
+    let kinds: &[Kind] = if scenario.makes_pods() { &Manifests::KINDS } else { &[] };
+    let features = cluster.resolve_features(kinds, &mut findings)?;
+    let snapshot = &mut cluster.snapshot;
+    let removed = NodeSelection::of(&snapshot.nodes, &scenario.removed_nodes)?.names;
+    let lost = match &scenario.loss {
+        Some(Loss::Nodes(texts)) => NodeSelection::of(&snapshot.nodes, texts)?,
+        _ => NodeSelection::default(),
+    };
+    let mut manifests = Manifests::add_to(snapshot, &scenario.manifests, &scenario.namespace)?;
+    for scale in &scenario.scales {
+        manifests.scale(snapshot, &scenario.namespace, scale)?;
+        findings.warnings.extend(scale.autoscaler_warning(snapshot, &scenario.namespace));
     }
-    for (pool, count) in &scenario.added_nodes {
-        added.extend(node_template::add_to_pool(
-            &mut cluster.snapshot,
-            pool,
-            *count,
-            label,
-            &removed,
-        )?);
+    // Nodes that are lost by name leave their zone usable.
+    let leaving = if lost.selectors.is_empty() { removed.clone() } else { &removed | &lost.names };
+    let mut added = scenario.add_nodes(snapshot, &leaving, &mut findings)?;
+    if let Some(autoscaling) = &scenario.autoscaling {
+        added.extend(autoscaling.reach_minimums(snapshot, label, &removed)?);
     }
-
+    let failures = loss.map(|loss| loss.failures(&lost, snapshot.nodes.values())).transpose()?;
+    let spares = failures.map(|failures| SpareNodes::plan(snapshot, label, &failures));
     let candidates = match &scenario.autoscaling {
-        Some(autoscaling) => {
-            added.extend(autoscaling.reach_minimums(&mut cluster.snapshot, label, &removed)?);
-            autoscaling.add_candidate_nodes(
-                &mut cluster.snapshot,
-                label,
-                &removed,
-                max_candidates,
-            )?
-        }
+        Some(rules) => rules.add_candidate_nodes(snapshot, label, &removed, max_candidates)?,
         None => Vec::new(),
     };
-    drain::cordon(&mut cluster.snapshot, &removed);
+    let spares = spares.unwrap_or_default().add_to(snapshot);
+    drain::cordon(snapshot, &removed);
 
-    let simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
+    let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
+    if let Some(reason) = simulator.unread_reason().filter(|_| findings.unknowns.is_empty()) {
+        findings.unknowns.push(Finding::new(Code::NotRead, cluster_ref(), reason));
+    }
+    let mut spares = hide(&mut simulator, &spares, label);
     let mut nodes: Vec<(NodeId, NodeChange)> = simulator
         .engine
         .nodes()
-        .map(|node| (node, node_before(&simulator.engine, node, label)))
+        .map(|id| (id, node_before(&simulator.engine, id, label)))
         .collect();
-    let mut run = Run {
-        simulator,
-        findings,
-        queue: Vec::new(),
-        placements: Vec::new(),
-        replaced: BTreeMap::new(),
-        pods_by_row: BTreeMap::new(),
-    };
-    let candidates = candidates.iter().filter_map(|node| {
-        scale_up::add_candidate_node(
-            &mut run.simulator,
-            node,
-            pool_of(&cluster.snapshot.nodes[&node.name], label),
-        )
-    });
-    let candidates: Vec<CandidateNode> = candidates.collect();
-    let pending = run.simulator.engine.pending();
-    run.start_nodes(&added, &manifests.objects());
-    let existing = manifests.existing_pods(&run.simulator);
-    let replacements = run.remove_nodes(&removed);
-    let applied = manifests.apply(&mut run.simulator, &existing, false, &mut run.findings)?;
-    let dropped: BTreeSet<PodId> = applied.dropped.into_iter().collect();
-    run.queue.extend(pending.into_iter().map(|pod| (pod, Origin::Pending)));
-    run.queue.retain(|(pod, _)| !dropped.contains(pod));
-    replacements
-        .into_iter()
-        .filter(|replacement| !dropped.contains(&replacement.pod))
-        .for_each(|replacement| run.place_replacement(replacement));
-    applied.new_pods.into_iter().for_each(|pod| run.enqueue(pod, Origin::Manifest));
-    run.schedule_queued();
-
+    let candidates = hide(&mut simulator, &candidates, label);
     let mut is_new: BTreeSet<NodeId> = candidates.iter().map(|candidate| candidate.id).collect();
-    is_new.extend(added.iter().filter_map(|node| run.simulator.engine.find_node(&node.name)));
+    is_new.extend(added.iter().filter_map(|node| simulator.engine.find_node(&node.name)));
+
+    let applied = manifests.objects();
+    let mut run = Run::new(simulator, findings);
+    let deleted = run.place_all(&added, &removed, manifests)?;
     if let Some(autoscaling) = &scenario.autoscaling {
         run.autoscale(autoscaling, candidates, &is_new);
     }
+    run.note_origins();
+    let mut observe = |engine: &Engine| {
+        for (id, node) in &mut nodes {
+            node.before.take_if(|_| is_new.contains(id));
+            let left = engine.find_node(&node.name).filter(|_| !lost.names.contains(&node.name));
+            node.after = left.map(|id| node_use(engine, id));
+        }
+    };
+    observe(&run.simulator.engine);
 
-    let engine = &run.simulator.engine;
-    for (id, node) in &mut nodes {
-        node.before.take_if(|_| is_new.contains(id));
-        node.after = engine.find_node(&node.name).map(|id| engine.node_use(id));
+    let mut outages = Vec::new();
+    if let Some(loss) = loss {
+        let engine = &run.simulator.engine;
+        let failures = loss.failures(&lost, engine.nodes().map(|id| engine.node(id)))?;
+        let workloads = Workloads::new(&run.simulator, &applied, &run.replaced);
+        let pending = run.pending().into_keys().collect();
+        scale_up::add_daemons(&mut run.simulator, &mut spares);
+        let mut all =
+            Outages::new(&mut run.simulator, &mut run.findings, workloads, spares, pending);
+        // Of outages that are taken in turn, none is the cluster's end state.
+        let is_lasting = matches!(loss, Loss::Nodes(_));
+        for failure in &failures {
+            outages.push(all.simulate(failure, |engine| _ = is_lasting.then(|| observe(engine))));
+        }
     }
+
     nodes.retain(|(_, node)| node.before.is_some() || node.after.is_some());
     let nodes: Vec<NodeChange> = nodes.into_iter().map(|(_, node)| node).collect();
-    Ok(Simulation {
-        placements: run.placements,
-        pools: pools(&nodes),
-        nodes,
-        findings: run.findings,
-    })
+    let Run { placements, findings, .. } = run;
+    let verdict = verdict(&placements, &outages, &findings);
+    Ok(Simulation { verdict, placements, deleted, outages, pools: pools(&nodes), nodes, findings })
 }
 
-fn removed_nodes(cluster: &Cluster, wanted: &[String]) -> Result<BTreeSet<String>, InputError> {
-    let (nodes, mut removed) = (&cluster.snapshot.nodes, BTreeSet::new());
-    for text in wanted {
-        let selector = if nodes.contains_key(text) {
-            None
-        } else {
-            Some(text.parse::<Selector>().map_err(InputError::InvalidSelector)?)
-        };
-        let selected = nodes.iter().filter(|(name, node)| {
-            selector
-                .as_ref()
-                .map_or(*name == text, |selector| selector.matches(&node.metadata.labels))
-        });
-        let names: Vec<String> = selected.map(|(name, _)| name.clone()).collect();
-        if names.is_empty() {
-            let hint = refit_model::words::suggestion(text, nodes.keys().map(String::as_str));
-            return Err(InputError::NodeNotFound { text: text.clone(), hint });
-        }
-        removed.extend(names);
-    }
-    Ok(removed)
+/// Takes new nodes out of the engine until they are chosen.
+fn hide(simulator: &mut Simulator, nodes: &[NewNode], label: Option<&str>) -> Vec<CandidateNode> {
+    let snapshot = simulator.snapshot;
+    let hide = |node: &NewNode| {
+        scale_up::add_candidate_node(simulator, node, pool_of(&snapshot.nodes[&node.name], label))
+    };
+    nodes.iter().filter_map(hide).collect()
 }
 
-struct Run<'a> {
-    simulator: Simulator<'a>,
-    findings: Findings,
-    queue: Vec<(PodId, Origin)>,
-    placements: Vec<Placement>,
-    /// For each replacement, the pod that it replaces, under whose name it is reported.
-    replaced: BTreeMap<PodId, PodId>,
-    /// The pod of each row of `placements`.
-    pods_by_row: BTreeMap<usize, PodId>,
-}
-
-impl Run<'_> {
-    /// A new node gets its devices and its DaemonSets' pods. Those among the manifests come later.
-    fn start_nodes(&mut self, added: &[NewNode], applied: &[ObjectRef]) {
-        for node in added {
-            let pods = self.simulator.start_node(node, applied);
-            pods.into_iter().for_each(|pod| self.enqueue(pod, Origin::AddedNode));
-        }
-    }
-
-    /// Plans their drain, once the added nodes have their own pods, and then takes them away.
-    fn remove_nodes(&mut self, names: &BTreeSet<String>) -> Vec<Replacement> {
-        if names.is_empty() {
-            return Vec::new();
-        }
-        self.schedule_queued();
-        let (replacements, findings) = drain::simulate(&mut self.simulator, names);
-        self.findings.blockers.extend(findings.blockers);
-        self.findings
-            .warnings
-            .extend(findings.warnings.into_iter().filter(|found| found.code == Code::TightFit));
-        let engine = &mut self.simulator.engine;
-        for name in names {
-            engine.find_node(name).map(|node| engine.remove_node(node));
-        }
-        replacements
-    }
-
-    /// A pod that a drain has no node for is tried again with the old nodes gone.
-    fn place_replacement(&mut self, Replacement { pod, replacement, node }: Replacement) {
-        let name = self.simulator.engine.pod_name(pod).to_owned();
-        self.replaced.extend(replacement.iter().map(|made| (*made, pod)));
-        match (replacement, node) {
-            (Ok(made), Some(node))
-                if self.simulator.engine.all_fits(made).is_ok_and(|fits| fits.contains(&node)) =>
-            {
-                self.simulator.engine.place(made, node);
-                self.pods_by_row.insert(self.placements.len(), made);
-                self.placements.push(Placement {
-                    pod: name,
-                    origin: Origin::RemovedNode,
-                    verdict: Fit::Fits,
-                    node: Some(self.simulator.engine.node(node).metadata.name.clone()),
-                    message: None,
-                    victims: Vec::new(),
-                });
-            }
-            (made, _) => self.enqueue(
-                made.map_err(|why| (name, NotAdmitted::Unknown(why))),
-                Origin::RemovedNode,
-            ),
-        }
-    }
-
-    /// Scales up for the pending pods, and then scales down the nodes that are not needed.
-    fn autoscale(
-        &mut self,
-        autoscaling: &Autoscaling,
-        mut candidates: Vec<CandidateNode>,
-        is_new: &BTreeSet<NodeId>,
-    ) {
-        let rows =
-            self.placements.iter().enumerate().filter(|(_, one)| one.verdict == Fit::Pending);
-        let pending: BTreeMap<PodId, usize> =
-            rows.filter_map(|(row, _)| Some((*self.pods_by_row.get(&row)?, row))).collect();
-        let label = autoscaling.rules.pool_label.as_deref();
-        scale_up::add_daemons(&mut self.simulator, &mut candidates);
-        let (engine, mut counts) = (&mut self.simulator.engine, BTreeMap::<String, usize>::new());
-        for node in engine.nodes() {
-            *counts.entry(pool_of(engine.node(node), label).to_owned()).or_default() += 1;
-        }
-        let allowance = |pool: &str| {
-            (autoscaling.bounds(pool).max as usize)
-                .saturating_sub(counts.get(pool).copied().unwrap_or(0))
-        };
-        let mut waiting = pending.keys().copied().collect();
-        let gained = scale_up::grow(engine, &mut candidates, &mut waiting, allowance, |_| None);
-        for pool in scale_up::would_help(engine, &candidates, &waiting) {
-            let message = format!(
-                "it is at its maximum of {}, and another node would take a pod that is left",
-                autoscaling.bounds(pool).max
-            );
-            let object = refit_model::pool::object(pool);
-            self.findings
-                .warnings
-                .push(Finding::new(Code::AtMaximum, object, message).fix("raise it with --bounds"));
-        }
-        for pod in gained.into_iter().flat_map(|(_, pods)| pods) {
-            let placement = &mut self.placements[pending[&pod]];
-            (placement.verdict, placement.message) = (Fit::Fits, None);
-        }
-        drain::scale_down(&mut self.simulator, &autoscaling.rules, is_new, |pool| {
-            autoscaling.bounds(pool).min as usize
-        });
-        for (row, pod) in &self.pods_by_row {
-            let engine = &self.simulator.engine;
-            self.placements[*row].node =
-                engine.node_of(*pod).map(|node| engine.node(node).metadata.name.clone());
-        }
-    }
-
-    fn enqueue(&mut self, pod: NewPod, origin: Origin) {
-        let (pod, verdict, message) = match pod {
-            Ok(pod) => return self.queue.push((pod, origin)),
-            Err((pod, NotAdmitted::Unknown(reason))) => (pod, Fit::Unknown, reason),
-            Err((pod, NotAdmitted::Refused(why) | NotAdmitted::Invalid(why))) => {
-                (pod, Fit::Pending, format!("the API server would refuse it: {why}"))
-            }
-        };
-        self.placements.push(Placement {
-            pod,
-            origin,
-            verdict,
-            node: None,
-            message: Some(message),
-            victims: Vec::new(),
-        });
-    }
-
-    /// A pod that does not fit is tried again once others have been placed, as they may be what its
-    /// affinity or spread was waiting for.
-    fn schedule_queued(&mut self) {
-        let origins: BTreeMap<PodId, Origin> = self.queue.iter().copied().collect();
-        let mut order: Vec<PodId> = self.queue.drain(..).map(|(pod, _)| pod).collect();
-        self.simulator.engine.sort_as_queued(&mut order);
-        // A new node's own pods are there before it takes any other.
-        order.sort_by_key(|pod| origins[pod] != Origin::AddedNode);
-
-        let mut rows: BTreeMap<PodId, usize> = BTreeMap::new();
-        let mut queue: VecDeque<PodId> = order.into();
-        let mut failures_in_a_row = 0;
-        while failures_in_a_row < queue.len()
-            && let Some(pod) = queue.pop_front()
-        {
-            let origin = origins.get(&pod).copied().unwrap_or(Origin::Preempted);
-            let (placement, victims) = self.place(pod, origin);
-            failures_in_a_row =
-                if placement.verdict == Fit::Pending { failures_in_a_row + 1 } else { 0 };
-            queue.extend((placement.verdict == Fit::Pending).then_some(pod));
-            queue.extend(victims.into_iter().filter(|victim| {
-                self.simulator.engine.is_replaceable(*victim) || origins.contains_key(victim)
-            }));
-            let row = *rows.entry(pod).or_insert(self.placements.len());
-            match self.placements.get_mut(row) {
-                Some(earlier) => *earlier = placement,
-                None => self.placements.push(placement),
-            }
-        }
-        self.pods_by_row.extend(rows.into_iter().map(|(pod, row)| (row, pod)));
-    }
-
-    fn place(&mut self, pod: PodId, origin: Origin) -> (Placement, Vec<PodId>) {
-        let outcome = if origin == Origin::Preempted
-            && self.simulator.engine.has_ephemeral_volume(pod)
-        {
-            Outcome::Unknown(
-                "its replacement gets a new ephemeral volume, which is not simulated".to_owned(),
-            )
-        } else {
-            self.simulator.schedule(pod)
-        };
-        let engine = &self.simulator.engine;
-        let name = engine.pod_name(self.replaced.get(&pod).copied().unwrap_or(pod));
-        let unplaced = |verdict, message| Placement {
-            pod: name.to_owned(),
-            origin,
-            verdict,
-            node: None,
-            message,
-            victims: Vec::new(),
-        };
-        match outcome {
-            Outcome::Pending(message) => (unplaced(Fit::Pending, Some(message)), Vec::new()),
-            Outcome::Unknown(reason) => (unplaced(Fit::Unknown, Some(reason)), Vec::new()),
-            Outcome::Placed { node, victims, warnings } => {
-                let (namespace, own) = name.split_once('/').unwrap_or_default();
-                let warnings = warnings.into_iter().map(|warning| {
-                    Finding::new(Code::Unsafe, ObjectRef::new(Kind::Pod, namespace, own), warning)
-                });
-                self.findings.warnings.extend(warnings);
-                let placement = Placement {
-                    node: Some(engine.node(node).metadata.name.clone()),
-                    victims: victims
-                        .iter()
-                        .map(|victim| engine.pod_name(*victim).to_owned())
-                        .collect(),
-                    ..unplaced(if victims.is_empty() { Fit::Fits } else { Fit::Preempts }, None)
-                };
-                (placement, victims)
-            }
-        }
+fn verdict(placements: &[Placement], outages: &[Outage], findings: &Findings) -> Verdict {
+    let any = |fit, verdict| {
+        placements.iter().any(|placement| placement.verdict == fit)
+            || outages.iter().any(|outage| outage.verdict == verdict)
+    };
+    if any(Fit::Pending, Verdict::Blocked) || !findings.blockers.is_empty() {
+        Verdict::Blocked
+    } else if any(Fit::Unknown, Verdict::Unknown) || !findings.unknowns.is_empty() {
+        Verdict::Unknown
+    } else {
+        Verdict::Works
     }
 }
 
@@ -382,9 +207,22 @@ fn node_before(engine: &Engine, id: NodeId, label: Option<&str>) -> NodeChange {
     NodeChange {
         name: node.metadata.name.clone(),
         pool: pool_of(node, label).to_owned(),
-        before: Some(engine.node_use(id)),
+        zone: node.metadata.label(ZONE).map(str::to_owned),
+        before: Some(node_use(engine, id)),
         after: None,
     }
+}
+
+/// With the GPUs of every vendor's device plugin.
+fn node_use(engine: &Engine, id: NodeId) -> Use {
+    let mut used = engine.node_use(id);
+    for (name, count) in &engine.node(id).status.allocatable {
+        if name.ends_with("/gpu") || ["gpu.intel.com/i915", "gpu.intel.com/xe"].contains(&&**name) {
+            used.gpus.allocatable += *count;
+            used.gpus.requested += engine.requested_on(id, name);
+        }
+    }
+    used
 }
 
 fn pools(nodes: &[NodeChange]) -> Vec<PoolChange> {

@@ -98,6 +98,17 @@ impl PodFactory {
         }
     }
 
+    /// A live workload with another replica count.
+    pub(crate) fn scaled(workload: &Workload, replicas: u64) -> Self {
+        let spec = &workload.spec;
+        Self {
+            replicas: Some(replicas),
+            first_ordinal: spec.ordinals["start"].as_u64().unwrap_or(0).min(u32::MAX.into()),
+            claim_templates: spec.volume_claim_templates.clone(),
+            ..Self::of_daemon_set(workload)
+        }
+    }
+
     pub(crate) fn is_per_node(&self) -> bool {
         self.adapter.is_some_and(|adapter| adapter.replicas.is_per_node())
     }

@@ -48,7 +48,7 @@ pub(crate) enum Command {
     Pool(pool::Command),
     /// Say where a pod would be scheduled or why it cannot be, or why a node cannot be removed
     Explain(explain::Args),
-    /// Simulate scheduling pending pods and manifests, with nodes added or removed
+    /// Simulate an outage, a scale-up, new manifests, or nodes added or removed
     Simulate(simulate::Args),
     /// Print the cluster's state without secrets, for use with --from
     Snapshot(snapshot::Args),

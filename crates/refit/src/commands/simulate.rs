@@ -2,24 +2,32 @@
 
 use std::path::PathBuf;
 
+use jiff::Timestamp;
+use refit_client::Api;
 use refit_model::objects::Taint;
+use refit_model::plan::Verdict;
 use refit_model::pool::AutoscalingLimits;
+use refit_model::{Kind, words};
 use refit_planner::HypotheticalPool;
-use refit_planner::scheduling::{self, Autoscaling, Scenario};
+use refit_planner::scheduling::{self, Autoscaling, Cluster, Loss, Scale, Scenario};
 
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Globals, label, unsigned};
-use crate::output;
+use crate::output::{self, html};
 
 /// Twenty times what Kubernetes supports.
 const MOST_NODES: u32 = 100_000;
+/// No cluster holds more, so a larger count is a typo that would only exhaust memory.
+const MOST_REPLICAS: u32 = 1_000_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "It changes nothing.\n\nExamples:\n  \
     refit simulate -f release.yaml --add-nodes general=2\n  \
-    refit simulate --remove-nodes topology.kubernetes.io/zone=zone-a --report zone-a.html")]
+    refit simulate --scale deployment/web=20 --check\n  \
+    refit simulate --lose-each zone --report zones.html\n  \
+    refit simulate --remove-nodes node-1,node-2")]
 pub(crate) struct Args {
     /// Manifests to place beside the pending pods: a file, a folder or -; may be repeated
     #[arg(short, long = "filename", value_name = "PATH")]
@@ -27,6 +35,15 @@ pub(crate) struct Args {
     /// Read folders recursively
     #[arg(short = 'R', long)]
     recursive: bool,
+    /// Give a Deployment or a StatefulSet that many replicas; may be repeated
+    #[arg(long, value_name = "KIND/NAME=N", value_delimiter = ',', value_parser = scale)]
+    scale: Vec<Scale>,
+    /// Let the nodes that match, or those of these names, die without a drain; may be repeated
+    #[arg(long, value_name = "SELECTOR")]
+    lose: Vec<String>,
+    /// Simulate an outage of each zone, or of each node, in turn
+    #[arg(long, value_name = "WHAT", conflicts_with = "lose")]
+    lose_each: Option<Domain>,
     /// Add that many nodes like those of the pool; may be repeated
     #[arg(long, value_name = "POOL=N", value_delimiter = ',', value_parser = pool_and_count)]
     add_nodes: Vec<(String, usize)>,
@@ -39,7 +56,7 @@ pub(crate) struct Args {
     /// Taints for the new pool's nodes
     #[arg(long, value_name = "KEY=VALUE:EFFECT", value_delimiter = ',', requires = "new_pool")]
     taints: Vec<Taint>,
-    /// Remove the nodes that match, or the node of that name; may be repeated
+    /// Drain and remove the nodes that match, or those of these names; may be repeated
     #[arg(long, value_name = "SELECTOR")]
     remove_nodes: Vec<String>,
     /// Add and remove nodes as cluster-autoscaler would
@@ -50,47 +67,136 @@ pub(crate) struct Args {
     bounds: Vec<(String, AutoscalingLimits)>,
     #[command(flatten)]
     autoscaler: AutoscalerFlags,
-    /// Also write an HTML report of the nodes before and after
+    /// Exit 3 unless every pod is placed and nothing goes dark
+    #[arg(long)]
+    check: bool,
+    /// Also write the answer as an HTML page, with the nodes before and after
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
     #[command(flatten)]
     cluster: ClusterFlags,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Domain {
+    Zone,
+    Node,
+}
+
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     super::read_stdin_once(args.filenames.iter().chain(&args.cluster.input.from))?;
     let mut manifests = refit_files::read_manifests(&args.filenames, args.recursive)?;
-    let keep =
-        if args.remove_nodes.is_empty() && !args.autoscale { Pods::Interned } else { Pods::Whole };
+    let mut scenario = args.scenario(std::mem::take(&mut manifests.objects));
+    let keep = if scenario.needs_whole_pods() { Pods::Whole } else { Pods::Interned };
     let (cluster, api) = args.cluster.read(globals, keep).await?;
     super::check_fields(&mut manifests, cluster.version())?;
-    let rules = args.autoscaler.rules();
-    let scenario = Scenario {
-        manifests: manifests.objects,
-        namespace: globals.namespace(api.as_ref()).to_owned(),
-        added_nodes: args.add_nodes.clone(),
-        new_pool: args.new_pool.clone().map(|(name, size)| HypotheticalPool {
-            name,
-            size,
-            labels: args.labels.iter().cloned().collect(),
-            taints: args.taints.clone(),
-            registry: refit_providers::REGISTRY,
-        }),
-        removed_nodes: args.remove_nodes.clone(),
-        pool_label: rules.pool_label.clone(),
-        autoscaling: args
-            .autoscale
-            .then(|| Autoscaling { bounds: args.bounds.iter().cloned().collect(), rules }),
+    globals.namespace(api.as_ref()).clone_into(&mut scenario.namespace);
+    let occasion = html::Occasion {
+        question: args.question(&scenario.namespace),
+        cluster: args.cluster_name(&cluster, api.as_ref()),
+        time: Timestamp::now(),
     };
+
     let simulation = scheduling::simulate(cluster, &scenario).map_err(Error::bad_input)?;
-    output::print(globals.output, &simulation, || output::simulation::text(&simulation));
+    output::print(globals.output, &simulation, || {
+        output::simulation::text(&simulation, globals.output)
+    });
     if let Some(path) = &args.report {
-        std::fs::write(path, output::html::page(&simulation)).map_err(|error| {
+        std::fs::write(path, html::page(&simulation, &occasion)).map_err(|error| {
             Error::failed(format!("{} cannot be written: {error}", path.display()))
         })?;
         output::progress(&format!("Wrote {}.", path.display()));
     }
-    Ok(Exit::Done)
+    Ok(if args.check && simulation.verdict != Verdict::Works { Exit::Blocked } else { Exit::Done })
+}
+
+impl Args {
+    /// Without its namespace, which may be the context's.
+    fn scenario(&self, manifests: Vec<serde_json::Value>) -> Scenario {
+        let rules = self.autoscaler.rules();
+        Scenario {
+            manifests,
+            namespace: String::new(),
+            added_nodes: self.add_nodes.clone(),
+            new_pool: self.new_pool.clone().map(|(name, size)| HypotheticalPool {
+                name,
+                size,
+                labels: self.labels.iter().cloned().collect(),
+                taints: self.taints.clone(),
+                registry: refit_providers::REGISTRY,
+            }),
+            removed_nodes: self.remove_nodes.clone(),
+            scales: self.scale.clone(),
+            loss: match self.lose_each {
+                Some(Domain::Zone) => Some(Loss::EachZone),
+                Some(Domain::Node) => Some(Loss::EachNode),
+                None => (!self.lose.is_empty()).then(|| Loss::Nodes(self.lose.clone())),
+            },
+            pool_label: rules.pool_label.clone(),
+            autoscaling: self
+                .autoscale
+                .then(|| Autoscaling { bounds: self.bounds.iter().cloned().collect(), rules }),
+        }
+    }
+
+    /// The flags as a sentence.
+    fn question(&self, namespace: &str) -> String {
+        let mut changes = Vec::new();
+        changes.extend(self.filenames.iter().map(|path| match path.to_str() {
+            Some("-") => "apply manifests".to_owned(),
+            _ => format!("apply {}", path.display()),
+        }));
+        changes.extend(self.scale.iter().map(|Scale { kind, name, replicas }| {
+            format!("scale {namespace}/{}/{name} to {replicas}", kind.name().to_lowercase())
+        }));
+        changes.extend(
+            self.new_pool.iter().map(|(name, size)| format!("add a pool {name} of {size}")),
+        );
+        changes.extend(
+            (self.add_nodes.iter())
+                .map(|(pool, count)| format!("add {} to {pool}", words::count(*count, "node"))),
+        );
+        changes.extend(self.remove_nodes.iter().map(|nodes| format!("drain and remove {nodes}")));
+        changes.extend((self.autoscale && self.bounds.is_empty()).then(|| "autoscale".to_owned()));
+        changes.extend(self.bounds.iter().map(|(pool, AutoscalingLimits { min, max })| {
+            format!("autoscale {pool} from {min} to {max} nodes")
+        }));
+        changes.extend(self.lose.iter().map(|nodes| format!("lose {nodes}")));
+        changes.extend(self.lose_each.map(|domain| match domain {
+            Domain::Zone => "lose any one zone".to_owned(),
+            Domain::Node => "lose any one node".to_owned(),
+        }));
+        match &changes[..] {
+            [] => "Where would the pending pods go?".to_owned(),
+            [only] => format!("What if we {only}?"),
+            [first @ .., last] => format!("What if we {} and {last}?", first.join(", ")),
+        }
+    }
+
+    fn cluster_name(&self, cluster: &Cluster, api: Option<&Api>) -> String {
+        let name = match &self.cluster.input.from {
+            Some(path) if path == "-" => "a snapshot".to_owned(),
+            Some(path) => format!("the snapshot {}", path.display()),
+            None => api.map(Api::context).unwrap_or_default().to_owned(),
+        };
+        match cluster.version() {
+            Some(version) => format!("{name}, Kubernetes {version}"),
+            None => name,
+        }
+    }
+}
+
+fn scale(text: &str) -> std::result::Result<Scale, String> {
+    let parts =
+        text.split_once('=').and_then(|(target, count)| Some((target.split_once('/')?, count)));
+    let ((kind, name), count) = parts.ok_or("write it like deployment/web=5")?;
+    let kind =
+        Kind::from_argument(kind).filter(|it| [Kind::Deployment, Kind::StatefulSet].contains(it));
+    Ok(Scale {
+        kind: kind.ok_or("only a deployment or a statefulset can be scaled")?,
+        name: name.to_owned(),
+        replicas: unsigned(0..=MOST_REPLICAS)(count)?,
+    })
 }
 
 fn pool_and_size(pair: &str) -> std::result::Result<(String, String), &'static str> {

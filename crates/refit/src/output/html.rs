@@ -3,35 +3,35 @@
 //! It has no script. Each node is one element, so it stays light at thousands, and whatever is long
 //! is folded, where the browser's own search still finds it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Write};
 
+use jiff::Timestamp;
+use refit_model::outage::Outage;
+use refit_model::plan::Verdict;
 use refit_model::scheduling::{Fit, NodeChange, Simulation, Use};
 use refit_model::words;
 
-use super::simulation::{POOL_COLUMNS, pool_row};
+use super::outage;
+use super::simulation::{Detail, origin, pool_table};
 
 /// With more nodes than this in a pool, they are drawn small and without names.
 const NAMED_NODES: usize = 48;
+/// A longer list starts folded.
+const OPEN_ROWS: usize = 20;
+const OPEN_OUTAGES: usize = 3;
 const ROWS_PER_FOLD: usize = 250;
 
-const STYLE: &str = "
-:root { color-scheme: light dark; --cpu: #2f7ed8; --memory: #e8952e; --empty: #8883; --mark: #1a9850; --gone: #d73027 }
-body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem auto; padding: 0 1rem; max-width: 90rem }
-table { border-collapse: collapse; margin: .5rem 0 }
-th, td { text-align: left; vertical-align: top; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid var(--empty) }
-h4 { margin: 0 0 .4rem } summary { cursor: pointer } dd { margin: 0 0 .7rem 1.5rem }
-.sides { display: grid; grid-template-columns: 1fr 1fr; gap: 2rem }
-.nodes { display: flex; flex-wrap: wrap; gap: 3px; align-content: start }
-.nodes i, .key i { width: 8px; height: 16px; background: linear-gradient(var(--cpu) 0 0) 0 100% / 50% var(--c, 0%) no-repeat,
-  linear-gradient(var(--memory) 0 0) 100% 100% / 50% var(--m, 0%) no-repeat, var(--empty) }
-.named { gap: 2.6rem 1rem; padding-bottom: 2.6rem }
-.named i { width: 5.5rem; height: 4rem; position: relative }
-.named b { position: absolute; top: 100%; width: 100%; max-height: 2.4em; overflow: hidden; overflow-wrap: anywhere; font: 12px/1.2 system-ui; padding-top: 4px }
-.key i { display: inline-block; width: 14px; margin: 0 .3rem -2px 1rem }
-i.changed { box-shadow: 0 2px var(--mark) } .named i.changed { box-shadow: 0 3px var(--mark) }
-i.absent { background: none; outline: 1px dashed #888; outline-offset: -1px } i.removed { outline: 1px solid var(--gone) }
-";
+const STYLE: &str = include_str!("html.css");
+
+/// What a reader needs who was not there when the report was made.
+pub(crate) struct Occasion {
+    /// A sentence.
+    pub question: String,
+    /// The kubeconfig context, or the snapshot.
+    pub cluster: String,
+    pub time: Timestamp,
+}
 
 /// Text from a cluster, made safe for an element or a quoted attribute.
 struct Escaped<T>(T);
@@ -45,15 +45,14 @@ impl<T: Display> Display for Escaped<T> {
     }
 }
 
-pub(crate) fn page(simulation: &Simulation) -> String {
+pub(crate) fn page(simulation: &Simulation, occasion: &Occasion) -> String {
     let mut html = String::new();
     // Writing to a string cannot fail.
-    let _ = write_page(&mut html, simulation);
+    let _ = write_page(&mut html, simulation, occasion);
     html
 }
 
-fn write_page(html: &mut String, simulation: &Simulation) -> fmt::Result {
-    let headline = simulation.headline();
+fn write_page(html: &mut String, simulation: &Simulation, occasion: &Occasion) -> fmt::Result {
     writeln!(
         html,
         "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>"
@@ -62,75 +61,151 @@ fn write_page(html: &mut String, simulation: &Simulation) -> fmt::Result {
         html,
         "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">"
     )?;
-    writeln!(html, "<title>refit: {headline}</title><style>{STYLE}</style><h1>{headline}</h1>")?;
-    table(
-        html,
-        &POOL_COLUMNS,
-        simulation.pools.iter().map(|pool| pool_row(pool).map(|cell| cell.replace("->", "→"))),
-    )?;
+    let question = Escaped(&occasion.question);
+    writeln!(html, "<title>refit: {question}</title><style>{STYLE}</style><h1>{question}</h1>")?;
+    write_summary(html, simulation, occasion)?;
+    write_outages(html, &simulation.outages)?;
+    write_pods(html, simulation)?;
     write_problems(html, simulation)?;
+    writeln!(html, "<h2>Requested, of what each pool can allocate</h2>")?;
+    let pools = pool_table(&simulation.pools);
+    table(html, &pools[0], &pools[1..])?;
+    write_nodes(html, simulation)
+}
 
-    writeln!(
-        html,
-        "<h2>Nodes</h2><p class=key>Bars show what is requested. Point at a node for its figures."
-    )?;
-    writeln!(
-        html,
-        "<i style='background:var(--cpu)'></i>cpu<i style='background:var(--memory)'></i>memory<i class=changed></i>changed"
-    )?;
-    writeln!(html, "<i class=absent></i>not yet added<i class='absent removed'></i>removed</p>")?;
-    let arrivals = simulation.arrivals();
-    let mut pools = BTreeMap::<&str, Vec<&NodeChange>>::new();
-    simulation.nodes.iter().for_each(|node| pools.entry(&node.pool).or_default().push(node));
-    for (pool, nodes) in &pools {
-        writeln!(html, "<h3>{}</h3><div class=sides>", Escaped(pool))?;
-        write_side(html, nodes, false)?;
-        write_side(html, nodes, true)?;
-        writeln!(html, "</div>")?;
-        let changed: Vec<_> = nodes.iter().filter(|node| node.before != node.after).collect();
-        for fold in changed.chunks(ROWS_PER_FOLD) {
-            let range = if changed.len() > fold.len() {
-                format!(", {} to {}", fold[0].name, fold[fold.len() - 1].name)
-            } else {
-                String::new()
-            };
-            let open = if changed.len() <= NAMED_NODES { " open" } else { "" };
-            writeln!(
-                html,
-                "<details{open}><summary>{}{}</summary>",
-                words::count(fold.len(), "changed node"),
-                Escaped(range)
-            )?;
-            let gains = |node: &NodeChange| {
-                arrivals.get(&*node.name).map(|pods| pods.join(", ")).unwrap_or_default()
-            };
-            let rows = fold.iter().map(|node| {
-                [node.name.clone(), figures(node.before), figures(node.after), gains(node)]
-            });
-            table(html, &["Node", "Before", "After", "Gains"], rows)?;
-            writeln!(html, "</details>")?;
+fn class_of(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Works => "works",
+        Verdict::Unknown => "unknown",
+        Verdict::Blocked => "blocked",
+    }
+}
+
+fn write_summary(html: &mut String, simulation: &Simulation, occasion: &Occasion) -> fmt::Result {
+    let Simulation { outages, placements, findings, verdict, .. } = simulation;
+    let mut answers = Vec::from_iter((!outages.is_empty()).then(|| outage::headline(outages)));
+    if outages.is_empty() {
+        answers.push(simulation.headline());
+    } else if !placements.is_empty() {
+        answers.push(format!("{} before any outage", simulation.headline()));
+    }
+    answers.extend((!findings.blockers.is_empty()).then(|| "A drain is blocked".to_owned()));
+    answers.extend((!findings.unknowns.is_empty()).then(|| "Not all could be checked".to_owned()));
+    writeln!(html, "<p class='answer {}'>", class_of(*verdict))?;
+    answers.iter().try_for_each(|answer| writeln!(html, "{}.<br>", Escaped(answer)))?;
+
+    let present: Vec<_> = simulation.nodes.iter().filter(|node| node.before.is_some()).collect();
+    let zones = by_zone(&present).into_iter().map(|(zone, nodes)| {
+        format!("{} ({})", zone.unwrap_or("no zone"), words::count(nodes.len(), "node"))
+    });
+    let facts = [
+        ("Cluster", occasion.cluster.clone()),
+        ("Zones", Detail::Whole.list(zones)),
+        ("Date", occasion.time.strftime("%Y-%m-%d %H:%M UTC").to_string()),
+        ("Made by", format!("refit simulate {}", env!("CARGO_PKG_VERSION"))),
+    ];
+    writeln!(html, "<dl class=facts>")?;
+    facts.iter().try_for_each(|(name, fact)| writeln!(html, "<dt>{name}<dd>{}", Escaped(fact)))?;
+    writeln!(html, "</dl>")
+}
+
+fn write_outages(html: &mut String, outages: &[Outage]) -> fmt::Result {
+    match outages {
+        [] => return Ok(()),
+        [only] => {
+            writeln!(html, "<h2>The outage</h2>")?;
+            return write_outage(html, only, true);
         }
+        _ => writeln!(html, "<h2>Outages, the worst first</h2>")?,
+    }
+    let (harmless, harmful) = outage::split(outages);
+    let rows: Vec<_> = harmful.iter().chain(&harmless).map(|it| outage::row(it)).collect();
+    let (first, rest) = rows.split_at(rows.len().min(OPEN_ROWS));
+    table(html, &outage::COLUMNS, first)?;
+    folded_table(html, &words::count(rest.len(), "more outage"), &outage::COLUMNS, rest)?;
+
+    let (first, rest) = harmful.split_at(harmful.len().min(OPEN_ROWS));
+    for (index, outage) in first.iter().enumerate() {
+        write_outage(html, outage, index < OPEN_OUTAGES)?;
+    }
+    if !rest.is_empty() {
+        writeln!(
+            html,
+            "<details><summary>{} in detail</summary>",
+            words::count(rest.len(), "more outage")
+        )?;
+        rest.iter().try_for_each(|outage| write_outage(html, outage, false))?;
+        writeln!(html, "</details>")?;
     }
     Ok(())
 }
 
-fn write_problems(html: &mut String, simulation: &Simulation) -> fmt::Result {
-    for (title, verdict) in [("Not placed", Fit::Pending), ("Cannot tell where", Fit::Unknown)] {
-        let groups = simulation.unplaced(verdict);
-        if !groups.is_empty() {
-            writeln!(html, "<h2>{title}</h2>")?;
+fn write_outage(html: &mut String, outage: &Outage, is_open: bool) -> fmt::Result {
+    let headline = Escaped(outage::headline(std::slice::from_ref(outage)));
+    writeln!(html, "<details class=outage{}><summary>{headline}</summary>", open_if(is_open))?;
+    if outage.nodes != [&*outage.lost] {
+        writeln!(html, "<div>Lost: {}</div>", Escaped(words::list(&outage.nodes)))?;
+    }
+    for section in outage::sections(outage) {
+        writeln!(html, "<h4 class={}>{}</h4>", class_of(section.verdict), section.title)?;
+        write_groups(html, &section.groups)?;
+    }
+    let advice = outage::advice(outage);
+    if !advice.is_empty() {
+        writeln!(html, "<p class=advice>{}</p>", Escaped(advice.join("\n")))?;
+    }
+    let moves: Vec<_> = outage::replaced(outage).map(outage::move_row).collect();
+    let title = format!("{} replaced", words::count(moves.len(), "pod"));
+    folded_table(html, &title, &["Pod", "Node", ""], &moves)?;
+    writeln!(html, "</details>")
+}
+
+/// Names, each group above the message that it shares. What is beyond the first few is folded.
+fn write_groups(html: &mut String, groups: &BTreeMap<impl Display, Vec<&str>>) -> fmt::Result {
+    for (index, (message, names)) in groups.iter().enumerate() {
+        if index == OPEN_ROWS {
+            let rest: usize = groups.values().skip(index).map(Vec::len).sum();
+            writeln!(html, "<details><summary>{rest} more</summary>")?;
         }
-        for (message, pods) in groups {
-            let count = words::count(pods.len(), "pod");
-            let open = if pods.len() <= NAMED_NODES { " open" } else { "" };
-            writeln!(
-                html,
-                "<details{open}><summary><b>{count}:</b> {}</summary><p>{}</p></details>",
-                Escaped(message),
-                Escaped(pods.join(", "))
-            )?;
+        let (first, rest) = names.split_at(names.len().min(OPEN_ROWS));
+        write!(html, "<dl><dt>{}", Escaped(first.join(", ")))?;
+        if !rest.is_empty() {
+            let (count, rest) = (rest.len(), Escaped(rest.join(", ")));
+            write!(html, "<details><summary>{count} more</summary>{rest}</details>")?;
+        }
+        writeln!(html, "<dd>{}</dl>", Escaped(message))?;
+    }
+    if groups.len() > OPEN_ROWS { writeln!(html, "</details>") } else { Ok(()) }
+}
+
+fn write_pods(html: &mut String, simulation: &Simulation) -> fmt::Result {
+    let Simulation { placements, deleted, outages, .. } = simulation;
+    if placements.is_empty() && deleted.is_empty() {
+        return Ok(());
+    }
+    writeln!(html, "<h2>Pods{}</h2>", if outages.is_empty() { "" } else { ", before any outage" })?;
+    for (title, fit, verdict) in [
+        ("Not placed", Fit::Pending, Verdict::Blocked),
+        ("Cannot tell where", Fit::Unknown, Verdict::Unknown),
+    ] {
+        let groups = simulation.unplaced(fit);
+        if !groups.is_empty() {
+            writeln!(html, "<h4 class={}>{title}</h4>", class_of(verdict))?;
+            write_groups(html, &groups)?;
         }
     }
+    let placed: Vec<_> = (placements.iter())
+        .filter_map(|it| Some([it.pod.clone(), it.node.clone()?, origin(it, Detail::Whole)]))
+        .collect();
+    let title = format!("{} placed", words::count(placed.len(), "pod"));
+    folded_table(html, &title, &["Pod", "Node", "Why"], &placed)?;
+    let deleted: Vec<_> =
+        deleted.iter().map(|it| [it.pod.clone(), it.node.clone().unwrap_or_default()]).collect();
+    let title = format!("{} deleted", words::count(deleted.len(), "pod"));
+    folded_table(html, &title, &["Pod", "Node"], &deleted)
+}
+
+fn write_problems(html: &mut String, simulation: &Simulation) -> fmt::Result {
     let findings = &simulation.findings;
     for (title, list) in [
         ("Warnings", &findings.warnings),
@@ -141,63 +216,181 @@ fn write_problems(html: &mut String, simulation: &Simulation) -> fmt::Result {
     .filter(|(_, list)| !list.is_empty())
     {
         writeln!(html, "<h2>{title}</h2>")?;
-        let rows = list
-            .iter()
-            .map(|found| [found.object.to_string(), found.message.clone(), found.pods.join(", ")]);
-        table(html, &["Object", "Finding", "Pods"], rows)?;
+        let rows = list.iter().map(|found| {
+            [
+                found.object.to_string(),
+                found.message.clone(),
+                found.fix.clone(),
+                found.pods.join(", "),
+            ]
+        });
+        let title = words::count(list.len(), "finding");
+        folded_table(
+            html,
+            &title,
+            &["Object", "Finding", "Fix", "Pods"],
+            &rows.collect::<Vec<_>>(),
+        )?;
     }
     Ok(())
 }
 
-/// A node has the same place on both sides, so they can be compared at a glance.
-fn write_side(html: &mut String, nodes: &[&NodeChange], is_after: bool) -> fmt::Result {
-    let is_named = nodes.len() <= NAMED_NODES;
-    writeln!(
+fn by_zone<'a>(nodes: &[&'a NodeChange]) -> BTreeMap<Option<&'a str>, Vec<&'a NodeChange>> {
+    let mut zones = BTreeMap::<_, Vec<_>>::new();
+    nodes.iter().for_each(|node| zones.entry(node.zone.as_deref()).or_default().push(*node));
+    zones
+}
+
+fn write_nodes(html: &mut String, simulation: &Simulation) -> fmt::Result {
+    let in_turn = simulation.outages.iter().filter(|_| simulation.lasting_outage().is_none());
+    let critical: BTreeSet<&String> = in_turn
+        .flat_map(|outage| {
+            let dark = outage.pods.iter().filter(|pod| outage.dark.contains(&pod.workload));
+            dark.filter(|pod| pod.preempted_by.is_none()).map(|pod| &pod.from)
+        })
+        .collect();
+    let any = |test: fn(&NodeChange) -> bool| simulation.nodes.iter().any(test);
+    let key = [
+        (true, "style='background:var(--cpu)'", "cpu"),
+        (true, "style='background:var(--memory)'", "memory"),
+        (any(|node| node.before != node.after), "class=changed", "changed"),
+        (any(|node| node.before.is_none()), "class=absent", "not yet added"),
+        (any(|node| node.after.is_none()), "class='absent removed'", "removed or lost"),
+        (!critical.is_empty(), "class=critical", "runs a workload that goes dark"),
+    ];
+    write!(
         html,
-        "<div><h4>{}</h4><div class='nodes{}'>",
-        if is_after { "After" } else { "Before" },
-        if is_named { " named" } else { "" }
+        "<h2>Nodes</h2><p class=key>Bars show what is requested. Point at a node for its figures."
     )?;
-    for node in nodes {
-        let (state, name) = (if is_after { node.after } else { node.before }, Escaped(&node.name));
-        let class = match state {
-            None if is_after => " class='absent removed'",
-            None => " class=absent",
-            Some(_) if is_after && node.before != node.after => " class=changed",
-            Some(_) => "",
-        };
-        let Use { cpu, memory, .. } = state.unwrap_or_default();
-        let label = if is_named { format!("<b>{name}</b>") } else { String::new() };
-        writeln!(
-            html,
-            "<i{class} style='--c:{}%;--m:{}%' title='{name}: {}'>{label}</i>",
-            cpu.percent(),
-            memory.percent(),
-            figures(state)
-        )?;
+    for (_, look, meaning) in key.iter().filter(|(is_used, ..)| *is_used) {
+        write!(html, " <i {look}></i>{meaning}")?;
     }
-    writeln!(html, "</div></div>")
+    writeln!(html, "</p>")?;
+
+    let arrivals = simulation.arrivals();
+    let mut pools = BTreeMap::<&str, Vec<&NodeChange>>::new();
+    simulation.nodes.iter().for_each(|node| pools.entry(&node.pool).or_default().push(node));
+    for (pool, nodes) in &pools {
+        let changed: Vec<_> = nodes.iter().filter(|node| node.before != node.after).collect();
+        writeln!(html, "<h3>Pool {}</h3><div class=sides>", Escaped(pool))?;
+        if changed.is_empty() {
+            write_side(html, nodes, Side::Unchanged, &critical)?;
+        } else {
+            write_side(html, nodes, Side::Before, &critical)?;
+            write_side(html, nodes, Side::After, &critical)?;
+        }
+        writeln!(html, "</div>")?;
+        for fold in changed.chunks(ROWS_PER_FOLD) {
+            let mut title = words::count(fold.len(), "changed node");
+            if changed.len() > fold.len() {
+                write!(title, ", {} to {}", fold[0].name, fold[fold.len() - 1].name)?;
+            }
+            let rows = fold.iter().map(|node| {
+                let gains =
+                    arrivals.get(&*node.name).map(|pods| pods.join(", ")).unwrap_or_default();
+                [node.name.clone(), figures(node.before), figures(node.after), gains]
+            });
+            folded_table(
+                html,
+                &title,
+                &["Node", "Before", "After", "Gains"],
+                &rows.collect::<Vec<_>>(),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Side {
+    Before,
+    After,
+    Unchanged,
+}
+
+/// A node has the same place on both sides, so they can be compared at a glance.
+fn write_side(
+    html: &mut String,
+    nodes: &[&NodeChange],
+    side: Side,
+    critical: &BTreeSet<&String>,
+) -> fmt::Result {
+    let (is_named, is_after) = (nodes.len() <= NAMED_NODES, side == Side::After);
+    writeln!(html, "<div>")?;
+    if side != Side::Unchanged {
+        writeln!(html, "<h4>{side:?}</h4>")?;
+    }
+    for (zone, nodes) in by_zone(nodes) {
+        zone.map_or(Ok(()), |zone| writeln!(html, "<h5>{}</h5>", Escaped(zone)))?;
+        writeln!(html, "<div class='nodes{}'>", if is_named { " named" } else { "" })?;
+        for node in nodes {
+            let state = if is_after { node.after } else { node.before };
+            let class = match state {
+                None if is_after => " class='absent removed'",
+                None => " class=absent",
+                Some(_) if critical.contains(&node.name) => " class=critical",
+                Some(_) if is_after && node.before != node.after => " class=changed",
+                Some(_) => "",
+            };
+            let (Use { cpu, memory, .. }, name) = (state.unwrap_or_default(), Escaped(&node.name));
+            let label = if is_named { format!("<b>{name}</b>") } else { String::new() };
+            writeln!(
+                html,
+                "<i{class} style='--c:{}%;--m:{}%' title='{name}: {}'>{label}</i>",
+                cpu.percent(),
+                memory.percent(),
+                figures(state)
+            )?;
+        }
+        writeln!(html, "</div>")?;
+    }
+    writeln!(html, "</div>")
 }
 
 fn figures(state: Option<Use>) -> String {
-    state.map_or("none".to_owned(), |Use { pods, cpu, memory, .. }| {
-        format!(
-            "{}, cpu {}%, memory {}%",
-            words::count(pods.try_into().unwrap_or(0), "pod"),
-            cpu.percent(),
-            memory.percent()
-        )
-    })
+    let Some(Use { pods, cpu, memory, gpus, .. }) = state else { return "none".to_owned() };
+    let pods = words::count(pods.try_into().unwrap_or(0), "pod");
+    let usual = format!("{pods}, cpu {}%, memory {}%", cpu.percent(), memory.percent());
+    if gpus.is_empty() {
+        usual
+    } else {
+        format!("{usual}, {} of {} GPUs", gpus.requested, gpus.allocatable)
+    }
 }
 
-fn table<const N: usize>(
+fn open_if(is_open: bool) -> &'static str {
+    if is_open { " open" } else { "" }
+}
+
+/// Writes nothing if there are no rows.
+fn folded_table(
     html: &mut String,
-    columns: &[&str; N],
-    rows: impl Iterator<Item = [String; N]>,
+    title: &str,
+    columns: &[&str],
+    rows: &[impl AsRef<[String]>],
 ) -> fmt::Result {
-    writeln!(html, "<table><tr><th>{}", columns.join("<th>"))?;
-    for row in rows {
-        writeln!(html, "<tr><td>{}", row.map(|cell| Escaped(cell).to_string()).join("<td>"))?;
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let open = open_if(rows.len() <= OPEN_ROWS);
+    writeln!(html, "<details{open}><summary>{}</summary>", Escaped(title))?;
+    table(html, columns, rows)?;
+    writeln!(html, "</details>")
+}
+
+/// A column with nothing in it is left out.
+fn table(
+    html: &mut String,
+    columns: &[impl Display],
+    rows: &[impl AsRef<[String]>],
+) -> fmt::Result {
+    let is_filled = |column: &usize| rows.iter().any(|row| !row.as_ref()[*column].is_empty());
+    let filled: Vec<usize> = (0..columns.len()).filter(is_filled).collect();
+    write!(html, "<table><tr>")?;
+    filled.iter().try_for_each(|column| write!(html, "<th>{}", columns[*column]))?;
+    for row in rows.iter().map(AsRef::as_ref) {
+        write!(html, "\n<tr>")?;
+        filled.iter().try_for_each(|column| write!(html, "<td>{}", Escaped(&row[*column])))?;
     }
     writeln!(html, "</table>")
 }

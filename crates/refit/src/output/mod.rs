@@ -7,6 +7,7 @@ pub(crate) mod drain;
 mod expand;
 pub(crate) mod explanation;
 pub(crate) mod html;
+mod outage;
 pub(crate) mod plan;
 pub(crate) mod pool;
 pub(crate) mod report;

@@ -21,6 +21,7 @@ mod kill;
 mod kubelet;
 mod manual;
 mod operator;
+mod outage;
 mod parallel;
 mod policies;
 mod pools;

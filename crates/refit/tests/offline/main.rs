@@ -9,6 +9,7 @@ mod manual;
 mod plans;
 mod pools;
 mod scheduling;
+mod what_if;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -65,15 +65,7 @@ impl ElasticNodes {
         let on_node = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}");
         let list = self.plane.api.probe(&on_node).context("cannot list the node's pods")?;
         let pods = list["items"].as_array().cloned().unwrap_or_default();
-        let running = self
-            .slots()
-            .iter_mut()
-            .find(|(_, slot)| slot.name == name)
-            .and_then(|(&number, slot)| Some((number, slot.kubelet.take()?)));
-        let (number, kubelet) =
-            running.with_context(|| format!("no added node {name} is running"))?;
-        self.destroy(number)?;
-        drop(kubelet);
+        let number = self.power_off(name)?;
         self.delete(&format!("/api/v1/nodes/{name}"))?;
         // The pod garbage collector would do this too, but only after a minute.
         for pod in &pods {
@@ -85,6 +77,20 @@ impl ElasticNodes {
         }
         self.slots().remove(&number);
         Ok(pods)
+    }
+
+    /// Ends the node's processes and tells no one. Returns its number, which stays taken.
+    pub(crate) fn power_off(&self, name: &str) -> Result<u8> {
+        let running = self
+            .slots()
+            .iter_mut()
+            .find(|(_, slot)| slot.name == name)
+            .and_then(|(&number, slot)| Some((number, slot.kubelet.take()?)));
+        let (number, kubelet) =
+            running.with_context(|| format!("no added node {name} is running"))?;
+        self.destroy(number)?;
+        drop(kubelet);
+        Ok(number)
     }
 
     fn reserve(&self, name: &str) -> Result<u8> {

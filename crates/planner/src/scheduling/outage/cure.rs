@@ -1,0 +1,193 @@
+//! What a person could do about the pods that an outage leaves stuck: add nodes, and mark the dead
+//! ones out of service.
+
+use std::collections::BTreeMap;
+
+use refit_engine::PodId;
+use refit_model::objects::{Node, Selector, Taint};
+use refit_model::outage::{Cure, Fate, NodesNeeded};
+use refit_model::pool::{ZONE, pool_of};
+use refit_model::snapshot::Snapshot;
+
+use super::Failure;
+use super::node_controller::is_control_plane;
+use super::recovery::{Displaced, Recovery};
+use crate::node_template::{NewNode, NodeTemplate};
+use crate::simulator::{CandidateNode, scale_up};
+
+/// Pods do not pack as tightly again, and some may have been pending already.
+const EXTRA_SPARES: usize = 3;
+
+/// The nodes that a cure may choose from: for each zone of each pool, the pool, a template and a
+/// count. They must be known beforehand, as an engine cannot grow.
+#[derive(Default)]
+pub(in crate::scheduling) struct SpareNodes(Vec<(String, NodeTemplate, usize)>);
+
+impl SpareNodes {
+    /// Each zone of a pool can make up for all that the pool loses. All pools together can make up
+    /// twice for the largest outage, in case the pool itself is out.
+    pub(in crate::scheduling) fn plan(
+        snapshot: &Snapshot,
+        label: Option<&str>,
+        failures: &[Failure],
+    ) -> Self {
+        let mut most_lost = BTreeMap::<&str, usize>::new();
+        for failure in failures {
+            let lost = failure.nodes.names.iter().filter_map(|name| snapshot.nodes.get(name));
+            for (pool, nodes) in by_pool(lost, label) {
+                let most = most_lost.entry(pool).or_default();
+                *most = nodes.len().max(*most);
+            }
+        }
+        let mut groups = Vec::new();
+        let workers = snapshot.nodes.values().filter(|node| !is_control_plane(node));
+        for (pool, nodes) in by_pool(workers, label) {
+            for (_, mut template) in NodeTemplate::by_zone(nodes.iter().copied()).into_values() {
+                template.retain_shared(&nodes);
+                groups.push((pool.to_owned(), template, most_lost.get(pool).copied().unwrap_or(0)));
+            }
+        }
+        let largest = failures.iter().map(|failure| failure.nodes.names.len()).max().unwrap_or(0);
+        let share = (2 * largest).div_ceil(groups.len().max(1));
+        groups.iter_mut().for_each(|(.., count)| *count = share.max(*count) + EXTRA_SPARES);
+        Self(groups)
+    }
+
+    pub(in crate::scheduling) fn add_to(self, snapshot: &mut Snapshot) -> Vec<NewNode> {
+        let mut added = Vec::new();
+        for (pool, template, count) in self.0 {
+            for _ in 0..count {
+                // No real node has such a name.
+                added.push(template.add_node(snapshot, format!("{pool} spare {}", added.len())));
+            }
+        }
+        added
+    }
+}
+
+fn by_pool<'a>(
+    nodes: impl Iterator<Item = &'a Node>,
+    label: Option<&str>,
+) -> BTreeMap<&'a str, Vec<&'a Node>> {
+    let mut pools = BTreeMap::<_, Vec<_>>::new();
+    nodes.for_each(|node| pools.entry(pool_of(node, label)).or_default().push(node));
+    pools
+}
+
+impl Recovery<'_, '_, '_> {
+    /// A new node that one of the `lost_by` selectors matches would be lost too, so none is added.
+    pub(super) fn cure(&mut self, lost_by: &[Selector]) -> Option<Cure> {
+        let stuck: Vec<usize> =
+            (0..self.pods.len()).filter(|index| self.pods[*index].fate.is_stuck()).collect();
+        if stuck.is_empty() {
+            return None;
+        }
+        let engine = &self.outages.simulator.engine;
+        let is_usable = |spare: &mut CandidateNode| {
+            !lost_by.iter().any(|selector| selector.matches(&engine.node(spare.id).metadata.labels))
+        };
+        let mut usable: Vec<_> = self.outages.spares.extract_if(.., is_usable).collect();
+
+        let mut added = self.add_nodes(&stuck, &mut usable);
+        let with_nodes = self.summarize(&stuck, &added, false);
+        self.mark_out_of_service(&stuck);
+        added.extend(self.add_nodes(&stuck, &mut usable));
+        let with_both = self.summarize(&stuck, &added, true);
+
+        self.outages.spares.extend(usable.into_iter().chain(added));
+        self.outages.spares.sort_by_key(|spare| spare.id);
+        let best =
+            if with_both.pods.len() > with_nodes.pods.len() { with_both } else { with_nodes };
+        (!best.pods.is_empty()).then_some(best)
+    }
+
+    fn unplaced(&self, stuck: &[usize]) -> Vec<PodId> {
+        let replacements = stuck.iter().filter_map(|index| self.pods[*index].replacement);
+        replacements.filter(|pod| self.outages.simulator.engine.node_of(*pod).is_none()).collect()
+    }
+
+    /// Places those that fit as things are.
+    fn retry(&mut self, stuck: &[usize]) {
+        let (unplaced, mut refused) = (self.unplaced(stuck), None);
+        let engine = &mut self.outages.simulator.engine;
+        for pod in unplaced {
+            if !refused.is_some_and(|other| engine.are_equivalent(pod, other)) {
+                match engine.best_fit(pod) {
+                    Some(node) => drop(engine.place(pod, node)),
+                    None => refused = Some(pod),
+                }
+            }
+        }
+    }
+
+    /// Adds nodes as an autoscaler would, unless they would help none of the stuck pods.
+    fn add_nodes(
+        &mut self,
+        stuck: &[usize],
+        usable: &mut Vec<CandidateNode>,
+    ) -> Vec<CandidateNode> {
+        let mut waiting = self.unplaced(stuck);
+        let engine = &mut self.outages.simulator.engine;
+        if waiting.is_empty() || scale_up::would_help(engine, usable, &waiting).is_empty() {
+            return Vec::new();
+        }
+        let older = self.outages.already_pending.iter();
+        waiting.extend(older.filter(|pod| engine.node_of(**pod).is_none()));
+        let gained = scale_up::grow(engine, usable, &mut waiting, |_| usize::MAX, |_| None);
+        self.retry(stuck);
+        gained.into_iter().map(|(node, _)| node).collect()
+    }
+
+    /// Force-deletes the pods of the dead nodes that do not tolerate that, and replaces them.
+    fn mark_out_of_service(&mut self, stuck: &[usize]) {
+        let taint: Taint = Cure::OUT_OF_SERVICE.parse().unwrap_or_default();
+        let engine = &mut self.outages.simulator.engine;
+        self.terminating.drain(..).for_each(|pod| engine.evict(pod));
+        for index in stuck {
+            let Displaced { pod, replacement, fate, .. } = self.pods[*index];
+            let engine = &mut self.outages.simulator.engine;
+            let stays =
+                fate == Fate::NotEvicted && taint.is_tolerated_by(engine.tolerations_of(pod));
+            if stays || replacement == Some(pod) {
+                continue;
+            }
+            // This also frees its devices.
+            engine.evict(pod);
+            if matches!(fate, Fate::Terminating | Fate::NotEvicted) {
+                self.create_replacement(*index);
+            }
+        }
+        self.retry(stuck);
+    }
+
+    fn summarize(&self, stuck: &[usize], added: &[CandidateNode], out_of_service: bool) -> Cure {
+        let engine = &self.outages.simulator.engine;
+        let (running, down): (Vec<_>, Vec<_>) =
+            stuck.iter().map(|index| &self.pods[*index]).partition(|displaced| {
+                let node = displaced.replacement.and_then(|pod| engine.node_of(pod));
+                node.is_some_and(|node| !self.lost.contains(&node))
+                    && (out_of_service || self.held_volume(displaced).is_none())
+            });
+        let has_its_turn = |Displaced { replica: own, .. }: &&Displaced| {
+            own.ordinal.is_none()
+                || (down.iter().map(|other| other.replica))
+                    .all(|other| other.workload != own.workload || other.ordinal > own.ordinal)
+        };
+        let pods = running.into_iter().filter(has_its_turn);
+        let mut pods: Vec<_> =
+            pods.map(|it| engine.pod_name(it.replica.reported_as).to_owned()).collect();
+        pods.sort();
+
+        let mut counts = BTreeMap::<_, usize>::new();
+        for node in added {
+            let zone = engine.node(node.id).metadata.label(ZONE).map(str::to_owned);
+            *counts.entry((node.pool.clone(), zone)).or_default() += 1;
+        }
+        let nodes =
+            counts.into_iter().map(|((pool, zone), count)| NodesNeeded { pool, zone, count });
+        let older =
+            self.outages.already_pending.iter().filter(|pod| engine.node_of(**pod).is_some());
+        let also_places = older.map(|pod| engine.pod_name(*pod).to_owned()).collect();
+        Cure { nodes: nodes.collect(), out_of_service, pods, also_places }
+    }
+}
