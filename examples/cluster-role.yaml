@@ -26,6 +26,9 @@ rules:
     resources: ["*"]
     verbs: [list]
 
+  # Why a pod is stuck.
+  - {apiGroups: ["", batch], resources: [events, jobs], verbs: [list]}
+
   # The plan.
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, services, replicationcontrollers, limitranges, resourcequotas,

@@ -32,6 +32,9 @@ rules:
   # - {apiGroups: [""], resources: [pods], verbs: [create]}
   # - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 
+  # Why a pod is stuck.
+  - {apiGroups: ["", batch], resources: [events, jobs], verbs: [list]}
+
   # The plan's checks and warnings.
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -10,12 +10,14 @@
 //! Nothing here prints or asks: callers show the plan and confirm it between steps 2 and 3.
 
 mod apply;
+mod evidence;
 mod planning;
 mod replanner;
 mod source;
 mod write_back;
 
 pub use apply::{Applied, apply, executor, preflight};
+pub use evidence::read_evidence;
 pub use planning::{Needs, Planning};
-pub use source::{LoadError, PodDetail, Source, load_cluster};
+pub use source::{LoadError, PodDetail, Source, load_cluster, load_cluster_with};
 pub use write_back::{SaveError, WriteBack, WriteBackError};

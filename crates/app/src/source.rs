@@ -5,6 +5,7 @@ use std::path::Path;
 use refit_client::{Api, ApiError, SnapshotLoader};
 use refit_engine::PodTable;
 use refit_model::Kind;
+use refit_model::objects::Pod;
 use refit_model::snapshot::Snapshot;
 use refit_planner::scheduling::Cluster;
 
@@ -41,10 +42,21 @@ pub async fn load_cluster(
     own_namespace: &str,
     detail: PodDetail,
 ) -> Result<Cluster, LoadError> {
+    load_cluster_with(source, own_namespace, detail, |_| {}).await
+}
+
+/// As [`load_cluster`], and shows each pod to `inspect` before it is interned.
+pub async fn load_cluster_with(
+    source: Source<'_>,
+    own_namespace: &str,
+    detail: PodDetail,
+    mut inspect: impl FnMut(&Pod),
+) -> Result<Cluster, LoadError> {
     let mut pods = PodTable::default();
     let take = |snapshot: &mut Snapshot, pod| match detail {
         PodDetail::Whole => snapshot.assume_pod(pod),
         PodDetail::Interned => {
+            inspect(&pod);
             snapshot.pod_samples.add(&pod);
             pods.insert(pod);
         }

@@ -16,6 +16,7 @@ mod permissions;
 mod retry;
 mod snapshot_loader;
 mod store;
+mod warning_events;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -34,6 +35,7 @@ pub use permissions::{Permission, missing_permissions};
 pub use retry::{Backoff, retry_on_conflict, wait};
 pub use snapshot_loader::{AT_ONCE, SnapshotLoader};
 pub use store::{Store, SyncStatus};
+pub use warning_events::{for_each_warning, warnings_about};
 
 /// Locks a mutex whose data stays valid even if a holder panicked.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

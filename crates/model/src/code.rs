@@ -264,6 +264,56 @@ pub enum Code {
     /// The Terraform files cannot be edited, or need no edit.
     Terraform,
 
+    // Stuck pods
+    /// The pod breaks the Pod Security level that its namespace enforces.
+    PodSecurity,
+    /// An admission webhook or policy denies the pod, or the webhook cannot be called.
+    Webhook,
+    /// The pod's ServiceAccount does not exist.
+    MissingServiceAccount,
+    /// The pod's PriorityClass or RuntimeClass does not exist.
+    MissingClass,
+    /// The pod's PersistentVolumeClaim does not exist, or is being deleted.
+    MissingClaim,
+    /// The PersistentVolumeClaim names a StorageClass that does not exist.
+    MissingStorageClass,
+    /// The PersistentVolumeClaim names no StorageClass, and none is the default.
+    NoDefaultStorageClass,
+    /// A scheduling gate holds the pod back.
+    SchedulingGated,
+    /// No scheduler has looked at the pod.
+    NoScheduler,
+    /// The container's image cannot be pulled.
+    ImagePull,
+    /// A ConfigMap, a Secret or one of their keys does not exist.
+    MissingConfig,
+    /// A volume cannot be mounted.
+    FailedMount,
+    /// A volume cannot be attached to the pod's node.
+    FailedAttach,
+    /// The runtime cannot set up the pod's sandbox or its network.
+    Sandbox,
+    /// The container cannot be created or started.
+    CannotStart,
+    /// An init container has not finished.
+    Initializing,
+    /// The container is killed for lack of memory.
+    OutOfMemory,
+    /// The container keeps exiting.
+    CrashLoop,
+    /// A liveness or startup probe keeps restarting the container.
+    LivenessProbe,
+    /// The pod runs, but a probe or a readiness gate keeps it from being ready.
+    Unready,
+    /// The kubelet has deferred the pod's resize, found it infeasible, or failed to apply it.
+    ResizePending,
+    /// The pod has failed, or its kubelet has evicted or rejected it.
+    PodFailed,
+    /// The pod has a node and has not started, and nothing reports an error.
+    NotStarted,
+    /// The StatefulSet has a newer template, but does not replace a pod that is not ready.
+    OutdatedPod,
+
     // Simulating
     /// The pod uses something that the scheduling engine does not model.
     Scheduling,
@@ -339,6 +389,8 @@ pub enum CheckCode {
     Kubelets,
     /// Which StorageClasses allow expansion.
     StorageClasses,
+    /// Which mounted volumes are nearly full.
+    Volumes,
     /// Whether cluster-autoscaler, Karpenter, a VPA or a volume autoscaler also changes sizes.
     Autoscalers,
     /// Whether RBAC lets you resize, expand and drain.

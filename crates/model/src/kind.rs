@@ -77,6 +77,7 @@ kinds! {
     ResourceSlice: "resource.k8s.io/v1", "resourceslices", "resourceslice", Cluster;
     EndpointSlice: "discovery.k8s.io/v1", "endpointslices", "endpointslice", Namespaced;
     NetworkPolicy: "networking.k8s.io/v1", "networkpolicies", "netpol", Namespaced;
+    Event: "v1", "events", "ev", Namespaced;
     ConfigMap: "v1", "configmaps", "cm", Namespaced;
     Secret: "v1", "secrets", "secret", Namespaced;
     Lease: "coordination.k8s.io/v1", "leases", "lease", Namespaced;

@@ -1,7 +1,10 @@
 //! Takes out of an object whatever could hold a secret, before it is written to a snapshot.
 
+mod message;
+
 use serde_json::{Map, Value};
 
+pub use self::message::{message, message_about};
 use crate::runtime;
 
 const REDACTED: &str = "(redacted)";
@@ -61,6 +64,7 @@ fn redact_fields(map: &mut Map<String, Value>) {
                 "volumeAttributes" | "options" | "parameters" | "attachmentMetadata",
                 Value::Object(options),
             ) => options.values_mut().for_each(hide),
+            ("message", Value::String(text)) => *text = message::stored(text),
             ("repository", text) => hide(text),
             ("terminated", exit) => exit.get_mut("message").into_iter().for_each(hide),
             ("httpGet", probe) => {

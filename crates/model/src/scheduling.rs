@@ -2,19 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::Quantity;
 use crate::outage::Outage;
-use crate::plan::{Findings, Verdict};
+use crate::plan::{Finding, Findings, Verdict};
+use crate::{ObjectRef, Quantity};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     /// `namespace/name`
     pub pod: String,
+    /// Set if no pod could be created. `pod` then has this workload's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<ObjectRef>,
     pub verdict: Fit,
+    /// What keeps it from running, each with the object at fault and a fix.
+    pub causes: Vec<Finding>,
     /// kube-scheduler's text, or `None` if the pod fits or it cannot be told.
     pub message: Option<String>,
     /// Where it would go, by preemption if need be.
@@ -23,10 +29,39 @@ pub struct Explanation {
     pub current_node: Option<String>,
     pub victims: Vec<String>,
     pub smallest_change: Option<SmallestChange>,
-    /// The best first, and then the rejected ones by name.
-    pub nodes: Vec<NodeVerdict>,
+    /// The best first, and then the rejected ones by name. Replicas share the list.
+    pub nodes: Arc<[NodeVerdict]>,
     #[serde(flatten)]
     pub findings: Findings,
+}
+
+/// The answer about several targets, or about every stuck pod.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Explanations {
+    pub pods: Vec<Explanation>,
+    /// Those that cannot create their pods.
+    pub workloads: Vec<Explanation>,
+    /// Each cause once, with all its pods. The cause with the most pods is first.
+    pub causes: Vec<Finding>,
+    /// As `namespace/name`, the pods that are left out because they are still starting or stopping.
+    pub progressing: Vec<String>,
+    #[serde(flatten)]
+    pub findings: Findings,
+}
+
+impl Explanation {
+    /// Whether the answer is a yes, with nothing left unchecked.
+    pub fn is_clean(&self) -> bool {
+        self.verdict == Fit::Fits && self.findings.unknowns.is_empty()
+    }
+}
+
+impl Explanations {
+    pub fn is_clean(&self) -> bool {
+        self.pods.iter().chain(&self.workloads).all(Explanation::is_clean)
+            && self.progressing.is_empty()
+            && self.findings.unknowns.is_empty()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -35,6 +70,10 @@ pub enum Fit {
     Fits,
     Preempts,
     Pending,
+    /// It has a node, and does not run as it should.
+    Stuck,
+    /// It is starting or stopping, and it is too early to call it stuck.
+    Progressing,
     Unknown,
 }
 

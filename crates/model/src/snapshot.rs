@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::objects::{
     HorizontalAutoscaler, Interner, Labels, LimitRange, NetworkPolicy, Node, ParseError,
     PersistentVolumeClaim, Pod, PodDisruptionBudget, PodSamples, PriorityClass, ReplicaSet,
-    ResourceQuota, RuntimeClass, Shared, Storage, VerticalAutoscaler, Workload, parse,
+    ResourceQuota, RuntimeClass, Shared, Storage, UnfinishedJob, VerticalAutoscaler, WarningEvent,
+    Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
 
@@ -62,6 +63,9 @@ pub struct Snapshot {
     pub dumped_namespaces: Option<BTreeSet<String>>,
     pub workloads: Shared<Vec<Workload>>,
     pub replica_sets: Shared<Vec<ReplicaSet>>,
+    /// Jobs and Events are read from a live cluster only to explain stuck pods.
+    pub unfinished_jobs: Vec<UnfinishedJob>,
+    pub events: Vec<WarningEvent>,
     pub limit_ranges: Vec<LimitRange>,
     pub quotas: Vec<ResourceQuota>,
     pub budgets: Vec<PodDisruptionBudget>,
@@ -91,6 +95,8 @@ pub struct Snapshot {
 #[serde(default, rename_all = "camelCase")]
 pub struct Info {
     pub server_version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_at: Option<jiff::Timestamp>,
     /// The kinds that were asked for and read, even if there were none of them.
     pub kinds: BTreeSet<String>,
     /// The optional kinds that were not read because their API was down.
@@ -242,6 +248,8 @@ impl Snapshot {
                 self.interner.workload(&mut set.metadata, &mut set.spec);
                 self.replica_sets.push(set);
             }
+            Kind::Job => self.unfinished_jobs.extend(UnfinishedJob::of(object)?),
+            Kind::Event => self.events.extend(WarningEvent::of(object)),
             Kind::LimitRange => self.limit_ranges.push(parse(object)?),
             Kind::ResourceQuota => self.quotas.push(parse(object)?),
             Kind::PodDisruptionBudget => self.budgets.push(parse(object)?),
@@ -280,7 +288,6 @@ impl Snapshot {
                 self.device_objects.push(object.clone());
             }
             Kind::ControllerRevision
-            | Kind::Job
             | Kind::CronJob
             | Kind::EndpointSlice
             | Kind::ConfigMap

@@ -1,12 +1,23 @@
-//! The checks of `refit doctor` that need only a snapshot: versions, StorageClasses and other autoscalers.
+//! The checks of `refit doctor` that need only a snapshot: versions, StorageClasses, full volumes and
+//! other autoscalers.
+
+use std::cmp::Reverse;
 
 use refit_model::doctor::{Check, Status};
-use refit_model::snapshot::{Coverage, Snapshot};
+use refit_model::objects::PersistentVolumeClaim;
+use refit_model::snapshot::{Coverage, Snapshot, VolumeUse};
 use refit_model::{CheckCode, Kind, Version, words};
 
 /// The kinds that [`cluster`] reads.
 pub const KINDS: [Kind; 4] =
     [Kind::Node, Kind::StorageClass, Kind::Deployment, Kind::VerticalPodAutoscaler];
+
+/// The kinds that [`volumes`] reads, beside StorageClasses.
+pub const VOLUME_KINDS: [Kind; 3] =
+    [Kind::PersistentVolumeClaim, Kind::PersistentVolume, Kind::StatefulSet];
+
+/// Of a volume's bytes or inodes.
+const NEARLY_FULL_PERCENT: u64 = 85;
 
 pub fn cluster(snapshot: &Snapshot) -> Vec<Check> {
     let if_read = |kind: Kind, code, check: fn(&Snapshot) -> Check| match snapshot.coverage(kind) {
@@ -87,6 +98,81 @@ fn storage(snapshot: &Snapshot) -> Check {
             )
             .fix("where the driver can, set allowVolumeExpansion: true")
         }
+    }
+}
+
+/// A claim does not say where it is mounted, so every kubelet that reports is asked.
+pub fn nodes_to_ask(snapshot: &Snapshot) -> Vec<&str> {
+    let has_volumes = snapshot.storage.claims.values().any(PersistentVolumeClaim::is_bound);
+    let nodes = snapshot.nodes.iter().filter(|(_, node)| has_volumes && !node.is_unreachable());
+    nodes.map(|(name, _)| name.as_str()).collect()
+}
+
+/// A hint for each volume that is nearly full, the fullest first.
+pub fn volumes(snapshot: &Snapshot) -> Vec<Check> {
+    let summary = |status, message: &str| Check::new(CheckCode::Volumes, status, message);
+    if snapshot.coverage(Kind::PersistentVolumeClaim) == Coverage::Unread {
+        return vec![summary(Status::Unknown, "persistentvolumeclaims could not be read")];
+    }
+    let bound = || snapshot.storage.claims.values().filter(|claim| claim.is_bound());
+    let mut measured: Vec<_> =
+        bound().filter_map(|claim| Some((fullness(snapshot.volume_use(claim)?), claim))).collect();
+    measured.sort_by_key(|(fullness, _)| Reverse(*fullness));
+    let full = measured.iter().take_while(|((percent, _), _)| *percent >= NEARLY_FULL_PERCENT);
+    let checks: Vec<_> = full
+        .map(|((percent, of), claim)| {
+            let (name, namespace) = (&claim.metadata.name, &claim.metadata.namespace);
+            let message = format!("pvc/{name} in {namespace} has used {percent}% of its {of}");
+            summary(Status::Hint, &message).fix(growth(snapshot, claim))
+        })
+        .collect();
+    match (bound().count(), measured.len()) {
+        _ if !checks.is_empty() => checks,
+        (0, _) => vec![summary(Status::Ok, "no claim has a volume")],
+        (_, 0) => vec![
+            summary(Status::Unknown, "no kubelet reported how full a volume is")
+                .fix("if any is mounted, get the rights to list nodes and to get nodes/proxy"),
+        ],
+        (all, measured) => {
+            let all = words::count(all, "volume");
+            let message = format!(
+                "kubelets report on {measured} of {all}, and none is {NEARLY_FULL_PERCENT}% full"
+            );
+            vec![summary(Status::Ok, &message)]
+        }
+    }
+}
+
+/// In percent, of whichever is fuller.
+fn fullness(used: VolumeUse) -> (u64, &'static str) {
+    let percent = |part: u64, whole| part.saturating_mul(100).checked_div(whole).unwrap_or(0);
+    (percent(used.used_bytes, used.capacity_bytes), "space")
+        .max((percent(used.inodes_used, used.inodes), "inodes"))
+}
+
+fn growth(snapshot: &Snapshot, claim: &PersistentVolumeClaim) -> String {
+    const NO_GROWTH: &str = "so free some space or move the data to a larger volume";
+    let (name, namespace, class) = (&claim.metadata.name, &claim.metadata.namespace, claim.class());
+    let volume = snapshot.storage.volumes.get(&claim.spec.volume_name);
+    if let Some(fixed) = volume.and_then(|volume| volume.fixed_size_type()) {
+        return format!("it is {fixed}, which cannot grow, {NO_GROWTH}");
+    }
+    // Growing the set also grows its template. An operator would put that back.
+    let of_set = snapshot.workloads.iter().find_map(|set| {
+        let template = &set.template_of(claim)?.metadata.name;
+        let is_free = crate::ownership::operator(&set.object(), &set.metadata).is_none();
+        is_free.then(|| format!("{} --claim {template}", set.object()))
+    });
+    let target = of_set.unwrap_or_else(|| format!("pvc/{name}"));
+    let expand = format!("`refit expand {target} -n {namespace} --by 50%`");
+    match snapshot.storage.classes.get(class) {
+        Some(found) if !found.allow_volume_expansion => format!(
+            r#"if its driver can grow volumes, `kubectl patch storageclass {class} -p '{{"allowVolumeExpansion":true}}'`, then {expand}"#
+        ),
+        None if snapshot.coverage(Kind::StorageClass) == Coverage::Read => {
+            format!("it has no StorageClass to grow it, {NO_GROWTH}")
+        }
+        _ => expand,
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod apply;
 pub mod autoscale;
+pub mod diagnosis;
 pub mod doctor;
 pub mod drain;
 pub mod expand;

@@ -21,6 +21,7 @@ pub struct Meta {
     pub generation: i64,
     pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
+    pub finalizers: Box<[String]>,
     pub labels: Labels,
     pub annotations: Labels,
     pub owner_references: Shared<Vec<Owner>>,

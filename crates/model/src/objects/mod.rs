@@ -6,6 +6,7 @@
 mod admission;
 mod autoscaler;
 mod budget;
+mod event;
 mod interner;
 mod limit_range;
 mod meta;
@@ -27,11 +28,13 @@ mod storage;
 mod taint;
 mod template;
 pub mod trim;
+mod unfinished_job;
 mod workload;
 
 pub use admission::{PriorityClass, RuntimeClass};
 pub use autoscaler::{HorizontalAutoscaler, UtilizationTarget, VerticalAutoscaler};
 pub use budget::PodDisruptionBudget;
+pub use event::WarningEvent;
 pub use interner::Interner;
 pub use limit_range::LimitRange;
 pub use meta::{Labels, Meta, Owner};
@@ -45,7 +48,7 @@ pub use placement::{
     Affinity, NodeAffinity, NodeOperator, NodePreference, NodeRequirement, NodeSelector, NodeTerm,
     PodTerm, SpreadConstraint,
 };
-pub use pod::{Condition, ContainerStatus, Pod, PodStatus};
+pub use pod::{Condition, ContainerStatus, Pod, PodStatus, Termination};
 pub use pod_samples::PodSamples;
 pub use pod_spec::{Container, DeviceClaim, EnvVar, PodSpec, Qos, ResourceList, Resources};
 pub use quota::ResourceQuota;
@@ -58,4 +61,5 @@ pub use storage::{
 pub use taint::{Taint, TaintError, Toleration};
 pub use template::Template;
 pub(crate) use template::prune;
+pub use unfinished_job::UnfinishedJob;
 pub use workload::{ControllerRevision, REVISION_LABEL, ReplicaSet, TEMPLATE_HASH_LABEL, Workload};

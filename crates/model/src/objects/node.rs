@@ -95,6 +95,11 @@ impl Node {
             && !self.spec.taints.iter().any(is_starting)
     }
 
+    /// Its Ready condition, if that is false or unknown.
+    pub fn unreadiness(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|found| found.name == "Ready" && found.status != "True")
+    }
+
     /// The control plane has stopped hearing from the kubelet.
     pub fn is_unreachable(&self) -> bool {
         self.status

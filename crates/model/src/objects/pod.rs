@@ -19,6 +19,7 @@ pub struct Pod {
 pub struct PodStatus {
     pub phase: String,
     pub reason: String,
+    pub message: Box<str>,
     /// The pod-level resources as allocated and as applied, from 1.35.
     pub allocated_resources: ResourceList,
     pub resources: Option<Resources>,
@@ -62,14 +63,24 @@ pub struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     running: Option<IgnoredAny>,
-    waiting: Option<Cause>,
-    terminated: Option<Cause>,
+    waiting: Option<Box<Waiting>>,
+    terminated: Option<Box<Termination>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
-struct Cause {
+struct Waiting {
     reason: String,
+    message: String,
+}
+
+/// How a container ended. Its message is the program's own output, so it is never read.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Termination {
+    pub reason: String,
+    pub exit_code: i32,
+    pub finished_at: Option<jiff::Timestamp>,
 }
 
 impl Pod {
@@ -172,6 +183,19 @@ impl ContainerStatus {
         self.state.waiting.as_ref().map(|cause| cause.reason.as_str())
     }
 
+    /// The kubelet's words for why it waits, which may hold a secret.
+    pub fn waiting_message(&self) -> &str {
+        self.state.waiting.as_ref().map_or("", |waiting| &waiting.message)
+    }
+
+    pub fn is_terminated(&self) -> bool {
+        self.state.terminated.is_some()
+    }
+
+    pub fn latest_exit(&self) -> Option<&Termination> {
+        self.state.terminated.as_deref().or(self.last_state.terminated.as_deref())
+    }
+
     /// How often it has stopped. The restart count alone lags until the next start.
     pub fn exits(&self) -> usize {
         let has_run = self.state.terminated.is_some() || self.last_state.terminated.is_some();
@@ -185,7 +209,6 @@ impl ContainerStatus {
 
     /// Whether its latest exit was an OOM kill.
     pub fn was_oom_killed(&self) -> bool {
-        let latest = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref());
-        latest.is_some_and(|exit| exit.reason == "OOMKilled")
+        self.latest_exit().is_some_and(|exit| exit.reason == "OOMKilled")
     }
 }

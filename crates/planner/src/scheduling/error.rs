@@ -14,8 +14,12 @@ pub enum InputError {
     InvalidManifest { object: ObjectRef, problem: String },
     #[error("there is no unfinished pod/{name} in namespace {namespace}{hint}")]
     PodNotFound { namespace: String, name: String, hint: String },
-    #[error("there is no {0} in namespace {namespace}", namespace = .0.namespace)]
-    WorkloadNotFound(ObjectRef),
+    #[error("there is no {object} in namespace {namespace}{hint}", namespace = .object.namespace)]
+    WorkloadNotFound { object: ObjectRef, hint: String },
+    #[error("no namespace has {0}")]
+    NotInAnyNamespace(ObjectRef),
+    #[error("there is no namespace {name}{hint}")]
+    NamespaceNotFound { name: String, hint: String },
     #[error("{0} has no pod; give its manifest with -f")]
     WorkloadHasNoPod(ObjectRef),
     #[error("{0} has another pod for each node; use `refit simulate -f`")]

@@ -1,129 +1,68 @@
 //! Why one pod does or does not fit.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use refit_engine::{CycleStatus, PodId};
 use refit_model::plan::{Finding, Findings};
 use refit_model::scheduling::{Detail, Explanation, Fit, NodeVerdict, SmallestChange};
-use refit_model::snapshot::Snapshot;
 use refit_model::workload::Adapter;
-use refit_model::{Code, Kind, ObjectRef, words};
+use refit_model::{Code, Kind, ObjectRef};
 use serde_json::Value;
 
 use super::error::InputError;
-use super::manifests::{Manifests, pods_by_controller};
+use super::manifests::Manifests;
 use super::name_typos;
 use crate::admission::NotAdmitted;
 use crate::simulator::{Cluster, Simulator};
 
-pub enum Subject<'a> {
-    /// A pod of the cluster, by name.
-    Existing(&'a str),
-    /// A workload, explained through one of its pods. A pending pod is preferred.
-    Workload(Kind, &'a str),
-    /// The one pod or workload among these. The rest are applied first.
-    Manifests(&'a [Value]),
-}
-
-/// Explains where one pod would go, or why it fits no node.
+/// Explains one more replica of the only pod or workload among the manifests. The rest of them are
+/// applied first.
 pub fn explain(
     mut cluster: Cluster,
     namespace: &str,
-    subject: &Subject,
+    manifests: &[Value],
 ) -> Result<Explanation, InputError> {
     let mut findings = Findings::default();
-    let written = if let Subject::Manifests(manifests) = subject { *manifests } else { &[] };
-    let features = cluster.resolve_features(
-        if written.is_empty() { &[] } else { &Manifests::KINDS },
-        &mut findings,
-    )?;
-    let manifests = Manifests::add_to(&mut cluster.snapshot, written, namespace)?;
+    let features = cluster.resolve_features(&Manifests::KINDS, &mut findings)?;
+    let manifests = Manifests::add_to(&mut cluster.snapshot, manifests, namespace)?;
     let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
 
-    let pod = match (subject, &manifests.objects()[..]) {
-        (Subject::Existing(name), _) => Ok(simulator
-            .engine
-            .find_pod(namespace, name)
-            .ok_or_else(|| no_such_pod(&simulator, namespace, name))?),
-        (Subject::Workload(kind, name), _) => {
-            Ok(pod_of(&cluster.snapshot, &simulator, *kind, namespace, name)?)
-        }
-        (_, [only]) if Adapter::named(&only.kind).is_some_and(|it| it.replicas.is_per_node()) => {
+    let object = match &manifests.objects()[..] {
+        [only] if Adapter::named(&only.kind).is_some_and(|it| it.replicas.is_per_node()) => {
             return Err(InputError::PodPerNode(only.clone()));
         }
-        (_, [only]) => {
-            let existing = manifests.existing_pods(&simulator);
-            manifests
-                .apply(&mut simulator, &existing, true, &mut findings)?
-                .new_pods
-                .pop()
-                .ok_or_else(|| InputError::MakesNoPod(only.clone()))?
-        }
-        (_, []) => return Err(InputError::NoWorkload),
-        (_, several) => return Err(InputError::SeveralWorkloads(several.to_vec())),
+        [only] => only.clone(),
+        [] => return Err(InputError::NoWorkload),
+        several => return Err(InputError::SeveralWorkloads(several.to_vec())),
     };
-    Ok(match pod {
+    let existing = manifests.existing_pods(&simulator);
+    let pod = manifests.apply(&mut simulator, &existing, true, &mut findings)?.new_pods.pop();
+    Ok(match pod.ok_or_else(|| InputError::MakesNoPod(object.clone()))? {
         Ok(pod) => explain_pod(&mut simulator, pod, findings),
         Err((name, NotAdmitted::Unknown(reason))) => {
-            cannot_tell(pending_explanation(name, findings), reason)
+            cannot_tell(blank_explanation(name, findings), reason)
         }
         Err((name, NotAdmitted::Refused(why) | NotAdmitted::Invalid(why))) => Explanation {
             message: Some(format!("the API server would refuse it: {why}")),
-            ..pending_explanation(name, findings)
+            ..blank_explanation(name, findings)
         },
     })
 }
 
-fn pod_of(
-    snapshot: &Snapshot,
-    simulator: &Simulator,
-    kind: Kind,
-    namespace: &str,
-    name: &str,
-) -> Result<PodId, InputError> {
-    let object = ObjectRef::new(kind, namespace, name);
-    let workload = snapshot
-        .workload(kind, namespace, name)
-        .ok_or_else(|| InputError::WorkloadNotFound(object.clone()))?;
-    let sets = snapshot.replica_sets.iter().filter(|set| workload.controls(&set.metadata));
-    let controllers = sets.map(|set| (Kind::ReplicaSet, &*set.metadata.name)).chain([(kind, name)]);
-    let pods = pods_by_controller(simulator);
-    let own = controllers
-        .filter_map(|(kind, name)| pods.get(&(namespace.to_owned(), kind, name.to_owned())));
-    own.flatten()
-        .copied()
-        .min_by_key(|pod| simulator.engine.node_of(*pod).is_some())
-        .ok_or(InputError::WorkloadHasNoPod(object))
-}
-
-fn no_such_pod(simulator: &Simulator, namespace: &str, name: &str) -> InputError {
-    let engine = &simulator.engine;
-    let pods = engine
-        .pending()
-        .into_iter()
-        .chain(engine.nodes().flat_map(|node| engine.pods_on(node)).copied());
-    let names: Vec<(&str, &str)> =
-        pods.filter_map(|pod| engine.pod_name(pod).split_once('/')).collect();
-    let hint = match names.iter().find(|(_, other)| *other == name) {
-        Some((elsewhere, _)) => format!("; did you mean -n {elsewhere}?"),
-        None => words::suggestion(
-            name,
-            names.iter().filter(|(other, _)| *other == namespace).map(|(_, name)| *name),
-        ),
-    };
-    InputError::PodNotFound { namespace: namespace.to_owned(), name: name.to_owned(), hint }
-}
-
-fn pending_explanation(pod: String, findings: Findings) -> Explanation {
+/// For a pending pod of which nothing more is known.
+pub(crate) fn blank_explanation(pod: String, findings: Findings) -> Explanation {
     Explanation {
         pod,
+        workload: None,
         verdict: Fit::Pending,
+        causes: Vec::new(),
         message: None,
         node: None,
         current_node: None,
         victims: Vec::new(),
         smallest_change: None,
-        nodes: Vec::new(),
+        nodes: Arc::default(),
         findings,
     }
 }
@@ -138,7 +77,12 @@ fn cannot_tell(mut explanation: Explanation, reason: String) -> Explanation {
     Explanation { verdict: Fit::Unknown, ..explanation }
 }
 
-fn explain_pod(simulator: &mut Simulator, pod: PodId, mut findings: Findings) -> Explanation {
+/// Where the pod would go, or why it fits no node. A placed pod is judged as if it were pending.
+pub(crate) fn explain_pod(
+    simulator: &mut Simulator,
+    pod: PodId,
+    mut findings: Findings,
+) -> Explanation {
     let found = simulator.engine.explain(pod);
     findings
         .warnings
@@ -147,7 +91,7 @@ fn explain_pod(simulator: &mut Simulator, pod: PodId, mut findings: Findings) ->
     let node_name = |node| engine.node(node).metadata.name.clone();
     let base = Explanation {
         current_node: engine.node_of(pod).map(node_name),
-        ..pending_explanation(engine.pod_name(pod).to_owned(), findings)
+        ..blank_explanation(engine.pod_name(pod).to_owned(), findings)
     };
     let unknown_reason = match (&found.status, simulator.incomplete_reason()) {
         (_, Some(reason)) => Some(reason.to_owned()),
@@ -192,7 +136,7 @@ fn explain_pod(simulator: &mut Simulator, pod: PodId, mut findings: Findings) ->
         smallest_change: found
             .fix
             .map(|fix| SmallestChange { node: node_name(fix.node), changes: fix.changes }),
-        nodes,
+        nodes: nodes.into(),
         ..base
     }
 }

@@ -390,7 +390,7 @@ fn plan(
     Ok(PlannedWorkload::new(snapshot, factory, keeps_its_pods, selector))
 }
 
-pub(super) fn pods_by_controller(simulator: &Simulator) -> ExistingPods {
+fn pods_by_controller(simulator: &Simulator) -> ExistingPods {
     let engine = &simulator.engine;
     let mut pods: Vec<PodId> = engine
         .nodes()

@@ -13,7 +13,8 @@ mod simulate;
 
 pub use autoscale::Autoscaling;
 pub use error::InputError;
-pub use explain::{Subject, explain};
+pub use explain::explain;
+pub(crate) use explain::{blank_explanation, explain_pod};
 pub use outage::Loss;
 pub use scale::Scale;
 pub use simulate::{Scenario, simulate};

@@ -1,12 +1,12 @@
 use refit_model::scheduling::{Explanation, Fit};
 use refit_model::{Code, Kind};
-use refit_planner::scheduling::{InputError, Subject, explain};
+use refit_planner::scheduling::{InputError, explain};
 use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, asking, only, pod};
 
 fn explained(fixture: &Fixture, spec: &Value) -> Result<Explanation, InputError> {
-    explain(fixture.cluster(), "shop", &Subject::Manifests(&[pod("new", spec)]))
+    explain(fixture.cluster(), "shop", &[pod("new", spec)])
 }
 
 fn two_nodes() -> Fixture {
@@ -132,10 +132,7 @@ fn later_releases_score_and_word_things_their_own_way() {
 #[test]
 fn a_changed_workload_is_one_more_replica_beside_its_old_pods() {
     let manifests = [crate::fixture::deployment("web", 1, &asking("1600m", json!({})))];
-    assert_eq!(
-        explain(two_nodes().cluster(), "shop", &Subject::Manifests(&manifests)).unwrap().verdict,
-        Fit::Pending
-    );
+    assert_eq!(explain(two_nodes().cluster(), "shop", &manifests).unwrap().verdict, Fit::Pending);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 mod apply;
 mod autoscaling;
 mod blockers;
+mod diagnosing;
 mod draining;
 mod expanding;
 mod explaining;

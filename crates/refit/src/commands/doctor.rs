@@ -1,6 +1,7 @@
 //! `refit doctor`
 
-use refit_client::{Api, SnapshotLoader};
+use futures::{StreamExt, stream};
+use refit_client::{AT_ONCE, Api, SnapshotLoader, kubelet};
 use refit_executor::{JournalStore, permissions_by_job};
 use refit_model::doctor::{Check, Status};
 
@@ -24,8 +25,10 @@ pub(crate) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let (api, mut snapshot) = (globals.connect().await?, Snapshot::default());
-    SnapshotLoader::new(&api).await?.read_into(&mut snapshot, &doctor::KINDS, &[], None).await?;
+    let mut loader = SnapshotLoader::new(&api).await?;
+    loader.read_into(&mut snapshot, &doctor::KINDS, &[], None).await?;
     let mut checks = doctor::cluster(&snapshot);
+    checks.extend(volumes(&mut loader, &mut snapshot, globals.namespace(Some(&api))).await?);
     checks.extend(rights(&api, globals.namespace(Some(&api))).await?);
     checks.push(operations(&api).await);
     checks.extend(left_in_the_cluster(&api, globals.namespace(Some(&api))).await?);
@@ -37,6 +40,21 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     } else {
         Exit::Done
     })
+}
+
+async fn volumes(
+    loader: &mut SnapshotLoader<'_>,
+    snapshot: &mut Snapshot,
+    home: &str,
+) -> Result<Vec<Check>> {
+    let is_everywhere = loader.may_list_everywhere(Kind::PersistentVolumeClaim).await?;
+    let namespace = Some(home).filter(|_| !is_everywhere);
+    loader.read_into(snapshot, &doctor::VOLUME_KINDS, &[], namespace).await?;
+    let nodes = doctor::nodes_to_ask(snapshot);
+    let reports = stream::iter(nodes).map(|node| kubelet::volume_use(loader.api, node));
+    let reports = reports.buffer_unordered(AT_ONCE).concat().await;
+    snapshot.info.get_or_insert_default().volume_use.extend(reports);
+    Ok(doctor::volumes(snapshot))
 }
 
 async fn rights(api: &Api, namespace: &str) -> Result<Vec<Check>> {

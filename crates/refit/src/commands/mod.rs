@@ -46,7 +46,7 @@ pub(crate) enum Command {
     /// List, add, scale and delete node pools
     #[command(subcommand)]
     Pool(pool::Command),
-    /// Say where a pod would be scheduled or why it cannot be, or why a node cannot be removed
+    /// Say why pods are stuck and how to fix that, where a pod would go, or why a node cannot be removed
     Explain(explain::Args),
     /// Simulate an outage, a scale-up, new manifests, or nodes added or removed
     Simulate(simulate::Args),

@@ -4,10 +4,11 @@
 use std::path::PathBuf;
 
 pub(super) use refit_app::PodDetail as Pods;
-use refit_app::load_cluster;
+use refit_app::load_cluster_with;
 use refit_client::Api;
 use refit_engine::Config;
 use refit_model::journal::SchedulerSettings;
+use refit_model::objects::Pod;
 use refit_model::{Features, words};
 use refit_planner::scheduling::Cluster;
 use serde_json::json;
@@ -47,6 +48,16 @@ impl ClusterFlags {
         globals: &Globals,
         keep: Pods,
     ) -> Result<(Cluster, Option<Api>, SchedulerSettings)> {
+        self.read_inspecting(globals, keep, |_| {}).await
+    }
+
+    /// Shows each pod to `inspect` before it is interned.
+    pub(super) async fn read_inspecting(
+        &self,
+        globals: &Globals,
+        keep: Pods,
+        inspect: impl FnMut(&Pod),
+    ) -> Result<(Cluster, Option<Api>, SchedulerSettings)> {
         let mut settings = SchedulerSettings {
             config: None,
             kube_version: self.kube_version.clone(),
@@ -63,7 +74,7 @@ impl ClusterFlags {
         let api = self.input.connect(globals).await?;
         let (source, namespace) =
             (self.input.source(api.as_ref()), globals.namespace(api.as_ref()));
-        let cluster = load_cluster(source, namespace, keep).await?;
+        let cluster = load_cluster_with(source, namespace, keep, inspect).await?;
         let (release, gates) = (settings.kube_version.clone(), settings.feature_gates.clone());
         Ok((Cluster { config, release, gates, ..cluster }, api, settings))
     }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::{BufWriter, Write, stdout};
 
-use refit_client::SnapshotLoader;
+use refit_client::{SnapshotLoader, for_each_warning};
 use refit_model::redact::redact;
-use refit_model::snapshot::{KINDS, NodeQuestions};
+use refit_model::snapshot::{Info, KINDS, NodeQuestions};
 use refit_model::{Kind, ObjectRef, words};
 use serde_json::Value;
 
@@ -54,6 +54,18 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             refused.push(kind.plural());
         }
     }
+    let events = for_each_warning(&api, scope, None, |name, event| {
+        let mut object = event.to_object(name);
+        redact(&mut object);
+        count += 1;
+        if written.is_ok() {
+            written = writeln!(out, "{object},");
+        }
+    });
+    match events.await {
+        Err(error) if error.is_forbidden() => refused.push(Kind::Event.plural()),
+        other => other?,
+    }
     let _ = loader.read_feature_gates().await;
     if !args.no_kubelets {
         let questions = NodeQuestions {
@@ -64,8 +76,9 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         };
         loader.ask_kubelets(&questions).await;
     }
+    let info = Info { taken_at: Some(jiff::Timestamp::now()), ..loader.info().clone() };
     written
-        .and_then(|()| writeln!(out, "{}\n]}}", loader.info().to_object()))
+        .and_then(|()| writeln!(out, "{}\n]}}", info.to_object()))
         .and_then(|()| out.flush())
         .map_err(|error| Error::failed(format!("the snapshot cannot be written: {error}")))?;
 

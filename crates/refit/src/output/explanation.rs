@@ -4,17 +4,19 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_model::scheduling::{Explanation, Fit, NodeVerdict};
-use refit_model::words;
+use refit_model::{Code, words};
 
 use super::{BAD, CAUTION, GOOD, HEADING, Page, plan};
 
 const ROWS_SHOWN: usize = 10;
 
 pub(crate) fn text(explanation: &Explanation, all_nodes: bool) -> String {
-    let Explanation { pod, message, nodes, .. } = explanation;
+    let Explanation { pod, message, nodes, causes, .. } = explanation;
     let (mut page, shown) = (Page::default(), if all_nodes { usize::MAX } else { ROWS_SHOWN });
     let (fitting, rejected) = nodes.split_at(nodes.partition_point(|node| node.total.is_some()));
     let node = explanation.node.as_deref().unwrap_or_default();
+    let place = explanation.current_node.as_ref().map(|node| format!(" on {node}"));
+    let place = place.unwrap_or_default();
     match explanation.verdict {
         Fit::Fits => page.heading(
             GOOD,
@@ -30,16 +32,38 @@ pub(crate) fn text(explanation: &Explanation, all_nodes: bool) -> String {
             format!("{pod} would preempt"),
             format!(" {} on {node}.", words::list(&explanation.victims)),
         ),
-        Fit::Pending => page.heading(BAD, format!("{pod} cannot be scheduled."), ""),
+        Fit::Pending => match &explanation.workload {
+            Some(workload) => page.heading(
+                BAD,
+                format!("{workload} in {} cannot create its pods.", workload.namespace),
+                "",
+            ),
+            None => page.heading(BAD, format!("{pod} cannot be scheduled."), ""),
+        },
+        Fit::Stuck => page.heading(BAD, format!("{pod} is stuck"), format!("{place}.")),
+        Fit::Progressing => {
+            page.heading(CAUTION, format!("{pod} is starting or stopping"), format!("{place}."))
+        }
         Fit::Unknown => page.heading(CAUTION, format!("Cannot tell whether {pod} fits."), ""),
     }
-    if let Some(current) = &explanation.current_node {
+    if let Some(current) = explanation.current_node.as_ref().filter(|_| causes.is_empty()) {
         page.line(format!("It is on {current} now, and is judged as if it were not."));
     }
-    if let Some(message) = message {
+    if let Some(message) = message.as_ref().filter(|_| explanation.workload.is_none()) {
         page.line(message);
     }
-    ranking(&mut page, fitting, shown);
+    // The nodes' own reasons follow, and say more than their summary.
+    let is_told_below =
+        |code| code == Code::Unschedulable && fitting.is_empty() && !rejected.is_empty();
+    let shown_causes: Vec<_> =
+        causes.iter().filter(|it| !is_told_below(it.code)).cloned().collect();
+    if !shown_causes.is_empty() {
+        page.heading(HEADING, if shown_causes.len() == 1 { "Cause" } else { "Causes" }, "");
+        plan::findings(&mut page, &shown_causes);
+    }
+    if causes.is_empty() {
+        ranking(&mut page, fitting, shown);
+    }
     rejections(&mut page, rejected, shown);
     if let Some(smallest) = &explanation.smallest_change {
         page.heading(

@@ -13,6 +13,7 @@ pub(crate) mod pool;
 pub(crate) mod report;
 mod resize;
 pub(crate) mod simulation;
+pub(crate) mod stuck_pods;
 
 use std::fmt::Display;
 use std::io::{BufWriter, Write};

@@ -29,4 +29,5 @@ mod restarts;
 mod rights;
 mod run;
 mod scheduling;
+mod stuck;
 mod versions;

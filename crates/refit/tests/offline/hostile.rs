@@ -80,6 +80,7 @@ fn no_value_in_a_snapshot_makes_a_planner_panic() {
         "drain general-3",
         "migrate general --to-size Standard_D4s_v5",
         "explain nodes",
+        "explain pods",
         "simulate --autoscale",
     ];
     fuzz_json(&serde_json::from_str(&shop()).unwrap(), 40, |snapshot| {

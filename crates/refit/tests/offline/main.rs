@@ -9,6 +9,7 @@ mod manual;
 mod plans;
 mod pools;
 mod scheduling;
+mod stuck;
 mod what_if;
 
 use std::io::Write;

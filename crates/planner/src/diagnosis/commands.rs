@@ -1,0 +1,45 @@
+//! The commands that fixes are made of. A word in capitals is for the user to fill in.
+
+use std::borrow::Cow;
+
+use refit_model::ObjectRef;
+use refit_model::objects::Meta;
+use serde_json::Value;
+
+use crate::ownership;
+
+/// Names come from messages and files, and a fix gets pasted into a shell.
+pub(super) fn quoted(word: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''")).into()
+    }
+}
+
+/// A command line in backquotes. `namespace` is empty for a cluster-scoped object.
+pub(super) fn command(program: &str, words: &[&str], namespace: &str) -> String {
+    let scope = ["-n", namespace].into_iter().filter(|_| !namespace.is_empty());
+    let words: Vec<_> = words.iter().copied().chain(scope).map(quoted).collect();
+    format!("`{program} {}`", words.join(" "))
+}
+
+/// Like `kubectl delete pod/web-0 -n shop`.
+pub(super) fn kubectl(verb: &str, object: &ObjectRef, more: &[&str]) -> String {
+    let name = object.to_string();
+    command(&format!("kubectl {verb}"), &[&[name.as_str()], more].concat(), &object.namespace)
+}
+
+pub(super) fn patch(object: &ObjectRef, changes: &Value) -> String {
+    kubectl("patch", object, &["-p", &changes.to_string()])
+}
+
+/// Adds to a fix that edits the object where else the change must go, if something would undo it.
+pub(super) fn lasting(fix: String, object: &ObjectRef, meta: &Meta) -> String {
+    match (ownership::operator(object, meta), ownership::deployer(object, meta, "")) {
+        (Some(owner), _) => format!("{}, which would undo this: {fix}", owner.fix),
+        (None, Some(owner)) => format!("{fix}; also {}", owner.fix),
+        (None, None) => fix,
+    }
+}
