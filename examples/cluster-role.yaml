@@ -19,6 +19,9 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 
+  # A rolling drain reads the kubelets' heartbeats, in kube-node-lease.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+
   # A pod leaves its Services before it is evicted only if no policy would notice.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - apiGroups: [cilium.io, crd.antrea.io, crd.projectcalico.org, policy.linkerd.io,

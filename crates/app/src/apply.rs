@@ -42,6 +42,7 @@ pub fn executor<'a>(
         report,
         replanner: &Planner,
         cloud: None,
+        node_command: None,
         timeout: None,
         scheduler: SchedulerSettings::default(),
         interrupted: watch::channel(false).1,

@@ -16,7 +16,7 @@ use tracing::debug;
 
 use crate::journal_store::{JournalStore, StoredJournal};
 use crate::provider::NodePoolProvider;
-use crate::{Executor, Replanner};
+use crate::{Executor, NodeCommand, Replanner};
 
 /// A progress report, for the terminal or the operator's log.
 #[derive(Debug, Clone)]
@@ -80,6 +80,7 @@ pub(crate) struct Context<'a> {
     pub lease: Lease,
     pub cloud: Option<&'a dyn NodePoolProvider>,
     pub replanner: &'a dyn Replanner,
+    pub node_command: Option<&'a NodeCommand>,
     /// A write to the provider is under way, or was dropped before its answer came.
     pub has_unanswered_order: Cell<bool>,
     report: &'a dyn Fn(Event),
@@ -99,7 +100,7 @@ struct Awaited {
 
 impl<'a> Context<'a> {
     pub(crate) fn new(executor: &Executor<'a>, record: &StoredJournal, lease: Lease) -> Self {
-        let Executor { api, cloud, replanner, report, .. } = *executor;
+        let Executor { api, cloud, replanner, node_command, report, .. } = *executor;
         Self {
             api: api.behind(lease.fence()),
             id: record.id.clone(),
@@ -107,6 +108,7 @@ impl<'a> Context<'a> {
             lease,
             cloud,
             replanner,
+            node_command,
             has_unanswered_order: Cell::new(false),
             report,
             writes: Arc::default(),

@@ -18,6 +18,9 @@ impl Context<'_> {
     /// The commands that end this operation, for an Event.
     pub(crate) fn how_to_end(&self) -> String {
         let which = format!("{} -n {}", self.id, self.journal_namespace());
-        format!("run `refit resume {which}` to finish it, or `refit abort {which}` to take it back")
+        let flags = self.journal(|journal| journal.resume_flags());
+        format!(
+            "run `refit resume {which}{flags}` to finish it, or `refit abort {which}` to take it back"
+        )
     }
 }

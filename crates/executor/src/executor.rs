@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::context::{Context, Direction, Event, Failure, within};
+use crate::drain::NodeCommand;
 use crate::journal_store::{JournalError, JournalStore, StoredJournal};
 use crate::provider::NodePoolProvider;
 use crate::replanner::Replanner;
@@ -30,6 +31,8 @@ pub struct Executor<'a> {
     /// For operations on pools.
     pub cloud: Option<&'a dyn NodePoolProvider>,
     pub replanner: &'a dyn Replanner,
+    /// For rolling drains.
+    pub node_command: Option<&'a NodeCommand>,
     pub initiator: Initiator<'a>,
     /// Replaces the tasks' default timeouts.
     pub timeout: Option<Duration>,

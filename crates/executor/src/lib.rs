@@ -24,6 +24,7 @@ mod scale;
 mod task;
 
 pub use context::Event;
+pub use drain::NodeCommand;
 pub use executor::{Executor, Initiator, Intent, Outcome, Report};
 pub use journal_store::{JournalError, JournalStore, StoredJournal};
 pub use marks::Marks;

@@ -189,6 +189,10 @@ pub enum Code {
     KeptAlive,
     /// A load balancer sends to the old node until its health check fails.
     NodeLocalService,
+    /// The pod fits no other node, and stays Pending until its own is uncordoned.
+    WaitsForNode,
+    /// The node was cordoned before the rolling drain, which leaves it so.
+    AlreadyCordoned,
     /// An undo uncordons the nodes, but moves no pod back.
     PodsStay,
 

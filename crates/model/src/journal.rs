@@ -99,6 +99,7 @@ pub enum Saved {
     ScaledToZero(drain::ScaledToZero),
     /// A drain that was planned along the way.
     Drain(drain::Task),
+    Rolling(drain::RollingProgress),
 }
 
 impl Saved {
@@ -109,6 +110,7 @@ impl Saved {
             Self::Detached(pods) => pods.describe(),
             Self::ScaledToZero(scaled) => scaled.describe(),
             Self::Drain(task) => task.details(),
+            Self::Rolling(progress) => progress.describe(),
         }
     }
 }

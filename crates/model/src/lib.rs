@@ -45,6 +45,7 @@ pub enum Task {
     Resize(resize::Task),
     Expand(expand::Task),
     Drain(drain::Task),
+    RollingDrain(drain::RollingTask),
     Pool(pool::Task),
 }
 
@@ -55,6 +56,7 @@ pub enum Change {
     Resize(resize::Change),
     Expand(expand::Change),
     Drain(drain::Change),
+    RollingDrain(drain::RollingChange),
     Pool(Box<pool::Change>),
 }
 
@@ -70,6 +72,7 @@ macro_rules! dispatch {
             $crate::$type::Resize($inner) => $body,
             $crate::$type::Expand($inner) => $body,
             $crate::$type::Drain($inner) => $body,
+            $crate::$type::RollingDrain($inner) => $body,
             $crate::$type::Pool($inner) => $body,
         }
     };

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, IsTerminal, Read, stderr, stdin};
 
 use refit_app::{Applied, WriteBack};
 use refit_client::Api;
-use refit_executor::{Event, Executor, Initiator, NodePoolProvider, Report};
+use refit_executor::{Event, Executor, Initiator, NodeCommand, NodePoolProvider, Report};
 use refit_model::journal::{Phase, SchedulerSettings};
 use refit_model::plan::{Plan, Verdict};
 use refit_model::snapshot::Snapshot;
@@ -26,17 +26,29 @@ pub(crate) struct Flow<'a> {
     flags: &'a RunFlags,
     api: Option<&'a Api>,
     cloud: Option<&'a dyn NodePoolProvider>,
+    node_command: Option<&'a NodeCommand>,
     scheduler: SchedulerSettings,
 }
 
 impl<'a> Flow<'a> {
     /// There is no `api` when planning from a file, which changes nothing.
     pub(crate) fn new(globals: &'a Globals, flags: &'a RunFlags, api: Option<&'a Api>) -> Self {
-        Self { globals, flags, api, cloud: None, scheduler: SchedulerSettings::default() }
+        Self {
+            globals,
+            flags,
+            api,
+            cloud: None,
+            node_command: None,
+            scheduler: SchedulerSettings::default(),
+        }
     }
 
     pub(crate) fn with_cloud(self, cloud: Option<&'a dyn NodePoolProvider>) -> Self {
         Self { cloud, ..self }
+    }
+
+    pub(crate) fn with_node_command(self, node_command: Option<&'a NodeCommand>) -> Self {
+        Self { node_command, ..self }
     }
 
     pub(crate) fn with_scheduler(self, scheduler: SchedulerSettings) -> Self {
@@ -55,7 +67,7 @@ impl<'a> Flow<'a> {
         }
         let is_blocked = plan.verdict() == Verdict::Blocked;
         let diff = write_back.map(WriteBack::diff).filter(|diff| !diff.is_empty() && !is_blocked);
-        let text = output::plan::text(&plan, diff.as_deref());
+        let text = output::plan::text(&plan, diff.as_deref(), self.globals.output);
         let document = output::plan::json(&plan, diff.as_deref());
         self.show(&text);
 
@@ -166,6 +178,7 @@ impl<'a> Flow<'a> {
         let initiator = Initiator::User { namespace: self.globals.namespace(Some(api)) };
         let executor = Executor {
             cloud: self.cloud,
+            node_command: self.node_command,
             timeout: self.flags.timeout,
             scheduler: self.scheduler.clone(),
             interrupted: first,

@@ -1,5 +1,5 @@
-//! Cordons nodes and protects them from scale-down. Each write also adds an annotation that names
-//! the operation, so that refit undoes only its own changes.
+//! Cordons and taints nodes, and protects them from scale-down. Each of these names the operation,
+//! so that refit undoes only its own changes.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,9 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::try_join_all;
 use refit_client::{Patch, decode};
 use refit_model::Kind;
-use refit_model::drain::{CORDON_MARK, DO_NOT_DISRUPT, SCALE_DOWN_DISABLED, ScaleDownProtection};
+use refit_model::drain::{
+    CORDON_MARK, DO_NOT_DISRUPT, SCALE_DOWN_DISABLED, ScaleDownProtection, awaiting_drain_taint,
+};
 use refit_model::objects::Node;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::context::{Context, Failure, poll_until};
 use crate::managers;
@@ -21,32 +23,70 @@ pub(super) async fn cordon_and_protect(
 ) -> Result<(), Failure> {
     try_join_all(leaving.keys().map(|name| record_cordon_event(context, name))).await?;
     let replaced_node = OnceCell::new();
-    patch_nodes(context, leaving.keys().chain(destinations), |node, _, patch| {
-        if leaving.get(&node.metadata.name).is_some_and(|uid| *uid != node.metadata.uid) {
-            return drop(replaced_node.set(node.metadata.name.clone()));
+    patch_nodes(context, leaving.keys().chain(destinations), |patch| {
+        let meta = &patch.node.metadata;
+        match leaving.get(&meta.name) {
+            Some(uid) if *uid != meta.uid => return drop(replaced_node.set(meta.name.clone())),
+            Some(_) => patch.cordon(&context.id),
+            None => {}
         }
-        let annotations = &mut patch["metadata"]["annotations"];
-        let mut protection = ScaleDownProtection::of(node);
-        if protection.operations.insert(context.id.clone()) {
-            for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT] {
-                protection
-                    .before
-                    .entry(key.to_owned())
-                    .or_insert(node.metadata.annotations.get(key).cloned());
-                annotations[key] = "true".into();
-            }
-            annotations[ScaleDownProtection::ANNOTATION] = json!(protection).to_string().into();
-        }
-        if leaving.contains_key(&node.metadata.name) && !node.spec.unschedulable {
-            annotations[CORDON_MARK] = json!(context.id);
-            patch["spec"]["unschedulable"] = true.into();
-        }
+        patch.protect(&context.id);
     })
     .await?;
     let replaced = |name| {
         Failure::Superseded(format!("node {name} has been replaced by another of that name"))
     };
     replaced_node.into_inner().map(replaced).map_or(Ok(()), Err)
+}
+
+pub(super) async fn cordon(context: &Context<'_>, names: &BTreeSet<String>) -> Result<(), Failure> {
+    try_join_all(names.iter().map(|name| record_cordon_event(context, name))).await?;
+    patch_nodes(context, names.iter(), |patch| patch.cordon(&context.id)).await
+}
+
+/// Protects all the nodes, and makes the scheduler prefer others to those `awaiting` their drain.
+pub(super) async fn protect_and_taint(
+    context: &Context<'_>,
+    names: impl Iterator<Item = &String>,
+    awaiting: &BTreeSet<String>,
+) -> Result<(), Failure> {
+    patch_nodes(context, names, |patch| {
+        patch.protect(&context.id);
+        patch.set_awaiting_drain(&context.id, awaiting.contains(&patch.node.metadata.name));
+    })
+    .await
+}
+
+/// Lets pods onto the node again. It stays protected, since an autoscaler would find it empty.
+pub(super) async fn uncordon(context: &Context<'_>, name: &str) -> Result<(), Failure> {
+    patch_nodes(context, [name.to_owned()].iter(), |patch| {
+        patch.uncordon(&context.id);
+        patch.set_awaiting_drain(&context.id, false);
+    })
+    .await
+}
+
+/// Leaves the cordons for a person to lift.
+pub(super) async fn disown_cordons(
+    context: &Context<'_>,
+    names: impl Iterator<Item = &String>,
+) -> Result<(), Failure> {
+    patch_nodes(context, names, |patch| _ = patch.remove_cordon_mark(&context.id)).await
+}
+
+/// Removes this operation's taint and scale-down protection, and the cordons that operation
+/// `cordoned_by` set.
+pub(super) async fn release(
+    context: &Context<'_>,
+    names: impl Iterator<Item = &String>,
+    cordoned_by: Option<&str>,
+) -> Result<(), Failure> {
+    patch_nodes(context, names, |patch| {
+        patch.unprotect(&context.id);
+        patch.set_awaiting_drain(&context.id, false);
+        cordoned_by.into_iter().for_each(|id| patch.uncordon(id));
+    })
+    .await
 }
 
 /// The Event comes before the cordon, so that no crash leaves a cordon unexplained.
@@ -63,53 +103,94 @@ async fn record_cordon_event(context: &Context<'_>, name: &str) -> Result<(), Fa
     Ok(())
 }
 
-/// Removes this operation's scale-down protection, and the cordons that operation `cordoned_by`
-/// set.
-pub(super) async fn release(
-    context: &Context<'_>,
-    names: impl Iterator<Item = &String>,
-    cordoned_by: Option<&str>,
-) -> Result<(), Failure> {
-    patch_nodes(context, names, |node, managed_fields, patch| {
-        let annotations = &mut patch["metadata"]["annotations"];
-        let mut protection = ScaleDownProtection::of(node);
-        match (protection.operations.remove(&context.id), protection.operations.is_empty()) {
-            (false, _) => {}
-            (true, false) => {
-                annotations[ScaleDownProtection::ANNOTATION] = json!(protection).to_string().into()
-            }
-            (true, true) => {
-                annotations[ScaleDownProtection::ANNOTATION] = Value::Null;
-                for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT] {
-                    if node.metadata.annotation(key) == Some("true") {
-                        annotations[key] = json!(protection.before.get(key));
-                    }
-                }
-            }
-        }
-        if cordoned_by.is_some() && node.metadata.annotation(CORDON_MARK) == cordoned_by {
-            annotations[CORDON_MARK] = Value::Null;
-            // The mark outlives `kubectl uncordon`, so the cordon may be a later one.
-            if !is_cordoned_by_another(managed_fields) {
-                patch["spec"]["unschedulable"] = Value::Null;
-            }
-        }
-    })
-    .await
+/// The changes to one node, which are sent in one write.
+struct NodePatch<'a> {
+    node: &'a Node,
+    /// The node with all its fields.
+    object: &'a Value,
+    annotations: Map<String, Value>,
+    spec: Map<String, Value>,
 }
 
-fn is_cordoned_by_another(managed_fields: &Value) -> bool {
-    managed_fields.as_array().into_iter().flatten().any(|entry| {
-        !managers::is_own(entry) && entry["fieldsV1"]["f:spec"].get("f:unschedulable").is_some()
-    })
+impl NodePatch<'_> {
+    fn annotate(&mut self, key: &str, value: impl Into<Value>) {
+        self.annotations.insert(key.to_owned(), value.into());
+    }
+
+    fn cordon(&mut self, id: &str) {
+        if !self.node.spec.unschedulable {
+            self.annotate(CORDON_MARK, id);
+            self.spec.insert("unschedulable".to_owned(), true.into());
+        }
+    }
+
+    fn uncordon(&mut self, id: &str) {
+        // The mark outlives `kubectl uncordon`, so the cordon may be a later one.
+        if self.remove_cordon_mark(id) && !self.is_cordoned_by_another() {
+            self.spec.insert("unschedulable".to_owned(), Value::Null);
+        }
+    }
+
+    /// Returns whether the node had that operation's mark.
+    fn remove_cordon_mark(&mut self, id: &str) -> bool {
+        let is_marked = self.node.metadata.annotation(CORDON_MARK) == Some(id);
+        if is_marked {
+            self.annotate(CORDON_MARK, Value::Null);
+        }
+        is_marked
+    }
+
+    fn is_cordoned_by_another(&self) -> bool {
+        self.object["metadata"]["managedFields"].as_array().into_iter().flatten().any(|entry| {
+            !managers::is_own(entry) && entry["fieldsV1"]["f:spec"].get("f:unschedulable").is_some()
+        })
+    }
+
+    fn protect(&mut self, id: &str) {
+        let mut protection = ScaleDownProtection::of(self.node);
+        if protection.operations.insert(id.to_owned()) {
+            for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT] {
+                let before = self.node.metadata.annotations.get(key).cloned();
+                protection.before.entry(key.to_owned()).or_insert(before);
+                self.annotate(key, "true");
+            }
+            self.annotate(ScaleDownProtection::ANNOTATION, json!(protection).to_string());
+        }
+    }
+
+    fn unprotect(&mut self, id: &str) {
+        let mut protection = ScaleDownProtection::of(self.node);
+        if !protection.operations.remove(id) {
+            return;
+        }
+        if !protection.operations.is_empty() {
+            return self.annotate(ScaleDownProtection::ANNOTATION, json!(protection).to_string());
+        }
+        self.annotate(ScaleDownProtection::ANNOTATION, Value::Null);
+        for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT] {
+            if self.node.metadata.annotation(key) == Some("true") {
+                self.annotate(key, json!(protection.before.get(key)));
+            }
+        }
+    }
+
+    /// A patch replaces the whole list of taints, so the others are sent back as they were read.
+    fn set_awaiting_drain(&mut self, id: &str, is_awaiting: bool) {
+        let taint = awaiting_drain_taint(id);
+        if self.node.spec.taints.contains(&taint) != is_awaiting {
+            let mut taints = self.object["spec"]["taints"].as_array().cloned().unwrap_or_default();
+            taints.retain(|other| other["key"] != *taint.key);
+            taints.extend(is_awaiting.then(|| json!(taint)));
+            self.spec.insert("taints".to_owned(), taints.into());
+        }
+    }
 }
 
-/// `fill` writes the patch for one node, given the node and its managed fields. A patch without
-/// annotations is not sent.
+/// Skips the nodes that are gone, and those that `fill` leaves unchanged.
 async fn patch_nodes(
     context: &Context<'_>,
     names: impl Iterator<Item = &String>,
-    fill: impl Fn(&Node, &Value, &mut Value),
+    fill: impl Fn(&mut NodePatch),
 ) -> Result<(), Failure> {
     let fill = &fill;
     let change = |name| {
@@ -118,10 +199,18 @@ async fn patch_nodes(
                 return Ok(Some(()));
             };
             let node: Node = decode(&object)?;
-            let mut patch =
-                json!({"metadata": {"resourceVersion": node.metadata.resource_version}});
-            fill(&node, &object["metadata"]["managedFields"], &mut patch);
-            if !patch["metadata"]["annotations"].is_null() {
+            let mut patch = NodePatch {
+                node: &node,
+                object: &object,
+                annotations: Map::new(),
+                spec: Map::new(),
+            };
+            fill(&mut patch);
+            let NodePatch { annotations, spec, .. } = patch;
+            if !annotations.is_empty() || !spec.is_empty() {
+                let version = &node.metadata.resource_version;
+                let metadata = json!({"resourceVersion": version, "annotations": annotations});
+                let patch = json!({"metadata": metadata, "spec": spec});
                 context.patch_existing(context.one(Kind::Node, name), Patch::Merge, patch).await?;
             }
             Ok(Some(()))

@@ -7,9 +7,10 @@
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use refit_model::drain::{DETACH_LABEL, Detached, Method};
+use refit_model::drain::{DETACH_LABEL, Detached, Method, STOP_FIRST_ANNOTATION, Scope, Task};
 use refit_model::journal::Saved;
 use refit_model::objects::{Pod, Workload};
+use refit_model::plan;
 
 use super::detach::{self, ServiceExit};
 use super::traffic_shift::TrafficShift;
@@ -83,6 +84,26 @@ impl WorkloadDrainer<'_> {
         // Pods that are gone can stay in the journal until its next write.
         context.journal(|journal| journal.saved.remove(&self.key()));
         Ok(())
+    }
+
+    /// For a replacement that has started and is not ready, while the old pod runs.
+    pub(super) fn stop_first_hint(&self) -> Option<String> {
+        let is_stuck = |pod: &Arc<Pod>| pod.status.phase == "Running" && !pod.is_ready();
+        let is_overlapping =
+            self.group.method == Method::StartFirst && self.context.saved(&self.key()).is_some();
+        if !is_overlapping || !self.active_pods().iter().any(is_stuck) {
+            return None;
+        }
+        let (object, namespace) = (self.group.owner.object(), &self.group.owner.namespace);
+        // Other operations have no such flag, or are resumed with the flags that they began with.
+        let is_plain_drain = self.context.journal(|journal| {
+            matches!(journal.tasks[..], [plan::Task::Drain(Task::Move { scope, .. })] if scope != Scope::Room)
+        });
+        let flag =
+            if is_plain_drain { format!("add --stop-first {object}, or ") } else { String::new() };
+        Some(format!(
+            "; if it needs a lock that the old pod holds, as a leader does, {flag}run `kubectl annotate {object} -n {namespace} {STOP_FIRST_ANNOTATION}=true` and try again"
+        ))
     }
 
     /// Something else may have removed the old pods before they were detached.

@@ -104,7 +104,8 @@ impl WorkloadDrainer<'_> {
         self.context.forget(&self.scale_key()).await
     }
 
-    /// Waits until the owner has all its pods, and as many of them ready as it has ever had.
+    /// Waits until the owner has all its pods, and as many of them ready as it has ever had, but
+    /// for those that may stay Pending.
     pub(super) async fn wait_for_replicas(&mut self) -> Result<(), Failure> {
         let since = Instant::now();
         loop {
@@ -112,13 +113,15 @@ impl WorkloadDrainer<'_> {
             let ready = active_pods.iter().filter(|pod| pod.is_ready()).count();
             self.max_ready = self.max_ready.max(ready);
             let available = workload.as_ref().map_or(ready, |workload| available(workload, ready));
-            let is_complete = match self.desired_replicas(workload.as_ref()).await? {
-                Some(desired) => {
-                    active_pods.len() >= desired && available >= self.max_ready.min(desired)
-                }
-                None => ready >= self.max_ready,
+            let desired = self.desired_replicas(workload.as_ref()).await?;
+            let missing = desired.unwrap_or(0).saturating_sub(active_pods.len());
+            let pending = match active_pods.iter().filter(|pod| pod.is_unschedulable()).count() {
+                0 => 0,
+                // A StatefulSet creates no pod while an earlier one is pending.
+                unschedulable => self.group.pending.min(unschedulable + missing),
             };
-            if is_complete {
+            let needed = desired.map_or(self.max_ready, |desired| self.max_ready.min(desired));
+            if missing <= pending && available + pending >= needed {
                 return Ok(());
             }
             self.check_progress_deadline(since, workload.as_ref())?;

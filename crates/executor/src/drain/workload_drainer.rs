@@ -22,6 +22,9 @@ use crate::pod_watch::PodWatch;
 /// A replacement that tolerates the cordon may land on a drained node and have to move again.
 const MAX_ROUNDS: usize = 3;
 
+/// A replacement that is unready for less than this is most likely just starting.
+const HINT_DELAY: Duration = Duration::from_mins(1);
+
 /// A Deployment's default `progressDeadlineSeconds`, for owners that have none.
 const PROGRESS_DEADLINE: Duration = Duration::from_mins(10);
 
@@ -72,8 +75,6 @@ impl<'a> WorkloadDrainer<'a> {
         } else {
             all.labels(&group.selector)
         };
-        context
-            .report(Event::Step { object: group.owner.object(), description: group.description() });
         let watch = PodWatch::start(context, pods).await?;
         let ready = watch.all().into_iter().filter(|pod| pod.is_ready());
         Ok(Self {
@@ -89,6 +90,8 @@ impl<'a> WorkloadDrainer<'a> {
     }
 
     pub(super) async fn run(mut self) -> Result<(), Failure> {
+        let (object, description) = (self.group.owner.object(), self.group.description());
+        self.context.report(Event::Step { object, description });
         // First finish whatever an interrupted run began.
         self.finish_detached().await?;
         self.finish_scale_to_zero().await?;
@@ -119,6 +122,13 @@ impl<'a> WorkloadDrainer<'a> {
             if self.pods_to_move().is_empty() { "done" } else { "came back despite the cordon" };
         self.context.pod_finished(&self.group.owner.to_string(), state);
         Ok(())
+    }
+
+    pub(super) async fn wait_for_recovery(mut self) -> Result<(), Failure> {
+        match self.group.method {
+            Method::StartFirst => self.wait_for_replacements().await,
+            _ => self.wait_for_replicas().await,
+        }
     }
 
     /// The owner's pods that are neither finished nor terminating.
@@ -227,6 +237,8 @@ impl<'a> WorkloadDrainer<'a> {
         let deadline =
             seconds.map_or(PROGRESS_DEADLINE, |seconds| Duration::from_secs(seconds.into()));
         let owner = self.group.owner.to_string();
+        let hint = (since.elapsed() > HINT_DELAY.min(deadline)).then(|| self.stop_first_hint());
+        let state = state + &hint.flatten().unwrap_or_default();
         if since.elapsed() > deadline {
             let waited = refit_model::duration::show(deadline);
             return Err(Failure::Step(format!("{owner} made no progress in {waited} of {state}")));

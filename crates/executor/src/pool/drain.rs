@@ -7,16 +7,14 @@ use refit_client::SnapshotLoader;
 use refit_model::drain::{self as model, Options};
 use refit_model::journal::{Saved, SchedulerSettings};
 use refit_model::objects::Node;
-use refit_model::plan::{Task, TaskSpec, Verdict};
+use refit_model::plan::TaskSpec;
 use refit_model::pool::{Nodes, delete_command};
 use refit_model::snapshot::Snapshot;
 
 use super::client::NodePoolClient;
 use crate::context::{Context, Direction, Failure, within};
-use crate::drain;
-
-/// Where the journal keeps the drain under way. An operation has one at a time.
-const KEY: &str = "drain";
+use crate::drain::{self, DRAIN_KEY};
+use crate::task::Execute;
 
 /// The pool may gain a node, or a node a pod, while it is being drained.
 const MAX_ROUNDS: usize = 3;
@@ -24,9 +22,9 @@ const MAX_ROUNDS: usize = 3;
 /// Reattaches the pods that the drain under way has detached. The nodes stay cordoned, and `resume`
 /// plans again.
 pub(crate) async fn pause(context: &Context<'_>, timeout: Duration) -> Result<(), Failure> {
-    let Some(Saved::Drain(task)) = context.saved(KEY) else { return Ok(()) };
+    let Some(Saved::Drain(task)) = context.saved(DRAIN_KEY) else { return Ok(()) };
     within(context, timeout, drain::pause(context, &task)).await?;
-    context.forget(KEY).await
+    context.forget(DRAIN_KEY).await
 }
 
 pub(super) fn names(nodes: &[Node]) -> BTreeSet<String> {
@@ -62,9 +60,9 @@ impl NodePoolClient<'_> {
     ) -> Result<(), Failure> {
         let context = self.context;
         for round in 0.. {
-            if let Some(Saved::Drain(task)) = context.saved(KEY) {
-                drain::run(context, &task, Direction::Forward).await?;
-                context.forget(KEY).await?;
+            if let Some(Saved::Drain(task)) = context.saved(DRAIN_KEY) {
+                task.run(context, Direction::Forward).await?;
+                context.forget(DRAIN_KEY).await?;
             }
             let nodes = self.nodes(which).await?;
             match self.removal_blocker(&nodes, drain_options).await? {
@@ -88,30 +86,9 @@ impl NodePoolClient<'_> {
         nodes: &BTreeSet<String>,
         drain_options: &Options,
     ) -> Result<(), Failure> {
-        let (snapshot, settings) = self.planning_input().await?;
-        let plan = self
-            .context
-            .replanner
-            .plan_drain(snapshot, settings, nodes, drain_options)
-            .map_err(|problem| self.failure(problem))?;
-        if plan.verdict() == Verdict::Blocked {
-            let blockers = plan.findings.blockers.iter().map(|found| {
-                format!(
-                    "{} in {}: {} ({})",
-                    found.object, found.object.namespace, found.message, found.fix
-                )
-            });
-            return Err(self.failure(format!(
-                "its drain is blocked by {}",
-                refit_model::words::list(blockers)
-            )));
-        }
-        for task in plan.operations.into_iter().flat_map(|operation| operation.tasks) {
-            if let Task::Drain(task) = task {
-                self.context.save(KEY, Saved::Drain(task)).await?;
-            }
-        }
-        Ok(())
+        let planned = drain::replan(self.context, nodes, drain_options).await?;
+        let task = planned.map_err(|problem| self.failure(problem))?;
+        self.context.save(DRAIN_KEY, Saved::Drain(task)).await
     }
 
     pub(super) async fn uncordon(
@@ -120,14 +97,14 @@ impl NodePoolClient<'_> {
         direction: Direction,
     ) -> Result<(), Failure> {
         let context = self.context;
-        if let Some(Saved::Drain(task)) = context.saved(KEY) {
-            drain::run(context, &task.reversed(), direction).await?;
-            context.forget(KEY).await?;
+        if let Some(Saved::Drain(task)) = context.saved(DRAIN_KEY) {
+            task.reversed().run(context, direction).await?;
+            context.forget(DRAIN_KEY).await?;
         }
         let nodes = names(&self.nodes(which).await?);
         let release =
             model::Task::Release { nodes, destinations: BTreeSet::new(), operation: None };
-        drain::run(context, &release, direction).await
+        release.run(context, direction).await
     }
 }
 

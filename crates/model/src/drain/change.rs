@@ -23,6 +23,17 @@ pub struct PodMove {
     pub node: Option<String>,
     /// It is its owner's last ready pod, and stops before its replacement starts.
     pub downtime: bool,
+    /// Its replacement stays Pending until this node is uncordoned.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pending: bool,
+}
+
+impl PodMove {
+    /// Whether a replacement starts on another node.
+    pub fn moves(&self) -> bool {
+        matches!(self.method, Method::StartFirst | Method::StopFirst | Method::Evict)
+            && !self.pending
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

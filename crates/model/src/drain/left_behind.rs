@@ -7,7 +7,7 @@ use super::{
     ScaledToZero, Task,
 };
 use crate::journal::Saved;
-use crate::objects::{Node, Pod, Workload};
+use crate::objects::{Node, Pod, Taint, Workload};
 use crate::{Kind, ObjectRef};
 
 /// The leftovers of one operation. Rolling `task` back removes them all, given a journal with this
@@ -76,7 +76,9 @@ impl Marks {
 
     fn add_protection(&mut self, node: &Node) {
         self.protected.insert(node.metadata.name.clone());
-        let description = "annotated so that no autoscaler removes it".to_owned();
+        let is_tainted = node.spec.taints.iter().any(|it| it.key == Taint::AWAITING_DRAIN_KEY);
+        let taint = if is_tainted { ", and tainted so that pods prefer other nodes" } else { "" };
+        let description = format!("annotated so that no autoscaler removes it{taint}");
         self.descriptions.push((node.metadata.object(Kind::Node), description));
     }
 

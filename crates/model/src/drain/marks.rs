@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::objects::{Labels, Node, Pod, TEMPLATE_HASH_LABEL};
+use crate::objects::{Labels, Node, Pod, TEMPLATE_HASH_LABEL, Taint};
 
 /// A Deployment's ReplicaSet selects by this label, and a Service as a rule does not. A pod without
 /// it is replaced, and goes on serving.
@@ -21,8 +21,21 @@ pub const CORDON_MARK: &str = "refit.dev/cordoned-by";
 /// because annotations are copied to the ReplicaSet, and come back with `kubectl rollout undo`.
 pub const SCALED_TO_ZERO_MARK: &str = "refit.dev/scaled-to-zero-by";
 
+/// Set to `true` by users, on a workload or its pods. It means the same as `--stop-first`.
+pub const STOP_FIRST_ANNOTATION: &str = "refit.dev/stop-first";
+
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+/// On the nodes that the rolling drain `id` has yet to reach. It only lowers their score, so pods
+/// still go there if they must.
+pub fn awaiting_drain_taint(id: &str) -> Taint {
+    Taint {
+        key: Taint::AWAITING_DRAIN_KEY.into(),
+        value: id.into(),
+        effect: "PreferNoSchedule".into(),
+    }
+}
 
 /// What was done to a detached pod.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ mod left_behind;
 mod marks;
 mod options;
 mod removal;
+mod rolling;
 mod saved;
 mod services;
 mod task;
@@ -13,10 +14,13 @@ pub use change::{Change, Method, PodMove};
 pub use left_behind::{LeftBehind, left_behind};
 pub use marks::{
     CORDON_MARK, DETACH_LABEL, DETACH_MARK, DO_NOT_DISRUPT, Detachment, SCALE_DOWN_DISABLED,
-    SCALED_TO_ZERO_MARK, ScaleDownProtection,
+    SCALED_TO_ZERO_MARK, STOP_FIRST_ANNOTATION, ScaleDownProtection, awaiting_drain_taint,
 };
-pub use options::Options;
+pub use options::{Options, PendingPods};
 pub use removal::{NodeRemoval, Removals, UnremovableReason};
+pub use rolling::{
+    Maintenance, NodeBaseline, NodeProgress, NodeStage, RollingChange, RollingProgress, RollingTask,
+};
 pub use saved::{Detached, ScaledToZero};
 pub use services::{
     LOAD_BALANCER_DELAY, LabelInUse, PROXY_DELAY, affected_policy, labels_to_remove,

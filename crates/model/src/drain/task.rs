@@ -55,7 +55,8 @@ pub struct Group {
     pub selector: String,
     /// By name, with their UIDs.
     pub pods: BTreeMap<String, String>,
-    /// How many of the owner's pods are ready, on any node. No move ends with fewer.
+    /// How many of the owner's pods are ready, on any node. No move ends with fewer, but for
+    /// those that are `pending`.
     pub ready: usize,
     /// Whether its last ready pod may stop before there is another.
     pub downtime: bool,
@@ -65,6 +66,14 @@ pub struct Group {
     /// Its pods are taken out of their Services before they are evicted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaves_services: bool,
+    /// How many of its ready pods may be left with a replacement that fits no node.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub pending: usize,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -133,6 +142,12 @@ impl Group {
             Method::StartFirst => {
                 format!(
                     "move {pods} in {namespace}{concurrency}: start the replacement, {leave}then evict"
+                )
+            }
+            Method::StopFirst if self.pending > 0 => {
+                let pending = words::count(self.pending, "replacement");
+                format!(
+                    "move {pods} in {namespace}{concurrency}: {leave}stop, and leave {pending} Pending"
                 )
             }
             Method::StopFirst => {

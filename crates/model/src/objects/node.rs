@@ -44,6 +44,8 @@ pub struct NodeStatus {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
     kubelet_version: String,
     swap: Swap,
 }
@@ -87,12 +89,20 @@ impl Node {
         self.metadata.label("kubernetes.io/os") == Some("windows")
     }
 
+    /// It changes at each reboot.
+    pub fn boot_id(&self) -> &str {
+        &self.status.node_info.boot_id
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|found| found.name == "Ready" && found.status == "True")
+    }
+
     /// Whether it is Ready and has no startup taint left.
     pub fn takes_pods(&self) -> bool {
         let is_starting =
             |taint: &Taint| taint.is_passing() && taint.key != Taint::CORDON_KEY && taint.forbids();
-        self.status.conditions.iter().any(|found| found.name == "Ready" && found.status == "True")
-            && !self.spec.taints.iter().any(is_starting)
+        self.is_ready() && !self.spec.taints.iter().any(is_starting)
     }
 
     /// Its Ready condition, if that is false or unknown.

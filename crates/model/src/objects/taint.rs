@@ -24,6 +24,7 @@ pub struct Toleration {
 
 impl Taint {
     pub const CORDON_KEY: &str = "node.kubernetes.io/unschedulable";
+    pub const AWAITING_DRAIN_KEY: &str = "refit.dev/awaiting-drain";
 
     pub fn cordon() -> Self {
         Self { key: Self::CORDON_KEY.into(), effect: "NoSchedule".into(), ..Self::default() }
@@ -31,7 +32,7 @@ impl Taint {
 
     /// Whether it reports one node's condition, as opposed to a setting of its pool.
     pub fn is_passing(&self) -> bool {
-        const PREFIXES: [&str; 11] = [
+        const PREFIXES: [&str; 12] = [
             "startup-taint.cluster-autoscaler.kubernetes.io/",
             "ignore-taint.cluster-autoscaler.kubernetes.io/",
             "status-taint.cluster-autoscaler.kubernetes.io/",
@@ -43,6 +44,7 @@ impl Taint {
             "ToBeDeletedByClusterAutoscaler",
             "DeletionCandidateOfClusterAutoscaler",
             "karpenter.sh/disrupted",
+            Taint::AWAITING_DRAIN_KEY,
         ];
         PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
     }

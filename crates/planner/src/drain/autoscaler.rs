@@ -7,7 +7,9 @@
 use std::collections::BTreeSet;
 
 use refit_engine::{CycleStatus, NodeId};
-use refit_model::drain::{NodeRemoval, PodOwner, Removals, SCALE_DOWN_DISABLED, UnremovableReason};
+use refit_model::drain::{
+    NodeRemoval, PendingPods, PodOwner, Removals, SCALE_DOWN_DISABLED, UnremovableReason,
+};
 use refit_model::objects::{Node, Pod};
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::pool_of;
@@ -79,7 +81,7 @@ pub fn removals(
     simulator.engine.rollback(checkpoint);
 
     if let Some(only) = nodes.first_mut().filter(|_| is_single) {
-        let options = Options::default();
+        let options = Options { pending: PendingPods::Refused, ..Options::default() };
         let plan = Drain::of_nodes(&mut simulator, &index, names, &options)
             .into_plan(&simulator, &index, &options);
         only.drain = Some(plan.verdict());

@@ -157,6 +157,7 @@ impl<'a> PodChooser<'a, '_, '_> {
             is_certain
                 && drain.groups.iter().all(|group| {
                     matches!(group.method, Method::StartFirst | Method::StopFirst)
+                        && !group.has_downtime()
                         && group.members.iter().all(|member| member.destination.is_some())
                 })
         };

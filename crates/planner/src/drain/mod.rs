@@ -10,11 +10,14 @@ mod index;
 mod make_room;
 mod outcome;
 mod owner_rules;
+mod pending;
 mod pod_rules;
 mod replacement;
+mod rolling;
 mod scale_down;
 mod services;
 mod simulation;
+mod stop_first;
 mod surge_quota;
 mod unschedulable;
 mod warnings;
@@ -26,7 +29,9 @@ pub(crate) use index::SnapshotIndex;
 pub(crate) use make_room::{Shortfall, fewest_pods_covering, make_room};
 pub use refit_model::drain::Options;
 pub(crate) use replacement::replacement_for;
+pub use rolling::{emptiest_first, plan_or_suggest_rolling, plan_rolling};
 pub(crate) use scale_down::{scale_down, vacate};
+pub use stop_first::{StopFirstError, find_workload};
 
 use std::collections::BTreeSet;
 
@@ -50,14 +55,27 @@ pub fn plan(
     nodes: &BTreeSet<String>,
     options: &Options,
 ) -> Result<Plan, SimulatorError> {
+    plan_in(&mut cluster, nodes, options)
+}
+
+/// Leaves the cluster's snapshot as it was.
+fn plan_in(
+    cluster: &mut Cluster,
+    nodes: &BTreeSet<String>,
+    options: &Options,
+) -> Result<Plan, SimulatorError> {
     let mut findings = Findings::default();
     let features = cluster.resolve_features(&KINDS, &mut findings)?;
+    let known = nodes.iter().filter_map(|name| cluster.snapshot.nodes.get_key_value(name));
+    let before: Vec<_> = known.map(|(name, node)| (name.clone(), node.clone())).collect();
     cordon(&mut cluster.snapshot, nodes);
-    let mut simulator = Simulator::new(&cluster.snapshot, cluster.pods, features, &cluster.config)?;
+    let pods = std::mem::take(&mut cluster.pods);
+    let mut simulator = Simulator::new(&cluster.snapshot, pods, features, &cluster.config)?;
     let index = SnapshotIndex::new(&cluster.snapshot);
     let mut plan = Drain::of_nodes(&mut simulator, &index, nodes, options)
         .into_plan(&simulator, &index, options);
     plan.findings.append(findings);
+    cluster.snapshot.nodes.extend(before);
     Ok(plan)
 }
 
@@ -154,6 +172,7 @@ impl<'a> Drain<'a> {
             findings.blockers.push(Finding::new(Code::NotRead, cluster_ref(), reason).fix(fix));
         } else if simulator.incomplete_reason().is_none() {
             simulation::assign_nodes(simulator, &nodes, &mut groups, &mut findings);
+            pending::check(&mut simulator.engine, index, &mut groups, options);
         }
         for group in &mut groups {
             owner_rules::check(index, group, options);

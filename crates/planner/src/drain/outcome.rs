@@ -34,8 +34,10 @@ impl Drain<'_> {
                 moves.entry(&member.pod.spec.node_name).or_default().push(PodMove {
                     pod: member.pod.key(),
                     method,
+                    pending: member.is_pending,
                     node: member
                         .destination
+                        .filter(|_| !member.is_pending)
                         .map(|node| simulator.engine.node(node).metadata.name.clone()),
                     downtime: group.has_downtime() && member.pod.is_ready(),
                 });
@@ -52,6 +54,7 @@ impl Drain<'_> {
                 method: Method::Stay,
                 node: None,
                 downtime: false,
+                pending: false,
             }));
             pods.sort_by(|a, b| {
                 (a.method, !a.downtime, &a.pod).cmp(&(b.method, !b.downtime, &b.pod))
@@ -95,10 +98,11 @@ fn task_group(index: &SnapshotIndex, group: &WorkloadMove, options: &Options) ->
         selector: selector(index, group).unwrap_or_default(),
         pods: group.pods().map(|pod| (pod.name().to_owned(), pod.metadata.uid.clone())).collect(),
         ready: group.ready,
-        downtime: options.allow_downtime,
+        downtime: group.accepts_downtime(options),
         method: group.method,
         concurrency: if must_wait_its_turn { Concurrency::Alone } else { group.concurrency },
         leaves_services: group.leaves_services,
+        pending: group.members.iter().filter(|it| it.is_pending && it.pod.is_ready()).count(),
     }
 }
 

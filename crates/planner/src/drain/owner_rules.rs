@@ -95,7 +95,7 @@ fn check_downtime(group: &mut WorkloadMove, options: &Options) {
     }
     let finding = group
         .finding(code, format!("its last ready pod stops before its replacement starts: {why}"));
-    if options.allow_downtime {
+    if group.accepts_downtime(options) {
         group.warn(finding)
     } else {
         group.block(finding.fix("add a replica, or --allow-downtime"))

@@ -278,9 +278,7 @@ impl MoveSimulation<'_, '_> {
                         group.finding(Code::ToleratesCordon, message).fix("narrow its tolerations");
                     group.findings.unknowns.push(unknown.pod(name));
                 }
-                Placement::Unschedulable(Some(UnschedulableReason { code, message, fix })) => {
-                    group.block(group.finding(code, message).fix(fix).pod(name));
-                }
+                Placement::Unschedulable(reason) => group.members[position].unschedulable = reason,
                 Placement::Unknown(reason) => {
                     let unknown = group.finding(
                         Code::Scheduling,
@@ -288,7 +286,7 @@ impl MoveSimulation<'_, '_> {
                     );
                     group.findings.unknowns.push(unknown.pod(name));
                 }
-                Placement::Unschedulable(None) | Placement::NotSimulated => {}
+                Placement::NotSimulated => {}
             }
         }
     }

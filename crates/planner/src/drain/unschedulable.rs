@@ -45,6 +45,11 @@ pub(super) struct UnschedulableReason {
     pub fix: String,
 }
 
+/// Whether [`diagnose`] can give this code.
+pub(super) fn is_cause(code: Code) -> bool {
+    code == Code::Unschedulable || FILTER_GROUPS.iter().any(|(_, cause, _)| *cause == code)
+}
+
 /// `leaving` are the nodes that it must not use, and `old` is the pod that it replaces.
 pub(super) fn diagnose(
     engine: &mut Engine,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use refit_engine::{NodeId, PodId};
-use refit_model::drain::{Concurrency, DETACH_LABEL, Method, PodOwner, affected_policy};
+use refit_model::drain::{
+    Concurrency, DETACH_LABEL, Method, PodOwner, STOP_FIRST_ANNOTATION, affected_policy,
+};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Coverage;
@@ -13,6 +15,7 @@ use serde_json::Value;
 
 use super::index::SnapshotIndex;
 use super::pod_rules::SAFE_TO_EVICT;
+use super::unschedulable::UnschedulableReason;
 use super::{Options, replacement};
 use crate::admission::NotAdmitted;
 use crate::simulator::Simulator;
@@ -42,6 +45,10 @@ pub(super) struct Member<'a> {
     /// `None` if the pod is not replaced, and an error if the replacement cannot be simulated.
     pub replacement: Option<Result<PodId, String>>,
     pub destination: Option<NodeId>,
+    /// Why its replacement fits no other node.
+    pub unschedulable: Option<UnschedulableReason>,
+    /// Its replacement waits for this pod's node to be uncordoned.
+    pub is_pending: bool,
 }
 
 pub(super) fn group_by_owner<'a>(
@@ -104,10 +111,29 @@ fn method(
     } else if is_finite {
         (Method::Evict, None)
     } else {
-        match pods.iter().find_map(|pod| why_not_start_first(index, owner, pod)) {
+        let chosen =
+            why_chosen_to_stop_first(owner, index.workload(owner), pods.iter().copied(), options);
+        match chosen.or_else(|| pods.iter().find_map(|pod| why_not_start_first(index, owner, pod)))
+        {
             Some(why) => (Method::StopFirst, Some((Code::Downtime, why))),
             None => (Method::StartFirst, None),
         }
+    }
+}
+
+fn why_chosen_to_stop_first<'a>(
+    owner: &PodOwner,
+    workload: Option<&'a Workload>,
+    pods: impl Iterator<Item = &'a Pod>,
+    options: &Options,
+) -> Option<String> {
+    let mut metadata = pods.map(|pod| &pod.metadata).chain(workload.map(|it| &it.metadata));
+    if options.stop_first.contains(owner) {
+        Some("--stop-first names it".to_owned())
+    } else if metadata.any(|meta| meta.annotation(STOP_FIRST_ANNOTATION) == Some("true")) {
+        Some(format!("it is annotated {STOP_FIRST_ANNOTATION}=true"))
+    } else {
+        None
     }
 }
 
@@ -245,6 +271,8 @@ impl<'a> WorkloadMove<'a> {
             detached: detached.flatten(),
             replacement,
             destination: None,
+            unschedulable: None,
+            is_pending: false,
         });
     }
 
@@ -254,7 +282,28 @@ impl<'a> WorkloadMove<'a> {
 
     /// Whether the owner's last ready pod stops before there is another.
     pub(super) fn has_downtime(&self) -> bool {
-        self.method == Method::StopFirst && self.ready == 1 && self.pods().any(Pod::is_ready)
+        self.method == Method::StopFirst && self.loses_last_ready_pod()
+    }
+
+    /// Whether stopping its pods one by one would at some point leave none ready.
+    pub(super) fn loses_last_ready_pod(&self) -> bool {
+        self.ready > 0 && self.most_down() >= self.ready
+    }
+
+    /// The most ready pods that are missing at once, if they stop one by one.
+    pub(super) fn most_down(&self) -> usize {
+        let mut ready = self.members.iter().filter(|member| member.pod.is_ready());
+        ready.next_back().map_or(0, |_| 1 + ready.filter(|member| member.is_pending).count())
+    }
+
+    pub(super) fn has_pending_pods(&self) -> bool {
+        self.members.iter().any(|member| member.is_pending)
+    }
+
+    /// Whoever asks for this one workload to stop first accepts the gap.
+    pub(super) fn accepts_downtime(&self, options: &Options) -> bool {
+        options.allow_downtime
+            || why_chosen_to_stop_first(&self.owner, self.workload, self.pods(), options).is_some()
     }
 
     /// The cpu and memory requests of its largest pod.

@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 
 use refit_client::Api;
-use refit_executor::{Intent, Outcome, Report, StoredJournal};
-use refit_model::journal::{Journal, Phase};
+use refit_executor::{Intent, NodeCommand, Outcome, Report, StoredJournal};
+use refit_model::journal::{Journal, Phase, Saved};
 use refit_model::plan::{Findings, Task};
 use refit_model::pool::CloudRef;
 use refit_model::words;
@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::cloud::{ManagementFlags, check_same_cluster};
 use super::journals::{self, NodeOperations};
-use super::leftovers;
+use super::{drain, leftovers};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
 use crate::flow::Flow;
@@ -38,6 +38,55 @@ pub(crate) struct ResumeArgs {
     /// For a migration, finished or not: also update this Terraform root module
     #[arg(long, value_name = "DIR")]
     terraform: Option<PathBuf>,
+    #[command(flatten)]
+    exec: ExecFlags,
+}
+
+#[derive(Default, clap::Args)]
+struct ExecFlags {
+    /// For a rolling drain: its command, which the journal does not keep
+    #[arg(long, value_name = "COMMAND", value_parser = drain::shell_command)]
+    exec: Option<String>,
+    /// Do not run the command again on these nodes, where it failed or was cut off
+    #[arg(long, value_name = "NODES", value_delimiter = ',', requires = "exec")]
+    skip_exec: Vec<String>,
+}
+
+impl ExecFlags {
+    /// Refuses to leave out a command that the operation has yet to run, or to add one.
+    fn command(&self, record: &StoredJournal) -> Result<Option<NodeCommand>> {
+        let StoredJournal { id, namespace, journal, .. } = record;
+        let Some(line) = &self.exec else {
+            return match journal.resume_flags() {
+                "" => Ok(None),
+                flags => Err(Error::bad_input(format!(
+                    "operation {id} runs a command on each node, which its journal does not keep; give it again: refit resume {id} -n {namespace}{flags}"
+                ))),
+            };
+        };
+        if !journal.rolling_drain().is_some_and(|task| task.maintenance.runs_command) {
+            return Err(Error::bad_input(format!(
+                "operation {id} runs no command; leave out --exec"
+            )));
+        }
+        let begun = journal.rolling_progress().under_maintenance();
+        if let Some(node) = self.skip_exec.iter().find(|node| !begun.contains(*node)) {
+            return Err(Error::bad_input(format!(
+                "--skip-exec: operation {id} has no unfinished command on {node}; see `refit status {id} -n {namespace}`"
+            )));
+        }
+        Ok(Some(NodeCommand::new(line, &self.skip_exec)))
+    }
+
+    fn preview(&self, page: &mut Page, journal: &Journal) {
+        let progress = journal.rolling_progress();
+        let again = progress.nodes.keys().filter(|node| progress.needs_command(node));
+        for node in again.filter(|node| self.exec.is_some() && !self.skip_exec.contains(node)) {
+            page.line(format!(
+                "  the command runs on {node} again; if that node is done, add --skip-exec {node}"
+            ));
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -50,15 +99,21 @@ pub(crate) struct AbortArgs {
 }
 
 pub(super) async fn resume(globals: &Globals, args: &ResumeArgs) -> Result {
-    run(globals, &args.operation, Intent::Resume, args.terraform.as_deref()).await
+    run(globals, &args.operation, Intent::Resume, args.terraform.as_deref(), &args.exec).await
 }
 
 pub(super) async fn abort(globals: &Globals, args: &AbortArgs) -> Result {
     let intent = if args.force { Intent::ForceAbort } else { Intent::Abort };
-    run(globals, &args.operation, intent, None).await
+    run(globals, &args.operation, intent, None, &ExecFlags::default()).await
 }
 
-async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&Path>) -> Result {
+async fn run(
+    globals: &Globals,
+    args: &Args,
+    intent: Intent,
+    terraform: Option<&Path>,
+    exec: &ExecFlags,
+) -> Result {
     let api = globals.connect().await?;
     let flow = Flow::new(globals, &args.run, Some(&api));
     let record = match find_journal(globals, &api, &flow, args.id.as_deref(), intent).await? {
@@ -76,6 +131,7 @@ async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&
     if intent != Intent::Resume {
         planned.start_rollback(String::new());
     }
+    let command = if intent == Intent::Resume { exec.command(&record)? } else { None };
     let mut document = json!({"steps": planned.remaining_steps(record.scope())});
     let is_finished = record.journal.phase.is_finished();
     let files = terraform.map(|folder| plan_terraform_edit(folder, &record)).transpose()?;
@@ -86,11 +142,11 @@ async fn run(globals: &Globals, args: &Args, intent: Intent, terraform: Option<&
     if let Some(cloud) = cloud.as_deref().filter(|_| intent != Intent::ForceAbort) {
         check_same_cluster(&api, cloud, &record.journal).await?;
     }
-    let flow = flow.with_cloud(cloud.as_deref());
+    let flow = flow.with_cloud(cloud.as_deref()).with_node_command(command.as_ref());
     if !is_finished || files.is_some() {
         let mut page = Page::default();
         if !is_finished {
-            preview(&mut page, &record, &planned, intent);
+            preview(&mut page, &record, &planned, intent, exec);
         }
         if let Some(files) = &files {
             output::plan::file_change(&mut page, &files.diff);
@@ -196,7 +252,13 @@ fn plan_terraform_edit(
 }
 
 /// Anyone who can write a ConfigMap can write a journal, so all that it would do is shown.
-fn preview(page: &mut Page, record: &StoredJournal, planned: &Journal, intent: Intent) {
+fn preview(
+    page: &mut Page,
+    record: &StoredJournal,
+    planned: &Journal,
+    intent: Intent,
+    exec: &ExecFlags,
+) {
     let direction = if planned.phase == Phase::RollingBack { "roll back" } else { "finish" };
     page.line(format!("To {direction} operation {} in {}:", record.id, record.scope()));
     for task in
@@ -205,8 +267,14 @@ fn preview(page: &mut Page, record: &StoredJournal, planned: &Journal, intent: I
         page.line(format!("  {task}"));
     }
     for saved in planned.saved.values() {
-        page.line(format!("  saved in the journal, to be put back: {}", saved.describe()));
+        let label = match saved {
+            Saved::Rolling(_) => "so far",
+            Saved::Drain(_) => "under way",
+            _ => "saved in the journal, to be put back",
+        };
+        page.line(format!("  {label}: {}", saved.describe()));
     }
+    exec.preview(page, planned);
     if planned.phase == Phase::RollingBack && planned.committed.is_some() {
         page.line("If its provider turns out not to have begun the deletion, the steps before that are taken back too.");
     }

@@ -124,7 +124,10 @@ impl Status {
         if self.is_interrupted() {
             rows.push((
                 "Next",
-                format!("refit resume {id} -n {namespace}, or refit abort {id} -n {namespace}"),
+                format!(
+                    "refit resume {id} -n {namespace}{}, or refit abort {id} -n {namespace}",
+                    journal.resume_flags()
+                ),
             ));
         }
         page.table(

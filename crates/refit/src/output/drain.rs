@@ -1,10 +1,10 @@
 //! The predicted outcome of a drain, and why nodes cannot be removed, as text.
 
-use refit_model::drain::{Change, Method, NodeRemoval, PodMove, Removals};
+use refit_model::drain::{Change, Method, NodeRemoval, PodMove, Removals, RollingChange};
 use refit_model::plan::Verdict;
 use refit_model::words;
 
-use super::{BAD, CAUTION, GOOD, HEADING, Page, Render, plan};
+use super::{BAD, CAUTION, GOOD, HEADING, Page, ROWS_LISTED, Render, plan};
 
 impl Render for Change {
     fn render(&self, page: &mut Page) {
@@ -23,9 +23,63 @@ impl Render for Change {
     }
 }
 
+impl Render for RollingChange {
+    fn render(&self, page: &mut Page) {
+        let nodes = words::count(self.turns.iter().flatten().count(), "node");
+        let again = match self.pods_moved_again {
+            0 => "none".to_owned(),
+            count => count.to_string(),
+        };
+        page.heading(
+            HEADING,
+            format!("Drain {nodes} in {}", words::count(self.turns.len(), "turn")),
+            format!(
+                ", moving {}, {again} of them more than once",
+                words::count(self.pods_moved, "pod")
+            ),
+        );
+        let is_cut = !page.is_wide && self.turns.len() > ROWS_LISTED + 1;
+        let (listed, rest) =
+            self.turns.split_at(if is_cut { ROWS_LISTED } else { self.turns.len() });
+        let mut rows = vec![["TURN", "NODES", "PODS"].map(String::from).to_vec()];
+        rows.extend(listed.iter().zip(1..).map(|(drains, number): (_, usize)| {
+            let names = words::list(drains.iter().map(|drain| &drain.object.name));
+            vec![number.to_string(), names, tally(drains.iter())]
+        }));
+        if is_cut {
+            let numbers = format!("{}-{}", listed.len() + 1, self.turns.len());
+            let nodes = format!("{} more", rest.iter().flatten().count());
+            rows.push(vec![numbers, nodes, tally(rest.iter().flatten())]);
+        }
+        page.table("  ", &rows);
+        if page.is_wide {
+            self.turns.iter().flatten().for_each(|drain| drain.render(page));
+        }
+    }
+}
+
+/// Like `4 moved, 1 left Pending`.
+fn tally<'a>(drains: impl Iterator<Item = &'a Change>) -> String {
+    let pods: Vec<&PodMove> = drains.flat_map(|drain| &drain.pods).collect();
+    let count = |is_counted: fn(&PodMove) -> bool| pods.iter().filter(|it| is_counted(it)).count();
+    let counts = [
+        (count(PodMove::moves), "moved"),
+        (count(|pod| pod.pending && pod.method != Method::Blocked), "left Pending"),
+        (count(|pod| pod.method == Method::Wait), "waited for"),
+        (count(|pod| pod.method == Method::Remove), "removed"),
+        (count(|pod| pod.method == Method::Blocked), "blocked"),
+        (count(|pod| pod.downtime && pod.method != Method::Blocked), "with downtime"),
+    ];
+    let parts = counts.iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<_> = parts.map(|(count, what)| format!("{count} {what}")).collect();
+    if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
+}
+
 fn outcome(pod: &PodMove) -> &'static str {
     match pod.method {
         Method::Blocked => "blocked",
+        _ if pod.pending && pod.downtime => "waits for this node, with downtime",
+        _ if pod.pending => "waits for this node",
         Method::Remove => "is removed for good",
         Method::StopFirst if pod.downtime => "stops first, with downtime",
         Method::StopFirst => "stops first",

@@ -43,12 +43,20 @@ pub(crate) trait Render {
 
 /// Text under construction. Control characters are escaped, so only its own styles reach a terminal.
 #[derive(Default)]
-pub(crate) struct Page(String);
+pub(crate) struct Page {
+    text: String,
+    /// Nothing is grouped or left out.
+    is_wide: bool,
+}
 
 impl Page {
+    pub(crate) fn new(format: Format) -> Self {
+        Self { is_wide: format == Format::Wide, ..Self::default() }
+    }
+
     pub(crate) fn line(&mut self, text: impl Display) {
-        self.0.push_str(escape_controls(&text).trim_end());
-        self.0.push('\n');
+        self.text.push_str(escape_controls(&text).trim_end());
+        self.text.push('\n');
     }
 
     pub(crate) fn section(&mut self, title: &str) {
@@ -57,8 +65,8 @@ impl Page {
 
     /// Starts a paragraph whose first line has `lead` in `style`, followed by `rest`.
     pub(crate) fn heading(&mut self, style: Style, lead: impl Display, rest: impl Display) {
-        let gap = if self.0.is_empty() { "" } else { "\n" };
-        self.0.extend([format!("{gap}{style}{}{style:#}", escape_controls(&lead))]);
+        let gap = if self.text.is_empty() { "" } else { "\n" };
+        self.text.extend([format!("{gap}{style}{}{style:#}", escape_controls(&lead))]);
         self.line(rest);
     }
 
@@ -101,7 +109,7 @@ impl Page {
     }
 
     pub(crate) fn finish(self) -> String {
-        self.0
+        self.text
     }
 }
 

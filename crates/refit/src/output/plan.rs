@@ -5,6 +5,7 @@ use refit_model::{dispatch, words};
 use serde_json::{Value, json};
 
 use super::{BAD, CAUTION, GOOD, HEADING, Page, Render};
+use crate::flags::Format;
 
 pub(crate) fn json(plan: &Plan, diff: Option<&str>) -> Value {
     let mut document = json!(plan.findings);
@@ -15,8 +16,8 @@ pub(crate) fn json(plan: &Plan, diff: Option<&str>) -> Value {
     document
 }
 
-pub(crate) fn text(plan: &Plan, diff: Option<&str>) -> String {
-    let mut page = Page::default();
+pub(crate) fn text(plan: &Plan, diff: Option<&str>, format: Format) -> String {
+    let mut page = Page::new(format);
     let (mut unchanged, changed): (Vec<_>, Vec<_>) =
         plan.changes.iter().partition(|change| change.is_empty());
     for change in &changed {

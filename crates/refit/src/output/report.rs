@@ -89,7 +89,8 @@ fn text(report: &Report) -> String {
                 page.line("If the way back stays shut, `refit abort --force` lets go without it.");
             }
             let ended = if journal.is_reversible() { "rolled back" } else { "given up" };
-            page.line(format!("It can be resumed with `refit resume {which}`, or {ended} with `refit abort {which}`."));
+            let flags = journal.resume_flags();
+            page.line(format!("It can be resumed with `refit resume {which}{flags}`, or {ended} with `refit abort {which}`."));
         }
         (_, Phase::RolledBack, _) if !journal.is_reversible() => {
             page.heading(BAD, "Stopped:", format!(" {reason}"))

@@ -8,6 +8,7 @@ mod install;
 mod manual;
 mod plans;
 mod pools;
+mod rolling_drain;
 mod scheduling;
 mod stuck;
 mod what_if;

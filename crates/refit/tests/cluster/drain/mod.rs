@@ -10,6 +10,8 @@ mod crashes;
 mod faults;
 mod methods;
 mod nodes;
+mod patch_day;
+mod reboots;
 mod room;
 mod services;
 mod traffic;

@@ -1,0 +1,118 @@
+use refit_model::Kind;
+use refit_model::drain::{Group, PendingPods, Task};
+use refit_model::plan::{self, Plan};
+use refit_planner::drain::Options;
+use serde_json::{Value, json};
+
+use crate::draining::{drain, drain_with, moves, with_nodes};
+use crate::fixture::{Fixture, asking, assert_works, codes, only};
+
+pub(crate) fn with_pending(pending: PendingPods) -> Options {
+    Options { pending, ..Options::default() }
+}
+
+/// Three replicas that each need a node to themselves, under a budget that lets one go.
+pub(crate) fn quorum() -> Fixture {
+    let selector = json!({"matchLabels": {"app": "etcd"}});
+    let apart = json!([{"topologyKey": "zone", "labelSelector": selector}]);
+    let rule =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}});
+    let mut fixture = with_nodes(&["a", "b", "c"]);
+    fixture.add_deployment("etcd", &asking("100m", json!({"affinity": rule})), &["a", "b", "c"]);
+    let budget = json!({"spec": {"maxUnavailable": 1, "selector": selector}});
+    fixture.add(Kind::PodDisruptionBudget, "quorum", budget);
+    fixture
+}
+
+fn pinned_to(node: &str) -> Value {
+    asking("100m", json!({"nodeSelector": {"zone": node}}))
+}
+
+fn groups(plan: &Plan) -> &[Group] {
+    let plan::Task::Drain(Task::Move { groups, .. }) = &plan.operations[0].tasks[0] else {
+        panic!()
+    };
+    groups
+}
+
+#[test]
+fn a_replica_with_no_other_node_waits_for_its_own_as_the_fix_says() {
+    let refused = drain_with(&quorum(), &["a"], &with_pending(PendingPods::Refused));
+    assert!(only(&refused.findings.blockers).ends_with("wait for its node with --allow-pending"));
+
+    let plan = drain_with(&quorum(), &["a"], &with_pending(PendingPods::Allowed));
+    assert_works(&plan);
+    assert_eq!(moves(&plan), ["etcd-abc-0 StopFirst -"]);
+    assert_eq!(
+        (codes(&plan.findings.warnings), groups(&plan)[0].pending),
+        (vec!["WaitsForNode"], 1)
+    );
+}
+
+#[test]
+fn a_budget_limits_how_many_pods_wait() {
+    let with =
+        |pending| drain_with(&quorum(), &["a", "b"], &with_pending(pending)).findings.blockers;
+    assert!(
+        only(&with(PendingPods::Allowed))
+            .contains("needs 2 of its 3 pods, and 2 pods would be down")
+    );
+    assert!(!only(&with(PendingPods::Refused)).contains("--allow-pending"));
+
+    let mut strict = quorum();
+    strict.object("quorum")["spec"]["maxUnavailable"] = 0.into();
+    let plan = drain_with(&strict, &["a"], &with_pending(PendingPods::Allowed));
+    assert!(only(&plan.findings.blockers).contains("never lets one go"));
+}
+
+#[test]
+fn workloads_under_one_budget_share_it() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    for name in ["x", "y"] {
+        fixture.add_deployment(name, &pinned_to("old"), &["old", "new"]);
+    }
+    fixture.add(
+        Kind::PodDisruptionBudget,
+        "all",
+        json!({"spec": {"maxUnavailable": 1, "selector": {}}}),
+    );
+    let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
+    assert_eq!(codes(&plan.findings.blockers), ["DisruptionBudget"; 2]);
+}
+
+#[test]
+fn leaving_every_pod_pending_is_downtime_and_the_fix_names_both_flags() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &pinned_to("old"), &["old", "old"]);
+    let with = |options| drain_with(&fixture, &["old"], &options);
+    let refused = with(with_pending(PendingPods::Refused));
+    assert!(only(&refused.findings.blockers).ends_with("--allow-pending --allow-downtime"));
+    assert_eq!(codes(&with(with_pending(PendingPods::Allowed)).findings.blockers), ["Downtime"]);
+    assert_works(&with(Options { allow_downtime: true, ..with_pending(PendingPods::Allowed) }));
+}
+
+#[test]
+fn no_pod_waits_for_a_node_that_would_not_take_it_back() {
+    let mut fixture = quorum();
+    fixture.object("a")["spec"]["taints"] = json!([{"key": "gpu", "effect": "NoSchedule"}]);
+    let with =
+        |pending| only(&drain_with(&fixture, &["a"], &with_pending(pending)).findings.blockers);
+    assert!(with(PendingPods::Allowed).contains("its own node would not take it back"));
+    assert!(!with(PendingPods::Refused).contains("--allow-pending"));
+}
+
+#[test]
+fn the_flag_is_not_suggested_for_a_node_that_is_removed() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &pinned_to("old"), &["old", "new"]);
+    assert!(!only(&drain(&fixture).findings.blockers).contains("--allow-pending"));
+}
+
+#[test]
+fn only_the_pods_that_find_no_room_wait() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &asking("900m", json!({})), &["old", "old", "new"]);
+    let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
+    assert_works(&plan);
+    assert_eq!(moves(&plan), ["web-abc-0 StopFirst new", "web-abc-1 StopFirst -"]);
+}
