@@ -13,6 +13,7 @@ use refit_model::resize::Sizes;
 use refit_model::{Kind, ObjectRef, Quantity};
 use serde_json::Value;
 
+use self::placement::Position;
 use crate::edited_file::{self, EditedFile};
 use crate::source::line_at;
 use crate::yaml::Node;
@@ -72,31 +73,23 @@ impl ManifestEdit {
         let (to_item, keys) = path.split_at_last_item();
         let nodes = locate::objects(source);
         let item = nodes.get(index).and_then(|node| node_at(node, &expected[index], to_item));
-        let refusal =
-            || {
-                let line =
-                    item.or(nodes.get(index)).map(|node| line_at(&source.text, node.span.start));
-                source.error(line, format!(
+        let edit_at = |position| {
+            let change = placement::set(&source.text, item?, &keys, &amount.to_string(), position)?;
+            let edited = source.with_text(splice::apply(&source.text, &[&change])?.text);
+            let actual: Vec<Value> = documents::objects(&edited).ok()?.collect();
+            let written = path.find(actual.get(index)?).filter(|value| has_amount(value))?;
+            *slot(&mut expected[index], path)? = written.clone();
+            (actual == expected).then_some(edited)
+        };
+        let Some(edited) = [Position::Last, Position::BeforeLast].into_iter().find_map(edit_at)
+        else {
+            let line = item.or(nodes.get(index)).map(|node| line_at(&source.text, node.span.start));
+            let message = format!(
                 "{label} cannot be set without changing something else, as with an anchor or a \
                  merge key; spell its resources out, or leave out --write"
-            ))
-            };
-        let edited = item
-            .and_then(|item| placement::set(&source.text, item, &keys, &amount.to_string()))
-            .and_then(|change| splice::apply(&source.text, &[&change]))
-            .map(|spliced| source.with_text(spliced.text))
-            .ok_or_else(refusal)?;
-
-        let actual: Vec<Value> = documents::objects(&edited).map_err(|_| refusal())?.collect();
-        let written = actual
-            .get(index)
-            .and_then(|object| path.find(object))
-            .filter(|value| has_amount(value));
-        *slot(&mut expected[index], path).ok_or_else(refusal)? =
-            written.ok_or_else(refusal)?.clone();
-        if actual != expected {
-            return Err(refusal());
-        }
+            );
+            return Err(source.error(line, message));
+        };
         self.file.edited = edited;
         Ok(())
     }

@@ -4,17 +4,32 @@ use crate::source::newline_of;
 use crate::splice::Splice;
 use crate::yaml::{Content, Entry, Node};
 
+/// Where a new key goes in a block map.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Position {
+    Last,
+    /// For a map that ends in a block scalar, such as `|+`, whose value a line after it would change.
+    BeforeLast,
+}
+
 /// Puts `value` at `path` below the map `node`, adding keys as needed. `None` if the path leads
 /// through an alias or anything else that is not a map.
-pub(super) fn set(text: &str, node: &Node, path: &[&str], value: &str) -> Option<Splice> {
+pub(super) fn set(
+    text: &str,
+    node: &Node,
+    path: &[&str],
+    value: &str,
+    position: Position,
+) -> Option<Splice> {
     let is_json = text[node.entries().first()?.key_span.clone()].starts_with('"');
-    Placement { text, value, is_json }.in_map(node, path)
+    Placement { text, value, is_json, position }.in_map(node, path)
 }
 
 struct Placement<'a> {
     text: &'a str,
     value: &'a str,
     is_json: bool,
+    position: Position,
 }
 
 impl Placement<'_> {
@@ -26,6 +41,9 @@ impl Placement<'_> {
                 None => Splice::insert(map.span.start + 1, self.flow_entry(path)),
                 Some(last) if *is_flow => {
                     Splice::insert(self.end_of(last)?, format!(", {}", self.flow_entry(path)))
+                }
+                Some(last) if self.position == Position::BeforeLast => {
+                    self.lines_before(last, path)
                 }
                 Some(last) => self.block_lines(map.span.end, self.column(last), path),
             });
@@ -69,12 +87,25 @@ impl Placement<'_> {
         let line_end = self.text[offset..]
             .find(['\r', '\n'])
             .map_or(self.text.len(), |length| offset + length);
+        Splice::insert(line_end, self.lines(indent, path))
+    }
+
+    /// New lines that take the entry's place, which may be after a list's dash, and push it down.
+    fn lines_before(&self, entry: &Entry, path: &[&str]) -> Splice {
+        let indent = self.column(entry);
+        let (lines, newline) = (self.lines(indent, path), newline_of(self.text));
+        let text = format!("{}{newline}{}", lines.trim_start(), " ".repeat(indent));
+        Splice::insert(entry.key_span.start, text)
+    }
+
+    /// Each begins with its line break.
+    fn lines(&self, indent: usize, path: &[&str]) -> String {
         let newline = newline_of(self.text);
         let lines = path
             .iter()
             .enumerate()
             .map(|(depth, key)| format!("{newline}{}{key}:", " ".repeat(indent + 2 * depth)));
-        Splice::insert(line_end, format!("{} {}", lines.collect::<Vec<_>>().concat(), self.value))
+        format!("{} {}", lines.collect::<Vec<_>>().concat(), self.value)
     }
 
     fn flow_entry(&self, path: &[&str]) -> String {
