@@ -37,6 +37,14 @@ pub enum Event {
         name: String,
         state: String,
     },
+    /// What the current step is waiting for has changed. It is for a status line, not for a log.
+    Awaiting {
+        what: String,
+    },
+    /// The API server has stopped answering, or answers again.
+    Outage {
+        state: String,
+    },
     RollingBack {
         reason: String,
     },
@@ -69,6 +77,13 @@ pub(crate) enum Direction {
         timeout: Duration,
         is_forced: bool,
     },
+}
+
+impl Direction {
+    /// Chooses the wording of a progress report.
+    pub(crate) fn word(self, forward: &'static str, back: &'static str) -> &'static str {
+        if self == Self::Forward { forward } else { back }
+    }
 }
 
 pub(crate) struct Context<'a> {
@@ -236,6 +251,19 @@ impl<'a> Context<'a> {
 
     pub(crate) fn timed_out(&self, after: Duration) -> String {
         format!("timed out after {}: {}", refit_model::duration::show(after), self.awaited())
+    }
+
+    /// Reports each change in what is awaited, at most a few times a second.
+    pub(crate) async fn report_waits(&self) -> std::convert::Infallible {
+        let mut reported = String::new();
+        loop {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            let what = self.awaited();
+            if what != reported {
+                reported.clone_from(&what);
+                self.report(Event::Awaiting { what });
+            }
+        }
     }
 
     /// What was being waited for, with pods in the same state named together.

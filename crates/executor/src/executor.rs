@@ -153,6 +153,7 @@ impl Executor<'_> {
                 let outcome = tokio::select! {
                     outcome = Box::pin(self.drive(&context, &record, intent, nested)) => outcome,
                     never = context.lease.report_outages(|error| self.report_outage(error)) => match never {},
+                    never = context.report_waits() => match never {},
                 };
                 context.settle().await;
                 context.lease.release().await;
@@ -178,7 +179,7 @@ impl Executor<'_> {
             Some(error) => format!("{error}; the operation waits"),
             None => "it answers again".to_owned(),
         };
-        (self.report)(Event::State { name: "API server".to_owned(), state });
+        (self.report)(Event::Outage { state });
     }
 
     /// If another process holds the lease, a resume is blocked. An abort asks that process to roll

@@ -219,7 +219,11 @@ impl Journal {
     }
 
     pub fn remaining_steps(&self, namespace: &str) -> Vec<Step> {
-        self.remaining().iter().flat_map(|task| task.describe(namespace)).collect()
+        let describe = |task: &Task| match self.phase {
+            Phase::RollingBack => task.describe_rollback(namespace),
+            _ => task.describe(namespace),
+        };
+        self.remaining().iter().flat_map(describe).collect()
     }
 
     pub fn acts_beyond_its_namespace(&self) -> bool {

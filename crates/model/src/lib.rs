@@ -20,6 +20,7 @@ pub mod resize;
 pub mod runtime;
 pub mod scheduling;
 pub mod snapshot;
+pub mod summary;
 pub mod words;
 pub mod workload;
 

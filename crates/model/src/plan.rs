@@ -70,6 +70,11 @@ pub trait TaskSpec {
     /// The steps that a plan shows.
     fn describe(&self, namespace: &str) -> Vec<Step>;
 
+    /// The same steps, worded for when this task rolls another back.
+    fn describe_rollback(&self, namespace: &str) -> Vec<Step> {
+        self.describe(namespace)
+    }
+
     /// A few words for `refit status`, like `resize deployment/web`.
     fn summary(&self) -> String;
 
@@ -133,6 +138,13 @@ pub enum Verdict {
     Unknown,
 }
 
+impl Step {
+    /// Every step that cannot be undone says so in these words.
+    pub fn is_irreversible(&self) -> bool {
+        self.description.contains("cannot be undone")
+    }
+}
+
 impl Deref for Task {
     type Target = dyn TaskSpec;
 
@@ -162,6 +174,16 @@ impl Task {
 impl Change {
     pub fn object(&self) -> &ObjectRef {
         dispatch!(Change, self, change => change.object())
+    }
+
+    /// Its object, or each node of a rolling drain.
+    pub fn objects(&self) -> Vec<&ObjectRef> {
+        match self {
+            Self::RollingDrain(rolling) => {
+                rolling.turns.iter().flatten().map(|drain| &drain.object).collect()
+            }
+            _ => vec![self.object()],
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -133,6 +133,8 @@ fn log(event: Event) {
             info!(%object, namespace = object.namespace, "{description}")
         }
         Event::State { name, state } => debug!(name, "{state}"),
+        Event::Awaiting { .. } => {}
+        Event::Outage { state } => debug!("API server: {state}"),
         Event::RollingBack { reason } => warn!(reason, "rolling back"),
     }
 }

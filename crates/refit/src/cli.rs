@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::Parser;
-use clap::error::{ContextKind, ContextValue};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Parser, ValueEnum};
 
 use crate::commands::Command;
-use crate::flags::Globals;
+use crate::flags::{Format, Globals};
+use crate::output;
 
 /// Resize things in a running Kubernetes cluster without taking them down, and see the result first.
 #[derive(Parser)]
@@ -15,7 +16,7 @@ use crate::flags::Globals;
     name = "refit",
     version,
     max_term_width = 100,
-    after_help = "Exit codes: 0 done or would work, 1 failed, 2 bad usage or input, 3 blocked with nothing written."
+    after_help = "Exit codes: 0 done or would work, 1 failed, 2 bad usage or input, 3 blocked or --check failed, with nothing written."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -36,8 +37,42 @@ impl Cli {
             .filter(is_plugin)
             .into_iter()
             .for_each(|program| *program = "kubectl refit".into());
-        Self::try_parse_from(arguments).unwrap_or_else(|error| with_size_tip(error).exit())
+        Self::try_parse_from(&arguments).unwrap_or_else(|error| {
+            let error = with_size_tip(error);
+            if let Some(format) = requested_format(&arguments).filter(|_| error.use_stderr()) {
+                output::error_document(&one_line(&error), format);
+            }
+            error.exit()
+        })
     }
+}
+
+/// The value of the last `-o` in arguments that do not parse.
+fn requested_format(arguments: &[OsString]) -> Option<Format> {
+    let words = arguments.iter().map(|word| word.to_str().unwrap_or_default());
+    let words: Vec<_> = words.take_while(|word| *word != "--").collect();
+    words.iter().enumerate().rev().find_map(|(index, word)| {
+        // Switches may come before it in one word, as in `-Ao json`.
+        let short =
+            || word.strip_prefix('-')?.trim_start_matches(['A', 'R', 'v', 'y']).strip_prefix('o');
+        let value = match word.strip_prefix("--output").or_else(short)? {
+            "" => words.get(index + 1)?,
+            joined => joined.trim_start_matches('='),
+        };
+        Format::from_str(value, false).ok()
+    })
+}
+
+/// The message and its tips, without the usage.
+fn one_line(error: &clap::Error) -> String {
+    if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        return "a command is required".to_owned();
+    }
+    let text = error.render().to_string();
+    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+    let said = paragraphs.take_while(|it| !it.starts_with("Usage:") && !it.starts_with("For more"));
+    let lines = said.map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "));
+    lines.collect::<Vec<_>>().join("; ")
 }
 
 /// For `--cpu` and `--memory`, clap's own tip is to pass them as values.

@@ -11,6 +11,7 @@ use refit_model::duration;
 use refit_planner::resize::Options;
 
 use crate::exit::Result;
+use crate::output::live;
 
 const DEFAULT_SOAK: Duration = Duration::from_mins(1);
 
@@ -23,7 +24,7 @@ pub(crate) struct Globals {
     /// Look in every namespace
     #[arg(short = 'A', long, global = true)]
     pub all_namespaces: bool,
-    /// The output format
+    /// The output format; wide is text with nothing grouped or left out
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
     /// Log each API request and wait to standard error
@@ -41,6 +42,9 @@ pub(crate) struct Globals {
     /// Impersonate this group; may be repeated
     #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "as_user")]
     as_groups: Vec<String>,
+    /// How long to wait for each reply of the API server; 0 for no limit [default: 35s]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = request_timeout)]
+    request_timeout: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -48,6 +52,7 @@ pub(crate) enum Format {
     Text,
     Wide,
     Json,
+    Yaml,
 }
 
 impl Format {
@@ -67,6 +72,8 @@ impl Globals {
             context: self.context.clone(),
             as_user: self.as_user.clone(),
             as_groups: self.as_groups.clone(),
+            request_timeout: self.request_timeout,
+            lend_terminal: Some(|| Box::new(live::lend_terminal())),
         }
     }
 
@@ -112,10 +119,19 @@ pub(crate) struct RunFlags {
     pub yes: bool,
     /// Show the plan and change nothing
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_value = "none", default_missing_value = "server", hide_default_value = true, value_parser = dry_run, action = clap::ArgAction::Set)]
-    pub dry_run: bool,
+    dry_run: bool,
+    /// Change nothing, and exit 3 unless the plan is known to work; apply, resume and abort exit 3 if they have anything to do
+    #[arg(long)]
+    pub check: bool,
     /// Give up after this long, not counting --soak [default: 5m for an in-place resize, otherwise 30m or more]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     pub timeout: Option<Duration>,
+}
+
+impl RunFlags {
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.dry_run || self.check
+    }
 }
 
 /// For every command that resizes.
@@ -160,6 +176,13 @@ pub(crate) fn positive_duration(text: &str) -> std::result::Result<Duration, Str
     Some(duration::parse(text).map_err(|error| error.to_string())?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "it must be above zero".to_owned())
+}
+
+/// As in kubectl, a bare number is seconds, and zero is no limit.
+fn request_timeout(text: &str) -> std::result::Result<Duration, duration::InvalidDuration> {
+    let unit = if text.bytes().all(|byte| byte.is_ascii_digit()) { "s" } else { "" };
+    let limit = duration::parse(&format!("{text}{unit}"))?;
+    Ok(if limit.is_zero() { Duration::MAX } else { limit })
 }
 
 pub(crate) fn label(pair: &str) -> std::result::Result<(String, String), &'static str> {

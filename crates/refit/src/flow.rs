@@ -11,12 +11,16 @@ use refit_executor::{Event, Executor, Initiator, NodeCommand, NodePoolProvider, 
 use refit_model::journal::{Phase, SchedulerSettings};
 use refit_model::plan::{Plan, Verdict};
 use refit_model::snapshot::Snapshot;
+use refit_model::summary::Summary;
+use refit_model::words;
 use serde_json::Value;
 
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
 use crate::interrupt::Interrupts;
-use crate::output;
+use crate::output::events::EventPrinter;
+use crate::output::steps::FEW_STEPS;
+use crate::output::{self, live};
 
 /// Answers are read from here when standard input holds manifests.
 const TERMINAL: &str = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
@@ -28,6 +32,8 @@ pub(crate) struct Flow<'a> {
     cloud: Option<&'a dyn NodePoolProvider>,
     node_command: Option<&'a NodeCommand>,
     scheduler: SchedulerSettings,
+    /// Whether `--check` fails on a plan that works but has something to change.
+    checks_drift: bool,
 }
 
 impl<'a> Flow<'a> {
@@ -40,6 +46,7 @@ impl<'a> Flow<'a> {
             cloud: None,
             node_command: None,
             scheduler: SchedulerSettings::default(),
+            checks_drift: false,
         }
     }
 
@@ -55,6 +62,10 @@ impl<'a> Flow<'a> {
         Self { scheduler, ..self }
     }
 
+    pub(crate) fn checking_drift(self) -> Self {
+        Self { checks_drift: true, ..self }
+    }
+
     /// Checks and shows the plan and, unless this is a dry run, asks and applies it.
     pub(crate) async fn carry_out(
         &self,
@@ -68,26 +79,30 @@ impl<'a> Flow<'a> {
         let is_blocked = plan.verdict() == Verdict::Blocked;
         let diff = write_back.map(WriteBack::diff).filter(|diff| !diff.is_empty() && !is_blocked);
         let text = output::plan::text(&plan, diff.as_deref(), self.globals.output);
-        let document = output::plan::json(&plan, diff.as_deref());
+        let mut document = output::plan::json(&plan, diff.as_deref());
         self.show(&text);
 
+        if self.flags.check {
+            return Ok(self.end(document, &[], self.check(&plan)));
+        }
         let has_work = !plan.operations.is_empty() || diff.is_some();
         let api = match self.api {
             _ if is_blocked => return Ok(self.end(document, &[], Exit::Blocked)),
-            Some(api) if has_work && !self.flags.dry_run => api,
+            Some(api) if has_work && !self.flags.is_dry_run() => api,
             _ => return Ok(self.end(document, &[], Exit::Done)),
         };
         self.confirm(api, &text)?;
 
+        let is_long = self.globals.output != Format::Wide && plan.steps().len() > FEW_STEPS;
         let Applied { reports, error, write_back_error } = self
-            .execute(api, async |executor| {
+            .execute_with(&EventPrinter::new(is_long), api, async |executor| {
                 refit_app::apply(executor, &plan.operations, write_back).await
             })
             .await?;
         let mut exit = match (error, &reports[..]) {
             (Some(error), []) => return Err(error.into()),
             (Some(error), _) => {
-                output::error(&error.into(), Format::Text);
+                late_error(&mut document, &error.into());
                 Exit::Failed
             }
             (None, [only]) => Exit::after(only, Phase::Done),
@@ -99,7 +114,7 @@ impl<'a> Flow<'a> {
             output::progress(&format!("Namespace {} was not finished.", skipped.namespace));
         }
         if let Some(error) = write_back_error {
-            output::error(&Error::failed(error), Format::Text);
+            late_error(&mut document, &Error::failed(error));
             if exit == Exit::Done {
                 exit = Exit::Failed;
             }
@@ -107,16 +122,36 @@ impl<'a> Flow<'a> {
         Ok(self.end(document, &reports, exit))
     }
 
+    /// The answer to `--check`, with the reason for a no on standard error.
+    fn check(&self, plan: &Plan) -> Exit {
+        let differing = Summary::of(plan).objects;
+        let reason = match plan.verdict() {
+            Verdict::Blocked => "the plan is blocked".to_owned(),
+            _ if self.checks_drift && differing > 0 => {
+                format!("applying would change {}", words::count(differing, "object"))
+            }
+            Verdict::Unknown => "cannot tell whether the plan works".to_owned(),
+            Verdict::Works => return Exit::Done,
+        };
+        output::progress(&format!("Check failed: {reason}."));
+        Exit::Blocked
+    }
+
     /// Shows what is about to be done and asks. Returns false for a dry run.
     pub(crate) fn approve(&self, api: &Api, text: &str) -> Result<bool> {
         self.show(text);
-        if self.flags.dry_run {
+        if self.flags.check {
+            // Unfinished work has no verdict, and cannot tell is not a yes.
+            let message = "the check failed: there is unfinished work".to_owned();
+            return Err(Error { exit: Exit::Blocked, message });
+        }
+        if self.flags.is_dry_run() {
             return Ok(false);
         }
         self.confirm(api, text).map(|()| true)
     }
 
-    /// With `-o json`, standard output holds one document, written at the end.
+    /// With `-o json` or `-o yaml`, standard output holds one document, written at the end.
     fn show(&self, text: &str) {
         if self.globals.output.is_text() {
             output::result(text);
@@ -160,6 +195,15 @@ impl<'a> Flow<'a> {
         api: &Api,
         work: impl AsyncFnOnce(&Executor) -> T,
     ) -> Result<T> {
+        self.execute_with(&EventPrinter::default(), api, work).await
+    }
+
+    async fn execute_with<T>(
+        &self,
+        printer: &EventPrinter,
+        api: &Api,
+        work: impl AsyncFnOnce(&Executor) -> T,
+    ) -> Result<T> {
         let acknowledge = || {
             output::progress(
                 "Interrupted. Putting back what can be put back; interrupt again to leave at once.",
@@ -173,7 +217,7 @@ impl<'a> Flow<'a> {
                     "; finish it with `refit resume {id} -n {namespace}` or `refit abort`"
                 ));
             }
-            output::report::event(&event);
+            printer.print(&event);
         };
         let initiator = Initiator::User { namespace: self.globals.namespace(Some(api)) };
         let executor = Executor {
@@ -185,8 +229,14 @@ impl<'a> Flow<'a> {
             ..refit_app::executor(api, initiator, &report)
         };
         tokio::select! {
-            result = work(&executor) => Ok(result),
+            result = live::during(Box::pin(work(&executor))) => Ok(result),
             _ = second => Err(Error::failed(format!("left unfinished{}", current.borrow()))),
         }
     }
+}
+
+/// For an error after something was done, which goes into the document beside the results.
+fn late_error(document: &mut Value, error: &Error) {
+    output::error(error, Format::Text);
+    document["error"] = error.message.as_str().into();
 }

@@ -7,6 +7,7 @@ use tracing_subscriber::prelude::*;
 use crate::cli::Cli;
 use crate::commands::Command;
 use crate::flags::Format;
+use crate::output::Stderr;
 
 /// The operator and the scheduler always log. Other commands log only with `-v`.
 pub(crate) fn start(Cli { command, globals }: &Cli) {
@@ -15,10 +16,10 @@ pub(crate) fn start(Cli { command, globals }: &Cli) {
         Command::Operator(_) | Command::Scheduler(_) => LevelFilter::INFO,
         _ => return,
     };
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false);
     let lines = match globals.output {
         Format::Json => lines.json().flatten_event(true).boxed(),
-        Format::Text | Format::Wide => lines.boxed(),
+        Format::Text | Format::Wide | Format::Yaml => lines.boxed(),
     };
     // Libraries are left out, as at their finer levels they log requests with their tokens.
     let own_crates = Targets::new().with_target("refit", level);

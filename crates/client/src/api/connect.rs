@@ -20,6 +20,10 @@ pub struct Connection {
     pub context: Option<String>,
     pub as_user: Option<String>,
     pub as_groups: Vec<String>,
+    /// Replaces the time that one request may take.
+    pub request_timeout: Option<Duration>,
+    /// Its result is held while a child process, such as a credential plugin, may use the terminal.
+    pub lend_terminal: Option<fn() -> Box<dyn Send>>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -77,6 +77,7 @@ struct Call<'a> {
     content_type: &'a str,
     body: Option<&'a Value>,
     is_watch: bool,
+    /// Shortens the usual timeout.
     timeout: Duration,
 }
 
@@ -88,7 +89,7 @@ impl<'a> Call<'a> {
             content_type: JSON,
             body: None,
             is_watch: false,
-            timeout: REQUEST_TIMEOUT,
+            timeout: Duration::MAX,
         }
     }
 
@@ -138,6 +139,11 @@ impl Api {
     /// The kubeconfig context's name.
     pub fn context(&self) -> &str {
         &self.context
+    }
+
+    /// Hold the result while a child process runs, so that no status line is drawn over its output.
+    pub fn lend_terminal(&self) -> Option<Box<dyn Send>> {
+        self.transport.lend_terminal()
     }
 
     /// Why a health probe should fail: a watch, the election or a permission has been broken for a while.
@@ -396,10 +402,11 @@ impl Api {
                 status = Some(response.status());
                 read(session.successful_body(response).await?).await
             };
-            let result = timeout(call.timeout, exchange).await;
+            let limit =
+                self.transport.request_timeout().unwrap_or(REQUEST_TIMEOUT).min(call.timeout);
+            let result = timeout(limit, exchange).await;
             call.log(status, started.elapsed());
-            let late =
-                |_| ApiError::Unreachable(format!("no reply within {}s", call.timeout.as_secs()));
+            let late = |_| ApiError::Unreachable(format!("no reply within {limit:?}"));
             match result.map_err(late)? {
                 Err(ApiError::Unauthenticated(_)) if refused.is_none() => refused = Some(session),
                 result => return result,

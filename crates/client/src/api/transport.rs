@@ -57,6 +57,14 @@ impl Transport {
         &self.config.default_namespace
     }
 
+    pub(super) fn request_timeout(&self) -> Option<Duration> {
+        self.connection.request_timeout
+    }
+
+    pub(super) fn lend_terminal(&self) -> Option<Box<dyn Send>> {
+        self.connection.lend_terminal.map(|lend| lend())
+    }
+
     /// The current session, which is first renewed if it has expired or is the one that was `refused`.
     pub(super) async fn session(&self, refused: Option<&Arc<Session>>) -> Arc<Session> {
         let mut state = Arc::clone(&self.state).lock_owned().await;
@@ -70,8 +78,10 @@ impl Transport {
         }
         debug!("renewing the credential");
         let config = self.latest_config();
+        let terminal = config.auth_info.exec.as_ref().and_then(|_| self.lend_terminal());
         // As a task, a sign-in outlives the request that happened to start it.
         let renewal = tokio::spawn(async move {
+            let _terminal = terminal;
             let Session { client, expires, .. } = &*state.session;
             let session = Session::open(config).await.unwrap_or_else(|error| Session {
                 client: client.clone(),

@@ -69,7 +69,11 @@ async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result
         }
     }
     for step in task.steps() {
-        context.begin_step(task.object(&context.namespace), task.description(step));
+        let description = match direction {
+            Direction::Forward => task.description(step),
+            Direction::Back { .. } => task.rollback_description(step),
+        };
+        context.begin_step(task.object(&context.namespace), description);
         match (runner.step_with_timeout(step).await, direction, step) {
             (Err(Failure::Superseded(how)), Direction::Back { .. }, _) => {
                 return runner.release_without_revert(&how).await;

@@ -257,10 +257,13 @@ impl PodResize<'_> {
             match &progress {
                 _ if pod.is_finished() => return Some(Ok("finished meanwhile")),
                 Progress::Done if !pod.is_scheduled() => {
-                    return Some(Ok("resized; not scheduled yet"));
+                    return Some(Ok(self
+                        .pods
+                        .direction
+                        .word("resized; not scheduled yet", "back at the old size")));
                 }
                 Progress::Done if restarted.iter().all(|name| has_restarted(before, pod, name)) => {
-                    return Some(Ok("resized"));
+                    return Some(Ok(self.pods.direction.word("resized", "back at the old size")));
                 }
                 Progress::Infeasible(_) if !may_be_stale => {
                     return Some(Err(self.failure(progress)));

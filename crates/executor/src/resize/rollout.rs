@@ -55,7 +55,7 @@ pub(super) async fn wait_for_rollout(
         Ok(None)
     })
     .await?;
-    patcher.context.pod_finished(&name, "rolled out");
+    patcher.context.pod_finished(&name, direction.word("rolled out", "rolled back"));
     Ok(())
 }
 

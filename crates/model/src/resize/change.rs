@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::manifest::ManifestPatch;
 use crate::plan::Prediction;
+use crate::summary::ResourceDifference;
 use crate::{Field, ObjectRef, Quantity};
 
 #[derive(Debug, Clone, Serialize)]
@@ -40,6 +41,9 @@ pub struct PodPrediction {
     pub name: String,
     pub node: Option<String>,
     pub outcome: PodOutcome,
+    /// Shown only as a part of the plan's summary.
+    #[serde(skip)]
+    pub difference: ResourceDifference,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

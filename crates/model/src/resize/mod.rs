@@ -4,6 +4,7 @@ mod change;
 mod fingerprint;
 mod held;
 mod progress;
+mod rollback;
 mod sizes;
 mod task;
 

@@ -483,6 +483,12 @@ impl TaskSpec for Task {
         };
         self.steps().into_iter().map(step).collect()
     }
+
+    fn describe_rollback(&self, namespace: &str) -> Vec<plan::Step> {
+        let reword =
+            |(shown, step)| plan::Step { description: self.rollback_description(step), ..shown };
+        self.describe(namespace).into_iter().zip(self.steps()).map(reword).collect()
+    }
 }
 
 impl Step {

@@ -9,6 +9,7 @@ use refit_model::resize::{
     Change, FieldChange, Hold, Method, NamedPod, Pacing, PodChange, PodOutcome, PodPrediction,
     Sizes, Task, TemplateChange,
 };
+use refit_model::summary::ResourceDifference;
 
 use super::Options;
 use super::resize_target::{PodResize, ResizeTarget};
@@ -28,6 +29,7 @@ pub(super) fn change(target: &ResizeTarget, method: Method, findings: &Findings)
         name: resize.pod.name().to_owned(),
         node: resize.pod.is_scheduled().then(|| resize.pod.spec.node_name.clone()),
         outcome: outcome(resize),
+        difference: ResourceDifference::between(&resize.pod.spec, &resize.after),
     });
 
     // Where the template already has the size, the change is that of the pods which do not.

@@ -17,10 +17,10 @@ use crate::flow::Flow;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  refit apply -f web.yaml\n  helm template shop ./chart | refit apply -f - -n shop"
+    after_help = "Examples:\n  refit apply -f web.yaml\n  refit apply -f k8s/ --check\n  helm template shop ./chart | refit apply -f - -n shop"
 )]
 pub(crate) struct Args {
-    /// A file, a folder, or - for standard input; may be repeated
+    /// A file, a folder, or - for standard input; may be repeated, or a comma list
     #[arg(short, long = "filename", value_name = "PATH", required = true)]
     filenames: Vec<PathBuf>,
     /// Read folders recursively
@@ -38,8 +38,9 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
-    super::read_stdin_once(args.filenames.iter().chain(&args.input.from))?;
-    let mut read = refit_files::read_manifests(&args.filenames, args.recursive)?;
+    let filenames: Vec<_> = args.filenames.iter().flat_map(|list| split_paths(list)).collect();
+    super::read_stdin_once(filenames.iter().chain(&args.input.from))?;
+    let mut read = refit_files::read_manifests(&filenames, args.recursive)?;
     let mut manifests = std::mem::take(&mut read.objects);
     if let Some(named) = &globals.namespace
         && let Some(other) = manifests
@@ -97,7 +98,18 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     }
     plan.findings.append(differences);
     plan.changes.iter_mut().for_each(Change::forget_manifest);
-    Flow::new(globals, &args.run, api.as_ref()).carry_out(&planning.snapshot, plan, None).await
+    Flow::new(globals, &args.run, api.as_ref())
+        .checking_drift()
+        .carry_out(&planning.snapshot, plan, None)
+        .await
+}
+
+/// Splits at commas as kubectl does, unless a file has that very name.
+fn split_paths(list: &Path) -> Vec<PathBuf> {
+    match list.to_str().filter(|_| !list.exists()) {
+        Some(list) => list.split(',').map(PathBuf::from).collect(),
+        None => vec![list.to_owned()],
+    }
 }
 
 fn namespaces_and_kinds<'a>(

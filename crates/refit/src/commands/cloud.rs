@@ -273,7 +273,7 @@ impl Pools {
             return;
         }
         let (findings, object) = (&mut plan.findings, pool::object(pool));
-        if api.is_some() && !run.dry_run {
+        if api.is_some() && !run.is_dry_run() {
             let blocker = Finding::new(
                 Code::NoCloud,
                 object,

@@ -35,7 +35,7 @@ pub(crate) struct Args {
     /// The new size, like 5Gi; with a sign, the same as --by
     #[arg(long, alias = "size", value_name = "SIZE", allow_hyphen_values = true, value_parser = Amount::parse_target)]
     to: Option<Amount>,
-    /// How much to add to the capacity, like 20% or 10Gi
+    /// How much to add to the capacity, like 20%, +50% or 10Gi
     #[arg(long, value_name = "PERCENT|SIZE", allow_hyphen_values = true, value_parser = Amount::parse_step)]
     by: Option<Amount>,
     /// The name of a volumeClaimTemplate of the StatefulSet; may be repeated [default: the only one]

@@ -144,7 +144,7 @@ async fn run(
     }
     let flow = flow.with_cloud(cloud.as_deref()).with_node_command(command.as_ref());
     if !is_finished || files.is_some() {
-        let mut page = Page::default();
+        let mut page = Page::new(globals.output);
         if !is_finished {
             preview(&mut page, &record, &planned, intent, exec);
         }

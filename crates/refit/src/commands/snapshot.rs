@@ -10,7 +10,7 @@ use refit_model::{Kind, ObjectRef, words};
 use serde_json::Value;
 
 use crate::exit::{Error, Exit, Result};
-use crate::flags::Globals;
+use crate::flags::{Format, Globals};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -23,7 +23,30 @@ pub(crate) struct Args {
     no_kubelets: bool,
 }
 
-/// Writes a JSON `List` with one object on each line, as the objects arrive.
+/// How a `List` is written piece by piece.
+struct ListSyntax {
+    start: &'static str,
+    item: fn(&Value) -> String,
+    separator: &'static str,
+    end: &'static str,
+}
+
+/// With one object on each line.
+const JSON_LIST: ListSyntax = ListSyntax {
+    start: r#"{"apiVersion":"v1","kind":"List","items":["#,
+    item: Value::to_string,
+    separator: ",\n",
+    end: "\n]}\n",
+};
+
+const YAML_LIST: ListSyntax = ListSyntax {
+    start: "apiVersion: v1\nkind: List\nitems:",
+    item: |object| output::document::yaml(&[object]),
+    separator: "",
+    end: "",
+};
+
+/// Writes a `List`, as the objects arrive.
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = globals.connect().await?;
     let mut loader = SnapshotLoader::new(&api).await?;
@@ -37,7 +60,8 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     }
 
     let mut out = BufWriter::new(stdout());
-    let mut written = writeln!(out, r#"{{"apiVersion":"v1","kind":"List","items":["#);
+    let syntax = if globals.output == Format::Yaml { YAML_LIST } else { JSON_LIST };
+    let mut written = writeln!(out, "{}", syntax.start);
     let (mut nodes, mut refused, mut count) = (BTreeSet::new(), Vec::new(), 0);
     for kind in KINDS {
         let take = |mut object: Value| {
@@ -47,7 +71,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             redact(&mut object);
             count += 1;
             if written.is_ok() {
-                written = writeln!(out, "{object},");
+                written = write!(out, "{}{}", (syntax.item)(&object), syntax.separator);
             }
         };
         if !loader.read(kind, scope, take).await? {
@@ -78,7 +102,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     }
     let info = Info { taken_at: Some(jiff::Timestamp::now()), ..loader.info().clone() };
     written
-        .and_then(|()| writeln!(out, "{}\n]}}", info.to_object()))
+        .and_then(|()| write!(out, "{}{}", (syntax.item)(&info.to_object()), syntax.end))
         .and_then(|()| out.flush())
         .map_err(|error| Error::failed(format!("the snapshot cannot be written: {error}")))?;
 

@@ -45,12 +45,13 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             |holder: &Holder| holder.renewed.is_some_and(|renewed| since(renewed) < LEASE_DURATION);
         statuses.push(Status { record, live_holder: holder.filter(is_live) });
     }
-    let mut page = Page::default();
+    let mut page = Page::new(globals.output);
     match (globals.output, statuses.as_slice()) {
-        (Format::Json, _) => {
+        (Format::Json | Format::Yaml, _) => {
             let operations: Vec<_> = statuses.iter().map(Status::json).collect();
             let leftovers: Vec<_> = leftovers.iter().map(Leftover::json).collect();
-            output::json(&json!({"operations": operations, "leftovers": leftovers}));
+            let document = json!({"operations": operations, "leftovers": leftovers});
+            output::print(globals.output, &document, String::new);
             return Ok(Exit::Done);
         }
         (_, []) if leftovers.is_empty() => {

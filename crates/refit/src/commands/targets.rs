@@ -1,4 +1,5 @@
 //! Reads targets as kubectl does: `KIND/NAME...`, `KIND NAME...`, or `KIND[,KIND]` with a selector.
+//! Commas part targets and names as spaces do.
 
 use refit_model::objects::Selector;
 use refit_model::{Kind, words};
@@ -43,16 +44,42 @@ impl TargetSyntax {
             _ if globals.all_namespaces => Err(Error::bad_input(
                 "an object cannot be named across all namespaces; use -n, or a selector",
             )),
-            ([word, names @ ..], None) if !has_slash => {
-                let kind = self.kind(word)?;
-                Ok(Selection::Named(names.iter().map(|name| (kind, name.clone())).collect()))
+            ([kinds, names @ ..], None) if !has_slash => {
+                let mut named = Vec::new();
+                for word in items(kinds) {
+                    let kind = self.kind(word)?;
+                    let names = names.iter().flat_map(|list| items(list));
+                    named.extend(names.map(|name| (kind, name.to_owned())));
+                }
+                self.named(named)
             }
-            _ => arguments
-                .iter()
-                .map(|argument| self.kind_and_name(argument))
-                .collect::<Result<_>>()
-                .map(Selection::Named),
+            _ => {
+                let lists = arguments.iter().map(|list| self.list(list));
+                self.named(lists.collect::<Result<Vec<_>>>()?.concat())
+            }
         }
+    }
+
+    fn named(&self, named: Vec<(Kind, String)>) -> Result<Selection> {
+        if named.is_empty() {
+            return Err(Error::bad_input(format!(
+                "name what to {}, like {}",
+                self.name, self.example
+            )));
+        }
+        Ok(Selection::Named(named))
+    }
+
+    /// `deploy/web,sts/db`, or `deploy/web,api`, where a bare name has the kind before it.
+    fn list(&self, list: &str) -> Result<Vec<(Kind, String)>> {
+        let mut named: Vec<(Kind, String)> = Vec::new();
+        for item in items(list) {
+            named.push(match named.last() {
+                Some((kind, _)) if !item.contains(['/', '=']) => (*kind, item.to_owned()),
+                _ => self.kind_and_name(item)?,
+            });
+        }
+        Ok(named)
     }
 
     fn kind_and_name(&self, argument: &str) -> Result<(Kind, String)> {
@@ -78,6 +105,10 @@ impl TargetSyntax {
             Error::bad_input(format!("cannot {verb} {word:?}: refit {verb}s {known}{hint}"))
         })
     }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').filter(|item| !item.is_empty())
 }
 
 /// `node/NAME`, or just the name.

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::journals::{self, NodeOperations};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Globals, positive_duration};
-use crate::output;
+use crate::output::{self, live};
 
 #[derive(clap::Args)]
 #[command(
@@ -38,11 +38,13 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         None => held(&api, globals).await?,
     };
     for workload in &workloads {
-        follow_workload(&api, workload, started, args.timeout).await?;
+        live::awaiting(&format!("the pods of {} to match its template", workload.object()));
+        live::during(follow_workload(&api, workload, started, args.timeout)).await?;
     }
     if id.is_none() || workloads.is_empty() {
         for record in journals::find_unfinished(&api, globals, id, NodeOperations::All).await? {
-            reports.push(follow(&JournalStore::new(&api), record, started, args.timeout).await?);
+            let store = JournalStore::new(&api);
+            reports.push(live::during(follow(&store, record, started, args.timeout)).await?);
         }
     }
     if reports.is_empty() && workloads.is_empty() {
@@ -74,6 +76,8 @@ async fn follow(
                 duration::show(timeout)
             ));
         }
+        let StoredJournal { id, journal, .. } = &record;
+        live::awaiting(&format!("operation {id} is {}: {}", journal.phase, journal.summary()));
         let latest = store.holder(&record).await?;
         if latest != holder {
             (holder, renewed) = (latest, Instant::now());

@@ -75,7 +75,7 @@ fn tally<'a>(drains: impl Iterator<Item = &'a Change>) -> String {
     if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
 }
 
-fn outcome(pod: &PodMove) -> &'static str {
+pub(super) fn outcome(pod: &PodMove) -> &'static str {
     match pod.method {
         Method::Blocked => "blocked",
         _ if pod.pending && pod.downtime => "waits for this node, with downtime",

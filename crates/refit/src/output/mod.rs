@@ -3,20 +3,28 @@
 //! Text from a cluster or a file passes through [`escape_controls`] before it reaches a terminal.
 
 pub(crate) mod doctor;
+pub(crate) mod document;
 pub(crate) mod drain;
+pub(crate) mod events;
 mod expand;
 pub(crate) mod explanation;
+mod findings;
 pub(crate) mod html;
+pub(crate) mod live;
+mod moves;
+mod names;
 mod outage;
 pub(crate) mod plan;
 pub(crate) mod pool;
 pub(crate) mod report;
 mod resize;
 pub(crate) mod simulation;
+pub(crate) mod steps;
 pub(crate) mod stuck_pods;
+mod summary;
 
 use std::fmt::Display;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -25,10 +33,7 @@ use serde_json::json;
 use crate::exit::Error;
 use crate::flags::Format;
 
-/// The `formatVersion` of every `-o json` document.
-const FORMAT_VERSION: u64 = 1;
-
-/// More objects than this are counted rather than listed. JSON has them all.
+/// More objects than this are counted rather than listed. `-o wide` has them all.
 const ROWS_LISTED: usize = 10;
 
 pub(crate) const HEADING: Style = Style::new().bold();
@@ -47,11 +52,15 @@ pub(crate) struct Page {
     text: String,
     /// Nothing is grouped or left out.
     is_wide: bool,
+    /// The command has an `-o wide` that shows what this page leaves out.
+    has_wide_form: bool,
+    /// Something was left out that `-o wide` shows.
+    is_abridged: bool,
 }
 
 impl Page {
     pub(crate) fn new(format: Format) -> Self {
-        Self { is_wide: format == Format::Wide, ..Self::default() }
+        Self { is_wide: format == Format::Wide, has_wide_form: true, ..Self::default() }
     }
 
     pub(crate) fn line(&mut self, text: impl Display) {
@@ -88,14 +97,30 @@ impl Page {
 
     /// A table whose rows end in their outcome, and are sorted by it.
     pub(crate) fn outcomes(&mut self, mut rows: Vec<Vec<String>>) {
-        let rest =
-            rows.split_off(if rows.len() > ROWS_LISTED + 1 { ROWS_LISTED } else { rows.len() });
+        let is_long = rows.len() > ROWS_LISTED + 1 && !self.is_wide;
+        let rest = rows.split_off(if is_long { ROWS_LISTED } else { rows.len() });
+        self.is_abridged |= is_long;
         for alike in rest.chunk_by(|a, b| a.last() == b.last()) {
             let mut row = vec![String::new(); alike[0].len() - 1];
             row[0] = format!("{} more", alike.len());
             rows.push(row.into_iter().chain(alike[0].last().cloned()).collect());
         }
         self.table("  ", &rows);
+    }
+
+    /// `a, b, c, d and 8 more`, or all the names if they are `grave`.
+    fn names(&mut self, names: impl IntoIterator<Item: Display>, grave: bool) -> String {
+        let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
+        let all = match names.split_last() {
+            Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+            _ => names.concat(),
+        };
+        if grave || self.is_wide {
+            return all;
+        }
+        let few = refit_model::words::list(names);
+        self.is_abridged |= few != all;
+        few
     }
 
     /// Says how many were left out, if any were.
@@ -128,35 +153,33 @@ fn escape_controls(text: &impl Display) -> String {
 // A closed pipe must not stop an operation halfway, so failures to print are ignored.
 
 pub(crate) fn result(page: &str) {
-    let _ = anstream::stdout().write_all(page.as_bytes());
+    let _ = live::without_status_line(|| anstream::stdout().write_all(page.as_bytes()));
 }
 
 /// Prints the answer to a question: `document` for a program, or `text` for a person.
 pub(crate) fn print(format: Format, document: &impl Serialize, text: impl FnOnce() -> String) {
     match format {
-        Format::Json => json(document),
+        Format::Json => document::print_json(document),
+        Format::Yaml => document::print_yaml(document),
         Format::Text | Format::Wide => result(&text()),
     }
 }
 
-pub(crate) fn json(document: &impl Serialize) {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Versioned<'a, T> {
-        format_version: u64,
-        #[serde(flatten)]
-        document: &'a T,
+/// Standard error, shared with the status line. Each write must be whole lines.
+pub(crate) struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, lines: &[u8]) -> std::io::Result<usize> {
+        live::without_status_line(|| anstream::stderr().write_all(lines)).map(|()| lines.len())
     }
-    let mut out = BufWriter::new(std::io::stdout().lock());
-    let _ = serde_json::to_writer_pretty(
-        &mut out,
-        &Versioned { format_version: FORMAT_VERSION, document },
-    );
-    let _ = writeln!(out);
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn styled_progress(page: &str) {
-    let _ = anstream::stderr().write_all(page.as_bytes());
+    let _ = Stderr.write_all(page.as_bytes());
 }
 
 pub(crate) fn progress(line: &str) {
@@ -169,7 +192,10 @@ pub(crate) fn prompt(question: &str) {
 
 pub(crate) fn error(error: &Error, format: Format) {
     styled_progress(&format!("{BAD}error:{BAD:#} {}\n", escape_controls(&error.message)));
-    if format == Format::Json {
-        json(&json!({"error": error.message}));
-    }
+    error_document(&error.message, format);
+}
+
+/// Tells a program what went wrong. A person has been told on standard error.
+pub(crate) fn error_document(message: &str, format: Format) {
+    print(format, &json!({"error": message}), String::new);
 }

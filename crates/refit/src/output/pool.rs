@@ -12,6 +12,17 @@ impl super::Render for Change {
     }
 }
 
+/// What the plan does to the pool, for its summary.
+pub(super) fn verb(change: &Change) -> &'static str {
+    match (&change.from, &change.to) {
+        (None, _) => "add",
+        (_, None) if change.candidates.is_empty() => "delete",
+        (_, None) => "compare sizes for",
+        (Some(from), Some(to)) if from.size == to.size && change.successor.is_none() => "scale",
+        _ => "migrate",
+    }
+}
+
 fn change(page: &mut Page, change: &Change) {
     let Change { from, to, successor, bounds, candidates, .. } = change;
     let what = match (from, to, successor) {

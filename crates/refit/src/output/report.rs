@@ -1,29 +1,12 @@
-//! An operation's progress, and how it ended.
+//! How an operation ended.
 
-use refit_client::LEASE_DURATION;
-use refit_executor::{Event, Outcome, Report, StoredJournal};
-use refit_model::duration;
-use refit_model::journal::{Journal, Phase};
+use refit_executor::{Outcome, Report, StoredJournal};
+use refit_model::journal::Phase;
 use refit_model::plan::Task;
 use serde_json::{Value, json};
 
-use super::{BAD, CAUTION, GOOD, Page, plan, progress};
+use super::{BAD, CAUTION, GOOD, Page, escape_controls, plan};
 use crate::flags::Format;
-
-pub(crate) fn event(event: &Event) {
-    progress(&match event {
-        Event::Started { id, namespace } => format!("Operation {id} in {namespace}"),
-        Event::WaitingForLease { holder } => {
-            format!(
-                "Its lease is held by {holder}; if that process is gone, it expires in {}",
-                duration::show(LEASE_DURATION)
-            )
-        }
-        Event::Step { object, description } => format!("{object}: {description}"),
-        Event::State { name, state } => format!("  {name}: {state}"),
-        Event::RollingBack { reason } => format!("Rolling back: {reason}"),
-    });
-}
 
 pub(crate) fn record_json(record: &StoredJournal) -> Value {
     let StoredJournal { id, namespace, journal, .. } = record;
@@ -39,26 +22,24 @@ pub(crate) fn record_json(record: &StoredJournal) -> Value {
     })
 }
 
-/// Prints how the operations ended; as JSON, together with the rest of `document`.
+/// Prints how the operations ended; as a document, together with the rest of `document`.
 pub(crate) fn finish(format: Format, mut document: Value, reports: &[Report]) {
     document["operations"] = reports.iter().map(json).collect();
-    match format {
-        Format::Json => super::json(&document),
-        Format::Text | Format::Wide => {
-            let shown =
-                reports.iter().filter(|report| reports.len() == 1 || !only_made_room(report));
-            shown.for_each(|report| super::result(&text(report)));
-        }
-    }
+    super::print(format, &document, || {
+        let (room, rest): (Vec<_>, Vec<_>) =
+            reports.iter().partition(|report| reports.len() > 1 && only_made_room(report));
+        let mut pages: Vec<_> = rest.iter().map(|report| text(report, rest.len() > 1)).collect();
+        // Its "Done." would read as the outcome of the resize that it made room for.
+        let mut remarks = Page::default();
+        let notes = room.iter().flat_map(|report| &report.record.journal.notes);
+        notes.for_each(|line| remarks.line(format!("  {line}")));
+        pages.push(remarks.finish());
+        pages.concat()
+    });
 }
 
-/// A drain that only made room is not reported: the resize that follows it is.
 fn only_made_room(report: &Report) -> bool {
-    let Journal { phase, tasks, problems, notes, .. } = &report.record.journal;
-    *phase == Phase::Done
-        && tasks.iter().any(Task::keeps_room)
-        && problems.is_empty()
-        && notes.is_empty()
+    report.ended_cleanly(Phase::Done) && report.record.journal.tasks.iter().any(Task::keeps_room)
 }
 
 fn json(report: &Report) -> Value {
@@ -71,7 +52,8 @@ fn json(report: &Report) -> Value {
     document
 }
 
-fn text(report: &Report) -> String {
+/// Where there are several, each says which namespace it is about.
+fn text(report: &Report, is_one_of_several: bool) -> String {
     let StoredJournal { id, namespace, journal, .. } = &report.record;
     let (mut page, which) = (Page::default(), format!("{id} -n {namespace}"));
     let reason = journal.rollback_reason.as_deref().unwrap_or_default();
@@ -111,5 +93,6 @@ fn text(report: &Report) -> String {
     for line in journal.problems.iter().chain(&journal.notes) {
         page.line(format!("  {line}"));
     }
-    page.finish()
+    let lead = format!("{}: ", escape_controls(namespace));
+    if is_one_of_several { lead + &page.finish() } else { page.finish() }
 }

@@ -6,6 +6,7 @@ mod hostile;
 mod input;
 mod install;
 mod manual;
+mod output;
 mod plans;
 mod pools;
 mod rolling_drain;

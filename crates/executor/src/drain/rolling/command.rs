@@ -36,6 +36,7 @@ impl NodeCommand {
     /// Call [`Self::forget`] once the outcome is recorded.
     pub(super) fn start(&self, context: &Context<'_>, node: &str) -> io::Result<Exit> {
         let path = lock_path(context, node);
+        let terminal = context.api.lend_terminal();
         let mut child = shell(&self.line)
             .env("REFIT_NODE", node)
             .env("REFIT_CONTEXT", context.api.context())
@@ -45,6 +46,7 @@ impl NodeCommand {
             .spawn()?;
         let exit = async move {
             let status = child.wait().await.ok();
+            drop(terminal);
             let _ = fs::remove_file(path);
             status
         };
