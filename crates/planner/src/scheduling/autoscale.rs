@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use refit_engine::Engine;
 use refit_model::pool::{AutoscalingLimits, ZONE, pool_of};
 use refit_model::snapshot::Snapshot;
 use refit_model::words;
@@ -12,6 +13,9 @@ use crate::node_template::{self, NewNode};
 
 /// Applies if no pool has been given limits. No provider's pool is larger.
 const DEFAULT_LIMITS: AutoscalingLimits = AutoscalingLimits { min: 1, max: 1000 };
+
+/// The number of nodes in each pool.
+pub(super) type PoolSizes = BTreeMap<String, usize>;
 
 pub struct Autoscaling {
     /// By pool. If there are any, the other pools are not autoscaled.
@@ -28,6 +32,19 @@ impl Autoscaling {
             AutoscalingLimits { min: u32::MAX, max: 0 }
         };
         self.bounds.get(pool).copied().unwrap_or(otherwise)
+    }
+
+    pub(super) fn pool_sizes(&self, engine: &Engine) -> PoolSizes {
+        let (label, mut sizes) = (self.rules.pool_label.as_deref(), PoolSizes::new());
+        for node in engine.nodes() {
+            *sizes.entry(pool_of(engine.node(node), label).to_owned()).or_default() += 1;
+        }
+        sizes
+    }
+
+    /// How many nodes the pool may gain.
+    pub(super) fn allowance(&self, sizes: &PoolSizes, pool: &str) -> usize {
+        (self.bounds(pool).max as usize).saturating_sub(sizes.get(pool).copied().unwrap_or(0))
     }
 
     /// Adds the nodes that pools lack for their minimum. A pool with no node has none to copy.

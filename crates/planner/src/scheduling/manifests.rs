@@ -17,6 +17,7 @@ use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::{Value, json};
 
 use super::error::InputError;
+use super::ordered_ready::{self, CreationOrder};
 use super::scale::{self, Scale};
 use crate::admission::NotAdmitted;
 use crate::apply::has_same_template;
@@ -38,6 +39,7 @@ struct PlannedWorkload {
     /// The controllers of the pods that it has now.
     controllers: Vec<(Kind, String)>,
     keeps_its_pods: bool,
+    is_ordered_ready: bool,
 }
 
 #[derive(Default)]
@@ -45,10 +47,18 @@ pub(super) struct Applied {
     pub new_pods: Vec<NewPod>,
     /// Pods that their workload no longer wants, placed or pending.
     pub dropped: Vec<PodId>,
+    pub order: CreationOrder,
 }
 
 /// By namespace and controller. Each list has the placed pods by name, and then the pending ones.
-pub(super) type ExistingPods = BTreeMap<(String, Kind, String), Vec<PodId>>;
+type PodsByController = BTreeMap<(String, Kind, String), Vec<PodId>>;
+
+/// The pods as they are before any node is drained.
+#[derive(Default)]
+pub(super) struct ExistingPods {
+    by_controller: PodsByController,
+    pending: BTreeSet<PodId>,
+}
 
 impl Manifests {
     /// The kinds that the admission of new pods reads.
@@ -151,13 +161,18 @@ impl Manifests {
             let live = scale.find(snapshot, namespace)?;
             let (factory, selector) =
                 (PodFactory::scaled(live, replicas), live.spec.selector.clone());
-            self.workloads.push(PlannedWorkload::new(snapshot, factory, true, selector));
+            let policy = live.spec.pod_management_policy.clone();
+            self.workloads.push(PlannedWorkload::new(snapshot, factory, true, selector, &policy));
         }
         Ok(())
     }
 
     pub(super) fn existing_pods(&self, simulator: &Simulator) -> ExistingPods {
-        if self.workloads.is_empty() { ExistingPods::new() } else { pods_by_controller(simulator) }
+        if self.workloads.is_empty() {
+            return ExistingPods::default();
+        }
+        let pending = simulator.engine.pending().into_iter().collect();
+        ExistingPods { by_controller: pods_by_controller(simulator), pending }
     }
 
     pub(super) fn objects(&self) -> Vec<ObjectRef> {
@@ -194,30 +209,42 @@ impl Manifests {
         // All deletions come first, as a controller tries again once a quota has room.
         let (mut applied, mut growing) = (Applied::default(), Vec::new());
         let injections = LazyCell::new(|| Injections::find(snapshot));
+        let was_pending = &existing.pending;
         for mut planned in self.workloads {
             let old_pod = inject(snapshot, &injections, &mut planned.factory, findings);
-            let mut kept = planned.current_pods(existing);
+            let mut kept = planned.current_pods(&existing.by_controller);
             let wanted = planned.factory.replicas.map_or(kept.len().max(1), |replicas| {
                 usize::try_from(replicas).unwrap_or(usize::MAX)
             });
             let object = planned.object();
             if one_more {
-                growing.push((planned.factory, kept.len() + 1, kept));
+                growing.push((planned.factory, kept.len() + 1, kept, false));
             } else if planned.factory.kind == Kind::Pod
                 && simulator.engine.find_pod(&object.namespace, &object.name).is_some()
             {
                 let message = "it exists, and is left as it is";
                 findings.warnings.push(Finding::new(Code::NotSimulated, object, message));
             } else {
+                // A rollout replaces pods in another order, which is not simulated.
+                let is_ordered =
+                    planned.is_ordered_ready && (planned.keeps_its_pods || kept.is_empty());
                 let dropped = planned.take_unwanted(simulator, &mut kept, wanted, findings);
+                if is_ordered
+                    && (wanted > kept.len() || !dropped.is_empty())
+                    && let Some(live) =
+                        snapshot.workload(planned.factory.kind, &object.namespace, &object.name)
+                {
+                    let running = kept.iter().filter(|pod| !was_pending.contains(*pod));
+                    findings.unknowns.extend(ordered_ready::stalled(live, running.count()));
+                }
                 old_pod.inspect(|old| quotas.release_pods(snapshot, old, dropped.len()));
                 applied.dropped.extend(dropped);
-                growing.push((planned.factory, wanted, kept));
+                growing.push((planned.factory, wanted, kept, is_ordered));
             }
         }
 
-        for (factory, wanted, kept) in growing {
-            let namespace = &factory.metadata.namespace;
+        for (factory, wanted, mut kept, is_ordered) in growing {
+            let (namespace, first_new) = (&factory.metadata.namespace, applied.new_pods.len());
             for (pod, claims) in missing_pods(simulator, &factory, &kept, wanted) {
                 let name = pod.key();
                 let failed =
@@ -236,6 +263,11 @@ impl Manifests {
                     }
                     spawned => applied.new_pods.push(spawned.map_err(|problem| (name, problem))),
                 }
+            }
+            if is_ordered {
+                kept.retain(|pod| was_pending.contains(pod));
+                let new = applied.new_pods[first_new..].iter().flatten().copied();
+                applied.order.add(&simulator.engine, kept, new.collect());
             }
             if factory.is_per_node() {
                 simulator.set_daemon_set(factory);
@@ -257,7 +289,10 @@ impl PlannedWorkload {
         mut factory: PodFactory,
         keeps_its_pods: bool,
         selector: Selector,
+        pod_management_policy: &str,
     ) -> Self {
+        let is_ordered_ready = factory.adapter.is_some_and(|it| it.replicas.has_ordinals())
+            && pod_management_policy != "Parallel";
         let Meta { namespace, name, .. } = &factory.metadata;
         let live = snapshot.workload(factory.kind, namespace, name);
         let sets = live.map(|live| replica_sets(snapshot, live)).unwrap_or_default();
@@ -271,7 +306,7 @@ impl PlannedWorkload {
         }
         if !factory.kind.rollouts().is_some_and(|it| it.revisions.are_replica_sets()) {
             let controllers = factory.controller().into_iter().collect();
-            return Self { factory, controllers, keeps_its_pods };
+            return Self { factory, controllers, keeps_its_pods, is_ordered_ready };
         }
         if let Some((_, name)) = factory.controller().filter(|_| is_new_revision) {
             let mut set = ReplicaSet::default();
@@ -282,14 +317,14 @@ impl PlannedWorkload {
             snapshot.replica_sets.push(set);
         }
         let controllers = sets.into_iter().map(|(name, _)| (Kind::ReplicaSet, name)).collect();
-        Self { factory, controllers, keeps_its_pods }
+        Self { factory, controllers, keeps_its_pods, is_ordered_ready }
     }
 
     fn object(&self) -> ObjectRef {
         self.factory.metadata.object(self.factory.kind)
     }
 
-    fn current_pods(&self, existing: &ExistingPods) -> Vec<PodId> {
+    fn current_pods(&self, existing: &PodsByController) -> Vec<PodId> {
         let namespace = &self.factory.metadata.namespace;
         let lists = (self.controllers.iter())
             .filter_map(|(kind, name)| existing.get(&(namespace.clone(), *kind, name.clone())));
@@ -387,10 +422,11 @@ fn plan(
         }
         _ => {}
     }
-    Ok(PlannedWorkload::new(snapshot, factory, keeps_its_pods, selector))
+    let policy = manifest["spec"]["podManagementPolicy"].as_str().unwrap_or_default();
+    Ok(PlannedWorkload::new(snapshot, factory, keeps_its_pods, selector, policy))
 }
 
-fn pods_by_controller(simulator: &Simulator) -> ExistingPods {
+fn pods_by_controller(simulator: &Simulator) -> PodsByController {
     let engine = &simulator.engine;
     let mut pods: Vec<PodId> = engine
         .nodes()

@@ -6,6 +6,7 @@ mod explain;
 mod manifests;
 mod name_typos;
 mod node_selection;
+mod ordered_ready;
 mod outage;
 mod placement;
 mod scale;

@@ -8,7 +8,7 @@ use refit_model::{Kind, words};
 
 use super::error::InputError;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct NodeSelection {
     pub names: BTreeSet<String>,
     /// The selectors that chose them, if any did.
@@ -20,8 +20,9 @@ impl NodeSelection {
     pub(super) fn of(nodes: &BTreeMap<String, Node>, texts: &[String]) -> Result<Self, InputError> {
         let mut selection = Self::default();
         for text in texts {
+            let names = text.split(',').map(node_name).filter(|name| !name.is_empty());
             let (known, unknown): (Vec<_>, Vec<_>) =
-                text.split(',').map(node_name).partition(|name| nodes.contains_key(*name));
+                names.partition(|name| nodes.contains_key(*name));
             match (&known[..], &unknown[..]) {
                 ([], _) => selection.add_matching(nodes, text)?,
                 (_, []) => selection.names.extend(known.into_iter().map(str::to_owned)),
@@ -29,6 +30,16 @@ impl NodeSelection {
             }
         }
         Ok(selection)
+    }
+
+    /// The same choice among other nodes, once some have been added and removed.
+    pub(super) fn among<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> Self {
+        let chosen = nodes.map(|node| &node.metadata).filter(|meta| {
+            self.names.contains(&meta.name)
+                || self.selectors.iter().any(|selector| selector.matches(&meta.labels))
+        });
+        let names = chosen.map(|meta| meta.name.clone()).collect();
+        Self { names, selectors: self.selectors.clone() }
     }
 
     fn add_matching(

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use refit_engine::{NodeId, Outcome, PodId};
 use refit_model::plan::{Finding, Findings};
-use refit_model::pool::pool_of;
 use refit_model::scheduling::{DeletedPod, Fit, Origin, Placement};
 use refit_model::{Code, Kind, ObjectRef};
 
 use super::autoscale::Autoscaling;
 use super::error::InputError;
 use super::manifests::Manifests;
+use super::ordered_ready::{self, CreationOrder};
 use crate::admission::NotAdmitted;
 use crate::drain::{self, Replacement};
 use crate::node_template::NewNode;
@@ -23,6 +23,7 @@ pub(super) struct Run<'a> {
     /// For each replacement, the pod that it replaces, under whose name it is reported.
     pub replaced: BTreeMap<PodId, PodId>,
     queue: Vec<(PodId, Origin)>,
+    order: CreationOrder,
     /// The pod of each row of `placements`.
     pods_by_row: BTreeMap<usize, PodId>,
     /// Where the pods were to begin with.
@@ -40,6 +41,7 @@ impl<'a> Run<'a> {
             placements: Vec::new(),
             replaced: BTreeMap::new(),
             queue: Vec::new(),
+            order: CreationOrder::default(),
             pods_by_row: BTreeMap::new(),
         }
     }
@@ -57,6 +59,7 @@ impl<'a> Run<'a> {
         let existing = manifests.existing_pods(&self.simulator);
         let replacements = self.remove_nodes(removed);
         let applied = manifests.apply(&mut self.simulator, &existing, false, &mut self.findings)?;
+        self.order = applied.order;
         let dropped: BTreeSet<PodId> = applied.dropped.into_iter().collect();
         self.queue.extend(pending.into_iter().map(|pod| (pod, Origin::Pending)));
         self.queue.retain(|(pod, _)| !dropped.contains(pod));
@@ -74,9 +77,14 @@ impl<'a> Run<'a> {
     }
 
     /// The pods that found no node, each with its row of `placements`.
-    pub(super) fn pending(&self) -> BTreeMap<PodId, usize> {
+    fn pending(&self) -> BTreeMap<PodId, usize> {
         let rows = self.pods_by_row.iter().map(|(row, pod)| (*pod, *row));
         rows.filter(|(_, row)| self.placements[*row].verdict == Fit::Pending).collect()
+    }
+
+    /// Those of them that do not wait for another pod to be created.
+    pub(super) fn unschedulable(&self) -> Vec<PodId> {
+        self.pending().into_keys().filter(|pod| !self.order.is_waiting(*pod)).collect()
     }
 
     /// Fills in the node that each pod has left.
@@ -156,19 +164,11 @@ impl<'a> Run<'a> {
         mut candidates: Vec<CandidateNode>,
         is_new: &BTreeSet<NodeId>,
     ) {
-        let pending = self.pending();
-        let label = autoscaling.rules.pool_label.as_deref();
         scale_up::add_daemons(&mut self.simulator, &mut candidates);
-        let (engine, mut counts) = (&mut self.simulator.engine, BTreeMap::<String, usize>::new());
-        for node in engine.nodes() {
-            *counts.entry(pool_of(engine.node(node), label).to_owned()).or_default() += 1;
+        while self.scale_up(autoscaling, &mut candidates) {
+            self.schedule_queued();
         }
-        let allowance = |pool: &str| {
-            (autoscaling.bounds(pool).max as usize)
-                .saturating_sub(counts.get(pool).copied().unwrap_or(0))
-        };
-        let mut waiting = pending.keys().copied().collect();
-        let gained = scale_up::grow(engine, &mut candidates, &mut waiting, allowance, |_| None);
+        let (waiting, engine) = (self.unschedulable(), &mut self.simulator.engine);
         for pool in scale_up::would_help(engine, &candidates, &waiting) {
             let message = format!(
                 "it is at its maximum of {}, and another node would take a pod that is left",
@@ -178,10 +178,6 @@ impl<'a> Run<'a> {
             self.findings
                 .warnings
                 .push(Finding::new(Code::AtMaximum, object, message).fix("raise it with --bounds"));
-        }
-        for pod in gained.into_iter().flat_map(|(_, pods)| pods) {
-            let placement = &mut self.placements[pending[&pod]];
-            (placement.verdict, placement.message) = (Fit::Fits, None);
         }
         drain::scale_down(&mut self.simulator, &autoscaling.rules, is_new, |pool| {
             autoscaling.bounds(pool).min as usize
@@ -199,6 +195,27 @@ impl<'a> Run<'a> {
             })
             .collect();
         moved.into_iter().for_each(|(pod, node)| self.note_move(pod, node));
+    }
+
+    /// Returns whether that has let a StatefulSet go on, whose further pods are then in the queue.
+    fn scale_up(&mut self, autoscaling: &Autoscaling, candidates: &mut Vec<CandidateNode>) -> bool {
+        let (pending, mut unschedulable) = (self.pending(), self.unschedulable());
+        let uncreated = pending.keys().filter(|pod| self.order.is_waiting(**pod));
+        let uncreated: Vec<_> = uncreated.map(|pod| (*pod, Origin::Manifest)).collect();
+        let engine = &mut self.simulator.engine;
+        let sizes = autoscaling.pool_sizes(engine);
+        let allowance = |pool: &str| autoscaling.allowance(&sizes, pool);
+        let gained = scale_up::grow(engine, candidates, &mut unschedulable, allowance, |_| None);
+        let mut goes_on = false;
+        for pod in gained.into_iter().flat_map(|(_, pods)| pods) {
+            let placement = &mut self.placements[pending[&pod]];
+            (placement.verdict, placement.message) = (Fit::Fits, None);
+            goes_on |= self.order.release(pod);
+        }
+        if goes_on {
+            self.queue = uncreated;
+        }
+        goes_on
     }
 
     fn enqueue(&mut self, pod: NewPod, origin: Origin) {
@@ -229,7 +246,8 @@ impl<'a> Run<'a> {
         // A new node's own pods are there before it takes any other.
         order.sort_by_key(|pod| origins[pod] != Origin::AddedNode);
 
-        let mut rows: BTreeMap<PodId, usize> = BTreeMap::new();
+        let mut rows: BTreeMap<PodId, usize> =
+            self.pods_by_row.iter().map(|(row, pod)| (*pod, *row)).collect();
         let mut queue: VecDeque<PodId> = order.into();
         let mut failures_in_a_row = 0;
         while failures_in_a_row < queue.len()
@@ -239,7 +257,11 @@ impl<'a> Run<'a> {
             let (placement, victims) = self.place(pod, origin);
             failures_in_a_row =
                 if placement.verdict == Fit::Pending { failures_in_a_row + 1 } else { 0 };
-            queue.extend((placement.verdict == Fit::Pending).then_some(pod));
+            if placement.verdict == Fit::Pending {
+                queue.push_back(pod);
+            } else {
+                self.order.release(pod);
+            }
             queue.extend(victims.into_iter().filter(|victim| {
                 self.simulator.engine.is_replaceable(*victim) || origins.contains_key(victim)
             }));
@@ -253,9 +275,9 @@ impl<'a> Run<'a> {
     }
 
     fn place(&mut self, pod: PodId, origin: Origin) -> (Placement, Vec<PodId>) {
-        let outcome = if origin == Origin::Preempted
-            && self.simulator.engine.has_ephemeral_volume(pod)
-        {
+        let outcome = if self.order.is_waiting(pod) {
+            Outcome::Pending(ordered_ready::WAITS.to_owned())
+        } else if origin == Origin::Preempted && self.simulator.engine.has_ephemeral_volume(pod) {
             Outcome::Unknown(
                 "its replacement gets a new ephemeral volume, which is not simulated".to_owned(),
             )

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use refit_engine::PodId;
+use refit_engine::{Engine, PodId};
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
@@ -60,6 +60,11 @@ impl Scale {
     }
 }
 
+/// The last number in the pod's name, as a simulated pod whose name is taken gets a suffix.
+pub(super) fn ordinal_of(engine: &Engine, pod: PodId) -> Option<u64> {
+    engine.pod_name(pod).rsplit('-').find_map(|part| part.parse().ok())
+}
+
 /// Takes from a StatefulSet's pods those whose ordinal it no longer wants.
 pub(super) fn surplus_ordinals(
     simulator: &Simulator,
@@ -67,8 +72,7 @@ pub(super) fn surplus_ordinals(
     wanted: std::ops::Range<u64>,
 ) -> Vec<PodId> {
     let is_surplus = |pod: &mut PodId| {
-        let ordinal = simulator.engine.pod_name(*pod).rsplit('-').next();
-        !ordinal.and_then(|text| text.parse().ok()).is_some_and(|it| wanted.contains(&it))
+        !ordinal_of(&simulator.engine, *pod).is_some_and(|it| wanted.contains(&it))
     };
     pods.extract_if(.., is_surplus).collect()
 }

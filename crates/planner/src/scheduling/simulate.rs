@@ -17,7 +17,7 @@ use super::autoscale::Autoscaling;
 use super::error::InputError;
 use super::manifests::Manifests;
 use super::node_selection::NodeSelection;
-use super::outage::{Loss, Outages, SpareNodes, Workloads};
+use super::outage::{Limits, Loss, Outages, SpareNodes, Workloads};
 use super::placement::Run;
 use super::scale::Scale;
 use crate::drain;
@@ -147,32 +147,47 @@ fn run_scenario(
         run.autoscale(autoscaling, candidates, &is_new);
     }
     run.note_origins();
-    let mut observe = |engine: &Engine| {
+    let mut observe = |engine: &Engine, lost: &BTreeSet<String>| {
         for (id, node) in &mut nodes {
             node.before.take_if(|_| is_new.contains(id));
-            let left = engine.find_node(&node.name).filter(|_| !lost.names.contains(&node.name));
+            let left = engine.find_node(&node.name).filter(|_| !lost.contains(&node.name));
             node.after = left.map(|id| node_use(engine, id));
         }
     };
-    observe(&run.simulator.engine);
+    observe(&run.simulator.engine, &BTreeSet::new());
 
     let mut outages = Vec::new();
     if let Some(loss) = loss {
         let engine = &run.simulator.engine;
         let failures = loss.failures(&lost, engine.nodes().map(|id| engine.node(id)))?;
         let workloads = Workloads::new(&run.simulator, &applied, &run.replaced);
-        let pending = run.pending().into_keys().collect();
+        let limits = scenario.autoscaling.as_ref().map(|rules| Limits::new(rules, engine));
+        let pending = run.unschedulable();
         scale_up::add_daemons(&mut run.simulator, &mut spares);
-        let mut all =
-            Outages::new(&mut run.simulator, &mut run.findings, workloads, spares, pending);
+        let mut all = Outages::new(
+            &mut run.simulator,
+            &mut run.findings,
+            workloads,
+            spares,
+            limits.as_ref(),
+            pending,
+        );
         // Of outages that are taken in turn, none is the cluster's end state.
         let is_lasting = matches!(loss, Loss::Nodes(_));
         for failure in &failures {
-            outages.push(all.simulate(failure, |engine| _ = is_lasting.then(|| observe(engine))));
+            outages.push(all.simulate(failure, |engine| {
+                if is_lasting {
+                    observe(engine, &failure.nodes.names);
+                }
+            }));
         }
+        let exceeded = limits.iter().flat_map(|limits| limits.exceeded_by(&outages));
+        run.findings.warnings.extend(exceeded);
     }
 
-    nodes.retain(|(_, node)| node.before.is_some() || node.after.is_some());
+    // Candidates that were not chosen are left out, but not a node that was added and then lost.
+    let dead: BTreeSet<&String> = outages.iter().flat_map(|outage| &outage.nodes).collect();
+    nodes.retain(|(_, it)| it.before.is_some() || it.after.is_some() || dead.contains(&it.name));
     let nodes: Vec<NodeChange> = nodes.into_iter().map(|(_, node)| node).collect();
     let Run { placements, findings, .. } = run;
     let verdict = verdict(&placements, &outages, &findings);

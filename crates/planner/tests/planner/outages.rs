@@ -5,8 +5,8 @@ use refit_model::scheduling::Simulation;
 use refit_planner::scheduling::{Loss, Scale, Scenario};
 use serde_json::{Value, json};
 
-use crate::fixture::{Fixture, asking, codes, deployment};
-use crate::simulating::run;
+use crate::fixture::{Fixture, asking, codes, deployment, only};
+use crate::simulating::{autoscaling, run};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -315,4 +315,70 @@ fn outages_in_turn_leave_no_trace_on_each_other() {
     let in_turn = simulate(&fixture, Loss::EachNode).outages;
     assert!(in_turn.iter().flat_map(|it| &it.pods).any(|pod| pod.preempted_by.is_some()));
     assert_eq!(json!(in_turn), json!(nodes.map(|node| lose(&fixture, node))));
+}
+
+#[test]
+fn a_node_that_is_added_to_a_lost_zone_dies_with_it() {
+    let mut fixture = cluster(&["a1", "b1"]);
+    fixture.add_deployment("web", &small(json!({"nodeSelector": {ZONE: "a"}})), &["a1"]);
+    let loss = Some(Loss::Nodes(vec![format!("{ZONE}=a")]));
+    let autoscaling = Some(autoscaling(4, 4));
+    let found = run(&fixture, Scenario { loss, autoscaling, ..Scenario::default() });
+    assert_eq!(found.outages[0].nodes, ["a1", "main-new-1"]);
+    assert_eq!(found.outages[0].dark, ["shop/deployment/web"]);
+    assert_eq!((found.nodes.len(), found.pools[0].after.nodes), (4, 2));
+}
+
+#[test]
+fn a_cure_keeps_to_the_bounds_or_says_what_they_must_be() {
+    let mut fixture = cluster(&["a1", "b1"]);
+    fixture.add_node("b2", json!({"agentpool": "fixed", ZONE: "b"}));
+    fixture.add_deployment("web", &asking("2", json!({})), &["a1", "b1", "b2"]);
+    let within = |fixture: &Fixture, max| {
+        let loss = Some(Loss::Nodes(vec!["a1".to_owned()]));
+        let autoscaling = Some(autoscaling(2, max));
+        let mut found = run(fixture, Scenario { loss, autoscaling, ..Scenario::default() });
+        (found.outages.remove(0).cure.unwrap().nodes.remove(0).pool, found.findings.warnings)
+    };
+    let (pool, warnings) = within(&fixture, 3);
+    assert_eq!((&*pool, warnings.len()), ("main", 0));
+    assert!(
+        only(&within(&fixture, 2).1).ends_with("autoscaled | allow that with --bounds fixed=1:2")
+    );
+
+    fixture.object("b2")["metadata"]["labels"]["agentpool"] = "main".into();
+    assert!(only(&within(&fixture, 3).1).ends_with("is 3 | allow that with --bounds main=2:4"));
+    assert_eq!(within(&fixture, 4).1.len(), 0);
+}
+
+#[test]
+fn a_cure_has_room_only_for_the_older_pending_pods_that_would_take_its_nodes() {
+    let mut fixture = cluster(&["a1", "b1"]);
+    fixture.add_node("c1", json!({"agentpool": "gpu", ZONE: "c"}));
+    let on = |pool, cpu| asking(cpu, json!({"nodeSelector": {"agentpool": pool}}));
+    fixture.add_deployment("web", &on("main", "1500m"), &["a1", "b1"]);
+    fixture.add_deployment("train", &on("gpu", "2"), &["c1", ""]);
+    let zone = format!("{ZONE}=a");
+    assert_eq!(cure(&lose(&fixture, &zone)), Some(("1 in b".to_owned(), false, 1)));
+
+    fixture.add_deployment("rival", &on("main", "2"), &[""]);
+    let outage = lose(&fixture, &zone);
+    assert_eq!(cure(&outage), Some(("2 in b".to_owned(), false, 1)));
+    assert_eq!(outage.cure.unwrap().also_places, ["shop/rival-abc-0"]);
+
+    // More of them than there are spare nodes.
+    fixture.add_deployment("crowd", &on("main", "2"), &[""; 20]);
+    assert_eq!(lose(&fixture, &zone).cure.unwrap().pods, ["shop/web-abc-0"]);
+}
+
+#[test]
+fn nodes_that_are_down_already_count_towards_an_unhealthy_zone() {
+    let mut fixture = cluster(&["a1", "a2", "a3", "a4", "b1"]);
+    assert_eq!(lose(&fixture, "a1,a2").verdict, Verdict::Works);
+    fixture.object("a4")["spec"]["taints"] =
+        json!([{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]);
+    assert_eq!(lose(&fixture, "a1,a2").verdict, Verdict::Unknown);
+    assert_eq!(lose(&fixture, "a1,a2,a3").verdict, Verdict::Works);
+    fixture.object("a4")["metadata"]["labels"]["node.kubernetes.io/exclude-disruption"] = "".into();
+    assert_eq!(lose(&fixture, "a1,a2").verdict, Verdict::Works);
 }

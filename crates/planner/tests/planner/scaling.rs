@@ -4,8 +4,8 @@ use refit_model::scheduling::Simulation;
 use refit_planner::scheduling::{Scale, Scenario};
 use serde_json::{Value, json};
 
-use crate::fixture::{Fixture, asking, deployment, only};
-use crate::simulating::{apply, landings, run};
+use crate::fixture::{Fixture, asking, codes, deployment, only};
+use crate::simulating::{apply, autoscaling, landings, run};
 
 fn two_nodes() -> Fixture {
     let mut fixture = Fixture::empty();
@@ -114,5 +114,43 @@ fn of_two_manifests_for_one_workload_the_last_counts() {
     assert_eq!(
         apply(&two_nodes(), &[deployment("web", 3, &spec), unqualified]).placements.len(),
         1
+    );
+}
+
+#[test]
+fn an_ordered_stateful_set_creates_no_pod_behind_a_pending_one() {
+    let mut fixture = two_nodes();
+    fixture.add_workload("db", &asking("1m", json!({})), &[""]);
+    fixture.object("db-0")["spec"] = asking("9", json!({}));
+    let up = |fixture: &Fixture| landings(&scale(fixture, &[(Kind::StatefulSet, "db", 3)]));
+    assert_eq!(up(&fixture), ["db-0>", "db-1>", "db-2>"]);
+    fixture.object("db")["spec"]["podManagementPolicy"] = "Parallel".into();
+    assert_eq!(up(&fixture), ["db-0>", "db-1>a", "db-2>b"]);
+}
+
+#[test]
+fn an_autoscaler_follows_an_ordered_stateful_set_pod_by_pod() {
+    let mut fixture = Fixture::empty();
+    fixture.add_node("a", json!({"agentpool": "main"}));
+    fixture.add_workload("db", &asking("1", json!({})), &["a", "a"]);
+    let up = |max| {
+        let scales = vec![Scale { kind: Kind::StatefulSet, name: "db".into(), replicas: 6 }];
+        let autoscaling = Some(autoscaling(1, max));
+        landings(&run(&fixture, Scenario { scales, autoscaling, ..Scenario::default() }))
+    };
+    assert_eq!(up(9), ["db-2>main-new-1", "db-3>main-new-1", "db-4>main-new-2", "db-5>main-new-2"]);
+    assert_eq!(up(2), ["db-2>main-new-1", "db-3>main-new-1", "db-4>", "db-5>"]);
+}
+
+#[test]
+fn whether_an_ordered_stateful_set_with_an_unready_pod_scales_cannot_be_told() {
+    let mut fixture = two_nodes();
+    fixture.add_workload("db", &asking("1m", json!({})), &["a", "b"]);
+    fixture.object("db")["status"] = json!({"replicas": 2, "availableReplicas": 1});
+    let to = |replicas| scale(&fixture, &[(Kind::StatefulSet, "db", replicas)]);
+    assert_eq!(codes(&to(3).findings.unknowns), ["OrderedReady"]);
+    assert_eq!(
+        [3, 2, 0].map(|it| to(it).verdict),
+        [Verdict::Unknown, Verdict::Works, Verdict::Works]
     );
 }

@@ -227,7 +227,8 @@ fn what_is_left_out_is_named() {
     );
 }
 
-fn nodes_after_autoscaling(fixture: &Fixture, manifests: &[Value], min: u32) -> usize {
+/// Of the pool `main` alone.
+pub(crate) fn autoscaling(min: u32, max: u32) -> Autoscaling {
     let rules = AutoscalerRules {
         utilization_percent: 50,
         skips_local_storage: true,
@@ -235,10 +236,11 @@ fn nodes_after_autoscaling(fixture: &Fixture, manifests: &[Value], min: u32) -> 
         system_pods_since: String::new(),
         pool_label: None,
     };
-    let autoscaling = Some(Autoscaling {
-        bounds: [("main".into(), AutoscalingLimits { min, max: 100 })].into(),
-        rules,
-    });
+    Autoscaling { bounds: [("main".into(), AutoscalingLimits { min, max })].into(), rules }
+}
+
+fn nodes_after_autoscaling(fixture: &Fixture, manifests: &[Value], min: u32) -> usize {
+    let autoscaling = Some(autoscaling(min, 100));
     let found = run(
         fixture,
         Scenario { manifests: manifests.to_vec(), autoscaling, ..Scenario::default() },

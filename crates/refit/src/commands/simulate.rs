@@ -98,13 +98,16 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     };
 
     let simulation = scheduling::simulate(cluster, &scenario).map_err(Error::bad_input)?;
-    output::print(globals.output, &simulation, || {
-        output::simulation::text(&simulation, globals.output)
-    });
+    // The file comes first, or a failure would add a second document to the JSON.
     if let Some(path) = &args.report {
         std::fs::write(path, html::page(&simulation, &occasion)).map_err(|error| {
             Error::failed(format!("{} cannot be written: {error}", path.display()))
         })?;
+    }
+    output::print(globals.output, &simulation, || {
+        output::simulation::text(&simulation, globals.output)
+    });
+    if let Some(path) = &args.report {
         output::progress(&format!("Wrote {}.", path.display()));
     }
     Ok(if args.check && simulation.verdict != Verdict::Works { Exit::Blocked } else { Exit::Done })

@@ -143,7 +143,7 @@ fn write_outages(html: &mut String, outages: &[Outage]) -> fmt::Result {
 fn write_outage(html: &mut String, outage: &Outage, is_open: bool) -> fmt::Result {
     let headline = Escaped(outage::headline(std::slice::from_ref(outage)));
     writeln!(html, "<details class=outage{}><summary>{headline}</summary>", open_if(is_open))?;
-    if outage.nodes != [&*outage.lost] {
+    if outage::is_group(outage) {
         writeln!(html, "<div>Lost: {}</div>", Escaped(words::list(&outage.nodes)))?;
     }
     for section in outage::sections(outage) {
@@ -218,6 +218,7 @@ fn write_problems(html: &mut String, simulation: &Simulation) -> fmt::Result {
         writeln!(html, "<h2>{title}</h2>")?;
         let rows = list.iter().map(|found| {
             [
+                found.object.namespace.clone(),
                 found.object.to_string(),
                 found.message.clone(),
                 found.fix.clone(),
@@ -228,7 +229,7 @@ fn write_problems(html: &mut String, simulation: &Simulation) -> fmt::Result {
         folded_table(
             html,
             &title,
-            &["Object", "Finding", "Fix", "Pods"],
+            &["Namespace", "Object", "Finding", "Fix", "Pods"],
             &rows.collect::<Vec<_>>(),
         )?;
     }
@@ -245,8 +246,9 @@ fn write_nodes(html: &mut String, simulation: &Simulation) -> fmt::Result {
     let in_turn = simulation.outages.iter().filter(|_| simulation.lasting_outage().is_none());
     let critical: BTreeSet<&String> = in_turn
         .flat_map(|outage| {
-            let dark = outage.pods.iter().filter(|pod| outage.dark.contains(&pod.workload));
-            dark.filter(|pod| pod.preempted_by.is_none()).map(|pod| &pod.from)
+            let dark = BTreeSet::from_iter(&outage.dark);
+            let pods = outage.pods.iter().filter(move |pod| dark.contains(&pod.workload));
+            pods.filter(|pod| pod.preempted_by.is_none()).map(|pod| &pod.from)
         })
         .collect();
     let any = |test: fn(&NodeChange) -> bool| simulation.nodes.iter().any(test);

@@ -55,6 +55,9 @@ pub(super) fn headline(outages: &[Outage]) -> String {
 }
 
 fn summary(outage: &Outage) -> String {
+    if outage.nodes.is_empty() {
+        return "no node is left to lose, as the other flags remove them first".to_owned();
+    }
     let part = |count, noun, [one, many]: [&str; 2]| {
         let verb = if count == 1 { one } else { many };
         (count > 0).then(|| format!("{} {verb}", words::count(count, noun)))
@@ -69,12 +72,19 @@ fn summary(outage: &Outage) -> String {
     if text.is_empty() { "every pod is replaced, and nothing goes dark".to_owned() } else { text }
 }
 
+/// Whether it has nodes that its name does not tell.
+pub(super) fn is_group(outage: &Outage) -> bool {
+    outage.nodes.iter().any(|node| *node != outage.lost)
+}
+
 /// Those that no user would notice, and the others with the worst first.
 pub(super) fn split(outages: &[Outage]) -> (Vec<&Outage>, Vec<&Outage>) {
     let (harmless, mut harmful): (Vec<_>, Vec<_>) =
         outages.iter().partition(|it| it.verdict == Verdict::Works && it.interrupted.is_empty());
-    harmful
-        .sort_by_key(|it| Reverse((it.dark.len(), it.stuck_pods().count(), it.interrupted.len())));
+    harmful.sort_by_cached_key(|it| {
+        let is_unknown = it.verdict == Verdict::Unknown;
+        Reverse((it.dark.len(), it.stuck_pods().count(), is_unknown, it.interrupted.len()))
+    });
     (harmless, harmful)
 }
 
@@ -175,7 +185,9 @@ pub(super) fn advice(outage: &Outage) -> Vec<String> {
             ));
         }
     } else if stuck > 0 {
-        lines.push("More nodes would not help.".to_owned());
+        // No node was tried that the selector matches.
+        let place = if outage.selector.is_some() { " elsewhere" } else { "" };
+        lines.push(format!("More nodes{place} would not help."));
     }
     let cured = outage.cure.iter().flat_map(|cure| &cure.pods).collect::<BTreeSet<_>>();
     let mut messages =
@@ -223,7 +235,7 @@ fn describe(page: &mut Page, outage: &Outage, detail: Detail, lists_moves: bool)
     let is_interrupted = outage.verdict == Verdict::Works && !outage.interrupted.is_empty();
     let style = if is_interrupted { CAUTION } else { style_of(outage.verdict) };
     page.heading(style, format!("{headline}."), "");
-    if outage.nodes != [&*outage.lost] {
+    if is_group(outage) {
         page.line(format!("  Lost: {}", detail.list(&outage.nodes)));
     }
     for Section { title, groups, .. } in sections(outage) {

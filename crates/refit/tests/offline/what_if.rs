@@ -41,7 +41,7 @@ fn a_comma_joins_node_names_but_narrows_a_selector() {
         let gone = found["nodes"].as_array().unwrap().iter().filter(|node| node["after"].is_null());
         gone.map(|node| node["name"].clone()).collect::<Value>()
     };
-    assert_eq!(gone("general-1,node/batch-1"), json!(["batch-1", "general-1"]));
+    assert_eq!(gone("general-1,node/batch-1,"), json!(["batch-1", "general-1"]));
     assert_eq!(gone("agentpool=general,topology.kubernetes.io/zone=zone-a"), json!(["general-1"]));
 }
 
@@ -114,4 +114,19 @@ fn the_report_states_its_question_cluster_date_and_zones_and_keeps_text_as_text(
         .fold(shop(), |text, name| text.replace(name, &format!("'><script>{name}")));
     let html = report("--from -", &hostile);
     assert!(html.contains("&#60;script&#62;disk-1") && !html.contains("<script"));
+}
+
+#[test]
+fn a_node_that_is_removed_first_is_not_said_to_be_survived() {
+    let run = refit(&format!("simulate --lose general-1 --remove-nodes general-1 {SHOP}"), "");
+    let text = run.exits(0).stdout;
+    assert!(text.starts_with("Losing general-1: no node is left to lose"), "{text}");
+}
+
+#[test]
+fn a_report_that_cannot_be_written_leaves_one_json_document() {
+    let folder = tempfile::tempdir().unwrap();
+    let command = format!("simulate --report {} -o json {SHOP}", folder.path().display());
+    let found: Value = serde_json::from_str(&refit(&command, "").exits(1).stdout).unwrap();
+    assert!(found["error"].to_string().contains("cannot be written"), "{found}");
 }

@@ -1,18 +1,21 @@
 //! What a person could do about the pods that an outage leaves stuck: add nodes, and mark the dead
 //! ones out of service.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use refit_engine::PodId;
+use refit_engine::{Engine, PodId};
+use refit_model::Code;
 use refit_model::objects::{Node, Selector, Taint};
-use refit_model::outage::{Cure, Fate, NodesNeeded};
-use refit_model::pool::{ZONE, pool_of};
+use refit_model::outage::{Cure, Fate, NodesNeeded, Outage};
+use refit_model::plan::Finding;
+use refit_model::pool::{self, ZONE, pool_of};
 use refit_model::snapshot::Snapshot;
 
 use super::Failure;
 use super::node_controller::is_control_plane;
 use super::recovery::{Displaced, Recovery};
 use crate::node_template::{NewNode, NodeTemplate};
+use crate::scheduling::autoscale::{Autoscaling, PoolSizes};
 use crate::simulator::{CandidateNode, scale_up};
 
 /// Pods do not pack as tightly again, and some may have been pending already.
@@ -74,6 +77,47 @@ fn by_pool<'a>(
     pools
 }
 
+/// How far an autoscaler could go towards a cure. Dead nodes still count in their pool's size.
+pub(in crate::scheduling) struct Limits<'a> {
+    autoscaling: &'a Autoscaling,
+    sizes: PoolSizes,
+}
+
+impl<'a> Limits<'a> {
+    pub(in crate::scheduling) fn new(autoscaling: &'a Autoscaling, engine: &Engine) -> Self {
+        Self { autoscaling, sizes: autoscaling.pool_sizes(engine) }
+    }
+
+    fn allowance(&self, pool: &str) -> usize {
+        self.autoscaling.allowance(&self.sizes, pool)
+    }
+
+    /// For each pool whose bounds are too tight for some cure, the size that would do for all.
+    pub(in crate::scheduling) fn exceeded_by(&self, outages: &[Outage]) -> Vec<Finding> {
+        let mut most = BTreeMap::<&str, usize>::new();
+        for cure in outages.iter().flat_map(|outage| &outage.cure) {
+            for zones in cure.nodes.chunk_by(|one, other| one.pool == other.pool) {
+                let most = most.entry(&zones[0].pool).or_default();
+                *most = zones.iter().map(|needed| needed.count).sum::<usize>().max(*most);
+            }
+        }
+        most.retain(|pool, count| *count > self.allowance(pool));
+        let finding = |(pool, count): (&str, usize)| {
+            let size = self.sizes.get(pool).copied().unwrap_or(0);
+            let (bounds, needed) = (self.autoscaling.bounds(pool), size + count);
+            let (limit, min) = if bounds.min > bounds.max {
+                ("it is not autoscaled".to_owned(), size)
+            } else {
+                (format!("its maximum is {}", bounds.max), bounds.min as usize)
+            };
+            let message = format!("a cure takes it to {needed} nodes, dead ones included; {limit}");
+            Finding::new(Code::AtMaximum, pool::object(pool), message)
+                .fix(format!("allow that with --bounds {pool}={min}:{needed}"))
+        };
+        most.into_iter().map(finding).collect()
+    }
+}
+
 impl Recovery<'_, '_, '_> {
     /// A new node that one of the `lost_by` selectors matches would be lost too, so none is added.
     pub(super) fn cure(&mut self, lost_by: &[Selector]) -> Option<Cure> {
@@ -88,11 +132,10 @@ impl Recovery<'_, '_, '_> {
         };
         let mut usable: Vec<_> = self.outages.spares.extract_if(.., is_usable).collect();
 
-        let mut added = self.add_nodes(&stuck, &mut usable);
-        let with_nodes = self.summarize(&stuck, &added, false);
+        let mut added = Vec::new();
+        let with_nodes = self.try_nodes(&stuck, &mut usable, &mut added, false);
         self.mark_out_of_service(&stuck);
-        added.extend(self.add_nodes(&stuck, &mut usable));
-        let with_both = self.summarize(&stuck, &added, true);
+        let with_both = self.try_nodes(&stuck, &mut usable, &mut added, true);
 
         self.outages.spares.extend(usable.into_iter().chain(added));
         self.outages.spares.sort_by_key(|spare| spare.id);
@@ -120,22 +163,58 @@ impl Recovery<'_, '_, '_> {
         }
     }
 
-    /// Adds nodes as an autoscaler would, unless they would help none of the stuck pods.
-    fn add_nodes(
+    /// Adds nodes for the stuck pods, which stay `added`, and says what that comes to.
+    fn try_nodes(
         &mut self,
         stuck: &[usize],
         usable: &mut Vec<CandidateNode>,
-    ) -> Vec<CandidateNode> {
-        let mut waiting = self.unplaced(stuck);
-        let engine = &mut self.outages.simulator.engine;
-        if waiting.is_empty() || scale_up::would_help(engine, usable, &waiting).is_empty() {
-            return Vec::new();
+        added: &mut Vec<CandidateNode>,
+        out_of_service: bool,
+    ) -> Cure {
+        // Pools that may grow come first. If they are not enough, the bounds have to give.
+        for limits in self.outages.limits.map(Some).into_iter().chain([None]) {
+            let mut waiting = self.unplaced(stuck);
+            let allowance = |pool: &str| {
+                let so_far = added.iter().filter(|node| node.pool == pool).count();
+                limits.map_or(usize::MAX, |limits| limits.allowance(pool).saturating_sub(so_far))
+            };
+            let engine = &mut self.outages.simulator.engine;
+            let gained = scale_up::grow(engine, usable, &mut waiting, allowance, |_| None);
+            if !gained.is_empty() {
+                added.extend(gained.into_iter().map(|(node, _)| node));
+                self.retry(stuck);
+            }
         }
-        let older = self.outages.already_pending.iter();
-        waiting.extend(older.filter(|pod| engine.node_of(**pod).is_none()));
-        let gained = scale_up::grow(engine, usable, &mut waiting, |_| usize::MAX, |_| None);
-        self.retry(stuck);
-        gained.into_iter().map(|(node, _)| node).collect()
+
+        let (checkpoint, for_stuck) = (self.outages.simulator.engine.checkpoint(), added.len());
+        self.make_room_for_older(usable, added);
+        let cure = self.summarize(stuck, added, out_of_service);
+        self.outages.simulator.engine.rollback(checkpoint);
+        usable.extend(added.drain(for_stuck..));
+        usable.sort_by_key(|spare| spare.id);
+        cure
+    }
+
+    /// Pods that were pending before would take the `added` nodes first, so more of the same are
+    /// needed. Those that wait for some other kind of node are no part of the cure.
+    fn make_room_for_older(
+        &mut self,
+        usable: &mut Vec<CandidateNode>,
+        added: &mut Vec<CandidateNode>,
+    ) {
+        let (engine, mut waiting) = (&mut self.outages.simulator.engine, Vec::new());
+        for pod in self.outages.already_pending.iter().copied() {
+            match added.iter().find(|node| engine.fits_on(pod, node.id)) {
+                Some(node) => drop(engine.place(pod, node.id)),
+                None => waiting.push(pod),
+            }
+        }
+        let kinds: BTreeSet<_> = added.iter().map(|node| pool_and_zone(engine, node)).collect();
+        let is_alike = |spare: &mut CandidateNode| kinds.contains(&pool_and_zone(engine, spare));
+        let mut alike: Vec<_> = usable.extract_if(.., is_alike).collect();
+        let gained = scale_up::grow(engine, &mut alike, &mut waiting, |_| usize::MAX, |_| None);
+        added.extend(gained.into_iter().map(|(node, _)| node));
+        usable.extend(alike);
     }
 
     /// Force-deletes the pods of the dead nodes that do not tolerate that, and replaces them.
@@ -180,8 +259,7 @@ impl Recovery<'_, '_, '_> {
 
         let mut counts = BTreeMap::<_, usize>::new();
         for node in added {
-            let zone = engine.node(node.id).metadata.label(ZONE).map(str::to_owned);
-            *counts.entry((node.pool.clone(), zone)).or_default() += 1;
+            *counts.entry(pool_and_zone(engine, node)).or_default() += 1;
         }
         let nodes =
             counts.into_iter().map(|((pool, zone), count)| NodesNeeded { pool, zone, count });
@@ -190,4 +268,8 @@ impl Recovery<'_, '_, '_> {
         let also_places = older.map(|pod| engine.pod_name(*pod).to_owned()).collect();
         Cure { nodes: nodes.collect(), out_of_service, pods, also_places }
     }
+}
+
+fn pool_and_zone(engine: &Engine, node: &CandidateNode) -> (String, Option<String>) {
+    (node.pool.clone(), engine.node(node.id).metadata.label(ZONE).map(str::to_owned))
 }

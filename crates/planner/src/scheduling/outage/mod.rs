@@ -11,7 +11,7 @@ mod recovery;
 mod volumes;
 mod workloads;
 
-pub(super) use cure::SpareNodes;
+pub(super) use cure::{Limits, SpareNodes};
 pub(super) use workloads::Workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,7 +41,7 @@ pub enum Loss {
 /// Nodes that die together.
 pub(super) struct Failure {
     name: String,
-    nodes: NodeSelection,
+    pub nodes: NodeSelection,
 }
 
 impl Loss {
@@ -51,20 +51,18 @@ impl Loss {
         named: &NodeSelection,
         nodes: impl Iterator<Item = &'a Node>,
     ) -> Result<Vec<Failure>, InputError> {
-        let mut groups = BTreeMap::<&str, NodeSelection>::new();
+        if let Self::Nodes(texts) = self {
+            return Ok(vec![Failure { name: texts.join(" and "), nodes: named.among(nodes) }]);
+        }
+        let (by_zone, mut groups) =
+            (matches!(self, Self::EachZone), BTreeMap::<&str, NodeSelection>::new());
         for Node { metadata, .. } in nodes {
-            let name = match self {
-                Self::Nodes(texts) => {
-                    return Ok(vec![Failure { name: texts.join(" and "), nodes: named.clone() }]);
-                }
-                Self::EachZone => metadata.label(ZONE),
-                Self::EachNode => Some(&*metadata.name),
-            };
+            let name = if by_zone { metadata.label(ZONE) } else { Some(&*metadata.name) };
             if let Some(name) = name {
                 groups.entry(name).or_default().names.insert(metadata.name.clone());
             }
         }
-        if matches!(self, Self::EachZone) {
+        if by_zone {
             if groups.is_empty() {
                 return Err(InputError::NoZones);
             }
@@ -86,6 +84,7 @@ pub(super) struct Outages<'a, 'run> {
     volumes: Volumes<'a>,
     node_controller: NodeController,
     spares: Vec<CandidateNode>,
+    limits: Option<&'run Limits<'run>>,
     /// They would compete for any new node.
     already_pending: Vec<PodId>,
     /// Numbers the replacements, as the engine keeps them after a rollback.
@@ -98,6 +97,7 @@ impl<'a, 'run> Outages<'a, 'run> {
         findings: &'run mut Findings,
         workloads: Workloads<'a>,
         spares: Vec<CandidateNode>,
+        limits: Option<&'run Limits<'run>>,
         already_pending: Vec<PodId>,
     ) -> Self {
         Self {
@@ -108,6 +108,7 @@ impl<'a, 'run> Outages<'a, 'run> {
             findings,
             workloads,
             spares,
+            limits,
             already_pending,
             pods_created: 0,
         }

@@ -12,6 +12,8 @@ use refit_model::pool::ZONE;
 use crate::simulator::cluster_ref;
 
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
+const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 /// The default of `--unhealthy-zone-threshold`, which applies from three unready nodes.
@@ -45,10 +47,33 @@ pub(super) fn is_control_plane(node: &Node) -> bool {
     node.metadata.label(CONTROL_PLANE).is_some()
 }
 
+fn is_ready(node: &Node) -> bool {
+    !node.spec.taints.iter().any(|taint| taint.key == UNREACHABLE || taint.key == NOT_READY)
+}
+
+#[derive(Default)]
+struct Count {
+    all: usize,
+    ready: usize,
+}
+
+impl Count {
+    fn add(&mut self, node: &Node) {
+        self.all += 1;
+        self.ready += usize::from(is_ready(node));
+    }
+
+    /// How many are not ready once the `lost` ones among them have died.
+    fn down_after(&self, lost: &Self) -> usize {
+        self.all - self.ready + lost.ready
+    }
+}
+
 /// Counts of nodes.
+#[derive(Default)]
 pub(super) struct NodeController {
-    by_zone: BTreeMap<String, usize>,
-    control_plane: usize,
+    by_zone: BTreeMap<String, Count>,
+    control_plane: Count,
 }
 
 impl NodeController {
@@ -57,11 +82,15 @@ impl NodeController {
     }
 
     fn count(engine: &Engine, nodes: impl Iterator<Item = NodeId>) -> Self {
-        let mut counts = Self { by_zone: BTreeMap::new(), control_plane: 0 };
+        let mut counts = Self::default();
         for node in nodes.map(|node| engine.node(node)) {
-            let zone = node.metadata.label(ZONE).unwrap_or_default();
-            *counts.by_zone.entry(zone.to_owned()).or_default() += 1;
-            counts.control_plane += usize::from(is_control_plane(node));
+            if node.metadata.label(EXCLUDE_DISRUPTION).is_none() {
+                let zone = node.metadata.label(ZONE).unwrap_or_default();
+                counts.by_zone.entry(zone.to_owned()).or_default().add(node);
+            }
+            if is_control_plane(node) {
+                counts.control_plane.add(node);
+            }
         }
         counts
     }
@@ -74,21 +103,22 @@ impl NodeController {
         lost: &BTreeSet<NodeId>,
     ) -> Vec<Finding> {
         let (lost, mut doubts) = (Self::count(engine, lost.iter().copied()), Vec::new());
-        if lost.control_plane > 0 && 2 * lost.control_plane >= self.control_plane {
+        let (down, all) =
+            (self.control_plane.down_after(&lost.control_plane), self.control_plane.all);
+        if lost.control_plane.all > 0 && 2 * down >= all {
             doubts.push(format!(
-                "losing {outage} takes {} of {} control plane nodes; if etcd runs on them, no pod is replaced",
-                lost.control_plane, self.control_plane
+                "losing {outage} leaves {down} of {all} control plane nodes down; if etcd runs on them, no pod is replaced"
             ));
         }
-        for (zone, count) in &lost.by_zone {
-            let all = self.by_zone[zone];
-            if (UNHEALTHY_ZONE_NODES..all).contains(count)
-                && 100 * count >= UNHEALTHY_ZONE_PERCENT * all
+        for (zone, lost) in &lost.by_zone {
+            let (down, all) = (self.by_zone[zone].down_after(lost), self.by_zone[zone].all);
+            if (UNHEALTHY_ZONE_NODES..all).contains(&down)
+                && 100 * down >= UNHEALTHY_ZONE_PERCENT * all
                 && all <= LARGE_ZONE_NODES
             {
                 let place = if zone.is_empty() { "no zone" } else { zone };
                 doubts.push(format!(
-                    "losing {outage} takes {count} of the {all} nodes in {place}; by default the node controller then stops evicting, so their pods may wait until the Node objects are deleted"
+                    "losing {outage} leaves {down} of the {all} nodes in {place} down; by default the node controller then stops evicting, so their pods may wait until the Node objects are deleted"
                 ));
             }
         }
