@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_model::objects::Pod;
+use refit_model::progress::{Progress, Unit};
 use refit_model::snapshot::{Info, KINDS, NodeQuestions, Snapshot};
 use refit_model::{Features, Kind, ObjectRef};
 use serde_json::Value;
@@ -53,6 +54,7 @@ impl<'a> SnapshotLoader<'a> {
         mut take: impl FnMut(Value),
     ) -> Result<bool, ApiError> {
         let (api, mut result) = (self.api_for(kind), Ok(()));
+        let progress = Progress::new(kind.plural().to_owned(), Unit::Objects);
         for version in kind.api_versions() {
             let path = ResourcePath::resource(
                 version,
@@ -61,6 +63,7 @@ impl<'a> SnapshotLoader<'a> {
             );
             result = api
                 .for_each(Some(kind), path, |item| {
+                    progress.add(1);
                     take(item);
                     Ok(())
                 })
@@ -118,9 +121,14 @@ impl<'a> SnapshotLoader<'a> {
         namespace: Option<&str>,
     ) -> Result<(), ApiError> {
         let shared = Mutex::new(&mut *snapshot);
+        let progress = Progress::new("the cluster".to_owned(), Unit::Objects);
         let lists = kinds.iter().map(async |kind| {
             let (api, path) = (self.api_for(*kind), ResourcePath::all(*kind, namespace));
-            api.for_each(Some(*kind), path, |object| add(&mut lock(&shared), &object)).await
+            api.for_each(Some(*kind), path, |object| {
+                progress.add(1);
+                add(&mut lock(&shared), &object)
+            })
+            .await
         });
         for (kind, added) in kinds.iter().zip(futures::future::join_all(lists).await) {
             if let Some(refusal) =

@@ -1,26 +1,26 @@
 //! Reads snapshots, manifests and configuration files, and checks that they hold Kubernetes objects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use refit_model::objects::{Pod, parse};
-use refit_model::snapshot::{Info, Snapshot};
+use refit_model::objects::{Pod, Typed, parse};
+use refit_model::progress::{Progress, Unit};
+use refit_model::snapshot::{Info, KINDS, Snapshot};
 use refit_model::{Kind, ObjectRef, Version, words};
 use serde_json::Value;
 
-use crate::source::{Source, files_in, name_of};
+use crate::fault::{Fault, Problem};
+use crate::item::{Item, TypeMeta};
+use crate::limits::{Budget, ensure_memory};
+use crate::source::{self, Source, files_in, name_of};
 use crate::validation::{self, Invalid};
-use crate::{Error, documents, locate, pod_list};
+use crate::{Error, documents};
 
 /// A snapshot, from `refit snapshot` or `kubectl get -o json|yaml`. Of two copies of an object, the
 /// first counts.
 pub fn read_snapshot(path: &Path) -> Result<Snapshot, Error> {
-    let mut seen = BTreeSet::new();
-    read_snapshot_with(path, |snapshot, pod| {
-        if seen.insert(pod.object()) {
-            snapshot.assume_pod(pod)
-        }
-    })
+    read_objects(path, &[]).map(|(snapshot, _)| snapshot)
 }
 
 /// As [`read_snapshot`], but passes each pod to `take_pod` and does not keep it. Duplicate pods are
@@ -29,36 +29,55 @@ pub fn read_snapshot_with(
     path: &Path,
     mut take_pod: impl FnMut(&mut Snapshot, Pod),
 ) -> Result<Snapshot, Error> {
-    let (mut snapshot, mut seen) = (empty_snapshot(path), BTreeSet::new());
-    for_each_item(path, true, true, |_, item| {
-        let pod = match item {
-            Item::Pod(pod) => *pod,
-            Item::Object(object) => match with_default_namespace(object) {
-                pod if Kind::of(&pod) == Some(Kind::Pod) => parse(&pod).map_err(Invalid::shape)?,
-                other if seen.insert((Kind::of(&other), ObjectRef::of(&other))) => {
-                    return snapshot.add(&other).map_err(Invalid::shape);
-                }
-                _ => return Ok(()),
-            },
-        };
-        snapshot.note_seen(Kind::Pod);
-        take_pod(&mut snapshot, pod);
-        Ok(())
-    })?;
-    Ok(snapshot)
+    read(path, &[], &mut take_pod).map(|(snapshot, _)| snapshot)
 }
 
-/// A snapshot, and the raw JSON of each of its objects.
-pub fn read_objects(path: &Path) -> Result<(Snapshot, BTreeMap<ObjectRef, Value>), Error> {
+/// A snapshot, and the raw JSON of each object that has the kind and name of one of `manifests`.
+pub fn read_objects(
+    path: &Path,
+    manifests: &[Value],
+) -> Result<(Snapshot, BTreeMap<ObjectRef, Value>), Error> {
+    let mut seen = HashSet::new();
+    read(path, manifests, &mut |snapshot, pod| {
+        if seen.insert(pod.key()) {
+            snapshot.assume_pod(pod);
+        }
+    })
+}
+
+fn read(
+    path: &Path,
+    manifests: &[Value],
+    take_pod: &mut dyn FnMut(&mut Snapshot, Pod),
+) -> Result<(Snapshot, BTreeMap<ObjectRef, Value>), Error> {
+    let wanted = manifests.iter().map(ObjectRef::of);
+    let wanted: HashSet<_> = wanted.map(|object| (object.kind, object.name)).collect();
     let (mut snapshot, mut objects) = (empty_snapshot(path), BTreeMap::new());
-    for_each_item(path, true, false, |_, item| {
-        let Item::Object(object) = item else { return Ok(()) };
-        let object = with_default_namespace(object);
-        if let std::collections::btree_map::Entry::Vacant(slot) =
-            objects.entry(ObjectRef::of(&object))
-        {
-            snapshot.add(&object).map_err(Invalid::shape)?;
-            slot.insert(object);
+    let mut seen = HashSet::new();
+    let mut is_new = |kind, ObjectRef { namespace, name, .. }: &ObjectRef| {
+        seen.insert((kind, format!("{namespace}/{name}")))
+    };
+    let mut budget = Budget::SNAPSHOT;
+    for_each_object(path, true, true, &mut budget, |place, found| {
+        let found = found.with_default_namespace();
+        let object = found.object();
+        if !wanted.is_empty() && wanted.contains(&(object.kind.clone(), object.name.clone())) {
+            let whole = place.item.value().map_err(|fault| Invalid::shape(fault.problem))?;
+            let whole = with_default_namespace(whole.unwrap_or_default());
+            objects.entry(object.clone()).or_insert(whole);
+        }
+        let kind = found.kind();
+        kind.into_iter().for_each(|kind| snapshot.note_seen(kind));
+        match (found, kind) {
+            (Found::Typed(Typed::Pod(pod)), _) => take_pod(&mut snapshot, *pod),
+            (Found::Object(pod), Some(Kind::Pod)) => {
+                take_pod(&mut snapshot, parse(&pod).map_err(Invalid::shape)?);
+            }
+            (_, Some(kind)) if !is_new(kind, &object) => {}
+            (_, None) if snapshot.info.is_some() => {}
+            (Found::Typed(typed), _) => snapshot.assume_typed(typed),
+            (Found::Info(info), _) => snapshot.info = Some(*info),
+            (Found::Object(other), _) => snapshot.add(&other).map_err(Invalid::shape)?,
         }
         Ok(())
     })?;
@@ -86,9 +105,10 @@ impl Manifests {
 /// Manifests to apply. Of two copies of an object the last counts, as with `kubectl apply`.
 pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, Error> {
     let (mut manifests, mut positions) = (Manifests::default(), BTreeMap::new());
+    let mut budget = Budget::MANIFESTS;
     for path in paths {
-        for_each_item(path, recursive, false, |source, item| {
-            let Item::Object(mut manifest) = item else { return Ok(()) };
+        for_each_object(path, recursive, false, &mut budget, |place, found| {
+            let Found::Object(mut manifest) = found else { return Ok(()) };
             // To kubectl an empty namespace is none, as a chart renders it for an unset value.
             if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
                 metadata.retain(|key, value| key != "namespace" || *value != "");
@@ -96,7 +116,7 @@ pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, E
             Snapshot::default().add(&manifest).map_err(Invalid::shape)?;
             let (object, objects) = (ObjectRef::of(&manifest), &mut manifests.objects);
             if let Some(problem) = validation::validate(&manifest)? {
-                manifests.unknown_field.get_or_insert_with(|| error_in(source, &object, &problem));
+                manifests.unknown_field.get_or_insert_with(|| place.error(&object, &problem));
             }
             // Each manifest with only a `generateName` makes an object of its own.
             let is_named = !object.name.is_empty();
@@ -131,9 +151,67 @@ fn with_default_namespace(mut object: Value) -> Value {
     object
 }
 
-enum Item {
-    Pod(Box<Pod>),
+enum Found {
+    Typed(Typed),
+    Info(Box<Info>),
     Object(Value),
+}
+
+impl Found {
+    /// `None` for an empty document.
+    fn of(item: &mut Item<'_>, is_typed: bool) -> Result<Option<Self>, Fault> {
+        if let Some(typed) = item.typed.take() {
+            return Ok(Some(Self::Typed(typed)));
+        }
+        let TypeMeta { api_version, kind } = &item.type_meta;
+        if !is_typed || !Info::has_type(api_version.as_deref(), kind.as_deref()) {
+            return Ok(item.value()?.map(Self::Object));
+        }
+        // It has a few bytes of text, and a map, for every pod.
+        ensure_memory(8 * item.text.len())?;
+        match Info::from_json(item.text) {
+            Ok(info) => Ok(Some(Self::Info(Box::new(info)))),
+            Err(problem) => match item.value() {
+                Ok(object) => Ok(object.map(Self::Object)),
+                Err(_) => Err(Problem::Invalid(problem.to_string()).at(item.line)),
+            },
+        }
+    }
+
+    fn kind(&self) -> Option<Kind> {
+        match self {
+            Self::Typed(typed) => Some(typed.kind()),
+            Self::Info(_) => None,
+            Self::Object(object) => Kind::of(object),
+        }
+    }
+
+    fn object(&self) -> ObjectRef {
+        match self {
+            Self::Typed(typed) => typed.metadata().object(typed.kind()),
+            Self::Info(_) => ObjectRef::of(&Value::Null),
+            Self::Object(object) => ObjectRef::of(object),
+        }
+    }
+
+    fn with_default_namespace(self) -> Self {
+        match self {
+            Self::Object(object) => Self::Object(with_default_namespace(object)),
+            other => other,
+        }
+    }
+}
+
+/// Where an object was read.
+struct Place<'a> {
+    file: &'a str,
+    item: &'a Item<'a>,
+}
+
+impl Place<'_> {
+    fn error(&self, object: &ObjectRef, problem: &Invalid) -> Error {
+        self.item.fault(object, problem).in_file(self.file)
+    }
 }
 
 /// `kubectl cluster-info dump` writes a folder for each namespace that it dumps. Every cluster has
@@ -152,35 +230,35 @@ fn empty_snapshot(path: &Path) -> Snapshot {
     snapshot
 }
 
-fn error_in(source: &Source, object: &ObjectRef, problem: &Invalid) -> Error {
-    source.error(
-        locate::line_of(source, object, &problem.to_string()),
-        format!("{object}: {problem}"),
-    )
-}
-
-/// With `typed_pods`, the pods of a JSON `List` come as [`Item::Pod`].
-fn for_each_item(
+/// Without `is_typed`, every object comes as [`Found::Object`].
+fn for_each_object(
     path: &Path,
     recursive: bool,
-    typed_pods: bool,
-    mut take: impl FnMut(&Source, Item) -> Result<(), Invalid>,
+    is_typed: bool,
+    budget: &mut Budget,
+    mut take: impl FnMut(&Place<'_>, Found) -> Result<(), Invalid>,
 ) -> Result<(), Error> {
-    let mut is_empty = true;
-    for file in files_in(path, recursive)? {
-        let source = Source::read(&file)?;
-        for (index, item) in items(&source, typed_pods)?.enumerate() {
-            is_empty = false;
-            let item = item?;
-            let named = match &item {
-                Item::Object(object) => Some(identify(&source, index, object)?),
-                Item::Pod(_) => None,
-            };
-            take(&source, item).map_err(|problem| match named {
-                Some(named) => error_in(&source, &named, &problem),
-                None => source.error(locate::line_of_nth(&source, index), problem),
-            })?;
-        }
+    let (files, mut is_empty) = (files_in(path, recursive)?, true);
+    let unit = Unit::Bytes { total: source::total_length(&files) };
+    let progress = Rc::new(Progress::new(name_of(path), unit));
+    for file in files {
+        let (name, mut number) = (name_of(&file), 0);
+        let mut take_item = |mut item: Item<'_>| {
+            let Some(found) = Found::of(&mut item, is_typed)? else { return Ok(()) };
+            (is_empty, number) = (false, number + 1);
+            if let Found::Object(object) = &found {
+                identify(number, object)
+                    .map_err(|message| Problem::Invalid(message).at(item.line))?;
+            }
+            let is_kept = !is_typed || found.kind().is_some_and(|kind| KINDS.contains(&kind));
+            budget.charge(item.text.len(), is_kept)?;
+            let object = found.object();
+            take(&Place { file: &name, item: &item }, found)
+                .map_err(|problem| item.fault(&object, &problem))
+        };
+        let text = source::stream(&file, progress.clone()).map_err(Fault::from);
+        let read = text.and_then(|text| documents::for_each(text, is_typed, &mut take_item));
+        read.map_err(|fault| fault.in_file(&name))?;
     }
     if is_empty {
         return Err(Error::new(name_of(path), None, "holds no Kubernetes objects"));
@@ -188,42 +266,22 @@ fn for_each_item(
     Ok(())
 }
 
-type Items<'a> = Box<dyn Iterator<Item = Result<Item, Error>> + 'a>;
-
-fn items(source: &Source, typed_pods: bool) -> Result<Items<'_>, Error> {
-    let is_wanted = typed_pods && documents::is_json(&source.text);
-    let Some(texts) = is_wanted.then(|| pod_list::items(&source.text)).flatten() else {
-        return Ok(Box::new(documents::objects(source)?.map(Item::Object).map(Ok)));
-    };
-    Ok(Box::new(texts.into_iter().flat_map(|text| match pod_list::as_pod(text) {
-        Some(pod) => vec![Ok(Item::Pod(Box::new(pod)))],
-        None => match documents::objects_in_item(source, text) {
-            Ok(objects) => objects.into_iter().map(Item::Object).map(Ok).collect(),
-            Err(error) => vec![Err(error)],
-        },
-    })))
-}
-
-fn identify(source: &Source, index: usize, object: &Value) -> Result<ObjectRef, Error> {
+/// Says why the file's object of that number is not a Kubernetes object, if it is not.
+fn identify(number: usize, object: &Value) -> Result<(), String> {
     if object["kind"] == "Kustomization"
         && object["apiVersion"].to_string().contains("kustomize.config")
     {
-        return Err(
-            source.error(None, "this is a kustomization; pipe in `kustomize build` with -f -")
-        );
+        return Err("this is a kustomization; pipe in `kustomize build` with -f -".to_owned());
     }
     if let Some(meant) = misspelt_kind(object) {
-        let message = format!("there is no kind {}; did you mean {meant}?", object["kind"]);
-        return Err(source.error(locate::line_of_nth(source, index), message));
+        return Err(format!("there is no kind {}; did you mean {meant}?", object["kind"]));
     }
     let is_name =
         |kind: &str| kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     if !object["kind"].as_str().is_none_or(is_name) {
-        let message = format!(
-            "the kind of object {} may have only ASCII letters, digits and hyphens",
-            index + 1
-        );
-        return Err(source.error(locate::line_of_nth(source, index), message));
+        return Err(format!(
+            "the kind of object {number} may have only ASCII letters, digits and hyphens"
+        ));
     }
     let metadata = &object["metadata"];
     let name = metadata.get("name").or(metadata.get("generateName")).unwrap_or(&Value::Null);
@@ -231,11 +289,9 @@ fn identify(source: &Source, index: usize, object: &Value) -> Result<ObjectRef, 
         [("apiVersion", &object["apiVersion"]), ("kind", &object["kind"]), ("metadata.name", name)];
     match fields.into_iter().find(|(_, value)| value.as_str().is_none_or(str::is_empty)) {
         Some((field, _)) if !Info::describes(object) => {
-            let message =
-                format!("object {} has no {field}, so it is not a Kubernetes object", index + 1);
-            Err(source.error(locate::line_of_nth(source, index), message))
+            Err(format!("object {number} has no {field}, so it is not a Kubernetes object"))
         }
-        _ => Ok(ObjectRef::of(object)),
+        _ => Ok(()),
     }
 }
 

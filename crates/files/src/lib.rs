@@ -5,15 +5,17 @@
 mod diff;
 mod documents;
 mod edited_file;
+mod fault;
 mod input;
+mod item;
 mod limits;
 mod locate;
 mod manifest;
-mod pod_list;
 mod source;
 mod splice;
 pub mod terraform;
 mod validation;
+mod window;
 mod yaml;
 
 pub use input::{

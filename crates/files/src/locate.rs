@@ -4,7 +4,6 @@
 
 use refit_model::ObjectRef;
 
-use crate::limits::MAX_LOCATED_BYTES;
 use crate::source::{Source, line_at};
 use crate::yaml::{self, Content, Node};
 
@@ -25,19 +24,21 @@ pub(crate) fn objects(source: &Source) -> Vec<Node> {
     yaml::parse(source).unwrap_or_default().into_iter().flat_map(objects_in).collect()
 }
 
-fn objects_if_small(source: &Source) -> Vec<Node> {
-    if source.text.len() > MAX_LOCATED_BYTES { Vec::new() } else { objects(source) }
-}
-
-pub(crate) fn line_of_nth(source: &Source, index: usize) -> Option<usize> {
-    objects_if_small(source).get(index).map(|node| line_at(&source.text, node.span.start))
-}
-
 /// The line of an object or, where `problem` starts with a path such as `spec.containers[0]: `,
 /// of the deepest part of that path which the text spells out.
 pub(crate) fn line_of(source: &Source, object: &ObjectRef, problem: &str) -> Option<usize> {
-    let objects = objects_if_small(source);
-    let mut node = objects.iter().rfind(|node| describes(node, object))?;
+    let objects = objects(source);
+    let node = objects.iter().rfind(|node| describes(node, object))?;
+    Some(line_at(&source.text, start_of_field(node, problem)))
+}
+
+/// As [`line_of`], in the text of a single object, and counted from 0.
+pub(crate) fn lines_before_field(text: &str, problem: &str) -> usize {
+    let root = yaml::parse(&Source::of_text(text)).unwrap_or_default().pop();
+    root.map_or(0, |root| line_at(text, start_of_field(&root, problem)) - 1)
+}
+
+fn start_of_field(mut node: &Node, problem: &str) -> usize {
     let (paths, mut start) =
         (problem.split(": ").take_while(|part| !part.contains(' ')), node.span.start);
     for step in paths.flat_map(|path| path.split(['.', '[', ']'])).filter(|step| !step.is_empty()) {
@@ -47,7 +48,7 @@ pub(crate) fn line_of(source: &Source, object: &ObjectRef, problem: &str) -> Opt
         let Some(child) = field.or_else(item) else { break };
         (start, node) = child;
     }
-    Some(line_at(&source.text, start))
+    start
 }
 
 /// An object with no namespace of its own may be applied to any.

@@ -4,14 +4,19 @@ use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use refit_model::progress::Progress;
 
 use crate::Error;
-use crate::limits::MAX_FILE_GIB;
+use crate::fault::Problem;
+use crate::limits::{MAX_FILE_GIB, MAX_WHOLE_FILE_MIB};
+use crate::window::Window;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
+/// A file that is read whole.
 pub(crate) struct Source {
     pub name: String,
     pub text: String,
@@ -32,17 +37,20 @@ impl Source {
         let (text, _, is_malformed) = UTF_8.decode(&bytes);
         if is_malformed {
             let line = text.find(char::REPLACEMENT_CHARACTER).map(|offset| line_at(&text, offset));
-            return Err(Error::new(name, line, "this is not valid text; save it as UTF-8"));
+            return Err(Error::new(name, line, Problem::NotText));
         }
         let text = match text {
             Cow::Owned(text) => text,
-            // A snapshot can be gigabytes, so its buffer is reused.
             Cow::Borrowed(text) => {
                 bytes.drain(..bytes.len() - text.len());
                 String::from_utf8(bytes).expect("the decoder borrows only valid UTF-8")
             }
         };
         Ok(Self { name, text, bom })
+    }
+
+    pub(crate) fn of_text(text: &str) -> Self {
+        Self { name: String::new(), text: text.to_owned(), bom: None }
     }
 
     pub(crate) fn with_text(&self, text: String) -> Self {
@@ -70,17 +78,42 @@ impl Source {
 /// `length` is 0 for a stream. A file that is too large is refused unread, and running out of
 /// memory is an error rather than an abort.
 fn read_within_limit(reader: impl Read, length: u64) -> io::Result<Vec<u8>> {
-    let (limit, mut bytes) = (MAX_FILE_GIB << 30, Vec::new());
+    let (limit, mut bytes) = (MAX_WHOLE_FILE_MIB << 20, Vec::new());
     if length <= limit {
         bytes.try_reserve_exact(length.try_into().unwrap_or(usize::MAX))?;
         reader.take(limit + 1).read_to_end(&mut bytes)?;
     }
     if length.max(bytes.len() as u64) > limit {
-        return Err(io::Error::other(format!(
-            "it is over the limit of {MAX_FILE_GIB} GiB; split it into a folder of files"
-        )));
+        return Err(io::Error::other(format!("it is over the limit of {MAX_WHOLE_FILE_MIB} MiB")));
     }
     Ok(bytes)
+}
+
+/// Opens a file to be streamed. One that is too large is refused unread.
+pub(crate) fn stream(path: &Path, progress: Rc<Progress>) -> Result<Window, Problem> {
+    struct Counted<R>(R, Rc<Progress>);
+
+    impl<R: Read> Read for Counted<R> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.read(buffer).inspect(|length| self.1.add(*length as u64))
+        }
+    }
+
+    if path == "-" {
+        return Ok(Window::decoding(Counted(io::stdin(), progress)));
+    }
+    let file = File::open(path)?;
+    if file.metadata()?.len() > MAX_FILE_GIB << 30 {
+        return Err(Problem::FileTooLarge);
+    }
+    Ok(Window::decoding(Counted(file, progress)))
+}
+
+/// `None` if any is a pipe.
+pub(crate) fn total_length(files: &[PathBuf]) -> Option<u64> {
+    let regular =
+        |file: &PathBuf| file.metadata().ok().filter(|it| file.as_path() != "-" && it.is_file());
+    files.iter().map(|file| Some(regular(file)?.len())).sum()
 }
 
 /// The manifests in a folder, sorted by name, or the path itself if it is no folder.

@@ -14,6 +14,7 @@ pub mod objects;
 pub mod outage;
 pub mod plan;
 pub mod pool;
+pub mod progress;
 pub mod quantity;
 pub mod redact;
 pub mod resize;

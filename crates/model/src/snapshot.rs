@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::objects::{
     HorizontalAutoscaler, Interner, Labels, LimitRange, NetworkPolicy, Node, ParseError,
     PersistentVolumeClaim, Pod, PodDisruptionBudget, PodSamples, PriorityClass, ReplicaSet,
-    ResourceQuota, RuntimeClass, Shared, Storage, UnfinishedJob, VerticalAutoscaler, WarningEvent,
-    Workload, parse,
+    ResourceQuota, RuntimeClass, Shared, Storage, Typed, UnfinishedJob, VerticalAutoscaler,
+    WarningEvent, Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
 
@@ -176,7 +176,11 @@ impl Info {
     }
 
     pub fn describes(object: &Value) -> bool {
-        object["apiVersion"] == INFO_API_VERSION && object["kind"] == INFO_KIND
+        Self::has_type(object["apiVersion"].as_str(), object["kind"].as_str())
+    }
+
+    pub fn has_type(api_version: Option<&str>, kind: Option<&str>) -> bool {
+        api_version == Some(INFO_API_VERSION) && kind == Some(INFO_KIND)
     }
 
     /// Reads it straight from text, as it has an entry for every pod.
@@ -224,6 +228,25 @@ impl Snapshot {
         self.pods.push(pod);
     }
 
+    /// As [`Self::assume`]. Files give these kinds here, with no `Value` to take more from.
+    pub fn assume_typed(&mut self, object: Typed) {
+        match object {
+            Typed::Node(mut node) => {
+                self.interner.node(&mut node);
+                self.nodes.insert(node.metadata.name.clone(), *node);
+            }
+            Typed::Pod(pod) => self.assume_pod(*pod),
+            Typed::Workload(mut workload) => {
+                self.interner.workload(&mut workload.metadata, &mut workload.spec);
+                self.workloads.push(*workload);
+            }
+            Typed::ReplicaSet(mut set) => {
+                self.interner.workload(&mut set.metadata, &mut set.spec);
+                self.replica_sets.push(*set);
+            }
+        }
+    }
+
     /// Adds a hypothetical object, without marking its kind as read.
     pub fn assume(&mut self, object: &Value) -> Result<(), ParseError> {
         let Some(kind) = Kind::of(object) else { return Ok(()) };
@@ -232,22 +255,12 @@ impl Snapshot {
             (namespace, name)
         };
         match kind {
-            Kind::Node => {
-                let mut node: Node = parse(object)?;
-                self.interner.node(&mut node);
-                self.nodes.insert(node.metadata.name.clone(), node);
-            }
+            Kind::Node => self.assume_typed(Typed::Node(parse(object)?)),
             Kind::Pod => self.assume_pod(parse(object)?),
             Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => {
-                let mut workload: Workload = parse(object)?;
-                self.interner.workload(&mut workload.metadata, &mut workload.spec);
-                self.workloads.push(workload);
+                self.assume_typed(Typed::Workload(parse(object)?))
             }
-            Kind::ReplicaSet => {
-                let mut set: ReplicaSet = parse(object)?;
-                self.interner.workload(&mut set.metadata, &mut set.spec);
-                self.replica_sets.push(set);
-            }
+            Kind::ReplicaSet => self.assume_typed(Typed::ReplicaSet(parse(object)?)),
             Kind::Job => self.unfinished_jobs.extend(UnfinishedJob::of(object)?),
             Kind::Event => self.events.extend(WarningEvent::of(object)),
             Kind::LimitRange => self.limit_ranges.push(parse(object)?),

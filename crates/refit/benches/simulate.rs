@@ -6,13 +6,14 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use refit_testkit::{PodMix, SyntheticCluster, Usage, Version, kube_scheduler_time_per_pod};
+use refit_testkit::{
+    PodMix, SyntheticCluster, Usage, Version, kube_scheduler_time_per_pod, write_dump,
+};
 use serde_json::Value;
 
 const HEADLINE: SyntheticCluster =
@@ -64,7 +65,7 @@ fn measure(backlog: SyntheticCluster) -> Duration {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let (snapshot, result) =
         (folder.path().join("snapshot.json"), folder.path().join("result.json"));
-    write_snapshot(backlog.objects(), &snapshot).expect("the snapshot is written");
+    write_dump(backlog.objects(), &snapshot).expect("the snapshot is written");
     let mut runs: Vec<_> = (0..RUNS).map(|_| timed("simulate", &snapshot, &result)).collect();
     runs.sort();
 
@@ -91,7 +92,7 @@ fn judge_every_node(simulation: Duration) {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let (snapshot, result) =
         (folder.path().join("snapshot.json"), folder.path().join("result.json"));
-    write_snapshot(HEADLINE.objects(), &snapshot).expect("the snapshot is written");
+    write_dump(HEADLINE.objects(), &snapshot).expect("the snapshot is written");
     timed("simulate", &snapshot, &result);
     let simulated = read(&result);
     let placements = simulated["placements"].as_array().into_iter().flatten();
@@ -104,7 +105,7 @@ fn judge_every_node(simulation: Duration) {
         }
         object
     });
-    write_snapshot(placed, &snapshot).expect("the snapshot is written");
+    write_dump(placed, &snapshot).expect("the snapshot is written");
 
     let mut runs: Vec<_> = (0..RUNS).map(|_| timed("explain nodes", &snapshot, &result)).collect();
     runs.sort();
@@ -121,16 +122,6 @@ fn judge_every_node(simulation: Duration) {
 
 fn read(result: &Path) -> Value {
     serde_json::from_slice(&fs::read(result).expect("a result")).expect("JSON")
-}
-
-fn write_snapshot(objects: impl Iterator<Item = Value>, path: &Path) -> std::io::Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
-    write!(file, r#"{{"apiVersion":"v1","kind":"List","items":["#)?;
-    for (index, object) in objects.enumerate() {
-        writeln!(file, "{}{object}", if index == 0 { "" } else { "," })?;
-    }
-    write!(file, "]}}")?;
-    file.flush()
 }
 
 /// The time from start to exit, and the peak resident memory in MiB.

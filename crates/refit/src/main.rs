@@ -19,6 +19,7 @@ use std::process::ExitCode;
 async fn main() -> ExitCode {
     let cli = cli::Cli::from_arguments();
     logging::start(&cli);
+    output::reading::show_progress();
     let exit = Box::pin(cli.command.run(&cli.globals)).await.unwrap_or_else(|error| {
         output::error(&error, cli.globals.output);
         error.exit

@@ -1,10 +1,13 @@
-//! Parses YAML into one tree, which serves both for reading values and for editing the text.
+//! Parses YAML: into a tree for editing the text, and as a stream of JSON for reading values.
 //!
 //! The parser crate handles the syntax. Scalars and merge keys are resolved here, because kubectl's
 //! dialect is neither YAML 1.1 nor 1.2, and no setting of `serde-saphyr` reads it.
 
+mod block;
 mod node;
 mod scalar;
+mod stream;
+mod to_json;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,30 +20,34 @@ use serde_saphyr::granit_parser::{
 
 use self::node::Key;
 pub(crate) use self::node::{Content, Entry, Node};
+pub(crate) use self::stream::as_json;
 use crate::Error;
-use crate::limits::{self, MAX_DEPTH, VALUE_WEIGHT};
+use crate::limits::{self, MAX_DEPTH, MAX_VALUES, VALUE_WEIGHT};
 use crate::source::Source;
 
 /// The root of each document.
 pub(crate) fn parse(source: &Source) -> Result<Vec<Node>, Error> {
     let text = &source.text;
     let error_at = |line, problem: Problem| {
-        let is_syntax = !matches!(problem, Problem::TooDeep | Problem::TooManyAliases);
-        let helm = if is_syntax && text.contains("{{") { HELM_HINT } else { "" };
+        let helm = if problem.is_syntax() && text.contains("{{") { HELM_HINT } else { "" };
         source.error(Some(line), format!("{problem}{helm}"))
     };
     let alias_budget = limits::alias_budget(text.len());
     let mut composer = Composer { text, alias_budget, ..Composer::default() };
-    let mut options = Options::default();
-    // The parser buffers comment events, and fails on a long run of them.
-    options.emit_comments = false;
-    for event in Parser::new_from_str_with_options(text, options) {
+    for event in Parser::new_from_str_with_options(text, options()) {
         let (event, span) = event.map_err(|error| error_at(error.marker().line(), error.into()))?;
         composer
             .push(event, span.byte_range().unwrap_or_default())
             .map_err(|problem| error_at(span.start.line(), problem))?;
     }
     Ok(composer.documents)
+}
+
+fn options() -> Options {
+    let mut options = Options::default();
+    // The parser buffers comment events, and fails on a long run of them.
+    options.emit_comments = false;
+    options
 }
 
 const HELM_HINT: &str = "; if it is a Helm template, pipe in `helm template`";
@@ -63,6 +70,14 @@ enum Problem {
     TooDeep,
     #[error("its aliases expand beyond the limit; write the values out")]
     TooManyAliases,
+    #[error("this object is over the limit of {MAX_VALUES} values")]
+    TooManyValues,
+}
+
+impl Problem {
+    fn is_syntax(&self) -> bool {
+        !matches!(self, Self::TooDeep | Self::TooManyAliases | Self::TooManyValues)
+    }
 }
 
 impl From<ScanError> for Problem {

@@ -2,6 +2,7 @@ mod editing;
 mod fuzz;
 mod kubectl;
 mod reading;
+mod streaming;
 mod terraform;
 mod terraform_opentofu;
 mod terraform_plans;

@@ -28,6 +28,7 @@ mod storage;
 mod taint;
 mod template;
 pub mod trim;
+mod typed;
 mod unfinished_job;
 mod workload;
 
@@ -61,5 +62,6 @@ pub use storage::{
 pub use taint::{Taint, TaintError, Toleration};
 pub use template::Template;
 pub(crate) use template::prune;
+pub use typed::Typed;
 pub use unfinished_job::UnfinishedJob;
 pub use workload::{ControllerRevision, REVISION_LABEL, ReplicaSet, TEMPLATE_HASH_LABEL, Workload};

@@ -79,8 +79,8 @@ impl<'de> Visitor<'de> for Fields {
                 }
                 "volumes" => spec.volumes = map.next_value()?,
                 other => {
-                    map.next_value::<IgnoredAny>()?;
-                    if !IRRELEVANT.contains(&other) {
+                    let is_set = map.next_value::<Option<IgnoredAny>>()?.is_some();
+                    if is_set && !IRRELEVANT.contains(&other) {
                         spec.unknown_fields.push(key.into_owned());
                     }
                 }

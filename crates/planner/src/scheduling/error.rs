@@ -5,6 +5,9 @@ use refit_model::{ObjectRef, words};
 use crate::node_template::TemplateError;
 use crate::simulator::SimulatorError;
 
+/// Kubernetes supports 150,000, so a larger count is a typo that would only exhaust memory.
+pub(super) const MAX_PODS: u64 = 200_000;
+
 /// Each `hint` is empty, or a "did you mean" clause.
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -24,6 +27,10 @@ pub enum InputError {
     WorkloadHasNoPod(ObjectRef),
     #[error("{0} has another pod for each node; use `refit simulate -f`")]
     PodPerNode(ObjectRef),
+    #[error(
+        "the workloads ask for more than {MAX_PODS} pods, which is the limit; check their replicas"
+    )]
+    TooManyPods,
     #[error("{0} makes no pod")]
     MakesNoPod(ObjectRef),
     #[error("the manifests hold no pod or workload")]

@@ -16,7 +16,7 @@ use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind, ObjectRef, words};
 use serde_json::{Value, json};
 
-use super::error::InputError;
+use super::error::{InputError, MAX_PODS};
 use super::ordered_ready::{self, CreationOrder};
 use super::scale::{self, Scale};
 use crate::admission::NotAdmitted;
@@ -187,6 +187,11 @@ impl Manifests {
         one_more: bool,
         findings: &mut Findings,
     ) -> Result<Applied, InputError> {
+        let nodes = simulator.snapshot.nodes.len();
+        let counts = self.workloads.iter().map(|planned| planned.factory.most_pods(nodes));
+        if !one_more && counts.fold(0, u64::saturating_add) > MAX_PODS {
+            return Err(InputError::TooManyPods);
+        }
         if !self.custom_kinds.is_empty() {
             let message = format!(
                 "any pods that operators would make for {} are left out",

@@ -13,9 +13,6 @@ use super::unknown_fields;
 /// Stands for the hash of a revision that does not exist yet. It only has to differ from all others.
 pub(crate) const REVISION: &str = "new";
 
-/// No cluster holds more, so a larger count is a typo that would only exhaust memory.
-const MAX_REPLICAS: u64 = 1_000_000;
-
 /// What the DaemonSet controller lets each of its pods tolerate.
 const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
     ("node.kubernetes.io/not-ready", "NoExecute"),
@@ -51,9 +48,6 @@ impl PodFactory {
         let adapter = kind.adapter();
         let spec = adapter.map_or(&manifest["spec"], |adapter| adapter.spec_of(manifest));
         let replicas = adapter.and_then(|adapter| adapter.replicas_in(manifest));
-        if replicas.is_some_and(|replicas| replicas > MAX_REPLICAS) {
-            return Err(ParseError::new(format!("it asks for more than {MAX_REPLICAS} pods")));
-        }
         let mut metadata: Meta = parse(&manifest["metadata"])?;
         if metadata.name.is_empty() {
             manifest["metadata"]["generateName"]
@@ -111,6 +105,11 @@ impl PodFactory {
 
     pub(crate) fn is_per_node(&self) -> bool {
         self.adapter.is_some_and(|adapter| adapter.replicas.is_per_node())
+    }
+
+    /// How many pods it asks for in a cluster of that many nodes.
+    pub(crate) fn most_pods(&self, nodes: usize) -> u64 {
+        if self.is_per_node() { nodes as u64 } else { self.replicas.unwrap_or(1) }
     }
 
     /// The kind and name of its pods' controller.

@@ -133,7 +133,7 @@ fn from_file(
     manifests: &mut [Value],
     namespace: &str,
 ) -> Result<(Snapshot, Vec<Live>)> {
-    let (snapshot, objects) = refit_files::read_objects(path)?;
+    let (snapshot, objects) = refit_files::read_objects(path, manifests)?;
     let live = manifests.iter_mut().map(|manifest| {
         // There is no discovery offline, so an object found without a namespace counts as cluster-scoped.
         if !objects.contains_key(&ObjectRef::of(manifest))

@@ -20,7 +20,7 @@ use crate::output::{self, html};
 /// Twenty times what Kubernetes supports.
 const MOST_NODES: u32 = 100_000;
 /// No cluster holds more, so a larger count is a typo that would only exhaust memory.
-const MOST_REPLICAS: u32 = 1_000_000;
+const MOST_REPLICAS: u32 = 200_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "It changes nothing.\n\nExamples:\n  \

@@ -58,6 +58,20 @@ pub(crate) fn awaiting(what: &str) {
     lock(&STATUS).awaited = escape_controls(&what);
 }
 
+/// Draws the line at once, for work that never yields to [`during`].
+pub(super) fn draw(what: &str, elapsed: Duration) {
+    let mut status = lock(&STATUS);
+    if status.loans == 0 {
+        let awaited = std::mem::replace(&mut status.awaited, escape_controls(&what));
+        status.draw(elapsed);
+        status.awaited = awaited;
+    }
+}
+
+pub(super) fn erase() {
+    lock(&STATUS).erase();
+}
+
 /// Runs `work`, and meanwhile shows the time that it has taken and what it is [`awaiting`].
 pub(crate) async fn during<T>(work: impl Future<Output = T>) -> T {
     struct Erase;

@@ -16,6 +16,7 @@ mod names;
 mod outage;
 pub(crate) mod plan;
 pub(crate) mod pool;
+pub(crate) mod reading;
 pub(crate) mod report;
 mod resize;
 pub(crate) mod simulation;

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use refit_testkit::fuzz_json;
+use refit_testkit::{fuzz_json, write_dump};
+use serde_json::json;
 
 use crate::{refit, shop};
 
@@ -14,9 +15,16 @@ const HEAD: &str = "apiVersion: example.com/v1\nkind: Thing\nmetadata: {name: a}
 #[cfg(target_os = "linux")]
 #[track_caller]
 fn refused_within_512_mib(path: &Path) -> String {
-    let script = r#"ulimit -d 524288; exec "$0" simulate --from "$1""#;
+    refused_within(512, "simulate --from", path)
+}
+
+#[cfg(target_os = "linux")]
+#[track_caller]
+fn refused_within(mebibytes: usize, arguments: &str, path: &Path) -> String {
+    let script = format!(r#"ulimit -d {}; exec "$0" {arguments} "$1""#, mebibytes << 10);
     let output = Command::new("sh")
-        .args(["-c", script, env!("CARGO_BIN_EXE_refit")])
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+        .args(["-c", &script, env!("CARGO_BIN_EXE_refit")])
         .arg(path)
         .output()
         .unwrap();
@@ -46,6 +54,9 @@ fn input_beyond_the_limits_is_refused_in_little_memory() {
         (format!("{HEAD}a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(40_000)), "aliases"),
         (format!("{HEAD}a: {nested}"), "nested"),
         (format!("{HEAD}a:\n{}x", "- ".repeat(100_000)), "nested"),
+        (format!("{HEAD}a: &a [{}]", "{a: 1},".repeat(200_000)), "250000 values"),
+        (format!(r#"{{"a": [{}1]}}"#, r#"{"a":1},"#.repeat(1_000_000)), "250000 values"),
+        (format!(r#"{}"a""#, "[".repeat(100_000)), "nested"),
         (format!(r#"{{"kind": "Thing", "a": {nested}}}"#), "recursion limit"),
         (format!(r#"{{"kind": "List", "items": [{{"a": {nested}}}]}}"#), "recursion limit"),
     ] {
@@ -59,7 +70,44 @@ fn input_beyond_the_limits_is_refused_in_little_memory() {
     }
     File::create(&path).unwrap().set_len(9 << 30).unwrap();
     assert!(refused_within_512_mib(&path).contains("over the limit of 8 GiB"));
-    assert!(refused_within_512_mib("/dev/zero".as_ref()).contains("out of memory"));
+    assert!(refused_within_512_mib("/dev/zero".as_ref()).starts_with("error: /dev/zero"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn input_that_the_memory_limit_cannot_hold_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let pod = |number| {
+        let metadata = json!({"name": format!("p{number}"), "namespace": "a", "labels": {"n": format!("{number}")}});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "a"}]}})
+    };
+    write_dump((0..60_000).map(pod), file.path()).unwrap();
+    for arguments in ["explain nodes --from", "apply --from examples/shop.json -f"] {
+        assert!(refused_within(96, arguments, file.path()).contains("out of memory"));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_million_manifests_or_replicas_are_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let thing = r#"{"apiVersion": "example.com/v1", "kind": "T", "metadata": {"name": "a"}}"#;
+    fs::write(&file, thing.repeat(1_000_000)).unwrap();
+    let error = refused_within(512, "apply --from examples/shop.json -f", file.path());
+    assert!(error.contains("more than 100000 manifests"), "{error}");
+
+    let deployment = |name: usize, replicas: usize| {
+        let (labels, containers) = (json!({"app": "a"}), json!([{"name": "a", "image": "a"}]));
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": format!("d{name}")}, "spec": spec})
+    };
+    for count in [1, 20] {
+        write_dump((0..count).map(|name| deployment(name, 1_000_000 / count)), file.path())
+            .unwrap();
+        let error = refused_within(512, "simulate --from examples/shop.json -f", file.path());
+        assert!(error.contains("more than 200000 pods"), "{error}");
+    }
 }
 
 #[test]
