@@ -17,6 +17,9 @@ rules:
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, patch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [create, list, patch]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
+  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get, list, patch]}
+  # For `--adjust-hpa`.
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, patch]}
 
   # The growth of volumes. A StatefulSet is replaced to change its claim template.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, patch]}
@@ -28,7 +31,7 @@ rules:
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, patch]}
   - {apiGroups: ["", policy], resources: [services, poddisruptionbudgets], verbs: [get, list, patch]}
 
-  # Only for `expand --allow-restart`.
+  # Only for `expand --allow-restart`. The second is also for a resize that replaces pods one at a time.
   # - {apiGroups: [""], resources: [pods], verbs: [create]}
   # - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 

@@ -45,7 +45,16 @@ impl Needs {
             required.insert(Kind::ReplicaSet);
         }
         let required: Vec<Kind> = required.into_iter().collect();
-        Self { kinds: [&required, &POLICY_KINDS[..]].concat(), required }
+        let mut kinds = [&required, &POLICY_KINDS[..]].concat();
+        // They tell what an unfinished rollout changes.
+        if required
+            .iter()
+            .filter_map(|kind| kind.rollouts())
+            .any(|it| !it.revisions.are_replica_sets())
+        {
+            kinds.push(Kind::ControllerRevision);
+        }
+        Self { kinds, required }
     }
 
     /// For expanding the volumes of objects of the `targets` kinds.
@@ -173,9 +182,12 @@ impl<'a> Planning<'a> {
         if !loader.may_list_everywhere(Kind::Pod).await? {
             return Ok(plan);
         }
-        let drift_tolerated = std::mem::take(&mut self.snapshot).drift_tolerated;
+        let Snapshot { drift_tolerated, batch_workloads, controller_revisions, .. } =
+            std::mem::take(&mut self.snapshot);
         self.snapshot = loader.read_cluster().await?;
         self.snapshot.drift_tolerated = drift_tolerated;
+        self.snapshot.batch_workloads = batch_workloads;
+        self.snapshot.controller_revisions = controller_revisions;
         Ok(resize::plan(&self.snapshot, requests, options))
     }
 

@@ -45,6 +45,16 @@ impl Permission {
     }
 }
 
+impl Api {
+    /// The caller's name, as `kubectl auth whoami` gives it. `None` if the server does not say.
+    pub async fn username(&self) -> Option<String> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let path = ResourcePath::of("/apis/authentication.k8s.io/v1/selfsubjectreviews");
+        let reply = self.create(path, &review).await.ok()?;
+        reply["status"]["userInfo"]["username"].as_str().map(str::to_owned)
+    }
+}
+
 /// One finding for each resource on which verbs are missing.
 pub async fn missing_permissions(
     api: &Api,

@@ -98,6 +98,7 @@ impl Executor<'_> {
         journal.scheduler = self.scheduler.clone();
         let mut record = match self.initiator {
             Initiator::User { namespace: origin } => {
+                journal.user = self.api.username().await;
                 journal.origin = (namespace == NODE_NAMESPACE).then(|| origin.to_owned());
                 StoredJournal::new(namespace, journal)
             }

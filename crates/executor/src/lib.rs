@@ -31,4 +31,4 @@ pub use marks::Marks;
 pub use preflight::{permissions_by_job, preflight};
 pub use provider::{NodePoolProvider, ProviderError};
 pub use replanner::{ReplanError, Replanner};
-pub use resize::{release_hold, rollout_under_way};
+pub use resize::{edits_of, release_hold, rollout_under_way};

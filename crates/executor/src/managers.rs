@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use refit_client::{Api, ApiError, FIELD_MANAGER, Patch, ResourcePath};
+use refit_model::objects::Meta;
 use serde_json::{Value, json};
 
 use crate::context::{Context, Failure, poll_until};
@@ -14,8 +15,8 @@ use crate::context::{Context, Failure, poll_until};
 pub(crate) const OWNERS_ANNOTATION: &str = "refit.dev/field-owners";
 
 /// The fields that a resize writes.
-const RESIZE_FIELDS: [&str; 4] =
-    ["f:resources", "f:paused", "f:updateStrategy", "f:kubernetes.io/change-cause"];
+const RESIZE_FIELDS: [&str; 5] =
+    ["f:resources", "f:metrics", "f:paused", "f:updateStrategy", "f:kubernetes.io/change-cause"];
 
 /// The keys that lead to each field of an entry's `fieldsV1`.
 type Fields<'a> = BTreeSet<Vec<&'a str>>;
@@ -33,6 +34,18 @@ pub(crate) async fn record_field_owners(
         patch["metadata"]["annotations"][OWNERS_ANNOTATION] = json!(owners).to_string().into();
     }
     Ok(())
+}
+
+/// Patches the object if it is still as `seen`, and records who owned the fields.
+pub(crate) async fn patch_recording_owners(
+    context: &Context<'_>,
+    address: &ResourcePath,
+    seen: &Meta,
+    mut patch: Value,
+) -> Result<(), Failure> {
+    patch["metadata"]["resourceVersion"] = json!(seen.resource_version);
+    record_field_owners(&context.api, address, &mut patch).await?;
+    context.patch(address.clone(), Patch::Strategic, patch).await.map(drop)
 }
 
 fn owners_of_resize_fields(object: &Value) -> Vec<Value> {

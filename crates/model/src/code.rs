@@ -105,7 +105,7 @@ pub enum Code {
     Runtime,
     /// An admission webhook would alter the resize.
     Mutated,
-    /// The pod has finished.
+    /// The pod or Job has finished.
     Finished,
     /// The pod has no node yet.
     NotScheduled,
@@ -117,10 +117,14 @@ pub enum Code {
     Hpa,
     /// An active VerticalPodAutoscaler will overwrite the size.
     Vpa,
-    /// The StatefulSet's rolling update has a partition.
+    /// The StatefulSet's partition keeps a rollout from some of its pods.
     Partitioned,
     /// Not all pods are on the current template.
     RolloutUnderWay,
+    /// A Job's template can change only while it is suspended, and only from Kubernetes 1.36.
+    JobTemplateImmutable,
+    /// Jobs that a CronJob has already started keep their size.
+    JobRunning,
     /// A rollout is needed, but the workload is paused or uses `OnDelete`.
     RolloutHeld,
     /// A rollout's new pods could not all be scheduled.

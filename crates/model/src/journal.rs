@@ -23,6 +23,9 @@ const FORMAT_VERSION: u64 = 2;
 pub struct Journal {
     format_version: u64,
     pub created: Timestamp,
+    /// Who started it, by the API server's name for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// For an operation on nodes, the namespace that its user was working in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
@@ -155,6 +158,7 @@ impl Journal {
         Self {
             format_version: FORMAT_VERSION,
             created,
+            user: None,
             origin: None,
             by_operator: false,
             acts_in: None,
@@ -241,6 +245,15 @@ impl Journal {
 
     pub fn pool_tasks(&self) -> impl Iterator<Item = &pool::Task> {
         self.tasks.iter().filter_map(Task::on_pool)
+    }
+
+    /// The old and new values of each object that it resizes.
+    pub fn edits(&self, namespace: &str) -> Vec<resize::Edit> {
+        let of_task = |task: &Task| match task {
+            Task::Resize(task) => task.edits(namespace),
+            _ => Vec::new(),
+        };
+        self.tasks.iter().flat_map(of_task).collect()
     }
 
     pub fn summary(&self) -> String {

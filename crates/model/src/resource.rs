@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Quantity;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Resource {
     Cpu,
     Memory,

@@ -65,11 +65,17 @@ pub fn detect(container: &Container) -> impl Iterator<Item = &'static Runtime> {
     })
 }
 
+impl Runtime {
+    /// Whether a restart alone fits what it keeps to a new limit. Otherwise a setting decides it.
+    pub fn follows_limit(&self, container: &Container, resource: Resource) -> bool {
+        let flag = HEAP_FLAGS.iter().find(|(name, _)| *name == self.name);
+        flag.is_some_and(|(_, flag)| resource == Cpu || !mentions(container, flag))
+    }
+}
+
 /// The container's runtime, if a restart would fit its heap to a new limit.
 pub fn sizing_its_own_heap(container: &Container) -> Option<&'static Runtime> {
-    detect(container).find(|runtime| {
-        HEAP_FLAGS.iter().any(|(name, flag)| *name == runtime.name && !mentions(container, flag))
-    })
+    detect(container).find(|runtime| runtime.follows_limit(container, Memory))
 }
 
 fn mentions(container: &Container, marker: &str) -> bool {

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::objects::{
-    HorizontalAutoscaler, Interner, Labels, LimitRange, NetworkPolicy, Node, ParseError,
-    PersistentVolumeClaim, Pod, PodDisruptionBudget, PodSamples, PriorityClass, ReplicaSet,
-    ResourceQuota, RuntimeClass, Shared, Storage, Typed, UnfinishedJob, VerticalAutoscaler,
-    WarningEvent, Workload, parse,
+    BatchWorkload, ControllerRevision, HorizontalAutoscaler, Interner, Labels, LimitRange,
+    NetworkPolicy, Node, ParseError, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodSamples,
+    PriorityClass, ReplicaSet, ResourceQuota, RuntimeClass, Shared, Storage, Typed, UnfinishedJob,
+    VerticalAutoscaler, WarningEvent, Workload, parse,
 };
 use crate::{Kind, ObjectRef, Version};
 
@@ -66,6 +66,9 @@ pub struct Snapshot {
     /// Jobs and Events are read from a live cluster only to explain stuck pods.
     pub unfinished_jobs: Vec<UnfinishedJob>,
     pub events: Vec<WarningEvent>,
+    /// These two are not among [`KINDS`], as only a resize reads them.
+    pub batch_workloads: Vec<BatchWorkload>,
+    pub controller_revisions: Vec<ControllerRevision>,
     pub limit_ranges: Vec<LimitRange>,
     pub quotas: Vec<ResourceQuota>,
     pub budgets: Vec<PodDisruptionBudget>,
@@ -261,7 +264,10 @@ impl Snapshot {
                 self.assume_typed(Typed::Workload(parse(object)?))
             }
             Kind::ReplicaSet => self.assume_typed(Typed::ReplicaSet(parse(object)?)),
-            Kind::Job => self.unfinished_jobs.extend(UnfinishedJob::of(object)?),
+            Kind::Job => {
+                self.unfinished_jobs.extend(UnfinishedJob::of(object)?);
+                self.batch_workloads.push(parse(object)?);
+            }
             Kind::Event => self.events.extend(WarningEvent::of(object)),
             Kind::LimitRange => self.limit_ranges.push(parse(object)?),
             Kind::ResourceQuota => self.quotas.push(parse(object)?),
@@ -300,12 +306,9 @@ impl Snapshot {
             | Kind::ResourceSlice => {
                 self.device_objects.push(object.clone());
             }
-            Kind::ControllerRevision
-            | Kind::CronJob
-            | Kind::EndpointSlice
-            | Kind::ConfigMap
-            | Kind::Secret
-            | Kind::Lease => {}
+            Kind::CronJob => self.batch_workloads.push(parse(object)?),
+            Kind::ControllerRevision => self.controller_revisions.push(parse(object)?),
+            Kind::EndpointSlice | Kind::ConfigMap | Kind::Secret | Kind::Lease => {}
         }
         Ok(())
     }
@@ -341,6 +344,16 @@ impl Snapshot {
 
     pub fn workload(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Workload> {
         self.workloads.iter().find(|found| found.kind == kind && found.metadata.is(namespace, name))
+    }
+
+    pub fn batch_workload(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Option<&BatchWorkload> {
+        let mut all = self.batch_workloads.iter();
+        all.find(|found| found.kind == kind && found.metadata.is(namespace, name))
     }
 
     /// The workload's active pods, by name.

@@ -83,7 +83,9 @@ pub fn select(
                 let pod = snapshot
                     .pod(&target.namespace, &target.name)
                     .filter(|_| target.kind == Kind::Pod);
+                let job = snapshot.batch_workload(target.kind, &target.namespace, &target.name);
                 pod.is_none_or(refit_model::objects::Pod::is_active)
+                    && job.is_none_or(|job| !job.is_finished())
             });
             if targets.is_empty() {
                 return Err(SelectError::NoMatch { kinds: kinds.clone(), place });
@@ -100,7 +102,9 @@ fn objects(snapshot: &Snapshot, kind: Kind) -> impl Iterator<Item = &Meta> {
     let workloads = snapshot.workloads.iter().filter(move |workload| workload.kind == kind);
     let claims =
         snapshot.storage.claims.values().filter(move |_| kind == Kind::PersistentVolumeClaim);
+    let jobs = snapshot.batch_workloads.iter().filter(move |job| job.kind == kind);
     pods.chain(workloads.map(|workload| &workload.metadata))
+        .chain(jobs.map(|job| &job.metadata))
         .chain(claims.map(|claim| &claim.metadata))
 }
 

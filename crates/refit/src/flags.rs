@@ -138,7 +138,7 @@ impl RunFlags {
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct ResizeFlags {
-    /// Allow container restarts, and an ordinary rollout if pods cannot be resized in place
+    /// Allow restarts, where pods cannot be resized in place or keep a value that they fixed at their start
     #[arg(long)]
     allow_restart: bool,
     /// Move other pods off a node that lacks room, starting each replacement first
@@ -150,6 +150,9 @@ pub(crate) struct ResizeFlags {
     /// Change the pod template even if Argo CD or Flux may revert it [default: resize only the pods]
     #[arg(long)]
     force_template: bool,
+    /// Move a HorizontalPodAutoscaler's utilization targets, so that it scales at the same load as now
+    #[arg(long)]
+    adjust_hpa: bool,
     /// Resize this many pods first, and soak before the rest
     #[arg(long, value_name = "PODS", value_parser = clap::value_parser!(u32).range(1..))]
     canary: Option<u32>,
@@ -166,6 +169,7 @@ impl ResizeFlags {
             make_room: self.make_room,
             delete_local_data: self.delete_emptydir_data,
             force_template: self.force_template,
+            adjust_hpa: self.adjust_hpa,
             canary: self.canary.map(|pods| pods as usize),
             soak_seconds: soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX),
         }

@@ -43,7 +43,7 @@ impl<'a> Namespace<'a> {
             "Role" | "RoleBinding" => "apis/rbac.authorization.k8s.io/v1",
             "PodDisruptionBudget" => "apis/policy/v1",
             "HorizontalPodAutoscaler" => "apis/autoscaling/v2",
-            "Job" => "apis/batch/v1",
+            "Job" | "CronJob" => "apis/batch/v1",
             "Lease" => "apis/coordination.k8s.io/v1",
             _ => "api/v1",
         };

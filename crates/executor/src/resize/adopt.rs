@@ -13,7 +13,7 @@ use refit_model::workload::{RevisionLabel, Revisions};
 use serde_json::{Value, json};
 
 use super::workload::WorkloadPatcher;
-use super::{children, history};
+use super::{children, history, takeover};
 use crate::context::{Direction, Failure, poll_until};
 
 pub(super) async fn adopt(
@@ -25,13 +25,22 @@ pub(super) async fn adopt(
     if !patcher.is_ours(&workload) {
         return without_hold(patcher, direction).await;
     }
-    match workload.rollouts.revisions {
-        Revisions::ReplicaSets => {
+    match (workload.rollouts.revisions, patcher.change.takeover.as_deref()) {
+        (Revisions::ReplicaSets, Some(taken)) => {
+            poll_until(async || takeover::align_replica_sets(patcher, taken, direction).await).await
+        }
+        (Revisions::ReplicaSets, None) => {
             let mut has_added_revision = false;
             poll_until(async || align_replica_sets(patcher, &mut has_added_revision).await).await
         }
-        Revisions::ControllerRevisions(label) => {
-            poll_until(async || relabel_pods(patcher, label, hold.original_revision()).await).await
+        (Revisions::ControllerRevisions(label), _) => {
+            poll_until(async || relabel_pods(patcher, label, hold, direction).await).await?;
+            match hold.partition() {
+                0 => Ok(()),
+                below => {
+                    poll_until(async || takeover::set_current_revision(patcher, below).await).await
+                }
+            }
         }
     }
 }
@@ -64,17 +73,9 @@ async fn align_replica_sets(
     patcher: &WorkloadPatcher<'_>,
     has_added_revision: &mut bool,
 ) -> Result<Option<()>, Failure> {
-    let (workload, change) = (patcher.observed().await?, patcher.change);
-    patcher.expect_new_template(&workload)?;
-    let sets = children::replica_sets(&patcher.context.api, &workload).await?;
-    if sets.iter().any(|set| set.status.observed_generation < set.metadata.generation) {
-        return Ok(None);
-    }
-    let is_resizable = |set: &ReplicaSet| {
-        let template = &set.spec.template;
-        template.fingerprint(&change.to) == change.fingerprint
-            && (change.from.are_set_in(&template.spec) || change.to.are_set_in(&template.spec))
-    };
+    let Some((workload, sets)) = observed_replica_sets(patcher).await? else { return Ok(None) };
+    let change = patcher.change;
+    let is_resizable = |set: &ReplicaSet| change.foreign_edit(&set.spec.template).is_none();
     let live = match sets.iter().filter(|set| set.wants_pods()).collect::<Vec<_>>()[..] {
         [] => sets.iter().filter(|set| is_resizable(set)).max_by_key(|set| set.revision()),
         [only] if is_resizable(only) => Some(only),
@@ -109,7 +110,18 @@ async fn align_replica_sets(
     Ok(None)
 }
 
-async fn set_sizes(
+/// The Deployment and its ReplicaSets, if their controllers have seen the latest of each.
+pub(super) async fn observed_replica_sets(
+    patcher: &WorkloadPatcher<'_>,
+) -> Result<Option<(Workload, Vec<ReplicaSet>)>, Failure> {
+    let workload = patcher.observed().await?;
+    patcher.expect_new_template(&workload)?;
+    let sets = children::replica_sets(&patcher.context.api, &workload).await?;
+    let is_observed = |set: &ReplicaSet| set.status.observed_generation >= set.metadata.generation;
+    Ok(sets.iter().all(is_observed).then_some((workload, sets)))
+}
+
+pub(super) async fn set_sizes(
     patcher: &WorkloadPatcher<'_>,
     set: &ReplicaSet,
     sizes: &Sizes,
@@ -127,29 +139,47 @@ async fn set_sizes(
 async fn relabel_pods(
     patcher: &WorkloadPatcher<'_>,
     label: RevisionLabel,
-    original_revision: Option<&str>,
+    hold: &Hold,
+    direction: Direction,
 ) -> Result<Option<()>, Failure> {
     let workload = patcher.observed().await?;
     patcher.expect_new_template(&workload)?;
     let Some((current, mut resizable)) = revisions(patcher, &workload, label).await? else {
         return Ok(None);
     };
-    resizable.extend(original_revision.map(str::to_owned));
+    let takeover = patcher.change.takeover.as_deref();
+    resizable.extend(hold.original_revision().filter(|_| takeover.is_none()).map(str::to_owned));
 
     let mut pods: Vec<Pod> = children::list(&patcher.context.api, &workload, Kind::Pod).await?;
     pods.retain(|pod| workload.controls(&pod.metadata));
-    let outdated: Vec<&Pod> = pods.iter().filter(|pod| pod.revision() != current).collect();
     // Relabelling a pod of any other revision would hide a change, such as a new image.
-    if outdated.iter().any(|pod| pod.is_active() && !resizable.contains(pod.revision())) {
+    let is_foreign = |pod: &Pod| pod.revision() != current && !resizable.contains(pod.revision());
+    if takeover.is_none() && pods.iter().any(|pod| pod.is_active() && is_foreign(pod)) {
         return Err(patcher.superseded("has come to run pods of another revision"));
     }
+    let wanted = |pod: &Pod| {
+        let Some(takeover) = takeover else { return Some(&current) };
+        if is_foreign(pod) || takeover.unadopted.contains(pod.name()) {
+            return None;
+        }
+        let earlier = takeover.pod_revisions.get(&pod.metadata.uid);
+        earlier
+            .filter(|it| direction != Direction::Forward && resizable.contains(*it))
+            .or(Some(&current))
+    };
+    let outdated: Vec<(&Pod, &String)> = pods
+        .iter()
+        .filter_map(|pod| Some((pod, wanted(pod).filter(|label| *label != pod.revision())?)))
+        .collect();
     if !outdated.is_empty() {
-        let patches = stream::iter(outdated).map(|pod| relabel(patcher, pod, &current));
+        let patches = stream::iter(outdated).map(|(pod, label)| relabel(patcher, pod, label));
         return patches.buffer_unordered(32).try_collect::<()>().await.map(|()| None);
     }
 
+    let (updated, others): (Vec<&Pod>, Vec<&Pod>) =
+        pods.iter().partition(|pod| pod.revision() == current);
     let all_counted = |workload: &Workload, leaving| {
-        workload.status.updated_replicas + leaving >= workload.status.replicas
+        workload.status.updated_replicas + others.len() + leaving >= workload.status.replicas
     };
     if all_counted(&workload, 0) {
         return Ok(Some(()));
@@ -157,7 +187,7 @@ async fn relabel_pods(
     // A StatefulSet never counts a terminating pod as updated, and one may linger for long. The
     // pause gives its cache the time that the count would otherwise prove.
     let leaving = match label {
-        RevisionLabel::Name => pods.iter().filter(|pod| pod.metadata.is_terminating()).count(),
+        RevisionLabel::Name => updated.iter().filter(|pod| pod.metadata.is_terminating()).count(),
         RevisionLabel::Hash => 0,
     };
     if all_counted(&workload, leaving) {
@@ -184,12 +214,7 @@ async fn revisions(
             revisions.iter().max_by_key(|revision| revision.revision).map(label_of)
         }
     };
-    let change = patcher.change;
-    revisions.retain(|revision| {
-        revision
-            .template()
-            .is_some_and(|template| template.fingerprint(&change.to) == change.fingerprint)
-    });
+    revisions.retain(|it| it.template().is_some_and(|it| patcher.change.is_same_release(&it)));
     Ok(current.map(|current| (current, revisions.iter().map(label_of).collect())))
 }
 

@@ -12,8 +12,10 @@ use refit_model::workload::REPLICA_SET;
 use refit_model::{Code, Kind, ObjectRef};
 use serde_json::Value;
 
+use super::hpa;
 use super::pod::resize_patch;
 use super::workload::hold_patch;
+use crate::task::DryRun;
 
 /// Pods of one workload differ little, so a sample finds what admission would say.
 const MAX_SAMPLE_PODS: usize = 20;
@@ -26,9 +28,18 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
         if pods.pacing.restarts {
             permissions.extend(Permission::to(&["list"], Kind::PodDisruptionBudget));
         }
+        if !pods.renewed.is_empty() {
+            permissions.push(Permission::on_subresource("create", Kind::Pod, "eviction"));
+        }
+    }
+    if task.hpa().is_some() {
+        permissions.extend(Permission::to(&["get", "patch"], Kind::HorizontalPodAutoscaler));
     }
     let Some(template) = task.template() else { return permissions };
     permissions.extend(Permission::to(&["get", "patch"], template.kind));
+    if task.changes_template() && task.hold().is_some_and(|hold| hold.partition() > 0) {
+        permissions.push(Permission::on_subresource("patch", template.kind, "status"));
+    }
     let owned =
         template.kind.rollouts().into_iter().flat_map(|it| it.access(task.hold().is_some()));
     permissions.extend(owned.flat_map(|(verbs, kind)| Permission::to(verbs, kind)));
@@ -36,14 +47,8 @@ pub(crate) fn permissions(task: &Task) -> Vec<Permission> {
 }
 
 /// Sends the task's writes as dry runs, and compares each reply with what was asked for.
-/// `follows_others` says that earlier tasks may free quota that is still in use now.
-pub(crate) async fn dry_run(
-    api: &Api,
-    snapshot: &Snapshot,
-    namespace: &str,
-    task: &Task,
-    follows_others: bool,
-) -> Result<Vec<Finding>, ApiError> {
+pub(crate) async fn dry_run(on: &DryRun<'_>, task: &Task) -> Result<Vec<Finding>, ApiError> {
+    let DryRun { api, snapshot, namespace, follows_others } = *on;
     let runner = DryRunner { api, object: task.object(namespace) };
     let workload = task.template().and_then(|change| {
         Some((snapshot.workload(change.kind, namespace, &change.name)?, change))
@@ -51,6 +56,9 @@ pub(crate) async fn dry_run(
     let mut found = Vec::new();
     if let Some((workload, change)) = workload.filter(|(_, change)| !change.to.is_empty()) {
         found.extend(runner.templates(snapshot, workload, change, task.hold().is_some()).await?);
+    }
+    if let Some((address, patch)) = single_write(snapshot, namespace, task) {
+        found.extend(runner.send(address, &patch).await?.err().map(|error| runner.refusal(&error)));
     }
     if let Some(change) = task.pods() {
         let pods = match (task, workload) {
@@ -61,11 +69,28 @@ pub(crate) async fn dry_run(
                 workload.map(|(workload, _)| snapshot.pods_of(workload)).unwrap_or_default()
             }
         };
+        // Earlier tasks may free quota that is still in use now.
         let may_free_quota =
             follows_others || pods.iter().any(|pod| !change.to.of(pod.name()).grow(&pod.spec));
         found.extend(runner.pods(pods, change, may_free_quota).await?);
     }
     Ok(found)
+}
+
+/// The write of a task that makes only one.
+fn single_write(
+    snapshot: &Snapshot,
+    namespace: &str,
+    task: &Task,
+) -> Option<(ResourcePath, Value)> {
+    if let Some(change) = task.hpa() {
+        let mut all = snapshot.horizontal_autoscalers.iter();
+        let found = all.find(|found| found.metadata.is(namespace, &change.name))?;
+        return Some((hpa::address(namespace, change), hpa::patch(found, change)));
+    }
+    let change = task.template()?;
+    let job = snapshot.batch_workload(change.kind, namespace, &change.name)?;
+    Some((ResourcePath::at(job.kind, &job.metadata), job.template_patch(&change.to)))
 }
 
 struct DryRunner<'a> {
@@ -128,7 +153,8 @@ impl DryRunner<'_> {
         let live = snapshot
             .replica_sets
             .iter()
-            .filter(|set| in_place && workload.controls(&set.metadata) && set.wants_pods());
+            .filter(|set| in_place && workload.controls(&set.metadata) && set.wants_pods())
+            .filter(|set| change.takeover.is_none() || change.is_same_release(&set.spec.template));
         let plain = REPLICA_SET.pod_spec_patch(change.to.to_patch(workload.pod_spec()));
         writes.extend(live.map(|set| (&REPLICA_SET, &set.metadata, plain.clone())));
 
@@ -139,9 +165,7 @@ impl DryRunner<'_> {
                 Err(error) => found.push(self.refusal(&error)),
                 Ok(reply) => {
                     let template: Template = decode(&adapter.spec_of(&reply)["template"])?;
-                    if !change.to.are_set_in(&template.spec)
-                        || template.fingerprint(&change.to) != change.fingerprint
-                    {
+                    if !change.to.are_set_in(&template.spec) || !change.is_same_release(&template) {
                         found.push(self.mutation(&format!(
                             "the template of {} in other ways too",
                             meta.object(kind)

@@ -31,6 +31,10 @@ pub(super) fn long_running(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> 
     pod.statuses().filter(|status| !pod.spec.is_plain_init(&status.name))
 }
 
+pub(super) fn is_down_after_oom_kill(pod: &Pod) -> bool {
+    !pod.is_ready() && long_running(pod).any(ContainerStatus::was_oom_killed)
+}
+
 pub(super) fn exits(pod: &Pod) -> usize {
     long_running(pod).map(ContainerStatus::exits).sum()
 }

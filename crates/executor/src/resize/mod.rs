@@ -10,13 +10,19 @@ mod dry_run;
 mod health;
 mod held;
 mod history;
+mod hpa;
+mod job;
 mod pod;
 mod pods;
 mod recovery;
+mod restart;
 mod rollout;
+mod takeover;
+mod trail;
 mod workload;
 
 pub use held::{release_hold, rollout_under_way};
+pub use trail::edits_of;
 
 use refit_client::{ApiError, Permission};
 use refit_model::plan::Finding;
@@ -27,68 +33,86 @@ use self::workload::WorkloadPatcher;
 use crate::context::{Context, Direction, Failure, within};
 use crate::task::{DryRun, Execute};
 
-/// Returns a blocker if the task's objects are no longer as the plan saw them.
-async fn verify(context: &Context<'_>, task: &Task) -> Result<Option<Finding>, Failure> {
-    if matches!(task, Task::Held { .. } | Task::Release { .. }) {
-        // It starts from wherever the pods are.
-        return Ok(None);
+impl Execute for Task {
+    fn permissions(&self) -> Vec<Permission> {
+        dry_run::permissions(self)
     }
-    let check = async {
-        if let Some(patcher) = WorkloadPatcher::of(context, task) {
-            patcher.verify().await?;
+
+    async fn dry_run(&self, on: &DryRun<'_>) -> Result<Vec<Finding>, ApiError> {
+        dry_run::dry_run(on, self).await
+    }
+
+    async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
+        let check = async {
+            match self {
+                // These start from wherever the pods are.
+                Self::Held { .. } | Self::Release { .. } => return Ok(()),
+                Self::Job { template } => return job::get(context, template).await.map(drop),
+                Self::Hpa { hpa } => return hpa::get(context, hpa).await.map(drop),
+                _ => {}
+            }
+            if let Some(patcher) = WorkloadPatcher::of(context, self) {
+                patcher.verify().await?;
+            }
+            if let Some(pods) = PodResizer::of(context, self, Direction::Forward) {
+                pods.verify().await?;
+            }
+            Ok(())
+        };
+        match check.await {
+            Err(Failure::Superseded(how) | Failure::Step(how)) => {
+                Ok(Some(Finding::stale(self.object(&context.namespace), &how)))
+            }
+            other => other.map(|()| None),
         }
-        if let Some(pods) = PodResizer::of(context, task, Direction::Forward) {
-            pods.verify().await?;
+    }
+
+    async fn run(&self, context: &Context<'_>, direction: Direction) -> Result<(), Failure> {
+        let pods = PodResizer::of(context, self, direction);
+        let runner = StepRunner { context, task: self, direction, pods };
+        if let Direction::Back { is_forced, .. } = direction {
+            // This comes first, because it needs no controller and must not wait for a stuck step.
+            if let Some(pods) = &runner.pods {
+                pods.cancel_pending_resizes().await?;
+            }
+            if is_forced && !matches!(self, Self::GiveUp { .. }) {
+                return runner.release_without_revert("the abort was forced").await;
+            }
+            if let (Self::Revert { .. }, Some(patcher)) = (self, runner.patcher()) {
+                match patcher.expect_no_other_change().await {
+                    Err(Failure::Superseded(how)) => {
+                        return runner.release_without_revert(&how).await;
+                    }
+                    checked => checked?,
+                }
+            }
+        }
+        for step in self.steps() {
+            let description = match direction {
+                Direction::Forward => self.description(step),
+                Direction::Back { .. } => self.rollback_description(step),
+            };
+            context.begin_step(self.object(&context.namespace), description);
+            match (Box::pin(runner.step_with_timeout(step)).await, direction, step) {
+                (Err(Failure::Superseded(how)), Direction::Back { .. }, _) => {
+                    return runner.release_without_revert(&how).await;
+                }
+                // The old template is back and nothing is held, so the rest is the controller's work.
+                (Err(Failure::Step(problem)), Direction::Back { .. }, Step::AwaitRollout) => {
+                    context.note_problem(problem)
+                }
+                (result, ..) => result?,
+            }
+        }
+        if direction == Direction::Forward && !self.changes_template() {
+            runner.resize_new_pods().await?;
+        }
+        // The operator records its own Event, once it has released its hold.
+        if !self.uses_operator_hold() {
+            trail::record_events(context, self, direction).await;
         }
         Ok(())
-    };
-    match check.await {
-        Err(Failure::Superseded(how) | Failure::Step(how)) => {
-            Ok(Some(Finding::stale(task.object(&context.namespace), &how)))
-        }
-        other => other.map(|()| None),
     }
-}
-
-async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {
-    let runner =
-        StepRunner { context, task, direction, pods: PodResizer::of(context, task, direction) };
-    if let Direction::Back { is_forced, .. } = direction {
-        // This comes first, because it needs no controller and must not wait for a stuck step.
-        if let Some(pods) = &runner.pods {
-            pods.cancel_pending_resizes().await?;
-        }
-        if is_forced && !matches!(task, Task::GiveUp { .. }) {
-            return runner.release_without_revert("the abort was forced").await;
-        }
-        if let (Task::Revert { .. }, Some(patcher)) = (task, runner.patcher()) {
-            match patcher.expect_no_other_change().await {
-                Err(Failure::Superseded(how)) => return runner.release_without_revert(&how).await,
-                checked => checked?,
-            }
-        }
-    }
-    for step in task.steps() {
-        let description = match direction {
-            Direction::Forward => task.description(step),
-            Direction::Back { .. } => task.rollback_description(step),
-        };
-        context.begin_step(task.object(&context.namespace), description);
-        match (runner.step_with_timeout(step).await, direction, step) {
-            (Err(Failure::Superseded(how)), Direction::Back { .. }, _) => {
-                return runner.release_without_revert(&how).await;
-            }
-            // The old template is back and nothing is held, so the rest is the controller's work.
-            (Err(Failure::Step(problem)), Direction::Back { .. }, Step::AwaitRollout) => {
-                context.note_problem(problem)
-            }
-            (result, ..) => result?,
-        }
-    }
-    if direction == Direction::Forward && !task.changes_template() {
-        runner.resize_new_pods().await?;
-    }
-    Ok(())
 }
 
 struct StepRunner<'a> {
@@ -115,8 +139,13 @@ impl StepRunner<'_> {
     }
 
     async fn step(&self, step: Step) -> Result<(), Failure> {
+        match self.task {
+            Task::Job { template } => return job::set_template(self.context, template).await,
+            Task::Hpa { hpa } => return hpa::set_targets(self.context, hpa).await,
+            _ => {}
+        }
         match (step, self.task.hold(), self.patcher(), &self.pods) {
-            (Step::Hold, Some(hold), Some(patcher), _) => patcher.hold(hold).await,
+            (Step::Hold, Some(hold), Some(patcher), _) => patcher.hold(hold, self.direction).await,
             (Step::ResizePods(limit), _, _, Some(pods)) => pods.resize(limit).await,
             (Step::Soak(duration), _, _, Some(pods)) => health::soak(pods, duration).await,
             (Step::Adopt, Some(hold), Some(patcher), _) => {
@@ -132,12 +161,18 @@ impl StepRunner<'_> {
                 self.resize_new_pods().await
             }
             (Step::RestoreTemplate, Some(hold), Some(patcher), _) => {
-                patcher.hold(hold).await?;
+                patcher.hold(hold, self.direction).await?;
                 adopt::adopt(&patcher, hold, self.direction).await?;
                 patcher.release(hold).await
             }
             (Step::ConfirmRecovery(timeout), _, _, Some(pods)) => {
                 recovery::confirm(pods, timeout).await
+            }
+            (Step::FollowRollout(limit), _, Some(patcher), Some(pods)) => {
+                takeover::follow_rollout(pods, &patcher, limit).await
+            }
+            (Step::RestartPods, _, Some(patcher), Some(pods)) => {
+                restart::one_at_a_time(pods, &patcher).await
             }
             // Every rollback has done this before its first step.
             (Step::CancelPendingResizes, ..) => Ok(()),
@@ -163,7 +198,13 @@ impl StepRunner<'_> {
 
     /// Releases a workload whose template the rollback must leave alone.
     async fn release_without_revert(&self, why: &str) -> Result<(), Failure> {
-        let Some(patcher) = self.patcher() else { return Ok(()) };
+        let Some(patcher) = self.patcher() else {
+            if self.pods.is_none() {
+                let object = self.task.object("");
+                self.context.note_problem(format!("{why}, so {object} is left as it is now"));
+            }
+            return Ok(());
+        };
         let Some(workload) = patcher.find().await? else { return Ok(()) };
         if let Some(hold) = self.task.hold() {
             patcher.force_release(hold).await?;
@@ -178,23 +219,5 @@ impl StepRunner<'_> {
                 Ok(())
             }
         }
-    }
-}
-
-impl Execute for Task {
-    fn permissions(&self) -> Vec<Permission> {
-        dry_run::permissions(self)
-    }
-
-    async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
-        verify(context, self).await
-    }
-
-    async fn run(&self, context: &Context<'_>, direction: Direction) -> Result<(), Failure> {
-        run(context, self, direction).await
-    }
-
-    async fn dry_run(&self, on: &DryRun<'_>) -> Result<Vec<Finding>, ApiError> {
-        dry_run::dry_run(on.api, on.snapshot, on.namespace, self, on.follows_others).await
     }
 }

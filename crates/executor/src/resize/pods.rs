@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use futures::{StreamExt, TryStreamExt, stream};
 use refit_client::ListWatch;
 use refit_client::lock;
-use refit_model::ObjectRef;
 use refit_model::objects::Pod;
 use refit_model::resize::{PodChange, Progress, Sizes, Task};
+use refit_model::{Kind, ObjectRef};
 
 use super::children;
 use super::health::Baseline;
@@ -41,7 +41,7 @@ impl<'a> PodResizer<'a> {
     /// A fresh watch, and the task's active pods in it by name.
     pub(super) async fn watch(&self) -> Result<(PodWatch, Vec<Arc<Pod>>), Failure> {
         let context = self.context;
-        let all = ListWatch::of(refit_model::Kind::Pod).in_namespace(&context.namespace);
+        let all = ListWatch::of(Kind::Pod).in_namespace(&context.namespace);
         let (watch, mut pods);
         match (self.task, WorkloadPatcher::of(context, self.task)) {
             (Task::Pods { named, .. }, _) => {
@@ -65,6 +65,19 @@ impl<'a> PodResizer<'a> {
                 pods = watch.all();
                 let sets = children::replica_sets(&patcher.context.api, &workload).await?;
                 pods.retain(|pod| workload.owns(pod, &sets));
+                // The plan has not checked an outgoing release's later pods for the new size.
+                if let Some(takeover) = self.task.takeover() {
+                    let outgoing: Vec<_> = sets
+                        .iter()
+                        .filter(|set| !patcher.change.is_same_release(&set.spec.template))
+                        .collect();
+                    pods.retain(|pod| {
+                        takeover.unadopted.contains(pod.name())
+                            || !outgoing.iter().any(|set| {
+                                pod.metadata.is_controlled_by(Kind::ReplicaSet, &set.metadata)
+                            })
+                    });
+                }
                 // Once the hold is dropped, some of them are of a template that was not planned for.
                 if self.task.uses_operator_hold() && !patcher.is_ours(&patcher.get().await?) {
                     return Err(patcher.superseded("is no longer held"));
@@ -81,7 +94,9 @@ impl<'a> PodResizer<'a> {
     }
 
     pub(super) async fn verify(&self) -> Result<(), Failure> {
-        let (_, pods) = self.watch().await?;
+        let (_, mut pods) = self.watch().await?;
+        // A rollout makes new pods all the time, and a StatefulSet's under the old names.
+        pods.retain(|pod| self.task.takeover().is_none() || pod.metadata.generation > 1);
         if let Task::Pods { named, .. } = self.task
             && let Some(name) =
                 named.keys().find(|name| !pods.iter().any(|pod| pod.name() == *name))
@@ -107,7 +122,8 @@ impl<'a> PodResizer<'a> {
         // An earlier attempt at a held workload may have left a resize that has yet to land.
         let is_held = matches!(self.task, Task::Held { .. });
         pods.retain(|pod| {
-            is_held || self.change.from.of(pod.name()) != self.change.to.of(pod.name())
+            let to = self.change.to.of(pod.name());
+            is_held || self.change.from.of(pod.name()) != to || to.are_pending_in(pod)
         });
         pods.truncate(limit.unwrap_or(usize::MAX));
         pods.retain(|pod| !lock(&self.baselines).contains_key(&pod.metadata.uid));

@@ -13,17 +13,20 @@ use refit_model::objects::{ContainerStatus, Pod, Workload};
 use refit_model::{Field, Kind, duration, words};
 use tokio::time::{Instant, timeout};
 
-use super::health::{exits, long_running};
+use super::health::{exits, is_down_after_oom_kill, long_running};
 use super::pods::PodResizer;
 use super::workload::WorkloadPatcher;
 use crate::context::{Context, Failure};
 use crate::pod_watch::PodWatch;
 
 /// How long its containers must run for a ready pod to count as recovered.
-const STABLE_FOR: Duration = Duration::from_secs(10);
+pub(super) const STABLE_FOR: Duration = Duration::from_secs(10);
 
 /// The kubelet's back-off reaches five minutes, and a new pod starts at once.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How a problem ends if new pods fail at the new size too.
+pub(super) const MAY_NEED_MORE: &str = "it may need more";
 
 pub(super) async fn confirm(pods: &PodResizer<'_>, limit: Duration) -> Result<(), Failure> {
     timeout(limit, recover(pods)).await.unwrap_or_else(|_| {
@@ -39,11 +42,25 @@ async fn recover(pods: &PodResizer<'_>) -> Result<(), Failure> {
     let planned = &pods.change.oom_killed;
     // An earlier run may have replaced some. A pod that was never resized is such a replacement.
     let has_replaced = planned.iter().any(|name| all.iter().all(|pod| pod.name() != name));
+    let is_unadopted =
+        |pod: &Pod| pods.task.takeover().is_some_and(|it| it.unadopted.contains(pod.name()));
     let is_candidate = |pod: &&Arc<Pod>| {
-        planned.contains(pod.name()) || (has_replaced && pod.metadata.generation == 1)
+        let is_replacement = has_replaced && pod.metadata.generation == 1;
+        // A pod that started after the plan may have crashed before it was resized.
+        let has_crashed_since = is_down_after_oom_kill(pod);
+        planned.contains(pod.name())
+            || ((is_replacement || has_crashed_since) && !is_unadopted(pod))
     };
     let candidates: Vec<_> = all.iter().filter(is_candidate).cloned().collect();
     let down = pods_still_down(context, &watch, &candidates, RESTART_TIMEOUT).await;
+    let (kept, down): (Vec<_>, Vec<_>) = down.into_iter().partition(|pod| is_unadopted(pod));
+    if !kept.is_empty() {
+        context.note_problem(format!(
+            "{} has the new size but still does not stay up, and only the rollout can replace a pod of \
+             an older revision; let the rollout reach it",
+            words::list(kept.iter().map(|pod| pod.name()))
+        ));
+    }
     let names = words::list(down.iter().map(|pod| pod.name()));
     let Some(workload) = owner_with_new_size(pods).await? else {
         if !down.is_empty() {
@@ -100,12 +117,15 @@ async fn wait_for_replacements(
         pods.iter().map(|pod| pod.metadata.uid.clone()).collect()
     };
     let (mut checked, deleted) = (uids(earlier), uids(deleted));
+    // A paused rollout keeps its surge.
+    let expected =
+        workload.desired_replicas().max(if workload.spec.paused { earlier.len() } else { 0 });
     loop {
         let mut pods = watch.all();
         pods.retain(|pod| {
             pod.is_active() && workload.owns(pod, &[]) && !deleted.contains(&pod.metadata.uid)
         });
-        let is_complete = pods.len() >= workload.desired_replicas();
+        let is_complete = pods.len() >= expected;
         pods.retain(|pod| checked.insert(pod.metadata.uid.clone()));
         if pods.is_empty() && is_complete {
             return;
@@ -114,7 +134,7 @@ async fn wait_for_replacements(
         if !down.is_empty() {
             let names = words::list(down.iter().map(|pod| pod.name()));
             return context.note_problem(format!(
-                "{names} is new and has the new size, but still does not stay up; it may need more"
+                "{names} is new and has the new size, but still does not stay up; {MAY_NEED_MORE}"
             ));
         }
         watch.tick().await;

@@ -45,13 +45,12 @@ pub(super) async fn wait_for_rollout(
                 "the rollout of {name} passed its progress deadline"
             )));
         }
-        if workload.rollouts.strategy.stalls_on_unready_pods() {
-            delete_stuck_pods(patcher, &workload).await?;
+        delete_stuck_pods(patcher, &workload).await?;
+        // It was unfinished before the resize, and may have been stuck.
+        if direction != Direction::Forward && patcher.change.takeover.is_some() {
+            return Ok(Some(()));
         }
-        let (updated, available) = (status.updated_replicas, status.available_replicas);
-        patcher
-            .context
-            .pod_waits(&name, format!("{updated} of {desired} replaced, {available} available"));
+        patcher.context.pod_waits(&name, progress(&workload));
         Ok(None)
     })
     .await?;
@@ -59,15 +58,26 @@ pub(super) async fn wait_for_rollout(
     Ok(())
 }
 
+pub(super) fn progress(workload: &Workload) -> String {
+    let (status, desired) = (&workload.status, workload.desired_replicas());
+    format!(
+        "{} of {desired} replaced, {} available",
+        status.updated_replicas, status.available_replicas
+    )
+}
+
 /// A StatefulSet waits for ever for a pod of the outgoing revision that is not ready.
-async fn delete_stuck_pods(
+pub(super) async fn delete_stuck_pods(
     patcher: &WorkloadPatcher<'_>,
     workload: &Workload,
 ) -> Result<(), Failure> {
+    if !workload.rollouts.strategy.stalls_on_unready_pods() {
+        return Ok(());
+    }
     for pod in children::list::<Pod>(&patcher.context.api, workload, Kind::Pod).await? {
         let is_outgoing =
             workload.controls(&pod.metadata) && pod.revision() != workload.status.update_revision;
-        if is_outgoing && pod.is_active() && !pod.is_ready() {
+        if is_outgoing && workload.rolls_out_to(&pod) && pod.is_active() && !pod.is_ready() {
             patcher
                 .context
                 .delete(patcher.context.one(Kind::Pod, pod.name()), &pod.metadata.uid)

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::children;
 use super::held::{self, CONTROLLER_TIMEOUT, release_patch};
-use crate::context::{Context, Failure, poll_until};
+use crate::context::{Context, Direction, Failure, poll_until};
 use crate::managers;
 
 pub(super) struct WorkloadPatcher<'a> {
@@ -22,6 +22,7 @@ pub(super) struct WorkloadPatcher<'a> {
 impl<'a> WorkloadPatcher<'a> {
     pub(super) fn of(context: &'a Context<'a>, task: &'a Task) -> Option<Self> {
         let holder = match task {
+            Task::Job { .. } => return None,
             Task::Release { holder, .. } => holder,
             _ if task.uses_operator_hold() => HoldRecord::OPERATOR,
             _ => &context.id,
@@ -48,12 +49,8 @@ impl<'a> WorkloadPatcher<'a> {
     /// The workload, as long as its template is the planned one at the old size or the new.
     pub(super) async fn get(&self) -> Result<Workload, Failure> {
         let workload = self.find().await?.ok_or_else(|| self.superseded("was deleted"))?;
-        let TemplateChange { fingerprint, from, to, .. } = self.change;
-        if workload.spec.template.fingerprint(to) != *fingerprint {
-            return Err(self.superseded("had its template changed by someone else"));
-        }
-        if !from.are_set_in(workload.pod_spec()) && !to.are_set_in(workload.pod_spec()) {
-            return Err(self.superseded("was resized by someone else"));
+        if let Some(edit) = self.change.foreign_edit(&workload.spec.template) {
+            return Err(self.superseded(edit));
         }
         if self.is_ours(&workload) && !workload.is_held() {
             return Err(self.superseded("had its rollouts resumed by someone else"));
@@ -75,8 +72,8 @@ impl<'a> WorkloadPatcher<'a> {
     }
 
     pub(super) fn has_planned_template(&self, workload: &Workload) -> bool {
-        let TemplateChange { fingerprint, to, .. } = self.change;
-        to.are_set_in(workload.pod_spec()) && workload.spec.template.fingerprint(to) == *fingerprint
+        self.change.to.are_set_in(workload.pod_spec())
+            && self.change.is_same_release(&workload.spec.template)
     }
 
     pub(super) fn expect_new_template(&self, workload: &Workload) -> Result<(), Failure> {
@@ -87,13 +84,15 @@ impl<'a> WorkloadPatcher<'a> {
         is_new.then_some(()).ok_or_else(reverted)
     }
 
+    fn is_unwritten(&self) -> bool {
+        let key = self.change.object("").to_string();
+        self.context.journal(|journal| journal.unwritten_templates.contains(&key))
+    }
+
     /// For a rollback. If the resize never wrote the template, any change to it is someone else's.
     pub(super) async fn expect_no_other_change(&self) -> Result<(), Failure> {
-        let key = self.change.object("").to_string();
-        let is_unwritten =
-            self.context.journal(|journal| journal.unwritten_templates.contains(&key));
         let workload = self.get().await?;
-        if is_unwritten && !self.has_planned_template(&workload) {
+        if self.is_unwritten() && !self.has_planned_template(&workload) {
             return Err(self.superseded("was resized by someone else"));
         }
         Ok(())
@@ -107,10 +106,13 @@ impl<'a> WorkloadPatcher<'a> {
         self.expect_stable(&workload).await
     }
 
-    /// Fails if the workload is held, or a rollout is under way.
+    /// Fails if the workload is held, or a rollout is under way that the plan did not know of.
     pub(super) async fn expect_stable(&self, workload: &Workload) -> Result<(), Failure> {
         if let Some(id) = workload.metadata.annotation(HOLD_ANNOTATION) {
             return Err(self.superseded(&format!("is held by operation {id}")));
+        }
+        if self.change.takeover.is_some() {
+            return Ok(());
         }
         match children::unfinished_rollout(&self.context.api, workload).await? {
             Some(reason) => Err(self.superseded(&format!("is in a rollout: {reason}"))),
@@ -120,11 +122,16 @@ impl<'a> WorkloadPatcher<'a> {
 
     /// Holds rollouts and sets the template in one write, so that no controller sees one without
     /// the other.
-    pub(super) async fn hold(&self, planned: &Hold) -> Result<(), Failure> {
+    pub(super) async fn hold(&self, planned: &Hold, direction: Direction) -> Result<(), Failure> {
         let mut has_recorded_event = false;
+        // In a takeover, the template does not show whether the pods have been adopted.
+        let must_hold = self.change.takeover.is_some()
+            && (direction == Direction::Forward || !self.is_unwritten());
         poll_until(async || {
             let workload = self.get().await?;
-            if self.change.to.are_set_in(workload.pod_spec()) {
+            if self.change.to.are_set_in(workload.pod_spec())
+                && (!must_hold || self.is_ours(&workload))
+            {
                 return Ok(Some(()));
             }
             if !workload.is_observed() {
@@ -145,7 +152,10 @@ impl<'a> WorkloadPatcher<'a> {
                 // The settings are read now, as the user may have paused it since the plan.
                 HoldRecord::new(&workload, Hold::of(&workload))
             };
-            held.from = self.change.from.clone();
+            // Without its journal a takeover cannot be finished, so its hold is simply lifted.
+            if self.change.takeover.is_none() {
+                held.from = self.change.from.clone();
+            }
             held.added_change_cause |= workload.metadata.annotation(CHANGE_CAUSE).is_none();
             let mut patch = hold_patch(&workload, self.change);
             patch["metadata"]["annotations"] = json!(held.annotations(self.holder));
@@ -211,10 +221,8 @@ impl<'a> WorkloadPatcher<'a> {
             .await
     }
 
-    pub(super) async fn patch(&self, seen: &Workload, mut patch: Value) -> Result<(), Failure> {
-        patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
-        managers::record_field_owners(&self.context.api, &self.address(), &mut patch).await?;
-        self.context.patch(self.address(), Patch::Strategic, patch).await.map(drop)
+    pub(super) async fn patch(&self, seen: &Workload, patch: Value) -> Result<(), Failure> {
+        managers::patch_recording_owners(self.context, &self.address(), &seen.metadata, patch).await
     }
 }
 

@@ -3,14 +3,26 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Meta;
-use crate::{Kind, Resource};
+use super::{Meta, parse};
+use crate::{Kind, Quantity, Resource};
+
+/// In thousandths. A reading this close to its target changes nothing.
+const DEFAULT_TOLERANCE: i128 = 100;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct HorizontalAutoscaler {
     pub metadata: Meta,
     spec: Value,
+    status: Value,
+}
+
+/// One of an autoscaler's metrics, with its latest reading.
+#[derive(Debug, Clone)]
+pub struct Metric<'a> {
+    pub utilization: Option<UtilizationTarget<'a>>,
+    /// The reading and its target, in the same unit. `None` if the controller has reported none.
+    pub reading: Option<(i128, i128)>,
 }
 
 /// A target given as a percentage of the request.
@@ -28,26 +40,96 @@ impl HorizontalAutoscaler {
     }
 
     pub fn utilization_targets(&self) -> Vec<UtilizationTarget<'_>> {
+        self.metrics().into_iter().filter_map(|metric| metric.utilization).collect()
+    }
+
+    pub fn metrics(&self) -> Vec<Metric<'_>> {
         let Some(metrics) = self.spec["metrics"].as_array() else {
             // The first API version has only this field, and both default to 80% of the CPU.
             let percent = self.spec["targetCPUUtilizationPercentage"].as_u64().unwrap_or(80);
-            return vec![UtilizationTarget { resource: Resource::Cpu, container: None, percent }];
+            let current = self.status["currentCPUUtilizationPercentage"].as_u64();
+            let target = UtilizationTarget { resource: Resource::Cpu, container: None, percent };
+            let reading = current.map(|current| (current.into(), percent.into()));
+            return vec![Metric { utilization: Some(target), reading }];
         };
-        let sources = metrics
+        // The controller reports its readings in the order of the spec.
+        let readings = &self.status["currentMetrics"];
+        metrics
             .iter()
-            .filter_map(|metric| metric.get("resource").or(metric.get("containerResource")));
-        sources
-            .filter_map(|source| {
-                Some(UtilizationTarget {
-                    resource: Resource::ALL
-                        .into_iter()
-                        .find(|resource| source["name"] == resource.name())?,
-                    container: source["container"].as_str(),
-                    percent: source["target"]["averageUtilization"].as_u64()?,
-                })
-            })
+            .enumerate()
+            .map(|(index, spec)| Metric::new(spec, &readings[index]))
             .collect()
     }
+
+    /// The count that its readings were averaged over.
+    pub fn current_replicas(&self) -> Option<u64> {
+        self.status["currentReplicas"].as_u64().filter(|replicas| *replicas > 0)
+    }
+
+    /// The count that it would settle on with these metrics. `None` if none has a reading.
+    pub fn replicas_for(&self, metrics: &[Metric]) -> Option<u64> {
+        let current = self.current_replicas()?;
+        let wanted = metrics.iter().filter_map(|metric| self.proposal(current, metric.reading?));
+        // It never scales down while a metric is missing.
+        let is_blind = metrics.iter().any(|metric| metric.reading.is_none());
+        let wanted = wanted.max()?.max(if is_blind { current } else { 0 });
+        let most = self.spec["maxReplicas"].as_u64().unwrap_or(u64::MAX);
+        Some(wanted.max(self.spec["minReplicas"].as_u64().unwrap_or(1)).min(most))
+    }
+
+    fn proposal(&self, current: u64, (reading, target): (i128, i128)) -> Option<u64> {
+        let rules = &self.spec["behavior"][if reading > target { "scaleUp" } else { "scaleDown" }];
+        let tolerance = parse(&rules["tolerance"]).map_or(DEFAULT_TOLERANCE, Quantity::millis);
+        let (reading, target) = (u128::try_from(reading).ok()?, u128::try_from(target).ok()?);
+        let is_tolerated = reading.abs_diff(target).saturating_mul(1000)
+            <= target.saturating_mul(tolerance.unsigned_abs());
+        if is_tolerated || target == 0 || rules["selectPolicy"] == "Disabled" {
+            return Some(current);
+        }
+        Some(reading.saturating_mul(current.into()).div_ceil(target).try_into().unwrap_or(u64::MAX))
+    }
+
+    /// `spec.metrics` with other utilization targets. The list is atomic, so a patch sends it whole.
+    pub fn metrics_with(&self, percent: impl Fn(&UtilizationTarget) -> Option<u64>) -> Value {
+        let mut metrics = self.spec["metrics"].clone();
+        for metric in metrics.as_array_mut().into_iter().flatten() {
+            let new = Metric::new(metric, &Value::Null).utilization.and_then(|it| percent(&it));
+            if let Some((new, source)) = new.zip(source_key(metric)) {
+                metric[source]["target"]["averageUtilization"] = new.into();
+            }
+        }
+        metrics
+    }
+}
+
+impl<'a> Metric<'a> {
+    fn new(spec: &'a Value, status: &Value) -> Self {
+        let key = source_key(spec).unwrap_or_default();
+        let (source, reported) = (&spec[key], &status[key]);
+        let resource = Resource::ALL.into_iter().find(|resource| source["name"] == resource.name());
+        let utilization = resource.zip(source["target"]["averageUtilization"].as_u64()).map(
+            |(resource, percent)| UtilizationTarget {
+                resource,
+                container: source["container"].as_str(),
+                percent,
+            },
+        );
+        let is_same = ["name", "container"].iter().all(|key| source[key] == reported[key]);
+        let reading =
+            ["averageUtilization", "averageValue", "value"].into_iter().find_map(|unit| {
+                let amount = |side: &Value| match unit {
+                    "averageUtilization" => side[unit].as_u64().map(i128::from),
+                    _ => parse(&side[unit]).ok().map(Quantity::millis),
+                };
+                amount(&reported["current"]).zip(amount(&source["target"]))
+            });
+        Self { utilization, reading: reading.filter(|_| is_same) }
+    }
+}
+
+fn source_key(metric: &Value) -> Option<&'static str> {
+    let keys = ["resource", "containerResource", "pods", "object", "external"];
+    keys.into_iter().find(|key| metric[key].is_object())
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

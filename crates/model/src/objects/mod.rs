@@ -5,6 +5,7 @@
 
 mod admission;
 mod autoscaler;
+mod batch;
 mod budget;
 mod event;
 mod interner;
@@ -33,7 +34,8 @@ mod unfinished_job;
 mod workload;
 
 pub use admission::{PriorityClass, RuntimeClass};
-pub use autoscaler::{HorizontalAutoscaler, UtilizationTarget, VerticalAutoscaler};
+pub use autoscaler::{HorizontalAutoscaler, Metric, UtilizationTarget, VerticalAutoscaler};
+pub use batch::{BatchWorkload, JobStatus};
 pub use budget::PodDisruptionBudget;
 pub use event::WarningEvent;
 pub use interner::Interner;

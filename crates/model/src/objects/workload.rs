@@ -170,6 +170,11 @@ impl Workload {
         self.spec.update_strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0)
     }
 
+    /// Whether its controller replaces this pod by itself once the pod is outdated.
+    pub fn rolls_out_to(&self, pod: &Pod) -> bool {
+        !self.is_held() && pod.ordinal().unwrap_or(0) >= self.partition()
+    }
+
     /// The volume claim template that the PVC belongs to. Only the name decides, so the PVCs of
     /// scaled-down ordinals count too.
     pub fn template_of(&self, claim: &PersistentVolumeClaim) -> Option<&PersistentVolumeClaim> {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::TargetChange;
 use crate::manifest::ManifestPatch;
 use crate::plan::Prediction;
 use crate::summary::ResourceDifference;
@@ -16,6 +17,9 @@ pub struct Change {
     pub is_pods_only: bool,
     pub fields: Vec<FieldChange>,
     pub pods: Vec<PodPrediction>,
+    /// The autoscalers whose utilization the change shifts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub autoscalers: Vec<HpaForecast>,
     /// Empty when the object's manifest stays.
     pub manifest: ManifestPatch,
 }
@@ -25,7 +29,20 @@ pub struct Change {
 pub enum Method {
     InPlace,
     Rollout,
+    /// Only the template changes, for the pods that a Job or CronJob has yet to make.
+    Template,
     Unchanged,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HpaForecast {
+    pub name: String,
+    /// How many replicas it has now, and will choose at the same load. `None` if it has no metrics.
+    pub replicas: Option<u64>,
+    pub replicas_after: Option<u64>,
+    /// The targets that the plan moves.
+    pub targets: Vec<TargetChange>,
 }
 
 #[derive(Debug, Clone, Serialize)]

@@ -25,6 +25,9 @@ pub struct HoldRecord {
     /// refit added the change-cause annotation for the new revision, and removes it again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub added_change_cause: bool,
+    /// Whose write began the operator's hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
 }
 
 impl HoldRecord {
@@ -37,7 +40,14 @@ impl HoldRecord {
     /// For a workload whose template has yet to change.
     pub fn new(workload: &Workload, hold: Hold) -> Self {
         let (from, fingerprint) = (Sizes::default(), fingerprint(workload));
-        Self { format_version: FORMAT_VERSION, from, fingerprint, hold, added_change_cause: false }
+        Self {
+            format_version: FORMAT_VERSION,
+            from,
+            fingerprint,
+            hold,
+            added_change_cause: false,
+            user: None,
+        }
     }
 
     /// The record, if the operator holds the workload.

@@ -13,6 +13,9 @@ impl Task {
             (Step::ResizePods(_), Some(pods)) => {
                 format!("put {} back to the old size", count(pods.count, "pod"))
             }
+            (Step::SetTemplate, _) if matches!(self, Self::Job { .. }) => {
+                "put the old template back".to_owned()
+            }
             (Step::SetTemplate, _) => {
                 "put the old template back, which replaces the pods of the new one".to_owned()
             }

@@ -66,6 +66,16 @@ impl Sizes {
         self.changes_to(spec).is_empty()
     }
 
+    /// Whether the pod's kubelet has put off or refused one of these requests.
+    pub fn are_pending_in(&self, pod: &Pod) -> bool {
+        let is_unallocated = |(name, field, amount): Entry| {
+            let allocated = pod.status_of(name).map(|status| &status.allocated_resources);
+            let allocated = allocated.and_then(|all| all.get(field.resource().name()));
+            field.bound() == Bound::Requests && allocated.copied() != amount
+        };
+        pod.condition("PodResizePending").is_some() && self.iter().any(is_unallocated)
+    }
+
     pub fn applied_to(&self, spec: &PodSpec) -> PodSpec {
         let mut resized = spec.clone();
         for container in resized.all_containers_mut() {

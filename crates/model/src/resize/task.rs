@@ -1,4 +1,4 @@
-//! A resize as the journal stores it, and the steps that follow from it.
+//! A resize as the journal stores it.
 //!
 //! A task holds both the old and the new sizes, and every step converges on the new ones. A
 //! rollback is therefore the same task with the two exchanged.
@@ -9,12 +9,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{HOLD_ANNOTATION, HoldRecord, Sizes};
-use crate::objects::Workload;
+use super::{HOLD_ANNOTATION, HoldRecord, HpaChange, Sizes, Step, Takeover};
+use crate::objects::{Meta, Template, Workload};
 use crate::plan::{self, FailurePolicy, TaskSpec, Undo};
-use crate::words::count;
-use crate::workload::{HoldStrategy, Revisions};
-use crate::{Kind, ObjectRef, duration};
+use crate::workload::HoldStrategy;
+use crate::{Kind, ObjectRef, words};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", rename_all = "camelCase")]
@@ -28,6 +27,10 @@ pub enum Task {
     Pods { named: BTreeMap<String, NamedPod>, pods: PodChange },
     /// A workload's template, followed by an ordinary rollout.
     Rollout { template: TemplateChange },
+    /// The template of a CronJob or of a suspended Job.
+    Job { template: TemplateChange },
+    /// The targets of a HorizontalPodAutoscaler, beside a resize of its workload.
+    Hpa { hpa: HpaChange },
     /// The pods of a workload that the operator holds, whose template is the new one already.
     Held { template: TemplateChange, hold: Hold, pods: PodChange },
     /// The rollback of [`Self::Held`]. The user wrote the template, so it stays.
@@ -46,6 +49,9 @@ pub struct TemplateChange {
     pub fingerprint: String,
     pub from: Sizes,
     pub to: Sizes,
+    /// Set if a rollout was unfinished. `from` may then equal `to`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub takeover: Option<Box<Takeover>>,
 }
 
 /// How rollouts are held, with the settings to restore on release.
@@ -74,6 +80,9 @@ pub struct PodChange {
     pub unready: BTreeSet<String>,
     /// Pods that are given more memory after an OOM kill, or in a crash loop.
     pub oom_killed: BTreeSet<String>,
+    /// The UIDs of pods that are replaced afterwards, to renew what they fixed at their start.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub renewed: BTreeSet<String>,
 }
 
 /// One size for most pods keeps the journal small at any replica count.
@@ -93,23 +102,6 @@ pub struct Pacing {
     pub soak_seconds: u32,
     /// Whether the plan announced container restarts. Without it, none is ever caused.
     pub restarts: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Step {
-    Hold,
-    /// Resizes pods until that many have the new size, or all of them if `None`.
-    ResizePods(Option<usize>),
-    Soak(Duration),
-    Adopt,
-    Release,
-    /// Waits at most that long for crashing pods to stay up.
-    ConfirmRecovery(Duration),
-    SetTemplate,
-    AwaitRollout,
-    CancelPendingResizes,
-    /// [`Self::Hold`], [`Self::Adopt`] and [`Self::Release`], if the template has been changed.
-    RestoreTemplate,
 }
 
 impl Hold {
@@ -146,6 +138,16 @@ impl Hold {
         }
     }
 
+    /// The partition of the update strategy that the release restores.
+    pub fn partition(&self) -> u64 {
+        match self {
+            Self::Pause { .. } => 0,
+            Self::OnDelete { original_strategy, .. } => {
+                original_strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0)
+            }
+        }
+    }
+
     /// The revision that the pods had when the resize was planned, if that was recorded.
     pub fn original_revision(&self) -> Option<&str> {
         match self {
@@ -169,13 +171,19 @@ impl PodSizes {
 
 impl TemplateChange {
     pub fn new(workload: &Workload, from: Sizes, to: Sizes) -> Self {
+        Self { from, ..Self::of(workload.kind, &workload.metadata, &workload.spec.template, to) }
+    }
+
+    /// From the sizes that `template` has now.
+    pub fn of(kind: Kind, metadata: &Meta, template: &Template, to: Sizes) -> Self {
         Self {
-            kind: workload.kind,
-            name: workload.metadata.name.clone(),
-            uid: workload.metadata.uid.clone(),
-            fingerprint: workload.spec.template.fingerprint(&to),
-            from,
+            kind,
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+            fingerprint: template.fingerprint(&to),
+            from: to.current_in(&template.spec),
             to,
+            takeover: None,
         }
     }
 
@@ -183,8 +191,26 @@ impl TemplateChange {
         ObjectRef::new(self.kind, namespace, &self.name)
     }
 
+    /// Whether `template` differs from the planned one in the changing fields at most.
+    pub fn is_same_release(&self, template: &Template) -> bool {
+        template.fingerprint(&self.to) == self.fingerprint
+    }
+
+    /// What has happened to `template`, unless it is the planned one at the old size or the new.
+    pub fn foreign_edit(&self, template: &Template) -> Option<&'static str> {
+        if !self.is_same_release(template) {
+            return Some("had its template changed by someone else");
+        }
+        let is_known = self.from.are_set_in(&template.spec) || self.to.are_set_in(&template.spec);
+        (!is_known).then_some("was resized by someone else")
+    }
+
     fn reversed(&self) -> Self {
-        Self { from: self.to.clone(), to: self.from.clone(), ..self.clone() }
+        let mut reversed = Self { from: self.to.clone(), to: self.from.clone(), ..self.clone() };
+        if let Some(takeover) = &mut reversed.takeover {
+            takeover.unsticks_rollout = false;
+        }
+        reversed
     }
 }
 
@@ -197,16 +223,8 @@ impl PodChange {
             count: self.count,
             unready: self.unready.clone(),
             oom_killed: BTreeSet::new(),
+            renewed: BTreeSet::new(),
         }
-    }
-
-    fn stages(&self) -> impl Iterator<Item = Step> {
-        let canary = self.pacing.canary.filter(|canary| *canary < self.count);
-        let soak = Duration::from_secs(self.pacing.soak_seconds.into());
-        let stages = canary.map(Some).into_iter().chain([None]);
-        stages
-            .flat_map(move |size| [Step::ResizePods(size), Step::Soak(soak)])
-            .filter(|step| *step != Step::Soak(Duration::ZERO))
     }
 }
 
@@ -233,10 +251,19 @@ impl Task {
             | Self::Revert { template, .. }
             | Self::Release { template, .. }
             | Self::Rollout { template }
+            | Self::Job { template }
             | Self::Held { template, .. }
             | Self::GiveUp { template, .. } => Some(template),
-            Self::Pods { .. } => None,
+            Self::Pods { .. } | Self::Hpa { .. } => None,
         }
+    }
+
+    pub fn takeover(&self) -> Option<&Takeover> {
+        self.template()?.takeover.as_deref()
+    }
+
+    pub fn hpa(&self) -> Option<&HpaChange> {
+        if let Self::Hpa { hpa } = self { Some(hpa) } else { None }
     }
 
     pub fn pods(&self) -> Option<&PodChange> {
@@ -246,7 +273,9 @@ impl Task {
             | Self::Pods { pods, .. }
             | Self::Held { pods, .. }
             | Self::GiveUp { pods, .. } => Some(pods),
-            Self::Rollout { .. } | Self::Release { .. } => None,
+            Self::Rollout { .. } | Self::Job { .. } | Self::Hpa { .. } | Self::Release { .. } => {
+                None
+            }
         }
     }
 
@@ -256,7 +285,11 @@ impl Task {
             | Self::Revert { hold, .. }
             | Self::Release { hold, .. }
             | Self::Held { hold, .. } => Some(hold),
-            Self::Pods { .. } | Self::Rollout { .. } | Self::GiveUp { .. } => None,
+            Self::Pods { .. }
+            | Self::Rollout { .. }
+            | Self::Job { .. }
+            | Self::Hpa { .. }
+            | Self::GiveUp { .. } => None,
         }
     }
 
@@ -268,6 +301,8 @@ impl Task {
             | Self::Revert { .. }
             | Self::Pods { .. }
             | Self::Rollout { .. }
+            | Self::Job { .. }
+            | Self::Hpa { .. }
             | Self::Release { .. } => false,
         }
     }
@@ -277,30 +312,9 @@ impl Task {
         self.template().is_some_and(|template| !template.to.is_empty())
     }
 
-    pub fn steps(&self) -> Vec<Step> {
-        let on_template =
-            |steps: &'static [Step]| steps.iter().copied().filter(|_| self.changes_template());
-        let mut steps: Vec<Step> = match self {
-            Self::Workload { pods, .. } | Self::Pods { pods, .. } => pods
-                .stages()
-                .chain(on_template(&[Step::Hold, Step::Adopt, Step::Release]))
-                .collect(),
-            Self::Revert { pods, .. } => {
-                on_template(&[Step::RestoreTemplate]).chain(pods.stages()).collect()
-            }
-            Self::Rollout { .. } => vec![Step::SetTemplate, Step::AwaitRollout],
-            Self::Held { .. } => vec![Step::ResizePods(None), Step::Adopt],
-            Self::GiveUp { .. } => vec![Step::CancelPendingResizes],
-            Self::Release { .. } => on_template(&[Step::Adopt]).chain([Step::Release]).collect(),
-        };
-        if self.pods().is_some_and(|pods| !pods.oom_killed.is_empty()) {
-            steps.push(Step::ConfirmRecovery(Duration::from_mins(5)));
-        }
-        steps
-    }
-
     pub(crate) fn restarts_pods(&self) -> bool {
-        self.pods().map_or(self.changes_template(), |pods| pods.pacing.restarts)
+        let rolls = self.changes_template() && !matches!(self, Self::Job { .. });
+        self.pods().map_or(rolls, |pods| pods.pacing.restarts || !pods.renewed.is_empty())
     }
 
     /// Several pods are named by their list.
@@ -310,80 +324,13 @@ impl Task {
             | Self::Revert { template, .. }
             | Self::Release { template, .. }
             | Self::Rollout { template }
+            | Self::Job { template }
             | Self::Held { template, .. }
             | Self::GiveUp { template, .. } => template.object(namespace),
+            Self::Hpa { hpa } => hpa.object(namespace),
             Self::Pods { named, .. } => {
-                ObjectRef::new(Kind::Pod, namespace, &crate::words::list(named.keys()))
+                ObjectRef::new(Kind::Pod, namespace, &words::list(named.keys()))
             }
-        }
-    }
-
-    pub fn description(&self, step: Step) -> String {
-        let rollouts = self.template().and_then(|template| template.kind.rollouts());
-        let text = match step {
-            Step::Hold => match self.hold() {
-                Some(Hold::Pause { .. }) => "pause rollouts for a moment, and set the template",
-                Some(Hold::OnDelete { .. }) | None => {
-                    "hold rollouts with OnDelete for a moment, and set the template"
-                }
-            },
-            Step::ResizePods(canary) => return self.describe_stage(canary),
-            Step::Soak(soak) => {
-                let soak = duration::show(soak);
-                return format!(
-                    "watch for {soak}; roll back on a restart, OOM kill or lost readiness"
-                );
-            }
-            Step::Adopt => match rollouts.map(|rollouts| rollouts.revisions) {
-                Some(Revisions::ReplicaSets) => {
-                    "give the live ReplicaSet the same template, as a new revision"
-                }
-                Some(Revisions::ControllerRevisions(_)) | None => {
-                    "label the pods with the new revision"
-                }
-            },
-            Step::Release if !self.changes_template() => {
-                "lift the hold; the template then rolls out as usual"
-            }
-            Step::Release => match self.hold() {
-                Some(Hold::Pause { was_paused: true }) => "let go, leaving it paused as it was",
-                Some(Hold::Pause { was_paused: false }) => {
-                    "resume rollouts; there is nothing to roll"
-                }
-                Some(Hold::OnDelete { .. }) | None => {
-                    "restore the update strategy; there is nothing to roll"
-                }
-            },
-            Step::ConfirmRecovery(_) if self.changes_template() => {
-                "check that the crashing pods now stay up, and replace those that do not"
-            }
-            Step::ConfirmRecovery(_) => "check that the crashing pods now stay up",
-            Step::RestoreTemplate => "put the template back, if it was changed",
-            Step::SetTemplate => "set the template, which replaces every pod",
-            Step::AwaitRollout
-                if rollouts.is_some_and(|it| it.strategy.stalls_on_unready_pods()) =>
-            {
-                "wait until the new pods are available, deleting old ones that are not ready"
-            }
-            Step::AwaitRollout => "wait until the new pods are available",
-            Step::CancelPendingResizes => "take back the resizes that are still pending",
-        };
-        text.to_owned()
-    }
-
-    fn describe_stage(&self, canary: Option<usize>) -> String {
-        let (total, pacing) = self.pods().map(|pods| (pods.count, pods.pacing)).unwrap_or_default();
-        let pods = match (canary, pacing.canary) {
-            (Some(canary), _) => count(canary, "canary pod"),
-            (None, Some(canary)) if canary < total => {
-                format!("the other {}", count(total - canary, "pod"))
-            }
-            (None, _) => count(total, "pod"),
-        };
-        if pacing.restarts {
-            format!("resize {pods}, restarting containers one pod at a time")
-        } else {
-            format!("resize {pods} in place")
         }
     }
 }
@@ -425,6 +372,8 @@ impl TaskSpec for Task {
                 Self::Pods { named: named.clone(), pods: pods.reversed() }
             }
             Self::Rollout { template } => Self::Rollout { template: template.reversed() },
+            Self::Job { template } => Self::Job { template: template.reversed() },
+            Self::Hpa { hpa } => Self::Hpa { hpa: hpa.reversed() },
             Self::Held { template, pods, .. } | Self::GiveUp { template, pods } => {
                 Self::GiveUp { template: template.clone(), pods: pods.reversed() }
             }
@@ -437,8 +386,10 @@ impl TaskSpec for Task {
             | Self::Revert { template, .. }
             | Self::Release { template, .. }
             | Self::Rollout { template }
+            | Self::Job { template }
             | Self::Held { template, .. }
             | Self::GiveUp { template, .. } => [template.object(namespace)].into(),
+            Self::Hpa { hpa } => [hpa.object(namespace)].into(),
             Self::Pods { named, .. } => named
                 .iter()
                 .map(|(name, pod)| pod.workload.clone().unwrap_or((Kind::Pod, name.clone())))
@@ -449,18 +400,27 @@ impl TaskSpec for Task {
 
     fn planned_wait(&self) -> Duration {
         let wait = |step| match step {
-            Step::Soak(duration) | Step::ConfirmRecovery(duration) => duration,
+            Step::Soak(duration)
+            | Step::ConfirmRecovery(duration)
+            | Step::FollowRollout(duration) => duration,
             _ => Duration::ZERO,
         };
         self.steps().into_iter().map(wait).sum()
     }
 
     fn summary(&self) -> String {
-        let verb = if matches!(self, Self::Release { .. }) { "release" } else { "resize" };
+        let verb = match self {
+            Self::Release { .. } => "release",
+            Self::Hpa { .. } => "adjust",
+            _ => "resize",
+        };
         format!("{verb} {}", self.object(""))
     }
 
     fn details(&self) -> String {
+        if let Some(hpa) = self.hpa() {
+            return format!("{}: {}", self.summary(), words::list(&hpa.targets));
+        }
         let template = self.template().map(|template| &template.to);
         let pods = self
             .pods()
@@ -488,22 +448,5 @@ impl TaskSpec for Task {
         let reword =
             |(shown, step)| plan::Step { description: self.rollback_description(step), ..shown };
         self.describe(namespace).into_iter().zip(self.steps()).map(reword).collect()
-    }
-}
-
-impl Step {
-    fn action(self) -> &'static str {
-        match self {
-            Self::Hold => "hold",
-            Self::ResizePods(_) => "resizePods",
-            Self::Soak(_) => "soak",
-            Self::Adopt => "adopt",
-            Self::Release => "release",
-            Self::ConfirmRecovery(_) => "confirmRecovery",
-            Self::SetTemplate => "setTemplate",
-            Self::AwaitRollout => "awaitRollout",
-            Self::CancelPendingResizes => "disarm",
-            Self::RestoreTemplate => "restoreTemplate",
-        }
     }
 }

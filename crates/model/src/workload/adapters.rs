@@ -11,8 +11,11 @@ pub const ADAPTERS: &[Adapter] =
     &[DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET, REPLICATION_CONTROLLER, JOB, CRON_JOB];
 
 impl Kind {
-    /// The kinds that refit resizes: those whose adapter has [`Rollouts`].
+    /// The kinds whose adapter has [`Rollouts`].
     pub const WORKLOADS: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet];
+
+    /// The kinds that refit resizes with no rollout, as their pods run to completion.
+    pub const BATCH: [Self; 2] = [Self::CronJob, Self::Job];
 }
 
 const IN_TEMPLATE: &[&str] = &["spec", "template", "spec"];

@@ -27,7 +27,7 @@ pub struct Adapter {
     pub pod_controller: PodController,
     /// The labels that its controller adds to each pod.
     pub pod_labels: &'static [(&'static str, LabelValue)],
-    /// `None` for a kind that refit simulates and drains, but does not resize.
+    /// `None` for a kind whose changed template replaces no pod.
     pub rollouts: Option<Rollouts>,
     pub drain: DrainStrategy,
     pub keep_down: KeepDown,

@@ -6,7 +6,7 @@ use refit_app::Planning;
 use refit_client::{Api, ApiError, ResourcePath, retry_on_conflict};
 use refit_executor::release_hold;
 use refit_model::objects::Workload;
-use refit_model::resize::HoldRecord;
+use refit_model::resize::{FieldChange, HoldRecord};
 use tokio::time::{Instant, sleep};
 
 use super::report_rollout;
@@ -81,11 +81,9 @@ pub(crate) async fn reconcile_workload(
             leader.warning_event(&subject, "StillFailing", &problems.join("; ")).await
         }
         Ok(Resized { notes, .. }) => {
-            let sizes = HoldRecord::of_operator(observed)
-                .map(|held| held.from.current_in(observed.pod_spec()));
             let what =
                 if notes.is_empty() { "No pod was replaced".to_owned() } else { notes.join("; ") };
-            let message = format!("{what} ({})", sizes.unwrap_or_default().describe());
+            let message = format!("{what} ({})", describe_change(observed).unwrap_or_default());
             leader.normal_event(&subject, "ResizedInPlace", &message).await;
         }
         Err(
@@ -93,6 +91,14 @@ pub(crate) async fn reconcile_workload(
         ) => report_rollout(leader, &subject, &why).await,
     }
     Ok(())
+}
+
+/// `web: cpu limit 500m -> 600m, by alice`
+fn describe_change(workload: &Workload) -> Option<String> {
+    let held = HoldRecord::of_operator(workload)?;
+    let to = held.from.current_in(workload.pod_spec());
+    let by = held.user.map(|user| format!(", by {user}")).unwrap_or_default();
+    Some(format!("{}{by}", FieldChange::describe(&FieldChange::between(&held.from, &to))))
 }
 
 async fn still_held(api: &Api, observed: &Workload) -> Result<Option<Workload>, ApiError> {

@@ -158,9 +158,10 @@ impl<'a> Webhook<'a> {
         };
         let managed_fields = &request["object"]["metadata"]["managedFields"];
         let decision = match (Write { old: &old, new: &new, manager, managed_fields }).decide() {
-            begin @ AdmissionDecision::Begin(_) => {
+            AdmissionDecision::Begin(mut held) => {
+                held.user = request["userInfo"]["username"].as_str().map(str::to_owned);
                 match timeout(REQUEST_TIMEOUT, rollout_under_way(&self.api, &old)).await {
-                    Ok(Ok(false)) => begin,
+                    Ok(Ok(false)) => AdmissionDecision::Begin(held),
                     Ok(Ok(true)) => AdmissionDecision::Roll(decision::UNFINISHED_ROLLOUT),
                     _ => {
                         AdmissionDecision::Roll("it could not be told whether another is under way")

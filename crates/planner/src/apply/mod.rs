@@ -5,7 +5,7 @@ mod diff;
 mod last_applied;
 mod storage;
 
-use refit_model::objects::{PodSpec, Template, parse};
+use refit_model::objects::{PodSpec, Template, Workload, parse};
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::Sizes;
 use refit_model::{Code, Field, Kind, ObjectRef};
@@ -110,8 +110,16 @@ fn resize_of(manifest: &Value, previous: &Value, live: &Value) -> Option<resize:
         .iter()
         .filter(|(name, field, amount)| amount.is_some() || earlier.get(name, *field).is_some());
     let sizes =
-        if target.kind == Kind::Pod { without_defaults(&all, &wanted) } else { managed.collect() }
-            .changes_to(&current);
+        if target.kind == Kind::Pod { without_defaults(&all, &wanted) } else { managed.collect() };
+    // In an unfinished rollout, pods may lack a size that the template already has.
+    let is_half_done = parse::<Workload>(live)
+        .is_ok_and(|Workload { status, .. }| status.updated_replicas < status.replicas);
+    let is_known = |(name, ..): &(&str, _, _)| current.container(name).is_some();
+    let sizes = if is_half_done {
+        sizes.iter().filter(is_known).collect()
+    } else {
+        sizes.changes_to(&current)
+    };
     Some(resize::Request::new(target, sizes))
 }
 

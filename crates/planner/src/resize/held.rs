@@ -31,6 +31,8 @@ impl Request {
             },
             sizes: Sizes::default(),
             pod_sizes: Some(PodSizes { usual, ..PodSizes::default() }),
+            hpa_changes: Vec::new(),
+            is_held: true,
         }
     }
 }
@@ -38,12 +40,10 @@ impl Request {
 /// The workload must be in the snapshot. A blocker says why it cannot be done in place.
 pub fn finish_held(snapshot: &Snapshot, workload: &Workload, held: &HoldRecord) -> Plan {
     let mut plan = Plan::default();
-    let Some(mut target) =
-        ResizeTarget::find(snapshot, &Request::of_held(snapshot, workload, held))
+    let Some(target) = ResizeTarget::find(snapshot, &Request::of_held(snapshot, workload, held))
     else {
         return plan;
     };
-    target.is_held = true;
     plan.findings = Planner::new(snapshot, Options::default()).evaluate(&target).1;
 
     // An earlier attempt may have got as far as the ReplicaSet.

@@ -6,6 +6,8 @@
 mod amount;
 mod api_rules;
 mod held;
+mod hpa;
+mod jobs;
 mod kubelet_rules;
 mod limit_range;
 mod node_room;
@@ -17,6 +19,7 @@ mod restarts;
 mod rollout;
 mod startup_sizes;
 mod undo;
+mod unfinished_rollout;
 mod unit_typos;
 mod warnings;
 mod workload_rules;
@@ -67,6 +70,11 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
         match ResizeTarget::find(snapshot, request) {
             Some(mut target) => {
                 target.reverted_by.take_if(|_| options.force_template);
+                let unsticks_rollout = target.unsticks_rollout();
+                if let Some(rollout) = &mut target.rollout {
+                    rollout.takeover.unsticks_rollout = unsticks_rollout;
+                }
+                startup_sizes::mark_renewed(&mut target, options);
                 targets.push(target)
             }
             None => plan.findings.blockers.push(Finding::not_found(request.target.object())),
@@ -77,10 +85,12 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
     let mut planner = Planner::new(snapshot, options);
     let mut tasks = Tasks::new(options);
     for target in &targets {
-        let (method, findings) = planner.evaluate(target);
-        plan.changes.push(plan::Change::Resize(outcome::change(target, method, &findings)));
+        let (method, mut findings) = planner.evaluate(target);
+        let hpas = hpa::plan(snapshot, target, options, &mut findings);
+        let change = outcome::change(target, method, hpas.forecasts, &findings);
+        plan.changes.push(plan::Change::Resize(change));
         plan.findings.append(findings);
-        tasks.add(target, method);
+        tasks.add(target, method, hpas.changes);
     }
     for (namespace, task) in tasks.finish() {
         plan.add_task(&namespace, plan::Task::Resize(task));
@@ -174,6 +184,8 @@ impl<'a> Planner<'a> {
         let could_roll = target.changes_template() && !in_place.blockers.is_empty();
         let method = if could_roll && self.options.allow_restart && target.reverted_by.is_none() {
             Method::Rollout
+        } else if target.job.is_some() && target.changes_template() {
+            Method::Template
         } else {
             Method::InPlace
         };

@@ -6,22 +6,29 @@ use refit_model::manifest::ManifestPatch;
 use refit_model::objects::Workload;
 use refit_model::plan::Findings;
 use refit_model::resize::{
-    Change, FieldChange, Hold, Method, NamedPod, Pacing, PodChange, PodOutcome, PodPrediction,
-    Sizes, Task, TemplateChange,
+    Change, FieldChange, Hold, HpaChange, HpaForecast, Method, NamedPod, Pacing, PodChange,
+    PodOutcome, PodPrediction, Sizes, Task, TemplateChange,
 };
 use refit_model::summary::ResourceDifference;
 
 use super::Options;
 use super::resize_target::{PodResize, ResizeTarget};
+use super::unfinished_rollout::PodRole;
 
-pub(super) fn change(target: &ResizeTarget, method: Method, findings: &Findings) -> Change {
+pub(super) fn change(
+    target: &ResizeTarget,
+    method: Method,
+    autoscalers: Vec<HpaForecast>,
+    findings: &Findings,
+) -> Change {
     let blocked: BTreeSet<&str> =
         findings.blockers.iter().flat_map(|blocker| &blocker.pods).map(String::as_str).collect();
     let all_blocked = findings.blockers.iter().any(|blocker| blocker.pods.is_empty());
     let outcome = |resize: &PodResize| match method {
         _ if all_blocked || blocked.contains(resize.pod.name()) => PodOutcome::Blocked,
         Method::Rollout => PodOutcome::Replaced,
-        _ if resize.changes.is_empty() => PodOutcome::Unchanged,
+        _ if resize.is_renewed || resize.role == PodRole::Outgoing => PodOutcome::Replaced,
+        _ if !resize.is_changing() => PodOutcome::Unchanged,
         _ if resize.restarted().is_empty() => PodOutcome::InPlace,
         _ => PodOutcome::ContainerRestarts,
     };
@@ -42,15 +49,16 @@ pub(super) fn change(target: &ResizeTarget, method: Method, findings: &Findings)
         from: before.get(container, field),
         to,
     });
-    let manifest = target.workload.map(|workload| {
-        ManifestPatch::resize(workload.adapter.pod_spec_path, target.spec, &target.changes)
-    });
+    let adapter = target.workload.map(|it| it.adapter).or(target.job.map(|it| it.adapter));
+    let manifest =
+        adapter.map(|it| ManifestPatch::resize(it.pod_spec_path, target.spec, &target.changes));
     Change {
         object: target.object.clone(),
         method,
         is_pods_only: target.reverted_by.is_some(),
         fields: fields.collect(),
         pods: pods.collect(),
+        autoscalers,
         manifest: manifest.unwrap_or_default(),
     }
 }
@@ -71,13 +79,38 @@ impl Tasks {
         self.tasks
     }
 
-    pub(super) fn add(&mut self, target: &ResizeTarget, method: Method) {
+    /// Between the two changes an autoscaler sees a wrong utilization. It scales out at once, but
+    /// waits five minutes to scale in, so the order is that in which the load looks too low. A higher
+    /// target waits for a slow resize, though, as it would then scale in.
+    pub(super) fn add(&mut self, target: &ResizeTarget, method: Method, hpas: Vec<HpaChange>) {
+        let restarts = |resize: &PodResize| resize.is_renewed || !resize.restarted().is_empty();
+        let is_quick = method == Method::InPlace
+            && self.options.soak_seconds == 0
+            && !target.pods.iter().any(restarts);
+        let (before, after): (Vec<_>, Vec<_>) = hpas
+            .into_iter()
+            .partition(|hpa| is_quick && hpa.targets.iter().all(|it| it.to > it.from));
+        let task = |hpa| (target.object.namespace.clone(), Task::Hpa { hpa });
+        self.tasks.extend(before.into_iter().map(task));
+        self.add_resize(target, method);
+        self.tasks.extend(after.into_iter().map(task));
+    }
+
+    fn add_resize(&mut self, target: &ResizeTarget, method: Method) {
         let namespace = &target.object.namespace;
+        if let (Method::Template, Some(job)) = (method, target.job) {
+            let to = target.changes.clone();
+            let template = TemplateChange::of(job.kind, &job.metadata, &job.template, to);
+            return self.tasks.push((namespace.clone(), Task::Job { template }));
+        }
         let mut task = match (method, target.workload) {
             (Method::Unchanged, _) => return,
             _ if target.reverted_by.is_some() && !target.has_work_on_pods() => return,
             (Method::Rollout, Some(workload)) => {
-                Task::Rollout { template: template_change(target, workload) }
+                let mut template = template_change(target, workload);
+                // It adopts nothing, and waits for its own rollout.
+                template.takeover = template.takeover.map(|_| Box::default());
+                Task::Rollout { template }
             }
             (_, Some(workload)) => Task::Workload {
                 template: template_change(target, workload),
@@ -124,19 +157,30 @@ pub(super) fn record(change: &mut PodChange, target: &ResizeTarget, resize: &Pod
     let to = target.pod_sizes.of(name);
     change.from.set(name, to.current_in(&pod.spec));
     change.to.set(name, to.clone());
-    change.count += usize::from(!resize.changes.is_empty());
+    change.count += usize::from(resize.is_changing());
     change.pacing.restarts |= !resize.restarted().is_empty();
     if !pod.is_ready() {
         change.unready.insert(name.to_owned());
     }
-    if target.may_recover(resize) {
+    if resize.is_renewed {
+        change.renewed.insert(pod.metadata.uid.clone());
+    }
+    if target.may_recover(resize) && resize.role != PodRole::Outgoing {
         change.oom_killed.insert(name.to_owned());
     }
 }
 
 fn template_change(target: &ResizeTarget, workload: &Workload) -> TemplateChange {
-    let to = if target.reverted_by.is_some() { Sizes::default() } else { target.changes.clone() };
-    TemplateChange::new(workload, to.current_in(target.spec), to)
+    let to = match target.rollout {
+        _ if target.reverted_by.is_some() => Sizes::default(),
+        // Revisions were compared in all but these fields, so the executor must do the same.
+        Some(_) if target.changes_template() || target.has_pods_to_adopt() => {
+            target.requested.clone()
+        }
+        _ => target.changes.clone(),
+    };
+    let takeover = target.rollout.as_ref().map(|rollout| Box::new(rollout.takeover.clone()));
+    TemplateChange { takeover, ..TemplateChange::new(workload, to.current_in(target.spec), to) }
 }
 
 fn hold(target: &ResizeTarget, workload: &Workload) -> Hold {

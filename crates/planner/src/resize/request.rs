@@ -1,11 +1,11 @@
 //! A resize request: the object, its containers and their new sizes.
 
-use refit_model::objects::{Meta, PodSpec};
-use refit_model::resize::{PodSizes, Sizes};
+use refit_model::objects::{Meta, Pod, PodSpec};
+use refit_model::resize::{HpaChange, PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Field, Kind, ObjectRef, Quantity, words};
 
-use super::Amount;
+use super::{Amount, jobs};
 use crate::Target;
 use crate::admission::with_default_resources;
 
@@ -19,6 +19,8 @@ pub struct Options {
     pub delete_local_data: bool,
     /// Change a template even if a GitOps tool may put it back.
     pub force_template: bool,
+    /// Move the utilization targets of autoscalers, so that they scale at the same load as before.
+    pub adjust_hpa: bool,
     pub canary: Option<usize>,
     pub soak_seconds: u32,
 }
@@ -30,6 +32,10 @@ pub struct Request {
     pub sizes: Sizes,
     /// Sizes for a workload's pods that do not follow from its template.
     pub(crate) pod_sizes: Option<PodSizes>,
+    /// The autoscaler targets that an undo puts back.
+    pub(crate) hpa_changes: Vec<HpaChange>,
+    /// The operator holds the workload, and only its pods are left to change.
+    pub(crate) is_held: bool,
 }
 
 /// Why the containers and amounts on a command line do not fit the object.
@@ -63,7 +69,7 @@ pub enum RelativeAmountError {
 
 impl Request {
     pub(crate) fn new(target: Target, sizes: Sizes) -> Self {
-        Self { target, sizes, pod_sizes: None }
+        Self { target, sizes, pod_sizes: None, hpa_changes: Vec::new(), is_held: false }
     }
 
     /// Sets `amounts` in the named containers. `*` stands for all but the init containers, and no
@@ -79,6 +85,9 @@ impl Request {
             Kind::Pod => {
                 snapshot.pod(&target.namespace, &target.name).map(|pod| (&pod.metadata, &pod.spec))
             }
+            kind @ (Kind::Job | Kind::CronJob) => snapshot
+                .batch_workload(kind, &target.namespace, &target.name)
+                .map(|job| (&job.template.metadata, &job.template.spec)),
             kind => snapshot
                 .workload(kind, &target.namespace, &target.name)
                 .map(|workload| (&workload.spec.template.metadata, workload.pod_spec())),
@@ -155,13 +164,13 @@ fn present_amount(
     container: &str,
     field: Field,
 ) -> Option<Quantity> {
-    let Some(workload) = snapshot.workload(target.kind, &target.namespace, &target.name) else {
+    if target.kind == Kind::Pod {
         return spec.get(container, field);
-    };
+    }
     let of_new_pod =
         with_default_resources(snapshot, &target.namespace, spec.clone()).get(container, field);
     let of_pods =
-        snapshot.pods_of(workload).into_iter().filter_map(|pod| pod.spec.get(container, field));
+        pods_of(snapshot, target).into_iter().filter_map(|pod| pod.spec.get(container, field));
     of_pods.chain(of_new_pod).max()
 }
 
@@ -175,7 +184,14 @@ fn default_container<'a>(meta: &'a Meta, spec: &'a PodSpec) -> Option<&'a str> {
 }
 
 fn is_injected(snapshot: &Snapshot, target: &Target, container: &str) -> bool {
-    snapshot.workload(target.kind, &target.namespace, &target.name).is_some_and(|workload| {
-        snapshot.pods_of(workload).iter().any(|pod| pod.spec.container(container).is_some())
-    })
+    pods_of(snapshot, target).iter().any(|pod| pod.spec.container(container).is_some())
+}
+
+/// The pods that are resized with a workload or a Job.
+fn pods_of<'a>(snapshot: &'a Snapshot, Target { kind, namespace, name }: &Target) -> Vec<&'a Pod> {
+    let of_job = || {
+        snapshot.batch_workload(*kind, namespace, name).map(|job| jobs::running_pods(snapshot, job))
+    };
+    let of_workload = snapshot.workload(*kind, namespace, name).map(|it| snapshot.pods_of(it));
+    of_workload.or_else(of_job).unwrap_or_default()
 }

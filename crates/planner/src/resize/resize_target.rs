@@ -1,12 +1,13 @@
 //! One object to resize, with each of its pods before and after the change.
 
-use refit_model::objects::{Meta, Ownership, Pod, PodSpec, Workload};
+use refit_model::objects::{BatchWorkload, Meta, Ownership, Pod, PodSpec, Workload};
 use refit_model::plan::Finding;
-use refit_model::resize::{PodSizes, Sizes};
+use refit_model::resize::{HpaChange, PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Field, Kind, ObjectRef};
 
-use super::Request;
+use super::unfinished_rollout::{PodRole, UnfinishedRollout};
+use super::{Request, jobs};
 use crate::admission::with_default_resources;
 use crate::injection::Injection;
 
@@ -14,8 +15,10 @@ pub(super) struct ResizeTarget<'a> {
     pub object: ObjectRef,
     pub metadata: &'a Meta,
     pub workload: Option<&'a Workload>,
+    pub job: Option<&'a BatchWorkload>,
     /// The template's spec, or the pod's own.
     pub spec: &'a PodSpec,
+    pub requested: Sizes,
     /// The part of the request that changes `spec`.
     pub changes: Sizes,
     /// A pod newly made from the template, before and after.
@@ -26,43 +29,68 @@ pub(super) struct ResizeTarget<'a> {
     pub is_held: bool,
     /// A GitOps tool that would revert a template change. If set, only the pods are resized.
     pub reverted_by: Option<Ownership<'a>>,
+    pub rollout: Option<UnfinishedRollout<'a>>,
+    /// The autoscaler targets that an undo puts back.
+    pub hpa_changes: Vec<HpaChange>,
 }
 
 pub(super) struct PodResize<'a> {
     pub pod: &'a Pod,
     pub changes: Sizes,
     pub after: PodSpec,
+    pub role: PodRole,
+    /// Its spec has a request that was asked for, but its kubelet has yet to accept it.
+    pub is_pending: bool,
+    /// It is replaced after the resize, to renew what it fixed at its start.
+    pub is_renewed: bool,
 }
 
 impl<'a> ResizeTarget<'a> {
     pub(super) fn find(snapshot: &'a Snapshot, request: &Request) -> Option<Self> {
         let (namespace, name) = (&request.target.namespace, &request.target.name);
-        let (metadata, workload, spec, pods) = if request.target.kind == Kind::Pod {
-            let pod = snapshot.pod(namespace, name)?;
-            (&pod.metadata, None, &pod.spec, vec![pod])
-        } else {
-            let workload = snapshot.workload(request.target.kind, namespace, name)?;
-            (&workload.metadata, Some(workload), workload.pod_spec(), snapshot.pods_of(workload))
+        let kind = request.target.kind;
+        let workload = snapshot.workload(kind, namespace, name);
+        let job = snapshot.batch_workload(kind, namespace, name);
+        let (metadata, spec, pods) = match (workload, job) {
+            (Some(it), _) => (&it.metadata, it.pod_spec(), snapshot.pods_of(it)),
+            (_, Some(it)) => (&it.metadata, &it.template.spec, jobs::running_pods(snapshot, it)),
+            _ => {
+                let pod = snapshot.pod(namespace, name).filter(|_| kind == Kind::Pod)?;
+                (&pod.metadata, &pod.spec, vec![pod])
+            }
         };
-        let created = |spec: PodSpec| match workload {
-            Some(_) => with_default_resources(snapshot, namespace, spec),
-            None => spec,
+        let created = |spec: PodSpec| match kind {
+            Kind::Pod => spec,
+            _ => with_default_resources(snapshot, namespace, spec),
         };
         let new_pod = (created(spec.clone()), created(request.sizes.applied_to(spec)));
 
         // Running pods become what a new one would be, so a request that only follows its limit
         // keeps following it.
-        let pod_sizes = request.pod_sizes.clone().unwrap_or_else(|| {
+        let mut pod_sizes = request.pod_sizes.clone().unwrap_or_else(|| {
             let (asked, implied) =
                 (request.sizes.current_in(&new_pod.1), Sizes::all_in(&new_pod.1));
             let usual = asked.iter().chain(implied.changes_to(&new_pod.0).iter()).collect();
             PodSizes { usual, ..PodSizes::default() }
         });
-        let pods = pods.into_iter().map(|pod| {
-            let changes = pod_sizes.of(pod.name()).changes_to(&pod.spec);
-            PodResize { pod, after: changes.applied_to(&pod.spec), changes }
-        });
-        let (object, changes) = (request.target.object(), request.sizes.changes_to(spec));
+        let rollout = workload
+            .filter(|_| !request.is_held)
+            .and_then(|workload| UnfinishedRollout::of(snapshot, workload, &pods, &request.sizes));
+        let pods: Vec<PodResize> = pods
+            .into_iter()
+            .map(|pod| {
+                if rollout.as_ref().is_some_and(|it| it.leaves_alone(pod, pod_sizes.of(pod.name())))
+                {
+                    pod_sizes.set(pod.name(), Sizes::default());
+                }
+                let role = rollout.as_ref().map(|it| it.role(pod)).unwrap_or_default();
+                PodResize::new(pod, pod_sizes.of(pod.name()), role)
+            })
+            .collect();
+        let object = request.target.object();
+        let is_running_job = job.is_some() && !pods.is_empty();
+        let changes =
+            if is_running_job { Sizes::default() } else { request.sizes.changes_to(spec) };
         let reverted_by = workload
             .filter(|_| !changes.is_empty() && !snapshot.drift_tolerated.contains(&object))
             .and_then(|workload| Ownership::deployer_of(workload.kind, metadata))
@@ -72,13 +100,40 @@ impl<'a> ResizeTarget<'a> {
             reverted_by,
             metadata,
             workload,
+            job,
             spec,
+            requested: request.sizes.clone(),
             changes,
             new_pod,
-            pods: pods.collect(),
-            is_held: false,
+            pods,
+            is_held: request.is_held,
             pod_sizes,
+            rollout,
+            hpa_changes: request.hpa_changes.clone(),
         })
+    }
+
+    /// The kind and name by which an autoscaler would refer to it, or to the pod's workload.
+    pub(super) fn scale_target(&self) -> Option<(Kind, &str)> {
+        match self.workload {
+            Some(workload) => Some((workload.kind, &workload.metadata.name)),
+            None => self.pods.first()?.pod.workload(),
+        }
+    }
+
+    /// Whether a rollout waits for a pod that the new size will get going.
+    pub(super) fn unsticks_rollout(&self) -> bool {
+        let can_now_start = |resize: &PodResize| {
+            let shrinks = !resize.changes.is_empty() && !resize.changes.grow(&resize.pod.spec);
+            self.may_recover(resize) || (resize.pod.is_unschedulable() && shrinks)
+        };
+        self.reverted_by.is_none()
+            && self.workload.is_some_and(|workload| !workload.is_held())
+            && self.pods.iter().any(can_now_start)
+    }
+
+    pub(super) fn has_pods_to_adopt(&self) -> bool {
+        self.rollout.as_ref().is_some_and(|rollout| rollout.has_pods_to_adopt)
     }
 
     /// A template of this workload, with what webhooks have added to `pod`.
@@ -87,19 +142,19 @@ impl<'a> ResizeTarget<'a> {
     }
 
     pub(super) fn changing(&self) -> impl Iterator<Item = &PodResize<'a>> {
-        self.pods.iter().filter(|resize| !resize.changes.is_empty())
+        self.pods.iter().filter(|resize| resize.is_changing())
     }
 
     pub(super) fn changes_template(&self) -> bool {
-        self.workload.is_some() && !self.changes.is_empty()
+        (self.workload.is_some() || self.job.is_some()) && !self.changes.is_empty()
     }
 
     pub(super) fn is_unchanged(&self) -> bool {
-        self.changes.is_empty() && !self.has_work_on_pods()
+        self.changes.is_empty() && !self.has_work_on_pods() && !self.has_pods_to_adopt()
     }
 
     pub(super) fn has_work_on_pods(&self) -> bool {
-        self.pods.iter().any(|resize| !resize.changes.is_empty() || self.may_recover(resize))
+        self.pods.iter().any(|resize| resize.is_changing() || self.may_recover(resize))
     }
 
     /// Whether the pod has crashed and gets more memory, or was given it in place and is still down.
@@ -143,7 +198,18 @@ impl<'a> ResizeTarget<'a> {
     }
 }
 
-impl PodResize<'_> {
+impl<'a> PodResize<'a> {
+    fn new(pod: &'a Pod, sizes: &Sizes, role: PodRole) -> Self {
+        let changes = sizes.changes_to(&pod.spec);
+        let is_pending = sizes.are_pending_in(pod);
+        let after = changes.applied_to(&pod.spec);
+        Self { pod, changes, after, role, is_pending, is_renewed: false }
+    }
+
+    pub(super) fn is_changing(&self) -> bool {
+        !self.changes.is_empty() || self.is_pending
+    }
+
     pub(super) fn finding(
         &self,
         target: &ResizeTarget,

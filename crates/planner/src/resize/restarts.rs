@@ -1,4 +1,4 @@
-//! The two disruptive methods: restarting containers where they stand, and an ordinary rollout.
+//! The disruptive methods: restarting containers or pods one at a time, and an ordinary rollout.
 
 use refit_model::plan::{Finding, FindingList, Findings};
 use refit_model::snapshot::Snapshot;
@@ -6,6 +6,7 @@ use refit_model::{Code, Kind, words};
 
 use super::Options;
 use super::resize_target::ResizeTarget;
+use super::unfinished_rollout::lift_partition;
 use crate::coverage::note_gaps;
 
 pub(super) fn check_containers(
@@ -16,7 +17,7 @@ pub(super) fn check_containers(
 ) {
     for resize in target.changing() {
         let restarted = resize.restarted();
-        if restarted.is_empty() {
+        if restarted.is_empty() && !resize.is_renewed {
             continue;
         }
         let containers = words::list(restarted);
@@ -55,7 +56,11 @@ pub(super) fn check_containers(
             }
         }
         if target.workload.is_some() && target.pods.len() == 1 {
-            let message = format!("its only pod is down while container {containers} restarts");
+            let message = if resize.is_renewed {
+                "its only pod is down while it is replaced".to_owned()
+            } else {
+                format!("its only pod is down while container {containers} restarts")
+            };
             findings
                 .warnings
                 .push(target.finding(Code::Downtime, message).fix("add a replica first"));
@@ -109,6 +114,12 @@ pub(super) fn check_rollout(
                 .finding(Code::RolloutHeld, format!("{state}, so no rollout would start"))
                 .fix(fix),
         );
+    }
+    if target.pods.iter().any(|resize| resize.pod.ordinal().unwrap_or(0) < workload.partition()) {
+        let message =
+            format!("partition {} keeps a rollout from the pods below it", workload.partition());
+        let fix = format!("lift it first with {}", lift_partition(target));
+        findings.blockers.push(target.finding(Code::Partitioned, message).fix(fix));
     }
     let has_ordinals = workload.adapter.replicas.has_ordinals();
     let only_pod_stops_first = has_ordinals && workload.desired_replicas() == 1;

@@ -12,6 +12,35 @@ use crate::Target;
 pub fn undo(
     snapshot: &Snapshot,
     namespace: &str,
+    tasks: &[&Task],
+    findings: &mut Findings,
+) -> Vec<Request> {
+    let mut requests: Vec<Request> =
+        tasks.iter().flat_map(|task| undo_sizes(snapshot, namespace, task, findings)).collect();
+    for change in tasks.iter().filter_map(|task| task.hpa()) {
+        let (object, back) = (change.object(namespace), change.reversed());
+        let mut all = snapshot.horizontal_autoscalers.iter();
+        let Some(hpa) = all.find(|hpa| hpa.metadata.is(namespace, &change.name)) else {
+            findings.warnings.push(Finding::new(Code::Gone, object, "the adjusted HPA is gone"));
+            continue;
+        };
+        let request = requests.iter_mut().find(|it| hpa.targets(it.target.kind, &it.target.name));
+        match request {
+            Some(request) if change.is_set_in(hpa) => request.hpa_changes.push(back),
+            _ if back.is_set_in(hpa) => {}
+            _ => findings.warnings.push(Finding::new(
+                Code::ChangedSince,
+                object,
+                "it has been changed again since, so its targets stay",
+            )),
+        }
+    }
+    requests
+}
+
+fn undo_sizes(
+    snapshot: &Snapshot,
+    namespace: &str,
     task: &Task,
     findings: &mut Findings,
 ) -> Vec<Request> {
@@ -19,15 +48,15 @@ pub fn undo(
         |kind, name: &str| Target { kind, namespace: namespace.to_owned(), name: name.to_owned() };
     let mut requests = Vec::new();
     if let Some(template) = task.template() {
-        let request = Request {
-            target: target(template.kind, &template.name),
-            sizes: template.from.clone(),
-            pod_sizes: task.pods().map(|pods| pods.from.clone()),
-        };
+        let mut pod_sizes = task.pods().map(|pods| pods.from.clone());
+        // An outgoing pod was left alone, and a StatefulSet gives its name to its successor.
+        pod_sizes.iter_mut().for_each(|sizes| sizes.by_pod.retain(|_, own| !own.is_empty()));
+        let target = target(template.kind, &template.name);
+        let request = Request { pod_sizes, ..Request::new(target, template.from.clone()) };
         let workload = snapshot.workload(template.kind, namespace, &template.name);
-        findings.blockers.extend(
-            workload.and_then(|found| changed_since(&request, &template.to, found.pod_spec())),
-        );
+        let job = snapshot.batch_workload(template.kind, namespace, &template.name);
+        let spec = workload.map(|it| it.pod_spec()).or(job.map(|it| &it.template.spec));
+        findings.blockers.extend(spec.and_then(|spec| changed_since(&request, &template.to, spec)));
         // The pods were resized alone, and Git has since given the template their size.
         let committed = workload.zip(task.pods()).filter(|(found, pods)| {
             !task.changes_template()

@@ -144,18 +144,11 @@ fn kubelet_settings_block_or_leave_the_verdict_open() {
 }
 
 #[test]
-fn a_rollout_a_hold_or_an_operator_owner_blocks() {
+fn a_hold_or_an_operator_owner_blocks() {
     let operator = json!([{"kind": "Prometheus", "name": "k8s", "controller": true}]);
     for (name, path, value, expected) in [
         ("web", "/metadata/ownerReferences", operator, "make the change in prometheus/k8s"),
-        ("web", "/spec/updateStrategy/rollingUpdate/partition", json!(1), "held by partition 1"),
         ("web", "/metadata/annotations", json!({"refit.dev/held-by": "x"}), "operation x"),
-        (
-            "web-1",
-            "/metadata/labels/controller-revision-hash",
-            json!("r0"),
-            "1 of 2 pods are on the current revision",
-        ),
     ] {
         let mut fixture = Fixture::new(&burstable());
         *path.split('/').skip(1).fold(fixture.object(name), |parent, key| &mut parent[key]) = value;

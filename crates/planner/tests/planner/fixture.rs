@@ -13,6 +13,7 @@ pub(crate) const ALLOW_RESTART: Options = Options {
     make_room: false,
     delete_local_data: false,
     force_template: false,
+    adjust_hpa: false,
     canary: None,
     soak_seconds: 0,
 };
@@ -177,6 +178,25 @@ pub(crate) fn parse_amounts(text: &str) -> Vec<(Field, Amount)> {
         (field, Amount::parse(field.resource(), amount).unwrap_or_else(|_| exact()))
     };
     text.split(' ').map(parse).collect()
+}
+
+pub(crate) fn actions(plan: &Plan) -> Vec<&str> {
+    plan.steps().iter().map(|step| step.action).collect()
+}
+
+pub(crate) fn resizes(plan: &Plan) -> impl Iterator<Item = &refit_model::resize::Change> {
+    plan.changes.iter().map(|change| match change {
+        refit_model::Change::Resize(change) => change,
+        other => panic!("{other:?} is no resize"),
+    })
+}
+
+pub(crate) fn methods(plan: &Plan) -> Vec<refit_model::resize::Method> {
+    resizes(plan).map(|change| change.method).collect()
+}
+
+pub(crate) fn outcomes(plan: &Plan) -> Vec<refit_model::resize::PodOutcome> {
+    resizes(plan).flat_map(|change| &change.pods).map(|pod| pod.outcome).collect()
 }
 
 pub(crate) fn codes(findings: &FindingList) -> Vec<&str> {

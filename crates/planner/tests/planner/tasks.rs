@@ -4,11 +4,7 @@ use refit_model::resize::PodChange;
 use refit_planner::resize::Options;
 use serde_json::json;
 
-use crate::fixture::{Fixture, assert_works, burstable};
-
-fn actions(plan: &Plan) -> Vec<&str> {
-    plan.steps().iter().map(|step| step.action).collect()
-}
+use crate::fixture::{Fixture, actions, assert_works, burstable};
 
 fn pods(plan: &Plan) -> &PodChange {
     let [Task::Resize(task)] = &plan.operations[0].tasks[..] else { panic!("expected one task") };

@@ -1,10 +1,9 @@
 use refit_model::Kind;
-use refit_model::plan::{Change, Plan};
 use refit_model::resize::Method;
 use refit_planner::resize::Options;
 use serde_json::json;
 
-use crate::fixture::{ALLOW_RESTART, Fixture, assert_works, burstable, codes, only};
+use crate::fixture::{ALLOW_RESTART, Fixture, assert_works, burstable, codes, methods, only};
 
 #[test]
 fn an_hpa_gets_the_equivalent_target() {
@@ -39,7 +38,7 @@ fn a_jvm_keeps_what_it_chose_at_start() {
     assert_eq!(
         only(&fixture.plan("limits.cpu=1").findings.warnings),
         "Runtime: container app: the JVM keeps its garbage collector and thread counts until it restarts \
-         | restart it later at its own pace: kubectl rollout restart statefulset/web -n shop"
+         | add --allow-restart for an ordinary rollout, or restart it later: kubectl rollout restart statefulset/web -n shop"
     );
     let warnings = fixture.plan("limits.memory=1Gi").findings.warnings;
     assert!(warnings[0].message.contains("maximum heap") && warnings[1].message.contains("HEAP"));
@@ -132,7 +131,7 @@ fn a_memory_volume_grows_only_with_a_new_pod() {
     assert_eq!(
         only(&unbounded.plan("limits.memory=1Gi").findings.warnings),
         "MemoryVolume: its memory emptyDir shm stays at 256Mi, and it takes a new pod to make it 1Gi \
-         | add --allow-restart for an ordinary rollout"
+         | add --allow-restart for an ordinary rollout, or restart it later: kubectl rollout restart statefulset/web -n shop"
     );
     assert_eq!(
         methods(&unbounded.plan_with("limits.memory=1Gi", ALLOW_RESTART)),
@@ -145,12 +144,4 @@ fn a_memory_volume_grows_only_with_a_new_pod() {
             (vec![Method::InPlace], vec![])
         );
     }
-}
-
-fn methods(plan: &Plan) -> Vec<Method> {
-    let method = |change: &Change| match change {
-        Change::Resize(change) => change.method,
-        other => panic!("{other:?} is no resize"),
-    };
-    plan.changes.iter().map(method).collect()
 }

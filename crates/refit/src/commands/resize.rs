@@ -15,7 +15,11 @@ use crate::flow::Flow;
 
 const RESIZE: TargetSyntax = TargetSyntax {
     name: "resize",
-    kinds: &Kind::concat::<{ 1 + Kind::WORKLOADS.len() }>(&[&[Kind::Pod], &Kind::WORKLOADS]),
+    kinds: &Kind::concat::<{ 1 + Kind::WORKLOADS.len() + Kind::BATCH.len() }>(&[
+        &[Kind::Pod],
+        &Kind::WORKLOADS,
+        &Kind::BATCH,
+    ]),
     default_kinds: &Kind::WORKLOADS,
     example: "deployment/web",
 };
@@ -28,7 +32,7 @@ const RESIZE: TargetSyntax = TargetSyntax {
         refit resize sts -l team=shop -c db --limits memory=4Gi --canary 1 --soak 2m"
 )]
 pub(crate) struct Args {
-    /// Pods, Deployments, StatefulSets or DaemonSets: KIND/NAME, or KIND with a selector
+    /// Pods, Deployments, StatefulSets, DaemonSets, CronJobs or Jobs: KIND/NAME, or KIND with a selector
     #[arg(value_name = "KIND/NAME")]
     targets: Vec<String>,
     /// Select by label; without KIND, among Deployments, StatefulSets and DaemonSets

@@ -63,7 +63,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let syntax = if globals.output == Format::Yaml { YAML_LIST } else { JSON_LIST };
     let mut written = writeln!(out, "{}", syntax.start);
     let (mut nodes, mut refused, mut count) = (BTreeSet::new(), Vec::new(), 0);
-    for kind in KINDS {
+    for kind in KINDS.into_iter().chain(Kind::BATCH) {
         let take = |mut object: Value| {
             if kind == Kind::Node {
                 nodes.insert(ObjectRef::of(&object).name);

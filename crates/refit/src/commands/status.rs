@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use refit_client::{Holder, LEASE_DURATION};
-use refit_executor::{JournalStore, StoredJournal};
+use refit_executor::{JournalStore, StoredJournal, edits_of};
 use refit_model::duration;
+use refit_model::resize::{Edit, EditState};
 use serde_json::json;
 
 use super::journals::{self, NodeOperations};
@@ -22,6 +23,7 @@ struct Status {
     record: StoredJournal,
     /// Judged by the clock, so only for display.
     live_holder: Option<Holder>,
+    edits: Vec<(Edit, Option<EditState>)>,
 }
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
@@ -43,7 +45,8 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         };
         let is_live =
             |holder: &Holder| holder.renewed.is_some_and(|renewed| since(renewed) < LEASE_DURATION);
-        statuses.push(Status { record, live_holder: holder.filter(is_live) });
+        let edits = edits_of(&api, &record).await;
+        statuses.push(Status { record, live_holder: holder.filter(is_live), edits });
     }
     let mut page = Page::new(globals.output);
     match (globals.output, statuses.as_slice()) {
@@ -94,16 +97,35 @@ impl Status {
 
     fn state(&self) -> String {
         let journal = &self.record.journal;
-        match journal.problems.as_slice() {
+        let state = match journal.problems.as_slice() {
             _ if self.is_interrupted() => format!("cut off while {}", journal.phase),
             [] => journal.phase.to_string(),
             _ => format!("{}, with problems", journal.phase),
+        };
+        let count = |wanted| self.edits.iter().filter(|(_, state)| *state == Some(wanted)).count();
+        match (count(EditState::Reverted), count(EditState::Changed)) {
+            (0, 0) => state,
+            (0, _) => format!("{state}, {}", EditState::Changed),
+            (all, _) if all == self.edits.len() => format!("{state}, {}", EditState::Reverted),
+            _ => format!("{state}, {} in part", EditState::Reverted),
         }
+    }
+
+    fn started_by(&self) -> Option<&str> {
+        let journal = &self.record.journal;
+        journal.user.as_deref().or(journal.by_operator.then_some("the operator"))
     }
 
     fn json(&self) -> serde_json::Value {
         let mut document = output::report::record_json(&self.record);
         document["holder"] = json!(self.live_holder.as_ref().map(|holder| &holder.identity));
+        document["user"] = json!(self.record.journal.user);
+        let with_state = |(edit, state): &(Edit, Option<EditState>)| {
+            let mut change = json!(edit);
+            change["state"] = json!(state);
+            change
+        };
+        document["changes"] = self.edits.iter().map(with_state).collect();
         document["steps"] = json!(self.record.journal.remaining_steps(self.record.scope()));
         document
     }
@@ -115,9 +137,14 @@ impl Status {
             ("Started", format!("{:.0}", journal.created)),
             ("State", self.state()),
         ];
+        rows.extend(self.started_by().map(|user| ("Started by", user.to_owned())));
         rows.extend(self.live_holder.iter().map(|holder| ("Run by", holder.identity.clone())));
         rows.extend(journal.acts_in.iter().map(|namespace| ("Acts in", namespace.clone())));
         rows.extend(journal.tasks.iter().map(|task| ("Task", task.details())));
+        rows.extend(self.edits.iter().map(|(edit, state)| {
+            let state = state.map(|state| format!("; {state}")).unwrap_or_default();
+            ("Change", format!("{}: {edit}{state}", edit.object))
+        }));
         rows.extend(journal.saved.values().map(|saved| ("Saved", saved.describe())));
         rows.extend(journal.notes.iter().map(|note| ("Note", note.clone())));
         rows.extend(journal.rollback_reason.iter().map(|reason| ("Reason", reason.clone())));

@@ -77,10 +77,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let kinds = resizes.iter().filter_map(|task| task.template()).map(|template| template.kind);
     let namespaces = (!resizes.is_empty()).then_some(Some(namespace.as_str()));
     let mut planning = Planning::from_cluster(&api, namespaces, &Needs::resize(kinds)).await?;
-    let requests: Vec<_> = resizes
-        .iter()
-        .flat_map(|task| resize::undo(&planning.snapshot, namespace, task, &mut findings))
-        .collect();
+    let requests = resize::undo(&planning.snapshot, namespace, &resizes, &mut findings);
     let mut plan = planning.resize(&requests, args.resize.options()).await?;
     plan.append(other_tasks);
     plan.findings.append(findings);

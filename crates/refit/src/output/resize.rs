@@ -110,6 +110,7 @@ fn pods(changes: &[&&Change]) -> String {
 fn method(change: &Change) -> &'static str {
     match change.method {
         Method::Rollout => "by an ordinary rollout",
+        Method::Template => "the template, for pods yet to start",
         _ if change.is_pods_only => "the pods in place, and leave the template to Git",
         Method::InPlace | Method::Unchanged => "in place",
     }

@@ -83,7 +83,15 @@ fn a_hold_whose_journal_is_gone_is_found_and_lifted_with_the_same_pods() {
         here.refit("doctor").says(&fix);
         here.refit(&format!("resume {} --yes", app.target())).exits(2).says(&fix);
 
-        here.refit(&format!("{} --yes", abort.replace("ID", &id))).exits(0);
+        let aborted = here.refit(&format!("{} --yes", abort.replace("ID", &id)));
+        for once in [
+            "is held by",
+            "restore the update strategy; there is nothing to roll",
+            "resume rollouts",
+        ] {
+            assert!(aborted.exits(0).stdout.matches(once).count() <= 1, "{aborted}");
+        }
+        aborted.says(&format!("{} in {} is held by {id}.", app.target(), here.name));
         here.assert_settled(&app, LARGE);
         assert_eq!(here.container_ids(&app), containers);
         assert!(!here.refit("status").stdout.contains(&fix));

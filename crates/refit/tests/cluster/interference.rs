@@ -116,14 +116,28 @@ fn a_soak_ends_as_soon_as_its_workload_or_a_pod_is_changed() {
 }
 
 #[test]
-fn a_rollout_under_way_blocks_but_unready_pods_do_not() {
+fn neither_a_rollout_that_is_stuck_nor_unready_pods_block() {
     cluster!().each(KINDS, |here, kind| {
         let never_ready = json!({"readinessProbe": {"tcpSocket": {"port": 1}}});
         let stuck = App::new(kind, "stuck");
         here.deploy(&stuck);
         let container = json!({"name": "app", "readinessProbe": never_ready["readinessProbe"]});
         here.patch(&stuck, &json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
-        here.refit(&resize(&stuck, LARGE)).exits(3).says("a rollout is under way");
+        refit_testkit::eventually("a running pod of the release", crate::fixture::TIMEOUT, || {
+            let is_new = |pod: &Value| {
+                pod["spec"]["containers"][0]["readinessProbe"].is_object()
+                    && pod["status"]["phase"] == "Running"
+            };
+            here.pods(&stuck).values().any(is_new).then_some(())
+        });
+        let containers = here.container_ids(&stuck);
+        here.refit(&resize(&stuck, LARGE)).exits(0).says("a rollout is under way");
+        here.assert_cgroup_limits(&stuck, LARGE);
+        assert_eq!(here.container_ids(&stuck), containers);
+        let workload = here.get(&stuck);
+        let updated =
+            ["updatedReplicas", "updatedNumberScheduled"].map(|count| &workload["status"][count]);
+        assert!(updated.contains(&&json!(1)), "the release is still to be rolled out: {workload}");
 
         let unready = App::new(kind, "unready").container(never_ready);
         here.submit(&unready);

@@ -27,6 +27,7 @@ mod pipeline;
 mod policies;
 mod pools;
 mod progress;
+mod resizing;
 mod restarts;
 mod rights;
 mod run;

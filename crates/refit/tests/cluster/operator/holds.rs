@@ -99,7 +99,8 @@ fn an_apply_keeps_every_container_however_often_it_is_repeated() {
             kind != "DaemonSet"
                 || here.get(&app)["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"] == 2
         );
-        assert!(here.await_event("web", "ResizedInPlace").contains("cpu limit"));
+        let event = here.await_event("web", "ResizedInPlace");
+        assert!(event.contains("cpu limit 100m -> ") && event.contains(", by "), "{event}");
         write(LARGER, 3);
 
         // The release wrote the update strategy, and must have given it back.
