@@ -28,6 +28,11 @@ const RESTART_TIMEOUT: Duration = Duration::from_secs(15);
 /// How a problem ends if new pods fail at the new size too.
 pub(super) const MAY_NEED_MORE: &str = "it may need more";
 
+/// Whether new pods were found to fail at the new size too.
+pub(super) fn needs_more(context: &Context<'_>) -> bool {
+    context.journal(|journal| journal.problems.iter().any(|it| it.ends_with(MAY_NEED_MORE)))
+}
+
 pub(super) async fn confirm(pods: &PodResizer<'_>, limit: Duration) -> Result<(), Failure> {
     timeout(limit, recover(pods)).await.unwrap_or_else(|_| {
         let (object, waited) = (pods.object(), duration::show(limit));

@@ -3,11 +3,14 @@
 //! The task names them by UID, so a resumed run replaces none twice.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use refit_model::drain::Eviction;
 use refit_model::objects::Pod;
+use refit_model::words;
 
 use super::pods::PodResizer;
+use super::recovery::needs_more;
 use super::workload::WorkloadPatcher;
 use crate::context::{Failure, poll_until};
 use crate::eviction;
@@ -19,6 +22,14 @@ pub(super) async fn one_at_a_time(
 ) -> Result<(), Failure> {
     let (context, (watch, mut stale)) = (pods.context, pods.watch().await?);
     stale.retain(|pod| pods.change.renewed.contains(&pod.metadata.uid));
+    if needs_more(context) {
+        if !stale.is_empty() {
+            let names = words::list(stale.iter().map(|pod| pod.name()));
+            context
+                .note_problem(format!("refit did not replace {names}, as new pods do not stay up"));
+        }
+        return Ok(());
+    }
     // Replacing a pod that is down disrupts nothing. A StatefulSet's first pod is often its leader.
     stale.sort_by_key(|pod| (pod.is_ready(), Reverse(pod.ordinal())));
     for pod in stale {
@@ -46,9 +57,10 @@ async fn is_whole(
     watch: &PodWatch,
 ) -> Result<bool, Failure> {
     let (workload, all) = (patcher.get().await?, watch.all());
-    let is_serving = |pod: &&Pod| pod.is_active() && pod.is_ready() && workload.owns(pod, &[]);
-    let ready: Vec<&str> = all.iter().map(|pod| &**pod).filter(is_serving).map(Pod::name).collect();
-    let excused = pods.change.unready.iter().filter(|name| !ready.contains(&name.as_str())).count();
+    let is_own = |pod: &&Pod| pod.is_active() && workload.owns(pod, &[]);
+    let (ready, down): (Vec<&Pod>, Vec<&Pod>) =
+        all.iter().map(|pod| &**pod).filter(is_own).partition(|pod| pod.is_ready());
+    let excused = down.iter().filter(|pod| was_down_before(pod, &pods.change.unready)).count();
     let needed = workload.desired_replicas().saturating_sub(excused);
     // The status also waits for `minReadySeconds`, but lags behind an eviction.
     let available = ready.len().min(workload.status.available_replicas);
@@ -57,4 +69,9 @@ async fn is_whole(
         pods.context.pod_waits(&pods.object().to_string(), state);
     }
     Ok(available >= needed)
+}
+
+/// A StatefulSet gives a replacement the same name, but only the original has been resized.
+fn was_down_before(pod: &Pod, unready: &BTreeSet<String>) -> bool {
+    unready.contains(pod.name()) && pod.metadata.generation > 1
 }

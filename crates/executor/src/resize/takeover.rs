@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::health::{is_down_after_oom_kill, long_running};
 use super::pods::PodResizer;
-use super::recovery::{MAY_NEED_MORE, STABLE_FOR};
+use super::recovery::{MAY_NEED_MORE, STABLE_FOR, needs_more};
 use super::workload::WorkloadPatcher;
 use super::{adopt, children, rollout};
 use crate::context::{Direction, Failure, poll_until};
@@ -86,7 +86,7 @@ pub(super) async fn follow_rollout(
 ) -> Result<(), Failure> {
     let (context, object) = (pods.context, pods.object());
     // The pods that it was stuck on are still down.
-    if context.journal(|journal| journal.problems.iter().any(|it| it.ends_with(MAY_NEED_MORE))) {
+    if needs_more(context) {
         return Ok(());
     }
     match until_finished(pods, patcher, limit).await {
