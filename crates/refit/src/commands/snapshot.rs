@@ -83,7 +83,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         redact(&mut object);
         count += 1;
         if written.is_ok() {
-            written = writeln!(out, "{object},");
+            written = write!(out, "{}{}", (syntax.item)(&object), syntax.separator);
         }
     });
     match events.await {
