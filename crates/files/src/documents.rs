@@ -32,7 +32,7 @@ pub(crate) fn objects(source: &Source) -> Result<impl Iterator<Item = Value> + u
 
 pub(crate) type Take<'a> = &'a mut dyn FnMut(Item<'_>) -> Result<(), Fault>;
 
-/// With `is_typed`, the commonest kinds come with [`Item::typed`].
+/// `is_typed` is for snapshots. With it, the commonest kinds come with [`Item::typed`].
 pub(crate) fn for_each(mut text: Window, is_typed: bool, take: Take<'_>) -> Result<(), Fault> {
     text.fill(CHUNK)?;
     if !is_json(text.rest()) {
@@ -165,7 +165,13 @@ impl Reader<'_> {
             let key = self.copy_value(&mut text)?;
             self.expect(b":", Some(&mut text))?;
             let is_array = self.peek(Some(&mut text))? == Some(b'[');
-            if is_array && &text[key.clone()] == r#""items""# && own.may_be_one() {
+            let is_items = &text[key.clone()] == r#""items""#;
+            // kubectl would drop the earlier items, which have been passed on already. A snapshot
+            // is only the more complete for them.
+            if is_items && items_offset > 0 && !self.is_typed {
+                return Err(Problem::ItemsTwice.at(self.text.line()));
+            }
+            if is_array && is_items && own.may_be_one() {
                 self.items(&mut own, depth + 1)?;
                 items_offset = text.len() + 1;
                 text.push_str("[]");

@@ -26,6 +26,11 @@ pub(crate) enum Problem {
          --all-namespaces --output-directory DIR, and give that folder"
     )]
     DumpWithLogs,
+    #[error(
+        "this list has `items` twice, and kubectl would read only the last; put a line of `---` \
+         between two lists"
+    )]
+    ItemsTwice,
     #[error("it is over the limit of {MAX_FILE_GIB} GiB; split it into a folder of files")]
     FileTooLarge,
     #[error("this object is over the limit of {MAX_OBJECT_MIB} MiB")]

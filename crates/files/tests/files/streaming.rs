@@ -138,6 +138,23 @@ fn a_custom_resource_keeps_a_field_that_is_called_items() {
 }
 
 #[test]
+fn lists_that_were_joined_without_a_separator_are_a_snapshot_but_not_manifests() {
+    let list = |name: &str| {
+        let item = format!("- apiVersion: v1\n  kind: Namespace\n  metadata:\n    name: {name}\n");
+        format!("apiVersion: v1\nitems:\n{item}kind: List\n")
+    };
+    let manifests = |text: String| {
+        let (_folder, path) = saved(text);
+        read_manifests(&[path], false).map(|it| it.objects.len()).map_err(|error| error.to_string())
+    };
+    let joined = [list("a"), list("b")].concat();
+    assert_eq!(read(&joined).unwrap().namespaces.len(), 2);
+    let error = manifests(joined).unwrap_err();
+    assert!(error.contains(":9: this list has `items` twice"), "{error}");
+    assert_eq!(manifests([list("a"), list("b")].join("---\n")), Ok(2));
+}
+
+#[test]
 fn only_the_objects_that_manifests_name_are_kept_whole() {
     let objects = objects();
     let (_folder, path) = saved(pretty(&objects));
