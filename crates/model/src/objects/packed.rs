@@ -39,7 +39,9 @@ impl PackedPod {
     pub fn needs_new_room(&self, earlier: Option<&Self>) -> bool {
         fn need(it: &PackedPod) -> impl PartialEq {
             let Pod { metadata, spec, status } = &it.pod;
-            (it.is_unschedulable, it.is_deferred, &metadata.uid, spec, &status.nominated_node_name)
+            // Labels count for spreading, and an annotation may delay a scale-up.
+            let identity = (&metadata.uid, &metadata.labels, &metadata.annotations);
+            (it.is_unschedulable, it.is_deferred, identity, spec, &status.nominated_node_name)
         }
         (self.is_unschedulable || self.is_deferred) && earlier.map(need) != Some(need(self))
     }
@@ -47,5 +49,36 @@ impl PackedPod {
     /// A copy, which shares its larger parts.
     pub fn unpack(&self) -> Pod {
         self.pod.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::PackedPod;
+
+    #[test]
+    fn a_pending_pod_needs_new_room_only_when_what_it_asks_for_changes() {
+        let pending = json!({
+            "metadata": {"uid": "a", "labels": {"app": "a"}, "annotations": {"delay": "a"}},
+            "spec": {"nodeSelector": {"pool": "a"}},
+            "status": {"conditions": [{"reason": "Unschedulable", "message": "a"}]},
+        });
+        let earlier = PackedPod::new(pending.clone()).unwrap();
+        assert!(earlier.needs_new_room(None));
+        for (pointer, expected) in [
+            ("/metadata/uid", true),
+            ("/metadata/labels/app", true),
+            ("/metadata/annotations/delay", true),
+            ("/spec/nodeSelector/pool", true),
+            ("/status/conditions/0/message", false),
+            ("/status/conditions/0/reason", false),
+        ] {
+            let mut changed = pending.clone();
+            *changed.pointer_mut(pointer).unwrap() = json!("b");
+            let later = PackedPod::new(changed).unwrap();
+            assert_eq!(later.needs_new_room(Some(&earlier)), expected, "{pointer}");
+        }
     }
 }
