@@ -39,6 +39,7 @@ pub fn is_redacted(value: &Value) -> bool {
 }
 
 fn redact_fields(map: &mut Map<String, Value>) {
+    let is_free_text = map.contains_key("message") && message::is_free_text(map);
     for (key, value) in map {
         match (key.as_str(), value) {
             // Only the managers' names are kept, as they tell Argo CD from Helm.
@@ -64,7 +65,9 @@ fn redact_fields(map: &mut Map<String, Value>) {
                 "volumeAttributes" | "options" | "parameters" | "attachmentMetadata",
                 Value::Object(options),
             ) => options.values_mut().for_each(hide),
-            ("message", Value::String(text)) => *text = message::stored(text),
+            ("message", Value::String(text)) => {
+                *text = if is_free_text { REDACTED.to_owned() } else { message(text) };
+            }
             ("repository", text) => hide(text),
             ("terminated", exit) => exit.get_mut("message").into_iter().for_each(hide),
             ("httpGet", probe) => {

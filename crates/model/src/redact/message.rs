@@ -1,27 +1,53 @@
 //! Takes secrets out of the messages of Events, conditions and container statuses.
 //!
-//! What a user's own program printed can hold anything, so only known phrases of it are kept. The
-//! words of Kubernetes, runtimes and drivers are kept, without whatever looks like a credential.
+//! What a user's program, a webhook, a driver or a registry said can hold anything, so only known
+//! phrases of it are kept. The words of Kubernetes are kept, without whatever looks like a credential.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde_json::{Map, Value};
 
 use super::REDACTED;
 use crate::objects::PodSpec;
 
-/// A user's command line, or its output, follows each of these.
-const BEFORE_USERS_TEXT: [&str; 5] =
-    ["probe failed", "probe errored", "probe warning", "lifecycle hook", "exec: "];
-/// A policy's own words follow, which may quote any part of the pod.
-const BEFORE_POLICY_TEXT: [&str; 2] = ["denied the request", "denied request"];
+/// The Events whose messages explain a stuck pod. Any controller may write others, in any words.
+const QUOTED_EVENTS: [&str; 10] = [
+    "Failed",
+    "FailedAttachVolume",
+    "FailedCreate",
+    "FailedCreatePodSandBox",
+    "FailedKillPod",
+    "FailedMapVolume",
+    "FailedMount",
+    "NetworkNotReady",
+    "ProvisioningFailed",
+    "Unhealthy",
+];
 /// Shorter values, such as `true`, are common words.
 const SHORTEST_SECRET: usize = 6;
 
+/// A user's command line, or another program's free text, follows each of these.
+static BEFORE_FREE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        "probe (?:failed|errored|warning)|lifecycle hook|exec: |Output: \
+        |denied (?:the )?request|failed calling webhook \"[^\"]*\"\
+        |rpc error: code = [A-Za-z]+|[Ff]ailed to provision volume\
+        |(?:[Ff]ailed to pull|Back-off pulling)(?: and unpack)? image",
+    )
+});
+
+/// Includes every phrase by which a cause is told from a snapshot.
 static KNOWN_PHRASE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        "HTTP probe failed with statuscode: [0-9]{3}|connection refused|connection reset|no route to host\
-        |deadline exceeded|timed out|executable file not found|no such file or directory|permission denied",
+        "(?i-u:HTTP probe failed with statuscode: [0-9]{3}|connection refused|connection reset\
+        |no route to host|no such host|i/o timeout|deadline exceeded|timed out|no endpoints available\
+        |certificate signed by unknown authority|certificate has expired\
+        |executable file not found|no such file or directory|no space left on device|wrong fs type\
+        |read-only file system|quota exceeded|(?:permission |access )?denied|unauthorized|forbidden\
+        |authorization failed|failed to authorize|no basic auth|toomanyrequests|too many requests\
+        |no match for platform|manifest unknown|not found|no runtime for|failed to setup network\
+        |no IP addresses|failed to assign an IP address)",
     )
 });
 
@@ -55,10 +81,10 @@ pub fn message(text: &str) -> String {
 }
 
 fn without(text: &str, values: &[&str]) -> String {
-    let mut text = match split_after(text, &BEFORE_USERS_TEXT) {
-        Some((head, rest)) => {
-            let phrase = KNOWN_PHRASE.find(rest).map_or(REDACTED, |found| found.as_str());
-            format!("{}: {phrase}", head.trim_end_matches([':', ' ']))
+    let mut text = match BEFORE_FREE_TEXT.find(text) {
+        Some(marker) => {
+            let (head, rest) = text.split_at(marker.end());
+            format!("{}: {}", head.trim_end_matches([':', ' ']), known_phrases(rest))
         }
         None => text.to_owned(),
     };
@@ -91,15 +117,25 @@ pub fn message_about(text: &str, pod: &PodSpec) -> String {
     without(text, &secrets)
 }
 
-/// For a snapshot, where the pod's values are not at hand to be taken out of a policy's words.
-pub(super) fn stored(text: &str) -> String {
-    message(split_after(text, &BEFORE_POLICY_TEXT).map_or(text, |(head, _)| head))
+/// Whether the `message` of this Event, condition or container state is free text from its start.
+pub(super) fn is_free_text(fields: &Map<String, Value>) -> bool {
+    let text = |key: &str| fields.get(key).and_then(Value::as_str).unwrap_or_default();
+    if fields.contains_key("involvedObject") {
+        !QUOTED_EVENTS.contains(&text("reason"))
+    } else {
+        // A condition with a domain, such as a readiness gate, is another controller's.
+        text("type").contains('/') || text("reason").contains("Hook")
+    }
 }
 
-/// Splits after the earliest of the markers.
-fn split_after<'a>(text: &'a str, markers: &[&str]) -> Option<(&'a str, &'a str)> {
-    let ends = markers.iter().filter_map(|marker| Some(text.find(marker)? + marker.len()));
-    ends.min().map(|end| text.split_at(end))
+fn known_phrases(text: &str) -> String {
+    let mut phrases: Vec<&str> = Vec::new();
+    for found in KNOWN_PHRASE.find_iter(text) {
+        if !phrases.contains(&found.as_str()) {
+            phrases.push(found.as_str());
+        }
+    }
+    if phrases.is_empty() { REDACTED.to_owned() } else { phrases.join(", ") }
 }
 
 #[cfg(test)]
@@ -123,7 +159,32 @@ mod tests {
         ] {
             assert!(!message(text).contains("hunter2"), "{}", message(text));
         }
-        assert!(!stored(r#"webhook "a" denied the request: no hunter2"#).contains("hunter2"));
+    }
+
+    #[test]
+    fn only_known_phrases_of_free_text_stay() {
+        for (text, expected) in [
+            ("a denied the request: no hunter2", "a denied the request: (redacted)"),
+            (
+                "rpc error: code = Internal desc = hunter2 timed out: access denied",
+                "rpc error: code = Internal: timed out, access denied",
+            ),
+            ("Failed to pull image a: hunter2: not found", "Failed to pull image: not found"),
+        ] {
+            assert_eq!(message(text), expected);
+            assert_eq!(message(expected), expected);
+        }
+    }
+
+    #[test]
+    fn a_snapshot_has_no_message_of_another_controller_or_a_hook() {
+        let mut objects = serde_json::json!([
+            {"involvedObject": {}, "reason": "PolicyViolation", "message": "hunter2"},
+            {"type": "example.com/gate", "message": "hunter2"},
+            {"reason": "PostStartHookError", "message": "hunter2"},
+        ]);
+        crate::redact::redact(&mut objects);
+        assert!(!objects.to_string().contains("hunter2"), "{objects}");
     }
 
     #[test]
@@ -135,7 +196,7 @@ mod tests {
             r#"failed to pull "example.com:5000/app:1@sha256:0a1b": not found"#,
             "exceeded quota: team, requested: pods=1, used: pods=0, limited: pods=0",
         ] {
-            assert_eq!(stored(text), text);
+            assert_eq!(message(text), text);
         }
     }
 }

@@ -96,7 +96,7 @@ impl<'a> Creator<'a> {
         pods: &[&Pod],
     ) -> Option<Finding> {
         match self.refusal(evidence, pods) {
-            Some(refusal) => Some(self.read(evidence.snapshot, refusal)),
+            Some(refusal) => Some(self.read(evidence.snapshot, &redact::message(refusal))),
             None if pods.is_empty() => self.predict(evidence.snapshot, features).filter(|_| {
                 // The status of a hand-written workload does not count its pods.
                 let mut known = evidence.snapshot.pod_samples.iter();
@@ -131,6 +131,7 @@ impl<'a> Creator<'a> {
         Some(Finding::new(Code::Refused, self.object(), message).fix(self.edit("correct that")))
     }
 
+    /// `refusal` must be redacted, or a webhook's own words could pass for the API server's.
     fn read(&self, snapshot: &Snapshot, refusal: &str) -> Finding {
         // What comes before names a pod that was never made, and differs with each try.
         let reason = ["is forbidden: ", "is invalid: ", " error: ", "Error creating: "]
@@ -267,7 +268,8 @@ impl<'a> Creator<'a> {
                     let name = between(reason, "ValidatingAdmissionPolicy '", "'")?;
                     Some(object("ValidatingAdmissionPolicy", "", name))
                 })?;
-            (denier, self.edit("meet its rule"))
+            let describe = kubectl("describe", &self.controller(), &[]);
+            (denier, format!("read its reason with {describe}, and {}", self.edit("meet its rule")))
         };
         Some(Finding::new(Code::Webhook, object, message).fix(fix))
     }

@@ -31,6 +31,11 @@ pub(super) fn kubectl(verb: &str, object: &ObjectRef, more: &[&str]) -> String {
     command(&format!("kubectl {verb}"), &[&[name.as_str()], more].concat(), &object.namespace)
 }
 
+/// Adds to a fix where to read the free text that is not quoted.
+pub(super) fn with_source(fix: &str, object: &ObjectRef) -> String {
+    format!("{fix}; {} has the whole message", kubectl("describe", object, &[]))
+}
+
 pub(super) fn patch(object: &ObjectRef, changes: &Value) -> String {
     kubectl("patch", object, &["-p", &changes.to_string()])
 }

@@ -112,7 +112,10 @@ impl ContainerCase<'_> {
             "set securityContext.runAsUser to a number other than 0"
         } else if reason.starts_with("PostStartHook") {
             "correct its postStart hook"
-        } else if message.contains("exec: ") || message.is_empty() {
+        } else if message.contains("exec: ")
+            || message.contains("executable file")
+            || message.is_empty()
+        {
             "correct its command or its image"
         } else {
             "correct that"

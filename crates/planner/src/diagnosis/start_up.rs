@@ -7,7 +7,7 @@ use refit_model::{Code, Kind};
 use serde_json::json;
 
 use super::case::Case;
-use super::commands::{command, kubectl, patch};
+use super::commands::{command, kubectl, patch, with_source};
 use super::evidence::{Cause, between};
 
 impl Case<'_> {
@@ -50,7 +50,8 @@ impl Case<'_> {
                 } else {
                     format!("mend that on {node} or in the storage; the kubelet retries")
                 };
-                Finding::new(Code::FailedMount, holder, said).fix(fix)
+                Finding::new(Code::FailedMount, holder, said)
+                    .fix(with_source(&fix, &self.pod.object()))
             }
             "FailedAttachVolume" => {
                 let fix = if message.contains("Multi-Attach") {
@@ -59,7 +60,8 @@ impl Case<'_> {
                     let list = command("kubectl get volumeattachments", &[], "");
                     format!("mend that in the CSI driver or the cloud; {list} shows the attachment")
                 };
-                Finding::new(Code::FailedAttach, holder, said).fix(fix)
+                Finding::new(Code::FailedAttach, holder, said)
+                    .fix(with_source(&fix, &self.pod.object()))
             }
             "FailedCreatePodSandBox" | "NetworkNotReady" => {
                 // Each try has a sandbox ID of its own.
@@ -77,7 +79,7 @@ impl Case<'_> {
                         self.delete()
                     )
                 };
-                Finding::new(Code::Sandbox, node, said).fix(fix)
+                Finding::new(Code::Sandbox, node, said).fix(with_source(&fix, &self.pod.object()))
             }
             _ => return None,
         })

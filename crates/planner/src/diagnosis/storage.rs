@@ -7,7 +7,7 @@ use refit_model::{Code, Kind, words};
 use serde_json::json;
 
 use super::case::Case;
-use super::commands::{kubectl, patch};
+use super::commands::{kubectl, patch, with_source};
 use super::evidence::{Cause, PATIENCE, between};
 
 impl Case<'_> {
@@ -83,7 +83,7 @@ impl Case<'_> {
             let message =
                 format!("{driver} cannot make its volume: {}", self.quote(&failure.message));
             let fix = format!("mend that in the driver or in storageclass/{name}; it is retried");
-            return Some(finding(message).fix(fix).into());
+            return Some(finding(message).fix(with_source(&fix, &claim.object())).into());
         }
         // Such a claim is waiting for the scheduler, which has its own reasons.
         let has_node = claim.metadata.annotation(PersistentVolumeClaim::SELECTED_NODE_ANNOTATION);

@@ -216,6 +216,10 @@ fn a_refusal_is_read_from_a_condition_or_predicted_from_the_template() {
             r#"admission webhook "a.example" denied the request: hunter2 is weak"#,
             "webhook/a.example",
         ),
+        (
+            r#"admission webhook "a.example" denied the request: validation error: no hunter2x"#,
+            "(redacted) | read its reason with `kubectl describe",
+        ),
         (r#"failed calling webhook "a.example": no endpoints available"#, "bring back the Service"),
         ("forbidden: failed quota: team: must specify requests.cpu", "requires requests.cpu"),
         (
