@@ -4,7 +4,7 @@ mod message;
 
 use serde_json::{Map, Value};
 
-pub use self::message::{message, message_about};
+pub use self::message::{message, message_about, without_free_text};
 use crate::runtime;
 
 const REDACTED: &str = "(redacted)";

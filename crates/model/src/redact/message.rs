@@ -24,6 +24,8 @@ const QUOTED_EVENTS: [&str; 10] = [
     "ProvisioningFailed",
     "Unhealthy",
 ];
+/// The API server puts these after an object's name, which may be like `external-secrets`.
+const AFTER_A_NAME: [&str; 2] = ["serviceaccount", "must"];
 /// Shorter values, such as `true`, are common words.
 const SHORTEST_SECRET: usize = 6;
 
@@ -80,14 +82,19 @@ pub fn message(text: &str) -> String {
     without(text, &[])
 }
 
-fn without(text: &str, values: &[&str]) -> String {
-    let mut text = match BEFORE_FREE_TEXT.find(text) {
+/// Only the first step of [`message`], for text that is parsed before it is shown.
+pub fn without_free_text(text: &str) -> String {
+    match BEFORE_FREE_TEXT.find(text) {
         Some(marker) => {
             let (head, rest) = text.split_at(marker.end());
             format!("{}: {}", head.trim_end_matches([':', ' ']), known_phrases(rest))
         }
         None => text.to_owned(),
-    };
+    }
+}
+
+fn without(text: &str, values: &[&str]) -> String {
+    let mut text = without_free_text(text);
     for value in values {
         text = text.replace(value, REDACTED);
     }
@@ -98,7 +105,12 @@ fn without(text: &str, values: &[&str]) -> String {
         })
         .into_owned();
     for credential in &*CREDENTIALS {
-        text = credential.replace_all(&text, format!("${{1}}{REDACTED}")).into_owned();
+        let hide = |found: &regex::Captures| {
+            let (start, all) = (&found[1], &found[0]);
+            let is_name = AFTER_A_NAME.iter().any(|word| all.strip_prefix(start) == Some(*word));
+            if is_name { all.to_owned() } else { format!("{start}{REDACTED}") }
+        };
+        text = credential.replace_all(&text, hide).into_owned();
     }
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -194,6 +206,8 @@ mod tests {
             "couldn't find key PASSWORD in Secret shop/db",
             "Readiness probe failed: HTTP probe failed with statuscode: 503",
             r#"failed to pull "example.com:5000/app:1@sha256:0a1b": not found"#,
+            r#"service account a/token-reader: serviceaccount "token-reader" not found"#,
+            "failed quota: external-secrets: must specify cpu",
             "exceeded quota: team, requested: pods=1, used: pods=0, limited: pods=0",
         ] {
             assert_eq!(message(text), text);

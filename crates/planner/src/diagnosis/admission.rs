@@ -96,7 +96,9 @@ impl<'a> Creator<'a> {
         pods: &[&Pod],
     ) -> Option<Finding> {
         match self.refusal(evidence, pods) {
-            Some(refusal) => Some(self.read(evidence.snapshot, &redact::message(refusal))),
+            Some(refusal) => {
+                Some(self.read(evidence.snapshot, &redact::without_free_text(refusal)))
+            }
             None if pods.is_empty() => self.predict(evidence.snapshot, features).filter(|_| {
                 // The status of a hand-written workload does not count its pods.
                 let mut known = evidence.snapshot.pod_samples.iter();
@@ -131,7 +133,7 @@ impl<'a> Creator<'a> {
         Some(Finding::new(Code::Refused, self.object(), message).fix(self.edit("correct that")))
     }
 
-    /// `refusal` must be redacted, or a webhook's own words could pass for the API server's.
+    /// `refusal` must have no free text, or a webhook's own words could pass for the API server's.
     fn read(&self, snapshot: &Snapshot, refusal: &str) -> Finding {
         // What comes before names a pod that was never made, and differs with each try.
         let reason = ["is forbidden: ", "is invalid: ", " error: ", "Error creating: "]
