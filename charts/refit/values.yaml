@@ -17,8 +17,14 @@ nodes:
   clusterApi: ""  # NAMESPACE/NAME; it gets rights on Cluster API's objects in that namespace
   chooseBy: waste  # or price
 volumes:
-  # This takes get on nodes/proxy, which opens the whole kubelet API.
   enabled: false
+# How the operator learns from kubelets how full volumes are.
+kubelets:
+  # true grants get on nodes/proxy, which opens the whole kubelet API. With false, or where the cluster
+  # denies it, the operator asks each kubelet directly. auto is true, except on AKS Automatic.
+  proxy: auto
+  # For asking kubelets directly that sign their own certificates, as kubeadm's do.
+  insecureTLS: false
 scanInterval: 15s
 
 # A Deployment and an account of its own. It shares the image, and the settings from priorityClassName

@@ -3,6 +3,18 @@
 deployments, statefulsets, daemonsets
 {{- end }}
 
+{{/* Not empty if the operator is to get nodes/proxy. AKS Automatic refuses a role that grants it. */}}
+{{- define "refit.nodesProxy" -}}
+{{- $setting := dig "kubelets" "proxy" "auto" .Values.AsMap | toString -}}
+{{- if not (has $setting (list "auto" "true" "false")) -}}
+{{- fail "kubelets.proxy must be auto, true or false" -}}
+{{- else if eq $setting "true" -}}
+yes
+{{- else if eq $setting "auto" -}}
+{{- if not (lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "" "aks-managed-block-nodes-proxy-rbac") }}yes{{ end -}}
+{{- end -}}
+{{- end }}
+
 {{/* A service account and its rights. Takes root, name, annotations and uninstalls. */}}
 {{- define "refit.account" -}}
 {{- $values := .root.Values -}}
@@ -73,7 +85,7 @@ rules:
   # A change to a pod makes its kubelet grow the file system at once.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
   - {apiGroups: [""], resources: [limitranges, persistentvolumes, resourcequotas], verbs: [list]}
-  {{- if not .uninstalls }}
+  {{- if and (not .uninstalls) (include "refit.nodesProxy" .root) }}
   - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
   {{- end }}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}

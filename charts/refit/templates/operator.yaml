@@ -29,6 +29,9 @@ spec:
             - --resize-timeout={{ .Values.inPlace.resizeTimeout }}
             - --scan-interval={{ .Values.scanInterval }}
             - --choose-by={{ .Values.nodes.chooseBy }}
+            {{- if dig "kubelets" "insecureTLS" false .Values.AsMap }}
+            - --kubelet-insecure-tls
+            {{- end }}
             {{- range $flag, $cluster := dict "aks" .Values.nodes.aks "eks" .Values.nodes.eks "cluster-api" .Values.nodes.clusterApi }}
             {{- if $cluster }}
             - {{ printf "--%s=%s" $flag $cluster | quote }}

@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use refit_model::Quantity;
 use refit_model::objects::parse;
 use refit_model::snapshot::{KubeletSettings, MemoryUse, PodMemoryUse, VolumeUse};
-use refit_model::{Kind, Quantity};
 use serde_json::Value;
 
 use crate::api::{Api, ResourcePath};
+use crate::kubelet_access::Kubelets;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 
-fn proxy_path(node: &str) -> ResourcePath {
-    ResourcePath::one(Kind::Node, "", node).join("proxy")
+fn summary_under(root: ResourcePath) -> ResourcePath {
+    root.join("stats").join("summary")
 }
 
-pub async fn settings(api: &Api, node: &str) -> Option<KubeletSettings> {
-    let reply = api.get_once(&proxy_path(node).join("configz"), TIMEOUT).await.ok()?;
+pub async fn settings(kubelets: &Kubelets<'_>, node: &str) -> Option<KubeletSettings> {
+    let reply = kubelets.get(node, |root| root.join("configz")).await?;
     let config = reply.get("kubeletconfig")?;
     Some(KubeletSettings {
         static_cpu_manager: config["cpuManagerPolicy"] == "static",
@@ -26,9 +27,12 @@ pub async fn settings(api: &Api, node: &str) -> Option<KubeletSettings> {
     })
 }
 
-pub async fn memory_use(api: &Api, node: &str) -> Option<BTreeMap<String, PodMemoryUse>> {
-    let path = proxy_path(node).join("stats").join("summary").with("only_cpu_and_memory", true);
-    let summary = api.get_once(&path, TIMEOUT).await.ok()?;
+pub async fn memory_use(
+    kubelets: &Kubelets<'_>,
+    node: &str,
+) -> Option<BTreeMap<String, PodMemoryUse>> {
+    let summary =
+        kubelets.get(node, |root| summary_under(root).with("only_cpu_and_memory", true)).await?;
     Some(by_pod(&summary["pods"], "podRef", |container| {
         let memory = &container["memory"];
         // A container that has only just started reports zeroes.
@@ -38,9 +42,8 @@ pub async fn memory_use(api: &Api, node: &str) -> Option<BTreeMap<String, PodMem
 }
 
 /// By `namespace/claim`. A block volume has no figures.
-pub async fn volume_use(api: &Api, node: &str) -> Vec<(String, VolumeUse)> {
-    let path = proxy_path(node).join("stats").join("summary");
-    let summary = api.get_once(&path, TIMEOUT).await.unwrap_or_default();
+pub async fn volume_use(kubelets: &Kubelets<'_>, node: &str) -> Vec<(String, VolumeUse)> {
+    let summary = kubelets.get(node, summary_under).await.unwrap_or_default();
     let pods = summary["pods"].as_array().into_iter().flatten();
     let entry = |volume: &Value| {
         let claim = &volume["pvcRef"];

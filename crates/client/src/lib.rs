@@ -7,6 +7,7 @@ mod events;
 mod fence;
 mod gitops;
 pub mod kubelet;
+mod kubelet_access;
 mod leader_election;
 pub mod lease;
 mod list_watch;
@@ -26,6 +27,7 @@ pub use api::{
 };
 pub use events::{Event, EventSource, EventType, InvolvedObject};
 pub use fence::Fence;
+pub use kubelet_access::Kubelets;
 pub use leader_election::{ElectionEvent, LeaderElector, Leadership, TermEnd};
 pub use lease::{Holder, LEASE_DURATION};
 pub use list_watch::{ListWatch, Object, WatchEvent};

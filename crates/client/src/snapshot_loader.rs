@@ -12,6 +12,7 @@ use refit_model::{Features, Kind, ObjectRef};
 use serde_json::Value;
 
 use crate::api::{Api, ApiError, ResourcePath, decode};
+use crate::kubelet_access::Kubelets;
 use crate::{kubelet, lock};
 
 /// For more nodes than this, one list of everything is cheaper than a request for each.
@@ -223,15 +224,15 @@ impl<'a> SnapshotLoader<'a> {
 
     /// Whatever cannot be read stays unknown, and the plan says so.
     pub async fn ask_kubelets(&mut self, questions: &NodeQuestions) {
-        let api = self.api;
+        let (api, kubelets) = (self.api, &Kubelets::new(self.api));
         let settings = stream::iter(&questions.kubelet_settings).map(|node| async move {
-            kubelet::settings(api, node).await.map(|settings| (node.clone(), settings))
+            kubelet::settings(kubelets, node).await.map(|settings| (node.clone(), settings))
         });
         let settings: Vec<_> = settings.buffer_unordered(AT_ONCE).collect().await;
         self.info.kubelets.extend(settings.into_iter().flatten());
 
         let summaries =
-            stream::iter(&questions.memory_use).map(|node| kubelet::memory_use(api, node));
+            stream::iter(&questions.memory_use).map(|node| kubelet::memory_use(kubelets, node));
         let summaries: Vec<_> = summaries.buffer_unordered(AT_ONCE).collect().await;
         if summaries.iter().any(Option::is_none) {
             let namespaces = self
@@ -253,7 +254,7 @@ impl<'a> SnapshotLoader<'a> {
         let covered: Vec<_> =
             summaries.into_iter().flatten().flatten().filter(|(pod, _)| is_covered(pod)).collect();
         let volumes =
-            stream::iter(&questions.volume_use).map(|node| kubelet::volume_use(api, node));
+            stream::iter(&questions.volume_use).map(|node| kubelet::volume_use(kubelets, node));
         let mut volumes = volumes.buffer_unordered(AT_ONCE).concat().await;
         volumes.retain(|(claim, _)| is_covered(claim));
         self.info.memory_use.extend(covered);

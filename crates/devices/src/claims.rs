@@ -8,6 +8,7 @@ use refit_model::objects::NodeSelector;
 use rustc_hash::FxHashMap;
 
 use crate::api::{ClaimSpec, ClaimStatus};
+use crate::extended::ExtendedClaim;
 use crate::inventory::{DeviceId, Inventory};
 
 /// The most entries that a prioritized list may have, and the score of its first.
@@ -25,6 +26,8 @@ pub(crate) struct Claim {
     pub name: String,
     pub spec: Arc<ClaimSpec>,
     pub deleting: bool,
+    /// The UID of the pod for whose extended resources a scheduler made it.
+    pub extended_for: Option<String>,
     pub state: State,
 }
 
@@ -78,6 +81,8 @@ impl State {
 pub struct Allocation {
     /// Each of the pod's claims, with its new allocation unless it already has one.
     pub(crate) claims: Vec<(ClaimId, Option<ClaimAllocation>)>,
+    /// A claim that is yet to be made for its extended resources.
+    pub(crate) extended: Option<(ExtendedClaim, ClaimAllocation)>,
     pub(crate) preference: i32,
 }
 
@@ -97,6 +102,8 @@ pub(crate) struct Claims {
     all: Vec<Claim>,
     ids: FxHashMap<String, ClaimId>,
     holders: FxHashMap<DeviceId, usize>,
+    /// By the UID of a pod, the claims that were ever made for its extended resources.
+    extended: FxHashMap<String, Vec<ClaimId>>,
 }
 
 impl Claims {
@@ -108,14 +115,31 @@ impl Claims {
         self.holders.get(&device).is_some_and(|count| *count > 0)
     }
 
-    pub(crate) fn insert(&mut self, mut claim: Claim) {
+    pub(crate) fn extended_claims_of(
+        &self,
+        pod_uid: &str,
+    ) -> impl Iterator<Item = (ClaimId, &Claim)> + use<'_> {
+        self.extended.get(pod_uid).into_iter().flatten().map(|id| (*id, &self.all[id.0]))
+    }
+
+    pub(crate) fn allocated_extended_claim(&self, pod_uid: &str) -> Option<(ClaimId, &Claim)> {
+        self.extended_claims_of(pod_uid)
+            .find(|(_, claim)| claim.state.allocated.is_some() && !claim.deleting)
+    }
+
+    pub(crate) fn insert(&mut self, mut claim: Claim) -> ClaimId {
         let state = std::mem::take(&mut claim.state);
         let id = *self.ids.entry(claim.name.clone()).or_insert(ClaimId(self.all.len()));
+        if let Some(pod_uid) = claim.extended_for.clone() {
+            let own = self.extended.entry(pod_uid).or_default();
+            own.extend((!own.contains(&id)).then_some(id));
+        }
         match self.all.get_mut(id.0) {
             Some(known) => (known.spec, known.deleting) = (claim.spec, claim.deleting),
             None => self.all.push(claim),
         }
         self.set(id, state);
+        id
     }
 
     pub(crate) fn remove(&mut self, name: &str) {
@@ -125,7 +149,9 @@ impl Claims {
     }
 
     pub(crate) fn reserve(&mut self, pod_uid: &str, allocation: Allocation) -> Undo {
-        let changes = allocation.claims.into_iter().map(|(id, allocated)| {
+        let new = (allocation.extended)
+            .map(|(claim, allocated)| (self.insert(claim.to_claim()), Some(allocated)));
+        let changes = allocation.claims.into_iter().chain(new).map(|(id, allocated)| {
             let mut state = self.all[id.0].state.clone();
             state.allocated = state.allocated.or(allocated);
             if !state.consumers.iter().any(|uid| uid == pod_uid) {
@@ -137,14 +163,16 @@ impl Claims {
     }
 
     pub(crate) fn release(&mut self, pod_uid: &str, names: impl Iterator<Item = String>) -> Undo {
-        let changes = names.filter_map(|name| {
-            let (id, claim) = self.find(&name)?;
-            let mut state = claim.state.clone();
+        let named = names.filter_map(|name| self.find(&name));
+        let ids: Vec<ClaimId> =
+            named.chain(self.extended_claims_of(pod_uid)).map(|(id, _)| id).collect();
+        let changes = ids.into_iter().map(|id| {
+            let mut state = self.all[id.0].state.clone();
             state.consumers.retain(|uid| uid != pod_uid);
             if state.consumers.is_empty() {
                 state.allocated = None;
             }
-            Some((id, self.set(id, state)))
+            (id, self.set(id, state))
         });
         Undo(changes.collect())
     }

@@ -11,10 +11,7 @@ use crate::api::{self, ClaimSpec, ClassSpec, Object, RuleSpec};
 use crate::claims::{Claim, Claims, State};
 use crate::inventory::Inventory;
 use crate::selectors::Selectors;
-use crate::{Allocation, PreFilterError, Request, Undo};
-
-/// Every class also provides an extended resource of its own name under this prefix.
-const IMPLICIT_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
+use crate::{Allocation, EXTENDED_CLAIM_ANNOTATION, PreFilterError, Request, Undo};
 
 pub struct Devices {
     pub(crate) features: Features,
@@ -46,7 +43,8 @@ impl Devices {
         match object {
             Object::Class(class) => {
                 self.selectors.register(&class.selectors);
-                self.classes.insert(meta.name, class);
+                self.classes
+                    .insert(meta.name, ClassSpec { created: meta.creation_timestamp, ..class });
             }
             Object::Rule(rule) => {
                 if let Some(selector) = &rule.device_selector {
@@ -60,7 +58,12 @@ impl Devices {
                 self.templates.insert(qualified(&meta.namespace, &meta.name), spec);
             }
             Object::Claim(spec, status) => {
+                let is_extended = meta.annotation(EXTENDED_CLAIM_ANNOTATION) == Some("true");
                 let claim = Claim {
+                    extended_for: meta
+                        .controller()
+                        .filter(|_| is_extended)
+                        .map(|pod| pod.uid.clone()),
                     name: qualified(&meta.namespace, &meta.name),
                     deleting: meta.is_terminating(),
                     state: State::read(status, &spec, &mut self.inventory),
@@ -106,7 +109,8 @@ impl Devices {
         };
         let name = qualified(namespace, claim_name);
         if self.claims.find(&name).is_none() {
-            self.claims.insert(Claim { name, spec, deleting: false, state: State::default() });
+            let state = State::default();
+            self.claims.insert(Claim { name, spec, deleting: false, extended_for: None, state });
         }
         true
     }
@@ -150,15 +154,6 @@ impl Devices {
     /// Gives a new node unallocated copies of the slices that name an existing one.
     pub fn copy_node(&mut self, like: &str, new: &str) {
         self.inventory.copy_node(like, new);
-    }
-
-    /// Whether a class provides this extended resource.
-    pub fn backs_extended_resource(&self, name: &str) -> bool {
-        let implicit = name.strip_prefix(IMPLICIT_RESOURCE_PREFIX);
-        self.features.has(Gate::DRAExtendedResource)
-            && self.classes.iter().any(|(class, spec)| {
-                implicit == Some(class) || spec.extended_resource_name.as_deref() == Some(name)
-            })
     }
 
     fn register(&mut self, spec: ClaimSpec) -> Arc<ClaimSpec> {

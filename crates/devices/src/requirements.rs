@@ -179,7 +179,7 @@ fn class<'a>(devices: &'a Devices, name: &str) -> Option<Group<'a>> {
     Some(devices.selectors.group(format!("class {name}"), &devices.classes.get(name)?.selectors))
 }
 
-/// A `DeviceTaintRule` that has a device selector.
+/// A `DeviceTaintRule` that can match a device.
 struct Rule<'a> {
     taint: &'a Taint,
     /// The driver, pool and device.
@@ -189,7 +189,17 @@ struct Rule<'a> {
 
 impl<'a> Rule<'a> {
     fn new(devices: &'a Devices, name: &str, spec: &'a RuleSpec) -> Option<Self> {
-        let wanted = spec.device_selector.as_ref()?;
+        let Some(wanted) = &spec.device_selector else {
+            // 1.37.0 takes no selector for one that matches every device.
+            let features = devices.features;
+            let is_faulty =
+                features.version == Version::V1_37 && features.lacks_fix(Version::V1_37, 1);
+            return is_faulty.then(|| Self {
+                taint: &spec.taint,
+                names: [None; 3],
+                selectors: Vec::new(),
+            });
+        };
         let mut selectors = Vec::new();
         if devices.features.version < Version::V1_35 {
             if let Some(name) = &wanted.device_class_name {

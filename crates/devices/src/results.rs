@@ -14,6 +14,8 @@ pub struct Reservation {
     pub claim: String,
     /// For `status.allocation`. `None` if it has one, and only lacks the pod in `reservedFor`.
     pub allocation: Option<Value>,
+    /// The `spec` of a claim for extended resources, which the scheduler creates if it is missing.
+    pub spec: Option<Value>,
 }
 
 /// The `status.allocation` of each unallocated claim.

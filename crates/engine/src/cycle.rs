@@ -56,8 +56,9 @@ impl Engine {
             self.failures.clear();
         }
         // Pods of one shape fail alike, unless they have claims or a nomination.
-        let is_cacheable =
-            self.state.pods.claims(pod).is_none() && self.state.nominations.of(pod).is_none();
+        let is_cacheable = self.state.pods.claims(pod).is_none()
+            && self.state.nominations.of(pod).is_none()
+            && self.state.extended_claim_of(pod).is_none();
         let shape = is_cacheable.then_some(self.state.pods.record(pod).shape);
         if let Some(failure) = shape.and_then(|shape| self.failures.get(&shape)) {
             return Ok(Decision::Fails(failure.clone()));
@@ -85,9 +86,11 @@ impl Engine {
     /// Puts a pod on a node even if it does not fit, and binds its volumes and devices where
     /// possible. Returns any warnings.
     pub fn place(&mut self, pod: PodId, node: NodeId) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings = self.known_faults(pod, node);
         if self.state.pods.claims(pod).is_some() {
-            warnings = self.bind_volumes(pod, node);
+            warnings.extend(self.bind_volumes(pod, node));
+        }
+        if self.uses_devices(pod) {
             self.reserve_devices(pod, node);
         }
         self.state.nominate(pod, None);
@@ -101,6 +104,11 @@ impl Engine {
         bindings
             .filter_map(|(claim, binding)| self.state.bind_volume(claim, binding, node))
             .collect()
+    }
+
+    /// Whether the pod has device claims, or extended resources that a device class provides.
+    pub fn uses_devices(&self, pod: PodId) -> bool {
+        self.state.uses_devices(pod)
     }
 
     pub(crate) fn reserve_devices(&mut self, pod: PodId, node: NodeId) {
@@ -130,6 +138,11 @@ impl Engine {
                 "it is left to scheduler {name}, whose rules are not known{hint}"
             ))
         })?;
+        if let Some(field) = shape.gang_field {
+            return Err(CycleStatus::Unknown(format!(
+                "it sets spec.{field}, so it is placed only with its whole group, which refit does not model"
+            )));
+        }
         if !shape.unknown_fields.is_empty() {
             let fields =
                 words::list(shape.unknown_fields.iter().map(|field| format!("spec.{field}")));
@@ -194,8 +207,7 @@ impl Engine {
         // Adding a node's nominees is costly, so it normally comes last, when few nodes are left.
         // But the device filter can return an error, which must not come from a node that nominees
         // rule out.
-        let has_devices =
-            self.state.pods.claims(pod).is_some_and(|claims| !claims.device_claims.is_empty());
+        let has_devices = self.uses_devices(pod);
         if has_devices {
             self.filter_with_nominees(pod, cycle, &mut passing)?;
         }

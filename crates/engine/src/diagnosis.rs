@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 
+use refit_model::Version;
+
 use crate::config::{Plugin, PluginSet};
 use crate::engine::Engine;
 use crate::node_set::NodeId;
@@ -96,7 +98,17 @@ impl Engine {
         failure.claim_to_deallocate = self.claim_to_deallocate(pod, &rejections);
         if self.preempts(pod) {
             match self.preempt(pod, cycle, &rejections, &mut failure.plugins)? {
-                Ok(preemption) => failure.preemption = Some(preemption),
+                Ok(preemption) => {
+                    if self.state.features.version >= Version::V1_37 {
+                        let (node, victims) =
+                            (self.state.nodes.name(preemption.node), preemption.victims.len());
+                        let found = format!(
+                            "found a potential placement for pod on node {node}, preempting {victims} victims"
+                        );
+                        failure.message = self.with_preemption(pod, failure.message, &found);
+                    }
+                    failure.preemption = Some(preemption);
+                }
                 Err(why_not) => {
                     failure.message = self.with_preemption(pod, failure.message, &why_not)
                 }

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::node_set::NodeId;
 use crate::plugins::{Caches, ClusterEvent};
 use crate::pods::{PodId, PodTable};
-use crate::requests::{self, CPU, MEMORY, PODS};
+use crate::requests::{self, CPU, Footprint, MEMORY, PODS};
 use crate::state::resources::whole;
 use crate::state::{Checkpoint, ClusterState};
 use crate::status::FitError;
@@ -64,8 +64,10 @@ impl Engine {
         Ok(Self::build(snapshot, pods, devices, features, config))
     }
 
-    /// An engine with no objects, for a live scheduler to fill from its watches.
+    /// An engine with no objects, for a live scheduler to fill from its watches. It repeats no
+    /// fault of an old kube-scheduler that would break a pod.
     pub fn empty(features: Features, config: &Config) -> Self {
+        let features = features.with_all_fixes();
         Self::build(
             &Snapshot::default(),
             PodTable::default(),
@@ -82,6 +84,7 @@ impl Engine {
         features: Features,
         config: &Config,
     ) -> Self {
+        pods.footprint = Footprint::of(features.version);
         for pod in &snapshot.pods {
             pods.insert(pod.clone());
         }

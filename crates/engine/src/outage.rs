@@ -30,6 +30,7 @@ impl Engine {
         let shape = Shape { meta: pods.metas.insert_full(meta).0, ..pods.shape(pod).clone() };
         let (shape, record) = (pods.shapes.insert_full(shape).0, pods.record(pod));
         let copy = PodInfo {
+            extended_uid: None,
             key: format!("{} (terminating)", record.key),
             shape,
             effective_requests: record.effective_requests,

@@ -7,14 +7,18 @@ use std::hash::Hash;
 use std::mem::take;
 
 use indexmap::IndexSet;
+use refit_devices::{ExtendedPod, ExtendedRequest};
 use refit_model::Kind;
 use refit_model::objects::{
-    Affinity, DiskSource, Labels, NodeAffinity, Pod, PodSpec, SpreadConstraint, Toleration, Volume,
+    Affinity, Container, DiskSource, Labels, NodeAffinity, Pod, PodSpec, SpreadConstraint,
+    Toleration, Volume,
 };
 
 use rustc_hash::FxHashMap;
 
-use crate::requests::{PodRequests, ResourceNames};
+use crate::requests::{Footprint, PodRequests, ResourceNames};
+
+const ANY_ADDRESS: &str = "0.0.0.0";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodId(pub(crate) usize);
@@ -28,6 +32,8 @@ pub struct PodTable {
     pub(crate) tolerations: IndexSet<Vec<Toleration>>,
     pub(crate) node_constraints: IndexSet<NodeConstraints>,
     pub(crate) resource_names: ResourceNames,
+    /// It is set once the release is known, which may be after the pods were read.
+    pub(crate) footprint: Footprint,
     by_name: HashMap<String, PodId>,
     /// The slots of removed pods. Their key is empty until they are reused.
     vacant: Vec<PodId>,
@@ -38,8 +44,8 @@ pub(crate) struct PodInfo {
     /// `namespace/name`
     pub key: String,
     pub shape: usize,
-    /// An index into `request_sets`: what the pod takes once it is placed.
-    pub effective_requests: usize,
+    /// By [`Footprint`], an index into `request_sets`: what the pod takes once it is placed.
+    pub effective_requests: [usize; 2],
     /// From the pod's spec. The cluster state has its current node.
     pub node_name: String,
     pub nominated_node_name: String,
@@ -48,6 +54,8 @@ pub(crate) struct PodInfo {
     /// The scheduler has preempted the pod, and it is terminating.
     pub is_victim: bool,
     pub claims: Option<Box<PodClaims>>,
+    /// The UID of a pod that requests extended resources, which may come to own a claim for them.
+    pub extended_uid: Option<Box<str>>,
 }
 
 /// The volumes and devices of a pod that has any.
@@ -97,10 +105,26 @@ pub(crate) struct HostPort {
     pub is_sidecar: bool,
 }
 
+impl HostPort {
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
+        (self.port, &self.protocol) == (other.port, &other.protocol)
+            && (self.address == other.address
+                || self.address == ANY_ADDRESS
+                || other.address == ANY_ADDRESS)
+    }
+}
+
+/// Something in a pod's spec that not every kubelet can do.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum NodeFeature {
+    RestartAllContainers,
+    HostNetworkInUserNamespace,
+    BindMountOptions,
+}
+
 /// The part of a pod that its replicas share. Pods of one shape schedule alike, apart from their
 /// claims. The numbers index the table's other sets.
 #[derive(Clone, PartialEq, Eq, Hash)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct Shape {
     pub meta: usize,
     pub requests: usize,
@@ -120,7 +144,9 @@ pub(crate) struct Shape {
     pub priority: i32,
     pub may_preempt: bool,
     pub has_pod_level_resources: bool,
-    pub may_need_node_feature: bool,
+    pub node_features: Box<[NodeFeature]>,
+    pub extended_requests: Box<[ExtendedRequest]>,
+    pub gang_field: Option<&'static str>,
     pub unknown_fields: Vec<String>,
 }
 
@@ -170,7 +196,8 @@ impl PodTable {
         );
         let mut moved = FxHashMap::default();
         for record in self.records.iter_mut().filter(|record| !record.key.is_empty()) {
-            record.effective_requests = reintern(&old.2, request_sets, record.effective_requests);
+            record.effective_requests =
+                record.effective_requests.map(|index| reintern(&old.2, request_sets, index));
             record.shape = *moved.entry(record.shape).or_insert_with(|| {
                 let mut shape = old.0[record.shape].clone();
                 shape.meta = reintern(&old.1, metas, shape.meta);
@@ -186,12 +213,14 @@ impl PodTable {
     pub(crate) fn intern(&mut self, key: String, mut pod: Pod) -> PodInfo {
         let requests = PodRequests::of_spec(&pod, &mut self.resource_names);
         let requests = self.request_sets.insert_full(requests).0;
-        let equals_spec = pod.statuses().next().is_none() && pod.spec.resources.is_empty();
-        let effective_requests = if equals_spec {
-            requests
-        } else {
-            self.request_sets.insert_full(PodRequests::effective(&pod, &mut self.resource_names)).0
-        };
+        let effective_requests = Footprint::ALL.map(|footprint| {
+            let differing = PodRequests::effective(&pod, footprint, &mut self.resource_names);
+            differing.map_or(requests, |differing| self.request_sets.insert_full(differing).0)
+        });
+        let extended_requests = ExtendedRequest::all_in(&pod.spec);
+        // A pod in a file may have no UID.
+        let uid = if pod.metadata.uid.is_empty() { &key } else { &pod.metadata.uid };
+        let extended_uid = (!extended_requests.is_empty()).then(|| uid.as_str().into());
 
         let is_preempted = pod
             .condition("DisruptionTarget")
@@ -199,6 +228,7 @@ impl PodTable {
         PodInfo {
             key,
             effective_requests,
+            extended_uid,
             is_victim: is_preempted && pod.metadata.is_terminating(),
             claims: take_claims(&mut pod),
             since: if pod.is_scheduled() {
@@ -208,11 +238,16 @@ impl PodTable {
             },
             node_name: take(&mut pod.spec.node_name),
             nominated_node_name: take(&mut pod.status.nominated_node_name),
-            shape: self.intern_shape(pod, requests),
+            shape: self.intern_shape(pod, requests, extended_requests),
         }
     }
 
-    fn intern_shape(&mut self, Pod { metadata, mut spec, .. }: Pod, requests: usize) -> usize {
+    fn intern_shape(
+        &mut self,
+        Pod { metadata, mut spec, .. }: Pod,
+        requests: usize,
+        extended_requests: Vec<ExtendedRequest>,
+    ) -> usize {
         let controller =
             metadata.controller().and_then(|owner| Some((owner.known_kind()?, owner.name.clone())));
         let is_controlled = metadata.controller().is_some();
@@ -230,10 +265,9 @@ impl PodTable {
             meta: self.metas.insert_full(meta).0,
             requests,
             ports: host_ports(&spec),
-            may_need_node_feature: (spec.host_network && spec.host_users == Some(false))
-                || spec
-                    .all_containers()
-                    .any(|container| !container.restart_policy_rules.is_empty()),
+            node_features: node_features(&spec),
+            extended_requests: extended_requests.into(),
+            gang_field: spec.gang_field,
             images: spec.all_containers().map(|container| container.image.clone()).collect(),
             tolerations: self.tolerations.insert_full(spec.tolerations.into_inner()).0,
             node_constraints: self.node_constraints.insert_full(constraints).0,
@@ -274,7 +308,7 @@ impl PodTable {
 
     /// What the pod takes from its node once it is placed.
     pub(crate) fn effective_requests(&self, pod: PodId) -> &PodRequests {
-        &self.request_sets[self.record(pod).effective_requests]
+        &self.request_sets[self.record(pod).effective_requests[self.footprint as usize]]
     }
 
     pub(crate) fn meta(&self, pod: PodId) -> &PodMeta {
@@ -284,6 +318,21 @@ impl PodTable {
     pub(crate) fn claims(&self, pod: PodId) -> Option<&PodClaims> {
         self.record(pod).claims.as_deref()
     }
+
+    /// `None` if the pod requests no extended resource.
+    pub(crate) fn extended(&self, pod: PodId) -> Option<ExtendedPod<'_>> {
+        let record = self.record(pod);
+        let uid = record.extended_uid.as_deref()?;
+        let (namespace, name) = record.key.split_once('/')?;
+        Some(ExtendedPod { namespace, name, uid, requests: &self.shape(pod).extended_requests })
+    }
+
+    /// The UID under which the pod reserves devices, if it can have any.
+    pub(crate) fn device_uid(&self, pod: PodId) -> Option<&str> {
+        let PodInfo { claims, extended_uid, .. } = self.record(pod);
+        let with_claims = claims.as_ref().filter(|claims| !claims.device_claims.is_empty());
+        extended_uid.as_deref().or(with_claims.map(|claims| claims.uid.as_str()))
+    }
 }
 
 pub(crate) fn key(namespace: &str, name: &str) -> String {
@@ -292,6 +341,21 @@ pub(crate) fn key(namespace: &str, name: &str) -> String {
 
 fn reintern<T: Clone + Eq + Hash>(from: &IndexSet<T>, to: &mut IndexSet<T>, index: usize) -> usize {
     to.get_index_of(&from[index]).unwrap_or_else(|| to.insert_full(from[index].clone()).0)
+}
+
+fn node_features(spec: &PodSpec) -> Box<[NodeFeature]> {
+    let needs = [
+        (NodeFeature::RestartAllContainers, spec.all_containers().any(Container::may_restart_all)),
+        (
+            NodeFeature::HostNetworkInUserNamespace,
+            spec.host_network && spec.host_users == Some(false),
+        ),
+        (
+            NodeFeature::BindMountOptions,
+            spec.all_containers().any(Container::has_bind_mount_options),
+        ),
+    ];
+    needs.into_iter().filter_map(|(feature, is_needed)| is_needed.then_some(feature)).collect()
 }
 
 /// Leaves out regular init containers, as kube-scheduler does.
@@ -307,7 +371,7 @@ fn host_ports(spec: &PodSpec) -> Vec<HostPort> {
         container.ports.iter().filter(|port| port.host_port > 0).map(move |port| HostPort {
             port: port.host_port,
             protocol: or(&port.protocol, "TCP"),
-            address: or(&port.host_ip, "0.0.0.0"),
+            address: or(&port.host_ip, ANY_ADDRESS),
             is_sidecar,
         })
     });

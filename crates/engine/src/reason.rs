@@ -38,6 +38,7 @@ pub(crate) enum Reason<'a> {
         driver: &'a str,
         limit: usize,
     },
+    DriverMissing(&'a str),
     VolumeElsewhere(&'a str),
     NoVolume(&'a str),
     NoStorage(&'a str),
@@ -58,6 +59,7 @@ pub(crate) enum Reason<'a> {
         message: &'static str,
         detail: String,
     },
+    UndeclaredFeature(&'static str),
     /// The filter returned this error instead of a verdict.
     DeviceError(String),
 }
@@ -89,6 +91,10 @@ impl Reason<'_> {
                 "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
             }
             Self::AttachLimit { .. } => "node(s) exceed max volume count",
+            Self::DriverMissing(driver) => {
+                return format!("{driver} CSI driver is not installed on the node").into();
+            }
+            Self::UndeclaredFeature(_) => "node(s) didn't match Pod's required features",
             Self::VolumeElsewhere(_) => "node(s) didn't match PersistentVolume's node affinity",
             Self::NoVolume(_) => "node(s) didn't find available persistent volumes to bind",
             Self::NoStorage(_) => "node(s) did not have enough free storage",
@@ -120,6 +126,7 @@ impl Reason<'_> {
             | Self::DiskInUse(_)
             | Self::ClaimInUse(_)
             | Self::AttachLimit { .. }
+            | Self::DriverMissing(_)
             | Self::Skew { .. }
             | Self::AntiAffinity(_)
             | Self::OthersAntiAffinity(_) => true,
@@ -169,6 +176,14 @@ impl Reason<'_> {
             Self::AttachLimit { driver, limit } => (
                 format!("it can attach only {limit} volumes of {driver}"),
                 format!("move a pod with {driver} volumes off the node"),
+            ),
+            Self::DriverMissing(driver) => (
+                format!("CSI driver {driver} is not installed"),
+                format!("install CSI driver {driver} on the node"),
+            ),
+            Self::UndeclaredFeature(feature) => (
+                format!("its kubelet does not declare {feature}"),
+                format!("upgrade the node to a kubelet and runtime that have {feature}"),
             ),
             Self::VolumeElsewhere(claim) | Self::VolumeZone(claim) => (
                 format!("the volume of claim {claim} is elsewhere"),

@@ -1,8 +1,8 @@
 //! A pod's total resource requests, as kube-scheduler computes them.
 
 use indexmap::IndexSet;
-use refit_model::Quantity;
-use refit_model::objects::{Container, Pod, ResourceList};
+use refit_model::objects::{Container, ContainerStatus, Pod, ResourceList};
+use refit_model::{Quantity, Version};
 
 pub(crate) type ResourceId = usize;
 
@@ -60,6 +60,24 @@ pub(crate) fn quantity(resource: ResourceId, amount: i64) -> Quantity {
     }
 }
 
+/// How a pod counts while its desired, allocated and applied requests differ.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Footprint {
+    /// Up to 1.36: the total of each container's largest.
+    #[default]
+    ByContainer,
+    /// The largest of the three totals, so cpu that moves between containers counts once.
+    ByPod,
+}
+
+impl Footprint {
+    pub(crate) const ALL: [Self; 2] = [Self::ByContainer, Self::ByPod];
+
+    pub(crate) fn of(version: Version) -> Self {
+        if version >= Version::V1_37 { Self::ByPod } else { Self::ByContainer }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct PodRequests {
     /// Every request above zero, including 1 of `pods`.
@@ -73,13 +91,26 @@ pub(crate) struct PodRequests {
 impl PodRequests {
     /// The requests of a pod that is being scheduled, from its spec alone.
     pub(crate) fn of_spec(pod: &Pod, names: &mut ResourceNames) -> Self {
-        Calculator { pod, is_placed: false }.requests(names)
+        Calculator { pod, footprint: None }.requests(names)
     }
 
-    /// The requests of a placed pod. During a resize, each is the largest of the desired, allocated
-    /// and applied amounts.
-    pub(crate) fn effective(pod: &Pod, names: &mut ResourceNames) -> Self {
-        Calculator { pod, is_placed: true }.requests(names)
+    /// The requests of a placed pod, or `None` if they are plainly those of its spec.
+    pub(crate) fn effective(
+        pod: &Pod,
+        footprint: Footprint,
+        names: &mut ResourceNames,
+    ) -> Option<Self> {
+        let is_within_spec = |status: &ContainerStatus| {
+            let desired = pod.spec.container(&status.name).map(|it| &it.resources.requests);
+            let applied = status.resources.iter().flat_map(|applied| &applied.requests);
+            let mut reported = applied.chain(&status.allocated_resources);
+            reported.all(|(name, amount)| desired.and_then(|it| it.get(name)) >= Some(amount))
+        };
+        let is_settled = pod.spec.resources.is_empty()
+            && (footprint == Footprint::ByContainer || own_totals(pod).is_none())
+            && !is_infeasible(pod)
+            && pod.statuses().all(is_within_spec);
+        (!is_settled).then(|| Calculator { pod, footprint: Some(footprint) }.requests(names))
     }
 
     pub(crate) fn of(&self, resource: ResourceId) -> i64 {
@@ -98,9 +129,29 @@ fn find(amounts: &[(ResourceId, i64)], resource: ResourceId) -> Option<i64> {
     amounts.iter().find(|(id, _)| *id == resource).map(|(_, amount)| *amount)
 }
 
+fn is_infeasible(pod: &Pod) -> bool {
+    pod.condition("PodResizePending").is_some_and(|pending| pending.reason == "Infeasible")
+}
+
+/// The pod's allocated and applied requests, if its own status has both.
+fn own_totals(pod: &Pod) -> Option<[&ResourceList; 2]> {
+    let totals = [&pod.status.allocated_resources, &pod.status.resources.as_ref()?.requests];
+    totals.iter().all(|total| !total.is_empty()).then_some(totals)
+}
+
+fn allocated_in(status: &ContainerStatus) -> Option<&ResourceList> {
+    Some(&status.allocated_resources).filter(|list| !list.is_empty())
+}
+
+fn applied_in(status: &ContainerStatus) -> Option<&ResourceList> {
+    let applied = status.resources.as_ref().map(|applied| &applied.requests);
+    applied.filter(|list| !list.is_empty()).or_else(|| allocated_in(status))
+}
+
 struct Calculator<'a> {
     pod: &'a Pod,
-    is_placed: bool,
+    /// `None` for a pod that is being scheduled.
+    footprint: Option<Footprint>,
 }
 
 impl Calculator<'_> {
@@ -141,7 +192,7 @@ impl Calculator<'_> {
                 || spec.overhead.contains_key(name)
                 || spec.all_containers().any(|container| self.request(container, name).is_some())
         };
-        if self.is_placed && !spec.resources.requests.is_empty() && is_named() {
+        if self.footprint.is_some() && !spec.resources.requests.is_empty() && is_named() {
             self.total(name)
         } else {
             self.by_containers(name, non_zero) + self.overhead(name)
@@ -156,7 +207,27 @@ impl Calculator<'_> {
     }
 
     fn by_containers(&self, name: &str, non_zero: Option<Quantity>) -> Quantity {
+        if self.footprint == Some(Footprint::ByPod) {
+            return self.largest_total(name, non_zero);
+        }
         self.pod.spec.peak(|container| self.request(container, name).or(non_zero))
+    }
+
+    /// A container with no status yet counts as desired, or in an infeasible resize as nothing.
+    fn largest_total(&self, name: &str, non_zero: Option<Quantity>) -> Quantity {
+        let (pod, is_infeasible) = (self.pod, is_infeasible(self.pod));
+        let total = |reported: fn(&ContainerStatus) -> Option<&ResourceList>| {
+            pod.spec.peak(|container| {
+                let desired = (!is_infeasible).then_some(&container.resources.requests);
+                let list = pod.status_of(&container.name).and_then(reported).or(desired);
+                list.and_then(|list| list.get(name).copied()).or(non_zero)
+            })
+        };
+        let [allocated, applied] = match own_totals(pod) {
+            Some(totals) => totals.map(|total| total.get(name).copied().unwrap_or_default()),
+            None => [total(allocated_in), total(applied_in)],
+        };
+        total(|_| None).max(allocated).max(applied)
     }
 
     fn overhead(&self, name: &str) -> Quantity {
@@ -180,11 +251,8 @@ impl Calculator<'_> {
         desired: Option<Quantity>,
         reported: Option<[&ResourceList; 2]>,
     ) -> Option<Quantity> {
-        let Some(reported) = reported.filter(|_| self.is_placed) else { return desired };
-        let is_infeasible = self
-            .pod
-            .condition("PodResizePending")
-            .is_some_and(|pending| pending.reason == "Infeasible");
+        let Some(reported) = reported.filter(|_| self.footprint.is_some()) else { return desired };
+        let is_infeasible = is_infeasible(self.pod);
         reported
             .into_iter()
             .filter_map(|list| list.get(name).copied())

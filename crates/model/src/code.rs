@@ -71,9 +71,9 @@ pub enum Code {
     MemoryLimitLowered,
     /// Resizing an init container in place needs Kubernetes 1.36.
     InitContainer,
-    /// Resizing a pod with pod-level resources needs Kubernetes 1.36.
+    /// Resizing a pod with pod-level resources needs Kubernetes 1.36, and cannot change those that were derived.
     PodLevelResources,
-    /// The container's cpu or memory comes from a ResourceClaim.
+    /// The container has a ResourceClaim and Kubernetes is older than 1.37, or its cpu or memory comes from one.
     ResourceClaims,
     /// A static pod cannot be resized.
     StaticPod,
@@ -179,6 +179,8 @@ pub enum Code {
     LocalData,
     /// The pod has cluster-autoscaler's or Karpenter's annotation against eviction.
     DoNotEvict,
+    /// The pod names eviction responders, which a drain does not call on.
+    EvictionResponders,
     /// A Job's pods lose their work, and each eviction counts as a failure.
     LosesWork,
     /// A `Recreate` Deployment starts each replacement while the evicted pod is still stopping.
@@ -337,7 +339,7 @@ pub enum Code {
     EvictionInDoubt,
     /// A pool would need more nodes than its maximum.
     AtMaximum,
-    /// kube-scheduler would place the pod, but the storage of its node may not hold all of its new claims.
+    /// kube-scheduler would place the pod, but it may not work there: storage is overcommitted, or the release has a known fault.
     Unsafe,
 }
 

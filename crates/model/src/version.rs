@@ -12,6 +12,8 @@ impl Version {
     pub const V1_35: Self = Self(35);
     pub const V1_36: Self = Self(36);
     pub const V1_37: Self = Self(37);
+    /// The newest release whose rules refit has.
+    pub const NEWEST: Self = Self::V1_37;
 
     /// Reads `1.34`, `v1.34.3` and providers' forms such as `v1.33.4-eks-113cf36`.
     pub fn parse(text: &str) -> Option<Self> {

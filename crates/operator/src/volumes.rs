@@ -263,7 +263,7 @@ fn decide(
         ClaimState::Roomy => ("Roomy", String::new()),
         ClaimState::NotMeasured => (
             "NotMeasured",
-            "no kubelet has figures for it at this size; it may be unmounted or a block volume"
+            "no kubelet has figures for it at this size; it may be unmounted or a block volume, or its kubelet out of reach"
                 .to_owned(),
         ),
         ClaimState::AtCeiling => (

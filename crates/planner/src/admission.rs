@@ -2,7 +2,7 @@
 //!
 //! This covers defaults and the admission plugins that are on by default, but not webhooks.
 
-use refit_model::objects::{LimitRange, Pod, PodSpec, Toleration};
+use refit_model::objects::{Container, LimitRange, Pod, PodSpec, Toleration, Workload};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Features, Field, Gate, Kind, Resource};
 
@@ -65,6 +65,13 @@ pub(crate) fn admit(
 ) -> Result<Pod, NotAdmitted> {
     if let Some(problem) = validation_error(&pod.spec) {
         return Err(NotAdmitted::Invalid(problem));
+    }
+    if pod.spec.tolerations.iter().any(Toleration::compares)
+        && !takes_comparisons(snapshot, features)
+    {
+        return Err(NotAdmitted::Refused(
+            "a toleration with Gt or Lt needs the feature gate TaintTolerationComparisonOperators, which is taken to be off".to_owned(),
+        ));
     }
     let namespace = &pod.metadata.namespace;
     pod.spec = with_default_resources(snapshot, namespace, pod.spec);
@@ -138,19 +145,41 @@ fn validation_error(spec: &PodSpec) -> Option<String> {
     None
 }
 
-/// Pod-level limits imply requests: the containers' own if they have any, and else the limit.
+/// Where the gates could not be read, a stored toleration shows that this one is on.
+fn takes_comparisons(snapshot: &Snapshot, features: Features) -> bool {
+    let gate = Gate::TaintTolerationComparisonOperators;
+    let templates = snapshot.workloads.iter().map(Workload::pod_spec);
+    let pods = snapshot.pods.iter().chain(snapshot.pod_samples.iter()).map(|pod| &pod.spec);
+    features.has(gate)
+        || (!features.is_turned_off(gate)
+            && templates.chain(pods).any(|spec| spec.tolerations.iter().any(Toleration::compares)))
+}
+
 fn default_pod_level(spec: &mut PodSpec, features: Features) {
     if !features.has(Gate::PodLevelResources) {
         spec.resources = <_>::default();
     }
-    if spec.resources.limits.is_empty() {
+    derive_pod_level(spec, features.has(Gate::PodLevelResourcesFixDefaulting));
+}
+
+/// Fills in the pod-level values that a pod with some leaves out. A request is the containers' total
+/// if they have any, and else the limit. Before 1.37 only a pod with a limit gets them. From 1.37
+/// a pod also gets a limit if every container has one.
+pub(crate) fn derive_pod_level(spec: &mut PodSpec, is_1_37: bool) {
+    if spec.resources.is_empty() || (spec.resources.limits.is_empty() && !is_1_37) {
         return;
     }
-    for field in Resource::ALL.map(Field::request) {
-        let of_containers =
-            spec.all_containers().any(|container| container.resources.get(field).is_some());
-        let implied = of_containers.then(|| spec.peak(|container| container.resources.get(field)));
-        spec.resources.set(field, spec.resources.get(field).or(implied));
+    for resource in Resource::ALL {
+        let (request, limit) = (Field::request(resource), Field::limit(resource));
+        let has = |field| move |container: &Container| container.resources.get(field).is_some();
+        let total = |field| spec.peak(|container| container.resources.get(field));
+        let of_containers = spec.all_containers().any(has(request)).then(|| total(request));
+        let requested = spec.resources.get(request).or(of_containers);
+        let implied_limit = requested
+            .filter(|_| is_1_37 && spec.all_containers().all(has(limit)))
+            .map(|requested| requested.max(total(limit)));
+        spec.resources.set(request, requested);
+        spec.resources.set(limit, spec.resources.get(limit).or(implied_limit));
     }
     for (name, limit) in &spec.resources.limits {
         spec.resources.requests.entry(name.clone()).or_insert(*limit);
@@ -217,5 +246,32 @@ fn merge_label_keys(pod: &mut Pod) {
                 selector.require(key, value, equal);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn pod_level_values_are_derived_as_each_release_does() {
+        let derived = |own: Value, is_1_37| {
+            let sized = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"cpu": "2", "memory": "1Gi"}});
+            let unlimited = json!({"requests": {"cpu": "1"}, "limits": {"memory": "2Gi"}});
+            let containers = json!([{"resources": sized}, {"resources": unlimited}]);
+            let mut spec: PodSpec =
+                serde_json::from_value(json!({"containers": containers, "resources": own}))
+                    .unwrap();
+            derive_pod_level(&mut spec, is_1_37);
+            [Field::CpuRequest, Field::CpuLimit, Field::MemoryRequest, Field::MemoryLimit]
+                .map(|field| spec.resources.get(field).map_or("-".to_owned(), |it| it.to_string()))
+        };
+        assert_eq!(derived(json!({}), true), ["-"; 4]);
+        assert_eq!(derived(json!({"limits": {"cpu": "4"}}), false), ["2", "4", "1Gi", "-"]);
+        assert_eq!(derived(json!({"requests": {"cpu": "3"}}), false), ["3", "-", "-", "-"]);
+        assert_eq!(derived(json!({"requests": {"cpu": "3"}}), true), ["3", "-", "1Gi", "3Gi"]);
+        assert_eq!(derived(json!({"requests": {"memory": "5Gi"}}), true), ["2", "-", "5Gi", "5Gi"]);
     }
 }

@@ -45,8 +45,8 @@ fn server(snapshot: &Snapshot) -> Check {
         Some(version) if version < Version::V1_36 => {
             (Status::Ok, "resizes pods in place; init containers and pod-level resources need 1.36")
         }
-        Some(Version::V1_36) => (Status::Ok, "resizes pods in place"),
-        Some(_) => (Status::Hint, "is newer than the rules that refit knows, which end at 1.36"),
+        Some(version) if version <= Version::NEWEST => (Status::Ok, "resizes pods in place"),
+        Some(_) => (Status::Hint, "is newer than the rules that refit knows, which end at 1.37"),
     };
     Check::new(CheckCode::Server, status, format!("Kubernetes {release} {allows}"))
 }

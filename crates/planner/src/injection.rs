@@ -97,6 +97,7 @@ impl<'a> Injection<'a> {
             }
         }
         spec.tolerations.extend(added(&written.tolerations, &running.tolerations));
+        fill(&mut spec.gang_field, &written.gang_field, &running.gang_field);
         spec.unknown_fields.extend(added(&written.unknown_fields, &running.unknown_fields));
     }
 }

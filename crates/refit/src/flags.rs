@@ -45,6 +45,9 @@ pub(crate) struct Globals {
     /// How long to wait for each reply of the API server; 0 for no limit [default: 35s]
     #[arg(long, global = true, value_name = "DURATION", value_parser = request_timeout)]
     request_timeout: Option<Duration>,
+    /// Where nodes/proxy is denied and kubelets are asked directly, do not verify their certificates
+    #[arg(long, global = true)]
+    kubelet_insecure_tls: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -74,6 +77,7 @@ impl Globals {
             as_groups: self.as_groups.clone(),
             request_timeout: self.request_timeout,
             lend_terminal: Some(|| Box::new(live::lend_terminal())),
+            kubelet_insecure_tls: self.kubelet_insecure_tls,
         }
     }
 

@@ -24,6 +24,8 @@ pub struct Connection {
     pub request_timeout: Option<Duration>,
     /// Its result is held while a child process, such as a credential plugin, may use the terminal.
     pub lend_terminal: Option<fn() -> Box<dyn Send>>,
+    /// Takes any certificate from a kubelet that is asked directly.
+    pub kubelet_insecure_tls: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

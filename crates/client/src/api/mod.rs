@@ -4,6 +4,7 @@ mod connect;
 mod credentials;
 mod error;
 mod health;
+mod kubelet;
 mod proxy;
 mod resource_path;
 mod transport;

@@ -65,6 +65,10 @@ impl Transport {
         self.connection.lend_terminal.map(|lend| lend())
     }
 
+    pub(super) fn settings(&self) -> (&Connection, &Config) {
+        (&self.connection, &self.config)
+    }
+
     /// The current session, which is first renewed if it has expired or is the one that was `refused`.
     pub(super) async fn session(&self, refused: Option<&Arc<Session>>) -> Arc<Session> {
         let mut state = Arc::clone(&self.state).lock_owned().await;
@@ -113,7 +117,11 @@ impl Session {
         let expires = credentials::resolve(&mut config.auth_info).await?;
         let client =
             Client::try_from(config).map_err(|error| CredentialError::Client(error.into()))?;
-        Ok(Self { client, expires, renewal_error: None, has_worked: false.into() })
+        Ok(Self { expires, ..Self::of(client) })
+    }
+
+    pub(super) fn of(client: Client) -> Self {
+        Self { client, expires: None, renewal_error: None, has_worked: false.into() }
     }
 
     fn has_expired(&self) -> bool {

@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{DeviceSelector, UnknownFields};
+use crate::extended::DeviceCount;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -61,6 +62,16 @@ pub(crate) struct Constraint {
 }
 
 impl ClaimSpec {
+    pub(crate) fn of_counts(counts: &[DeviceCount]) -> Self {
+        let requests = counts.iter().map(|DeviceCount { name, class, count }| {
+            let exactly =
+                ExactRequest { device_class_name: class.clone(), count: *count, ..<_>::default() };
+            DeviceRequest { name: name.clone(), exactly: Some(exactly), ..<_>::default() }
+        });
+        let devices = DeviceClaim { requests: requests.collect(), ..<_>::default() };
+        Self { devices, ..Self::default() }
+    }
+
     pub(crate) fn exact_requests(&self) -> impl Iterator<Item = &ExactRequest> {
         self.devices.requests.iter().flat_map(DeviceRequest::exact_requests)
     }

@@ -13,6 +13,9 @@ pub(crate) struct ClassSpec {
     pub extended_resource_name: Option<String>,
     /// For the driver, by way of each allocation.
     pub config: Vec<Value>,
+    /// From its metadata. Timestamps sort as text.
+    #[serde(skip)]
+    pub created: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -8,6 +8,9 @@ use refit_model::objects::{NodeAffinity, SpreadConstraint};
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
+/// GKE gives pods this scheduler on Autopilot, and under the optimize-utilization autoscaling profile.
+const GKE_SCHEDULER: &str = "gke.io/optimize-utilization-scheduler";
+
 macro_rules! plugins {
     ($($plugin:ident: $weight:literal;)*) => {
         /// The default profile's plugins, in the order in which they run.
@@ -147,9 +150,11 @@ impl Curve {
 }
 
 impl Default for Config {
-    /// The default profile, for kube-scheduler's pods and for refit's.
+    /// The default profile, for kube-scheduler's pods and for refit's, and GKE's, which packs nodes.
     fn default() -> Self {
-        Self { profiles: [DEFAULT_SCHEDULER, Self::OWN_SCHEDULER].map(Profile::named).into() }
+        let gke = Profile { strategy: Strategy::MostAllocated, ..Profile::named(GKE_SCHEDULER) };
+        let [default, own] = [DEFAULT_SCHEDULER, Self::OWN_SCHEDULER].map(Profile::named);
+        Self { profiles: vec![default, own, gke] }
     }
 }
 

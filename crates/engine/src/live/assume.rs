@@ -1,6 +1,7 @@
 //! Assumed pods and nominations: decisions that count before the API server confirms them.
 
 use refit_devices::Reservation;
+use serde_json::Value;
 
 use crate::config::Plugin;
 use crate::engine::Engine;
@@ -15,6 +16,8 @@ use crate::status::Preemption;
 pub struct Assumption {
     pub volumes: Vec<VolumeBinding>,
     pub devices: Vec<Reservation>,
+    /// For the pod's `status.extendedResourceClaimStatus`, once its claims are written.
+    pub extended_status: Option<Value>,
 }
 
 #[derive(Debug)]
@@ -42,6 +45,7 @@ impl Engine {
         {
             assumption.devices =
                 request.reservations(self.state.nodes.get(node)).unwrap_or_default();
+            assumption.extended_status = request.extended_status(self.state.nodes.get(node));
             self.reserve_devices(pod, node);
         }
         // Taking its nominated node frees no room, so that must emit no event.
@@ -80,7 +84,10 @@ impl Engine {
         let claims = || self.state.pods.claims(pod).into_iter();
         (
             claims().flat_map(|claims| &claims.volume_claims).map(|claim| claim.name.as_str()),
-            claims().flat_map(|claims| claims.device_claims.iter().flatten()).map(String::as_str),
+            claims()
+                .flat_map(|claims| claims.device_claims.iter().flatten())
+                .map(String::as_str)
+                .chain(self.state.extended_claim_of(pod)),
         )
     }
 
@@ -138,7 +145,7 @@ impl Engine {
     }
 
     fn runs_for(&self, pod: PodId, plugin: Plugin) -> bool {
-        self.state.pods.claims(pod).is_some()
+        (self.state.pods.claims(pod).is_some() || self.uses_devices(pod))
             && self
                 .profile_of(pod)
                 .is_some_and(|profile| self.config.profiles[profile].runs(plugin))

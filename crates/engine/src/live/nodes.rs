@@ -58,6 +58,8 @@ impl Engine {
             (old.spec.unschedulable != new.spec.unschedulable).then_some(EventKind::NodeCordon),
             (old.status.allocatable != new.status.allocatable)
                 .then_some(EventKind::NodeAllocatable),
+            (old.status.declared_features != new.status.declared_features)
+                .then_some(EventKind::NodeDeclaredFeatures),
         ];
         if changes.iter().any(Option::is_some) || old.status.images != new.status.images {
             self.replace_node(node, new);

@@ -109,6 +109,10 @@ impl Engine {
                     .for_claim((namespace, name))
             }
             Kind::ResourceClaim => ClusterEvent::new("ResourceClaimUpdate", [EventKind::Devices]),
+            Kind::DeviceClass => {
+                self.caches.forget_resources();
+                ClusterEvent::new("DeviceUpdate", [EventKind::Devices, EventKind::DeviceClass])
+            }
             _ => ClusterEvent::new("DeviceUpdate", [EventKind::Devices]),
         };
         self.emit(event);

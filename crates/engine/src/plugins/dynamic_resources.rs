@@ -12,14 +12,13 @@ use crate::state::ClusterState;
 use crate::status::CycleStatus;
 
 pub(super) const REQUEUE_ON: &[EventKind] =
-    &[EventKind::NodeLabels, EventKind::NodeDelete, EventKind::Devices];
+    &[EventKind::NodeLabels, EventKind::NodeAllocatable, EventKind::NodeDelete, EventKind::Devices];
 
 pub(crate) fn request(
     state: &ClusterState,
     pod: PodId,
 ) -> Result<Option<Request<'_>>, CycleStatus> {
-    let Some(claims) = state.pods.claims(pod).filter(|claims| !claims.device_claims.is_empty())
-    else {
+    let Some(uid) = state.pods.device_uid(pod).filter(|_| state.uses_devices(pod)) else {
         return Ok(None);
     };
     if !state.features.has(Gate::DynamicResourceAllocation) {
@@ -27,21 +26,27 @@ pub(crate) fn request(
             "it has resource claims, whose feature gate is taken to be off".to_owned(),
         ));
     }
-    let names: Option<Vec<String>> = claims.device_claims.iter().cloned().collect();
+    let claims = state.pods.claims(pod).into_iter().flat_map(|claims| &claims.device_claims);
+    let names: Option<Vec<String>> = claims.cloned().collect();
     let names = names.ok_or_else(|| {
         CycleStatus::Gated(format!(
             "pod {:?}: ResourceClaim not created yet",
             state.pods.record(pod).key
         ))
     })?;
-    state.devices.request(&state.pods.meta(pod).namespace, &claims.uid, &names).map(Some).map_err(
-        |refusal| match refusal {
-            PreFilterError::Gated(text) => CycleStatus::Gated(text),
-            PreFilterError::Unschedulable(text) => CycleStatus::Unschedulable(text),
-            PreFilterError::Error(text) => CycleStatus::Error(text),
-            PreFilterError::Unknown(text) => CycleStatus::Unknown(text),
-        },
-    )
+    let request =
+        state.devices.request(&state.pods.meta(pod).namespace, uid, &names).map_err(|refusal| {
+            match refusal {
+                PreFilterError::Gated(text) => CycleStatus::Gated(text),
+                PreFilterError::Unschedulable(text) => CycleStatus::Unschedulable(text),
+                PreFilterError::Error(text) => CycleStatus::Error(text),
+                PreFilterError::Unknown(text) => CycleStatus::Unknown(text),
+            }
+        })?;
+    Ok(Some(match state.pods.extended(pod).filter(|pod| state.devices.serves(*pod)) {
+        Some(pod) => request.with_extended_resources(pod),
+        None => request,
+    }))
 }
 
 pub(super) fn check_claims_exist(attempt: &Attempt) -> Result<(), CycleStatus> {

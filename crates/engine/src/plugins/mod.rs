@@ -209,7 +209,7 @@ impl CycleState {
         let mut cycle = Self {
             profile,
             taints: caches.taints.get_or_insert_with(shape.tolerations, || {
-                TaintMatch::new(nodes, &pods.tolerations[shape.tolerations])
+                TaintMatch::new(nodes, &pods.tolerations[shape.tolerations], state.features)
             }),
             matched: caches.matched.get_or_insert_with(shape.node_constraints, || {
                 let constraints = &pods.node_constraints[shape.node_constraints];
@@ -241,6 +241,11 @@ pub(crate) struct Caches {
 }
 
 impl Caches {
+    /// Call this after a device class has changed, as it decides how extended resources count.
+    pub(crate) fn forget_resources(&mut self) {
+        self.resources = ResourceCache::default();
+    }
+
     /// Call this after nodes were added or deleted, or their labels or taints changed.
     pub(crate) fn forget_nodes(&mut self) {
         self.taints.clear();

@@ -2,8 +2,6 @@
 
 use std::array::from_fn;
 
-use refit_model::Gate;
-
 use super::resource_cache::{BLOCK, Pick, with_entry};
 use super::scores::{Scores, byte, floor};
 use super::{Attempt, ClusterEvent, EventKind, Filter, MaybeFilter, WaitingPod};
@@ -11,11 +9,16 @@ use crate::config::Strategy;
 use crate::node_set::{NodeId, NodeSet};
 use crate::reason::Reason;
 use crate::requests::{EPHEMERAL_STORAGE, PODS, PodRequests, ResourceId};
+use crate::state::ClusterState;
 use crate::state::resources::{NodeResources, float, whole};
 use crate::status::CycleStatus;
 
-pub(super) const REQUEUE_ON: &[EventKind] =
-    &[EventKind::NodeAllocatable, EventKind::PodDelete, EventKind::PodUpdate];
+pub(super) const REQUEUE_ON: &[EventKind] = &[
+    EventKind::NodeAllocatable,
+    EventKind::PodDelete,
+    EventKind::PodUpdate,
+    EventKind::DeviceClass,
+];
 
 impl<'a> Attempt<'a> {
     pub(super) fn requests(&self) -> &'a PodRequests {
@@ -30,6 +33,12 @@ impl<'a> Attempt<'a> {
             .iter()
             .copied()
             .filter(move |(id, _)| *id <= EPHEMERAL_STORAGE || !profile.ignores(names.name(*id)))
+    }
+
+    /// Whether some nodes may have the resource as devices, and not in their allocatable.
+    fn may_go_uncounted(&self, resource: ResourceId) -> bool {
+        resource > EPHEMERAL_STORAGE
+            && self.state.devices.may_go_uncounted(self.state.pods.resource_names.name(resource))
     }
 
     /// A resource that a score takes into account, with the pod's `amount` of it. An extended one
@@ -47,20 +56,17 @@ impl<'a> Attempt<'a> {
 
 struct ResourceFilter<'a>(Attempt<'a>);
 
+#[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
 pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
-    let state = attempt.state;
-    let mut extended = attempt
-        .checked()
-        .filter(|(id, _)| *id > EPHEMERAL_STORAGE)
-        .map(|(id, _)| state.pods.resource_names.name(id));
-    match extended.find(|name| {
-        state.features.has(Gate::DRAExtendedResource) && state.devices.backs_extended_resource(name)
-    }) {
-        Some(name) => Err(CycleStatus::Unknown(format!(
-            "{name} may come from a device class, which refit does not model"
-        ))),
-        None => Ok(Some(Box::new(ResourceFilter(*attempt)))),
-    }
+    Ok(Some(Box::new(ResourceFilter(*attempt))))
+}
+
+/// Whether `DynamicResources` decides on the resource for this node.
+fn goes_uncounted(state: &ClusterState, resource: ResourceId, node: NodeId) -> bool {
+    resource > EPHEMERAL_STORAGE
+        && state
+            .devices
+            .goes_uncounted(state.pods.resource_names.name(resource), state.nodes.get(node))
 }
 
 impl<'a> Filter<'a> for ResourceFilter<'a> {
@@ -70,7 +76,7 @@ impl<'a> Filter<'a> for ResourceFilter<'a> {
             let column = state.resources.column(resource);
             let allocatable = whole(column.allocatable[node.0]);
             let free = allocatable - whole(column.requested[node.0]);
-            if asked > free {
+            if asked > free && !goes_uncounted(state, resource, node) {
                 found.push(Reason::Insufficient {
                     resource,
                     name: state.pods.resource_names.name(resource),
@@ -84,6 +90,14 @@ impl<'a> Filter<'a> for ResourceFilter<'a> {
 
     fn retain_feasible(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         with_entry(&self.0, |entry| nodes.intersect(&entry.fits));
+        let state = self.0.state;
+        for (resource, asked) in self.0.checked().filter(|(id, _)| self.0.may_go_uncounted(*id)) {
+            let column = state.resources.column(resource);
+            nodes.retain(|node| {
+                float(asked) <= column.allocatable[node.0] - column.requested[node.0]
+                    || goes_uncounted(state, resource, node)
+            });
+        }
         Ok(())
     }
 }
@@ -93,11 +107,14 @@ pub(super) fn score(attempt: &Attempt, _: &NodeSet) -> Option<Scores> {
     Some(Scores::Each(with_entry(attempt, |entry| entry.fit_scores.clone())))
 }
 
+/// The requests that count in the same way on every node.
 pub(super) struct Fit(Vec<(ResourceId, f64)>);
 
 impl Fit {
     pub(super) fn new(attempt: &Attempt) -> Self {
-        Self(attempt.checked().map(|(resource, asked)| (resource, float(asked))).collect())
+        let counted =
+            attempt.checked().filter(|(resource, _)| !attempt.may_go_uncounted(*resource));
+        Self(counted.map(|(resource, asked)| (resource, float(asked))).collect())
     }
 
     #[inline]
@@ -204,6 +221,7 @@ pub(super) fn may_help(waiting: &WaitingPod, event: &ClusterEvent) -> bool {
         let shortfall =
             asked + nominated - whole(column.allocatable[node.0] - column.requested[node.0]);
         shortfall <= 0
+            || goes_uncounted(state, resource, node)
             || (may_preempt() && shortfall <= state.lower_priority_pods(pod, node).map(held).sum())
             || profile.ignores(state.pods.resource_names.name(resource))
     })

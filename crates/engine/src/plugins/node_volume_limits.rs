@@ -1,7 +1,8 @@
-//! `NodeVolumeLimits`: how many volumes of each CSI driver a node can attach.
+//! `NodeVolumeLimits`: whether a node has each CSI driver, and how many of its volumes it can attach.
 
 use std::collections::BTreeSet;
 
+use refit_model::Gate;
 use refit_model::objects::{PersistentVolume, PersistentVolumeClaim};
 
 use super::{Attempt, ClusterEvent, EventKind, MaybeFilter, PerNode};
@@ -35,7 +36,28 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, Cycle
     if wanted.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Box::new(PerNode(move |node| over_limit(state, &wanted, node)))))
+    Ok(Some(Box::new(PerNode(move |node| {
+        missing_driver(state, &wanted, node).or_else(|| over_limit(state, &wanted, node))
+    }))))
+}
+
+/// From 1.37 a driver can ask that its pods wait until it is installed on their node.
+fn missing_driver<'a>(
+    state: &ClusterState,
+    wanted: &BTreeSet<Attachment<'a>>,
+    node: NodeId,
+) -> Option<Reason<'a>> {
+    let storage = &state.volumes.storage;
+    if storage.required_drivers.is_empty() || state.features.is_turned_off(Gate::VolumeLimitScaling)
+    {
+        return None;
+    }
+    let installed = storage.attach_limits.get(state.nodes.name(node));
+    let is_missing = |driver: &&str| {
+        storage.required_drivers.iter().any(|required| required == driver)
+            && installed.is_none_or(|installed| !installed.contains_key(*driver))
+    };
+    wanted.iter().map(|attachment| attachment.driver).find(is_missing).map(Reason::DriverMissing)
 }
 
 fn over_limit<'a>(

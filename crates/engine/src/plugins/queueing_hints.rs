@@ -6,9 +6,9 @@
 //! A hint errs towards yes: a needless retry costs one attempt, and a missed one leaves a pod pending.
 
 use super::{
-    dynamic_resources, inter_pod_affinity, node_affinity, node_ports, node_resources_fit,
-    node_unschedulable, node_volume_limits, pod_topology_spread, taint_toleration, volume_binding,
-    volume_restrictions, volume_zone,
+    dynamic_resources, inter_pod_affinity, node_affinity, node_declared_features, node_ports,
+    node_resources_fit, node_unschedulable, node_volume_limits, pod_topology_spread,
+    taint_toleration, volume_binding, volume_restrictions, volume_zone,
 };
 use crate::config::{Plugin, PluginSet, Profile};
 use crate::node_set::NodeId;
@@ -27,6 +27,7 @@ pub(crate) enum EventKind {
     NodeTaints,
     NodeCordon,
     NodeAllocatable,
+    NodeDeclaredFeatures,
     PodAdd,
     PodDelete,
     /// Any change to a pod that stays on its node, such as a resize or the start of its termination.
@@ -42,6 +43,8 @@ pub(crate) enum EventKind {
     AttachedVolumes,
     /// A ResourceClaim, `ResourceSlice`, `DeviceClass` or `DeviceTaintRule`.
     Devices,
+    /// A `DeviceClass`, which may provide an extended resource.
+    DeviceClass,
 }
 
 /// A change in the cluster that may help pods that fit no node.
@@ -124,6 +127,7 @@ fn requeue_on(plugin: Plugin) -> &'static [EventKind] {
         Plugin::PodTopologySpread => pod_topology_spread::REQUEUE_ON,
         Plugin::InterPodAffinity => inter_pod_affinity::REQUEUE_ON,
         Plugin::DynamicResources => dynamic_resources::REQUEUE_ON,
+        Plugin::NodeDeclaredFeatures => node_declared_features::REQUEUE_ON,
         // `NodeName` stands for a cluster with no nodes, and a gate goes only by an update to the
         // pod itself. The rest reject no pod.
         Plugin::NodeName
@@ -132,8 +136,7 @@ fn requeue_on(plugin: Plugin) -> &'static [EventKind] {
         | Plugin::DefaultPreemption
         | Plugin::NodeResourcesBalancedAllocation
         | Plugin::ImageLocality
-        | Plugin::DefaultBinder
-        | Plugin::NodeDeclaredFeatures => &[],
+        | Plugin::DefaultBinder => &[],
     }
 }
 
@@ -152,13 +155,13 @@ pub(crate) fn may_help(plugin: Plugin, waiting: &WaitingPod, event: &ClusterEven
         | Plugin::NodeAffinity
         | Plugin::VolumeBinding
         | Plugin::VolumeZone
-        | Plugin::DynamicResources => true,
+        | Plugin::DynamicResources
+        | Plugin::NodeDeclaredFeatures => true,
         Plugin::SchedulingGates
         | Plugin::PrioritySort
         | Plugin::DefaultPreemption
         | Plugin::NodeResourcesBalancedAllocation
         | Plugin::ImageLocality
-        | Plugin::DefaultBinder
-        | Plugin::NodeDeclaredFeatures => false,
+        | Plugin::DefaultBinder => false,
     }
 }

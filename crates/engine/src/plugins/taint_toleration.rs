@@ -1,6 +1,7 @@
 //! `TaintToleration`: taints that keep a pod off a node, and those that only discourage it.
 
 use refit_model::objects::{Taint, Toleration};
+use refit_model::{Features, Gate};
 
 use super::scores::{BEST, Scores, summed};
 use super::{Attempt, EventKind, Filter, MaybeFilter};
@@ -13,6 +14,8 @@ pub(super) const REQUEUE_ON: &[EventKind] = &[EventKind::NodeTaints];
 
 /// How one list of tolerations fares against each node's taints.
 pub(super) struct TaintMatch {
+    /// Those that count.
+    tolerations: Vec<Toleration>,
     pub tolerates_cordon: bool,
     pub forbidden: NodeSet,
     /// Nodes with how many `PreferNoSchedule` taints are not tolerated.
@@ -20,14 +23,19 @@ pub(super) struct TaintMatch {
 }
 
 impl TaintMatch {
-    pub(super) fn new(nodes: &Nodes, tolerations: &[Toleration]) -> Self {
+    pub(super) fn new(nodes: &Nodes, tolerations: &[Toleration], features: Features) -> Self {
+        let compares = !features.is_turned_off(Gate::TaintTolerationComparisonOperators);
+        let tolerations: Vec<Toleration> =
+            tolerations.iter().filter(|it| compares || !it.compares()).cloned().collect();
         let mut found = Self {
-            tolerates_cordon: Taint::cordon().is_tolerated_by(tolerations),
+            tolerates_cordon: Taint::cordon().is_tolerated_by(&tolerations),
+            tolerations,
             forbidden: nodes.none(),
             discouraged: Vec::new(),
         };
         for (taints, nodes) in &nodes.tainted {
-            let untolerated = || taints.iter().filter(|taint| !taint.is_tolerated_by(tolerations));
+            let untolerated =
+                || taints.iter().filter(|taint| !taint.is_tolerated_by(&found.tolerations));
             if untolerated().any(Taint::forbids) {
                 found.forbidden.unite(nodes);
             }
@@ -49,11 +57,11 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, Cycle
 
 impl<'a> Filter<'a> for Taints<'a> {
     fn reasons(&self, node: NodeId, found: &mut Vec<Reason<'a>>) {
-        let Attempt { state, shape, cycle, .. } = self.0;
+        let cycle = self.0.cycle;
         if cycle.taints.forbidden.contains(node) {
             found.push(Reason::Taints {
                 on_node: &self.0.node(node).spec.taints,
-                tolerations: &state.pods.tolerations[shape.tolerations],
+                tolerations: &cycle.taints.tolerations,
             });
         }
     }

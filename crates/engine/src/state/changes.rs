@@ -86,16 +86,17 @@ impl ClusterState {
     }
 
     pub(crate) fn reserve_devices(&mut self, pod: PodId, allocation: Allocation) {
-        if let Some(claims) = self.pods.claims(pod) {
-            let undo = self.devices.reserve(&claims.uid, allocation);
+        if let Some(uid) = self.pods.device_uid(pod) {
+            let undo = self.devices.reserve(uid, allocation);
             self.log(Change::Devices(undo));
         }
     }
 
     pub(crate) fn release_devices(&mut self, pod: PodId) {
-        if let Some(claims) = self.pods.claims(pod).filter(|it| !it.device_claims.is_empty()) {
-            let names: Vec<String> = claims.device_claims.iter().flatten().cloned().collect();
-            let undo = self.devices.release(&self.pods.meta(pod).namespace, &claims.uid, &names);
+        if let Some(uid) = self.pods.device_uid(pod) {
+            let claims = self.pods.claims(pod).into_iter().flat_map(|claims| &claims.device_claims);
+            let names: Vec<String> = claims.flatten().cloned().collect();
+            let undo = self.devices.release(&self.pods.meta(pod).namespace, uid, &names);
             self.log(Change::Devices(undo));
         }
     }

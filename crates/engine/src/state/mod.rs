@@ -169,6 +169,16 @@ impl ClusterState {
         nominees.filter(move |other| *other != pod && self.pods.priority(*other) >= priority)
     }
 
+    pub(crate) fn uses_devices(&self, pod: PodId) -> bool {
+        self.pods.claims(pod).is_some_and(|claims| !claims.device_claims.is_empty())
+            || self.pods.extended(pod).is_some_and(|pod| self.devices.serves(pod))
+    }
+
+    /// The name of the allocated claim that the pod has for its extended resources.
+    pub(crate) fn extended_claim_of(&self, pod: PodId) -> Option<&str> {
+        self.devices.extended_claim_of(self.pods.record(pod).extended_uid.as_deref()?)
+    }
+
     /// Whether any placed pod has a lower priority than this one.
     pub(crate) fn has_lower_priority_pods(&self, pod: PodId) -> bool {
         self.priorities.range(..self.pods.priority(pod)).any(|(_, pods)| *pods > 0)

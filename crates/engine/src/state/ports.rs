@@ -6,8 +6,6 @@ use rustc_hash::FxHashMap;
 use crate::node_set::NodeId;
 use crate::pods::{HostPort, Shape};
 
-const ANY_ADDRESS: &str = "0.0.0.0";
-
 /// By port number.
 #[derive(Default)]
 pub(crate) struct PortsInUse(FxHashMap<u16, Vec<(NodeId, HostPort)>>);
@@ -16,14 +14,7 @@ impl PortsInUse {
     /// The nodes on which a pod already uses the port.
     pub(crate) fn conflicts(&self, wanted: &HostPort) -> impl Iterator<Item = NodeId> {
         let users = self.0.get(&wanted.port).into_iter().flatten();
-        users
-            .filter(|(_, used)| {
-                used.protocol == wanted.protocol
-                    && (used.address == wanted.address
-                        || used.address == ANY_ADDRESS
-                        || wanted.address == ANY_ADDRESS)
-            })
-            .map(|(node, _)| *node)
+        users.filter(|(_, used)| used.clashes_with(wanted)).map(|(node, _)| *node)
     }
 
     /// `change` is 1 for a pod that arrives and -1 for one that leaves.
@@ -46,5 +37,5 @@ pub(crate) fn host_ports(shape: &Shape, features: Features) -> impl Iterator<Ite
     shape
         .ports
         .iter()
-        .filter(move |port| !port.is_sidecar || features.is_at_least(Version::V1_33, 5))
+        .filter(move |port| !port.is_sidecar || !features.lacks_fix(Version::V1_33, 5))
 }

@@ -5,6 +5,7 @@
 
 mod coverage;
 mod decision;
+mod extended_resources;
 mod inferred_rules;
 mod log;
 mod observed_rules;
@@ -31,6 +32,8 @@ const DECISIONS_VARIABLE: &str = "REFIT_AGREEMENT_DECISIONS";
 const SEED_VARIABLE: &str = "REFIT_AGREEMENT_SEED";
 const DEFAULT_DECISIONS: u64 = 2400;
 const EXHAUSTIVE_DECISIONS: u64 = 20_000;
+/// The run for extended resources is this many times shorter.
+const EXTENDED_RESOURCES_SHARE: u64 = 8;
 const TRANSCRIPTS_AHEAD: usize = 4;
 const DIFFERENCES_SHOWN: usize = 10;
 
@@ -40,13 +43,8 @@ fn the_engine_decides_as_kube_scheduler_does() {
         return skip("agreement with kube-scheduler", "a control plane needs Linux");
     }
     let started = Instant::now();
-    let decisions = number_in(DECISIONS_VARIABLE).unwrap_or(if is_exhaustive() {
-        EXHAUSTIVE_DECISIONS
-    } else {
-        DEFAULT_DECISIONS
-    });
-    let first_seed = number_in(SEED_VARIABLE).unwrap_or(0);
-    let seeds = first_seed..first_seed + decisions.div_ceil(Scenario::ARRIVALS as u64);
+    let decisions = decisions();
+    let seeds = seeds_for(decisions);
 
     let mut coverage = Coverage::new();
     let mut differences = Vec::new();
@@ -73,13 +71,41 @@ fn the_engine_decides_as_kube_scheduler_does() {
     }
 }
 
+#[test]
+fn so_it_does_for_extended_resources_from_device_classes() {
+    if !cfg!(target_os = "linux") {
+        return skip("agreement with kube-scheduler", "a control plane needs Linux");
+    }
+    let (setting, decisions) = (Setting::EXTENDED_RESOURCES, decisions());
+    let (cluster, mut differences, mut on_devices) = (setting.start(), Vec::new(), 0);
+    for seed in seeds_for(decisions.div_ceil(EXTENDED_RESOURCES_SHARE)) {
+        let transcript = Transcript::record(&cluster, setting, seed);
+        differences.extend(differences_in(&transcript, seed));
+        on_devices += extended_resources::placed_on_devices(&transcript);
+    }
+    let count = differences.len();
+    differences.truncate(DIFFERENCES_SHOWN);
+    assert!(count == 0, "the first of {count} differences:\n\n{}", differences.join("\n\n"));
+    assert!(on_devices > 0 || decisions < DEFAULT_DECISIONS, "no pod took devices");
+}
+
+fn decisions() -> u64 {
+    let usual = if is_exhaustive() { EXHAUSTIVE_DECISIONS } else { DEFAULT_DECISIONS };
+    number_in(DECISIONS_VARIABLE).unwrap_or(usual)
+}
+
+fn seeds_for(decisions: u64) -> Range<u64> {
+    let first = number_in(SEED_VARIABLE).unwrap_or(0);
+    first..first + decisions.div_ceil(Scenario::ARRIVALS as u64)
+}
+
 /// One cluster at a time. It stops early if nobody is left to judge.
 fn record_all(seeds: &Range<u64>, judge: &SyncSender<(u64, Transcript)>) {
     for setting in Setting::ALL {
         let mut cluster = None;
         for seed in seeds.clone().filter(|&seed| Setting::of_seed(seed) == setting) {
             let cluster = cluster.get_or_insert_with(|| setting.start());
-            if judge.send((seed, Transcript::record(cluster, seed))).is_err() {
+            if judge.send((seed, Transcript::record(cluster, setting, seed))).is_err() {
                 return;
             }
         }

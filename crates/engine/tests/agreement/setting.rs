@@ -9,15 +9,20 @@ use refit_testkit::{Cluster, Component, Scenario, Scope, Topic, Version};
 pub(crate) struct Setting {
     version: Version,
     alpha: bool,
+    pub(crate) extended_resources: bool,
 }
 
 impl Setting {
     pub(crate) const ALL: [Self; 4] = [
-        Self { version: Version::V1_34, alpha: true },
-        Self { version: Version::V1_33, alpha: true },
-        Self { version: Version::V1_34, alpha: false },
-        Self { version: Version::V1_33, alpha: false },
+        Self { version: Version::V1_34, alpha: true, extended_resources: false },
+        Self { version: Version::V1_33, alpha: true, extended_resources: false },
+        Self { version: Version::V1_34, alpha: false, extended_resources: false },
+        Self { version: Version::V1_33, alpha: false, extended_resources: false },
     ];
+
+    /// In 1.34 this gate changes how every extended resource counts, so it has a run of its own.
+    pub(crate) const EXTENDED_RESOURCES: Self =
+        Self { version: Version::V1_34, alpha: false, extended_resources: true };
 
     /// The alpha gates bring more rules, so they get two seeds in three.
     pub(crate) fn of_seed(seed: u64) -> Self {
@@ -25,7 +30,9 @@ impl Setting {
     }
 
     pub(crate) fn scope(self) -> Scope {
-        Scope { version: self.version, alpha: self.alpha, topics: Topic::ALL }
+        let topics =
+            if self.extended_resources { &[Topic::Devices, Topic::Preemption] } else { Topic::ALL };
+        Scope { version: self.version, alpha: self.alpha, topics }
     }
 
     pub(crate) fn features(self) -> Features {
@@ -47,13 +54,16 @@ impl Setting {
     }
 
     fn gates(self) -> &'static [&'static str] {
-        if self.alpha { Scope::ALPHA_GATES } else { &[] }
+        match self {
+            Self { alpha: true, .. } => Scope::ALPHA_GATES,
+            Self { extended_resources: true, .. } => &["DRAExtendedResource"],
+            _ => &[],
+        }
     }
 }
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let gates = if self.alpha { "alpha" } else { "default" };
-        write!(f, "{} with {gates} gates", self.version.release())
+        write!(f, "{} with the gates {:?}", self.version.release(), self.gates())
     }
 }

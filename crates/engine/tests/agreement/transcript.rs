@@ -21,10 +21,13 @@ pub(crate) struct Transcript {
 }
 
 impl Transcript {
-    /// `cluster` must have the setting of `seed`. It is left as it was found.
-    pub(crate) fn record(cluster: &Cluster, seed: u64) -> Self {
-        let setting = Setting::of_seed(seed);
-        let Scenario { objects, arrivals, config } = Scenario::generate(setting.scope(), seed);
+    /// `cluster` must have that setting. It is left as it was found.
+    pub(crate) fn record(cluster: &Cluster, setting: Setting, seed: u64) -> Self {
+        let mut scenario = Scenario::generate(setting.scope(), seed);
+        if setting.extended_resources {
+            crate::extended_resources::add_to(&mut scenario, seed);
+        }
+        let Scenario { objects, arrivals, config } = scenario;
         let mut objects = cluster.api().store_all(&objects);
 
         // A pod that stays has no start time, so its rank as a victim would depend on the clock.

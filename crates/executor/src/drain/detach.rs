@@ -59,7 +59,12 @@ pub(super) async fn detach(
 }
 
 /// `None` if the pod needs no change.
-fn detach_patch(pod: &Pod, deployment: &Meta, exit: &ServiceExit, id: &str) -> Option<Value> {
+pub(super) fn detach_patch(
+    pod: &Pod,
+    deployment: &Meta,
+    exit: &ServiceExit,
+    id: &str,
+) -> Option<Value> {
     let (meta, before) = (&pod.metadata, Detachment::of(pod).unwrap_or_default());
     let is_owned = meta.owner_references.iter().any(|owner| owner.uid == deployment.uid);
     let after = Detachment {

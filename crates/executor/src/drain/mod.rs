@@ -7,6 +7,7 @@
 mod budgets;
 mod detach;
 mod disruption_guard;
+mod dry_run;
 mod nodes;
 mod policies;
 mod replan;
@@ -21,7 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use refit_client::{Permission, ResourcePath};
+use refit_client::{ApiError, Permission, ResourcePath};
 use refit_model::drain::{Concurrency, Eviction, Group, Method, PodOwner, Scope, Step, Task};
 use refit_model::journal::Saved;
 use refit_model::objects::{Node, Pod};
@@ -35,7 +36,7 @@ pub use self::rolling::NodeCommand;
 use self::workload_drainer::WorkloadDrainer;
 pub(crate) use self::workload_drainer::has_left;
 use crate::context::{Context, Direction, Failure, poll_until, within};
-use crate::task::Execute;
+use crate::task::{DryRun, Execute};
 
 /// Each group holds a watch open.
 const MAX_CONCURRENT_GROUPS: usize = 64;
@@ -88,6 +89,10 @@ impl Execute for Task {
                 .extend(own.into_iter().map(|permission| permission.within(&owner.namespace)));
         }
         permissions
+    }
+
+    async fn dry_run(&self, on: &DryRun<'_>) -> Result<Vec<Finding>, ApiError> {
+        Ok(dry_run::dry_run(on.api, self).await)
     }
 
     async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {

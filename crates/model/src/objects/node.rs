@@ -64,11 +64,11 @@ impl Node {
     /// Without what no scheduling rule reads, which is most of it and all that changes often.
     pub fn for_scheduling(self) -> Self {
         let Self { metadata: Meta { name, labels, .. }, spec, status } = self;
-        let NodeStatus { allocatable, images, .. } = status;
+        let NodeStatus { allocatable, declared_features, images, .. } = status;
         Self {
             metadata: Meta { name, labels, ..Meta::default() },
             spec: NodeSpec { provider_id: String::new(), ..spec },
-            status: NodeStatus { allocatable, images, ..NodeStatus::default() },
+            status: NodeStatus { allocatable, declared_features, images, ..NodeStatus::default() },
         }
     }
 

@@ -29,6 +29,9 @@ pub struct PodSpec {
     pub runtime_class_name: String,
     pub scheduler_name: String,
     pub scheduling_gates: Vec<Named>,
+    /// The field that makes it one of a gang: `schedulingGroup`, or in 1.35 `workloadRef`.
+    pub gang_field: Option<&'static str>,
+    pub eviction_responders: Vec<Named>,
     pub priority: Option<i32>,
     pub priority_class_name: String,
     pub preemption_policy: String,
@@ -80,7 +83,13 @@ pub struct Container {
     pub lifecycle: Lifecycle,
     resize_policy: Vec<ResizePolicy>,
     restart_policy: String,
-    pub restart_policy_rules: Vec<IgnoredAny>,
+    restart_policy_rules: Vec<RestartRule>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -88,6 +97,7 @@ pub struct Container {
 pub(super) struct VolumeMount {
     pub name: String,
     read_only: bool,
+    bind_mount_options: Vec<IgnoredAny>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -160,6 +170,15 @@ impl Resources {
 impl Container {
     pub fn mounts(&self, volume: &Volume) -> bool {
         self.volume_mounts.iter().any(|mount| mount.name == volume.name)
+    }
+
+    pub fn has_bind_mount_options(&self) -> bool {
+        self.volume_mounts.iter().any(|mount| !mount.bind_mount_options.is_empty())
+    }
+
+    /// Whether its exit can restart every container of the pod.
+    pub fn may_restart_all(&self) -> bool {
+        self.restart_policy_rules.iter().any(|rule| rule.action == "RestartAllContainers")
     }
 
     /// Meaningful for an init container only.

@@ -54,6 +54,7 @@ impl<'de> Visitor<'de> for Fields {
                 "activeDeadlineSeconds" => spec.active_deadline_seconds = map.next_value()?,
                 "affinity" => spec.affinity = map.next_value()?,
                 "containers" => spec.containers = map.next_value()?,
+                "evictionResponders" => spec.eviction_responders = map.next_value()?,
                 "hostNetwork" => spec.host_network = map.next_value()?,
                 "hostUsers" => spec.host_users = map.next_value()?,
                 "initContainers" => spec.init_containers = map.next_value()?,
@@ -73,11 +74,18 @@ impl<'de> Visitor<'de> for Fields {
                 "runtimeClassName" => spec.runtime_class_name = map.next_value()?,
                 "schedulerName" => spec.scheduler_name = map.next_value()?,
                 "schedulingGates" => spec.scheduling_gates = map.next_value()?,
+                "schedulingGroup" => {
+                    spec.gang_field =
+                        map.next_value::<Option<IgnoredAny>>()?.map(|_| "schedulingGroup")
+                }
                 "tolerations" => spec.tolerations = map.next_value()?,
                 "topologySpreadConstraints" => {
                     spec.topology_spread_constraints = map.next_value()?
                 }
                 "volumes" => spec.volumes = map.next_value()?,
+                "workloadRef" => {
+                    spec.gang_field = map.next_value::<Option<IgnoredAny>>()?.map(|_| "workloadRef")
+                }
                 other => {
                     let is_set = map.next_value::<Option<IgnoredAny>>()?.is_some();
                     if is_set && !IRRELEVANT.contains(&other) {

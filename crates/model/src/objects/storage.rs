@@ -331,7 +331,9 @@ pub struct Storage {
     pub capacities: Vec<StorageCapacity>,
     /// The CSI drivers that publish their capacity.
     pub reporting_drivers: Vec<String>,
-    /// By node and driver.
+    /// The CSI drivers that keep their pods off nodes where they are not installed.
+    pub required_drivers: Vec<String>,
+    /// By node and installed driver. One with no limit has `usize::MAX`.
     pub attach_limits: BTreeMap<String, BTreeMap<String, usize>>,
     /// By node, the volumes that VolumeAttachments name.
     pub attachments: BTreeMap<String, Vec<String>>,
@@ -352,8 +354,10 @@ impl Storage {
             Kind::PersistentVolume => drop(self.volumes.insert(name, parse(object)?)),
             Kind::StorageClass => drop(self.classes.insert(name, parse(object)?)),
             Kind::CSIStorageCapacity => self.capacities.push(parse(object)?),
-            Kind::CSIDriver if object["spec"]["storageCapacity"] == true => {
-                self.reporting_drivers.push(name)
+            Kind::CSIDriver => {
+                let if_set = |field: &str| (object["spec"][field] == true).then(|| name.clone());
+                self.reporting_drivers.extend(if_set("storageCapacity"));
+                self.required_drivers.extend(if_set("preventPodSchedulingIfMissing"));
             }
             Kind::CSINode => drop(self.attach_limits.insert(name, attach_limits(object))),
             Kind::VolumeAttachment => {
@@ -378,7 +382,10 @@ impl Storage {
                     remove_one(&mut self.capacities, &capacity);
                 }
             }
-            Kind::CSIDriver => remove_one(&mut self.reporting_drivers, &name),
+            Kind::CSIDriver => {
+                remove_one(&mut self.reporting_drivers, &name);
+                remove_one(&mut self.required_drivers, &name);
+            }
             Kind::CSINode => drop(self.attach_limits.remove(&name)),
             Kind::VolumeAttachment => {
                 if let Some((node, volume)) = attachment(object)
@@ -398,8 +405,8 @@ impl Storage {
 fn attach_limits(csi_node: &Value) -> BTreeMap<String, usize> {
     let drivers = csi_node["spec"]["drivers"].as_array().into_iter().flatten();
     let limit = |driver: &Value| {
-        let count = driver["allocatable"]["count"].as_u64()?.try_into().ok()?;
-        Some((driver["name"].as_str()?.to_owned(), count))
+        let count = driver["allocatable"]["count"].as_u64().and_then(|it| it.try_into().ok());
+        Some((driver["name"].as_str()?.to_owned(), count.unwrap_or(usize::MAX)))
     };
     drivers.filter_map(limit).collect()
 }

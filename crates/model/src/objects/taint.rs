@@ -75,9 +75,21 @@ impl Toleration {
             && (self.key.is_empty() || self.key == taint.key)
             && match self.operator.as_str() {
                 "" | "Equal" => self.value == taint.value,
+                "Gt" => integer(&taint.value).zip(integer(&self.value)).is_some_and(|(a, b)| a > b),
+                "Lt" => integer(&taint.value).zip(integer(&self.value)).is_some_and(|(a, b)| a < b),
                 operator => operator == "Exists",
             }
     }
+
+    /// Whether it needs the feature gate `TaintTolerationComparisonOperators`.
+    pub fn compares(&self) -> bool {
+        matches!(self.operator.as_str(), "Gt" | "Lt")
+    }
+}
+
+/// Kubernetes takes no plus sign and no leading zero.
+fn integer(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|number: &i64| number.to_string() == text)
 }
 
 impl fmt::Display for Taint {

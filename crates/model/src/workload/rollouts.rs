@@ -22,7 +22,7 @@ pub struct Rollouts {
 pub enum RolloutStrategy {
     /// By `spec.strategy`: all at once, or in no fixed order within `maxSurge` and `maxUnavailable`.
     Surge,
-    /// One at a time, the highest ordinal first. An old pod that is not ready stalls it for good.
+    /// Within `maxUnavailable`, the highest ordinal first. An old pod that is not ready stalls it for good.
     Ordered,
     /// Node by node, within the `maxSurge` of `spec.updateStrategy`.
     PerNode,

@@ -6,6 +6,7 @@
 
 mod autoscaler;
 mod budgets;
+mod eviction_responders;
 mod index;
 mod make_room;
 mod outcome;
@@ -177,6 +178,7 @@ impl<'a> Drain<'a> {
         for group in &mut groups {
             owner_rules::check(index, group, options);
             pod_rules::check(index, group, options);
+            eviction_responders::check(group);
             budgets::check(index, group, options);
             services::check(index, group, options);
             warnings::check(group);

@@ -31,8 +31,8 @@ struct GroupResult {
 
 #[derive(Clone)]
 enum Placement {
-    /// With the names of the pods that it preempts.
-    Scheduled(NodeId, Vec<String>),
+    /// With the names of the pods that it preempts, and the engine's warnings.
+    Scheduled(NodeId, Vec<String>, Vec<String>),
     /// It tolerates the cordon and the old node suits it best, but it fits this one too.
     PrefersOldNode(NodeId),
     Unschedulable(Option<UnschedulableReason>),
@@ -230,13 +230,13 @@ impl MoveSimulation<'_, '_> {
         let is_elsewhere =
             |engine: &Engine, node| !self.nodes.contains(&engine.node(node).metadata.name);
         // Pods of negative priority are placeholders that exist to be preempted.
-        if let Outcome::Placed { node, victims, .. } = &outcome
+        if let Outcome::Placed { node, victims, warnings } = &outcome
             && is_elsewhere(engine, *node)
             && victims.iter().all(|victim| engine.priority_of(*victim) < 0)
         {
             engine.commit(checkpoint);
             let victims = victims.iter().map(|victim| engine.pod_name(*victim).to_owned());
-            return Some(Placement::Scheduled(*node, victims.collect()));
+            return Some(Placement::Scheduled(*node, victims.collect(), warnings.clone()));
         }
         engine.rollback(checkpoint);
         match outcome {
@@ -262,7 +262,10 @@ impl MoveSimulation<'_, '_> {
         for (position, placement) in result.placements.into_iter().enumerate() {
             let name = group.members[position].pod.name();
             match placement {
-                Placement::Scheduled(node, victims) => {
+                Placement::Scheduled(node, victims, warnings) => {
+                    for warning in warnings {
+                        group.warn(group.finding(Code::Unsafe, warning).pod(name));
+                    }
                     group.members[position].destination = Some(node);
                     if !victims.is_empty() {
                         let node = &self.simulator.engine.node(node).metadata.name;

@@ -8,8 +8,9 @@ use refit_model::{Code, Quantity, Resource};
 
 /// Groups of filter plugins, the hardest to work around first, each with its code and message. The
 /// group that rejects the last remaining node is reported as the cause.
-const FILTER_GROUPS: [(&[&str], Code, &str); 7] = [
+const FILTER_GROUPS: [(&[&str], Code, &str); 8] = [
     (&["NodeAffinity"], Code::Pinned, "its selector or affinity matches no other node"),
+    (&["NodeDeclaredFeatures"], Code::Unschedulable, "no other node has a feature that it needs"),
     (
         &["VolumeBinding", "VolumeZone", "VolumeRestrictions"],
         Code::Volume,
@@ -85,6 +86,12 @@ pub(super) fn diagnose(
                 own(nearest).into_iter().map(|found| (found.detail, found.fix)).unzip();
             details.dedup();
             fixes.dedup();
+            let lacks_driver = own(nearest).iter().any(|it| it.message.contains("CSI driver"));
+            let (code, words) = if lacks_driver {
+                (Code::Volume, "its volume can be used on no other node")
+            } else {
+                (code, words)
+            };
             let (node, missing) = (&nearest.name, missing(engine, nearest, pod));
             let fix = match code {
                 Code::NoRoom if !missing.is_empty() => {

@@ -165,6 +165,11 @@ impl NodeTemplate {
         if let Some(limits) = source.as_ref().and_then(|source| attach_limits.get(source)).cloned()
         {
             attach_limits.insert(name.clone(), limits);
+        } else if source.is_none() {
+            // A driver's DaemonSet is taken to reach a new pool.
+            let drivers = snapshot.storage.required_drivers.iter();
+            attach_limits
+                .insert(name.clone(), drivers.map(|it| (it.clone(), usize::MAX)).collect());
         }
         NewNode { name, source }
     }

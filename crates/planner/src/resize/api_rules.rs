@@ -1,12 +1,12 @@
 //! Checks a resize against the API server's validation, which differs by Kubernetes version.
 
-use refit_model::objects::{Node, PodSpec, Qos};
+use refit_model::objects::{Node, Qos};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Field, Quantity, Resource, Version, words};
 
 use super::resize_target::{PodResize, ResizeTarget};
-use super::unit_typos;
+use super::{pod_level, unit_typos};
 
 const INIT_CONTAINER_FEATURE: &str = "InPlacePodVerticalScalingInitContainers";
 const POD_LEVEL_FEATURE: &str = "InPlacePodLevelResourcesVerticalScaling";
@@ -39,31 +39,9 @@ pub(super) fn check_validity(target: &ResizeTarget, findings: &mut Findings) {
                         .push(target.finding_for(pod, Code::RequestAboveLimit, message).fix(fix));
                 }
             }
-            if let Some(message) = exceeds_pod_level(spec, resource) {
-                let fix = "change spec.resources first, which refit does not resize";
-                findings
-                    .blockers
-                    .push(target.finding_for(pod, Code::AbovePodLevel, message).fix(fix));
-            }
         }
     }
-}
-
-fn exceeds_pod_level(spec: &PodSpec, resource: Resource) -> Option<String> {
-    if spec.resources.is_empty() {
-        return None;
-    }
-    let (request, limit) = (Field::request(resource), Field::limit(resource));
-    let containers =
-        PodSpec { resources: <_>::default(), overhead: <_>::default(), ..spec.clone() };
-    let largest_limit =
-        spec.containers.iter().filter_map(|container| container.resources.get(limit)).max();
-    [(request, containers.total(request)), (limit, largest_limit.unwrap_or_default())]
-        .into_iter()
-        .find_map(|(field, amount)| {
-            let own = spec.resources.get(field).filter(|own| amount > *own)?;
-            Some(format!("the containers' {field} {amount} is above the pod's own {own}"))
-        })
+    pod_level::check_written(target, findings);
 }
 
 pub(super) fn check_in_place(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
@@ -80,6 +58,7 @@ pub(super) fn check_in_place(snapshot: &Snapshot, target: &ResizeTarget, finding
         }
         findings.warnings.extend(rules.one_way_changes(snapshot.version()));
     }
+    pod_level::check_derived(target, findings);
 }
 
 struct Rules<'a> {
@@ -124,16 +103,6 @@ impl Rules<'_> {
                 let message =
                     format!("container {name}: the {field} cannot be removed from a running pod");
                 found.push(self.finding(Code::FieldRemoved, message, format!("keep the {field}")));
-            }
-            if pod
-                .spec
-                .container(name)
-                .is_some_and(|container| !container.resources.claims.is_empty())
-            {
-                let message = format!(
-                    "container {name} has resource claims, so it cannot be resized in place"
-                );
-                found.push(self.finding(Code::ResourceClaims, message, ""));
             }
         }
         if !pod.status.node_allocatable_resource_claim_statuses.is_empty() {
@@ -193,6 +162,15 @@ impl Rules<'_> {
                     message,
                     "upgrade the cluster to 1.34",
                 ));
+            }
+        }
+        for name in self.resize.changes.containers().filter(|_| version < Version::V1_37) {
+            if spec.container(name).is_some_and(|container| !container.resources.claims.is_empty())
+            {
+                let message = format!(
+                    "container {name} has resource claims, so it can be resized in place only from Kubernetes 1.37"
+                );
+                found.push(self.finding(Code::ResourceClaims, message, ""));
             }
         }
         if !spec.resources.is_empty() && !self.supports(version, POD_LEVEL_FEATURE) {

@@ -10,6 +10,9 @@ use super::resize_target::{PodResize, ResizeTarget};
 /// The kubelet's own check is racy, and on cgroup v2 losing that race is an OOM kill.
 const HEADROOM_PERCENT: u32 = 10;
 
+/// Some managed clusters grant `nodes/proxy` to nobody.
+const KUBELET_RIGHTS: &str = "get the right to get nodes/proxy, or where the cluster denies it, apply refit's examples/kubelet-reader.yaml and get its ClusterRole refit-ask-kubelets";
+
 pub(super) fn check(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
     for resize in target.changing().filter(|resize| resize.pod.is_scheduled()) {
         let name = &resize.pod.spec.node_name;
@@ -52,7 +55,8 @@ fn check_settings(
         let message = format!(
             "a kubelet with {setting} refuses this resize, and its settings could not be read"
         );
-        let fix = "get the right to get nodes/proxy; without it a refusal is found by trying, and rolled back";
+        let fix =
+            format!("{KUBELET_RIGHTS}; without that a refusal is found by trying, and rolled back");
         findings.unknowns.push(resize.finding(target, Code::KubeletSettings, message).fix(fix));
         return;
     };
@@ -92,8 +96,10 @@ fn check_memory_use(
             let message = format!(
                 "container {name}: its memory use is not known, and may be above the new limit {limit}"
             );
-            let fix = "get the right to get nodes/proxy or to list pods.metrics.k8s.io; \
-                       without it the kubelet's refusal is found by trying, and rolled back";
+            let fix = format!(
+                "{KUBELET_RIGHTS}; the right to list pods.metrics.k8s.io gives the working set; \
+                 without those the kubelet's refusal is found by trying, and rolled back"
+            );
             findings.unknowns.push(resize.finding(target, Code::MemoryUse, message).fix(fix));
             continue;
         };
@@ -121,11 +127,9 @@ fn check_memory_use(
                 let message = format!(
                     "container {name}: its working set fits {limit}, but the kubelet also counts page cache, which is not known"
                 );
-                findings.unknowns.push(
-                    resize
-                        .finding(target, Code::MemoryUse, message)
-                        .fix("get the right to get nodes/proxy"),
-                );
+                findings
+                    .unknowns
+                    .push(resize.finding(target, Code::MemoryUse, message).fix(KUBELET_RIGHTS));
             }
             continue;
         };

@@ -12,6 +12,7 @@ mod kubelet_rules;
 mod limit_range;
 mod node_room;
 mod outcome;
+mod pod_level;
 mod quota;
 mod request;
 mod resize_target;

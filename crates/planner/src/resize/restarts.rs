@@ -122,8 +122,7 @@ pub(super) fn check_rollout(
         findings.blockers.push(target.finding(Code::Partitioned, message).fix(fix));
     }
     let has_ordinals = workload.adapter.replicas.has_ordinals();
-    let only_pod_stops_first = has_ordinals && workload.desired_replicas() == 1;
-    if workload.is_recreate() || only_pod_stops_first {
+    if super::rollout::has_downtime(workload) {
         findings.warnings.push(
             target.finding(Code::Downtime, "no pod is running between the old ones and the new"),
         );

@@ -88,6 +88,10 @@ pub(crate) fn explain_pod(
         .warnings
         .extend(found.message.iter().flat_map(|message| name_typos::find(simulator, pod, message)));
     let engine = &simulator.engine;
+    let faults = found.chosen.into_iter().flat_map(|node| engine.known_faults(pod, node));
+    let (namespace, name) = engine.pod_name(pod).split_once('/').unwrap_or_default();
+    let object = ObjectRef::new(Kind::Pod, namespace, name);
+    findings.warnings.extend(faults.map(|fault| Finding::new(Code::Unsafe, object.clone(), fault)));
     let node_name = |node| engine.node(node).metadata.name.clone();
     let base = Explanation {
         current_node: engine.node_of(pod).map(node_name),

@@ -15,7 +15,7 @@ use refit_engine::{Config, Engine, InvalidObject, Outcome, PodId, PodTable};
 use refit_model::objects::{DeviceClaim, PersistentVolumeClaim, Pod, parse};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
-use refit_model::{Code, Features, Kind, ObjectRef, Version};
+use refit_model::{Code, Features, Gate, Kind, ObjectRef, Version};
 
 use crate::admission::{NotAdmitted, admit};
 use crate::coverage::{missing_pods, note_gaps, note_missing_pods};
@@ -121,9 +121,10 @@ impl Cluster {
         let release = named.unwrap_or(ASSUMED_RELEASE.to_owned());
         let features = features(snapshot, &release, &self.gates)
             .ok_or(SimulatorError::InvalidRelease(release))?;
-        if !(Version::V1_33..=Version::V1_36).contains(&features.version) {
+        if !(Version::V1_33..=Version::NEWEST).contains(&features.version) {
             let message = format!(
-                "the engine follows Kubernetes 1.33 to 1.36, and this is {}",
+                "the engine follows Kubernetes 1.33 to {}, and this is {}",
+                Version::NEWEST,
                 features.version
             );
             findings.warnings.push(Finding::new(Code::UnknownVersion, cluster_ref(), message));
@@ -139,6 +140,10 @@ fn features(
 ) -> Option<Features> {
     let mut gates =
         snapshot.info.as_ref().map(|info| info.feature_gates.clone()).unwrap_or_default();
+    // On another release a gate stays only if somebody set it.
+    if let Some(own) = snapshot.version().filter(|own| Some(*own) != Version::parse(release)) {
+        gates.retain(|name, is_on| *is_on != Features::is_on_by_default(name, own));
+    }
     gates.extend(overrides.clone());
     Features::new(release, &gates)
 }
@@ -193,6 +198,8 @@ impl<'a> Simulator<'a> {
     pub(crate) fn missing_kind_reason(&self, message: &str) -> Option<String> {
         let kinds: &[Kind] = match message.to_lowercase() {
             text if text.contains("persistentvolumeclaim \"") => &[Kind::PersistentVolumeClaim],
+            text if text.contains("csi driver is not installed") => &[Kind::CSINode],
+            text if self.may_lack_device_class(&text) => &[Kind::DeviceClass],
             text if text.contains("unbound immediate") => &[Kind::StorageClass],
             text if text.contains("persistentvolume \"") => &[Kind::PersistentVolume],
             text if text.contains("resourceclaim")
@@ -208,6 +215,15 @@ impl<'a> Simulator<'a> {
             "it depends on {}, which could not be read or are not in the snapshot",
             unread.plural()
         ))
+    }
+
+    /// An extended resource that is short may come from a class that could not be read.
+    fn may_lack_device_class(&self, message: &str) -> bool {
+        let mut short =
+            message.split("insufficient ").skip(1).filter_map(|it| it.split(' ').next());
+        self.features.has(Gate::DRAExtendedResource)
+            && self.snapshot.coverage(Kind::DeviceClass) == Coverage::Unread
+            && short.any(|resource| resource.contains('/'))
     }
 
     pub(crate) fn schedule(&mut self, pod: PodId) -> Outcome {

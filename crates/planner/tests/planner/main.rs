@@ -18,6 +18,8 @@ mod outages;
 mod pending_pods;
 mod pools;
 mod relative_amounts;
+mod release_resizes;
+mod releases;
 mod rolling_drain;
 mod rollouts;
 mod scaling;

@@ -1,7 +1,7 @@
 //! `refit doctor`
 
 use futures::{StreamExt, stream};
-use refit_client::{AT_ONCE, Api, SnapshotLoader, kubelet};
+use refit_client::{AT_ONCE, Api, Kubelets, SnapshotLoader, kubelet};
 use refit_executor::{JournalStore, permissions_by_job};
 use refit_model::doctor::{Check, Status};
 
@@ -51,7 +51,8 @@ async fn volumes(
     let namespace = Some(home).filter(|_| !is_everywhere);
     loader.read_into(snapshot, &doctor::VOLUME_KINDS, &[], namespace).await?;
     let nodes = doctor::nodes_to_ask(snapshot);
-    let reports = stream::iter(nodes).map(|node| kubelet::volume_use(loader.api, node));
+    let kubelets = Kubelets::new(loader.api);
+    let reports = stream::iter(nodes).map(|node| kubelet::volume_use(&kubelets, node));
     let reports = reports.buffer_unordered(AT_ONCE).concat().await;
     snapshot.info.get_or_insert_default().volume_use.extend(reports);
     Ok(doctor::volumes(snapshot))

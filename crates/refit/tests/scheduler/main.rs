@@ -5,6 +5,7 @@ mod checker;
 mod churn;
 mod devices;
 mod endpoints;
+mod extended_resources;
 mod fixture;
 mod kubelets;
 mod outages;

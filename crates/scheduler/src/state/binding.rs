@@ -8,7 +8,9 @@ use super::{Stage, State};
 use crate::events::Reason;
 use crate::object_cache::Key;
 use crate::rate_limiter::WritePriority;
-use crate::writes::{AttemptId, Bind, BindResult, PodRef, PreBindPatch, PreBindResult, Write};
+use crate::writes::{
+    AttemptId, Bind, BindResult, PodRef, PreBindPatch, PreBindResult, Write, extended_claim,
+};
 
 impl State<'_> {
     pub(super) fn assume(&mut self, pod: PodId, node: NodeId) {
@@ -17,8 +19,8 @@ impl State<'_> {
             pending.is_on_nominated_node =
                 self.engine.nomination_of(pod) == self.engine.node(node).metadata.name;
         }
-        let Assumption { volumes, devices } = self.engine.assume(pod, node);
-        if volumes.is_empty() && devices.is_empty() {
+        let Assumption { volumes, devices, extended_status } = self.engine.assume(pod, node);
+        if volumes.is_empty() && devices.is_empty() && extended_status.is_none() {
             return self.bind(pod, node);
         }
         let (user, mut held) = (self.pod_ref(pod), Vec::new());
@@ -40,10 +42,28 @@ impl State<'_> {
                 ),
             });
         }
-        for Reservation { claim, allocation } in devices {
+        let mut created = None;
+        for Reservation { claim, allocation, spec } in devices {
             let (key, claim) = hold(Kind::ResourceClaim, &claim);
-            patches.push(PreBindPatch::reserve(key, &claim, &user, allocation));
+            let is_stored =
+                claim["metadata"]["resourceVersion"].as_str().is_some_and(|it| !it.is_empty());
+            patches.push(match spec.filter(|_| !is_stored) {
+                Some(spec) => {
+                    let claim = extended_claim(&key, &user, &spec);
+                    created = Some((key.clone(), claim.clone()));
+                    PreBindPatch::reserve(key, &claim, &user, allocation).after_creating(claim)
+                }
+                None => PreBindPatch::reserve(key, &claim, &user, allocation),
+            });
         }
+        // The cache takes the reply to a write only for an object that it has.
+        if let Some((key, claim)) = created {
+            let list = self.lists[&Kind::ResourceClaim].number;
+            self.objects.set(key, claim, list, &mut self.engine);
+        }
+        patches.extend(
+            extended_status.map(|status| PreBindPatch::name_extended_claim(&user, &status)),
+        );
         let attempt = self.start_write(pod, Stage::Reserving);
         self.send(Write::PreBind { attempt, held, patches });
     }

@@ -73,7 +73,22 @@ impl State<'_> {
         }
     }
 
-    fn on_pod_update(&mut self, pod: Pod, list: u32) {
+    /// A new release may give every pod a new field, and that must not stop all scheduling. So as
+    /// with a kube-scheduler that is older than its API server, such fields have no effect.
+    fn ignore_unknown_fields(&mut self, pod: &mut Pod) {
+        for field in pod.spec.unknown_fields.drain(..) {
+            if !self.ignored_fields.contains(&field) {
+                warn!(
+                    field,
+                    "pods have a field that is newer than this refit, which schedules without it"
+                );
+                self.ignored_fields.insert(field);
+            }
+        }
+    }
+
+    fn on_pod_update(&mut self, mut pod: Pod, list: u32) {
+        self.ignore_unknown_fields(&mut pod);
         let meta = &pod.metadata;
         let is_over = pod.is_finished() || (meta.is_terminating() && !pod.is_scheduled());
         let mut id = self.engine.find_pod(&meta.namespace, &meta.name);

@@ -82,6 +82,8 @@ pub(crate) struct State<'a> {
     last_attempt_number: u64,
     gauges_updated: Option<Instant>,
     may_bind: bool,
+    /// The unknown fields of pod specs that have been logged.
+    ignored_fields: BTreeSet<String>,
     is_stopping: bool,
 }
 
@@ -167,6 +169,7 @@ impl<'a> State<'a> {
             queue: Queue::new(configuration.backoff),
             assumed: BTreeMap::new(),
             dirty_statuses: BTreeSet::new(),
+            ignored_fields: BTreeSet::new(),
             last_reported: None,
             status_retries: VecDeque::new(),
             events: EventQueue::default(),

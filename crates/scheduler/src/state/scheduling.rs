@@ -75,7 +75,7 @@ impl State<'_> {
     }
 
     fn unwatched_device_kind(&self, pod: PodId) -> Option<Kind> {
-        self.engine.claims_of(pod).1.next()?;
+        self.engine.uses_devices(pod).then_some(())?;
         self.lists.iter().find(|(_, list)| list.watch == WatchState::Broken).map(|(kind, _)| *kind)
     }
 

@@ -5,7 +5,7 @@ mod pre_bind;
 mod preempt;
 
 pub(crate) use bind::{Bind, BindResult};
-pub(crate) use pre_bind::{PreBindPatch, PreBindResult};
+pub(crate) use pre_bind::{PreBindPatch, PreBindResult, extended_claim};
 pub(crate) use preempt::{Eviction, Victim};
 
 use std::time::Duration;

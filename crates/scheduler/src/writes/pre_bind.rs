@@ -2,6 +2,7 @@
 //! read.
 
 use refit_client::{Api, Patch, ResourcePath};
+use refit_engine::EXTENDED_CLAIM_ANNOTATION;
 use refit_model::Kind;
 use refit_model::objects::PersistentVolumeClaim;
 use serde_json::{Value, json};
@@ -19,6 +20,8 @@ pub(crate) struct PreBindPatch {
     key: Key,
     address: ResourcePath,
     version: Value,
+    /// The object, if it must first be created.
+    new_object: Option<Value>,
     /// Merge patches, of the object and then of its status.
     patches: [Option<Value>; 2],
 }
@@ -30,13 +33,37 @@ pub(crate) struct PreBindResult {
     pub error: Option<String>,
 }
 
+/// The claim for a pod's extended resources. It is deleted with the pod.
+pub(crate) fn extended_claim(key: &Key, pod: &PodRef, spec: &Value) -> Value {
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": true});
+    let metadata = json!({
+        "namespace": key.namespace,
+        "name": key.name,
+        "annotations": {EXTENDED_CLAIM_ANNOTATION: "true"},
+        "ownerReferences": [owner],
+        "finalizers": [FINALIZER],
+    });
+    json!({"apiVersion": key.kind.api_version(), "kind": key.kind.name(), "metadata": metadata, "spec": spec})
+}
+
 impl PreBindPatch {
     fn new(key: Key, object: &Value, patches: [Option<Value>; 2]) -> Self {
         let api_version = object["apiVersion"].as_str().unwrap_or(key.kind.api_version());
         let namespace = key.kind.is_namespaced().then_some(key.namespace.as_str());
         let address =
             ResourcePath::resource(api_version, key.kind.plural(), namespace).join(&key.name);
-        Self { key, address, version: object["metadata"]["resourceVersion"].clone(), patches }
+        let version = object["metadata"]["resourceVersion"].clone();
+        Self { key, address, version, new_object: None, patches }
+    }
+
+    pub(crate) fn after_creating(self, object: Value) -> Self {
+        Self { new_object: Some(object), ..self }
+    }
+
+    /// The bind that follows names the pod's version, so this needs only its UID.
+    pub(crate) fn name_extended_claim(pod: &PodRef, status: &Value) -> Self {
+        let patch = json!({"metadata": {"uid": pod.uid}, "status": {"extendedResourceClaimStatus": status}});
+        Self::new(Key::new(Kind::Pod, &pod.namespace, &pod.name), &Value::Null, [None, Some(patch)])
     }
 
     pub(crate) fn provision(key: Key, claim: &Value, node: &str) -> Self {
@@ -82,15 +109,22 @@ impl PreBindPatch {
     }
 
     pub(super) fn requests(&self) -> usize {
-        self.patches.iter().flatten().count()
+        self.patches.iter().chain([&self.new_object]).flatten().count()
     }
 
     async fn send(&self, api: &Api) -> Result<Value, refit_client::ApiError> {
         let mut latest = json!({"metadata": {"resourceVersion": self.version}});
+        if let Some(object) = &self.new_object {
+            latest = api
+                .create(ResourcePath::all(self.key.kind, Some(&self.key.namespace)), object)
+                .await?;
+        }
         let addresses = [self.address.clone(), self.address.clone().join("status")];
         for (address, patch) in addresses.into_iter().zip(self.patches.clone()) {
             let Some(mut patch) = patch else { continue };
-            patch["metadata"]["resourceVersion"] = latest["metadata"]["resourceVersion"].take();
+            if let version @ Value::String(_) = latest["metadata"]["resourceVersion"].take() {
+                patch["metadata"]["resourceVersion"] = version;
+            }
             latest = api.patch(address, Patch::Merge, &patch).await?;
         }
         Ok(latest)
@@ -104,7 +138,7 @@ pub(super) async fn patch_all(api: &Api, patches: Vec<PreBindPatch>) -> PreBindR
         match patch.send(api).await {
             Ok(latest) => result.latest.push((patch.key, latest)),
             Err(error) => {
-                let plugin = if patch.key.kind == Kind::ResourceClaim {
+                let plugin = if matches!(patch.key.kind, Kind::ResourceClaim | Kind::Pod) {
                     "DynamicResources"
                 } else {
                     "VolumeBinding"

@@ -33,10 +33,17 @@ struct PodPair {
     is_ready: bool,
 }
 
+#[derive(Default)]
+struct SideEffects {
+    victims: Vec<PodId>,
+    /// About new pods that may not work where they land.
+    warnings: Vec<String>,
+}
+
 struct RolloutSimulation<'a, 'w> {
     simulator: &'a mut Simulator<'w>,
     pairs: Vec<PodPair>,
-    victims: Vec<PodId>,
+    side_effects: SideEffects,
     /// The outcome for the latest pod that found no node.
     last_failure: Option<Outcome>,
 }
@@ -44,7 +51,10 @@ struct RolloutSimulation<'a, 'w> {
 impl PodPlacer for RolloutSimulation<'_, '_> {
     fn place(&mut self, new: usize) -> bool {
         match self.simulator.schedule(self.pairs[new].new) {
-            Outcome::Placed { victims, .. } => self.victims.extend(victims),
+            Outcome::Placed { victims, warnings, .. } => {
+                self.side_effects.victims.extend(victims);
+                self.side_effects.warnings.extend(warnings);
+            }
             last_failure => {
                 self.last_failure = Some(last_failure);
                 return false;
@@ -56,6 +66,12 @@ impl PodPlacer for RolloutSimulation<'_, '_> {
     fn remove(&mut self, old: usize) {
         self.simulator.engine.evict(self.pairs[old].old);
     }
+}
+
+/// Whether the workload's strategy lets a rollout leave it with no ready pod.
+pub(super) fn has_downtime(workload: &Workload) -> bool {
+    let spares_some = workload.adapter.replicas.is_per_node() || workload.partition() > 0;
+    !spares_some && RollingUpdate::of(workload, workload.desired_replicas()).may_stop_all()
 }
 
 /// Leaves the simulator in the state after the rollout, for the rollouts that follow.
@@ -91,7 +107,10 @@ pub(super) fn simulate(
             let fix = "ask for less, add nodes, or let more pods be unavailable; `refit explain -f` has the numbers";
             findings.blockers.push(target.finding(Code::RolloutStuck, message).fix(fix));
         }
-        Ok((victims, can_stall)) => {
+        Ok((SideEffects { victims, warnings }, can_stall)) => {
+            findings
+                .warnings
+                .extend(warnings.into_iter().map(|it| target.finding(Code::Unsafe, it)));
             if !victims.is_empty() {
                 let victims =
                     words::list(victims.iter().map(|victim| simulator.engine.pod_name(*victim)));
@@ -124,22 +143,26 @@ pub(super) fn scheduling_unknown(target: &ResizeTarget, reason: &str) -> Finding
     finding.fix("a rollout that does not finish in time is rolled back")
 }
 
-/// Returns the pods that were preempted. Old pods that are not ready go first.
+/// Old pods that are not ready go first.
 fn run(
     simulator: &mut Simulator,
     mut pairs: Vec<PodPair>,
     rolling_update: RollingUpdate,
     one_by_one: bool,
-) -> Result<Vec<PodId>, RolloutFailure> {
+) -> Result<SideEffects, RolloutFailure> {
     pairs.sort_by_key(|pair| pair.is_ready);
-    let mut simulation =
-        RolloutSimulation { simulator, pairs, victims: Vec::new(), last_failure: None };
+    let mut simulation = RolloutSimulation {
+        simulator,
+        pairs,
+        side_effects: SideEffects::default(),
+        last_failure: None,
+    };
     match (rolling_update.run(&mut simulation, one_by_one), simulation.last_failure) {
         (Err(replaced), Some(Outcome::Pending(message))) => {
             Err(RolloutFailure::Stuck { replaced, message })
         }
         (_, Some(Outcome::Unknown(reason))) => Err(RolloutFailure::Unknown(reason)),
-        _ => Ok(simulation.victims),
+        _ => Ok(simulation.side_effects),
     }
 }
 

@@ -45,13 +45,25 @@ impl RollingUpdate {
                 let limits = &workload.spec.update_strategy["rollingUpdate"];
                 (amount(&limits["maxSurge"], 0, true).min(1), 0)
             }
-            RolloutStrategy::Ordered => (0, 0),
+            RolloutStrategy::Ordered if workload.spec.update_strategy["type"] == "Recreate" => {
+                (0, replicas)
+            }
+            // The API server keeps this field only where the controller obeys it.
+            RolloutStrategy::Ordered => {
+                let limits = &workload.spec.update_strategy["rollingUpdate"];
+                (0, amount(&limits["maxUnavailable"], 0, false))
+            }
         };
         Self {
             replicas,
             surge,
             unavailable: if surge == 0 { unavailable.max(1) } else { unavailable },
         }
+    }
+
+    /// Whether every old pod may stop before a new one is ready.
+    pub(super) fn may_stop_all(self) -> bool {
+        self.replicas > 0 && self.unavailable >= self.replicas
     }
 
     /// New pods become ready all at once, or `one_by_one`. The error is how many had been placed

@@ -57,7 +57,11 @@ fn install(system: &Namespace) {
     let folder = tempfile::tempdir().unwrap();
     // With no kube-proxy, the API server is not at its Service's address.
     let env = json!([{"name": "KUBERNETES_SERVICE_HOST", "value": "10.77.0.1"}, {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"}]);
-    let values = json!({"image": {"repository": "refit.test/refit"}, "volumes": {"enabled": true}, "scanInterval": "2s", "extraEnv": env});
+    let values = json!({"image": {"repository": "refit.test/refit"}, "volumes": {"enabled": true}, "kubelets": {"insecureTLS": true}, "scanInterval": "2s", "extraEnv": env});
+    // As AKS Automatic does. The volume below grows only if the operator asks its kubelet directly.
+    let has_no_proxy = "!has(object.rules) || object.rules.all(rule, !has(rule.resources) || !('nodes/proxy' in rule.resources))";
+    let roles = ("rbac.authorization.k8s.io", "clusterroles");
+    crate::managed::deny(system.cluster, "aks-managed-block-nodes-proxy-rbac", roles, has_no_proxy);
     let file = folder.path().join("values.json");
     fs::write(&file, values.to_string()).unwrap();
     let restricted =

@@ -180,3 +180,28 @@ fn a_status_that_could_not_be_written_is_sent_again() {
     harness.run_after(SECOND);
     assert_eq!(harness.statuses.len(), 2);
 }
+
+#[test]
+fn only_a_field_that_is_known_to_bear_on_scheduling_keeps_a_pod_unbound() {
+    let mut harness = Harness::new(&[
+        node("a", 8),
+        pod("future", 1).with("spec.fieldOfALaterRelease", true),
+        pod("responder", 1).with("spec.evictionResponders", json!([{"name": "example.com/a"}])),
+        pod("gang", 1).with("spec.schedulingGroup", json!({"podGroupName": "ring"})),
+    ]);
+    assert_eq!(harness.run(), ["bind future to a", "bind responder to a"]);
+}
+
+#[test]
+fn a_pod_is_retried_when_a_node_declares_the_feature_that_it_needs() {
+    let mut harness = Harness::new(&[]);
+    let features = Features::new("1.36.0", &BTreeMap::new()).unwrap();
+    harness.state.engine =
+        refit_engine::Engine::empty(features, &harness.state.configuration.engine);
+    harness.update(&node("a", 8));
+    harness.update(&pod("web", 1).with("spec.hostNetwork", true).with("spec.hostUsers", false));
+    assert_eq!(harness.run(), NONE);
+    let declared = json!(["UserNamespacesHostNetworkSupport"]);
+    harness.update(&node("a", 8).with("status.declaredFeatures", declared));
+    assert_eq!(harness.run_after(10 * SECOND), ["bind web to a"]);
+}
