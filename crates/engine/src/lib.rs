@@ -21,6 +21,7 @@ mod live;
 mod memo;
 mod node_set;
 mod outage;
+mod packing;
 mod plugins;
 mod pods;
 mod preemption;

@@ -33,7 +33,7 @@ type Cost<'a> = (&'a ResourceQuota, &'a str, Quantity);
 type Amounts = BTreeMap<(String, String, String), Quantity>;
 
 /// What a plan has charged so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct QuotaLedger {
     charged: Amounts,
     /// What the pods and claims that were refused would have counted for.

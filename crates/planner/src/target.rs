@@ -79,13 +79,12 @@ pub fn select(
                     .filter(|meta| selector.matches(&meta.labels));
                 targets.extend(matching.map(|meta| target(*kind, meta)));
             }
+            let inactive = snapshot.pods.iter().filter(|pod| !pod.is_active());
+            let inactive: BTreeSet<_> =
+                inactive.map(|pod| target(Kind::Pod, &pod.metadata)).collect();
             targets.retain(|target| {
-                let pod = snapshot
-                    .pod(&target.namespace, &target.name)
-                    .filter(|_| target.kind == Kind::Pod);
                 let job = snapshot.batch_workload(target.kind, &target.namespace, &target.name);
-                pod.is_none_or(refit_model::objects::Pod::is_active)
-                    && job.is_none_or(|job| !job.is_finished())
+                !inactive.contains(target) && job.is_none_or(|job| !job.is_finished())
             });
             if targets.is_empty() {
                 return Err(SelectError::NoMatch { kinds: kinds.clone(), place });

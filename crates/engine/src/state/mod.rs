@@ -181,7 +181,11 @@ impl ClusterState {
 
     /// Whether any placed pod has a lower priority than this one.
     pub(crate) fn has_lower_priority_pods(&self, pod: PodId) -> bool {
-        self.priorities.range(..self.pods.priority(pod)).any(|(_, pods)| *pods > 0)
+        self.has_pods_below(self.pods.priority(pod))
+    }
+
+    pub(crate) fn has_pods_below(&self, priority: i32) -> bool {
+        self.priorities.range(..priority).any(|(_, pods)| *pods > 0)
     }
 
     pub(crate) fn lower_priority_pods(

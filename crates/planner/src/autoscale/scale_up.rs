@@ -43,19 +43,18 @@ pub(super) fn plan(
     candidates: &[(String, NewNode)],
     assessment: &mut Assessment,
 ) {
-    let mut candidates: Vec<CandidateNode> = candidates
+    let candidates: Vec<CandidateNode> = candidates
         .iter()
         .filter_map(|(pool, node)| scale_up::add_candidate_node(simulator, node, pool))
         .collect();
     let mut demand = demand::gather(autoscaler, groups, simulator, assessment);
     let mut pending: Vec<PodId> = demand.keys().copied().collect();
-    scale_up::add_daemons(simulator, &mut candidates);
 
     let checkpoint = simulator.engine.checkpoint();
     let of = |pool: &str| groups.iter().find(|group| group.pool.name == pool);
     let mut take = |allowance: &dyn Fn(&NodeGroup) -> u32| {
         let allowance = |pool: &str| of(pool).map_or(0, allowance) as usize;
-        scale_up::grow(&mut simulator.engine, &mut candidates, &mut pending, allowance, |pool| {
+        scale_up::grow(simulator, &candidates, &mut pending, allowance, |pool| {
             of(pool)?.policy.price
         })
     };

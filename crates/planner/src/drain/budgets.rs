@@ -1,5 +1,7 @@
 //! Checks whether PodDisruptionBudgets would ever allow a group's pods to be evicted.
 
+use std::collections::BTreeMap;
+
 use refit_model::Code;
 use refit_model::drain::Method;
 use refit_model::objects::{Pod, PodDisruptionBudget};
@@ -66,6 +68,36 @@ pub(super) fn check(index: &SnapshotIndex, group: &mut WorkloadMove, options: &O
                 );
                 let fix = "narrow their selectors until each pod has one";
                 group.block(group.finding(Code::SeveralBudgets, message).fix(fix).pod(pod.name()));
+            }
+        }
+    }
+}
+
+/// Nothing replaces a pod that is removed, so those under one budget add up.
+pub(super) fn check_removals(
+    index: &SnapshotIndex,
+    groups: &mut [WorkloadMove],
+    options: &Options,
+) {
+    if options.eviction.bypasses_budgets {
+        return;
+    }
+    let mut removed = BTreeMap::<_, i64>::new();
+    for group in groups.iter_mut().filter(|group| group.method == Method::Remove) {
+        for pod in group.pods().filter(|pod| pod.is_ready()).collect::<Vec<_>>() {
+            let [budget] = index.budgets_of(pod)[..] else { continue };
+            let (PdbCounts { desired, expected, .. }, name) =
+                (PdbCounts::of(index, budget), &budget.metadata.name);
+            let count = removed.entry((&budget.metadata.namespace, name)).or_default();
+            *count += 1;
+            // A budget that lets no pod go has its own finding.
+            if expected > desired && *count > expected - desired {
+                let message = format!(
+                    "PodDisruptionBudget {name} needs {desired} of its {expected} pods, and nothing replaces those that are removed"
+                );
+                let fix = format!("start another elsewhere, or loosen poddisruptionbudget/{name}");
+                group
+                    .block(group.finding(Code::DisruptionBudget, message).fix(fix).pod(pod.name()));
             }
         }
     }

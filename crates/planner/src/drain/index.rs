@@ -5,11 +5,11 @@ use std::collections::HashMap;
 
 use refit_model::Kind;
 use refit_model::drain::PodOwner;
-use refit_model::objects::{Labels, Pod, PodDisruptionBudget, ReplicaSet, Workload};
+use refit_model::objects::{Labels, Meta, Pod, PodDisruptionBudget, ReplicaSet, Workload};
 use refit_model::snapshot::Snapshot;
 
-/// A namespace, with a label that every pod of a budget has if its selector names one.
-type BudgetKey<'a> = (&'a str, Option<(&'a str, &'a str)>);
+/// A namespace, with a label that every selected pod has, if the selector names one.
+type SelectorKey<'a> = (&'a str, Option<(&'a str, &'a str)>);
 
 pub(crate) struct SnapshotIndex<'a> {
     pub snapshot: &'a Snapshot,
@@ -18,7 +18,9 @@ pub(crate) struct SnapshotIndex<'a> {
     by_namespace: HashMap<&'a str, Vec<&'a Pod>>,
     workloads: HashMap<(Kind, &'a str, &'a str), &'a Workload>,
     replica_sets: HashMap<(&'a str, &'a str), &'a ReplicaSet>,
-    budgets: HashMap<BudgetKey<'a>, Vec<&'a PodDisruptionBudget>>,
+    budgets: HashMap<SelectorKey<'a>, Vec<&'a PodDisruptionBudget>>,
+    /// Services by the first label of their selector.
+    services: HashMap<SelectorKey<'a>, Vec<(&'a str, &'a Labels)>>,
     by_owner: OnceCell<HashMap<PodOwner, Vec<&'a Pod>>>,
 }
 
@@ -41,6 +43,11 @@ impl<'a> SnapshotIndex<'a> {
                 budget.spec.selector.as_ref().and_then(|selector| selector.exact_labels().next());
             budgets.entry((&*budget.metadata.namespace, label)).or_default().push(budget);
         }
+        let mut services = HashMap::<_, Vec<_>>::new();
+        for ((namespace, name), selector) in &snapshot.services {
+            let label = selector.first_key_value().map(|(key, value)| (&**key, &**value));
+            services.entry((&**namespace, label)).or_default().push((&**name, selector));
+        }
         let workloads = snapshot.workloads.iter().map(|workload| {
             ((workload.kind, &*workload.metadata.namespace, &*workload.metadata.name), workload)
         });
@@ -55,6 +62,7 @@ impl<'a> SnapshotIndex<'a> {
                 .map(|set| ((&*set.metadata.namespace, &*set.metadata.name), set))
                 .collect(),
             budgets,
+            services,
             by_owner: OnceCell::new(),
         }
     }
@@ -101,13 +109,12 @@ impl<'a> SnapshotIndex<'a> {
 
     /// The names and selectors of the Services that send to the pod.
     pub(super) fn services_of(&self, pod: &Pod) -> impl Iterator<Item = (&'a str, &'a Labels)> {
-        let namespace = &pod.metadata.namespace;
-        let near = self.snapshot.services.range((namespace.clone(), String::new())..);
-        near.take_while(move |((of, _), _)| of == namespace)
-            .filter(|(_, selector)| {
-                !selector.is_empty()
-                    && selector.iter().all(|(key, value)| pod.metadata.label(key) == Some(value))
-            })
-            .map(|((_, name), selector)| (&**name, selector))
+        let Meta { namespace, labels, .. } = &pod.metadata;
+        let keys = labels.iter().map(|(key, value)| (&**namespace, Some((&**key, &**value))));
+        let candidates = keys.filter_map(|key| self.services.get(&key)).flatten();
+        let mut found: Vec<(&'a str, &'a Labels)> = candidates.copied().collect();
+        found.retain(|(_, selector)| selector.iter().all(|(key, it)| labels.get(key) == Some(it)));
+        found.sort_unstable_by_key(|(name, _)| *name);
+        found.into_iter()
     }
 }

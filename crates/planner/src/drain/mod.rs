@@ -20,6 +20,7 @@ mod services;
 mod simulation;
 mod stop_first;
 mod surge_quota;
+mod trial;
 mod unschedulable;
 mod warnings;
 mod workload_move;
@@ -32,12 +33,14 @@ pub use refit_model::drain::Options;
 pub(crate) use replacement::replacement_for;
 pub use rolling::{emptiest_first, plan_or_suggest_rolling, plan_rolling};
 pub(crate) use scale_down::{scale_down, vacate};
+pub(crate) use simulation::{Cost, LARGEST_FIRST, ORDERS, SMALLEST_FIRST};
 pub use stop_first::{StopFirstError, find_workload};
+pub(crate) use trial::DrainTrial;
 
 use std::collections::BTreeSet;
 
 use refit_engine::{NodeId, PodId};
-use refit_model::drain::{Concurrency, Method, Scope};
+use refit_model::drain::Scope;
 use refit_model::objects::{Pod, Taint};
 use refit_model::plan::{Finding, Findings, Plan};
 use refit_model::snapshot::Snapshot;
@@ -123,6 +126,20 @@ pub(crate) fn simulate(
     (placements.collect(), drain.findings)
 }
 
+fn pods_to_move<'a>(
+    index: &SnapshotIndex<'a>,
+    nodes: &BTreeSet<String>,
+    options: &Options,
+) -> Vec<&'a Pod> {
+    let is_chosen = |pod: &&Pod| {
+        let selector = options.pod_selector.as_ref();
+        pod.is_active()
+            && !pod.belongs_to_node()
+            && selector.is_none_or(|selector| selector.matches(&pod.metadata.labels))
+    };
+    nodes.iter().flat_map(|node| index.pods_on(node)).copied().filter(is_chosen).collect()
+}
+
 impl<'a> Drain<'a> {
     pub(crate) fn of_nodes(
         simulator: &mut Simulator,
@@ -130,27 +147,9 @@ impl<'a> Drain<'a> {
         nodes: &BTreeSet<String>,
         options: &Options,
     ) -> Self {
-        let is_chosen = |pod: &&Pod| {
-            let selector = options.pod_selector.as_ref();
-            pod.is_active()
-                && !pod.belongs_to_node()
-                && selector.is_none_or(|selector| selector.matches(&pod.metadata.labels))
-        };
-        let pods = nodes.iter().flat_map(|node| index.pods_on(node)).copied().filter(is_chosen);
+        let pods = pods_to_move(index, nodes, options);
         let scope = if options.pod_selector.is_some() { Scope::Chosen } else { Scope::Everything };
-        Self::evaluate(simulator, index, nodes.clone(), scope, pods.collect(), options)
-    }
-
-    /// Smaller is better: the pods that find no node, and those that must stop first or go in turn.
-    pub(crate) fn cost(&self) -> (usize, usize) {
-        let members = self.groups.iter().flat_map(|group| &group.members);
-        let unplaced = members.filter(|member| {
-            matches!(member.replacement, Some(Ok(_))) && member.destination.is_none()
-        });
-        let is_slowed = |group: &&WorkloadMove| {
-            group.method == Method::StopFirst || group.concurrency == Concurrency::Alone
-        };
-        (unplaced.count(), self.groups.iter().filter(is_slowed).count())
+        Self::evaluate(simulator, index, nodes.clone(), scope, pods, options)
     }
 
     fn evaluate(
@@ -175,6 +174,7 @@ impl<'a> Drain<'a> {
             simulation::assign_nodes(simulator, &nodes, &mut groups, &mut findings);
             pending::check(&mut simulator.engine, index, &mut groups, options);
         }
+        budgets::check_removals(index, &mut groups, options);
         for group in &mut groups {
             owner_rules::check(index, group, options);
             pod_rules::check(index, group, options);

@@ -15,8 +15,43 @@ use super::unschedulable::{self, UnschedulableReason};
 use super::workload_move::{Member, WorkloadMove};
 use crate::simulator::{Simulator, cluster_ref};
 
-/// Random orders to try, besides largest first and smallest first.
-const SHUFFLES: u64 = 6;
+/// How many orders are tried. Those after the first two are random.
+pub(crate) const ORDERS: usize = 8;
+pub(crate) const LARGEST_FIRST: usize = 0;
+pub(crate) const SMALLEST_FIRST: usize = 1;
+
+/// Pods below this priority are placeholders that exist to be preempted.
+const PLACEHOLDERS_BELOW: i32 = 0;
+
+/// The indexes of the groups, and the seed with which the scheduler breaks ties.
+pub(super) type Order = (Vec<usize>, Option<u64>);
+
+/// How badly the moves go in one order. Smaller is better.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cost {
+    /// The pods that get no node.
+    pub unplaced: usize,
+    /// The groups that must stop first for lack of room.
+    pub fallbacks: usize,
+    /// Those of `unplaced` that cannot be simulated.
+    pub unknown: usize,
+}
+
+impl Cost {
+    pub(crate) const MAX: Self = Self { unplaced: usize::MAX, fallbacks: 0, unknown: 0 };
+
+    pub(crate) fn unschedulable(self) -> usize {
+        self.unplaced - self.unknown
+    }
+
+    fn add(&mut self, group: &WorkloadMove, result: &GroupResult) {
+        let is_unknown = |placement: &&Placement| matches!(placement, Placement::Unknown(_));
+        let unknown = result.placements.iter().filter(is_unknown).count();
+        self.unplaced += result.unschedulable_pods() + unknown;
+        self.fallbacks += usize::from(result.method != group.method);
+        self.unknown += unknown;
+    }
+}
 
 /// The result for one group in one order.
 #[derive(Clone)]
@@ -49,6 +84,33 @@ impl GroupResult {
     }
 }
 
+/// Sorts the groups, the largest first, and returns the orders to try.
+pub(super) fn orders(groups: &mut [WorkloadMove]) -> Vec<Order> {
+    groups.sort_by_cached_key(|group| {
+        (group.concurrency == Concurrency::Alone, Reverse(group.size()))
+    });
+    let largest_first: Vec<usize> = (0..groups.len()).collect();
+    let mut orders =
+        vec![(largest_first.clone(), None), (largest_first.iter().copied().rev().collect(), None)];
+    orders.extend((0..).take(ORDERS - orders.len()).map(|seed| {
+        let mut order = largest_first.clone();
+        fastrand::Rng::with_seed(seed).shuffle(&mut order);
+        (order, Some(seed))
+    }));
+    orders
+}
+
+/// Stops once the cost is above `limit`. The simulator is left unchanged.
+pub(super) fn cost_up_to(
+    simulator: &mut Simulator,
+    nodes: &BTreeSet<String>,
+    groups: &[WorkloadMove],
+    (order, seed): &Order,
+    limit: Cost,
+) -> Cost {
+    MoveSimulation { simulator, nodes, explains: false }.run(groups, order, *seed, limit).1
+}
+
 /// Sets each group's method, concurrency and destinations. The simulator is left unchanged.
 pub(super) fn assign_nodes(
     simulator: &mut Simulator,
@@ -56,18 +118,7 @@ pub(super) fn assign_nodes(
     groups: &mut Vec<WorkloadMove>,
     findings: &mut Findings,
 ) {
-    groups.sort_by_cached_key(|group| {
-        (group.concurrency == Concurrency::Alone, Reverse(group.size()))
-    });
-    let largest_first: Vec<usize> = (0..groups.len()).collect();
-    let mut orders =
-        vec![(largest_first.clone(), None), (largest_first.iter().copied().rev().collect(), None)];
-    orders.extend((0..SHUFFLES).map(|seed| {
-        let mut order = largest_first.clone();
-        fastrand::Rng::with_seed(seed).shuffle(&mut order);
-        (order, Some(seed))
-    }));
-
+    let orders = orders(groups);
     let mut simulation = MoveSimulation { simulator, nodes, explains: false };
     let costs: Vec<_> =
         orders.iter().map(|(order, seed)| simulation.cost(groups, order, *seed)).collect();
@@ -97,7 +148,7 @@ pub(super) fn assign_nodes(
     }
 
     simulation.explains = true;
-    let results = simulation.run(groups, order, *seed);
+    let (results, _) = simulation.run(groups, order, *seed, Cost::MAX);
     let mut remaining: Vec<_> = groups.drain(..).map(Some).collect();
     for (index, result) in results {
         let Some(mut group) = remaining[index].take() else { continue };
@@ -122,10 +173,8 @@ impl MoveSimulation<'_, '_> {
         order: &[usize],
         seed: Option<u64>,
     ) -> (usize, usize) {
-        let results = self.run(groups, order, seed);
-        let fallbacks =
-            results.iter().filter(|(index, result)| result.method != groups[*index].method);
-        (results.iter().map(|(_, result)| result.unschedulable_pods()).sum(), fallbacks.count())
+        let (_, cost) = self.run(groups, order, seed, Cost::MAX);
+        (cost.unschedulable(), cost.fallbacks)
     }
 
     fn run(
@@ -133,16 +182,22 @@ impl MoveSimulation<'_, '_> {
         groups: &[WorkloadMove],
         order: &[usize],
         seed: Option<u64>,
-    ) -> Vec<(usize, GroupResult)> {
+        limit: Cost,
+    ) -> (Vec<(usize, GroupResult)>, Cost) {
         let checkpoint = self.simulator.engine.checkpoint();
         self.simulator.engine.set_tie_break_seed(seed);
-        let results = order
-            .iter()
-            .map(|index| (*index, self.least_disruptive_move(&groups[*index])))
-            .collect();
+        let (mut results, mut cost) = (Vec::new(), Cost::default());
+        for &index in order {
+            let result = self.least_disruptive_move(&groups[index]);
+            cost.add(&groups[index], &result);
+            results.push((index, result));
+            if cost > limit {
+                break;
+            }
+        }
         self.simulator.engine.set_tie_break_seed(None);
         self.simulator.engine.rollback(checkpoint);
-        results
+        (results, cost)
     }
 
     /// Moves the group in the first way that leaves no pod without a node, or else in the last.
@@ -225,21 +280,20 @@ impl MoveSimulation<'_, '_> {
 
     fn place(&mut self, pod: PodId) -> Option<Placement> {
         let checkpoint = self.simulator.engine.checkpoint();
-        let outcome = self.simulator.schedule(pod);
+        let outcome = self.simulator.try_schedule(pod, PLACEHOLDERS_BELOW);
         let engine = &mut self.simulator.engine;
         let is_elsewhere =
             |engine: &Engine, node| !self.nodes.contains(&engine.node(node).metadata.name);
-        // Pods of negative priority are placeholders that exist to be preempted.
-        if let Outcome::Placed { node, victims, warnings } = &outcome
+        if let Some(Outcome::Placed { node, victims, warnings }) = &outcome
             && is_elsewhere(engine, *node)
-            && victims.iter().all(|victim| engine.priority_of(*victim) < 0)
+            && victims.iter().all(|victim| engine.priority_of(*victim) < PLACEHOLDERS_BELOW)
         {
             engine.commit(checkpoint);
             let victims = victims.iter().map(|victim| engine.pod_name(*victim).to_owned());
             return Some(Placement::Scheduled(*node, victims.collect(), warnings.clone()));
         }
         engine.rollback(checkpoint);
-        match outcome {
+        match outcome? {
             Outcome::Unknown(reason) => Some(Placement::Unknown(reason)),
             Outcome::Pending(_) => None,
             Outcome::Placed { .. } => {

@@ -56,11 +56,13 @@ impl NodeTemplate {
     }
 
     pub(crate) fn of_node(node: &Node) -> Self {
+        let mut source = node.clone();
+        source.status.images.clear();
         Self {
             labels: node.metadata.labels.clone(),
             taints: node.spec.taints.iter().filter(|taint| !taint.is_passing()).cloned().collect(),
             allocatable: node.status.allocatable.clone(),
-            source: Some(node.clone()),
+            source: Some(source),
         }
     }
 
@@ -158,7 +160,6 @@ impl NodeTemplate {
         node.spec.taints =
             self.taints.iter().filter(|taint| !taint.is_passing()).cloned().collect();
         node.status.allocatable.clone_from(&self.allocatable);
-        node.status.images.clear();
         snapshot.nodes.insert(name.clone(), node);
 
         let attach_limits = &mut snapshot.storage.attach_limits;
@@ -189,20 +190,56 @@ pub(crate) fn add_to_pool(
     label: Option<&str>,
     removed: &BTreeSet<String>,
 ) -> Result<Vec<NewNode>, TemplateError> {
+    let zones = zones_to_grow(snapshot, pool, label, removed);
+    if zones.is_empty() && count > 0 {
+        return Err(no_such_pool(snapshot, pool, label));
+    }
+    Ok(add_in_turn(snapshot, pool, zones, usize::MAX).take(count).collect())
+}
+
+/// Like [`add_to_pool`], but every zone gains `each` nodes, however full it is.
+pub(crate) fn add_to_each_zone(
+    snapshot: &mut Snapshot,
+    pool: &str,
+    each: usize,
+    label: Option<&str>,
+    removed: &BTreeSet<String>,
+) -> Vec<NewNode> {
+    let zones = zones_to_grow(snapshot, pool, label, removed);
+    add_in_turn(snapshot, pool, zones, each).collect()
+}
+
+/// Each zone's number of nodes and its template.
+fn zones_to_grow(
+    snapshot: &Snapshot,
+    pool: &str,
+    label: Option<&str>,
+    removed: &BTreeSet<String>,
+) -> Vec<(usize, NodeTemplate)> {
     let members = snapshot.nodes.values().filter(|node| pool_of(node, label) == pool);
     let (leaving, staying): (Vec<_>, Vec<_>) =
         members.partition(|node| removed.contains(&node.metadata.name));
-    let mut zones = NodeTemplate::by_zone(if staying.is_empty() { leaving } else { staying });
-    let mut names = (1..).map(|number| format!("{pool}-new-{number}"));
-    let mut added = Vec::new();
-    while added.len() < count {
-        let emptiest = zones.values_mut().min_by_key(|(size, _)| *size);
-        let (size, template) = emptiest.ok_or_else(|| no_such_pool(snapshot, pool, label))?;
-        *size += 1;
-        let name = names.find(|name| !snapshot.nodes.contains_key(name)).unwrap_or_default();
-        added.push(template.add_node(snapshot, name));
-    }
-    Ok(added)
+    NodeTemplate::by_zone(if staying.is_empty() { leaving } else { staying })
+        .into_values()
+        .collect()
+}
+
+/// Each item is a node added to the emptiest zone that has gained fewer than `most`.
+fn add_in_turn(
+    snapshot: &mut Snapshot,
+    pool: &str,
+    zones: Vec<(usize, NodeTemplate)>,
+    most: usize,
+) -> impl Iterator<Item = NewNode> {
+    let mut gains = vec![0; zones.len()];
+    let mut names = (1..).map(move |number| format!("{pool}-new-{number}"));
+    std::iter::from_fn(move || {
+        let open = zones.iter().zip(&mut gains).filter(|(_, gain)| **gain < most);
+        let ((_, template), gain) = open.min_by_key(|((size, _), gain)| size + **gain)?;
+        *gain += 1;
+        let name = names.find(|name| !snapshot.nodes.contains_key(name))?;
+        Some(template.add_node(snapshot, name))
+    })
 }
 
 fn no_such_pool(snapshot: &Snapshot, pool: &str, label: Option<&str>) -> TemplateError {

@@ -4,6 +4,7 @@ mod checks;
 mod inventory;
 mod lifecycle;
 mod migrate;
+mod node_count;
 mod sizing;
 
 pub use inventory::{Inventory, list};

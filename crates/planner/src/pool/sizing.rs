@@ -13,7 +13,8 @@ use refit_model::pool::{InstanceType, ZONE};
 use refit_model::scheduling::{Share, Use};
 
 use super::PoolError;
-use crate::drain::{self, Drain, SnapshotIndex};
+use super::node_count::fewest_nodes;
+use crate::drain::{self, Drain, DrainTrial, SnapshotIndex};
 use crate::node_template::{Capacity, NewNode, NodeTemplate};
 use crate::simulator::{Cluster, Simulator};
 
@@ -70,7 +71,8 @@ impl Sizing<'_> {
             daemons.for_each(|pod| drop(simulator.engine.place(pod, *id)));
         }
         let index = SnapshotIndex::new(&cluster.snapshot);
-        let (fewest, all_fit) = self.fewest_nodes(&mut simulator, &index, &ids, enough);
+        let trial = DrainTrial::new(&mut simulator, &index, self.old, self.options);
+        let (fewest, all_fit) = fewest_nodes(&mut simulator, &trial, &ids, enough);
 
         let count = choose(fewest).min(enough.max(min_count));
         let (taken, surplus) = ids.split_at(ids.len().min(count as usize));
@@ -95,33 +97,6 @@ impl Sizing<'_> {
             waste: self.waste(&simulator, &index, taken),
             drain,
         })
-    }
-
-    /// Also returns whether every pod then has a node.
-    fn fewest_nodes(
-        &self,
-        simulator: &mut Simulator,
-        index: &SnapshotIndex,
-        new: &[NodeId],
-        enough: u32,
-    ) -> (u32, bool) {
-        let own: BTreeSet<NodeId> = new.iter().copied().collect();
-        let others: Vec<NodeId> =
-            simulator.engine.nodes().filter(|node| !own.contains(node)).collect();
-        let mut cost = |count: u32| {
-            let checkpoint = simulator.engine.checkpoint();
-            others.iter().for_each(|node| simulator.engine.set_cordon(*node, true));
-            new.iter()
-                .skip(count as usize)
-                .for_each(|node| drop(simulator.engine.remove_node(*node)));
-            let cost = Drain::of_nodes(simulator, index, self.old, self.options).cost();
-            simulator.engine.rollback(checkpoint);
-            cost
-        };
-        let best = cost(enough);
-        let counts: Vec<u32> = (1..enough).collect();
-        let too_few = counts.partition_point(|count| cost(*count) > best);
-        (counts.get(too_few).copied().unwrap_or(enough), best.0 == 0)
     }
 
     fn waste(&self, simulator: &Simulator, index: &SnapshotIndex, taken: &[NodeId]) -> i128 {

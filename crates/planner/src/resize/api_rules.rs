@@ -49,14 +49,14 @@ pub(super) fn check_in_place(snapshot: &Snapshot, target: &ResizeTarget, finding
         let node = snapshot.nodes.get(&resize.pod.spec.node_name);
         let rules = Rules { target, resize, node };
         findings.blockers.extend(rules.of_every_release());
-        if let Some(version) = snapshot.version() {
+        if let Some(version) = target.index.version {
             findings.blockers.extend(rules.of_release(version));
         } else if !rules.of_release(Version::V1_33).is_empty() {
             let message = "1.33 would refuse this resize, and the snapshot does not show the cluster's version";
             let fix = "take the snapshot with `refit snapshot`, or add its nodes";
             findings.unknowns.push(resize.finding(target, Code::UnknownVersion, message).fix(fix));
         }
-        findings.warnings.extend(rules.one_way_changes(snapshot.version()));
+        findings.warnings.extend(rules.one_way_changes(target.index.version));
     }
     pod_level::check_derived(target, findings);
 }

@@ -7,6 +7,7 @@ use refit_model::plan::{self, Plan};
 use refit_model::resize::{HoldRecord, PodChange, PodSizes, Sizes, Task, TemplateChange};
 use refit_model::snapshot::Snapshot;
 
+use super::index::ResizeIndex;
 use super::resize_target::ResizeTarget;
 use super::{Options, Planner, Request, outcome};
 use crate::Target;
@@ -39,8 +40,8 @@ impl Request {
 
 /// The workload must be in the snapshot. A blocker says why it cannot be done in place.
 pub fn finish_held(snapshot: &Snapshot, workload: &Workload, held: &HoldRecord) -> Plan {
-    let mut plan = Plan::default();
-    let Some(target) = ResizeTarget::find(snapshot, &Request::of_held(snapshot, workload, held))
+    let (index, mut plan) = (ResizeIndex::new(snapshot), Plan::default());
+    let Some(target) = ResizeTarget::find(&index, &Request::of_held(snapshot, workload, held))
     else {
         return plan;
     };

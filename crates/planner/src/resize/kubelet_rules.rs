@@ -25,7 +25,7 @@ pub(super) fn check(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut F
         }
         check_settings(snapshot, target, resize, findings);
         // Before 1.34 the API server refuses a lower limit whatever the use.
-        if snapshot.version().is_none_or(|version| version >= Version::V1_34) {
+        if target.index.version.is_none_or(|version| version >= Version::V1_34) {
             check_memory_use(snapshot, target, resize, findings);
         }
     }

@@ -7,6 +7,7 @@ mod amount;
 mod api_rules;
 mod held;
 mod hpa;
+mod index;
 mod jobs;
 mod kubelet_rules;
 mod limit_range;
@@ -38,6 +39,7 @@ use refit_model::resize::Method;
 use refit_model::snapshot::{NodeQuestions, Snapshot};
 use refit_model::{Code, Kind, objects::Qos};
 
+use self::index::ResizeIndex;
 use self::node_room::NodeRoom;
 use self::outcome::Tasks;
 use self::resize_target::ResizeTarget;
@@ -48,8 +50,8 @@ use crate::simulator::{Simulator, SimulatorError, cluster_ref};
 
 /// What must be read about nodes before [`plan`] can judge these requests.
 pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestions {
-    let mut questions = NodeQuestions::default();
-    for target in requests.iter().filter_map(|request| ResizeTarget::find(snapshot, request)) {
+    let (index, mut questions) = (ResizeIndex::new(snapshot), NodeQuestions::default());
+    for target in requests.iter().filter_map(|request| ResizeTarget::find(&index, request)) {
         for resize in target.changing().filter(|resize| resize.pod.is_scheduled()) {
             let (spec, node) = (&resize.pod.spec, &resize.pod.spec.node_name);
             questions.room.insert(node.clone());
@@ -66,9 +68,9 @@ pub fn node_questions(snapshot: &Snapshot, requests: &[Request]) -> NodeQuestion
 
 pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan {
     let mut plan = Plan::default();
-    let mut targets = Vec::new();
+    let (index, mut targets) = (ResizeIndex::new(snapshot), Vec::new());
     for request in requests {
-        match ResizeTarget::find(snapshot, request) {
+        match ResizeTarget::find(&index, request) {
             Some(mut target) => {
                 target.reverted_by.take_if(|_| options.force_template);
                 let unsticks_rollout = target.unsticks_rollout();
@@ -165,7 +167,7 @@ impl<'a> Planner<'a> {
         let checked = [Kind::Pod, Kind::LimitRange, Kind::ResourceQuota];
         note_gaps(snapshot, &checked, &target.object, &mut findings);
         if !target.is_held {
-            workload_rules::check(snapshot, target, &mut findings);
+            workload_rules::check(target, &mut findings);
         }
         api_rules::check_validity(target, &mut findings);
         limit_range::check_bounds(snapshot, target, &mut findings);
@@ -214,7 +216,8 @@ impl<'a> Planner<'a> {
             target.workload,
         ) {
             (Ok(simulator), Some(workload)) => {
-                rollout::simulate(simulator, target, workload, findings)
+                let roll = |it: &mut Simulator| rollout::simulate(it, target, workload, findings);
+                self.room.follow_rollout(simulator, roll)
             }
             (Err(reason), _) => {
                 findings.unknowns.push(rollout::scheduling_unknown(target, &reason.to_string()))

@@ -3,19 +3,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use refit_engine::Engine;
+use refit_model::objects::Pod;
 use refit_model::plan::{Finding, Findings};
+use refit_model::resize::Sizes;
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Code, Field, Kind, Quantity, Resource, words};
 
 use super::resize_target::{PodResize, ResizeTarget};
 use crate::coverage;
 use crate::drain::Shortfall;
+use crate::simulator::{Simulator, cluster_ref};
 
 pub(super) struct NodeRoom<'a> {
     snapshot: &'a Snapshot,
     allocated: BTreeMap<(&'a str, Resource), Quantity>,
     /// The nodes on which a request has grown.
     growing: BTreeSet<(&'a str, Resource)>,
+    /// The in-place resizes that the simulation of rollouts has yet to be told of.
+    unsimulated: Vec<(&'a Pod, Sizes)>,
+    /// What to say of every object if the snapshot may lack pods.
+    missing_pods: Findings,
 }
 
 impl<'a> NodeRoom<'a> {
@@ -27,7 +35,15 @@ impl<'a> NodeRoom<'a> {
                     pod.allocated(resource);
             }
         }
-        Self { snapshot, allocated, growing: BTreeSet::new() }
+        let mut missing_pods = Findings::default();
+        coverage::note_missing_pods(snapshot, &cluster_ref(), &mut missing_pods);
+        Self {
+            snapshot,
+            allocated,
+            growing: BTreeSet::new(),
+            unsimulated: Vec::new(),
+            missing_pods,
+        }
     }
 
     pub(super) fn check(&self, target: &ResizeTarget, findings: &mut Findings) {
@@ -52,6 +68,36 @@ impl<'a> NodeRoom<'a> {
                     ((&*resize.pod.spec.node_name, resource), growth(resize, resource));
                 *self.allocated.entry(key).or_default() += growth;
                 self.growing.extend(growth.is_positive().then_some(key));
+            }
+            self.unsimulated.push((resize.pod, resize.changes.clone()));
+        }
+    }
+
+    /// Simulates a rollout beside the sizes reserved so far, and counts its pods for whatever is
+    /// checked next.
+    pub(super) fn follow_rollout(
+        &mut self,
+        simulator: &mut Simulator,
+        rollout: impl FnOnce(&mut Simulator),
+    ) {
+        self.unsimulated.drain(..).for_each(|(pod, sizes)| simulator.resize_pod(pod, &sizes));
+        let requested = |engine: &Engine, node| {
+            let found = engine.node_use(node);
+            [found.cpu.requested, found.memory.requested]
+        };
+        let engine = &simulator.engine;
+        let before: Vec<_> = engine.nodes().map(|node| (node, requested(engine, node))).collect();
+        rollout(simulator);
+        for (node, before) in before {
+            let after = requested(&simulator.engine, node);
+            let name = &simulator.engine.node(node).metadata.name;
+            if after != before
+                && let Some((name, _)) = self.snapshot.nodes.get_key_value(name)
+            {
+                for (index, resource) in Resource::ALL.into_iter().enumerate() {
+                    *self.allocated.entry((name, resource)).or_default() +=
+                        after[index] - before[index];
+                }
             }
         }
     }
@@ -137,7 +183,9 @@ impl<'a> NodeRoom<'a> {
         } else if self.snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
             unknown(findings, "the pods of other namespaces could not be read");
         } else {
-            coverage::note_missing_pods(self.snapshot, &target.object, findings);
+            let own = |found: &Finding| Finding { object: target.object.clone(), ..found.clone() };
+            findings.unknowns.extend(self.missing_pods.unknowns.iter().map(own));
+            findings.warnings.extend(self.missing_pods.warnings.iter().map(own));
         }
     }
 }

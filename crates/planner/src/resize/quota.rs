@@ -1,12 +1,13 @@
 //! What a resize adds to each ResourceQuota.
 
 use refit_model::objects::ResourceQuota;
-use refit_model::plan::Findings;
+use refit_model::plan::{Finding, Findings};
 use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
-use refit_model::{Field, Quantity};
+use refit_model::{Code, Field, Quantity};
 
 use super::resize_target::ResizeTarget;
+use super::rollout;
 use crate::quota::{COMPUTE_KEYS, QuotaLedger, cost};
 
 pub(super) fn charge(
@@ -17,11 +18,41 @@ pub(super) fn charge(
     findings: &mut Findings,
 ) {
     for quota in snapshot.quotas_in(&target.object.namespace) {
+        let mut is_refused = false;
         for (key, field) in COMPUTE_KEYS {
             let needed = growth(snapshot, quota, field, target, method);
-            findings.blockers.extend(ledger.charge(quota, key, needed, &target.object));
+            let refusal = ledger.charge(quota, key, needed, &target.object);
+            is_refused |= refusal.is_some();
+            findings.blockers.extend(refusal);
+        }
+        if method == Method::Rollout && !is_refused && rollout::must_surge(target) {
+            findings.blockers.extend(surge_blocker(ledger, snapshot, quota, target));
         }
     }
+}
+
+/// The extra pod takes most at the first step of a shrink, and at the last of a growth.
+fn surge_blocker(
+    ledger: &mut QuotaLedger,
+    snapshot: &Snapshot,
+    quota: &ResourceQuota,
+    target: &ResizeTarget,
+) -> Option<Finding> {
+    let old = target.pods.last()?.pod;
+    let new = target.admitted(snapshot, old, target.new_pod.1.clone());
+    let one = Quantity::from_millis(if quota.covers(&new) { 1000 } else { 0 });
+    let amounts = COMPUTE_KEYS.map(|(key, field)| {
+        let grown = growth(snapshot, quota, field, target, Method::Rollout);
+        (key, cost(quota, &old.spec, field).max(cost(quota, &new, field) - grown))
+    });
+    let mut extra = [("pods", one), ("count/pods", one)].into_iter().chain(amounts);
+    let Finding { message, fix, .. } = extra.find_map(|(key, amount)| {
+        let refusal = ledger.charge(quota, key, amount, &target.object);
+        ledger.charge(quota, key, Quantity::ZERO - amount, &target.object);
+        refusal
+    })?;
+    let message = format!("its rollout starts a new pod before an old one goes: {message}");
+    Some(target.finding(Code::Quota, message).fix(format!("{fix}, or set its maxUnavailable to 1")))
 }
 
 fn growth(

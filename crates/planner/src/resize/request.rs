@@ -5,6 +5,7 @@ use refit_model::resize::{HpaChange, PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Field, Kind, ObjectRef, Quantity, words};
 
+use super::index::ResizeIndex;
 use super::{Amount, jobs};
 use crate::Target;
 use crate::admission::with_default_resources;
@@ -80,16 +81,35 @@ impl Request {
         containers: &[String],
         amounts: &[(Field, Amount)],
     ) -> Result<Self, RequestError> {
+        Self::for_one(&ResizeIndex::new(snapshot), target, containers, amounts)
+    }
+
+    /// [`Self::for_containers`] for each target, in one pass over the snapshot.
+    pub fn for_each(
+        snapshot: &Snapshot,
+        targets: Vec<Target>,
+        containers: &[String],
+        amounts: &[(Field, Amount)],
+    ) -> Result<Vec<Self>, RequestError> {
+        let index = ResizeIndex::new(snapshot);
+        targets.into_iter().map(|it| Self::for_one(&index, it, containers, amounts)).collect()
+    }
+
+    fn for_one(
+        index: &ResizeIndex,
+        target: Target,
+        containers: &[String],
+        amounts: &[(Field, Amount)],
+    ) -> Result<Self, RequestError> {
         let object = target.object();
         let (meta, spec) = match target.kind {
-            Kind::Pod => {
-                snapshot.pod(&target.namespace, &target.name).map(|pod| (&pod.metadata, &pod.spec))
-            }
-            kind @ (Kind::Job | Kind::CronJob) => snapshot
+            Kind::Pod => index.pod(&target).map(|pod| (&pod.metadata, &pod.spec)),
+            kind @ (Kind::Job | Kind::CronJob) => index
+                .snapshot
                 .batch_workload(kind, &target.namespace, &target.name)
                 .map(|job| (&job.template.metadata, &job.template.spec)),
-            kind => snapshot
-                .workload(kind, &target.namespace, &target.name)
+            _ => index
+                .workload(&target)
                 .map(|workload| (&workload.spec.template.metadata, workload.pod_spec())),
         }
         .ok_or_else(|| RequestError::NotFound(target.object()))?;
@@ -102,7 +122,7 @@ impl Request {
                     names.extend(spec.containers.iter().map(|container| container.name.as_str()))
                 }
                 name if spec.container(name).is_some() => names.push(name),
-                name if is_injected(snapshot, &target, name) => {
+                name if is_injected(index, &target, name) => {
                     return Err(RequestError::InjectedContainer {
                         object,
                         container: name.to_owned(),
@@ -122,7 +142,7 @@ impl Request {
         let mut entries = Vec::new();
         for name in names {
             for &(field, amount) in amounts {
-                let present = || present_amount(snapshot, &target, spec, name, field);
+                let present = || present_amount(index, &target, spec, name, field);
                 let amount = resolve(field, amount, present).map_err(|problem| {
                     RequestError::RelativeAmount {
                         object: target.object(),
@@ -158,7 +178,7 @@ fn resolve(
 /// The largest among the template and its pods, which may have been resized alone. Counted from a
 /// smaller one, an increase would shrink them.
 fn present_amount(
-    snapshot: &Snapshot,
+    index: &ResizeIndex,
     target: &Target,
     spec: &PodSpec,
     container: &str,
@@ -167,10 +187,10 @@ fn present_amount(
     if target.kind == Kind::Pod {
         return spec.get(container, field);
     }
-    let of_new_pod =
-        with_default_resources(snapshot, &target.namespace, spec.clone()).get(container, field);
+    let of_new_pod = with_default_resources(index.snapshot, &target.namespace, spec.clone())
+        .get(container, field);
     let of_pods =
-        pods_of(snapshot, target).into_iter().filter_map(|pod| pod.spec.get(container, field));
+        pods_of(index, target).into_iter().filter_map(|pod| pod.spec.get(container, field));
     of_pods.chain(of_new_pod).max()
 }
 
@@ -183,15 +203,16 @@ fn default_container<'a>(meta: &'a Meta, spec: &'a PodSpec) -> Option<&'a str> {
     }
 }
 
-fn is_injected(snapshot: &Snapshot, target: &Target, container: &str) -> bool {
-    pods_of(snapshot, target).iter().any(|pod| pod.spec.container(container).is_some())
+fn is_injected(index: &ResizeIndex, target: &Target, container: &str) -> bool {
+    pods_of(index, target).iter().any(|pod| pod.spec.container(container).is_some())
 }
 
 /// The pods that are resized with a workload or a Job.
-fn pods_of<'a>(snapshot: &'a Snapshot, Target { kind, namespace, name }: &Target) -> Vec<&'a Pod> {
+fn pods_of<'a>(index: &ResizeIndex<'a>, target: &Target) -> Vec<&'a Pod> {
+    let (snapshot, Target { kind, namespace, name }) = (index.snapshot, target);
     let of_job = || {
         snapshot.batch_workload(*kind, namespace, name).map(|job| jobs::running_pods(snapshot, job))
     };
-    let of_workload = snapshot.workload(*kind, namespace, name).map(|it| snapshot.pods_of(it));
+    let of_workload = index.workload(target).map(|it| index.pods_of(it));
     of_workload.or_else(of_job).unwrap_or_default()
 }

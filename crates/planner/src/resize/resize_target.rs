@@ -6,12 +6,14 @@ use refit_model::resize::{HpaChange, PodSizes, Sizes};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Field, Kind, ObjectRef};
 
+use super::index::ResizeIndex;
 use super::unfinished_rollout::{PodRole, UnfinishedRollout};
 use super::{Request, jobs};
 use crate::admission::with_default_resources;
 use crate::injection::Injection;
 
 pub(super) struct ResizeTarget<'a> {
+    pub index: &'a ResizeIndex<'a>,
     pub object: ObjectRef,
     pub metadata: &'a Meta,
     pub workload: Option<&'a Workload>,
@@ -46,16 +48,16 @@ pub(super) struct PodResize<'a> {
 }
 
 impl<'a> ResizeTarget<'a> {
-    pub(super) fn find(snapshot: &'a Snapshot, request: &Request) -> Option<Self> {
+    pub(super) fn find(index: &'a ResizeIndex<'a>, request: &Request) -> Option<Self> {
         let (namespace, name) = (&request.target.namespace, &request.target.name);
-        let kind = request.target.kind;
-        let workload = snapshot.workload(kind, namespace, name);
+        let (snapshot, kind) = (index.snapshot, request.target.kind);
+        let workload = index.workload(&request.target);
         let job = snapshot.batch_workload(kind, namespace, name);
         let (metadata, spec, pods) = match (workload, job) {
-            (Some(it), _) => (&it.metadata, it.pod_spec(), snapshot.pods_of(it)),
+            (Some(it), _) => (&it.metadata, it.pod_spec(), index.pods_of(it)),
             (_, Some(it)) => (&it.metadata, &it.template.spec, jobs::running_pods(snapshot, it)),
             _ => {
-                let pod = snapshot.pod(namespace, name).filter(|_| kind == Kind::Pod)?;
+                let pod = index.pod(&request.target).filter(|_| kind == Kind::Pod)?;
                 (&pod.metadata, &pod.spec, vec![pod])
             }
         };
@@ -96,6 +98,7 @@ impl<'a> ResizeTarget<'a> {
             .and_then(|workload| Ownership::deployer_of(workload.kind, metadata))
             .filter(|deployer| deployer.is_gitops());
         Some(Self {
+            index,
             object,
             reverted_by,
             metadata,

@@ -1,7 +1,6 @@
 //! Warns of amounts that are valid but probably have the wrong unit, like `cpu=500` for `500m`.
 
 use refit_model::plan::Findings;
-use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Quantity, Resource};
 
 use super::resize_target::ResizeTarget;
@@ -23,11 +22,11 @@ pub(super) fn intended(resource: Resource, amount: Quantity) -> Option<String> {
     }
 }
 
-pub(super) fn warn(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
+pub(super) fn warn(target: &ResizeTarget, findings: &mut Findings) {
     for (container, field, amount) in target.changes.iter() {
         let Some(amount) = amount else { continue };
         let resource = field.resource();
-        let largest = snapshot.nodes.values().filter_map(|node| node.allocatable(resource)).max();
+        let largest = target.index.most_allocatable(resource);
         let (problem, fix) = match (intended(resource, amount), largest) {
             (Some(intended), _) if resource == Resource::Memory => (
                 "is only bytes, or thousandths of one".to_owned(),

@@ -15,7 +15,7 @@ pub(super) fn check(
     method: Method,
     findings: &mut Findings,
 ) {
-    unit_typos::warn(snapshot, target, findings);
+    unit_typos::warn(target, findings);
     if let Some(deployer) = target.reverted_by {
         let clause = "so the template is Git's to change and only the pods are resized; until it is \
                       committed, a new pod has the old size";

@@ -3,13 +3,12 @@
 use refit_model::Code;
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::HOLD_ANNOTATION;
-use refit_model::snapshot::Snapshot;
 
 use super::jobs;
 use super::resize_target::ResizeTarget;
 use crate::ownership;
 
-pub(super) fn check(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut Findings) {
+pub(super) fn check(target: &ResizeTarget, findings: &mut Findings) {
     if target.metadata.is_terminating() {
         findings
             .blockers
@@ -21,7 +20,7 @@ pub(super) fn check(snapshot: &Snapshot, target: &ResizeTarget, findings: &mut F
             findings.blockers.extend(ownership::operator(object, target.metadata));
             findings.blockers.extend(holder.map(|id| Finding::busy(object.clone(), id)));
         }
-        (_, Some(job)) => jobs::check(snapshot, target, job, findings),
+        (_, Some(job)) => jobs::check(target.index.snapshot, target, job, findings),
         (None, None) => findings.blockers.extend(
             target.changing().filter(|resize| resize.pod.is_finished()).map(|resize| {
                 let message = format!("it has finished (phase {})", resize.pod.status.phase);

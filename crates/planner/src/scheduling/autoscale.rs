@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_engine::Engine;
-use refit_model::pool::{AutoscalingLimits, ZONE, pool_of};
+use refit_model::pool::{AutoscalingLimits, pool_of};
 use refit_model::snapshot::Snapshot;
 use refit_model::words;
 
@@ -76,21 +76,17 @@ impl Autoscaling {
         removed: &BTreeSet<String>,
         most: usize,
     ) -> Result<Vec<NewNode>, InputError> {
-        let mut zones = BTreeMap::<String, BTreeSet<_>>::new();
-        for node in snapshot.nodes.values() {
-            zones
-                .entry(pool_of(node, label).to_owned())
-                .or_default()
-                .insert(node.metadata.label(ZONE).map(str::to_owned));
-        }
-        if let Some(pool) = self.bounds.keys().find(|pool| !zones.contains_key(*pool)) {
-            let hint = words::suggestion(pool, zones.keys().map(String::as_str));
+        let pools: BTreeSet<String> =
+            snapshot.nodes.values().map(|node| pool_of(node, label).to_owned()).collect();
+        if let Some(pool) = self.bounds.keys().find(|pool| !pools.contains(*pool)) {
+            let hint = words::suggestion(pool, pools.iter().map(String::as_str));
             return Err(InputError::EmptyPool { pool: pool.clone(), hint });
         }
         let mut candidates = Vec::new();
-        for (pool, zones) in zones {
-            let count = most.min(self.bounds(&pool).max as usize) * zones.len();
-            candidates.extend(node_template::add_to_pool(snapshot, &pool, count, label, removed)?);
+        for pool in &pools {
+            let each = most.min(self.bounds(pool).max as usize);
+            candidates
+                .extend(node_template::add_to_each_zone(snapshot, pool, each, label, removed));
         }
         Ok(candidates)
     }

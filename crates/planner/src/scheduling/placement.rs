@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use refit_engine::{NodeId, Outcome, PodId};
+use refit_engine::{Decision, NodeId, Outcome, PodId};
 use refit_model::plan::{Finding, Findings};
 use refit_model::scheduling::{DeletedPod, Fit, Origin, Placement};
 use refit_model::{Code, Kind, ObjectRef};
@@ -22,6 +22,9 @@ pub(super) struct Run<'a> {
     pub placements: Vec<Placement>,
     /// For each replacement, the pod that it replaces, under whose name it is reported.
     pub replaced: BTreeMap<PodId, PodId>,
+    /// Whether to say why a pod is pending. That takes a look at every node, so with an autoscaler
+    /// it is put off until the pods that get a new node are known.
+    pub explains: bool,
     queue: Vec<(PodId, Origin)>,
     order: CreationOrder,
     /// The pod of each row of `placements`.
@@ -40,6 +43,7 @@ impl<'a> Run<'a> {
             findings,
             placements: Vec::new(),
             replaced: BTreeMap::new(),
+            explains: true,
             queue: Vec::new(),
             order: CreationOrder::default(),
             pods_by_row: BTreeMap::new(),
@@ -53,6 +57,7 @@ impl<'a> Run<'a> {
         added: &[NewNode],
         removed: &BTreeSet<String>,
         manifests: Manifests,
+        explains: bool,
     ) -> Result<Vec<DeletedPod>, InputError> {
         let pending = self.simulator.engine.pending();
         self.start_nodes(added, &manifests.objects());
@@ -68,6 +73,7 @@ impl<'a> Run<'a> {
             .filter(|replacement| !dropped.contains(&replacement.pod))
             .for_each(|replacement| self.place_replacement(replacement));
         applied.new_pods.into_iter().for_each(|pod| self.enqueue(pod, Origin::Manifest));
+        self.explains = explains;
         self.schedule_queued();
         let deleted = dropped.into_iter().map(|pod| DeletedPod {
             pod: self.simulator.engine.pod_name(pod).to_owned(),
@@ -161,15 +167,14 @@ impl<'a> Run<'a> {
     pub(super) fn autoscale(
         &mut self,
         autoscaling: &Autoscaling,
-        mut candidates: Vec<CandidateNode>,
+        candidates: &[CandidateNode],
         is_new: &BTreeSet<NodeId>,
     ) {
-        scale_up::add_daemons(&mut self.simulator, &mut candidates);
-        while self.scale_up(autoscaling, &mut candidates) {
+        while self.scale_up(autoscaling, candidates) {
             self.schedule_queued();
         }
-        let (waiting, engine) = (self.unschedulable(), &mut self.simulator.engine);
-        for pool in scale_up::would_help(engine, &candidates, &waiting) {
+        let waiting = self.unschedulable();
+        for pool in scale_up::would_help(&mut self.simulator, candidates, &waiting) {
             let message = format!(
                 "it is at its maximum of {}, and another node would take a pod that is left",
                 autoscaling.bounds(pool).max
@@ -198,14 +203,18 @@ impl<'a> Run<'a> {
     }
 
     /// Returns whether that has let a StatefulSet go on, whose further pods are then in the queue.
-    fn scale_up(&mut self, autoscaling: &Autoscaling, candidates: &mut Vec<CandidateNode>) -> bool {
+    fn scale_up(&mut self, autoscaling: &Autoscaling, candidates: &[CandidateNode]) -> bool {
         let (pending, mut unschedulable) = (self.pending(), self.unschedulable());
         let uncreated = pending.keys().filter(|pod| self.order.is_waiting(**pod));
         let uncreated: Vec<_> = uncreated.map(|pod| (*pod, Origin::Manifest)).collect();
-        let engine = &mut self.simulator.engine;
-        let sizes = autoscaling.pool_sizes(engine);
+        let sizes = autoscaling.pool_sizes(&self.simulator.engine);
         let allowance = |pool: &str| autoscaling.allowance(&sizes, pool);
-        let gained = scale_up::grow(engine, candidates, &mut unschedulable, allowance, |_| None);
+        let gained =
+            scale_up::grow(&mut self.simulator, candidates, &mut unschedulable, allowance, |_| {
+                None
+            });
+        let left = unschedulable.iter().map(|pod| (*pod, pending[pod]));
+        self.explain_pending(left, gained.iter().map(|(node, _)| node.id));
         let mut goes_on = false;
         for pod in gained.into_iter().flat_map(|(_, pods)| pods) {
             let placement = &mut self.placements[pending[&pod]];
@@ -216,6 +225,25 @@ impl<'a> Run<'a> {
             self.queue = uncreated;
         }
         goes_on
+    }
+
+    /// Gives each pod's row the message that was put off, as it was before the `gained` nodes came.
+    fn explain_pending(
+        &mut self,
+        pods: impl Iterator<Item = (PodId, usize)>,
+        gained: impl Iterator<Item = NodeId>,
+    ) {
+        let engine = &mut self.simulator.engine;
+        let checkpoint = engine.checkpoint();
+        gained.for_each(|node| drop(engine.remove_node(node)));
+        for (pod, row) in pods.filter(|_| self.explains) {
+            if let message @ None = &mut self.placements[row].message
+                && let Ok(Decision::Fails(failure)) = engine.decide(pod)
+            {
+                *message = Some(failure.message);
+            }
+        }
+        engine.rollback(checkpoint);
     }
 
     fn enqueue(&mut self, pod: NewPod, origin: Origin) {
@@ -276,13 +304,15 @@ impl<'a> Run<'a> {
 
     fn place(&mut self, pod: PodId, origin: Origin) -> (Placement, Vec<PodId>) {
         let outcome = if self.order.is_waiting(pod) {
-            Outcome::Pending(ordered_ready::WAITS.to_owned())
+            Some(Outcome::Pending(ordered_ready::WAITS.to_owned()))
         } else if origin == Origin::Preempted && self.simulator.engine.has_ephemeral_volume(pod) {
-            Outcome::Unknown(
+            Some(Outcome::Unknown(
                 "its replacement gets a new ephemeral volume, which is not simulated".to_owned(),
-            )
+            ))
+        } else if self.explains {
+            Some(self.simulator.schedule(pod))
         } else {
-            self.simulator.schedule(pod)
+            self.simulator.try_schedule(pod, i32::MAX)
         };
         let engine = &self.simulator.engine;
         let name = engine.pod_name(self.replaced.get(&pod).copied().unwrap_or(pod));
@@ -295,6 +325,7 @@ impl<'a> Run<'a> {
             message,
             victims: Vec::new(),
         };
+        let Some(outcome) = outcome else { return (unplaced(Fit::Pending, None), Vec::new()) };
         match outcome {
             Outcome::Pending(message) => (unplaced(Fit::Pending, Some(message)), Vec::new()),
             Outcome::Unknown(reason) => (unplaced(Fit::Unknown, Some(reason)), Vec::new()),

@@ -84,8 +84,11 @@ pub fn simulate(cluster: Cluster, scenario: &Scenario) -> Result<Simulation, Inp
     let mut max_candidates = 0;
     if scenario.autoscaling.is_some() {
         // No pool gains more nodes than there are pods without one.
-        let placements = run_scenario(cluster.duplicate(), scenario, None, 0)?.placements;
-        max_candidates = placements.iter().filter(|one| one.verdict == Fit::Pending).count();
+        let first = run_scenario(cluster.duplicate(), scenario, None, 0)?;
+        max_candidates = first.placements.iter().filter(|one| one.verdict == Fit::Pending).count();
+        if max_candidates == 0 && scenario.loss.is_none() {
+            return Ok(first);
+        }
     }
     run_scenario(cluster, scenario, scenario.loss.as_ref(), max_candidates)
 }
@@ -130,7 +133,7 @@ fn run_scenario(
     if let Some(reason) = simulator.unread_reason().filter(|_| findings.unknowns.is_empty()) {
         findings.unknowns.push(Finding::new(Code::NotRead, cluster_ref(), reason));
     }
-    let mut spares = hide(&mut simulator, &spares, label);
+    let spares = hide(&mut simulator, &spares, label);
     let mut nodes: Vec<(NodeId, NodeChange)> = simulator
         .engine
         .nodes()
@@ -142,9 +145,10 @@ fn run_scenario(
 
     let applied = manifests.objects();
     let mut run = Run::new(simulator, findings);
-    let deleted = run.place_all(&added, &removed, manifests)?;
+    let deleted = run.place_all(&added, &removed, manifests, scenario.autoscaling.is_none())?;
     if let Some(autoscaling) = &scenario.autoscaling {
-        run.autoscale(autoscaling, candidates, &is_new);
+        run.explains = max_candidates > 0;
+        run.autoscale(autoscaling, &candidates, &is_new);
     }
     run.note_origins();
     let mut observe = |engine: &Engine, lost: &BTreeSet<String>| {
@@ -163,7 +167,6 @@ fn run_scenario(
         let workloads = Workloads::new(&run.simulator, &applied, &run.replaced);
         let limits = scenario.autoscaling.as_ref().map(|rules| Limits::new(rules, engine));
         let pending = run.unschedulable();
-        scale_up::add_daemons(&mut run.simulator, &mut spares);
         let mut all = Outages::new(
             &mut run.simulator,
             &mut run.findings,

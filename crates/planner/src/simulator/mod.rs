@@ -2,6 +2,7 @@
 
 mod daemon_sets;
 mod replicas;
+mod request_tree;
 pub(crate) mod scale_up;
 mod unknown_fields;
 
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use refit_engine::{Config, Engine, InvalidObject, Outcome, PodId, PodTable};
 use refit_model::objects::{DeviceClaim, PersistentVolumeClaim, Pod, parse};
 use refit_model::plan::{Finding, Findings};
+use refit_model::resize::Sizes;
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Code, Features, Gate, Kind, ObjectRef, Version};
 
@@ -230,7 +232,21 @@ impl<'a> Simulator<'a> {
         if let Some(reason) = self.incomplete_reason() {
             return Outcome::Unknown(reason.to_owned());
         }
-        match self.engine.schedule(pod) {
+        let outcome = self.engine.schedule(pod);
+        self.allow_for_unread_kinds(outcome)
+    }
+
+    /// See [`Engine::try_schedule`].
+    pub(crate) fn try_schedule(&mut self, pod: PodId, victims_below: i32) -> Option<Outcome> {
+        if let Some(reason) = self.incomplete_reason() {
+            return Some(Outcome::Unknown(reason.to_owned()));
+        }
+        let outcome = self.engine.try_schedule(pod, victims_below)?;
+        Some(self.allow_for_unread_kinds(outcome))
+    }
+
+    fn allow_for_unread_kinds(&self, outcome: Outcome) -> Outcome {
+        match outcome {
             Outcome::Pending(message) => self
                 .missing_kind_reason(&message)
                 .map_or(Outcome::Pending(message), Outcome::Unknown),
@@ -281,6 +297,22 @@ impl<'a> Simulator<'a> {
             }
         }
         self.engine.add_pod(&pod).ok_or_else(|| NotAdmitted::Invalid("it has finished".to_owned()))
+    }
+
+    /// Puts a copy of a running pod with these sizes in its place.
+    pub(crate) fn resize_pod(&mut self, pod: &Pod, sizes: &Sizes) {
+        let Some(old) = self.engine.find_pod(&pod.metadata.namespace, pod.name()) else { return };
+        // Evicting it would free its devices, and a preempted one has no place.
+        if pod.spec.resource_claims.is_empty() && self.engine.node_of(old).is_some() {
+            let mut metadata = pod.metadata.clone();
+            metadata.name.push_str(" (resized)");
+            self.engine.evict(old);
+            self.engine.add_pod(&Pod {
+                metadata,
+                spec: sizes.applied_to(&pod.spec),
+                ..Pod::default()
+            });
+        }
     }
 
     /// A claim that names no class gets the newest default one.

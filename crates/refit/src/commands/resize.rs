@@ -76,15 +76,13 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = args.input.connect(globals).await?;
     let (scope, needs) = (globals.scope(api.as_ref()), Needs::resize(targets::kinds(&selection)));
     let mut planning = Planning::load(args.input.source(api.as_ref()), [scope], &needs).await?;
-    let mut requests = Vec::new();
-    for target in planning.select(scope, &selection).await.map_err(Error::bad_input)? {
-        let request =
-            Request::for_containers(&planning.snapshot, target, &args.containers, &amounts)
-                .map_err(Error::bad_input)?;
-        if let Some(edit) = &mut edit {
+    let targets = planning.select(scope, &selection).await.map_err(Error::bad_input)?;
+    let requests = Request::for_each(&planning.snapshot, targets, &args.containers, &amounts)
+        .map_err(Error::bad_input)?;
+    if let Some(edit) = &mut edit {
+        for request in &requests {
             edit.resize(&request.target.object(), &request.sizes)?;
         }
-        requests.push(request);
     }
     let plan = planning.resize(&requests, args.resize.options()).await?;
     Flow::new(globals, &args.run, api.as_ref())

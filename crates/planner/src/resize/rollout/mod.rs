@@ -137,6 +137,11 @@ pub(super) fn simulate(
     }
 }
 
+/// Whether the rollout needs room for one pod more than the workload has.
+pub(super) fn must_surge(target: &ResizeTarget) -> bool {
+    target.workload.is_some_and(|it| RollingUpdate::of(it, target.pods.len()).must_surge())
+}
+
 pub(super) fn scheduling_unknown(target: &ResizeTarget, reason: &str) -> Finding {
     let finding = target
         .finding(Code::Scheduling, format!("whether the new pods can be scheduled: {reason}"));

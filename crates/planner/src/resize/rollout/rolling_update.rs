@@ -66,6 +66,11 @@ impl RollingUpdate {
         self.replicas > 0 && self.unavailable >= self.replicas
     }
 
+    /// Whether no old pod may go before a new one is ready.
+    pub(super) fn must_surge(self) -> bool {
+        self.unavailable == 0
+    }
+
     /// New pods become ready all at once, or `one_by_one`. The error is how many had been placed
     /// when it stuck.
     pub(super) fn run(self, placer: &mut impl PodPlacer, one_by_one: bool) -> Result<(), usize> {

@@ -16,7 +16,7 @@ use super::node_controller::is_control_plane;
 use super::recovery::{Displaced, Recovery};
 use crate::node_template::{NewNode, NodeTemplate};
 use crate::scheduling::autoscale::{Autoscaling, PoolSizes};
-use crate::simulator::{CandidateNode, scale_up};
+use crate::simulator::{CandidateNode, Simulator, scale_up};
 
 /// Pods do not pack as tightly again, and some may have been pending already.
 const EXTRA_SPARES: usize = 3;
@@ -66,6 +66,20 @@ impl SpareNodes {
         }
         added
     }
+}
+
+/// Scales up for the `waiting` pods, and takes the nodes that it chose out of `spares`.
+fn take_spares(
+    simulator: &mut Simulator,
+    spares: &mut Vec<CandidateNode>,
+    waiting: &mut Vec<PodId>,
+    allowance: impl Fn(&str) -> usize,
+) -> Vec<CandidateNode> {
+    let gained = scale_up::grow(simulator, spares, waiting, allowance, |_| None);
+    let turns: BTreeMap<_, usize> = gained.iter().map(|(node, _)| node.id).zip(0..).collect();
+    let mut taken: Vec<_> = spares.extract_if(.., |spare| turns.contains_key(&spare.id)).collect();
+    taken.sort_by_key(|node| turns[&node.id]);
+    taken
 }
 
 fn by_pool<'a>(
@@ -178,10 +192,9 @@ impl Recovery<'_, '_, '_> {
                 let so_far = added.iter().filter(|node| node.pool == pool).count();
                 limits.map_or(usize::MAX, |limits| limits.allowance(pool).saturating_sub(so_far))
             };
-            let engine = &mut self.outages.simulator.engine;
-            let gained = scale_up::grow(engine, usable, &mut waiting, allowance, |_| None);
+            let gained = take_spares(self.outages.simulator, usable, &mut waiting, allowance);
             if !gained.is_empty() {
-                added.extend(gained.into_iter().map(|(node, _)| node));
+                added.extend(gained);
                 self.retry(stuck);
             }
         }
@@ -212,8 +225,8 @@ impl Recovery<'_, '_, '_> {
         let kinds: BTreeSet<_> = added.iter().map(|node| pool_and_zone(engine, node)).collect();
         let is_alike = |spare: &mut CandidateNode| kinds.contains(&pool_and_zone(engine, spare));
         let mut alike: Vec<_> = usable.extract_if(.., is_alike).collect();
-        let gained = scale_up::grow(engine, &mut alike, &mut waiting, |_| usize::MAX, |_| None);
-        added.extend(gained.into_iter().map(|(node, _)| node));
+        let gained = take_spares(self.outages.simulator, &mut alike, &mut waiting, |_| usize::MAX);
+        added.extend(gained);
         usable.extend(alike);
     }
 
