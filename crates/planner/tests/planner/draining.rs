@@ -13,8 +13,12 @@ pub(crate) fn with_nodes(names: &[&str]) -> Fixture {
 }
 
 pub(crate) fn drain_with(fixture: &Fixture, nodes: &[&str], options: &Options) -> Plan {
-    drain::plan(fixture.cluster(), &nodes.iter().map(|name| (*name).to_owned()).collect(), options)
-        .unwrap()
+    let nodes = nodes.iter().map(|name| (*name).to_owned()).collect();
+    let waived = options.eviction.bypasses_budgets.then_some(refit_testkit::PlanRule::Budget);
+    fixture.checked_but_for(
+        waived.as_slice(),
+        drain::plan(fixture.cluster(), &nodes, options).unwrap(),
+    )
 }
 
 pub(crate) fn drain(fixture: &Fixture) -> Plan {

@@ -45,7 +45,8 @@ impl Fixture {
     fn grow(&self, (kind, name): (Kind, &str), amount: Amount, options: Options) -> Plan {
         let snapshot = self.snapshot();
         let target = Target { kind, namespace: "shop".into(), name: name.into() };
-        expand::plan(&snapshot, &[Request::new(&snapshot, target, &[], amount).unwrap()], options)
+        let request = Request::new(&snapshot, target, &[], amount).unwrap();
+        self.checked(expand::plan(&snapshot, &[request], options))
     }
 
     fn grow_to(&self, target: (Kind, &str), size: &str) -> Plan {

@@ -6,6 +6,7 @@ use refit_model::{Field, Kind};
 use refit_planner::Target;
 use refit_planner::resize::{self, Amount, Options, Request};
 use refit_planner::scheduling::Cluster;
+use refit_testkit::{PlanRule, assert_plan_holds};
 use serde_json::{Value, json};
 
 pub(crate) const ALLOW_RESTART: Options = Options {
@@ -166,8 +167,29 @@ impl Fixture {
             let amounts = parse_amounts(amounts);
             Request::for_containers(&snapshot, target, &[(*container).into()], &amounts).unwrap()
         });
-        resize::plan(&snapshot, &requests.collect::<Vec<_>>(), options)
+        self.checked(resize::plan(&snapshot, &requests.collect::<Vec<_>>(), options))
     }
+
+    /// Every plan that a test makes goes through this or [`Self::checked_but_for`].
+    #[track_caller]
+    pub(crate) fn checked(&self, plan: Plan) -> Plan {
+        self.checked_but_for(&[], plan)
+    }
+
+    #[track_caller]
+    pub(crate) fn checked_but_for(&self, waived: &[PlanRule], plan: Plan) -> Plan {
+        assert_plan_holds(&self.objects, &document(&plan), waived);
+        plan
+    }
+}
+
+/// The plan as `-o json` has it.
+pub(crate) fn document(plan: &Plan) -> Value {
+    let mut document = json!(plan.findings);
+    document["verdict"] = json!(plan.verdict());
+    document["changes"] = json!(plan.changes);
+    document["steps"] = json!(plan.steps());
+    document
 }
 
 pub(crate) fn parse_amounts(text: &str) -> Vec<(Field, Amount)> {

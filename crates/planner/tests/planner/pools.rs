@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::fixture::{Fixture, asking, assert_works, codes, only};
 
 /// Pool `default`, with nodes `a` and `b`.
-fn aks_pool(adjust: impl FnOnce(&mut Pool)) -> (Fixture, Inventory) {
+pub(crate) fn aks_pool(adjust: impl FnOnce(&mut Pool)) -> (Fixture, Inventory) {
     let mut fixture = Fixture::empty();
     for name in ["a", "b"] {
         fixture.add_node(name, json!({"agentpool": "default"}));
@@ -43,7 +43,10 @@ fn migrate(fixture: &(Fixture, Inventory), size: &str) -> Plan {
     migrate_with(fixture, Replacement { size: size.to_owned(), ..Replacement::default() })
 }
 
-fn migrate_with((fixture, inventory): &(Fixture, Inventory), replacement: Replacement) -> Plan {
+pub(crate) fn migrate_with(
+    (fixture, inventory): &(Fixture, Inventory),
+    replacement: Replacement,
+) -> Plan {
     let destination = Destination::InstanceType(replacement);
     let migration = Migration {
         pool: "default".to_owned(),
@@ -51,7 +54,7 @@ fn migrate_with((fixture, inventory): &(Fixture, Inventory), replacement: Replac
         candidates: Vec::new(),
         drain_options: Options::default(),
     };
-    pool::migrate(&fixture.cluster(), inventory, &migration).unwrap()
+    fixture.checked(pool::migrate(&fixture.cluster(), inventory, &migration).unwrap())
 }
 
 #[test]
@@ -75,7 +78,7 @@ fn a_system_pool_is_neither_undersized_nor_deleted_last() {
     assert_eq!(codes(&migrate(&fixture, "Standard_D4s_v5").findings.blockers), [""; 0]);
     let deletion =
         pool::delete(&fixture.0.cluster(), &fixture.1, "default", &Options::default()).unwrap();
-    assert_eq!(codes(&deletion.findings.blockers), ["SystemPool"]);
+    assert_eq!(codes(&fixture.0.checked(deletion).findings.blockers), ["SystemPool"]);
 }
 
 #[test]
@@ -83,7 +86,7 @@ fn the_last_system_pool_stays_when_cluster_api_manages_aks() {
     let (fixture, mut inventory) = aks_pool(|pool| pool.mode = Some(Mode::System));
     inventory.provider = Some(Provider::ClusterApi);
     let plan = pool::delete(&fixture.cluster(), &inventory, "default", &Options::default());
-    assert_eq!(codes(&plan.unwrap().findings.blockers), ["SystemPool"]);
+    assert_eq!(codes(&fixture.checked(plan.unwrap()).findings.blockers), ["SystemPool"]);
 }
 
 #[test]
@@ -142,6 +145,7 @@ fn zone_rebalancing_is_suspended_while_nodes_go_and_restored_either_way() {
         &Options::default(),
     )
     .unwrap();
+    let plan = fixture.checked(plan);
     let steps = plan.steps();
     let actions: Vec<_> = steps.iter().map(|step| step.action).collect();
     assert_eq!(actions, ["configurePool", "drainPool", "removeNodes", "configurePool"]);
@@ -208,7 +212,7 @@ fn add((fixture, inventory): &(Fixture, Inventory), size: &str) -> Plan {
         mode: Mode::User,
         shares_stack: false,
     };
-    pool::add(&fixture.cluster(), inventory, &addition).unwrap()
+    fixture.checked(pool::add(&fixture.cluster(), inventory, &addition).unwrap())
 }
 
 fn created(plan: &Plan) -> &NewPool {

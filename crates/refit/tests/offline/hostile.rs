@@ -7,7 +7,7 @@ use std::process::Command;
 use refit_testkit::{fuzz_json, write_dump};
 use serde_json::json;
 
-use crate::{refit, shop};
+use crate::{refit, shop, unchecked};
 
 const HEAD: &str = "apiVersion: example.com/v1\nkind: Thing\nmetadata: {name: a}\n";
 
@@ -133,7 +133,7 @@ fn no_value_in_a_snapshot_makes_a_planner_panic() {
     ];
     fuzz_json(&serde_json::from_str(&shop()).unwrap(), 40, |snapshot| {
         for command in commands {
-            let run = refit(&format!("{command} -n shop --from -"), &snapshot.to_string());
+            let run = unchecked(&format!("{command} -n shop --from -"), &snapshot.to_string());
             assert!([0, 2, 3].contains(&run.code), "{command}: {}", run.stderr);
         }
     });

@@ -7,6 +7,7 @@ mod input;
 mod install;
 mod manual;
 mod output;
+mod plan_checker;
 mod plans;
 mod pools;
 mod rolling_drain;
@@ -28,6 +29,13 @@ struct Run {
 
 /// Runs refit in the project's root, where no kubeconfig can be found. Arguments split at spaces.
 fn refit(arguments: &str, input: &str) -> Run {
+    let run = unchecked(arguments, input);
+    plan_checker::check(arguments, input, &run);
+    run
+}
+
+/// Without the plan checker, for objects that no API server would store.
+fn unchecked(arguments: &str, input: &str) -> Run {
     let home = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_refit"));
     command.current_dir(ROOT).args(arguments.split_whitespace());
