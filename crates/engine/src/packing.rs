@@ -5,6 +5,7 @@ use crate::cycle::Outcome;
 use crate::engine::Engine;
 use crate::node_set::NodeId;
 use crate::pods::PodId;
+use crate::requests::EPHEMERAL_STORAGE;
 use crate::state::resources::whole;
 
 impl Engine {
@@ -16,7 +17,11 @@ impl Engine {
             let warnings = self.place(pod, node);
             return Some(Outcome::Placed { node, victims: Vec::new(), warnings });
         }
-        let is_hopeless = self.state.pods.claims(pod).is_none()
+        // The diagnosis of a pod with volumes or devices may show that an object is missing.
+        let pods = &self.state.pods;
+        let asked = &pods.request_sets[pods.shape(pod).requests].amounts;
+        let is_hopeless = pods.claims(pod).is_none()
+            && asked.iter().all(|(resource, _)| *resource <= EPHEMERAL_STORAGE)
             && !self.state.has_pods_below(victims_below.min(self.priority_of(pod)))
             && self.all_fits(pod).is_ok();
         (!is_hopeless).then(|| self.schedule(pod))

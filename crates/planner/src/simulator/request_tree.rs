@@ -82,7 +82,7 @@ mod tests {
         for size in 0..40 {
             let amounts = |rng: &mut fastrand::Rng| vec![rng.i64(0..9), rng.i64(0..9)];
             let entries: Vec<_> = (0..size).map(|_| amounts(&mut rng)).collect();
-            let (mut tree, mut left) = (RequestTree::new(&entries), Vec::from_iter(0..size));
+            let (mut tree, mut left) = (RequestTree::new(&entries), (0..size).collect::<Vec<_>>());
             for _ in 0..60 {
                 let (free, from) = (amounts(&mut rng), rng.usize(..=size));
                 let fits = |entry: &usize| entries[*entry].iter().zip(&free).all(|(a, b)| a <= b);
