@@ -77,7 +77,7 @@ impl<'a> ResizeTarget<'a> {
         });
         let rollout = workload
             .filter(|_| !request.is_held)
-            .and_then(|workload| UnfinishedRollout::of(snapshot, workload, &pods, &request.sizes));
+            .and_then(|workload| UnfinishedRollout::of(index, workload, &pods, &request.sizes));
         let pods: Vec<PodResize> = pods
             .into_iter()
             .map(|pod| {

@@ -9,6 +9,7 @@ use refit_model::snapshot::Snapshot;
 use refit_model::workload::Revisions;
 use refit_model::{Code, Field, Resource};
 
+use super::index::ResizeIndex;
 use super::resize_target::ResizeTarget;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -36,13 +37,14 @@ pub(super) struct UnfinishedRollout<'a> {
 impl<'a> UnfinishedRollout<'a> {
     /// `sizes` has every field that was asked for, whether or not it changes the template.
     pub(super) fn of(
-        snapshot: &Snapshot,
+        index: &ResizeIndex,
         workload: &Workload,
         pods: &[&'a Pod],
         sizes: &Sizes,
     ) -> Option<Self> {
+        let (snapshot, replica_sets) = (index.snapshot, index.replica_sets_of(workload));
         let mut rollout = Self {
-            reason: workload.unfinished_rollout(&snapshot.replica_sets, pods)?,
+            reason: workload.unfinished_rollout(&replica_sets, pods)?,
             takeover: Takeover::default(),
             has_pods_to_adopt: false,
             roles: BTreeMap::new(),
@@ -52,7 +54,7 @@ impl<'a> UnfinishedRollout<'a> {
         let fingerprint = current.fingerprint(sizes);
         let is_same_release = |template: &Template| template.fingerprint(sizes) == fingerprint;
 
-        let sets = || snapshot.replica_sets.iter().filter(|set| workload.controls(&set.metadata));
+        let sets = || replica_sets.iter().filter(|set| workload.controls(&set.metadata));
         rollout.takeover.replica_sets = sets()
             .filter(|set| is_same_release(&set.spec.template))
             .map(|set| (set.metadata.name.clone(), sizes.current_in(&set.spec.template.spec)))

@@ -11,7 +11,9 @@ const NODES: [&str; 3] = ["a", "b", "c"];
 
 fn roll(fixture: &Fixture, max_unavailable: usize, options: &Options) -> Plan {
     let (nodes, most) = (NODES.map(String::from), max_unavailable.try_into().unwrap());
-    drain::plan_rolling(fixture.cluster(), &nodes, most, Maintenance::default(), options).unwrap()
+    let plan =
+        drain::plan_rolling(fixture.cluster(), &nodes, most, Maintenance::default(), options);
+    fixture.checked(plan.unwrap())
 }
 
 fn change(plan: &Plan) -> &RollingChange {

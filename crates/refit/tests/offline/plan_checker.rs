@@ -1,6 +1,6 @@
 //! Hands every plan that a test makes from a file to the plan checker.
 
-use std::io::Write;
+use std::fs;
 use std::path::Path;
 
 use refit_testkit::{PlanRule, assert_plan_holds};
@@ -27,10 +27,24 @@ pub(crate) fn check(arguments: &str, input: &str, run: &Run) {
     if plan["changes"].is_null() && words.contains(&"list") {
         return;
     }
-    let mut piped = tempfile::NamedTempFile::new().unwrap();
-    piped.write_all(input.as_bytes()).unwrap();
-    let path = if *from == "-" { piped.path().to_owned() } else { Path::new(ROOT).join(from) };
-    let objects: Vec<Value> = refit_files::read_objects(&path).unwrap().1.into_values().collect();
+    let objects =
+        if *from == "-" { objects_in(input) } else { objects_at(&Path::new(ROOT).join(from)) };
     let waived = words.contains(&"--disable-eviction").then_some(PlanRule::Budget);
     assert_plan_holds(&objects, &plan, waived.as_slice());
+}
+
+fn objects_at(path: &Path) -> Vec<Value> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| objects_at(&entry.unwrap().path())).collect(),
+        Err(_) => objects_in(&fs::read_to_string(path).unwrap()),
+    }
+}
+
+fn objects_in(text: &str) -> Vec<Value> {
+    let documents = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let objects = documents.flat_map(|document| {
+        let document = document.expect("the checker reads JSON; plan from YAML with `unchecked`");
+        document["items"].as_array().cloned().unwrap_or_else(|| vec![document])
+    });
+    objects.collect()
 }

@@ -61,6 +61,8 @@ enum Action {
     Adopt,
     Release,
     ConfirmRecovery,
+    FollowRollout,
+    SetHpaTargets,
     SetTemplate,
     AwaitRollout,
 
@@ -73,6 +75,9 @@ enum Action {
     Cordon,
     MovePods,
     Uncordon,
+    Taint,
+    Drain,
+    Exec,
 
     ConfigurePool,
     CreatePool,
@@ -89,6 +94,7 @@ pub(super) enum Change {
     Resize(Resize),
     Expand(Expand),
     Drain(Drain),
+    RollingDrain(RollingDrain),
     Pool(Pool),
 }
 
@@ -102,6 +108,8 @@ pub(super) struct Resize {
     _method: ResizeMethod,
     #[serde(rename = "podsOnly")]
     _pods_only: Ignored,
+    #[serde(rename = "autoscalers")]
+    _autoscalers: Ignored,
     #[serde(rename = "manifest")]
     _manifest: Ignored,
 }
@@ -111,6 +119,7 @@ pub(super) struct Resize {
 enum ResizeMethod {
     InPlace,
     Rollout,
+    Template,
     Unchanged,
 }
 
@@ -189,11 +198,26 @@ pub(super) struct Drain {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+pub(super) struct RollingDrain {
+    pub turns: Vec<Vec<Drain>>,
+    #[serde(rename = "object")]
+    _object: Ignored,
+    #[serde(rename = "podsMoved")]
+    _pods_moved: Ignored,
+    #[serde(rename = "podsMovedAgain")]
+    _pods_moved_again: Ignored,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct PodMove {
     /// `namespace/name`
     pub pod: String,
     pub method: MoveMethod,
     pub node: Option<String>,
+    /// Its replacement waits for the same node.
+    #[serde(default)]
+    pub pending: bool,
     #[serde(rename = "downtime")]
     _downtime: Ignored,
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::PlanRule;
 use super::amounts::{Amounts, container, containers_mut, entries, items, text};
 use super::cluster::{Cluster, Disruption, Pod};
-use super::document::{Drain, MoveMethod, Plan, PodMove, Pool};
+use super::document::{Drain, MoveMethod, Plan, PodMove, Pool, RollingDrain};
 
 /// Adds the destinations that do not exist yet, as nodes of the new pool. The plan gives only their
 /// cpu and memory, so they have the rest from a drained node.
@@ -42,8 +42,18 @@ pub(super) fn add_new_nodes(cluster: &mut Cluster, plan: &Plan, pool: &Pool) {
     cluster.free.extend(new.into_iter().map(|name| (name, free.clone())));
 }
 
-pub(super) fn replay(cluster: &mut Cluster, plan: &Plan, drain: &Drain) {
-    for PodMove { pod: key, method, node, .. } in &drain.pods {
+/// The nodes of one turn take pods again in the next.
+pub(super) fn replay_turns(cluster: &mut Cluster, plan: &Plan, rolling: &RollingDrain) {
+    for turn in &rolling.turns {
+        let together: Vec<&Drain> = turn.iter().collect();
+        turn.iter().for_each(|drain| replay(cluster, plan, drain, &together));
+        replay_removals(cluster, plan, &together);
+    }
+}
+
+/// `together` are the drains whose nodes are cordoned meanwhile.
+pub(super) fn replay(cluster: &mut Cluster, plan: &Plan, drain: &Drain, together: &[&Drain]) {
+    for PodMove { pod: key, method, node, pending, .. } in &drain.pods {
         let starts_first = match method {
             MoveMethod::StartFirst => true,
             MoveMethod::StopFirst | MoveMethod::Evict => false,
@@ -63,9 +73,14 @@ pub(super) fn replay(cluster: &mut Cluster, plan: &Plan, drain: &Drain) {
 
         let spec = replacement(cluster, &old);
         cluster.charge_replacement(&old, &spec, starts_first);
+        if *pending {
+            let place = Some((drain.object.name.clone(), Amounts::of_pod(&spec)));
+            cluster.put(Pod { spec, place, ..old });
+            continue;
+        }
 
         let Some(node) =
-            node.as_ref().filter(|node| plan.drains().all(|it| it.object.name != **node))
+            node.as_ref().filter(|node| together.iter().all(|it| it.object.name != **node))
         else {
             cluster.fault(PlanRule::Capacity, format!("{key} goes to no node that stays"));
             continue;
@@ -80,8 +95,8 @@ pub(super) fn replay(cluster: &mut Cluster, plan: &Plan, drain: &Drain) {
 }
 
 /// These come last, as they leave a budget with less for any later move.
-pub(super) fn replay_removals(cluster: &mut Cluster, plan: &Plan) {
-    let moves = plan.drains().flat_map(|drain| &drain.pods);
+pub(super) fn replay_removals(cluster: &mut Cluster, plan: &Plan, drains: &[&Drain]) {
+    let moves = drains.iter().flat_map(|drain| &drain.pods);
     for PodMove { pod: key, .. } in moves.filter(|pod| pod.method == MoveMethod::Remove) {
         let Some(pod) = cluster.pod(key) else { continue };
         let waits_for_others = plan.waits_for_budget(key);

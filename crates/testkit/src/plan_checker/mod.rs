@@ -49,16 +49,17 @@ pub fn check_plan(objects: &[Value], plan: &Value) -> Vec<PlanFault> {
             return vec![PlanFault { rule: PlanRule::Understood, message }];
         }
     };
-    let mut cluster = Cluster::new(objects);
+    let (mut cluster, together) = (Cluster::new(objects), plan.drains().collect::<Vec<_>>());
     for change in &plan.changes {
         match change {
             Change::Pool(change) => drain::add_new_nodes(&mut cluster, &plan, change),
-            Change::Drain(change) => drain::replay(&mut cluster, &plan, change),
+            Change::Drain(change) => drain::replay(&mut cluster, &plan, change, &together),
+            Change::RollingDrain(change) => drain::replay_turns(&mut cluster, &plan, change),
             Change::Resize(change) => resize::replay(&mut cluster, &plan, change),
             Change::Expand(change) => expand::replay(&mut cluster, &plan, change),
         }
     }
-    drain::replay_removals(&mut cluster, &plan);
+    drain::replay_removals(&mut cluster, &plan, &together);
     cluster.faults.retain(|fault| !plan.cannot_tell(fault.rule));
     cluster.faults
 }
