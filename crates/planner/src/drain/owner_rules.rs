@@ -97,6 +97,8 @@ fn check_downtime(group: &mut WorkloadMove, options: &Options) {
         .finding(code, format!("its last ready pod stops before its replacement starts: {why}"));
     if group.accepts_downtime(options) {
         group.warn(finding)
+    } else if group.is_tied_to_node {
+        group.block(finding.fix("add a replica, or --allow-pending"))
     } else {
         group.block(finding.fix("add a replica, or --allow-downtime"))
     }

@@ -65,6 +65,15 @@ fn mark_pending(engine: &mut Engine, index: &SnapshotIndex, group: &mut Workload
     }
     engine.rollback(checkpoint);
 
+    // Lack of room and unready replicas come and go, so they could cause an outage in a later turn
+    // that no plan has shown.
+    let is_tied = |member: &Member| {
+        let cause = member.unschedulable.as_ref().map(|reason| reason.code);
+        member.is_pending && matches!(cause, Some(Code::Volume | Code::Pinned))
+    };
+    group.is_tied_to_node = group.workload.is_some_and(|it| it.desired_replicas() == 1)
+        && group.members.iter().all(is_tied);
+
     // A StatefulSet creates no pod while an earlier one is pending.
     let is_in_order = group.workload.is_some_and(|set| {
         set.adapter.replicas.has_ordinals() && set.spec.pod_management_policy != "Parallel"

@@ -31,6 +31,8 @@ pub(super) struct WorkloadMove<'a> {
     pub concurrency: Concurrency,
     /// Why a replacement cannot start first.
     pub why_stop_first: Option<(Code, String)>,
+    /// Its only replica can run on no other node, and could wait for its own.
+    pub is_tied_to_node: bool,
     pub leaves_services: bool,
     pub findings: Findings,
     pub is_blocked: bool,
@@ -78,6 +80,7 @@ pub(super) fn group_by_owner<'a>(
                 Concurrency::Together
             },
             why_stop_first,
+            is_tied_to_node: false,
             leaves_services: false,
             findings: Findings::default(),
             is_blocked: false,
@@ -300,9 +303,11 @@ impl<'a> WorkloadMove<'a> {
         self.members.iter().any(|member| member.is_pending)
     }
 
-    /// Whoever asks for this one workload to stop first accepts the gap.
+    /// Whoever asks for this one workload to stop first accepts the gap. So does whoever lets an
+    /// only replica wait for the node that it is tied to.
     pub(super) fn accepts_downtime(&self, options: &Options) -> bool {
         options.allow_downtime
+            || (self.is_tied_to_node && self.has_pending_pods())
             || why_chosen_to_stop_first(&self.owner, self.workload, self.pods(), options).is_some()
     }
 

@@ -92,6 +92,26 @@ fn leaving_every_pod_pending_is_downtime_and_the_fix_names_both_flags() {
 }
 
 #[test]
+fn an_only_replica_that_is_tied_to_its_node_needs_one_flag() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("db", &pinned_to("old"), &["old"]);
+    let with = |pending| drain_with(&fixture, &["old"], &with_pending(pending));
+    assert!(only(&with(PendingPods::Refused).findings.blockers).ends_with("with --allow-pending"));
+    let plan = with(PendingPods::Allowed);
+    assert_works(&plan);
+    assert!(groups(&plan)[0].downtime);
+}
+
+#[test]
+fn an_only_replica_does_not_go_down_for_lack_of_room() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("web", &asking("1500m", json!({})), &["old"]);
+    fixture.add_deployment("other", &asking("1500m", json!({})), &["new"]);
+    let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
+    assert_eq!(codes(&plan.findings.blockers), ["Downtime"]);
+}
+
+#[test]
 fn no_pod_waits_for_a_node_that_would_not_take_it_back() {
     let mut fixture = quorum();
     fixture.object("a")["spec"]["taints"] = json!([{"key": "gpu", "effect": "NoSchedule"}]);

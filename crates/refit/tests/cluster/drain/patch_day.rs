@@ -213,7 +213,7 @@ fn a_pod_on_a_local_volume_waits_for_its_node() {
     pair.deploy(&app);
 
     let flags = flags_from_fixes(&pair, &format!("drain {}", pair.old));
-    assert_eq!(flags, "--allow-downtime --allow-pending");
+    assert_eq!(flags, "--allow-pending");
     pair.drain(&flags).exits(0).says("lacks 1 pod until the cordon is lifted");
     let phases = pair.list("Pod", "").into_iter().map(|mut pod| pod["status"]["phase"].take());
     assert_eq!(phases.collect::<Vec<_>>(), ["Pending"]);
