@@ -16,6 +16,10 @@ use serde_json::{Map, Value, json};
 use crate::context::{Context, Failure, poll_until};
 use crate::managers;
 
+/// An annotation on a node whose command may have started, and that has not been seen to be back.
+/// The value is the operation's ID. It keeps the node cordoned even if the journal is lost.
+pub(super) const MAINTENANCE_MARK: &str = "refit.dev/maintained-by";
+
 pub(super) async fn cordon_and_protect(
     context: &Context<'_>,
     leaving: &BTreeMap<String, String>,
@@ -57,6 +61,23 @@ pub(super) async fn protect_and_taint(
     .await
 }
 
+pub(super) async fn begin_maintenance(context: &Context<'_>, name: &str) -> Result<(), Failure> {
+    let names = [name.to_owned()];
+    patch_nodes(context, names.iter(), |patch| patch.annotate(MAINTENANCE_MARK, &*context.id)).await
+}
+
+pub(super) async fn end_maintenance(context: &Context<'_>, name: &str) -> Result<(), Failure> {
+    let names = [name.to_owned()];
+    patch_nodes(context, names.iter(), |patch| _ = patch.remove_mark(MAINTENANCE_MARK, &context.id))
+        .await
+}
+
+pub(super) fn note_maintenance(context: &Context<'_>, name: &str) {
+    context.note(format!(
+        "node {name} stays cordoned, as its maintenance may not be over; once it is: kubectl uncordon {name}"
+    ));
+}
+
 /// Lets pods onto the node again. It stays protected, since an autoscaler would find it empty.
 pub(super) async fn uncordon(context: &Context<'_>, name: &str) -> Result<(), Failure> {
     patch_nodes(context, [name.to_owned()].iter(), |patch| {
@@ -71,11 +92,15 @@ pub(super) async fn disown_cordons(
     context: &Context<'_>,
     names: impl Iterator<Item = &String>,
 ) -> Result<(), Failure> {
-    patch_nodes(context, names, |patch| _ = patch.remove_cordon_mark(&context.id)).await
+    patch_nodes(context, names, |patch| {
+        patch.remove_mark(CORDON_MARK, &context.id);
+        patch.remove_mark(MAINTENANCE_MARK, &context.id);
+    })
+    .await
 }
 
 /// Removes this operation's taint and scale-down protection, and the cordons that operation
-/// `cordoned_by` set.
+/// `cordoned_by` set. That of a node under maintenance is left for a person to lift.
 pub(super) async fn release(
     context: &Context<'_>,
     names: impl Iterator<Item = &String>,
@@ -84,7 +109,13 @@ pub(super) async fn release(
     patch_nodes(context, names, |patch| {
         patch.unprotect(&context.id);
         patch.set_awaiting_drain(&context.id, false);
-        cordoned_by.into_iter().for_each(|id| patch.uncordon(id));
+        let Some(id) = cordoned_by else { return };
+        if patch.remove_mark(MAINTENANCE_MARK, id) {
+            patch.remove_mark(CORDON_MARK, id);
+            note_maintenance(context, &patch.node.metadata.name);
+        } else {
+            patch.uncordon(id);
+        }
     })
     .await
 }
@@ -126,16 +157,16 @@ impl NodePatch<'_> {
 
     fn uncordon(&mut self, id: &str) {
         // The mark outlives `kubectl uncordon`, so the cordon may be a later one.
-        if self.remove_cordon_mark(id) && !self.is_cordoned_by_another() {
+        if self.remove_mark(CORDON_MARK, id) && !self.is_cordoned_by_another() {
             self.spec.insert("unschedulable".to_owned(), Value::Null);
         }
     }
 
     /// Returns whether the node had that operation's mark.
-    fn remove_cordon_mark(&mut self, id: &str) -> bool {
-        let is_marked = self.node.metadata.annotation(CORDON_MARK) == Some(id);
+    fn remove_mark(&mut self, key: &str, id: &str) -> bool {
+        let is_marked = self.node.metadata.annotation(key) == Some(id);
         if is_marked {
-            self.annotate(CORDON_MARK, Value::Null);
+            self.annotate(key, Value::Null);
         }
         is_marked
     }

@@ -104,9 +104,7 @@ async fn give_up(
     nodes::disown_cordons(context, held.iter()).await?;
     release(context, task.nodes_from(0).cloned().collect(), direction).await?;
     for name in &held {
-        context.note(format!(
-            "node {name} stays cordoned, as its maintenance may not be over; once it is: kubectl uncordon {name}"
-        ));
+        nodes::note_maintenance(context, name);
     }
     let left = task.nodes_from(progress.turn).filter(|name| progress.stage(name).is_none());
     let left: Vec<&str> = left.map(String::as_str).collect();

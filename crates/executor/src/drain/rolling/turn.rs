@@ -149,6 +149,7 @@ impl Turn<'_> {
         command::wait_for_orphan(context, name).await?;
         let before = node_return::baseline(context, name).await?;
         add_node(context, name, NodeProgress { stage: NodeStage::CommandStarted, before }).await?;
+        nodes::begin_maintenance(context, name).await?;
         // After a laptop has slept, another process may have taken over and uncordoned the node.
         context.lease.fence().opened().await?;
         context.begin_step(ObjectRef::new(Kind::Node, "", name), "run the command".to_owned());
@@ -181,6 +182,8 @@ impl Turn<'_> {
             (false, false) => "Ready; it did not reboot",
         };
         context.pod_finished(name, state);
+        // The mark goes first, or a stop in between would give up the cordon of a finished node.
+        nodes::end_maintenance(context, name).await?;
         set_stage(context, name, NodeStage::Returned).await
     }
 }

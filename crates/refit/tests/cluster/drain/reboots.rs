@@ -225,6 +225,21 @@ fn an_abort_during_the_command_leaves_that_node_cordoned() {
 }
 
 #[test]
+fn an_abort_without_the_journal_leaves_a_half_patched_node_cordoned() {
+    let fleet = Fleet::new("lost");
+    fleet.set_command("exit 7");
+    fleet.finish(fleet.drain("--reboot-wait 0")).exits(1);
+    let id = fleet.id();
+    let journal = format!("refit.dev/journal={id}");
+    let delete = ["delete", "configmap", "-n", "refit-system", "-l", &journal];
+    assert!(fleet.cluster.kubectl().args(delete).output().unwrap().status.success());
+
+    let run = fleet.start(&format!("abort {id} -n refit-system --yes")).finish();
+    run.exits(0).says("has no journal").says("kubectl uncordon lost-1");
+    fleet.assert_clean([true, false]);
+}
+
+#[test]
 fn an_interrupt_lets_the_command_end_and_it_is_not_run_twice() {
     let fleet = Fleet::new("interrupt");
     fleet.set_command(HOLD);
