@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use refit_client::{AT_ONCE, Api, ApiError, Patch, ResourcePath};
 use refit_model::drain::{
-    CORDON_MARK, DO_NOT_DISRUPT, Eviction, Group, Method, SCALE_DOWN_DISABLED, SCALED_TO_ZERO_MARK,
-    Task,
+    CORDON_MARK, DO_NOT_DISRUPT, Eviction, Group, Method, RollingTask, SCALE_DOWN_DISABLED,
+    SCALED_TO_ZERO_MARK, Task, awaiting_drain_taint,
 };
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::Finding;
@@ -15,6 +15,7 @@ use refit_model::{Code, Kind, ObjectRef};
 use serde_json::{Value, json};
 
 use super::detach::{ServiceExit, detach_patch};
+use super::nodes::MAINTENANCE_MARK;
 
 /// Stands for the operation's ID, which it does not have yet.
 const ID: &str = "dry-run";
@@ -34,6 +35,35 @@ pub(super) async fn dry_run(api: &Api, task: &Task) -> Vec<Finding> {
     let of_groups = groups.iter().map(|group| try_group(api, group, *eviction));
     found.extend(stream::iter(of_groups).buffered(AT_ONCE).collect::<Vec<_>>().await);
     found.into_iter().flatten().collect()
+}
+
+/// Only the writes to nodes. Those to pods are tried in each turn, once it has been planned.
+pub(super) async fn dry_run_rolling(api: &Api, task: &RollingTask) -> Vec<Finding> {
+    let api = &api.clone().retrying_for(Duration::ZERO);
+    let sample = task.nodes_from(0).take(MAX_SAMPLE_NODES);
+    let of_nodes = sample.map(|name| try_rolling_node(api, task, name));
+    let found: Vec<_> = stream::iter(of_nodes).buffered(AT_ONCE).collect().await;
+    found.into_iter().flatten().collect()
+}
+
+async fn try_rolling_node(api: &Api, task: &RollingTask, name: &str) -> Option<Finding> {
+    if let Some(finding) = try_node(api, name, true).await {
+        return Some(finding);
+    }
+    let path = ResourcePath::one(Kind::Node, "", name);
+    let mut patch = json!({});
+    if task.maintenance.runs_command {
+        patch["metadata"]["annotations"][MAINTENANCE_MARK] = ID.into();
+    }
+    if task.nodes_from(1).any(|later| later == name) {
+        let (node, taint) = (api.get::<Value>(&path).await.ok()?, awaiting_drain_taint(ID));
+        let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        taints.retain(|other| other["key"] != *taint.key);
+        taints.push(json!(taint));
+        patch["spec"]["taints"] = taints.into();
+    }
+    let reply = api.patch(path.dry_run(), Patch::Merge, &patch).await;
+    refusal(ObjectRef::new(Kind::Node, "", name), "taint or annotate it", reply.err()?)
 }
 
 async fn try_node(api: &Api, name: &str, cordons: bool) -> Option<Finding> {

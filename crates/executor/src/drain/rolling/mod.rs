@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use refit_client::Permission;
+use refit_client::{ApiError, Permission};
 use refit_model::drain::{NodeStage, RollingProgress, RollingTask, Task};
 use refit_model::journal::Saved;
 use refit_model::objects::Node;
@@ -20,9 +20,9 @@ use refit_model::{Kind, words};
 
 pub use self::command::NodeCommand;
 use self::turn::Turn;
-use super::{DRAIN_KEY, nodes};
+use super::{DRAIN_KEY, dry_run, nodes};
 use crate::context::{Context, Direction, Failure, within};
-use crate::task::Execute;
+use crate::task::{DryRun, Execute};
 
 /// How long a stopping operation waits to learn how a running command ends.
 const COMMAND_GRACE: Duration = Duration::from_secs(30);
@@ -36,6 +36,10 @@ impl Execute for RollingTask {
             permissions.push(Permission::on_subresource("delete", Kind::Pod, "").within(""));
         }
         permissions
+    }
+
+    async fn dry_run(&self, on: &DryRun<'_>) -> Result<Vec<Finding>, ApiError> {
+        Ok(dry_run::dry_run_rolling(on.api, self).await)
     }
 
     async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {

@@ -15,7 +15,9 @@ use tokio::time::Instant;
 
 use super::{command, node_return, progress, update_progress};
 use crate::context::{Context, Direction, Failure};
-use crate::drain::{DRAIN_KEY, NoPlan, has_left, nodes, pods_on_nodes, replan, wait_for_workloads};
+use crate::drain::{
+    DRAIN_KEY, NoPlan, dry_run, has_left, nodes, pods_on_nodes, replan, wait_for_workloads,
+};
 use crate::task::Execute;
 
 /// A pod may arrive just as its node is cordoned, or tolerate the cordon.
@@ -80,7 +82,13 @@ impl Turn<'_> {
         let (deadline, nodes) = (Instant::now() + BLOCKED_TIMEOUT, words::list(names));
         loop {
             match replan(self.context, names, &self.task.options).await? {
-                Ok(task) => return Ok(task),
+                Ok(task) => {
+                    let refused = Box::pin(dry_run::dry_run(&self.context.api, &task)).await;
+                    if refused.is_empty() {
+                        return Ok(task);
+                    }
+                    return Err(Failure::Step(format!("{nodes}: {}", NoPlan::Blocked(refused))));
+                }
                 Err(blocked @ NoPlan::Blocked(_)) if Instant::now() < deadline => {
                     self.context.pod_waits(&nodes, format!("waiting, as {blocked}"));
                     wait(REPLAN_INTERVAL, "a blocker to pass").await;
