@@ -96,7 +96,9 @@ fn an_only_replica_that_is_tied_to_its_node_needs_one_flag() {
     let mut fixture = with_nodes(&["old", "new"]);
     fixture.add_deployment("db", &pinned_to("old"), &["old"]);
     let with = |pending| drain_with(&fixture, &["old"], &with_pending(pending));
-    assert!(only(&with(PendingPods::Refused).findings.blockers).ends_with("with --allow-pending"));
+    let blockers = with(PendingPods::Refused).findings.blockers;
+    assert!(blockers[0].fix.ends_with("with --allow-pending"));
+    assert!(blockers.iter().all(|blocker| !blocker.fix.contains("--allow-downtime")));
     let plan = with(PendingPods::Allowed);
     assert_works(&plan);
     assert!(groups(&plan)[0].downtime);
@@ -108,7 +110,7 @@ fn an_only_replica_does_not_go_down_for_lack_of_room() {
     fixture.add_deployment("web", &asking("1500m", json!({})), &["old"]);
     fixture.add_deployment("other", &asking("1500m", json!({})), &["new"]);
     let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
-    assert_eq!(codes(&plan.findings.blockers), ["Downtime"]);
+    assert!(only(&plan.findings.blockers).ends_with("add a replica, or --allow-downtime"));
 }
 
 #[test]
