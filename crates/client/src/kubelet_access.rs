@@ -5,6 +5,7 @@
 //! may read those two and nothing else. Without that account no kubelet is contacted.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use refit_model::Kind;
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tracing::warn;
 
+use crate::AT_ONCE;
 use crate::api::{Api, ApiError, ResourcePath};
 
 const READER_ACCOUNT: &str = "refit-kubelet-reader";
@@ -26,11 +28,19 @@ const TOKEN_SECONDS: u32 = 600;
 pub struct Kubelets<'a> {
     api: &'a Api,
     reader_token: OnceCell<Option<SecretString>>,
+    /// Of direct requests.
+    failures: AtomicUsize,
+    has_answered: AtomicBool,
 }
 
 impl<'a> Kubelets<'a> {
     pub fn new(api: &'a Api) -> Self {
-        Self { api, reader_token: OnceCell::new() }
+        Self {
+            api,
+            reader_token: OnceCell::new(),
+            failures: AtomicUsize::new(0),
+            has_answered: AtomicBool::new(false),
+        }
     }
 
     /// `page` adds the kubelet's own path to the one that it is given.
@@ -44,11 +54,28 @@ impl<'a> Kubelets<'a> {
             Err(error) if error.is_forbidden() => {}
             proxied => return proxied.ok(),
         }
+        if self.are_out_of_reach() {
+            return None;
+        }
         let address = address_of(&self.api.get_once(&object, TIMEOUT).await.ok()?)?;
         let token = self.reader_token.get_or_init(|| self.request_token()).await.as_ref()?;
         let path = page(ResourcePath::of(""));
         let reply = self.api.get_from_kubelet(address, token, &path, TIMEOUT).await;
-        reply.inspect_err(|error| report(node, address, error)).ok()
+        if let Err(error) = &reply {
+            // The others most likely fail for the same reason.
+            if self.failures.fetch_add(1, Ordering::Relaxed) == 0 {
+                report(node, address, error);
+            }
+        } else {
+            self.has_answered.store(true, Ordering::Relaxed);
+        }
+        reply.ok()
+    }
+
+    /// A laptop seldom has a route to the nodes, and must not wait out the timeout for each.
+    fn are_out_of_reach(&self) -> bool {
+        !self.has_answered.load(Ordering::Relaxed)
+            && self.failures.load(Ordering::Relaxed) >= AT_ONCE
     }
 
     async fn request_token(&self) -> Option<SecretString> {
