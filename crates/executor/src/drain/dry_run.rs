@@ -98,9 +98,11 @@ async fn try_group(api: &Api, group: &Group, eviction: Eviction) -> Option<Findi
             let labels = json!({SCALED_TO_ZERO_MARK: ID});
             let patch = json!({"metadata": {"labels": labels}, "spec": {"replicas": 0}});
             let reply = api.patch(path.dry_run(), Patch::Merge, &patch).await;
-            return refused("scale it to 0 while its pod stops", reply);
-        }
-        if group.method == Method::StartFirst || group.leaves_services {
+            // The eviction is tried too, as the drain asks for one before it scales down.
+            if let Some(finding) = refused("scale it to 0 while its pod stops", reply) {
+                return Some(finding);
+            }
+        } else if group.method == Method::StartFirst || group.leaves_services {
             let pod: Pod = api.get(&address).await.ok()?;
             let patch = detach_patch(&pod, &deployment.metadata, &ServiceExit::default(), ID)?;
             let reply = api.patch(address.clone().dry_run(), Patch::Strategic, &patch).await;
