@@ -52,7 +52,13 @@ impl Key {
 impl Entry {
     fn of(kind: Kind, mut object: Value, list: u32) -> Self {
         let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
+        // Of the classes that provide one extended resource, the newest counts.
+        let created =
+            (kind == Kind::DeviceClass).then(|| object["metadata"]["creationTimestamp"].clone());
         trim::for_scheduling(kind, &mut object);
+        if let Some(created @ Value::String(_)) = created {
+            object["metadata"]["creationTimestamp"] = created;
+        }
         Self { text: object.to_string().into(), version, list, is_ahead: false }
     }
 
