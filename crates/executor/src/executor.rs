@@ -207,8 +207,9 @@ impl Executor<'_> {
                     let object = ObjectRef::new(Kind::ConfigMap, &record.namespace, &record.name());
                     let message =
                         format!("operation {} is being run by {}", record.id, holder.identity);
-                    return Ok(Err(Finding::new(Code::Busy, object, message)
-                        .fix("`refit wait` for it, or `refit abort` it")));
+                    let which = format!("{} -n {}", record.id, record.namespace);
+                    let fix = format!("`refit wait {which}`, or `refit abort {which}`");
+                    return Ok(Err(Finding::new(Code::Busy, object, message).fix(fix)));
                 }
             }
         }

@@ -14,6 +14,7 @@ pub mod resize;
 pub mod scheduling;
 
 mod admission;
+mod advice;
 mod coverage;
 mod injection;
 mod node_template;

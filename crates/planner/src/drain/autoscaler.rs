@@ -21,8 +21,8 @@ use super::index::SnapshotIndex;
 use super::pod_rules::{SAFE_TO_EVICT, has_no_controller, local_volumes};
 use super::workload_move::why_not_start_first;
 use super::{Drain, KINDS, Options, cordon, unschedulable};
-use crate::GPU;
 use crate::simulator::{Cluster, Simulator, SimulatorError, cluster_ref};
+use crate::{GPU, advice};
 
 /// Pods below this priority do not keep a node. It is cluster-autoscaler's default cutoff.
 pub(crate) const EXPENDABLE_BELOW: i32 = -10;
@@ -82,8 +82,12 @@ pub fn removals(
 
     if let Some(only) = nodes.first_mut().filter(|_| is_single) {
         let options = Options { pending: PendingPods::Refused, ..Options::default() };
-        let plan = Drain::of_nodes(&mut simulator, &index, names, &options)
+        let mut plan = Drain::of_nodes(&mut simulator, &index, names, &options)
             .into_plan(&simulator, &index, &options);
+        let node = words::list(names);
+        advice::reword(&mut plan.findings.blockers, |Finding { fix, .. }| {
+            fix.contains(" --").then(|| format!("for `{DRAIN} {node}`, {fix}"))
+        });
         only.drain = Some(plan.verdict());
         findings.blockers.extend(plan.findings.blockers);
     }

@@ -186,7 +186,7 @@ impl<'a> Drain<'a> {
             findings.append(std::mem::take(&mut group.findings));
         }
         services::warn_of_kept_alive(index, &groups, &mut findings);
-        warnings::check_nodes(index, &nodes, &mut findings);
+        warnings::check_nodes(index, &nodes, options, &mut findings);
         Self { nodes, scope, groups, findings }
     }
 }

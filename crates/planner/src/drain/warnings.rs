@@ -7,6 +7,7 @@ use refit_model::objects::Taint;
 use refit_model::plan::{Finding, Findings};
 use refit_model::{Code, Kind, ObjectRef};
 
+use super::Options;
 use super::index::SnapshotIndex;
 use super::workload_move::WorkloadMove;
 
@@ -43,6 +44,7 @@ pub(super) fn check(group: &mut WorkloadMove) {
 pub(super) fn check_nodes(
     index: &SnapshotIndex,
     names: &BTreeSet<String>,
+    options: &Options,
     findings: &mut Findings,
 ) {
     for name in names
@@ -50,7 +52,11 @@ pub(super) fn check_nodes(
         .filter(|name| index.snapshot.nodes.get(*name).is_some_and(|node| node.is_unreachable()))
     {
         let message = "its kubelet does not answer, so its pods never finish stopping and a StatefulSet's are not replaced";
-        let fix = "add --skip-wait-for-delete-timeout, or delete the node if its machine is gone";
+        let fix = if options.eviction.stuck_after_seconds.is_some() {
+            "delete the node if its machine is gone"
+        } else {
+            "add --skip-wait-for-delete-timeout 60, or delete the node if its machine is gone"
+        };
         findings.warnings.push(
             Finding::new(Code::NodeUnreachable, ObjectRef::new(Kind::Node, "", name), message)
                 .fix(fix),

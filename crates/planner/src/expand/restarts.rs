@@ -26,7 +26,14 @@ pub(super) fn check(
                 .then_some("its driver grows only detached volumes"));
     match detach {
         Some(why) if !options.allow_restart => {
-            let fix = "add --allow-restart; the pods then go one at a time, within their budgets";
+            let fix = match restart_blocker(snapshot, growth, true) {
+                None => "add --allow-restart; the pods then go one at a time, within their budgets"
+                    .to_owned(),
+                Some(next) if next.code == Code::CannotRestart => {
+                    format!("stop its pods yourself, as {}", next.message)
+                }
+                Some(next) => format!("{}; then add --allow-restart", next.fix),
+            };
             findings.blockers.push(growth.finding(Code::RestartRequired, why).fix(fix));
         }
         Some(why) => findings.warnings.push(growth.finding(

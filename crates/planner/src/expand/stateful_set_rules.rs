@@ -63,11 +63,18 @@ fn check_single_claim(snapshot: &Snapshot, expansion: &Expansion, findings: &mut
             findings.warnings.extend(deployer);
             continue;
         };
-        let stale = set.template_of(growth.claim).map(|template| template.requested());
-        if let Some(stale) = stale.filter(|stale| *stale < growth.size) {
+        let template = set.template_of(growth.claim);
+        if let Some(template) = template.filter(|template| template.requested() < growth.size) {
+            let stale = template.requested();
             let message =
                 format!("the other and future claims of {} stay at {stale}", set.object());
-            let fix = format!("to grow them all, expand {}", set.object());
+            let fix = format!(
+                "to grow them all, `refit expand {} -n {} --claim {} --to {}`",
+                set.object(),
+                set.metadata.namespace,
+                template.metadata.name,
+                growth.size
+            );
             findings.warnings.push(expansion.finding(Code::TemplateStays, message).fix(fix));
         }
     }

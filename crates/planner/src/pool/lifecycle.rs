@@ -214,7 +214,12 @@ pub fn scale(
     inventory.check_scale(pool, count, &mut plan.findings);
     if count != pool.count && bounds.is_some_and(|bounds| bounds.min < bounds.max) {
         let warning = finding(name, Code::Autoscaled, "an autoscaler may change its count again");
-        plan.findings.warnings.push(warning.fix("set its bounds with --min and --max"));
+        // No provider takes a maximum of zero.
+        let fix = match count {
+            0 => "to keep it empty, turn its autoscaling off at the provider".to_owned(),
+            _ => format!("to keep it there, use --min {count} --max {count}"),
+        };
+        plan.findings.warnings.push(warning.fix(fix));
     }
     let from = current_candidate(cluster, inventory, pool);
     let price =

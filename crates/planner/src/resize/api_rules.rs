@@ -208,7 +208,10 @@ impl Rules<'_> {
 
     fn one_way_changes(&self, version: Option<Version>) -> Vec<Finding> {
         let (changes, spec) = (&self.resize.changes, &self.resize.pod.spec);
-        let fix = "to go back, use `refit undo --allow-restart`, which replaces the pods";
+        let fix = &format!(
+            "to go back, use `refit undo --allow-restart -n {}`, which replaces the pods",
+            self.resize.pod.metadata.namespace
+        );
         let mut found = Vec::new();
         for name in changes.containers() {
             let is_added =

@@ -43,7 +43,10 @@ pub(super) fn check(
         for pod in active_pods(snapshot, job) {
             let name = pod.metadata.controller().map_or("", |owner| &owner.name);
             let message = format!("job/{name} is already running, and keeps its size");
-            let fix = format!("to resize its pods too, also name job/{name}");
+            let fix = format!(
+                "to resize its pods too, give the same sizes to `refit resize job/{name} -n {}`",
+                target.object.namespace
+            );
             findings.warnings.push(target.finding(Code::JobRunning, message).fix(fix));
         }
     } else if job.is_finished() {

@@ -43,6 +43,7 @@ use self::index::ResizeIndex;
 use self::node_room::NodeRoom;
 use self::outcome::Tasks;
 use self::resize_target::ResizeTarget;
+use crate::advice;
 use crate::coverage::note_gaps;
 use crate::drain;
 use crate::quota::QuotaLedger;
@@ -98,28 +99,46 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
     for (namespace, task) in tasks.finish() {
         plan.add_task(&namespace, plan::Task::Resize(task));
     }
-    if !planner.needs_room {
-        return plan;
+    if planner.needs_room {
+        let mut moves = make_room(snapshot, &planner.room, &targets, options);
+        moves.append(plan);
+        plan = moves;
     }
-    let moving = drain::Options { delete_local_data: options.delete_local_data, ..<_>::default() };
+    // The simulator's own fix is --kube-version, which no command that resizes has.
+    advice::reword(&mut plan.findings.warnings, |found| {
+        (found.code == Code::UnknownVersion && !found.fix.is_empty())
+            .then(|| "take the snapshot with `refit snapshot`".to_owned())
+    });
+    plan
+}
+
+/// Plans the moves that free what the nodes lack.
+fn make_room(
+    snapshot: &Snapshot,
+    room: &NodeRoom,
+    targets: &[ResizeTarget],
+    options: Options,
+) -> Plan {
     let resized = targets.iter().flat_map(|target| &target.pods).map(|resize| resize.pod.key());
-    let mut moves = drain::make_room(
-        snapshot,
-        PodTable::default,
-        &planner.room.shortfalls(),
-        &resized.collect(),
-        &moving,
-    )
-    .unwrap_or_else(|reason| {
+    let (resized, shortfalls): (BTreeSet<_>, _) = (resized.collect(), room.shortfalls());
+    let attempt = |delete_local_data| {
+        let moving = drain::Options { delete_local_data, ..<_>::default() };
+        drain::make_room(snapshot, PodTable::default, &shortfalls, &resized, &moving)
+    };
+    let mut moves = attempt(options.delete_local_data).unwrap_or_else(|reason| {
         let mut blocked = Plan::default();
-        blocked.findings.blockers.push(Finding::new(
-            Code::NodeRoom,
-            cluster_ref(),
-            format!("no room can be made: {reason}"),
-        ));
+        let message = format!("no room can be made: {reason}");
+        blocked.findings.blockers.push(Finding::new(Code::NodeRoom, cluster_ref(), message));
         blocked
     });
-    moves.append(plan);
+    if !moves.findings.blockers.is_empty()
+        && !options.delete_local_data
+        && attempt(true).is_ok_and(|trial| trial.findings.blockers.is_empty())
+    {
+        advice::reword(&mut moves.findings.blockers, |_| {
+            Some("ask for less, or add --delete-emptydir-data to move pods that lose their local data".to_owned())
+        });
+    }
     moves
 }
 
@@ -182,6 +201,11 @@ impl<'a> Planner<'a> {
             && in_place.blockers.iter().all(|found| found.code == Code::NodeRoom)
         {
             self.needs_room |= !std::mem::take(&mut in_place.blockers).is_empty();
+        } else if self.options.make_room {
+            advice::reword(&mut in_place.blockers, |found| {
+                (found.code == Code::NodeRoom)
+                    .then(|| "cure the other blockers, and room is then made".to_owned())
+            });
         }
 
         let could_roll = target.changes_template() && !in_place.blockers.is_empty();
@@ -199,7 +223,7 @@ impl<'a> Planner<'a> {
             }
         } else {
             if could_roll {
-                restarts::offer_rollout(target, &mut in_place);
+                restarts::offer_rollout(target, self.options, &mut in_place);
             }
             findings.append(in_place);
             restarts::check_containers(snapshot, target, self.options, &mut findings);

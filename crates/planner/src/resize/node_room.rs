@@ -175,7 +175,7 @@ impl<'a> NodeRoom<'a> {
                 "node {node} has {free} {resource} free, and {needed} more is needed for {pods}"
             );
             let free_up = format!(
-                "free {} {resource} on the node, which --make-room can do",
+                "free {} {resource} on the node, which --make-room can do if other pods can move",
                 resource.rounded(needed - free)
             );
             let fix = smaller.into_iter().chain([free_up]).collect::<Vec<_>>().join(", or ");

@@ -1,5 +1,6 @@
 //! The disruptive methods: restarting containers or pods one at a time, and an ordinary rollout.
 
+use refit_model::objects::Workload;
 use refit_model::plan::{Finding, FindingList, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind, words};
@@ -7,7 +8,10 @@ use refit_model::{Code, Kind, words};
 use super::Options;
 use super::resize_target::ResizeTarget;
 use super::unfinished_rollout::lift_partition;
+use crate::advice;
 use crate::coverage::note_gaps;
+
+const REPLACE_BY_HAND: &str = "change the template yourself and delete the pods";
 
 pub(super) fn check_containers(
     snapshot: &Snapshot,
@@ -69,20 +73,33 @@ pub(super) fn check_containers(
 }
 
 /// Adds to the fix of each in-place blocker that a rollout would avoid it.
-pub(super) fn offer_rollout(target: &ResizeTarget, in_place: &mut Findings) {
-    let rollout = match target.reverted_by {
-        Some(deployer) => format!("commit the size to Git, and {deployer} rolls it out"),
-        None => "add --allow-restart for an ordinary rollout".to_owned(),
-    };
-    let offer = |obstacle: Finding| {
-        let fix = match obstacle.fix.as_str() {
-            "" => rollout.clone(),
-            own => format!("{own}; or {rollout}"),
-        };
-        obstacle.fix(fix)
-    };
-    let obstacles = std::mem::take(&mut in_place.blockers);
-    in_place.blockers.extend(obstacles.into_iter().map(offer));
+pub(super) fn offer_rollout(target: &ResizeTarget, options: Options, in_place: &mut Findings) {
+    let rollout = way_to_roll_out(target, options);
+    advice::reword(&mut in_place.blockers, |obstacle| {
+        Some(match (obstacle.fix.as_str(), obstacle.code) {
+            ("", _) => rollout.clone(),
+            // The other nodes are read only once a rollout is allowed.
+            (own, Code::NodeRoom | Code::NodeCapacity) => {
+                format!("{own}; or, if other nodes have the room, {rollout}")
+            }
+            (own, _) => format!("{own}; or {rollout}"),
+        })
+    });
+}
+
+/// All that it takes, so that following it does not lead to the next blocker.
+fn way_to_roll_out(target: &ResizeTarget, options: Options) -> String {
+    if let Some(deployer) = target.reverted_by {
+        return format!("commit the size to Git, and {deployer} rolls it out");
+    }
+    if target.workload.is_some_and(Workload::is_on_delete) {
+        return REPLACE_BY_HAND.to_owned();
+    }
+    let mut trial = Findings::default();
+    check_rollout(target, options, FindingList::default(), &mut trial);
+    let mut steps = vec!["add --allow-restart for an ordinary rollout"];
+    steps.extend(trial.blockers.iter().map(|blocker| &*blocker.fix));
+    steps.join(", and ")
 }
 
 pub(super) fn check_rollout(
@@ -107,7 +124,7 @@ pub(super) fn check_rollout(
         let (state, fix) = if workload.spec.paused {
             ("it is paused", "resume it first")
         } else {
-            ("its update strategy is OnDelete", "change the template yourself and delete the pods")
+            ("its update strategy is OnDelete", REPLACE_BY_HAND)
         };
         findings.blockers.push(
             target
@@ -118,7 +135,7 @@ pub(super) fn check_rollout(
     if target.pods.iter().any(|resize| resize.pod.ordinal().unwrap_or(0) < workload.partition()) {
         let message =
             format!("partition {} keeps a rollout from the pods below it", workload.partition());
-        let fix = format!("lift it first with {}", lift_partition(target));
+        let fix = format!("lift the partition first with {}", lift_partition(target));
         findings.blockers.push(target.finding(Code::Partitioned, message).fix(fix));
     }
     let has_ordinals = workload.adapter.replicas.has_ordinals();

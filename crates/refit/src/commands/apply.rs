@@ -7,7 +7,7 @@ use refit_client::{Api, fetch_live_objects};
 use refit_model::plan::{Change, Findings};
 use refit_model::snapshot::{Coverage, KINDS, Snapshot};
 use refit_model::{Kind, ObjectRef};
-use refit_planner::apply::{DesiredChanges, Live};
+use refit_planner::apply::{DesiredChanges, Live, name_fields_in_fixes};
 use refit_planner::{Target, expand};
 use serde_json::Value;
 
@@ -80,6 +80,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     super::check_fields(&mut read, planning.version())?;
     let options = args.resize.options();
     let mut plan = planning.resize(&desired.resizes, options).await?;
+    name_fields_in_fixes(&mut plan.findings);
     // Growth comes last, as it alone cannot be rolled back.
     if !desired.expansions.is_empty() {
         let options =
