@@ -7,6 +7,7 @@
 use std::io::Cursor;
 use std::ops::Range;
 
+use refit_model::snapshot::Info;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -38,7 +39,7 @@ pub(crate) fn for_each(mut text: Window, is_typed: bool, take: Take<'_>) -> Resu
     if !is_json(text.rest()) {
         text = yaml::as_json(text);
     }
-    let mut reader = Reader { text, is_typed, take };
+    let mut reader = Reader { text, is_typed, max_bytes: MAX_OBJECT_BYTES, take };
     while reader.peek(None)?.is_some() {
         reader.text.fill(3)?;
         if reader.text.rest().starts_with("---") {
@@ -85,6 +86,16 @@ impl List {
         self.item_kind().is_some() || (self.type_meta.kind.is_none() && !self.has_spec)
     }
 
+    fn is_info(&self) -> bool {
+        Info::has_type(self.type_meta.api_version.as_deref(), self.type_meta.kind.as_deref())
+    }
+
+    /// The maps of a `SnapshotInfo` may come before its kind. `key` is in quotes.
+    fn may_be_info(&self, key: &str) -> bool {
+        let is_its_map = matches!(key, r#""kubelets""# | r#""memoryUse""# | r#""volumeUse""#);
+        self.is_info() || (is_its_map && self.type_meta.kind.is_none())
+    }
+
     /// Whether all that its items may leave out has been read.
     fn is_known(&self) -> bool {
         self.item_kind().is_some_and(|kind| kind.is_empty() || self.type_meta.api_version.is_some())
@@ -101,6 +112,8 @@ impl List {
 struct Reader<'a> {
     text: Window,
     is_typed: bool,
+    /// The limit on the object that is being read.
+    max_bytes: usize,
     take: Take<'a>,
 }
 
@@ -165,6 +178,9 @@ impl Reader<'_> {
             let key = self.copy_value(&mut text)?;
             self.expect(b":", Some(&mut text))?;
             let is_array = self.peek(Some(&mut text))? == Some(b'[');
+            if self.is_typed && own.may_be_info(&text[key.clone()]) {
+                self.max_bytes = usize::MAX;
+            }
             let is_items = &text[key.clone()] == r#""items""#;
             // kubectl would drop the earlier items, which have been passed on already. A snapshot
             // is only the more complete for them.
@@ -188,6 +204,10 @@ impl Reader<'_> {
             end = self.expect(b",}", Some(&mut text))?;
         }
 
+        self.max_bytes = MAX_OBJECT_BYTES;
+        if text.len() > MAX_OBJECT_BYTES && !own.is_info() {
+            return Err(Problem::ObjectTooLarge.at(line));
+        }
         if own.item_kind().is_none() {
             let items: Vec<&str> = own.held.iter().map(|(_, item)| item.as_str()).collect();
             if items.iter().map(|item| item.len()).sum::<usize>() > MAX_OBJECT_BYTES {
@@ -270,14 +290,14 @@ impl Reader<'_> {
                     return Err(Fault::json(&error, self.text.line()));
                 }
                 None if has_all => return Err(self.syntax_error("expected a value")),
-                _ => self.text.widen()?,
+                _ => self.text.widen(self.max_bytes)?,
             }
         }
     }
 
     fn pass(&mut self, length: usize, copy: Option<&mut String>) -> Result<(), Fault> {
         if let Some(copy) = copy {
-            if copy.len() + length > MAX_OBJECT_BYTES {
+            if copy.len() + length > self.max_bytes {
                 return Err(Problem::ObjectTooLarge.at(self.text.line()));
             }
             copy.try_reserve(length).map_err(|_| Problem::OutOfMemory)?;

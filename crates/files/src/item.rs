@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::fault::{Fault, Problem};
 use crate::limits::{BYTES_PER_VALUE, MAX_VALUES, ensure_memory};
 use crate::locate;
+use crate::type_keys::Counted;
 
 /// Shorter text cannot hold enough values to matter.
 const UNCOUNTED_BYTES: usize = 64 << 10;
@@ -113,13 +114,17 @@ fn count_values(json: &str) -> usize {
 ///
 /// It gives `None` for whatever is out of the ordinary. [`Item::value`] then reads that or names the fault.
 pub(crate) fn read_typed(text: &str, inherited: &TypeMeta) -> Option<(Typed, usize)> {
-    fn read<T: DeserializeOwned>(text: &str, wrap: fn(Box<T>) -> Typed) -> Option<(Typed, usize)> {
+    fn read<T: DeserializeOwned>(
+        text: &str,
+        wrap: fn(Box<T>) -> Typed,
+    ) -> Option<(Typed, usize, usize)> {
         let mut values = serde_json::Deserializer::from_str(text).into_iter();
-        Some((wrap(values.next()?.ok()?), values.byte_offset()))
+        let Counted { object, type_keys } = values.next()?.ok()?;
+        Some((wrap(object), type_keys, values.byte_offset()))
     }
 
-    let kind = leading_kind(text, inherited)?;
-    let (typed, length) = match kind {
+    let (kind, leading_keys) = leading_kind(text, inherited)?;
+    let (typed, type_keys, length) = match kind {
         Kind::Pod => read(text, Typed::Pod),
         Kind::Node => read(text, Typed::Node),
         Kind::ReplicaSet => read(text, Typed::ReplicaSet),
@@ -128,11 +133,14 @@ pub(crate) fn read_typed(text: &str, inherited: &TypeMeta) -> Option<(Typed, usi
     }?;
     let meta = typed.metadata();
     let is_named = !meta.name.is_empty() && meta.namespace.is_empty() != kind.is_namespaced();
-    (is_named && !has_whole_float(&text[..length])).then_some((typed, length))
+    // A later `kind` or `apiVersion` overrides the leading one.
+    (is_named && type_keys == leading_keys && !has_whole_float(&text[..length]))
+        .then_some((typed, length))
 }
 
 /// kubectl and the API server write `apiVersion` and `kind` first, or leave both to the list.
-fn leading_kind(text: &str, inherited: &TypeMeta) -> Option<Kind> {
+/// Returns the kind, and how many of those two keys lead.
+fn leading_kind(text: &str, inherited: &TypeMeta) -> Option<(Kind, usize)> {
     // The pieces between quotes are `{`, a key, `:`, a value, `,`, and so on.
     let mut pieces = text[..text.floor_char_boundary(TYPE_META_BYTES)].split('"');
     let mut entry = || {
@@ -141,10 +149,10 @@ fn leading_kind(text: &str, inherited: &TypeMeta) -> Option<Kind> {
     };
     match (entry(), entry()) {
         (("apiVersion", version), ("kind", kind)) | (("kind", kind), ("apiVersion", version)) => {
-            Kind::find(version.filter(|version| !version.is_empty())?, kind?)
+            Some((Kind::find(version.filter(|version| !version.is_empty())?, kind?)?, 2))
         }
         (("metadata", _), _) => {
-            Kind::find(inherited.api_version.as_deref()?, inherited.kind.as_deref()?)
+            Some((Kind::find(inherited.api_version.as_deref()?, inherited.kind.as_deref()?)?, 0))
         }
         _ => None,
     }

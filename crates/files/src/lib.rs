@@ -14,6 +14,7 @@ mod manifest;
 mod source;
 mod splice;
 pub mod terraform;
+mod type_keys;
 mod validation;
 mod window;
 mod yaml;

@@ -16,7 +16,8 @@ const MAX_SNAPSHOT_OBJECTS: usize = 1_000_000;
 /// Manifests are kept in full, and each is compared with the cluster.
 const MAX_MANIFESTS: usize = 100_000;
 
-/// etcd holds 1.5 MiB. The one larger object is a snapshot's `SnapshotInfo`.
+/// etcd holds 1.5 MiB. A snapshot's `SnapshotInfo` grows with the cluster, so in JSON it is exempt
+/// from this limit and the next.
 pub(crate) const MAX_OBJECT_MIB: usize = 64;
 pub(crate) const MAX_OBJECT_BYTES: usize = MAX_OBJECT_MIB << 20;
 

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use encoding_rs::{DecoderResult, UTF_8};
 
 use crate::fault::{Fault, Problem};
-use crate::limits::{MAX_FILE_GIB, MAX_OBJECT_BYTES, ensure_memory};
+use crate::limits::{MAX_FILE_GIB, ensure_memory};
 
 /// Small enough to stay in the processor's cache.
 pub(crate) const CHUNK: usize = 128 << 10;
@@ -79,11 +79,12 @@ impl Window {
     }
 
     /// Reads more, for an object that does not end within [`Self::rest`].
-    pub(crate) fn widen(&mut self) -> Result<(), Fault> {
-        match self.rest().len() {
-            MAX_OBJECT_BYTES.. => Err(Problem::ObjectTooLarge.at(self.line)),
-            length => self.fill(MAX_OBJECT_BYTES.min(2 * length + 1)),
+    pub(crate) fn widen(&mut self, limit: usize) -> Result<(), Fault> {
+        let length = self.rest().len();
+        if length >= limit {
+            return Err(Problem::ObjectTooLarge.at(self.line));
         }
+        self.fill(limit.min(2 * length + 1))
     }
 }
 

@@ -39,7 +39,7 @@ impl TextStream for Stream {
                             !(yaml.has_all() && yaml.rest().is_empty())
                         }
                         Err(Stop::NeedsMore) if yaml.rest().len() < MAX_OBJECT_BYTES => {
-                            yaml.widen()?;
+                            yaml.widen(MAX_OBJECT_BYTES)?;
                             true
                         }
                         Err(_) => {

@@ -172,3 +172,29 @@ fn the_info_of_a_large_cluster_may_pass_the_limit_on_values() {
     let info = Info { memory_use, ..Info::default() }.to_object();
     assert_eq!(read(info.to_string()).unwrap().info.unwrap().memory_use.len(), 30_000);
 }
+
+#[test]
+fn only_the_info_may_pass_the_limit_on_bytes() {
+    let pods = format!(r#""memoryUse":{{"shop/{}":{{}}}}"#, "a".repeat(65 << 20));
+    let head = r#""apiVersion":"refit.dev/v1","formatVersion":1,"kind":"SnapshotInfo""#;
+    let list = |item: String| format!(r#"{{"kind":"List","items":[{item}]}}"#);
+    for item in [format!("{{{head},{pods}}}"), format!("{{{pods},{head}}}")] {
+        assert_eq!(read(list(item)).unwrap().info.unwrap().memory_use.len(), 1);
+    }
+    let error = read(list(format!(r#"{{{pods},"kind":"Thing"}}"#))).err().unwrap();
+    assert!(error.contains("limit of 64 MiB"), "{error}");
+}
+
+#[test]
+fn of_two_kinds_the_last_counts() {
+    let (head, name) = (r#""apiVersion":"v1","kind":"Pod""#, r#"{"name":"a","namespace":"b"}"#);
+    let item = format!(r#"{{"metadata":{name},"kind":"Service"}}"#);
+    for text in [
+        format!(r#"{{{head},"metadata":{name},"kind":"Service"}}"#),
+        format!(r#"{{{head},"metadata":{name},"apiVersion":"example.com/v1"}}"#),
+        format!(r#"{{"apiVersion":"v1","kind":"PodList","items":[{item}]}}"#),
+        format!("apiVersion: v1\nkind: Pod\nmetadata: {name}\nkind: Service\n"),
+    ] {
+        assert!(read(&text).unwrap().pods.is_empty(), "{text}");
+    }
+}
