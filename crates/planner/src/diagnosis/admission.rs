@@ -5,9 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_model::objects::{
-    Condition, Labels, Meta, Pod, PodOwner, PodSpec, ReplicaSet, Resources,
-};
+use refit_model::objects::{Condition, Labels, Meta, Pod, PodSpec, ReplicaSet, Resources};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
 use refit_model::{
@@ -101,8 +99,7 @@ impl<'a> Creator<'a> {
             }
             None if pods.is_empty() => self.predict(evidence.snapshot, features).filter(|_| {
                 // The status of a hand-written workload does not count its pods.
-                let mut known = evidence.snapshot.pod_samples.iter();
-                !known.any(|pod| PodOwner::of(pod).object() == self.object())
+                !evidence.sampled_owners.contains(&self.object())
             }),
             None => None,
         }

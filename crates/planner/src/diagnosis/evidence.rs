@@ -1,9 +1,9 @@
 //! The facts that causes are read from, and the shape of a cause.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_model::objects::{Meta, Pod, WarningEvent, Workload};
+use refit_model::objects::{Meta, Pod, PodOwner, WarningEvent, Workload};
 use refit_model::plan::Finding;
 use refit_model::snapshot::Snapshot;
 use refit_model::{Kind, ObjectRef};
@@ -25,6 +25,8 @@ impl From<Finding> for Cause {
 
 pub(super) struct Evidence<'a> {
     pub snapshot: &'a Snapshot,
+    /// The workloads that have a pod among the snapshot's samples.
+    pub sampled_owners: BTreeSet<ObjectRef>,
     /// Each object's, the latest first.
     events: BTreeMap<&'a ObjectRef, Vec<&'a WarningEvent>>,
     workloads: BTreeMap<(Kind, &'a str, &'a str), &'a Workload>,
@@ -42,7 +44,9 @@ impl<'a> Evidence<'a> {
         let workloads = snapshot.workloads.iter().map(|workload| {
             ((workload.kind, &*workload.metadata.namespace, &*workload.metadata.name), workload)
         });
-        Self { snapshot, events, workloads: workloads.collect() }
+        let sampled_owners =
+            snapshot.pod_samples.iter().map(|pod| PodOwner::of(pod).object()).collect();
+        Self { snapshot, sampled_owners, events, workloads: workloads.collect() }
     }
 
     /// The latest first.

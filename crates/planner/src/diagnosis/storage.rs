@@ -10,6 +10,9 @@ use super::case::Case;
 use super::commands::{kubectl, patch, with_source};
 use super::evidence::{Cause, PATIENCE, between};
 
+/// A missing claim's name is compared with this many on each side of it, as thousands may be missing.
+const NEIGHBOURS_COMPARED: usize = 50;
+
 impl Case<'_> {
     pub(super) fn claims(&self) -> Vec<Cause> {
         let (snapshot, namespace) = (self.evidence.snapshot, &self.pod.metadata.namespace);
@@ -31,7 +34,10 @@ impl Case<'_> {
             return None;
         }
         let claim = self.neighbour(kind, name);
-        let near = snapshot.storage.claims.keys().filter(|(place, _)| *place == claim.namespace);
+        let (claims, key) = (&snapshot.storage.claims, (claim.namespace.clone(), name.to_owned()));
+        let before = claims.range(..&key).rev().take(NEIGHBOURS_COMPARED);
+        let near = before.chain(claims.range(&key..).take(NEIGHBOURS_COMPARED));
+        let near = near.map(|(key, _)| key).filter(|(place, _)| *place == claim.namespace);
         let hint = words::suggestion(name, near.map(|(_, name)| name.as_str()));
         let fix = format!("create it, or {}", self.edit("correct claimName"));
         Some(Finding::new(Code::MissingClaim, claim, format!("it does not exist{hint}")).fix(fix))

@@ -191,6 +191,22 @@ fn a_pending_pod_that_fits_is_stuck_if_its_scheduler_disagrees_or_is_silent() {
 }
 
 #[test]
+fn a_misspelt_claim_is_found_among_many() {
+    let mut fixture = cluster();
+    for index in 0..200 {
+        fixture.add(Kind::PersistentVolumeClaim, &format!("cache-{index}"), json!({}));
+        fixture.add(Kind::PersistentVolumeClaim, &format!("logs-{index}"), json!({}));
+    }
+    fixture.add(Kind::PersistentVolumeClaim, "data", json!({}));
+    for typed in ["daat", "dtaa"] {
+        let mut fixture = Fixture { objects: fixture.objects.clone(), ..cluster() };
+        let volume = json!({"name": "d", "persistentVolumeClaim": {"claimName": typed}});
+        fixture.add(Kind::Pod, "p", json!({"spec": asking("1m", json!({"volumes": [volume]}))}));
+        assert_cause(&fixture, "did you mean data?");
+    }
+}
+
+#[test]
 fn an_unbound_claim_names_its_provisioner() {
     let mut fixture = cluster();
     let volumes =
