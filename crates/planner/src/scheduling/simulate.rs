@@ -17,7 +17,7 @@ use super::autoscale::Autoscaling;
 use super::error::InputError;
 use super::manifests::Manifests;
 use super::node_selection::NodeSelection;
-use super::outage::{Limits, Loss, Outages, SpareNodes, Workloads};
+use super::outage::{Limits, Loss, Outages, Shortfall, SpareNodes, SparesForOlder, Workloads};
 use super::placement::Run;
 use super::scale::Scale;
 use crate::drain;
@@ -81,16 +81,27 @@ impl Scenario {
 }
 
 pub fn simulate(cluster: Cluster, scenario: &Scenario) -> Result<Simulation, InputError> {
-    let mut max_candidates = 0;
+    let (mut max_candidates, mut for_older) = (0, SparesForOlder::default());
     if scenario.autoscaling.is_some() {
         // No pool gains more nodes than there are pods without one.
-        let first = run_scenario(cluster.duplicate(), scenario, None, 0)?;
+        let (first, _) = run_scenario(cluster.duplicate(), scenario, None, 0, &for_older)?;
         max_candidates = first.placements.iter().filter(|one| one.verdict == Fit::Pending).count();
         if max_candidates == 0 && scenario.loss.is_none() {
             return Ok(first);
         }
     }
-    run_scenario(cluster, scenario, scenario.loss.as_ref(), max_candidates)
+    let Some(loss) = &scenario.loss else {
+        return Ok(run_scenario(cluster, scenario, None, max_candidates, &for_older)?.0);
+    };
+    // An engine cannot grow, so a run that lacked spare nodes is repeated with more.
+    loop {
+        let (simulation, shortfall) =
+            run_scenario(cluster.duplicate(), scenario, Some(loss), max_candidates, &for_older)?;
+        if shortfall.is_empty() {
+            return Ok(simulation);
+        }
+        for_older.make_up(shortfall);
+    }
 }
 
 /// Each autoscaled pool may gain up to `max_candidates` nodes in each zone.
@@ -99,7 +110,8 @@ fn run_scenario(
     scenario: &Scenario,
     loss: Option<&Loss>,
     max_candidates: usize,
-) -> Result<Simulation, InputError> {
+    for_older: &SparesForOlder,
+) -> Result<(Simulation, Shortfall), InputError> {
     let (mut findings, label) = (Findings::default(), scenario.pool_label.as_deref());
     let kinds: &[Kind] = if scenario.makes_pods() { &Manifests::KINDS } else { &[] };
     let features = cluster.resolve_features(kinds, &mut findings)?;
@@ -121,7 +133,7 @@ fn run_scenario(
         added.extend(autoscaling.reach_minimums(snapshot, label, &removed)?);
     }
     let failures = loss.map(|loss| loss.failures(&lost, snapshot.nodes.values())).transpose()?;
-    let spares = failures.map(|failures| SpareNodes::plan(snapshot, label, &failures));
+    let spares = failures.map(|failures| SpareNodes::plan(snapshot, label, &failures, for_older));
     let candidates = match &scenario.autoscaling {
         Some(rules) => rules.add_candidate_nodes(snapshot, label, &removed, max_candidates)?,
         None => Vec::new(),
@@ -160,7 +172,7 @@ fn run_scenario(
     };
     observe(&run.simulator.engine, &BTreeSet::new());
 
-    let mut outages = Vec::new();
+    let (mut outages, mut shortfall) = (Vec::new(), Shortfall::new());
     if let Some(loss) = loss {
         let engine = &run.simulator.engine;
         let failures = loss.failures(&lost, engine.nodes().map(|id| engine.node(id)))?;
@@ -184,6 +196,7 @@ fn run_scenario(
                 }
             }));
         }
+        shortfall = all.shortfall;
         let exceeded = limits.iter().flat_map(|limits| limits.exceeded_by(&outages));
         run.findings.warnings.extend(exceeded);
     }
@@ -194,7 +207,8 @@ fn run_scenario(
     let nodes: Vec<NodeChange> = nodes.into_iter().map(|(_, node)| node).collect();
     let Run { placements, findings, .. } = run;
     let verdict = verdict(&placements, &outages, &findings);
-    Ok(Simulation { verdict, placements, deleted, outages, pools: pools(&nodes), nodes, findings })
+    let pools = pools(&nodes);
+    Ok((Simulation { verdict, placements, deleted, outages, pools, nodes, findings }, shortfall))
 }
 
 /// Takes new nodes out of the engine until they are chosen.

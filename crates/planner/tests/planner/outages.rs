@@ -366,9 +366,12 @@ fn a_cure_has_room_only_for_the_older_pending_pods_that_would_take_its_nodes() {
     assert_eq!(cure(&outage), Some(("2 in b".to_owned(), false, 1)));
     assert_eq!(outage.cure.unwrap().also_places, ["shop/rival-abc-0"]);
 
-    // More of them than there are spare nodes.
+    // More of them than the first run has spare nodes.
     fixture.add_deployment("crowd", &on("main", "2"), &[""; 20]);
-    assert_eq!(lose(&fixture, &zone).cure.unwrap().pods, ["shop/web-abc-0"]);
+    let outage = lose(&fixture, &zone);
+    assert_eq!(cure(&outage), Some(("22 in b".to_owned(), false, 1)));
+    let cure = outage.cure.unwrap();
+    assert_eq!((cure.pods, cure.also_places.len()), (vec!["shop/web-abc-0".to_owned()], 21));
 }
 
 #[test]

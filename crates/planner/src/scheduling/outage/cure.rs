@@ -21,6 +21,23 @@ use crate::simulator::{CandidateNode, Simulator, scale_up};
 /// Pods do not pack as tightly again, and some may have been pending already.
 const EXTRA_SPARES: usize = 3;
 
+/// For each pool whose spare nodes ran out, the most older pods that were left pending.
+pub(in crate::scheduling) type Shortfall = BTreeMap<String, usize>;
+
+/// The spare nodes that each zone of a pool gets for the pods that were pending before the outage.
+#[derive(Default)]
+pub(in crate::scheduling) struct SparesForOlder(BTreeMap<String, usize>);
+
+impl SparesForOlder {
+    /// A pod needs one node at most. Most need far less, so the number grows in steps.
+    pub(in crate::scheduling) fn make_up(&mut self, shortfall: Shortfall) {
+        for (pool, pods) in shortfall {
+            let count = self.0.entry(pool).or_default();
+            *count += pods.min(100 + 3 * *count);
+        }
+    }
+}
+
 /// The nodes that a cure may choose from: for each zone of each pool, the pool, a template and a
 /// count. They must be known beforehand, as an engine cannot grow.
 #[derive(Default)]
@@ -33,6 +50,7 @@ impl SpareNodes {
         snapshot: &Snapshot,
         label: Option<&str>,
         failures: &[Failure],
+        for_older: &SparesForOlder,
     ) -> Self {
         let mut most_lost = BTreeMap::<&str, usize>::new();
         for failure in failures {
@@ -52,7 +70,9 @@ impl SpareNodes {
         }
         let largest = failures.iter().map(|failure| failure.nodes.names.len()).max().unwrap_or(0);
         let share = (2 * largest).div_ceil(groups.len().max(1));
-        groups.iter_mut().for_each(|(.., count)| *count = share.max(*count) + EXTRA_SPARES);
+        for (pool, _, count) in &mut groups {
+            *count = share.max(*count) + EXTRA_SPARES + for_older.0.get(pool).unwrap_or(&0);
+        }
         Self(groups)
     }
 
@@ -226,6 +246,14 @@ impl Recovery<'_, '_, '_> {
         let is_alike = |spare: &mut CandidateNode| kinds.contains(&pool_and_zone(engine, spare));
         let mut alike: Vec<_> = usable.extract_if(.., is_alike).collect();
         let gained = take_spares(self.outages.simulator, &mut alike, &mut waiting, |_| usize::MAX);
+        if !waiting.is_empty() {
+            let engine = &self.outages.simulator.engine;
+            let left: BTreeSet<_> = alike.iter().map(|node| pool_and_zone(engine, node)).collect();
+            for (pool, _) in kinds.difference(&left) {
+                let most = self.outages.shortfall.entry(pool.clone()).or_default();
+                *most = waiting.len().max(*most);
+            }
+        }
         added.extend(gained);
         usable.extend(alike);
     }

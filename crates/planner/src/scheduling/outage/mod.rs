@@ -11,7 +11,7 @@ mod recovery;
 mod volumes;
 mod workloads;
 
-pub(super) use cure::{Limits, SpareNodes};
+pub(super) use cure::{Limits, Shortfall, SpareNodes, SparesForOlder};
 pub(super) use workloads::Workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -87,6 +87,8 @@ pub(super) struct Outages<'a, 'run> {
     limits: Option<&'run Limits<'run>>,
     /// They would compete for any new node.
     already_pending: Vec<PodId>,
+    /// Unless it is empty, a cure may have too few nodes.
+    pub shortfall: Shortfall,
     /// Numbers the replacements, as the engine keeps them after a rollback.
     pods_created: usize,
 }
@@ -110,6 +112,7 @@ impl<'a, 'run> Outages<'a, 'run> {
             spares,
             limits,
             already_pending,
+            shortfall: Shortfall::new(),
             pods_created: 0,
         }
     }
