@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use refit_client::{AT_ONCE, Api, ApiError, Patch, ResourcePath};
 use refit_model::drain::{
     CORDON_MARK, DO_NOT_DISRUPT, Eviction, Group, Method, RollingTask, SCALE_DOWN_DISABLED,
-    SCALED_TO_ZERO_MARK, Task, awaiting_drain_taint,
+    SCALED_TO_ZERO_MARK, ScaleDownProtection, Task, awaiting_drain_taint,
 };
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan::Finding;
@@ -66,14 +66,22 @@ async fn try_rolling_node(api: &Api, task: &RollingTask, name: &str) -> Option<F
     refusal(ObjectRef::new(Kind::Node, "", name), "taint or annotate it", reply.err()?)
 }
 
-async fn try_node(api: &Api, name: &str, cordons: bool) -> Option<Finding> {
-    let annotations = json!({SCALE_DOWN_DISABLED: "true", DO_NOT_DISRUPT: "true"});
+fn node_patch(cordons: bool) -> Value {
+    let keys = [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT];
+    let before = keys.map(|key| (key.to_owned(), None)).into();
+    let protection = ScaleDownProtection { operations: [ID.to_owned()].into(), before };
+    let mut annotations = json!({SCALE_DOWN_DISABLED: "true", DO_NOT_DISRUPT: "true"});
+    annotations[ScaleDownProtection::ANNOTATION] = json!(protection).to_string().into();
     let mut patch = json!({"metadata": {"annotations": annotations}});
     if cordons {
         patch["metadata"]["annotations"][CORDON_MARK] = ID.into();
         patch["spec"]["unschedulable"] = true.into();
     }
-    let path = ResourcePath::one(Kind::Node, "", name).dry_run();
+    patch
+}
+
+async fn try_node(api: &Api, name: &str, cordons: bool) -> Option<Finding> {
+    let (path, patch) = (ResourcePath::one(Kind::Node, "", name).dry_run(), node_patch(cordons));
     let write = if cordons { "cordon it" } else { "annotate it against scale-down" };
     let reply = api.patch(path, Patch::Merge, &patch).await;
     refusal(ObjectRef::new(Kind::Node, "", name), write, reply.err()?)
@@ -136,4 +144,19 @@ fn refusal(object: ObjectRef, write: &str, error: ApiError) -> Option<Finding> {
         Finding::new(Code::Refused, object, format!("the API server refuses to {write}: {error}"))
             .fix("get an exemption from that policy")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use refit_model::objects::parse;
+
+    use super::*;
+
+    #[test]
+    fn the_patch_of_a_node_records_who_protects_it() {
+        for cordons in [false, true] {
+            let protection = ScaleDownProtection::of(&parse(&node_patch(cordons)).unwrap());
+            assert!(protection.operations.contains(ID));
+        }
+    }
 }
