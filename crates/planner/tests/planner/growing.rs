@@ -1,16 +1,15 @@
 //! The searches for new nodes take shortcuts, which must not change what they find.
 
 use refit_model::plan::{Change, Plan};
-use refit_model::pool::{AutoscalingLimits, ZONE};
+use refit_model::pool::ZONE;
 use refit_model::scheduling::Simulation;
-use refit_planner::drain::AutoscalerRules;
 use refit_planner::pool::Replacement;
-use refit_planner::scheduling::{Autoscaling, Scenario};
+use refit_planner::scheduling::Scenario;
 use serde_json::json;
 
 use crate::fixture::{Fixture, asking, codes, pod};
 use crate::pools::{aks_pool, migrate_with};
-use crate::simulating::{landings, run};
+use crate::simulating::{autoscaling, landings, run};
 
 /// Pool `main`, with a full node in each of `zones`.
 fn full_pool(zones: &[&str]) -> Fixture {
@@ -24,15 +23,7 @@ fn full_pool(zones: &[&str]) -> Fixture {
 }
 
 fn autoscale(fixture: &Fixture, max: u32) -> Simulation {
-    let rules = AutoscalerRules {
-        utilization_percent: 50,
-        skips_local_storage: true,
-        skips_system_pods: true,
-        system_pods_since: String::new(),
-        pool_label: None,
-    };
-    let bounds = [("main".into(), AutoscalingLimits { min: 1, max })].into();
-    run(fixture, Scenario { autoscaling: Some(Autoscaling { bounds, rules }), ..<_>::default() })
+    run(fixture, Scenario { autoscaling: Some(autoscaling(1, max)), ..<_>::default() })
 }
 
 #[test]

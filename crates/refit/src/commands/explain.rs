@@ -126,10 +126,15 @@ async fn pods(globals: &Globals, args: &Args, targets: Vec<(Kind, String)>) -> R
         ([only], []) | ([], [only]) if is_one => print_one(globals, args, only),
         _ => output::print(globals.output, &all, || {
             if is_all {
-                output::stuck_pods::text(&all, inquiry.namespace.as_deref(), is_wide(globals, args))
+                output::stuck_pods::text(
+                    &all,
+                    inquiry.namespace.as_deref(),
+                    text_format(globals, args),
+                )
             } else {
                 let each = all.pods.iter().chain(&all.workloads);
-                let texts = each.map(|one| output::explanation::text(one, is_wide(globals, args)));
+                let texts =
+                    each.map(|one| output::explanation::text(one, text_format(globals, args)));
                 texts.collect::<Vec<_>>().join("\n")
             }
         }),
@@ -156,17 +161,17 @@ async fn nodes(globals: &Globals, args: &Args, names: &[String]) -> Result<bool>
         select_nodes(&cluster.snapshot, names, selector.as_ref()).map_err(Error::bad_input)?;
     let removals = drain::removals(cluster, &nodes, &args.nodes.autoscaler.rules())
         .map_err(Error::bad_input)?;
-    output::print(globals.output, &removals, || output::drain::removals(&removals));
+    output::print(globals.output, &removals, || output::drain::removals(&removals, globals.output));
     Ok(removals.findings.unknowns.is_empty()
         && removals.nodes.iter().all(|node| node.removable == Some(true)))
 }
 
 fn print_one(globals: &Globals, args: &Args, explanation: &Explanation) {
     output::print(globals.output, explanation, || {
-        output::explanation::text(explanation, is_wide(globals, args))
+        output::explanation::text(explanation, text_format(globals, args))
     });
 }
 
-fn is_wide(globals: &Globals, args: &Args) -> bool {
-    args.all_nodes || globals.output == Format::Wide
+fn text_format(globals: &Globals, args: &Args) -> Format {
+    if args.all_nodes { Format::Wide } else { globals.output }
 }

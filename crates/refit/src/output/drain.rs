@@ -5,6 +5,7 @@ use refit_model::plan::Verdict;
 use refit_model::words;
 
 use super::{BAD, CAUTION, GOOD, HEADING, Page, ROWS_LISTED, Render, plan};
+use crate::flags::Format;
 
 impl Render for Change {
     fn render(&self, page: &mut Page) {
@@ -90,13 +91,14 @@ pub(super) fn outcome(pod: &PodMove) -> &'static str {
     }
 }
 
-pub(crate) fn removals(removals: &Removals) -> String {
-    let mut page = Page::default();
+pub(crate) fn removals(removals: &Removals, format: Format) -> String {
+    let mut page = Page::new(format);
     match &removals.nodes[..] {
         [only] => one_node(&mut page, only),
         several => table(&mut page, several),
     }
     plan::findings_under(&mut page, &removals.findings, plan::DRAIN_BLOCKERS);
+    page.offer_wide("the detail of each object");
     page.finish()
 }
 

@@ -7,12 +7,14 @@ use refit_model::scheduling::{Explanation, Fit, NodeVerdict};
 use refit_model::{Code, words};
 
 use super::{BAD, CAUTION, GOOD, HEADING, Page, plan};
+use crate::flags::Format;
 
 const ROWS_SHOWN: usize = 10;
 
-pub(crate) fn text(explanation: &Explanation, all_nodes: bool) -> String {
+pub(crate) fn text(explanation: &Explanation, format: Format) -> String {
     let Explanation { pod, message, nodes, causes, .. } = explanation;
-    let (mut page, shown) = (Page::default(), if all_nodes { usize::MAX } else { ROWS_SHOWN });
+    let mut page = Page::new(format);
+    let shown = if page.is_wide { usize::MAX } else { ROWS_SHOWN };
     let (fitting, rejected) = nodes.split_at(nodes.partition_point(|node| node.total.is_some()));
     let node = explanation.node.as_deref().unwrap_or_default();
     let place = explanation.current_node.as_ref().map(|node| format!(" on {node}"));
@@ -74,6 +76,7 @@ pub(crate) fn text(explanation: &Explanation, all_nodes: bool) -> String {
         smallest.changes.iter().for_each(|change| page.line(format!("  {change}")));
     }
     plan::all_findings(&mut page, &explanation.findings);
+    page.offer_wide("the detail of each object");
     page.finish()
 }
 

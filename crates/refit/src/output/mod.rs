@@ -134,6 +134,13 @@ impl Page {
         }
     }
 
+    /// Says that `-o wide` shows what is `hidden`, if anything was left out.
+    fn offer_wide(&mut self, hidden: &str) {
+        if self.is_abridged {
+            self.heading(Style::new(), "Add -o wide", format!(" for {hidden}."));
+        }
+    }
+
     pub(crate) fn finish(self) -> String {
         self.text
     }

@@ -49,9 +49,7 @@ pub(crate) fn text(plan: &Plan, diff: Option<&str>, format: Format) -> String {
         }
     }
     all_findings(&mut page, &plan.findings);
-    if page.is_abridged {
-        page.heading(anstyle::Style::new(), "Add -o wide", format!(" for {hidden}."));
-    }
+    page.offer_wide(hidden);
     verdict(&mut page, plan);
     page.finish()
 }

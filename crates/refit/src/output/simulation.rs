@@ -65,7 +65,7 @@ pub(super) fn style_of(verdict: Verdict) -> Style {
 
 pub(crate) fn text(simulation: &Simulation, format: Format) -> String {
     let detail = if format == Format::Wide { Detail::Whole } else { Detail::Short };
-    let mut page = Page::default();
+    let mut page = Page::new(format);
     if !simulation.outages.is_empty() {
         outage::write(&mut page, &simulation.outages, detail);
     }
@@ -95,6 +95,7 @@ pub(crate) fn text(simulation: &Simulation, format: Format) -> String {
     rows[0].iter_mut().for_each(|title| title.make_ascii_uppercase());
     page.table("  ", &rows);
     plan::findings_under(&mut page, &simulation.findings, plan::DRAIN_BLOCKERS);
+    page.offer_wide("the detail of each object");
     page.finish()
 }
 

@@ -8,13 +8,14 @@ use refit_model::scheduling::Explanations;
 use refit_model::words;
 
 use super::{BAD, CAUTION, GOOD, HEADING, Page, plan};
+use crate::flags::Format;
 
 /// Of each code.
 const CAUSES_SHOWN: usize = 10;
 
 /// `namespace` is `None` for all of them.
-pub(crate) fn text(all: &Explanations, namespace: Option<&str>, is_wide: bool) -> String {
-    let mut page = Page::default();
+pub(crate) fn text(all: &Explanations, namespace: Option<&str>, format: Format) -> String {
+    let (mut page, is_wide) = (Page::new(format), format == Format::Wide);
     let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
     let stuck = match all.pods.len() {
         0 => "No pod is stuck".to_owned(),
@@ -53,6 +54,7 @@ pub(crate) fn text(all: &Explanations, namespace: Option<&str>, is_wide: bool) -
         page.more("  ", causes.len().saturating_sub(shown), "cause");
     }
     plan::all_findings(&mut page, &all.findings);
+    page.offer_wide("the detail of each object");
     page.finish()
 }
 

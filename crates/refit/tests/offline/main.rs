@@ -35,6 +35,13 @@ fn refit(arguments: &str, input: &str) -> Run {
     run
 }
 
+/// Asked of the example shop, it must get exit 2 and an error with `expected` in it.
+#[track_caller]
+fn assert_refused(arguments: &str, expected: &str) {
+    let run = refit(&format!("{arguments} {SHOP}"), "").exits(2);
+    assert!(run.stderr.contains(expected), "{arguments}: {}", run.stderr);
+}
+
 /// Without the plan checker, for objects that no API server would store.
 fn unchecked(arguments: &str, input: &str) -> Run {
     let home = tempfile::tempdir().unwrap();

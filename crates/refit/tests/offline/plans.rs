@@ -1,6 +1,6 @@
 use insta::assert_snapshot;
 
-use crate::{SHOP, refit, shop};
+use crate::{SHOP, assert_refused, refit, shop};
 
 #[test]
 fn a_blocked_plan_gives_each_fix() {
@@ -92,7 +92,6 @@ fn a_typo_in_expand_or_drain_gets_a_suggestion() {
         ("drain general1", "did you mean general-1?"),
         ("drain -l agentpool=none", "no node matches"),
     ] {
-        let run = refit(&format!("{command} {SHOP}"), "").exits(2);
-        assert!(run.stderr.contains(expected), "{command}: {}", run.stderr);
+        assert_refused(command, expected);
     }
 }

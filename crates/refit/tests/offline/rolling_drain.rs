@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{SHOP, refit};
+use crate::{assert_refused, refit};
 
 /// That many nodes, each with three pods of one Deployment.
 fn fleet(nodes: usize) -> String {
@@ -83,7 +83,6 @@ fn flags_that_make_no_sense_are_refused() {
         ("--rolling --exec true --reboot-wait 3h", "shorter than --turn-timeout"),
         ("--stop-first deploy/wbe", "did you mean web?"),
     ] {
-        let run = refit(&format!("drain general-1 {flags} {SHOP}"), "").exits(2);
-        assert!(run.stderr.contains(expected), "{flags}: {}", run.stderr);
+        assert_refused(&format!("drain general-1 {flags}"), expected);
     }
 }

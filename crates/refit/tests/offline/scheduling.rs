@@ -3,7 +3,7 @@ use insta::assert_snapshot;
 use refit_testkit::{Scenario, Scope, Topic, Version};
 use serde_json::json;
 
-use crate::{SHOP, refit, shop};
+use crate::{SHOP, assert_refused, refit, shop};
 
 const PENDING: &str = "pod/search-5c8f7b9d4-xr7df";
 
@@ -95,8 +95,7 @@ fn a_typo_exits_2_with_a_suggestion() {
         ("simulate --kube-version latest", "write it like 1.34"),
         ("simulate --scheduler-config examples/role.yaml", "not a KubeSchedulerConfiguration"),
     ] {
-        let run = refit(&format!("{arguments} {SHOP}"), "").exits(2);
-        assert!(run.stderr.contains(expected), "{arguments}: {}", run.stderr);
+        assert_refused(arguments, expected);
     }
 }
 

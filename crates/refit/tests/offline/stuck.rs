@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{SHOP, refit};
+use crate::{SHOP, assert_refused, refit};
 
 const STUCK: &str = "--from examples/stuck.yaml";
 
@@ -41,8 +41,7 @@ fn several_targets_are_read_as_kubectl_reads_them() {
         ("deployments", "KIND/NAME"),
         ("pod/", "KIND/NAME"),
     ] {
-        let run = refit(&format!("explain {targets} {SHOP}"), "").exits(2);
-        assert!(run.stderr.contains(expected), "{targets}: {}", run.stderr);
+        assert_refused(&format!("explain {targets}"), expected);
     }
 }
 

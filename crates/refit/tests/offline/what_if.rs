@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use crate::{SHOP, refit, shop};
+use crate::{SHOP, assert_refused, refit, shop};
 
 /// The example without its pending pod, so that `--check` can pass.
 const SETTLED: &str = "--scale deploy/search=2";
@@ -60,8 +60,7 @@ fn bad_input_exits_2_with_a_fix() {
         ("--scale ds/web=2", "only a deployment or a statefulset"),
         ("--scale deploy/web=+2", "takes no sign"),
     ] {
-        let run = refit(&format!("simulate {arguments} {SHOP}"), "").exits(2);
-        assert!(run.stderr.contains(expected), "{arguments}: {}", run.stderr);
+        assert_refused(&format!("simulate {arguments}"), expected);
     }
     let zoneless = shop().replace("topology.kubernetes.io/zone", "rack");
     let run = refit("simulate --lose-each zone --from -", &zoneless).exits(2);
@@ -129,4 +128,26 @@ fn a_report_that_cannot_be_written_leaves_one_json_document() {
     let command = format!("simulate --report {} -o json {SHOP}", folder.path().display());
     let found: Value = serde_json::from_str(&refit(&command, "").exits(1).stdout).unwrap();
     assert!(found["error"].to_string().contains("cannot be written"), "{found}");
+}
+
+#[test]
+fn repeated_findings_are_said_once_unless_wide() {
+    let mut snapshot: serde_json::Value = serde_json::from_str(&shop()).unwrap();
+    let bare = |name: &str| {
+        let containers = serde_json::json!([{"name": "a", "image": "a"}]);
+        serde_json::json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name, "namespace": "shop"},
+            "spec": {"nodeName": "general-1", "containers": containers},
+            "status": {"phase": "Running"},
+        })
+    };
+    snapshot["items"].as_array_mut().unwrap().extend(["bare-a", "bare-b"].map(bare));
+    for command in ["explain node/general-1", "simulate --remove-nodes general-1"] {
+        let text =
+            |flags| refit(&format!("{command} --from - {flags}"), &snapshot.to_string()).exits(0);
+        let (short, wide) = (text("").stdout, text("-o wide").stdout);
+        assert!(short.contains("each of 2 pods") && !wide.contains("each of"), "{short}{wide}");
+    }
 }
