@@ -91,21 +91,29 @@ impl Devices {
         self.class_of(resource).is_some()
     }
 
-    /// Whether there can be a node on which `NodeResourcesFit` does not count the resource. With
-    /// the gate on, 1.34 does not count a class's implicit resource, and allocates nothing for it.
-    pub fn may_go_uncounted(&self, resource: &str) -> bool {
-        let is_overlooked = self.features.has(Gate::DRAExtendedResource)
-            && self.features.lacks_fix(Version::V1_35, 0)
-            && resource.starts_with(IMPLICIT_RESOURCE_PREFIX);
+    /// Whether there can be a node on which `NodeResourcesFit` does not count the resource, for a
+    /// pod with these `requests`. With the gate on, 1.34 overlooks a class's implicit resource, and
+    /// for a pod with no extended resource it overlooks huge pages too.
+    pub fn may_go_uncounted<'a>(
+        &self,
+        resource: &str,
+        mut requests: impl Iterator<Item = &'a str>,
+    ) -> bool {
+        let is_extended = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
+        let is_overlooked = self.has_alpha_faults()
+            && (resource.starts_with(IMPLICIT_RESOURCE_PREFIX) || !requests.any(is_extended));
         is_overlooked || self.backs_extended_resource(resource)
     }
 
-    /// Whether `NodeResourcesFit` leaves the resource to devices on this node.
-    pub fn goes_uncounted(&self, resource: &str, node: &Node) -> bool {
-        self.may_go_uncounted(resource)
-            && node.status.allocatable.get(resource).is_none_or(|allocatable| {
-                !allocatable.is_positive() && self.features.version >= Version::V1_35
-            })
+    /// Whether the node's kubelet reports none of the resource.
+    pub fn is_absent(&self, resource: &str, node: &Node) -> bool {
+        node.status.allocatable.get(resource).is_none_or(|allocatable| {
+            !allocatable.is_positive() && self.features.version >= Version::V1_35
+        })
+    }
+
+    fn has_alpha_faults(&self) -> bool {
+        self.features.has(Gate::DRAExtendedResource) && self.features.lacks_fix(Version::V1_35, 0)
     }
 
     /// Whether the pod takes devices on some nodes, or holds some from an earlier attempt.
@@ -139,10 +147,23 @@ impl ExtendedClaim {
     pub(crate) fn on_node(
         devices: &Devices,
         pod: ExtendedPod,
+        has_own_claims: bool,
         node: &Node,
     ) -> Result<Option<Self>, Rejection> {
+        let is_missing = |request: &ExtendedRequest| {
+            let resources = pod.requests.iter().map(|it| it.resource.as_str());
+            devices.may_go_uncounted(&request.resource, resources)
+                && devices.is_absent(&request.resource, node)
+        };
+        // Once 1.34 allocates anything for a pod, it also claims what a device plugin provides.
+        let claims_all =
+            devices.has_alpha_faults() && (has_own_claims || pod.requests.iter().any(is_missing));
+        let is_claimed = |request: &&ExtendedRequest| {
+            is_missing(request)
+                || (claims_all && devices.backs_extended_resource(&request.resource))
+        };
         let mut wanted = Vec::new();
-        for request in pod.requests.iter().filter(|it| devices.goes_uncounted(&it.resource, node)) {
+        for request in pod.requests.iter().filter(is_claimed) {
             let class = devices.class_of(&request.resource).ok_or_else(|| Rejection::Unfit {
                 message: "cannot fit resource",
                 detail: format!("it has no {}", request.resource),

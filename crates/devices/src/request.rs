@@ -133,16 +133,25 @@ impl<'a> Request<'a> {
     /// the node. A null takes back what an earlier attempt may have written.
     pub fn extended_status(&self, node: &Node) -> Option<Value> {
         let pod = self.extended?;
-        let Some(claim) = ExtendedClaim::on_node(self.devices, pod, node).ok()? else {
+        let Some(claim) = self.extended_claim_on(pod, node).ok()? else {
             return self.devices.claims.extended_claims_of(pod.uid).next().map(|_| Value::Null);
         };
         Some(claim.pod_status(self.earlier_extended.map_or(&claim.name, |(_, it)| it.own_name())))
     }
 
+    fn extended_claim_on(
+        &self,
+        pod: ExtendedPod,
+        node: &Node,
+    ) -> Result<Option<ExtendedClaim>, Rejection> {
+        let has_own_claims = self.claims.len() > usize::from(self.earlier_extended.is_some());
+        ExtendedClaim::on_node(self.devices, pod, has_own_claims, node)
+    }
+
     /// The claim that would have to be made for the pod's extended resources.
     fn new_claim_on(&self, node: &Node) -> Result<Option<ExtendedClaim>, Rejection> {
         let pod = self.extended.filter(|_| self.earlier_extended.is_none());
-        pod.map_or(Ok(None), |pod| ExtendedClaim::on_node(self.devices, pod, node))
+        pod.map_or(Ok(None), |pod| self.extended_claim_on(pod, node))
     }
 
     /// Calls `search` with the requests of the unallocated claims, and last those of `new`.
@@ -190,7 +199,7 @@ impl<'a> Request<'a> {
         };
         // It was made for another node, whose device plugins may have provided other resources.
         let misfit = self.extended.zip(self.earlier_extended).and_then(|(pod, (id, earlier))| {
-            let needed = ExtendedClaim::on_node(self.devices, pod, node).ok().flatten();
+            let needed = self.extended_claim_on(pod, node).ok().flatten();
             needed.is_none_or(|needed| !needed.is_met_by(earlier)).then_some(id)
         });
         let claims = self.claims.iter();

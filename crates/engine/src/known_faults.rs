@@ -6,8 +6,8 @@ use refit_model::Version;
 
 use crate::engine::Engine;
 use crate::node_set::NodeId;
+use crate::plugins::node_resources_fit::goes_uncounted;
 use crate::pods::{HostPort, PodId};
-use crate::requests::EPHEMERAL_STORAGE;
 
 impl Engine {
     /// What will go wrong for a pod that is put on this node.
@@ -42,18 +42,14 @@ impl Engine {
 
     fn absent_resource(&self, pod: PodId, node: NodeId) -> Option<String> {
         let (state, object) = (&self.state, self.state.nodes.get(node));
-        let amounts = &state.pods.request_sets[state.pods.shape(pod).requests].amounts;
-        let resource = amounts
-            .iter()
-            .filter(|(id, _)| *id > EPHEMERAL_STORAGE)
+        let requests = &state.pods.request_sets[state.pods.shape(pod).requests];
+        let resource = (requests.amounts.iter())
+            .filter(|(id, _)| goes_uncounted(state, requests, *id, node))
             .map(|(id, _)| state.pods.resource_names.name(*id))
-            .find(|name| {
-                state.devices.goes_uncounted(name, object)
-                    && !state.devices.backs_extended_resource(name)
-            })?;
+            .find(|name| !state.devices.backs_extended_resource(name))?;
         Some(format!(
-            "node {} has no {resource}, so the pod gets none; with DRAExtendedResource on, \
-             kube-scheduler 1.34 allocates no device for a resource that is named after its class",
+            "node {} has no {resource}, so the pod gets none; kube-scheduler 1.34 overlooks that \
+             with DRAExtendedResource on",
             object.metadata.name
         ))
     }

@@ -14,7 +14,7 @@ mod inter_pod_affinity;
 mod node_affinity;
 mod node_declared_features;
 mod node_ports;
-mod node_resources_fit;
+pub(crate) mod node_resources_fit;
 mod node_unschedulable;
 mod node_volume_limits;
 mod pod_topology_spread;

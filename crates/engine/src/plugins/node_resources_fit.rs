@@ -35,10 +35,8 @@ impl<'a> Attempt<'a> {
             .filter(move |(id, _)| *id <= EPHEMERAL_STORAGE || !profile.ignores(names.name(*id)))
     }
 
-    /// Whether some nodes may have the resource as devices, and not in their allocatable.
     fn may_go_uncounted(&self, resource: ResourceId) -> bool {
-        resource > EPHEMERAL_STORAGE
-            && self.state.devices.may_go_uncounted(self.state.pods.resource_names.name(resource))
+        may_go_uncounted(self.state, self.requests(), resource)
     }
 
     /// A resource that a score takes into account, with the pod's `amount` of it. An extended one
@@ -61,12 +59,22 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, Cycle
     Ok(Some(Box::new(ResourceFilter(*attempt))))
 }
 
-/// Whether `DynamicResources` decides on the resource for this node.
-fn goes_uncounted(state: &ClusterState, resource: ResourceId, node: NodeId) -> bool {
-    resource > EPHEMERAL_STORAGE
-        && state
-            .devices
-            .goes_uncounted(state.pods.resource_names.name(resource), state.nodes.get(node))
+/// Whether some nodes may have the resource as devices, and not in their allocatable.
+fn may_go_uncounted(state: &ClusterState, requests: &PodRequests, resource: ResourceId) -> bool {
+    let names = &state.pods.resource_names;
+    let requested = requests.amounts.iter().map(|(id, _)| names.name(*id));
+    resource > EPHEMERAL_STORAGE && state.devices.may_go_uncounted(names.name(resource), requested)
+}
+
+/// Whether this plugin leaves the resource to `DynamicResources` on this node.
+pub(crate) fn goes_uncounted(
+    state: &ClusterState,
+    requests: &PodRequests,
+    resource: ResourceId,
+    node: NodeId,
+) -> bool {
+    may_go_uncounted(state, requests, resource)
+        && state.devices.is_absent(state.pods.resource_names.name(resource), state.nodes.get(node))
 }
 
 impl<'a> Filter<'a> for ResourceFilter<'a> {
@@ -76,7 +84,7 @@ impl<'a> Filter<'a> for ResourceFilter<'a> {
             let column = state.resources.column(resource);
             let allocatable = whole(column.allocatable[node.0]);
             let free = allocatable - whole(column.requested[node.0]);
-            if asked > free && !goes_uncounted(state, resource, node) {
+            if asked > free && !goes_uncounted(state, self.0.requests(), resource, node) {
                 found.push(Reason::Insufficient {
                     resource,
                     name: state.pods.resource_names.name(resource),
@@ -95,7 +103,7 @@ impl<'a> Filter<'a> for ResourceFilter<'a> {
             let column = state.resources.column(resource);
             nodes.retain(|node| {
                 float(asked) <= column.allocatable[node.0] - column.requested[node.0]
-                    || goes_uncounted(state, resource, node)
+                    || goes_uncounted(state, self.0.requests(), resource, node)
             });
         }
         Ok(())
@@ -211,7 +219,8 @@ pub(super) fn may_help(waiting: &WaitingPod, event: &ClusterEvent) -> bool {
     let Some(node) = event.node else { return true };
     let WaitingPod { state, pod, profile, .. } = *waiting;
     let shape = state.pods.shape(pod);
-    state.pods.request_sets[shape.requests].amounts.iter().all(|&(resource, asked)| {
+    let requests = &state.pods.request_sets[shape.requests];
+    requests.amounts.iter().all(|&(resource, asked)| {
         let held = |other| state.pods.effective_requests(other).of(resource);
         let may_preempt = || {
             shape.may_preempt && state.has_lower_priority_pods(pod) && !state.awaits_victims(pod)
@@ -221,7 +230,7 @@ pub(super) fn may_help(waiting: &WaitingPod, event: &ClusterEvent) -> bool {
         let shortfall =
             asked + nominated - whole(column.allocatable[node.0] - column.requested[node.0]);
         shortfall <= 0
-            || goes_uncounted(state, resource, node)
+            || goes_uncounted(state, requests, resource, node)
             || (may_preempt() && shortfall <= state.lower_priority_pods(pod, node).map(held).sum())
             || profile.ignores(state.pods.resource_names.name(resource))
     })
