@@ -57,7 +57,9 @@ impl WorkloadDrainer<'_> {
 
     pub(super) fn last_pod_failure(&self) -> Failure {
         let owner = &self.group.owner;
-        Failure::Step(format!("{owner} is down to one ready pod, which needs --allow-downtime"))
+        Failure::Step(format!(
+            "{owner} is down to one ready pod, which needs --allow-downtime on `refit drain`"
+        ))
     }
 
     /// Evicts the pod once that many `others` can take its traffic.

@@ -272,7 +272,7 @@ impl Manifests {
             if is_ordered {
                 kept.retain(|pod| was_pending.contains(pod));
                 let new = applied.new_pods[first_new..].iter().flatten().copied();
-                applied.order.add(&simulator.engine, kept, new.collect());
+                applied.order.add(&simulator.engine, kept, &new.collect());
             }
             if factory.is_per_node() {
                 simulator.set_daemon_set(factory);

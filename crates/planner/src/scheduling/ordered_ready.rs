@@ -23,7 +23,7 @@ pub(super) struct CreationOrder {
 
 impl CreationOrder {
     /// Adds one StatefulSet, with its pods that are `pending` already and its `new` ones.
-    pub(super) fn add(&mut self, engine: &Engine, pending: Vec<PodId>, new: BTreeSet<PodId>) {
+    pub(super) fn add(&mut self, engine: &Engine, pending: Vec<PodId>, new: &BTreeSet<PodId>) {
         let mut pods: Vec<PodId> = pending.into_iter().chain(new.iter().copied()).collect();
         pods.sort_by_cached_key(|pod| ordinal_of(engine, *pod));
         for pair in pods.windows(2).filter(|pair| new.contains(&pair[1])) {

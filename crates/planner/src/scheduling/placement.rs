@@ -180,9 +180,8 @@ impl<'a> Run<'a> {
                 autoscaling.bounds(pool).max
             );
             let object = refit_model::pool::object(pool);
-            self.findings
-                .warnings
-                .push(Finding::new(Code::AtMaximum, object, message).fix("raise it with --bounds"));
+            let fix = format!("raise its maximum with --bounds {pool}=MIN:MAX");
+            self.findings.warnings.push(Finding::new(Code::AtMaximum, object, message).fix(fix));
         }
         drain::scale_down(&mut self.simulator, &autoscaling.rules, is_new, |pool| {
             autoscaling.bounds(pool).min as usize

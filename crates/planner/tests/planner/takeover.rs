@@ -52,7 +52,7 @@ fn a_release_that_is_stuck_on_oom_is_resized_and_followed_to_its_end() {
         actions(&plan),
         ["resizePods", "hold", "adopt", "release", "confirmRecovery", "followRollout"]
     );
-    assert_eq!(Vec::from_iter(task(&plan).takeover().unwrap().replica_sets.keys()), ["api-def"]);
+    assert!(task(&plan).takeover().unwrap().replica_sets.keys().eq(["api-def"]));
     assert_eq!(task(&plan).pods().unwrap().count, 3);
 }
 
