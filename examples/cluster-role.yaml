@@ -30,7 +30,7 @@ rules:
     verbs: [list]
 
   # Why a pod is stuck.
-  - {apiGroups: ["", batch], resources: [events, jobs], verbs: [list]}
+  - {apiGroups: ["", batch], resources: [events, jobs, cronjobs], verbs: [list]}
 
   # The plan.
   - apiGroups: [""]

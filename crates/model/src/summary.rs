@@ -11,7 +11,7 @@ use crate::objects::PodSpec;
 use crate::plan::{Plan, Step};
 use crate::pool::{Basis, Candidate};
 use crate::resize::PodOutcome;
-use crate::{Change, Field, Quantity, Resource, drain, expand, pool, resize};
+use crate::{Change, Field, Quantity, Resource, dispatch, drain, expand, pool, resize};
 
 /// Every amount is a difference, and is negative for what is freed.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -106,17 +106,7 @@ impl Summary {
         };
         let mut pods = Pods::default();
         for change in changes() {
-            match change {
-                Change::Resize(change) => summary.add_resize(change, &mut pods),
-                Change::Expand(change) => summary.add_expansion(change, &mut pods),
-                Change::Drain(change) => summary.add_drain(change),
-                Change::RollingDrain(rolling) => {
-                    rolling.turns.iter().flatten().for_each(|drain| summary.add_drain(drain));
-                    // A pod that moves in several turns counts once.
-                    summary.pods.moved = rolling.pods_moved;
-                }
-                Change::Pool(change) => summary.add_pool(change),
-            }
+            dispatch!(Change, change, it => it.add_to(&mut summary, &mut pods));
         }
         for outcome in pods.0.into_values() {
             match outcome {
@@ -129,53 +119,75 @@ impl Summary {
         }
         summary
     }
+}
 
-    fn add_resize<'a>(&mut self, change: &'a resize::Change, pods: &mut Pods<'a>) {
-        for pod in &change.pods {
-            pods.add(&change.object.namespace, &pod.name, pod.outcome);
-            self.resources.requests += pod.difference.requests;
-            self.resources.limits += pod.difference.limits;
+/// Implemented for each variant of [`Change`]: what it adds to the totals.
+pub(crate) trait Summarize {
+    fn add_to<'a>(&'a self, summary: &mut Summary, pods: &mut Pods<'a>);
+}
+
+impl Summarize for resize::Change {
+    fn add_to<'a>(&'a self, summary: &mut Summary, pods: &mut Pods<'a>) {
+        for pod in &self.pods {
+            pods.add(&self.object.namespace, &pod.name, pod.outcome);
+            summary.resources.requests += pod.difference.requests;
+            summary.resources.limits += pod.difference.limits;
         }
     }
+}
 
-    fn add_expansion<'a>(&mut self, change: &'a expand::Change, pods: &mut Pods<'a>) {
-        for claim in &change.claims {
+impl Summarize for expand::Change {
+    fn add_to<'a>(&'a self, summary: &mut Summary, pods: &mut Pods<'a>) {
+        for claim in &self.claims {
             let outcome = match claim.outcome {
                 ClaimOutcome::Blocked => PodOutcome::Blocked,
                 ClaimOutcome::PodRestarts => PodOutcome::ContainerRestarts,
                 ClaimOutcome::AtNextMount | ClaimOutcome::Online => PodOutcome::InPlace,
                 ClaimOutcome::Unchanged => continue,
             };
-            self.storage += (claim.to - claim.capacity).max(Quantity::ZERO);
-            claim.pods.iter().for_each(|pod| pods.add(&change.object.namespace, pod, outcome));
+            summary.storage += (claim.to - claim.capacity).max(Quantity::ZERO);
+            claim.pods.iter().for_each(|pod| pods.add(&self.object.namespace, pod, outcome));
         }
     }
+}
 
-    fn add_drain(&mut self, change: &drain::Change) {
-        for pod in &change.pods {
+impl Summarize for drain::Change {
+    fn add_to(&self, summary: &mut Summary, _: &mut Pods) {
+        for pod in &self.pods {
             match pod.method {
-                Method::Blocked => self.pods.blocked += 1,
-                Method::Remove => self.pods.removed += 1,
-                Method::Wait => self.pods.waited_for += 1,
+                Method::Blocked => summary.pods.blocked += 1,
+                Method::Remove => summary.pods.removed += 1,
+                Method::Wait => summary.pods.waited_for += 1,
                 Method::StopFirst | Method::Evict | Method::StartFirst => {
-                    self.pods.moved += usize::from(pod.moves());
-                    self.pods.left_pending += usize::from(pod.pending);
-                    self.pods.with_downtime += usize::from(pod.downtime);
+                    summary.pods.moved += usize::from(pod.moves());
+                    summary.pods.left_pending += usize::from(pod.pending);
+                    summary.pods.with_downtime += usize::from(pod.downtime);
                 }
                 Method::Stay => {}
             }
         }
     }
+}
 
-    fn add_pool(&mut self, pool::Change { from, to, candidates, .. }: &pool::Change) {
+impl Summarize for drain::RollingChange {
+    fn add_to<'a>(&'a self, summary: &mut Summary, pods: &mut Pods<'a>) {
+        self.turns.iter().flatten().for_each(|drain| drain.add_to(summary, pods));
+        // A pod that moves in several turns counts once.
+        summary.pods.moved = self.pods_moved;
+    }
+}
+
+impl Summarize for pool::Change {
+    fn add_to(&self, summary: &mut Summary, _: &mut Pods) {
+        let Self { from, to, candidates, .. } = self;
         if to.is_none() && !candidates.is_empty() {
             // Sizes are only compared.
             return;
         }
         let count = |pool: &Option<Candidate>| pool.as_ref().map_or(0, |pool| pool.count);
-        self.nodes += i64::from(count(to)) - i64::from(count(from));
+        summary.nodes += i64::from(count(to)) - i64::from(count(from));
         let difference = allocatable(from.as_ref()).zip(allocatable(to.as_ref()));
-        self.allocatable = self.allocatable.zip(difference).map(|(sum, (from, to))| {
+        summary.allocatable = summary.allocatable.zip(difference).map(|(sum, (from, to))| {
             Amounts::from_fn(|resource| sum.of(resource) + to.of(resource) - from.of(resource))
         });
     }
@@ -192,10 +204,10 @@ fn allocatable(pool: Option<&Candidate>) -> Option<Amounts> {
 
 /// The worst outcome of each pod, which one plan may both resize and give larger volumes.
 #[derive(Default)]
-struct Pods<'a>(BTreeMap<(&'a str, &'a str), PodOutcome>);
+pub(crate) struct Pods<'a>(BTreeMap<(&'a str, &'a str), PodOutcome>);
 
 impl<'a> Pods<'a> {
-    fn add(&mut self, namespace: &'a str, name: &'a str, outcome: PodOutcome) {
+    pub(crate) fn add(&mut self, namespace: &'a str, name: &'a str, outcome: PodOutcome) {
         let worst = self.0.entry((namespace, name)).or_insert(outcome);
         *worst = outcome.min(*worst);
     }

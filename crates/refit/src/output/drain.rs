@@ -8,6 +8,10 @@ use super::{BAD, CAUTION, GOOD, HEADING, Page, ROWS_LISTED, Render, plan};
 use crate::flags::Format;
 
 impl Render for Change {
+    fn verb(&self) -> &'static str {
+        if self.makes_room { "make room on" } else { "drain" }
+    }
+
     fn render(&self, page: &mut Page) {
         let what = match (self.makes_room, self.pods.is_empty()) {
             (true, true) => ": cordon while pods move, to keep its room",
@@ -25,6 +29,10 @@ impl Render for Change {
 }
 
 impl Render for RollingChange {
+    fn verb(&self) -> &'static str {
+        "drain"
+    }
+
     fn render(&self, page: &mut Page) {
         let nodes = words::count(self.turns.iter().flatten().count(), "node");
         let again = match self.pods_moved_again {

@@ -7,6 +7,10 @@ use super::names::{Objects, group_by};
 use super::{HEADING, Page, Render};
 
 impl Render for Change {
+    fn verb(&self) -> &'static str {
+        "expand"
+    }
+
     fn render(&self, page: &mut Page) {
         let rest = format!(" in {}: expand; this cannot be undone", self.object.namespace);
         page.heading(HEADING, &self.object, rest);

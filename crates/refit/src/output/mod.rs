@@ -44,6 +44,9 @@ const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// Implemented for each variant of [`refit_model::Change`]: its paragraph in a plan.
 pub(crate) trait Render {
+    /// What the plan's first line says is done to the object.
+    fn verb(&self) -> &'static str;
+
     fn render(&self, page: &mut Page);
 }
 

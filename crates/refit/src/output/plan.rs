@@ -64,8 +64,7 @@ fn changes(page: &mut Page, changes: &[&Change]) {
             Change::Resize(change) => resizes.push(change),
             Change::Expand(change) => expansions.push(change),
             Change::Drain(change) => drains.push(change),
-            Change::RollingDrain(change) => change.render(page),
-            Change::Pool(change) => change.render(page),
+            ungrouped => dispatch!(Change, ungrouped, it => it.render(page)),
         }
     }
     moves::render_all(&drains, page);

@@ -7,19 +7,18 @@ use refit_model::{Resource, words};
 use super::{BAD, GOOD, HEADING, Page};
 
 impl super::Render for Change {
+    fn verb(&self) -> &'static str {
+        match (&self.from, &self.to) {
+            (None, _) => "add",
+            (_, None) if self.candidates.is_empty() => "delete",
+            (_, None) => "compare sizes for",
+            (Some(from), Some(to)) if from.size == to.size && self.successor.is_none() => "scale",
+            _ => "migrate",
+        }
+    }
+
     fn render(&self, page: &mut Page) {
         change(page, self);
-    }
-}
-
-/// What the plan does to the pool, for its summary.
-pub(super) fn verb(change: &Change) -> &'static str {
-    match (&change.from, &change.to) {
-        (None, _) => "add",
-        (_, None) if change.candidates.is_empty() => "delete",
-        (_, None) => "compare sizes for",
-        (Some(from), Some(to)) if from.size == to.size && change.successor.is_none() => "scale",
-        _ => "migrate",
     }
 }
 

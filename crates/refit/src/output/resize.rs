@@ -9,6 +9,10 @@ use super::names::{Objects, group_by};
 use super::{HEADING, Page, Render};
 
 impl Render for Change {
+    fn verb(&self) -> &'static str {
+        "resize"
+    }
+
     fn render(&self, page: &mut Page) {
         let rest = format!(" in {}: resize {}", self.object.namespace, method(self));
         page.heading(HEADING, &self.object, rest);

@@ -2,10 +2,10 @@
 
 use refit_model::plan::{Change, Plan, Verdict};
 use refit_model::summary::{Amounts, PodCounts, Summary};
-use refit_model::{Quantity, Resource, words};
+use refit_model::{Quantity, Resource, dispatch, words};
 
 use super::names::{Objects, group_by};
-use super::{BAD, HEADING, Page, pool};
+use super::{BAD, HEADING, Page, Render};
 
 pub(super) fn summary(page: &mut Page, plan: &Plan) {
     let Some(headline) = headline(plan) else { return };
@@ -51,13 +51,7 @@ fn headline(plan: &Plan) -> Option<String> {
 }
 
 fn verb(change: &Change) -> &'static str {
-    match change {
-        Change::Resize(_) => "resize",
-        Change::Expand(_) => "expand",
-        Change::Drain(change) if change.makes_room => "make room on",
-        Change::Drain(_) | Change::RollingDrain(_) => "drain",
-        Change::Pool(change) => pool::verb(change),
-    }
+    dispatch!(Change, change, it => it.verb())
 }
 
 fn disturbance(pods: PodCounts) -> Option<String> {
