@@ -51,8 +51,23 @@ fn mend(here: &Namespace, app: &App, code: &str, object: &str) {
     assert_eq!(cause["object"]["name"], object, "{cause}");
     here.refit("explain pods --check").exits(3);
     follow(here, &cause);
+    if code.ends_with("StorageClass") {
+        await_selected_node(here, object);
+    }
     here.await_ready(app);
     here.refit(&format!("explain {} --check", app.target())).exits(0);
+}
+
+/// kube-scheduler may retry a pod before its cache has the changed claim, and then not again for
+/// five minutes. Each write to the claim is another reason to retry.
+fn await_selected_node(here: &Namespace, claim: &str) {
+    let (path, mut writes) = (here.path("PersistentVolumeClaim", claim), 0);
+    eventually("the scheduler to select a node for the claim", TIMEOUT, || {
+        writes += 1;
+        let touch = json!({"metadata": {"annotations": {"writes": writes.to_string()}}});
+        let claim = here.cluster.api().merge_patch(&path, &touch);
+        claim["metadata"]["annotations"].get("volume.kubernetes.io/selected-node").map(drop)
+    });
 }
 
 fn add_quota(here: &Namespace, hard: &Value) {
