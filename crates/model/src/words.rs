@@ -1,5 +1,6 @@
 //! Small pieces of English shared by every message.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 
 /// `1 pod`, `3 pods`.
@@ -34,6 +35,16 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
 
 pub fn is_one_slip_from(typed: &str, known: &str) -> bool {
     strsim::damerau_levenshtein(typed, known) == 1
+}
+
+/// Quotes a word of a printed command, as names come from messages and files.
+pub fn shell_word(word: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''")).into()
+    }
 }
 
 #[cfg(test)]

@@ -1,27 +1,16 @@
 //! The commands that fixes are made of. A word in capitals is for the user to fill in.
 
-use std::borrow::Cow;
-
 use refit_model::ObjectRef;
 use refit_model::objects::Meta;
+use refit_model::words::shell_word;
 use serde_json::Value;
 
 use crate::ownership;
 
-/// Names come from messages and files, and a fix gets pasted into a shell.
-pub(super) fn quoted(word: &str) -> Cow<'_, str> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''")).into()
-    }
-}
-
 /// A command line in backquotes. `namespace` is empty for a cluster-scoped object.
 pub(super) fn command(program: &str, words: &[&str], namespace: &str) -> String {
     let scope = ["-n", namespace].into_iter().filter(|_| !namespace.is_empty());
-    let words: Vec<_> = words.iter().copied().chain(scope).map(quoted).collect();
+    let words: Vec<_> = words.iter().copied().chain(scope).map(shell_word).collect();
     format!("`{program} {}`", words.join(" "))
 }
 

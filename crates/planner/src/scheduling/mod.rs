@@ -16,6 +16,7 @@ pub use autoscale::Autoscaling;
 pub use error::InputError;
 pub use explain::explain;
 pub(crate) use explain::{blank_explanation, explain_pod};
+pub use node_selection::node_name;
 pub use outage::Loss;
 pub use scale::Scale;
 pub use simulate::{Scenario, simulate};

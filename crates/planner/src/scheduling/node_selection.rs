@@ -20,7 +20,8 @@ impl NodeSelection {
     pub(super) fn of(nodes: &BTreeMap<String, Node>, texts: &[String]) -> Result<Self, InputError> {
         let mut selection = Self::default();
         for text in texts {
-            let names = text.split(',').map(node_name).filter(|name| !name.is_empty());
+            let names =
+                text.split(',').map(|it| node_name(it.trim())).filter(|name| !name.is_empty());
             let (known, unknown): (Vec<_>, Vec<_>) =
                 names.partition(|name| nodes.contains_key(*name));
             match (&known[..], &unknown[..]) {
@@ -57,14 +58,6 @@ impl NodeSelection {
     }
 }
 
-/// `node/NAME`, or just the name.
-fn node_name(text: &str) -> &str {
-    match text.trim().split_once('/') {
-        Some((word, name)) if Kind::from_argument(word) == Some(Kind::Node) => name,
-        _ => text.trim(),
-    }
-}
-
 fn not_found(nodes: &BTreeMap<String, Node>, text: &str) -> InputError {
     let value = text.strip_prefix("zone=").unwrap_or(text);
     let pairs: Vec<_> = text.split(',').filter_map(|term| term.split_once('=')).collect();
@@ -77,7 +70,15 @@ fn not_found(nodes: &BTreeMap<String, Node>, text: &str) -> InputError {
             let values: Vec<_> = pairs.iter().map(|(_, value)| *value).collect();
             format!("; did you mean '{key} in ({})'?", values.join(","))
         }
-        _ => words::suggestion(node_name(text), nodes.keys().map(String::as_str)),
+        _ => words::suggestion(node_name(text.trim()), nodes.keys().map(String::as_str)),
     };
     InputError::NodeNotFound { text: text.to_owned(), hint }
+}
+
+/// `node/NAME`, or just the name.
+pub fn node_name(argument: &str) -> &str {
+    match argument.split_once('/') {
+        Some((word, name)) if Kind::from_argument(word) == Some(Kind::Node) => name,
+        _ => argument,
+    }
 }

@@ -8,10 +8,10 @@ use refit_model::drain::{Eviction, Maintenance, Options, PendingPods};
 use refit_model::duration;
 use refit_model::objects::Selector;
 use refit_model::snapshot::Snapshot;
+use refit_planner::scheduling::node_name;
 use refit_planner::{drain, select_nodes};
 
 use super::scheduling::{ClusterFlags, Pods};
-use super::targets;
 use crate::exit::{Error, Result};
 use crate::flags::{self, Globals, RunFlags};
 use crate::flow::Flow;
@@ -181,8 +181,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         return Err(Error::bad_input("an empty selector would drain every node; name a label"));
     }
     let (cluster, api, scheduler) = args.cluster.read_with_settings(globals, Pods::Whole).await?;
-    let mut names: Vec<String> =
-        args.nodes.iter().map(|name| targets::node_name(name).to_owned()).collect();
+    let mut names: Vec<String> = args.nodes.iter().map(|name| node_name(name).to_owned()).collect();
     let nodes = select_nodes(&cluster.snapshot, &names, args.selector.as_ref())
         .map_err(Error::bad_input)?;
     let stop_first = args.stop_first.iter().map(|argument| {

@@ -111,14 +111,6 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').filter(|item| !item.is_empty())
 }
 
-/// `node/NAME`, or just the name.
-pub(super) fn node_name(argument: &str) -> &str {
-    match argument.split_once('/') {
-        Some((word, name)) if Kind::from_argument(word) == Some(Kind::Node) => name,
-        _ => argument,
-    }
-}
-
 pub(super) fn kinds(selection: &Selection) -> Vec<Kind> {
     match selection {
         Selection::Named(names) => names.iter().map(|(kind, _)| *kind).collect(),

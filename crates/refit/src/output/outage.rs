@@ -176,8 +176,13 @@ pub(super) fn advice(outage: &Outage) -> Vec<String> {
         }));
         if cure.out_of_service {
             let nodes = match &outage.selector {
-                Some(selector) => format!("-l {}", shell_word(selector)),
-                None => outage.nodes.iter().map(|it| shell_word(it)).collect::<Vec<_>>().join(" "),
+                Some(selector) => format!("-l {}", words::shell_word(selector)),
+                None => outage
+                    .nodes
+                    .iter()
+                    .map(|it| words::shell_word(it))
+                    .collect::<Vec<_>>()
+                    .join(" "),
             };
             let taint = Cure::OUT_OF_SERVICE;
             lines.push(format!(
@@ -196,14 +201,6 @@ pub(super) fn advice(outage: &Outage) -> Vec<String> {
         lines.push(SPREAD_NOTE.to_owned());
     }
     lines
-}
-
-fn shell_word(text: &str) -> String {
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=,".contains(c)) {
-        text.to_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
 }
 
 pub(super) fn write(page: &mut Page, outages: &[Outage], detail: Detail) {
