@@ -70,7 +70,10 @@ fn input_beyond_the_limits_is_refused_in_little_memory() {
     }
     File::create(&path).unwrap().set_len(9 << 30).unwrap();
     assert!(refused_within_512_mib(&path).contains("over the limit of 8 GiB"));
-    assert!(refused_within_512_mib("/dev/zero".as_ref()).starts_with("error: /dev/zero"));
+    assert!(
+        refused_within_512_mib("/dev/zero".as_ref())
+            .contains("/dev/zero:1: this is not valid YAML")
+    );
 }
 
 #[cfg(target_os = "linux")]
