@@ -21,6 +21,7 @@ pub mod resize;
 pub mod runtime;
 pub mod scheduling;
 pub mod snapshot;
+pub mod source_edit;
 pub mod summary;
 pub mod words;
 pub mod workload;

@@ -9,18 +9,20 @@ use crate::objects::PodSpec;
 use crate::resize::Sizes;
 use crate::{Field, Quantity};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Segment {
     Key(String),
+    /// An item of a list whose items have no names.
+    Index(usize),
     /// The list item with this `name`, such as a container.
     NamedItem(String),
     /// The list item with this `metadata.name`, such as a claim template.
     NamedObject(String),
 }
 
-/// The path from an object's root to a field. List items are chosen by name, since their order in a
-/// file may differ from that in the cluster.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// The path from an object's root to a field. List items are chosen by name where they have one,
+/// since their order in a file may differ from that in the cluster.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FieldPath(Vec<Segment>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,14 +51,15 @@ struct Layout {
 impl Segment {
     /// The index of the item of `list` that this names.
     pub fn position_in(&self, list: &Value) -> Option<usize> {
-        list.as_array()?.iter().position(|item| match self {
+        list.as_array()?.iter().enumerate().position(|(position, item)| match self {
             Self::Key(_) => false,
+            Self::Index(index) => position == *index,
             Self::NamedItem(name) => item["name"] == *name,
             Self::NamedObject(name) => item["metadata"]["name"] == *name,
         })
     }
 
-    fn key(&self) -> Option<&str> {
+    pub fn key(&self) -> Option<&str> {
         if let Self::Key(key) = self { Some(key) } else { None }
     }
 }
@@ -91,7 +94,7 @@ impl FieldPath {
         self
     }
 
-    fn item(mut self, item: Segment) -> Self {
+    pub fn item(mut self, item: Segment) -> Self {
         self.0.push(item);
         self
     }
@@ -111,6 +114,56 @@ impl FieldPath {
         self.0.iter().try_fold(object, |parent, segment| match segment {
             Segment::Key(key) => parent.get(key),
             item => parent.get(item.position_in(parent)?),
+        })
+    }
+
+    /// The value at this path, with missing keys added. List items must exist.
+    pub fn slot<'a>(&self, object: &'a mut Value) -> Option<&'a mut Value> {
+        self.0.iter().try_fold(object, |parent, segment| match segment {
+            Segment::Key(key) => (parent.is_object() || parent.is_null()).then(|| &mut parent[key]),
+            item => {
+                let index = item.position_in(parent)?;
+                parent.get_mut(index)
+            }
+        })
+    }
+
+    /// The same path with each list item chosen by its index in `object`. `None` if one is missing.
+    pub fn indexed_in(&self, mut object: &Value) -> Option<Self> {
+        let indexed = self.0.iter().map(|segment| match segment {
+            Segment::Key(key) => {
+                object = &object[key];
+                Some(segment.clone())
+            }
+            item => {
+                let index = item.position_in(object)?;
+                object = &object[index];
+                Some(Segment::Index(index))
+            }
+        });
+        indexed.collect()
+    }
+
+    pub fn join(&self, rest: &[Segment]) -> Self {
+        Self([&self.0, rest].concat())
+    }
+}
+
+impl FromIterator<Segment> for FieldPath {
+    fn from_iter<I: IntoIterator<Item = Segment>>(segments: I) -> Self {
+        Self(segments.into_iter().collect())
+    }
+}
+
+/// Like `spec.containers[app].resources`. A dot within a key is escaped, as in Helm's `--set`.
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(depth, segment)| match segment {
+            Segment::Key(key) => {
+                write!(f, "{}{}", if depth == 0 { "" } else { "." }, key.replace('.', "\\."))
+            }
+            Segment::Index(index) => write!(f, "[{index}]"),
+            Segment::NamedItem(name) | Segment::NamedObject(name) => write!(f, "[{name}]"),
         })
     }
 }
@@ -161,6 +214,7 @@ impl ManifestPatch {
                     continue;
                 }
                 Segment::Key(key) => writeln!(yaml, "{margin}{key}:")?,
+                Segment::Index(index) => writeln!(yaml, "{list_margin}- # item {index}")?,
                 Segment::NamedItem(name) => {
                     writeln!(yaml, "{list_margin}- name: {}", quote_if_needed(name))?;
                 }

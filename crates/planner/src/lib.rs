@@ -21,6 +21,7 @@ mod node_template;
 mod ownership;
 mod quota;
 mod simulator;
+mod source_edits;
 mod target;
 
 pub use node_template::{HypotheticalPool, NodeTemplate, TemplateError};

@@ -12,6 +12,7 @@ mod output;
 #[cfg(test)]
 mod reference;
 mod terraform;
+mod write;
 
 use std::process::ExitCode;
 

@@ -78,7 +78,7 @@ impl ManifestEdit {
             let edited = source.with_text(splice::apply(&source.text, &[&change])?.text);
             let actual: Vec<Value> = documents::objects(&edited).ok()?.collect();
             let written = path.find(actual.get(index)?).filter(|value| has_amount(value))?;
-            *slot(&mut expected[index], path)? = written.clone();
+            *path.slot(&mut expected[index])? = written.clone();
             (actual == expected).then_some(edited)
         };
         let Some(edited) = [Position::Last, Position::BeforeLast].into_iter().find_map(edit_at)
@@ -136,15 +136,4 @@ fn node_at<'a>(node: &'a Node, value: &Value, path: &[Segment]) -> Option<&'a No
             node_at(node.items().get(index)?, &value[index], rest)
         }
     }
-}
-
-/// The value at `path`, with missing keys added.
-fn slot<'a>(object: &'a mut Value, path: &FieldPath) -> Option<&'a mut Value> {
-    path.segments().iter().try_fold(object, |parent, segment| match segment {
-        Segment::Key(key) => (parent.is_object() || parent.is_null()).then(|| &mut parent[key]),
-        item => {
-            let index = item.position_in(parent)?;
-            parent.get_mut(index)
-        }
-    })
 }

@@ -10,6 +10,7 @@ use super::targets::{self, TargetSyntax};
 use crate::exit::{Error, Result};
 use crate::flags::{Globals, RunFlags, SourceFlags};
 use crate::flow::Flow;
+use crate::write::WriteFlags;
 
 const KINDS: [Kind; 2] = [Kind::PersistentVolumeClaim, Kind::StatefulSet];
 const EXPAND: TargetSyntax =
@@ -48,6 +49,8 @@ pub(crate) struct Args {
     #[arg(long)]
     allow_jump: bool,
     #[command(flatten)]
+    write: WriteFlags,
+    #[command(flatten)]
     input: SourceFlags,
     #[command(flatten)]
     run: RunFlags,
@@ -74,7 +77,11 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let requests: Vec<_> =
         requests.collect::<std::result::Result<_, _>>().map_err(Error::bad_input)?;
 
+    let edits = requests.iter().flat_map(|request| request.source_edits(snapshot));
+    let write_back = args.write.prepare(api.as_ref(), edits).await?;
     let options = Options { allow_restart: args.allow_restart, allow_jump: args.allow_jump };
     let plan = planning.expand(&requests, options).await;
-    Flow::new(globals, &args.run, api.as_ref()).carry_out(&planning.snapshot, plan, None).await
+    Flow::new(globals, &args.run, api.as_ref())
+        .carry_out(&planning.snapshot, plan, write_back.as_deref())
+        .await
 }

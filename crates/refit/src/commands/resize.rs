@@ -1,9 +1,6 @@
 //! `refit resize`
 
-use std::path::PathBuf;
-
-use refit_app::{Needs, Planning, WriteBack};
-use refit_files::ManifestEdit;
+use refit_app::{Needs, Planning};
 use refit_model::objects::Selector;
 use refit_model::{Bound, Field, Kind, Resource, words};
 use refit_planner::resize::{Amount, Request};
@@ -12,6 +9,7 @@ use super::targets::{self, TargetSyntax};
 use crate::exit::{Error, Result};
 use crate::flags::{Globals, ResizeFlags, RunFlags, SourceFlags};
 use crate::flow::Flow;
+use crate::write::WriteFlags;
 
 const RESIZE: TargetSyntax = TargetSyntax {
     name: "resize",
@@ -56,9 +54,8 @@ pub(crate) struct Args {
     /// The new limits, like cpu=500m,memory=512Mi; with a sign, the change, like memory=+64Mi
     #[arg(long, value_name = "AMOUNTS", value_delimiter = ',', value_parser = amount)]
     limits: Vec<(Resource, Amount)>,
-    /// Also make the change in this manifest, leaving the rest of the file as it is
-    #[arg(long, value_name = "FILE")]
-    write: Option<PathBuf>,
+    #[command(flatten)]
+    write: WriteFlags,
     #[command(flatten)]
     input: SourceFlags,
     #[command(flatten)]
@@ -71,7 +68,6 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let selector = args.selector.clone().or(args.all.then(Selector::default));
     let selection = RESIZE.parse(globals, &args.targets, selector)?;
     let amounts = amounts(args)?;
-    let mut edit = args.write.as_deref().map(ManifestEdit::open).transpose()?;
 
     let api = args.input.connect(globals).await?;
     let (scope, needs) = (globals.scope(api.as_ref()), Needs::resize(targets::kinds(&selection)));
@@ -79,14 +75,11 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let targets = planning.select(scope, &selection).await.map_err(Error::bad_input)?;
     let requests = Request::for_each(&planning.snapshot, targets, &args.containers, &amounts)
         .map_err(Error::bad_input)?;
-    if let Some(edit) = &mut edit {
-        for request in &requests {
-            edit.resize(&request.target.object(), &request.sizes)?;
-        }
-    }
+    let edits = requests.iter().flat_map(|request| request.source_edits(&planning.snapshot));
+    let write_back = args.write.prepare(api.as_ref(), edits).await?;
     let plan = planning.resize(&requests, args.resize.options()).await?;
     Flow::new(globals, &args.run, api.as_ref())
-        .carry_out(&planning.snapshot, plan, edit.as_ref().map(|edit| edit as &dyn WriteBack))
+        .carry_out(&planning.snapshot, plan, write_back.as_deref())
         .await
 }
 
