@@ -5,14 +5,16 @@ use async_trait::async_trait;
 use refit_client::{Api, ApiError};
 use refit_model::doctor::Check;
 use refit_model::objects::Node;
-use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings};
+use refit_model::pool::{CloudLimit, CloudRef, InstanceType, Machine, NewPool, Pool, Settings};
 
 /// No text here holds a credential.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ProviderError {
+    /// An operation waits for the user to log in again.
     #[error("{0}")]
     NoCredentials(String),
-    /// Another operation, a changed `ETag`, throttling or an outage: the same call may succeed later.
+    /// Another operation, a changed `ETag`, throttling, an outage, or a reply that is empty or cut
+    /// off. The same call may succeed later, so an operation waits.
     #[error("{0}")]
     Busy(String),
     #[error("{0}")]
@@ -41,15 +43,44 @@ pub trait NodePoolProvider {
 
     async fn pools(&self) -> Result<Vec<Pool>>;
 
+    /// `None` only if the provider says that there is no such pool.
     async fn pool(&self, name: &str) -> Result<Option<Pool>>;
 
+    /// All of them or an error, as a machine that is left out counts as deleted.
     async fn machines(&self, pool: &str) -> Result<Vec<Machine>>;
 
     /// These instance types, with their zones and prices for a pool that is otherwise `like` that one.
     async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<InstanceType>>;
 
+    /// Every instance type of the region, as [`Self::sizes`] describes them. Empty if the provider
+    /// has no such list.
+    async fn catalogue(&self, _like: &Pool) -> Result<Vec<InstanceType>> {
+        Ok(Vec::new())
+    }
+
+    /// The known quotas that nodes of these `sizes` count against, in a pool `like` that one.
+    async fn quotas(&self, _like: &Pool, _sizes: &[InstanceType]) -> Result<Vec<CloudLimit>> {
+        Ok(Vec::new())
+    }
+
+    /// The subnets that such nodes and their pods take addresses from.
+    async fn subnets(&self, _like: &Pool, _sizes: &[InstanceType]) -> Result<Vec<CloudLimit>> {
+        Ok(Vec::new())
+    }
+
     /// Marks the pool as the `operation`'s. It never changes a pool that exists.
     async fn create(&self, name: &str, spec: &NewPool, operation: &str) -> Result;
+
+    /// Copies what can be set only on a pool that exists. If the copy `replaces` the pool that it is
+    /// `like`, that includes its load balancers. It is [`ProviderError::Busy`] until it is done.
+    async fn finish_copy(&self, _pool: &str, _like: &str, _replaces: bool) -> Result {
+        Ok(())
+    }
+
+    /// Takes off the mark that [`Self::create`] has set. It never replaces a node.
+    async fn remove_creator_tag(&self, _pool: &str) -> Result {
+        Ok(())
+    }
 
     /// It never changes the count.
     async fn configure(&self, pool: &str, settings: Settings) -> Result;

@@ -20,7 +20,14 @@ impl NodePoolClient<'_> {
         loop {
             match self.find().await? {
                 Some(pool) if pool.creator.as_ref() == Some(id) => {
-                    return self.await_nodes(spec.count).await;
+                    self.await_nodes(spec.count).await?;
+                    let (like, replaces) = (&spec.like, spec.replaces_original());
+                    if self
+                        .write(async |cloud| cloud.finish_copy(self.name, like, replaces).await)
+                        .await?
+                    {
+                        return Ok(());
+                    }
                 }
                 Some(_) => return Err(self.failure("someone else has created a pool of this name")),
                 None => {

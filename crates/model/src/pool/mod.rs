@@ -2,6 +2,8 @@
 
 mod ami_type;
 mod change;
+mod cloud_limit;
+mod instance_type;
 mod labels;
 mod node_pool;
 mod provider;
@@ -10,16 +12,17 @@ mod task;
 
 pub use ami_type::{CUSTOM_AMI_TYPE, DEFAULT_AMI_TYPE, ami_architecture, ami_type_for};
 pub use change::{Basis, Candidate, Change, PoolRow};
+pub use cloud_limit::CloudLimit;
+pub use instance_type::{EPHEMERAL_OS_DISK, InstanceType, Price, instance_types};
 pub use labels::{
     ARCHITECTURE, FALLBACK_POOL_LABEL, INSTANCE_TYPE, OS, REGION, ZONE, delete_command, is_in,
     is_platform_label, pool_labels, pool_of,
 };
 pub use node_pool::{
-    AutoscalingLimits, InstanceType, Machine, Mode, NewPool, Pool, Price, ProviderIdSet, Settings,
-    State,
+    AutoscalingLimits, Machine, Mode, NewPool, Pool, ProviderIdSet, Settings, State,
 };
 pub use provider::{CloudRef, Provider};
-pub use rules::{CreateRequest, NameRule, Overhead, ProviderRules, Registry};
+pub use rules::{CreateRequest, DiskDriver, NameRule, Overhead, ProviderRules, Registry};
 pub use task::{Action, Nodes, Task};
 
 use crate::plan::Finding;

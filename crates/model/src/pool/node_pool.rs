@@ -5,21 +5,26 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Quantity;
 use crate::objects::{Labels, Node, Taint};
 
 #[derive(Debug, Clone, Default)]
 pub struct Pool {
     pub name: String,
+    /// One instance type, or several with commas between them.
     pub size: String,
-    /// The desired number of nodes.
+    /// The desired number of nodes, in all zones together.
     pub count: u32,
+    /// It can be created or grown only to the same count in each zone.
+    pub counts_per_zone: bool,
     pub settings: Settings,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub mode: Option<Mode>,
     pub zones: Vec<String>,
     pub max_pods: Option<u32>,
+    /// The type and size of its OS disks.
+    pub disk_type: Option<String>,
+    pub disk_gib: Option<u32>,
     pub is_windows: bool,
     pub is_spot: bool,
     pub state: State,
@@ -94,34 +99,13 @@ pub struct NewPool {
     pub taints: Option<Vec<Taint>>,
     pub mode: Option<Mode>,
     pub disk_gib: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk_type: Option<String>,
     /// Like `arm64`. It is also set when the original's is unknown.
     pub architecture: Option<String>,
     #[serde(rename = "amiType", default, skip_serializing_if = "Option::is_none")]
     pub image_type: Option<String>,
 }
-
-#[derive(Debug, Clone, Default)]
-pub struct InstanceType {
-    pub name: String,
-    pub cpu: Quantity,
-    pub memory: Quantity,
-    pub gpus: u32,
-    pub architecture: Option<String>,
-    /// `None` unless the instance type decides it.
-    pub max_pods: Option<u32>,
-    /// Empty if it is not known.
-    pub zones: Vec<String>,
-    /// Why it is unavailable.
-    pub restriction: Option<String>,
-    /// Those of [`Pool::size_dependent_settings`] that it is known not to support.
-    pub unsupported: Vec<String>,
-    pub price: Option<Price>,
-}
-
-/// In millionths of a US dollar per hour.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "f64")]
-pub struct Price(pub u64);
 
 /// Matches nodes to a provider's machines, by node name or provider ID.
 pub struct ProviderIdSet(HashSet<String>);
@@ -144,6 +128,25 @@ impl ProviderIdSet {
     }
 }
 
+impl Pool {
+    /// The number that its count must be a multiple of, when it is created or grown.
+    pub fn count_step(&self) -> u32 {
+        if self.counts_per_zone { self.zones.len().try_into().unwrap_or(1).max(1) } else { 1 }
+    }
+
+    /// The lowest count from `count` on that it can be created with or grown to.
+    pub fn round_up(&self, count: u32) -> u32 {
+        count.next_multiple_of(self.count_step())
+    }
+}
+
+impl NewPool {
+    /// Whether it takes over from its original. A pool that is merely added has labels of its own.
+    pub fn replaces_original(&self) -> bool {
+        self.labels.is_none()
+    }
+}
+
 impl Settings {
     /// Nothing else adds or removes a node.
     pub const FROZEN: Self = Self { bounds: None, rebalances: false };
@@ -158,35 +161,5 @@ impl AutoscalingLimits {
 impl fmt::Display for AutoscalingLimits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} to {}", self.min, self.max)
-    }
-}
-
-impl Price {
-    const HOURS_IN_A_MONTH: u64 = 730;
-
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "the range is checked"
-    )]
-    pub fn of_dollars(dollars: f64) -> Option<Self> {
-        (0.0..1e6).contains(&dollars).then(|| Self((dollars * 1e6).round() as u64))
-    }
-
-    pub fn times(self, count: u32) -> Self {
-        Self(self.0 * u64::from(count))
-    }
-}
-
-impl From<Price> for f64 {
-    #[expect(clippy::cast_precision_loss, reason = "no price is that large")]
-    fn from(price: Price) -> Self {
-        price.0 as Self / 1e6
-    }
-}
-
-impl fmt::Display for Price {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "${} a month", (self.0 * Self::HOURS_IN_A_MONTH + 500_000) / 1_000_000)
     }
 }

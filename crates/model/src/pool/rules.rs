@@ -25,6 +25,14 @@ pub trait ProviderRules: Sync {
         None
     }
 
+    /// Fills in the unknown facts that the instance type's name tells. It may be another provider's.
+    fn complete_instance_type(&self, _size: &mut InstanceType) {}
+
+    /// The CSI driver whose volumes an instance type limits.
+    fn disk_driver(&self) -> Option<DiskDriver> {
+        None
+    }
+
     /// The instance type that a misspelt name may stand for.
     fn suggest_instance_type(&self, _name: &str) -> Option<String> {
         None
@@ -98,6 +106,16 @@ pub struct Overhead {
     pub memory: Quantity,
 }
 
+/// A provider's CSI driver for block storage.
+#[derive(Debug, Clone, Copy)]
+pub struct DiskDriver {
+    pub name: &'static str,
+    /// The StorageClass parameters that name a volume's type, in any case.
+    pub type_parameters: &'static [&'static str],
+    /// The type of a volume whose class names none.
+    pub default_type: &'static str,
+}
+
 /// The names that a provider accepts for a pool.
 pub struct NameRule {
     pub max_length: usize,
@@ -118,6 +136,7 @@ pub struct CreateRequest<'a> {
     /// The labels that the user has asked for.
     pub labels: &'a Labels,
     pub disk_gib: Option<u32>,
+    pub disk_type: Option<&'a str>,
     /// `None` if the size is unknown.
     pub has_gpus: Option<bool>,
     /// `None` if it is unknown.

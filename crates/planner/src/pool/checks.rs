@@ -80,6 +80,7 @@ pub(super) fn create_request<'a>(
         mode: source.mode,
         labels: &NO_LABELS,
         disk_gib: None,
+        disk_type: None,
         has_gpus: capacity.has_gpus(),
         source_architecture,
         source_version: nodes.into_iter().filter_map(Node::kubelet_version).max(),

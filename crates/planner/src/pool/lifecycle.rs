@@ -110,6 +110,7 @@ pub fn add(
         taints: Some(addition.taints.clone()),
         mode,
         disk_gib: None,
+        disk_type: None,
         architecture: request.new_architecture().map(str::to_owned),
         image_type,
     };

@@ -256,6 +256,7 @@ impl Planner<'_> {
                 taints: None,
                 mode: None,
                 disk_gib,
+                disk_type: None,
                 architecture,
                 image_type,
             };
