@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::objects::{Labels, Node, Taint};
 
 #[derive(Debug, Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Pool {
     pub name: String,
     /// One instance type, or several with commas between them.
