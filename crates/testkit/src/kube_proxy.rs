@@ -11,9 +11,11 @@ use serde_json::json;
 use crate::command::path_folders;
 use crate::control_plane::{ISOLATED_ADDRESS, SERVICE_RANGE, path_flag};
 use crate::sandbox::Daemon;
-use crate::{Cluster, Component, Namespace, Version, tools};
+use crate::{Cluster, Component, Namespace, Version, node, tools};
 
 const HEALTH_PORT: u16 = 10256;
+/// No node has this number.
+const CGROUP_NUMBER: u8 = 0;
 
 /// Returns once it has written its first rules, which exist only in the cluster's network namespace.
 pub(crate) fn start(cluster: &Cluster) -> Result<Daemon> {
@@ -37,7 +39,9 @@ pub(crate) fn start(cluster: &Cluster) -> Result<Daemon> {
     // From 1.34 it exits when its node is deleted, which can happen to any node of an elastic cluster.
     let version =
         if cluster.elastic_nodes().is_ok() { Version::V1_33 } else { plane.settings.version };
-    let mut command = plane.sandbox.command(tools::component(Component::KubeProxy, version)?);
+    // Among the control planes' many threads it would starve, and send requests to pods that are gone.
+    let mut command = node::in_own_cgroups(CGROUP_NUMBER, plane, cluster.state())?;
+    command.arg(tools::component(Component::KubeProxy, version)?);
     command.args(flags).args(plane.settings.flags_of(Component::KubeProxy));
     let programs = nft.parent().map(ToOwned::to_owned).into_iter().chain(path_folders());
     let libraries = format!("../lib/{}-linux-gnu", env::consts::ARCH);

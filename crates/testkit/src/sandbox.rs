@@ -63,7 +63,9 @@ impl Sandbox {
         let mut command = match &self.namespaces {
             None => Command::new(program),
             Some(namespaces) => {
-                let mut nsenter = Command::new("nsenter");
+                // On a busy machine, pods and the tests' requests get their turn before the daemons.
+                let mut nsenter = Command::new("nice");
+                nsenter.arg("nsenter");
                 for (kind, file) in [("net", "net"), ("mount", "mnt"), ("pid", "pid_for_children")]
                 {
                     nsenter.arg(format!("--{kind}={}", namespaces.join(file).display()));

@@ -18,12 +18,15 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep, timeout};
 
-use crate::{App, Namespace, forwarder};
+use crate::{App, Namespace, Permit, Semaphore, forwarder};
 
 const PORT: u16 = 8080;
 const REQUEST_INTERVAL: Duration = Duration::from_millis(20);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// Requests do not slow down when the machine is busy, so too many streams would take all of it.
+static STREAMS: Semaphore = Semaphore::new(8);
 
 #[derive(Default)]
 pub struct TrafficReport {
@@ -53,6 +56,7 @@ impl TrafficReport {
 pub struct Traffic {
     stop: oneshot::Sender<()>,
     sender: JoinHandle<TrafficReport>,
+    _permit: Permit,
 }
 
 impl App {
@@ -82,6 +86,17 @@ impl Traffic {
     /// Starts the cluster's kube-proxy and makes a Service for the [`App::web_server`], unless they
     /// are there. Returns once requests flow.
     pub fn start(here: &Namespace, app: &App) -> Self {
+        let [traffic] = Self::start_each(here, [app]);
+        traffic
+    }
+
+    /// For a test with several apps, which must not start their streams one by one.
+    pub fn start_each<const N: usize>(here: &Namespace, apps: [&App; N]) -> [Self; N] {
+        let mut permits = STREAMS.acquire::<N>().into_iter();
+        apps.map(|app| Self::start_with(here, app, permits.next().expect("each has one")))
+    }
+
+    fn start_with(here: &Namespace, app: &App, permit: Permit) -> Self {
         here.cluster.ensure_kube_proxy();
         let service = here.cluster.api().try_get(&here.path("Service", &app.name));
         let service = service.unwrap_or_else(|| here.add("Service", &app.name, app.service()));
@@ -104,7 +119,7 @@ impl Traffic {
             })
         });
         flows.recv().expect("requests flow");
-        Self { stop, sender }
+        Self { stop, sender, _permit: permit }
     }
 
     /// Waits for the requests that are under way.

@@ -155,6 +155,20 @@ fn folder(number: u8, state: &StateDir) -> PathBuf {
     state.path().join(format!("node-{number}"))
 }
 
+/// A command whose arguments run in new cgroups, which get a fair share of a busy machine's cpu.
+pub(crate) fn in_own_cgroups(
+    number: u8,
+    plane: &ControlPlane,
+    state: &StateDir,
+) -> Result<Command> {
+    let dir = folder(number, state);
+    fs::create_dir_all(&dir)?;
+    fs::write(dir.join("cgroups"), Cgroups::of_caller()?.create_for_node(number, state)?)?;
+    let mut command = plane.sandbox.command("sh");
+    command.args(script!("join-cgroups")).arg(&dir);
+    Ok(command)
+}
+
 fn takes_pods(node: &Value) -> bool {
     let items = |pointer| node.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
     items("/status/conditions").any(|it| it["type"] == "Ready" && it["status"] == "True")
@@ -163,7 +177,6 @@ fn takes_pods(node: &Value) -> bool {
 
 /// What all the nodes of a cluster share.
 pub(crate) struct Launcher {
-    cgroups: Cgroups,
     runtime: ContainerRuntime,
     busybox: PathBuf,
     kubelet: PathBuf,
@@ -187,7 +200,6 @@ impl Launcher {
                 .context("cannot build an image")?;
         }
         Ok(Self {
-            cgroups: Cgroups::of_caller()?,
             runtime: tools::container_runtime()?,
             busybox,
             kubelet: tools::component(Component::Kubelet, plane.settings.version)?,
@@ -220,7 +232,6 @@ impl Launcher {
             config::containerd(&dir, &self.runtime.cni_plugins),
         )?;
         fs::write(dir.join("cni/pods.conflist"), config::pod_network(number).to_string())?;
-        fs::write(dir.join("cgroups"), self.cgroups.create_for_node(number, state)?)?;
 
         let folders = self
             .disk_programs
@@ -228,11 +239,10 @@ impl Launcher {
             .chain(&self.runtime.program_folders)
             .cloned()
             .chain(path_folders());
-        let mut command = plane.sandbox.command("sh");
+        let mut command = in_own_cgroups(number, plane, state)?;
         command.env("PATH", env::join_paths(folders)?);
         // Many nodes share few cores, so more threads would only spin and switch.
         command.env("GOMAXPROCS", "1");
-        command.args(script!("join-cgroups")).arg(&dir);
         command.args(["unshare", "--cgroup", "--mount", "sh"]);
         command.args(script!("node")).args([&dir, &self.images, &self.kubelet]);
         command.args([

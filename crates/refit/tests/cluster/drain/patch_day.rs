@@ -93,7 +93,7 @@ fn every_node_is_patched_under_load_and_no_request_fails() {
     apps.iter().chain([&agent]).for_each(|app| here.await_ready(app));
     let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "quorum"}}});
     here.add("PodDisruptionBudget", "quorum", json!({"spec": budget}));
-    let traffic = apps.each_ref().map(|app| Traffic::start(&here, app));
+    let traffic = Traffic::start_each(&here, apps.each_ref());
     let before = here.list("Pod", "");
 
     assert!(flags_from_fixes(&here, "drain -l pool=general").contains("--rolling"));

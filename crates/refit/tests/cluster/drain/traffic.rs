@@ -33,7 +33,7 @@ fn drain_back_and_forth(is_proxy_busy: bool) {
         json!({"spec": {"scaleTargetRef": target, "minReplicas": 1, "maxReplicas": 1}}),
     );
 
-    let traffic = apps.each_ref().map(|app| Traffic::start(&pair, app));
+    let traffic = Traffic::start_each(&pair, apps.each_ref());
     let _churn = is_proxy_busy.then(|| EndpointChurn::start(&pair));
     let (mut from, mut to) = (&pair.old, &pair.new);
     for _ in 0..rounds {

@@ -45,7 +45,7 @@ fn a_pool_changes_its_size_with_no_failed_request() {
             command = format!("{command} --terraform {}", folder.path().display());
         }
         fixture.cloud.set_faults(Faults { transient: true, ..Faults::default() });
-        let traffic = apps.each_ref().map(|app| Traffic::start(&fixture.here, app));
+        let traffic = Traffic::start_each(&fixture.here, apps.each_ref());
         fixture.refit(&command).exits(0).says("Done.");
         for (app, report) in apps.iter().zip(traffic.map(Traffic::stop)) {
             report.assert_all_served(50);
