@@ -1,7 +1,7 @@
 //! Keeps the user's own files in step with a change to the cluster.
 
 use async_trait::async_trait;
-use refit_files::ManifestEdit;
+use refit_files::{FileChange, ManifestEdit};
 
 pub type SaveError = Box<dyn std::error::Error>;
 
@@ -12,7 +12,11 @@ pub trait WriteBack {
     /// A unified diff, which is empty if the files need no change.
     fn diff(&self) -> String;
 
-    async fn save(&self) -> Result<(), SaveError>;
+    /// The files that would change.
+    fn changes(&self) -> Vec<FileChange>;
+
+    /// Returns what was saved, which differs from [`Self::changes`] if the edit had to be planned again.
+    async fn save(&self) -> Result<Vec<FileChange>, SaveError>;
 
     /// What to tell the user when the operation stopped early and nothing was saved.
     fn skipped_message(&self) -> &'static str;
@@ -33,8 +37,13 @@ impl WriteBack for ManifestEdit {
         ManifestEdit::diff(self)
     }
 
-    async fn save(&self) -> Result<(), SaveError> {
-        Ok(ManifestEdit::save(self)?)
+    fn changes(&self) -> Vec<FileChange> {
+        ManifestEdit::changes(self)
+    }
+
+    async fn save(&self) -> Result<Vec<FileChange>, SaveError> {
+        ManifestEdit::save(self)?;
+        Ok(self.changes())
     }
 
     fn skipped_message(&self) -> &'static str {

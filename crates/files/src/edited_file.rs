@@ -9,6 +9,14 @@ use tempfile::NamedTempFile;
 use crate::source::Source;
 use crate::{Error, diff};
 
+/// The bytes of a file before and after an edit.
+pub struct FileChange {
+    pub path: PathBuf,
+    /// `None` for a new file.
+    pub before: Option<Vec<u8>>,
+    pub after: Vec<u8>,
+}
+
 pub(crate) struct EditedFile {
     pub path: PathBuf,
     original: String,
@@ -27,6 +35,14 @@ impl EditedFile {
 
     pub(crate) fn is_changed(&self) -> bool {
         self.edited.text != self.original
+    }
+
+    pub(crate) fn change(&self) -> Option<FileChange> {
+        self.is_changed().then(|| FileChange {
+            path: self.path.clone(),
+            before: Some(self.edited.with_text(self.original.clone()).to_bytes()),
+            after: self.edited.to_bytes(),
+        })
     }
 
     /// Writes the new content beside the file, so that a full disk shows before any file is touched.

@@ -19,6 +19,7 @@ mod validation;
 mod window;
 mod yaml;
 
+pub use edited_file::FileChange;
 pub use input::{
     Manifests, read_document, read_manifests, read_objects, read_snapshot, read_snapshot_with,
 };

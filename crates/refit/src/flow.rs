@@ -1,7 +1,7 @@
 //! The terminal's side of a command that changes something: show the plan, ask, report progress
 //! and the outcome. The work itself is done by [`refit_app`].
 
-use std::cell::RefCell;
+use std::cell::{LazyCell, RefCell};
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read, stderr, stdin};
 
@@ -9,12 +9,13 @@ use refit_app::{Applied, WriteBack};
 use refit_client::Api;
 use refit_executor::{Event, Executor, Initiator, NodeCommand, NodePoolProvider, Report};
 use refit_model::journal::{Phase, SchedulerSettings};
-use refit_model::plan::{Plan, Verdict};
+use refit_model::plan::{Change, Plan, Verdict};
 use refit_model::snapshot::Snapshot;
 use refit_model::summary::Summary;
 use refit_model::words;
 use serde_json::Value;
 
+use crate::commit::{self, CommitRequest};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
 use crate::interrupt::Interrupts;
@@ -32,6 +33,7 @@ pub(crate) struct Flow<'a> {
     cloud: Option<&'a dyn NodePoolProvider>,
     node_command: Option<&'a NodeCommand>,
     scheduler: SchedulerSettings,
+    commit: Option<CommitRequest<'a>>,
     /// Whether `--check` fails on a plan that works but has something to change.
     checks_drift: bool,
 }
@@ -46,6 +48,7 @@ impl<'a> Flow<'a> {
             cloud: None,
             node_command: None,
             scheduler: SchedulerSettings::default(),
+            commit: None,
             checks_drift: false,
         }
     }
@@ -60,6 +63,10 @@ impl<'a> Flow<'a> {
 
     pub(crate) fn with_scheduler(self, scheduler: SchedulerSettings) -> Self {
         Self { scheduler, ..self }
+    }
+
+    pub(crate) fn with_commit(self, commit: Option<CommitRequest<'a>>) -> Self {
+        Self { commit, ..self }
     }
 
     pub(crate) fn checking_drift(self) -> Self {
@@ -78,14 +85,34 @@ impl<'a> Flow<'a> {
         }
         let is_blocked = plan.verdict() == Verdict::Blocked;
         let diff = write_back.map(WriteBack::diff).filter(|diff| !diff.is_empty() && !is_blocked);
-        let text = output::plan::text(&plan, diff.as_deref(), self.globals.output);
-        let mut document = output::plan::json(&plan, diff.as_deref());
-        self.show(&text);
+        let committing = match (&self.commit, write_back) {
+            (Some(request), Some(files)) if !is_blocked => {
+                let objects = plan.changes.iter().flat_map(Change::objects).collect();
+                let message = output::plan::text(&plan, None, Format::Text);
+                request.prepare(&objects, &message, files)?
+            }
+            _ => None,
+        };
+        let write_back = committing.as_ref().map(|it| it as _).or(write_back);
+        // The plan of a whole cluster is large, so it is rendered only in the forms that are shown.
+        let text = LazyCell::new(|| {
+            let mut text = output::plan::text(&plan, diff.as_deref(), self.globals.output);
+            if self.commit.is_some() && !is_blocked {
+                text += &commit::intention(committing.as_ref());
+            }
+            text
+        });
+        let mut document = Value::Null;
+        if self.globals.output.is_text() {
+            output::result(&text);
+        } else {
+            document = output::plan::json(&plan, diff.as_deref());
+        }
 
         if self.flags.check {
             return Ok(self.end(document, &[], self.check(&plan)));
         }
-        let has_work = !plan.operations.is_empty() || diff.is_some();
+        let has_work = !plan.operations.is_empty() || diff.is_some() || committing.is_some();
         let api = match self.api {
             _ if is_blocked => return Ok(self.end(document, &[], Exit::Blocked)),
             Some(api) if has_work && !self.flags.is_dry_run() => api,
@@ -112,6 +139,9 @@ impl<'a> Flow<'a> {
         };
         for skipped in &plan.operations[reports.len()..] {
             output::progress(&format!("Namespace {} was not finished.", skipped.namespace));
+        }
+        if let Some(committing) = &committing {
+            document["git"] = committing.outcome();
         }
         if let Some(error) = write_back_error {
             late_error(&mut document, &Error::failed(error));

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use refit_app::{SaveError, WriteBack};
 use refit_executor::{NodePoolProvider, ProviderError};
+use refit_files::FileChange;
 use refit_files::terraform::{self, Edit, PoolChange, PoolId, Refusal};
 use refit_model::Code;
 use refit_model::plan::{Finding, Findings};
@@ -17,7 +18,9 @@ const NOT_WRITTEN: &str = "the Terraform files were not written";
 pub(crate) struct Terraform {
     folder: PathBuf,
     change: Change,
-    pub diff: String,
+    /// The pool that is replaced or removed.
+    pub pool: String,
+    pub edit: Edit,
 }
 
 #[derive(Clone)]
@@ -59,7 +62,7 @@ impl Terraform {
                     let note = "refit only drains it; once it is out of the files, the next apply deletes it";
                     findings.warnings.push(finding(note));
                 }
-                Ok(Some(Self { folder: folder.to_owned(), change, diff: edit.diff() }))
+                Ok(Some(Self { folder: folder.to_owned(), change, pool: name.clone(), edit }))
             }
             Err(Refusal { place, reason, manual_edit }) => {
                 let fix =
@@ -74,7 +77,7 @@ impl Terraform {
     pub(crate) async fn save(
         &self,
         cloud: Option<&dyn NodePoolProvider>,
-    ) -> std::result::Result<(), NotWritten> {
+    ) -> std::result::Result<Vec<FileChange>, NotWritten> {
         let mut change = self.change.clone();
         if let (Change::Replace { change, old_bounds }, Some(cloud)) = (&mut change, cloud) {
             let found = cloud.pool(&change.new_name).await?;
@@ -82,7 +85,9 @@ impl Terraform {
             (change.count, change.bounds) =
                 (pool.count, if_changed(*old_bounds, pool.settings.bounds));
         }
-        Ok(change.plan(&self.folder)?.map_err(NotWritten::Refused)?.save()?)
+        let edit = change.plan(&self.folder)?.map_err(NotWritten::Refused)?;
+        edit.save()?;
+        Ok(edit.changes())
     }
 }
 
@@ -107,10 +112,14 @@ pub(crate) struct TerraformWriteBack<'a> {
 #[async_trait(?Send)]
 impl WriteBack for TerraformWriteBack<'_> {
     fn diff(&self) -> String {
-        self.files.diff.clone()
+        self.files.edit.diff()
     }
 
-    async fn save(&self) -> std::result::Result<(), SaveError> {
+    fn changes(&self) -> Vec<FileChange> {
+        self.files.edit.changes()
+    }
+
+    async fn save(&self) -> std::result::Result<Vec<FileChange>, SaveError> {
         Ok(self.files.save(self.cloud).await?)
     }
 

@@ -1,6 +1,6 @@
 //! `--write`: the flags, and the way from a plan's edits to the files that decide them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use refit_app::WriteBack;
 use refit_client::Api;
@@ -18,6 +18,10 @@ pub(crate) struct WriteFlags {
 }
 
 impl WriteFlags {
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.write.as_deref()
+    }
+
     /// Finds and proves the edits, and saves nothing. `None` without `--write`.
     #[expect(clippy::unused_async, reason = "rendering a chart will ask the cluster")]
     pub(crate) async fn prepare(

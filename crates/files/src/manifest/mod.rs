@@ -99,6 +99,10 @@ impl ManifestEdit {
         self.file.diff()
     }
 
+    pub fn changes(&self) -> Vec<crate::FileChange> {
+        Vec::from_iter(self.file.change())
+    }
+
     /// The file keeps its links, owner and permissions.
     pub fn save(&self) -> Result<(), Error> {
         edited_file::save_all(std::slice::from_ref(&self.file))

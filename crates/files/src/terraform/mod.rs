@@ -134,6 +134,10 @@ impl Edit {
         self.files.iter().map(EditedFile::diff).collect()
     }
 
+    pub fn changes(&self) -> Vec<crate::FileChange> {
+        self.files.iter().filter_map(EditedFile::change).collect()
+    }
+
     /// What the user must still know or do.
     pub fn notes(&self) -> &[String] {
         &self.notes

@@ -7,6 +7,7 @@ use refit_planner::Selection;
 use refit_planner::expand::{Amount, Options, Request};
 
 use super::targets::{self, TargetSyntax};
+use crate::commit::CommitFlags;
 use crate::exit::{Error, Result};
 use crate::flags::{Globals, RunFlags, SourceFlags};
 use crate::flow::Flow;
@@ -51,6 +52,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     write: WriteFlags,
     #[command(flatten)]
+    commit: CommitFlags,
+    #[command(flatten)]
     input: SourceFlags,
     #[command(flatten)]
     run: RunFlags,
@@ -61,6 +64,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let selection = EXPAND.parse(globals, &args.targets, selector)?;
     let amount = args.to.or(args.by).ok_or(Error::bad_input("give --to or --by"))?;
 
+    let commit = args.commit.request("Expand", args.write.path())?;
     let api = args.input.connect(globals).await?;
     let (scope, needs) = (globals.scope(api.as_ref()), Needs::expand(targets::kinds(&selection)));
     let mut planning = Planning::load(args.input.source(api.as_ref()), [scope], &needs).await?;
@@ -82,6 +86,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let options = Options { allow_restart: args.allow_restart, allow_jump: args.allow_jump };
     let plan = planning.expand(&requests, options).await;
     Flow::new(globals, &args.run, api.as_ref())
+        .with_commit(commit)
         .carry_out(&planning.snapshot, plan, write_back.as_deref())
         .await
 }

@@ -13,6 +13,7 @@ use super::cloud::CloudFlags;
 use super::drain::MoveFlags;
 use super::pool::node_count;
 use super::scheduling::{ClusterFlags, Pods};
+use crate::commit::CommitFlags;
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Globals, RunFlags, unsigned};
 use crate::flow::Flow;
@@ -74,6 +75,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["pool", "to_size", "to_pool", "sizes", "terraform"])]
     check_plan: Option<PathBuf>,
     #[command(flatten)]
+    commit: CommitFlags,
+    #[command(flatten)]
     moving: MoveFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
@@ -87,6 +90,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     if let Some(path) = &args.check_plan {
         return check_plan(globals, path);
     }
+    let commit = args.commit.request("Migrate", args.terraform.as_deref())?;
     let name = args.pool.clone().unwrap_or_default();
     let (cluster, api, scheduler) = args.cluster.read_with_settings(globals, Pods::Whole).await?;
     let mut pools = args.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
@@ -133,6 +137,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     Flow::new(globals, &args.run, api.as_ref())
         .with_cloud(pools.cloud.as_deref().ok())
         .with_scheduler(scheduler)
+        .with_commit(commit)
         .carry_out(&Snapshot::default(), plan, files.as_ref().map(|files| files as _))
         .await
 }

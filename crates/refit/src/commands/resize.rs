@@ -6,6 +6,7 @@ use refit_model::{Bound, Field, Kind, Resource, words};
 use refit_planner::resize::{Amount, Request};
 
 use super::targets::{self, TargetSyntax};
+use crate::commit::CommitFlags;
 use crate::exit::{Error, Result};
 use crate::flags::{Globals, ResizeFlags, RunFlags, SourceFlags};
 use crate::flow::Flow;
@@ -57,6 +58,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     write: WriteFlags,
     #[command(flatten)]
+    commit: CommitFlags,
+    #[command(flatten)]
     input: SourceFlags,
     #[command(flatten)]
     resize: ResizeFlags,
@@ -67,6 +70,7 @@ pub(crate) struct Args {
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let selector = args.selector.clone().or(args.all.then(Selector::default));
     let selection = RESIZE.parse(globals, &args.targets, selector)?;
+    let commit = args.commit.request("Resize", args.write.path())?;
     let amounts = amounts(args)?;
 
     let api = args.input.connect(globals).await?;
@@ -79,6 +83,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let write_back = args.write.prepare(api.as_ref(), edits).await?;
     let plan = planning.resize(&requests, args.resize.options()).await?;
     Flow::new(globals, &args.run, api.as_ref())
+        .with_commit(commit)
         .carry_out(&planning.snapshot, plan, write_back.as_deref())
         .await
 }

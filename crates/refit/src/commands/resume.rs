@@ -3,10 +3,12 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 
+use refit_app::WriteBack;
 use refit_client::Api;
 use refit_executor::{Intent, NodeCommand, Outcome, Report, StoredJournal};
 use refit_model::journal::{Journal, Phase, Saved};
 use refit_model::plan::{Findings, Task};
+use refit_model::pool;
 use refit_model::pool::CloudRef;
 use refit_model::words;
 use serde_json::json;
@@ -14,11 +16,12 @@ use serde_json::json;
 use super::cloud::{ManagementFlags, check_same_cluster};
 use super::journals::{self, NodeOperations};
 use super::{drain, leftovers};
+use crate::commit::{self, CommitFlags, CommitRequest};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
 use crate::flow::Flow;
 use crate::output::{self, Page};
-use crate::terraform::Terraform;
+use crate::terraform::{Terraform, TerraformWriteBack};
 
 #[derive(clap::Args)]
 struct Args {
@@ -38,6 +41,8 @@ pub(crate) struct ResumeArgs {
     /// For a migration, finished or not: also update this Terraform root module
     #[arg(long, value_name = "DIR")]
     terraform: Option<PathBuf>,
+    #[command(flatten)]
+    commit: CommitFlags,
     #[command(flatten)]
     exec: ExecFlags,
 }
@@ -99,12 +104,14 @@ pub(crate) struct AbortArgs {
 }
 
 pub(super) async fn resume(globals: &Globals, args: &ResumeArgs) -> Result {
-    run(globals, &args.operation, Intent::Resume, args.terraform.as_deref(), &args.exec).await
+    let terraform = args.terraform.as_deref();
+    let commit = args.commit.request("Migrate", terraform)?;
+    run(globals, &args.operation, Intent::Resume, terraform, commit, &args.exec).await
 }
 
 pub(super) async fn abort(globals: &Globals, args: &AbortArgs) -> Result {
     let intent = if args.force { Intent::ForceAbort } else { Intent::Abort };
-    run(globals, &args.operation, intent, None, &ExecFlags::default()).await
+    run(globals, &args.operation, intent, None, None, &ExecFlags::default()).await
 }
 
 async fn run(
@@ -112,6 +119,7 @@ async fn run(
     args: &Args,
     intent: Intent,
     terraform: Option<&Path>,
+    commit_request: Option<CommitRequest<'_>>,
     exec: &ExecFlags,
 ) -> Result {
     let api = globals.connect().await?;
@@ -143,16 +151,29 @@ async fn run(
         check_same_cluster(&api, cloud, &record.journal).await?;
     }
     let flow = flow.with_cloud(cloud.as_deref()).with_node_command(command.as_ref());
+    let files = files.map(|files| TerraformWriteBack { files, cloud: cloud.as_deref() });
+    let mut committing = None;
+    if let (Some(request), Some(files)) = (&commit_request, &files) {
+        let tasks = record.journal.tasks.iter().map(|task| task.details());
+        let (pool, message) =
+            (pool::object(&files.files.pool), tasks.collect::<Vec<_>>().join("\n"));
+        committing = request.prepare(&[&pool].into(), &message, files)?;
+    }
+    let files =
+        committing.as_ref().map(|it| it as &dyn WriteBack).or(files.as_ref().map(|it| it as _));
     if !is_finished || files.is_some() {
         let mut page = Page::new(globals.output);
         if !is_finished {
             preview(&mut page, &record, &planned, intent, exec);
         }
         if let Some(files) = &files {
-            output::plan::file_change(&mut page, &files.diff);
-            document["fileDiff"] = json!(files.diff);
+            let diff = files.diff();
+            output::plan::file_change(&mut page, &diff);
+            document["fileDiff"] = json!(diff);
         }
-        if !flow.approve(&api, &page.finish())? {
+        let in_git =
+            commit_request.map(|_| commit::intention(committing.as_ref())).unwrap_or_default();
+        if !flow.approve(&api, &(page.finish() + &in_git))? {
             return Ok(flow.end(document, &[], Exit::Done));
         }
     }
@@ -164,10 +185,13 @@ async fn run(
     let goal = if intent == Intent::Resume { Phase::Done } else { Phase::RolledBack };
     let mut exit = Exit::after(&report, goal);
     if let Some(files) = files.filter(|_| is_finished || report.record.journal.phase == Phase::Done)
-        && let Err(problem) = files.save(cloud.as_deref()).await
+        && let Err(problem) = files.save().await
     {
         output::error(&Error::failed(problem), Format::Text);
         exit = Exit::Failed;
+    }
+    if let Some(committing) = &committing {
+        document["git"] = committing.outcome();
     }
     Ok(flow.end(document, &[report], exit))
 }

@@ -6,6 +6,7 @@ mod fixture;
 mod abandonment;
 mod applying;
 mod client;
+mod commit;
 mod crashes;
 mod drain;
 mod exclusion;

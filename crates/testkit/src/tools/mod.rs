@@ -42,6 +42,8 @@ impl Version {
 /// A program that only some tests need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
+    GitHubCli,
+    GitLabCli,
     Helm,
     Kubectl,
     Kustomize,
@@ -51,6 +53,8 @@ pub enum Tool {
 /// The path of `tool`, which is installed on first use.
 pub fn tool(tool: Tool) -> Result<PathBuf> {
     match tool {
+        Tool::GitHubCli => conda_only("gh", "2.102.0").program("gh"),
+        Tool::GitLabCli => conda_only("glab", "1.91.0").program("glab"),
         Tool::Helm => helm().program("helm"),
         Tool::Kubectl => kubectl(Version::V1_34),
         Tool::Kustomize => kustomize().program("kustomize"),
@@ -235,6 +239,15 @@ fn opentofu() -> Package {
         requirement: Requirement::Version { version: OPENTOFU, ask: &["version"] },
         distribution: Distribution::CondaForge(format!("opentofu=={OPENTOFU}")),
         release: vec![Download::archive(&url, &format!("{base}/tofu_{OPENTOFU}_SHA256SUMS"), 0)],
+    }
+}
+
+fn conda_only(name: &str, version: &'static str) -> Package {
+    Package {
+        name: format!("{name}-{version}"),
+        requirement: Requirement::Version { version, ask: &["--version"] },
+        distribution: Distribution::CondaForge(format!("{name}=={version}")),
+        release: Vec::new(),
     }
 }
 
