@@ -19,6 +19,9 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 
+  # KEDA is paused while such a Deployment is at zero.
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, patch]}
+
   # A rolling drain reads the kubelets' heartbeats, in kube-node-lease.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 

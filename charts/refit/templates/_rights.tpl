@@ -71,6 +71,8 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+  # KEDA is paused while a Deployment is at zero.
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, patch]}
   # A pod leaves its Services before it is evicted only if no policy would notice.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   - apiGroups: [cilium.io, crd.antrea.io, crd.projectcalico.org, policy.linkerd.io,

@@ -11,6 +11,7 @@
 
 mod apply;
 mod evidence;
+mod operated;
 mod planning;
 mod replanner;
 mod source;

@@ -57,6 +57,14 @@ impl Needs {
         Self { kinds, required }
     }
 
+    /// With the workloads between pods and their operators, as far as those can be read.
+    pub fn with_owners(mut self) -> Self {
+        self.kinds.extend(Kind::WORKLOADS.into_iter().chain([Kind::ReplicaSet]));
+        self.kinds.sort();
+        self.kinds.dedup();
+        self
+    }
+
     /// For expanding the volumes of objects of the `targets` kinds.
     pub fn expand(targets: impl IntoIterator<Item = Kind>) -> Self {
         let required = targets.into_iter().chain([Kind::PersistentVolumeClaim, Kind::Pod]);
@@ -68,7 +76,7 @@ impl Needs {
 pub struct Planning<'a> {
     pub snapshot: Snapshot,
     /// `None` for a snapshot from a file.
-    loader: Option<SnapshotLoader<'a>>,
+    pub(crate) loader: Option<SnapshotLoader<'a>>,
 }
 
 impl<'a> Planning<'a> {

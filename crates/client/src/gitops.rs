@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 use refit_model::ObjectRef;
-use refit_model::objects::{Ownership, Workload};
+use refit_model::objects::{Meta, Ownership, Workload};
 use serde_json::Value;
 
 use crate::api::{Api, ResourcePath};
@@ -17,21 +17,25 @@ impl SnapshotLoader<'_> {
         workloads: impl Iterator<Item = &Workload>,
     ) -> BTreeSet<ObjectRef> {
         let answers = stream::iter(workloads).map(async |workload| {
-            tolerates_drift(self.api, workload).await.then(|| workload.object())
+            let deployer = Ownership::deployer_of(workload.kind, &workload.metadata);
+            tolerates_drift(self.api, &workload.metadata, deployer).await.then(|| workload.object())
         });
         answers.buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await
     }
 }
 
 /// False if unknown: the tool may run in another cluster, or the caller may not read its objects.
-async fn tolerates_drift(api: &Api, workload: &Workload) -> bool {
-    let meta = &workload.metadata;
+pub(crate) async fn tolerates_drift(
+    api: &Api,
+    meta: &Meta,
+    deployer: Option<Ownership<'_>>,
+) -> bool {
     let is_off = |key| [meta.label(key), meta.annotation(key)].contains(&Some("disabled"));
     let spec = async |api_version, plural, namespace, name| {
         let path = ResourcePath::resource(api_version, plural, Some(namespace)).join(name);
         api.get::<Value>(&path).await.ok().map(|mut object| object["spec"].take())
     };
-    match Ownership::deployer_of(workload.kind, meta) {
+    match deployer {
         Some(Ownership::ArgoCd { application: Some(name) }) => {
             // An application outside Argo CD's own namespace is tracked as NAMESPACE_NAME.
             let name = name.rsplit('_').next().unwrap_or(name);

@@ -3,6 +3,7 @@
 //! It knows nothing of plans or operations. The executor, the operator and the scheduler build on it.
 
 mod api;
+mod custom_resources;
 mod events;
 mod fence;
 mod gitops;
@@ -25,6 +26,7 @@ pub use api::{
     Api, ApiError, ConnectError, Connection, FIELD_MANAGER, Patch, ResourcePath, absent_as_none,
     decode, forbidden_as_empty,
 };
+pub use custom_resources::{list_custom_resources, served_adapters};
 pub use events::{Event, EventSource, EventType, InvolvedObject};
 pub use fence::Fence;
 pub use kubelet_access::Kubelets;

@@ -13,7 +13,8 @@ use crate::api::{Api, ApiError, ResourcePath};
 pub struct Permission {
     /// `None` means the journal's namespace, and an empty string the whole cluster.
     namespace: Option<String>,
-    kind: Kind,
+    group: String,
+    plural: String,
     subresource: &'static str,
     verb: &'static str,
 }
@@ -24,7 +25,13 @@ impl Permission {
     }
 
     pub fn on_subresource(verb: &'static str, kind: Kind, subresource: &'static str) -> Self {
-        Self { namespace: None, kind, subresource, verb }
+        Self { subresource, ..Self::on_resource(verb, kind.group(), kind.plural()) }
+    }
+
+    /// For a kind that is known only by its names, such as a custom resource.
+    pub fn on_resource(verb: &'static str, group: &str, plural: &str) -> Self {
+        let (group, plural) = (group.to_owned(), plural.to_owned());
+        Self { namespace: None, group, plural, subresource: "", verb }
     }
 
     pub fn within(self, namespace: &str) -> Self {
@@ -36,12 +43,7 @@ impl Permission {
         let part = |separator, text: &str| {
             if text.is_empty() { String::new() } else { format!("{separator}{text}") }
         };
-        format!(
-            "{}{}{}",
-            self.kind.plural(),
-            part('.', self.kind.group()),
-            part('/', self.subresource)
-        )
+        format!("{}{}{}", self.plural, part('.', &self.group), part('/', self.subresource))
     }
 }
 
@@ -68,8 +70,8 @@ pub async fn missing_permissions(
             "spec": {"resourceAttributes": {
                 "namespace": permission.namespace.as_deref().unwrap_or(namespace),
                 "verb": permission.verb,
-                "group": permission.kind.group(),
-                "resource": permission.kind.plural(),
+                "group": permission.group,
+                "resource": permission.plural,
                 "subresource": permission.subresource,
             }},
         });

@@ -4,19 +4,25 @@
 use refit_client::{Patch, ResourcePath};
 use refit_model::Kind;
 use refit_model::drain::SCALED_TO_ZERO_MARK;
-use refit_model::objects::Workload;
+use refit_model::objects::{Meta, Workload};
 use serde_json::json;
 
 use crate::context::{Context, Failure, poll_until};
-use crate::managers;
+use crate::{managers, operated};
 
 /// The Deployment is marked while it is at zero. A count that someone else has set meanwhile stays.
+/// Whatever would scale it back up, such as KEDA, is paused meanwhile.
 pub(crate) async fn set_replicas(
     context: &Context<'_>,
-    deployment: ResourcePath,
+    (namespace, name): (&str, &str),
     from: usize,
     to: usize,
 ) -> Result<(), Failure> {
+    let deployment = ResourcePath::one(Kind::Deployment, namespace, name);
+    let found: Option<Workload> = context.api.get_if_exists(&deployment).await?;
+    if let Some(found) = found.as_ref().filter(|it| to == 0 && it.desired_replicas() == from) {
+        operated::pause_scalers(context, &found.metadata).await?;
+    }
     let (id, mut has_recorded_event) = (context.id.as_str(), false);
     poll_until(async || {
         let Some(found) = context.api.get_if_exists::<Workload>(&deployment).await? else {
@@ -41,5 +47,10 @@ pub(crate) async fn set_replicas(
         context.patch(deployment.clone(), Patch::Merge, patch).await.map(|_| Some(()))
     })
     .await?;
+    if to > 0 {
+        // A ScaledObject outlives a deleted Deployment.
+        let gone = Meta { namespace: namespace.into(), name: name.into(), ..Meta::default() };
+        operated::unpause_scalers(context, &found.map_or(gone, |found| found.metadata)).await?;
+    }
     managers::remove_field_manager(context, &deployment).await
 }

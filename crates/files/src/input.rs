@@ -57,7 +57,7 @@ fn read(
     let mut is_new = |kind, ObjectRef { namespace, name, .. }: &ObjectRef| {
         seen.insert((kind, format!("{namespace}/{name}")))
     };
-    let mut budget = Budget::SNAPSHOT;
+    let (mut budget, mut seen_custom) = (Budget::SNAPSHOT, BTreeSet::new());
     for_each_object(path, true, true, &mut budget, |place, found| {
         let found = found.with_default_namespace();
         let object = found.object();
@@ -74,6 +74,11 @@ fn read(
                 take_pod(&mut snapshot, parse(&pod).map_err(Invalid::shape)?);
             }
             (_, Some(kind)) if !is_new(kind, &object) => {}
+            (Found::Object(custom), None) if !Info::describes(&custom) => {
+                if seen_custom.insert((custom["apiVersion"].to_string(), object)) {
+                    snapshot.add(&custom).map_err(Invalid::shape)?;
+                }
+            }
             (_, None) if snapshot.info.is_some() => {}
             (Found::Typed(typed), _) => snapshot.assume_typed(typed),
             (Found::Info(info), _) => snapshot.info = Some(*info),

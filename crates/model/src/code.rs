@@ -49,6 +49,10 @@ pub enum Code {
     // Ownership
     /// Another controller owns the object and would revert the change.
     OperatorOwned,
+    /// The custom resource is paused, so its operator does nothing.
+    OperatorPaused,
+    /// The operator makes the change in its own way, which has a cost or a limit.
+    OperatorBehavior,
     /// Helm deploys the object, so the change lasts only if the values get it too.
     Helm,
     /// Argo CD deploys the object, so the change lasts only if Git gets it too.

@@ -11,6 +11,7 @@ pub mod expand;
 pub mod journal;
 pub mod manifest;
 pub mod objects;
+pub mod operated;
 pub mod outage;
 pub mod plan;
 pub mod pool;
@@ -47,6 +48,7 @@ pub use version::Version;
 pub enum Task {
     Resize(resize::Task),
     Expand(expand::Task),
+    Operated(operated::Task),
     Drain(drain::Task),
     RollingDrain(drain::RollingTask),
     Pool(pool::Task),
@@ -70,8 +72,13 @@ pub enum Change {
 /// so the compiler names each implementation that a new operation lacks.
 #[macro_export]
 macro_rules! dispatch {
-    ($type:ident, $value:expr, $inner:ident => $body:expr) => {
+    (Task, $value:expr, $inner:ident => $body:expr) => {
+        $crate::dispatch!(Task + Operated, $value, $inner => $body)
+    };
+    // The variants after a `+` are tasks whose outcome another operation's change describes.
+    ($type:ident $(+ $more:ident)*, $value:expr, $inner:ident => $body:expr) => {
         match $value {
+            $($crate::$type::$more($inner) => $body,)*
             $crate::$type::Resize($inner) => $body,
             $crate::$type::Expand($inner) => $body,
             $crate::$type::Drain($inner) => $body,

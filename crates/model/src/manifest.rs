@@ -189,6 +189,13 @@ impl ManifestPatch {
         Self { edits: edits.collect(), layout: Layout { flow_levels: 2, ends_with_newline: false } }
     }
 
+    /// Sets quantities at any paths.
+    pub fn of_fields(edits: impl IntoIterator<Item = FieldEdit>) -> Self {
+        let mut edits = Vec::from_iter(edits);
+        edits.sort_by(|a, b| a.path.cmp(&b.path));
+        Self { edits, layout: Layout { flow_levels: 0, ends_with_newline: true } }
+    }
+
     pub fn edits(&self) -> &[FieldEdit] {
         &self.edits
     }

@@ -102,6 +102,8 @@ pub trait Prediction {
 pub enum Undo<'a> {
     /// Plan a new resize, back to this task's earlier sizes.
     Resize(&'a resize::Task),
+    /// The same, for a custom resource.
+    Operated(&'a crate::operated::Task),
     Run {
         task: Box<Task>,
         warning: Option<Finding>,

@@ -11,6 +11,7 @@ use crate::objects::{
     PriorityClass, ReplicaSet, ResourceQuota, RuntimeClass, Shared, Storage, Typed, UnfinishedJob,
     VerticalAutoscaler, WarningEvent, Workload, parse,
 };
+use crate::operated::{Adapters, CustomResource};
 use crate::{Kind, ObjectRef, Version};
 
 const FORMAT_VERSION: u64 = 1;
@@ -69,6 +70,9 @@ pub struct Snapshot {
     /// These two are not among [`KINDS`], as only a resize reads them.
     pub batch_workloads: Vec<BatchWorkload>,
     pub controller_revisions: Vec<ControllerRevision>,
+    /// Those of the kinds that `adapters` describe. A live cluster is asked only for those in question.
+    pub custom_resources: Vec<CustomResource>,
+    pub adapters: Adapters,
     pub limit_ranges: Vec<LimitRange>,
     pub quotas: Vec<ResourceQuota>,
     pub budgets: Vec<PodDisruptionBudget>,
@@ -252,7 +256,10 @@ impl Snapshot {
 
     /// Adds a hypothetical object, without marking its kind as read.
     pub fn assume(&mut self, object: &Value) -> Result<(), ParseError> {
-        let Some(kind) = Kind::of(object) else { return Ok(()) };
+        let Some(kind) = Kind::of(object) else {
+            self.custom_resources.extend(CustomResource::read(self.adapters, object)?);
+            return Ok(());
+        };
         let key = || {
             let ObjectRef { namespace, name, .. } = ObjectRef::of(object);
             (namespace, name)

@@ -54,8 +54,8 @@ async fn evict_if_superseded(leader: &Leader<'_>, pod: &Pod) -> Result<(), ApiEr
         .create(ResourcePath::at(Kind::Pod, &pod.metadata).join("eviction"), &eviction)
         .await?;
     let message = format!(
-        "Evicted: a drain left it detached, and deployment/{} no longer runs its revision",
-        how.deployment
+        "Evicted: a drain left it detached, and {} no longer runs its revision",
+        how.source()
     );
     leader
         .normal_event(&Subject::of(Kind::Pod, &pod.metadata), "DetachedPodEvicted", &message)
@@ -65,6 +65,13 @@ async fn evict_if_superseded(leader: &Leader<'_>, pod: &Pod) -> Result<(), ApiEr
 
 /// The pod's ReplicaSet would have removed it by now, and the Deployment does not need it.
 async fn is_superseded(api: &Api, namespace: &str, how: &Detachment) -> Result<bool, ApiError> {
+    if how.label.is_some() {
+        // Another owner's readiness cannot be read, but it scales a ReplicaSet down only when it can.
+        let named = ResourcePath::all(Kind::ReplicaSet, Some(namespace))
+            .with("fieldSelector", format!("metadata.name={}", how.deployment));
+        let sets: Vec<ReplicaSet> = api.list(Kind::ReplicaSet, named).await?;
+        return Ok(!sets.iter().any(ReplicaSet::wants_pods));
+    }
     let address = ResourcePath::one(Kind::Deployment, namespace, &how.deployment);
     let Some(deployment) = api.get_if_exists::<Workload>(&address).await? else { return Ok(false) };
     let address = ResourcePath::all(Kind::ReplicaSet, Some(namespace))

@@ -8,9 +8,10 @@ use clap::{Args, ValueEnum};
 use refit_app::Source;
 use refit_client::{Api, Connection};
 use refit_model::duration;
+use refit_model::operated::Adapters;
 use refit_planner::resize::Options;
 
-use crate::exit::Result;
+use crate::exit::{Error, Result};
 use crate::output::live;
 
 const DEFAULT_SOAK: Duration = Duration::from_mins(1);
@@ -30,6 +31,9 @@ pub(crate) struct Globals {
     /// Log each API request and wait to standard error
     #[arg(short, long, global = true)]
     pub verbose: bool,
+    /// Adapters for operators that refit does not know [default: `$REFIT_ADAPTERS`]
+    #[arg(long, global = true, value_name = "FILE")]
+    adapters: Option<PathBuf>,
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -65,6 +69,17 @@ impl Format {
 }
 
 impl Globals {
+    /// Call it before anything reads a cluster.
+    pub(crate) fn install_adapters(&self) -> Result<()> {
+        let variable = || std::env::var_os("REFIT_ADAPTERS").filter(|path| !path.is_empty());
+        if let Some(path) = self.adapters.clone().or_else(|| variable().map(PathBuf::from)) {
+            let adapters = Adapters::with_file(&refit_files::read_document(&path)?);
+            let in_file = |error| Error::bad_input(format!("{}: {error}", path.display()));
+            adapters.map_err(in_file)?.install();
+        }
+        Ok(())
+    }
+
     pub(crate) async fn connect(&self) -> Result<Api> {
         Ok(self.connection().open().await?)
     }

@@ -12,12 +12,12 @@ use std::time::Duration;
 use refit_client::ApiError;
 use refit_model::drain::{Eviction, LabelInUse, labels_to_remove};
 use refit_model::journal::Saved;
-use refit_model::objects::{Labels, Meta, Pod, PodDisruptionBudget};
+use refit_model::objects::{Labels, Pod, PodDisruptionBudget};
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::budgets;
-use super::detach::{self, ServiceExit};
+use super::detach::{self, DetachSource, ServiceExit};
 use super::policies::Policies;
 use super::services::Service;
 use crate::context::{Context, Failure};
@@ -91,7 +91,7 @@ impl<'a> DisruptionGuard<'a> {
     pub(super) async fn try_to_leave_services(
         &self,
         pod: &Pod,
-        deployment: &Meta,
+        source: &DetachSource,
         exit: &ServiceExit,
     ) -> Result<Option<Pod>, Failure> {
         let budgets = budgets::covering(self.context, pod).await?;
@@ -100,7 +100,7 @@ impl<'a> DisruptionGuard<'a> {
         if !self.dry_run(pod).await? {
             return Ok(None);
         }
-        let Some(pod) = detach::detach(self.context, &pod.metadata, deployment, exit).await? else {
+        let Some(pod) = detach::detach(self.context, &pod.metadata, source, exit).await? else {
             return Ok(None);
         };
         self.account_for(&pod, budgets).await?;

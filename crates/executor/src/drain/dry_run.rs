@@ -14,8 +14,9 @@ use refit_model::plan::Finding;
 use refit_model::{Code, Kind, ObjectRef};
 use serde_json::{Value, json};
 
-use super::detach::{ServiceExit, detach_patch};
+use super::detach::{DetachSource, ServiceExit, detach_patch};
 use super::nodes::MAINTENANCE_MARK;
+use super::operators;
 
 /// Stands for the operation's ID, which it does not have yet.
 const ID: &str = "dry-run";
@@ -99,25 +100,30 @@ async fn try_group(api: &Api, group: &Group, eviction: Eviction) -> Option<Findi
     };
 
     let path = ResourcePath::one(Kind::Deployment, &owner.namespace, &owner.name);
-    if owner.is(Kind::Deployment)
-        && let Ok(deployment) = api.get::<Workload>(&path).await
+    if group.method == Method::StopFirst
+        && owner.is(Kind::Deployment)
+        && api.get::<Workload>(&path).await.is_ok_and(|found| found.stops_by_scaling())
     {
-        if group.method == Method::StopFirst && deployment.stops_by_scaling() {
-            let labels = json!({SCALED_TO_ZERO_MARK: ID});
-            let patch = json!({"metadata": {"labels": labels}, "spec": {"replicas": 0}});
-            let reply = api.patch(path.dry_run(), Patch::Merge, &patch).await;
-            // The eviction is tried too, as the drain asks for one before it scales down.
-            if let Some(finding) = refused("scale it to 0 while its pod stops", reply) {
-                return Some(finding);
-            }
-        } else if group.method == Method::StartFirst || group.leaves_services {
-            let pod: Pod = api.get(&address).await.ok()?;
-            let patch = detach_patch(&pod, &deployment.metadata, &ServiceExit::default(), ID)?;
-            let reply = api.patch(address.clone().dry_run(), Patch::Strategic, &patch).await;
-            if let Some(finding) = refused("detach its pod from its ReplicaSet", reply) {
-                return Some(finding);
-            }
+        let labels = json!({SCALED_TO_ZERO_MARK: ID});
+        let patch = json!({"metadata": {"labels": labels}, "spec": {"replicas": 0}});
+        let reply = api.patch(path.dry_run(), Patch::Merge, &patch).await;
+        // The eviction is tried too, as the drain asks for one before it scales down.
+        if let Some(finding) = refused("scale it to 0 while its pod stops", reply) {
+            return Some(finding);
         }
+    } else if (group.method == Method::StartFirst || group.leaves_services)
+        && let Ok(Some(source)) = DetachSource::find(api, group).await
+    {
+        let pod: Pod = api.get(&address).await.ok()?;
+        let patch = detach_patch(&pod, &source, &ServiceExit::default(), ID)?;
+        let reply = api.patch(address.clone().dry_run(), Patch::Strategic, &patch).await;
+        if let Some(finding) = refused("detach its pod from its ReplicaSet", reply) {
+            return Some(finding);
+        }
+    } else if let Some(patch) = operators::adapter(group).ok()?.and_then(operators::request_patch) {
+        // A webhook may take even a dry run of an eviction as its cue to move the pod.
+        let reply = api.patch(address.dry_run(), Patch::Merge, &patch).await;
+        return refused("ask its operator to move its pod", reply);
     }
 
     let options = json!({"dryRun": ["All"]});

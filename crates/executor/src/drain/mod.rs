@@ -9,6 +9,7 @@ mod detach;
 mod disruption_guard;
 mod dry_run;
 mod nodes;
+mod operators;
 mod policies;
 mod replan;
 mod rolling;
@@ -57,8 +58,9 @@ impl Execute for Task {
         let mut permissions: Vec<Permission> =
             everywhere.into_iter().flatten().map(|permission| permission.within("")).collect();
         let Self::Move { groups, eviction, .. } = self else { return permissions };
-        for Group { owner, method, leaves_services, .. } in groups {
+        for group @ Group { owner, method, leaves_services, .. } in groups {
             let mut own = Permission::to(&["get", "watch"], Kind::Pod);
+            own.extend(operators::permissions(group));
             own.push(if eviction.bypasses_budgets {
                 Permission::on_subresource("delete", Kind::Pod, "")
             } else {

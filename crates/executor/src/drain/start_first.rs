@@ -1,4 +1,4 @@
-//! Moves a Deployment's pods with their replacements started first.
+//! Moves a ReplicaSet's pods with their replacements started first.
 //!
 //! A pod is detached by taking away the label that its ReplicaSet selects by. The ReplicaSet makes
 //! another, while the Service and the disruption budget go on counting the old one. Replicas, template
@@ -12,7 +12,7 @@ use refit_model::journal::Saved;
 use refit_model::objects::{Pod, Workload};
 use refit_model::plan;
 
-use super::detach::{self, ServiceExit};
+use super::detach::{self, DetachSource, ServiceExit};
 use super::traffic_shift::TrafficShift;
 use super::workload_drainer::WorkloadDrainer;
 use crate::context::Failure;
@@ -49,12 +49,14 @@ impl WorkloadDrainer<'_> {
         serving: usize,
     ) -> Result<(), Failure> {
         let entry = |pod: &Arc<Pod>| {
-            let hash = pod.metadata.label(DETACH_LABEL).unwrap_or_default();
+            let label = self.group.detach_label.as_deref().unwrap_or(DETACH_LABEL);
+            let hash = pod.metadata.label(label).unwrap_or_default();
             (pod.name().to_owned(), (pod.metadata.uid.clone(), hash.to_owned()))
         };
         let detached = Detached {
             namespace: self.group.owner.namespace.clone(),
             deployment: self.group.owner.name.clone(),
+            label: self.group.detach_label.clone(),
             pods: pods.iter().map(entry).collect(),
             serving,
         };
@@ -71,11 +73,10 @@ impl WorkloadDrainer<'_> {
         let old = detach::find_all(context, &detached).await?;
         // A pod that must stop first is detached only as it leaves its Services.
         if self.group.method == Method::StartFirst
-            && let Some(deployment) = self.workload().await?
+            && let Some(source) = DetachSource::find(&context.api, self.group).await?
         {
             let serving = old.iter().filter(|pod| !detach::has_left_services(pod));
-            let each = serving
-                .map(|pod| detach::detach(context, &pod.metadata, &deployment.metadata, &stay));
+            let each = serving.map(|pod| detach::detach(context, &pod.metadata, &source, &stay));
             try_join_all(each).await?;
         }
         let (old, may_leave) =
@@ -101,6 +102,11 @@ impl WorkloadDrainer<'_> {
         });
         let flag =
             if is_plain_drain { format!("add --stop-first {object}, or ") } else { String::new() };
+        if self.group.detach_label.is_some() {
+            return Some(format!(
+                "; if it needs a lock that the old pod holds, as a leader does, {flag}annotate its pods {STOP_FIRST_ANNOTATION}=true and try again"
+            ));
+        }
         Some(format!(
             "; if it needs a lock that the old pod holds, as a leader does, {flag}run `kubectl annotate {object} -n {namespace} {STOP_FIRST_ANNOTATION}=true` and try again"
         ))

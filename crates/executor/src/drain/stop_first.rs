@@ -40,6 +40,13 @@ impl WorkloadDrainer<'_> {
             active_pods.len() <= 1 && workload.as_ref().is_some_and(Workload::stops_by_scaling);
         let is_stopping = match self.watch.latest(pod) {
             None => true,
+            Some(pod) if self.awaits_switchover(&pod, ready) => false,
+            Some(pod)
+                if self.is_moved_by_request()
+                    && (ready > 1 || !pod.is_ready() || self.group.downtime) =>
+            {
+                self.try_to_request_move(&pod).await?
+            }
             Some(pod) if pod.is_ready() && ready > 1 => {
                 return self.shift_traffic(pod, ready - 1, workload.as_ref()).await.map(|()| true);
             }
@@ -91,9 +98,8 @@ impl WorkloadDrainer<'_> {
         let (namespace, deployment) = (pod.namespace.clone(), self.group.owner.name.clone());
         let scaled =
             ScaledToZero { namespace, deployment, pod: pod.name.clone(), uid: pod.uid.clone() };
-        let address = address(&scaled);
         self.context.save(&self.scale_key(), Saved::ScaledToZero(scaled)).await?;
-        scale::set_replicas(self.context, address, 1, 0).await?;
+        scale::set_replicas(self.context, (&pod.namespace, &self.group.owner.name), 1, 0).await?;
         self.finish_scale_to_zero().await
     }
 
@@ -181,5 +187,5 @@ pub(super) async fn scale_back_up(
     context: &Context<'_>,
     scaled: &ScaledToZero,
 ) -> Result<(), Failure> {
-    scale::set_replicas(context, address(scaled), 0, 1).await
+    scale::set_replicas(context, (&scaled.namespace, &scaled.deployment), 0, 1).await
 }

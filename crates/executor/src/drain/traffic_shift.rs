@@ -13,7 +13,7 @@ use refit_model::duration;
 use refit_model::objects::{Pod, Workload};
 use tokio::time::Instant;
 
-use super::detach::{self, ServiceExit};
+use super::detach::{self, DetachSource, ServiceExit};
 use super::disruption_guard::LabelsMustStay;
 use super::services::{Service, has_load_balancer_gate};
 use super::stop_first::available;
@@ -89,7 +89,7 @@ impl<'a, 'b> TrafficShift<'a, 'b> {
             let is_stuck = count == 0 && leaving.is_empty();
             self.propagating_since.take_if(|_| count == 0);
             for pod in waiting.drain(..count).collect::<Vec<_>>() {
-                match self.try_to_remove(&pod, workload.as_ref()).await? {
+                match self.try_to_remove(&pod).await? {
                     Progress::Evicted => self.propagating_since = None,
                     Progress::LeftServices(pod) => {
                         leaving.push(DeregisteringPod { pod, evict_at: None })
@@ -105,7 +105,7 @@ impl<'a, 'b> TrafficShift<'a, 'b> {
             for DeregisteringPod { pod, .. } in leaving.extract_if(.., is_over).collect::<Vec<_>>()
             {
                 if removable.is_none() || !self.drainer.drain.guard.try_to_evict(&pod).await? {
-                    waiting.extend(self.return_to_services(&pod, workload.as_ref()).await?);
+                    waiting.extend(self.return_to_services(&pod).await?);
                 }
                 self.drainer.drain.guard.release(&pod);
             }
@@ -200,11 +200,7 @@ impl<'a, 'b> TrafficShift<'a, 'b> {
         Ok(OtherPods { ready, serving })
     }
 
-    async fn try_to_remove(
-        &mut self,
-        pod: &Pod,
-        workload: Option<&Workload>,
-    ) -> Result<Progress, Failure> {
+    async fn try_to_remove(&mut self, pod: &Pod) -> Result<Progress, Failure> {
         let (context, drain) = (self.drainer.context, self.drainer.drain);
         let propagating_since = *self.propagating_since.get_or_insert_with(Instant::now);
         let services = self.services_of(pod);
@@ -216,8 +212,9 @@ impl<'a, 'b> TrafficShift<'a, 'b> {
             let has_propagated = has_passed(delay, self.drainer.last_new_endpoint)
                 || propagating_since.elapsed() >= 2 * delay;
             // kube-proxy applies changes in order, but a load balancer first checks a new target.
-            if let Some(deployment) = workload.filter(|_| self.may_leave_services)
+            if self.may_leave_services
                 && (has_propagated || !is_load_balanced)
+                && let Some(source) = DetachSource::find(&context.api, self.drainer.group).await?
             {
                 let labels = match self.without_other_endpoint(&services).await? {
                     Some(name) => Err(LabelsMustStay::OnlyEndpoint(name)),
@@ -228,8 +225,7 @@ impl<'a, 'b> TrafficShift<'a, 'b> {
                         let is_slow =
                             is_load_balanced || services.iter().any(|it| it.is_headless());
                         let exit = ServiceExit { labels, delay: self.delay(is_slow) };
-                        let left =
-                            drain.guard.try_to_leave_services(pod, &deployment.metadata, &exit);
+                        let left = drain.guard.try_to_leave_services(pod, &source, &exit);
                         let left = left.await?.map(Arc::new);
                         return Ok(left.map_or(Progress::NotYet, Progress::LeftServices));
                     }
@@ -296,15 +292,12 @@ impl<'a, 'b> TrafficShift<'a, 'b> {
     }
 
     /// Restores the pod's Service labels, but leaves it detached. `None` if the pod or its
-    /// Deployment is being deleted.
-    async fn return_to_services(
-        &self,
-        pod: &Pod,
-        deployment: Option<&Workload>,
-    ) -> Result<Option<Arc<Pod>>, Failure> {
-        let Some(deployment) = deployment else { return Ok(None) };
+    /// owner is being deleted.
+    async fn return_to_services(&self, pod: &Pod) -> Result<Option<Arc<Pod>>, Failure> {
+        let source = DetachSource::find(&self.drainer.context.api, self.drainer.group).await?;
+        let Some(source) = source else { return Ok(None) };
         let (context, stay) = (self.drainer.context, ServiceExit::default());
-        let back = detach::detach(context, &pod.metadata, &deployment.metadata, &stay).await?;
+        let back = detach::detach(context, &pod.metadata, &source, &stay).await?;
         context.pod_waits(&pod.key(), "back in its Services for now".to_owned());
         Ok(back.map(Arc::new))
     }

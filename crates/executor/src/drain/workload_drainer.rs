@@ -10,11 +10,12 @@ use refit_client::ListWatch;
 use refit_client::ResourcePath;
 use refit_model::Kind;
 use refit_model::drain::{Concurrency, Eviction, Group, Method, PodOwner, Scope};
-use refit_model::objects::{Pod, ReplicaSet, Workload};
+use refit_model::objects::{Pod, Workload};
+use refit_model::operated::Adapter;
 use refit_model::workload::ReplicaSource;
 use tokio::time::Instant;
 
-use super::DrainContext;
+use super::{DrainContext, detach, operators};
 use crate::context::{Context, Event, Failure, poll_until};
 use crate::eviction;
 use crate::pod_watch::PodWatch;
@@ -32,6 +33,8 @@ pub(super) struct WorkloadDrainer<'a> {
     pub drain: &'a DrainContext<'a>,
     pub context: &'a Context<'a>,
     pub group: &'a Group,
+    /// Set if its operator has its own way to move pods.
+    pub operator: Option<&'static Adapter>,
     pub watch: PodWatch,
     /// The highest number of ready pods seen since the plan.
     pub max_ready: usize,
@@ -81,6 +84,7 @@ impl<'a> WorkloadDrainer<'a> {
             drain,
             context,
             group,
+            operator: operators::adapter(group)?,
             max_ready: group.ready,
             seen_serving: ready.map(|pod| pod.metadata.uid.clone()).collect(),
             last_new_endpoint: None,
@@ -138,7 +142,7 @@ impl<'a> WorkloadDrainer<'a> {
         pods
     }
 
-    /// The pods still on the drained nodes, unready ones first.
+    /// The pods still on the drained nodes, unready ones first and a primary last.
     fn pods_to_move(&self) -> Vec<Arc<Pod>> {
         let mut pods = self.active_pods();
         pods.retain(|pod| {
@@ -147,7 +151,9 @@ impl<'a> WorkloadDrainer<'a> {
                 self.drain.scope == Scope::Everything && !self.group.owner.is(Kind::Pod);
             self.drain.nodes.contains_key(&pod.spec.node_name) && (is_planned || is_new_arrival)
         });
-        pods.sort_by(|a, b| (a.is_ready(), a.name()).cmp(&(b.is_ready(), b.name())));
+        pods.sort_by_cached_key(|pod| {
+            (self.is_primary(pod), pod.is_ready(), pod.name().to_owned())
+        });
         pods
     }
 
@@ -175,10 +181,8 @@ impl<'a> WorkloadDrainer<'a> {
         match owner.drain_strategy().replica_source() {
             ReplicaSource::Workload => Ok(Some(workload.map_or(0, Workload::desired_replicas))),
             ReplicaSource::ReplicaSet => {
-                let named = ResourcePath::all(Kind::ReplicaSet, Some(&owner.namespace))
-                    .with("fieldSelector", format!("metadata.name={}", owner.name));
-                let sets: Vec<ReplicaSet> = self.context.api.list(Kind::ReplicaSet, named).await?;
-                Ok(Some(sets.first().map_or(0, |set| set.spec.replicas.unwrap_or(1))))
+                let set = detach::replica_set(&self.context.api, &owner.namespace, &owner.name);
+                Ok(Some(set.await?.map_or(0, |set| set.spec.replicas.unwrap_or(1))))
             }
             ReplicaSource::Unknown => Ok(None),
         }

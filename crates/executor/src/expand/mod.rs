@@ -19,6 +19,7 @@ use refit_model::expand::Task;
 use refit_model::journal::Saved;
 use refit_model::plan::{Finding, TaskSpec};
 
+pub(crate) use self::orphaned::OrphanedObjects;
 use self::stateful_set::StatefulSetReplacer;
 use crate::context::{Context, Direction, Failure, within};
 use crate::task::{DryRun, Execute};

@@ -22,7 +22,7 @@ use crate::{managers, prune};
 /// one to a claim, or the reverse.
 const WATCH_LAG: Duration = Duration::from_secs(2);
 
-pub(super) struct OrphanedObjects<'a> {
+pub(crate) struct OrphanedObjects<'a> {
     context: &'a Context<'a>,
     set: &'a Workload,
     pub claims: Vec<PersistentVolumeClaim>,
@@ -33,7 +33,7 @@ pub(super) struct OrphanedObjects<'a> {
 
 impl<'a> OrphanedObjects<'a> {
     /// Pods and revisions are found by the selector, as they may have no owner at the moment.
-    pub(super) async fn list(
+    pub(crate) async fn list(
         context: &'a Context<'a>,
         set: &'a Workload,
         dependents: &[Dependent],
@@ -71,7 +71,7 @@ impl<'a> OrphanedObjects<'a> {
         own.chain(self.others.iter().map(|(path, meta)| (path.clone(), meta)))
     }
 
-    pub(super) fn uids(&self) -> BTreeMap<String, String> {
+    pub(crate) fn uids(&self) -> BTreeMap<String, String> {
         let entry = |(kind, meta): (Kind, &Meta)| (meta.object(kind).to_string(), meta.uid.clone());
         self.pods_and_claims().map(entry).collect()
     }
@@ -96,7 +96,7 @@ impl<'a> OrphanedObjects<'a> {
     }
 
     /// Returns whether it has protected any, after which the caller must look for new ones.
-    pub(super) async fn protect(&self) -> Result<bool, Failure> {
+    pub(crate) async fn protect(&self) -> Result<bool, Failure> {
         let exposed =
             self.all().filter(|(_, meta)| self.may_be_pruned(meta) && !prune::is_protected(meta));
         let writes = stream::iter(exposed).map(async |(path, meta)| {
@@ -117,7 +117,7 @@ impl<'a> OrphanedObjects<'a> {
         Ok(has_written)
     }
 
-    pub(super) async fn unprotect(&self) -> Result<(), Failure> {
+    pub(crate) async fn unprotect(&self) -> Result<(), Failure> {
         if self.is_protected() {
             refit_client::wait(WATCH_LAG, "a GitOps tool to see the change").await;
         }

@@ -330,6 +330,6 @@ impl<'a> PodRestarter<'a> {
     }
 
     async fn scale(&self, name: &str, from: usize, to: usize) -> Result<(), Failure> {
-        scale::set_replicas(self.context, self.context.one(Kind::Deployment, name), from, to).await
+        scale::set_replicas(self.context, (&self.context.namespace, name), from, to).await
     }
 }

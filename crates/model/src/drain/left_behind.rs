@@ -62,7 +62,7 @@ pub fn left_behind(
 }
 
 /// Anyone who can edit an object can write a mark, and the ID goes into names and commands.
-fn is_operation_id(text: &str) -> bool {
+pub(crate) fn is_operation_id(text: &str) -> bool {
     let is_alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.len() <= 63
         && text.split('-').all(|part| !part.is_empty() && part.chars().all(is_alphanumeric))
@@ -84,14 +84,13 @@ impl Marks {
 
     fn add_detached(&mut self, pod: &Pod, how: Detachment) {
         let services = if how.has_left_services() { "out of" } else { "still in" };
-        let description =
-            format!("detached from deployment/{}, and {services} its Services", how.deployment);
+        let description = format!("detached from {}, and {services} its Services", how.source());
         self.descriptions.push((pod.object(), description));
 
         let namespace = pod.metadata.namespace.clone();
         let entry = self.detached.entry(Detached::key(&namespace, &how.deployment));
-        let (deployment, pods) = (how.deployment, BTreeMap::new());
-        let detached = entry.or_insert(Detached { namespace, deployment, pods, serving: 0 });
+        let (deployment, label, pods) = (how.deployment, how.label, BTreeMap::new());
+        let detached = entry.or_insert(Detached { namespace, deployment, label, pods, serving: 0 });
         detached.pods.insert(pod.name().to_owned(), (pod.metadata.uid.clone(), how.hash));
     }
 

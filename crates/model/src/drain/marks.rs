@@ -41,8 +41,12 @@ pub fn awaiting_drain_taint(id: &str) -> Taint {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Detachment {
+    /// The name of its Deployment, or with a `label`, of its ReplicaSet.
     pub deployment: String,
-    /// The value that [`DETACH_LABEL`] had.
+    /// For a ReplicaSet of another owner, the label that was removed in place of [`DETACH_LABEL`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// The value that the label had.
     pub hash: String,
     /// The UID in the owner reference that refit added, unless the pod had one already.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,9 +73,18 @@ impl Detachment {
         })
     }
 
+    /// Like `deployment/web`.
+    pub fn source(&self) -> String {
+        detached_from(&self.deployment, self.label.as_deref())
+    }
+
     pub fn has_left_services(&self) -> bool {
         !self.service_labels.is_empty()
     }
+}
+
+pub(super) fn detached_from(name: &str, label: Option<&str>) -> String {
+    format!("{}/{name}", if label.is_some() { "replicaset" } else { "deployment" })
 }
 
 /// The operations that keep autoscalers off a node. The last one to end restores the annotations.

@@ -11,6 +11,7 @@ mod services;
 mod task;
 
 pub use change::{Change, Method, PodMove};
+pub(crate) use left_behind::is_operation_id;
 pub use left_behind::{LeftBehind, left_behind};
 pub use marks::{
     CORDON_MARK, DETACH_LABEL, DETACH_MARK, DO_NOT_DISRUPT, Detachment, SCALE_DOWN_DISABLED,

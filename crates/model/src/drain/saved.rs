@@ -11,7 +11,10 @@ use crate::words;
 #[serde(rename_all = "camelCase")]
 pub struct Detached {
     pub namespace: String,
+    /// These two are as in [`super::Detachment`].
     pub deployment: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     /// By name: the pod's UID, and the value of the label that was taken from it.
     pub pods: BTreeMap<String, (String, String)>,
     /// How many other pods must serve before these may go.
@@ -36,11 +39,9 @@ impl Detached {
     }
 
     pub fn describe(&self) -> String {
-        let Self { namespace, deployment, pods, .. } = self;
-        format!(
-            "{}, detached from deployment/{deployment} in {namespace}",
-            words::list(pods.keys())
-        )
+        let Self { namespace, deployment, label, pods, .. } = self;
+        let source = super::marks::detached_from(deployment, label.as_deref());
+        format!("{}, detached from {source} in {namespace}", words::list(pods.keys()))
     }
 }
 

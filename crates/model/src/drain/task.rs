@@ -69,6 +69,15 @@ pub struct Group {
     /// How many of its ready pods may be left with a replacement that fits no node.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub pending: usize,
+    /// For a ReplicaSet that no Deployment owns, the label whose removal detaches a pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detach_label: Option<String>,
+    /// The ID of the adapter that says how its operator wants pods moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
+    /// Like `scaledobject/web`, which is paused while the Deployment is at zero. It is only shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pauses: Option<String>,
 }
 
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
@@ -138,6 +147,11 @@ impl Group {
             _ => "",
         };
         let leave = if self.leaves_services { "leave the Services, " } else { "" };
+        let stop = match (&self.pauses, &self.adapter) {
+            (Some(scaler), _) => format!("pause {scaler}, stop"),
+            (None, Some(_)) => "stop as its operator prescribes".to_owned(),
+            (None, None) => "stop".to_owned(),
+        };
         match self.method {
             Method::StartFirst => {
                 format!(
@@ -147,12 +161,12 @@ impl Group {
             Method::StopFirst if self.pending > 0 => {
                 let pending = words::count(self.pending, "replacement");
                 format!(
-                    "move {pods} in {namespace}{concurrency}: {leave}stop, and leave {pending} Pending"
+                    "move {pods} in {namespace}{concurrency}: {leave}{stop}, and leave {pending} Pending"
                 )
             }
             Method::StopFirst => {
                 format!(
-                    "move {pods} in {namespace}{concurrency}: {leave}stop, then wait for the replacement"
+                    "move {pods} in {namespace}{concurrency}: {leave}{stop}, then wait for the replacement"
                 )
             }
             Method::Wait => format!("wait for {pods} in {namespace} to finish"),

@@ -74,12 +74,17 @@ impl<'a> Ownership<'a> {
 
     /// Argo CD, Flux or Helm.
     pub fn deployer_of(kind: Kind, meta: &'a Meta) -> Option<Self> {
+        Self::deployer_of_kind(kind.group(), kind.name(), meta)
+    }
+
+    /// As [`Self::deployer_of`], for a kind of any API group.
+    pub fn deployer_of_kind(group: &str, kind: &str, meta: &'a Meta) -> Option<Self> {
         let instance = meta.label(INSTANCE_LABEL);
         let flux = |controller: &str| {
             let label = |part| meta.label(&format!("{controller}.toolkit.fluxcd.io/{part}"));
             Some((label("namespace").unwrap_or_default(), label("name")?))
         };
-        let tracked = tracking_id(kind, meta).or(meta.label("argocd.argoproj.io/instance"));
+        let tracked = tracking_id(group, kind, meta).or(meta.label("argocd.argoproj.io/instance"));
         if tracked.is_some() || meta.applied_by == AppliedBy::ArgoCd {
             Some(Self::ArgoCd { application: tracked.or(instance) })
         } else if let Some((namespace, name)) = flux("helm") {
@@ -106,10 +111,10 @@ impl<'a> Ownership<'a> {
 
 /// The application in an ID of the form `APP:GROUP/KIND:NAMESPACE/NAME`. An ID that names another
 /// object was copied from there, and Argo CD ignores it.
-fn tracking_id(kind: Kind, meta: &Meta) -> Option<&str> {
+fn tracking_id<'a>(group: &str, kind: &str, meta: &'a Meta) -> Option<&'a str> {
     let (application, object) =
         meta.annotation("argocd.argoproj.io/tracking-id")?.split_once(':')?;
-    let own = format!("{}/{kind}:{}/{}", kind.group(), meta.namespace, meta.name);
+    let own = format!("{group}/{kind}:{}/{}", meta.namespace, meta.name);
     (object == own).then_some(application)
 }
 

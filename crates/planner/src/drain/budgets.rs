@@ -8,9 +8,9 @@ use refit_model::objects::{Pod, PodDisruptionBudget};
 use refit_model::words;
 use serde_json::Value;
 
-use super::Options;
 use super::index::SnapshotIndex;
 use super::workload_move::WorkloadMove;
+use super::{Options, operators};
 
 /// A PodDisruptionBudget's `currentHealthy`, `desiredHealthy` and `expectedPods`.
 pub(super) struct PdbCounts {
@@ -60,6 +60,7 @@ pub(super) fn check(index: &SnapshotIndex, group: &mut WorkloadMove, options: &O
     for pod in group.pods().filter(|pod| pod.status.phase != "Pending").collect::<Vec<_>>() {
         match index.budgets_of(pod)[..] {
             [] => {}
+            _ if operators::lifts_budget(group, pod) => {}
             [only] => check_one(index, group, pod, only),
             ref several => {
                 let names = words::list(several.iter().map(|budget| &budget.metadata.name));
@@ -144,7 +145,9 @@ fn check_one(
                 "PodDisruptionBudget {name} needs {desired} of its {expected} pods, so it never lets one go"
             ),
         };
-        if pod.metadata.controller().is_some_and(|owner| owner.known_kind().is_none()) {
+        if let Some(fix) = group.operator.and_then(|it| it.moving.budget_fix.as_ref()) {
+            group.block(finding(message).fix(fix));
+        } else if pod.metadata.controller().is_some_and(|owner| owner.known_kind().is_none()) {
             // Database and storage operators fail over, and relax their budget, once they see the
             // cordon.
             let unknown =

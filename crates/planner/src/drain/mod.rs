@@ -9,6 +9,7 @@ mod budgets;
 mod eviction_responders;
 mod index;
 mod make_room;
+mod operators;
 mod outcome;
 mod owner_rules;
 mod pending;
@@ -166,6 +167,7 @@ impl<'a> Drain<'a> {
         coverage::note_missing_pods(index.snapshot, &cluster_ref(), &mut findings);
         let mut groups = workload_move::group_by_owner(simulator, index, pods, options);
         surge_quota::limit_surge(index, &mut groups);
+        operators::take_turns(&mut groups);
         if let Some(reason) = simulator.unread_reason() {
             // Pods that could not be read would not be moved, so this blocks the drain.
             let fix = "plan with the right to read nodes and the pods of all namespaces";
@@ -178,6 +180,7 @@ impl<'a> Drain<'a> {
         for group in &mut groups {
             owner_rules::check(index, group, options);
             pod_rules::check(index, group, options);
+            operators::check(group, options);
             eviction_responders::check(group);
             budgets::check(index, group, options);
             services::check(index, group, options);

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use refit_model::drain::{Change, Concurrency, Group, Method, PodMove, Scope, Task};
 use refit_model::objects::Workload;
+use refit_model::operated::Adapter;
 use refit_model::plan::{self, NODE_NAMESPACE, Plan, TaskSpec};
 use refit_model::{Kind, ObjectRef};
 
 use super::budgets::PdbCounts;
 use super::index::SnapshotIndex;
-use super::workload_move::WorkloadMove;
-use super::{Drain, Options};
+use super::workload_move::{WorkloadMove, detach_label};
+use super::{Drain, Options, operators};
 use crate::simulator::Simulator;
 
 impl Drain<'_> {
@@ -102,6 +103,12 @@ fn task_group(index: &SnapshotIndex, group: &WorkloadMove, options: &Options) ->
         method: group.method,
         concurrency: if must_wait_its_turn { Concurrency::Alone } else { group.concurrency },
         leaves_services: group.leaves_services,
+        detach_label: (group.pods().next())
+            .and_then(|pod| detach_label(index, pod))
+            .filter(|_| group.method == Method::StartFirst)
+            .map(str::to_owned),
+        adapter: operators::prescribed_move(group).map(Adapter::id),
+        pauses: operators::to_pause(index, group),
         pending: group.members.iter().filter(|it| it.is_pending && it.pod.is_ready()).count(),
     }
 }

@@ -83,7 +83,7 @@ fn why_labels_stay(
     let mut needed = [Kind::NetworkPolicy, Kind::PodDisruptionBudget].into_iter();
     if options.eviction.deregistration_seconds == Some(0) {
         Some("--deregistration-delay is 0".to_owned())
-    } else if !group.owner.drain_strategy().detaches_pods() {
+    } else if !group.owner.drain_strategy().detaches_pods() && group.method != Method::StartFirst {
         Some(format!("a {} would lose a pod whose labels changed", group.owner.kind))
     } else if group.workload.is_some_and(Workload::is_recreate) || group.has_downtime() {
         Some("its replacement must not start while it runs".to_owned())

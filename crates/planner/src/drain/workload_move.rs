@@ -7,6 +7,7 @@ use refit_model::drain::{
     Concurrency, DETACH_LABEL, Method, PodOwner, STOP_FIRST_ANNOTATION, affected_policy,
 };
 use refit_model::objects::{Pod, Workload};
+use refit_model::operated::Adapter;
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Coverage;
 use refit_model::workload::DrainStrategy;
@@ -16,7 +17,7 @@ use serde_json::Value;
 use super::index::SnapshotIndex;
 use super::pod_rules::SAFE_TO_EVICT;
 use super::unschedulable::UnschedulableReason;
-use super::{Options, replacement};
+use super::{Options, operators, replacement};
 use crate::admission::NotAdmitted;
 use crate::simulator::Simulator;
 
@@ -24,6 +25,8 @@ use crate::simulator::Simulator;
 pub(super) struct WorkloadMove<'a> {
     pub owner: PodOwner,
     pub workload: Option<&'a Workload>,
+    /// Set if an operator runs its pods.
+    pub operator: Option<&'static Adapter>,
     pub members: Vec<Member<'a>>,
     /// How many of the owner's pods are ready, on any node.
     pub ready: usize,
@@ -70,6 +73,7 @@ pub(super) fn group_by_owner<'a>(
         let (method, why_stop_first) = method(index, &owner, &pods, options);
         let mut group = WorkloadMove {
             workload: index.workload(&owner),
+            operator: pods.first().and_then(|pod| operators::adapter_of(index, &owner, pod)),
             owner,
             members: Vec::new(),
             ready,
@@ -149,14 +153,18 @@ pub(super) fn why_not_start_first(
     if adapter.is_some_and(|adapter| adapter.replicas.has_ordinals()) {
         return Some(format!("a {kind} never runs two of one pod"));
     }
-    let Some(adapter) = adapter.filter(|adapter| adapter.drain.detaches_pods()) else {
-        return Some(format!("a {kind} cannot be made to start a replacement early"));
-    };
-    let strategy = match index.workload(owner) {
-        Some(workload) => &workload.spec.strategy,
+    let labels = detach_labels(index, pod);
+    let strategy = match (adapter.filter(|it| it.drain.detaches_pods()), index.workload(owner)) {
+        (None, _) if labels.is_empty() => {
+            return Some(format!("a {kind} cannot be made to start a replacement early"));
+        }
+        (None, _) => &Value::Null,
+        (_, Some(workload)) => &workload.spec.strategy,
         // The plan warns that a dump has no Deployments, and nothing is ever run from one.
-        None if index.snapshot.coverage(adapter.kind) == Coverage::Absent => &Value::Null,
-        None => return Some(format!("its {kind} could not be read")),
+        (Some(adapter), None) if index.snapshot.coverage(adapter.kind) == Coverage::Absent => {
+            &Value::Null
+        }
+        (Some(_), None) => return Some(format!("its {kind} could not be read")),
     };
     let surge = &strategy["rollingUpdate"]["maxSurge"];
     let mut disks = pod.spec.volumes.iter().flat_map(|volume| {
@@ -168,8 +176,6 @@ pub(super) fn why_not_start_first(
             &volume.rbd,
         ]
     });
-    let mut detached = pod.clone();
-    detached.metadata.labels.remove(DETACH_LABEL);
 
     if strategy["type"] == "Recreate" {
         Some("its strategy is Recreate".to_owned())
@@ -183,25 +189,44 @@ pub(super) fn why_not_start_first(
         ))
     } else if disks.any(|disk| disk.as_ref().is_some_and(|disk| !disk.read_only)) {
         Some("its disk takes one writer".to_owned())
-    } else if let Some((name, _)) =
-        index.services_of(pod).find(|(_, selector)| selector.contains_key(DETACH_LABEL))
-    {
-        Some(format!("Service {name} selects by {DETACH_LABEL}, so a detached pod would leave it"))
-    } else if let Some(policy) =
-        affected_policy(&index.snapshot.network_policies, pod, &detached.metadata.labels)
-    {
-        Some(format!("{policy} selects by {DETACH_LABEL}, so a detached pod would leave it"))
+    } else if detach_label(index, pod).is_some() {
+        None
     } else {
-        let name = &index
-            .budgets_of(pod)
-            .into_iter()
-            .find(|budget| !budget.covers(&detached))?
-            .metadata
-            .name;
-        Some(format!(
-            "PodDisruptionBudget {name} selects by {DETACH_LABEL}, so a detached pod would leave it"
-        ))
+        why_label_stays(index, pod, labels.first().unwrap_or(&DETACH_LABEL))
     }
+}
+
+/// The labels that the pod's ReplicaSet selects by, if something other than a Deployment owns it.
+/// The revision's hash comes first, as the fewest other things select by it.
+fn detach_labels<'a>(index: &SnapshotIndex<'a>, pod: &Pod) -> Vec<&'a str> {
+    let set = index.replica_set_of(pod).filter(|set| {
+        let owner = set.metadata.controller();
+        pod.deployment().is_none() && owner.is_some_and(|owner| !owner.is(Kind::Deployment))
+    });
+    let labels = set.into_iter().flat_map(|set| set.spec.selector.exact_labels());
+    let mut keys: Vec<&str> = labels.map(|(key, _)| key).collect();
+    keys.sort_by_key(|key| !key.ends_with("hash"));
+    keys
+}
+
+/// The first of [`detach_labels`] that the pod can do without.
+pub(super) fn detach_label<'a>(index: &SnapshotIndex<'a>, pod: &Pod) -> Option<&'a str> {
+    detach_labels(index, pod).into_iter().find(|key| why_label_stays(index, pod, key).is_none())
+}
+
+fn why_label_stays(index: &SnapshotIndex, pod: &Pod, key: &str) -> Option<String> {
+    let mut detached = pod.clone();
+    detached.metadata.labels.remove(key);
+    let service = index.services_of(pod).find(|(_, selector)| selector.contains_key(key));
+    let policy =
+        || affected_policy(&index.snapshot.network_policies, pod, &detached.metadata.labels);
+    let budget = || {
+        let found = index.budgets_of(pod).into_iter().find(|budget| !budget.covers(&detached))?;
+        Some(format!("PodDisruptionBudget {}", found.metadata.name))
+    };
+    let user =
+        service.map(|(name, _)| format!("Service {name}")).or_else(policy).or_else(budget)?;
+    Some(format!("{user} selects by {key}, so a detached pod would leave it"))
 }
 
 /// Its claims that are not known to be usable on two nodes at once.
@@ -257,7 +282,7 @@ impl<'a> WorkloadMove<'a> {
             || pod.spec.affinity.pod_terms().next().is_some();
         let detached = (self.method == Method::StartFirst && depends_on_labels).then(|| {
             let mut detached_pod = pod.clone();
-            detached_pod.metadata.labels.remove(DETACH_LABEL);
+            detached_pod.metadata.labels.remove(detach_label(index, pod).unwrap_or(DETACH_LABEL));
             detached_pod.metadata.name.push_str("/detached");
             (
                 detached_pod.spec.node_name,

@@ -1,7 +1,7 @@
 //! Checks a claim: whether Kubernetes accepts the new request, and whether its state lets it grow.
 
 use refit_model::expand::{Progress, recovery_advice};
-use refit_model::objects::Owner;
+use refit_model::objects::{Owner, Ownership};
 use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Code, Kind, ObjectRef, Quantity};
@@ -86,7 +86,10 @@ pub(super) fn check_request(
     // A StatefulSet or a pod owns a claim only for garbage collection, and never rewrites it.
     let owner = claim.metadata.controller().and_then(Owner::known_kind);
     if !matches!(owner, Some(Kind::StatefulSet | Kind::Pod)) {
-        findings.blockers.extend(ownership::operator(&claim.object(), &claim.metadata));
+        let clause = "which cannot shrink it again, but gives new claims the old size";
+        let operator = Ownership::operator_of(&claim.metadata);
+        let owned = operator.map(|operator| ownership::owned_by(&claim.object(), operator, clause));
+        findings.warnings.extend(owned);
     }
     if growth.size > claim.requested() {
         findings.blockers.extend(jump(&expansion.object, claim.capacity(), growth.size, options));

@@ -1,5 +1,7 @@
 //! Checks a StatefulSet and its claim templates, and whether another tool owns the requested object.
 
+use std::collections::BTreeMap;
+
 use refit_model::Code;
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::HOLD_ANNOTATION;
@@ -40,7 +42,8 @@ pub(super) fn check(
     if expansion.set.is_none() {
         return check_single_claim(snapshot, expansion, findings);
     }
-    findings.blockers.extend(ownership::operator(object, expansion.metadata));
+    let owned = ownership::operator(object, expansion.metadata);
+    findings.blockers.extend(owned.map(|owned| offer_claims_alone(expansion, owned)));
     if expansion.metadata.is_terminating() {
         findings
             .blockers
@@ -53,6 +56,24 @@ pub(super) fn check(
         let consequence = "fails on the old claim template, or puts it back while the set is away";
         findings.warnings.extend(ownership::deployer(object, expansion.metadata, consequence));
     }
+}
+
+/// refit could not change the owner: it has no adapter for it, or may not read it.
+fn offer_claims_alone(expansion: &Expansion, owned: Finding) -> Finding {
+    let mut by_size = BTreeMap::<_, Vec<_>>::new();
+    for growth in expansion.undersized_claims() {
+        by_size.entry(growth.size).or_default().push(format!("pvc/{}", growth.claim.metadata.name));
+    }
+    let commands = by_size.iter().map(|(size, claims)| {
+        format!("`refit expand {} -n {} --to {size}`", claims.join(" "), expansion.object.namespace)
+    });
+    let fix = if by_size.is_empty() {
+        format!("its claims have that size already; the template follows when you {}", owned.fix)
+    } else {
+        let commands = commands.collect::<Vec<_>>().join(" and ");
+        format!("grow its claims alone with {commands}; for new claims, {}", owned.fix)
+    };
+    owned.fix(fix)
 }
 
 fn check_single_claim(snapshot: &Snapshot, expansion: &Expansion, findings: &mut Findings) {
@@ -75,6 +96,11 @@ fn check_single_claim(snapshot: &Snapshot, expansion: &Expansion, findings: &mut
                 template.metadata.name,
                 growth.size
             );
+            // The command above is refused for a set whose owner refit cannot change.
+            let labels = &set.spec.template.metadata.labels;
+            let fix = ownership::operator(&set.object(), &set.metadata)
+                .filter(|_| snapshot.adapters.of_pods(labels, set.metadata.controller()).is_none())
+                .map_or(fix, |owned| format!("for new claims, {}", owned.fix));
             findings.warnings.push(expansion.finding(Code::TemplateStays, message).fix(fix));
         }
     }

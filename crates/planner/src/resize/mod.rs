@@ -28,6 +28,7 @@ mod workload_rules;
 
 pub use amount::{Amount, AmountError};
 pub use held::finish_held;
+pub(crate) use request::resolve;
 pub use request::{Options, RelativeAmountError, Request, RequestError};
 pub use undo::undo;
 

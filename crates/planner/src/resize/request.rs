@@ -157,7 +157,7 @@ impl Request {
     }
 }
 
-fn resolve(
+pub(crate) fn resolve(
     field: Field,
     amount: Amount,
     present: impl FnOnce() -> Option<Quantity>,

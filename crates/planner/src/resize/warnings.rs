@@ -7,7 +7,7 @@ use refit_model::{Code, Kind, ObjectRef};
 
 use super::resize_target::{PodResize, ResizeTarget};
 use super::unit_typos;
-use crate::ownership;
+use crate::{Target, ownership};
 
 pub(super) fn check(
     snapshot: &Snapshot,
@@ -54,7 +54,15 @@ fn check_single_pod(target: &ResizeTarget, resize: &PodResize, findings: &mut Fi
         Code::NotPersistent,
         "a resized pod is replaced by one of the old size",
     );
-    finding.fix = format!("resize {owner} to make it last");
+    let workload = target.index.workload(&Target {
+        kind,
+        namespace: owner.namespace.clone(),
+        name: owner.name.clone(),
+    });
+    finding.fix = match workload.and_then(|it| ownership::operator(&owner, &it.metadata)) {
+        Some(owned) => format!("to make it last, {}", owned.fix),
+        None => format!("resize {owner} to make it last"),
+    };
     finding.object = owner;
     findings.warnings.push(finding);
 }

@@ -17,7 +17,8 @@ pub(super) fn check(target: &ResizeTarget, findings: &mut Findings) {
     match (target.workload, target.job) {
         (Some(_), _) => {
             let (object, holder) = (&target.object, target.metadata.annotation(HOLD_ANNOTATION));
-            findings.blockers.extend(ownership::operator(object, target.metadata));
+            let owned = ownership::operator(object, target.metadata);
+            findings.blockers.extend(owned.map(|owned| offer_pods_alone(target, owned)));
             findings.blockers.extend(holder.map(|id| Finding::busy(object.clone(), id)));
         }
         (_, Some(job)) => jobs::check(target.index.snapshot, target, job, findings),
@@ -28,4 +29,20 @@ pub(super) fn check(target: &ResizeTarget, findings: &mut Findings) {
             }),
         ),
     }
+}
+
+/// refit could not change the owner: it has no adapter for it, or may not read it.
+fn offer_pods_alone(target: &ResizeTarget, owned: Finding) -> Finding {
+    let pods: Vec<_> = target.pods.iter().map(|it| it.pod.object().to_string()).collect();
+    let commands = target.requested.containers().map(|container| {
+        let flags = target.requested.of(container).filter_map(|(it, to)| Some(it.flag(to?)));
+        let (flags, namespace) = (flags.collect::<Vec<_>>().join(" "), &target.object.namespace);
+        format!("`refit resize {} -n {namespace} -c {container} {flags}`", pods.join(" "))
+    });
+    if pods.is_empty() {
+        return owned;
+    }
+    let commands = commands.collect::<Vec<_>>().join(" and ");
+    let fix = format!("{}; to resize only the running pods, {commands}", owned.fix);
+    owned.fix(fix)
 }

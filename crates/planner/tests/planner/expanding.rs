@@ -146,7 +146,6 @@ fn each_state_that_cannot_grow_is_named() {
         ("NotBound", "data-web-2", "status", "phase", json!("Pending")),
         ("NotExpandable", "data-web-0", "spec", "storageClassName", json!("")),
         ("NotExpandable", "data-web-0", "spec", "storageClassName", json!("deleted")),
-        ("OperatorOwned", "data-web-0", "metadata", "ownerReferences", operator.clone()),
         ("OperatorOwned", "web", "metadata", "ownerReferences", operator),
         ("Terminating", "web", "metadata", "deletionTimestamp", json!("now")),
     ] {

@@ -3,8 +3,8 @@
 use refit_app::{Needs, Planning};
 use refit_model::Kind;
 use refit_model::objects::Selector;
-use refit_planner::Selection;
 use refit_planner::expand::{Amount, Options, Request};
+use refit_planner::operated::ExpandRequest;
 
 use super::targets::{self, TargetSyntax};
 use crate::commit::CommitFlags;
@@ -25,7 +25,7 @@ const EXPAND: TargetSyntax =
         refit expand statefulset/db --claim data --by 20%"
 )]
 pub(crate) struct Args {
-    /// PersistentVolumeClaims or StatefulSets: KIND/NAME, or KIND with a selector
+    /// PersistentVolumeClaims, StatefulSets or operators' resources: KIND/NAME, or KIND with a selector
     #[arg(value_name = "KIND/NAME")]
     targets: Vec<String>,
     /// Select by label; without KIND, among PersistentVolumeClaims and StatefulSets
@@ -61,20 +61,30 @@ pub(crate) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let selector = args.selector.clone().or(args.all.then(Selector::default));
-    let selection = EXPAND.parse(globals, &args.targets, selector)?;
+    let named = EXPAND.parse(globals, &args.targets, selector)?;
     let amount = args.to.or(args.by).ok_or(Error::bad_input("give --to or --by"))?;
 
     let commit = args.commit.request("Expand", args.write.path())?;
     let api = args.input.connect(globals).await?;
-    let (scope, needs) = (globals.scope(api.as_ref()), Needs::expand(targets::kinds(&selection)));
+    let (scope, needs) =
+        (globals.scope(api.as_ref()), Needs::expand(targets::kinds(&named.selection)));
     let mut planning = Planning::load(args.input.source(api.as_ref()), [scope], &needs).await?;
+    let (mut targets, mut resources) = named.select(&mut planning, scope).await?;
     let snapshot = &planning.snapshot;
-    let mut targets = planning.select(scope, &selection).await.map_err(Error::bad_input)?;
-    if matches!(selection, Selection::Matching { .. }) {
+    if args.selector.is_some() || args.all {
+        resources.retain(|target| ExpandRequest::applies_to(snapshot, target, &args.claims));
         targets.retain(|target| Request::applies_to(snapshot, target, &args.claims));
     }
-    if targets.is_empty() {
+    if targets.is_empty() && resources.is_empty() {
         return Err(Error::bad_input("nothing that matches has such a claim template"));
+    }
+    let resources = resources.into_iter().map(|target| {
+        ExpandRequest::new(snapshot, target, &args.claims, amount).map_err(Error::bad_input)
+    });
+    let resources = resources.collect::<Result<Vec<_>>>()?;
+    // A selector matches both a resource's StatefulSet and its claims.
+    for claim in resources.iter().flat_map(|resource| resource.claims(snapshot)) {
+        targets.retain(|target| *target != claim.target);
     }
     let requests =
         targets.into_iter().map(|target| Request::new(snapshot, target, &args.claims, amount));
@@ -82,9 +92,11 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         requests.collect::<std::result::Result<_, _>>().map_err(Error::bad_input)?;
 
     let edits = requests.iter().flat_map(|request| request.source_edits(snapshot));
+    let edits = edits.chain(resources.iter().flat_map(|it| it.source_edits(snapshot)));
     let write_back = args.write.prepare(api.as_ref(), edits).await?;
     let options = Options { allow_restart: args.allow_restart, allow_jump: args.allow_jump };
-    let plan = planning.expand(&requests, options).await;
+    let mut plan = planning.expand(&requests, options).await;
+    plan.append(planning.expand_resources(&resources, options).await);
     Flow::new(globals, &args.run, api.as_ref())
         .with_commit(commit)
         .carry_out(&planning.snapshot, plan, write_back.as_deref())

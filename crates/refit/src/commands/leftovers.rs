@@ -13,6 +13,7 @@ use refit_model::plan::{NODE_NAMESPACE, Plan, Step, Task};
 use refit_model::resize::{self, HOLD_ANNOTATION, HoldRecord};
 use serde_json::{Value, json};
 
+use super::pauses;
 use crate::exit::{Exit, Result};
 use crate::flow::Flow;
 use crate::output::{self, Page};
@@ -50,7 +51,7 @@ pub(super) async fn journal(api: &Api, namespace: &str, id: &str) -> Result<Opti
 /// Includes those of operations that are still running.
 pub(super) async fn find(api: &Api, namespace: Option<&str>) -> Result<Vec<Leftover>> {
     let Marks { held, drains } = Marks::find(api, namespace).await?;
-    let mut found = Vec::new();
+    let mut found = pauses::find(api, namespace).await?;
     for workload in &held {
         let (object, operation) = (workload.object(), holder(workload).to_owned());
         let fix = format!("refit abort {object} -n {}", object.namespace);
@@ -107,8 +108,31 @@ pub(super) async fn abort(
     // A drain detaches pods in any namespace.
     match Marks::find(api, None).await?.drains.remove(id) {
         Some(left) => abort_drain(flow, api, id, left).await.map(Some),
-        None => Ok(None),
+        None => unpause(flow, api, namespace, id).await,
     }
+}
+
+async fn unpause(
+    flow: &Flow<'_>,
+    api: &Api,
+    namespace: Option<&str>,
+    id: &str,
+) -> Result<Option<Exit>> {
+    let plan = pauses::plan_unpausing(api, namespace, id).await?;
+    if plan.operations.is_empty() {
+        return Ok(None);
+    }
+    let mut page = Page::default();
+    page.line(format!("Operation {id} has no journal, and has left an operator paused."));
+    let steps = plan.steps();
+    let exit = run(flow, api, page, &steps, async |executor| {
+        let mut reports = Vec::new();
+        for operation in &plan.operations {
+            reports.push(executor.start(operation, None).await?);
+        }
+        Ok(reports)
+    });
+    exit.await.map(Some)
 }
 
 pub(super) async fn release(flow: &Flow<'_>, api: &Api, held: &[Workload]) -> Result {
@@ -182,7 +206,7 @@ async fn run(
     let reports = flow.execute(api, work).await??;
     // A release runs forward. Every other operation here is being aborted.
     let goal = |report: &Report| match report.record.journal.tasks[..] {
-        [Task::Resize(resize::Task::Release { .. }), ..] => Phase::Done,
+        [Task::Resize(resize::Task::Release { .. }) | Task::Operated(_), ..] => Phase::Done,
         _ => Phase::RolledBack,
     };
     let mut exits = reports.iter().map(|report| Exit::after(report, goal(report)));

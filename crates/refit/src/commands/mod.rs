@@ -12,6 +12,7 @@ mod journals;
 mod leftovers;
 mod migrate;
 mod operator;
+mod pauses;
 mod pool;
 mod resize;
 mod resume;
@@ -74,6 +75,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(&self, globals: &Globals) -> Result {
+        globals.install_adapters()?;
         match self {
             Self::Resize(args) => resize::run(globals, args).await,
             Self::Expand(args) => expand::run(globals, args).await,

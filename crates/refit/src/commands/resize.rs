@@ -3,6 +3,7 @@
 use refit_app::{Needs, Planning};
 use refit_model::objects::Selector;
 use refit_model::{Bound, Field, Kind, Resource, words};
+use refit_planner::operated::ResizeRequest;
 use refit_planner::resize::{Amount, Request};
 
 use super::targets::{self, TargetSyntax};
@@ -31,7 +32,7 @@ const RESIZE: TargetSyntax = TargetSyntax {
         refit resize sts -l team=shop -c db --limits memory=4Gi --canary 1 --soak 2m"
 )]
 pub(crate) struct Args {
-    /// Pods, Deployments, StatefulSets, DaemonSets, CronJobs or Jobs: KIND/NAME, or KIND with a selector
+    /// Pods, Deployments, StatefulSets, DaemonSets, CronJobs, Jobs or operators' resources: KIND/NAME, or KIND with a selector
     #[arg(value_name = "KIND/NAME")]
     targets: Vec<String>,
     /// Select by label; without KIND, among Deployments, StatefulSets and DaemonSets
@@ -69,19 +70,30 @@ pub(crate) struct Args {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let selector = args.selector.clone().or(args.all.then(Selector::default));
-    let selection = RESIZE.parse(globals, &args.targets, selector)?;
+    let named = RESIZE.parse(globals, &args.targets, selector)?;
     let commit = args.commit.request("Resize", args.write.path())?;
     let amounts = amounts(args)?;
 
     let api = args.input.connect(globals).await?;
-    let (scope, needs) = (globals.scope(api.as_ref()), Needs::resize(targets::kinds(&selection)));
+    let (scope, kinds) = (globals.scope(api.as_ref()), targets::kinds(&named.selection));
+    let has_owners = !named.resources.is_empty() || kinds.contains(&Kind::Pod);
+    let needs = if has_owners { Needs::resize(kinds).with_owners() } else { Needs::resize(kinds) };
     let mut planning = Planning::load(args.input.source(api.as_ref()), [scope], &needs).await?;
-    let targets = planning.select(scope, &selection).await.map_err(Error::bad_input)?;
+    let (targets, resources) = named.select(&mut planning, scope).await?;
+    let resources = resources.into_iter().map(|target| {
+        ResizeRequest::new(&planning.snapshot, target, &args.containers, &amounts)
+            .map_err(Error::bad_input)
+    });
+    let resources = resources.collect::<Result<Vec<_>>>()?;
     let requests = Request::for_each(&planning.snapshot, targets, &args.containers, &amounts)
         .map_err(Error::bad_input)?;
     let edits = requests.iter().flat_map(|request| request.source_edits(&planning.snapshot));
+    let edits = edits.chain(resources.iter().flat_map(|it| it.source_edits(&planning.snapshot)));
     let write_back = args.write.prepare(api.as_ref(), edits).await?;
-    let plan = planning.resize(&requests, args.resize.options()).await?;
+    let options = args.resize.options();
+    let of_resources = planning.resize_resources(&resources, options, write_back.is_some()).await?;
+    let mut plan = planning.resize(&requests, options).await?;
+    plan.append(of_resources);
     Flow::new(globals, &args.run, api.as_ref())
         .with_commit(commit)
         .carry_out(&planning.snapshot, plan, write_back.as_deref())

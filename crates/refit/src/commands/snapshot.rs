@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::{BufWriter, Write, stdout};
 
-use refit_client::{SnapshotLoader, for_each_warning};
+use refit_client::{SnapshotLoader, for_each_warning, list_custom_resources, served_adapters};
+use refit_model::operated::Adapters;
 use refit_model::redact::redact;
 use refit_model::snapshot::{Info, KINDS, NodeQuestions};
 use refit_model::{Kind, ObjectRef, words};
@@ -76,6 +77,20 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         };
         if !loader.read(kind, scope, take).await? {
             refused.push(kind.plural());
+        }
+    }
+    for adapter in served_adapters(&api).await? {
+        match list_custom_resources(&api, adapter, scope).await {
+            Err(error) if error.is_forbidden() || error.is_unavailable() => {
+                refused.push(&adapter.plural)
+            }
+            listed => {
+                for resource in listed? {
+                    let item = (syntax.item)(&resource.trimmed(Adapters::default()));
+                    count += 1;
+                    written = written.and_then(|()| write!(out, "{item}{}", syntax.separator));
+                }
+            }
         }
     }
     let events = for_each_warning(&api, scope, None, |name, event| {

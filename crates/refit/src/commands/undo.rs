@@ -3,8 +3,9 @@
 use refit_app::{Needs, Planning};
 use refit_executor::StoredJournal;
 use refit_model::journal::Phase;
+use refit_model::operated::ResourceRef;
 use refit_model::plan::{Findings, Plan, Undo};
-use refit_planner::resize;
+use refit_planner::{operated, resize};
 
 use super::journals::{self, NodeOperations};
 use crate::exit::{Error, Result};
@@ -58,10 +59,12 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
 
     let (mut findings, mut resizes, mut other_tasks) =
         (Findings::default(), Vec::new(), Plan::default());
+    let mut of_resources = Vec::new();
     let is_partly_reversible = journal.tasks.iter().any(|task| task.is_reversible());
     for task in &journal.tasks {
         match task.undo(namespace, id) {
             Undo::Resize(task) => resizes.push(task),
+            Undo::Operated(task) => of_resources.push(task),
             Undo::Run { task, warning } => {
                 other_tasks.add_task(namespace, *task);
                 findings.warnings.extend(warning);
@@ -75,8 +78,23 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         }
     }
     let kinds = resizes.iter().filter_map(|task| task.template()).map(|template| template.kind);
-    let namespaces = (!resizes.is_empty()).then_some(Some(namespace.as_str()));
-    let mut planning = Planning::from_cluster(&api, namespaces, &Needs::resize(kinds)).await?;
+    let namespaces =
+        (!resizes.is_empty() || !of_resources.is_empty()).then_some(Some(namespace.as_str()));
+    let needs = if of_resources.is_empty() {
+        Needs::resize(kinds)
+    } else {
+        Needs::resize(kinds).with_owners()
+    };
+    let mut planning = Planning::from_cluster(&api, namespaces, &needs).await?;
+    let adapters = of_resources.iter().map(|task| {
+        let ResourceRef { api_version, kind, .. } = task.resource();
+        let missing = format!("there is no adapter for {kind}; give its file with --adapters");
+        planning.snapshot.adapters.find(api_version, kind).ok_or(Error::bad_input(missing))
+    });
+    let adapters = adapters.collect::<Result<Vec<_>>>()?;
+    planning.load_resources(Some(namespace), adapters, &[]).await?;
+    let resources = operated::undo(&planning.snapshot, namespace, &of_resources, &mut findings);
+    other_tasks.append(planning.resize_resources(&resources, args.resize.options(), false).await?);
     let requests = resize::undo(&planning.snapshot, namespace, &resizes, &mut findings);
     let mut plan = planning.resize(&requests, args.resize.options()).await?;
     plan.append(other_tasks);

@@ -23,6 +23,7 @@ mod kill;
 mod kubelet;
 mod managed;
 mod manual;
+mod operated;
 mod operator;
 mod outage;
 mod parallel;

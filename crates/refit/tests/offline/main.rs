@@ -7,6 +7,7 @@ mod hostile;
 mod input;
 mod install;
 mod manual;
+mod operated;
 mod output;
 mod plan_checker;
 mod plans;

@@ -65,6 +65,10 @@ enum Action {
     SetHpaTargets,
     SetTemplate,
     AwaitRollout,
+    SetResource,
+    AwaitOperator,
+    Pause,
+    Unpause,
 
     GrowClaim,
     RestartPods,

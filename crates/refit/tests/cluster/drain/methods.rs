@@ -11,7 +11,7 @@ use crate::fixture::TIMEOUT;
 use crate::run::Run;
 
 /// Drains the old node, and returns the app's pods as they were at each moment.
-fn watched_drain(pair: &NodePair, app: &App, flags: &str) -> (Run, Vec<Vec<Value>>) {
+pub(super) fn watched_drain(pair: &NodePair, app: &App, flags: &str) -> (Run, Vec<Vec<Value>>) {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let watcher = scope.spawn(|| {
@@ -38,7 +38,7 @@ fn await_running(pair: &NodePair, app: &App) -> String {
     })
 }
 
-fn serving(pods: &[Value]) -> usize {
+pub(super) fn serving(pods: &[Value]) -> usize {
     let is_ready = |pod: &&Value| pod["status"]["containerStatuses"][0]["ready"] == true;
     pods.iter()
         .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())

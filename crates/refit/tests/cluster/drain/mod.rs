@@ -10,6 +10,7 @@ mod crashes;
 mod faults;
 mod methods;
 mod nodes;
+mod operators;
 mod patch_day;
 mod reboots;
 mod room;

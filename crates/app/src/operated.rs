@@ -1,0 +1,80 @@
+//! Reads what a plan for an operator's custom resource needs.
+
+use std::collections::BTreeMap;
+
+use refit_client::{ApiError, forbidden_as_empty};
+use refit_model::Kind;
+use refit_model::operated::Adapter;
+use refit_model::plan::Plan;
+use refit_planner::operated::{self, ExpandRequest, ResizeRequest, ResourceTarget};
+use refit_planner::{Target, expand, resize};
+
+use crate::Planning;
+
+impl Planning<'_> {
+    /// Adds the resources of the `named` kinds, and of those that may own one of the `targets`.
+    pub async fn load_resources(
+        &mut self,
+        namespace: Option<&str>,
+        named: impl IntoIterator<Item = &'static Adapter>,
+        targets: &[Target],
+    ) -> Result<(), ApiError> {
+        let Some(loader) = &self.loader else { return Ok(()) };
+        let owners =
+            operated::adapters_of(&self.snapshot, targets).into_iter().map(|it| (it, false));
+        let kinds = owners.chain(named.into_iter().map(|adapter| (adapter, true)));
+        let kinds: BTreeMap<_, _> = kinds.map(|kind| (kind.0.id(), kind)).collect();
+        for (adapter, is_named) in kinds.into_values() {
+            let added = loader.add_custom_resources(&mut self.snapshot, adapter, namespace).await;
+            // A workload whose owner may not be read is treated as an unknown operator's.
+            if is_named { added } else { forbidden_as_empty(added) }?;
+        }
+        Ok(())
+    }
+
+    async fn note_tolerated_drift(&mut self, targets: impl Iterator<Item = &ResourceTarget>) {
+        let Some(loader) = &self.loader else { return };
+        for target in targets {
+            if let Some(component) = target.find(&self.snapshot)
+                && loader.tolerates_drift_of(component.resource).await
+            {
+                self.snapshot.drift_tolerated.insert(target.object.clone());
+            }
+        }
+    }
+
+    /// Call it before [`Self::resize`].
+    pub async fn resize_resources(
+        &mut self,
+        requests: &[ResizeRequest],
+        options: resize::Options,
+        writes_source: bool,
+    ) -> Result<Plan, ApiError> {
+        if let Some(loader) = self.loader.as_mut().filter(|_| !requests.is_empty()) {
+            // Replaced pods may land on any node, so the simulation needs the whole cluster.
+            if loader.may_list_everywhere(Kind::Pod).await? {
+                let earlier = std::mem::replace(&mut self.snapshot, loader.read_cluster().await?);
+                self.snapshot.custom_resources = earlier.custom_resources;
+                self.snapshot.batch_workloads = earlier.batch_workloads;
+                self.snapshot.controller_revisions = earlier.controller_revisions;
+            }
+            let questions = operated::node_questions(&self.snapshot, requests);
+            loader.answer(&mut self.snapshot, questions).await?;
+        }
+        self.note_tolerated_drift(requests.iter().map(|request| &request.target)).await;
+        Ok(operated::resize(&self.snapshot, requests, options, writes_source))
+    }
+
+    pub async fn expand_resources(
+        &mut self,
+        requests: &[ExpandRequest],
+        options: expand::Options,
+    ) -> Plan {
+        let claims: Vec<_> = requests.iter().flat_map(|it| it.claims(&self.snapshot)).collect();
+        if !claims.is_empty() {
+            self.ask_kubelets(&expand::node_questions(&self.snapshot, &claims)).await;
+        }
+        self.note_tolerated_drift(requests.iter().map(|request| &request.target)).await;
+        operated::expand(&self.snapshot, requests, options)
+    }
+}
