@@ -50,6 +50,17 @@ rules:
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes, limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+  {{- if or $values.inPlace.enabled .uninstalls }}
+  # Larger claim templates. The claims grow, and then the StatefulSet is replaced without its pods.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [create, delete]}
+  - {apiGroups: [apps], resources: [statefulsets/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, patch]}
+  {{- end }}
   {{- if $values.nodes.enabled }}
   - {apiGroups: [refit.dev], resources: [nodeautoscalers], verbs: [list, watch]}
   - {apiGroups: [refit.dev], resources: [nodeautoscalers/status], verbs: [patch]}
@@ -108,6 +119,10 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, patch, delete]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  {{- if or $values.inPlace.enabled .uninstalls }}
+  # The copy of a StatefulSet that is being replaced.
+  - {apiGroups: [""], resources: [secrets], verbs: [create, get, patch, delete]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,12 +1,15 @@
 //! Checks a plan against the live cluster, runs it, and writes the change back to files.
 
 use refit_client::{Api, ApiError};
-use refit_executor::{Event, Executor, Initiator, JournalError, Report};
+use refit_executor::{
+    Checkout, CommitWait, Event, Executor, Initiator, Intent, JournalError, Report,
+};
 use refit_model::journal::{Phase, SchedulerSettings};
 use refit_model::plan::{Operation, Plan, Verdict};
 use refit_model::snapshot::Snapshot;
 use tokio::sync::watch;
 
+use crate::gitops::SavedFiles;
 use crate::replanner::Planner;
 use crate::{WriteBack, WriteBackError};
 
@@ -43,6 +46,7 @@ pub fn executor<'a>(
         replanner: &Planner,
         cloud: None,
         node_command: None,
+        commit: CommitWait::Confirmed,
         timeout: None,
         scheduler: SchedulerSettings::default(),
         interrupted: watch::channel(false).1,
@@ -50,22 +54,48 @@ pub fn executor<'a>(
 }
 
 /// Runs the operations in order until one does not succeed. Saves `write_back` if all are done.
+/// Those that have suspended a sync then wait for the commit.
 pub async fn apply(
     executor: &Executor<'_>,
     operations: &[Operation],
     write_back: Option<&dyn WriteBack>,
 ) -> Applied {
     let mut reports = Vec::new();
-    let error = run_in_order(executor, operations, &mut reports).await.err();
-    let done = reports.iter().filter(|report| report.record.journal.phase == Phase::Done);
-    let write_back_error = match write_back {
-        Some(files) if done.count() == operations.len() => {
-            files.save().await.err().map(WriteBackError::Failed)
+    let changing = Executor { commit: CommitWait::Postponed, ..executor.clone() };
+    let mut error = run_in_order(&changing, operations, &mut reports).await.err();
+    let applied = reports.iter().filter(|report| report.record.journal.is_applied());
+    let is_applied = applied.count() == operations.len();
+    let saved = match write_back {
+        Some(files) if is_applied => files.save().await.map_err(WriteBackError::Failed),
+        Some(files) => Err(WriteBackError::Skipped(files.skipped_message())),
+        None => Ok(Vec::new()),
+    };
+    let write_back_error = match saved {
+        Ok(files) if is_applied => {
+            error = error.or(await_commits(executor, SavedFiles(files), &mut reports).await.err());
+            None
         }
-        Some(files) => Some(WriteBackError::Skipped(files.skipped_message())),
-        None => None,
+        saved => saved.err(),
     };
     Applied { reports, error, write_back_error }
+}
+
+async fn await_commits(
+    executor: &Executor<'_>,
+    saved: SavedFiles,
+    reports: &mut [Report],
+) -> Result<(), JournalError> {
+    let checkout = (!saved.0.is_empty()).then_some(&saved as &dyn Checkout);
+    let waiting = Executor { commit: CommitWait::Watching(checkout), ..executor.clone() };
+    for report in reports.iter_mut().filter(|report| report.record.journal.awaits_commit()) {
+        *report = Box::pin(waiting.resume(report.record.clone(), Intent::Resume)).await?;
+    }
+    Ok(())
+}
+
+fn has_succeeded(report: &Report) -> bool {
+    let journal = &report.record.journal;
+    report.ended_cleanly(Phase::Done) || (journal.awaits_commit() && journal.problems.is_empty())
 }
 
 async fn run_in_order(
@@ -74,7 +104,7 @@ async fn run_in_order(
     reports: &mut Vec<Report>,
 ) -> Result<(), JournalError> {
     for (index, operation) in operations.iter().enumerate() {
-        if !reports.iter().all(|report| report.ended_cleanly(Phase::Done)) {
+        if !reports.iter().all(has_succeeded) {
             break;
         }
         let later = &operations[index + 1..];

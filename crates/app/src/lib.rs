@@ -11,6 +11,7 @@
 
 mod apply;
 mod evidence;
+mod gitops;
 mod operated;
 mod planning;
 mod replanner;
@@ -19,6 +20,7 @@ mod write_back;
 
 pub use apply::{Applied, apply, executor, preflight};
 pub use evidence::read_evidence;
+pub use gitops::{Uncommitted, review_sources, uncommitted, warn_of_uncommitted};
 pub use planning::{Needs, Planning};
 pub use source::{LoadError, PodDetail, Source, load_cluster, load_cluster_with};
 pub use write_back::{SaveError, WriteBack, WriteBackError};

@@ -5,7 +5,7 @@ use refit_model::snapshot::Snapshot;
 use serde_json::Value;
 
 use crate::api::{Api, ApiError, ResourcePath, absent_as_none, forbidden_as_empty};
-use crate::gitops::tolerates_drift;
+use crate::gitops::drift_tolerated;
 use crate::snapshot_loader::SnapshotLoader;
 
 /// The adapters whose API group the cluster has. One request saves asking for each kind.
@@ -53,6 +53,7 @@ impl SnapshotLoader<'_> {
 
     /// Whether a change to the resource would stay until its deployment tool next runs.
     pub async fn tolerates_drift_of(&self, resource: &CustomResource) -> bool {
-        tolerates_drift(self.api, &resource.metadata, resource.deployer()).await
+        let object = (resource.object(), &resource.metadata, resource.deployer());
+        !drift_tolerated(self.api, [object]).await.is_empty()
     }
 }

@@ -6,7 +6,8 @@ mod api;
 mod custom_resources;
 mod events;
 mod fence;
-mod gitops;
+pub mod gitops;
+mod helm;
 pub mod kubelet;
 mod kubelet_access;
 mod leader_election;
@@ -29,6 +30,7 @@ pub use api::{
 pub use custom_resources::{list_custom_resources, served_adapters};
 pub use events::{Event, EventSource, EventType, InvolvedObject};
 pub use fence::Fence;
+pub use helm::read_release;
 pub use kubelet_access::Kubelets;
 pub use leader_election::{ElectionEvent, LeaderElector, Leadership, TermEnd};
 pub use lease::{Holder, LEASE_DURATION};

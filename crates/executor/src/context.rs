@@ -16,7 +16,7 @@ use tracing::debug;
 
 use crate::journal_store::{JournalStore, StoredJournal};
 use crate::provider::NodePoolProvider;
-use crate::{Executor, NodeCommand, Replanner};
+use crate::{CommitWait, Executor, NodeCommand, Replanner};
 
 /// A progress report, for the terminal or the operator's log.
 #[derive(Debug, Clone)]
@@ -96,6 +96,7 @@ pub(crate) struct Context<'a> {
     pub cloud: Option<&'a dyn NodePoolProvider>,
     pub replanner: &'a dyn Replanner,
     pub node_command: Option<&'a NodeCommand>,
+    pub commit: CommitWait<'a>,
     /// A write to the provider is under way, or was dropped before its answer came.
     pub has_unanswered_order: Cell<bool>,
     report: &'a dyn Fn(Event),
@@ -116,6 +117,11 @@ struct Awaited {
 impl<'a> Context<'a> {
     pub(crate) fn new(executor: &Executor<'a>, record: &StoredJournal, lease: Lease) -> Self {
         let Executor { api, cloud, replanner, node_command, report, .. } = *executor;
+        let commit = match executor.commit {
+            // The user has yet to be asked for the commit.
+            CommitWait::Confirmed if !record.journal.awaits_commit() => CommitWait::Watching(None),
+            commit => commit,
+        };
         Self {
             api: api.behind(lease.fence()),
             id: record.id.clone(),
@@ -124,6 +130,7 @@ impl<'a> Context<'a> {
             cloud,
             replanner,
             node_command,
+            commit,
             has_unanswered_order: Cell::new(false),
             report,
             writes: Arc::default(),

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use crate::context::{Context, Direction, Event, Failure, within};
 use crate::drain::NodeCommand;
+use crate::gitops::{self, CommitWait};
 use crate::journal_store::{JournalError, JournalStore, StoredJournal};
 use crate::provider::NodePoolProvider;
 use crate::replanner::Replanner;
@@ -23,9 +24,13 @@ use crate::{operation_lock, pool, preflight};
 /// Checks and rollbacks get at least this long, however short `--timeout` is.
 const MIN_TIMEOUT: Duration = Duration::from_mins(1);
 
+/// A commit takes a person to review and merge it.
+const COMMIT_TIMEOUT: Duration = Duration::from_mins(30);
+
 /// Operations that run in the middle of another.
 type Nested<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 
+#[derive(Clone)]
 pub struct Executor<'a> {
     pub api: &'a Api,
     /// For operations on pools.
@@ -33,6 +38,8 @@ pub struct Executor<'a> {
     pub replanner: &'a dyn Replanner,
     /// For rolling drains.
     pub node_command: Option<&'a NodeCommand>,
+    /// For operations that suspend a sync.
+    pub commit: CommitWait<'a>,
     pub initiator: Initiator<'a>,
     /// Replaces the tasks' default timeouts.
     pub timeout: Option<Duration>,
@@ -353,11 +360,16 @@ impl Executor<'_> {
             run(context, &task, Direction::Back { timeout, is_forced }).await?;
             context.journal(|journal| journal.position -= 1);
         }
+        // A rollback ends at a task that cannot be undone, and so before the one that would do this.
+        if let Some(suspension) = context.journal(|journal| journal.suspension().cloned()) {
+            within(context, timeout, gitops::lift(context, &suspension)).await?;
+        }
         enter(context, Phase::RolledBack).await
     }
 
     fn timeout(&self, journal: &Journal) -> Duration {
         self.timeout
+            .or(journal.awaits_commit().then_some(COMMIT_TIMEOUT))
             .or(journal.tasks.iter().map(|task| task.default_timeout()).max())
             .unwrap_or_default()
     }

@@ -38,6 +38,8 @@ pub(crate) async fn conflicts(
             listed => listed?,
         };
         let conflicts = records.into_iter().filter_map(|record| match record {
+            // It changes nothing more, and its wait may be long.
+            Ok(record) if record.journal.awaits_commit() => None,
             Ok(record) => {
                 let object =
                     locks(record.scope(), &record.journal.tasks).intersection(&own).next()?.clone();

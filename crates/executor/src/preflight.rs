@@ -36,7 +36,8 @@ pub async fn preflight(
         found.push(Finding::new(Code::TooLarge, object, message).fix("do it in parts"));
     }
     for (index, task) in tasks.iter().enumerate() {
-        let on = DryRun { api, snapshot, namespace, follows_others: index > 0 };
+        let follows_others = tasks[..index].iter().any(|task| !matches!(task, Task::Sync(_)));
+        let on = DryRun { api, snapshot, namespace, follows_others };
         found.extend(dispatch!(Task, task, task => task.dry_run(&on).await)?);
     }
     Ok(found)

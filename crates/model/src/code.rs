@@ -59,6 +59,10 @@ pub enum Code {
     ArgoCd,
     /// Flux deploys the object, so the change lasts only if its source gets it too.
     Flux,
+    /// Another tool appears to deploy the object, and may put the old values back.
+    Reconciled,
+    /// refit resized the pods alone, and the manifest lacks their size.
+    Uncommitted,
 
     // Resizing
     /// A request would exceed its limit.

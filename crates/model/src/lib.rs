@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod drain;
 pub mod duration;
 pub mod expand;
+pub mod gitops;
 pub mod journal;
 pub mod manifest;
 pub mod objects;
@@ -49,6 +50,7 @@ pub enum Task {
     Resize(resize::Task),
     Expand(expand::Task),
     Operated(operated::Task),
+    Sync(gitops::Task),
     Drain(drain::Task),
     RollingDrain(drain::RollingTask),
     Pool(pool::Task),
@@ -73,7 +75,7 @@ pub enum Change {
 #[macro_export]
 macro_rules! dispatch {
     (Task, $value:expr, $inner:ident => $body:expr) => {
-        $crate::dispatch!(Task + Operated, $value, $inner => $body)
+        $crate::dispatch!(Task + Operated + Sync, $value, $inner => $body)
     };
     // The variants after a `+` are tasks whose outcome another operation's change describes.
     ($type:ident $(+ $more:ident)*, $value:expr, $inner:ident => $body:expr) => {

@@ -112,6 +112,8 @@ pub enum Undo<'a> {
     Skip(Finding),
     /// Nothing in the operation is undone.
     Refuse(Finding),
+    /// It has left nothing behind.
+    Nothing,
 }
 
 /// What becomes of an operation when a task fails, runs out of time or is interrupted.

@@ -9,6 +9,7 @@ pub mod diagnosis;
 pub mod doctor;
 pub mod drain;
 pub mod expand;
+pub mod gitops;
 pub mod operated;
 pub mod pool;
 pub mod resize;

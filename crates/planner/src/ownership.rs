@@ -21,6 +21,7 @@ fn reverted(object: &ObjectRef, owner: Ownership, consequence: &str) -> Finding 
         Ownership::ArgoCd { .. } | Ownership::PerhapsArgoCd { .. } => "next sync",
         Ownership::Kustomization { .. } => "next reconciliation",
         Ownership::HelmRelease { .. } | Ownership::Helm { .. } => "next upgrade",
+        Ownership::Other { .. } => "next run",
     };
     owned_by(object, owner, &format!("whose {cause} {consequence}"))
 }
@@ -37,6 +38,9 @@ pub(crate) fn owned_by(object: &ObjectRef, owner: Ownership, clause: &str) -> Fi
         Ownership::Kustomization { .. } => (Code::Flux, "belongs to", commit_to("Git")),
         Ownership::HelmRelease { .. } => {
             (Code::Flux, "belongs to", commit_to("the HelmRelease's values"))
+        }
+        Ownership::Other { .. } => {
+            (Code::Reconciled, "appears to be managed by", commit_to("what that tool deploys"))
         }
         Ownership::Helm { release: Some(_) } => {
             (Code::Helm, "belongs to", commit_to("the release's values"))

@@ -178,6 +178,16 @@ pub(crate) struct ResizeFlags {
     /// Watch each stage this long; roll back on a restart, OOM kill or lost readiness [default: 1m with --canary]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     soak: Option<Duration>,
+    #[command(flatten)]
+    pub sync: SyncFlags,
+}
+
+/// For every command whose change Argo CD or Flux would undo.
+#[derive(Args)]
+pub(crate) struct SyncFlags {
+    /// Suspend Argo CD or Flux, change the template too, and wait for the commit; Argo CD syncs again after this long regardless [default: 2h]
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "2h", value_parser = suspension_length)]
+    pub suspend_sync: Option<Duration>,
 }
 
 impl ResizeFlags {
@@ -187,7 +197,7 @@ impl ResizeFlags {
             allow_restart: self.allow_restart,
             make_room: self.make_room,
             delete_local_data: self.delete_emptydir_data,
-            force_template: self.force_template,
+            force_template: self.force_template || self.sync.suspend_sync.is_some(),
             adjust_hpa: self.adjust_hpa,
             canary: self.canary.map(|pods| pods as usize),
             soak_seconds: soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX),
@@ -199,6 +209,13 @@ pub(crate) fn positive_duration(text: &str) -> std::result::Result<Duration, Str
     Some(duration::parse(text).map_err(|error| error.to_string())?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "it must be above zero".to_owned())
+}
+
+fn suspension_length(text: &str) -> std::result::Result<Duration, String> {
+    let allowed = Duration::from_mins(1)..=Duration::from_hours(7 * 24);
+    Some(positive_duration(text)?)
+        .filter(|length| allowed.contains(length))
+        .ok_or_else(|| "it must be from 1m to 168h".to_owned())
 }
 
 /// As in kubectl, a bare number is seconds, and zero is no limit.

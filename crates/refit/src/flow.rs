@@ -4,6 +4,7 @@
 use std::cell::{LazyCell, RefCell};
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read, stderr, stdin};
+use std::time::Duration;
 
 use refit_app::{Applied, WriteBack};
 use refit_client::Api;
@@ -12,12 +13,12 @@ use refit_model::journal::{Phase, SchedulerSettings};
 use refit_model::plan::{Change, Plan, Verdict};
 use refit_model::snapshot::Snapshot;
 use refit_model::summary::Summary;
-use refit_model::words;
+use refit_model::{Code, words};
 use serde_json::Value;
 
 use crate::commit::{self, CommitRequest};
 use crate::exit::{Error, Exit, Result};
-use crate::flags::{Format, Globals, RunFlags};
+use crate::flags::{Format, Globals, RunFlags, SyncFlags};
 use crate::interrupt::Interrupts;
 use crate::output::events::EventPrinter;
 use crate::output::steps::FEW_STEPS;
@@ -34,6 +35,7 @@ pub(crate) struct Flow<'a> {
     node_command: Option<&'a NodeCommand>,
     scheduler: SchedulerSettings,
     commit: Option<CommitRequest<'a>>,
+    suspend_sync: Option<Duration>,
     /// Whether `--check` fails on a plan that works but has something to change.
     checks_drift: bool,
 }
@@ -49,6 +51,7 @@ impl<'a> Flow<'a> {
             node_command: None,
             scheduler: SchedulerSettings::default(),
             commit: None,
+            suspend_sync: None,
             checks_drift: false,
         }
     }
@@ -69,6 +72,10 @@ impl<'a> Flow<'a> {
         Self { commit, ..self }
     }
 
+    pub(crate) fn with_sync(self, flags: &SyncFlags) -> Self {
+        Self { suspend_sync: flags.suspend_sync, ..self }
+    }
+
     pub(crate) fn checking_drift(self) -> Self {
         Self { checks_drift: true, ..self }
     }
@@ -81,7 +88,15 @@ impl<'a> Flow<'a> {
         write_back: Option<&dyn WriteBack>,
     ) -> Result {
         if let Some(api) = self.api {
+            refit_app::review_sources(api, &mut plan, self.suspend_sync).await;
+            if self.checks_drift {
+                refit_app::warn_of_uncommitted(api, &mut plan).await;
+            }
             refit_app::preflight(api, snapshot, &mut plan).await?;
+        } else if self.suspend_sync.is_some() {
+            return Err(Error::bad_input(
+                "a snapshot has nothing of Argo CD's or Flux's own; leave out --suspend-sync or --from",
+            ));
         }
         let is_blocked = plan.verdict() == Verdict::Blocked;
         let diff = write_back.map(WriteBack::diff).filter(|diff| !diff.is_empty() && !is_blocked);
@@ -159,6 +174,9 @@ impl<'a> Flow<'a> {
             Verdict::Blocked => "the plan is blocked".to_owned(),
             _ if self.checks_drift && differing > 0 => {
                 format!("applying would change {}", words::count(differing, "object"))
+            }
+            _ if plan.findings.warnings.iter().any(|found| found.code == Code::Uncommitted) => {
+                "pods have a size that their manifest lacks".to_owned()
             }
             Verdict::Unknown => "cannot tell whether the plan works".to_owned(),
             Verdict::Works => return Exit::Done,

@@ -2,15 +2,13 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::command::CommandExt;
 use crate::sandbox::Daemon;
-use crate::{Cluster, Namespace, eventually, merge, tools};
+use crate::{Cluster, Namespace, Repository, eventually, merge, tools};
 
 const TIMEOUT: Duration = Duration::from_mins(4);
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
@@ -32,7 +30,7 @@ pub struct ArgoCd {
 pub struct Application<'a> {
     destination: &'a Namespace<'a>,
     path: String,
-    repository: PathBuf,
+    pub repository: Repository,
 }
 
 impl ArgoCd {
@@ -50,10 +48,12 @@ impl ArgoCd {
 
         let home = cluster.state().fresh_path("argocd");
         fs::create_dir(&home)?;
+        let path = tools::path_with_renderers()?;
         let spawn = |name: &'static str, program: PathBuf, arguments: &str| {
             let mut command = plane.sandbox.command(program);
             command.args(arguments.split_whitespace()).envs([("HOME", &home), ("TMPDIR", &home)]);
             command.env("KUBECONFIG", &plane.inner_kubeconfig).env("ARGOCD_BINARY_NAME", name);
+            command.env("PATH", &path);
             command.env("ARGOCD_ASK_PASS_SOCK", home.join("askpass"));
             command.env("REDIS_SERVER", format!("127.0.0.1:{redis}"));
             command.envs([("ARGOCD_GPG_ENABLED", "false"), ("ARGOCD_FAKE_IN_CLUSTER", "true")]);
@@ -82,19 +82,25 @@ impl ArgoCd {
 
     /// Makes an application named after the namespace, and returns once it is synced and healthy.
     pub fn deploy<'a>(&self, here: &'a Namespace<'a>, manifests: &[Value]) -> Application<'a> {
+        let repository = Repository::create(here.cluster);
+        repository.commit_manifests(manifests.iter().map(|it| as_chart(it, &here.name)));
+        self.deploy_from(here, repository, json!({"path": "."}))
+    }
+
+    /// As [`Self::deploy`]. `source` has the `path`, and any other field of the Application's source.
+    pub fn deploy_from<'a>(
+        &self,
+        here: &'a Namespace<'a>,
+        repository: Repository,
+        mut source: Value,
+    ) -> Application<'a> {
         let all = format!("/apis/argoproj.io/v1alpha1/namespaces/{}/applications", self.namespace);
-        let application = Application {
-            destination: here,
-            path: format!("{all}/{}", here.name),
-            repository: here.cluster.state().fresh_path("git"),
-        };
-        fs::create_dir(&application.repository).expect("the repository can be made");
-        application.git("init --initial-branch main");
-        application.write(manifests);
-        let url = format!("file://{}", application.repository.display());
+        merge(&mut source, json!({"repoURL": repository.url(), "targetRevision": "main"}));
+        let application =
+            Application { destination: here, path: format!("{all}/{}", here.name), repository };
         let spec = json!({
             "project": "default",
-            "source": {"repoURL": url, "path": ".", "targetRevision": "main"},
+            "source": source,
             "destination": {"server": "https://kubernetes.default.svc", "namespace": here.name},
             "syncPolicy": {"automated": {"prune": true, "selfHeal": true}},
         });
@@ -107,7 +113,8 @@ impl ArgoCd {
 impl Application<'_> {
     /// Commits the manifests, and has Argo CD look at once.
     pub fn commit(&self, manifests: &[Value]) {
-        self.write(manifests);
+        let release = &self.destination.name;
+        self.repository.commit_manifests(manifests.iter().map(|it| as_chart(it, release)));
         self.refresh();
     }
 
@@ -130,10 +137,10 @@ impl Application<'_> {
 
     /// Waits until the cluster is healthy, and as the latest commit has it.
     pub fn await_synced(&self) {
-        let head = self.git("rev-parse HEAD");
+        let head = self.repository.head();
         eventually("the application to be synced and healthy", TIMEOUT, || {
             let status = &self.get()["status"];
-            (status["sync"]["revision"] == head.trim()
+            (status["sync"]["revision"] == head
                 && status["sync"]["status"] == "Synced"
                 && status["health"]["status"] == "Healthy")
                 .then_some(())
@@ -144,20 +151,17 @@ impl Application<'_> {
         self.destination.cluster.api().get(&self.path)
     }
 
-    fn write(&self, manifests: &[Value]) {
-        let name = &self.destination.name;
-        let documents =
-            manifests.iter().map(|manifest| format!("---\n{}\n", as_chart(manifest, name)));
-        fs::write(self.repository.join("app.yaml"), documents.collect::<String>())
-            .expect("the repository can be written");
-        self.git("add .");
-        self.git("-c user.name=test -c user.email=test@example.com commit --allow-empty -m change");
-    }
-
-    fn git(&self, arguments: &str) -> String {
-        let mut git = Command::new("git");
-        git.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(&self.repository);
-        git.args(arguments.split(' ')).run().expect("git works")
+    /// The windows of its project that name it.
+    pub fn sync_windows(&self) -> Vec<Value> {
+        let (all, name) = self.path.rsplit_once("/applications/").expect("it is an application");
+        let project = self.get()["spec"]["project"].take();
+        let path = format!("{all}/appprojects/{}", project.as_str().expect("it has a project"));
+        let windows = self.destination.cluster.api().get(&path)["spec"]["syncWindows"].take();
+        let windows = windows.as_array().into_iter().flatten();
+        windows
+            .filter(|window| window["applications"].to_string().contains(name))
+            .cloned()
+            .collect()
     }
 }
 

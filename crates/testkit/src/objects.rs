@@ -46,7 +46,16 @@ impl Api {
 
     /// Makes sure that there is a namespaced custom resource of this kind, with no schema.
     pub fn define(&self, group: &str, version: &str, kind: &str) {
-        let plural = format!("{}s", kind.to_lowercase());
+        self.define_as(group, version, (kind, &format!("{}s", kind.to_lowercase())), &json!({}));
+    }
+
+    pub(crate) fn define_as(
+        &self,
+        group: &str,
+        version: &str,
+        (kind, plural): (&str, &str),
+        subresources: &Value,
+    ) {
         let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
         let definition = json!({
             "metadata": {"name": format!("{plural}.{group}")},
@@ -54,7 +63,7 @@ impl Api {
                 "group": group,
                 "scope": "Namespaced",
                 "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+                "versions": [{"name": version, "served": true, "storage": true, "subresources": subresources, "schema": {"openAPIV3Schema": schema}}],
             },
         });
         let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";

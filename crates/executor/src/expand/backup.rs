@@ -60,6 +60,11 @@ pub(super) fn secret_name(context: &Context<'_>) -> String {
     format!("refit-{}", context.id)
 }
 
+/// It is beside the journal, which owns it.
+fn secret_path(context: &Context<'_>) -> ResourcePath {
+    ResourcePath::one(Kind::Secret, &context.journal_namespace(), &secret_name(context))
+}
+
 pub(super) async fn store(context: &Context<'_>, manifest: &Value) -> Result<(), Failure> {
     let name = secret_name(context);
     let secret = json!({
@@ -68,7 +73,7 @@ pub(super) async fn store(context: &Context<'_>, manifest: &Value) -> Result<(),
         "metadata": {"name": name, "ownerReferences": [context.journal_as_owner()]},
         "data": {SECRET_KEY: BASE64_STANDARD.encode(manifest.to_string())},
     });
-    let path = context.one(Kind::Secret, &name);
+    let path = secret_path(context);
     poll_until(async || {
         context.patch(path.clone(), Patch::Apply, secret.clone()).await.map(|_| Some(()))
     })
@@ -78,7 +83,7 @@ pub(super) async fn store(context: &Context<'_>, manifest: &Value) -> Result<(),
 /// The stored manifest. It must match the journal's, which is what the user agreed to create.
 pub(super) async fn load(context: &Context<'_>, in_journal: &Value) -> Result<Value, Failure> {
     let name = secret_name(context);
-    let secret: Value = context.get(Kind::Secret, &name).await?.unwrap_or_default();
+    let secret: Value = context.api.get_if_exists(&secret_path(context)).await?.unwrap_or_default();
     let bytes =
         secret["data"][SECRET_KEY].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
     let manifest = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
@@ -91,7 +96,7 @@ pub(super) async fn load(context: &Context<'_>, in_journal: &Value) -> Result<Va
 }
 
 pub(super) async fn discard(context: &Context<'_>) -> Result<(), Failure> {
-    let path = context.one(Kind::Secret, &secret_name(context));
+    let path = secret_path(context);
     match poll_until(async || context.delete_with(path.clone(), json!({})).await.map(Some)).await {
         Err(Failure::Api(error)) if error.is_forbidden() => {
             context

@@ -3,7 +3,6 @@
 use futures::{StreamExt, stream};
 use refit_client::{AT_ONCE, Api, ApiError, ResourcePath};
 use refit_model::Kind;
-use refit_model::journal::Phase;
 use refit_model::objects::{BatchWorkload, HorizontalAutoscaler, Meta, Pod, Workload};
 use refit_model::resize::{Edit, EditState, HpaChange, Task};
 
@@ -40,10 +39,8 @@ pub(super) async fn record_events(context: &Context<'_>, task: &Task, direction:
 /// Each edit with what has become of it, if the operation is done and the object can be read.
 pub async fn edits_of(api: &Api, record: &StoredJournal) -> Vec<(Edit, Option<EditState>)> {
     let with_state = async |edit: Edit| {
-        let state = match record.journal.phase {
-            Phase::Done => edit_state(api, &edit).await.ok(),
-            _ => None,
-        };
+        let state =
+            if record.journal.is_applied() { edit_state(api, &edit).await.ok() } else { None };
         (edit, state)
     };
     stream::iter(record.journal.edits(record.scope()))

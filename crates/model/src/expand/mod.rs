@@ -2,12 +2,14 @@
 
 mod change;
 mod progress;
+mod requested;
 mod restart;
 mod saved;
 mod task;
 
 pub use change::{Change, ClaimChange, ClaimOutcome, TemplateChange};
 pub use progress::{Progress, recovery_advice};
+pub use requested::RequestedSizes;
 pub use restart::RestartCheck;
 pub use saved::{Dependent, RecreateStrategy, Restart, StatefulSetBackup};
 pub use task::{Growth, Task};

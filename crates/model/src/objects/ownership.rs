@@ -1,9 +1,11 @@
-//! Which tool owns an object and would undo a change to it: Helm, Argo CD, Flux or an operator.
+//! Which tool owns an object and would undo a change to it: Helm, Argo CD, Flux, an operator or
+//! some other.
 //!
 //! It is read from the labels, annotations, owner references and field managers that each leaves.
 
 use std::fmt;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::Meta;
@@ -12,34 +14,95 @@ use crate::Kind;
 /// Helm charts set it to the release's name. Argo CD's label tracking reads it as an application's.
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 
+/// The tools that mark their objects with labels or annotations in these domains.
+const OTHER_TOOLS: [(&str, &str); 9] = [
+    ("objectset.rio.cattle.io/", "Fleet"),
+    ("configmanagement.gke.io/", "Config Sync"),
+    ("configsync.gke.io/", "Config Sync"),
+    ("config.k8s.io/owning-inventory", "kpt"),
+    ("kapp.k14s.io/", "kapp"),
+    ("moniker.spinnaker.io/", "Spinnaker"),
+    ("tanka.dev/", "Tanka"),
+    ("pipecd.dev/", "PipeCD"),
+    ("kluctl.io/", "Kluctl"),
+];
+
 /// What an object's field managers say.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum AppliedBy {
     /// kubectl omits managedFields from its output by default.
     #[default]
     Unknown,
     ArgoCd,
+    /// This manager has its sizes, and appears to be a program that keeps them so.
+    Reconciler(Box<str>),
     Other,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ManagedFieldsEntry {
+    manager: String,
+    operation: String,
+    #[serde(rename = "fieldsV1")]
+    fields: Option<SizeFields>,
+}
+
+/// The branches of `fieldsV1` that lead to the size of a container or of a claim.
+#[derive(Deserialize)]
+struct SizeFields {
+    #[serde(rename = "f:spec")]
+    spec: Option<Box<Self>>,
+    #[serde(rename = "f:jobTemplate")]
+    job_template: Option<Box<Self>>,
+    #[serde(rename = "f:template")]
+    template: Option<Box<Self>>,
+    #[serde(rename = "f:containers")]
+    containers: Option<IgnoredAny>,
+    #[serde(rename = "f:resources")]
+    resources: Option<IgnoredAny>,
+}
+
+impl SizeFields {
+    fn has_any(&self) -> bool {
+        let branches = [&self.spec, &self.job_template, &self.template];
+        self.containers.or(self.resources).is_some()
+            || branches.into_iter().flatten().any(|branch| branch.has_any())
+    }
+}
+
+impl ManagedFieldsEntry {
+    /// Dashboards and scripts update objects too, so an update counts only by its manager's name.
+    fn is_reconciler(&self) -> bool {
+        const WORDS: [&str; 7] =
+            ["controller", "operator", "manager", "agent", "reconcil", "sync", "HashiCorp"];
+        (self.operation == "Apply" || WORDS.iter().any(|word| self.manager.contains(word)))
+            && !is_run_by_hand_or_built_in(&self.manager)
+            // A snapshot keeps only the managers' names.
+            && self.fields.as_ref().is_none_or(SizeFields::has_any)
+    }
+}
+
+fn is_run_by_hand_or_built_in(tool: &str) -> bool {
+    let tool = tool.to_ascii_lowercase();
+    ["kubectl", "kubelet", "kube-", "helm", "refit"].iter().any(|name| tool.starts_with(name))
+        || ["", "kustomize"].contains(&&*tool)
 }
 
 impl<'de> Deserialize<'de> for AppliedBy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Entry {
-            #[serde(default)]
-            manager: String,
-        }
-
-        Ok(match &Vec::<Entry>::deserialize(deserializer)?[..] {
-            [] => Self::Unknown,
-            all if all.iter().any(|entry| entry.manager.starts_with("argocd")) => Self::ArgoCd,
-            _ => Self::Other,
+        let entries = Vec::<ManagedFieldsEntry>::deserialize(deserializer)?;
+        Ok(match entries.iter().find(|entry| entry.is_reconciler()) {
+            _ if entries.is_empty() => Self::Unknown,
+            _ if entries.iter().any(|entry| entry.manager.starts_with("argocd")) => Self::ArgoCd,
+            Some(entry) => Self::Reconciler(entry.manager.as_str().into()),
+            None => Self::Other,
         })
     }
 }
 
 /// An object can have both an operator and a deployment tool, so each has its own constructor.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ownership<'a> {
     /// The resource that the object's controller reference names.
     Operator {
@@ -65,6 +128,10 @@ pub enum Ownership<'a> {
     Helm {
         release: Option<&'a str>,
     },
+    /// A tool of which refit knows only a name.
+    Other {
+        tool: &'a str,
+    },
 }
 
 impl<'a> Ownership<'a> {
@@ -72,7 +139,7 @@ impl<'a> Ownership<'a> {
         meta.controller().map(|owner| Self::Operator { kind: &owner.kind, name: &owner.name })
     }
 
-    /// Argo CD, Flux or Helm.
+    /// Argo CD, Flux, Helm or another tool that deploys it.
     pub fn deployer_of(kind: Kind, meta: &'a Meta) -> Option<Self> {
         Self::deployer_of_kind(kind.group(), kind.name(), meta)
     }
@@ -91,6 +158,9 @@ impl<'a> Ownership<'a> {
             Some(Self::HelmRelease { namespace, name })
         } else if let Some((namespace, name)) = flux("kustomize") {
             Some(Self::Kustomization { namespace, name })
+        } else if let Some(tool) = other_tool(meta) {
+            // Some of these install Helm releases.
+            Some(Self::Other { tool })
         } else if let Some(release) = meta.annotation("meta.helm.sh/release-name") {
             // Argo CD only renders charts, so it leaves no release.
             Some(Self::Helm { release: Some(release) })
@@ -98,14 +168,32 @@ impl<'a> Ownership<'a> {
         {
             Some(Self::PerhapsArgoCd { application })
         } else {
-            let is_helms = meta.label("app.kubernetes.io/managed-by") == Some("Helm");
-            is_helms.then_some(Self::Helm { release: instance })
+            match meta.label("app.kubernetes.io/managed-by") {
+                Some("Helm") => Some(Self::Helm { release: instance }),
+                Some(tool) if meta.controller().is_none() && !is_run_by_hand_or_built_in(tool) => {
+                    Some(Self::Other { tool })
+                }
+                _ => None,
+            }
         }
     }
 
-    /// Whether it reconciles the object from Git, without anyone running a command.
+    /// Whether it is known to reconcile the object from Git, without anyone running a command.
     pub fn is_gitops(self) -> bool {
-        !matches!(self, Self::Helm { .. } | Self::Operator { .. })
+        !matches!(self, Self::Helm { .. } | Self::Operator { .. } | Self::Other { .. })
+    }
+}
+
+/// An object that has a controller is that controller's, whatever marks it has inherited.
+fn other_tool(meta: &Meta) -> Option<&str> {
+    let has_key_in = |domain: &str| {
+        meta.labels.keys().chain(meta.annotations.keys()).any(|key| key.starts_with(domain))
+    };
+    let marked = OTHER_TOOLS.iter().find(|(domain, _)| has_key_in(domain)).map(|(_, tool)| *tool);
+    match &meta.applied_by {
+        _ if meta.controller().is_some() => None,
+        AppliedBy::Reconciler(manager) => marked.or(Some(manager)),
+        _ => marked,
     }
 }
 
@@ -131,6 +219,7 @@ impl fmt::Display for Ownership<'_> {
             Self::HelmRelease { name, .. } => write!(f, "Flux HelmRelease {name}"),
             Self::Helm { release: Some(name) } => write!(f, "Helm release {name}"),
             Self::Helm { release: None } => f.write_str("a Helm chart"),
+            Self::Other { tool } => f.write_str(tool),
         }
     }
 }
@@ -164,6 +253,30 @@ mod tests {
         assert_deployer(
             json!({"labels": labels, "annotations": {"meta.helm.sh/release-name": "shop"}}),
             Some(Ownership::Helm { release: Some("shop") }),
+        );
+    }
+
+    #[test]
+    fn an_unknown_tool_shows_by_its_marks_or_by_the_fields_that_it_manages() {
+        let sizes = json!({"f:spec": {"f:template": {"f:spec": {"f:containers": {}}}}});
+        let by = |manager, operation, fields: &Value| json!({"managedFields": [{"manager": manager, "operation": operation, "fieldsV1": fields}]});
+        let other = |tool| Some(Ownership::Other { tool });
+        assert_deployer(by("shipit", "Apply", &sizes), other("shipit"));
+        assert_deployer(by("acme-operator", "Update", &sizes), other("acme-operator"));
+        assert_deployer(
+            json!({"labels": {"app.kubernetes.io/managed-by": "pulumi"}}),
+            other("pulumi"),
+        );
+        let fleet =
+            json!({"objectset.rio.cattle.io/id": "shop", "meta.helm.sh/release-name": "shop"});
+        assert_deployer(json!({"annotations": fleet}), other("Fleet"));
+
+        assert_deployer(by("kubectl", "Apply", &sizes), None);
+        assert_deployer(by("k9s", "Update", &sizes), None);
+        assert_deployer(by("kube-controller-manager", "Update", &sizes), None);
+        assert_deployer(
+            by("scale-operator", "Apply", &json!({"f:spec": {"f:replicas": {}}})),
+            None,
         );
     }
 

@@ -1,7 +1,10 @@
 //! Resizes the workloads that the webhook has held, and records an Event when a change of size became
 //! a rollout instead.
 
+mod claims;
 mod reconcile;
+
+pub(crate) use claims::{lasting_obstacle, plan_growth};
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -73,7 +76,8 @@ pub(crate) async fn run(leader: &Leader<'_>, timeout: Duration) {
             leader.metrics.holds.set(holds);
         }
     };
-    tokio::join!(watches, work);
+    let sets = Kind::WORKLOADS.iter().zip(&stores).filter(|(kind, _)| **kind == Kind::StatefulSet);
+    tokio::join!(watches, work, join_all(sets.map(|(_, sets)| claims::run(leader, sets))));
 }
 
 /// With the feature off, finishes the holds that are left from when it was on.

@@ -3,6 +3,7 @@
 //! It writes no object and denies no request: at worst a change becomes an ordinary rollout.
 
 mod certificate;
+mod claim_growth;
 pub(crate) mod decision;
 mod registration;
 
@@ -26,7 +27,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use self::certificate::Certificate;
+use self::claim_growth::ClaimGrowth;
 use self::decision::{AdmissionDecision, Write};
+use crate::in_place::{lasting_obstacle, plan_growth};
 use crate::{Error, Replica, WebhookSettings};
 
 /// A review holds two objects, of at most 3 MiB each.
@@ -129,14 +132,19 @@ impl<'a> Webhook<'a> {
             return reply(StatusCode::BAD_REQUEST, "text/plain", "send an AdmissionReview\n");
         };
         let mut response = json!({"uid": request["uid"], "allowed": true});
-        if let Some((decision, new)) = self.decide(request).await {
+        let (decided, growth) = tokio::join!(self.decide(request), self.claim_growth(request));
+        if let Some((decision, mut new)) = decided {
             self.replica.metrics.count_review(decision.name());
-            response["warnings"] = decision
-                .rollout_reason()
-                .into_iter()
-                .map(|why| format!("refit: this is an ordinary rollout, as {why}"))
-                .collect();
-            let patch = decision.patch(&new);
+            let rolls = decision.rollout_reason();
+            let rolls = rolls.map(|why| format!("refit: this is an ordinary rollout, as {why}"));
+            let grows = growth.as_ref().map(|growth| match growth {
+                Ok(growth) => format!("refit: the operator now grows claims: {}", growth.sizes),
+                Err(why) => format!("refit: its claims cannot grow: {why}"),
+            });
+            response["warnings"] = rolls.into_iter().chain(grows).collect();
+            let mut patch =
+                growth.and_then(Result::ok).map(|it| it.defer(&mut new)).unwrap_or_default();
+            patch.extend(decision.patch(&new));
             if !patch.is_empty() {
                 response["patchType"] = "JSONPatch".into();
                 response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
@@ -144,6 +152,20 @@ impl<'a> Webhook<'a> {
         }
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         reply(StatusCode::OK, "application/json", review.to_string())
+    }
+
+    /// With an error the write stays as it is, so that the API server refuses it.
+    async fn claim_growth(&self, request: &Value) -> Option<Result<ClaimGrowth, String>> {
+        let [old, new] = ["oldObject", "object"].map(|key| parse::<Workload>(&request[key]).ok());
+        let old = old?;
+        let growth = ClaimGrowth::between(&old, &new?)?;
+        let planning = Box::pin(plan_growth(&self.api, &old, &growth.sizes));
+        Some(match timeout(REQUEST_TIMEOUT, planning).await {
+            Ok(Ok(plan)) => lasting_obstacle(&plan).map_or(Ok(growth), Err),
+            Ok(Err(error)) => Err(error.to_string()),
+            // The leader plans it again in any case, and has more time.
+            Err(_) => Ok(growth),
+        })
     }
 
     async fn decide(&self, request: &Value) -> Option<(AdmissionDecision, Workload)> {

@@ -101,6 +101,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     plan.changes.iter_mut().for_each(Change::forget_manifest);
     Flow::new(globals, &args.run, api.as_ref())
         .checking_drift()
+        .with_sync(&args.resize.sync)
         .carry_out(&planning.snapshot, plan, None)
         .await
 }

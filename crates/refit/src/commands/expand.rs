@@ -9,7 +9,7 @@ use refit_planner::operated::ExpandRequest;
 use super::targets::{self, TargetSyntax};
 use crate::commit::CommitFlags;
 use crate::exit::{Error, Result};
-use crate::flags::{Globals, RunFlags, SourceFlags};
+use crate::flags::{Globals, RunFlags, SourceFlags, SyncFlags};
 use crate::flow::Flow;
 use crate::write::WriteFlags;
 
@@ -53,6 +53,8 @@ pub(crate) struct Args {
     write: WriteFlags,
     #[command(flatten)]
     commit: CommitFlags,
+    #[command(flatten)]
+    sync: SyncFlags,
     #[command(flatten)]
     input: SourceFlags,
     #[command(flatten)]
@@ -99,6 +101,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     plan.append(planning.expand_resources(&resources, options).await);
     Flow::new(globals, &args.run, api.as_ref())
         .with_commit(commit)
+        .with_sync(&args.sync)
         .carry_out(&planning.snapshot, plan, write_back.as_deref())
         .await
 }

@@ -1,4 +1,4 @@
-//! Holds, cordons and detached pods that an operation has left in the cluster.
+//! Holds, suspended syncs, cordons and detached pods that an operation has left in the cluster.
 //!
 //! `status` and `doctor` list them, and `abort` removes them when their journal is gone.
 
@@ -7,6 +7,7 @@ use refit_client::{Api, forbidden_as_empty};
 use refit_executor::{Executor, Intent, JournalError, JournalStore, Marks, Report, StoredJournal};
 use refit_model::ObjectRef;
 use refit_model::drain::LeftBehind;
+use refit_model::gitops::{self, Suspension};
 use refit_model::journal::{Journal, Phase};
 use refit_model::objects::Workload;
 use refit_model::plan::{NODE_NAMESPACE, Plan, Step, Task};
@@ -14,6 +15,7 @@ use refit_model::resize::{self, HOLD_ANNOTATION, HoldRecord};
 use serde_json::{Value, json};
 
 use super::pauses;
+use super::suspensions::{self, Suspended};
 use crate::exit::{Exit, Result};
 use crate::flow::Flow;
 use crate::output::{self, Page};
@@ -56,6 +58,16 @@ pub(super) async fn find(api: &Api, namespace: Option<&str>) -> Result<Vec<Lefto
         let (object, operation) = (workload.object(), holder(workload).to_owned());
         let fix = format!("refit abort {object} -n {}", object.namespace);
         let state = "its rollouts are held".to_owned();
+        found.push(Leftover { object, operation, state, fix, is_unfinished: true });
+    }
+    for Suspended { operation, namespace, target, state } in
+        suspensions::find(api, namespace).await?
+    {
+        let record = journal(api, &namespace, &operation).await?;
+        let can_resume = record.is_some_and(|record| !record.journal.phase.is_finished());
+        let command = if can_resume { "resume" } else { "abort" };
+        let (object, fix) =
+            (target.reconciler.object(), format!("refit {command} {operation} -n {namespace}"));
         found.push(Leftover { object, operation, state, fix, is_unfinished: true });
     }
     for (id, left) in drains {
@@ -105,9 +117,23 @@ pub(super) async fn abort(
         return release(flow, api, &held).await.map(Some);
     }
     let Some(id) = id else { return Ok(None) };
+    let mut suspended = suspensions::find(api, namespace).await?;
+    suspended.retain(|it| it.operation == id);
+    if let Some(namespace) = suspended.first().map(|it| it.namespace.clone()) {
+        let left = suspended.iter().map(|it| (it.target.reconciler.object(), it.state.clone()));
+        let left: Vec<_> = left.collect();
+        let targets = suspended.into_iter().map(|it| it.target).collect();
+        let task = Task::Sync(gitops::Task::Suspend(Suspension { targets, seconds: 0 }));
+        let record = rebuilt(id, &namespace, task);
+        return abort_rebuilt(flow, api, record, &left).await.map(Some);
+    }
     // A drain detaches pods in any namespace.
     match Marks::find(api, None).await?.drains.remove(id) {
-        Some(left) => abort_drain(flow, api, id, left).await.map(Some),
+        Some(LeftBehind { task, saved, descriptions, .. }) => {
+            let mut record = rebuilt(id, NODE_NAMESPACE, Task::Drain(task));
+            record.journal.saved = saved;
+            abort_rebuilt(flow, api, record, &descriptions).await.map(Some)
+        }
         None => unpause(flow, api, namespace, id).await,
     }
 }
@@ -173,17 +199,25 @@ pub(super) async fn release(flow: &Flow<'_>, api: &Api, held: &[Workload]) -> Re
     .await
 }
 
-/// Rebuilds the drain's journal from the objects' annotations, and rolls it back.
-async fn abort_drain(flow: &Flow<'_>, api: &Api, id: &str, left: LeftBehind) -> Result {
-    let mut journal = Journal::new(vec![Task::Drain(left.task)], Timestamp::now());
-    (journal.phase, journal.saved) = (Phase::Running, left.saved);
+/// The journal of an operation that has done `task`, as read from annotations, and is to roll back.
+fn rebuilt(id: &str, namespace: &str, task: Task) -> StoredJournal {
+    let mut journal = Journal::new(vec![task], Timestamp::now());
+    journal.phase = Phase::Running;
     journal.start_rollback("it was aborted".to_owned());
+    StoredJournal::with_id(id.to_owned(), namespace, journal)
+}
 
+async fn abort_rebuilt(
+    flow: &Flow<'_>,
+    api: &Api,
+    mut record: StoredJournal,
+    left: &[(ObjectRef, String)],
+) -> Result {
     let mut page = Page::default();
-    page.line(format!("Operation {id} has no journal, and has left:"));
-    left.descriptions.iter().for_each(|(object, state)| page.line(format!("  {object}: {state}")));
-    run(flow, api, page, &journal.remaining_steps(NODE_NAMESPACE), async |executor| {
-        let mut record = StoredJournal::with_id(id.to_owned(), NODE_NAMESPACE, journal);
+    page.line(format!("Operation {} has no journal, and has left:", record.id));
+    left.iter().for_each(|(object, state)| page.line(format!("  {object}: {state}")));
+    let steps = record.journal.remaining_steps(&record.namespace);
+    run(flow, api, page, &steps, async |executor| {
         JournalStore::new(api).create(&mut record).await?;
         Ok(vec![executor.resume(record, Intent::Abort).await?])
     })

@@ -21,6 +21,7 @@ mod scheduling;
 mod simulate;
 mod snapshot;
 mod status;
+mod suspensions;
 mod targets;
 mod undo;
 mod wait;

@@ -96,6 +96,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     plan.append(of_resources);
     Flow::new(globals, &args.run, api.as_ref())
         .with_commit(commit)
+        .with_sync(&args.resize.sync)
         .carry_out(&planning.snapshot, plan, write_back.as_deref())
         .await
 }

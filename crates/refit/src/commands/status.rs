@@ -1,6 +1,7 @@
 //! `refit status`
 
 use jiff::Timestamp;
+use refit_app::Uncommitted;
 use refit_client::{Holder, LEASE_DURATION};
 use refit_executor::{JournalStore, StoredJournal, edits_of};
 use refit_model::duration;
@@ -48,12 +49,15 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         let edits = edits_of(&api, &record).await;
         statuses.push(Status { record, live_holder: holder.filter(is_live), edits });
     }
+    let records: Vec<_> = statuses.iter().map(|status| &status.record).collect();
+    let uncommitted = refit_app::uncommitted(&api, &records).await;
     let mut page = Page::new(globals.output);
     match (globals.output, statuses.as_slice()) {
         (Format::Json | Format::Yaml, _) => {
             let operations: Vec<_> = statuses.iter().map(Status::json).collect();
             let leftovers: Vec<_> = leftovers.iter().map(Leftover::json).collect();
-            let document = json!({"operations": operations, "leftovers": leftovers});
+            let uncommitted: Vec<_> = uncommitted.iter().map(uncommitted_json).collect();
+            let document = json!({"operations": operations, "leftovers": leftovers, "uncommitted": uncommitted});
             output::print(globals.output, &document, String::new);
             return Ok(Exit::Done);
         }
@@ -71,8 +75,27 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     if !leftovers.is_empty() {
         leftovers::show(&mut page, &leftovers);
     }
+    if !uncommitted.is_empty() {
+        uncommitted_table(&mut page, &uncommitted);
+    }
     output::result(&page.finish());
     Ok(Exit::Done)
+}
+
+fn uncommitted_json(Uncommitted { change, operation, source }: &Uncommitted) -> serde_json::Value {
+    json!({"object": change.object(), "operation": operation, "change": change.to_string(), "source": source})
+}
+
+fn uncommitted_table(page: &mut Page, all: &[Uncommitted]) {
+    page.section("Live, and not yet in the source");
+    let mut rows =
+        vec![["OBJECT", "NAMESPACE", "OPERATION", "CHANGE", "SOURCE"].map(String::from).to_vec()];
+    rows.extend(all.iter().map(|Uncommitted { change, operation, source }| {
+        let object = change.object();
+        let namespace = object.namespace.clone();
+        vec![object.to_string(), namespace, operation.clone(), change.to_string(), source.clone()]
+    }));
+    page.table("", &rows);
 }
 
 fn table(page: &mut Page, statuses: &[Status]) {
@@ -98,6 +121,7 @@ impl Status {
     fn state(&self) -> String {
         let journal = &self.record.journal;
         let state = match journal.problems.as_slice() {
+            _ if journal.awaits_commit() => "waiting for its commit".to_owned(),
             _ if self.is_interrupted() => format!("cut off while {}", journal.phase),
             [] => journal.phase.to_string(),
             _ => format!("{}, with problems", journal.phase),

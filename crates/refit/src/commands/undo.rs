@@ -60,9 +60,13 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let (mut findings, mut resizes, mut other_tasks) =
         (Findings::default(), Vec::new(), Plan::default());
     let mut of_resources = Vec::new();
-    let is_partly_reversible = journal.tasks.iter().any(|task| task.is_reversible());
+    let is_partly_reversible = journal
+        .tasks
+        .iter()
+        .any(|task| task.is_reversible() && !matches!(task.undo(namespace, id), Undo::Nothing));
     for task in &journal.tasks {
         match task.undo(namespace, id) {
+            Undo::Nothing => {}
             Undo::Resize(task) => resizes.push(task),
             Undo::Operated(task) => of_resources.push(task),
             Undo::Run { task, warning } => {
@@ -99,5 +103,8 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let mut plan = planning.resize(&requests, args.resize.options()).await?;
     plan.append(other_tasks);
     plan.findings.append(findings);
-    Flow::new(globals, &args.run, Some(&api)).carry_out(&planning.snapshot, plan, None).await
+    Flow::new(globals, &args.run, Some(&api))
+        .with_sync(&args.resize.sync)
+        .carry_out(&planning.snapshot, plan, None)
+        .await
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use refit_client::{Api, LEASE_DURATION, ResourcePath};
 use refit_executor::{JournalStore, Outcome, Report, StoredJournal};
+use refit_model::expand::RequestedSizes;
 use refit_model::journal::Phase;
 use refit_model::objects::Workload;
 use refit_model::resize::{HOLD_ANNOTATION, HoldRecord};
@@ -125,6 +126,7 @@ async fn follow_workload(
             status.updated_replicas >= wanted.max(status.replicas).saturating_sub(behind);
         let state = match workload.metadata.annotation(HOLD_ANNOTATION) {
             Some(_) => "held",
+            None if RequestedSizes::of(&workload).is_some() => "growing its claims",
             None if !workload.is_observed() => "changing",
             None if workload.is_held() && status.updated_replicas < status.replicas => {
                 return Err(Error::failed(format!(
@@ -148,7 +150,11 @@ async fn follow_workload(
             return Err(Error::failed(message));
         }
         refit_client::wait(Duration::from_millis(250), "the workload to be resized").await;
-        workload = api.get(&ResourcePath::one(first.kind, &object.namespace, &object.name)).await?;
+        match api.get(&ResourcePath::one(first.kind, &object.namespace, &object.name)).await {
+            // The operator replaces a StatefulSet to change its claim templates.
+            Err(error) if error.is_not_found() && RequestedSizes::of(&workload).is_some() => {}
+            read => workload = read?,
+        }
     }
     Ok(())
 }

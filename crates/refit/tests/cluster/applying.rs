@@ -108,7 +108,10 @@ fn helm_output_is_resized_in_place_and_the_upgrade_rolls_nothing() {
     let containers = here.container_ids(&app);
 
     here.pipe(&helm("template", "200m"), "apply -f - --yes").exits(0).says("Helm release shop");
+    let uncommitted = || here.refit("status -o json").json()["uncommitted"].take();
+    assert_eq!(uncommitted()[0]["source"], "the values of Helm release shop");
     helm("upgrade", "200m");
+    assert_eq!(uncommitted(), json!([]));
     here.assert_settled(&app, Size { cpu_limit: 200, ..SMALL });
     assert_eq!(here.container_ids(&app), containers);
     helm("upgrade", "300m");

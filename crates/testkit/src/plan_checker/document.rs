@@ -76,6 +76,9 @@ enum Action {
     Orphan,
     Recreate,
 
+    SuspendSync,
+    AwaitCommit,
+
     Cordon,
     MovePods,
     Uncordon,

@@ -62,6 +62,13 @@ pub fn tool(tool: Tool) -> Result<PathBuf> {
     }
 }
 
+/// `PATH`, with helm and kustomize ahead of it.
+pub fn path_with_renderers() -> Result<std::ffi::OsString> {
+    let programs = [tool(Tool::Helm)?, tool(Tool::Kustomize)?];
+    let folders = programs.into_iter().filter_map(|program| Some(program.parent()?.to_owned()));
+    Ok(std::env::join_paths(folders.chain(crate::command::path_folders()))?)
+}
+
 pub(crate) fn component(component: Component, version: Version) -> Result<PathBuf> {
     let package = if component == Component::Etcd { etcd() } else { kubernetes_server(version) };
     package.program(component.program())

@@ -8,14 +8,22 @@ macro_rules! gitops {
 }
 
 mod expand;
+mod flux;
 mod resize;
+mod sources;
+mod suspension;
 
 use std::fmt::Debug;
 use std::sync::{Arc, OnceLock};
 
-use refit_testkit::{Application, ArgoCd, Cluster, Namespace, NodeSpec, Shared, Tracking, Version};
+use refit_testkit::{
+    Application, ArgoCd, Cluster, HostedProcess, Namespace, NodeSpec, Repository, Shared, Tracking,
+    Version, eventually,
+};
 use serde_json::Value;
 
+use crate::fixture::TIMEOUT;
+use crate::operator::start_operator;
 use crate::parallel;
 
 const METHODS: [Tracking; 2] = [Tracking::Label, Tracking::Annotation];
@@ -23,6 +31,7 @@ const METHODS: [Tracking; 2] = [Tracking::Label, Tracking::Annotation];
 /// Argo CD watches every object, so it gets a cluster without the other tests' traffic.
 struct GitOps {
     instances: [OnceLock<ArgoCd>; 2],
+    operator: OnceLock<HostedProcess>,
     cluster: Cluster,
 }
 
@@ -32,7 +41,7 @@ impl GitOps {
         SHARED.get_or_start(|| {
             let node = NodeSpec::new("n1", 1000, 2048);
             let cluster = Cluster::builder(Version::V1_34).disks().node(node).start().unwrap();
-            Self { instances: Default::default(), cluster }
+            Self { instances: Default::default(), operator: OnceLock::new(), cluster }
         })
     }
 
@@ -52,9 +61,36 @@ impl GitOps {
         tracking: Tracking,
         manifests: &[Value],
     ) -> Application<'a> {
-        let instance = &self.instances[usize::from(tracking == Tracking::Label)];
-        instance
-            .get_or_init(|| ArgoCd::start(&self.cluster, tracking).unwrap())
-            .deploy(here, manifests)
+        self.argo_cd(tracking).deploy(here, manifests)
     }
+
+    fn argo_cd(&self, tracking: Tracking) -> &ArgoCd {
+        let instance = &self.instances[usize::from(tracking == Tracking::Label)];
+        instance.get_or_init(|| ArgoCd::start(&self.cluster, tracking).unwrap())
+    }
+
+    /// It acts only on the workloads that opt in, so other tests do not notice it.
+    fn start_operator(&self) {
+        self.operator.get_or_init(|| start_operator(&self.cluster));
+    }
+}
+
+/// The flags that write a change to `path` and commit it on the branch that is deployed.
+fn committing(repository: &Repository, path: &str) -> String {
+    format!("--write {} --commit --branch main", repository.path().join(path).display())
+}
+
+/// The only journal here, or null.
+fn journal(here: &Namespace) -> Value {
+    let stored = here.list("ConfigMap", "refit.dev/journal").pop().unwrap_or_default();
+    serde_json::from_str(stored["data"]["journal.json"].as_str().unwrap_or("null")).unwrap()
+}
+
+/// Waits until the only operation here waits for its commit, or is past that.
+fn await_commit_step(here: &Namespace) {
+    eventually("the change to be made", TIMEOUT, || {
+        let journal = journal(here);
+        let last = journal["tasks"].as_array()?.len() as u64 - 1;
+        (journal["position"].as_u64()? >= last).then_some(())
+    });
 }

@@ -1,15 +1,15 @@
 //! Self-heal puts a changed template back within seconds, so only the pods are resized.
 
-use refit_testkit::{App, Namespace, Tracking, eventually, sample};
+use refit_testkit::{App, Flux, Namespace, Tracking, eventually, sample};
 use serde_json::{Value, json};
 
 use super::METHODS;
 use crate::fixture::{LARGE, Refit, SMALL, Size, TIMEOUT, resize};
 use crate::intercept::{delete_journals, delete_leases};
 use crate::kill::killed_after;
-use crate::operator::{OperatorChecks, start_operator};
+use crate::operator::OperatorChecks;
 
-fn template_size(here: &Namespace, app: &App) -> Value {
+pub(super) fn template_size(here: &Namespace, app: &App) -> Value {
     here.get(app)["spec"]["template"]["spec"]["containers"][0]["resources"].clone()
 }
 
@@ -26,7 +26,12 @@ fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_writ
         let (run, total) = killed_after(here, usize::MAX, &resize(&app, LARGE));
         run.exits(0)
             .says(&format!("it belongs to Argo CD application {}", here.name))
-            .says("the template is Git's to change");
+            .says("the template is Git's to change")
+            .says(&format!(
+                "commit the change to {} at main, path .;",
+                application.repository.url()
+            ))
+            .says("unless you add --suspend-sync");
         assert!(total >= 6, "only {total} writes were seen");
 
         let mut size = LARGE;
@@ -44,8 +49,18 @@ fn a_resize_under_self_heal_keeps_its_pods_undisturbed_or_killed_after_each_writ
         assert_eq!(here.container_ids(&app), containers);
         assert_eq!(here.get(&app)["metadata"]["generation"], generation);
 
+        let uncommitted = || here.refit("status -o json").json()["uncommitted"].take();
+        let check = format!(
+            "apply -f {} --check",
+            application.repository.path().join("app.yaml").display()
+        );
+        assert_eq!(uncommitted()[0]["object"]["name"], "web");
+        here.refit(&check).exits(3).says("its pods have a size that the manifest lacks");
+
         application.commit(&[here.manifest(&app.clone().resources(size.resources()))]);
         application.await_synced();
+        assert_eq!(uncommitted(), json!([]));
+        here.refit(&check).exits(0);
         here.assert_settled(&app, size);
         here.refit("undo --yes").exits(3).says("has since been given the new size");
     });
@@ -87,7 +102,7 @@ fn flux_decides_by_its_own_settings() {
     ];
     gitops!().each(cases, |here, ((controller, version, kind), spec, reverts)| {
         let group = format!("{controller}.toolkit.fluxcd.io");
-        here.cluster.api().define(&group, version, kind);
+        Flux::define(here.cluster.api());
         if spec.is_object() {
             let source = json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": "shop"}, "spec": spec});
             let all = format!("/apis/{group}/{version}/namespaces/{}/{}s", here.name, kind.to_lowercase());
@@ -109,15 +124,18 @@ fn flux_decides_by_its_own_settings() {
 }
 
 #[test]
-fn the_operator_makes_a_commit_in_place() {
+fn the_operator_makes_a_commit_in_place_whether_or_not_the_pods_have_the_size() {
     let gitops = gitops!();
-    let _operator = start_operator(&gitops.cluster);
+    gitops.start_operator();
     let cases =
         METHODS.into_iter().flat_map(|method| [(method, "Deployment"), (method, "StatefulSet")]);
     gitops.each(cases, |here, (tracking, kind)| {
         let app = App::new(kind, "web").replicas(1);
         let application = gitops.deploy(here, tracking, &[here.opted_in(&app)]);
         let containers = here.container_ids(&app);
+        if tracking == Tracking::Label {
+            here.refit(&resize(&app, LARGE)).exits(0).says("operator then applies it in place");
+        }
         application.commit(&[here.opted_in(&app.clone().resources(LARGE.resources()))]);
         here.await_event("web", "ResizedInPlace");
         application.refresh();
