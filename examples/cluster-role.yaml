@@ -22,6 +22,10 @@ rules:
   # KEDA is paused while such a Deployment is at zero.
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, patch]}
 
+  # Karpenter's NodePools. Only `migrate` needs more than to list them.
+  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, patch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, create, delete]}
+
   # A rolling drain reads the kubelets' heartbeats, in kube-node-lease.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 

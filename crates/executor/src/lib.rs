@@ -11,6 +11,7 @@ mod executor;
 mod expand;
 mod gitops;
 mod journal_store;
+mod karpenter;
 mod managers;
 mod marks;
 mod operated;

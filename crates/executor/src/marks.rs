@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use refit_client::{Api, ApiError, ResourcePath, decode, forbidden_as_empty};
+use refit_client::{Api, ApiError, ResourcePath, absent_as_none, decode, forbidden_as_empty};
 use refit_model::Kind;
-use refit_model::drain::{DETACH_MARK, LeftBehind, left_behind};
+use refit_model::drain::{DETACH_MARK, LeftBehind, add_held_node_pools, left_behind};
 use refit_model::objects::{Node, Pod, Workload};
 use refit_model::resize::HOLD_ANNOTATION;
 use serde::de::DeserializeOwned;
@@ -32,7 +32,11 @@ impl Marks {
                 pod.metadata.annotation(DETACH_MARK).is_some() || pod.metadata.is_terminating()
             },
         );
-        let drains = left_behind(&nodes.await?, &pods.await?, &workloads);
+        let mut drains = left_behind(&nodes.await?, &pods.await?, &workloads);
+        let node_pools =
+            list(api, Kind::NodePool, ResourcePath::all(Kind::NodePool, None), |_| true);
+        let node_pools = absent_as_none(node_pools.await)?.unwrap_or_default();
+        add_held_node_pools(&mut drains, &node_pools, jiff::Timestamp::now());
         workloads.retain(is_held);
         Ok(Self { held: workloads, drains })
     }

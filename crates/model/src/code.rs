@@ -185,7 +185,7 @@ pub enum Code {
     BarePod,
     /// The pod's data is on the node, and would be lost or left behind.
     LocalData,
-    /// The pod has cluster-autoscaler's or Karpenter's annotation against eviction.
+    /// The pod, or a NodePool's node, has cluster-autoscaler's or Karpenter's annotation against eviction.
     DoNotEvict,
     /// The pod names eviction responders, which a drain does not call on.
     EvictionResponders,
@@ -275,6 +275,10 @@ pub enum Code {
     Bounds,
     /// An autoscaler may change the node count again.
     Autoscaled,
+    /// A NodePool's other requirements rule out the new instance types, or may.
+    Requirement,
+    /// A NodePool's limits have no room for its old and new nodes together.
+    NodePoolLimit,
     /// Some pods would land outside the target pool.
     OtherPool,
     /// Every pod moves twice, by way of a temporary pool.
@@ -382,13 +386,21 @@ pub enum UnremovableCode {
     NotEnoughPdb,
     /// A pod fits no other node.
     NoPlaceToMovePods,
+    /// The node or a pod has Karpenter's `do-not-disrupt` annotation.
+    DoNotDisrupt,
+    /// A disruption budget of the node's NodePool allows no more nodes to go now.
+    NodePoolBudget,
+    /// The NodePool's settings keep Karpenter from consolidating the node.
+    ConsolidationDisabled,
+    /// The node's pods have changed within the NodePool's `consolidateAfter`.
+    NotConsolidatable,
     /// The node does not take pods yet.
     Starting,
     /// The node is not ready, so its pods cannot be moved safely.
     NotReady,
     /// Someone has cordoned the node, and may want it kept.
     Cordoned,
-    /// The scheduling engine cannot tell whether the pods fit elsewhere.
+    /// The scheduling engine cannot tell whether the pods fit elsewhere, or for Karpenter it depends on prices.
     CannotTell,
     /// refit's own plan to drain the node is blocked.
     DrainBlocked,

@@ -75,6 +75,8 @@ kinds! {
     ResourceClaim: "resource.k8s.io/v1", "resourceclaims", "resourceclaim", Namespaced;
     ResourceClaimTemplate: "resource.k8s.io/v1", "resourceclaimtemplates", "resourceclaimtemplate", Namespaced;
     ResourceSlice: "resource.k8s.io/v1", "resourceslices", "resourceslice", Cluster;
+    NodePool: "karpenter.sh/v1", "nodepools", "nodepool", Cluster;
+    NodeClaim: "karpenter.sh/v1", "nodeclaims", "nodeclaim", Cluster;
     EndpointSlice: "discovery.k8s.io/v1", "endpointslices", "endpointslice", Namespaced;
     NetworkPolicy: "networking.k8s.io/v1", "networkpolicies", "netpol", Namespaced;
     Event: "v1", "events", "ev", Namespaced;

@@ -10,6 +10,7 @@ pub mod duration;
 pub mod expand;
 pub mod gitops;
 pub mod journal;
+pub mod karpenter;
 pub mod manifest;
 pub mod objects;
 pub mod operated;
@@ -54,6 +55,7 @@ pub enum Task {
     Drain(drain::Task),
     RollingDrain(drain::RollingTask),
     Pool(pool::Task),
+    NodePool(karpenter::Task),
 }
 
 /// The predicted outcome for one object. Each variant implements [`plan::Prediction`].
@@ -75,7 +77,7 @@ pub enum Change {
 #[macro_export]
 macro_rules! dispatch {
     (Task, $value:expr, $inner:ident => $body:expr) => {
-        $crate::dispatch!(Task + Operated + Sync, $value, $inner => $body)
+        $crate::dispatch!(Task + Operated + Sync + NodePool, $value, $inner => $body)
     };
     // The variants after a `+` are tasks whose outcome another operation's change describes.
     ($type:ident $(+ $more:ident)*, $value:expr, $inner:ident => $body:expr) => {

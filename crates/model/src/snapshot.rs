@@ -89,6 +89,7 @@ pub struct Snapshot {
     pub priority_classes: Vec<PriorityClass>,
     pub runtime_classes: Vec<RuntimeClass>,
     pub storage: Storage,
+    pub karpenter: crate::karpenter::Objects,
     /// Device classes, slices, claims, templates and taint rules, in whichever API version.
     pub device_objects: Vec<Value>,
     /// Workloads whose GitOps tool is known to leave a changed template alone until its next sync.
@@ -296,6 +297,8 @@ impl Snapshot {
             Kind::ReplicationController => drop(
                 self.replication_controllers.insert(key(), labels_at(object, "/spec/selector")?),
             ),
+            Kind::NodePool => drop(self.karpenter.node_pools.insert(key().1, parse(object)?)),
+            Kind::NodeClaim => self.karpenter.node_claims.push(parse(object)?),
             Kind::NetworkPolicy => self.network_policies.push(parse(object)?),
             Kind::PriorityClass => self.priority_classes.push(parse(object)?),
             Kind::RuntimeClass => self.runtime_classes.push(parse(object)?),

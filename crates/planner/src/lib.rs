@@ -10,6 +10,7 @@ pub mod doctor;
 pub mod drain;
 pub mod expand;
 pub mod gitops;
+pub mod karpenter;
 pub mod operated;
 pub mod pool;
 pub mod resize;

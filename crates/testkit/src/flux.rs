@@ -41,7 +41,7 @@ impl Flux {
     pub fn define(api: &Api) {
         for (api_version, kind, plural) in [SOURCE, KUSTOMIZATION, RELEASE] {
             let (group, version) = api_version.split_once('/').expect("it has a group");
-            api.define_as(group, version, (kind, plural), &json!({"status": {}}));
+            api.define_as("Namespaced", group, version, (kind, plural), &json!({"status": {}}));
         }
     }
 

@@ -46,11 +46,18 @@ impl Api {
 
     /// Makes sure that there is a namespaced custom resource of this kind, with no schema.
     pub fn define(&self, group: &str, version: &str, kind: &str) {
-        self.define_as(group, version, (kind, &format!("{}s", kind.to_lowercase())), &json!({}));
+        self.define_as(
+            "Namespaced",
+            group,
+            version,
+            (kind, &format!("{}s", kind.to_lowercase())),
+            &json!({}),
+        );
     }
 
     pub(crate) fn define_as(
         &self,
+        scope: &str,
         group: &str,
         version: &str,
         (kind, plural): (&str, &str),
@@ -61,7 +68,7 @@ impl Api {
             "metadata": {"name": format!("{plural}.{group}")},
             "spec": {
                 "group": group,
-                "scope": "Namespaced",
+                "scope": scope,
                 "names": {"kind": kind, "plural": plural},
                 "versions": [{"name": version, "served": true, "storage": true, "subresources": subresources, "schema": {"openAPIV3Schema": schema}}],
             },

@@ -67,7 +67,7 @@ impl NodePoolClient<'_> {
             let nodes = self.nodes(which).await?;
             match self.removal_blocker(&nodes, drain_options).await? {
                 None => {
-                    if self.reference.is_none() {
+                    if self.reference.is_none() && matches!(which, Nodes::All(_)) {
                         context.note(how_to_delete(self.name, &nodes));
                     }
                     break;

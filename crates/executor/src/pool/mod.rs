@@ -7,10 +7,12 @@ mod client;
 mod drain;
 mod grow;
 mod load_balancers;
+mod named_nodes;
 mod remove;
 
 pub(crate) use client::lost_credentials;
 pub(crate) use drain::pause;
+pub(crate) use named_nodes::{drain_nodes, exclude_nodes, spare_nodes};
 pub(crate) use remove::review;
 
 use std::time::Duration;

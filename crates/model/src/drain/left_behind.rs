@@ -7,6 +7,7 @@ use super::{
     ScaledToZero, Task,
 };
 use crate::journal::Saved;
+use crate::karpenter::{Hold, NodePool};
 use crate::objects::{Node, Pod, Taint, Workload};
 use crate::{Kind, ObjectRef};
 
@@ -15,6 +16,8 @@ use crate::{Kind, ObjectRef};
 #[derive(Debug, Clone, PartialEq)]
 pub struct LeftBehind {
     pub task: Task,
+    /// The NodePools whose disruption budgets it holds.
+    pub node_pools: Vec<String>,
     pub saved: BTreeMap<String, Saved>,
     pub descriptions: Vec<(ObjectRef, String)>,
     /// Nothing but cordons is left, which is also how a successful drain ends.
@@ -59,6 +62,24 @@ pub fn left_behind(
     }
     let found = found.into_iter().filter(|(id, _)| is_operation_id(id));
     found.map(|(id, marks)| (id, marks.into())).collect()
+}
+
+/// Adds the holds on NodePools to what [`left_behind`] has found.
+pub fn add_held_node_pools(
+    found: &mut BTreeMap<String, LeftBehind>,
+    node_pools: &[NodePool],
+    now: jiff::Timestamp,
+) {
+    for node_pool in node_pools {
+        let Some(hold) = Hold::of(node_pool).filter(|it| is_operation_id(&it.operation)) else {
+            continue;
+        };
+        let left = found.entry(hold.operation.clone()).or_insert_with(|| Marks::default().into());
+        left.only_cordons = false;
+        left.node_pools.push(node_pool.name().to_owned());
+        let object = node_pool.metadata.object(Kind::NodePool);
+        left.descriptions.push((object, hold.describe(node_pool, now)));
+    }
 }
 
 /// Anyone who can edit an object can write a mark, and the ID goes into names and commands.
@@ -126,6 +147,7 @@ impl From<Marks> for LeftBehind {
                 operation: None,
             },
             saved,
+            node_pools: Vec::new(),
             descriptions: marks.descriptions,
         }
     }

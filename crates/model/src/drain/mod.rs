@@ -12,13 +12,13 @@ mod task;
 
 pub use change::{Change, Method, PodMove};
 pub(crate) use left_behind::is_operation_id;
-pub use left_behind::{LeftBehind, left_behind};
+pub use left_behind::{LeftBehind, add_held_node_pools, left_behind};
 pub use marks::{
     CORDON_MARK, DETACH_LABEL, DETACH_MARK, DO_NOT_DISRUPT, Detachment, SCALE_DOWN_DISABLED,
     SCALED_TO_ZERO_MARK, STOP_FIRST_ANNOTATION, ScaleDownProtection, awaiting_drain_taint,
 };
 pub use options::{Options, PendingPods};
-pub use removal::{NodeRemoval, Removals, UnremovableReason};
+pub use removal::{KarpenterNode, NodeRemoval, Removals, UnremovableReason};
 pub use rolling::{
     Maintenance, NodeBaseline, NodeProgress, NodeStage, RollingChange, RollingProgress, RollingTask,
 };

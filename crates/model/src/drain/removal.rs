@@ -27,6 +27,17 @@ pub struct NodeRemoval {
     /// What `refit drain` would make of it, where only this node was asked about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Verdict>,
+    /// For a node of Karpenter's, whose rules then apply in place of cluster-autoscaler's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub karpenter: Option<KarpenterNode>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct KarpenterNode {
+    /// The reason under which it would go: `Drifted`, `Empty` or `Underutilized`.
+    pub disruption: &'static str,
+    /// When Karpenter replaces it whatever the budgets say.
+    pub expires: Option<jiff::Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

@@ -171,7 +171,9 @@ impl Reconciler {
     /// An Application's `Synced`, `OutOfSync` or `Unknown` for the object, if it lists it.
     pub fn sync_status(&self, ObjectRef { kind, namespace, name }: &ObjectRef) -> Option<&str> {
         let is_it = |found: &&Value| {
-            found["kind"] == *kind && found["namespace"] == *namespace && found["name"] == *name
+            found["kind"] == *kind
+                && text(&found["namespace"]) == namespace.as_str()
+                && found["name"] == *name
         };
         items(&self.status()["resources"]).find(is_it).map(|found| text(&found["status"]))
     }

@@ -202,7 +202,9 @@ fn other_tool(meta: &Meta) -> Option<&str> {
 fn tracking_id<'a>(group: &str, kind: &str, meta: &'a Meta) -> Option<&'a str> {
     let (application, object) =
         meta.annotation("argocd.argoproj.io/tracking-id")?.split_once(':')?;
-    let own = format!("{group}/{kind}:{}/{}", meta.namespace, meta.name);
+    // The ID of a cluster-scoped object has the namespace that its application deploys to.
+    let named = object.split([':', '/']).nth(2).filter(|_| meta.namespace.is_empty());
+    let own = format!("{group}/{kind}:{}/{}", named.unwrap_or(&meta.namespace), meta.name);
     (object == own).then_some(application)
 }
 

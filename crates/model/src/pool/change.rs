@@ -71,6 +71,16 @@ pub struct PoolRow {
     pub usage: Use,
     /// The provider's status text. `None` if the pool is settled.
     pub state: Option<String>,
+    #[serde(rename = "nodePool", skip_serializing_if = "Option::is_none")]
+    pub node_pool: Option<NodePoolRow>,
+}
+
+/// What only a Karpenter NodePool has.
+#[derive(Debug, Clone, Serialize)]
+pub struct NodePoolRow {
+    /// `Karpenter` or `Auto Mode`.
+    pub manager: &'static str,
+    pub limits: crate::objects::ResourceList,
 }
 
 impl Prediction for Change {

@@ -14,7 +14,7 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// Names the pool of a simulated node when the user has chosen no label.
 pub const FALLBACK_POOL_LABEL: &str = "agentpool";
 
-const KARPENTER: &str = "karpenter.sh/nodepool";
+const KARPENTER: &str = crate::karpenter::NODE_POOL_LABEL;
 
 /// The labels that hold a pool's name, each with the command that deletes pool `{}`.
 const POOL_LABELS: [(&str, &str); 6] = [

@@ -11,7 +11,7 @@ mod rules;
 mod task;
 
 pub use ami_type::{CUSTOM_AMI_TYPE, DEFAULT_AMI_TYPE, ami_architecture, ami_type_for};
-pub use change::{Basis, Candidate, Change, PoolRow};
+pub use change::{Basis, Candidate, Change, NodePoolRow, PoolRow};
 pub use cloud_limit::CloudLimit;
 pub use instance_type::{EPHEMERAL_OS_DISK, InstanceType, Price, instance_types};
 pub use labels::{

@@ -191,6 +191,7 @@ impl<'a, 'b, 'c> ScaleDownChecker<'a, 'b, 'c> {
             pods: all.len(),
             reasons,
             drain: None,
+            karpenter: None,
         })
     }
 

@@ -174,7 +174,7 @@ fn check_size(request: &CreateRequest, findings: &mut Findings) {
 }
 
 /// `None` if the provider, the user or a live node says how large the instance type is.
-pub(super) fn unknown_size(
+pub(crate) fn unknown_size(
     inventory: &Inventory,
     pool: &str,
     capacity: &Capacity,

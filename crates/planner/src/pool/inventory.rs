@@ -154,6 +154,7 @@ pub fn list(snapshot: &Snapshot, inventory: &Inventory) -> Vec<PoolRow> {
             labels: pool.labels.clone(),
             taints: pool.taints.iter().map(ToString::to_string).collect(),
             usage: usage_of(snapshot, &nodes),
+            node_pool: None,
             state: match &pool.state {
                 State::Settled => None,
                 State::Changing(text) | State::Short(text) | State::Failed(text) => {
@@ -166,7 +167,7 @@ pub fn list(snapshot: &Snapshot, inventory: &Inventory) -> Vec<PoolRow> {
     inventory.pools.iter().chain(others).map(row).collect()
 }
 
-pub(super) fn usage_of(snapshot: &Snapshot, nodes: &[&Node]) -> Use {
+pub(crate) fn usage_of(snapshot: &Snapshot, nodes: &[&Node]) -> Use {
     let names = names(nodes);
     let pods: Vec<_> = snapshot
         .pods

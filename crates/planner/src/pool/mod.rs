@@ -12,6 +12,10 @@ pub use lifecycle::{Addition, add, delete, nodes_to_remove, scale};
 pub use migrate::{Destination, Migration, Replacement, migrate};
 pub use sizing::nodes_needed;
 
+pub(crate) use self::checks::unknown_size;
+pub(crate) use self::inventory::usage_of;
+pub(crate) use self::sizing::{Outcome, Sizing};
+
 use std::collections::BTreeSet;
 
 use refit_model::drain::Options;

@@ -21,7 +21,7 @@ use crate::simulator::{Cluster, Simulator};
 /// No provider's pool is larger.
 pub(super) const MAX_NODES: u32 = 1000;
 
-pub(super) struct Sizing<'a> {
+pub(crate) struct Sizing<'a> {
     pub cluster: &'a Cluster,
     pub old: &'a BTreeSet<String>,
     /// One for each zone. They are used in turn, as providers balance their zones.
@@ -30,7 +30,7 @@ pub(super) struct Sizing<'a> {
     pub options: &'a Options,
 }
 
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     /// `None` if some pods fit on no number of them.
     pub needed: Option<u32>,
     pub count: u32,
@@ -42,7 +42,7 @@ pub(super) struct Outcome {
 
 impl Sizing<'_> {
     /// `choose` is given the fewest nodes that do as well as any number, and returns the count to plan for.
-    pub(super) fn run(
+    pub(crate) fn run(
         &self,
         choose: impl FnOnce(u32) -> u32,
         min_count: u32,

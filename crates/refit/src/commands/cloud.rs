@@ -136,6 +136,10 @@ impl ProviderFlags {
 }
 
 impl CloudFlags {
+    pub(super) fn has_pool_label(&self) -> bool {
+        self.pool_label.is_some()
+    }
+
     /// The cluster, if the user has named it in full.
     pub(super) fn named(&self) -> Option<CloudRef> {
         if let ClusterName::Full(cloud) = self.provider.choice()? { Some(cloud) } else { None }

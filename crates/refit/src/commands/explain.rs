@@ -7,7 +7,7 @@ use refit_model::Kind;
 use refit_model::objects::Selector;
 use refit_model::scheduling::Explanation;
 use refit_planner::diagnosis::{Inquiry, diagnose};
-use refit_planner::{drain, scheduling, select_nodes};
+use refit_planner::{drain, karpenter, scheduling, select_nodes};
 
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
@@ -155,12 +155,16 @@ async fn manifest(globals: &Globals, args: &Args) -> Result<bool> {
 }
 
 async fn nodes(globals: &Globals, args: &Args, names: &[String]) -> Result<bool> {
-    let (cluster, _) = args.cluster.read(globals, Pods::Whole).await?;
+    let (mut cluster, api) = args.cluster.read(globals, Pods::Whole).await?;
+    super::karpenter::read(api.as_ref(), &mut cluster.snapshot).await?;
+    let snapshot = cluster.snapshot.clone();
     let selector = names.is_empty().then(|| args.selector.clone().unwrap_or_default());
     let nodes =
         select_nodes(&cluster.snapshot, names, selector.as_ref()).map_err(Error::bad_input)?;
-    let removals = drain::removals(cluster, &nodes, &args.nodes.autoscaler.rules())
+    let mut removals = drain::removals(cluster, &nodes, &args.nodes.autoscaler.rules())
         .map_err(Error::bad_input)?;
+    let now = snapshot.info.as_ref().and_then(|info| info.taken_at);
+    karpenter::explain(&snapshot, &mut removals, now.unwrap_or_else(jiff::Timestamp::now));
     output::print(globals.output, &removals, || output::drain::removals(&removals, globals.output));
     Ok(removals.findings.unknowns.is_empty()
         && removals.nodes.iter().all(|node| node.removable == Some(true)))

@@ -124,13 +124,15 @@ pub(super) async fn abort(
         let left: Vec<_> = left.collect();
         let targets = suspended.into_iter().map(|it| it.target).collect();
         let task = Task::Sync(gitops::Task::Suspend(Suspension { targets, seconds: 0 }));
-        let record = rebuilt(id, &namespace, task);
+        let record = rebuilt(id, &namespace, vec![task]);
         return abort_rebuilt(flow, api, record, &left).await.map(Some);
     }
     // A drain detaches pods in any namespace.
     match Marks::find(api, None).await?.drains.remove(id) {
-        Some(LeftBehind { task, saved, descriptions, .. }) => {
-            let mut record = rebuilt(id, NODE_NAMESPACE, Task::Drain(task));
+        Some(LeftBehind { task, node_pools, saved, descriptions, .. }) => {
+            let holds = node_pools.iter().map(|name| refit_model::karpenter::Task::hold(name));
+            let tasks = holds.map(Task::NodePool).chain([Task::Drain(task)]).collect();
+            let mut record = rebuilt(id, NODE_NAMESPACE, tasks);
             record.journal.saved = saved;
             abort_rebuilt(flow, api, record, &descriptions).await.map(Some)
         }
@@ -199,10 +201,10 @@ pub(super) async fn release(flow: &Flow<'_>, api: &Api, held: &[Workload]) -> Re
     .await
 }
 
-/// The journal of an operation that has done `task`, as read from annotations, and is to roll back.
-fn rebuilt(id: &str, namespace: &str, task: Task) -> StoredJournal {
-    let mut journal = Journal::new(vec![task], Timestamp::now());
-    journal.phase = Phase::Running;
+/// The journal of an operation that has done `tasks`, as read from annotations, and is to roll back.
+fn rebuilt(id: &str, namespace: &str, tasks: Vec<Task>) -> StoredJournal {
+    let mut journal = Journal::new(tasks, Timestamp::now());
+    (journal.phase, journal.position) = (Phase::Running, journal.tasks.len());
     journal.start_rollback("it was aborted".to_owned());
     StoredJournal::with_id(id.to_owned(), namespace, journal)
 }

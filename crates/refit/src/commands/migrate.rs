@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::cloud::CloudFlags;
 use super::drain::MoveFlags;
+use super::karpenter;
 use super::pool::node_count;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::commit::CommitFlags;
@@ -19,6 +20,7 @@ use crate::flags::{Globals, RunFlags, unsigned};
 use crate::flow::Flow;
 use crate::output;
 use crate::terraform::{Terraform, TerraformWriteBack};
+use crate::write::WriteFlags;
 
 #[derive(clap::Args)]
 #[command(
@@ -32,7 +34,7 @@ use crate::terraform::{Terraform, TerraformWriteBack};
     refit migrate old --to-pool new"
 )]
 pub(crate) struct Args {
-    /// The pool whose pods move
+    /// The pool whose pods move, or a Karpenter NodePool
     #[arg(required_unless_present = "check_plan")]
     pool: Option<String>,
     /// Replace it with a copy whose machines have this size; on EKS, several may be parted by commas
@@ -77,6 +79,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     commit: CommitFlags,
     #[command(flatten)]
+    write: WriteFlags,
+    #[command(flatten)]
     moving: MoveFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
@@ -90,10 +94,26 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     if let Some(path) = &args.check_plan {
         return check_plan(globals, path);
     }
-    let commit = args.commit.request("Migrate", args.terraform.as_deref())?;
+    let commit = args.commit.request("Migrate", args.terraform.as_deref().or(args.write.path()))?;
     let name = args.pool.clone().unwrap_or_default();
-    let (cluster, api, scheduler) = args.cluster.read_with_settings(globals, Pods::Whole).await?;
+    let (mut cluster, api, scheduler) =
+        args.cluster.read_with_settings(globals, Pods::Whole).await?;
+    karpenter::read(api.as_ref(), &mut cluster.snapshot).await?;
     let mut pools = args.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
+    let node_pool = karpenter::named(&name, &cluster.snapshot, &pools.inventory);
+    if let Some(node_pool) = node_pool.filter(|_| args.to_pool.is_none()) {
+        let migration = args.of_node_pool(node_pool)?;
+        pools.read_sizes(None, args.to_size.iter().chain(&args.sizes)).await;
+        args.describe_sizes(&mut pools.inventory);
+        let (plan, files) =
+            karpenter::plan(api.as_ref(), &cluster, &pools.inventory, migration, &args.write)
+                .await?;
+        let flow = Flow::new(globals, &args.run, api.as_ref()).with_scheduler(scheduler);
+        return flow
+            .with_commit(commit)
+            .carry_out(&Snapshot::default(), plan, files.as_deref())
+            .await;
+    }
     pools.read_sizes(Some(&name), args.to_size.iter().chain(&args.sizes)).await;
     args.describe_sizes(&mut pools.inventory);
 
@@ -157,6 +177,28 @@ impl Args {
             (None, Some(pool)) => Destination::Pool(pool),
             (None, None) => Destination::Nothing,
         }
+    }
+
+    /// A NodePool is changed in place, so the flags about a copy do not apply.
+    fn of_node_pool(&self, name: &str) -> Result<refit_planner::karpenter::Migration> {
+        let flags = [
+            (self.name.is_some(), "--name", "keeps its name"),
+            (self.disk_size.is_some(), "--disk-size", "has its disks from its NodeClass"),
+            (self.terraform.is_some(), "--terraform", "takes --write with its manifest"),
+        ];
+        if let Some((_, flag, why)) = flags.iter().find(|(is_given, ..)| *is_given) {
+            return Err(Error::bad_input(format!(
+                "{name} is a NodePool, which {why}; leave out {flag}"
+            )));
+        }
+        Ok(refit_planner::karpenter::Migration {
+            node_pool: name.to_owned(),
+            instance_types: karpenter::instance_types(self.to_size.as_deref())?,
+            candidates: self.sizes.clone(),
+            count: self.count,
+            drain_options: self.moving.options(),
+            is_reverted: None,
+        })
     }
 
     /// `--capacity` and `--price` override what the provider reports.

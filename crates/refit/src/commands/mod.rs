@@ -9,6 +9,7 @@ mod drain;
 mod expand;
 mod explain;
 mod journals;
+mod karpenter;
 mod leftovers;
 mod migrate;
 mod operator;

@@ -141,13 +141,20 @@ pub(super) async fn run(globals: &Globals, command: &Command) -> Result {
 }
 
 async fn list(globals: &Globals, source: &Source) -> Result {
-    let (cluster, api) = source.cluster.read(globals, Pods::Whole).await?;
+    let (mut cluster, api) = source.cluster.read(globals, Pods::Whole).await?;
+    let mut node_pools = Vec::new();
+    if !source.cloud.has_pool_label() {
+        super::karpenter::read(api.as_ref(), &mut cluster.snapshot).await?;
+        node_pools = refit_planner::karpenter::take_rows(&mut cluster.snapshot);
+    }
     let pools = source.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
-    let rows = pool::list(&cluster.snapshot, &pools.inventory);
+    let rows = [pool::list(&cluster.snapshot, &pools.inventory), node_pools].concat();
     output::print(globals.output, &json!({"pools": rows, "cloud": pools.inventory.cloud}), || {
         output::pool::table(&rows)
     });
-    if let (Some(_), Err(why)) = (api, &pools.cloud) {
+    if let (Some(_), Err(why)) = (api, &pools.cloud)
+        && (rows.is_empty() || rows.iter().any(|row| row.node_pool.is_none()))
+    {
         output::progress(&format!("The pools are known by their nodes alone, as {why}."));
     }
     Ok(Exit::Done)

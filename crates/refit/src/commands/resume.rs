@@ -299,7 +299,10 @@ fn preview(
         page.line(format!("  {label}: {}", saved.describe()));
     }
     exec.preview(page, planned);
-    if planned.phase == Phase::RollingBack && planned.committed.is_some() {
+    if planned.phase == Phase::RollingBack
+        && planned.committed.is_some()
+        && planned.cloud().is_some()
+    {
         page.line("If its provider turns out not to have begun the deletion, the steps before that are taken back too.");
     }
     if intent == Intent::ForceAbort {

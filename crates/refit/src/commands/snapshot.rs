@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{BufWriter, Write, stdout};
 
 use refit_client::{SnapshotLoader, for_each_warning, list_custom_resources, served_adapters};
+use refit_model::karpenter::{self, NODE_POOL_LABEL};
 use refit_model::operated::Adapters;
 use refit_model::redact::redact;
 use refit_model::snapshot::{Info, KINDS, NodeQuestions};
@@ -64,10 +65,12 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let syntax = if globals.output == Format::Yaml { YAML_LIST } else { JSON_LIST };
     let mut written = writeln!(out, "{}", syntax.start);
     let (mut nodes, mut refused, mut count) = (BTreeSet::new(), Vec::new(), 0);
-    for kind in KINDS.into_iter().chain(Kind::BATCH) {
+    let mut has_karpenter = false;
+    for kind in KINDS.into_iter().chain(Kind::BATCH).chain(karpenter::KINDS) {
         let take = |mut object: Value| {
             if kind == Kind::Node {
                 nodes.insert(ObjectRef::of(&object).name);
+                has_karpenter |= object["metadata"]["labels"][NODE_POOL_LABEL].is_string();
             }
             redact(&mut object);
             count += 1;
@@ -75,7 +78,10 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
                 written = write!(out, "{}{}", (syntax.item)(&object), syntax.separator);
             }
         };
-        if !loader.read(kind, scope, take).await? {
+        // RBAC also refuses a kind that is not installed.
+        if !loader.read(kind, scope, take).await?
+            && (has_karpenter || !karpenter::KINDS.contains(&kind))
+        {
             refused.push(kind.plural());
         }
     }

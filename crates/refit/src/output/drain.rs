@@ -112,13 +112,13 @@ pub(crate) fn removals(removals: &Removals, format: Format) -> String {
 
 fn one_node(page: &mut Page, node: &NodeRemoval) {
     let NodeRemoval { name, utilization, .. } = node;
+    let (autoscaler, detail) = match &node.karpenter {
+        Some(it) => ("Karpenter", format!(", as {}.", it.disruption)),
+        None => ("cluster-autoscaler", ", if its pool is above its minimum.".to_owned()),
+    };
     match node.removable {
-        Some(true) => page.heading(
-            GOOD,
-            format!("cluster-autoscaler could remove {name}"),
-            ", if its pool is above its minimum.",
-        ),
-        Some(false) => page.heading(BAD, format!("cluster-autoscaler cannot remove {name}."), ""),
+        Some(true) => page.heading(GOOD, format!("{autoscaler} could remove {name}"), detail),
+        Some(false) => page.heading(BAD, format!("{autoscaler} cannot remove {name}."), ""),
         None => page.heading(CAUTION, format!("Cannot tell whether {name} can be removed."), ""),
     }
     page.line(format!(
@@ -126,6 +126,9 @@ fn one_node(page: &mut Page, node: &NodeRemoval) {
         node.pool,
         words::count(node.pods, "pod")
     ));
+    if let Some(expires) = node.karpenter.as_ref().and_then(|it| it.expires) {
+        page.line(format!("It expires at {expires}, whatever its NodePool's budgets say."));
+    }
     for reason in &node.reasons {
         page.line(format!("  {}: {reason}", reason.code));
         reason

@@ -89,16 +89,22 @@ fn row(when: &str, pool: &Candidate) -> Vec<String> {
     ]
 }
 
+fn limits(node_pool: &refit_model::pool::NodePoolRow) -> String {
+    let limits = node_pool.limits.iter().map(|(resource, limit)| format!("{resource}={limit}"));
+    limits.collect::<Vec<_>>().join(",")
+}
+
 pub(crate) fn table(pools: &[PoolRow]) -> String {
     let row = |pool: &PoolRow| {
         let labels: Vec<_> =
             pool.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let manager = pool.node_pool.as_ref().map(|it| it.manager.to_owned());
         vec![
             pool.name.clone(),
             pool.size.clone(),
             format!("{}/{}", pool.ready, pool.count),
-            or_empty(pool.bounds),
-            or_empty(pool.mode.map(|mode| format!("{mode:?}"))),
+            pool.node_pool.as_ref().map_or_else(|| or_empty(pool.bounds), limits),
+            or_empty(pool.mode.map(|mode| format!("{mode:?}")).or(manager)),
             pool.usage.pods.to_string(),
             format!("{}%", pool.usage.cpu.percent()),
             format!("{}%", pool.usage.memory.percent()),

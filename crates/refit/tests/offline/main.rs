@@ -6,6 +6,7 @@ mod formats;
 mod hostile;
 mod input;
 mod install;
+mod karpenter;
 mod manual;
 mod operated;
 mod output;

@@ -86,6 +86,11 @@ enum Action {
     Drain,
     Exec,
 
+    HoldBudgets,
+    SetInstanceTypes,
+    LaunchNodes,
+    RestoreBudgets,
+
     ConfigurePool,
     CreatePool,
     GrowPool,

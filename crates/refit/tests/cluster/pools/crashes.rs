@@ -10,7 +10,7 @@ use crate::run::Running;
 
 /// Identifies a write whichever process makes it, as a resumed process repeats some. Every process
 /// takes the Lease anew, so that has no identity.
-fn identity(request: &Exchange) -> Option<String> {
+pub(super) fn identity(request: &Exchange) -> Option<String> {
     let body = String::from_utf8_lossy(&request.body);
     let stable: Vec<_> =
         body.split([',', '{', '}']).filter(|part| !part.contains("resourceVersion")).collect();

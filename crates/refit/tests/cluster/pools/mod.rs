@@ -9,6 +9,7 @@ mod autoscaling;
 mod crashes;
 mod credentials;
 mod faults;
+mod karpenter;
 mod lifecycle;
 mod migration;
 mod moto;
