@@ -10,6 +10,7 @@
 //! Nothing here prints or asks: callers show the plan and confirm it between steps 2 and 3.
 
 mod apply;
+mod earlier_values;
 mod evidence;
 mod gitops;
 mod operated;
@@ -19,6 +20,7 @@ mod source;
 mod write_back;
 
 pub use apply::{Applied, apply, executor, preflight};
+pub use earlier_values::recall_earlier_values;
 pub use evidence::read_evidence;
 pub use gitops::{Uncommitted, review_sources, uncommitted, warn_of_uncommitted};
 pub use planning::{Needs, Planning};

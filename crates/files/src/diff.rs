@@ -4,6 +4,7 @@
 //! as that line may be a whole JSON document.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -27,8 +28,11 @@ fn pattern(text: &str) -> Regex {
     RegexBuilder::new(text).unicode(false).build().expect("the pattern is valid")
 }
 
+/// Says what these lines of the new text belong to, counted from 0.
+pub(crate) type Heading<'a> = &'a dyn Fn(Range<usize>) -> Option<String>;
+
 /// A unified diff, or nothing if the texts have the same lines.
-pub(crate) fn unified(name: &str, old: &str, new: &str) -> String {
+pub(crate) fn unified(name: &str, old: &str, new: &str, heading: Heading) -> String {
     let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
     let mut hunks = String::new();
     for operation in capture_diff_slices(Algorithm::Myers, &old, &new) {
@@ -40,7 +44,9 @@ pub(crate) fn unified(name: &str, old: &str, new: &str) -> String {
             DiffTag::Delete => [outline(before), Vec::new()],
             DiffTag::Replace => changed_parts(&before.join("\n"), &after.join("\n")),
         };
-        let _ = writeln!(hunks, "{}", UnifiedHunkHeader::new(&[operation]));
+        let heading = heading(operation.new_range()).unwrap_or_default();
+        let header = format!("{} {heading}", UnifiedHunkHeader::new(&[operation]));
+        let _ = writeln!(hunks, "{}", header.trim_end());
         for (sign, side) in [('-', removed), ('+', added)] {
             side.iter().for_each(|line| _ = writeln!(hunks, "{sign}{line}"));
         }

@@ -17,6 +17,7 @@ pub struct FileChange {
     pub after: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub(crate) struct EditedFile {
     pub path: PathBuf,
     original: String,
@@ -30,7 +31,11 @@ impl EditedFile {
     }
 
     pub(crate) fn diff(&self) -> String {
-        diff::unified(&self.edited.name, &self.original, &self.edited.text)
+        self.diff_with_headings(&|_| None)
+    }
+
+    pub(crate) fn diff_with_headings(&self, heading: diff::Heading) -> String {
+        diff::unified(&self.edited.name, &self.original, &self.edited.text, heading)
     }
 
     pub(crate) fn is_changed(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Reads snapshots, manifests and configuration files, and checks that they hold Kubernetes objects.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -15,6 +16,7 @@ use crate::item::{Item, TypeMeta};
 use crate::limits::{Budget, ensure_memory};
 use crate::source::{self, Source, files_in, name_of};
 use crate::validation::{self, Invalid};
+use crate::window::Window;
 use crate::{Error, documents};
 
 /// A snapshot, from `refit snapshot` or `kubectl get -o json|yaml`. Of two copies of an object, the
@@ -58,7 +60,7 @@ fn read(
         seen.insert((kind, format!("{namespace}/{name}")))
     };
     let (mut budget, mut seen_custom) = (Budget::SNAPSHOT, BTreeSet::new());
-    for_each_object(path, true, true, &mut budget, |place, found| {
+    for_each_object(Input::Path { path, recursive: true }, true, &mut budget, |place, found| {
         let found = found.with_default_namespace();
         let object = found.object();
         if !wanted.is_empty() && wanted.contains(&(object.kind.clone(), object.name.clone())) {
@@ -109,10 +111,19 @@ impl Manifests {
 
 /// Manifests to apply. Of two copies of an object the last counts, as with `kubectl apply`.
 pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Manifests, Error> {
+    manifests_of(paths.iter().map(|path| Input::Path { path, recursive }))
+}
+
+/// As [`read_manifests`], for what a program printed. `name` stands for the text in an error.
+pub fn read_manifests_in(name: &str, text: &str) -> Result<Manifests, Error> {
+    manifests_of([Input::Text { name, text }])
+}
+
+fn manifests_of<'a>(inputs: impl IntoIterator<Item = Input<'a>>) -> Result<Manifests, Error> {
     let (mut manifests, mut positions) = (Manifests::default(), BTreeMap::new());
     let mut budget = Budget::MANIFESTS;
-    for path in paths {
-        for_each_object(path, recursive, false, &mut budget, |place, found| {
+    for input in inputs {
+        for_each_object(input, false, &mut budget, |place, found| {
             let Found::Object(mut manifest) = found else { return Ok(()) };
             // To kubectl an empty namespace is none, as a chart renders it for an unset value.
             if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -235,15 +246,24 @@ fn empty_snapshot(path: &Path) -> Snapshot {
     snapshot
 }
 
+#[derive(Clone, Copy)]
+enum Input<'a> {
+    Path { path: &'a Path, recursive: bool },
+    Text { name: &'a str, text: &'a str },
+}
+
 /// Without `is_typed`, every object comes as [`Found::Object`].
 fn for_each_object(
-    path: &Path,
-    recursive: bool,
+    input: Input<'_>,
     is_typed: bool,
     budget: &mut Budget,
     mut take: impl FnMut(&Place<'_>, Found) -> Result<(), Invalid>,
 ) -> Result<(), Error> {
-    let (files, mut is_empty) = (files_in(path, recursive)?, true);
+    let (path, files) = match input {
+        Input::Path { path, recursive } => (path, files_in(path, recursive)?),
+        Input::Text { name, .. } => (Path::new(name), vec![name.into()]),
+    };
+    let mut is_empty = true;
     let unit = Unit::Bytes { total: source::total_length(&files) };
     let progress = Rc::new(Progress::new(name_of(path), unit));
     for file in files {
@@ -261,7 +281,10 @@ fn for_each_object(
             take(&Place { file: &name, item: &item }, found)
                 .map_err(|problem| item.fault(&object, &problem))
         };
-        let text = source::stream(&file, progress.clone()).map_err(Fault::from);
+        let text = match input {
+            Input::Path { .. } => source::stream(&file, progress.clone()).map_err(Fault::from),
+            Input::Text { text, .. } => Ok(Window::decoding(Cursor::new(text.to_owned()))),
+        };
         let read = text.and_then(|text| documents::for_each(text, is_typed, &mut take_item));
         read.map_err(|fault| fault.in_file(&name))?;
     }
@@ -276,7 +299,7 @@ fn identify(number: usize, object: &Value) -> Result<(), String> {
     if object["kind"] == "Kustomization"
         && object["apiVersion"].to_string().contains("kustomize.config")
     {
-        return Err("this is a kustomization; pipe in `kustomize build` with -f -".to_owned());
+        return Err("this is a kustomization; give its folder to `refit apply -k`, or pipe in `kustomize build` with -f -".to_owned());
     }
     if let Some(meant) = misspelt_kind(object) {
         return Err(format!("there is no kind {}; did you mean {meant}?", object["kind"]));

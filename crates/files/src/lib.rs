@@ -21,9 +21,11 @@ mod yaml;
 
 pub use edited_file::FileChange;
 pub use input::{
-    Manifests, read_document, read_manifests, read_objects, read_snapshot, read_snapshot_with,
+    Manifests, read_document, read_manifests, read_manifests_in, read_objects, read_snapshot,
+    read_snapshot_with,
 };
-pub use manifest::ManifestEdit;
+pub use manifest::{ManifestEdit, YamlFile, yaml_text};
+pub use source::files_in;
 
 /// Bad input. The message never quotes the file, which may hold secrets.
 #[derive(Debug, thiserror::Error)]

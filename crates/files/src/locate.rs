@@ -1,38 +1,12 @@
-//! Finds an object or a field in a file's text, for error messages and for edits.
+//! Finds a field in an object's text, for error messages.
 //!
 //! JSON is parsed as YAML here, because the JSON parser reports no positions.
 
-use refit_model::ObjectRef;
-
 use crate::source::{Source, line_at};
-use crate::yaml::{self, Content, Node};
+use crate::yaml::{self, Node};
 
-/// Every object in the text, with lists unwrapped. Empty if the text does not parse.
-pub(crate) fn objects(source: &Source) -> Vec<Node> {
-    fn objects_in(mut node: Node) -> Vec<Node> {
-        let is_list = |kind: &str| kind.ends_with("List");
-        match node.content {
-            Content::List(items) => items.into_iter().flat_map(objects_in).collect(),
-            _ if node.span.is_empty() => Vec::new(),
-            _ if node.text_at(&["kind"]).is_some_and(is_list) => {
-                let items = node.take_items().unwrap_or_default();
-                items.into_iter().flat_map(objects_in).collect()
-            }
-            _ => vec![node],
-        }
-    }
-    yaml::parse(source).unwrap_or_default().into_iter().flat_map(objects_in).collect()
-}
-
-/// The line of an object or, where `problem` starts with a path such as `spec.containers[0]: `,
-/// of the deepest part of that path which the text spells out.
-pub(crate) fn line_of(source: &Source, object: &ObjectRef, problem: &str) -> Option<usize> {
-    let objects = objects(source);
-    let node = objects.iter().rfind(|node| describes(node, object))?;
-    Some(line_at(&source.text, start_of_field(node, problem)))
-}
-
-/// As [`line_of`], in the text of a single object, and counted from 0.
+/// The line of an object's text, counted from 0. Where `problem` starts with a path such as
+/// `spec.containers[0]: `, it is that of the deepest part of that path which the text spells out.
 pub(crate) fn lines_before_field(text: &str, problem: &str) -> usize {
     let root = yaml::parse(&Source::of_text(text)).unwrap_or_default().pop();
     root.map_or(0, |root| line_at(text, start_of_field(&root, problem)) - 1)
@@ -49,11 +23,4 @@ fn start_of_field(mut node: &Node, problem: &str) -> usize {
         (start, node) = child;
     }
     start
-}
-
-/// An object with no namespace of its own may be applied to any.
-fn describes(node: &Node, object: &ObjectRef) -> bool {
-    node.text_at(&["kind"]).is_none_or(|kind| kind == object.kind)
-        && node.text_at(&["metadata", "name"]) == Some(&object.name)
-        && node.text_at(&["metadata", "namespace"]).is_none_or(|found| found == object.namespace)
 }

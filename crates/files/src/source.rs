@@ -17,6 +17,7 @@ use crate::window::Window;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// A file that is read whole.
+#[derive(Clone)]
 pub(crate) struct Source {
     pub name: String,
     pub text: String,
@@ -117,7 +118,7 @@ pub(crate) fn total_length(files: &[PathBuf]) -> Option<u64> {
 }
 
 /// The manifests in a folder, sorted by name, or the path itself if it is no folder.
-pub(crate) fn files_in(path: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {
+pub fn files_in(path: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {
     if path == "-" || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }

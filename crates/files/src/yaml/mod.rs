@@ -4,7 +4,9 @@
 //! dialect is neither YAML 1.1 nor 1.2, and no setting of `serde-saphyr` reads it.
 
 mod block;
+mod emit;
 mod node;
+mod rewrite;
 mod scalar;
 mod stream;
 mod to_json;
@@ -20,6 +22,7 @@ use serde_saphyr::granit_parser::{
 
 use self::node::Key;
 pub(crate) use self::node::{Content, Entry, Node};
+pub(crate) use self::rewrite::rewrite;
 pub(crate) use self::stream::as_json;
 use crate::Error;
 use crate::limits::{self, MAX_DEPTH, MAX_VALUES, VALUE_WEIGHT};

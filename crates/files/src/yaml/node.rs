@@ -63,15 +63,6 @@ impl Node {
         }
     }
 
-    /// Moves out the `items` of a Kubernetes list.
-    pub(crate) fn take_items(&mut self) -> Option<Vec<Node>> {
-        let Content::Map { entries, .. } = &mut self.content else { return None };
-        match &mut entries.iter_mut().rfind(|entry| entry.is("items"))?.value.content {
-            Content::List(items) => Some(std::mem::take(items)),
-            _ => None,
-        }
-    }
-
     /// Expands aliases and merge keys.
     pub(crate) fn into_value(self) -> Value {
         match self.content {
@@ -101,8 +92,13 @@ impl Node {
 }
 
 impl Entry {
+    /// `None` for a merge key.
+    pub(crate) fn name(&self) -> Option<&str> {
+        if let Key::Name(name) = &self.key { Some(name) } else { None }
+    }
+
     fn is(&self, key: &str) -> bool {
-        matches!(&self.key, Key::Name(name) if name == key)
+        self.name() == Some(key)
     }
 }
 

@@ -1,19 +1,40 @@
-use refit_files::ManifestEdit;
-use refit_model::manifest::FieldPath;
-use refit_model::resize::Sizes;
-use refit_model::{Field, Kind, ObjectRef};
+use std::path::Path;
+
+use refit_files::{Error, ManifestEdit, YamlFile, yaml_text};
+use refit_model::manifest::{FieldPath, Segment};
+use serde_json::{Value, json};
 
 use crate::{saved, utf16};
 
 const HEAD: &str =
     "# café\napiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n";
 
+/// Sets the cpu limit of each pod's container `app` to 250m.
+pub(crate) fn limit_cpu(path: &Path) -> Result<ManifestEdit, Error> {
+    let mut file = YamlFile::open(path)?;
+    let mut documents = file.documents().to_vec();
+    for document in &mut documents {
+        let pods = match document.get_mut("items") {
+            Some(Value::Array(items)) => items.iter_mut().collect(),
+            _ => vec![document],
+        };
+        for pod in pods {
+            for list in ["containers", "initContainers"] {
+                let app = FieldPath::default()
+                    .keys(&["spec", list])
+                    .item(Segment::NamedItem("app".into()));
+                let limit = app.keys(&["resources", "limits", "cpu"]).indexed_in(pod);
+                limit.and_then(|it| it.slot(pod)).into_iter().for_each(|it| *it = "250m".into());
+            }
+        }
+    }
+    file.rewrite(&documents)?;
+    Ok(ManifestEdit::from_iter([file]))
+}
+
 fn edited(content: impl AsRef<[u8]>) -> Result<Vec<u8>, String> {
     let (_folder, path) = saved(&content);
-    let sizes = Sizes::from_iter([("app", Field::CpuLimit, "250m".parse().ok())]);
-    let mut edit = ManifestEdit::open(&path).unwrap();
-    edit.resize(&ObjectRef::new(Kind::Pod, "shop", "web"), &sizes)
-        .map_err(|error| error.to_string())?;
+    let edit = limit_cpu(&path).map_err(|error| error.to_string())?;
     assert_eq!(std::fs::read(&path).unwrap(), content.as_ref(), "nothing is written before saving");
     edit.save().unwrap();
     Ok(std::fs::read(&path).unwrap())
@@ -21,10 +42,12 @@ fn edited(content: impl AsRef<[u8]>) -> Result<Vec<u8>, String> {
 
 /// `«old¦new»` marks the only bytes that may change.
 fn sides(marked: &str) -> (String, String) {
-    let (start, rest) = marked.split_once('«').unwrap();
+    let Some((start, rest)) = marked.split_once('«') else {
+        return (marked.into(), marked.into());
+    };
     let (change, end) = rest.split_once('»').unwrap();
-    let (old, new) = change.rsplit_once('¦').unwrap();
-    ([start, old, end].concat(), [start, new, end].concat())
+    let ((old, new), (old_end, new_end)) = (change.rsplit_once('¦').unwrap(), sides(end));
+    ([start, old, &old_end].concat(), [start, new, &new_end].concat())
 }
 
 #[test]
@@ -33,7 +56,6 @@ fn only_the_value_or_the_missing_keys_are_written() {
         "  - name: app\n    resources:\n      limits:\n        cpu:   «1¦250m»   # why\n",
         "  - name: app\n    resources: {limits: {cpu: '«1¦250m»', memory: 1Gi}}\n",
         "  - name: app\n    resources: {limits: {cpu: \"«1¦250m»\"}}",
-        "  - name: app\n    resources: {limits: {cpu: «0.25¦0.25»}}\n",
         "  - name: app\n    resources: {limits: {memory: 1Gi«¦, cpu: 250m» }}\n",
         "  - name: app\n    resources: {«¦limits: {cpu: 250m}»} # none\n",
         "  - name: app\n    resources: «null¦{limits: {cpu: 250m}}»\n",
@@ -77,40 +99,35 @@ fn a_file_keeps_its_encoding() {
 }
 
 #[test]
-fn any_field_can_be_set() {
-    for (kind, spec, field) in [
-        (
-            "StatefulSet",
-            "{volumeClaimTemplates: [{metadata: {name: logs}}, {metadata: {name: data}, spec: {resources: {requests: {storage: «1Gi¦5Gi»}}}}]}",
-            FieldPath::storage_request(Some("data")),
-        ),
-        (
-            "Cluster",
-            "{instances: 3«¦, storage: {size: 5Gi}»}",
-            FieldPath::default().keys(&["spec", "storage", "size"]),
-        ),
+fn lists_keys_and_text_within_strings_are_edited_in_their_own_style() {
+    for marked in [
+        "a:\n  - x # first«¦\n  - k: \"1\"\n    l: \"no\"»\nb: 1\n",
+        "a: [x«¦, z»] # flow\n",
+        "a:« []¦» # none«¦\n- k: v»\n",
+        "a:\n- k: one«\n- k: two # gone¦»\n- k: three # kept\n",
+        "a: [«x, z¦z»]\n",
+        "a:\n  b: 1«\n  c:\n    d: 2¦»\n  e: 3 # kept\n",
+        "# only a comment«¦\na:\n  b: 1Gi\n»",
+        "---\n# only a comment\n«¦a: 1\n»",
+        "a: | # values\n  b:\n\n    c: «1¦2» # why  \n  \n  d: 3«¦\n  e: 4»\nf: 5\n",
+        "a: |-\n  [«1¦2»]\n",
+        "a: \"b: «1¦2»\\nc: 3\\n\"\n",
+        "a: 1«¦\npatches:\n- patch: |\n    - op: add\n  target:\n    name: web»\n",
+        "a: &a {b: «1¦2»}\nc: *a\n",
+        "a: &a {b: 1}\nc:\n  <<: *a«¦\n  b: 2»\n",
     ] {
-        let (old, new) = sides(&format!("kind: {kind}\nmetadata: {{name: db}}\nspec: {spec}\n"));
-        let (_folder, path) = saved(old);
-        let object = ObjectRef { kind: kind.into(), namespace: "shop".into(), name: "db".into() };
-        let mut edit = ManifestEdit::open(&path).unwrap();
-        edit.set(&object, &field, "5Gi".parse().unwrap(), "the size").unwrap();
-        edit.save().unwrap();
-        assert_eq!(std::fs::read_to_string(path).unwrap(), new);
+        let (old, new) = sides(marked);
+        let wanted = yaml_text::parse(&new).unwrap();
+        assert_eq!(yaml_text::rewrite(&old, &wanted), Some(new), "{old}");
     }
+    assert_eq!(yaml_text::rewrite("a: '1'", &[json!({"a": 2})]).unwrap(), "a: '2'");
+    assert_eq!(yaml_text::rewrite("a: >\n  b\n  c\n", &[json!({"a": "b d\n"})]), None);
 }
 
 #[test]
-fn the_right_document_of_several_is_edited() {
-    let pod = |namespace: &str, cpu: &str| {
-        let head = HEAD.replace("name: web", &format!("name: web, namespace: {namespace}"));
-        format!("---\n---\n{head}  - {{name: app, resources: {{limits: {{cpu: {cpu}}}}}}}\n")
-    };
-    assert_eq!(
-        edited(pod("other", "1") + &pod("shop", "1")),
-        Ok((pod("other", "1") + &pod("shop", "250m")).into())
-    );
-    assert!(edited(pod("other", "1")).unwrap_err().contains("holds no pod/web for namespace shop"));
+fn a_file_that_sops_has_sealed_is_left_alone() {
+    let error = edited(format!("{HEAD}  - name: app\nsops: {{mac: 'ENC[x]'}}\n")).unwrap_err();
+    assert!(error.contains("encrypted with SOPS"), "{error}");
 }
 
 #[test]
@@ -127,9 +144,7 @@ fn an_edit_that_would_reach_further_is_refused() {
 
 fn diff(content: &str) -> String {
     let (_folder, path) = saved(content);
-    let mut edit = ManifestEdit::open(&path).unwrap();
-    let sizes = Sizes::from_iter([("app", Field::CpuLimit, "250m".parse().ok())]);
-    edit.resize(&ObjectRef::new(Kind::Pod, "shop", "web"), &sizes).unwrap();
+    let edit = limit_cpu(&path).unwrap();
     edit.diff().lines().skip(3).collect::<Vec<_>>().join("\n")
 }
 
@@ -173,9 +188,7 @@ fn a_file_keeps_its_owner_and_its_hard_links() {
             refit_testkit::skip("keeping the owner of another user's file", "it needs root");
         }
         let owner = || fs::metadata(&path).map(|found| (found.uid(), found.gid())).unwrap();
-        let (before, mut edit) = (owner(), ManifestEdit::open(&path).unwrap());
-        let sizes = Sizes::from_iter([("app", Field::CpuLimit, "250m".parse().ok())]);
-        edit.resize(&ObjectRef::new(Kind::Pod, "shop", "web"), &sizes).unwrap();
+        let (before, edit) = (owner(), limit_cpu(&path).unwrap());
         edit.save().unwrap();
         assert!(fs::read_to_string(other_name).unwrap().ends_with("{cpu: 250m}}}\n"));
         assert_eq!(owner(), before);

@@ -4,11 +4,10 @@ use std::fs;
 
 use indoc::indoc;
 use refit_files::terraform::{Edit, PoolChange, Provider};
-use refit_files::{ManifestEdit, read_manifests, read_snapshot};
+use refit_files::{read_manifests, read_snapshot};
 use refit_model::journal::Journal;
 use refit_model::objects::Selector;
-use refit_model::resize::Sizes;
-use refit_model::{Field, Kind, ObjectRef, Quantity, duration};
+use refit_model::{Field, Quantity, duration};
 use refit_testkit::fuzz_text;
 
 use crate::saved;
@@ -48,14 +47,14 @@ const AS_JSON: &str = r#"{"resource": {"azurerm_kubernetes_cluster_node_pool": {
 
 #[test]
 fn manifests_are_read_and_edited() {
-    let (amount, pod) = (Quantity::from_millis(250), ObjectRef::new(Kind::Pod, "default", "web"));
+    let amount = Quantity::from_millis(250);
     let (_folder, path) = saved("");
     fuzz_text(&MANIFESTS, 1500, |text| {
         fs::write(&path, text).unwrap();
         let was_readable = read_manifests(std::slice::from_ref(&path), false).is_ok()
             && read_snapshot(&path).is_ok();
-        let mut edit = ManifestEdit::open(&path).unwrap();
-        if edit.resize(&pod, &Sizes::from_iter([("app", Field::CpuLimit, Some(amount))])).is_ok()
+        if let Ok(edit) = crate::editing::limit_cpu(&path)
+            && !edit.diff().is_empty()
             && was_readable
         {
             edit.save().unwrap();

@@ -9,6 +9,7 @@ use refit_model::snapshot::{Coverage, KINDS, Snapshot};
 use refit_model::{Kind, ObjectRef};
 use refit_planner::apply::{DesiredChanges, Live, name_fields_in_fixes};
 use refit_planner::{Target, expand};
+use refit_writeback::Programs;
 use serde_json::Value;
 
 use crate::exit::{Error, Result};
@@ -17,12 +18,15 @@ use crate::flow::Flow;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  refit apply -f web.yaml\n  refit apply -f k8s/ --check\n  helm template shop ./chart | refit apply -f - -n shop"
+    after_help = "Examples:\n  refit apply -f web.yaml\n  refit apply -k overlays/prod --check\n  helm template shop ./chart | refit apply -f - -n shop"
 )]
 pub(crate) struct Args {
     /// A file, a folder, or - for standard input; may be repeated, or a comma list
-    #[arg(short, long = "filename", value_name = "PATH", required = true)]
+    #[arg(short, long = "filename", value_name = "PATH", required_unless_present = "kustomize")]
     filenames: Vec<PathBuf>,
+    /// A Kustomize folder, which your kustomize or kubectl builds
+    #[arg(short, long, value_name = "DIR", conflicts_with_all = ["filenames", "recursive"])]
+    kustomize: Option<PathBuf>,
     /// Read folders recursively
     #[arg(short = 'R', long)]
     recursive: bool,
@@ -40,7 +44,14 @@ pub(crate) struct Args {
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let filenames: Vec<_> = args.filenames.iter().flat_map(|list| split_paths(list)).collect();
     super::read_stdin_once(filenames.iter().chain(&args.input.from))?;
-    let mut read = refit_files::read_manifests(&filenames, args.recursive)?;
+    let mut read = match &args.kustomize {
+        Some(folder) => {
+            let built = refit_writeback::build(folder, &Programs::default());
+            let name = format!("the build of {}", folder.display());
+            refit_files::read_manifests_in(&name, &built.map_err(Error::bad_input)?)?
+        }
+        None => refit_files::read_manifests(&filenames, args.recursive)?,
+    };
     let mut manifests = std::mem::take(&mut read.objects);
     if let Some(named) = &globals.namespace
         && let Some(other) = manifests

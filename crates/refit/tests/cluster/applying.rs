@@ -3,10 +3,11 @@
 use std::fs;
 
 use indoc::formatdoc;
-use refit_testkit::{App, Namespace, Tool};
+use refit_testkit::{App, Namespace, Tool, tool};
 use serde_json::json;
 
 use crate::fixture::{KINDS, LARGE, Refit, SMALL, Size, resize};
+use crate::run::{Run, Running};
 
 const LARGER: Size = Size { cpu_limit: 300, ..LARGE };
 
@@ -147,4 +148,70 @@ fn write_edits_the_file_that_kustomize_then_builds() {
     here.pipe(&build(), "apply -f -").exits(0).says("needs no change");
     here.pipe(&original, "apply -f - --yes").exits(0);
     here.assert_settled(&app, SMALL);
+}
+
+/// Runs refit where it finds helm and kustomize.
+fn refit_with_renderers(here: &Namespace, arguments: &str) -> Run {
+    let programs = [Tool::Helm, Tool::Kustomize].map(|program| tool(program).unwrap());
+    let folders = programs.map(|program| program.parent().unwrap().display().to_string());
+    let (path, arguments) =
+        (("PATH".into(), folders.join(":")), format!("{arguments} -n {}", here.name));
+    Running::start_with(&[path], here.cluster.kubeconfig(), &arguments, "").finish()
+}
+
+#[test]
+fn written_values_and_overlays_deploy_without_a_restart() {
+    cluster!().each([Tool::Helm, Tool::Kustomize], |here, renderer| {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().display();
+        for (name, content) in [
+            ("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}"),
+            ("chart/templates/web.yaml", &manifest(here, "{{ .Values.cpu }}")),
+            ("values.yaml", "cpu: 100m\n"),
+            ("base/kustomization.yaml", "resources: [web.yaml]"),
+            ("base/web.yaml", &manifest(here, "100m")),
+            ("prod/kustomization.yaml", "resources: [../base]\n"),
+        ] {
+            fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
+            fs::write(folder.path().join(name), content).unwrap();
+        }
+        let deploy = || match renderer {
+            Tool::Helm => {
+                here.run(renderer, &format!("upgrade -i shop {root}/chart -f {root}/values.yaml"))
+            }
+            _ => here.kubectl(&format!("apply -k {root}/prod"), ""),
+        };
+        let write = match renderer {
+            Tool::Helm => format!("--write {root}/values.yaml --chart {root}/chart"),
+            _ => format!("--write {root}/prod"),
+        };
+        let resize = |cpu: u64, flags: &str| {
+            refit_with_renderers(
+                here,
+                &format!("resize deploy/web --limits cpu={cpu}m --yes {flags}"),
+            )
+        };
+        let app = App::new("Deployment", "web");
+        deploy();
+        here.await_ready(&app);
+        let containers = here.container_ids(&app);
+        let assert_deploys = |cpu_limit| {
+            deploy();
+            here.assert_settled(&app, Size { cpu_limit, ..SMALL });
+            assert_eq!(here.container_ids(&app), containers);
+        };
+
+        resize(200, &write).exits(0);
+        assert_deploys(200);
+
+        // The files fall behind, and catch up through the journals.
+        resize(250, "").exits(0);
+        resize(300, "").exits(0);
+        resize(400, &write).exits(2).says("it gives 200m, but the cluster has 300m");
+        resize(300, &write).exits(0);
+        assert_deploys(300);
+        if renderer == Tool::Kustomize {
+            refit_with_renderers(here, &format!("apply -k {root}/prod --check")).exits(0);
+        }
+    });
 }

@@ -17,9 +17,12 @@ mod rolling_drain;
 mod scheduling;
 mod stuck;
 mod what_if;
+mod write;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+
+use refit_testkit::{Tool, tool};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const SHOP: &str = "-n shop --from examples/shop.json";
@@ -50,6 +53,11 @@ fn unchecked(arguments: &str, input: &str) -> Run {
     let mut command = Command::new(env!("CARGO_BIN_EXE_refit"));
     command.current_dir(ROOT).args(arguments.split_whitespace());
     command.env("KUBECONFIG", home.path().join("none")).env_remove("KUBERNETES_SERVICE_HOST");
+    if arguments.contains("examples/source") {
+        let programs = [Tool::Helm, Tool::Kustomize].map(|program| tool(program).unwrap());
+        let folders = programs.iter().filter_map(|program| program.parent());
+        command.env("PATH", std::env::join_paths(folders).unwrap());
+    }
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
