@@ -8,6 +8,7 @@ kind: Role
 metadata: {name: refit-machines, namespace: {{ $namespace }}}
 rules:
   - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machines], verbs: [get, list, patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinesets], verbs: [get, list]}
   - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -91,6 +91,12 @@ pub trait NodePoolProvider {
     /// Deletes just these machines, and lowers the count with them.
     async fn remove(&self, pool: &str, machines: &[Machine]) -> Result;
 
+    /// Deletes machines that never became nodes. The count falls with them, unless the pool's own
+    /// minimum has the provider replace them.
+    async fn discard_unregistered(&self, pool: &str, machines: &[Machine]) -> Result {
+        self.remove(pool, machines).await
+    }
+
     /// Clears whatever an unfinished [`Self::remove`] has marked the machines with.
     async fn unmark_for_deletion(&self, pool: &str) -> Result;
 

@@ -265,9 +265,11 @@ pub enum Code {
     Architecture,
     /// A Spot group of several instance types would end with one.
     SpotTypes,
-    /// The group has target groups or load balancers, which a copy would not.
+    /// The copy gets a new version of the group's launch template, which becomes the latest.
+    LaunchTemplate,
+    /// The group has load balancers that a copy would not.
     Attached,
-    /// eksctl or CloudFormation made the group, and a copy would depend on that stack.
+    /// eksctl or CloudFormation made the group. A copy would depend on that stack, and a deletion leaves it.
     Stack,
     /// Cluster API would not copy a label to the nodes.
     Label,

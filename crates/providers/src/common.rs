@@ -29,6 +29,11 @@ pub(crate) const fn mebibytes(count: u64) -> Quantity {
     Quantity::from_bytes(count << 20)
 }
 
+/// Its vCPUs.
+pub(crate) fn cores(size: &InstanceType) -> u64 {
+    size.cpu.units().try_into().unwrap_or(0)
+}
+
 pub(crate) fn has_label_under(node: &Node, prefix: &str) -> bool {
     node.metadata.labels.keys().any(|key| key.starts_with(prefix))
 }
@@ -85,6 +90,15 @@ pub(crate) fn check_version_skew(request: &CreateRequest, findings: &mut Finding
         );
         let unknown = finding(&request.source.name, Code::PoolVersion, message);
         findings.unknowns.push(unknown.fix("upgrade the pool first"));
+    }
+}
+
+/// For a provider that has no type of disk in a pool's own settings.
+pub(crate) fn forbid_disk_type(request: &CreateRequest, findings: &mut Findings) {
+    if request.disk_type.is_some() {
+        let message = "the type of its disks can be set only in a template";
+        let blocker = finding(&request.source.name, Code::Managed, message);
+        findings.blockers.push(blocker.fix("set it there, and leave out --disk-type"));
     }
 }
 

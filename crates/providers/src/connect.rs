@@ -6,7 +6,7 @@ use refit_executor::NodePoolProvider;
 use refit_model::objects::Node;
 use refit_model::pool::{CloudRef, Provider, ProviderRules};
 
-use crate::{REGISTRY, Result, locator};
+use crate::{REGISTRY, Result, eks, locator};
 
 /// How a provider's clusters are named and found.
 #[async_trait(?Send)]
@@ -60,6 +60,8 @@ fn alternatives(name: impl Fn(Flag) -> String) -> String {
 #[derive(Debug, Clone)]
 pub enum ClusterName {
     Full(CloudRef),
+    /// With the account that the credentials must be for, which a [`CloudRef`] does not hold.
+    InAccount(CloudRef, String),
     /// The provider completes it from the nodes or its own configuration.
     Short(Provider, String),
 }
@@ -85,7 +87,13 @@ impl Access<'_> {
         nodes: &[&Node],
     ) -> Result<Option<Box<dyn NodePoolProvider>>> {
         let reference = match (name, REGISTRY.detect(nodes.iter().copied())) {
-            (Some(ClusterName::Full(reference)), _) => Some(reference),
+            (Some(ClusterName::InAccount(CloudRef::Eks { region, cluster }, account)), _) => {
+                let client = eks::Client::new(self, Some(&region), cluster).await?;
+                return Ok(Some(Box::new(client.in_account(account))));
+            }
+            (Some(ClusterName::Full(reference) | ClusterName::InAccount(reference, _)), _) => {
+                Some(reference)
+            }
             (Some(ClusterName::Short(provider, name)), _) => {
                 locator(provider).locate(self, Some(&name), nodes).await?
             }

@@ -8,6 +8,9 @@ use reqwest::{Client, Url, redirect};
 
 use crate::Result;
 
+/// Ends a list whose pages form a loop.
+pub(crate) const MAX_PAGES: usize = 10_000;
+
 /// Follows no redirect and sends no plain HTTP through a proxy, so that a credential cannot stray.
 pub(crate) fn client(destination: &Url) -> Result<Client> {
     let builder = if destination.scheme() == "https" {
@@ -63,6 +66,15 @@ pub(crate) fn log_request(method: &str, url: &Url) {
 pub(crate) fn unreachable(error: reqwest::Error) -> ProviderError {
     let host = error.url().and_then(Url::host_str).unwrap_or("the provider").to_owned();
     ProviderError::Busy(format!("cannot reach {host}: {}", root_cause(&error.without_url())))
+}
+
+/// For a success whose body is not what was asked for. It must never read as "there is none".
+pub(crate) fn unreadable(cloud: &str) -> ProviderError {
+    ProviderError::Busy(format!("a reply from {cloud} is empty or incomplete"))
+}
+
+pub(crate) fn endless(cloud: &str) -> ProviderError {
+    ProviderError::Refused(format!("a list from {cloud} does not end"))
 }
 
 pub(crate) fn root_cause(error: &dyn Error) -> String {

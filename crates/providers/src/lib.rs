@@ -1,15 +1,18 @@
 //! The providers of node pools. Each has a folder with its rules, which the planner follows, and
 //! its client, which the executor calls.
 //!
-//! Endpoints and credentials come only from the environment, never from a cluster or a journal.
+//! Endpoints and credentials come only from the user's environment and files, never from a cluster
+//! or a journal.
 
 mod aks;
+mod cache;
 mod cluster_api;
 mod common;
 mod connect;
 mod eks;
 mod http;
 mod json;
+mod prices;
 mod unknown;
 
 pub use connect::{Access, ClusterName, Flag, flag_list, provider_list};
@@ -42,7 +45,7 @@ impl Access<'_> {
                 Box::new(aks::Client::new(subscription, resource_group, cluster)?)
             }
             CloudRef::Eks { region, cluster } => {
-                Box::new(eks::Client::new(Some(&region), cluster).await?)
+                Box::new(eks::Client::new(self, Some(&region), cluster).await?)
             }
             CloudRef::ClusterApi { namespace, cluster } => Box::new(
                 cluster_api::Client::new(self.management.clone(), namespace, cluster).await?,

@@ -58,7 +58,7 @@ pub use app::App;
 pub use argocd::{Application, ArgoCd, Tracking};
 pub use baseline::kube_scheduler_time_per_pod;
 pub use builder::ClusterBuilder;
-pub use clouds::{Cloud, Faults, PoolSpec, Provider, StaticPool};
+pub use clouds::{AwsAccount, Cloud, Faults, PoolSpec, Provider, StaticPool};
 pub use cluster::Cluster;
 pub use component::Component;
 pub use disks::{Disks, Driver};

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::cache::Cache;
-use crate::clouds::aws_env;
+use crate::clouds::{aws_env, cache_variable};
 use crate::command::CommandExt;
 use crate::sandbox::{Daemon, Sandbox};
 use crate::state_dir::StateDir;
@@ -20,7 +20,7 @@ pub struct Moto {
     python: PathBuf,
     sandbox: Sandbox,
     _server: Daemon,
-    _state: StateDir,
+    state: StateDir,
 }
 
 impl Moto {
@@ -37,12 +37,14 @@ impl Moto {
         command.env("MOTO_IAM_LOAD_MANAGED_POLICIES", "true");
         let mut server = Daemon::spawn("moto", &mut command, state.path().join("moto.log"))?;
         server.wait_until(|| TcpStream::connect(address).is_ok())?;
-        Ok(Self { address, python, sandbox, _server: server, _state: state })
+        Ok(Self { address, python, sandbox, _server: server, state })
     }
 
     /// The variables that aim an AWS SDK at this server, and at nothing else.
     pub fn env(&self) -> Vec<(String, String)> {
-        aws_env(&format!("http://{}", self.address))
+        let mut env = aws_env(&format!("http://{}", self.address));
+        env.push(cache_variable(self.state.path()));
+        env
     }
 
     /// Runs a script whose boto3 clients talk to this server, and returns what it prints.

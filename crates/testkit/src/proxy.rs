@@ -91,6 +91,8 @@ impl Exchange {
         };
         self.path.ends_with("/oauth2/v2.0/token")
             || (self.path == "/" && self.body.split(|&byte| byte == b'&').any(reads))
+            // Of AWS's JSON services, refit only reads prices and quotas.
+            || (self.path == "/" && self.body.starts_with(b"{"))
     }
 
     fn is_dry_run(&self) -> bool {

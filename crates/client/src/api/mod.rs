@@ -142,6 +142,21 @@ impl Api {
         &self.context
     }
 
+    /// The value of an option, such as `--profile`, of the kubeconfig user's exec plugin.
+    pub fn plugin_option(&self, name: &str) -> Option<&str> {
+        let arguments = self.transport.settings().1.auth_info.exec.as_ref()?.args.as_ref()?;
+        let separate = arguments.windows(2).find(|pair| pair[0] == name).map(|pair| &*pair[1]);
+        separate
+            .or_else(|| arguments.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix('=')))
+    }
+
+    /// A variable that the kubeconfig sets for that plugin.
+    pub fn plugin_variable(&self, name: &str) -> Option<&str> {
+        let variables = self.transport.settings().1.auth_info.exec.as_ref()?.env.as_ref()?;
+        let entry = variables.iter().find(|entry| entry.get("name").is_some_and(|it| it == name));
+        entry?.get("value").map(String::as_str)
+    }
+
     /// Hold the result while a child process runs, so that no status line is drawn over its output.
     pub fn lend_terminal(&self) -> Option<Box<dyn Send>> {
         self.transport.lend_terminal()

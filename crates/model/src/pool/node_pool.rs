@@ -42,7 +42,9 @@ pub struct Pool {
     /// The architecture of that image, where its name tells.
     pub architecture: Option<String>,
     pub has_launch_template: bool,
-    /// The infrastructure stack that created it, and owns resources that a copy would share.
+    /// Its launch template names its instance type, so another type takes a new version of that.
+    pub size_in_launch_template: bool,
+    /// The infrastructure stack that owns resources which it uses, and a copy would share.
     pub stack: Option<String>,
 }
 
@@ -122,10 +124,19 @@ impl ProviderIdSet {
     }
 
     pub fn has(&self, node: &Node) -> bool {
+        Self::names_of(node).iter().any(|name| self.0.contains(name))
+    }
+
+    /// The machines that are none of these nodes.
+    pub fn without_node<'a>(machines: &'a [Machine], nodes: &[&Node]) -> Vec<&'a Machine> {
+        let names: HashSet<String> = nodes.iter().flat_map(|node| Self::names_of(node)).collect();
+        let has_node = |node: &str| !node.is_empty() && names.contains(&node.to_ascii_lowercase());
+        machines.iter().filter(|machine| !has_node(&machine.node)).collect()
+    }
+
+    fn names_of(node: &Node) -> [String; 2] {
         let instance = node.spec.provider_id.rsplit('/').next().unwrap_or_default();
-        [&node.metadata.name, instance]
-            .iter()
-            .any(|name| self.0.contains(&name.to_ascii_lowercase()))
+        [&node.metadata.name, instance].map(str::to_ascii_lowercase)
     }
 }
 
@@ -154,6 +165,11 @@ impl Settings {
 }
 
 impl AutoscalingLimits {
+    /// Whether they say more than a fixed count. A count of zero has a maximum of one on EKS.
+    pub fn is_range(self) -> bool {
+        self.max > self.min.max(1)
+    }
+
     pub fn including(self, count: u32) -> Self {
         Self { min: self.min.min(count), max: self.max.max(count) }
     }

@@ -8,6 +8,7 @@ mod disruption_queue;
 mod pool_state;
 mod reconcile;
 mod unneeded;
+mod unregistered;
 
 use std::cell::OnceCell;
 use std::time::Duration;

@@ -7,11 +7,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::duration;
-use refit_model::pool::{AutoscalingLimits, InstanceType, Machine, Pool, Price, State};
+use refit_model::objects::Node;
+use refit_model::pool::{
+    AutoscalingLimits, InstanceType, Machine, Pool, Price, Provider, State, instance_types,
+};
 use refit_planner::autoscale::{Policy, PoolAssessment};
 use tokio::time::{Instant, timeout};
 
 use super::unneeded::UnneededNodes;
+use super::unregistered::UnregisteredMachines;
 use crate::resources::Resource;
 use crate::resources::fields::{Condition, Time};
 use crate::resources::node_autoscaler::{Mode, NodeAutoscalerSpec, Status};
@@ -24,7 +28,7 @@ pub(super) const MAX_AGE_WHILE_CHANGING: Duration = Duration::from_secs(3);
 const BUSY_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// A slow provider delays the whole reconcile.
-const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct NodePoolState {
     pub resource: Rc<Resource<NodeAutoscalerSpec>>,
@@ -35,6 +39,7 @@ pub(super) struct NodePoolState {
     pub not_ready: Option<(&'static str, String)>,
     pub assessment: PoolAssessment,
     pub unneeded: UnneededNodes,
+    unregistered: UnregisteredMachines,
     last_scale_up: Option<Timestamp>,
     /// Until when it is not scaled up, and why.
     backoff: Option<(Timestamp, String)>,
@@ -42,12 +47,16 @@ pub(super) struct NodePoolState {
     busy_since: Option<Timestamp>,
     /// Nodes that were requested and have not joined are no longer expected.
     has_given_up: bool,
+    /// Some of those were deleted, so that none is missing does not mean that they have joined.
+    has_discarded: bool,
 }
 
 pub(super) struct Observed {
     pub pool: Pool,
     pub machines: Vec<Machine>,
-    pub size: Option<InstanceType>,
+    pub sizes: Vec<InstanceType>,
+    /// The range that the provider keeps the count in, although it does not scale the pool itself.
+    range: Option<AutoscalingLimits>,
     /// `None` once it is known to be out of date.
     at: Option<Instant>,
 }
@@ -74,6 +83,8 @@ impl NodePoolState {
                 ..PoolAssessment::default()
             },
             unneeded: UnneededNodes::default(),
+            unregistered: UnregisteredMachines::default(),
+            has_discarded: false,
             last_scale_up: written.last_growth_time.map(|time| time.0),
             has_given_up: backoff.is_some(),
             backoff,
@@ -143,12 +154,13 @@ impl NodePoolState {
 
     pub(super) fn policy(&self, chooses_by_price: bool, now: Timestamp) -> Option<Policy> {
         let (spec, observed) = self.usable()?;
-        let price = spec
-            .hourly_price
-            .and_then(Price::of_dollars)
-            .or(observed.size.as_ref().and_then(|size| size.price));
+        let price = spec.hourly_price.and_then(Price::of_dollars).or(observed
+            .sizes
+            .iter()
+            .filter_map(|size| size.price)
+            .max());
         Some(Policy {
-            bounds: AutoscalingLimits { min: spec.min_nodes, max: spec.max_nodes },
+            bounds: self.bounds(spec),
             acts: spec.mode == Mode::Scale,
             may_grow: self.backoff(now).is_none() && observed.pool.state != State::Deleting,
             expects_nodes: !self.has_given_up,
@@ -160,6 +172,35 @@ impl NodePoolState {
             observed_template: self.assessment.template.clone(),
             declared_template: (&spec.template).into(),
         })
+    }
+
+    /// The spec's, as far as the pool's own range allows them.
+    fn bounds(&self, spec: &NodeAutoscalerSpec) -> AutoscalingLimits {
+        let range = self.observed.as_ref().and_then(|observed| observed.range);
+        let [min, max] = [spec.min_nodes, spec.max_nodes]
+            .map(|count| range.map_or(count, |range| count.clamp(range.min, range.max)));
+        AutoscalingLimits { min, max }
+    }
+
+    /// The machines to delete, as they have had no node for longer than `provisionTimeout`.
+    pub(super) fn overdue(&mut self, nodes: &[&Node], now: Timestamp) -> Vec<Machine> {
+        let is_watched = self.acts() && self.assessment.missing > 0;
+        let (true, Ok(spec), Some(observed)) = (is_watched, &self.resource.spec, &self.observed)
+        else {
+            self.unregistered = UnregisteredMachines::default();
+            return Vec::new();
+        };
+        let mut overdue =
+            self.unregistered.update(&observed.machines, nodes, spec.provision_timeout.0, now);
+        // Any others are on their way out already.
+        overdue.truncate(self.assessment.missing as usize);
+        overdue
+    }
+
+    pub(super) fn record_discard(&mut self, machines: &[Machine]) {
+        self.unregistered.restart(machines);
+        self.has_discarded = true;
+        self.invalidate();
     }
 
     fn backoff(&self, now: Timestamp) -> Option<&(Timestamp, String)> {
@@ -180,8 +221,9 @@ impl NodePoolState {
         self.assessment = assessment;
         if self.assessment.missing == 0 {
             // The nodes joined late, which ends the backoff.
-            self.backoff.take_if(|_| self.has_given_up && self.missing_since.is_some());
-            (self.missing_since, self.has_given_up) = (None, false);
+            let have_joined = self.has_given_up && !self.has_discarded;
+            self.backoff.take_if(|_| have_joined && self.missing_since.is_some());
+            (self.missing_since, self.has_given_up, self.has_discarded) = (None, false, false);
             return None;
         }
         let since = *self.missing_since.get_or_insert(now);
@@ -288,6 +330,9 @@ impl NodePoolState {
             None if spec.is_some_and(|spec| expected >= spec.max_nodes) => {
                 can_grow(false, "AtMaximum", "")
             }
+            None if spec.is_some_and(|spec| expected >= self.bounds(spec).max) => {
+                can_grow(false, "AtMaximum", "the node group's own maximum is below maxNodes")
+            }
             None => can_grow(true, "BelowMaximum", ""),
         };
         let unneeded = self.unneeded.candidates().len().try_into().unwrap_or(u32::MAX);
@@ -330,17 +375,20 @@ async fn observe(
     earlier: Option<&Observed>,
 ) -> Result<Option<Observed>, ProviderError> {
     let Some(pool) = cloud.pool(name).await? else { return Ok(None) };
-    let size = match earlier.filter(|observed| observed.pool.size == pool.size) {
-        Some(observed) => observed.size.clone(),
-        // The instance type is needed only for a pool that has never had a node.
-        None => {
-            cloud.sizes(&pool, std::slice::from_ref(&pool.size)).await.unwrap_or_default().pop()
-        }
+    let sizes = if let Some(observed) = earlier.filter(|observed| observed.pool.size == pool.size) {
+        observed.sizes.clone()
+    } else {
+        // The instance types are needed only for a pool that has never had a node.
+        let names: Vec<String> = instance_types(&pool.size).map(str::to_owned).collect();
+        cloud.sizes(&pool, &names).await.unwrap_or_default()
     };
+    // Elsewhere, bounds mean that another autoscaler has the pool.
+    let is_eks = cloud.reference().provider() == Provider::Eks;
     Ok(Some(Observed {
         machines: cloud.machines(name).await?,
+        range: pool.settings.bounds.filter(|bounds| is_eks && bounds.is_range()),
         pool,
-        size,
+        sizes,
         at: Some(Instant::now()),
     }))
 }
@@ -360,8 +408,13 @@ mod tests {
     fn pool(status: Status, state: State) -> NodePoolState {
         let spec = Ok(parse(&json!({"minNodes": 0, "maxNodes": 5})).unwrap());
         let pool = Pool { count: 3, state, ..Pool::default() };
-        let observed =
-            Observed { pool, machines: Vec::new(), size: None, at: Some(Instant::now()) };
+        let observed = Observed {
+            pool,
+            machines: Vec::new(),
+            sizes: Vec::new(),
+            range: None,
+            at: Some(Instant::now()),
+        };
         let resource = Resource { metadata: Meta::default(), spec, status };
         NodePoolState { observed: Some(observed), ..NodePoolState::new(resource.into()) }
     }
@@ -395,6 +448,26 @@ mod tests {
         assert!(!may_grow(&state, minute(1)));
         state.update(missing(0), minute(1));
         assert!(may_grow(&state, minute(1)));
+    }
+
+    #[test]
+    fn a_backoff_outlasts_the_deletion_of_the_machines_that_caused_it() {
+        let mut state = pool(Status::default(), State::Failed("they did not join".to_owned()));
+        state.update(missing(1), minute(0));
+        state.record_discard(&[]);
+        state.update(missing(0), minute(1));
+        assert_eq!([4, 5].map(|now| may_grow(&state, minute(now))), [false, true]);
+    }
+
+    #[test]
+    fn a_node_groups_own_range_narrows_the_specs() {
+        let mut state = pool(Status::default(), State::default());
+        let range = AutoscalingLimits { min: 1, max: 3 };
+        state.observed.as_mut().unwrap().range = Some(range);
+        state.update(missing(0), minute(0));
+        assert_eq!(state.policy(false, minute(0)).unwrap().bounds, range);
+        let can_grow = json!(state.status(&BTreeMap::new(), minute(0)).conditions[1]);
+        assert_eq!(can_grow["message"], "the node group's own maximum is below maxNodes");
     }
 
     #[test]

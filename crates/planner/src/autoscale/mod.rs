@@ -156,21 +156,16 @@ impl Autoscaler {
             ..Cluster::default()
         };
         let (mut plan, inventory, name) = (Plan::default(), &self.inventory, &pool.name);
-        inventory.add_task(
-            &mut plan,
-            name,
-            Action::Configure { from: pool.settings, to: Settings::FROZEN },
-        );
+        // An EKS group's own bounds stay, unless they only hold its present count.
+        let bounds = pool.settings.bounds.filter(|bounds| bounds.min < bounds.max);
+        let during = Settings { bounds, ..Settings::FROZEN };
+        inventory.add_task(&mut plan, name, Action::Configure { from: pool.settings, to: during });
         // The scale-down check has passed these nodes, so any bare pod or local data on them may go.
         let options = Options { force: true, delete_local_data: true, ..Options::default() };
         plan.append(drain::plan(cluster, nodes, &options)?);
         inventory.add_task(&mut plan, name, Action::Remove { nodes: Nodes::Named(nodes.clone()) });
-        let after = Settings { bounds: None, ..pool.settings };
-        inventory.add_task(
-            &mut plan,
-            name,
-            Action::Configure { from: Settings::FROZEN, to: after },
-        );
+        let after = Settings { bounds, ..pool.settings };
+        inventory.add_task(&mut plan, name, Action::Configure { from: during, to: after });
         Ok(plan)
     }
 

@@ -225,7 +225,7 @@ fn created(plan: &Plan) -> &NewPool {
 #[test]
 fn a_size_that_the_provider_lacks_blocks_however_regular_its_name() {
     for (mut fixture, name) in
-        [(aks_pool(|_| {}), "Standard_D6s_v5"), (eks_group(|_| {}), "m8x.large")]
+        [(aks_pool(|_| {}), "Standard_D4s_v7"), (eks_group(|_| {}), "m9i.large")]
     {
         assert!(only(&migrate(&fixture, name).findings.unknowns).contains("a guess from its name"));
         assert_eq!(codes(&add(&fixture, name).findings.unknowns), ["Size"]);

@@ -4,21 +4,24 @@ use refit_model::pool::{AutoscalingLimits, Mode, NewPool, Pool, Settings, State}
 use serde_json::{Value, json};
 
 use super::arm::describe;
+use super::names;
 use crate::common::CREATOR;
 use crate::json::{items, number, strings, text};
 
+/// `nodeImageVersion` can be written, but that rolls the pool back to the image.
 const READ_ONLY: [&str; 5] =
     ["eTag", "provisioningState", "currentOrchestratorVersion", "nodeImageVersion", "status"];
 
-pub(super) const EPHEMERAL_DISK: &str = "its ephemeral OS disk";
 pub(super) const ENCRYPTION_AT_HOST: &str = "enableEncryptionAtHost";
 
 /// Settings that only some sizes support.
-const SIZE_DEPENDENT: [&str; 6] = [
+const SIZE_DEPENDENT: [&str; 8] = [
     "capacityReservationGroupID",
+    "creationData",
     ENCRYPTION_AT_HOST,
     "enableUltraSSD",
     "gpuInstanceProfile",
+    "gpuProfile",
     "hostGroupID",
     "proximityPlacementGroupID",
 ];
@@ -31,7 +34,8 @@ pub(super) fn read(resource: &Value) -> Pool {
     let is_set = |key: &&str| {
         !properties[*key].is_null() && properties[*key] != false && properties[*key] != ""
     };
-    let ephemeral_disk = (properties["osDiskType"] == "Ephemeral").then_some(EPHEMERAL_DISK);
+    let temporary_disk =
+        (properties["kubeletDiskType"] == "Temporary").then_some("kubeletDiskType");
     let unsupported_reason = if properties["type"] == "VirtualMachines" {
         Some("it is a VirtualMachines pool, whose sizes AKS changes by itself")
     } else if properties["mode"] == "Gateway" {
@@ -54,6 +58,8 @@ pub(super) fn read(resource: &Value) -> Pool {
         mode: Some(if properties["mode"] == "System" { Mode::System } else { Mode::User }),
         zones: items(&properties["availabilityZones"]).map(text).collect(),
         max_pods: number(&properties["maxPods"]),
+        disk_type: properties["osDiskType"].as_str().map(str::to_owned),
+        disk_gib: number(&properties["osDiskSizeGB"]).filter(|size| *size > 0),
         is_windows: properties["osType"] == "Windows",
         is_spot: properties["scaleSetPriority"] == "Spot",
         state: state(properties),
@@ -62,7 +68,7 @@ pub(super) fn read(resource: &Value) -> Pool {
         size_dependent_settings: SIZE_DEPENDENT
             .into_iter()
             .filter(is_set)
-            .chain(ephemeral_disk)
+            .chain(temporary_disk)
             .map(str::to_owned)
             .collect(),
         ..Pool::default()
@@ -85,13 +91,10 @@ fn state(properties: &Value) -> State {
     }
 }
 
-/// The body of a `PUT` that changes nothing.
+/// The body of a `PUT` that changes nothing. A version with no patch number upgrades nothing when it
+/// is sent again, and lets AKS give a copy a patch that it still has.
 pub(super) fn writable(resource: &Value) -> Value {
     let mut properties = resource["properties"].as_object().cloned().unwrap_or_default();
-    // AKS treats a version with no patch number as a request to upgrade to the latest patch.
-    if let Some(running) = properties.get("currentOrchestratorVersion").cloned() {
-        properties.insert("orchestratorVersion".to_owned(), running);
-    }
     properties.retain(|key, _| !READ_ONLY.contains(&key.as_str()));
     json!({"properties": properties})
 }
@@ -113,6 +116,13 @@ pub(super) fn clone(like: &Value, spec: &NewPool, operation: &str) -> Value {
     (properties["vmSize"], properties["count"]) = (json!(spec.size), json!(spec.count));
     properties["tags"] = json!(strings(&properties["tags"]));
     properties["tags"][CREATOR] = operation.into();
+    // With no version, a new pool would take the control plane's.
+    let running = like["properties"]["currentOrchestratorVersion"].as_str();
+    if let Some((minor, _)) = running.and_then(|version| version.rsplit_once('.'))
+        && properties["orchestratorVersion"].is_null()
+    {
+        properties["orchestratorVersion"] = minor.into();
+    }
     let taints = spec
         .taints
         .as_ref()
@@ -121,6 +131,7 @@ pub(super) fn clone(like: &Value, spec: &NewPool, operation: &str) -> Value {
         ("nodeLabels", spec.labels.as_ref().map(|labels| json!(labels))),
         ("nodeTaints", taints),
         ("mode", spec.mode.map(|mode| json!(mode))),
+        ("osDiskType", spec.disk_type.as_deref().map(|kind| names::os_disk_type(kind).into())),
         ("osDiskSizeGB", spec.disk_gib.map(Value::from)),
     ];
     changes

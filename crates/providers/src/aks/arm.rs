@@ -8,22 +8,20 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method, StatusCode, Url};
 use serde_json::Value;
 
+use super::cloud::Cloud;
 use super::credential::Credential;
 use crate::Result;
-use crate::http::{self, unreachable};
-use crate::json::{items, text};
+use crate::http::{self, MAX_PAGES, unreachable};
+use crate::json::text;
 
 const MAX_ATTEMPTS: u32 = 4;
 
 /// The longest `Retry-After` that ARM sends.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(10);
 
-/// Ends a list whose links form a loop.
-const MAX_PAGES: usize = 10_000;
-
 pub(super) struct Arm {
     pub client: Client,
-    base: Url,
+    pub base: Url,
     credential: Credential,
 }
 
@@ -36,11 +34,11 @@ pub(super) struct Reply {
 
 impl Arm {
     pub(super) fn from_environment(subscription: &str) -> Result<Self> {
-        let base =
-            http::endpoint("AZURE_RESOURCE_MANAGER_ENDPOINT", "https://management.azure.com")?;
+        let cloud = Cloud::from_environment()?;
+        let base = cloud.management()?;
         Ok(Self {
             client: http::client(&base)?,
-            credential: Credential::from_environment(&base, subscription)?,
+            credential: Credential::from_environment(cloud, subscription)?,
             base,
         })
     }
@@ -105,7 +103,11 @@ impl Arm {
                     wait(retry_after(&headers), "a retry of the request to Azure").await
                 }
                 code => {
-                    let problem = format!("{} ({status})", describe(&body));
+                    let problem = if body.is_object() {
+                        format!("{} ({status})", describe(&body))
+                    } else {
+                        format!("Azure answers {status}")
+                    };
                     if code == 429 {
                         wait(retry_after(&headers), "a retry of the request to Azure").await;
                     }
@@ -115,7 +117,7 @@ impl Arm {
                         .any(|sign| problem.to_lowercase().contains(&sign.to_lowercase()));
                     return Err(match code {
                         401 => ProviderError::NoCredentials(problem),
-                        409 | 412 | 429 | 500.. if !is_final => ProviderError::Busy(problem),
+                        408 | 409 | 412 | 429 | 500.. if !is_final => ProviderError::Busy(problem),
                         _ => ProviderError::Refused(problem),
                     });
                 }
@@ -123,24 +125,42 @@ impl Arm {
         }
     }
 
+    /// A resource, or `None` if it is not found.
     pub(super) async fn get(&self, url: Url) -> Result<Option<Value>> {
-        let reply = self.send(Method::GET, url, None, None).await?;
-        Ok((reply.status != StatusCode::NOT_FOUND).then_some(reply.body))
+        self.get_whole(url, |body| body["properties"].is_object()).await
     }
 
     /// `None` if the parent resource is not found.
     pub(super) async fn list(&self, mut url: Url) -> Result<Option<Vec<Value>>> {
         let mut all = Vec::new();
-        for _ in 0..MAX_PAGES {
-            let Some(page) = self.get(url).await? else { return Ok(None) };
-            all.extend(items(&page["value"]).cloned());
+        for number in 0..MAX_PAGES {
+            let Some(mut page) = self.get_whole(url, |page| page["value"].is_array()).await? else {
+                return if number == 0 { Ok(None) } else { Err(http::unreadable("Azure")) };
+            };
+            all.extend(page["value"].as_array_mut().into_iter().flat_map(std::mem::take));
             match page["nextLink"].as_str().filter(|link| !link.is_empty()) {
                 Some(link) => url = self.link(link)?,
                 None => return Ok(Some(all)),
             }
         }
-        Err(ProviderError::Refused("a list from Azure does not end".to_owned()))
+        Err(http::endless("Azure"))
     }
+
+    async fn get_whole(&self, url: Url, is_whole: fn(&Value) -> bool) -> Result<Option<Value>> {
+        for _ in 0..MAX_ATTEMPTS {
+            match self.send(Method::GET, url.clone(), None, None).await? {
+                Reply { status: StatusCode::NOT_FOUND, .. } => return Ok(None),
+                Reply { body, .. } if is_whole(&body) => return Ok(Some(body)),
+                _ => wait(Duration::from_millis(500), "a retry of the request to Azure").await,
+            }
+        }
+        Err(http::unreadable("Azure"))
+    }
+}
+
+/// Quotes a string for an OData filter.
+pub(super) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 fn retry_after(headers: &HeaderMap) -> Duration {

@@ -6,13 +6,17 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::objects::Node;
-use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings, State};
+use refit_model::pool::{
+    CloudLimit, CloudRef, InstanceType, Machine, NewPool, Pool, Settings, State,
+};
 use reqwest::{Method, StatusCode, Url};
 use serde_json::{Value, json};
 
 use super::arm::{Arm, describe};
-use super::{API_VERSION, PROVIDER, agent_pool, sizes};
+use super::catalogue::Region;
+use super::{API_VERSION, PROVIDER, agent_pool, limits};
 use crate::Result;
+use crate::common::CREATOR;
 use crate::json::{number, text};
 
 pub(crate) struct Client {
@@ -50,6 +54,15 @@ impl Client {
 
     fn missing(&self) -> ProviderError {
         ProviderError::Refused(format!("there is no {}", self.reference()))
+    }
+
+    async fn cluster(&self) -> Result<Value> {
+        self.arm.get(self.url(&[])).await?.ok_or_else(|| self.missing())
+    }
+
+    async fn region(&self) -> Result<Region<'_>> {
+        let name = text(&self.cluster().await?["location"]);
+        Ok(Region { arm: &self.arm, subscription: &self.subscription, name })
     }
 
     async fn resource(&self, pool: &str) -> Result<Value> {
@@ -144,14 +157,34 @@ impl NodePoolProvider for Client {
     }
 
     async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<InstanceType>> {
-        let cluster = self.arm.get(self.url(&[])).await?.ok_or_else(|| self.missing())?;
-        sizes::describe(&self.arm, &self.subscription, &text(&cluster["location"]), like, names)
-            .await
+        self.region().await?.describe(like, names).await
+    }
+
+    async fn catalogue(&self, like: &Pool) -> Result<Vec<InstanceType>> {
+        self.region().await?.catalogue(like).await
+    }
+
+    async fn quotas(&self, like: &Pool, sizes: &[InstanceType]) -> Result<Vec<CloudLimit>> {
+        self.region().await?.quotas(like, sizes).await
+    }
+
+    async fn subnets(&self, like: &Pool, sizes: &[InstanceType]) -> Result<Vec<CloudLimit>> {
+        let (cluster, pool) = (self.cluster().await?, self.resource(&like.name).await?);
+        limits::subnets(&self.arm, &cluster["properties"], &pool["properties"], sizes).await
     }
 
     async fn create(&self, name: &str, spec: &NewPool, operation: &str) -> Result {
         let body = agent_pool::clone(&self.resource(&spec.like).await?, spec, operation);
         self.start(name, Method::PUT, None, Some(("If-None-Match", "*")), Some(&body)).await
+    }
+
+    async fn remove_creator_tag(&self, pool: &str) -> Result {
+        self.update(pool, |body| {
+            if let Some(tags) = body["properties"]["tags"].as_object_mut() {
+                tags.remove(CREATOR);
+            }
+        })
+        .await
     }
 
     async fn configure(&self, pool: &str, settings: Settings) -> Result {

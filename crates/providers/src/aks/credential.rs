@@ -21,10 +21,10 @@ use refit_executor::ProviderError;
 use reqwest::Url;
 use serde_json::Value;
 
+use super::cloud::{Cloud, PUBLIC_AUTHORITY};
 use crate::Result;
 use crate::http::{self, root_cause, setting};
 
-const AUTHORITY_HOST: &str = "login.microsoftonline.com";
 const METADATA_HOST: &str = "169.254.169.254";
 
 const RENEWAL_MARGIN: Duration = Duration::minutes(2);
@@ -43,13 +43,14 @@ enum Source {
 
 pub(super) struct Credential {
     source: Source,
+    cloud: &'static Cloud,
     scope: String,
     subscription: String,
     token: RefCell<Option<AccessToken>>,
 }
 
 impl Credential {
-    pub(super) fn from_environment(management: &Url, subscription: &str) -> Result<Self> {
+    pub(super) fn from_environment(cloud: &'static Cloud, subscription: &str) -> Result<Self> {
         let source = match setting("REFIT_AZURE_AUTH").as_deref() {
             None => (setting("AZURE_CLIENT_SECRET").map(Source::Secret))
                 .or(setting("AZURE_FEDERATED_TOKEN_FILE").map(Source::WorkloadIdentity))
@@ -63,7 +64,8 @@ impl Credential {
         };
         Ok(Self {
             source,
-            scope: format!("{}/.default", management.origin().ascii_serialization()),
+            cloud,
+            scope: format!("{}/.default", cloud.management()?.origin().ascii_serialization()),
             subscription: subscription.to_owned(),
             token: RefCell::default(),
         })
@@ -91,12 +93,7 @@ impl Credential {
         let required = |name| {
             setting(name).ok_or_else(|| ProviderError::NoCredentials(format!("{name} is not set")))
         };
-        let authority = || {
-            client_options(http::endpoint(
-                "AZURE_AUTHORITY_HOST",
-                &format!("https://{AUTHORITY_HOST}"),
-            )?)
-        };
+        let authority = || client_options(self.cloud.authority()?);
         let invalid = |error: azure_core::Error| ProviderError::NoCredentials(error.to_string());
         Ok(match &self.source {
             Source::Secret(secret) => {
@@ -139,13 +136,13 @@ impl Credential {
             _ if matches!(self.source, Source::Cli) => {
                 ProviderError::NoCredentials(cli_problem(&inner.to_string()))
             }
-            // The description may quote what was sent, so only the code is shown.
             ErrorKind::HttpResponse { status, raw_response, .. } => {
                 let reply =
                     raw_response.as_ref().and_then(|reply| reply.body().json::<Value>().ok());
-                let code = reply.as_ref().and_then(|reply| reply["error"].as_str());
-                let problem =
-                    format!("Azure gives no token: {status} {}", code.unwrap_or_default());
+                let problem = format!(
+                    "Azure gives no token: {status} {}",
+                    denial(&reply.unwrap_or_default())
+                );
                 if matches!(u16::from(*status), 429 | 500..) {
                     ProviderError::Busy(problem)
                 } else {
@@ -172,6 +169,21 @@ impl ClientAssertion for FederatedToken {
     async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> azure_core::Result<String> {
         Ok(self.0.secret().to_owned())
     }
+}
+
+/// The error's code, and Entra ID's explanation up to where it may start to quote what was sent.
+fn denial(reply: &Value) -> String {
+    let code = reply["error"].as_str().unwrap_or_default();
+    let description = reply["error_description"].as_str().unwrap_or_default();
+    let Some((number, sentence)) =
+        description.split_once(": ").filter(|(it, _)| it.starts_with("AADSTS"))
+    else {
+        return code.to_owned();
+    };
+    let is_plain = |word: &&str| word.len() < 16 && word.chars().all(|c| c.is_ascii_alphabetic());
+    let words =
+        sentence.split(['.', '\r']).next().unwrap_or_default().split(' ').take_while(is_plain);
+    format!("{code} ({number}: {})", words.collect::<Vec<_>>().join(" "))
 }
 
 fn cli_problem(output: &str) -> String {
@@ -214,7 +226,7 @@ struct Endpoint {
 impl HttpClient for Endpoint {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         let (asked, mut request) = (request.url(), request.clone());
-        if matches!(asked.host_str(), Some(AUTHORITY_HOST | METADATA_HOST)) {
+        if matches!(asked.host_str(), Some(PUBLIC_AUTHORITY | METADATA_HOST)) {
             let url = request.url_mut();
             *url = http::under(&self.base, asked.path_segments().into_iter().flatten());
             url.set_query(asked.query());
@@ -227,5 +239,24 @@ impl HttpClient for Endpoint {
         // The library drops the status of a refusal whose body it cannot parse.
         let raw_response = Some(Box::new(response.try_into_raw_response().await?));
         Err(ErrorKind::HttpResponse { status, error_code: None, raw_response }.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_denial_is_explained_without_what_it_quotes() {
+        let shown =
+            |description| denial(&json!({"error": "denied", "error_description": description}));
+        assert_eq!(
+            shown("AADSTS7000215: Invalid client secret provided. Ensure the secret"),
+            "denied (AADSTS7000215: Invalid client secret provided)"
+        );
+        assert_eq!(shown("AADSTS1: Bad secret 's3cret~' sent"), "denied (AADSTS1: Bad secret)");
+        assert_eq!(shown("bad: s3cret"), "denied");
     }
 }

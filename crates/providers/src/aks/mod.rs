@@ -2,10 +2,14 @@
 
 mod agent_pool;
 mod arm;
+mod catalogue;
 mod client;
+mod cloud;
 mod credential;
+mod limits;
+mod names;
+mod prices;
 mod rules;
-mod sizes;
 
 pub(crate) use client::Client;
 
@@ -19,7 +23,8 @@ use crate::Result;
 use crate::connect::{Access, ClusterName, Flag, Locator};
 use crate::json::text;
 
-const API_VERSION: &str = "2025-07-01";
+/// A copy loses the settings that this version does not know, so keep it at the latest.
+const API_VERSION: &str = "2026-09-01";
 const PROVIDER: [&str; 3] = ["providers", "Microsoft.ContainerService", "managedClusters"];
 
 pub(crate) struct Aks;

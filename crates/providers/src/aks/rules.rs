@@ -3,12 +3,12 @@
 use refit_model::objects::{Node, PodOwner};
 use refit_model::plan::Findings;
 use refit_model::pool::{
-    AutoscalingLimits, CreateRequest, InstanceType, Mode, NameRule, Overhead, Pool, ProviderRules,
-    finding,
+    AutoscalingLimits, CreateRequest, DiskDriver, InstanceType, Mode, NameRule, Overhead, Pool,
+    ProviderRules, finding,
 };
 use refit_model::{Code, Quantity};
 
-use super::Aks;
+use super::{Aks, names};
 use crate::common::{self, EVICTION_THRESHOLD, has_label_under, mebibytes};
 
 impl ProviderRules for Aks {
@@ -25,21 +25,27 @@ impl ProviderRules for Aks {
     }
 
     fn guess_instance_type(&self, name: &str) -> Option<InstanceType> {
-        let (cores, mib_per_core, is_arm) = parse_size(&name.to_lowercase())?;
-        Some(common::instance_type(name, cores, mib_per_core, is_arm))
+        names::guess(name)
     }
 
-    fn guess_architecture(&self, _: &str) -> Option<&'static str> {
-        None
+    fn guess_architecture(&self, name: &str) -> Option<&'static str> {
+        names::architecture(name)
     }
 
-    /// Restores a missing `Standard_`, or the underscore before the version.
+    fn complete_instance_type(&self, size: &mut InstanceType) {
+        names::complete(size);
+    }
+
     fn suggest_instance_type(&self, name: &str) -> Option<String> {
-        let versioned = name.rsplit_once('v').map(|(start, version)| format!("{start}_v{version}"));
-        let names = versioned.into_iter().chain([name.to_owned()]);
-        names
-            .flat_map(|name| [format!("Standard_{name}"), name])
-            .find(|name| self.guess_instance_type(name).is_some())
+        names::suggest(name)
+    }
+
+    fn disk_driver(&self) -> Option<DiskDriver> {
+        Some(DiskDriver {
+            name: "disk.csi.azure.com",
+            type_parameters: &["skuName", "storageAccountType"],
+            default_type: "StandardSSD_LRS",
+        })
     }
 
     fn overhead(&self, size: &InstanceType, max_pods: u32, is_windows: bool) -> Option<Overhead> {
@@ -146,52 +152,9 @@ fn check_system_pool(request: &CreateRequest, findings: &mut Findings) {
     }
 }
 
-/// The cores, MiB per core and whether it is Arm, of a size like `standard_d4ps_v5`.
-fn parse_size(name: &str) -> Option<(u16, u64, bool)> {
-    let (body, version) = name.strip_prefix("standard_")?.split_once("_v")?;
-    let (family, rest) = body.split_at(body.find(|c: char| c.is_ascii_digit())?);
-    let (number, features) =
-        rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
-    let (number, version) = (number.parse::<u16>().ok()?, version.parse::<u8>().ok()?);
-    let (cores, memory) = match (family, version) {
-        (_, 10..) => return None,
-        _ if !features.chars().all(|feature| "adlps".contains(feature)) => return None,
-        // In these families the number is a model, not a count of cores.
-        ("d" | "ds", 2) if (1..=5).contains(&number) => (1 << (number - 1), 3584),
-        ("d", 3..) if features.contains('l') => (number, 2048),
-        ("d", 3..) => (number, 4096),
-        ("e", 3..) if number <= 48 => (number, 8192),
-        ("f", 2) => (number, 2048),
-        _ => return None,
-    };
-    Some((cores, memory, features.contains('p')))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_regular_names_are_read() {
-        let read = |name| {
-            let size = Aks.guess_instance_type(name)?;
-            Some(format!("{} {} {}", size.cpu, size.memory, size.architecture?))
-        };
-        for (name, expected) in [
-            ("Standard_D2_v2", "2 7Gi amd64"),
-            ("Standard_DS3_v2", "4 14Gi amd64"),
-            ("Standard_D2_v3", "2 8Gi amd64"),
-            ("Standard_D8plds_v5", "8 16Gi arm64"),
-            ("Standard_E4as_v5", "4 32Gi amd64"),
-        ] {
-            assert_eq!(read(name).as_deref(), Some(expected), "{name}");
-        }
-        for name in
-            ["Standard_D11_v2", "Standard_E8-2s_v5", "Standard_B2ms", "Standard_D4s_v55", "é", ""]
-        {
-            assert_eq!(read(name), None, "{name}");
-        }
-    }
 
     #[test]
     fn the_overhead_is_as_documented() {

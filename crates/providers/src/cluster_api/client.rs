@@ -3,9 +3,8 @@
 use async_trait::async_trait;
 use refit_client::{Api, Patch, ResourcePath};
 use refit_executor::{NodePoolProvider, ProviderError};
-use refit_model::Quantity;
-use refit_model::objects::{Node, parse};
-use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings};
+use refit_model::objects::Node;
+use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings, State};
 use serde_json::{Value, json};
 
 use super::objects::{self, CLUSTER_LABEL, DEPLOYMENT_LABEL};
@@ -98,17 +97,33 @@ impl Client {
     }
 
     async fn read(&self, deployment: &Value) -> Result<Pool> {
-        Ok(objects::read(deployment, &self.template(deployment).await?.1))
+        let mut pool = objects::read(deployment, &self.template(deployment).await?.1);
+        // The rights to read a Cluster and MachineSets are optional, and they only add reasons.
+        let cluster = self.api.get::<Value>(&self.all("clusters").join(&self.cluster)).await;
+        if cluster.is_ok_and(|cluster| objects::is_paused(&cluster)) {
+            pool.unsupported_reason.get_or_insert(format!("Cluster {} is paused", self.cluster));
+        }
+        if matches!(pool.state, State::Changing(_)) {
+            let sets = self.api.list_raw(self.of_pool("machinesets", &pool.name)).await;
+            pool.state =
+                sets.iter().flatten().find_map(objects::failed_preflight).unwrap_or(pool.state);
+        }
+        Ok(pool)
     }
 
-    fn machines_of(&self, pool: &str) -> ResourcePath {
+    fn of_pool(&self, plural: &str, pool: &str) -> ResourcePath {
         let selector = format!("{CLUSTER_LABEL}={},{DEPLOYMENT_LABEL}={pool}", self.cluster);
-        self.all("machines").with("labelSelector", selector)
+        self.all(plural).with("labelSelector", selector)
+    }
+
+    /// All machine templates of the kind that the pool uses.
+    async fn templates_like(&self, pool: &Pool) -> Result<Vec<Value>> {
+        Ok(self.api.list_raw(self.template(&self.get(&pool.name).await?).await?.0).await?)
     }
 
     async fn machine_metadata(&self, pool: &str) -> Result<Vec<Value>> {
         let slim = |mut found: Value| json!({"metadata": found["metadata"].take()});
-        Ok(self.api.list_as(self.machines_of(pool), slim).await?)
+        Ok(self.api.list_as(self.of_pool("machines", pool), slim).await?)
     }
 
     async fn patch(&self, seen: &Value, mut patch: Value) -> Result {
@@ -171,7 +186,15 @@ impl NodePoolProvider for Client {
                 pools.push(self.read(&deployment).await?);
             }
         }
-        Ok(pools)
+        // The kind may not be installed, or not be readable.
+        let others = self.api.list_raw(self.all("machinepools")).await.unwrap_or_default();
+        let is_shown = |other: &&Value| {
+            other["spec"]["clusterName"] == self.cluster
+                && pools.iter().all(|pool| other["metadata"]["name"] != pool.name)
+        };
+        let others: Vec<Pool> =
+            others.iter().filter(is_shown).map(objects::read_machine_pool).collect();
+        Ok([pools, others].concat())
     }
 
     async fn pool(&self, name: &str) -> Result<Option<Pool>> {
@@ -186,32 +209,27 @@ impl NodePoolProvider for Client {
             name: text(&found["metadata"]["name"]),
             node: text(&found["status"]["nodeRef"]["name"]),
         };
-        Ok(self.api.list_as(self.machines_of(pool), machine).await?)
+        Ok(self.api.list_as(self.of_pool("machines", pool), machine).await?)
     }
 
     /// Only those that some template has, and whose provider reports a capacity for it.
     async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<InstanceType>> {
-        let templates =
-            self.api.list_raw(self.template(&self.get(&like.name).await?).await?.0).await?;
+        let templates = self.templates_like(like).await?;
         let size = |name: &String| {
             let mut alike = templates.iter().filter(|found| {
                 objects::size_of(found) == *name || found["metadata"]["name"] == *name
             });
-            alike.find_map(|found| {
-                let (status, amount) = (&found["status"], |key| {
-                    parse::<Quantity>(&found["status"]["capacity"][key]).ok()
-                });
-                let architecture = status["nodeInfo"]["architecture"].as_str().map(str::to_owned);
-                Some(InstanceType {
-                    name: name.clone(),
-                    cpu: amount("cpu")?,
-                    memory: amount("memory")?,
-                    architecture,
-                    ..InstanceType::default()
-                })
-            })
+            Some(InstanceType { name: name.clone(), ..alike.find_map(objects::instance_type)? })
         };
         Ok(names.iter().filter_map(size).collect())
+    }
+
+    async fn catalogue(&self, like: &Pool) -> Result<Vec<InstanceType>> {
+        let templates = self.templates_like(like).await?;
+        let mut sizes: Vec<_> = templates.iter().filter_map(objects::instance_type).collect();
+        sizes.sort_by(|a, b| a.name.cmp(&b.name));
+        sizes.dedup_by(|a, b| a.name == b.name);
+        Ok(sizes)
     }
 
     async fn create(&self, name: &str, spec: &NewPool, operation: &str) -> Result {
@@ -227,6 +245,11 @@ impl NodePoolProvider for Client {
             .create(address, &objects::clone(&like, name, &template, spec, operation))
             .await
             .map(drop)?)
+    }
+
+    /// The machine template keeps the label, by which it is deleted with its pool.
+    async fn remove_creator_tag(&self, pool: &str) -> Result {
+        self.patch(&self.get(pool).await?, json!({"metadata": {"labels": {CREATOR: null}}})).await
     }
 
     async fn configure(&self, pool: &str, settings: Settings) -> Result {

@@ -1,7 +1,8 @@
 //! A MachineDeployment in refit's terms, and the objects that copy one.
 
+use refit_model::Quantity;
 use refit_model::objects::{Taint, parse};
-use refit_model::pool::{AutoscalingLimits, NewPool, Pool, Settings, State};
+use refit_model::pool::{AutoscalingLimits, InstanceType, NewPool, Pool, Settings, State};
 use refit_model::redact::LAST_APPLIED;
 use serde_json::{Value, json};
 
@@ -42,6 +43,51 @@ pub(super) fn size_of(template: &Value) -> String {
     }))
 }
 
+/// `None` unless the template's provider reports a capacity for it.
+pub(super) fn instance_type(template: &Value) -> Option<InstanceType> {
+    let status = &template["status"];
+    let amount = |key| parse::<Quantity>(&status["capacity"][key]).ok();
+    Some(InstanceType {
+        name: size_of(template),
+        cpu: amount("cpu")?,
+        memory: amount("memory")?,
+        gpus: amount("nvidia.com/gpu").and_then(|count| count.units().try_into().ok()).unwrap_or(0),
+        architecture: status["nodeInfo"]["architecture"].as_str().map(str::to_owned),
+        ..InstanceType::default()
+    })
+}
+
+pub(super) fn is_paused(object: &Value) -> bool {
+    object["spec"]["paused"] == true
+        || object["metadata"]["annotations"].get("cluster.x-k8s.io/paused").is_some()
+}
+
+/// Why a MachineSet creates no machines. A skew of versions lasts, where an upgrade of the control
+/// plane ends.
+pub(super) fn failed_preflight(set: &Value) -> Option<State> {
+    let status = &set["status"];
+    let conditions = items(&status["conditions"]).chain(items(&status["v1beta2"]["conditions"]));
+    let mut of_creation =
+        conditions.filter(|it| it["type"] == "ScalingUp" || it["type"] == "MachinesCreated");
+    let failed =
+        of_creation.find(|it| text(&it["message"]).to_lowercase().contains("preflight"))?;
+    let message = text(&failed["message"]).split_whitespace().collect::<Vec<_>>().join(" ");
+    let why = format!("its MachineSet says: {message}");
+    Some(if message.contains("version skew") { State::Failed(why) } else { State::Changing(why) })
+}
+
+/// It is listed, so that a command that names it can say why it is left alone.
+pub(super) fn read_machine_pool(pool: &Value) -> Pool {
+    Pool {
+        name: text(&pool["metadata"]["name"]),
+        count: number(&pool["spec"]["replicas"]).unwrap_or(1),
+        unsupported_reason: Some(
+            "it is a MachinePool, and refit changes only MachineDeployments".to_owned(),
+        ),
+        ..Pool::default()
+    }
+}
+
 pub(super) fn read(deployment: &Value, template: &Value) -> Pool {
     let (metadata, spec, status) =
         (&deployment["metadata"], &deployment["spec"], &deployment["status"]);
@@ -69,8 +115,7 @@ pub(super) fn read(deployment: &Value, template: &Value) -> Pool {
     {
         Some("a ClusterClass topology manages it")
     } else {
-        (spec["paused"] == true || metadata["annotations"].get("cluster.x-k8s.io/paused").is_some())
-            .then_some("it is paused")
+        is_paused(deployment).then_some("it is paused")
     };
     let mut labels = strings(&spec["template"]["metadata"]["labels"]);
     labels.retain(|key, _| !key.starts_with("cluster.x-k8s.io/"));
@@ -171,6 +216,19 @@ pub(super) fn clone(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_version_skew_is_a_preflight_check_that_stays_failed() {
+        let state = |message: &str| {
+            let condition = json!({"type": "ScalingUp", "status": "True", "message": message});
+            failed_preflight(&json!({"status": {"conditions": [condition]}}))
+        };
+        let skew = "versions do not conform to kubeadm version skew policy (\"KubeadmVersionSkew\" preflight check failed)";
+        assert!(matches!(state(skew), Some(State::Failed(_))));
+        let upgrade = "cp is upgrading (\"ControlPlaneIsStable\" preflight check failed)";
+        assert!(matches!(state(upgrade), Some(State::Changing(_))));
+        assert_eq!(state("Scaling up from 0 to 2 replicas"), None);
+    }
 
     #[test]
     fn a_rollout_under_way_is_a_change_to_wait_for() {

@@ -36,6 +36,7 @@ impl ProviderRules for ClusterApi {
         common::check_single_type(request, findings);
         common::check_version_skew(request, findings);
         common::forbid_disk_size(request, findings);
+        common::forbid_disk_type(request, findings);
         for key in request.labels.keys().filter(|key| !is_synced_to_nodes(key)) {
             let message = format!("Cluster API does not by default copy label {key} to nodes");
             let warning = finding(request.name, Code::Label, message);

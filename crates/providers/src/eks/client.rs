@@ -1,108 +1,214 @@
 //! Reads and changes managed node groups and their Auto Scaling groups through the AWS SDK.
 
-use std::time::Duration;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
-use aws_config::retry::RetryConfig;
-use aws_config::timeout::TimeoutConfig;
-use aws_config::{Region, SdkConfig};
 use aws_sdk_autoscaling::types::{AutoScalingGroup, ScalingActivityStatusCode};
-use aws_sdk_eks::types::{Nodegroup, NodegroupScalingConfig};
+use aws_sdk_eks::types::{
+    LaunchTemplateSpecification, Nodegroup, NodegroupScalingConfig, NodegroupStatus, UpdateStatus,
+};
 use refit_client::Api;
 use refit_executor::{NodePoolProvider, ProviderError};
+use refit_model::CheckCode;
 use refit_model::doctor::{Check, Status};
 use refit_model::objects::Node;
-use refit_model::pool::{CloudRef, InstanceType, Machine, NewPool, Pool, Settings, State};
-use refit_model::{CheckCode, Quantity};
+use refit_model::pool::{
+    CloudLimit, CloudRef, InstanceType, Machine, NewPool, Pool, Settings, State,
+};
 
+use super::catalogue::{self, Catalogue};
 use super::error::{failure, is_not_found};
-use super::node_group::{self, REBALANCING};
-use super::query::{self, Service, all, value};
+use super::launch_template::{self, Version};
+use super::node_group::{self, Group, REBALANCING};
 use super::request_log::RequestLog;
-use super::{NODE_GROUP_LABEL, auto_mode};
-use crate::Result;
-use crate::common::no_such_size;
+use super::session::Session;
+use super::{NODE_GROUP_LABEL, auto_mode, limits, parse_arn};
+use crate::common::CREATOR;
+use crate::connect::Access;
+use crate::{Result, http};
 
 pub(crate) struct Client {
-    pub(super) config: SdkConfig,
+    pub(super) session: Session,
     pub(super) eks: aws_sdk_eks::Client,
-    scaling: aws_sdk_autoscaling::Client,
+    pub(super) scaling: aws_sdk_autoscaling::Client,
+    pub(super) catalogue: Catalogue,
     pub(super) cluster: String,
+    /// The one that the cluster's ARN names. Another may well have a cluster of the same name.
+    account: Option<String>,
+    /// By template and version number.
+    templates: RefCell<BTreeMap<(String, String), Version>>,
+    seen_scaling_groups: RefCell<BTreeSet<String>>,
+    /// The last change that this process asked of each group, with the ID of its update.
+    updates: RefCell<BTreeMap<String, (NodegroupScalingConfig, String)>>,
 }
 
 impl Client {
     /// With no `region`, the one that the SDK finds.
-    pub(crate) async fn new(region: Option<&str>, cluster: String) -> Result<Self> {
-        // A region becomes part of a host's name.
-        if region
-            .is_some_and(|region| !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))
-        {
-            return Err(ProviderError::Refused("that is no AWS region".to_owned()));
-        }
-        let timeouts =
-            TimeoutConfig::builder().operation_attempt_timeout(Duration::from_mins(1)).build();
-        let loader = aws_config::from_env()
-            .timeout_config(timeouts)
-            .retry_config(RetryConfig::standard().with_max_attempts(4));
-        let config = region
-            .into_iter()
-            .fold(loader, |loader, region| loader.region(Region::new(region.to_owned())))
-            .load()
-            .await;
-        if config.region().is_none() {
-            return Err(ProviderError::NoCredentials(
-                "no AWS region is set; set AWS_REGION".to_owned(),
-            ));
-        }
-        let eks = aws_sdk_eks::config::Builder::from(&config).interceptor(RequestLog);
-        let scaling = aws_sdk_autoscaling::config::Builder::from(&config).interceptor(RequestLog);
+    pub(crate) async fn new(
+        access: &Access<'_>,
+        region: Option<&str>,
+        cluster: String,
+    ) -> Result<Self> {
+        let session = Session::open(region, access.workload).await?;
+        let eks = aws_sdk_eks::config::Builder::from(&session.config)
+            .interceptor(RequestLog)
+            .interceptor(session.credentials.clone());
+        let scaling =
+            aws_sdk_autoscaling::config::Builder::from(&session.config).interceptor(RequestLog);
+        let context = parse_arn(access.workload.context());
+        let account = context.filter(|(named, _)| named.cluster() == cluster);
         Ok(Self {
             eks: aws_sdk_eks::Client::from_conf(eks.build()),
             scaling: aws_sdk_autoscaling::Client::from_conf(scaling.build()),
-            config,
+            session,
+            catalogue: Catalogue::default(),
+            account: account.map(|(_, account)| account.to_owned()),
             cluster,
+            templates: RefCell::default(),
+            seen_scaling_groups: RefCell::default(),
+            updates: RefCell::default(),
         })
     }
 
-    async fn find(&self, name: &str) -> Result<Option<(Nodegroup, Option<AutoScalingGroup>)>> {
-        let group = match self
-            .eks
-            .describe_nodegroup()
-            .cluster_name(&self.cluster)
-            .nodegroup_name(name)
-            .send()
-            .await
-        {
-            Err(error) if is_not_found(&error) => None,
-            reply => reply.map_err(failure)?.nodegroup,
-        };
-        let Some(group) = group else { return Ok(None) };
-        let Some(name) =
-            group.resources().and_then(|found| found.auto_scaling_groups().first()?.name())
-        else {
-            return Ok(Some((group, None)));
-        };
-        let pages = self
-            .scaling
-            .describe_auto_scaling_groups()
-            .auto_scaling_group_names(name)
-            .into_paginator()
-            .items()
-            .send();
-        let scaling_group = pages.try_collect().await.map_err(failure)?.pop();
-        Ok(Some((group, scaling_group)))
+    pub(crate) fn in_account(self, account: String) -> Self {
+        Self { account: Some(account), ..self }
     }
 
-    async fn get(&self, name: &str) -> Result<(Nodegroup, Option<AutoScalingGroup>)> {
+    async fn names(&self) -> Result<Vec<String>> {
+        let request = self.eks.list_nodegroups().cluster_name(&self.cluster);
+        let pages = request.into_paginator().send().try_collect().await.map_err(failure)?;
+        let names: Option<Vec<_>> = pages.into_iter().map(|page| page.nodegroups).collect();
+        Ok(names.ok_or_else(|| http::unreadable("AWS"))?.concat())
+    }
+
+    async fn find(&self, name: &str) -> Result<Option<Group>> {
+        let request =
+            self.eks.describe_nodegroup().cluster_name(&self.cluster).nodegroup_name(name);
+        let managed = match request.send().await {
+            Err(error) if is_not_found(&error) => return Ok(None),
+            reply => reply.map_err(failure)?.nodegroup.filter(|group| group.status.is_some()),
+        };
+        let managed = managed.ok_or_else(|| http::unreadable("AWS"))?;
+        self.check_account(&managed)?;
+        let template = match managed.launch_template() {
+            Some(template) => Some(match self.template(template).await {
+                refused @ Err(ProviderError::Refused(_)) => refused,
+                read => Ok(read?),
+            }),
+            None => None,
+        };
+        Ok(Some(Group { scaling: self.scaling_group(&managed).await?, managed, template }))
+    }
+
+    pub(super) async fn get(&self, name: &str) -> Result<Group> {
         self.find(name)
             .await?
             .ok_or_else(|| ProviderError::Refused(format!("there is no node group {name}")))
     }
 
+    fn check_account(&self, group: &Nodegroup) -> Result {
+        let actual = group.nodegroup_arn().and_then(|arn| arn.split(':').nth(4));
+        match self.account.as_deref().zip(actual) {
+            Some((named, actual)) if named != actual => Err(ProviderError::NoCredentials(format!(
+                "the AWS credentials are for account {actual}, and cluster {} is in {named}; set AWS_PROFILE",
+                self.cluster
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn scaling_group(&self, group: &Nodegroup) -> Result<Option<AutoScalingGroup>> {
+        let name = group.resources().and_then(|found| found.auto_scaling_groups().first()?.name());
+        let Some(name) = name else { return Ok(None) };
+        let request = self.scaling.describe_auto_scaling_groups().auto_scaling_group_names(name);
+        let pages = request.into_paginator().items().send();
+        let found = pages.try_collect().await.map_err(failure)?.pop();
+        let mut seen = self.seen_scaling_groups.borrow_mut();
+        // An active group does not lose it, and without it all its machines would count as deleted.
+        if found.is_none()
+            && seen.contains(name)
+            && group.status() == Some(&NodegroupStatus::Active)
+        {
+            return Err(http::unreadable("AWS"));
+        }
+        seen.extend(found.as_ref().map(|_| name.to_owned()));
+        Ok(found)
+    }
+
+    async fn template(&self, template: &LaunchTemplateSpecification) -> Result<Version> {
+        let named = match template.id() {
+            Some(id) => ("LaunchTemplateId", id),
+            None => ("LaunchTemplateName", template.name().unwrap_or_default()),
+        };
+        let number = template.version().unwrap_or("$Default");
+        if let Some(known) = self.templates.borrow().get(&(named.1.to_owned(), number.to_owned())) {
+            return Ok(known.clone());
+        }
+        let version = Version::read(&self.session, named, number).await?;
+        let key = (named.1.to_owned(), version.number.clone());
+        self.templates.borrow_mut().insert(key, version.clone());
+        Ok(version)
+    }
+
     async fn set_scaling(&self, name: &str, scaling: NodegroupScalingConfig) -> Result {
+        self.check_earlier_attempt(name, &scaling).await?;
         let request =
             self.eks.update_nodegroup_config().cluster_name(&self.cluster).nodegroup_name(name);
-        request.scaling_config(scaling).send().await.map(drop).map_err(failure)
+        let reply = request.scaling_config(scaling.clone()).send().await.map_err(failure)?;
+        let id = reply.update.and_then(|update| update.id);
+        self.updates.borrow_mut().extend(id.map(|id| (name.to_owned(), (scaling, id))));
+        Ok(())
+    }
+
+    /// EKS accepts an update at once, and only the update itself says that it has failed, and why.
+    async fn check_earlier_attempt(&self, name: &str, scaling: &NodegroupScalingConfig) -> Result {
+        let earlier = self.updates.borrow().get(name).cloned();
+        let Some((_, id)) = earlier.filter(|(asked, _)| asked == scaling) else { return Ok(()) };
+        let request =
+            self.eks.describe_update().name(&self.cluster).nodegroup_name(name).update_id(id);
+        // The permission to ask is optional.
+        let Some(update) = request.send().await.ok().and_then(|reply| reply.update) else {
+            return Ok(());
+        };
+        if update.status() != Some(&UpdateStatus::Failed) {
+            return Ok(());
+        }
+        self.updates.borrow_mut().remove(name);
+        let reasons: Vec<_> = update.errors().iter().filter_map(|it| it.error_message()).collect();
+        Err(ProviderError::Refused(format!("EKS could not update it: {}", reasons.join("; "))))
+    }
+
+    async fn terminate(&self, instance: &str, lowers_count: bool) -> Result {
+        let request = self.scaling.terminate_instance_in_auto_scaling_group().instance_id(instance);
+        request
+            .should_decrement_desired_capacity(lowers_count)
+            .send()
+            .await
+            .map(drop)
+            .map_err(failure)
+    }
+
+    /// The version of its launch template that was added for a group whose operation is unfinished,
+    /// unless another group uses it too.
+    async fn own_version(&self, name: &str) -> Result<Option<Version>> {
+        let Some(group) = self.find(name).await? else { return Ok(None) };
+        let mark = group.pool().creator.map(|operation| launch_template::mark(&operation, name));
+        let Some(own) = group.version().filter(|own| Some(&own.description) == mark.as_ref())
+        else {
+            return Ok(None);
+        };
+        for other in self.names().await?.iter().filter(|other| *other != name) {
+            let other = self.find(other).await?;
+            if other
+                .as_ref()
+                .and_then(Group::version)
+                .is_some_and(|it| it.description == own.description)
+            {
+                return Ok(None);
+            }
+        }
+        Ok(Some(own.clone()))
     }
 
     /// Why the last launch failed. EKS may report such a group as healthy.
@@ -116,87 +222,31 @@ impl Client {
             .status_message
             .filter(|_| latest.status_code == Some(ScalingActivityStatusCode::Failed))
     }
+}
 
-    /// Empty if EC2 does not say, as the permission to ask is optional.
-    async fn zones_offering(&self, size: &str) -> Vec<String> {
-        let parameters = [
-            ("Action", "DescribeInstanceTypeOfferings"),
-            ("LocationType", "availability-zone"),
-            ("Filter.1.Name", "instance-type"),
-            ("Filter.1.Value.1", size),
-        ];
-        let read = |reply: roxmltree::Node| {
-            all(reply, "location").filter_map(|zone| Some(zone.text()?.trim().to_owned())).collect()
-        };
-        query::call(&self.config, Service::Ec2, &parameters, read).await.unwrap_or_default()
-    }
-
-    async fn size(&self, name: &str) -> Result<InstanceType> {
-        let read = |reply: roxmltree::Node| {
-            let number = |name| value(reply, name).parse::<u32>().unwrap_or(0);
-            let cores = number("defaultVCpus");
-            let addresses = number("maximumNetworkInterfaces")
-                * number("ipv4AddressesPerInterface").saturating_sub(1);
-            let is_arm = all(reply, "supportedArchitectures")
-                .flat_map(|found| all(found, "item"))
-                .any(|found| found.text() == Some("arm64"));
-            InstanceType {
-                name: name.to_owned(),
-                cpu: Quantity::from_millis(1000 * i64::from(cores)),
-                memory: Quantity::from_bytes(
-                    all(reply, "memoryInfo")
-                        .find_map(|found| value(found, "sizeInMiB").parse::<u64>().ok())
-                        .unwrap_or(0)
-                        << 20,
-                ),
-                gpus: all(reply, "gpus")
-                    .filter(|found| value(*found, "manufacturer") == "NVIDIA")
-                    .filter_map(|found| value(found, "count").parse::<u32>().ok())
-                    .sum(),
-                architecture: Some(if is_arm { "arm64" } else { "amd64" }.to_owned()),
-                max_pods: Some((addresses + 2).min(if cores > 30 { 250 } else { 110 })),
-                ..InstanceType::default()
-            }
-        };
-        match query::call(
-            &self.config,
-            Service::Ec2,
-            &[("Action", "DescribeInstanceTypes"), ("InstanceType.1", name)],
-            read,
-        )
-        .await
-        {
-            Err(ProviderError::Refused(why)) if why.starts_with("InvalidInstanceType") => {
-                Ok(no_such_size(name, []))
-            }
-            size => size,
-        }
-    }
+/// Those of the `machines` that are not being terminated yet.
+fn live_instances<'a>(group: &'a Group, machines: &[Machine]) -> Vec<&'a str> {
+    group.instance_ids().filter(|id| machines.iter().any(|machine| machine.name == *id)).collect()
 }
 
 #[async_trait(?Send)]
 impl NodePoolProvider for Client {
     fn reference(&self) -> CloudRef {
-        CloudRef::Eks {
-            region: self.config.region().map(ToString::to_string).unwrap_or_default(),
-            cluster: self.cluster.clone(),
-        }
+        CloudRef::Eks { region: self.session.region.clone(), cluster: self.cluster.clone() }
     }
 
     async fn pools(&self) -> Result<Vec<Pool>> {
-        let pages =
-            self.eks.list_nodegroups().cluster_name(&self.cluster).into_paginator().items().send();
         let mut pools = Vec::new();
-        for name in pages.try_collect().await.map_err(failure)? {
+        for name in self.names().await? {
             pools.extend(self.pool(&name).await?);
         }
         Ok(pools)
     }
 
     async fn pool(&self, name: &str) -> Result<Option<Pool>> {
-        let Some((group, scaling_group)) = self.find(name).await? else { return Ok(None) };
-        let mut pool = node_group::read(&group, scaling_group.as_ref());
-        if let Some(short) = scaling_group.filter(|found| {
+        let Some(group) = self.find(name).await? else { return Ok(None) };
+        let mut pool = group.pool();
+        if let Some(short) = group.scaling.filter(|found| {
             pool.state == State::Settled && found.instances().len() < pool.count as usize
         }) {
             pool.state = self
@@ -209,25 +259,38 @@ impl NodePoolProvider for Client {
 
     async fn machines(&self, pool: &str) -> Result<Vec<Machine>> {
         let instances =
-            self.find(pool).await?.and_then(|(_, group)| group?.instances).into_iter().flatten();
+            self.find(pool).await?.and_then(|group| group.scaling?.instances).into_iter().flatten();
         Ok(instances
             .filter_map(|instance| instance.instance_id)
             .map(|id| Machine { name: id.clone(), node: id })
             .collect())
     }
 
-    async fn sizes(&self, _like: &Pool, names: &[String]) -> Result<Vec<InstanceType>> {
-        let mut sizes = Vec::new();
-        for name in names {
-            sizes.push(InstanceType {
-                zones: self.zones_offering(name).await,
-                ..self.size(name).await?
-            });
-        }
-        Ok(sizes)
+    async fn sizes(&self, like: &Pool, names: &[String]) -> Result<Vec<InstanceType>> {
+        self.catalogue.describe(&self.session, like, names).await
+    }
+
+    async fn catalogue(&self, like: &Pool) -> Result<Vec<InstanceType>> {
+        catalogue::list(&self.session, like).await
+    }
+
+    async fn quotas(&self, like: &Pool, sizes: &[InstanceType]) -> Result<Vec<CloudLimit>> {
+        limits::quotas(&self.session, like, sizes).await
+    }
+
+    async fn subnets(&self, like: &Pool, sizes: &[InstanceType]) -> Result<Vec<CloudLimit>> {
+        self.subnet_limits(like, sizes).await
     }
 
     async fn create(&self, name: &str, spec: &NewPool, operation: &str) -> Result {
+        let like = self.get(&spec.like).await?;
+        let mark = launch_template::mark(operation, name);
+        let added = match &like.template {
+            Some(Ok(own)) => own.add_for(&self.session, spec, like.ami_type(), &mark).await?,
+            Some(Err(unread)) if spec.disk_gib.is_some() => return Err(unread.clone()),
+            _ => None,
+        };
+        let version = added.as_ref().or(like.version());
         // EKS takes no token under 33 characters, and documents 64 as the most.
         let token = format!("{:-<33.64}", format!("{operation}-{name}"));
         let request = self
@@ -236,17 +299,30 @@ impl NodePoolProvider for Client {
             .cluster_name(&self.cluster)
             .nodegroup_name(name)
             .client_request_token(token);
-        node_group::clone(request, self.get(&spec.like).await?.0, spec, operation)
-            .send()
-            .await
-            .map(drop)
-            .map_err(failure)
+        let request = node_group::clone(request, like.managed.clone(), version, spec, operation);
+        let created = request.send().await.map(drop).map_err(failure);
+        if let (Err(ProviderError::Refused(_)), Some(added)) = (&created, added) {
+            added.delete(&self.session).await;
+        }
+        created
+    }
+
+    async fn finish_copy(&self, pool: &str, like: &str, replaces: bool) -> Result {
+        let Some(like) = self.find(like).await? else { return Ok(()) };
+        self.copy_scaling_group(&self.get(pool).await?, &like, replaces).await
+    }
+
+    async fn remove_creator_tag(&self, pool: &str) -> Result {
+        let arn = self.get(pool).await?.managed.nodegroup_arn;
+        let request = self.eks.untag_resource().set_resource_arn(arn).tag_keys(CREATOR);
+        request.send().await.map(drop).map_err(failure)
     }
 
     async fn configure(&self, pool: &str, settings: Settings) -> Result {
-        let (group, scaling_group) = self.get(pool).await?;
-        let now = node_group::read(&group, scaling_group.as_ref());
-        let name = scaling_group
+        let group = self.get(pool).await?;
+        let now = group.pool();
+        let name = group
+            .scaling
             .and_then(|found| found.auto_scaling_group_name)
             .filter(|_| now.settings.rebalances != settings.rebalances);
         match name {
@@ -270,8 +346,10 @@ impl NodePoolProvider for Client {
             }
             None => {}
         }
-        let (wanted, own) =
-            (node_group::scaling(settings.bounds, now.count, false), group.scaling_config());
+        let (wanted, own) = (
+            node_group::scaling(settings.bounds, now.count, false),
+            group.managed.scaling_config(),
+        );
         if own.is_some_and(|own| (own.min_size, own.max_size) == (wanted.min_size, wanted.max_size))
         {
             return Ok(());
@@ -283,41 +361,36 @@ impl NodePoolProvider for Client {
     }
 
     async fn grow(&self, pool: &str, count: u32) -> Result {
-        let (group, scaling_group) = self.get(pool).await?;
-        self.set_scaling(
-            pool,
-            node_group::scaling(
-                None,
-                count.max(node_group::read(&group, scaling_group.as_ref()).count),
-                true,
-            ),
-        )
-        .await
+        self.set_scaling(pool, node_group::growth(&self.get(pool).await?.pool(), count)).await
     }
 
     async fn remove(&self, pool: &str, machines: &[Machine]) -> Result {
-        let (_, Some(group)) = self.get(pool).await? else { return Ok(()) };
-        let instances = group.instances().iter().filter(|found| {
-            !found.lifecycle_state().is_some_and(|state| state.as_str().starts_with("Terminat"))
-        });
-        let instances: Vec<&str> = instances
-            .filter_map(|found| found.instance_id())
-            .filter(|id| machines.iter().any(|machine| machine.name == *id))
-            .collect();
-        let after = group
+        let group = self.get(pool).await?;
+        let Some(scaling) = &group.scaling else { return Ok(()) };
+        let instances = live_instances(&group, machines);
+        let after = scaling
             .desired_capacity()
             .unwrap_or(0)
             .saturating_sub(instances.len().try_into().unwrap_or(i32::MAX))
             .max(0);
-        if group.min_size() > Some(after) {
+        if scaling.min_size() > Some(after) {
             // The caller calls again once the minimum is lower.
             return self
                 .set_scaling(pool, NodegroupScalingConfig::builder().min_size(after).build())
                 .await;
         }
         for id in instances {
-            let request = self.scaling.terminate_instance_in_auto_scaling_group().instance_id(id);
-            request.should_decrement_desired_capacity(true).send().await.map_err(failure)?;
+            self.terminate(id, true).await?;
+        }
+        Ok(())
+    }
+
+    async fn discard_unregistered(&self, pool: &str, machines: &[Machine]) -> Result {
+        let group = self.get(pool).await?;
+        let Pool { count, settings, .. } = group.pool();
+        let above_minimum = count.saturating_sub(settings.bounds.map_or(0, |bounds| bounds.min));
+        for (index, id) in (0..).zip(live_instances(&group, machines)) {
+            self.terminate(id, index < above_minimum).await?;
         }
         Ok(())
     }
@@ -344,18 +417,18 @@ impl NodePoolProvider for Client {
         }
     }
 
+    /// After a rollback, a version that stayed the latest would give other groups the copy's size.
     async fn delete(&self, pool: &str) -> Result {
-        match self
-            .eks
-            .delete_nodegroup()
-            .cluster_name(&self.cluster)
-            .nodegroup_name(pool)
-            .send()
-            .await
-        {
-            Err(error) if !is_not_found(&error) => Err(failure(error)),
-            _ => Ok(()),
+        let own_version = self.own_version(pool).await?;
+        let request = self.eks.delete_nodegroup().cluster_name(&self.cluster).nodegroup_name(pool);
+        match request.send().await {
+            Err(error) if !is_not_found(&error) => return Err(failure(error)),
+            _ => {}
         }
+        if let Some(version) = own_version {
+            version.delete(&self.session).await;
+        }
+        Ok(())
     }
 
     /// EKS cannot cancel an operation, but it can delete a group that is still being created.

@@ -1,12 +1,21 @@
 //! Amazon EKS, whose node pools are managed node groups.
 
 mod auto_mode;
+mod catalogue;
 mod client;
+mod credentials;
 mod error;
+mod launch_template;
+mod limits;
+mod names;
 mod node_group;
+mod prices;
 mod query;
 mod request_log;
 mod rules;
+mod scaling_group;
+mod service;
+mod session;
 
 pub(crate) use client::Client;
 
@@ -19,6 +28,9 @@ use crate::Result;
 use crate::connect::{Access, ClusterName, Flag, Locator};
 
 const NODE_GROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
+
+/// How `aws eks get-token` and `aws-iam-authenticator` are told the cluster's name.
+const CLUSTER_OPTIONS: [&str; 2] = ["--cluster-name", "-i"];
 
 pub(crate) struct Eks;
 
@@ -34,8 +46,10 @@ impl Locator for Eks {
     }
 
     fn parse(&self, text: &str) -> std::result::Result<ClusterName, &'static str> {
-        Ok(parse_arn(text)
-            .map_or_else(|| ClusterName::Short(Provider::Eks, text.to_owned()), ClusterName::Full))
+        Ok(match parse_arn(text) {
+            Some((reference, account)) => ClusterName::InAccount(reference, account.to_owned()),
+            None => ClusterName::Short(Provider::Eks, text.to_owned()),
+        })
     }
 
     async fn locate(
@@ -53,25 +67,29 @@ impl Locator for Eks {
                 return Ok(None);
             };
             // `aws eks update-kubeconfig` names the context after the cluster's ARN.
-            if let Some(reference) = parse_arn(access.workload.context()) {
+            if let Some((reference, _)) = parse_arn(access.workload.context()) {
                 return Ok(Some(reference));
             }
-            node.metadata.label("alpha.eksctl.io/cluster-name").ok_or_else(|| {
-                let problem = "nothing says which EKS cluster this is; name it with --eks";
-                ProviderError::NoCredentials(problem.to_owned())
-            })?
+            let signed_in_to =
+                CLUSTER_OPTIONS.iter().find_map(|it| access.workload.plugin_option(it));
+            node.metadata.label("alpha.eksctl.io/cluster-name").or(signed_in_to).ok_or_else(
+                || {
+                    let problem = "nothing says which EKS cluster this is; name it with --eks";
+                    ProviderError::NoCredentials(problem.to_owned())
+                },
+            )?
         };
         let region = nodes.iter().filter(is_on_aws).find_map(|node| node.metadata.label(REGION));
-        Ok(Some(Client::new(region, name.to_owned()).await?.reference()))
+        Ok(Some(Client::new(access, region, name.to_owned()).await?.reference()))
     }
 }
 
-fn parse_arn(text: &str) -> Option<CloudRef> {
-    let ["arn", _, "eks", region, _, resource] = text.split(':').collect::<Vec<_>>()[..] else {
+/// The cluster and its account.
+fn parse_arn(text: &str) -> Option<(CloudRef, &str)> {
+    let ["arn", _, "eks", region, account, resource] = text.split(':').collect::<Vec<_>>()[..]
+    else {
         return None;
     };
-    Some(CloudRef::Eks {
-        region: region.to_owned(),
-        cluster: resource.strip_prefix("cluster/")?.to_owned(),
-    })
+    let cluster = resource.strip_prefix("cluster/")?.to_owned();
+    Some((CloudRef::Eks { region: region.to_owned(), cluster }, account))
 }

@@ -1,104 +1,193 @@
-//! Signed calls to EC2 and IAM. Their SDKs are far too large for the few calls that refit makes.
+//! Signed calls to the AWS services whose SDKs are far too large for the few calls that refit makes.
 
-use std::time::SystemTime;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
 
-use aws_config::SdkConfig;
-use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
+use refit_client::Backoff;
 use refit_executor::ProviderError;
 use reqwest::Url;
 use roxmltree::{Document, Node};
+use serde_json::Value;
 
+use super::error::classify;
+pub(super) use super::service::Service;
+use super::session::Session;
 use crate::Result;
-use crate::http::{self, root_cause, unreachable};
+use crate::http::{self, MAX_PAGES, root_cause, unreachable};
+use crate::json::text;
 
-const FORM: &str = "application/x-www-form-urlencoded";
+pub(super) const MAX_ATTEMPTS: u32 = 4;
 
-#[derive(Clone, Copy)]
-pub(super) enum Service {
-    Ec2,
-    Iam,
-}
+type Headers<'a> = &'a [(&'a str, &'a str)];
 
-impl Service {
-    /// Its name, API version, signing region and usual endpoint.
-    fn in_region(self, region: &str) -> (&'static str, &'static str, &str, String) {
-        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        let (home, host) = match region {
-            _ if matches!(self, Self::Ec2) => {
-                return ("ec2", "2016-11-15", region, format!("https://ec2.{region}.{domain}"));
-            }
-            _ if region.starts_with("cn-") => ("cn-north-1", "iam.cn-north-1"),
-            _ if region.starts_with("us-gov-") => ("us-gov-west-1", "iam.us-gov"),
-            _ => ("us-east-1", "iam"),
-        };
-        ("iam", "2010-05-08", home, format!("https://{host}.{domain}"))
-    }
-}
-
-/// Calls the Query API, and passes the root of the XML reply to `read`.
+/// Calls a query API, and passes the root of the XML reply to `read`.
 pub(super) async fn call<T>(
-    config: &SdkConfig,
+    session: &Session,
     service: Service,
     parameters: &[(&str, &str)],
     read: impl FnOnce(Node) -> T,
 ) -> Result<T> {
-    let region = config.region().map(ToString::to_string).unwrap_or_default();
-    let (name, version, region, default_url) = service.in_region(&region);
-    let url = http::endpoint(
-        &format!("AWS_ENDPOINT_URL_{}", name.to_uppercase()),
-        config.endpoint_url().unwrap_or(&default_url),
-    )?;
-    let mut encoded = url.clone();
+    let mut encoded = service.endpoint(session)?;
+    let version = service.protocol().version;
     encoded.query_pairs_mut().clear().append_pair("Version", version).extend_pairs(parameters);
-    let body = encoded.query().unwrap_or_default().to_owned();
+    let headers = [("content-type", "application/x-www-form-urlencoded")];
+    // A proxy's own page may be well-formed too.
+    let is_reply = |xml: Document| xml.root_element().tag_name().name().ends_with("Response");
+    let whole = |reply: &str| Document::parse(reply).is_ok_and(is_reply).then(|| reply.to_owned());
+    let reply =
+        post(session, service, &headers, encoded.query().unwrap_or_default(), whole).await?;
+    let xml = Document::parse(&reply).map_err(|_| http::unreadable("AWS"))?;
+    Ok(read(xml.root_element()))
+}
 
-    let mut request = http::client(&url)?.post(url.clone()).header("Content-Type", FORM);
-    for (header, value) in signature(config, name, region, &url, &body).await? {
-        request = request.header(header, value);
+/// Reads the items under the element `set`, from every page of one of EC2's lists.
+pub(super) async fn list<T>(
+    session: &Session,
+    parameters: &[(&str, &str)],
+    set: &str,
+    read: impl Fn(Node) -> T,
+) -> Result<Vec<T>> {
+    let (mut found, mut token) = (Vec::new(), String::new());
+    for _ in 0..MAX_PAGES {
+        let next = (!token.is_empty()).then_some(("NextToken", token.as_str()));
+        let parameters: Vec<_> = parameters.iter().copied().chain(next).collect();
+        let read_page = |page: Node| {
+            found.extend(items(page, set).map(&read));
+            field(page, "nextToken").to_owned()
+        };
+        token = call(session, Service::Ec2, &parameters, read_page).await?;
+        if token.is_empty() {
+            return Ok(found);
+        }
+    }
+    Err(http::endless("AWS"))
+}
+
+/// Calls a JSON API.
+pub(super) async fn call_json(
+    session: &Session,
+    service: Service,
+    operation: &str,
+    body: &Value,
+) -> Result<Value> {
+    let target = format!("{}.{operation}", service.protocol().version);
+    let headers = [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", &target)];
+    let whole = |reply: &str| serde_json::from_str(reply).ok().filter(Value::is_object);
+    post(session, service, &headers, &body.to_string(), whole).await
+}
+
+/// Tries again while AWS is busy, or `parse` finds its reply incomplete. Every write that is sent
+/// this way is idempotent.
+async fn post<T>(
+    session: &Session,
+    service: Service,
+    headers: Headers<'_>,
+    body: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<T> {
+    let mut backoff = Backoff::new(Duration::from_millis(250), 2.0, Duration::from_secs(2));
+    let mut attempts = 0;
+    loop {
+        let reply = post_once(session, service, headers, body).await;
+        attempts += 1;
+        match reply.and_then(|reply| parse(&reply).ok_or_else(|| http::unreadable("AWS"))) {
+            Err(ProviderError::Busy(_)) if attempts < MAX_ATTEMPTS => {
+                backoff.wait("a retry of the request to AWS").await
+            }
+            refused @ Err(ProviderError::NoCredentials(_)) => {
+                session.credentials.forget();
+                return refused;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn post_once(
+    session: &Session,
+    service: Service,
+    headers: Headers<'_>,
+    body: &str,
+) -> Result<String> {
+    let url = service.endpoint(session)?;
+    let mut request = session.client(&url)?.post(url.clone()).body(body.to_owned());
+    let signature = signature(session, service, &url, headers, body).await?;
+    let signature = signature.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    for (name, value) in headers.iter().copied().chain(signature) {
+        request = request.header(name, value);
     }
     http::log_request("POST", &url);
-    let response = request.body(body).send().await.map_err(unreachable)?;
-    let (status, text) = (response.status(), response.text().await.map_err(unreachable)?);
-    let document = Document::parse(&text)
-        .map_err(|_| ProviderError::Refused(format!("{name} answers {status}, with no XML")))?;
+    let response = request.send().await.map_err(unreachable)?;
+    let (status, reply) = (response.status(), response.text().await.map_err(unreachable)?);
     if status.is_success() {
-        return Ok(read(document.root()));
+        return Ok(reply);
     }
-    let (code, message) = (value(document.root(), "Code"), value(document.root(), "Message"));
-    Err(super::error::classify(status.as_u16(), &code, &message))
+    let (code, message) = error_in(&reply).unwrap_or_else(|| {
+        (service.protocol().signing_name.to_owned(), format!("it answers {status}"))
+    });
+    Err(classify(status.as_u16(), &code, &message))
+}
+
+/// The code and the message, in either protocol.
+fn error_in(reply: &str) -> Option<(String, String)> {
+    let found = if let Ok(xml) = Document::parse(reply) {
+        (value(xml.root(), "Code"), value(xml.root(), "Message"))
+    } else {
+        let error: Value = serde_json::from_str(reply).ok()?;
+        let code = error["__type"].as_str()?.rsplit('#').next()?;
+        (code.to_owned(), text(error.get("message").unwrap_or(&error["Message"])))
+    };
+    Some(found).filter(|(code, _)| !code.is_empty())
 }
 
 async fn signature(
-    config: &SdkConfig,
-    name: &str,
-    region: &str,
+    session: &Session,
+    service: Service,
     url: &Url,
+    headers: Headers<'_>,
     body: &str,
 ) -> Result<Vec<(String, String)>> {
     let failed = |error: &dyn std::error::Error| ProviderError::NoCredentials(root_cause(error));
-    let provider = config
-        .credentials_provider()
-        .ok_or(ProviderError::NoCredentials("there are no AWS credentials".to_owned()))?;
-    let identity = provider.provide_credentials().await.map_err(|error| failed(&error))?.into();
+    let identity = session.credentials.get().await.map_err(ProviderError::NoCredentials)?.into();
     let parameters = SigningParams::builder()
         .identity(&identity)
-        .region(region)
-        .name(name)
+        .region(service.signing_region(&session.region))
+        .name(service.protocol().signing_name)
         .time(SystemTime::now());
     let parameters =
         parameters.settings(SigningSettings::default()).build().map_err(|error| failed(&error))?;
-    let request = SignableRequest::new(
-        "POST",
-        url.as_str(),
-        [("content-type", FORM)].into_iter(),
-        SignableBody::Bytes(body.as_bytes()),
-    );
-    let signed = request
+    let body = SignableBody::Bytes(body.as_bytes());
+    let signed = SignableRequest::new("POST", url.as_str(), headers.iter().copied(), body)
         .and_then(|request| sign(request, &parameters.into()))
         .map_err(|error| failed(&error))?;
     Ok(signed.output().headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+}
+
+/// Parameters whose names or values are computed, like `SubnetId.1`.
+#[derive(Default)]
+pub(super) struct Form(Vec<(String, String)>);
+
+impl Form {
+    pub(super) fn of(action: &str) -> Self {
+        Self::default().with("Action", action)
+    }
+
+    pub(super) fn with(mut self, name: &str, value: &str) -> Self {
+        self.0.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub(super) fn with_list<'a>(self, name: &str, all: impl IntoIterator<Item = &'a str>) -> Self {
+        (1..)
+            .zip(all)
+            .fold(self, |form, (n, value): (u32, _)| form.with(&format!("{name}.{n}"), value))
+    }
+
+    pub(super) fn parameters(&self) -> Vec<(&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect()
+    }
 }
 
 /// Every element of that name, however deep.
@@ -109,4 +198,27 @@ pub(super) fn all<'a, 'b>(node: Node<'a, 'b>, name: &str) -> impl Iterator<Item 
 /// The text of the first of them.
 pub(super) fn value(node: Node, name: &str) -> String {
     all(node, name).next().and_then(|found| found.text()).unwrap_or_default().trim().to_owned()
+}
+
+/// The element at a path like `vCpuInfo/defaultVCpus`.
+pub(super) fn at<'a, 'b>(node: Node<'a, 'b>, path: &str) -> Option<Node<'a, 'b>> {
+    path.split('/')
+        .try_fold(node, |node, name| node.children().find(|child| child.tag_name().name() == name))
+}
+
+/// Its text, or nothing.
+pub(super) fn field<'a>(node: Node<'a, '_>, path: &str) -> &'a str {
+    at(node, path).and_then(|found| found.text()).unwrap_or_default().trim()
+}
+
+pub(super) fn parsed<T: FromStr>(node: Node, path: &str) -> Option<T> {
+    field(node, path).parse().ok()
+}
+
+/// Its child elements.
+pub(super) fn items<'a, 'b>(
+    node: Node<'a, 'b>,
+    path: &str,
+) -> impl Iterator<Item = Node<'a, 'b>> + use<'a, 'b> {
+    at(node, path).into_iter().flat_map(|list| list.children()).filter(Node::is_element)
 }

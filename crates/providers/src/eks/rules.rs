@@ -1,14 +1,14 @@
 //! EKS's labels, instance type names, reservations and limits on managed node groups.
 
-use refit_model::Code;
 use refit_model::objects::{Node, PodOwner};
 use refit_model::plan::Findings;
 use refit_model::pool::{
-    AutoscalingLimits, CUSTOM_AMI_TYPE, CreateRequest, InstanceType, NameRule, Overhead, Pool,
-    ProviderRules, ami_type_for, finding,
+    AutoscalingLimits, CUSTOM_AMI_TYPE, CreateRequest, DiskDriver, InstanceType, NameRule,
+    Overhead, Pool, ProviderRules, ami_type_for, finding,
 };
+use refit_model::{Code, words};
 
-use super::{Eks, NODE_GROUP_LABEL};
+use super::{Eks, NODE_GROUP_LABEL, names};
 use crate::common::{self, EVICTION_THRESHOLD, has_label_under, mebibytes};
 
 impl ProviderRules for Eks {
@@ -21,15 +21,27 @@ impl ProviderRules for Eks {
     }
 
     fn guess_instance_type(&self, name: &str) -> Option<InstanceType> {
-        let (cores, mib_per_core, is_arm) = parse_instance_type(name)?;
-        Some(common::instance_type(name, cores, mib_per_core, is_arm))
+        names::guess(name)
     }
 
-    /// AWS marks Graviton with a `g` after the generation.
     fn guess_architecture(&self, name: &str) -> Option<&'static str> {
-        let (family, _) = name.split_once('.')?;
-        let features = family.split_once(|c: char| c.is_ascii_digit())?.1;
-        Some(if features.starts_with('g') || family == "a1" { "arm64" } else { "amd64" })
+        names::architecture(name)
+    }
+
+    fn complete_instance_type(&self, size: &mut InstanceType) {
+        names::complete(size);
+    }
+
+    fn suggest_instance_type(&self, name: &str) -> Option<String> {
+        names::suggest(name)
+    }
+
+    fn disk_driver(&self) -> Option<DiskDriver> {
+        Some(DiskDriver {
+            name: "ebs.csi.aws.com",
+            type_parameters: &["type"],
+            default_type: "gp3",
+        })
     }
 
     fn overhead(&self, size: &InstanceType, max_pods: u32, _: bool) -> Option<Overhead> {
@@ -89,8 +101,9 @@ impl ProviderRules for Eks {
         if request.source.image_type.as_deref() != Some(CUSTOM_AMI_TYPE) {
             common::check_version_skew(request, findings);
         }
+        common::forbid_disk_type(request, findings);
         if request.source.has_launch_template {
-            common::forbid_disk_size(request, findings);
+            check_launch_template(request, findings);
         }
         if !request.allows_single_type {
             check_spot_types(request.source, &request.size.name, findings);
@@ -100,8 +113,22 @@ impl ProviderRules for Eks {
     /// Any node group may be scaled to zero.
     fn check_scale(&self, _: &Pool, _: u32, _: &mut Findings) {}
 
-    /// A cluster needs no node group.
-    fn check_delete(&self, _: &Pool, _: &[Pool], _: &mut Findings) {}
+    /// A cluster needs no node group, but a deleted group's stack stays.
+    fn check_delete(&self, pool: &Pool, pools: &[Pool], findings: &mut Findings) {
+        let Some(stack) = &pool.stack else { return };
+        let user = pools.iter().find(|other| other.name != pool.name && other.stack == pool.stack);
+        let fix = match user {
+            Some(user) => {
+                format!("keep it, as pool {} uses its role and launch template", user.name)
+            }
+            None => format!(
+                "if no other group uses its role, delete it afterwards with `aws cloudformation delete-stack --stack-name {}`",
+                words::shell_word(stack)
+            ),
+        };
+        let message = format!("its CloudFormation stack {stack} stays");
+        findings.warnings.push(finding(&pool.name, Code::Stack, message).fix(fix));
+    }
 
     /// Every managed node group has limits and the tags that cluster-autoscaler looks for, so only
     /// a running cluster-autoscaler counts.
@@ -110,7 +137,7 @@ impl ProviderRules for Eks {
         limits: AutoscalingLimits,
         mut workloads: &mut dyn Iterator<Item = &PodOwner>,
     ) -> Option<String> {
-        if limits.max <= limits.min.max(1) {
+        if !limits.is_range() {
             return None;
         }
         let PodOwner { name, namespace, .. } =
@@ -124,7 +151,7 @@ impl ProviderRules for Eks {
 fn check_stack(request: &CreateRequest, findings: &mut Findings) {
     let Some(stack) = &request.source.stack else { return };
     let message = format!(
-        "CloudFormation stack {stack} made it, and deleting that stack would take the role and launch template from a copy"
+        "its role and launch template belong to CloudFormation stack {stack}, and deleting that stack would take them from a copy"
     );
     let found = finding(&request.source.name, Code::Stack, message);
     if request.shares_stack {
@@ -133,6 +160,22 @@ fn check_stack(request: &CreateRequest, findings: &mut Findings) {
         findings.blockers.push(found.fix(
             "create the new group with eksctl or CloudFormation and move to it with --to-pool, or add --share-stack and keep the stack",
         ));
+    }
+}
+
+fn check_launch_template(request: &CreateRequest, findings: &mut Findings) {
+    let (source, size) = (request.source, &request.size.name);
+    if source.disk_gib.is_none() {
+        common::forbid_disk_size(request, findings);
+    }
+    let has_new_type = source.size_in_launch_template && *size != source.size;
+    let has_new_disk = source.disk_gib.zip(request.disk_gib).is_some_and(|(old, new)| old != new);
+    if has_new_type && size.contains(',') {
+        let message = "its launch template names its instance type, and can name only one";
+        findings.blockers.push(finding(&source.name, Code::Size, message).fix("name one"));
+    } else if has_new_type || has_new_disk {
+        let message = "the copy gets a new version of its launch template, and groups that follow the latest version will take it at their next update";
+        findings.warnings.push(finding(&source.name, Code::LaunchTemplate, message));
     }
 }
 
@@ -159,43 +202,9 @@ fn check_spot_types(pool: &Pool, size: &str, findings: &mut Findings) {
     findings.blockers.push(finding(&pool.name, Code::SpotTypes, message).fix(fix));
 }
 
-/// The cores, MiB per core and whether it is Arm, of an instance type like `m6g.2xlarge`.
-fn parse_instance_type(name: &str) -> Option<(u16, u64, bool)> {
-    let (kind, size) = name.split_once('.')?;
-    let mut letters = kind.chars();
-    let (family, generation, features) =
-        (letters.next()?, letters.next()?.to_digit(10)?, letters.as_str());
-    let memory = match (family, generation) {
-        ('c', 5..) if !features.contains('n') => 2048,
-        ('m', 4..) => 4096,
-        ('r', 5..) => 8192,
-        _ => return None,
-    };
-    let cores = match size.strip_suffix("xlarge") {
-        None if size == "large" => 2,
-        Some("") => 4,
-        times => times?.parse::<u16>().ok()?.checked_mul(4)?,
-    };
-    Some((cores, memory, features.starts_with('g')))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_regular_names_are_read() {
-        let read = |name| {
-            let size = Eks.guess_instance_type(name)?;
-            Some(format!("{} {} {}", size.cpu, size.memory, size.architecture?))
-        };
-        for (name, expected) in [("m5.large", "2 8Gi amd64"), ("c7g.2xlarge", "8 16Gi arm64")] {
-            assert_eq!(read(name).as_deref(), Some(expected), "{name}");
-        }
-        for name in ["t3.large", "m5.metal", "é", ""] {
-            assert_eq!(read(name), None, "{name}");
-        }
-    }
 
     #[test]
     fn the_overhead_is_as_documented() {

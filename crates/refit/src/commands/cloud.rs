@@ -142,7 +142,10 @@ impl CloudFlags {
 
     /// The cluster, if the user has named it in full.
     pub(super) fn named(&self) -> Option<CloudRef> {
-        if let ClusterName::Full(cloud) = self.provider.choice()? { Some(cloud) } else { None }
+        match self.provider.choice()? {
+            ClusterName::Full(cloud) | ClusterName::InAccount(cloud, _) => Some(cloud),
+            ClusterName::Short(..) => None,
+        }
     }
 
     /// Fails if a provider that the user has named does not answer. If a detected one does not, the

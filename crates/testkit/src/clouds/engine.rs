@@ -57,11 +57,19 @@ fn resize_pools(state: &mut State) {
         while pool.live() < pool.deliverable(&state.faults) {
             pool.machines.push(order(&state.name, pool, emptiest_zone(pool)));
             pool.machines_made += 1;
+            if let Some(left) = state.faults.broken_machines.checked_sub(1) {
+                state.faults.broken_machines = left;
+                pool.machines.last_mut().expect("it was just added").phase = Phase::Broken;
+            }
         }
         while pool.live() > pool.desired {
             let mut live: Vec<_> = pool.machines.iter_mut().filter(|it| !it.is_deleting).collect();
             live.swap_remove(fastrand::usize(..live.len())).is_deleting = true;
         }
+        pool.machines.retain(|it| !(it.is_deleting && it.phase == Phase::Broken));
+    }
+    if state.cores() > state.core_limit && state.failures.is_empty() {
+        state.failures.push(format!("the machines exceed the quota of {} vCPUs", state.core_limit));
     }
 }
 

@@ -1,31 +1,36 @@
 //! Stand-ins for the node pool APIs of AKS, EKS and Cluster API, whose machines are real kubelets.
 //!
 //! They refuse what the documentation says the real ones refuse. None of them drains a node: a pod
-//! that is still there when its machine goes is recorded as lost.
+//! that is still there when its machine goes is recorded as lost. A test fails if a request of refit's,
+//! or the reply to one, departs from the cloud's published API model.
 
 mod aks;
 mod aws;
 mod cluster_api;
 mod engine;
 mod http;
+mod schema;
 mod server;
 mod sizes;
 mod spec;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::{Arc, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use serde_json::Value;
+use tempfile::TempDir;
 
+pub use self::aws::AwsAccount;
 pub(crate) use self::aws::env as aws_env;
 use self::cluster_api::Controller;
 pub use self::cluster_api::StaticPool;
 use self::server::Server;
 pub use self::spec::{Faults, PoolSpec, Provider};
-use self::state::{Shared, State};
+use self::state::{AMPLE, Shared, State};
 use crate::{Cluster, Interceptor, eventually};
 
 const TIMEOUT: Duration = Duration::from_mins(6);
@@ -36,6 +41,8 @@ pub struct Cloud {
     provider: Provider,
     /// The only root certificate that clients load.
     authority: String,
+    /// Where clients cache its catalogue and prices.
+    cache: TempDir,
     shared: Shared,
     controller: Option<Controller>,
     servers: Vec<Server>,
@@ -71,7 +78,9 @@ impl Cloud {
         });
         let plane = cluster.control_plane().expect("the harness started the cluster");
         let authority = plane.pki.authority.display().to_string();
-        let cloud = Self { provider, authority, shared, controller, servers, engine: Some(engine) };
+        let cache = tempfile::tempdir().expect("there is a temporary folder");
+        let cloud =
+            Self { provider, authority, cache, shared, controller, servers, engine: Some(engine) };
         eventually("the cloud's first nodes", TIMEOUT, || {
             let state = cloud.state();
             let is_idle = state.pools.values().all(|pool| pool.operation.is_none());
@@ -91,6 +100,7 @@ impl Cloud {
         // The stand-ins use no TLS. On a busy machine, a debug build can take so long to parse the
         // system's root certificates that the operator loses its lease.
         env.extend(variables(&[("SSL_CERT_FILE", &self.authority), ("SSL_CERT_DIR", "")]));
+        env.push(cache_variable(self.cache.path()));
         env
     }
 
@@ -141,7 +151,13 @@ impl Cloud {
     }
 
     pub fn set_faults(&self, faults: Faults) {
-        self.state().faults = faults;
+        let mut state = self.state();
+        state.core_limit = faults.free_cores.map_or(AMPLE, |free| state.cores() + u64::from(free));
+        state.faults = faults;
+    }
+
+    pub fn aws_account(&self) -> AwsAccount {
+        self.state().aws.clone()
     }
 
     /// Of `busy`, `etag`, `throttle`, `expired` and `page`, which is any page after a first.
@@ -175,7 +191,14 @@ impl Drop for Cloud {
         if let Some(controller) = &self.controller {
             controller.uninstall();
         }
+        let departures = &self.shared.lock().departures;
+        assert!(departures.is_empty() || thread::panicking(), "not as published: {departures:#?}");
     }
+}
+
+/// Keeps refit's cache out of the user's home folder.
+pub(crate) fn cache_variable(folder: &Path) -> (String, String) {
+    ("XDG_CACHE_HOME".to_owned(), folder.display().to_string())
 }
 
 fn text(value: &Value) -> &str {

@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
 use super::http::{Request, Response};
+use super::schema::{self, Schema};
 use super::state::Shared;
 use super::{Provider, aks, aws};
 use crate::runtime::RUNTIME;
@@ -24,6 +25,9 @@ pub(super) struct Server {
 
 impl Server {
     pub(super) fn start(shared: &Shared, is_foreign: bool) -> Result<Self> {
+        // The first use may install the models, which must not hold up a reply.
+        let provider = shared.lock().provider;
+        schema::of(provider);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let origin = format!("http://{}", listener.local_addr()?);
@@ -88,8 +92,26 @@ fn answer(shared: &Shared, request: &Request, is_foreign: bool) -> Response {
         let route = if state.provider == Provider::Aks { aks::answer } else { aws::answer };
         route(&mut state, request).unwrap_or_else(|refusal| refusal)
     };
+    let provider = shared.lock().provider;
+    if let Some(schema) = schema_for(provider, request) {
+        let departures = schema.check(request, &response);
+        shared.lock().departures.extend(departures);
+    }
     if let Some(hooks) = interceptor {
         hooks.after(&request.exchange, response.status);
     }
     response
+}
+
+/// `None` for other clients than refit, and for the endpoints that no model describes.
+fn schema_for(provider: Provider, request: &Request) -> Option<&'static Schema> {
+    let (agent, path) = (request.header("user-agent")?, &request.exchange.path);
+    if !agent.starts_with("refit/") && !agent.starts_with("aws-sdk-rust/") {
+        return None;
+    }
+    let is_described = match provider {
+        Provider::Aks => path.starts_with("/subscriptions/") && !path.contains("/operation"),
+        _ => path != "/v1/credentials",
+    };
+    schema::of(provider).filter(|_| is_described)
 }

@@ -23,6 +23,11 @@ pub struct PoolSpec {
     pub is_system: bool,
     /// As the cloud's API names them: `1` or `us-east-1a`. Cluster API takes only the first.
     pub zones: Vec<String>,
+    /// On EKS, a launch template names its instance type and its disk.
+    pub has_launch_template: bool,
+    /// On EKS, what a user has put on its Auto Scaling group.
+    pub group_tags: BTreeMap<String, String>,
+    pub target_groups: Vec<String>,
 }
 
 impl PoolSpec {
@@ -36,6 +41,9 @@ impl PoolSpec {
             taints: Vec::new(),
             is_system: false,
             zones: Vec::new(),
+            has_launch_template: false,
+            group_tags: BTreeMap::new(),
+            target_groups: Vec::new(),
         }
     }
 
@@ -73,6 +81,14 @@ pub struct Faults {
     pub delivers_at_most: Option<u32>,
     /// This pool accepts a higher count, but gets no more nodes.
     pub exhausted_pool: Option<String>,
+    /// The next this many machines are delivered, and never start a kubelet.
+    pub broken_machines: u32,
+    /// EKS accepts each update of a node group, which then fails.
+    pub failing_updates: bool,
+    /// What the quota of vCPUs leaves at this moment. To exceed it fails the test.
+    pub free_cores: Option<u32>,
+    /// What each subnet reports, however many nodes there are.
+    pub free_addresses: Option<u32>,
     /// AKS's `nextLink` and operation URLs point at a second loopback origin.
     pub foreign_links: bool,
 }

@@ -7,8 +7,11 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::sizes::Size;
-use super::{Faults, Provider};
+use super::{AwsAccount, Faults, Provider};
 use crate::{Interceptor, NodeSpec};
+
+/// More vCPUs or addresses than any test takes.
+pub(super) const AMPLE: u64 = 10_000;
 
 #[derive(Clone)]
 pub(super) struct Shared(Arc<Mutex<State>>);
@@ -25,6 +28,11 @@ pub(super) struct State {
     pub(super) tokens: BTreeMap<String, bool>,
     /// The request and the answer that each of AWS's idempotency tokens stands for.
     pub(super) replays: BTreeMap<String, (Value, Value)>,
+    pub(super) aws: AwsAccount,
+    /// The quota of vCPUs.
+    pub(super) core_limit: u64,
+    /// How requests and replies have departed from the published API model.
+    pub(super) departures: BTreeSet<String>,
     pub(super) interceptor: Option<Arc<dyn Interceptor>>,
     pub(super) faults: Faults,
     /// Each with the service that served it.
@@ -72,6 +80,8 @@ pub(super) enum Phase {
     Starting,
     Running,
     Stopping,
+    /// It runs, with no kubelet.
+    Broken,
 }
 
 pub(super) struct Operation {
@@ -95,6 +105,7 @@ pub(super) enum Kind {
 pub(super) enum Outcome {
     Succeeded,
     Canceled,
+    Failed,
 }
 
 impl Shared {
@@ -119,6 +130,9 @@ impl State {
             operations: Vec::new(),
             tokens: BTreeMap::new(),
             replays: BTreeMap::new(),
+            aws: AwsAccount::default(),
+            core_limit: AMPLE,
+            departures: BTreeSet::new(),
             interceptor: None,
             faults: Faults::default(),
             faults_served: BTreeSet::new(),
@@ -192,6 +206,11 @@ impl State {
     pub(super) fn is_starved(&self, pool: &Pool) -> bool {
         pool.deliverable(&self.faults) < pool.desired
             && pool.ready() >= pool.deliverable(&self.faults)
+    }
+
+    /// The vCPUs of all machines.
+    pub(super) fn cores(&self) -> u64 {
+        self.pools.values().map(|pool| pool.size.cores * pool.machines.len() as u64).sum()
     }
 
     /// True once for each fault and service, while transient faults are on.

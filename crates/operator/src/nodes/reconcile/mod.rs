@@ -3,6 +3,7 @@
 mod disruptions;
 mod scale_down;
 mod scale_up;
+mod unregistered;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -185,6 +186,7 @@ impl<'a> Controller<'a> {
         let nodes_assessed =
             assessment.pools.values().any(|pool| pool.unremovable_reasons.is_some());
         self.scale_up(cloud, &mut assessment, records, autoscaler.now).await;
+        self.discard_unregistered(cloud, &autoscaler, records).await;
         if self.disruption.is_none() {
             self.start_disruption(
                 &autoscaler,
@@ -281,7 +283,7 @@ impl<'a> Controller<'a> {
             };
             inventory.pools.push(observed.pool.clone());
             inventory.machines.insert(observed.pool.name.clone(), observed.machines.clone());
-            inventory.sizes.extend(observed.size.clone());
+            inventory.sizes.extend(observed.sizes.clone());
             policies.insert(observed.pool.name.clone(), policy);
         }
         // Nodes are not assessed while pods are moving between them.

@@ -68,7 +68,7 @@ impl Client {
         // A role has far fewer policies than this, so no list has a second page.
         let paging = action.starts_with("List").then_some(("MaxItems", "1000"));
         let parameters: Vec<_> = [("Action", action), subject].into_iter().chain(paging).collect();
-        query::call(&self.config, Service::Iam, &parameters, read).await
+        query::call(&self.session, Service::Iam, &parameters, read).await
     }
 
     async fn role(&self, arn: &str) -> Read<Role> {

@@ -51,6 +51,17 @@ fn each_kind_of_azure_credential_works_and_none_is_shown() {
     ] {
         list_with(&fixture, &changes).exits(0).says(&fixture.old);
     }
+    let (endpoint, header) = (format!("{origin}/msi/token"), fixture.cloud.env().remove(5).1);
+    let in_app = [
+        ("REFIT_AZURE_AUTH", "managed-identity"),
+        ("IDENTITY_ENDPOINT", &endpoint),
+        ("IDENTITY_HEADER", &header),
+        ("AZURE_POD_IDENTITY_AUTHORITY_HOST", &format!("{origin}/none")),
+    ];
+    list_with(&fixture, &in_app).exits(0).says(&fixture.old);
+    list_with(&fixture, &[("AZURE_TENANT_ID", "another")])
+        .exits(3)
+        .says("AADSTS90002: Tenant not found");
     let refused = list_with(&fixture, &[("AZURE_CLIENT_SECRET", "a-wrong-secret")]);
     assert!(!refused.exits(3).says("invalid_client").to_string().contains("a-wrong-secret"));
 }

@@ -19,6 +19,12 @@ pub(super) fn skus(state: &mut State, request: &Request) -> Answer {
     list(state, request, all)
 }
 
+/// The quota that the size counts against, like `standardDv3Family`.
+pub(super) fn family(size: &Size) -> String {
+    let series = size.name.trim_start_matches("Standard_").replacen(char::is_numeric, "", 1);
+    format!("standard{}Family", series.replace('_', ""))
+}
+
 fn sku(size: &Size) -> Value {
     let capabilities = [
         ("vCPUs", size.cores.to_string()),
@@ -33,6 +39,7 @@ fn sku(size: &Size) -> Value {
     json!({
         "resourceType": "virtualMachines",
         "name": size.name,
+        "family": family(size),
         "tier": "Standard",
         "size": size.name.trim_start_matches("Standard_"),
         "locations": [LOCATION],
@@ -58,10 +65,16 @@ pub(super) fn prices(state: &mut State, request: &Request) -> Answer {
 }
 
 /// The plain Linux row is neither the first, the last, the cheapest nor the dearest.
-fn price_rows(size: &Size, price: f64) -> [Value; 4] {
+fn price_rows(size: &Size, price: f64) -> [Value; 6] {
     let short = size.name.trim_start_matches("Standard_").replace('_', " ");
-    let variants =
-        [("", " Spot", 0.15), (" Windows", "", 1.9), ("", "", 1.0), ("", " Low Priority", 0.2)];
+    let variants = [
+        ("", " Spot", 0.15),
+        (" Windows", "", 1.9),
+        (" Cloud Services", "", 1.9),
+        (" CloudServices", "", 1.9),
+        ("", "", 1.0),
+        ("", " Low Priority", 0.2),
+    ];
     variants.map(|(system, priority, factor)| {
         json!({
             "currencyCode": "USD",

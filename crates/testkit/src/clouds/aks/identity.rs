@@ -43,6 +43,18 @@ pub(super) fn for_machine(state: &mut State, request: &Request) -> Answer {
     if request.header("metadata") != Some("true") {
         return Err(denial(400, "invalid_request", "Required metadata header not specified"));
     }
+    managed_token(state, request)
+}
+
+/// The endpoint of App Service and Container Apps.
+pub(super) fn for_app(state: &mut State, request: &Request) -> Answer {
+    if request.header("x-identity-header") != Some(SECRET) {
+        return Err(denial(401, "unauthorized", "The identity header is wrong"));
+    }
+    managed_token(state, request)
+}
+
+fn managed_token(state: &mut State, request: &Request) -> Answer {
     let (Some(resource), Some(_)) = (request.query("resource"), request.query("api-version"))
     else {
         return Err(denial(400, "invalid_request", "Both resource and api-version are required"));

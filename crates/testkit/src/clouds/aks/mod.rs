@@ -2,6 +2,7 @@
 
 mod catalog;
 mod identity;
+mod limits;
 mod operations;
 mod pools;
 mod rules;
@@ -49,6 +50,7 @@ pub(super) fn answer(state: &mut State, request: &Request) -> Answer {
         ("GET", ["metadata", "identity", "oauth2", "token"]) => {
             identity::for_machine(state, request)
         }
+        ("GET", ["msi", "token"]) => identity::for_app(state, request),
         ("GET", ["api", "retail", "prices"]) => catalog::prices(state, request),
         _ => manage(state, request, &segments),
     }
@@ -76,6 +78,12 @@ fn manage(state: &mut State, request: &Request, segments: &[&str]) -> Answer {
         format!("{path}/").starts_with(&format!("{}/", cluster_id(&state.name).to_lowercase()));
     match (request.exchange.method.as_str(), rest) {
         ("GET", ["providers", "microsoft.compute", "skus"]) => catalog::skus(state, request),
+        ("GET", ["providers", "microsoft.compute", "locations", LOCATION, "usages"]) => {
+            Ok(limits::quotas(state))
+        }
+        ("GET", [_, _, _, "microsoft.network", "virtualnetworks", "shop", "usages"]) => {
+            Ok(limits::subnets(state))
+        }
         ("GET", ["providers", "microsoft.containerservice", "managedclusters"]) => {
             // A neighbour comes first, so that a client has to look for the right one.
             list(state, request, vec![cluster("neighbour"), cluster(&state.name)])
@@ -106,6 +114,7 @@ fn cluster(name: &str) -> Value {
             "powerState": {"code": "Running"},
             "kubernetesVersion": Version::V1_34.release(),
             "currentKubernetesVersion": Version::V1_34.release(),
+            "networkProfile": {"networkPlugin": "azure"},
             "nodeResourceGroup": node_group(name),
             "fqdn": format!("{name}.refit.test"),
         },

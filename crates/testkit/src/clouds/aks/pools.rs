@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::operations::{accepted, with_status_link};
 use super::rules::{self, require, require_code};
 use super::{
-    GROUP, LOCATION, SERVICE, SUBSCRIPTION, cluster_id, invalid, list, node_group, refusal,
+    LOCATION, SERVICE, SUBSCRIPTION, cluster_id, invalid, limits, list, node_group, refusal,
 };
 use crate::Version;
 use crate::clouds::http::{Answer, Request, Response};
@@ -13,18 +13,17 @@ use crate::clouds::state::{Kind, Machine, Pool, State};
 use crate::clouds::{PoolSpec, Provider, items, pairs, sizes, text};
 
 pub(in crate::clouds) fn seed(state: &mut State, spec: &PoolSpec) -> Answer<()> {
-    let network =
-        format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/{GROUP}/providers/Microsoft.Network");
     let mut properties = json!({
         "count": spec.count,
         "vmSize": spec.size,
         "mode": if spec.is_system { "System" } else { "User" },
-        "orchestratorVersion": Version::V1_34.release(),
+        // As `az` and Terraform usually write it.
+        "orchestratorVersion": "1.34",
         "maxPods": 30,
         "osDiskSizeGB": 64,
         "osDiskType": "Managed",
         "osSKU": "Ubuntu",
-        "vnetSubnetID": format!("{network}/virtualNetworks/shop/subnets/nodes"),
+        "vnetSubnetID": limits::subnet_id(),
         "upgradeSettings": {"maxSurge": "33%"},
         "tags": {"team": "shop"},
         "enableAutoScaling": spec.bounds.is_some(),

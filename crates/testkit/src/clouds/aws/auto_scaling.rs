@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::node_groups::{NO_CAPACITY, group_name};
-use super::xml::{field, members, refusal, render};
+use super::xml::{self, field, members, refusal};
 use crate::clouds::http::{Answer, Fields, Response};
 use crate::clouds::number;
 use crate::clouds::state::{Machine, Phase, Pool, State};
@@ -33,7 +33,7 @@ pub(super) fn answer(state: &mut State, form: &Fields) -> Answer {
                 .pools
                 .values()
                 .filter(|it| names.is_empty() || names.contains(&group_name(it).as_str()));
-            let all = wanted.map(|pool| group(&state.name, pool)).collect();
+            let all = wanted.map(|pool| group(state, pool)).collect();
             page(state, form, "AutoScalingGroups", all)?
         }
         "DescribeScalingActivities" => {
@@ -42,6 +42,17 @@ pub(super) fn answer(state: &mut State, form: &Fields) -> Answer {
         }
         "SuspendProcesses" => set_suspended(state, form, true)?,
         "ResumeProcesses" => set_suspended(state, form, false)?,
+        "CreateOrUpdateTags" => tag(state, form)?,
+        "AttachLoadBalancerTargetGroups" => {
+            let (name, arns) = (named_pool(state, form)?, members(form, "TargetGroupARNs.member"));
+            state
+                .aws
+                .target_groups
+                .entry(name)
+                .or_default()
+                .extend(arns.into_iter().map(str::to_owned));
+            json!({})
+        }
         "TerminateInstanceInAutoScalingGroup" => terminate(state, form)?,
         _ => {
             return Err(refusal(
@@ -51,10 +62,7 @@ pub(super) fn answer(state: &mut State, form: &Fields) -> Answer {
             ));
         }
     };
-    // The SDK expects the result to come first.
-    let result = render(&json!({format!("{action}Result"): result}), "member");
-    let metadata = "<ResponseMetadata><RequestId>1</RequestId></ResponseMetadata>";
-    Ok(Response::xml(200, format!("<{action}Response>{result}{metadata}</{action}Response>")))
+    Ok(xml::result(action, &result))
 }
 
 fn page(state: &mut State, form: &Fields, name: &str, all: Vec<Value>) -> Answer<Value> {
@@ -65,17 +73,20 @@ fn page(state: &mut State, form: &Fields, name: &str, all: Vec<Value>) -> Answer
 }
 
 fn named_pool(state: &State, form: &Fields) -> Answer<String> {
-    let name = field(form, "AutoScalingGroupName").unwrap_or_default();
+    pool_behind(state, field(form, "AutoScalingGroupName").unwrap_or_default())
+}
+
+fn pool_behind(state: &State, name: &str) -> Answer<String> {
     let pool = state.pools.values().find(|pool| group_name(pool) == name);
     pool.map(|pool| pool.name.clone())
         .ok_or_else(|| invalid(&format!("AutoScalingGroup name not found - {name}")))
 }
 
-fn group(cluster: &str, pool: &Pool) -> Value {
+fn group(state: &State, pool: &Pool) -> Value {
     let instance = |machine: &Machine| {
         let lifecycle = match machine.phase {
             _ if machine.is_deleting => "Terminating",
-            Phase::Running => "InService",
+            Phase::Running | Phase::Broken => "InService",
             _ => "Pending",
         };
         json!({
@@ -92,12 +103,18 @@ fn group(cluster: &str, pool: &Pool) -> Value {
         .iter()
         .map(|name| json!({"ProcessName": name, "SuspensionReason": "User suspended"}));
     let tags = [
-        ("eks:cluster-name", cluster),
+        ("eks:cluster-name", state.name.as_str()),
         ("eks:nodegroup-name", &pool.name),
         ("k8s.io/cluster-autoscaler/enabled", "true"),
     ];
+    let own_tags = state.aws.group_tags.get(&pool.name).into_iter().flatten();
+    let tags = tags.into_iter().chain(own_tags.map(|(key, value)| (key.as_str(), value.as_str())));
+    let target_groups = state.aws.target_groups.get(&pool.name).cloned().unwrap_or_default();
+    let sources = target_groups.iter().map(|arn| json!({"Identifier": arn, "Type": "elbv2"}));
     json!({
         "AutoScalingGroupName": group_name(pool),
+        "TargetGroupARNs": target_groups,
+        "TrafficSources": sources.collect::<Value>(),
         "MinSize": pool.settings["scalingConfig"]["minSize"],
         "MaxSize": pool.settings["scalingConfig"]["maxSize"],
         "DesiredCapacity": pool.desired,
@@ -107,7 +124,7 @@ fn group(cluster: &str, pool: &Pool) -> Value {
         "CreatedTime": TIME,
         "Instances": pool.machines.iter().map(instance).collect::<Value>(),
         "SuspendedProcesses": suspended.collect::<Value>(),
-        "Tags": tags.map(|(key, value)| json!({"Key": key, "Value": value})),
+        "Tags": tags.map(|(key, value)| json!({"Key": key, "Value": value, "PropagateAtLaunch": true})).collect::<Value>(),
     })
 }
 
@@ -133,6 +150,22 @@ fn activity(pool: &Pool, description: &str, status: &str) -> Value {
         "StartTime": TIME,
         "StatusCode": status,
     })
+}
+
+fn tag(state: &mut State, form: &Fields) -> Answer<Value> {
+    for index in 1..=form.len() {
+        let part = |name| field(form, &format!("Tags.member.{index}.{name}")).unwrap_or_default();
+        if part("Key").is_empty() {
+            break;
+        }
+        if part("Key").starts_with("aws:") || part("ResourceType") != "auto-scaling-group" {
+            return Err(invalid("The tag is not valid."));
+        }
+        let name = pool_behind(state, part("ResourceId"))?;
+        let tags = state.aws.group_tags.entry(name).or_default();
+        tags.insert(part("Key").to_owned(), part("Value").to_owned());
+    }
+    Ok(Value::Null)
 }
 
 fn set_suspended(state: &mut State, form: &Fields, is_suspended: bool) -> Answer<Value> {

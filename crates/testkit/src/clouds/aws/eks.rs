@@ -1,5 +1,6 @@
 //! The routes of the EKS API.
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::node_groups::{self, KUBERNETES, view};
@@ -15,6 +16,17 @@ pub(super) fn answer(state: &mut State, request: &Request) -> Answer {
     }
     let segments: Vec<_> = request.exchange.path.split('/').collect();
     let route = match &segments[..] {
+        ["", "tags", arn] if request.exchange.method == "DELETE" => {
+            let arn = percent_decode_str(arn).decode_utf8_lossy();
+            let pool = state.pools.values().find(|pool| view(state, pool)["nodegroupArn"] == *arn);
+            let name = pool
+                .ok_or_else(|| refusal(404, "NotFoundException", "No such resource."))?
+                .name
+                .clone();
+            let key = request.query("tagKeys").unwrap_or_default();
+            node_groups::remove(&mut state.pool_mut(&name).settings["tags"], &key);
+            return Ok(Response::json(200, &json!({})));
+        }
         ["", "clusters", cluster, route @ ..] if *cluster == state.name => route,
         _ => return Err(missing("cluster")),
     };
@@ -104,8 +116,11 @@ fn update(state: &State, id: usize) -> Value {
         None => "InProgress",
         Some(Outcome::Succeeded) => "Successful",
         Some(Outcome::Canceled) => "Cancelled",
+        Some(Outcome::Failed) => "Failed",
     };
-    json!({"update": {"id": format!("{UPDATE_PREFIX}{id:012}"), "type": "ConfigUpdate", "status": status, "errors": []}})
+    let error = json!({"errorCode": "AccessDenied", "errorMessage": "The service role may not change the group."});
+    let errors = Vec::from_iter((status == "Failed").then_some(error));
+    json!({"update": {"id": format!("{UPDATE_PREFIX}{id:012}"), "type": "ConfigUpdate", "status": status, "errors": errors}})
 }
 
 pub(super) fn refusal(status: u16, code: &str, message: &str) -> Response {

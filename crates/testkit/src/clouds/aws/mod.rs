@@ -1,13 +1,19 @@
-//! EKS, Auto Scaling and EC2 behind one origin, told apart by the request's signature.
+//! EKS and the services around it behind one origin, told apart by the request's signature.
 
+mod account;
 mod auto_scaling;
+mod billing;
 mod ec2;
 mod eks;
+mod identity;
+mod launch_templates;
+mod load_balancing;
 mod node_groups;
 mod xml;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use self::account::AwsAccount;
 pub(super) use self::node_groups::{machine, seed, view};
 use super::http::{Answer, Request};
 use super::state::State;
@@ -31,10 +37,15 @@ pub(crate) fn env(origin: &str) -> Vec<(String, String)> {
 }
 
 pub(super) fn answer(state: &mut State, request: &Request) -> Answer {
+    if let Some(answer) = identity::answer(request) {
+        return answer;
+    }
     match signed_service(request) {
         Some("eks") => eks::answer(state, request),
         Some("autoscaling") => auto_scaling::answer(state, &request.form()),
         Some("ec2") => ec2::answer(state, &request.form()),
+        Some("elasticloadbalancing") => load_balancing::answer(state, &request.form()),
+        Some("pricing" | "servicequotas") => billing::answer(state, request),
         Some(other) => {
             Err(xml::refusal(403, "AccessDenied", &format!("Not authorized to use {other}.")))
         }
@@ -51,7 +62,10 @@ fn signed_service(request: &Request) -> Option<&str> {
     let fields = request.header("authorization")?.strip_prefix("AWS4-HMAC-SHA256 Credential=")?;
     let (scope, rest) = fields.split_once(',')?;
     match scope.split('/').collect::<Vec<_>>()[..] {
-        [ACCESS_KEY, _, REGION, service, "aws4_request"] if rest.contains("Signature=") => {
+        // STS pads the key, as its model has none so short.
+        [key, _, REGION, service, "aws4_request"]
+            if key.trim_end_matches('-') == ACCESS_KEY && rest.contains("Signature=") =>
+        {
             Some(service)
         }
         _ => None,

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::eks::{in_use, invalid};
-use super::{ACCOUNT, REGION, next_instance};
+use super::{ACCOUNT, REGION, launch_templates, next_instance};
 use crate::clouds::http::Answer;
-use crate::clouds::state::{Kind, Machine, Pool, State};
+use crate::clouds::state::{Kind, Machine, Outcome, Pool, State};
 use crate::clouds::{PoolSpec, Provider, items, number, pairs, sizes, text};
 use crate::merge::merge;
 use crate::node::split_taint;
@@ -19,7 +19,7 @@ const EFFECTS: [(&str, &str); 3] = [
     ("PREFER_NO_SCHEDULE", "PreferNoSchedule"),
 ];
 /// A subnet's id is this and its zone.
-const SUBNET_PREFIX: &str = "subnet-";
+pub(super) const SUBNET_PREFIX: &str = "subnet-";
 
 pub(in crate::clouds) fn seed(state: &mut State, spec: &PoolSpec) -> Answer<()> {
     let (min, max) = spec.bounds.unwrap_or((spec.count, spec.count.max(1)));
@@ -30,7 +30,7 @@ pub(in crate::clouds) fn seed(state: &mut State, spec: &PoolSpec) -> Answer<()> 
         json!({"key": key, "value": value, "effect": effect})
     });
     let is_arm = sizes::find(Provider::Eks, &spec.size).is_some_and(|size| size.is_arm);
-    let request = json!({
+    let mut request = json!({
         "nodegroupName": spec.name,
         "instanceTypes": [spec.size],
         "scalingConfig": {"minSize": min, "maxSize": max, "desiredSize": spec.count},
@@ -43,7 +43,18 @@ pub(in crate::clouds) fn seed(state: &mut State, spec: &PoolSpec) -> Answer<()> 
         "tags": {"team": "shop"},
         "updateConfig": {"maxUnavailablePercentage": 33},
     });
-    create(state, &request).map(drop)
+    if spec.has_launch_template {
+        let version = launch_templates::seed(state, &spec.size).to_string();
+        let template = json!({"id": launch_templates::ID, "version": version});
+        merge(
+            &mut request,
+            json!({"launchTemplate": template, "instanceTypes": null, "diskSize": null}),
+        );
+    }
+    create(state, &request)?;
+    state.aws.group_tags.insert(spec.name.clone(), spec.group_tags.clone());
+    state.aws.target_groups.insert(spec.name.clone(), spec.target_groups.iter().cloned().collect());
+    Ok(())
 }
 
 /// Returns the name.
@@ -74,7 +85,11 @@ pub(super) fn create(state: &mut State, request: &Value) -> Answer<String> {
     if settings["updateConfig"].is_null() {
         settings["updateConfig"] = json!({"maxUnavailable": 1});
     }
-    let size = sizes::find(Provider::Eks, text(&settings["instanceTypes"][0]));
+    let size = match request.get("launchTemplate") {
+        Some(_) => apply_template(state, request, &mut settings)?,
+        None => text(&settings["instanceTypes"][0]).to_owned(),
+    };
+    let size = sizes::find(Provider::Eks, &size);
     let size = size.ok_or_else(|| invalid("The instance type is not offered."))?;
     require(
         size.is_arm == text(&settings["amiType"]).contains("ARM"),
@@ -85,7 +100,6 @@ pub(super) fn create(state: &mut State, request: &Value) -> Answer<String> {
         "nodeRole must be a role's ARN.",
     )?;
     require(settings["version"] == KUBERNETES, "The version must be the cluster's.")?;
-    require(request["launchTemplate"].is_null(), "The launch template does not exist.")?;
     require(
         pairs(&settings["tags"]).all(|(key, _)| !key.starts_with("aws:")),
         "Tag keys cannot start with aws:.",
@@ -96,11 +110,34 @@ pub(super) fn create(state: &mut State, request: &Value) -> Answer<String> {
     let zones = zones.ok_or_else(|| invalid("subnets must name subnets."))?;
     let desired = check_changeable(&settings)?;
     state.create(name, size, desired, zones, settings);
+    // An earlier group of this name had another Auto Scaling group.
+    state.aws.group_tags.remove(name);
+    state.aws.target_groups.remove(name);
     Ok(name.to_owned())
+}
+
+/// Returns the instance type, which the stand-in's launch template always names.
+fn apply_template(state: &State, request: &Value, settings: &mut Value) -> Answer<String> {
+    let template = &request["launchTemplate"];
+    let is_named = template["id"] == launch_templates::ID && template["name"].is_null();
+    let version = launch_templates::find(state, text(&template["version"])).filter(|_| is_named);
+    let version =
+        version.ok_or_else(|| invalid("Name a launch template by its id or its name."))?;
+    for field in ["instanceTypes", "diskSize", "remoteAccess"] {
+        require(request[field].is_null(), &format!("{field} belongs in the launch template."))?;
+    }
+    merge(settings, json!({"diskSize": null, "launchTemplate": {"name": launch_templates::NAME}}));
+    Ok(text(&version["launchTemplateData"]["instanceType"]).to_owned())
 }
 
 /// Returns the update's id.
 pub(super) fn update(state: &mut State, name: &str, request: &Value) -> Answer<usize> {
+    if state.faults.failing_updates {
+        let id = state.begin(name, Kind::Update);
+        (state.operations[id].outcome, state.pool_mut(name).operation) =
+            (Some(Outcome::Failed), None);
+        return Ok(id);
+    }
     let pool = state.pool_mut(name);
     if pool.operation.is_some() {
         return Err(in_use("Nodegroup cannot be updated as it is currently not in Active State"));
@@ -207,7 +244,7 @@ fn effect(taint: &Value) -> Option<&'static str> {
     EFFECTS.iter().find(|(name, _)| taint["effect"] == *name).map(|(_, effect)| *effect)
 }
 
-fn remove(object: &mut Value, key: &str) {
+pub(super) fn remove(object: &mut Value, key: &str) {
     if let Some(fields) = object.as_object_mut() {
         fields.remove(key);
     }

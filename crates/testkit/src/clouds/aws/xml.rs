@@ -24,6 +24,13 @@ pub(super) fn render(value: &Value, item: &str) -> String {
     }
 }
 
+/// The reply to an `action`. The SDK expects the result to come first.
+pub(super) fn result(action: &str, result: &Value) -> Response {
+    let result = render(&json!({format!("{action}Result"): result}), "member");
+    let metadata = "<ResponseMetadata><RequestId>1</RequestId></ResponseMetadata>";
+    Response::xml(200, format!("<{action}Response>{result}{metadata}</{action}Response>"))
+}
+
 pub(super) fn refusal(status: u16, code: &str, message: &str) -> Response {
     let error = json!({"Type": "Sender", "Code": code, "Message": message});
     Response::xml(status, render(&json!({"ErrorResponse": {"Error": error, "RequestId": "1"}}), ""))

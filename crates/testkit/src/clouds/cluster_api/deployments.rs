@@ -40,6 +40,7 @@ impl Controller {
                 self.patch(PLURAL, deployment, &json!({"metadata": metadata}));
             }
             let replicas = number(&deployment["spec"]["replicas"]).unwrap_or(1);
+            let replicas = if is_skewed(deployment) { 0 } else { replicas };
             match state.pools.get_mut(name) {
                 Some(pool) if is_wanted(pool) => {
                     (pool.desired, pool.settings) = (replicas, deployment.clone())
@@ -108,8 +109,21 @@ impl Controller {
         if set["spec"]["replicas"] != pool.desired {
             self.patch("machinesets", set, &json!({"spec": {"replicas": pool.desired}}));
         }
-        self.set_status("machinesets", set, &counts(pool, set));
+        let mut status = counts(pool, set);
+        if is_skewed(set) {
+            let message = "Scaling up is blocked because:\n* the versions do not conform to kubeadm version skew policy (\"KubeadmVersionSkew\" preflight check failed)";
+            status["conditions"] =
+                json!([{"type": "ScalingUp", "status": "True", "message": message}]);
+        }
+        self.set_status("machinesets", set, &status);
     }
+}
+
+/// kubeadm joins only the control plane's minor version.
+fn is_skewed(object: &Value) -> bool {
+    object["spec"]["template"]["spec"]["version"]
+        .as_str()
+        .is_some_and(|it| !it.starts_with("v1.34."))
 }
 
 /// The real webhook fills an empty selector in with the deployment's own name.
