@@ -65,6 +65,9 @@ impl Commit {
         if request.pull_request && !(is_current && request.branch.is_some()) {
             commit.refuse_unpushed()?;
         }
+        if !is_current && !commit.branch.starts_with(BRANCH_PREFIX) {
+            commit.refuse_other_history()?;
+        }
         commit.build(changes, false)?;
         Ok(Some(commit))
     }
@@ -126,8 +129,7 @@ impl Commit {
         };
         let mut parents = vec![start.clone()];
         let edited = commit_on(&parents, false)?;
-        let local = repository.object(&head(&self.branch)).ok();
-        for tip in local.into_iter().chain(self.remote.as_ref().and_then(|it| it.tip.clone())) {
+        for tip in self.tips() {
             if parents.iter().any(|parent| repository.is_ancestor(&tip, parent)) {
                 continue;
             }
@@ -144,6 +146,29 @@ impl Commit {
             [only] if repository.tree_of(only)? == tree => Ok(only.clone()),
             _ => commit_on(&parents, is_signed),
         }
+    }
+
+    /// The commits that the branch has here and on the remote, where it exists.
+    fn tips(&self) -> Vec<String> {
+        let local = self.repository.object(&head(&self.branch)).ok();
+        local.into_iter().chain(self.remote.as_ref().and_then(|it| it.tip.clone())).collect()
+    }
+
+    /// The commit is made on HEAD, so a branch that is behind would get all of HEAD's commits too.
+    /// That is right only for a branch that refit made.
+    fn refuse_other_history(&self) -> Result<()> {
+        let repository = &self.repository;
+        if repository.config(&start_key(&self.branch)).is_some() {
+            return Ok(());
+        }
+        for tip in self.tips() {
+            let message = repository.git(["log", "-1", "--format=%B", &tip, "--"]).text()?;
+            let is_proposal = self.remote.is_some() && message.ends_with(TRAILER);
+            if !is_proposal && !repository.is_ancestor("HEAD", &tip) {
+                return Err(Error::Behind(self.branch.clone()));
+            }
+        }
+        Ok(())
     }
 
     fn refuse_unpushed(&self) -> Result<()> {

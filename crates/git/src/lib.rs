@@ -39,6 +39,10 @@ pub enum Error {
     )]
     Diverged(String),
     #[error(
+        "the branch {0} would get this checkout's other commits too; switch to it and run this again, or name another with --branch"
+    )]
+    Behind(String),
+    #[error(
         "refit never pushes to {0}, which the pull request is for or which is the default branch; name another with --branch"
     )]
     ProtectedBranch(String),

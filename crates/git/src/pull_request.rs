@@ -12,6 +12,7 @@ use crate::{Error, Result};
 /// GitHub takes 256 characters in a title, and 65,536 in a description.
 const MAX_TITLE_BYTES: usize = 250;
 const MAX_DESCRIPTION_BYTES: usize = 30_000;
+const GITHUB_FIELDS: &str = "number,url,isCrossRepository";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Debug, Serialize)]
@@ -105,7 +106,7 @@ impl Forge {
             repository.command(program).arg(noun).args(arguments).text()
         };
         let (list, number, url): (&[_], _, _) = match self {
-            Self::GitHub => (&["list", "--head", branch, "--json", "number,url"], "number", "url"),
+            Self::GitHub => (&["list", "--head", branch, "--json", GITHUB_FIELDS], "number", "url"),
             Self::GitLab => {
                 (&["list", "--source-branch", branch, "--output", "json"], "iid", "web_url")
             }
@@ -122,8 +123,9 @@ impl Forge {
                 &["create", "--source-branch", branch, "--target-branch", base],
             ),
         };
-        let open: Value = serde_json::from_str(&run(list)?).unwrap_or_default();
-        if let (Some(number), Some(url)) = (open[0][number].as_u64(), open[0][url].as_str()) {
+        let open: Vec<Value> = serde_json::from_str(&run(list)?).unwrap_or_default();
+        let own = open.into_iter().find(|request| !is_from_fork(request)).unwrap_or_default();
+        if let (Some(number), Some(url)) = (own[number].as_u64(), own[url].as_str()) {
             run(&[&[edit, &number.to_string()], text].concat())?;
             return Ok(PullRequest::Updated { url: url.to_owned() });
         }
@@ -144,6 +146,12 @@ impl Forge {
     }
 }
 
+/// Requests are listed by the name of their branch, which anyone's fork may have too.
+fn is_from_fork(request: &Value) -> bool {
+    request["isCrossRepository"] == true
+        || request["source_project_id"] != request["target_project_id"]
+}
+
 /// The repository's page, without the user or token that its URL may hold. `None` for a local path.
 fn web_page(url: &str) -> Option<String> {
     let (scheme, (authority, path)) = match url.split_once("://") {
@@ -158,7 +166,7 @@ fn web_page(url: &str) -> Option<String> {
         // The port of SSH is not that of the web.
         _ => ("https", host.split(':').next()?),
     };
-    let path = path.trim_matches('/');
+    let path = path.split('?').next()?.trim_matches('/');
     Some(format!("{scheme}://{host}/{}", path.strip_suffix(".git").unwrap_or(path)))
 }
 
@@ -172,11 +180,22 @@ mod tests {
             "git@git.example.com:shop/deploy.git",
             "ssh://git@git.example.com:2222/shop/deploy",
             "https://robot:s3cret@git.example.com/shop/deploy.git/",
+            "https://git.example.com/shop/deploy.git?private_token=s3cret",
         ] {
             assert_eq!(web_page(url).as_deref(), Some("https://git.example.com/shop/deploy"));
         }
         for local in ["/srv/deploy.git", "file:///srv/deploy.git", "../a:b", "C:/deploy"] {
             assert_eq!(web_page(local), None, "{local}");
+        }
+    }
+
+    #[test]
+    fn a_request_from_a_fork_is_not_taken_for_the_branchs_own() {
+        let on_gitlab =
+            |source: u64| serde_json::json!({"source_project_id": source, "target_project_id": 1});
+        assert!(is_from_fork(&on_gitlab(2)) && !is_from_fork(&on_gitlab(1)));
+        for is_fork in [true, false] {
+            assert_eq!(is_from_fork(&serde_json::json!({"isCrossRepository": is_fork})), is_fork);
         }
     }
 

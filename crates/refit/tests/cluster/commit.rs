@@ -139,6 +139,8 @@ fn what_cannot_be_committed_or_pushed_is_refused_before_the_cluster_changes() {
     clone.assert_refused("--commit", "commit or stash them");
     clone.sh("git commit -qam Mine");
     clone.assert_refused("--pull-request", "commits that you have not pushed");
+    clone.sh("git branch release origin/main");
+    clone.assert_refused("--commit --branch release", "other commits too");
     clone.sh("git branch theirs; git reset -q --hard origin/main");
     clone.assert_refused("--commit --branch theirs", "has changes that this checkout lacks");
     clone.sh("git rm -q --cached web.yaml; git commit -qm Forget");
