@@ -175,6 +175,18 @@ fn deployer_of<'a>(resource: &ResourceRef, meta: &'a Meta) -> Option<Ownership<'
     Ownership::deployer_of_kind(resource.kind.group(), &resource.object().kind, meta)
 }
 
+/// The namespace of another Application with this name and project. A window names no namespace.
+async fn namesake(api: &Api, own: &Reconciler) -> Option<String> {
+    if !own.id.kind.is_argo_cd() {
+        return None;
+    }
+    let named = applications(api, Some(own.id.name.as_str())).await;
+    let other = named
+        .iter()
+        .find(|it| it.id != own.id && it.id.name == own.id.name && it.switch() == own.switch())?;
+    Some(other.id.namespace.clone())
+}
+
 /// What must be suspended for a change in `namespace` to stay: the reconciler, and before it every
 /// parent that would undo its suspension.
 pub async fn suspension_targets(
@@ -189,6 +201,9 @@ pub async fn suspension_targets(
     // An application may apply its own project.
     while let Some(found) = next.take().filter(|it| targets.iter().all(|t| t.reconciler != it.id)) {
         let switch = found.switch();
+        if let Some(namespace) = namesake(api, &found).await {
+            return Err(Obstacle::Namesake(namespace));
+        }
         let unreadable = || Obstacle::Unreadable(switch.to_string());
         let resource: Value =
             api.get(&ResourcePath::gitops(&switch)).await.map_err(|_| unreadable())?;
@@ -202,6 +217,10 @@ pub async fn suspension_targets(
             }
             let read = find_reconcilers(api, &[(switch.object(), parent)]).await.pop_first();
             let (_, read) = read.ok_or_else(|| Obstacle::Unreadable(parent.to_string()))?;
+            // Whoever may edit the resource chooses the labels that name its parent.
+            if read.is_automatic() && !read.deploys_into(&switch.namespace) {
+                return Err(Obstacle::Unconfirmed(read.id.clone()));
+            }
             next = Some(read).filter(|parent| parent.is_automatic());
         }
         let (is_parent, revisions) = (!targets.is_empty(), found.revisions());

@@ -212,7 +212,7 @@ pub(crate) fn positive_duration(text: &str) -> std::result::Result<Duration, Str
 }
 
 fn suspension_length(text: &str) -> std::result::Result<Duration, String> {
-    let allowed = Duration::from_mins(1)..=Duration::from_hours(7 * 24);
+    let allowed = Duration::from_mins(1)..=refit_model::gitops::Suspension::MAX_LENGTH;
     Some(positive_duration(text)?)
         .filter(|length| allowed.contains(length))
         .ok_or_else(|| "it must be from 1m to 168h".to_owned())

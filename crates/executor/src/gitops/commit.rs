@@ -46,12 +46,18 @@ pub enum CommitWait<'a> {
 pub(super) async fn wait_and_lift(context: &Context<'_>, all: &Suspension) -> Result<(), Failure> {
     let changes = context.journal(|journal| journal.live_changes(&context.namespace));
     let expires = Instant::now() + all.length();
-    match suspension::suspend(context, all).await {
-        // With its reconciler gone, there is nothing to wait for either.
-        Err(Failure::Superseded(how)) => context.note(how),
-        renewed => renewed?,
-    }
+    let is_renewed = match suspension::suspend(context, all).await {
+        Err(Failure::Superseded(how)) => {
+            context.note(how);
+            false
+        }
+        renewed => renewed.map(|()| true)?,
+    };
     for target in all.awaited() {
+        // It is gone, or someone else's, and each look would write to it.
+        if !is_renewed && !suspension::is_marked(context, target).await? {
+            continue;
+        }
         let name = target.reconciler.object().to_string();
         let mut backoff = Backoff::new(Duration::from_secs(1), 1.5, MAX_POLL_INTERVAL);
         while !has_arrived(context, target, &changes).await? {

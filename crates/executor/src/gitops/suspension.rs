@@ -59,12 +59,19 @@ pub(super) async fn suspend(context: &Context<'_>, all: &Suspension) -> Result<(
     Ok(())
 }
 
+/// Whether this operation has the target suspended.
+pub(super) async fn is_marked(context: &Context<'_>, target: &Target) -> Result<bool, Failure> {
+    let Target { reconciler, switch, .. } = target;
+    let mark = own_mark(context, &read(context, switch).await?);
+    Ok(mark.is_some_and(|mark| mark.covers(reconciler))
+        && (switch.kind.is_argo_cd() || switch == reconciler))
+}
+
 /// A journal is a tenant's to write, so each target is derived again from the cluster.
 async fn check_targets(context: &Context<'_>, all: &Suspension) -> Result<(), Failure> {
     let mut unconfirmed = Vec::new();
     for target in &all.targets {
-        let mark = own_mark(context, &read(context, &target.switch).await?);
-        if !mark.is_some_and(|mark| mark.covers(&target.reconciler)) {
+        if !is_marked(context, target).await? {
             unconfirmed.push(target);
         }
     }

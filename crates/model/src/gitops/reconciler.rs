@@ -247,9 +247,10 @@ impl Reconciler {
 
 fn argo_cd_source(source: &Value) -> Option<String> {
     let helm = &source["helm"];
-    let mut values: Vec<&str> = items(&helm["valueFiles"]).map(text).collect();
+    let mut values: Vec<_> =
+        items(&helm["valueFiles"]).map(text).map(without_credentials).collect();
     if ["values", "valuesObject", "parameters"].iter().any(|key| !helm[key].is_null()) {
-        values.push("the Application itself");
+        values.push("the Application itself".to_owned());
     }
     let values = words::list(values);
     if let Some(chart) = source["chart"].as_str() {
@@ -272,9 +273,12 @@ fn locate(repository: String, revision: Option<&str>, path: Option<&str>) -> Str
     })
 }
 
-/// An HTTP URL may have a token in place of the user's name, so that goes too.
+/// An HTTP URL may have a token in place of the user's name or in its query, so those go too.
 fn without_credentials(url: &str) -> String {
-    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    // A plugin's scheme may come first, as in `secrets://https://`.
+    let is_http = url.contains("http://") || url.contains("https://");
+    let url = url.split_once('?').filter(|_| is_http).map_or(url, |(address, _)| address);
+    let Some((scheme, rest)) = url.rsplit_once("://") else { return url.to_owned() };
     let authority = rest.split('/').next().unwrap_or(rest);
     match authority.rsplit_once('@') {
         Some((user, _)) if scheme != "ssh" || user.contains(':') => {
@@ -299,6 +303,15 @@ mod tests {
         let location = |spec| with_spec(ResourceKind::Application, &spec).location().unwrap();
         let git = json!({"repoURL": "https://bot:hunter2@git.example/shop", "targetRevision": "main", "path": "k8s"});
         assert_eq!(location(json!({"source": git})), "https://git.example/shop at main, path k8s");
+
+        let files = [
+            "secrets://https://hunter2@a.example/a.yaml",
+            "https://b.example/b.yaml?token=hunter2",
+        ];
+        assert_eq!(
+            location(json!({"source": {"chart": "redis", "helm": {"valueFiles": files}}})),
+            "the values of chart redis, in secrets://https://a.example/a.yaml and https://b.example/b.yaml"
+        );
 
         let chart = json!({"repoURL": "https://charts.example", "chart": "redis", "helm": {"valueFiles": ["$own/prod.yaml"]}});
         let own = json!({"repoURL": "ssh://git@git.example/shop", "ref": "own"});

@@ -49,6 +49,8 @@ pub enum Obstacle {
     Unconfirmed(ResourceRef),
     #[error("the manifest of {0} has `suspend: false`, which would be applied again")]
     Pinned(ResourceRef),
+    #[error("its window would also stop the application of that name in namespace {0}")]
+    Namesake(String),
     #[error("refit cannot tell when a custom resource has been committed")]
     CustomResource,
 }

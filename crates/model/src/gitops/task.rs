@@ -24,7 +24,7 @@ pub enum Task {
 pub struct Suspension {
     /// Parents come before what they apply.
     pub targets: Vec<Target>,
-    /// How long Argo CD's window lasts.
+    /// How long until it runs out.
     pub seconds: u32,
 }
 
@@ -41,8 +41,11 @@ pub struct Target {
 }
 
 impl Suspension {
+    pub const MAX_LENGTH: Duration = Duration::from_hours(7 * 24);
+
+    /// A journal gets no more than the flag allows.
     pub fn length(&self) -> Duration {
-        Duration::from_secs(self.seconds.into())
+        Duration::from_secs(self.seconds.into()).min(Self::MAX_LENGTH)
     }
 
     /// Those that apply the changed objects.
