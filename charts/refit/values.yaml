@@ -9,6 +9,12 @@ imagePullSecrets: []
 inPlace:
   enabled: true
   resizeTimeout: 2m
+  # Grows the volumes of a labelled StatefulSet that is applied with a larger claim template. That cannot
+  # be undone, and the operator may then create and delete StatefulSets in every namespace.
+  claimTemplates: false
+# Resumes a Flux Kustomization or HelmRelease once its --suspend-sync has run out. The operator may then patch them.
+fluxExpiry:
+  enabled: false
 nodes:
   enabled: false
   # At most one. AKS and EKS are found from the nodes, and Cluster API must be named.

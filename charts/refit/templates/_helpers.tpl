@@ -15,6 +15,8 @@ app.kubernetes.io/component: operator
 {{- if .Values.inPlace.enabled }}{{ $on = append $on "in-place" }}{{ end -}}
 {{- if .Values.nodes.enabled }}{{ $on = append $on "nodes" }}{{ end -}}
 {{- if .Values.volumes.enabled }}{{ $on = append $on "volumes" }}{{ end -}}
+{{- if and .Values.inPlace.enabled .Values.inPlace.claimTemplates }}{{ $on = append $on "claim-templates" }}{{ end -}}
+{{- if dig "fluxExpiry" "enabled" false .Values.AsMap }}{{ $on = append $on "flux-expiry" }}{{ end -}}
 {{- if not (or $on .Values.scheduler.enabled) }}{{ fail "enable at least one of inPlace, nodes, volumes and scheduler" }}{{ end -}}
 {{- join "," $on -}}
 {{- end }}

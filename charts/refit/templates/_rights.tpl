@@ -50,7 +50,7 @@ rules:
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes, limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
-  {{- if or $values.inPlace.enabled .uninstalls }}
+  {{- if $values.inPlace.claimTemplates }}
   # Larger claim templates. The claims grow, and then the StatefulSet is replaced without its pods.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
@@ -60,6 +60,10 @@ rules:
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, patch]}
+  {{- end }}
+  {{- if and (not .uninstalls) (dig "fluxExpiry" "enabled" false $values.AsMap) }}
+  - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [list, patch]}
+  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [list, patch]}
   {{- end }}
   {{- if $values.nodes.enabled }}
   - {apiGroups: [refit.dev], resources: [nodeautoscalers], verbs: [list, watch]}
@@ -119,7 +123,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, patch, delete]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
-  {{- if or $values.inPlace.enabled .uninstalls }}
+  {{- if $values.inPlace.claimTemplates }}
   # The copy of a StatefulSet that is being replaced.
   - {apiGroups: [""], resources: [secrets], verbs: [create, get, patch, delete]}
   {{- end }}

@@ -9,7 +9,7 @@ use refit_model::plan::NODE_NAMESPACE;
 use tokio::time::timeout;
 
 use crate::leader::Leader;
-use crate::{Replica, detached_pods, in_place, nodes, operations, volumes};
+use crate::{Replica, detached_pods, flux_expiry, in_place, nodes, operations, volumes};
 
 const LEASE: &str = "refit-operator";
 
@@ -44,7 +44,8 @@ pub(crate) async fn run(api: &Api, replica: &Replica, stop: impl Future<Output =
 
 async fn run_controllers(leader: &Leader<'_>, Replica { settings, permissions, .. }: &Replica) {
     let in_place = async |timeout| {
-        permissions.in_place.while_held(async || in_place::run(leader, timeout).await).await
+        let grows = settings.grows_claim_templates;
+        permissions.in_place.while_held(async || in_place::run(leader, timeout, grows).await).await
     };
     let nodes = async |settings| {
         permissions.nodes.while_held(async || Box::pin(nodes::run(leader, settings)).await).await
@@ -57,6 +58,7 @@ async fn run_controllers(leader: &Leader<'_>, Replica { settings, permissions, .
         detached_pods::run(leader),
         OptionFuture::from(settings.in_place.map(in_place)),
         OptionFuture::from(settings.in_place.is_none().then(|| in_place::finish_leftovers(leader))),
+        OptionFuture::from(settings.expires_flux_suspensions.then(|| flux_expiry::run(leader))),
         OptionFuture::from(settings.nodes.as_ref().map(nodes)),
         OptionFuture::from(settings.volumes.map(volumes)),
     );

@@ -5,6 +5,7 @@
 
 mod detached_pods;
 mod events;
+mod flux_expiry;
 mod health;
 mod in_place;
 mod leader;
@@ -44,6 +45,10 @@ pub struct Settings {
     /// How often the kubelets are asked for volume usage.
     pub volumes: Option<Duration>,
     pub webhook: Option<WebhookSettings>,
+    /// With `in_place`: a StatefulSet may be applied with larger claim templates.
+    pub grows_claim_templates: bool,
+    /// Flux is resumed once a suspension has run out.
+    pub expires_flux_suspensions: bool,
     pub installs_definitions: bool,
     /// For health and metrics.
     pub listen: Option<SocketAddr>,

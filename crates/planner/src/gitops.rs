@@ -16,6 +16,9 @@ pub type Provenances = BTreeMap<ObjectRef, Provenance>;
 /// For each object whose sync is automatic or unknown, what must be suspended.
 pub type Suspensions = BTreeMap<ObjectRef, Result<Vec<Target>, Obstacle>>;
 
+const ALREADY_OUT_OF_SYNC: &str = "; the object is OutOfSync already, so if it stays so after the \
+                                   merge, end the wait with `refit abort --force`";
+
 fn is_about_source(finding: &Finding) -> bool {
     matches!(finding.code, Code::Helm | Code::ArgoCd | Code::Flux)
 }
@@ -62,7 +65,12 @@ pub fn offer_suspension(plan: &mut Plan, provenances: &Provenances, suspensions:
 }
 
 /// Puts each operation between a suspension and the wait for its commit.
-pub fn suspend(plan: &mut Plan, suspensions: &Suspensions, length: Duration) {
+pub fn suspend(
+    plan: &mut Plan,
+    provenances: &Provenances,
+    suspensions: &Suspensions,
+    length: Duration,
+) {
     let mut by_namespace = BTreeMap::<&str, Vec<Target>>::new();
     for found in std::mem::take(&mut plan.findings.warnings) {
         match suspensions.get_key_value(&found.object).filter(|_| is_about_source(&found)) {
@@ -75,8 +83,12 @@ pub fn suspend(plan: &mut Plan, suspensions: &Suspensions, length: Duration) {
             Some((object, Ok(targets))) => {
                 let all = by_namespace.entry(&object.namespace).or_default();
                 targets.iter().for_each(|target| add(all, target));
-                let message =
+                let mut message =
                     targets.last().map(|own| consequence(own, length)).unwrap_or_default();
+                let reconciler = provenances.get(object).and_then(|it| it.reconciler.as_deref());
+                if reconciler.is_some_and(|it| it.sync_status(object) == Some("OutOfSync")) {
+                    message.push_str(ALREADY_OUT_OF_SYNC);
+                }
                 plan.findings.warnings.push(Finding { message, ..found });
             }
         }
@@ -98,10 +110,13 @@ fn add(all: &mut Vec<Target>, target: &Target) {
 }
 
 fn consequence(Target { reconciler, .. }: &Target, length: Duration) -> String {
+    let length = duration::show(length);
     let end = if reconciler.kind.is_argo_cd() {
-        format!("after {} it syncs again regardless, to what Git has then", duration::show(length))
+        format!("after {length} it syncs again regardless, to what Git has then")
     } else {
-        "if refit stops before that, it stays suspended until you resume or abort".to_owned()
+        format!(
+            "if refit stops before that, it stays suspended until you resume or abort, or for {length} where the operator has flux-expiry"
+        )
     };
     format!("{reconciler} deploys nothing by itself until this change is committed; {end}")
 }

@@ -37,7 +37,7 @@ pub async fn review_sources(api: &Api, plan: &mut Plan, suspend_for: Option<Dura
         };
         suspensions.insert(unread, Err(obstacle));
     }
-    gitops::suspend(plan, &suspensions, length);
+    gitops::suspend(plan, &provenances, &suspensions, length);
 }
 
 /// Leaves out an object that cannot be read.

@@ -32,7 +32,7 @@ pub(super) async fn await_idle(context: &Context<'_>, all: &Suspension) -> Resul
     Ok(())
 }
 
-/// Repeating it makes Argo CD's window last its whole length again.
+/// Repeating it makes it last its whole length again.
 pub(super) async fn suspend(context: &Context<'_>, all: &Suspension) -> Result<(), Failure> {
     check_targets(context, all).await?;
     for switch in all.switches() {
@@ -41,7 +41,7 @@ pub(super) async fn suspend(context: &Context<'_>, all: &Suspension) -> Result<(
             let names = targets().map(|target| target.reconciler.name.clone()).collect();
             Mark::for_argo_cd(&context.namespace, names, Timestamp::now(), all.length())
         } else {
-            Mark::for_flux(&context.namespace)
+            Mark::for_flux(&context.namespace, Timestamp::now(), all.length())
         };
         let until = mark.window.as_ref().map(|window| format!(" until {}", window.until));
         let state = format!("suspended{}", until.unwrap_or_default());

@@ -30,6 +30,9 @@ pub struct Mark {
     /// On a project.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<SyncWindow>,
+    /// On a resource of Flux's, which has no timer: when the operator may lift it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,8 +93,9 @@ impl SyncWindow {
 }
 
 impl Mark {
-    pub fn for_flux(namespace: &str) -> Self {
-        Self { namespace: namespace.to_owned(), window: None }
+    pub fn for_flux(namespace: &str, now: Timestamp, length: Duration) -> Self {
+        let until = Timestamp::from_second((now + length).as_second()).ok();
+        Self { namespace: namespace.to_owned(), window: None, until }
     }
 
     pub fn for_argo_cd(
@@ -100,10 +104,13 @@ impl Mark {
         now: Timestamp,
         length: Duration,
     ) -> Self {
-        Self {
-            window: Some(SyncWindow::new(applications, now, length)),
-            ..Self::for_flux(namespace)
-        }
+        let window = Some(SyncWindow::new(applications, now, length));
+        Self { namespace: namespace.to_owned(), window, until: None }
+    }
+
+    /// Whether it is on a resource of Flux's, and its time is up.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.until.is_some_and(|until| until <= now)
     }
 
     /// By operation ID.
@@ -125,11 +132,14 @@ impl Mark {
     }
 
     /// The merge patch that suspends, in place of any earlier mark of the operation `id`. `None` if
-    /// it is there already, or someone else has suspended the resource and so must resume it.
+    /// it is there already, or someone else has since resumed the resource, or has suspended it and so
+    /// must resume it.
     pub fn suspend(&self, resource: &Value, id: &str) -> Option<Value> {
         let marks = Self::all_on(resource);
-        let is_others = marks.is_empty() && resource["spec"]["suspend"] == true;
-        if is_others || marks.get(id) == Some(self) {
+        let is_suspended = resource["spec"]["suspend"] == true;
+        let is_others = marks.is_empty() && is_suspended;
+        let was_resumed = self.window.is_none() && marks.contains_key(id) && !is_suspended;
+        if is_others || was_resumed || marks.get(id) == Some(self) {
             return None;
         }
         let spec = match &self.window {
@@ -244,9 +254,21 @@ mod tests {
     }
 
     #[test]
+    fn a_renewal_gives_flux_more_time_unless_someone_has_resumed_it() {
+        let hour = |count: u64| Timestamp::UNIX_EPOCH + Duration::from_hours(count);
+        let mark = |start: u64| Mark::for_flux("shop", hour(start), Duration::from_hours(2));
+        let is_overdue = |it: &Value| Mark::of(it, "a", "shop").unwrap().is_overdue(hour(2));
+        let mut first = suspended(&json!({"spec": {"path": "."}}), "a", &mark(0));
+        assert!(is_overdue(&first));
+        assert!(!is_overdue(&suspended(&first, "a", &mark(1))));
+        first["spec"]["suspend"] = false.into();
+        assert_eq!(mark(1).suspend(&first, "a"), None);
+    }
+
+    #[test]
     fn flux_stays_suspended_until_the_last_operation_ends() {
         let resource = json!({"metadata": {"resourceVersion": "1"}, "spec": {"path": "."}});
-        let mark = Mark::for_flux("shop");
+        let mark = Mark::for_flux("shop", Timestamp::UNIX_EPOCH, Duration::from_hours(2));
         let one_left = lifted(&suspended(&suspended(&resource, "a", &mark), "b", &mark), "a");
         assert_eq!(one_left["spec"]["suspend"], true);
         assert_eq!(Mark::of(&one_left, "b", "another-namespace"), None);

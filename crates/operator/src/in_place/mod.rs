@@ -34,7 +34,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 type Workloads = Store<Rc<Workload>>;
 
-pub(crate) async fn run(leader: &Leader<'_>, timeout: Duration) {
+pub(crate) async fn run(leader: &Leader<'_>, timeout: Duration, grows_claims: bool) {
     let stores = Kind::WORKLOADS.map(Workloads::of);
     let (sender, mut changes) = mpsc::unbounded_channel();
     let changed = |old: Option<&Rc<Workload>>, new: Option<&Rc<Workload>>| {
@@ -76,7 +76,10 @@ pub(crate) async fn run(leader: &Leader<'_>, timeout: Duration) {
             leader.metrics.holds.set(holds);
         }
     };
-    let sets = Kind::WORKLOADS.iter().zip(&stores).filter(|(kind, _)| **kind == Kind::StatefulSet);
+    let sets = Kind::WORKLOADS
+        .iter()
+        .zip(&stores)
+        .filter(|(kind, _)| grows_claims && **kind == Kind::StatefulSet);
     tokio::join!(watches, work, join_all(sets.map(|(_, sets)| claims::run(leader, sets))));
 }
 

@@ -159,6 +159,11 @@ impl<'a> Webhook<'a> {
         let [old, new] = ["oldObject", "object"].map(|key| parse::<Workload>(&request[key]).ok());
         let old = old?;
         let growth = ClaimGrowth::between(&old, &new?)?;
+        if !self.replica.settings.grows_claim_templates {
+            let why = "the operator's feature claim-templates is off; set the chart's \
+                       inPlace.claimTemplates, or use `refit expand`";
+            return Some(Err(why.to_owned()));
+        }
         let planning = Box::pin(plan_growth(&self.api, &old, &growth.sizes));
         Some(match timeout(REQUEST_TIMEOUT, planning).await {
             Ok(Ok(plan)) => lasting_obstacle(&plan).map_or(Ok(growth), Err),

@@ -66,6 +66,8 @@ enum Feature {
     InPlace,
     Nodes,
     Volumes,
+    ClaimTemplates,
+    FluxExpiry,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -89,6 +91,9 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
             .map_err(Error::failed);
     }
     let has = |feature| args.features.contains(&feature);
+    if has(Feature::ClaimTemplates) && !has(Feature::InPlace) {
+        return Err(Error::bad_input("claim-templates needs in-place; add that to --features"));
+    }
     let nodes = NodeSettings {
         provider: args.provider.choice(),
         management: args.provider.management.open(globals, &api).await?,
@@ -100,6 +105,8 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         nodes: has(Feature::Nodes).then_some(nodes),
         volumes: has(Feature::Volumes).then_some(args.scan_interval),
         webhook: args.webhook().filter(|_| has(Feature::InPlace)),
+        grows_claim_templates: has(Feature::ClaimTemplates),
+        expires_flux_suspensions: has(Feature::FluxExpiry),
         installs_definitions: !args.skip_crds,
         listen: args.metrics_address,
     };

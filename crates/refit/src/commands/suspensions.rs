@@ -22,7 +22,7 @@ pub(super) async fn find(api: &Api, namespace: Option<&str>) -> Result<Vec<Suspe
         for resource in unless_hidden(api.list_raw(marked).await)? {
             let switch = ResourceRef::of(kind, &resource);
             for (id, mark) in Mark::all_on(&resource) {
-                found.extend(of_mark(&switch, id, &mark));
+                found.extend(of_mark(&switch, resource["spec"]["suspend"] == true, id, &mark));
             }
         }
     }
@@ -30,7 +30,7 @@ pub(super) async fn find(api: &Api, namespace: Option<&str>) -> Result<Vec<Suspe
     Ok(found)
 }
 
-fn of_mark(switch: &ResourceRef, id: &str, mark: &Mark) -> Vec<Suspended> {
+fn of_mark(switch: &ResourceRef, is_suspended: bool, id: &str, mark: &Mark) -> Vec<Suspended> {
     let suspended = |reconciler, state| Suspended {
         operation: id.to_owned(),
         namespace: mark.namespace.clone(),
@@ -43,7 +43,12 @@ fn of_mark(switch: &ResourceRef, id: &str, mark: &Mark) -> Vec<Suspended> {
         state,
     };
     let Some(window) = &mark.window else {
-        return vec![suspended(switch.clone(), "it is suspended".to_owned())];
+        let state = match (is_suspended, mark.is_overdue(jiff::Timestamp::now())) {
+            (true, true) => "it is still suspended, though its time is up",
+            (true, false) => "it is suspended",
+            (false, _) => "it has been resumed, and still has refit's annotation",
+        };
+        return vec![suspended(switch.clone(), state.to_owned())];
     };
     let state = if window.until > jiff::Timestamp::now() {
         format!("its sync is suspended until {}", window.until)

@@ -7,6 +7,7 @@ use super::resize::template_size;
 use super::{await_commit_step, committing, journal};
 use crate::expand::{Volumes, small_app};
 use crate::fixture::{LARGE, Refit, SMALL, Size, TIMEOUT, resize};
+use crate::operator::OperatorChecks;
 
 /// Its chart is `app`, with the value `resources`.
 fn deploy(here: &Namespace, app: &App, manifest: Value) -> (Repository, Flux) {
@@ -131,4 +132,19 @@ fn a_kustomization_ends_ready_after_a_growth_and_is_resumed_by_an_abort() {
     assert_resumed(&here, "Kustomization");
     assert_eq!(ready(), "False");
     assert_eq!(here.container_ids(&app), containers);
+}
+
+#[test]
+fn the_operator_resumes_a_kustomization_whose_suspension_has_run_out() {
+    let gitops = gitops!();
+    gitops.start_operator();
+    let here = Namespace::create(&gitops.cluster);
+    let app = App::new("Deployment", "web").replicas(1);
+    let (_repository, _flux) = deploy(&here, &app, here.manifest(&app));
+    here.refit(&format!("{} --suspend-sync=1m", resize(&app, LARGE))).exits(1);
+    crate::intercept::delete_journals(&here);
+    here.await_event("shop", "SuspensionExpired");
+    Flux::await_interval(&here);
+    assert_resumed(&here, "Kustomization");
+    assert_eq!(template_size(&here, &app), SMALL.resources());
 }

@@ -19,7 +19,8 @@ const METRICS_PORT: u16 = 9090;
 /// Runs it beside the cluster. Its certificate is replaced every 20 s, so tests run across rotations.
 pub(crate) fn start_operator(cluster: &Cluster) -> HostedProcess {
     let arguments = format!(
-        "operator --features in-place --webhook-url https://127.0.0.1:9443 --certificate-lifetime 40s \
+        "operator --features in-place,claim-templates,flux-expiry \
+         --webhook-url https://127.0.0.1:9443 --certificate-lifetime 40s \
          --metrics-address 127.0.0.1:{METRICS_PORT} -o json"
     );
     let process = cluster
