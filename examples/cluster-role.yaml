@@ -26,6 +26,9 @@ rules:
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, patch]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, create, delete]}
 
+  # Only for `migrate --repoint`.
+  # - {apiGroups: [apps, batch], resources: [statefulsets, daemonsets, cronjobs], verbs: [get, patch]}
+
   # A rolling drain reads the kubelets' heartbeats, in kube-node-lease.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 

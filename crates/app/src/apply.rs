@@ -30,6 +30,12 @@ pub async fn preflight(api: &Api, snapshot: &Snapshot, plan: &mut Plan) -> Resul
             plan.findings.blockers.extend(blockers);
         }
     }
+    if plan.verdict() != Verdict::Blocked && !plan.operations.is_empty() {
+        for operation in &plan.forecast {
+            let blockers = refit_executor::preflight(api, snapshot, operation).await?;
+            plan.findings.blockers.extend(blockers);
+        }
+    }
     Ok(())
 }
 

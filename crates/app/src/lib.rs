@@ -25,4 +25,4 @@ pub use evidence::read_evidence;
 pub use gitops::{Uncommitted, review_sources, uncommitted, warn_of_uncommitted};
 pub use planning::{Needs, Planning};
 pub use source::{LoadError, PodDetail, Source, load_cluster, load_cluster_with};
-pub use write_back::{SaveError, WriteBack, WriteBackError};
+pub use write_back::{SaveError, WriteBack, WriteBackError, WriteBacks};

@@ -22,6 +22,40 @@ pub trait WriteBack {
     fn skipped_message(&self) -> &'static str;
 }
 
+/// Several edits of different files, such as manifests and Terraform.
+pub struct WriteBacks<'a>(Vec<Box<dyn WriteBack + 'a>>);
+
+impl<'a> WriteBacks<'a> {
+    /// `None` if there are none.
+    pub fn of(edits: impl IntoIterator<Item = Box<dyn WriteBack + 'a>>) -> Option<Self> {
+        Some(Self(Vec::from_iter(edits))).filter(|all| !all.0.is_empty())
+    }
+}
+
+#[async_trait(?Send)]
+impl WriteBack for WriteBacks<'_> {
+    fn diff(&self) -> String {
+        self.0.iter().map(|edit| edit.diff()).collect()
+    }
+
+    fn changes(&self) -> Vec<FileChange> {
+        self.0.iter().flat_map(|edit| edit.changes()).collect()
+    }
+
+    /// The cluster has changed, so one that fails does not keep the others from being saved.
+    async fn save(&self) -> Result<Vec<FileChange>, SaveError> {
+        let mut outcomes = Vec::new();
+        for edit in &self.0 {
+            outcomes.push(edit.save().await);
+        }
+        Ok(outcomes.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+    }
+
+    fn skipped_message(&self) -> &'static str {
+        self.0.last().map_or("", |edit| edit.skipped_message())
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum WriteBackError {
     /// The cluster does not have the change, so the files were left alone.

@@ -263,6 +263,12 @@ pub enum Code {
     Estimate,
     /// The cpu architecture changes, which the images must support.
     Architecture,
+    /// The pool would have nodes in fewer zones.
+    Zones,
+    /// A quota of the provider, or a subnet, has no room for the new nodes, or could not be read.
+    CloudLimit,
+    /// The provider has no room for both pools, so one shrinks as the other grows.
+    Batches,
     /// A Spot group of several instance types would end with one.
     SpotTypes,
     /// The copy gets a new version of the group's launch template, which becomes the latest.

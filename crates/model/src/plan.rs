@@ -22,6 +22,9 @@ pub struct Plan {
     pub changes: Vec<Change>,
     /// In the order in which they run.
     pub operations: Vec<Operation>,
+    /// A forecast of work that the operations plan for themselves as they run, such as a pool's
+    /// drain. It is only tried as a dry run.
+    pub forecast: Vec<Operation>,
     pub findings: Findings,
 }
 
@@ -229,6 +232,7 @@ impl Plan {
     /// In each namespace, `other`'s tasks run after this plan's.
     pub fn append(&mut self, other: Self) {
         self.changes.extend(other.changes);
+        self.forecast.extend(other.forecast);
         self.findings.append(other.findings);
         for Operation { namespace, tasks } in other.operations {
             tasks.into_iter().for_each(|task| self.add_task(&namespace, task));

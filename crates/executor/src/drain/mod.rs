@@ -32,6 +32,7 @@ use refit_model::workload::{ADAPTERS, ReplicaSource};
 use refit_model::{Kind, words};
 
 use self::disruption_guard::DisruptionGuard;
+pub(crate) use self::nodes::cordon;
 pub(crate) use self::replan::{DRAIN_KEY, NoPlan, replan};
 pub use self::rolling::NodeCommand;
 use self::workload_drainer::WorkloadDrainer;

@@ -43,7 +43,7 @@ pub(super) async fn cordon_and_protect(
     replaced_node.into_inner().map(replaced).map_or(Ok(()), Err)
 }
 
-pub(super) async fn cordon(context: &Context<'_>, names: &BTreeSet<String>) -> Result<(), Failure> {
+pub(crate) async fn cordon(context: &Context<'_>, names: &BTreeSet<String>) -> Result<(), Failure> {
     try_join_all(names.iter().map(|name| record_cordon_event(context, name))).await?;
     patch_nodes(context, names.iter(), |patch| patch.cordon(&context.id)).await
 }

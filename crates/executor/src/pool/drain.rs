@@ -91,6 +91,10 @@ impl NodePoolClient<'_> {
         self.context.save(DRAIN_KEY, Saved::Drain(task)).await
     }
 
+    pub(super) async fn cordon(&self) -> Result<(), Failure> {
+        drain::cordon(self.context, &names(&self.nodes(&Nodes::All(None)).await?)).await
+    }
+
     pub(super) async fn uncordon(
         &self,
         which: &Nodes,

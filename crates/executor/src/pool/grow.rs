@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use refit_model::drain::Options;
 use refit_model::objects::Node;
-use refit_model::pool::{NewPool, Nodes, State};
+use refit_model::pool::{Action, NewPool, Nodes, State};
 use refit_model::words;
 
 use super::client::{NodePoolClient, provider_backoff};
@@ -47,14 +47,56 @@ impl NodePoolClient<'_> {
         self.await_nodes(count).await
     }
 
+    /// In a migration, waits until the copy's nodes are Ready. They were once, but a resumed operation
+    /// may find them gone.
+    pub(super) async fn await_copy(&self) -> Result<(), Failure> {
+        let copy = self.context.journal(|journal| {
+            let mut earlier = journal.pool_tasks().take(journal.position);
+            earlier.find_map(|task| match &task.action {
+                Action::Create { spec, .. } if spec.like == self.name => Some(task.pool.clone()),
+                _ => None,
+            })
+        });
+        let Some(name) = &copy else { return Ok(()) };
+        let copy = NodePoolClient { name, ..*self };
+        let count = copy.get().await?.count;
+        let ready =
+            copy.nodes(&Nodes::All(None)).await?.iter().filter(|it| it.takes_pods()).count();
+        if ready < count as usize { copy.await_nodes(count).await } else { Ok(()) }
+    }
+
+    /// A tag that stays does no harm to the cluster, so a refusal is only noted.
+    pub(super) async fn untag(&self) -> Result<(), Failure> {
+        let (mut backoff, mut is_accepted) = (provider_backoff(), false);
+        while let Some(pool) = self.find().await? {
+            match pool.state {
+                State::Changing(what) => self.report_wait(what),
+                _ if is_accepted || pool.creator.as_ref() != Some(&self.context.id) => break,
+                _ => {
+                    match self.write(async |cloud| cloud.remove_creator_tag(self.name).await).await
+                    {
+                        Err(Failure::Step(why)) => {
+                            self.context.note(format!("the tag refit-operation stays on {why}"));
+                            break;
+                        }
+                        accepted => is_accepted = accepted?,
+                    }
+                }
+            }
+            backoff.wait("the provider").await;
+        }
+        self.context.pod_finished(&self.label(), "done");
+        Ok(())
+    }
+
     async fn await_nodes(&self, count: u32) -> Result<(), Failure> {
         let mut backoff = provider_backoff();
         loop {
             let (pool, nodes) = (self.get().await?, self.nodes(&Nodes::All(None)).await?);
-            let (ready, wanted) = (
-                nodes.iter().filter(|node| node.takes_pods()).count(),
-                count.min(pool.count) as usize,
-            );
+            // Only an autoscaler has a reason to lower the count. Otherwise the reply is wrong.
+            let is_autoscaled = pool.settings.bounds.is_some_and(|it| it.min < it.max);
+            let wanted = if is_autoscaled { count.min(pool.count) } else { count } as usize;
+            let ready = nodes.iter().filter(|node| node.takes_pods()).count();
             self.read(async |cloud| {
                 nodes.iter().try_for_each(|node| cloud.verify_node(self.name, node))
             })
@@ -99,14 +141,19 @@ impl NodePoolClient<'_> {
         }
         let (old, new) =
             (NodePoolClient { name: source, ..*self }.nodes(&all).await?, self.nodes(&all).await?);
-        let (replanner, (snapshot, settings)) =
+        let (replanner, (mut snapshot, settings)) =
             (self.context.replanner, self.planning_input().await?);
+        self.context.journal(|journal| {
+            for task in journal.pool_tasks().filter(|task| task.pool == source) {
+                if let Action::Repoint(step) = &task.action {
+                    step.assume_in(&mut snapshot);
+                }
+            }
+        });
         let needed =
             replanner.nodes_needed(snapshot, settings, &names(&old), &names(&new), drain_options);
-        let (needed, count) = (
-            needed.map_err(|problem| self.failure(problem))?.max(min_count),
-            self.get().await?.count,
-        );
+        let (needed, pool) = (needed.map_err(|problem| self.failure(problem))?, self.get().await?);
+        let (needed, count) = (pool.round_up(needed.max(min_count)), pool.count);
         if needed != count {
             self.context.note(format!(
                 "on their real size, pool {} needs {needed} nodes and not {count}",

@@ -9,6 +9,7 @@ mod grow;
 mod load_balancers;
 mod named_nodes;
 mod remove;
+mod repoint;
 
 pub(crate) use client::lost_credentials;
 pub(crate) use drain::pause;
@@ -17,13 +18,13 @@ pub(crate) use remove::review;
 
 use std::time::Duration;
 
-use refit_client::Permission;
+use refit_client::{ApiError, Permission};
 use refit_model::plan::{Finding, TaskSpec};
 use refit_model::pool::{self, Action, Nodes, Task};
 
 use self::client::NodePoolClient;
 use crate::context::{Context, Direction, Failure, within};
-use crate::task::Execute;
+use crate::task::{DryRun, Execute};
 
 async fn run_action(
     client: &NodePoolClient<'_>,
@@ -34,11 +35,22 @@ async fn run_action(
         Action::Configure { to, .. } => client.configure(*to).await,
         Action::Create { spec, .. } => client.create(spec).await,
         Action::Discard { drain_options } => client.discard(drain_options).await,
-        Action::Grow { count } => client.grow(*count).await,
+        Action::Grow { count } | Action::GrowBatch { count } => client.grow(*count).await,
+        Action::Untag => client.untag().await,
+        Action::Cordon => client.cordon().await,
+        Action::Repoint(step) => {
+            if direction == Direction::Forward {
+                client.await_copy().await?;
+            }
+            repoint::run(client.context, step, direction).await
+        }
         Action::Fit { source, min_count, drain_options } => {
             client.fit(source, *min_count, drain_options).await
         }
-        Action::Drain { nodes, drain_options } => client.drain(nodes, drain_options).await,
+        Action::Drain { nodes, drain_options } => {
+            client.await_copy().await?;
+            client.drain(nodes, drain_options).await
+        }
         Action::Uncordon { nodes } => client.uncordon(nodes, direction).await,
         Action::Remove { nodes } => client.remove(nodes, true).await,
         Action::CancelRemoval { nodes } => client.cancel_removal(nodes).await,
@@ -48,7 +60,8 @@ async fn run_action(
 
 impl Execute for Task {
     fn permissions(&self) -> Vec<Permission> {
-        match self.action {
+        match &self.action {
+            Action::Repoint(step) => repoint::permissions(step),
             Action::Drain { .. } | Action::Remove { .. } => crate::drain::permissions_everywhere(),
             _ => Permission::to(&["list"], refit_model::Kind::Node)
                 .into_iter()
@@ -57,8 +70,20 @@ impl Execute for Task {
         }
     }
 
-    /// Only the first task on each pool is checked, as the others build on it.
+    async fn dry_run(&self, on: &DryRun<'_>) -> Result<Vec<Finding>, ApiError> {
+        let Action::Repoint(step) = &self.action else { return Ok(Vec::new()) };
+        Ok(repoint::dry_run(on.api, step).await?.into_iter().collect())
+    }
+
+    /// Only the first task on each pool or workload is checked, as the others build on it.
     async fn verify(&self, context: &Context<'_>) -> Result<Option<Finding>, Failure> {
+        if let Action::Repoint(step) = &self.action {
+            let is_same = |other: &&Self| matches!(&other.action, Action::Repoint(it) if it.object() == step.object());
+            if context.journal(|journal| journal.pool_tasks().find(is_same) == Some(self)) {
+                return repoint::verify(&context.api, step).await;
+            }
+            return Ok(None);
+        }
         let is_first = context.journal(|journal| {
             journal.pool_tasks().find(|other| other.pool == self.pool) == Some(self)
         });

@@ -6,11 +6,12 @@ use refit_client::wait;
 use refit_model::drain::Options;
 use refit_model::journal::Journal;
 use refit_model::plan;
-use refit_model::pool::{Action, Machine, Nodes, ProviderIdSet, State, Task};
+use refit_model::pool::{Action, Machine, Nodes, ProviderIdSet, Settings, State, Task};
 
 use super::client::{NodePoolClient, provider_backoff};
+use super::drain::names;
 use super::load_balancers;
-use crate::context::{Context, Failure};
+use crate::context::{Context, Direction, Failure};
 
 /// How long a provider is given to act on a request whose answer was not waited for.
 const REQUEST_VISIBLE_AFTER: Duration = Duration::from_secs(30);
@@ -56,6 +57,11 @@ impl NodePoolClient<'_> {
         while let Some(pool) = self.find().await? {
             let (nodes, mut machines) = (self.nodes(which).await?, self.machines().await?);
             if let Nodes::Named(names) = which {
+                if machines.is_empty() && !nodes.is_empty() && pool.count > 0 {
+                    self.report_wait("its provider lists none of its machines");
+                    backoff.wait("the provider").await;
+                    continue;
+                }
                 machines.retain(|machine| {
                     let own = ProviderIdSet::of([machine]);
                     names.contains(&machine.node) || nodes.iter().any(|node| own.has(node))
@@ -143,6 +149,18 @@ impl NodePoolClient<'_> {
         context.note_problem(format!(
             "the deletion in pool {name} has been ordered, and nothing before it is taken back"
         ));
+        if let Some((copy, settings)) = self.unfinished_batches(&tasks, which) {
+            let back =
+                Direction::Back { timeout: Duration::from_mins(30), is_forced: self.is_forced };
+            self.uncordon_all_but(which, back).await?;
+            if let Some(settings) = settings {
+                self.configure(settings).await?;
+            }
+            context.note(format!(
+                "pools {name} and {copy} both stay; to finish, make room in {copy} with `refit pool scale`, and run `refit migrate {name} --to-pool {copy}`"
+            ));
+            return Ok(());
+        }
         match tasks.get(position).and_then(plan::Task::on_pool).map(|next| &next.action) {
             // Restore the autoscaling that was suspended while the pool shrank.
             Some(Action::Configure { to, .. }) => self.configure(*to).await?,
@@ -151,6 +169,26 @@ impl NodePoolClient<'_> {
             )),
         }
         Ok(())
+    }
+
+    /// If these nodes are a batch of a migration: the copy, and the settings that this pool had.
+    fn unfinished_batches<'t>(
+        &self,
+        tasks: &'t [plan::Task],
+        which: &Nodes,
+    ) -> Option<(&'t str, Option<Settings>)> {
+        let mut tasks = tasks.iter().filter_map(plan::Task::on_pool);
+        let copy = tasks.find(|task| matches!(task.action, Action::Create { .. }))?;
+        let settings = tasks.find_map(|task| match task.action {
+            Action::Configure { from, .. } if task.pool == self.name => Some(from),
+            _ => None,
+        });
+        matches!(which, Nodes::Named(_)).then_some((&copy.pool, settings))
+    }
+
+    async fn uncordon_all_but(&self, leaving: &Nodes, direction: Direction) -> Result<(), Failure> {
+        let (all, leaving) = (self.nodes(&Nodes::All(None)).await?, self.nodes(leaving).await?);
+        self.uncordon(&Nodes::Named(&names(&all) - &names(&leaving)), direction).await
     }
 
     pub(super) async fn discard(&self, drain_options: &Options) -> Result<(), Failure> {
@@ -168,7 +206,12 @@ impl NodePoolClient<'_> {
             }
             backoff.wait("the provider").await;
         }
-        self.context.pod_finished(&self.label(), "is gone");
+        if self.find().await?.is_some() {
+            self.context
+                .note(format!("pool {} stays, as it lacks this operation's tag", self.name));
+        } else {
+            self.context.pod_finished(&self.label(), "is gone");
+        }
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{AutoscalingLimits, Mode, Price};
@@ -42,6 +43,21 @@ pub struct Candidate {
     pub waste: Option<i128>,
     /// Of all the nodes, in US dollars for an hour.
     pub price: Option<Price>,
+    /// When the price was read from the provider.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priced_at: Option<Timestamp>,
+    /// Only its name suggests that the size exists, and how large it is.
+    #[serde(rename = "guessed", skip_serializing_if = "std::ops::Not::not")]
+    pub is_guessed: bool,
+    /// Its cpu architecture, if that is not the pool's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_architecture: Option<String>,
+    /// What is taken for granted about the size. Each follows its name, as in `takes 110 pods`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub assumptions: Vec<String>,
+    /// What would block a migration to this size, in a comparison.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<String>,
 }
 
 /// Where a node's allocatable comes from.

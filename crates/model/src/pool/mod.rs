@@ -7,6 +7,7 @@ mod instance_type;
 mod labels;
 mod node_pool;
 mod provider;
+mod repoint;
 mod rules;
 mod task;
 
@@ -22,6 +23,7 @@ pub use node_pool::{
     AutoscalingLimits, Machine, Mode, NewPool, Pool, ProviderIdSet, Settings, State,
 };
 pub use provider::{CloudRef, Provider};
+pub use repoint::{NodeSelection, PoolRename, Repoint};
 pub use rules::{CreateRequest, DiskDriver, NameRule, Overhead, ProviderRules, Registry};
 pub use task::{Action, Nodes, Task};
 

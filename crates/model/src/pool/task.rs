@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CloudRef, NewPool, Settings};
+use super::{CloudRef, NewPool, Repoint, Settings};
 use crate::drain::Options;
 use crate::plan::{FailurePolicy, Finding, Step, TaskSpec, Undo};
 use crate::{Code, Kind, ObjectRef, words};
@@ -40,6 +40,16 @@ pub enum Action {
     Grow {
         count: u32,
     },
+    /// Grows a copy into the room that a batch of old nodes has left.
+    GrowBatch {
+        count: u32,
+    },
+    /// Takes the operation's tag off a pool that it has created.
+    Untag,
+    /// Ends when the workload has rolled out. The task's pool is the one that it leaves.
+    Repoint(Box<Repoint>),
+    /// Keeps the pods of one batch off the nodes of the next.
+    Cordon,
     /// Corrects the count to what the pods of `source` need, now that real nodes show their size.
     Fit {
         source: String,
@@ -91,6 +101,14 @@ impl Nodes {
 }
 
 impl Task {
+    /// What it changes: its pool, or the workload that it repoints.
+    fn object(&self) -> ObjectRef {
+        match &self.action {
+            Action::Repoint(repoint) => repoint.object(),
+            _ => super::object(&self.pool),
+        }
+    }
+
     pub fn description(&self) -> Option<(&'static str, String)> {
         Some(match &self.action {
             Action::Configure { from, to } => {
@@ -117,9 +135,16 @@ impl Task {
             Action::Discard { .. } => {
                 ("discardPool", "drain and delete it, if this operation created it".to_owned())
             }
-            Action::Grow { count } => {
+            Action::Grow { count } | Action::GrowBatch { count } => {
                 ("growPool", format!("grow it to {}", words::count(*count as usize, "node")))
             }
+            Action::Untag => ("untagPool", "remove refit's tag from it".to_owned()),
+            Action::Repoint(repoint) => {
+                let Repoint { kind, namespace, .. } = &**repoint;
+                let then = if kind.is_workload() { ", and follow its rollout" } else { "" };
+                ("repoint", format!("in {namespace}, make it select {}{then}", repoint.describe()))
+            }
+            Action::Cordon => ("cordon", "cordon all its nodes".to_owned()),
             Action::Fit { .. } => {
                 ("fitPool", "plan again on its real nodes, and correct their count".to_owned())
             }
@@ -171,8 +196,12 @@ impl TaskSpec for Task {
             Action::Create { drain_options, .. } => Action::Discard { drain_options },
             Action::Drain { nodes, .. } => Action::Uncordon { nodes },
             Action::Remove { nodes } => Action::CancelRemoval { nodes },
+            Action::Repoint(repoint) => Action::Repoint(repoint.reversed().into()),
+            Action::Cordon => Action::Uncordon { nodes: Nodes::All(None) },
             Action::Discard { .. }
             | Action::Grow { .. }
+            | Action::GrowBatch { .. }
+            | Action::Untag
             | Action::Fit { .. }
             | Action::Uncordon { .. }
             | Action::CancelRemoval { .. }
@@ -183,8 +212,11 @@ impl TaskSpec for Task {
 
     fn failure_policy(&self) -> FailurePolicy {
         match self.action {
-            // One stuck pod is no reason to move the others back.
-            Action::Drain { .. } | Action::Remove { .. } => FailurePolicy::Wait,
+            // One stuck pod is no reason to move the others back, and the last two come too late for that.
+            Action::Drain { .. }
+            | Action::Remove { .. }
+            | Action::GrowBatch { .. }
+            | Action::Untag => FailurePolicy::Wait,
             _ => FailurePolicy::RollBack,
         }
     }
@@ -200,13 +232,12 @@ impl TaskSpec for Task {
     }
 
     fn describe(&self, _: &str) -> Vec<Step> {
-        let step =
-            |(action, description)| Step { object: super::object(&self.pool), action, description };
+        let step = |(action, description)| Step { object: self.object(), action, description };
         self.description().map(step).into_iter().collect()
     }
 
     fn locks(&self, _: &str) -> BTreeSet<ObjectRef> {
-        let mut locks = BTreeSet::from([super::object(&self.pool)]);
+        let mut locks = BTreeSet::from([super::object(&self.pool), self.object()]);
         if let Action::Drain { nodes: Nodes::Named(names), .. } = &self.action {
             locks.extend(names.iter().map(|name| ObjectRef::new(Kind::Node, "", name)));
         }
@@ -228,6 +259,9 @@ impl TaskSpec for Task {
 
     fn details(&self) -> String {
         let Some((_, description)) = self.description() else { return String::new() };
+        if let Action::Repoint(repoint) = &self.action {
+            return format!("{}: {description}", repoint.object());
+        }
         let place = self.cloud.as_ref().map(|cloud| format!(" of {cloud}")).unwrap_or_default();
         format!("pool {}{place}: {description}", self.pool)
     }

@@ -116,6 +116,9 @@ impl<'a> Planner<'a> {
             basis: capacity.basis,
             waste: is_known.then_some(waste),
             price: capacity.size.price.map(|price| price.times(count)),
+            priced_at: capacity.size.priced_at,
+            is_guessed: capacity.is_guessed,
+            ..Candidate::default()
         };
         let labels = order.iter().map(|(labels, _)| labels.clone()).cycle().take(count as usize);
         Ok(NewNodes { candidate, labels: labels.collect(), drain })

@@ -1,8 +1,10 @@
 //! What a node of some instance type offers to pods: read from a live node, or else estimated.
 
+use std::collections::BTreeMap;
+
 use refit_model::objects::{Node, ResourceList};
 use refit_model::pool::{
-    ARCHITECTURE, Basis, INSTANCE_TYPE, InstanceType, Overhead, Pool, Registry,
+    ARCHITECTURE, Basis, INSTANCE_TYPE, InstanceType, Overhead, Pool, Registry, instance_types,
 };
 use refit_model::snapshot::Snapshot;
 use refit_model::{Quantity, Resource};
@@ -20,6 +22,12 @@ pub(crate) struct Capacity {
     pub is_guessed: bool,
     /// Resources that it leaves out are as on the pool's present nodes.
     pub allocatable: ResourceList,
+    /// Nothing but the present nodes, or the kubelet's default, suggests its pod limit.
+    pub assumes_max_pods: bool,
+    /// By CSI driver. Those that it leaves out are as on the present nodes too.
+    pub attach_limits: BTreeMap<String, usize>,
+    /// The instance type of those nodes, whose own labels and taints a new node does not get.
+    pub replaces: InstanceType,
 }
 
 impl Capacity {
@@ -36,9 +44,18 @@ impl Capacity {
         names: &str,
     ) -> Self {
         let of = |name| Self::of_size(snapshot, inventory, pool, present, name);
-        match names.split_once(',') {
-            Some((first, others)) => others.split(',').map(of).fold(of(first), Self::smaller),
-            None => of(names),
+        instance_types(names).map(of).reduce(Self::smaller).unwrap_or_else(|| of(names))
+    }
+
+    fn unknown(size: InstanceType) -> Self {
+        Self {
+            size,
+            basis: Basis::Unknown,
+            is_guessed: false,
+            allocatable: ResourceList::new(),
+            assumes_max_pods: false,
+            attach_limits: BTreeMap::new(),
+            replaces: InstanceType::default(),
         }
     }
 
@@ -55,6 +72,14 @@ impl Capacity {
             (own.cpu.min(size.cpu), own.memory.min(size.memory), own.gpus.min(size.gpus));
         own.price = own.price.max(size.price);
         own.zones.extend(size.zones);
+        own.unsupported.extend(size.unsupported);
+        own.unsupported_volume_types.extend(size.unsupported_volume_types);
+        own.max_volumes = own.max_volumes.zip(size.max_volumes).map(|(a, b)| a.min(b));
+        own.labels.retain(|key, value| size.labels.get(key) == Some(value));
+        for (driver, limit) in other.attach_limits {
+            self.attach_limits.entry(driver).and_modify(|it| *it = limit.min(*it)).or_insert(limit);
+        }
+        self.assumes_max_pods |= other.assumes_max_pods;
         for (resource, amount) in &mut self.allocatable {
             *amount =
                 other.allocatable.get(resource).map_or(*amount, |theirs| (*theirs).min(*amount));
@@ -81,21 +106,26 @@ impl Capacity {
                 && (!rules.overhead_varies_by_pool()
                     || node.status.allocatable.get("pods") == present_pods)
         };
+        let present_type = present.and_then(|node| node.metadata.label(INSTANCE_TYPE));
+        let replaces = present_type.map(|name| describe(inventory, name).0).unwrap_or_default();
         if let Some(live) = snapshot.nodes.values().find(is_comparable) {
-            return Self::of_live(live, size);
+            let attach_limits = snapshot.storage.attach_limits.get(&live.metadata.name);
+            let attach_limits = attach_limits.cloned().unwrap_or_default();
+            return Self { attach_limits, replaces, ..Self::of_live(live, size) };
         }
+        let drivers = inventory.registry.all().filter_map(|rules| rules.disk_driver());
+        let attach_limits = drivers
+            .filter_map(|it| Some((it.name.to_owned(), size.max_volumes? as usize)))
+            .collect();
         if !size.cpu.is_positive() {
-            return Self {
-                size,
-                basis: Basis::Unknown,
-                is_guessed,
-                allocatable: ResourceList::new(),
-            };
+            return Self { attach_limits, replaces, ..Self::unknown(size) };
         }
 
-        let max_pods = (pool.max_pods.or(size.max_pods))
-            .or_else(|| present_pods?.units().try_into().ok())
-            .unwrap_or(Self::DEFAULT_MAX_PODS);
+        let present_pods = present_pods.and_then(|pods| u32::try_from(pods.units()).ok());
+        let max_pods = pool.max_pods.or_else(|| max_pods(&size, &replaces, present_pods));
+        // Where the limit is set per pool, the copy has the present nodes' for certain.
+        let assumes_max_pods = max_pods.is_none() && !rules.overhead_varies_by_pool();
+        let max_pods = max_pods.or(present_pods).unwrap_or(Self::DEFAULT_MAX_PODS);
         let overhead = rules
             .overhead(&size, max_pods, pool.is_windows)
             .unwrap_or_else(|| overhead_on(present));
@@ -109,7 +139,8 @@ impl Capacity {
             [("pods", max_pods), (GPU, size.gpus)].map(|(name, count)| (name, whole(count)));
         let allocatable =
             left.into_iter().chain(counted).map(|(name, amount)| (name.to_owned(), amount));
-        Self { size, basis: Basis::Estimate, is_guessed, allocatable: allocatable.collect() }
+        let (basis, allocatable) = (Basis::Estimate, allocatable.collect());
+        Self { size, basis, is_guessed, allocatable, assumes_max_pods, attach_limits, replaces }
     }
 
     pub(crate) fn of_live(node: &Node, mut size: InstanceType) -> Self {
@@ -117,7 +148,7 @@ impl Capacity {
             node.metadata.label(ARCHITECTURE).map(str::to_owned).or(size.architecture);
         let mut allocatable = node.status.allocatable.clone();
         allocatable.entry(GPU.to_owned()).or_default();
-        Self { size, basis: Basis::Live, is_guessed: false, allocatable }
+        Self { basis: Basis::Live, allocatable, ..Self::unknown(size) }
     }
 
     pub(crate) fn allocatable(&self, resource: Resource) -> Quantity {
@@ -133,6 +164,17 @@ impl Capacity {
 
 pub(crate) fn whole(count: u32) -> Quantity {
     Quantity::from_millis(1000 * i64::from(count))
+}
+
+/// The instance type's own pod limit, unless the present nodes show that the pool sets another, as
+/// it does with prefix delegation.
+fn max_pods(size: &InstanceType, replaces: &InstanceType, present: Option<u32>) -> Option<u32> {
+    let own = size.max_pods?;
+    match present.zip(replaces.max_pods) {
+        Some((present, expected)) if present > expected => None,
+        Some((present, expected)) if present < expected => (own < present).then_some(own),
+        _ => Some(own),
+    }
 }
 
 /// The instance type as the provider or the user has described it, completed from its name. Also
@@ -152,6 +194,7 @@ fn describe(inventory: &Inventory, name: &str) -> (InstanceType, bool) {
     }
     let by_family = || inventory.rules().guess_architecture(name).map(str::to_owned);
     size.architecture = size.architecture.or_else(by_family);
+    inventory.registry.all().for_each(|rules| rules.complete_instance_type(&mut size));
     (size, is_guessed)
 }
 

@@ -25,6 +25,8 @@ pub struct NodeTemplate {
     pub allocatable: ResourceList,
     /// The live node that supplies all else: kubelet version, volume limits and devices.
     source: Option<Node>,
+    /// By CSI driver, the volume limits that differ from that node's.
+    attach_limits: BTreeMap<String, usize>,
 }
 
 /// A node that a template has added to a snapshot.
@@ -52,7 +54,7 @@ pub enum TemplateError {
 
 impl NodeTemplate {
     pub fn new(labels: Labels, taints: Vec<Taint>, allocatable: ResourceList) -> Self {
-        Self { labels, taints, allocatable, source: None }
+        Self { labels, taints, allocatable, ..Self::default() }
     }
 
     pub(crate) fn of_node(node: &Node) -> Self {
@@ -63,6 +65,7 @@ impl NodeTemplate {
             taints: node.spec.taints.iter().filter(|taint| !taint.is_passing()).cloned().collect(),
             allocatable: node.status.allocatable.clone(),
             source: Some(source),
+            attach_limits: BTreeMap::new(),
         }
     }
 
@@ -71,7 +74,8 @@ impl NodeTemplate {
         let mut labels = Labels::from([(INSTANCE_TYPE.to_owned(), size.to_owned())]);
         let architecture = capacity.size.architecture.clone();
         labels.extend(architecture.map(|value| (ARCHITECTURE.to_owned(), value)));
-        Self::new(labels, Vec::new(), capacity.allocatable.clone())
+        labels.extend(capacity.size.labels.clone());
+        Self::new(labels, capacity.size.taints.clone(), capacity.allocatable.clone())
     }
 
     /// For each zone, its number of nodes and a template of the first.
@@ -115,7 +119,15 @@ impl NodeTemplate {
         capacity: &'a Capacity,
         pool_label: impl Fn(&str, &str) -> Option<&'a str>,
     ) -> Self {
-        self.allocatable.extend(capacity.allocatable.clone());
+        let Capacity { size, replaces, .. } = capacity;
+        self.labels.retain(|key, _| !replaces.labels.contains_key(key));
+        self.taints.retain(|taint| !replaces.taints.contains(taint));
+        self.merge(&Self::new(
+            size.labels.clone(),
+            size.taints.clone(),
+            capacity.allocatable.clone(),
+        ));
+        self.attach_limits.clone_from(&capacity.attach_limits);
         for (key, value) in &mut self.labels {
             let of_size = match key.strip_prefix("beta.").unwrap_or(key) {
                 INSTANCE_TYPE | "kubernetes.io/instance-type" => Some(&*capacity.size.name),
@@ -163,8 +175,12 @@ impl NodeTemplate {
         snapshot.nodes.insert(name.clone(), node);
 
         let attach_limits = &mut snapshot.storage.attach_limits;
-        if let Some(limits) = source.as_ref().and_then(|source| attach_limits.get(source)).cloned()
+        if let Some(mut limits) =
+            source.as_ref().and_then(|source| attach_limits.get(source)).cloned()
         {
+            for (driver, limit) in &mut limits {
+                *limit = self.attach_limits.get(driver).copied().unwrap_or(*limit);
+            }
             attach_limits.insert(name.clone(), limits);
         } else if source.is_none() {
             // A driver's DaemonSet is taken to reach a new pool.

@@ -7,6 +7,7 @@ use refit_model::snapshot::Snapshot;
 use refit_model::{Code, words};
 
 use super::Inventory;
+use super::size_checks::check_size;
 use crate::node_template::{Capacity, suggest_instance_type};
 
 /// For a pool that is to be copied, scaled or deleted.
@@ -58,6 +59,17 @@ pub(super) fn check_cluster(
     }
 }
 
+/// The pool's architecture, by its image, its `nodes` or its instance type.
+pub(super) fn architecture<'a>(
+    inventory: &'a Inventory,
+    pool: &'a Pool,
+    nodes: &[&'a Node],
+) -> Option<&'a str> {
+    (pool.architecture.as_deref())
+        .or_else(|| nodes.first().copied()?.metadata.label(ARCHITECTURE))
+        .or_else(|| inventory.size(pool.size.split(',').next()?)?.architecture.as_deref())
+}
+
 /// A request to copy `source` onto that capacity, with nothing else changed and nothing waived.
 pub(super) fn create_request<'a>(
     snapshot: &'a Snapshot,
@@ -69,9 +81,6 @@ pub(super) fn create_request<'a>(
 ) -> CreateRequest<'a> {
     static NO_LABELS: Labels = Labels::new();
     let nodes = inventory.nodes_of(snapshot, &source.name);
-    let source_architecture = (source.architecture.as_deref())
-        .or_else(|| nodes.first().copied()?.metadata.label(ARCHITECTURE))
-        .or_else(|| inventory.size(source.size.split(',').next()?)?.architecture.as_deref());
     CreateRequest {
         name,
         source,
@@ -82,7 +91,7 @@ pub(super) fn create_request<'a>(
         disk_gib: None,
         disk_type: None,
         has_gpus: capacity.has_gpus(),
-        source_architecture,
+        source_architecture: architecture(inventory, source, &nodes),
         source_version: nodes.into_iter().filter_map(Node::kubelet_version).max(),
         cluster_version: snapshot.version(),
         allows_single_type: false,
@@ -125,52 +134,6 @@ pub(super) fn next_name(inventory: &Inventory, source: &Pool) -> String {
             .collect::<String>()
     });
     names.find(|name| inventory.pool(name).is_err()).unwrap_or_default()
-}
-
-fn check_size(request: &CreateRequest, findings: &mut Findings) {
-    let &CreateRequest { name, source, size, .. } = request;
-    let mut block = |message: String, fix: &str| {
-        findings.blockers.push(finding(name, Code::Size, message).fix(fix))
-    };
-    let size_name = &size.name;
-    if let Some(why) = &size.restriction {
-        block(format!("{size_name} cannot be had: {why}"), "choose another size");
-    }
-    let unsupported: Vec<_> = source
-        .size_dependent_settings
-        .iter()
-        .filter(|setting| size.unsupported.contains(setting))
-        .collect();
-    if !unsupported.is_empty() {
-        block(
-            format!(
-                "the copy keeps {}, which {size_name} does not support",
-                words::list(&unsupported)
-            ),
-            "choose another size, or create a pool without that and move to it with --to-pool",
-        );
-    }
-    let lacking: Vec<_> = source
-        .zones
-        .iter()
-        .filter(|zone| !size.zones.is_empty() && !size.zones.contains(zone))
-        .collect();
-    if !lacking.is_empty() {
-        block(
-            format!("{size_name} is not offered in zone {}", words::list(lacking)),
-            "choose another size",
-        );
-    }
-    if !source.size_dependent_settings.is_empty()
-        && unsupported.is_empty()
-        && !size_name.eq_ignore_ascii_case(&source.size)
-    {
-        let message = format!(
-            "it keeps {}, which {size_name} may not support",
-            words::list(&source.size_dependent_settings)
-        );
-        findings.warnings.push(finding(name, Code::SizeBound, message));
-    }
 }
 
 /// `None` if the provider, the user or a live node says how large the instance type is.

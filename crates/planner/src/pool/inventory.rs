@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_model::objects::{Labels, Node};
+use refit_model::objects::{Labels, Node, Pod};
 use refit_model::plan::Findings;
 use refit_model::pool::{
-    CloudRef, INSTANCE_TYPE, InstanceType, Machine, Pool, PoolRow, Provider, ProviderIdSet,
-    ProviderRules, Registry, State, ZONE, is_in, is_platform_label, pool_of,
+    CloudLimit, CloudRef, INSTANCE_TYPE, InstanceType, Machine, Pool, PoolRow, Provider,
+    ProviderIdSet, ProviderRules, Registry, State, ZONE, is_in, is_platform_label, pool_of,
 };
 use refit_model::scheduling::{Share, Use};
 use refit_model::snapshot::Snapshot;
@@ -25,6 +25,8 @@ pub struct Inventory {
     pub machines: BTreeMap<String, Vec<Machine>>,
     /// Those that the provider or the user has described.
     pub sizes: Vec<InstanceType>,
+    /// The quotas and subnets that are known, for those sizes.
+    pub limits: Vec<CloudLimit>,
     /// The user's choice of the label that names a node's pool.
     pub label: Option<String>,
 }
@@ -39,6 +41,7 @@ impl Inventory {
             pools: Vec::new(),
             machines: BTreeMap::new(),
             sizes: Vec::new(),
+            limits: Vec::new(),
             label: None,
         }
     }
@@ -83,6 +86,13 @@ impl Inventory {
                 hint: words::suggestion(name, names()),
             }
         })
+    }
+
+    /// The pool that a new one copies unless the user names another.
+    pub fn default_source(&self) -> Result<&Pool, PoolError> {
+        let is_plain =
+            |pool: &&Pool| !pool.is_spot && !pool.is_windows && pool.unsupported_reason.is_none();
+        self.pools.iter().find(is_plain).ok_or(PoolError::NoSource)
     }
 
     pub(crate) fn nodes_of<'a>(&self, snapshot: &'a Snapshot, pool: &str) -> Vec<&'a Node> {
@@ -167,13 +177,14 @@ pub fn list(snapshot: &Snapshot, inventory: &Inventory) -> Vec<PoolRow> {
     inventory.pools.iter().chain(others).map(row).collect()
 }
 
-pub(crate) fn usage_of(snapshot: &Snapshot, nodes: &[&Node]) -> Use {
+pub(super) fn pods_on<'a>(snapshot: &'a Snapshot, nodes: &[&Node]) -> Vec<&'a Pod> {
     let names = names(nodes);
-    let pods: Vec<_> = snapshot
-        .pods
-        .iter()
-        .filter(|pod| !pod.is_finished() && names.contains(&pod.spec.node_name))
-        .collect();
+    let is_there = |pod: &&Pod| !pod.is_finished() && names.contains(&pod.spec.node_name);
+    snapshot.pods.iter().filter(is_there).collect()
+}
+
+pub(crate) fn usage_of(snapshot: &Snapshot, nodes: &[&Node]) -> Use {
+    let pods = pods_on(snapshot, nodes);
     let [cpu, memory] = Resource::ALL.map(|resource| Share {
         requested: pods.iter().map(|pod| pod.allocated(resource)).sum(),
         allocatable: nodes.iter().filter_map(|node| node.allocatable(resource)).sum(),

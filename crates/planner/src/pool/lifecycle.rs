@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
+use refit_model::Code;
 use refit_model::drain::Options;
 use refit_model::objects::{Labels, Node, Taint};
 use refit_model::plan::{self, Plan, Verdict};
@@ -10,11 +11,13 @@ use refit_model::pool::{
     self, Action, AutoscalingLimits, Candidate, Change, CreateRequest, Mode, NewPool, Nodes, Pool,
     Settings, ZONE, finding,
 };
-use refit_model::{Code, Resource};
 
 use super::checks;
+use super::cloud_limits::Headroom;
+use super::evaluation::{candidate, zones_of};
 use super::inventory::{names, usage_of};
 use super::migrate::current_candidate;
+use super::size_checks::lost_zones;
 use super::{Inventory, PoolError, predict_drain};
 use crate::node_template::Capacity;
 use crate::simulator::Cluster;
@@ -62,13 +65,11 @@ pub fn add(
     addition: &Addition,
 ) -> Result<Plan, PoolError> {
     let Addition { name, bounds, .. } = addition;
-    let is_plain =
-        |pool: &&Pool| !pool.is_spot && !pool.is_windows && pool.unsupported_reason.is_none();
     let like = match &addition.like {
         Some(like) => inventory.pool(like)?,
-        None => inventory.pools.iter().find(is_plain).ok_or(PoolError::NoSource)?,
+        None => inventory.default_source()?,
     };
-    let count = addition.count.or(bounds.map(|bounds| bounds.min)).unwrap_or(1);
+    let count = like.round_up(addition.count.or(bounds.map(|bounds| bounds.min)).unwrap_or(1));
     if let Some(bounds) = bounds.filter(|bounds| bounds.including(count) != *bounds) {
         return Err(PoolError::OutsideBounds(count, bounds));
     }
@@ -114,17 +115,13 @@ pub fn add(
         architecture: request.new_architecture().map(str::to_owned),
         image_type,
     };
-    let to = Candidate {
-        size: spec.size.clone(),
-        count,
-        allocatable_cpu: capacity.allocatable(Resource::Cpu),
-        allocatable_memory: capacity.allocatable(Resource::Memory),
-        basis: capacity.basis,
-        price: capacity.size.price.map(|price| price.times(count)),
-        ..Candidate::default()
-    };
+    let headroom = Headroom::new(&cluster.snapshot, inventory, like, (&spec.size, count), 0);
+    let shortage = headroom.shortage(count, &[]);
+    plan.findings.blockers.extend(shortage.map(|it| it.blocker(name, "its nodes need")));
+    let to = candidate(&capacity, count);
     plan.changes.push(change(name, None, Some(to), *bounds));
     inventory.add_task(&mut plan, name, Action::Create { spec, drain_options: Options::default() });
+    inventory.add_untagging(&mut plan, name);
     Ok(plan)
 }
 
@@ -146,6 +143,7 @@ pub fn delete(
         0,
         change(&pool.name, Some(current_candidate(cluster, inventory, pool)), None, None),
     );
+    inventory.add_freeze(&mut plan, pool);
     inventory.add_drain(&mut plan, pool, drain_options);
     inventory.add_deletion(&mut plan, pool);
     Ok(plan)
@@ -178,6 +176,12 @@ pub fn scale(
     let interim = match count.cmp(&pool.count) {
         Ordering::Equal => pool.settings,
         Ordering::Greater => {
+            let more = count - pool.count;
+            let headroom = Headroom::new(&cluster.snapshot, inventory, pool, (&pool.size, more), 0);
+            let shortage = headroom.shortage(more, &[]);
+            plan.findings
+                .blockers
+                .extend(shortage.map(|it| it.blocker(name, "its new nodes need")));
             // A provider may refuse a count while it autoscales the pool.
             let interim = Settings { bounds: None, ..pool.settings };
             inventory.add_task(
@@ -192,6 +196,10 @@ pub fn scale(
             let (leaving, drain) = plan_shrink(cluster, inventory, pool, count, drain_options)?;
             let interim = Settings::FROZEN;
             plan.append(drain);
+            let nodes = inventory.nodes_of(&cluster.snapshot, name);
+            let staying = nodes.iter().copied().filter(|it| !leaving.contains(&it.metadata.name));
+            let (after, before) = (zones_of(staying), zones_of(nodes));
+            plan.findings.warnings.extend(lost_zones(name, &before, &after));
             inventory.add_task(
                 &mut plan,
                 name,

@@ -1,15 +1,22 @@
 //! Plans the work on node pools: a change of machine size, and adding, scaling and deleting.
 
+mod batches;
 mod checks;
+mod cloud_limits;
+mod evaluation;
 mod inventory;
 mod lifecycle;
 mod migrate;
 mod node_count;
+mod proposals;
+mod repoint;
+mod size_checks;
 mod sizing;
 
 pub use inventory::{Inventory, list};
 pub use lifecycle::{Addition, add, delete, nodes_to_remove, scale};
 pub use migrate::{Destination, Migration, Replacement, migrate};
+pub use repoint::source_edits;
 pub use sizing::nodes_needed;
 
 pub(crate) use self::checks::unknown_size;
@@ -52,8 +59,8 @@ impl Inventory {
         }
     }
 
-    /// Adds the tasks that stop other autoscalers and drain the pool.
-    fn add_drain(&self, plan: &mut Plan, pool: &Pool, drain_options: &Options) {
+    /// Adds the task that keeps other autoscalers from changing the pool.
+    fn add_freeze(&self, plan: &mut Plan, pool: &Pool) {
         if self.cloud.is_some() {
             self.add_task(
                 plan,
@@ -61,6 +68,15 @@ impl Inventory {
                 Action::Configure { from: pool.settings, to: Settings::FROZEN },
             );
         }
+    }
+
+    fn add_untagging(&self, plan: &mut Plan, pool: &str) {
+        if self.cloud.is_some() {
+            self.add_task(plan, pool, Action::Untag);
+        }
+    }
+
+    fn add_drain(&self, plan: &mut Plan, pool: &Pool, drain_options: &Options) {
         self.add_task(
             plan,
             &pool.name,
@@ -82,5 +98,9 @@ fn predict_drain(
     nodes: &BTreeSet<String>,
     options: &Options,
 ) -> Result<Plan, PoolError> {
-    Ok(Plan { operations: Vec::new(), ..drain::plan(cluster.duplicate(), nodes, options)? })
+    Ok(as_forecast(drain::plan(cluster.duplicate(), nodes, options)?))
+}
+
+fn as_forecast(drain: Plan) -> Plan {
+    Plan { forecast: drain.operations, operations: Vec::new(), ..drain }
 }

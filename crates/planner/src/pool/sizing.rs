@@ -88,14 +88,13 @@ impl Sizing<'_> {
             &index,
             self.options,
         );
-        drain.operations.clear();
         drain.findings.append(findings);
         Ok(Outcome {
             needed: all_fit.then_some(fewest),
             count,
             zones,
             waste: self.waste(&simulator, &index, taken),
-            drain,
+            drain: super::as_forecast(drain),
         })
     }
 

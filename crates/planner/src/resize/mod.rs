@@ -30,6 +30,9 @@ pub use amount::{Amount, AmountError};
 pub use held::finish_held;
 pub(crate) use request::resolve;
 pub use request::{Options, RelativeAmountError, Request, RequestError};
+pub(crate) use rollout::{
+    has_downtime as rollout_has_downtime, starts_first as rollout_starts_first,
+};
 pub use undo::undo;
 
 use std::collections::BTreeSet;

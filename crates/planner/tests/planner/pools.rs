@@ -48,12 +48,7 @@ pub(crate) fn migrate_with(
     replacement: Replacement,
 ) -> Plan {
     let destination = Destination::InstanceType(replacement);
-    let migration = Migration {
-        pool: "default".to_owned(),
-        destination,
-        candidates: Vec::new(),
-        drain_options: Options::default(),
-    };
+    let migration = Migration { pool: "default".to_owned(), destination, ..Migration::default() };
     fixture.checked(pool::migrate(&fixture.cluster(), inventory, &migration).unwrap())
 }
 

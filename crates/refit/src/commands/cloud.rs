@@ -252,7 +252,8 @@ impl Pools {
         pool: Option<&str>,
         names: impl IntoIterator<Item = &String>,
     ) {
-        let like = pool.map_or(self.inventory.pools.first(), |name| self.inventory.pool(name).ok());
+        let like =
+            pool.map_or(self.inventory.default_source(), |name| self.inventory.pool(name)).ok();
         let (Ok(cloud), Some(like)) = (&self.cloud, like) else { return };
         let lists: Vec<String> = names.into_iter().cloned().chain([like.size.clone()]).collect();
         let mut names: Vec<String> =

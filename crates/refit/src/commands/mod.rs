@@ -3,6 +3,7 @@
 mod apply;
 mod autoscaler;
 mod cloud;
+mod cloud_limits;
 mod completion;
 mod doctor;
 mod drain;
@@ -45,7 +46,7 @@ pub(crate) enum Command {
     /// Move pods off nodes, starting each replacement before the old pod stops
     Drain(drain::Args),
     /// Change a node pool's machine size, or move its pods to another pool
-    Migrate(migrate::Args),
+    Migrate(Box<migrate::Args>),
     /// List, add, scale and delete node pools
     #[command(subcommand)]
     Pool(pool::Command),

@@ -10,6 +10,7 @@ use refit_planner::scheduling::Cluster;
 use serde_json::json;
 
 use super::cloud::CloudFlags;
+use super::cloud_limits::LimitFlags;
 use super::drain::MoveFlags;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
@@ -83,6 +84,8 @@ pub(crate) struct Add {
     #[arg(long)]
     share_stack: bool,
     #[command(flatten)]
+    limits: LimitFlags,
+    #[command(flatten)]
     target: PoolArgs,
 }
 
@@ -100,6 +103,8 @@ pub(crate) struct Scale {
     count: Option<Count>,
     #[command(flatten)]
     bounds: BoundsFlags,
+    #[command(flatten)]
+    limits: LimitFlags,
     #[command(flatten)]
     moving: MoveFlags,
     #[command(flatten)]
@@ -120,22 +125,23 @@ pub(super) async fn run(globals: &Globals, command: &Command) -> Result {
         Command::Add(args) => {
             let addition = args.addition()?;
             let plan = |cluster: &_, inventory: &_| pool::add(cluster, inventory, &addition);
-            change(globals, &args.target, (args.like.as_deref(), args.size.as_ref()), plan).await
+            let like = (args.like.as_deref(), args.size.as_ref());
+            change(globals, &args.target, like, Some(&args.limits), plan).await
         }
-        Command::Scale(Scale { count, bounds, moving, target }) => {
+        Command::Scale(Scale { count, bounds, limits, moving, target }) => {
             let bounds = bounds.bounds()?;
             let plan = |cluster: &_, inventory: &Inventory| {
                 let pool = inventory.pool(&target.name)?;
                 let count = count.map(|count| count.applied_to(pool)).transpose()?;
                 pool::scale(cluster, inventory, &target.name, (count, bounds), &moving.options())
             };
-            change(globals, target, (Some(&target.name), None), plan).await
+            change(globals, target, (Some(&target.name), None), Some(limits), plan).await
         }
         Command::Delete(Delete { moving, target }) => {
             let plan = |cluster: &_, inventory: &_| {
                 pool::delete(cluster, inventory, &target.name, &moving.options())
             };
-            change(globals, target, (Some(&target.name), None), plan).await
+            change(globals, target, (Some(&target.name), None), None, plan).await
         }
     }
 }
@@ -160,17 +166,21 @@ async fn list(globals: &Globals, source: &Source) -> Result {
     Ok(Exit::Done)
 }
 
-/// The provider is asked about `size`, for a pool `like` that one.
+/// The provider is asked about `size`, for a pool `like` that one, and about its `limits` if nodes
+/// may be added.
 async fn change(
     globals: &Globals,
     PoolArgs { name, run, source }: &PoolArgs,
     (like, size): (Option<&str>, Option<&String>),
+    limits: Option<&LimitFlags>,
     plan: impl FnOnce(&Cluster, &Inventory) -> std::result::Result<Plan, PoolError>,
 ) -> Result {
     let (cluster, api, scheduler) = source.cluster.read_with_settings(globals, Pods::Whole).await?;
     let mut pools = source.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
     pools.read_sizes(like, size).await;
+    let unchecked = pools.read_limits(like, limits).await;
     let mut plan = plan(&cluster, &pools.inventory).map_err(Error::bad_input)?;
+    unchecked.warn_in(&mut plan);
     pools.require_cloud(&mut plan, name, api.as_ref(), run);
     Flow::new(globals, run, api.as_ref())
         .with_cloud(pools.cloud.as_deref().ok())

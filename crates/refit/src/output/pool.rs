@@ -1,5 +1,7 @@
 //! Pools, and the predicted outcome of work on one, as text.
 
+use std::collections::BTreeMap;
+
 use refit_files::terraform::Destruction;
 use refit_model::pool::{Basis, Candidate, Change, PoolRow};
 use refit_model::{Resource, words};
@@ -44,6 +46,36 @@ fn change(page: &mut Page, change: &Change) {
     if let Some(bounds) = bounds.filter(|bounds| bounds.min < bounds.max) {
         page.line(format!("  Its bounds are then {bounds}."));
     }
+    notes(page, change);
+}
+
+/// What the table has no room for. Sizes with the same assumptions share a line.
+fn notes(page: &mut Page, Change { from, to, candidates, .. }: &Change) {
+    let all = || from.iter().chain(to).chain(candidates);
+    let mut assumed = BTreeMap::<_, Vec<_>>::new();
+    for Candidate { size, assumptions, problems, .. } in all() {
+        if !assumptions.is_empty() {
+            assumed.entry(assumptions).or_default().push(size);
+        }
+        for problem in problems {
+            page.line(format!("  Against {size}: {problem}."));
+        }
+    }
+    for (assumptions, sizes) in assumed {
+        let each = if sizes.len() > 1 { "each of " } else { "" };
+        page.line(format!(
+            "  It is assumed that {each}{} {}.",
+            words::list(sizes),
+            words::list(assumptions)
+        ));
+    }
+    if let Some(oldest) = all().filter(|it| it.price.is_some()).filter_map(|it| it.priced_at).min()
+    {
+        page.line(format!(
+            "  Prices are the provider's list prices of {}.",
+            oldest.strftime("%Y-%m-%d")
+        ));
+    }
 }
 
 /// A column with nothing in it gets no title.
@@ -72,6 +104,7 @@ fn row(when: &str, pool: &Candidate) -> Vec<String> {
     );
     let allocatable = match pool.basis {
         Basis::Live => amounts,
+        Basis::Estimate if pool.is_guessed => format!("{amounts} (guess)"),
         Basis::Estimate => format!("{amounts} (estimate)"),
         Basis::Unknown => "unknown".to_owned(),
     };
@@ -79,7 +112,10 @@ fn row(when: &str, pool: &Candidate) -> Vec<String> {
         pool.zones.iter().map(|(zone, count)| format!("{count} in {zone}")).collect();
     vec![
         when.to_owned(),
-        pool.size.clone(),
+        match &pool.new_architecture {
+            Some(architecture) => format!("{} ({architecture})", pool.size),
+            None => pool.size.clone(),
+        },
         pool.count.to_string(),
         or_empty(pool.needed),
         allocatable,

@@ -178,3 +178,26 @@ fn no_flag_of_a_migration_is_ignored() {
         refit(&format!("migrate batch {flags} {SHOP}"), "").exits(2);
     }
 }
+
+#[test]
+fn lost_zones_other_architectures_and_misspelt_sizes_are_pointed_out() {
+    let migration = "migrate general --allow-downtime --to-size";
+    let warned = |count| {
+        let planned =
+            refit(&format!("{migration} Standard_D8s_v5 --count {count} {SHOP} -o json"), "")
+                .json();
+        codes(&planned["warnings"]).contains(&"Zones")
+    };
+    assert_eq!([2, 3].map(warned), [true, false]);
+
+    let sizes = "Standard_D4s_v5,Standard_D4ps_v5,Standard_D4s_v55";
+    let shown = refit(&format!("migrate general --sizes {sizes} {SHOP}"), "").exits(0).stdout;
+    let row = |size: &str| shown.lines().find(|line| line.contains(&format!("{size} "))).unwrap();
+    assert!(row("D4s_v5").contains("(guess)") && !row("D4s_v5").contains("arm64"), "{shown}");
+    assert!(row("D4ps_v5").contains("(arm64)"), "{shown}");
+    assert!(row("D4s_v55").contains("unknown") && !row("D4s_v55").contains("cpu"), "{shown}");
+    assert!(shown.contains("is offered in the pool's zones"), "{shown}");
+
+    let proposal = refit(&format!("migrate general {SHOP} --sizes"), "").exits(2).stderr;
+    assert!(proposal.contains("name some, like --sizes A,B"), "{proposal}");
+}

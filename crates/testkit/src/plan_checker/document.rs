@@ -98,6 +98,8 @@ enum Action {
     DrainPool,
     DeletePool,
     RemoveNodes,
+    Repoint,
+    UntagPool,
 }
 
 #[derive(Deserialize)]

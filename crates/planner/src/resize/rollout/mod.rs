@@ -69,9 +69,14 @@ impl PodPlacer for RolloutSimulation<'_, '_> {
 }
 
 /// Whether the workload's strategy lets a rollout leave it with no ready pod.
-pub(super) fn has_downtime(workload: &Workload) -> bool {
+pub(crate) fn has_downtime(workload: &Workload) -> bool {
     let spares_some = workload.adapter.replicas.is_per_node() || workload.partition() > 0;
     !spares_some && RollingUpdate::of(workload, workload.desired_replicas()).may_stop_all()
+}
+
+/// Whether no old pod of the workload may go before a new one is ready.
+pub(crate) fn starts_first(workload: &Workload) -> bool {
+    RollingUpdate::of(workload, workload.desired_replicas()).must_surge()
 }
 
 /// Leaves the simulator in the state after the rollout, for the rollouts that follow.

@@ -1,5 +1,6 @@
 //! `abort` from late in a migration or a scale down.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
 use refit_testkit::{Exchange, Provider, Reply};
@@ -7,7 +8,7 @@ use serde_json::json;
 
 use super::fixture::PoolFixture;
 use crate::fixture::TIMEOUT;
-use crate::intercept::Before;
+use crate::intercept::{Before, refit_behind};
 use crate::run::signal;
 
 #[test]
@@ -87,4 +88,41 @@ fn abort_gives_back_a_node_that_its_provider_refused_to_delete() {
     fixture.refit_without_provider("abort --yes").exits(0);
     fixture.assert_has(&[&fixture.old], &app);
     assert_eq!(fixture.cloud.nodes(&fixture.old).len(), 2);
+}
+
+#[test]
+fn a_drain_is_tried_before_the_copy_is_created_and_waits_for_its_nodes_on_resume() {
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::new(&cluster, Provider::ClusterApi, 1);
+    let app = fixture.app("web", 1);
+    fixture.here.deploy(&app);
+    let migration = format!("{} {}", fixture.migration(), fixture.cloud.flag());
+    let refusing_cordons = |in_dry_runs: bool| {
+        move |request: &Exchange| {
+            let cordons =
+                String::from_utf8_lossy(&request.body).contains(r#""unschedulable":true"#);
+            (cordons && (in_dry_runs || !request.query.contains("dryRun")))
+                .then(|| refit_testkit::refusal(403, "a policy forbids cordons"))
+        }
+    };
+    refit_behind(&fixture.here, &migration, refusing_cordons(true))
+        .exits(3)
+        .says("forbids cordons");
+    assert_eq!(fixture.cloud.creations(), [""; 0]);
+
+    refit_behind(&fixture.here, &migration, refusing_cordons(false)).exits(1).says("Unfinished");
+    let node = fixture.cloud.nodes(&fixture.new).remove(0);
+    let starting = "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule";
+    fixture.here.kubectl(&format!("taint node {node} {starting}"), "");
+    // The node comes back only once refit has looked at it several times.
+    let (shared, lists) = (Arc::clone(&cluster), AtomicUsize::new(0));
+    let readies_late = move |request: &Exchange| {
+        if request.path == "/api/v1/nodes" && lists.fetch_add(1, Ordering::Relaxed) == 6 {
+            let patch = json!({"spec": {"taints": null}});
+            shared.api().strategic_patch(&format!("/api/v1/nodes/{node}"), &patch);
+        }
+        None
+    };
+    refit_behind(&fixture.here, "resume --yes", readies_late).exits(0).says("0 of 1 node ready");
+    fixture.assert_has(&[&fixture.new], &app);
 }
