@@ -291,7 +291,7 @@ pub enum Code {
     OtherPool,
     /// Every pod moves twice, by way of a temporary pool.
     TwoHops,
-    /// The Terraform files cannot be edited, or need no edit.
+    /// The Terraform files cannot be edited, or there is something to know before the next apply.
     Terraform,
 
     // Stuck pods

@@ -8,6 +8,10 @@ use crate::Error;
 /// How far down to look for files like `envs/prod/eu.tfvars`.
 const VALUES_DEPTH: usize = 3;
 
+pub(super) const MAX_FOLDERS: usize = 100_000;
+
+pub(super) const TERRAGRUNT: &str = "terragrunt.hcl";
+
 /// Among the files that set variables automatically, the later role wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
@@ -36,15 +40,33 @@ pub(super) fn files(dir: &Path) -> Result<Vec<(Role, PathBuf)>, Error> {
     Ok(files)
 }
 
+/// The folders at and below `top`, other than hidden ones and links, or `None` if there are too many.
+pub(super) fn all_below(top: &Path) -> Option<Vec<PathBuf>> {
+    let (mut folders, mut next) = (vec![top.to_owned()], 0);
+    while let Some(folder) = folders.get(next) {
+        let inside = fs::read_dir(folder).into_iter().flatten().flatten();
+        let inside = inside.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let inside = inside.map(|entry| entry.path());
+        folders.extend(inside.filter(|path| !is_hidden(path) && !path.ends_with("node_modules")));
+        if folders.len() > MAX_FOLDERS {
+            return None;
+        }
+        next += 1;
+    }
+    folders.sort();
+    Some(folders)
+}
+
 /// The `.tf` files of a folder, or none if it cannot be read.
 pub(super) fn configuration_in(dir: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = entries(dir).unwrap_or_default().into_iter();
     entries.filter(|path| role(path) == Some(Role::Configuration) && path.is_file())
 }
 
-fn add_values_below(dir: &Path, depth: usize, files: &mut Vec<(Role, PathBuf)>) {
+pub(super) fn add_values_below(dir: &Path, depth: usize, files: &mut Vec<(Role, PathBuf)>) {
     // A folder with configuration of its own has variables of its own.
-    if depth == 0 || is_hidden(dir) || configuration_in(dir).next().is_some() {
+    let is_root = || dir.join(TERRAGRUNT).is_file() || configuration_in(dir).next().is_some();
+    if depth == 0 || is_hidden(dir) || is_root() {
         return;
     }
     for path in entries(dir).unwrap_or_default() {

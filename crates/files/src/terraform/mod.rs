@@ -1,27 +1,32 @@
-//! Updates a Terraform root module after a node pool has been replaced or removed.
+//! Updates Terraform, Terragrunt or eksctl files after a node pool has been replaced or removed.
 //!
-//! Values are changed where they are really set, by splicing bytes. The result is parsed and
-//! planned again, and refused unless its structure is intact and nothing is left to change.
+//! The files are evaluated, and each value remembers the places that it came through. An edit tries
+//! those places in turn, splicing bytes, and keeps the first at which a new evaluation shows that the
+//! pool has changed and nothing else has, in this environment or in any other that shares the file.
 
 mod address;
-mod changes;
+mod data;
+mod editor;
+mod environment;
+mod eval;
 mod fields;
+mod files;
 mod folder;
-mod hcl;
-mod json;
-mod module;
+mod native;
 mod plan_file;
-mod pool;
+mod pools;
+mod proof;
 mod removal;
 mod syntax;
-mod trace;
+mod write;
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use self::changes::Changes;
-use self::module::{Blocker, Module};
+use self::editor::Editor;
+use self::eval::Evaluation;
+use self::files::Blocker;
 pub use self::plan_file::{Destruction, check_plan};
-use self::pool::{Pool, PoolKind};
+use self::pools::{Pool, Renaming};
 use crate::Error;
 use crate::edited_file::{self, EditedFile};
 
@@ -29,6 +34,16 @@ use crate::edited_file::{self, EditedFile};
 pub enum Provider {
     Aks,
     Eks,
+    Gke,
+}
+
+/// The files that define a cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    /// A root module, a Terragrunt unit, or an eksctl config.
+    pub path: PathBuf,
+    /// As Terraform's `-var-file`.
+    pub var_files: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,17 +51,26 @@ pub struct PoolChange {
     pub provider: Provider,
     /// The cloud's name for the cluster. It tells apart pools of the same name.
     pub cluster: Option<String>,
-    /// The ARM id of an AKS cluster, for import ids.
+    /// The ARM id of an AKS cluster, or `PROJECT/LOCATION/NAME` on GKE, for import ids.
     pub cluster_id: Option<String>,
     pub old_name: String,
     /// Equal to `old_name` when the name is kept.
     pub new_name: String,
+    /// Where it is known. Files that disagree may lack some of their values.
+    pub old_size: Option<String>,
+    /// Several instance types are parted by commas.
     pub size: String,
+    /// Here and below, totals over the pool's zones.
     pub count: u32,
+    /// The count that the new pool was created with.
+    pub initial_count: u32,
+    /// How many zones it has. The files of a GKE pool count per zone.
+    pub zones: u32,
     /// The minimum and maximum, only when they changed.
     pub bounds: Option<(u32, u32)>,
     /// Only when it changed.
     pub disk_gib: Option<u32>,
+    pub disk_type: Option<String>,
     /// Like `arm64`, unless it is known to be the old pool's.
     pub architecture: Option<String>,
     /// On EKS, only when it is known to have changed.
@@ -63,14 +87,13 @@ pub struct PoolId<'a> {
 }
 
 impl PoolChange {
+    fn id(&self) -> PoolId<'_> {
+        PoolId { provider: self.provider, cluster: self.cluster.as_deref(), name: &self.old_name }
+    }
+
     /// The pool of the old name or, in files that already hold the edit, of the new one.
-    fn find<'a>(&self, module: &'a Module) -> Result<Pool<'a>, Blocker> {
-        let id = PoolId {
-            provider: self.provider,
-            cluster: self.cluster.as_deref(),
-            name: &self.old_name,
-        };
-        Pool::find(module, id, &self.new_name)
+    fn find(&self, evaluation: &Evaluation) -> Result<Pool, Blocker> {
+        Pool::find(evaluation, self.id(), &self.new_name)
     }
 }
 
@@ -88,45 +111,44 @@ pub struct Refusal {
 pub struct Edit {
     files: Vec<EditedFile>,
     notes: Vec<String>,
+    manual_import: Option<String>,
 }
 
 impl Edit {
     /// The outer error is bad input: an unreadable folder, or a syntax error.
-    pub fn plan(dir: &Path, change: &PoolChange) -> Result<Result<Edit, Refusal>, Error> {
-        let mut module = Module::read(dir)?;
-        let pool = match module.check_supported().and_then(|()| change.find(&module)) {
+    pub fn plan(target: &Target, change: &PoolChange) -> Result<Result<Edit, Refusal>, Error> {
+        let mut editor = Editor::open(target)?;
+        let pool = match editor.locate(change.id(), &change.new_name) {
             Ok(pool) => pool,
-            Err(blocker) => return Ok(Err(refusal(blocker, manual_edit(None, change)))),
+            Err(blocker) => return Ok(Err(editor.refuse(blocker, manual_edit(None, change)))),
         };
-        let manual_edit = manual_edit(Some(&pool), change);
-        let edited = changes(&module, &pool, change).and_then(|changes| {
-            changes::apply(&mut module, &changes.splices)?;
-            check_idempotent(&module, change)?;
-            Ok(changes.notes)
-        });
-        Ok(match edited {
-            Ok(notes) => Ok(Self { files: module.into_contents(), notes }),
-            Err(blocker) => Err(refusal(blocker, manual_edit)),
+        let renamed = if change.old_name == change.new_name {
+            Ok(())
+        } else {
+            address::rename(&mut editor, &pool, change)
+        };
+        Ok(match renamed.and_then(|()| fields::update(&mut editor, change)) {
+            Ok(()) => Ok(editor.finish()),
+            Err(blocker) => Err(editor.refuse(blocker, manual_edit(Some(&pool), change))),
         })
     }
 
-    /// Takes the pool's resource out of the files. The errors are those of [`Self::plan`].
-    pub fn plan_removal(dir: &Path, id: PoolId) -> Result<Result<Edit, Refusal>, Error> {
-        let mut module = Module::read(dir)?;
-        let edited = removal::changes(&module, id).and_then(|changes| {
-            changes::apply(&mut module, &changes.splices)?;
-            Ok(changes.notes)
-        });
-        Ok(match edited {
-            Ok(notes) => Ok(Self { files: module.into_contents(), notes }),
+    /// Takes the pool's definition out of the files. The errors are those of [`Self::plan`].
+    pub fn plan_removal(target: &Target, id: PoolId) -> Result<Result<Edit, Refusal>, Error> {
+        let mut editor = Editor::open(target)?;
+        Ok(match removal::remove(&mut editor, id) {
+            Ok(()) => Ok(editor.finish()),
             Err(blocker) => {
-                let name = hcl::quote(id.name);
-                Err(refusal(
-                    blocker,
-                    format!("delete the definition of pool {name}, and what refers to it"),
-                ))
+                let name = native::quote(id.name);
+                let edit = format!("delete the definition of pool {name}, and what refers to it");
+                Err(editor.refuse(blocker, edit))
             }
         })
+    }
+
+    /// Why no `import` block could be written, if the state needs the commands that a note gives.
+    pub fn manual_import(&self) -> Option<&str> {
+        self.manual_import.as_deref()
     }
 
     /// A unified diff. It shows no other value of the files, as any may be a secret.
@@ -149,41 +171,20 @@ impl Edit {
     }
 }
 
-fn changes(module: &Module, pool: &Pool, change: &PoolChange) -> Result<Changes, Blocker> {
-    let mut changes = Changes::default();
-    pool.check_new_name(module, change)?;
-    changes.notes.extend(pool.unverified_cluster_note(change.cluster.as_deref()));
-    fields::update(module, pool, change, &mut changes)?;
-    address::update(module, pool, change, &mut changes)?;
-    Ok(changes)
-}
-
-fn check_idempotent(module: &Module, change: &PoolChange) -> Result<(), Blocker> {
-    let left = changes(module, &change.find(module)?, change)?;
-    left.splices.first().map_or(Ok(()), |(file, splice)| {
-        let reason = "the edited value does not read back as it was written";
-        Err(module.files[*file].blocker(splice.range.start, reason))
-    })
-}
-
-fn refusal(Blocker { place, reason }: Blocker, manual_edit: String) -> Refusal {
-    Refusal { place, reason, manual_edit }
-}
-
 fn manual_edit(pool: Option<&Pool>, change: &PoolChange) -> String {
-    let old_name = hcl::quote(&change.old_name);
+    let old_name = native::quote(&change.old_name);
     let target = pool.map_or_else(|| format!("the definition of pool {old_name}"), Pool::address);
-    let settings = fields::describe_settings(change);
-    let kind = pool.map(|pool| pool.kind);
-    if change.old_name == change.new_name || kind == Some(PoolKind::AksDefault) {
+    let settings = fields::describe(pool, change);
+    let needs_no_import = pool.is_some_and(|pool| matches!(pool.renaming, Renaming::Free));
+    if change.old_name == change.new_name || needs_no_import {
         return format!("in {target}, set {settings}");
     }
-    let unless = if kind.is_none() && change.provider == Provider::Aks {
+    let unless = if pool.is_none() && change.provider == Provider::Aks {
         ", unless it is the default_node_pool,"
     } else {
         ""
     };
-    let id = hcl::quote(&address::import_id(pool, change));
+    let id = native::quote(&address::import_id(pool, change));
     format!(
         "in {target}, set {settings}; then{unless} run `terraform state rm` on its address and \
          `terraform import` it with the id {id}"

@@ -20,8 +20,7 @@ use serde_saphyr::granit_parser::{
     ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StructureStyle,
 };
 
-use self::node::Key;
-pub(crate) use self::node::{Content, Entry, Node};
+pub(crate) use self::node::{Content, Entry, Key, Node};
 pub(crate) use self::rewrite::rewrite;
 pub(crate) use self::stream::as_json;
 use crate::Error;

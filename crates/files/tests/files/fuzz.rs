@@ -11,7 +11,7 @@ use refit_model::{Field, Quantity, duration};
 use refit_testkit::fuzz_text;
 
 use crate::saved;
-use crate::terraform::{CLUSTER, EXTRA, GROUP, aks};
+use crate::terraform::{CLUSTER, EXTRA, Folder, GROUP, aks};
 
 const MANIFESTS: [&str; 3] = [
     indoc! {"
@@ -43,6 +43,16 @@ const INDIRECT: &str = indoc! {r#"
     }
 "#};
 
+const REPEATED: &str = indoc! {r#"
+    locals { pools = merge({ web = { size = "small", n = 2 * 3 % 4 } }, { db = {} }) }
+    resource "azurerm_kubernetes_cluster_node_pool" "pool" {
+      for_each   = { for key, pool in local.pools : key => pool if key != "" }
+      name       = format("%s", each.key)
+      vm_size    = try(each.value.size, "%{ if true }tiny%{ endif }")
+      node_count = lookup(each.value, "count", 5)
+    }
+"#};
+
 const AS_JSON: &str = r#"{"resource": {"azurerm_kubernetes_cluster_node_pool": {"web": {"name": "web", "vm_size": "small", "node_count": 5}}}}"#;
 
 #[test]
@@ -71,16 +81,15 @@ fn manifests_are_read_and_edited() {
 fn terraform_is_read_and_edited() {
     let eks = PoolChange { provider: Provider::Eks, bounds: Some((2, 4)), ..aks() };
     for (file, samples, change) in [
-        ("main.tf", &[CLUSTER, EXTRA, INDIRECT][..], aks()),
+        ("main.tf", &[CLUSTER, EXTRA, INDIRECT, REPEATED][..], aks()),
         ("main.tf", &[GROUP], eks),
         ("main.tf.json", &[AS_JSON], aks()),
     ] {
         fuzz_text(samples, 400, |text| {
-            let folder = tempfile::tempdir().unwrap();
-            fs::write(folder.path().join(file), text).unwrap();
-            if let Ok(Ok(edit)) = Edit::plan(folder.path(), &change) {
+            let folder = Folder::empty().and(file, text);
+            if let Ok(Ok(edit)) = Edit::plan(&folder.1, &change) {
                 edit.save().unwrap();
-                assert_eq!(Edit::plan(folder.path(), &change).unwrap().unwrap().diff(), "");
+                assert_eq!(folder.plan(&change).unwrap().diff(), "");
             }
         });
     }

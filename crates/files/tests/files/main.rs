@@ -4,9 +4,12 @@ mod kubectl;
 mod reading;
 mod streaming;
 mod terraform;
+mod terraform_environments;
+mod terraform_modules;
 mod terraform_opentofu;
 mod terraform_plans;
 mod terraform_refusals;
+mod terraform_values;
 mod validation;
 
 use std::path::PathBuf;

@@ -1,9 +1,10 @@
 //! What a Terraform edit changes, and what it leaves alone.
 
+use std::fmt::Write;
 use std::fs;
 
 use indoc::indoc;
-use refit_files::terraform::{Edit, PoolChange, PoolId, Provider, Refusal};
+use refit_files::terraform::{Edit, PoolChange, PoolId, Provider, Refusal, Target};
 
 pub(crate) const CLUSTER: &str = indoc! {r#"
     resource "azurerm_kubernetes_cluster" "main" {
@@ -46,10 +47,14 @@ pub(crate) fn aks() -> PoolChange {
         cluster_id: Some("/clusters/prod".into()),
         old_name: "web".into(),
         new_name: "web2".into(),
+        old_size: None,
         size: "large".into(),
         count: 3,
+        initial_count: 3,
+        zones: 1,
         bounds: None,
         disk_gib: None,
+        disk_type: None,
         architecture: None,
         ami_type: None,
     }
@@ -68,11 +73,52 @@ pub(crate) fn sized_by(expression: &str, rest: &str) -> String {
     format!("{}{rest}\n", CLUSTER.replace("\"small\"", expression))
 }
 
-pub(crate) struct Folder(pub tempfile::TempDir);
+/// A repository, and what `--terraform` and `--var-file` name in it.
+pub(crate) struct Folder(pub tempfile::TempDir, pub Target);
 
 impl Folder {
     pub(crate) fn with(main: &str) -> Self {
-        Self(tempfile::tempdir().unwrap()).and("main.tf", main)
+        Self::empty().and("main.tf", main)
+    }
+
+    pub(crate) fn empty() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join(".git")).unwrap();
+        let target = Target { path: folder.path().to_owned(), var_files: Vec::new() };
+        Self(folder, target)
+    }
+
+    pub(crate) fn at(mut self, path: &str, var_files: &[&str]) -> Self {
+        self.1.path = self.0.path().join(path);
+        self.1.var_files = var_files.iter().map(Into::into).collect();
+        self
+    }
+
+    /// The changed lines of each file, which it names, after an edit that needs no second run.
+    #[track_caller]
+    pub(crate) fn changed(&self, change: &PoolChange) -> String {
+        let edit = self.plan(change).unwrap();
+        edit.save().unwrap();
+        assert_eq!(self.plan(change).unwrap().diff(), "");
+        let mut changes = edit.changes();
+        changes.sort_by(|one, other| one.path.cmp(&other.path));
+        let mut report = String::new();
+        for change in changes {
+            let [before, after] = [change.before.unwrap(), change.after].map(String::from_utf8);
+            let (before, after) = (before.unwrap(), after.unwrap());
+            let name = change.path.strip_prefix(self.0.path().canonicalize().unwrap()).unwrap();
+            let lines = after
+                .lines()
+                .filter(|line| !line.is_empty() && !before.lines().any(|old| old == *line));
+            for line in lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")) {
+                writeln!(report, "{}: {line}", name.display()).unwrap();
+            }
+        }
+        report
+    }
+
+    pub(crate) fn remove(&self, provider: Provider) -> Result<Edit, Refusal> {
+        Edit::plan_removal(&self.1, PoolId { provider, cluster: None, name: "web" }).unwrap()
     }
 
     pub(crate) fn and(self, name: &str, text: &str) -> Self {
@@ -87,7 +133,7 @@ impl Folder {
     }
 
     pub(crate) fn plan(&self, change: &PoolChange) -> Result<Edit, Refusal> {
-        Edit::plan(self.0.path(), change).unwrap()
+        Edit::plan(&self.1, change).unwrap()
     }
 
     /// Saves the edit, checks that repeating it changes nothing, and returns `main.tf`.
@@ -209,7 +255,7 @@ fn chains_and_objects_are_followed_to_the_value() {
         }
         variable "pools" {
           default = { web = { size = "small", disk = 1 }, db = { size = "tiny" } }
-          validation { condition = length(var.pools) > 0 }
+          validation { condition = can(regex("^[a-z]+$", var.pools.web.size)) }
         }
         output "db" { value = var.pools.db.size }
     "#};
@@ -247,7 +293,7 @@ fn nothing_is_saved_once_any_file_has_changed() {
     let folder = folder.and("terraform.tfvars", "size = \"other\"\n");
     assert!(edit.save().unwrap_err().to_string().contains("has changed"));
     assert_eq!(folder.read("main.tf"), main);
-    assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 3);
 }
 
 #[test]
@@ -269,7 +315,7 @@ fn the_ami_type_follows_a_change_of_architecture() {
     }
     assert!(!Folder::with(GROUP).edit(&to("amd64")).contains("ami_type"));
 
-    let computed = Folder::with(&with("upper(\"x\")"));
+    let computed = Folder::with(&with("data.x.y.z"));
     assert!(computed.plan(&size_only(eks())).is_ok());
     assert!(
         computed.plan(&to("arm64")).err().unwrap().manual_edit.contains("an ami_type for arm64")
@@ -285,13 +331,7 @@ fn several_instance_types_are_several_items() {
 
 #[test]
 fn an_emptied_pool_is_taken_out_unless_something_needs_it() {
-    let remove = |folder: &Folder| {
-        Edit::plan_removal(
-            folder.0.path(),
-            PoolId { provider: Provider::Aks, cluster: None, name: "web" },
-        )
-        .unwrap()
-    };
+    let remove = |folder: &Folder| folder.remove(Provider::Aks);
     let (tagged, other) =
         (EXTRA.replace("5\n", "5\n  tags = { key = \"hunter2\" }\n"), EXTRA.replace("web", "api"));
     let folder = Folder::with(&format!("{tagged}\n{other}"));

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use indoc::indoc;
 use refit_files::terraform::{Destruction, PoolChange, check_plan};
 use refit_testkit::{Tool, skip, tool};
 use serde_json::Value;
@@ -125,4 +126,81 @@ fn a_real_plan_shows_its_destructions_and_real_state_is_no_plan() {
         .map(|(address, replaces)| Destruction { address: address.into(), replaces });
     assert_eq!(tofu.plan(&live).1, expected);
     assert!(check_plan(&live.0.path().join("plan")).is_err());
+}
+
+#[test]
+fn expressions_have_the_values_that_tofu_gives_them() {
+    let Some(tofu) = Tofu::find() else { return };
+    let declarations = indoc! {r#"
+        variable "pools" {
+          type = map(object({ n = optional(string, 4), zones = optional(set(string)) }))
+          default = { b = { zones = ["2", "1", "2"], extra = 1 }, a = { n = 7 } }
+        }
+        locals {
+          list = [{ k = "x", v = 1 }, { k = "y", v = 2 }, { k = "x", v = 3 }]
+          text = <<-END
+            one ${var.pools.a.n}
+              two
+          END
+        }
+    "#};
+    let expressions = [
+        r#"1 + 2 * 3 == 7 && 10 - 4 - 3 == 3 || false ? "yes" : "no""#,
+        r#""${7 / 2}-${7 % 4}-${-(1 + 1)}-${!true}-${"2" + 1}""#,
+        r#""${var.pools.a.n == 7}${var.pools.b.n == "4"}${var.pools.a.zones == null}""#,
+        r#"join("", [for key, zone in var.pools.b.zones : "${key}${zone}"])"#,
+        r#"join("-", concat(keys(var.pools), keys(var.pools.b), values(var.pools)[*].n))"#,
+        r#"join("", { for it in local.list : it.k => it.v... if it.v > 0 }["x"])"#,
+        r#"join("", distinct(flatten([local.list.*.k, [["z"]], compact(["", "w"])])))"#,
+        r#"try(var.pools.c.n, local.list[5].k, lookup(merge({ a = 1 }, null, { a = 2 }), "a", 3))"#,
+        r#"coalesce(null, "", element(["p", "q"], 3), "r")"#,
+        r#""${can(var.pools.b.extra)}${contains(range(1, 4), 3)}${length(var.pools)}""#,
+        r#"format("%s-%d", upper(substr("abcdef", 1, 3)), max([1, 9, 2]...))"#,
+        r#"replace(trimsuffix(lower(" A.b.C "), " "), ".", one(split("/", "_")))"#,
+        r#"zipmap(["k"], coalescelist([], tolist(toset(["v"]))))["k"]"#,
+        r#""%{ for it in local.list ~} ${it.k}%{ if it.v == 2 }!%{ endif }%{ endfor }""#,
+        "local.text",
+    ];
+    let outputs = format!(
+        "output \"all\" {{ value = [for it in [\n{}\n] : tostring(it)] }}",
+        expressions.join(",\n")
+    );
+    let (plan, _) = tofu.plan(&Folder::with(declarations).and("outputs.tf", &outputs));
+    for (index, expression) in expressions.iter().enumerate() {
+        let name = plan["planned_values"]["outputs"]["all"]["value"][index].as_str().unwrap();
+        let pool = EXTRA.replace("= \"web\"", &format!("= {expression}"));
+        let change = PoolChange { old_name: name.into(), new_name: name.into(), ..aks() };
+        let planned = Folder::with(declarations).and("pool.tf", &pool).plan(&change);
+        assert_eq!(planned.err(), None, "{expression} is {name:?}");
+    }
+}
+
+#[test]
+fn state_follows_a_pool_into_a_module_and_to_another_key() {
+    let Some(tofu) = Tofu::find() else { return };
+    let kind = "azurerm_kubernetes_cluster_node_pool";
+    let repeated = EXTRA
+        .replace("  name ", "  for_each = toset([\"web\", \"db\"])\n  name ")
+        .replace("= \"web\"", "= each.key");
+    for (pool, address) in [(EXTRA, "web2"), (&*repeated, "web[\"web2\"]")] {
+        let folder = Folder::with("module \"a\" { source = \"./a\" }\n").and("a/main.tf", pool);
+        let copy = |live: Folder| {
+            let files = ["main.tf", "a/main.tf"].into_iter();
+            files.fold(live, |live, name| live.and(name, &without_provider(&folder.read(name))))
+        };
+        let live = copy(Folder::empty());
+        tofu.run(&live, "get");
+        tofu.run(&live, "apply -auto-approve");
+        let renamed = PoolChange { size: "small".into(), count: 5, ..aks() };
+        assert!(folder.edit(&renamed).contains(&format!("to = module.a.{kind}.{address}")));
+        let (plan, destructions) = tofu.plan(&copy(live));
+        let changes = plan["resource_changes"].as_array().unwrap();
+        let imported = changes.iter().find(|it| it["change"]["importing"].is_object()).unwrap();
+        assert_eq!(imported["address"], format!("module.a.terraform_data.{address}"));
+        // A real provider finds the old key's pool gone, where `terraform_data` has nothing to ask.
+        assert!(
+            destructions.iter().all(|it| it.address.ends_with("[\"web\"]")),
+            "{destructions:?}"
+        );
+    }
 }

@@ -17,22 +17,42 @@ fn assert_refused(folder: &Folder, change: &PoolChange, place: &str, reason: &st
 }
 
 #[test]
-fn values_that_are_shared_or_computed_are_refused() {
+fn values_that_are_computed_or_unknown_are_refused() {
     let map = "locals { m = { a = \"small\" } }";
+    let strict = "variable \"size\" {\n default = \"small\"\n validation { condition = var.size != \"large\" }\n}";
     for (size, rest, line, reason) in [
-        ("var.size", format!("{VARIABLE}\nlocals {{ x = \"a${{var.size}}\" }}"), 11, "also used"),
-        ("local.m.a", format!("{map}\nlocals {{ x = values(local.m) }}"), 11, "also used"),
-        ("local.m.a", format!("{map}\nlocals {{ x = local.m[var.k] }}"), 11, "also used"),
-        ("local.m.b", map.into(), 10, "left out"),
-        ("local.m[var.k]", map.into(), 6, "computed"),
-        ("lower(\"S\")", String::new(), 6, "computed"),
-        ("\"x${var.size}\"", VARIABLE.into(), 6, "computed"),
-        ("var.size", "variable \"size\" {}".into(), 6, "no single value"),
-        ("local.a", "locals { a = local.a }".into(), 10, "circle"),
-        ("local.a", "locals { a = \"${local.a}${local.a}\" }".into(), 10, "computed"),
+        ("local.m.b", map, 6, "left out"),
+        ("local.m[data.a.b.c]", map, 6, "known only to Terraform"),
+        ("lower(\"S\")", "", 6, "computed"),
+        ("md5(\"S\")", "", 6, "does not evaluate"),
+        ("var.size", "variable \"size\" {}", 10, "--var-file"),
+        ("var.size", strict, 12, "validation of var.size"),
+        ("local.a", "locals { a = local.a }", 10, "circle"),
+        ("local.a", "locals { a = \"${local.a}${local.a}\" }", 10, "circle"),
     ] {
-        let folder = Folder::with(&sized_by(size, &rest));
+        let folder = Folder::with(&sized_by(size, rest));
         assert_refused(&folder, &aks(), &format!("main.tf:{line}"), reason);
+    }
+}
+
+#[test]
+fn a_default_that_the_live_pool_does_not_have_is_not_edited() {
+    let folder = Folder::with(&sized_by("var.size", VARIABLE));
+    let was = |size: &str| PoolChange { old_size: Some(size.into()), ..aks() };
+    assert_refused(&folder, &was("medium"), "main.tf:10", "something else sets that");
+    assert!(folder.edit(&was("SMALL")).contains("large"));
+}
+
+#[test]
+fn endless_evaluation_is_cut_short() {
+    let chain = |link: &str| {
+        let links =
+            (1..400).map(|n| format!("a{n} = {}", link.replace('@', &format!("local.a{}", n - 1))));
+        format!("locals {{\na0 = \"xx\"\n{}\n}}", links.collect::<Vec<_>>().join("\n"))
+    };
+    for rest in [chain("[@, @]"), chain("\"${@}${@}\""), "module \"a\" { source = \"./\" }".into()]
+    {
+        assert_refused(&Folder::with(&sized_by("\"small\"", &rest)), &aks(), "", "too large");
     }
 }
 
@@ -40,13 +60,13 @@ fn values_that_are_shared_or_computed_are_refused() {
 fn files_that_may_override_the_edit_are_refused() {
     let with = |name, text| Folder::with(&sized_by("var.size", VARIABLE)).and(name, text);
     for (name, text, reason) in [
-        ("prod.tfvars", "size = \"x\"", "-var-file"),
-        ("envs/prod/terraform.tfvars.json", "{\"size\": \"x\"}", "-var-file"),
+        ("prod.tfvars", "size = \"x\"", "--var-file"),
+        ("envs/prod/terraform.tfvars.json", "{\"size\": \"x\"}", "--var-file"),
         ("size_override.tf", VARIABLE, "override"),
         ("more.tf.json", "{}", ".tf.json"),
         ("main.tofu", "", ".tofu"),
     ] {
-        assert_refused(&with(name, text), &aks(), ":1", reason);
+        assert_refused(&with(name, text), &aks(), "", reason);
     }
     for (name, text) in [("prod.tfvars", "other = 1"), ("override.tf", "terraform {}")] {
         assert!(with(name, text).edit(&aks()).contains("large"));
@@ -69,22 +89,20 @@ fn a_variable_from_the_environment_is_refused() {
 #[test]
 fn pools_that_cannot_be_edited_are_refused() {
     let adding = |text: &str, line: &str| text.replacen("{\n", &format!("{{\n{line}\n"), 1);
-    let template = adding(GROUP, "launch_template {}");
+    let template = adding(GROUP, "launch_template { id = \"lt-1\" }");
     let system = adding(&EXTRA.replace("web", "other"), "mode = \"System\"");
     for (text, change, reason) in [
-        (adding(EXTRA, "for_each = var.pools"), aks(), "for_each"),
-        (adding(GROUP, "count = 1"), eks(), "count"),
+        (adding(GROUP, "count = data.a.b.c"), eks(), "address is not known"),
         (CLUSTER.replace("default_node_pool", "dynamic \"default_node_pool\""), aks(), "dynamic"),
         (GROUP.replace("scaling_config", "dynamic \"scaling_config\""), eks(), "dynamic"),
-        (GROUP.replace("group_name", "group_name_prefix"), eks(), "generated"),
-        ("module \"aks\" {}".into(), aks(), "inside a module"),
-        (GROUP.into(), aks(), "no resource"),
-        (GROUP.into(), PoolChange { cluster: Some("test".into()), ..eks() }, "no resource"),
+        (GROUP.replace("group_name", "group_name_prefix"), eks(), "another pool"),
+        (GROUP.into(), aks(), "nothing here"),
+        (GROUP.into(), PoolChange { cluster: Some("test".into()), ..eks() }, "nothing here"),
         (format!("{EXTRA}{}", EXTRA.replace("web", "web2")), aks(), "both"),
         (template.replace("instance_types", "# "), eks(), "launch template"),
         (template.clone(), PoolChange { disk_gib: Some(9), ..eks() }, "launch template"),
         (adding(EXTRA, "temporary_name_for_rotation = \"web2\""), aks(), "temporary_name"),
-        (format!("{CLUSTER}{system}"), aks(), "--keep-name"),
+        (format!("{CLUSTER}{system}"), aks(), "System pool"),
         (EXTRA.into(), PoolChange { bounds: Some((1, 2)), ..aks() }, "autoscaling is off"),
     ] {
         assert_refused(&Folder::with(&text), &change, "", reason);
@@ -97,8 +115,16 @@ fn pools_that_cannot_be_edited_are_refused() {
 fn a_called_module_is_not_taken_for_a_root() {
     let folder =
         Folder::with("module \"a\" { source = \"./modules/a\" }").and("modules/a/main.tf", EXTRA);
-    let refusal = Edit::plan(&folder.0.path().join("modules/a"), &aks()).unwrap().err().unwrap();
-    assert!(refusal.reason.contains("module called from here"), "{refusal:?}");
+    let root = format!("`--terraform {}`", folder.0.path().display());
+    assert_refused(&folder.at("modules/a", &[]), &aks(), "main.tf:1", &root);
+}
+
+#[test]
+fn a_refusal_cites_the_module_that_may_hold_the_pool() {
+    let call = |name: &str| format!("module \"{name}\" {{\n  source = \"acme/{name}/aws\"\n}}\n");
+    let folder =
+        Folder::empty().and("ecr.tf", &call("ecr")).and("main.tf", &(call("vpc") + &call("eks")));
+    assert_refused(&folder, &eks(), "main.tf:4", "inside this module");
 }
 
 #[cfg(unix)]
@@ -107,7 +133,7 @@ fn a_file_shared_through_a_link_is_refused() {
     let (common, folder) = (Folder::with(EXTRA), Folder::with(""));
     let (target, link) = (common.0.path().join("main.tf"), folder.0.path().join("pool.tf"));
     std::os::unix::fs::symlink(target, link).unwrap();
-    assert_refused(&folder, &aks(), "pool.tf:1", "link");
+    assert_refused(&folder, &aks(), "main.tf:2", "link");
 }
 
 #[test]
@@ -130,10 +156,10 @@ fn bad_input_is_an_error_that_does_not_quote_it() {
         ("deep.auto.tfvars.json", format!("\n{}", "[".repeat(100_000))),
     ] {
         let folder = Folder::with(CLUSTER).and(name, &text);
-        let error = Edit::plan(folder.0.path(), &aks()).err().unwrap().to_string();
+        let error = Edit::plan(&folder.1, &aks()).err().unwrap().to_string();
         assert!(error.contains(&format!("{name}:2")) && !error.contains("hunter2"), "{error}");
     }
-    assert!(Edit::plan(&Folder::with("").0.path().join("missing"), &aks()).is_err());
+    assert!(Edit::plan(&Folder::with("").at("missing", &[]).1, &aks()).is_err());
 }
 
 #[test]
@@ -141,7 +167,7 @@ fn damaged_files_never_cause_a_panic() {
     let whole = format!("{EXTRA}a = <<-E\n é${{b.c}}\n E\nb = -1\n");
     let folder = Folder::with("");
     for number in ["-9223372036854775808", "-18446744073709551615", "1e999", "-1e999"] {
-        let _ = Edit::plan(Folder::with(&EXTRA.replace('5', number)).0.path(), &aks());
+        let _ = Edit::plan(&Folder::with(&EXTRA.replace('5', number)).1, &aks());
     }
     for (at, _) in whole.char_indices() {
         let (head, tail) = whole.split_at(at);
@@ -149,7 +175,7 @@ fn damaged_files_never_cause_a_panic() {
         let damaged = insertions.map(|piece| format!("{head}{piece}{tail}"));
         for text in damaged.iter().map(String::as_str).chain([head]) {
             fs::write(folder.0.path().join("main.tf"), text).unwrap();
-            if let Ok(Ok(edit)) = Edit::plan(folder.0.path(), &aks()) {
+            if let Ok(Ok(edit)) = Edit::plan(&folder.1, &aks()) {
                 assert!(edit.diff().contains("large"), "{text}");
             }
         }

@@ -3,6 +3,7 @@
 mod ami_type;
 mod change;
 mod cloud_limit;
+mod generated_name;
 mod instance_type;
 mod labels;
 mod node_pool;
@@ -14,6 +15,7 @@ mod task;
 pub use ami_type::{CUSTOM_AMI_TYPE, DEFAULT_AMI_TYPE, ami_architecture, ami_type_for};
 pub use change::{Basis, Candidate, Change, NodePoolRow, PoolRow};
 pub use cloud_limit::CloudLimit;
+pub use generated_name::{generated_name_prefix, next_generated_names};
 pub use instance_type::{EPHEMERAL_OS_DISK, InstanceType, Price, instance_types};
 pub use labels::{
     ARCHITECTURE, FALLBACK_POOL_LABEL, INSTANCE_TYPE, OS, REGION, ZONE, delete_command, is_in,

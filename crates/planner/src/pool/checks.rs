@@ -123,6 +123,9 @@ fn check_name(inventory: &Inventory, request: &CreateRequest, findings: &mut Fin
 
 /// The old name with the next number that is free: `default2` after `default`.
 pub(super) fn next_name(inventory: &Inventory, source: &Pool) -> String {
+    if let Some(mut names) = refit_model::pool::next_generated_names(&source.name) {
+        return names.find(|name| inventory.pool(name).is_err()).unwrap_or_default();
+    }
     let stem = source.name.trim_end_matches(|c: char| c.is_ascii_digit());
     let first = source.name[stem.len()..].parse::<u16>().map_or(2, |number| u32::from(number) + 1);
     let mut names = (first..).map(|number| {

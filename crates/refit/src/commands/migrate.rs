@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use refit_app::{WriteBack, WriteBacks};
 use refit_client::{Api, ResourcePath, forbidden_as_empty};
 use refit_model::objects::BatchWorkload;
-use refit_model::plan::{Finding, Plan, Task};
-use refit_model::pool::{InstanceType, Price, object};
+use refit_model::plan::{Finding, Plan};
+use refit_model::pool::{InstanceType, Price};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind, ObjectRef, Quantity};
 use refit_planner::pool::{self, Destination, Inventory, Migration, Replacement};
@@ -24,13 +24,14 @@ use crate::exit::{Error, Exit, Result};
 use crate::flags::{Globals, RunFlags, unsigned};
 use crate::flow::Flow;
 use crate::output;
-use crate::terraform::{Terraform, TerraformWriteBack};
+use crate::terraform::{Context, TerraformFlags, TerraformWriteBack};
 use crate::write::WriteFlags;
 
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("aim").required(true).multiple(true).args(["to_size", "to_pool", "sizes", "check_plan"]),
     group = clap::ArgGroup::new("destination").args(["to_size", "to_pool"]),
+    group = clap::ArgGroup::new("pool_files").requires("destination"),
     group = clap::ArgGroup::new("copy").multiple(true).conflicts_with_all(["to_pool", "check_plan"])
         .args(["name", "keep_name", "count", "disk_size", "disk_type", "capacity", "single_instance_type", "share_stack"]),
     after_help = "Examples:\n  \
@@ -83,11 +84,10 @@ pub(crate) struct Args {
     /// What a machine costs for an hour, in US dollars; may be repeated
     #[arg(long, value_name = "SIZE=DOLLARS", value_delimiter = ',', value_parser = price)]
     price: Vec<(String, Price)>,
-    /// Edit this root module to match, once the pool is replaced or emptied
-    #[arg(long, value_name = "DIR", requires = "destination")]
-    terraform: Option<PathBuf>,
+    #[command(flatten)]
+    terraform: TerraformFlags,
     /// Only read `terraform show -json` output, or -, and exit 3 if it deletes or replaces anything
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["pool", "to_size", "to_pool", "sizes", "terraform"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pool", "to_size", "to_pool", "sizes", "pool_files"])]
     check_plan: Option<PathBuf>,
     #[command(flatten)]
     write: WriteFlags,
@@ -109,7 +109,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     if let Some(path) = &args.check_plan {
         return check_plan(globals, path);
     }
-    let commit = args.commit.request("Migrate", args.terraform.as_deref().or(args.write.path()))?;
+    let commit = args.commit.request("Migrate", args.terraform.path().or(args.write.path()))?;
     let name = args.pool.clone().unwrap_or_default();
     let (mut cluster, api, scheduler) =
         args.cluster.read_with_settings(globals, Pods::Whole).await?;
@@ -141,7 +141,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         read_cron_jobs(api, &mut cluster.snapshot).await?;
     }
 
-    let migration = Migration {
+    let mut migration = Migration {
         pool: name,
         destination: args.destination(),
         candidates: args.sizes.clone().unwrap_or_default(),
@@ -151,36 +151,22 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     };
     let mut plan =
         pool::migrate(&cluster, &pools.inventory, &migration).map_err(Error::bad_input)?;
+    let named = args.cloud.named();
+    let context = Context::new(&pools.inventory, named.as_ref());
+    if let Destination::InstanceType(copy) = &mut migration.destination
+        && (copy.name.is_none() && !copy.keeps_name)
+        && let Some(reason) = args.terraform.reason_to_keep_name(&plan, context)?
+    {
+        copy.keeps_name = true;
+        plan = pool::migrate(&cluster, &pools.inventory, &migration).map_err(Error::bad_input)?;
+        plan.findings.warnings.push(reason);
+    }
     if args.to_size.is_some() {
         pools.require_cloud(&mut plan, &migration.pool, api.as_ref(), &args.run);
     }
     unchecked.warn_in(&mut plan);
     let sources = args.write_back(api.as_ref(), &cluster.snapshot, &mut plan).await?;
-    let mut files = None;
-    if let Some(folder) = &args.terraform {
-        let tasks: Vec<_> = plan
-            .operations
-            .iter()
-            .flat_map(|operation| &operation.tasks)
-            .filter_map(Task::on_pool)
-            .collect();
-        if tasks.is_empty() {
-            let message = "it does not change, so no Terraform file is edited";
-            plan.findings.warnings.push(Finding::new(
-                Code::Terraform,
-                object(&migration.pool),
-                message,
-            ));
-        }
-        let cloud = pools.inventory.cloud.clone().or_else(|| args.cloud.named());
-        files = Terraform::plan(
-            folder,
-            &tasks,
-            pools.inventory.provider,
-            cloud.as_ref(),
-            &mut plan.findings,
-        )?;
-    }
+    let files = args.terraform.plan(&mut plan, &migration.pool, context)?;
     let files = files.map(|files| TerraformWriteBack { files, cloud: pools.cloud.as_deref().ok() });
     let files = files.map(|files| Box::new(files) as Box<dyn WriteBack + '_>);
     let files = WriteBacks::of([sources, files].into_iter().flatten());
@@ -254,7 +240,7 @@ impl Args {
                 "--sizes, or name some",
                 "has no catalogue",
             ),
-            (self.terraform.is_some(), "--terraform", "takes --write with its manifest"),
+            (self.terraform.path().is_some(), "--terraform", "takes --write with its manifest"),
         ];
         if let Some((_, flag, why)) = flags.iter().find(|(is_given, ..)| *is_given) {
             return Err(Error::bad_input(format!(

@@ -182,6 +182,7 @@ async fn change(
     let mut plan = plan(&cluster, &pools.inventory).map_err(Error::bad_input)?;
     unchecked.warn_in(&mut plan);
     pools.require_cloud(&mut plan, name, api.as_ref(), run);
+    crate::terraform::warn_of_later_apply(&mut plan, &pools.inventory);
     Flow::new(globals, run, api.as_ref())
         .with_cloud(pools.cloud.as_deref().ok())
         .with_scheduler(scheduler)

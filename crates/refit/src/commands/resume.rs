@@ -1,11 +1,11 @@
 //! `refit resume` and `refit abort`
 
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::path::{Path, PathBuf};
 
 use refit_app::WriteBack;
 use refit_client::Api;
-use refit_executor::{Intent, NodeCommand, Outcome, Report, StoredJournal};
+use refit_executor::{Intent, NodeCommand, NodePoolProvider, Outcome, Report, StoredJournal};
+use refit_files::terraform::Target;
 use refit_model::journal::{Journal, Phase, Saved};
 use refit_model::plan::{Findings, Task};
 use refit_model::pool;
@@ -21,7 +21,7 @@ use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
 use crate::flow::Flow;
 use crate::output::{self, Page};
-use crate::terraform::{Terraform, TerraformWriteBack};
+use crate::terraform::{Context, Terraform, TerraformFlags, TerraformWriteBack};
 
 #[derive(clap::Args)]
 struct Args {
@@ -38,9 +38,8 @@ struct Args {
 pub(crate) struct ResumeArgs {
     #[command(flatten)]
     operation: Args,
-    /// For a migration, finished or not: also update this Terraform root module
-    #[arg(long, value_name = "DIR")]
-    terraform: Option<PathBuf>,
+    #[command(flatten)]
+    terraform: TerraformFlags,
     #[command(flatten)]
     commit: CommitFlags,
     #[command(flatten)]
@@ -104,9 +103,8 @@ pub(crate) struct AbortArgs {
 }
 
 pub(super) async fn resume(globals: &Globals, args: &ResumeArgs) -> Result {
-    let terraform = args.terraform.as_deref();
-    let commit = args.commit.request("Migrate", terraform)?;
-    run(globals, &args.operation, Intent::Resume, terraform, commit, &args.exec).await
+    let commit = args.commit.request("Migrate", args.terraform.path())?;
+    run(globals, &args.operation, Intent::Resume, args.terraform.target(), commit, &args.exec).await
 }
 
 pub(super) async fn abort(globals: &Globals, args: &AbortArgs) -> Result {
@@ -118,7 +116,7 @@ async fn run(
     globals: &Globals,
     args: &Args,
     intent: Intent,
-    terraform: Option<&Path>,
+    terraform: Option<Target>,
     commit_request: Option<CommitRequest<'_>>,
     exec: &ExecFlags,
 ) -> Result {
@@ -142,14 +140,14 @@ async fn run(
     let command = if intent == Intent::Resume { exec.command(&record)? } else { None };
     let mut document = json!({"steps": planned.remaining_steps(record.scope())});
     let is_finished = record.journal.phase.is_finished();
-    let files = terraform.map(|folder| plan_terraform_edit(folder, &record)).transpose()?;
-    let cloud = match record.journal.cloud().filter(|_| !is_finished || files.is_some()) {
+    let cloud = match record.journal.cloud().filter(|_| !is_finished || terraform.is_some()) {
         Some(cloud) => Some(args.management.connect(globals, &api, cloud).await?),
         None => None,
     };
     if let Some(cloud) = cloud.as_deref().filter(|_| intent != Intent::ForceAbort) {
         check_same_cluster(&api, cloud, &record.journal).await?;
     }
+    let files = plan_terraform_edit(terraform, &record, cloud.as_deref()).await?;
     let flow = flow.with_cloud(cloud.as_deref()).with_node_command(command.as_ref());
     let files = files.map(|files| TerraformWriteBack { files, cloud: cloud.as_deref() });
     let mut committing = None;
@@ -244,10 +242,12 @@ async fn find_journal(
     }
 }
 
-fn plan_terraform_edit(
-    folder: &Path,
+async fn plan_terraform_edit(
+    target: Option<Target>,
     StoredJournal { id, journal, .. }: &StoredJournal,
-) -> Result<Terraform> {
+    cloud: Option<&dyn NodePoolProvider>,
+) -> Result<Option<Terraform>> {
+    let Some(target) = target else { return Ok(None) };
     let tasks_in_effect = match (journal.phase, journal.committed) {
         (Phase::RolledBack, Some(last)) => last + 1,
         (Phase::RolledBack, None) => 0,
@@ -261,13 +261,18 @@ fn plan_terraform_edit(
     let tasks: Vec<_> =
         journal.tasks.iter().take(tasks_in_effect).filter_map(Task::on_pool).collect();
     let mut findings = Findings::default();
+    let pools = match cloud {
+        Some(cloud) => cloud.pools().await?,
+        None => Vec::new(),
+    };
     let provider = journal.cloud().map(CloudRef::provider);
-    let files = Terraform::plan(folder, &tasks, provider, journal.cloud(), &mut findings)?;
+    let context = Context { provider, cloud: journal.cloud(), pools: &pools, is_under_way: true };
+    let files = Terraform::plan(target, &tasks, context, &mut findings)?;
     findings
         .warnings
         .iter()
         .for_each(|note| output::progress(&format!("warning: {}", note.message)));
-    files.ok_or_else(|| match findings.blockers.first() {
+    files.map(Some).ok_or_else(|| match findings.blockers.first() {
         Some(refusal) => {
             Error { exit: Exit::Blocked, message: format!("{}; {}", refusal.message, refusal.fix) }
         }

@@ -16,6 +16,7 @@ mod pools;
 mod rolling_drain;
 mod scheduling;
 mod stuck;
+mod terraform;
 mod what_if;
 mod write;
 

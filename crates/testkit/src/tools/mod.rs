@@ -17,6 +17,7 @@ const ETCD: &str = "3.4.16";
 const HELM: &str = "4.2.0";
 const KUSTOMIZE: &str = "5.8.1";
 const OPENTOFU: &str = "1.11.5";
+const TERRAFORM: &str = "1.15.5";
 const ARGO_CD: &str = "3.4.3";
 const CONTAINERD: &str = "1.7.28";
 const RUNC: &str = "1.3.3";
@@ -118,6 +119,28 @@ pub(crate) fn redis() -> Result<PathBuf> {
         release: Vec::new(),
     };
     package.program("redis-server")
+}
+
+pub(crate) fn terraform() -> Result<PathBuf> {
+    let package = Package {
+        name: format!("terraform-{TERRAFORM}"),
+        requirement: Requirement::Version { version: TERRAFORM, ask: &["version"] },
+        distribution: Distribution::CondaForge(format!("terraform=={TERRAFORM}")),
+        release: Vec::new(),
+    };
+    package.program("terraform")
+}
+
+/// The folder that holds the program of one of Hashicorp's providers.
+pub(crate) fn terraform_provider(name: &str, version: &str) -> Result<PathBuf> {
+    let package = Package {
+        name: format!("terraform-provider-{name}-{version}"),
+        requirement: Requirement::Any,
+        distribution: Distribution::CondaForge(format!("terraform-provider-{name}=={version}")),
+        release: Vec::new(),
+    };
+    let inside = format!("plugins/registry.terraform.io/hashicorp/{name}/{version}");
+    Ok(package.folder()?.join(inside).join(format!("{}_{}", os(), architecture())))
 }
 
 /// kube-proxy writes its rules with it. An unpacked copy has its libraries under `../lib`.

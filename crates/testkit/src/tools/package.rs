@@ -46,13 +46,15 @@ impl Package {
         {
             return Ok(path::absolute(path)?);
         }
-        let cache = Cache::of_user()?;
-        let folder =
-            cache.get_or_install(&self.name, |target| self.install(target, &cache)).with_context(
-                || format!("no suitable {name} is on PATH, and {} cannot be installed", self.name),
-            )?;
+        let folder = self.folder().with_context(|| format!("no suitable {name} is on PATH"))?;
         let mut copies = find_in(PROGRAM_FOLDERS.map(|sub| folder.join(sub)), name);
         copies.next().with_context(|| format!("{} holds no {name}", folder.display()))
+    }
+
+    pub(super) fn folder(&self) -> Result<PathBuf> {
+        let cache = Cache::of_user()?;
+        let folder = cache.get_or_install(&self.name, |target| self.install(target, &cache));
+        folder.with_context(|| format!("{} cannot be installed", self.name))
     }
 
     fn install(&self, target: &Path, cache: &Cache) -> Result<()> {

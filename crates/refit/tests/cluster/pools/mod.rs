@@ -19,3 +19,4 @@ mod moto;
 mod removal;
 mod replies;
 mod repointing;
+mod terraform;

@@ -81,7 +81,8 @@ pub(super) fn authenticate(state: &mut State, request: &Request) -> Answer<()> {
 }
 
 fn issue(state: &mut State) -> String {
-    let token = format!("token-{:016x}", fastrand::u64(..));
+    // A JWT whose claims are `{"oid":"1"}`, as Terraform's provider reads its own object id there.
+    let token = format!("e30.eyJvaWQiOiIxIn0.token-{:016x}", fastrand::u64(..));
     state.tokens.insert(token.clone(), true);
     token
 }
