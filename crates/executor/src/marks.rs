@@ -2,10 +2,12 @@
 //! their journal has been deleted.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use refit_client::{Api, ApiError, ResourcePath, absent_as_none, decode, forbidden_as_empty};
+use refit_client::{Api, ApiError, ResourcePath, decode, forbidden_as_empty};
 use refit_model::Kind;
 use refit_model::drain::{DETACH_MARK, LeftBehind, add_held_node_pools, left_behind};
+use refit_model::karpenter::NodePool;
 use refit_model::objects::{Node, Pod, Workload};
 use refit_model::resize::HOLD_ANNOTATION;
 use serde::de::DeserializeOwned;
@@ -33,10 +35,7 @@ impl Marks {
             },
         );
         let mut drains = left_behind(&nodes.await?, &pods.await?, &workloads);
-        let node_pools =
-            list(api, Kind::NodePool, ResourcePath::all(Kind::NodePool, None), |_| true);
-        let node_pools = absent_as_none(node_pools.await)?.unwrap_or_default();
-        add_held_node_pools(&mut drains, &node_pools, jiff::Timestamp::now());
+        add_held_node_pools(&mut drains, &node_pools(api).await?, jiff::Timestamp::now());
         workloads.retain(is_held);
         Ok(Self { held: workloads, drains })
     }
@@ -44,6 +43,16 @@ impl Marks {
     /// Only the held workloads, which takes no list of nodes or pods.
     pub async fn held(api: &Api, namespace: Option<&str>) -> Result<Vec<Workload>, ApiError> {
         Ok(marked_workloads(api, namespace).await?.into_iter().filter(is_held).collect())
+    }
+}
+
+/// Empty if Karpenter is not installed, or its API is down, as when its conversion webhook is.
+async fn node_pools(api: &Api) -> Result<Vec<NodePool>, ApiError> {
+    let api = api.retrying_unavailable_for(Duration::from_secs(1));
+    let path = ResourcePath::all(Kind::NodePool, None);
+    match list(&api, Kind::NodePool, path, |_: &NodePool| true).await {
+        Err(error) if error.is_not_found() || error.is_unavailable() => Ok(Vec::new()),
+        listed => listed,
     }
 }
 

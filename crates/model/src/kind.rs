@@ -100,7 +100,8 @@ impl Kind {
 
     /// Whether refit can go on while this kind's API is down. What depends on it is then unknown.
     pub fn is_optional(self) -> bool {
-        ["autoscaling", "autoscaling.k8s.io", "resource.k8s.io"].contains(&self.group())
+        ["autoscaling", "autoscaling.k8s.io", "karpenter.sh", "resource.k8s.io"]
+            .contains(&self.group())
     }
 
     /// The kind of a raw object. The group counts: other projects have a `StatefulSet` too.

@@ -86,10 +86,16 @@ impl Rendered {
         json::get(self.object(&field.object), &field.path)
     }
 
-    /// An object with no namespace of its own may be applied to any.
+    /// An object with no namespace of its own may be applied to any. A NodePool may be given a
+    /// namespace, which the cluster ignores: kustomize does that to kinds that it does not know.
     pub(crate) fn matching(&self, live: &ObjectRef) -> impl Iterator<Item = &Value> {
         let anywhere = ObjectRef { namespace: String::new(), ..live.clone() };
-        let names = BTreeSet::from([live.clone(), anywhere]);
+        let mut names = BTreeSet::from([live.clone(), anywhere]);
+        if live.kind == Kind::NodePool.name() {
+            let alike =
+                self.objects.keys().filter(|it| it.kind == live.kind && it.name == live.name);
+            names.extend(alike.cloned());
+        }
         names.into_iter().filter_map(|name| self.objects.get(&name)).flatten()
     }
 

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use refit_client::{Backoff, ResourcePath, SnapshotLoader};
-use refit_model::karpenter::{Launch, NODE_POOL_LABEL, NodeClaim, NodePool};
+use refit_model::karpenter::{CAPACITY_TYPE_LABEL, Launch, NODE_POOL_LABEL, NodeClaim, NodePool};
 use refit_model::objects::{Labels, Node};
-use refit_model::pool::INSTANCE_TYPE;
+use refit_model::pool::{INSTANCE_TYPE, ZONE, is_platform_label};
 use refit_model::{Kind, Quantity, words};
 use serde_json::{Value, json};
 
@@ -23,6 +23,9 @@ const MAX_ATTEMPTS: usize = 3;
 const HASH_ANNOTATIONS: [&str; 2] =
     ["karpenter.sh/nodepool-hash", "karpenter.sh/nodepool-hash-version"];
 
+/// Auto Mode gives this to the NodeClaims that it creates, if their NodePool sets none.
+const AUTO_MODE_GRACE_PERIOD: &str = "24h";
+
 /// Some clouds name a machine after its NodeClaim, and allow about 60 characters.
 const MAX_STEM_LENGTH: usize = 32;
 
@@ -35,6 +38,21 @@ pub(super) fn claim_prefix(node_pool: &str, operation: &str) -> String {
     format!("{}-{operation}-", stem.trim_end_matches(['-', '.']))
 }
 
+/// The labels that the requirements decide, and the machine does not. Karpenter puts them on a
+/// NodeClaim when it creates one, and a node without them has drifted from the start.
+fn custom_labels(node_pool: &NodePool, kept: &Labels) -> Labels {
+    let mut labels = kept.clone();
+    labels.retain(|key, _| key != ZONE && key != CAPACITY_TYPE_LABEL);
+    for requirement in node_pool.requirements().iter().filter(|it| it.operator == "In") {
+        let key = &requirement.key;
+        let is_custom = !is_platform_label(key) && !key.starts_with("karpenter.");
+        if let Some(value) = requirement.values.first().filter(|_| is_custom) {
+            labels.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+    }
+    labels
+}
+
 /// A NodeClaim from the NodePool's template, for a node of those types and `labels`.
 pub(super) fn node_claim(
     live: &LiveNodePool,
@@ -44,7 +62,8 @@ pub(super) fn node_claim(
 ) -> Value {
     let (meta, template) = (&live.typed.metadata, &live.typed.spec.template);
     let class = &template.spec.node_class_ref;
-    let mut own_labels = template.metadata.labels.clone();
+    let mut own_labels = custom_labels(&live.typed, labels);
+    own_labels.extend(template.metadata.labels.clone());
     own_labels.insert(NODE_POOL_LABEL.to_owned(), meta.name.clone());
     own_labels.insert(format!("{}/{}", class.group, class.kind.to_lowercase()), class.name.clone());
     let mut annotations = template.metadata.annotations.clone();
@@ -64,6 +83,9 @@ pub(super) fn node_claim(
     );
     let mut spec = live.object["spec"]["template"]["spec"].clone();
     spec["requirements"] = requirements.into();
+    if live.typed.is_auto_mode() && spec["terminationGracePeriod"].is_null() {
+        spec["terminationGracePeriod"] = AUTO_MODE_GRACE_PERIOD.into();
+    }
 
     let api_version = Kind::NodePool.api_version();
     let owner = json!({
@@ -198,5 +220,51 @@ impl Migration<'_> {
             "Karpenter has given up on NodeClaim {name} {MAX_ATTEMPTS} times{}",
             why.unwrap_or_default()
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use refit_client::decode;
+
+    use super::*;
+
+    fn claim_from(template_spec: &Value, labels: &[(&str, &str)]) -> Value {
+        let object =
+            json!({"metadata": {"name": "apps"}, "spec": {"template": {"spec": template_spec}}});
+        let live = LiveNodePool { typed: decode(&object).unwrap(), object };
+        let labels: Labels =
+            labels.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect();
+        node_claim(&live, "apps-1", &["m6i.large".to_owned()], &labels)
+    }
+
+    #[test]
+    fn a_claim_has_the_custom_labels_that_the_requirements_ask_for() {
+        let spec = json!({
+            "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "al"},
+            "requirements": [
+                {"key": "team", "operator": "In", "values": ["shop", "search"]},
+                {"key": "example.com/tier", "operator": "In", "values": ["gold"]},
+                {"key": "kubernetes.io/arch", "operator": "In", "values": ["arm64", "amd64"]},
+                {"key": CAPACITY_TYPE_LABEL, "operator": "In", "values": ["spot", "on-demand"]},
+            ],
+        });
+        let claim = claim_from(&spec, &[("team", "search"), (ZONE, "us-east-1a")]);
+        let expected = json!({
+            "team": "search",
+            "example.com/tier": "gold",
+            "karpenter.sh/nodepool": "apps",
+            "karpenter.k8s.aws/ec2nodeclass": "al",
+        });
+        assert_eq!(claim["metadata"]["labels"], expected);
+        assert!(claim["spec"]["terminationGracePeriod"].is_null());
+    }
+
+    #[test]
+    fn a_claim_of_auto_mode_has_its_default_grace_period() {
+        let mut spec = json!({"nodeClassRef": {"group": "eks.amazonaws.com"}});
+        assert_eq!(claim_from(&spec, &[])["spec"]["terminationGracePeriod"], "24h");
+        spec["terminationGracePeriod"] = "1h".into();
+        assert_eq!(claim_from(&spec, &[])["spec"]["terminationGracePeriod"], "1h");
     }
 }

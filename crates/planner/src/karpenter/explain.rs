@@ -1,10 +1,10 @@
 //! Explains whether Karpenter could remove one of its nodes, by its documented rules of disruption.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use refit_model::drain::{DO_NOT_DISRUPT, KarpenterNode, NodeRemoval, Removals, UnremovableReason};
-use refit_model::karpenter::{Budget, Hold, NodeClaim, NodePool, node_pool_of};
+use refit_model::karpenter::{Budget, Hold, NodeClaim, NodePool, is_kept_by_owners, node_pool_of};
 use refit_model::objects::{Node, Pod};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::{Kind, UnremovableCode as Code, duration};
@@ -19,41 +19,42 @@ const EMPTY: &str = "Empty";
 const UNDERUTILIZED: &str = "Underutilized";
 
 /// For Karpenter's nodes, replaces cluster-autoscaler's reasons with Karpenter's. Whether their pods
-/// fit elsewhere is taken over, as both ask that.
+/// fit elsewhere is taken over, as both ask that. If the NodePool or its NodeClaims were not read,
+/// cluster-autoscaler's answer stands.
 pub fn explain(snapshot: &Snapshot, removals: &mut Removals, now: Timestamp) {
     let index = SnapshotIndex::new(snapshot);
     let claims = snapshot.karpenter.node_claims.iter().map(|it| (&*it.status.node_name, it));
     let claims: BTreeMap<&str, &NodeClaim> = claims.collect();
-    let mut budgets = BTreeMap::new();
+    let (mut budgets, mut unread) = (BTreeMap::new(), BTreeSet::new());
+    let has_claims = snapshot.coverage(Kind::NodeClaim) == Coverage::Read;
     let is_complete = removals.findings.unknowns.is_empty();
     for removal in &mut removals.nodes {
         let Some(node) = snapshot.nodes.get(&removal.name) else { continue };
         let Some(name) = node_pool_of(node) else { continue };
+        let Some(node_pool) = snapshot.karpenter.node_pools.get(name).filter(|_| has_claims) else {
+            unread.insert(name);
+            continue;
+        };
         let pods = index.pods_on(&removal.name).iter().copied().filter(|pod| pod.is_active());
         let claim = claims.get(&*removal.name).copied();
         let case = Case { snapshot, node, claim, pods: pods.collect(), now };
         let disruption = case.disruption();
 
         let mut reasons = case.of_node();
-        let node_pool = snapshot.karpenter.node_pools.get(name);
-        let is_read = node_pool.is_some() && snapshot.coverage(Kind::NodeClaim) == Coverage::Read;
-        if let Some(node_pool) = node_pool.filter(|_| is_read) {
-            reasons.extend(case.of_consolidation(node_pool));
-            let of_budgets = || of_budgets(snapshot, node_pool, disruption, now);
-            reasons.extend(budgets.entry((name, disruption)).or_insert_with(of_budgets).clone());
-        } else {
-            let consequence = "whether its budgets and policy let Karpenter remove a node";
-            removals.findings.unknowns.push(not_read(name, consequence));
-        }
+        reasons.extend(case.of_consolidation(node_pool));
+        let of_budgets = || of_budgets(snapshot, node_pool, disruption, now);
+        reasons.extend(budgets.entry((name, disruption)).or_insert_with(of_budgets).clone());
         reasons.extend(case.of_pods(removal));
 
         let is_certain = |reason: &UnremovableReason| reason.code != Code::CannotTell;
-        let is_known = reasons.is_empty() && is_read && is_complete;
+        let is_known = reasons.is_empty() && is_complete;
         removal.removable =
             if reasons.iter().any(is_certain) { Some(false) } else { is_known.then_some(true) };
         removal.reasons = reasons;
         removal.karpenter = Some(KarpenterNode { disruption, expires: case.expiry() });
     }
+    let warning = |name: &str| not_read(name, "Karpenter's own reasons are left out");
+    removals.findings.warnings.extend(unread.into_iter().map(warning));
 }
 
 struct Case<'a> {
@@ -94,13 +95,13 @@ impl Case<'_> {
         let is_leaving = metadata.is_terminating()
             || self.claim.is_some_and(|claim| claim.metadata.is_terminating())
             || spec.taints.iter().any(|taint| taint.key == "karpenter.sh/disrupted");
-        let has_no_claim =
-            self.claim.is_none() && self.snapshot.coverage(Kind::NodeClaim) == Coverage::Read;
         let is_starting = self.claim.is_some_and(|claim| claim.condition("Initialized").is_none());
         let is_kept = metadata.annotation(DO_NOT_DISRUPT) == Some("true");
-        let annotated = format!("it is annotated {DO_NOT_DISRUPT}=true");
+        let whose =
+            if is_kept_by_owners(self.node) { "" } else { " by a drain; see `refit status`" };
+        let annotated = format!("it is annotated {DO_NOT_DISRUPT}=true{whose}");
         let reasons = [
-            (has_no_claim, Code::NotAutoscaled, "it has no NodeClaim", DRAIN),
+            (self.claim.is_none(), Code::NotAutoscaled, "it has no NodeClaim", DRAIN),
             (is_starting, Code::Starting, "its NodeClaim is not initialized", None),
             (is_leaving, Code::CurrentlyBeingDeleted, "it is being removed already", None),
             (is_kept, Code::DoNotDisrupt, &annotated, DRAIN),

@@ -5,10 +5,10 @@ use refit_client::gitops::find_reconcilers;
 use refit_client::{Api, SnapshotLoader, forbidden_as_empty};
 use refit_executor::JournalStore;
 use refit_model::Kind;
-use refit_model::karpenter::{self, Action, NodePool, Task};
-use refit_model::objects::{NodeOperator, NodeRequirement, Ownership};
+use refit_model::karpenter::{self, Action, NodePool, Task, node_pool_of};
+use refit_model::objects::{Node, NodeOperator, NodeRequirement, Ownership};
 use refit_model::plan::{self, NODE_NAMESPACE, Plan};
-use refit_model::pool::INSTANCE_TYPE;
+use refit_model::pool::{INSTANCE_TYPE, pool_labels};
 use refit_model::snapshot::Snapshot;
 use refit_model::source_edit::SourceEdit;
 use refit_planner::karpenter::{Migration, is_node_pool, migrate, source_edit};
@@ -30,16 +30,25 @@ pub(super) async fn read(api: Option<&Api>, snapshot: &mut Snapshot) -> Result<(
 }
 
 /// The NodePool that the user means by `name`. A provider's pool of the same name comes first,
-/// unless it is written `nodepool/NAME`.
+/// unless it is written `nodepool/NAME`. One that was not read counts only if it `is_changed`, as
+/// its nodes are enough to compare sizes.
 pub(super) fn named<'a>(
     name: &'a str,
     snapshot: &Snapshot,
     inventory: &Inventory,
+    is_changed: bool,
 ) -> Option<&'a str> {
-    let is_another =
-        inventory.label.is_some() || (inventory.cloud.is_some() && inventory.pool(name).is_ok());
     let bare = name.strip_prefix("pool/").unwrap_or(name);
-    name.strip_prefix("nodepool/").or((!is_another && is_node_pool(snapshot, bare)).then_some(bare))
+    let is_in_another = |node: &Node| {
+        node_pool_of(node).is_none()
+            && pool_labels().any(|key| node.metadata.label(key) == Some(bare))
+    };
+    let is_another = inventory.label.is_some()
+        || (inventory.cloud.is_some() && inventory.pool(name).is_ok())
+        || snapshot.nodes.values().any(is_in_another);
+    let is_known = snapshot.karpenter.node_pools.contains_key(bare)
+        || (is_changed && is_node_pool(snapshot, bare));
+    name.strip_prefix("nodepool/").or((is_known && !is_another).then_some(bare))
 }
 
 /// Plans the migration, and finds the edit that `--write` asks for.

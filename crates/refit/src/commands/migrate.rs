@@ -115,7 +115,8 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         args.cluster.read_with_settings(globals, Pods::Whole).await?;
     karpenter::read(api.as_ref(), &mut cluster.snapshot).await?;
     let mut pools = args.cloud.read_pools(globals, &cluster.snapshot, api.as_ref()).await?;
-    let node_pool = karpenter::named(&name, &cluster.snapshot, &pools.inventory);
+    let node_pool =
+        karpenter::named(&name, &cluster.snapshot, &pools.inventory, args.to_size.is_some());
     if let Some(node_pool) = node_pool.filter(|_| args.to_pool.is_none()) {
         let migration = args.of_node_pool(node_pool)?;
         pools.read_sizes(None, args.to_size.iter().chain(args.sizes.iter().flatten())).await;

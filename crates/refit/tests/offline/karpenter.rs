@@ -247,3 +247,103 @@ fn karpenters_reasons_explain_its_nodes() {
         assert_eq!(node["removable"], expected.is_none(), "case {number}");
     }
 }
+
+#[test]
+fn a_drains_own_annotation_is_told_from_the_owners() {
+    let protection = json!({"operations": ["0101-a"], "before": {DO_NOT_DISRUPT: null}});
+    let annotations = json!({DO_NOT_DISRUPT: "true", "refit.dev/shield": protection.to_string()});
+    let example = Example::new().with("node-1", json!({"metadata": {"annotations": annotations}}));
+    let node = example.explained();
+    assert!(each(&node["reasons"], "message")[0].contains("refit status"), "{node}");
+}
+
+#[test]
+fn without_the_right_to_list_node_pools_the_nodes_alone_answer() {
+    let mut example = Example::new();
+    example.items().retain(|it| it["kind"] != "NodePool" && it["kind"] != "NodeClaim");
+    let info = example.items().iter_mut().find(|it| it["kind"] == "SnapshotInfo").unwrap();
+    info["kinds"].as_array_mut().unwrap().retain(|it| *it != "NodePool" && *it != "NodeClaim");
+
+    let answer = example.ask("explain nodes", 0);
+    assert_eq!(each(&answer["nodes"][0]["reasons"], "code"), ["NotAutoscaled"]);
+    assert_eq!(answer["nodes"][0]["removable"], false);
+    assert_eq!(answer["unknowns"], json!([]));
+    assert_eq!(each(&answer["warnings"], "code"), ["NotRead"]);
+    example.ask("migrate default --sizes m6i.xlarge", 0);
+    assert_eq!(each(&example.ask("pool list", 0)["pools"], "name"), ["default"]);
+}
+
+#[test]
+fn a_providers_pool_of_the_same_name_comes_first_even_if_it_is_not_asked() {
+    let mut example = Example::new();
+    let labels = example.object("node-4")["metadata"]["labels"].as_object_mut().unwrap();
+    labels.remove("karpenter.sh/nodepool");
+    labels.insert("eks.amazonaws.com/nodegroup".to_owned(), "default".into());
+    for (name, kind) in [("default", "Pool"), ("nodepool/default", "NodePool")] {
+        let plan = example.ask(&format!("migrate {name} --sizes m6i.xlarge"), 0);
+        assert_eq!(plan["changes"][0]["object"]["kind"], kind);
+    }
+}
+
+const SOURCE: &str = r#"apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: default
+spec:
+  template:
+    spec:
+      requirements:
+        - key: node.kubernetes.io/instance-type
+          operator: In
+          values: ["m5.large"] # see the cost review
+        - key: karpenter.k8s.aws/instance-category
+          operator: In
+          values: ["c", "m"]
+        - key: karpenter.sh/capacity-type
+          operator: In
+          values: ["spot", "on-demand"]
+"#;
+
+/// The lines that `--write` removes from the source and adds to it, without their indentation.
+#[track_caller]
+fn written(example: &Example, source: &str) -> [Vec<String>; 2] {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, source).unwrap();
+    let plan = example.ask(&format!("{MIGRATE} --write {}", file.path().display()), 0);
+    ["- ", "+ "].map(|mark| {
+        let lines = plan["fileDiff"].as_str().unwrap().lines();
+        lines.filter_map(|line| line.strip_prefix(mark)).map(|it| it.trim().to_owned()).collect()
+    })
+}
+
+#[test]
+fn write_changes_the_listed_types_and_nothing_else() {
+    let in_namespace = SOURCE.replace("name: default", "name: default\n  namespace: karpenter");
+    for source in [SOURCE, in_namespace.as_str()] {
+        let [removed, added] = written(&Example::new(), source);
+        assert_eq!(removed, [r#"values: ["m5.large"] # see the cost review"#]);
+        assert_eq!(added, [r#"values: ["m6i.xlarge"] # see the cost review"#]);
+    }
+}
+
+#[test]
+fn write_adds_the_requirement_if_no_types_are_listed() {
+    let mut example = Example::new();
+    example.requirements().remove(0);
+    let start = SOURCE.find("- key: node.kubernetes.io").unwrap();
+    let end = SOURCE.find("- key: karpenter.k8s.aws").unwrap();
+    let [removed, added] = written(&example, &SOURCE.replace(&SOURCE[start..end], ""));
+    assert!(removed.is_empty(), "{removed:?}");
+    let added = added.concat();
+    assert!(added.contains("instance-type") && added.contains("m6i.xlarge"), "{added}");
+}
+
+#[test]
+fn write_refuses_a_source_with_other_types() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, SOURCE.replace("m5.large", "c5.large")).unwrap();
+    let path = file.path().display();
+    let run =
+        refit(&format!("{MIGRATE} --from examples/karpenter.json --write {path}"), "").exits(2);
+    assert!(run.stderr.contains("does not decide"), "{}", run.stderr);
+}
