@@ -194,7 +194,11 @@ fn describe(inventory: &Inventory, name: &str) -> (InstanceType, bool) {
     }
     let by_family = || inventory.rules().guess_architecture(name).map(str::to_owned);
     size.architecture = size.architecture.or_else(by_family);
+    let max_pods = size.max_pods;
     inventory.registry.all().for_each(|rules| rules.complete_instance_type(&mut size));
+    // A pod limit comes from a provider's own networking, and not from the machine alone.
+    size.max_pods = max_pods;
+    inventory.rules().complete_instance_type(&mut size);
     (size, is_guessed)
 }
 

@@ -8,6 +8,7 @@ mod autoscaler;
 mod autoscaling;
 mod aws_credentials;
 mod batches;
+mod catalogue;
 mod crashes;
 mod credentials;
 mod eks;
