@@ -182,7 +182,7 @@ impl Engine {
                 Scores::Same(_) => None,
             });
         let columns: Vec<_> = columns.collect();
-        Ok(best_node(&columns, &feasible, self.state.nodes.len(), self.tie_break_rng.as_mut()))
+        Ok(best_node(&columns, &feasible, self.tie_break_rng.as_mut()))
     }
 
     pub(crate) fn feasible(

@@ -148,7 +148,7 @@ impl Engine {
 
     /// The kind and name of the pod's controller, if it is of a kind that refit knows.
     pub fn controller_of(&self, pod: PodId) -> Option<(refit_model::Kind, &str)> {
-        self.state.pods.shape(pod).controller.as_ref().map(|(kind, name)| (*kind, name.as_str()))
+        self.state.pods.shape(pod).controller.as_ref().map(|(kind, name)| (*kind, &**name))
     }
 
     /// Whether a controller would recreate the pod.

@@ -40,12 +40,14 @@ impl NodeSet {
         *word = *word & !(1 << bit) | u64::from(is_member) << bit;
     }
 
-    /// Sets these nodes, which lie within one word, from the low bits of `bits`.
-    #[inline]
-    pub(crate) fn set_bits(&mut self, nodes: Range<usize>, bits: u64) {
-        let (word, shift) = (&mut self.words[nodes.start / WORD], nodes.start % WORD);
-        let mask = (u64::MAX >> (WORD - nodes.len())) << shift;
-        *word = *word & !mask | bits << shift;
+    /// Sets 64 nodes at once.
+    pub(crate) fn set_word(&mut self, index: usize, bits: u64) {
+        self.words[index] = bits;
+    }
+
+    /// The members as bits, eight nodes to a byte.
+    pub(crate) fn bytes(&self) -> impl Iterator<Item = u8> {
+        self.words.iter().flat_map(|word| word.to_le_bytes())
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -5,7 +5,8 @@ use refit_model::objects::{Taint, Toleration};
 
 use crate::engine::Engine;
 use crate::node_set::NodeId;
-use crate::pods::{PodId, PodInfo, PodMeta, Shape};
+use crate::pod_rules::PodMeta;
+use crate::pods::{PodId, PodInfo, Shape};
 
 impl Engine {
     /// Returns the taints that it had. No checkpoint takes this back, so the caller restores them.

@@ -3,19 +3,19 @@
 //! The table needs no cluster, so pods can be put into it as they are read and dropped at once.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::mem::take;
 
 use indexmap::IndexSet;
 use refit_devices::{ExtendedPod, ExtendedRequest};
 use refit_model::Kind;
 use refit_model::objects::{
-    Affinity, Container, DiskSource, Labels, NodeAffinity, Pod, PodSpec, SpreadConstraint,
-    Toleration, Volume,
+    Container, DiskSource, Labels, NodeAffinity, Pod, PodSpec, Toleration, Volume,
 };
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use rustc_hash::FxHashMap;
-
+use crate::labels::{Symbol, Symbols};
+use crate::pod_rules::{PodMeta, Spread, Term};
 use crate::requests::{Footprint, PodRequests, ResourceNames};
 
 const ANY_ADDRESS: &str = "0.0.0.0";
@@ -26,11 +26,12 @@ pub struct PodId(pub(crate) usize);
 #[derive(Default)]
 pub struct PodTable {
     pub(crate) records: Vec<PodInfo>,
-    pub(crate) shapes: IndexSet<Shape>,
-    pub(crate) metas: IndexSet<PodMeta>,
+    pub(crate) shapes: IndexSet<Shape, FxBuildHasher>,
+    pub(crate) metas: IndexSet<PodMeta, FxBuildHasher>,
     pub(crate) request_sets: IndexSet<PodRequests>,
     pub(crate) tolerations: IndexSet<Vec<Toleration>>,
     pub(crate) node_constraints: IndexSet<NodeConstraints>,
+    pub(crate) symbols: Symbols,
     pub(crate) resource_names: ResourceNames,
     /// It is set once the release is known, which may be after the pods were read.
     pub(crate) footprint: Footprint,
@@ -83,14 +84,6 @@ pub(crate) enum DiskType {
     Rbd,
 }
 
-/// The part of a pod's metadata that selectors match on.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct PodMeta {
-    pub namespace: String,
-    pub labels: Labels,
-    pub is_terminating: bool,
-}
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct NodeConstraints {
     pub selector: Labels,
@@ -130,24 +123,23 @@ pub(crate) struct Shape {
     pub requests: usize,
     pub tolerations: usize,
     pub node_constraints: usize,
-    /// Pod affinity and anti-affinity only. Node affinity is in `node_constraints`.
-    pub affinity: Affinity,
-    pub spread: Vec<SpreadConstraint>,
-    pub ports: Vec<HostPort>,
-    pub images: Vec<String>,
-    pub volume_images: Vec<String>,
+    pub terms: Box<[Term]>,
+    pub spread: Box<[Spread]>,
+    pub ports: Box<[HostPort]>,
+    pub images: Box<[Symbol]>,
+    pub volume_images: Box<[Symbol]>,
     /// `None` also for a kind that refit does not know.
-    pub controller: Option<(Kind, String)>,
+    pub controller: Option<(Kind, Symbol)>,
     pub is_controlled: bool,
-    pub scheduler: String,
-    pub gates: Vec<String>,
+    pub scheduler: Symbol,
+    pub gates: Box<[String]>,
     pub priority: i32,
     pub may_preempt: bool,
     pub has_pod_level_resources: bool,
     pub node_features: Box<[NodeFeature]>,
     pub extended_requests: Box<[ExtendedRequest]>,
     pub gang_field: Option<&'static str>,
-    pub unknown_fields: Vec<String>,
+    pub unknown_fields: Box<[String]>,
 }
 
 impl PodTable {
@@ -207,6 +199,8 @@ impl PodTable {
                 shapes.insert_full(shape).0
             });
         }
+        drop(old);
+        self.symbols.compact();
     }
 
     /// Interns what the pod has in common with others, and returns the rest.
@@ -248,44 +242,42 @@ impl PodTable {
         requests: usize,
         extended_requests: Vec<ExtendedRequest>,
     ) -> usize {
-        let controller =
-            metadata.controller().and_then(|owner| Some((owner.known_kind()?, owner.name.clone())));
-        let is_controlled = metadata.controller().is_some();
+        let symbols = &mut self.symbols;
+        let controller = metadata.controller();
         let meta = PodMeta {
             is_terminating: metadata.is_terminating(),
-            namespace: metadata.namespace,
-            labels: metadata.labels,
+            namespace: symbols.intern(&metadata.namespace),
+            labels: symbols.labels(&metadata.labels),
         };
-        let mut affinity = take(&mut spec.affinity).into_inner();
         let constraints = NodeConstraints {
             selector: take(&mut spec.node_selector),
-            affinity: take(&mut affinity.node_affinity),
+            affinity: spec.affinity.node_affinity.clone(),
         };
+        let volume_images = spec.volumes.iter().filter_map(|volume| volume.image.as_ref());
         let shape = Shape {
+            terms: Term::all_of(&spec.affinity, &meta.namespace, symbols),
             meta: self.metas.insert_full(meta).0,
             requests,
             ports: host_ports(&spec),
             node_features: node_features(&spec),
             extended_requests: extended_requests.into(),
             gang_field: spec.gang_field,
-            images: spec.all_containers().map(|container| container.image.clone()).collect(),
+            images: spec.all_containers().map(|it| symbols.intern(&it.image)).collect(),
+            volume_images: volume_images.map(|image| symbols.intern(&image.reference)).collect(),
             tolerations: self.tolerations.insert_full(spec.tolerations.into_inner()).0,
             node_constraints: self.node_constraints.insert_full(constraints).0,
-            affinity,
-            spread: spec.topology_spread_constraints.into_inner(),
-            volume_images: spec
-                .volumes
-                .iter()
-                .filter_map(|volume| Some(volume.image.as_ref()?.reference.clone()))
+            spread: (spec.topology_spread_constraints.iter())
+                .map(|constraint| Spread::new(constraint, symbols))
                 .collect(),
-            controller,
-            is_controlled,
-            scheduler: spec.scheduler_name,
+            controller: controller
+                .and_then(|owner| Some((owner.known_kind()?, symbols.intern(&owner.name)))),
+            is_controlled: controller.is_some(),
+            scheduler: symbols.intern(&spec.scheduler_name),
             gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
             priority: spec.priority.unwrap_or(0),
             may_preempt: spec.preemption_policy != "Never",
             has_pod_level_resources: !spec.resources.is_empty(),
-            unknown_fields: spec.unknown_fields,
+            unknown_fields: spec.unknown_fields.into(),
         };
         self.shapes.insert_full(shape).0
     }
@@ -339,7 +331,11 @@ pub(crate) fn key(namespace: &str, name: &str) -> String {
     [namespace, "/", name].concat()
 }
 
-fn reintern<T: Clone + Eq + Hash>(from: &IndexSet<T>, to: &mut IndexSet<T>, index: usize) -> usize {
+fn reintern<T: Clone + Eq + Hash, S: BuildHasher>(
+    from: &IndexSet<T, S>,
+    to: &mut IndexSet<T, S>,
+    index: usize,
+) -> usize {
     to.get_index_of(&from[index]).unwrap_or_else(|| to.insert_full(from[index].clone()).0)
 }
 
@@ -359,7 +355,7 @@ fn node_features(spec: &PodSpec) -> Box<[NodeFeature]> {
 }
 
 /// Leaves out regular init containers, as kube-scheduler does.
-fn host_ports(spec: &PodSpec) -> Vec<HostPort> {
+fn host_ports(spec: &PodSpec) -> Box<[HostPort]> {
     let sidecars = spec.init_containers.iter().filter(|init| init.is_sidecar());
     let containers = spec
         .containers

@@ -174,14 +174,12 @@ impl Engine {
         let name = &self.pod_name(pod)[meta.namespace.len() + 1..];
         let mut violates = false;
         for (budget, left) in self.state.budgets.iter().zip(allowed) {
-            let selects = budget
-                .spec
-                .selector
-                .as_ref()
-                .is_some_and(|selector| !selector.is_empty() && selector.matches(&meta.labels));
+            let selects = budget.spec.selector.as_ref().is_some_and(|selector| {
+                !selector.is_empty() && selector.matches_with(|key| meta.labels.get(key))
+            });
             if selects
                 && !meta.labels.is_empty()
-                && budget.metadata.namespace == meta.namespace
+                && budget.metadata.namespace == *meta.namespace
                 && !budget.status.disrupted_pods.contains_key(name)
             {
                 *left -= 1;

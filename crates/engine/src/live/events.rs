@@ -4,7 +4,9 @@ use crate::config::{Plugin, PluginSet};
 use crate::engine::Engine;
 use crate::node_set::NodeId;
 use crate::plugins::{self, ChangedPod, ClusterEvent, EventKind, WaitingPod};
+use crate::pod_rules::Effect;
 use crate::pods::PodId;
+use crate::state::PeerRules;
 
 impl Engine {
     /// The events since the last call. They are valid until the engine next changes.
@@ -25,13 +27,12 @@ impl Engine {
     pub fn may_help(&mut self, event: &ClusterEvent, pod: PodId, rejected_by: PluginSet) -> bool {
         if let Some((namespace, name)) = &event.claim {
             let (volumes, devices) = self.claims_of(pod);
-            return self.state.pods.meta(pod).namespace == *namespace
+            return *self.state.pods.meta(pod).namespace == *namespace
                 && volumes.chain(devices).any(|own| own == name);
         }
         let Some(profile) = self.profile_of(pod) else { return false };
         let profile = &self.config.profiles[profile];
-        let spread = &self.state.spread_constraints(pod, profile);
-        let terms = &self.state.affinity_terms(pod);
+        let PeerRules { spread, terms } = &*self.state.peer_rules(pod, profile);
         let waiting = WaitingPod { state: &self.state, pod, profile, spread, terms };
         let concerned = event.plugins.intersection(rejected_by);
         concerned.iter().any(|plugin| plugins::may_help(plugin, &waiting, event))
@@ -74,7 +75,7 @@ impl Engine {
             is_removed,
             has_ports: !shape.ports.is_empty(),
             has_claims: self.state.pods.claims(pod).is_some(),
-            has_anti_affinity: !shape.affinity.pod_anti_affinity.required.is_empty(),
+            has_anti_affinity: shape.terms.iter().any(|term| term.effect == Effect::Forbids),
         }
     }
 }

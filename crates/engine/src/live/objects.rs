@@ -25,7 +25,7 @@ impl Engine {
         match kind {
             Kind::Namespace => self.change_namespace(name, new),
             Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
-                self.state.forget_spread_constraints();
+                self.state.forget_peer_rules();
                 self.emit(ClusterEvent::new("OwnerChange", [EventKind::OwnerSelector]));
                 self.change_owner(kind, (&namespace, &name), old, new)
             }
@@ -53,7 +53,7 @@ impl Engine {
     fn change_namespace(&mut self, name: String, new: Option<&Value>) -> Result<(), ParseError> {
         let labels =
             new.map(|new| parse::<Meta>(&new["metadata"])).transpose()?.map(|meta| meta.labels);
-        let has_pods = || self.state.pods.metas.iter().any(|meta| meta.namespace == name);
+        let has_pods = || self.state.pods.metas.iter().any(|meta| *meta.namespace == name);
         let alters_counts = self.state.selectors.selects_namespaces() && has_pods();
         match labels {
             Some(labels) => self.state.selectors.namespaces.insert(name, labels),

@@ -83,7 +83,7 @@ impl Engine {
     fn plugins_affected(&self, old: &PodInfo, new: &PodInfo) -> PluginSet {
         let [old, new] = [old, new].map(|record| &self.state.pods.shapes[record.shape]);
         let labels = |meta: usize| &self.state.pods.metas[meta].labels;
-        let is_relabelled = labels(old.meta) != labels(new.meta) || old.affinity != new.affinity;
+        let is_relabelled = labels(old.meta) != labels(new.meta) || old.terms != new.terms;
         let changes = [
             Some(EventKind::PodUpdate),
             is_relabelled.then_some(EventKind::PodLabelsOrAffinity),

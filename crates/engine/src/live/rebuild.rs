@@ -30,9 +30,7 @@ impl Engine {
     }
 
     fn interned(&self) -> usize {
-        self.state.pods.shapes.len()
-            + self.state.pods.request_sets.len()
-            + self.state.selectors.query_count()
+        self.state.pods.shapes.len() + self.state.pods.request_sets.len()
     }
 
     pub(super) fn rebuild(&mut self, added: Vec<Node>) {

@@ -8,11 +8,11 @@ use refit_model::Version;
 
 use super::Attempt;
 use super::node_resources_fit::at_most;
-use super::resource_cache::{BLOCK, Block, Pick, with_entry};
-use super::scores::{Scores, byte, floor};
+use super::resource_cache::with_entry;
+use super::scores::{Scores, bytes};
 use crate::node_set::NodeSet;
 use crate::requests::{PodRequests, ResourceId};
-use crate::state::resources::NodeResources;
+use crate::state::resources::{BLOCK, Rows};
 
 pub(super) fn score(attempt: &Attempt, _: &NodeSet) -> Option<Scores> {
     with_entry(attempt, |entry| entry.balance_scores.clone()).map(Scores::Each)
@@ -35,65 +35,36 @@ impl Balance {
         added.iter().any(|(_, amount)| *amount > 0.0).then_some(Self { added, is_relative })
     }
 
-    #[inline]
-    pub(super) fn scores(&self, resources: &NodeResources, pick: impl Pick) -> [u8; BLOCK] {
-        let with = self.balance(resources, pick, 1.0);
+    pub(super) fn scores(&self, rows: Rows) -> [u8; BLOCK] {
+        let with = self.balance(rows, 1.0);
         if !self.is_relative {
             return with;
         }
-        let without = self.balance(resources, pick, 0.0);
+        let without = self.balance(rows, 0.0);
         from_fn(|i| 50 + (50 + with[i]).saturating_sub(without[i]) / 2)
     }
 
     /// Each node's balance, with the pod on it if `share` is 1 and without it if 0.
-    #[inline]
-    fn balance(&self, resources: &NodeResources, pick: impl Pick, share: f64) -> [u8; BLOCK] {
-        let deviations: Block = if let [first, second] = self.added[..] {
-            let ((a, all_of_a), (b, all_of_b)) = (
-                fractions(resources, pick, first, share),
-                fractions(resources, pick, second, share),
-            );
-            from_fn(|i| {
-                if at_most(all_of_a[i], all_of_b[i]) > 0.0 {
-                    ((a[i] - b[i]) / 2.0).abs()
-                } else {
-                    0.0
-                }
-            })
-        } else {
-            deviations(
-                &self
-                    .added
-                    .iter()
-                    .map(|added| fractions(resources, pick, *added, share))
-                    .collect::<Vec<_>>(),
-            )
+    fn balance(&self, rows: Rows, share: f64) -> [u8; BLOCK] {
+        // How much of a resource a node has, and the fraction of it that would be in use.
+        let usage = |&(resource, added): &(ResourceId, f64)| {
+            let (all, requested) = (rows.allocatable(resource), rows.requested(resource));
+            move |i: usize| (all[i], at_most((requested[i] + share * added) / all[i], 1.0))
         };
-        from_fn::<_, BLOCK, _>(|i| floor((1.0 - deviations[i]) * 100.0)).map(byte)
+        let score = |deviation: f64| (1.0 - deviation) * 100.0;
+        if let [first, second] = &self.added[..] {
+            let (first, second) = (usage(first), usage(second));
+            return bytes(|i| {
+                let ((all_of_a, a), (all_of_b, b)) = (first(i), second(i));
+                score(if at_most(all_of_a, all_of_b) > 0.0 { ((a - b) / 2.0).abs() } else { 0.0 })
+            });
+        }
+        bytes(|i| {
+            let present =
+                self.added.iter().map(|added| usage(added)(i)).filter(|(all, _)| *all > 0.0);
+            score(deviation(&present.map(|(_, used)| used).collect::<Vec<_>>()))
+        })
     }
-}
-
-/// How much of a resource would be in use on each node, and how much of it each has.
-#[inline(always)]
-#[expect(clippy::inline_always, reason = "as a call it keeps the block out of registers")]
-fn fractions(
-    resources: &NodeResources,
-    pick: impl Pick,
-    (resource, added): (ResourceId, f64),
-    share: f64,
-) -> (Block, Block) {
-    let column = resources.column(resource);
-    let (allocatable, requested) = (pick(&column.allocatable), pick(&column.requested));
-    (from_fn(|i| at_most((requested[i] + share * added) / allocatable[i], 1.0)), allocatable)
-}
-
-/// For any number of resources but the usual two.
-#[cold]
-fn deviations(columns: &[(Block, Block)]) -> Block {
-    let present = |i: usize| {
-        columns.iter().filter(move |(_, all)| all[i] > 0.0).map(move |(used, _)| used[i])
-    };
-    from_fn(|i| deviation(&present(i).collect::<Vec<_>>()))
 }
 
 fn deviation(fractions: &[f64]) -> f64 {

@@ -1,11 +1,14 @@
 //! `InterPodAffinity`: pods that must, or would rather, be near or away from others.
 
+use std::sync::Arc;
+
 use super::scores::Scores;
 use super::{Attempt, ClusterEvent, EventKind, Exclusions, MaybeFilter, WaitingPod};
 use crate::node_set::NodeSet;
+use crate::pod_rules::Effect;
 use crate::reason::Reason;
 use crate::state::resources::{float, whole};
-use crate::state::selectors::{Effect, PodCounts};
+use crate::state::selectors::PodCounts;
 use crate::state::topology::Topology;
 use crate::status::CycleStatus;
 
@@ -20,13 +23,13 @@ pub(super) const REQUEUE_ON: &[EventKind] = &[
 
 /// The nodes that share a domain with any of the pods.
 fn near(pods: &PodCounts, topology: &Topology) -> NodeSet {
-    topology.nodes_of(pods.by_domain(topology, |_| true).into_keys())
+    topology.around(pods.iter().map(|(node, _)| node))
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
 pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
     let (selectors, terms, meta) =
-        (&attempt.state.selectors, &attempt.cycle.terms, attempt.shape.meta);
+        (&attempt.state.selectors, &attempt.cycle.peers.terms, attempt.shape.meta);
     let mut exclusions = Exclusions::default();
     if let Some(query) = terms.all_required {
         let reach: Vec<_> = terms
@@ -50,13 +53,15 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, Cycle
         avoided.unite(&nodes);
         exclusions.add(nodes, Reason::AntiAffinity(&topology.key));
     }
-    for existing in
-        selectors.terms_selecting(meta).filter(|existing| existing.effect == Effect::Forbids)
-    {
+    let is_forbidding = |effect| effect == Effect::Forbids;
+    let forbidding = selectors.terms_selecting(attempt.state.pods.meta(attempt.pod), is_forbidding);
+    let forbidding: Vec<_> = forbidding.collect();
+    for alike in forbidding.chunk_by(|one, next| Arc::ptr_eq(&one.topology, &next.topology)) {
+        let owners = alike.iter().flat_map(|term| term.owners.iter()).map(|(node, _)| node);
         // Replicas' anti-affinity applies both ways, so skip the nodes already reported.
-        let nodes = near(&existing.owners, &existing.topology).without(&avoided);
+        let nodes = alike[0].topology.around(owners).without(&avoided);
         if !nodes.is_empty() {
-            exclusions.add(nodes, Reason::OthersAntiAffinity(&existing.topology.key));
+            exclusions.add(nodes, Reason::OthersAntiAffinity(&alike[0].topology.key));
         }
     }
     Ok(exclusions.into_filter())
@@ -64,7 +69,7 @@ pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, Cycle
 
 pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
     let (selectors, profile) = (&attempt.state.selectors, attempt.profile);
-    let mut own = (attempt.cycle.terms.own.iter())
+    let mut own = (attempt.cycle.peers.terms.own.iter())
         .filter_map(|(effect, query, topology)| match effect {
             Effect::Prefers(weight) => Some((*weight, selectors.matches(*query), topology)),
             _ => None,
@@ -73,14 +78,14 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
     if profile.ignores_existing_preferences {
         own.peek()?;
     }
-    let others = selectors.terms_selecting(attempt.shape.meta).filter_map(|existing| {
-        let weight = match existing.effect {
-            Effect::Prefers(weight) => weight,
-            Effect::Requires if profile.hard_affinity_weight > 0 => profile.hard_affinity_weight,
-            _ => return None,
-        };
-        Some((weight, &existing.owners, &existing.topology))
-    });
+    let weight_of = |effect| match effect {
+        Effect::Prefers(weight) => Some(weight),
+        Effect::Requires if profile.hard_affinity_weight > 0 => Some(profile.hard_affinity_weight),
+        Effect::Requires | Effect::Forbids => None,
+    };
+    let others = selectors
+        .terms_selecting(attempt.state.pods.meta(attempt.pod), |effect| weight_of(effect).is_some())
+        .filter_map(|it| Some((weight_of(it.effect)?, &it.owners, &it.topology)));
 
     let mut raw = Vec::new();
     for (weight, pods, topology) in own.chain(others) {

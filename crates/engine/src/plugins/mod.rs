@@ -47,9 +47,7 @@ use crate::memo::Memo;
 use crate::node_set::{NodeId, NodeSet};
 use crate::pods::{PodId, Shape};
 use crate::reason::Reason;
-use crate::state::ClusterState;
-use crate::state::affinity_terms::AffinityTerms;
-use crate::state::spread_constraints::SpreadConstraints;
+use crate::state::{ClusterState, PeerRules};
 use crate::status::CycleStatus;
 
 pub(crate) trait Filter<'a> {
@@ -187,8 +185,7 @@ pub(crate) struct CycleState {
     matched: Arc<AffinityMatch>,
     /// The profile's `addedAffinity`.
     enforced: Arc<AffinityMatch>,
-    spread: Arc<SpreadConstraints>,
-    terms: Arc<AffinityTerms>,
+    peers: Arc<PeerRules>,
     skipped: Vec<Plugin>,
     /// The position of the undo log when the attempt began.
     start: usize,
@@ -203,8 +200,7 @@ impl CycleState {
         pod: PodId,
         profile: usize,
     ) -> Self {
-        let spread = state.spread_constraints(pod, &config.profiles[profile]);
-        let terms = state.affinity_terms(pod);
+        let peers = state.peer_rules(pod, &config.profiles[profile]);
         let (ClusterState { nodes, pods, .. }, shape) = (&*state, state.pods.shape(pod));
         let mut cycle = Self {
             profile,
@@ -218,8 +214,7 @@ impl CycleState {
             enforced: caches.enforced.get_or_insert_with(profile, || {
                 AffinityMatch::new(nodes, &Labels::new(), &config.profiles[profile].added_affinity)
             }),
-            spread,
-            terms,
+            peers,
             skipped: Vec::new(),
             start: state.log_position(),
         };

@@ -1,16 +1,14 @@
 //! `NodeResourcesFit`: whether a node has room, and how full the pod would leave it.
 
-use std::array::from_fn;
-
-use super::resource_cache::{BLOCK, Pick, with_entry};
-use super::scores::{Scores, byte, floor};
+use super::resource_cache::with_entry;
+use super::scores::{Scores, byte, bytes, floor};
 use super::{Attempt, ClusterEvent, EventKind, Filter, MaybeFilter, WaitingPod};
 use crate::config::Strategy;
 use crate::node_set::{NodeId, NodeSet};
 use crate::reason::Reason;
 use crate::requests::{EPHEMERAL_STORAGE, PODS, PodRequests, ResourceId};
 use crate::state::ClusterState;
-use crate::state::resources::{NodeResources, float, whole};
+use crate::state::resources::{BLOCK, Rows, float, whole};
 use crate::status::CycleStatus;
 
 pub(super) const REQUEUE_ON: &[EventKind] = &[
@@ -125,15 +123,17 @@ impl Fit {
         Self(counted.map(|(resource, asked)| (resource, float(asked))).collect())
     }
 
-    #[inline]
-    pub(super) fn fits(&self, resources: &NodeResources, pick: impl Pick) -> [bool; BLOCK] {
+    /// A bit for each row.
+    pub(super) fn fits(&self, rows: Rows) -> u64 {
         let mut spare = [0.0; BLOCK];
-        for (resource, asked) in &self.0 {
-            let column = resources.column(*resource);
-            let (allocatable, requested) = (pick(&column.allocatable), pick(&column.requested));
-            spare = from_fn(|i| at_most(allocatable[i] - requested[i] - asked, spare[i]));
+        for &(resource, asked) in &self.0 {
+            let (allocatable, requested) = (rows.allocatable(resource), rows.requested(resource));
+            for i in 0..BLOCK {
+                spare[i] = at_most(allocatable[i] - requested[i] - asked, spare[i]);
+            }
         }
-        spare.map(|spare| spare >= 0.0)
+        // Each is zero or negative, so its sign tells.
+        spare.iter().rev().fold(0, |bits, spare| bits << 1 | !spare.to_bits() >> 63)
     }
 }
 
@@ -151,21 +151,15 @@ impl FitScore {
 
     /// The scheduler divides integers here. Floats give the same results: a quotient of whole
     /// numbers of this size is never rounded across a whole number.
-    #[inline]
-    pub(super) fn scores(
-        &self,
-        resources: &NodeResources,
-        strategy: &Strategy,
-        pick: impl Pick,
-    ) -> [u8; BLOCK] {
+    pub(super) fn scores(&self, rows: Rows, strategy: &Strategy) -> [u8; BLOCK] {
         let percent = |part: f64, allocatable: f64| floor(part * 100.0 / allocatable);
         match strategy {
-            Strategy::LeastAllocated => self.mean(resources, pick, false, |used, allocatable| {
-                percent(allocatable - used, allocatable)
-            }),
-            Strategy::MostAllocated => self.mean(resources, pick, false, percent),
+            Strategy::LeastAllocated => {
+                self.mean(rows, false, |used, allocatable| percent(allocatable - used, allocatable))
+            }
+            Strategy::MostAllocated => self.mean(rows, false, percent),
             Strategy::RequestedToCapacityRatio(curve) => {
-                self.mean(resources, pick, true, |used, allocatable| {
+                self.mean(rows, true, |used, allocatable| {
                     curve.at(byte(percent(used, allocatable)).into()).into()
                 })
             }
@@ -175,30 +169,21 @@ impl FitScore {
     /// The weighted mean of `score(used, allocatable)`. The ratio strategy leaves out resources that
     /// score 0, and rounds to the nearest.
     #[inline]
-    fn mean(
-        &self,
-        resources: &NodeResources,
-        pick: impl Pick,
-        is_ratio: bool,
-        score: impl Fn(f64, f64) -> f64,
-    ) -> [u8; BLOCK] {
+    fn mean(&self, rows: Rows, is_ratio: bool, score: impl Fn(f64, f64) -> f64) -> [u8; BLOCK] {
         let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
-        for (resource, added, weight) in &self.0 {
-            let (allocatable, in_use) = (
-                pick(&resources.column(*resource).allocatable),
-                pick(resources.non_zero(*resource)),
-            );
+        for &(resource, added, weight) in &self.0 {
+            let (allocatable, in_use) = (rows.allocatable(resource), rows.non_zero(resource));
             for i in 0..BLOCK {
                 let score =
                     score(at_most(in_use[i] + added, allocatable[i]), at_least_one(allocatable[i]));
                 let weight =
-                    if allocatable[i] > 0.0 && !(is_ratio && score == 0.0) { *weight } else { 0.0 };
+                    if allocatable[i] > 0.0 && !(is_ratio && score == 0.0) { weight } else { 0.0 };
                 sums[i] += score * weight;
                 weights[i] += weight;
             }
         }
         let half = if is_ratio { 0.5 } else { 0.0 };
-        from_fn::<_, BLOCK, _>(|i| floor(sums[i] / at_least_one(weights[i]) + half)).map(byte)
+        bytes(|i| sums[i] / at_least_one(weights[i]) + half)
     }
 }
 

@@ -7,6 +7,7 @@ use super::scores::{Scores, floor, integer};
 use super::{Attempt, ClusterEvent, EventKind, Filter, MaybeFilter, WaitingPod};
 use crate::node_set::{NodeId, NodeSet};
 use crate::reason::Reason;
+use crate::state::selectors::PodCounts;
 use crate::state::spread_constraints::{Constraint, HOSTNAME};
 use crate::status::CycleStatus;
 
@@ -63,7 +64,7 @@ fn add_upstream_miscounts(
     let state = attempt.state;
     for (pod, node, change) in state.moves_since(attempt.cycle.start) {
         let meta = state.pods.meta(pod);
-        let is_miscounted = meta.namespace == attempt.namespace()
+        let is_miscounted = *meta.namespace == *attempt.namespace()
             && constraint.selector.as_ref().is_some_and(|selector| {
                 (meta.is_terminating || selector.is_empty()) && selector.matches(&meta.labels)
             });
@@ -87,7 +88,7 @@ struct Skew<'a> {
 
 #[expect(clippy::unnecessary_wraps, reason = "every filter has this signature")]
 pub(super) fn filter<'a>(attempt: &Attempt<'a>) -> Result<MaybeFilter<'a>, CycleStatus> {
-    let hard = &attempt.cycle.spread.hard;
+    let hard = &attempt.cycle.peers.spread.hard;
     if hard.is_empty() {
         return Ok(None);
     }
@@ -156,45 +157,40 @@ impl<'a> Filter<'a> for Skews<'a> {
 struct SoftConstraint<'a> {
     constraint: &'a Constraint,
     weight: f64,
-    /// By node for the hostname, and by domain otherwise.
-    peers: FxHashMap<usize, i32>,
-    is_by_host: bool,
+    peers: Peers<'a>,
+}
+
+enum Peers<'a> {
+    ByHost(&'a PodCounts),
+    ByDomain(FxHashMap<usize, i32>),
 }
 
 impl<'a> SoftConstraint<'a> {
     #[expect(clippy::cast_precision_loss, reason = "a count of domains is small")]
     fn new(
-        attempt: &Attempt,
+        attempt: &Attempt<'a>,
         constraint: &'a Constraint,
         eligible: &NodeSet,
         scored: &NodeSet,
     ) -> Self {
         let topology = &constraint.topology;
-        let is_by_host = topology.key == HOSTNAME;
-        let (peers, domains) = if is_by_host {
-            (
-                attempt
-                    .state
-                    .selectors
-                    .matches(constraint.peers)
-                    .iter()
-                    .map(|(node, peers)| (node.0, peers))
-                    .collect(),
-                scored.len(),
-            )
+        let (peers, domains) = if topology.key == HOSTNAME {
+            (Peers::ByHost(attempt.state.selectors.matches(constraint.peers)), scored.len())
         } else {
             let has_unlabelled = !scored.clone().without(&topology.labelled).is_empty();
             let peers =
                 peers_by_domain(attempt, constraint, &counted_nodes(attempt, constraint, eligible));
-            (peers, topology.domains_in(scored) + usize::from(has_unlabelled))
+            (Peers::ByDomain(peers), topology.domains_in(scored) + usize::from(has_unlabelled))
         };
-        Self { constraint, weight: (domains as f64 + 2.0).ln(), peers, is_by_host }
+        Self { constraint, weight: (domains as f64 + 2.0).ln(), peers }
     }
 
     fn on(&self, node: NodeId) -> f64 {
         let Some(domain) = self.constraint.topology.domain(node) else { return 0.0 };
-        let peers =
-            self.peers.get(if self.is_by_host { &node.0 } else { &domain }).copied().unwrap_or(0);
+        let peers = match &self.peers {
+            Peers::ByHost(peers) => peers.on(node),
+            Peers::ByDomain(peers) => peers.get(&domain).copied().unwrap_or(0),
+        };
         f64::from(peers) * self.weight + f64::from(self.constraint.max_skew - 1)
     }
 }
@@ -202,7 +198,7 @@ impl<'a> SoftConstraint<'a> {
 /// Most nodes of a zone have the same score. So one is scored for all, and only the exceptions are
 /// scored one by one.
 pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
-    let (spread, nodes) = (&attempt.cycle.spread, &attempt.state.nodes);
+    let (spread, nodes) = (&attempt.cycle.peers.spread, &attempt.state.nodes);
     if spread.soft.is_empty() {
         return None;
     }
@@ -217,16 +213,18 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
         .iter()
         .map(|constraint| SoftConstraint::new(attempt, constraint, &eligible, &scored))
         .collect();
-    let zones = terms.iter().find(|term| !term.is_by_host).map(|term| &*term.constraint.topology);
+    let zones = terms.iter().find(|term| matches!(term.peers, Peers::ByDomain(_)));
+    let zones = zones.map(|term| &*term.constraint.topology);
 
     let mut ordinary = scored.clone();
-    for SoftConstraint { constraint: Constraint { topology, .. }, peers, is_by_host, .. } in &terms
-    {
+    for SoftConstraint { constraint: Constraint { topology, .. }, peers, .. } in &terms {
         ordinary.intersect(&topology.labelled);
-        if *is_by_host {
-            peers.keys().for_each(|node| ordinary.set(NodeId(*node), false));
-        } else if zones.is_some_and(|zones| zones.key != topology.key) {
-            ordinary.subtract(&topology.nodes_of(peers.keys().copied()));
+        match peers {
+            Peers::ByHost(peers) => peers.iter().for_each(|(node, _)| ordinary.set(node, false)),
+            Peers::ByDomain(peers) if zones.is_some_and(|zones| zones.key != topology.key) => {
+                ordinary.subtract(&topology.nodes_of(peers.keys().copied()));
+            }
+            Peers::ByDomain(_) => {}
         }
     }
     let raw_score = |node: NodeId| {
@@ -248,7 +246,7 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
     };
     let by_zone: Vec<u8> = typical.iter().map(|raw| raw.map_or(0, scale)).chain([0]).collect();
     let mut scores = match zones {
-        Some(zones) => zones.domains().iter().map(|zone| by_zone[*zone as usize]).collect(),
+        Some(zones) => zones.by_node(&by_zone),
         None => vec![by_zone[0]; nodes.len()],
     };
     odd.iter().for_each(|(node, raw)| scores[node.0] = scale(*raw));

@@ -1,6 +1,7 @@
 //! Scores from 0 to 100, and the scaling of raw figures to them.
 
 use crate::node_set::{NodeId, NodeSet};
+use crate::state::resources::BLOCK;
 
 pub(crate) const BEST: u8 = 100;
 
@@ -86,4 +87,14 @@ pub(super) fn integer(whole: f64) -> i32 {
 #[inline]
 pub(super) fn byte(whole: f64) -> u8 {
     integer(whole).to_le_bytes()[0]
+}
+
+/// The whole part of each row's figure, which is from 0 to 100.
+#[inline]
+pub(super) fn bytes(figure: impl Fn(usize) -> f64) -> [u8; BLOCK] {
+    let mut bytes = [0; BLOCK];
+    for (row, whole) in bytes.iter_mut().enumerate() {
+        *whole = byte(floor(figure(row)));
+    }
+    bytes
 }

@@ -53,7 +53,7 @@ impl<'a> Claims<'a> {
         else {
             return Ok(None);
         };
-        let (volumes, namespace) = (&state.volumes, &state.pods.meta(pod).namespace);
+        let (volumes, namespace) = (&state.volumes, &*state.pods.meta(pod).namespace);
         let (mut claims, mut has_immediate) =
             (Self { state, bound: Vec::new(), waiting: Vec::new() }, false);
         for named in &own.volume_claims {

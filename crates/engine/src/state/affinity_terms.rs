@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::ClusterState;
-use super::selectors::{Effect, ExistingTermId, Query, QueryId};
+use super::selectors::{Query, QueryId};
 use super::topology::Topology;
+use crate::pod_rules::{Effect, Term};
 use crate::pods::PodId;
 
 #[derive(Default)]
@@ -12,8 +13,6 @@ pub(crate) struct AffinityTerms {
     pub own: Vec<(Effect, QueryId, Arc<Topology>)>,
     /// Required affinity is met only by a pod that matches all its terms at once.
     pub all_required: Option<QueryId>,
-    /// The same terms, as they act on later pods once this one is placed.
-    pub as_existing: Vec<ExistingTermId>,
 }
 
 impl AffinityTerms {
@@ -24,34 +23,21 @@ impl AffinityTerms {
 }
 
 impl ClusterState {
-    /// The first call for a shape starts counting the pods that its terms select.
-    pub(crate) fn affinity_terms(&mut self, pod: PodId) -> Arc<AffinityTerms> {
+    /// Starts counting the pods that the terms select.
+    pub(super) fn affinity_terms(&mut self, pod: PodId) -> AffinityTerms {
         let Self { pods, assignments, nodes, selectors, .. } = self;
-        self.affinity_terms.get_or_insert_with(pods.record(pod).shape, || {
-            let (affinity, namespace) = (&pods.shape(pod).affinity, &pods.meta(pod).namespace);
-            let (near, away) = (&affinity.pod_affinity, &affinity.pod_anti_affinity);
-            let written = (near.required.iter().map(|term| (Effect::Requires, term)))
-                .chain(away.required.iter().map(|term| (Effect::Forbids, term)))
-                .chain(near.preferred.iter().map(|it| (Effect::Prefers(it.weight), &it.term)))
-                .chain(away.preferred.iter().map(|it| (Effect::Prefers(-it.weight), &it.term)));
-
-            let mut terms = AffinityTerms::default();
-            for (effect, term) in written {
-                let query =
-                    selectors.register(Query::of_terms([term], namespace), pods, assignments);
-                let topology = nodes.topology(&term.topology_key);
-                terms.as_existing.push(selectors.existing_term(
-                    query,
-                    effect,
-                    Arc::clone(&topology),
-                ));
-                terms.own.push((effect, query, topology));
-            }
-            if !near.required.is_empty() {
-                let query = Query::of_terms(&near.required, namespace);
-                terms.all_required = Some(selectors.register(query, pods, assignments));
-            }
-            terms
-        })
+        let mut register = |terms: &[&Term]| {
+            let conditions = terms.iter().map(|term| Arc::clone(&term.condition)).collect();
+            selectors.register(Query { conditions, counts_terminating: true }, pods, assignments)
+        };
+        let terms = &pods.shape(pod).terms;
+        let own =
+            terms.iter().map(|it| (it.effect, register(&[it]), nodes.topology(&it.topology_key)));
+        let required: Vec<_> =
+            terms.iter().filter(|term| term.effect == Effect::Requires).collect();
+        AffinityTerms {
+            own: own.collect(),
+            all_required: (!required.is_empty()).then(|| register(&required)),
+        }
     }
 }

@@ -157,8 +157,6 @@ impl ClusterState {
 
     /// Updates every index for a pod that gains a node or loses its node.
     fn move_pod(&mut self, pod: PodId, to: Option<NodeId>) {
-        // A new term counts the pods already placed, so it must be registered before this one moves.
-        let terms = self.affinity_terms(pod);
         let Some(node) = to.or(self.node_of(pod)) else { return };
         let change = if to.is_some() { 1 } else { -1 };
         self.assignments[pod.0] = to;
@@ -169,7 +167,7 @@ impl ClusterState {
         let shape = self.pods.shape(pod);
         *self.priorities.entry(shape.priority).or_default() += change;
         self.resources.add_requests(node, self.pods.effective_requests(pod), change);
-        self.selectors.count(shape.meta, &terms.as_existing, node, change);
+        self.selectors.count(shape, &self.nodes, node, change);
         self.volumes.count(pod, &self.pods, node, change);
         self.ports.count(shape, self.features, node, change);
     }

@@ -18,11 +18,13 @@ pub use changes::Checkpoint;
 
 use std::collections::BTreeMap;
 use std::mem::take;
+use std::sync::Arc;
 
 use refit_devices::Devices;
 use refit_model::Features;
 use refit_model::objects::{Node, PodDisruptionBudget};
 use refit_model::snapshot::Snapshot;
+use rustc_hash::FxHashMap;
 
 use self::affinity_terms::AffinityTerms;
 use self::changes::Change;
@@ -34,9 +36,19 @@ use self::resources::NodeResources;
 use self::selectors::SelectorIndex;
 use self::spread_constraints::SpreadConstraints;
 use self::volumes::Volumes;
-use crate::memo::Memo;
+use crate::config::Profile;
 use crate::node_set::NodeId;
 use crate::pods::{PodId, PodTable};
+
+/// The most shapes, and queries, for which pods are counted at once. Each count takes memory, and
+/// time whenever a pod that it selects is placed.
+const MAX_COUNTED: usize = 8192;
+
+/// What a pod asks of the other pods' places.
+pub(crate) struct PeerRules {
+    pub spread: SpreadConstraints,
+    pub terms: AffinityTerms,
+}
 
 pub(crate) struct ClusterState {
     pub features: Features,
@@ -58,9 +70,7 @@ pub(crate) struct ClusterState {
     /// How many placed pods have each priority.
     priorities: BTreeMap<i32, i32>,
     /// By shape.
-    affinity_terms: Memo<AffinityTerms>,
-    /// By shape.
-    spread_constraints: Memo<SpreadConstraints>,
+    peer_rules: FxHashMap<usize, Arc<PeerRules>>,
     undo_log: Vec<Change>,
     open_checkpoints: usize,
 }
@@ -90,8 +100,7 @@ impl ClusterState {
             assignments: Vec::new(),
             pods_by_node: vec![Vec::new(); count],
             priorities: BTreeMap::new(),
-            affinity_terms: Memo::default(),
-            spread_constraints: Memo::default(),
+            peer_rules: FxHashMap::default(),
             undo_log: Vec::new(),
             open_checkpoints: 0,
         };
@@ -128,8 +137,7 @@ impl ClusterState {
         self.assignments.fill(None);
         self.pods_by_node = vec![Vec::new(); count];
         self.priorities.clear();
-        self.affinity_terms = Memo::default();
-        self.spread_constraints = Memo::default();
+        self.peer_rules.clear();
         self.grow_columns();
         self.pods.ids().for_each(|pod| self.selectors.add_pod(pod, &self.pods));
     }
@@ -137,13 +145,27 @@ impl ClusterState {
     /// Call this after nodes were added, deleted or relabelled.
     pub(crate) fn refresh_topologies(&mut self) {
         self.selectors.refresh_topologies(&self.nodes);
-        self.affinity_terms.clear();
-        self.spread_constraints.clear();
+        self.forget_peer_rules();
+    }
+
+    /// The first call for a shape starts counting the pods that it selects. That may end the
+    /// counting for other shapes, so the result is valid only until a call for another.
+    pub(crate) fn peer_rules(&mut self, pod: PodId, profile: &Profile) -> Arc<PeerRules> {
+        let shape = self.pods.record(pod).shape;
+        if let Some(known) = self.peer_rules.get(&shape) {
+            return Arc::clone(known);
+        }
+        if self.peer_rules.len() >= MAX_COUNTED || self.selectors.query_count() >= MAX_COUNTED {
+            self.forget_peer_rules();
+            self.selectors.forget_queries();
+        }
+        let (spread, terms) = (self.spread_constraints(pod, profile), self.affinity_terms(pod));
+        Arc::clone(self.peer_rules.entry(shape).or_insert(Arc::new(PeerRules { spread, terms })))
     }
 
     /// Call this after a Service or a controller has changed, as they give pods their default spread.
-    pub(crate) fn forget_spread_constraints(&mut self) {
-        self.spread_constraints.clear();
+    pub(crate) fn forget_peer_rules(&mut self) {
+        self.peer_rules.clear();
     }
 
     pub(crate) fn find_node(&self, name: &str) -> Option<NodeId> {

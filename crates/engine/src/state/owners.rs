@@ -6,7 +6,8 @@ use refit_model::Kind;
 use refit_model::objects::{Labels, Selector};
 use refit_model::snapshot::Snapshot;
 
-use crate::pods::PodMeta;
+use crate::labels::Symbol;
+use crate::pod_rules::PodMeta;
 
 #[derive(Default)]
 pub(crate) struct Owners {
@@ -73,17 +74,17 @@ impl Owners {
     }
 
     /// What the pod's controller and all its Services select.
-    pub(crate) fn selector(&self, meta: &PodMeta, controller: Option<&(Kind, String)>) -> Selector {
+    pub(crate) fn selector(&self, meta: &PodMeta, controller: Option<&(Kind, Symbol)>) -> Selector {
         let controller = controller.and_then(|(kind, name)| {
-            self.controllers.get(&(*kind, meta.namespace.clone(), name.clone()))
+            self.controllers.get(&(*kind, meta.namespace.to_string(), name.to_string()))
         });
         let mut selector = controller.cloned().unwrap_or_default();
         let labels = meta.labels.iter().filter(|_| !self.services.is_empty());
         let candidates = labels.filter_map(|(key, value)| {
-            self.services.get(&[meta.namespace.clone(), key.clone(), value.clone()])
+            self.services.get(&[&meta.namespace, key, value].map(|text| text.to_string()))
         });
         for service in candidates.flatten().filter(|service| {
-            service.iter().all(|(key, value)| meta.labels.get(key) == Some(value))
+            service.iter().all(|(key, value)| meta.labels.get(key) == Some(value.as_str()))
         }) {
             service.iter().for_each(|(key, value)| selector.require(key, value, true));
         }

@@ -6,20 +6,57 @@ use crate::node_set::NodeId;
 use crate::requests::{self, CPU, MEMORY, PodRequests, ResourceId, ResourceNames};
 use crate::state::nodes::Nodes;
 
+/// Columns are padded to whole blocks of rows, on which arithmetic vectorises. A block is one word of
+/// a node set.
+pub(crate) const BLOCK: usize = 64;
+
+/// One figure for each row of a block.
+pub(crate) type Block = [f64; BLOCK];
+
 /// Amounts are whole numbers, exactly held.
 pub(crate) struct Column {
     pub allocatable: Vec<f64>,
     pub requested: Vec<f64>,
 }
 
+/// A row for each node, and after those a row for each recent change, with the node's new amounts.
+/// So a cached result can be brought up to date from consecutive rows.
 pub(crate) struct NodeResources {
     columns: Vec<Column>,
     /// Requested cpu and memory with the scoring defaults filled in.
     non_zero: [Vec<f64>; 2],
-    /// The latest nodes to change, so that a cached result can be patched rather than redone.
-    changes: Vec<NodeId>,
-    /// How many changes came before those.
-    forgotten: usize,
+    /// The nodes take this many rows, and so do the changes.
+    half: usize,
+    /// The node of each change. The last ones are kept, each at its version modulo `half`.
+    changed: Vec<NodeId>,
+    version: usize,
+}
+
+/// A block of rows of every column.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    resources: &'a NodeResources,
+    start: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn allocatable(self, resource: ResourceId) -> &'a Block {
+        self.of(&self.resources.columns[resource].allocatable)
+    }
+
+    pub(crate) fn requested(self, resource: ResourceId) -> &'a Block {
+        self.of(&self.resources.columns[resource].requested)
+    }
+
+    /// The requested amounts that `NodeResourcesFit` scores.
+    pub(crate) fn non_zero(self, resource: ResourceId) -> &'a Block {
+        let column = self.resources.non_zero.get(resource);
+        column.map_or_else(|| self.requested(resource), |column| self.of(column))
+    }
+
+    fn of(self, column: &[f64]) -> &Block {
+        &column.as_chunks().0[self.start / BLOCK]
+    }
 }
 
 #[expect(clippy::cast_precision_loss, reason = "amounts are clamped to the exact range")]
@@ -39,23 +76,24 @@ fn allocatable(node: &Node, resource: ResourceId, names: &ResourceNames) -> f64 
 
 impl NodeResources {
     pub(crate) fn new(nodes: usize) -> Self {
+        let half = nodes.max(1).next_multiple_of(BLOCK);
         Self {
             columns: Vec::new(),
-            non_zero: [vec![0.0; nodes], vec![0.0; nodes]],
-            changes: Vec::new(),
-            forgotten: 0,
+            non_zero: [vec![0.0; 2 * half], vec![0.0; 2 * half]],
+            half,
+            changed: vec![NodeId(0); half],
+            version: 0,
         }
     }
 
     /// Adds a column for each resource that has been named since the last call.
     pub(crate) fn add_columns(&mut self, names: &ResourceNames, nodes: &Nodes) {
         for resource in self.columns.len()..names.len() {
-            let allocatable =
-                (0..nodes.len()).map(|node| allocatable(nodes.get(NodeId(node)), resource, names));
-            self.columns.push(Column {
-                allocatable: allocatable.collect(),
-                requested: vec![0.0; nodes.len()],
-            });
+            let mut allocatable: Vec<_> = (0..nodes.len())
+                .map(|node| allocatable(nodes.get(NodeId(node)), resource, names))
+                .collect();
+            allocatable.resize(2 * self.half, 0.0);
+            self.columns.push(Column { allocatable, requested: vec![0.0; 2 * self.half] });
         }
     }
 
@@ -77,12 +115,6 @@ impl NodeResources {
         &self.columns[resource]
     }
 
-    /// The requested amounts that `NodeResourcesFit` scores.
-    #[inline]
-    pub(crate) fn non_zero(&self, resource: ResourceId) -> &[f64] {
-        self.non_zero.get(resource).unwrap_or(&self.columns[resource].requested)
-    }
-
     /// `sign` is 1 for a pod that arrives and -1 for one that leaves.
     pub(crate) fn add_requests(&mut self, node: NodeId, requests: &PodRequests, sign: i32) {
         let sign = f64::from(sign);
@@ -96,21 +128,38 @@ impl NodeResources {
     }
 
     fn log_change(&mut self, node: NodeId) {
-        let nodes = self.non_zero[CPU].len();
-        if self.changes.len() >= 2 * nodes {
-            self.changes.drain(..nodes);
-            self.forgotten += nodes;
-        }
-        self.changes.push(node);
+        let slot = self.version % self.half;
+        let columns =
+            self.columns.iter_mut().flat_map(|it| [&mut it.allocatable, &mut it.requested]);
+        columns
+            .chain(&mut self.non_zero)
+            .for_each(|column| column[self.half + slot] = column[node.0]);
+        self.changed[slot] = node;
+        self.version += 1;
     }
 
     /// Counts the changes so far.
     pub(crate) fn version(&self) -> usize {
-        self.forgotten + self.changes.len()
+        self.version
     }
 
-    /// The nodes changed since that version, or `None` if the log no longer goes back so far.
-    pub(crate) fn changed_since(&self, version: usize) -> Option<&[NodeId]> {
-        self.changes.get(version.checked_sub(self.forgotten)?..)
+    /// The rows of the nodes, in order.
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = Rows<'_>> {
+        (0..self.half).step_by(BLOCK).map(|start| Rows { resources: self, start })
+    }
+
+    /// The blocks with the changes since that version, oldest first, each with the position of the
+    /// first such change and the nodes from there on. `None` if they are no fewer than the nodes.
+    pub(crate) fn changes_since(
+        &self,
+        version: usize,
+    ) -> Option<impl Iterator<Item = (Rows<'_>, usize, &[NodeId])>> {
+        let blocks = (version - version % BLOCK..self.version).step_by(BLOCK);
+        let blocks = blocks.filter(move |_| version < self.version).map(move |first| {
+            let (slot, skipped) = (first % self.half, version.saturating_sub(first));
+            let nodes = &self.changed[slot + skipped..slot + BLOCK.min(self.version - first)];
+            (Rows { resources: self, start: self.half + slot }, skipped, nodes)
+        });
+        (self.version - version < self.half).then_some(blocks)
     }
 }

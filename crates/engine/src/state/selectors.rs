@@ -1,53 +1,38 @@
-//! Counts, for each label selector in use, the matching pods on each node.
+//! Counts the pods on each node that a selector matches, and those that have an affinity term.
 //!
-//! A selector is matched against each distinct [`PodMeta`] once, when either first appears, through
-//! an index of one label that the selector requires. After that, placing a pod only updates
-//! counters.
+//! Both are found through an index of one label that the selector requires. A query is matched
+//! against each distinct [`PodMeta`] once, when either first appears. After that, placing a pod only
+//! updates counters. Queries are a cache, which can be dropped. The terms of placed pods are not.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use refit_model::objects::{Labels, PodTerm, Selector};
-use rustc_hash::FxHashMap;
+use refit_model::objects::Labels;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::nodes::Nodes;
 use super::topology::Topology;
+use crate::labels::Label;
 use crate::node_set::NodeId;
-use crate::pods::{PodId, PodMeta, PodTable};
+use crate::pod_rules::{Condition, Effect, PodMeta, Term};
+use crate::pods::{PodId, PodTable, Shape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct QueryId(usize);
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct ExistingTermId(QueryId, usize);
-
 /// The pods that meet every condition.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Query {
-    conditions: Vec<Condition>,
-    counts_terminating: bool,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Condition {
-    namespaces: Vec<String>,
-    namespace_selector: Option<Selector>,
-    selector: Option<Selector>,
+    pub conditions: Vec<Arc<Condition>>,
+    pub counts_terminating: bool,
 }
 
 /// Pod counts by node, with no zeroes. Readers only sum it, so the hash order never shows.
 #[derive(Default)]
 pub(crate) struct PodCounts(FxHashMap<NodeId, i32>);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Effect {
-    Forbids,
-    Requires,
-    Prefers(i32),
-}
-
-/// An affinity term of placed pods, which applies to incoming pods that its query matches.
+/// An affinity term of placed pods, which applies to the incoming pods that it selects.
 pub(crate) struct ExistingTerm {
     pub effect: Effect,
     pub topology: Arc<Topology>,
@@ -56,81 +41,33 @@ pub(crate) struct ExistingTerm {
 }
 
 #[derive(Default)]
-struct Counted {
-    matches: PodCounts,
-    existing_terms: Vec<ExistingTerm>,
-}
-
-#[derive(Default)]
 struct MetaEntry {
     pods: Vec<PodId>,
     queries: Vec<QueryId>,
 }
 
-#[derive(Default)]
-struct LabelEntry {
-    metas: Vec<usize>,
-    /// The queries that are looked up by this label.
-    queries: Vec<QueryId>,
+/// Finds the selectors that may match a pod.
+struct ByLabel<T> {
+    indexed: FxHashMap<Label, Vec<T>>,
+    /// Those that require no exact label.
+    others: Vec<T>,
 }
 
+#[derive(Default)]
 pub(crate) struct SelectorIndex {
     pub namespaces: BTreeMap<String, Labels>,
-    queries: IndexMap<Query, Counted>,
     metas: Vec<MetaEntry>,
-    /// By `key=value`.
-    labels: HashMap<String, LabelEntry>,
-    /// Queries that require no exact label, and so are tried against every `PodMeta`.
-    unindexed: Vec<QueryId>,
+    metas_by_label: FxHashMap<Label, Vec<usize>>,
+    queries: IndexMap<Query, PodCounts, FxBuildHasher>,
+    queries_by_label: ByLabel<QueryId>,
+    terms: IndexMap<Term, ExistingTerm, FxBuildHasher>,
+    terms_by_label: ByLabel<usize>,
 }
 
 impl Query {
-    /// For affinity terms of a pod in `namespace`.
-    pub(crate) fn of_terms<'a>(
-        terms: impl IntoIterator<Item = &'a PodTerm>,
-        namespace: &str,
-    ) -> Self {
-        let condition = |term: &PodTerm| {
-            let names_none = term.namespaces.is_empty() && term.namespace_selector.is_none();
-            Condition {
-                namespaces: if names_none {
-                    vec![namespace.to_owned()]
-                } else {
-                    term.namespaces.clone()
-                },
-                namespace_selector: term.namespace_selector.clone(),
-                selector: term.label_selector.clone(),
-            }
-        };
-        Self { conditions: terms.into_iter().map(condition).collect(), counts_terminating: true }
-    }
-
-    /// For topology spread, to which an empty selector matches nothing.
-    pub(crate) fn of_peers(selector: Option<Selector>, namespace: &str) -> Self {
-        let selector = selector.filter(|selector| !selector.is_empty());
-        let condition = Condition {
-            namespaces: vec![namespace.to_owned()],
-            namespace_selector: None,
-            selector,
-        };
-        Self { conditions: vec![condition], counts_terminating: false }
-    }
-
     fn matches(&self, meta: &PodMeta, namespaces: &BTreeMap<String, Labels>) -> bool {
-        let is_selected = |selector: &Selector| {
-            selector.matches(namespaces.get(&meta.namespace).unwrap_or(&Labels::new()))
-        };
         (self.counts_terminating || !meta.is_terminating)
-            && self.conditions.iter().all(|condition| {
-                condition.selector.as_ref().is_some_and(|selector| selector.matches(&meta.labels))
-                    && (condition.namespaces.contains(&meta.namespace)
-                        || condition.namespace_selector.as_ref().is_some_and(is_selected))
-            })
-    }
-
-    fn exact_labels(&self) -> impl Iterator<Item = String> {
-        let selectors = self.conditions.iter().filter_map(|condition| condition.selector.as_ref());
-        selectors.flat_map(Selector::exact_labels).map(|(key, value)| [key, "=", value].concat())
+            && self.conditions.iter().all(|condition| condition.matches(meta, namespaces))
     }
 }
 
@@ -141,6 +78,10 @@ impl PodCounts {
         if *count == 0 {
             self.0.remove(&node);
         }
+    }
+
+    pub(crate) fn on(&self, node: NodeId) -> i32 {
+        self.0.get(&node).copied().unwrap_or(0)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (NodeId, i32)> {
@@ -164,27 +105,37 @@ impl PodCounts {
     }
 }
 
+impl<T> Default for ByLabel<T> {
+    fn default() -> Self {
+        Self { indexed: FxHashMap::default(), others: Vec::new() }
+    }
+}
+
+impl<T: Copy> ByLabel<T> {
+    fn add(&mut self, label: Option<Label>, item: T) {
+        label.map_or(&mut self.others, |label| self.indexed.entry(label).or_default()).push(item);
+    }
+
+    fn candidates(&self, meta: &PodMeta) -> impl Iterator<Item = T> {
+        let indexed = meta.labels.iter().filter_map(|label| self.indexed.get(label));
+        indexed.flatten().chain(&self.others).copied()
+    }
+}
+
 impl SelectorIndex {
     pub(crate) fn new(namespaces: BTreeMap<String, Labels>) -> Self {
-        Self {
-            namespaces,
-            queries: IndexMap::new(),
-            metas: Vec::new(),
-            labels: HashMap::new(),
-            unindexed: Vec::new(),
-        }
+        Self { namespaces, ..Self::default() }
     }
 
     /// Adds a pod that is not placed yet. Each new `PodMeta` must come in the order of its index.
     pub(crate) fn add_pod(&mut self, pod: PodId, pods: &PodTable) {
         let index = pods.shape(pod).meta;
         if index == self.metas.len() {
-            let (meta, mut queries) = (pods.meta(pod), self.unindexed.clone());
-            for (key, value) in &meta.labels {
-                let entry = self.labels.entry([key, "=", value].concat()).or_default();
-                entry.metas.push(index);
-                queries.extend(&entry.queries);
+            let meta = pods.meta(pod);
+            for label in meta.labels.iter() {
+                self.metas_by_label.entry(label.clone()).or_default().push(index);
             }
+            let mut queries: Vec<_> = self.queries_by_label.candidates(meta).collect();
             queries.retain(|query| self.queries.keys()[query.0].matches(meta, &self.namespaces));
             self.metas.push(MetaEntry { pods: Vec::new(), queries });
         }
@@ -205,13 +156,14 @@ impl SelectorIndex {
 
     /// Whether any count could change with the labels of a namespace.
     pub(crate) fn selects_namespaces(&self) -> bool {
-        let mut conditions = self.queries.keys().flat_map(|query| &query.conditions);
-        conditions.any(|found| found.namespace_selector.as_ref().is_some_and(|by| !by.is_empty()))
+        let of_queries = self.queries.keys().flat_map(|query| &query.conditions);
+        let mut conditions = of_queries.chain(self.terms.keys().map(|term| &term.condition));
+        conditions.any(|condition| condition.depends_on_namespace_labels())
     }
 
     /// Call this after node labels have changed.
     pub(crate) fn refresh_topologies(&mut self, nodes: &Nodes) {
-        for existing in self.queries.values_mut().flat_map(|counted| &mut counted.existing_terms) {
+        for existing in self.terms.values_mut() {
             existing.topology = nodes.topology(&existing.topology.key);
         }
     }
@@ -227,82 +179,71 @@ impl SelectorIndex {
             return QueryId(known);
         }
         let id = QueryId(self.queries.len());
-        let rarest = query
-            .exact_labels()
-            .min_by_key(|label| self.labels.get(label).map_or(0, |entry| entry.metas.len()));
-        let candidates = if let Some(label) = rarest {
-            let entry = self.labels.entry(label).or_default();
-            entry.queries.push(id);
-            entry.metas.clone()
-        } else {
-            self.unindexed.push(id);
-            (0..self.metas.len()).collect()
+        let label = self.rarest(query.conditions.iter().flat_map(|it| it.exact_labels()));
+        let mut matching = match &label {
+            Some(label) => self.metas_by_label.get(label).cloned().unwrap_or_default(),
+            None => (0..self.metas.len()).collect(),
         };
-        let mut counted = Counted::default();
-        for meta in candidates
-            .into_iter()
-            .filter(|meta| query.matches(&pods.metas[*meta], &self.namespaces))
-        {
-            let entry = &mut self.metas[meta];
-            entry.queries.push(id);
-            entry
-                .pods
-                .iter()
-                .filter_map(|pod| assignments[pod.0])
-                .for_each(|node| counted.matches.add(node, 1));
-        }
-        self.queries.insert(query, counted);
+        matching.retain(|meta| query.matches(&pods.metas[*meta], &self.namespaces));
+        let placed = matching.iter().flat_map(|meta| &self.metas[*meta].pods);
+        let nodes: Vec<_> = placed.filter_map(|pod| assignments[pod.0]).collect();
+        let mut counts = PodCounts(FxHashMap::with_capacity_and_hasher(nodes.len(), FxBuildHasher));
+        nodes.into_iter().for_each(|node| counts.add(node, 1));
+        matching.into_iter().for_each(|meta| self.metas[meta].queries.push(id));
+        self.queries_by_label.add(label, id);
+        self.queries.insert(query, counts);
         id
     }
 
-    pub(crate) fn existing_term(
-        &mut self,
-        query: QueryId,
-        effect: Effect,
-        topology: Arc<Topology>,
-    ) -> ExistingTermId {
-        let existing_terms = &mut self.queries[query.0].existing_terms;
-        let known = existing_terms
-            .iter()
-            .position(|known| known.effect == effect && Arc::ptr_eq(&known.topology, &topology));
-        ExistingTermId(
-            query,
-            known.unwrap_or_else(|| {
-                existing_terms.push(ExistingTerm {
-                    effect,
-                    topology,
-                    owners: PodCounts::default(),
-                });
-                existing_terms.len() - 1
-            }),
-        )
+    /// Every [`QueryId`] becomes invalid.
+    pub(crate) fn forget_queries(&mut self) {
+        self.queries.clear();
+        self.queries_by_label = ByLabel::default();
+        self.metas.iter_mut().for_each(|meta| meta.queries.clear());
+    }
+
+    fn rarest(&self, labels: impl Iterator<Item = Label>) -> Option<Label> {
+        labels.min_by_key(|label| self.metas_by_label.get(label).map_or(0, Vec::len))
     }
 
     /// `change` is 1 for a pod that arrives and -1 for one that leaves.
-    pub(crate) fn count(
-        &mut self,
-        meta: usize,
-        as_existing: &[ExistingTermId],
-        node: NodeId,
-        change: i32,
-    ) {
-        for query in &self.metas[meta].queries {
-            self.queries[query.0].matches.add(node, change);
+    pub(crate) fn count(&mut self, shape: &Shape, nodes: &Nodes, node: NodeId, change: i32) {
+        for query in &self.metas[shape.meta].queries {
+            self.queries[query.0].add(node, change);
         }
-        for ExistingTermId(query, index) in as_existing {
-            self.queries[query.0].existing_terms[*index].owners.add(node, change);
+        for term in &shape.terms {
+            let index = self.terms.get_index_of(term).unwrap_or_else(|| self.add_term(term, nodes));
+            self.terms[index].owners.add(node, change);
         }
     }
 
+    fn add_term(&mut self, term: &Term, nodes: &Nodes) -> usize {
+        self.terms_by_label.add(self.rarest(term.condition.exact_labels()), self.terms.len());
+        let topology = nodes.topology(&term.topology_key);
+        let existing = ExistingTerm { effect: term.effect, topology, owners: PodCounts::default() };
+        self.terms.insert_full(term.clone(), existing).0
+    }
+
     pub(crate) fn matches(&self, query: QueryId) -> &PodCounts {
-        &self.queries[query.0].matches
+        &self.queries[query.0]
     }
 
     pub(crate) fn is_match(&self, meta: usize, query: QueryId) -> bool {
         self.metas[meta].queries.contains(&query)
     }
 
-    pub(crate) fn terms_selecting(&self, meta: usize) -> impl Iterator<Item = &ExistingTerm> {
-        self.metas[meta].queries.iter().flat_map(|query| &self.queries[query.0].existing_terms)
+    /// The terms of placed pods that select this one, and have an effect that `is_wanted`.
+    pub(crate) fn terms_selecting(
+        &self,
+        meta: &PodMeta,
+        is_wanted: impl Fn(Effect) -> bool,
+    ) -> impl Iterator<Item = &ExistingTerm> {
+        let candidates = self.terms_by_label.candidates(meta);
+        candidates.filter_map(|index| self.terms.get_index(index)).filter_map(
+            move |(term, existing)| {
+                (is_wanted(term.effect) && term.condition.matches(meta, &self.namespaces))
+                    .then_some(existing)
+            },
+        )
     }
 }

@@ -9,6 +9,8 @@ use super::ClusterState;
 use super::selectors::{Query, QueryId};
 use super::topology::Topology;
 use crate::config::Profile;
+use crate::labels::PodSelector;
+use crate::pod_rules::{Condition, Spread};
 use crate::pods::PodId;
 
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -25,8 +27,7 @@ pub(crate) struct SpreadConstraints {
 pub(crate) struct Constraint {
     pub topology: Arc<Topology>,
     pub peers: QueryId,
-    /// Kept only for a hard constraint.
-    pub selector: Option<Selector>,
+    pub selector: Option<PodSelector>,
     pub max_skew: i32,
     pub min_domains: usize,
     pub selects_itself: bool,
@@ -35,55 +36,48 @@ pub(crate) struct Constraint {
 }
 
 impl ClusterState {
-    /// The first call for a shape starts counting the pods that its constraints select.
-    pub(crate) fn spread_constraints(
+    /// Starts counting the pods that the constraints select.
+    pub(super) fn spread_constraints(
         &mut self,
         pod: PodId,
         profile: &Profile,
-    ) -> Arc<SpreadConstraints> {
+    ) -> SpreadConstraints {
         let Self { features, pods, assignments, nodes, selectors, owners, .. } = self;
-        self.spread_constraints.get_or_insert_with(pods.record(pod).shape, || {
-            let (shape, meta) = (pods.shape(pod), pods.meta(pod));
-            let listed = profile.default_spread.as_deref();
-            let mut constraints = SpreadConstraints {
-                are_system_defaults: shape.spread.is_empty() && listed.is_none(),
-                ..SpreadConstraints::default()
-            };
-            let specs = if shape.spread.is_empty() {
-                defaults(listed, &owners.selector(meta, shape.controller.as_ref()))
-            } else {
-                shape.spread.clone()
-            };
-            for mut spec in specs {
-                if features.has(Gate::MatchLabelKeysInPodTopologySpread)
-                    && let Some(selector) = &mut spec.label_selector
-                {
-                    let labels = spec
-                        .match_label_keys
-                        .iter()
-                        .filter_map(|key| meta.labels.get_key_value(key));
-                    labels.for_each(|(key, value)| selector.require(key, value, true));
-                }
-                let is_hard = spec.is_hard();
-                let selector = spec.label_selector;
-                let list = if is_hard { &mut constraints.hard } else { &mut constraints.soft };
-                list.push(Constraint {
-                    topology: nodes.topology(&spec.topology_key),
-                    max_skew: spec.max_skew,
-                    min_domains: spec.min_domains.unwrap_or(1),
-                    selects_itself: selector.as_ref().is_some_and(|it| it.matches(&meta.labels)),
-                    selector: is_hard.then(|| selector.clone()).flatten(),
-                    honours_affinity: spec.node_affinity_policy != "Ignore",
-                    honours_taints: spec.node_taints_policy == "Honor",
-                    peers: selectors.register(
-                        Query::of_peers(selector, &meta.namespace),
-                        pods,
-                        assignments,
-                    ),
-                });
+        let (shape, listed) = (pods.shape(pod), profile.default_spread.as_deref());
+        let mut constraints = SpreadConstraints {
+            are_system_defaults: shape.spread.is_empty() && listed.is_none(),
+            ..SpreadConstraints::default()
+        };
+        let mut specs = shape.spread.to_vec();
+        if specs.is_empty() {
+            let selector = owners.selector(pods.meta(pod), shape.controller.as_ref());
+            let defaults = defaults(listed, &selector);
+            specs.extend(defaults.iter().map(|spec| Spread::new(spec, &mut pods.symbols)));
+        }
+        let meta = pods.meta(pod);
+        for spec in specs {
+            let (mut selector, keys) = (spec.selector, spec.match_label_keys);
+            if features.has(Gate::MatchLabelKeysInPodTopologySpread) && !keys.is_empty() {
+                let labels = keys.iter().filter_map(|key| meta.labels.find(key));
+                selector = selector.map(|selector| selector.also_requiring(labels));
             }
-            constraints
-        })
+            // To topology spread, an empty selector matches nothing.
+            let counted = selector.clone().filter(|selector| !selector.is_empty());
+            let conditions = vec![Condition::in_namespace(counted, &meta.namespace).into()];
+            let query = Query { conditions, counts_terminating: false };
+            let list = if spec.is_hard { &mut constraints.hard } else { &mut constraints.soft };
+            list.push(Constraint {
+                topology: nodes.topology(&spec.topology_key),
+                max_skew: spec.max_skew,
+                min_domains: spec.min_domains,
+                selects_itself: selector.as_ref().is_some_and(|it| it.matches(&meta.labels)),
+                selector,
+                honours_affinity: spec.honours_affinity,
+                honours_taints: spec.honours_taints,
+                peers: selectors.register(query, pods, assignments),
+            });
+        }
+        constraints
     }
 }
 

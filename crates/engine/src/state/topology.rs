@@ -7,6 +7,7 @@ use crate::node_set::{NodeId, NodeSet};
 
 /// With more domains than this, a bitset for each would cost more than it saves.
 const FEW_DOMAINS: usize = 64;
+const VERY_FEW_DOMAINS: usize = 12;
 
 /// A domain is the nodes that share one value.
 pub(crate) struct Topology {
@@ -15,9 +16,13 @@ pub(crate) struct Topology {
     /// By node. One past the last domain for a node without the label, so that a table by domain
     /// needs only one more entry to be indexed without a branch.
     domain_of: Vec<u32>,
+    /// The same in bytes, if the domains are so few that a vectorised pass for each beats a lookup.
+    small_domain_of: Vec<u8>,
     members: Vec<Vec<NodeId>>,
     /// Empty unless there are few domains.
     sets: Vec<NodeSet>,
+    /// As with host names.
+    has_one_node_each: bool,
     pub labelled: NodeSet,
 }
 
@@ -35,12 +40,16 @@ impl Topology {
         let sets = members.iter().filter(|_| members.len() <= FEW_DOMAINS);
         Self {
             key: key.to_owned(),
+            small_domain_of: (domains.iter().filter(|_| values.len() <= VERY_FEW_DOMAINS))
+                .filter_map(|domain| u8::try_from(*domain).ok())
+                .collect(),
             domain_of: domains
                 .into_iter()
                 .map(|domain| u32::try_from(domain).unwrap_or(u32::MAX))
                 .collect(),
             sets: sets.map(|members| NodeSet::of(nodes.len(), members.iter().copied())).collect(),
             labelled: NodeSet::of(nodes.len(), members.iter().flatten().copied()),
+            has_one_node_each: members.iter().all(|members| members.len() == 1),
             values,
             members,
         }
@@ -58,8 +67,19 @@ impl Topology {
         Some(self.domain_of[node.0] as usize).filter(|domain| *domain < self.len())
     }
 
-    pub(crate) fn domains(&self) -> &[u32] {
-        &self.domain_of
+    /// The entry of each node's domain. The last entry is for nodes without the label.
+    pub(crate) fn by_node(&self, by_domain: &[u8]) -> Vec<u8> {
+        if self.small_domain_of.is_empty() {
+            return self.domain_of.iter().map(|domain| by_domain[*domain as usize]).collect();
+        }
+        let mut entries = vec![0; self.domain_of.len()];
+        for (domain, entry) in (0..).zip(by_domain.iter().copied()).filter(|(_, entry)| *entry > 0)
+        {
+            for (own, of_node) in entries.iter_mut().zip(&self.small_domain_of) {
+                *own |= if *of_node == domain { entry } else { 0 };
+            }
+        }
+        entries
     }
 
     pub(crate) fn members(&self, domain: usize) -> &[NodeId] {
@@ -87,11 +107,26 @@ impl Topology {
         set
     }
 
+    /// The nodes that share a domain with any of these.
+    pub(crate) fn around(&self, nodes: impl Iterator<Item = NodeId>) -> NodeSet {
+        let mut set = NodeSet::none(self.domain_of.len());
+        if self.has_one_node_each {
+            nodes.for_each(|node| set.set(node, true));
+            return set.and(&self.labelled);
+        }
+        for node in nodes {
+            if let Some(domain) = self.domain(node).filter(|_| !set.contains(node)) {
+                self.add_to(&mut set, domain);
+            }
+        }
+        set
+    }
+
     /// How many domains have a node in `nodes`.
     pub(crate) fn domains_in(&self, nodes: &NodeSet) -> usize {
         if self.len() <= FEW_DOMAINS {
             self.sets.iter().filter(|members| members.first_shared(nodes).is_some()).count()
-        } else if self.len() == self.labelled.len() {
+        } else if self.has_one_node_each {
             self.labelled.clone().and(nodes).len()
         } else {
             self.members

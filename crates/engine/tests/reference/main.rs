@@ -12,6 +12,7 @@
 
 mod live;
 mod pair;
+mod sharing;
 mod slow;
 
 use std::{env, panic};

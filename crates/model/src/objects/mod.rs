@@ -55,7 +55,7 @@ pub use pod::{Condition, ContainerStatus, Pod, PodStatus, Termination};
 pub use pod_samples::PodSamples;
 pub use pod_spec::{Container, DeviceClaim, EnvVar, PodSpec, Qos, ResourceList, Resources};
 pub use quota::ResourceQuota;
-pub use selector::{Selector, SelectorError};
+pub use selector::{Operator as SelectorOperator, Selector, SelectorError};
 pub use shared::{Shareable, Shared};
 pub use storage::{
     ClaimSource, DiskSource, PersistentVolume, PersistentVolumeClaim, Storage, StorageCapacity,

@@ -24,7 +24,7 @@ struct Requirement {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
-enum Operator {
+pub enum Operator {
     In,
     NotIn,
     Exists,
@@ -44,13 +44,10 @@ impl Selector {
 
     /// The labels that every match has, with those very values.
     pub fn exact_labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let single = self.match_expressions.iter().filter_map(|found| {
-            match (found.operator, &found.values[..]) {
-                (Operator::In, [value]) => Some((&found.key, value)),
-                _ => None,
-            }
-        });
-        self.match_labels.iter().chain(single).map(|(key, value)| (key.as_str(), value.as_str()))
+        self.requirements().filter_map(|requirement| match requirement {
+            (key, Operator::In, [value]) => Some((key, value.as_str())),
+            _ => None,
+        })
     }
 
     /// Also requires the label to have that value, or with `equal` false not to.
@@ -63,24 +60,40 @@ impl Selector {
         }
     }
 
+    /// Each key with its operator and values. A label to match is an `In` of one value.
+    pub fn requirements(&self) -> impl Iterator<Item = (&str, Operator, &[String])> {
+        let labels = self.match_labels.iter();
+        let expressions = self.match_expressions.iter();
+        (labels.map(|(key, value)| (key.as_str(), Operator::In, std::slice::from_ref(value))))
+            .chain(expressions.map(|it| (it.key.as_str(), it.operator, &it.values[..])))
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+        self.matches_with(|key| labels.get(key).map(String::as_str))
+    }
+
+    /// For labels that are kept in another form. `label` gives the value of a key.
+    pub fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.requirements().all(|(key, operator, values)| {
+            operator.accepts(label(key).map(|value| values.iter().any(|listed| listed == value)))
+        })
+    }
+}
+
+impl Operator {
+    /// `is_listed` is `None` without the label, and otherwise says whether its value is one of the values.
+    #[inline]
+    pub fn accepts(self, is_listed: Option<bool>) -> bool {
+        match self {
+            Self::In => is_listed == Some(true),
+            Self::NotIn => is_listed != Some(true),
+            Self::Exists => is_listed.is_some(),
+            Self::DoesNotExist => is_listed.is_none(),
+        }
     }
 }
 
 impl Requirement {
-    fn matches(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
-        let listed = value.is_some_and(|value| self.values.contains(value));
-        match self.operator {
-            Operator::In => listed,
-            Operator::NotIn => !listed,
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
-        }
-    }
-
     fn parse(term: &str) -> Option<Self> {
         let (key, operator, values) = if let Some((head, set)) = term.split_once('(') {
             let (key, word) = head.trim().split_once(char::is_whitespace)?;
