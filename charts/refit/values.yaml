@@ -17,9 +17,10 @@ fluxExpiry:
   enabled: false
 nodes:
   enabled: false
-  # At most one. AKS and EKS are found from the nodes, and Cluster API must be named.
+  # At most one. AKS, EKS and GKE are found from the nodes, and Cluster API must be named.
   aks: ""         # SUBSCRIPTION/GROUP/NAME
   eks: ""         # a name or an ARN
+  gke: ""         # PROJECT/LOCATION/NAME
   clusterApi: ""  # NAMESPACE/NAME; it gets rights on Cluster API's objects in that namespace
   chooseBy: waste  # or price
 volumes:

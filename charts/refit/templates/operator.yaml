@@ -32,7 +32,7 @@ spec:
             {{- if dig "kubelets" "insecureTLS" false .Values.AsMap }}
             - --kubelet-insecure-tls
             {{- end }}
-            {{- range $flag, $cluster := dict "aks" .Values.nodes.aks "eks" .Values.nodes.eks "cluster-api" .Values.nodes.clusterApi }}
+            {{- range $flag, $cluster := dict "aks" .Values.nodes.aks "eks" .Values.nodes.eks "gke" .Values.nodes.gke "cluster-api" .Values.nodes.clusterApi }}
             {{- if $cluster }}
             - {{ printf "--%s=%s" $flag $cluster | quote }}
             {{- end }}

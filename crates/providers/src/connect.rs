@@ -40,12 +40,12 @@ impl Flag {
     }
 }
 
-/// Like `--aks, --eks or --cluster-api`.
+/// Like `--aks, --eks, --gke or --cluster-api`.
 pub fn flag_list() -> String {
     alternatives(|flag| format!("--{}", flag.long))
 }
 
-/// Like `AKS, EKS or Cluster API`.
+/// Like `AKS, EKS, GKE or Cluster API`.
 pub fn provider_list() -> String {
     alternatives(|flag| flag.title.to_owned())
 }

@@ -10,6 +10,7 @@ mod cluster_api;
 mod common;
 mod connect;
 mod eks;
+mod gke;
 mod http;
 mod json;
 mod prices;
@@ -34,6 +35,7 @@ fn locator(provider: Provider) -> &'static dyn Locator {
     match provider {
         Provider::Aks => &aks::Aks,
         Provider::Eks => &eks::Eks,
+        Provider::Gke => &gke::Gke,
         Provider::ClusterApi => &cluster_api::ClusterApi,
     }
 }
@@ -46,6 +48,9 @@ impl Access<'_> {
             }
             CloudRef::Eks { region, cluster } => {
                 Box::new(eks::Client::new(self, Some(&region), cluster).await?)
+            }
+            CloudRef::Gke { project, location, cluster } => {
+                Box::new(gke::Client::new(&project, location, cluster)?)
             }
             CloudRef::ClusterApi { namespace, cluster } => Box::new(
                 cluster_api::Client::new(self.management.clone(), namespace, cluster).await?,

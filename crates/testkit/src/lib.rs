@@ -59,7 +59,7 @@ pub use app::App;
 pub use argocd::{Application, ArgoCd, Tracking};
 pub use baseline::kube_scheduler_time_per_pod;
 pub use builder::ClusterBuilder;
-pub use clouds::{AwsAccount, Cloud, Faults, PoolSpec, Provider, StaticPool};
+pub use clouds::{AwsAccount, Cloud, Faults, PoolSpec, Provider, StaticPool, service_account_key};
 pub use cluster::Cluster;
 pub use component::Component;
 pub use disks::{Disks, Driver};

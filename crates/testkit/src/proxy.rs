@@ -82,7 +82,7 @@ impl Exchange {
             && !self.is_cloud_read()
     }
 
-    /// Azure's token requests and all of AWS's query protocol are sent as `POST`.
+    /// Azure's token requests, one list of Google's and all of AWS's query protocol are sent as `POST`.
     fn is_cloud_read(&self) -> bool {
         let reads = |field: &[u8]| {
             ["Action=Describe", "Action=Get", "Action=List"]
@@ -90,6 +90,7 @@ impl Exchange {
                 .any(|it| field.starts_with(it.as_bytes()))
         };
         self.path.ends_with("/oauth2/v2.0/token")
+            || self.path.ends_with("/listManagedInstances")
             || (self.path == "/" && self.body.split(|&byte| byte == b'&').any(reads))
             // Of AWS's JSON services, refit only reads prices and quotas.
             || (self.path == "/" && self.body.starts_with(b"{"))

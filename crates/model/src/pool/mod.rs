@@ -22,7 +22,8 @@ pub use labels::{
     is_platform_label, pool_labels, pool_of,
 };
 pub use node_pool::{
-    AutoscalingLimits, Machine, Mode, NewPool, Pool, ProviderIdSet, Settings, State,
+    AutoscalingLimits, LocationPolicy, Machine, Mode, NewPool, Pool, ProviderIdSet, Settings,
+    State, ZonalScaling,
 };
 pub use provider::{CloudRef, Provider};
 pub use repoint::{NodeSelection, PoolRename, Repoint};

@@ -55,6 +55,25 @@ pub struct Settings {
     pub bounds: Option<AutoscalingLimits>,
     /// The provider replaces nodes, without draining them, to even out its zones.
     pub rebalances: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zonal: Option<ZonalScaling>,
+}
+
+/// How GKE applies a pool's bounds to its zones. It forgets this while the pool is not autoscaled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ZonalScaling {
+    /// Each zone has an equal share of the bounds.
+    pub is_per_zone: bool,
+    pub location_policy: Option<LocationPolicy>,
+}
+
+/// Whether GKE's autoscaler evens out the zones, or takes any that has machines.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum LocationPolicy {
+    Balanced,
+    Any,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,7 +180,7 @@ impl NewPool {
 
 impl Settings {
     /// Nothing else adds or removes a node.
-    pub const FROZEN: Self = Self { bounds: None, rebalances: false };
+    pub const FROZEN: Self = Self { bounds: None, rebalances: false, zonal: None };
 }
 
 impl AutoscalingLimits {

@@ -11,6 +11,7 @@ use strum::VariantArray;
 pub enum Provider {
     Aks,
     Eks,
+    Gke,
     ClusterApi,
 }
 
@@ -20,6 +21,7 @@ pub enum Provider {
 pub enum CloudRef {
     Aks { subscription: String, resource_group: String, cluster: String },
     Eks { region: String, cluster: String },
+    Gke { project: String, location: String, cluster: String },
     ClusterApi { namespace: String, cluster: String },
 }
 
@@ -34,6 +36,7 @@ impl CloudRef {
         match self {
             Self::Aks { .. } => Provider::Aks,
             Self::Eks { .. } => Provider::Eks,
+            Self::Gke { .. } => Provider::Gke,
             Self::ClusterApi { .. } => Provider::ClusterApi,
         }
     }
@@ -41,6 +44,7 @@ impl CloudRef {
     pub fn cluster(&self) -> &str {
         let (Self::Aks { cluster, .. }
         | Self::Eks { cluster, .. }
+        | Self::Gke { cluster, .. }
         | Self::ClusterApi { cluster, .. }) = self;
         cluster
     }
@@ -53,6 +57,9 @@ impl fmt::Display for CloudRef {
                 write!(f, "AKS cluster {subscription}/{resource_group}/{cluster}")
             }
             Self::Eks { region, cluster } => write!(f, "EKS cluster {cluster} in {region}"),
+            Self::Gke { project, location, cluster } => {
+                write!(f, "GKE cluster {project}/{location}/{cluster}")
+            }
             Self::ClusterApi { namespace, cluster } => {
                 write!(f, "Cluster API cluster {namespace}/{cluster}")
             }

@@ -7,6 +7,7 @@ mod expanding;
 mod explaining;
 mod filling;
 mod fixture;
+mod gke;
 mod growing;
 mod hpa;
 mod injected;

@@ -49,7 +49,7 @@ pub(super) fn read(resource: &Value) -> Pool {
         count: number(&properties["count"]).unwrap_or(0),
         settings: Settings {
             bounds: bounds.filter(|_| properties["enableAutoScaling"] == true),
-            rebalances: false,
+            ..Settings::FROZEN
         },
         labels: strings(&properties["nodeLabels"]),
         taints: items(&properties["nodeTaints"])

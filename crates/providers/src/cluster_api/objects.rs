@@ -127,7 +127,7 @@ pub(super) fn read(deployment: &Value, template: &Value) -> Pool {
             bounds: bound(MIN_SIZE)
                 .zip(bound(MAX_SIZE))
                 .map(|(min, max)| AutoscalingLimits { min, max }),
-            rebalances: false,
+            ..Settings::FROZEN
         },
         labels,
         taints: items(&machine["taints"]).filter_map(|taint| parse::<Taint>(taint).ok()).collect(),

@@ -120,6 +120,7 @@ fn read(group: &Nodegroup, scaling_group: Option<&AutoScalingGroup>) -> Pool {
         settings: Settings {
             bounds,
             rebalances: scaling_group.is_some_and(|found| !is_suspended(found)),
+            ..Settings::FROZEN
         },
         labels: group
             .labels()

@@ -32,6 +32,8 @@ impl Running {
         input: &str,
     ) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_refit"));
+        // Nothing can listen on port 0, so only a test that brings a Google credential has one.
+        command.env("REFIT_GOOGLE_AUTH", "metadata").env("GCE_METADATA_HOST", "127.0.0.1:0");
         command.env("AWS_EC2_METADATA_DISABLED", "true").envs(variables.iter().cloned());
         command.env("KUBECONFIG", kubeconfig).args(arguments.split_whitespace());
         let mut child = command

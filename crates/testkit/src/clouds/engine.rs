@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::cluster_api::{self, Controller};
 use super::state::{Kind, Machine, Outcome, Phase, Pool, Shared, State};
-use super::{Provider, aks, aws, items, text};
+use super::{Provider, aks, aws, gke, items, text};
 use crate::NodeSpec;
 use crate::node::ElasticNodes;
 
@@ -51,6 +51,7 @@ fn resize_pools(state: &mut State) {
     let order = match state.provider {
         Provider::Aks => aks::machine,
         Provider::Eks => aws::machine,
+        Provider::Gke => gke::machine,
         Provider::ClusterApi => cluster_api::machine,
     };
     for pool in state.pools.values_mut() {

@@ -1,4 +1,4 @@
-//! Stand-ins for the node pool APIs of AKS, EKS and Cluster API, whose machines are real kubelets.
+//! Stand-ins for the node pool APIs of AKS, EKS, GKE and Cluster API, whose machines are real kubelets.
 //!
 //! They refuse what the documentation says the real ones refuse. None of them drains a node: a pod
 //! that is still there when its machine goes is recorded as lost. A test fails if a request of refit's,
@@ -8,6 +8,7 @@ mod aks;
 mod aws;
 mod cluster_api;
 mod engine;
+mod gke;
 mod http;
 mod schema;
 mod server;
@@ -28,6 +29,7 @@ pub use self::aws::AwsAccount;
 pub(crate) use self::aws::env as aws_env;
 use self::cluster_api::Controller;
 pub use self::cluster_api::StaticPool;
+pub use self::gke::service_account_key;
 use self::server::Server;
 pub use self::spec::{Faults, PoolSpec, Provider};
 use self::state::{AMPLE, Shared, State};
@@ -65,7 +67,11 @@ impl Cloud {
             let mut state = shared.lock();
             state.origin.clone_from(&servers[0].origin);
             state.foreign_origin.clone_from(&servers[1].origin);
-            let seed = if provider == Provider::Aks { aks::seed } else { aws::seed };
+            let seed = match provider {
+                Provider::Aks => aks::seed,
+                Provider::Gke => gke::seed,
+                _ => aws::seed,
+            };
             for pool in pools {
                 if let Err(refusal) = seed(&mut state, pool) {
                     panic!("pool {} is refused: {}", pool.name, refusal.body);
@@ -95,6 +101,7 @@ impl Cloud {
         let mut env = match self.provider {
             Provider::Aks => aks::env(&self.servers[0].origin),
             Provider::Eks => aws::env(&self.servers[0].origin),
+            Provider::Gke => gke::env(&self.servers[0].origin),
             Provider::ClusterApi => Vec::new(),
         };
         // The stand-ins use no TLS. On a busy machine, a debug build can take so long to parse the
@@ -110,6 +117,7 @@ impl Cloud {
         match self.provider {
             Provider::Aks => format!("--aks {}", aks::cluster_id(&name)),
             Provider::Eks => format!("--eks {name}"),
+            Provider::Gke => format!("--gke {}", gke::cluster_id(&name)),
             Provider::ClusterApi => {
                 format!("--cluster-api {}/{name}", cluster_api::namespace(&name))
             }
@@ -128,7 +136,11 @@ impl Cloud {
         if let Some(controller) = &self.controller {
             return controller.list("machinedeployments");
         }
-        let view = if self.provider == Provider::Aks { aks::view } else { aws::view };
+        let view = match self.provider {
+            Provider::Aks => aks::view,
+            Provider::Gke => gke::view,
+            _ => aws::view,
+        };
         state.pools.iter().map(|(name, pool)| (name.clone(), view(&state, pool))).collect()
     }
 

@@ -14,7 +14,7 @@ use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use super::http::{Request, Response};
 use super::schema::{self, Schema};
 use super::state::Shared;
-use super::{Provider, aks, aws};
+use super::{Provider, aks, aws, gke};
 use crate::runtime::RUNTIME;
 use crate::{Exchange, Reply};
 
@@ -89,7 +89,11 @@ fn answer(shared: &Shared, request: &Request, is_foreign: bool) -> Response {
     }
     let response = {
         let mut state = shared.lock();
-        let route = if state.provider == Provider::Aks { aks::answer } else { aws::answer };
+        let route = match state.provider {
+            Provider::Aks => aks::answer,
+            Provider::Gke => gke::answer,
+            _ => aws::answer,
+        };
         route(&mut state, request).unwrap_or_else(|refusal| refusal)
     };
     let provider = shared.lock().provider;

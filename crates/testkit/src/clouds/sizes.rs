@@ -32,12 +32,21 @@ const AWS: [Size; 4] = [
     size("m5.xlarge", 4, 16, false),
     size("m6g.large", 2, 8, true),
 ];
+/// N1 has 7.5 GiB, which is rounded down here.
+const GOOGLE: [Size; 5] = [
+    size("n1-standard-2", 2, 7, false),
+    size("n2-standard-2", 2, 8, false),
+    size("n2-standard-4", 4, 16, false),
+    size("n4-standard-2", 2, 8, false),
+    size("t2a-standard-2", 2, 8, true),
+];
 const CLUSTER_API: [Size; 2] = [size("small", 2, 2, false), size("large", 2, 4, false)];
 
 pub(super) fn of(provider: Provider) -> &'static [Size] {
     match provider {
         Provider::Aks => &AZURE,
         Provider::Eks => &AWS,
+        Provider::Gke => &GOOGLE,
         Provider::ClusterApi => &CLUSTER_API,
     }
 }
@@ -66,6 +75,16 @@ impl Size {
         let (interfaces, addresses) = self.network();
         let max_pods = interfaces * (addresses - 1) + 2;
         let reserved = 11 * max_pods + 255 + EVICTION_MEBIBYTES;
+        self.node(name, self.cores * 1000 - (60 + 5 * self.cores), reserved, max_pods)
+    }
+
+    pub(super) fn gke_node(&self, name: &str, max_pods: u64) -> NodeSpec {
+        let percents = (0..self.gibibytes).map(|gibibyte| match gibibyte {
+            0..4 => 25,
+            4..8 => 20,
+            _ => 10,
+        });
+        let reserved = percents.sum::<u64>() * 1024 / 100 + EVICTION_MEBIBYTES;
         self.node(name, self.cores * 1000 - (60 + 5 * self.cores), reserved, max_pods)
     }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 pub enum Provider {
     Aks,
     Eks,
+    Gke,
     ClusterApi,
 }
 
@@ -21,7 +22,7 @@ pub struct PoolSpec {
     pub taints: Vec<String>,
     /// Only AKS has System pools.
     pub is_system: bool,
-    /// As the cloud's API names them: `1` or `us-east-1a`. Cluster API takes only the first.
+    /// As the cloud's API names them: `1`, `us-east-1a` or `us-central1-a`. Cluster API takes only the first.
     pub zones: Vec<String>,
     /// On EKS, a launch template names its instance type and its disk.
     pub has_launch_template: bool,
@@ -75,7 +76,7 @@ impl PoolSpec {
 
 #[derive(Clone, Debug, Default)]
 pub struct Faults {
-    /// Once each: a busy reply, a throttled one and, on AKS, a moved `ETag` and an expired token.
+    /// Once each: a busy reply, a throttled one and, on AKS and GKE, a moved `ETag` and an expired token.
     pub transient: bool,
     /// A new pool gets only this many nodes, and goes on being created until the fault is lifted.
     pub delivers_at_most: Option<u32>,

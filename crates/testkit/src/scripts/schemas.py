@@ -183,5 +183,46 @@ def azure():
         operations.extend(package.operation(builder, *models) for builder, models in listed.items())
 
 
-{"aws": aws, "azure": azure}[sys.argv[1]]()
+GOOGLE_RESOURCES = {
+    "cloudbilling": "services.skus",
+    "compute": "instanceGroupManagers machineTypes projects regions subnetworks zoneOperations",
+    "container": """projects.locations.clusters projects.locations.clusters.nodePools
+        projects.locations.operations""",
+}
+
+
+def google():
+    for service, resources in GOOGLE_RESOURCES.items():
+        text = (PACKAGES / f"googleapiclient/discovery_cache/documents/{service}.v1.json").read_text()
+        # The services use the same names for different shapes.
+        document = json.loads(text.replace('"$ref": "', f'"$ref": "{service}/'))
+
+        def describe(shape):
+            """Leaves out the prose, and the shapes that these resources never use."""
+            kept = {key: shape[key] for key in ("type", "enum", "readOnly") if key in shape}
+            if name := shape.get("$ref"):
+                return {**kept, **reference(name, lambda: describe(document["schemas"][name.split("/")[1]]))}
+            inner = {key: describe(shape[key]) for key in ("items", "additionalProperties") if key in shape}
+            properties = {key: describe(value) for key, value in shape.get("properties", {}).items()}
+            return {**kept, **inner, "properties": properties}
+
+        for path in resources.split():
+            resource = document
+            for name in path.split("."):
+                resource = resource["resources"][name]
+            for method in resource["methods"].values():
+                parameters = {**document["parameters"], **method.get("parameters", {})}
+                operations.append({
+                    "name": method["id"],
+                    "method": method["httpMethod"],
+                    "path": f"/{document['servicePath']}{method['flatPath']}",
+                    "query": [name for name, it in parameters.items() if it["location"] == "query"],
+                    "input": describe(method.get("request", record({}))),
+                    "output": describe(method.get("response", record({}))),
+                })
+    # A path with a verb, like `{id}:cancel`, must be tried before the same path without one.
+    operations.sort(key=lambda operation: ":" not in operation["path"])
+
+
+{"aws": aws, "azure": azure, "google": google}[sys.argv[1]]()
 json.dump({"operations": operations, "shapes": shapes}, sys.stdout)

@@ -55,7 +55,7 @@ pub(super) enum NotReady {
     #[error("{0}")]
     UnreadableJournal(String),
     #[error(
-        "the nodes point to no provider; start the operator with --aks, --eks or --cluster-api"
+        "the nodes point to no provider; start the operator with --aks, --eks, --gke or --cluster-api"
     )]
     NoProvider,
     #[error(transparent)]

@@ -20,7 +20,7 @@ fn pools_are_migrated_scaled_added_and_deleted_through_faults() {
             let (old, new, app) = (&fixture.old, &fixture.new, fixture.app("web", 1));
             fixture.here.deploy(&app);
             let mut fault_run =
-                FaultRun::new(&fixture.here, 30 + 3 * round + provider as u64, fixture.cloud.env());
+                FaultRun::new(&fixture.here, 30 + 4 * round + provider as u64, fixture.cloud.env());
             let steps = [
                 (format!("migrate {old} --to-size {}", fixture.cloud.sizes()[1]), vec![new]),
                 (format!("pool scale {new} --count 2"), vec![new]),

@@ -10,7 +10,8 @@ use crate::intercept::delete_system_lease;
 use crate::parallel;
 use crate::run::{Run, Running};
 
-pub(super) const PROVIDERS: [Provider; 3] = [Provider::Aks, Provider::Eks, Provider::ClusterApi];
+pub(super) const PROVIDERS: [Provider; 4] =
+    [Provider::Aks, Provider::Eks, Provider::Gke, Provider::ClusterApi];
 
 /// Cluster API copies only labels under this domain to nodes.
 pub(super) const FIXTURE_LABEL: &str = "node.cluster.x-k8s.io/fixture";
@@ -67,6 +68,7 @@ impl<'a> PoolFixture<'a> {
         let size = match provider {
             Provider::Aks => "Standard_D2_v2",
             Provider::Eks => "m4.large",
+            Provider::Gke => "n1-standard-2",
             Provider::ClusterApi => "small",
         };
         let pool = adjust(PoolSpec::new(&stem, size, count).label(FIXTURE_LABEL, &stem));

@@ -22,7 +22,7 @@ fn terraform(provider: Provider, name: &str, size: &str) -> Option<String> {
               }}
             }}
         "#}),
-        Provider::Eks | Provider::ClusterApi => None,
+        Provider::Eks | Provider::Gke | Provider::ClusterApi => None,
     }
 }
 
@@ -61,7 +61,7 @@ fn a_pool_changes_its_size_with_no_failed_request() {
         );
         assert_eq!(pool["labels"][FIXTURE_LABEL], fixture.old);
         let faults: &[&str] = match provider {
-            Provider::Aks => &["busy", "etag", "expired", "page", "throttle"],
+            Provider::Aks | Provider::Gke => &["busy", "etag", "expired", "page", "throttle"],
             Provider::Eks => &["busy", "throttle"],
             Provider::ClusterApi => &[],
         };
@@ -83,10 +83,10 @@ fn a_pool_that_delivers_two_of_three_nodes_is_taken_back() {
             .exits(1)
             .says("Rolled back")
             .says("of 3")
-            .says(if provider == Provider::Aks {
-                "Allocation failed"
-            } else {
-                "InsufficientInstanceCapacity"
+            .says(match provider {
+                Provider::Aks => "Allocation failed",
+                Provider::Gke => "does not have enough resources",
+                Provider::Eks | Provider::ClusterApi => "InsufficientInstanceCapacity",
             });
         fixture.assert_has(&[&fixture.old], &app);
         assert_eq!(fixture.here.container_ids(&app), containers);

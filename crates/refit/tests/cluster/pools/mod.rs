@@ -13,6 +13,8 @@ mod crashes;
 mod credentials;
 mod eks;
 mod faults;
+mod gke;
+mod gke_credentials;
 mod karpenter;
 mod lifecycle;
 mod migration;

@@ -35,8 +35,11 @@ static AZURE: LazyLock<Schema> = LazyLock::new(|| {
     Schema::load("azure", &packages)
 });
 
+static GOOGLE: LazyLock<Schema> =
+    LazyLock::new(|| Schema::load("google", &["google-api-python-client==2.204.1"]));
+
 pub(super) fn of(provider: Provider) -> Option<&'static Schema> {
-    let published = [(Provider::Aks, &AZURE), (Provider::Eks, &AWS)];
+    let published = [(Provider::Aks, &AZURE), (Provider::Eks, &AWS), (Provider::Gke, &GOOGLE)];
     published.into_iter().find(|(own, _)| *own == provider).map(|(_, schema)| &**schema)
 }
 
@@ -199,6 +202,24 @@ mod tests {
             "Request.properties.vmsize is unknown",
         ];
         assert_eq!(faults, expected.map(|fault| format!("agent_pools_create_or_update{fault}")));
+    }
+
+    #[test]
+    fn departures_from_googles_model_are_found() {
+        let url = "/v1/projects/p/locations/l/clusters/c/nodePools?force=1";
+        let pool =
+            json!({"nodePool": {"etag": "1", "config": {"taints": [{"effect": "NoSchedule"}]}}});
+        let post = request("POST", url, "application/json", &pool.to_string());
+        let mut faults = GOOGLE.check(&post, &Response::json(200, &json!({"state": "DONE"})));
+        faults.sort();
+        let expected = [
+            " has no parameter force",
+            "Reply.state is unknown",
+            r#"Request.nodePool.config.taints[].effect cannot be "NoSchedule""#,
+            "Request.nodePool.etag is read-only",
+        ];
+        let name = "container.projects.locations.clusters.nodePools.create";
+        assert_eq!(faults, expected.map(|fault| format!("{name}{fault}")));
     }
 
     #[test]
