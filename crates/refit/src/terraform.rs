@@ -328,6 +328,7 @@ fn editable(provider: Option<Provider>) -> Result<Option<terraform::Provider>> {
     match provider {
         Some(Provider::Aks) => Ok(Some(terraform::Provider::Aks)),
         Some(Provider::Eks) => Ok(Some(terraform::Provider::Eks)),
+        Some(Provider::Gke) => Ok(Some(terraform::Provider::Gke)),
         Some(_) => Err(not_editable()),
         None => Ok(None),
     }
@@ -339,6 +340,9 @@ fn cluster_id(cloud: &CloudRef) -> Option<String> {
         CloudRef::Aks { subscription, resource_group, cluster } => Some(format!(
             "/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/Microsoft.ContainerService/managedClusters/{cluster}"
         )),
+        CloudRef::Gke { project, location, cluster } => {
+            Some(format!("{project}/{location}/{cluster}"))
+        }
         _ => None,
     }
 }

@@ -38,9 +38,9 @@ use crate::flags::Globals;
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Change the cpu and memory of pods or workloads in place, without replacing pods
-    Resize(resize::Args),
+    Resize(Box<resize::Args>),
     /// Grow PersistentVolumeClaims, or a StatefulSet's claims and its volumeClaimTemplate
-    Expand(expand::Args),
+    Expand(Box<expand::Args>),
     /// Apply the cpu, memory and storage changes in manifests, in place
     Apply(apply::Args),
     /// Move pods off nodes, starting each replacement before the old pod stops
