@@ -219,19 +219,25 @@ impl Editor<'_> {
         if !contents.eq(old.iter().copied()) {
             return None;
         }
-        let mut lines = Vec::new();
+        // Each line is replaced with the break before it, so that the last needs none after it.
+        let breaks = self.text[start..].match_indices('\n').map(|(offset, _)| start + offset + 1);
+        let starts = [start].into_iter().chain(breaks);
+        let above = self.text[..start].strip_suffix('\n')?;
+        let header_end = above.trim_end_matches('\r').len();
+        let ends = starts.zip(&written).map(|(start, line)| start + line.len());
+        let ends: Vec<usize> = [header_end].into_iter().chain(ends).collect();
         for operation in capture_diff_slices(Algorithm::Myers, &old, &new) {
-            match operation.as_tag_tuple() {
-                (DiffTag::Equal, kept, _) => {
-                    lines.extend(written[kept].iter().map(|line| (*line).to_owned()));
-                }
-                (_, _, added) => {
-                    lines.extend(new[added].iter().map(|line| emit::indented(line, indent)));
-                }
+            let (tag, removed, added) = operation.as_tag_tuple();
+            if tag != DiffTag::Equal {
+                let lines = new[added]
+                    .iter()
+                    .flat_map(|line| [newline.to_owned(), emit::indented(line, indent)]);
+                self.splices.push(Splice {
+                    range: ends[removed.start]..ends[removed.end],
+                    text: lines.collect(),
+                });
             }
         }
-        let range = start..start + written.join(newline).len();
-        self.splices.push(Splice { range, text: lines.join(newline) });
         Some(())
     }
 

@@ -111,6 +111,7 @@ fn lists_keys_and_text_within_strings_are_edited_in_their_own_style() {
         "---\n# only a comment\n«¦a: 1\n»",
         "a: | # values\n  b:\n\n    c: «1¦2» # why  \n  \n  d: 3«¦\n  e: 4»\nf: 5\n",
         "a: |-\n  [«1¦2»]\n",
+        "a: |\r\n  b: 1\n  c: 2\r\n  d: «3¦4»\ne: 5\r\n",
         "a: \"b: «1¦2»\\nc: 3\\n\"\n",
         "a: 1«¦\npatches:\n- patch: |\n    - op: add\n  target:\n    name: web»\n",
         "a: &a {b: «1¦2»}\nc: *a\n",
