@@ -25,8 +25,9 @@ enum Position {
 /// The text whose documents are `wanted`. A number stays in quotes where its old value had them.
 pub(crate) fn rewrite(source: &Source, wanted: &[Value]) -> Option<Source> {
     let (text, roots) = (&source.text, super::parse(source).ok()?);
-    let attempt = |position| {
-        let mut editor = Editor { text, position, dialect: Dialect::Yaml, splices: Vec::new() };
+    let attempt = |(position, copies_sizes): (Position, bool)| {
+        let mut editor =
+            Editor { text, position, copies_sizes, dialect: Dialect::Yaml, splices: Vec::new() };
         for (index, new) in wanted.iter().enumerate() {
             editor.document(roots.get(index), new)?;
         }
@@ -37,7 +38,19 @@ pub(crate) fn rewrite(source: &Source, wanted: &[Value]) -> Option<Source> {
         let actual = super::parse(&edited).ok()?.into_iter().map(Node::into_value).collect();
         means(&Value::Array(actual), &wanted.into()).then_some(edited)
     };
-    [Position::Last, Position::BeforeLast].into_iter().find_map(attempt)
+    let ways = [(Position::Last, false), (Position::BeforeLast, false), (Position::Last, true)];
+    ways.into_iter().find_map(attempt)
+}
+
+/// Whether it is a map of requests and limits and nothing else, so that a copy shows no secret.
+fn holds_only_sizes(value: &Value) -> bool {
+    value.as_object().is_some_and(|map| {
+        map.iter().all(|(key, inner)| match key.as_str() {
+            "requests" | "limits" => holds_only_sizes(inner),
+            "cpu" | "memory" | "ephemeral-storage" => !inner.is_object() && !inner.is_array(),
+            _ => false,
+        })
+    })
 }
 
 fn means(actual: &Value, wanted: &Value) -> bool {
@@ -57,6 +70,8 @@ fn means(actual: &Value, wanted: &Value) -> bool {
 struct Editor<'a> {
     text: &'a str,
     position: Position,
+    /// Whether sizes that come from an alias or a merge key are written out, to differ from it.
+    copies_sizes: bool,
     dialect: Dialect,
     splices: Vec<Splice>,
 }
@@ -87,6 +102,9 @@ impl Editor<'_> {
             }
             (Content::List(items), Value::Array(old), Value::Array(new)) => {
                 self.list(node, items, old, new)?;
+            }
+            (Content::Alias(_), ..) if self.copies_sizes && holds_only_sizes(new) => {
+                self.replace_flow(node, new);
             }
             // It follows its anchor, which may be edited in the same way.
             (Content::Alias(_), Value::Object(_) | Value::Array(_), _) => {}
@@ -135,7 +153,8 @@ impl Editor<'_> {
                 (_, Some(old)) if old == value => {}
                 (Some(entry), Some(old)) => self.entry(entry, is_flow, old, value)?,
                 // Overriding a merged map would copy the rest of it, and that may hold secrets.
-                (_, Some(Value::Object(_) | Value::Array(_))) => {}
+                (_, Some(Value::Object(_) | Value::Array(_)))
+                    if !(self.copies_sizes && holds_only_sizes(value)) => {}
                 _ => _ = added.insert(key.clone(), value.clone()),
             }
         }

@@ -68,6 +68,8 @@ fn only_the_value_or_the_missing_keys_are_written() {
         "  - name: app\n    args:\n    - |+\n      run\n\n    resources: {limits: {cpu: «1¦250m»}}\n",
         "  - name: app\n    args: [a,\n      b]«¦\n    resources:\n      limits:\n        cpu: 250m»",
         "  - {name: other, resources: {limits: {cpu: &c 1}}}\n  - {name: app, resources: {limits: {cpu: «*c¦250m»}}}\n",
+        "  - {name: other, resources: &shared {limits: {cpu: 1}}}\n  - {name: app, resources: «*shared¦{limits: {cpu: 250m}}»}\n",
+        "  - &base {name: other, resources: {limits: {memory: 1Gi}}}\n  - {<<: *base, name: app«¦, resources: {limits: {cpu: 250m, memory: 1Gi}}»}\n",
         "  - name: other\n  initContainers:\n  - {name: app«¦, resources: {limits: {cpu: 250m}}»}\n",
     ] {
         let (old, new) = sides(&format!("{HEAD}{containers}"));
@@ -135,8 +137,8 @@ fn a_file_that_sops_has_sealed_is_left_alone() {
 fn an_edit_that_would_reach_further_is_refused() {
     for containers in [
         "  - {name: app, resources: &shared {limits: {cpu: 1}}}\n  - {name: other, resources: *shared}\n",
-        "  - {name: other, resources: &shared {limits: {cpu: 1}}}\n  - {name: app, resources: *shared}\n",
-        "  - &base {name: other, resources: {limits: {memory: 1Gi}}}\n  - {<<: *base, name: app}\n",
+        "  - {name: other, resources: &shared {claims: [{name: gpu}]}}\n  - {name: app, resources: *shared}\n",
+        "  - &base {name: other, resources: {claims: [{name: gpu}]}}\n  - {<<: *base, name: app}\n",
     ] {
         let error = edited(format!("{HEAD}{containers}")).unwrap_err();
         assert!(error.contains("anchor or a merge key"), "{error}");
