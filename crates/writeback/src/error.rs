@@ -51,6 +51,12 @@ pub enum Error {
     PostRenderer { release: ObjectRef, field: String },
     #[error("{place}: the edit would also change {}", words::list(fields))]
     SideEffects { place: String, fields: Vec<String> },
+    #[error(
+        "{place}: the edit would also change {}. Nothing was changed; one key sizes them all, so \
+         repeat the command with `{arguments}` as its workloads and containers",
+        words::list(fields)
+    )]
+    SharedKey { place: String, fields: Vec<String>, arguments: String },
     #[error("{place}: the edit would not change {field}, as something later overrides it")]
     Overridden { place: String, field: String },
     #[error("{problem}. Nothing was changed; leave out --write, and set this by hand: {}", changes.join(", "))]
@@ -71,7 +77,7 @@ impl Error {
 
     pub(crate) fn with_changes(self, changes: Vec<String>) -> Self {
         match self {
-            Self::Unproved { .. } => self,
+            Self::Unproved { .. } | Self::SharedKey { .. } => self,
             problem => Self::Unproved { problem: problem.into(), changes },
         }
     }

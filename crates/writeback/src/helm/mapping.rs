@@ -3,16 +3,16 @@
 //! It takes one render for each kind of candidate that is needed, and one for each attempt at a
 //! proof. That is at most ten, however many containers change, unless markers break the chart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use refit_model::manifest::{FieldPath, Segment};
 use refit_model::objects::parse;
 use refit_model::source_edit::{FieldValue, SourceEdit};
 use serde_json::Value;
 
-use super::candidates;
 use super::chart::{Chart, ReleaseName};
 use super::values::Values;
+use super::{candidates, shared_key};
 use crate::probe::{self, Candidates, Trace};
 use crate::rendered::{Change, Field, Rendered, split_at_bound};
 use crate::{Error, json};
@@ -58,17 +58,18 @@ impl<'a> Release<'a> {
         if assignments.is_empty() {
             return Ok(self.values.clone());
         }
-        let mut spelt: Vec<_> =
+        let proof = self.prove(&mut traces, &mut changes, &mut assignments);
+        // With the sizes that are kept, or setting the key by hand would drop the rest of a preset.
+        let spelt: BTreeSet<_> =
             assignments.values().map(|(key, to)| format!("{key} to {to}")).collect();
-        spelt.dedup();
-        self.prove(&mut traces, &mut changes, assignments).map_err(|it| it.with_changes(spelt))
+        proof.map_err(|problem| problem.with_changes(spelt.into_iter().collect()))
     }
 
     fn prove(
         &self,
         traces: &mut Traces,
         changes: &mut Vec<Change>,
-        mut assignments: Assignments,
+        assignments: &mut Assignments,
     ) -> Result<Values, Error> {
         let mut attempts = 0;
         loop {
@@ -80,16 +81,27 @@ impl<'a> Release<'a> {
                 (self.rendered.prove(&after, changes, &side_effects), assignments.len());
             attempts += 1;
             if attempts < ATTEMPTS {
-                self.keep(&side_effects, traces, changes, &mut assignments);
+                self.keep(&side_effects, traces, changes, assignments);
             }
             if assignments.len() == count {
-                return proof.map(|()| values);
+                let together = shared_key::resize_arguments(
+                    &self.rendered,
+                    &after,
+                    &traces.changes,
+                    &side_effects,
+                );
+                return match (proof, together) {
+                    (Err(Error::SideEffects { place, fields }), Some(arguments)) => {
+                        Err(Error::SharedKey { place, fields, arguments })
+                    }
+                    (proof, _) => proof.map(|()| values),
+                };
             }
         }
     }
 
     /// Spells out the sizes that would otherwise be lost: the rest of a preset or a default that the
-    /// new key displaces, and those of the pod's other containers that fall back on that key.
+    /// new key displaces, and those of other containers that fall back on that key.
     fn keep(
         &self,
         side_effects: &[Field],
@@ -102,11 +114,10 @@ impl<'a> Release<'a> {
             let old = self.rendered.value(field);
             let to = parse(old).map_or(FieldValue::Json(Value::Null), FieldValue::Quantity);
             let kept = Change { field: field.clone(), to };
-            let mut in_object =
-                assignments.iter().filter(|(it, _)| it.object == field.object).peekable();
-            if in_object.peek().is_none() || !kept.to.matches(old) {
+            if !kept.to.matches(old) {
                 continue;
             }
+            let mut in_object = assignments.iter().filter(|(it, _)| it.object == field.object);
             let beside = in_object.find_map(|(other, (key, _))| {
                 let is_beside = other.resources().is_some_and(|(it, _)| it == block);
                 split_at_bound(key).filter(|_| is_beside).map(|(it, _)| json::path_of(it).join(end))

@@ -4,6 +4,7 @@ mod candidates;
 mod chart;
 mod declaration;
 mod mapping;
+mod shared_key;
 mod values;
 
 use std::collections::BTreeSet;

@@ -198,6 +198,47 @@ fn an_init_container_that_falls_back_on_the_key_keeps_its_size() {
     checkout.assert_edits(&with_chart(&checkout, "prod.yaml"), &[edit]);
 }
 
+/// A chart with one more Deployment, `queue`, whose container `main` has these resources.
+fn shop_with_queue(resources: &str) -> Checkout {
+    let head = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: queue}\n";
+    let spec = "spec: {template: {spec: {containers: [{name: main, resources: SIZES }]}}}\n";
+    let template = format!("{head}{}", spec.replace("SIZES", resources));
+    shop().with(&[("chart/templates/queue.yaml", &template)])
+}
+
+#[test]
+fn another_workload_that_falls_back_on_the_key_keeps_its_size() {
+    let values = "web: {resources: {limits: {memory: «256Mi¦1Gi»}}}\nqueue:\n  enabled: true«¦\n  resources:\n    limits:\n      cpu: 1\n      memory: 256Mi»\n";
+    let checkout =
+        shop_with_queue("{{ toJson (.Values.queue.resources | default .Values.web.resources) }}")
+            .with(&[("prod.yaml", values)]);
+    let edit = resize("Deployment/shop-web app limits.memory 256Mi>1Gi");
+    checkout.assert_edits(&with_chart(&checkout, "prod.yaml"), &[edit]);
+}
+
+#[test]
+fn containers_of_different_names_that_share_a_key_are_named_together() {
+    let checkout = shop_with_queue("{limits: {memory: {{ .Values.pairMemory }} }}")
+        .with(&[("prod.yaml", "pairMemory: «48Mi¦1Gi»\n")]);
+    let to = with_chart(&checkout, "prod.yaml");
+    let edits = ["left app", "queue main", "right app"]
+        .map(|it| resize(&format!("Deployment/{it} limits.memory 48Mi>1Gi")));
+    let arguments = "`deployment/left deployment/queue deployment/right -c '*'`";
+    checkout.assert_refuses(&to, &edits[..1], &[arguments]);
+    checkout.assert_edits(&to, &edits);
+}
+
+#[test]
+fn what_is_left_to_set_by_hand_includes_the_rest_of_a_preset() {
+    let copy = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: copy}\ndata: {values: {{ toJson .Values.web | quote }} }\n";
+    let checkout = shop().with(&[("chart/templates/copy.yaml", copy), ("prod.yaml", "")]);
+    checkout.assert_refuses(
+        &with_chart(&checkout, "prod.yaml"),
+        &[resize("Deployment/shop-web proxy limits.memory 96Mi>128Mi")],
+        &["configmap/copy", r#"web.proxy.resources.requests.memory to "64Mi""#],
+    );
+}
+
 #[test]
 fn a_key_that_feeds_several_is_set_only_if_all_get_that_size() {
     let [left, right] =
@@ -205,7 +246,11 @@ fn a_key_that_feeds_several_is_set_only_if_all_get_that_size() {
     assert_refused(
         "",
         &left,
-        &["also change", "limits.memory of deployment/right", r#"pairMemory to "1Gi""#],
+        &[
+            "also change",
+            "limits.memory of deployment/right",
+            "`deployment/left deployment/right -c app`",
+        ],
     );
     assert_values("pairMemory: «48Mi¦1Gi»\n", &[&left, &right]);
 
