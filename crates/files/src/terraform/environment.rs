@@ -2,8 +2,8 @@
 //! modules, by other Terragrunt units, or in other workspaces.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::{env, fmt, fs};
 
 use super::Target;
 use super::eval::{Evaluation, evaluate};
@@ -17,6 +17,9 @@ const CALLER_DEPTH: usize = 3;
 
 /// In the names of files of values that are there to be copied.
 const SAMPLES: [&str; 3] = ["example", "sample", "template"];
+
+/// Stands for the workspaces whose names only a remote backend knows.
+const UNNAMED_WORKSPACE: &str = "<other>";
 
 /// One way to run Terraform, which has a state of its own.
 #[derive(Clone, PartialEq, Eq)]
@@ -76,6 +79,17 @@ impl Environment {
         Self { root, var_files: Vec::new(), workspace: None }
     }
 
+    pub(super) fn workspace_name(&self) -> String {
+        let selected = || {
+            let file = self.root.folder().join(".terraform/environment");
+            Some(fs::read_to_string(file).ok()?.trim().to_owned())
+        };
+        (self.workspace.clone())
+            .or_else(|| env::var("TF_WORKSPACE").ok())
+            .or_else(selected)
+            .unwrap_or_else(|| "default".to_owned())
+    }
+
     pub(super) fn program(&self) -> &'static str {
         if matches!(self.root, Root::Terragrunt(_)) { "terragrunt" } else { "terraform" }
     }
@@ -133,7 +147,13 @@ pub(super) fn others(
     let mut candidates: Vec<_> = workspaces
         .map(|name| Environment { workspace: Some(name), ..own.environment.clone() })
         .collect();
-    candidates.extend(folders.iter().flat_map(|folder| environments_in(folder, &own.environment)));
+    for folder in &folders {
+        candidates.extend(environments_in(files, folder, &own.environment));
+    }
+    candidates.extend(unlisted_workspaces(own).into_iter().map(|name| Environment {
+        workspace: Some(name),
+        ..Environment::plain(own.environment.root.clone())
+    }));
     candidates.retain(|candidate| *candidate != own.environment);
 
     let (mut others, mut called) = (Vec::new(), own.evaluation.called.clone());
@@ -155,12 +175,31 @@ pub(super) fn others(
     }
     others.retain(|Evaluated { environment, .. }| {
         let is_module = matches!(&environment.root, Root::Folder(it) if called.contains(it));
-        !is_module || !environment.var_files.is_empty()
+        let is_ours = |file: &PathBuf| own.environment.var_files.contains(file);
+        !is_module || !environment.var_files.iter().all(is_ours)
     });
     Ok(others)
 }
 
-fn environments_in(folder: &Path, own: &Environment) -> Vec<Environment> {
+/// The other workspaces that no map in the files lists. Files that read the workspace's name are
+/// written for several, even if none has a local state.
+fn unlisted_workspaces(own: &Evaluated) -> BTreeSet<String> {
+    let Evaluated { environment, evaluation } = own;
+    let states = fs::read_dir(environment.root.folder().join("terraform.tfstate.d"));
+    let states = states.into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
+    let mut names: BTreeSet<String> =
+        states.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    // Terragrunt has a unit for each environment instead.
+    let reads_name = evaluation.workspace.is_some() && matches!(environment.root, Root::Folder(_));
+    if reads_name && names.is_empty() && evaluation.other_workspaces.is_empty() {
+        names.insert(UNNAMED_WORKSPACE.to_owned());
+    }
+    names.remove(&environment.workspace_name());
+    names.retain(|name| !evaluation.other_workspaces.contains(name));
+    names
+}
+
+fn environments_in(files: &mut Files, folder: &Path, own: &Environment) -> Vec<Environment> {
     let plain = Environment::plain(Root::of(folder));
     if matches!(plain.root, Root::Terragrunt(_)) {
         return vec![plain];
@@ -186,13 +225,44 @@ fn environments_in(folder: &Path, own: &Environment) -> Vec<Environment> {
         SAMPLES.iter().any(|word| name.contains(word))
     };
     optional.retain(|path| !(is_sample(path) || is_own && own.var_files.contains(path)));
-    // In `-var-file common.tfvars -var-file prod.tfvars`, the last is the environment's own.
-    let common = own.var_files.split_last().filter(|_| is_own).map_or(&[][..], |(_, rest)| rest);
-    let with =
-        |file: PathBuf| Environment { var_files: [common, &[file]].concat(), ..plain.clone() };
+    // Any root may load a file from outside ours, unless it is named after ours.
+    let home = own.root.folder();
+    let is_shared = |file: &&PathBuf| {
+        !is_own && !file.starts_with(home) && file.file_stem() != home.file_name()
+    };
+    optional.extend(own.var_files.iter().filter(is_shared).cloned());
+    let ours = if is_own { own.var_files.as_slice() } else { &[] };
+    let with = |file: PathBuf| Environment {
+        var_files: in_place_of_its_like(files, ours, file),
+        ..plain.clone()
+    };
     let mut environments: Vec<_> = optional.into_iter().map(with).collect();
     environments.push(plain);
     environments
+}
+
+/// Another environment's `file` replaces the last of `ours` that sets one of the same variables, or
+/// else the last of all. It shares the rest, wherever they come in the order.
+fn in_place_of_its_like(files: &mut Files, ours: &[PathBuf], file: PathBuf) -> Vec<PathBuf> {
+    let Some(last) = ours.len().checked_sub(1) else { return vec![file] };
+    let names = variables_in(files, &file).unwrap_or_default();
+    let like = ours
+        .iter()
+        .rposition(|path| variables_in(files, path).is_some_and(|own| !own.is_disjoint(&names)));
+    let mut var_files = ours.to_vec();
+    var_files[like.unwrap_or(last)] = file;
+    var_files
+}
+
+/// The names that a file of values sets, or `None` if it cannot be read.
+fn variables_in(files: &mut Files, path: &Path) -> Option<BTreeSet<String>> {
+    let id = files.open(path).ok()?;
+    let document = &files[id].document;
+    let mut names: Vec<&str> = document.body.attributes.iter().map(|(name, _)| &**name).collect();
+    if let Some(Expr::Object(entries)) = document.data.first().map(|root| &root.expr) {
+        names.extend(entries.iter().filter_map(|(key, _)| key.text()));
+    }
+    Some(names.into_iter().map(str::to_owned).collect())
 }
 
 /// A file that sets none of a module's variables, such as a backend's, makes no environment.
@@ -201,11 +271,6 @@ fn sets_a_variable(files: &mut Files, other: &Evaluated) -> bool {
     else {
         return true;
     };
-    let Ok(id) = files.open(path) else { return true };
-    let document = &files[id].document;
-    let mut names: Vec<_> = document.body.attributes.iter().map(|(name, _)| &**name).collect();
-    if let Some(Expr::Object(entries)) = document.data.first().map(|root| &root.expr) {
-        names.extend(entries.iter().filter_map(|(key, _)| key.text()));
-    }
-    root.blocks("variable", &[]).any(|variable| names.contains(&variable.label()))
+    let Some(names) = variables_in(files, path) else { return true };
+    root.blocks("variable", &[]).any(|variable| names.contains(variable.label()))
 }

@@ -90,6 +90,27 @@ fn only_the_environments_own_file_of_values_changes() {
 }
 
 #[test]
+fn a_shared_file_of_values_is_left_alone_even_if_it_comes_last() {
+    let folder = by_var_file("").at("", &["envs/prod.tfvars", "envs/common.tfvars"]);
+    let refusal = folder.plan(&resize()).err().unwrap();
+    assert!(refusal.reason.contains("test.tfvars"), "{refusal:?}");
+}
+
+#[test]
+fn a_file_of_values_outside_the_root_is_shared_unless_it_has_its_name() {
+    let root = |cluster: &str| module().replace("var.cluster", &format!("\"{cluster}\""));
+    for (file, edited) in [("common.tfvars", "envs/prod/main.tf"), ("prod.tfvars", "prod.tfvars")] {
+        let changed = Folder::empty()
+            .and("envs/prod/main.tf", &root("prod"))
+            .and("envs/test/main.tf", &root("test"))
+            .and(file, "types = [\"usual\"]\n")
+            .at("envs/prod", &[&format!("../../{file}")])
+            .changed(&resize());
+        assert!(changed.starts_with(edited) && changed.lines().count() == 1, "{changed}");
+    }
+}
+
+#[test]
 fn a_forgotten_var_file_is_named() {
     let folder = Folder::with(&module())
         .and("prod.tfvars", "cluster = \"prod\"")
@@ -154,4 +175,17 @@ fn other_workspaces_keep_their_values() {
     assert!(refusal.reason.contains("TF_WORKSPACE=prod"), "{refusal:?}");
     let selected = Folder::with(&main).and(".terraform/environment", "prod");
     assert_eq!(selected.changed(&resize()), "main.tf: prod = [\"large\"]\n");
+}
+
+#[test]
+fn workspaces_that_no_map_lists_share_the_files_too() {
+    let selected = |main: &str| Folder::with(main).and(".terraform/environment", "prod");
+    let by_name = GROUP.replace("\"prod\"", "terraform.workspace");
+    let with_state = selected(GROUP).and("terraform.tfstate.d/test/terraform.tfstate", "{}");
+    for (folder, other) in [(selected(&by_name), "<other>"), (with_state, "test")] {
+        let refusal = folder.plan(&resize()).err().unwrap();
+        assert!(refusal.reason.contains(&format!("in workspace {other}")), "{refusal:?}");
+    }
+    let alone = selected(&by_name).and("terraform.tfstate.d/prod/terraform.tfstate", "{}");
+    assert_eq!(alone.changed(&resize()), "main.tf: instance_types = [\"large\"]\n");
 }

@@ -62,3 +62,32 @@ fn without_the_flag_the_plan_says_what_the_next_apply_would_do() {
     assert!(about_terraform(&migrate("--keep-name", 0)["warnings"]).contains("destroys its nodes"));
     refit(&format!("migrate batch --to-pool general --var-file a.tfvars {SHOP}"), "").exits(2);
 }
+
+#[test]
+fn a_gke_pool_is_counted_per_zone_and_imported() {
+    let cluster = include_str!("../../../../examples/shop.json")
+        .replace("\"agentpool\"", "\"cloud.google.com/gke-nodepool\"")
+        .replace("Standard_D2_v2", "e2-standard-2")
+        .replace("Standard_D8s_v3", "e2-standard-8");
+    let pool = indoc! {r#"
+        resource "google_container_node_pool" "general" {
+          name       = "general"
+          node_count = 1
+
+          node_config {
+            machine_type = "e2-standard-2"
+          }
+        }
+    "#};
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("main.tf"), pool).unwrap();
+    let command = format!(
+        "migrate general --to-size e2-standard-4 --count 6 --force --allow-downtime --terraform {} --from - -o json",
+        folder.path().display()
+    );
+    let plan = refit(&command, &cluster).exits(0).json();
+    let diff = plan["fileDiff"].as_str().unwrap();
+    for line in ["+  node_count = 2", "= \"e2-standard-4\"", "id = \"<CLUSTER>/general2\""] {
+        assert!(diff.contains(line), "{diff}");
+    }
+}

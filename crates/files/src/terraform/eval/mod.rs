@@ -12,7 +12,6 @@ mod value;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -181,14 +180,7 @@ impl Evaluator<'_> {
     }
 
     fn workspace(&mut self) -> Value {
-        let selected = || {
-            let file = self.environment.root.folder().join(".terraform/environment");
-            Some(std::fs::read_to_string(file).ok()?.trim().to_owned())
-        };
-        let name = (self.environment.workspace.clone())
-            .or_else(|| env::var("TF_WORKSPACE").ok())
-            .or_else(selected)
-            .unwrap_or_else(|| "default".to_owned());
+        let name = self.environment.workspace_name();
         self.result.workspace.insert(name).as_str().into()
     }
 
