@@ -63,7 +63,7 @@ impl SnapshotLoader<'_> {
 }
 
 /// Those of the `objects`, each with its deployer, in which a change is known to stay.
-pub(crate) async fn drift_tolerated<'a>(
+pub async fn drift_tolerated<'a>(
     api: &Api,
     objects: impl IntoIterator<Item = (ObjectRef, &'a Meta, Option<Ownership<'a>>)>,
 ) -> BTreeSet<ObjectRef> {

@@ -10,7 +10,7 @@ use refit_model::pool::{Action, Machine, Nodes, ProviderIdSet, Settings, State, 
 
 use super::client::{NodePoolClient, provider_backoff};
 use super::drain::names;
-use super::load_balancers;
+use super::{load_balancers, repoint};
 use crate::context::{Context, Direction, Failure};
 
 /// How long a provider is given to act on a request whose answer was not waited for.
@@ -74,9 +74,11 @@ impl NodePoolClient<'_> {
                 State::Deleting => self.report_wait("its provider is deleting it"),
                 State::Changing(what) => self.report_wait(what),
                 State::Settled | State::Short(_) | State::Failed(_) => {
-                    if let Some(removal_blocker) =
-                        self.removal_blocker(&nodes, &drain_options).await?
-                    {
+                    let mut removal_blocker = self.removal_blocker(&nodes, &drain_options).await?;
+                    if is_final && removal_blocker.is_none() {
+                        removal_blocker = repoint::removal_blocker(context, self.name).await?;
+                    }
+                    if let Some(removal_blocker) = removal_blocker {
                         return Err(
                             self.failure(format!("it is not deleted, as {removal_blocker}"))
                         );

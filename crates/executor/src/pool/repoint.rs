@@ -5,7 +5,7 @@ use std::time::Duration;
 use refit_client::{Api, ApiError, Patch, Permission, ResourcePath, decode};
 use refit_model::objects::{Meta, Pod, PodSpec, Workload};
 use refit_model::plan::Finding;
-use refit_model::pool::{NodeSelection, Repoint};
+use refit_model::pool::{NodeSelection, Repoint, Task};
 use refit_model::{Code, Kind, duration};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -62,6 +62,30 @@ pub(super) async fn verify(api: &Api, repoint: &Repoint) -> Result<Option<Findin
     let live = read(api, repoint).await?;
     let has_changed = live.is_some_and(|live| NodeSelection::of(&live.spec) != repoint.from);
     Ok(has_changed.then(|| Finding::stale(repoint.object(), CHANGED)))
+}
+
+/// Why the pool cannot be deleted, if a workload that was pointed away from it has been put back.
+/// Its pods on the new pool run on, so an empty pool does not show that.
+pub(super) async fn removal_blocker(
+    context: &Context<'_>,
+    pool: &str,
+) -> Result<Option<String>, Failure> {
+    let steps = context.journal(|journal| {
+        let earlier = journal.pool_tasks().take(journal.position);
+        Repoint::combined(earlier.filter(|task| task.pool == pool).filter_map(Task::repoint))
+    });
+    for step in steps {
+        let live = read(&context.api, &step).await?;
+        if live.is_some_and(|live| NodeSelection::of(&live.spec) == step.from) {
+            return Ok(Some(format!(
+                "{} in {} has its old node selection again; deploy it with {}, and resume",
+                step.object(),
+                step.namespace,
+                step.describe()
+            )));
+        }
+    }
+    Ok(None)
 }
 
 pub(super) async fn run(

@@ -1,5 +1,7 @@
 //! Pod templates that select a pool by its name, and how they come to select another.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -52,6 +54,15 @@ impl Repoint {
 
     pub fn reversed(&self) -> Self {
         Self { from: self.to.clone(), to: self.from.clone(), ..self.clone() }
+    }
+
+    /// What the steps come to, as one step for each workload that they leave changed.
+    pub fn combined<'a>(steps: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
+        let mut by_object = BTreeMap::<ObjectRef, Self>::new();
+        for step in steps {
+            by_object.entry(step.object()).or_insert_with(|| step.clone()).to.clone_from(&step.to);
+        }
+        by_object.into_values().filter(|step| step.from != step.to).collect()
     }
 
     /// Changes the workload's templates in the snapshot, so that a simulation makes its pods from them.

@@ -101,6 +101,10 @@ impl Nodes {
 }
 
 impl Task {
+    pub fn repoint(&self) -> Option<&Repoint> {
+        if let Action::Repoint(step) = &self.action { Some(&**step) } else { None }
+    }
+
     /// What it changes: its pool, or the workload that it repoints.
     fn object(&self) -> ObjectRef {
         match &self.action {

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 
 use refit_model::drain::{Method, Options};
-use refit_model::objects::{Meta, Pod, PodSpec, Workload};
+use refit_model::objects::{Meta, Ownership, Pod, PodSpec, Workload};
 use refit_model::plan::{Change, Finding, Findings, Plan, Task};
-use refit_model::pool::{Action, NodeSelection, PoolRename, Repoint};
+use refit_model::pool::{self, NodeSelection, PoolRename, Repoint};
 use refit_model::snapshot::Snapshot;
 use refit_model::source_edit::SourceEdit;
 use refit_model::{Code, Kind, ObjectRef};
@@ -174,7 +174,11 @@ impl<'a> Dependents<'a> {
                 let consequence = format!("would select pool {} again", self.rename.old);
                 let reverts =
                     ownership::deployer(&dependent.object(), dependent.meta, &consequence);
-                findings.warnings.extend(reverts);
+                if self.is_reverted(dependent) {
+                    findings.blockers.extend(reverts.map(|it| it.fix(self.fix(dependent))));
+                } else {
+                    findings.warnings.extend(reverts);
+                }
                 if let Some(workload) = dependent.workload {
                     findings.blockers.extend(self.rollout_blocker(workload, options, plan));
                 }
@@ -185,20 +189,32 @@ impl<'a> Dependents<'a> {
         plan.findings.append(findings);
     }
 
+    /// Whether Argo CD or Flux may put its template back by itself, even once the old pool is gone.
+    fn is_reverted(&self, dependent: &Dependent) -> bool {
+        let deployer = Ownership::deployer_of(dependent.kind, dependent.meta);
+        deployer.is_some_and(|it| it.is_gitops() && !matches!(it, Ownership::PerhapsArgoCd { .. }))
+            && !self.snapshot.drift_tolerated.contains(&dependent.object())
+    }
+
     fn fix(&self, dependent: &Dependent) -> String {
         let PoolRename { old, new, .. } = self.rename;
-        dependent.operator().map_or_else(
-            || FIX.to_owned(),
-            |owned| format!("let it select {new} as well as {old} first, and {}", owned.fix),
-        )
+        match dependent.operator() {
+            Some(owned) => format!("let it select {new} as well as {old} first, and {}", owned.fix),
+            None if self.is_reverted(dependent) => format!(
+                "first commit a node affinity that lists {new} beside {old}, in place of any node selector for {old}, and let it sync"
+            ),
+            None => FIX.to_owned(),
+        }
     }
 
     /// For a workload that keeps its template, and has no pod that stops the drain.
     fn check_left_behind(&self, dependent: &Dependent, findings: &mut Findings) {
         let PoolRename { old, new, .. } = self.rename;
         let (list, message) = if dependent.selection.is_pinned(&self.rename) {
+            // A copy stands in for the pool and needs its DaemonSets. Another pool has its own.
+            let may_end = dependent.is_per_node() && !self.rename.is_copy;
             (
-                &mut findings.blockers,
+                if may_end { &mut findings.warnings } else { &mut findings.blockers },
                 format!("it selects pool {old} by name, so it could run no pod on {new}"),
             )
         } else {
@@ -276,11 +292,7 @@ fn must_stop_first(pods: &[&Pod], plan: &Plan) -> bool {
 /// What the sources of the workloads that a plan repoints must say once it has run.
 pub fn source_edits(snapshot: &Snapshot, plan: &Plan) -> Vec<SourceEdit> {
     let tasks = plan.operations.iter().flat_map(|it| &it.tasks).filter_map(Task::on_pool);
-    let steps: Vec<&Repoint> = tasks
-        .filter_map(
-            |task| if let Action::Repoint(step) = &task.action { Some(&**step) } else { None },
-        )
-        .collect();
+    let steps: Vec<&Repoint> = tasks.filter_map(pool::Task::repoint).collect();
     let edits = templates(snapshot).filter_map(|(kind, meta, _, spec)| {
         let last = steps.iter().rfind(|step| step.object() == meta.object(kind))?;
         let edits = NodeSelection::of(spec).edits(&last.to, kind.pod_spec_path()?).into_iter();

@@ -122,6 +122,9 @@ fn a_daemon_set_runs_on_both_pools_until_the_old_one_is_empty() {
     );
     assert_eq!(actions(&plan)[2..7], ["repoint", "repoint", "drainPool", "repoint", "deletePool"]);
     assert_eq!(edits(&fixture.0, &plan).len(), 2);
+    let combined = Repoint::combined(repoints(&plan));
+    let origins: Vec<_> = combined.iter().map(|step| step.reversed().describe()).collect();
+    assert_eq!(origins, ["agentpool=default"; 2]);
 }
 
 #[test]
@@ -143,6 +146,7 @@ fn with_the_name_kept_workloads_come_back_and_their_source_stays() {
     let plan = plan(&fixture, copy(true), true);
     assert_eq!(selected(&plan), ["web agentpool=default2", "web agentpool=default"]);
     assert_eq!(edits(&fixture.0, &plan), [""; 0]);
+    assert!(Repoint::combined(repoints(&plan)).is_empty());
 }
 
 #[test]
@@ -183,4 +187,52 @@ fn a_workload_that_an_operator_owns_is_not_repointed() {
     fixture.0.object("web")["metadata"]["ownerReferences"] = json!([owner]);
     let blocker = only(&plan(&fixture, copy(false), true).findings.blockers);
     assert!(blocker.contains("| let it select default2 as well as default first"), "{blocker}");
+}
+
+#[test]
+fn a_workload_that_flux_would_put_back_must_list_both_pools() {
+    let of_flux = |spec: &Value| {
+        let mut fixture = with_web(spec);
+        fixture.0.object("web")["metadata"]["labels"]["kustomize.toolkit.fluxcd.io/name"] =
+            "shop".into();
+        fixture
+    };
+    let fixture = of_flux(&pinned());
+    for repoints in [false, true] {
+        let blocker = only(&plan(&fixture, copy(false), repoints).findings.blockers);
+        assert!(blocker.contains("affinity that lists default2 beside default"), "{blocker}");
+    }
+
+    let mut suspended = fixture.0.cluster();
+    let workloads = suspended.snapshot.workloads.iter();
+    suspended.snapshot.drift_tolerated = workloads.map(|it| it.metadata.object(it.kind)).collect();
+    let migration = Migration {
+        pool: "default".into(),
+        destination: copy(false),
+        repoints: true,
+        ..Migration::default()
+    };
+    let findings = pool::migrate(&suspended, &fixture.1, &migration).unwrap().findings;
+    assert_eq!(codes(&findings.blockers), [""; 0]);
+
+    let both = json!({"key": "agentpool", "operator": "In", "values": ["default", "default2"]});
+    let required = json!({"nodeSelectorTerms": [{"matchExpressions": [both]}]});
+    let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": required});
+    let fixed = of_flux(&asking("100m", json!({"affinity": {"nodeAffinity": affinity}})));
+    let followed = plan(&fixed, copy(false), true);
+    assert_eq!(codes(&followed.findings.blockers), [""; 0]);
+    assert_eq!(selected(&followed), [""; 0]);
+}
+
+#[test]
+fn a_daemon_set_of_the_pool_is_needed_on_its_copy_but_not_on_another_pool() {
+    let mut fixture = with_web(&asking("100m", json!({})));
+    fixture.0.add(Kind::DaemonSet, "agent", json!({"spec": {"template": {"spec": pinned()}}}));
+    assert_eq!(codes(&plan(&fixture, copy(false), false).findings.blockers), ["Pinned"]);
+
+    fixture.0.add_node("c", json!({"agentpool": "apps", "kubernetes.io/os": "linux"}));
+    fixture.1.pools.push(Pool { name: "apps".into(), count: 1, ..Pool::default() });
+    let findings = plan(&fixture, Destination::Pool("apps".into()), false).findings;
+    assert_eq!(codes(&findings.blockers), [""; 0]);
+    assert!(findings.warnings.iter().any(|it| it.object.name == "agent"));
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use refit_app::{WriteBack, WriteBacks};
+use refit_client::gitops::drift_tolerated;
 use refit_client::{Api, ResourcePath, forbidden_as_empty};
-use refit_model::objects::BatchWorkload;
+use refit_model::objects::{BatchWorkload, Ownership};
 use refit_model::plan::{Finding, Plan};
 use refit_model::pool::{InstanceType, Price};
 use refit_model::snapshot::Snapshot;
@@ -140,6 +141,9 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let unchecked = pools.read_limits(Some(&name), adds_nodes.then_some(&args.limits)).await;
     if let Some(api) = &api {
         read_cron_jobs(api, &mut cluster.snapshot).await?;
+        if args.repoint {
+            read_drift_tolerance(api, &mut cluster.snapshot).await;
+        }
     }
 
     let mut migration = Migration {
@@ -185,6 +189,18 @@ async fn read_cron_jobs(api: &Api, snapshot: &mut Snapshot) -> Result<()> {
         api.list::<BatchWorkload>(Kind::CronJob, ResourcePath::all(Kind::CronJob, None)).await;
     snapshot.batch_workloads.extend(forbidden_as_empty(listed)?);
     Ok(())
+}
+
+/// A template is repointed only where Argo CD or Flux is known to leave it so.
+async fn read_drift_tolerance(api: &Api, snapshot: &mut Snapshot) {
+    let workloads = snapshot.workloads.iter().map(|it| (it.kind, &it.metadata));
+    let jobs = snapshot.batch_workloads.iter().map(|it| (it.kind, &it.metadata));
+    let objects: Vec<_> = workloads
+        .chain(jobs)
+        .map(|(kind, meta)| (meta.object(kind), meta, Ownership::deployer_of(kind, meta)))
+        .collect();
+    let tolerated = drift_tolerated(api, objects).await;
+    snapshot.drift_tolerated = tolerated;
 }
 
 impl Args {

@@ -180,6 +180,9 @@ async fn run(
     } else {
         flow.execute(&api, async |executor| executor.resume(record, intent).await).await??
     };
+    if report.record.journal.phase == Phase::Done {
+        warn_of_stale_sources(&report.record.journal);
+    }
     let goal = if intent == Intent::Resume { Phase::Done } else { Phase::RolledBack };
     let mut exit = Exit::after(&report, goal);
     if let Some(files) = files.filter(|_| is_finished || report.record.journal.phase == Phase::Done)
@@ -192,6 +195,18 @@ async fn run(
         document["git"] = committing.outcome();
     }
     Ok(flow.end(document, &[report], exit))
+}
+
+/// A journal does not keep `--write`, so the edits of a migration are left to the user.
+fn warn_of_stale_sources(journal: &Journal) {
+    for step in pool::Repoint::combined(journal.pool_tasks().filter_map(pool::Task::repoint)) {
+        output::progress(&format!(
+            "warning: resume does not edit the source of {} in {}; make it select {} before the next deployment",
+            step.object(),
+            step.namespace,
+            step.describe()
+        ));
+    }
 }
 
 /// Finds the journal to run. If there is none, an abort cleans up from the objects' annotations.

@@ -201,3 +201,39 @@ fn lost_zones_other_architectures_and_misspelt_sizes_are_pointed_out() {
     let proposal = refit(&format!("migrate general {SHOP} --sizes"), "").exits(2).stderr;
     assert!(proposal.contains("name some, like --sizes A,B"), "{proposal}");
 }
+
+#[test]
+fn a_repointed_workload_gets_the_same_edit_in_its_manifest() {
+    let mut shop: Value = serde_json::from_str(&crate::shop()).unwrap();
+    for item in shop["items"].as_array_mut().unwrap() {
+        if item["kind"] == "Deployment" && item["metadata"]["name"] == "web" {
+            item["spec"]["template"]["spec"]["nodeSelector"] = json!({"agentpool": "general"});
+        }
+    }
+    let manifest = indoc! {"
+        apiVersion: apps/v1
+        kind: Deployment
+        metadata: {name: web, namespace: shop}
+        spec:
+          template:
+            spec:
+              nodeSelector:
+                agentpool: general # pinned
+    "};
+    let folder = tempfile::tempdir().unwrap();
+    let (snapshot, file) = (folder.path().join("shop.json"), folder.path().join("web.yaml"));
+    fs::write(&snapshot, shop.to_string()).unwrap();
+    fs::write(&file, manifest).unwrap();
+
+    let command = format!(
+        "migrate general --to-size Standard_D4s_v5 --allow-downtime --write {} --from {}",
+        file.display(),
+        snapshot.display()
+    );
+    refit(&command, "").exits(2);
+    let shown = refit(&format!("{command} --repoint"), "").exits(0).stdout;
+    assert!(shown.contains("+        agentpool: general2 # pinned"), "{shown}");
+    let kept = refit(&format!("{command} --repoint --keep-name"), "").exits(0).stdout;
+    assert!(!kept.contains("File change"), "{kept}");
+    assert_eq!(fs::read_to_string(&file).unwrap(), manifest);
+}
