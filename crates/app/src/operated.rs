@@ -32,11 +32,16 @@ impl Planning<'_> {
         Ok(())
     }
 
-    async fn note_tolerated_drift(&mut self, targets: impl Iterator<Item = &ResourceTarget>) {
+    /// With `suspends_sync`, [`crate::review_sources`] suspends the tool or blocks the plan.
+    async fn note_tolerated_drift(
+        &mut self,
+        targets: impl Iterator<Item = &ResourceTarget>,
+        suspends_sync: bool,
+    ) {
         let Some(loader) = &self.loader else { return };
         for target in targets {
             if let Some(component) = target.find(&self.snapshot)
-                && loader.tolerates_drift_of(component.resource).await
+                && (suspends_sync || loader.tolerates_drift_of(component.resource).await)
             {
                 self.snapshot.drift_tolerated.insert(target.object.clone());
             }
@@ -49,6 +54,7 @@ impl Planning<'_> {
         requests: &[ResizeRequest],
         options: resize::Options,
         writes_source: bool,
+        suspends_sync: bool,
     ) -> Result<Plan, ApiError> {
         if let Some(loader) = self.loader.as_mut().filter(|_| !requests.is_empty()) {
             // Replaced pods may land on any node, so the simulation needs the whole cluster.
@@ -61,7 +67,8 @@ impl Planning<'_> {
             let questions = operated::node_questions(&self.snapshot, requests);
             loader.answer(&mut self.snapshot, questions).await?;
         }
-        self.note_tolerated_drift(requests.iter().map(|request| &request.target)).await;
+        self.note_tolerated_drift(requests.iter().map(|request| &request.target), suspends_sync)
+            .await;
         Ok(operated::resize(&self.snapshot, requests, options, writes_source))
     }
 
@@ -69,12 +76,14 @@ impl Planning<'_> {
         &mut self,
         requests: &[ExpandRequest],
         options: expand::Options,
+        suspends_sync: bool,
     ) -> Plan {
         let claims: Vec<_> = requests.iter().flat_map(|it| it.claims(&self.snapshot)).collect();
         if !claims.is_empty() {
             self.ask_kubelets(&expand::node_questions(&self.snapshot, &claims)).await;
         }
-        self.note_tolerated_drift(requests.iter().map(|request| &request.target)).await;
+        self.note_tolerated_drift(requests.iter().map(|request| &request.target), suspends_sync)
+            .await;
         operated::expand(&self.snapshot, requests, options)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use refit_model::gitops::{Obstacle, Provenance, Suspension, Target, Task};
 use refit_model::plan::{self, Change, Finding, Plan};
 use refit_model::resize::HoldRecord;
-use refit_model::{Code, ObjectRef, duration, words};
+use refit_model::{Code, Kind, ObjectRef, duration, words};
 
 use crate::advice;
 
@@ -55,6 +55,9 @@ pub fn offer_suspension(plan: &mut Plan, provenances: &Provenances, suspensions:
                 "its sync replaces every pod, unless you add --suspend-sync"
             }
             Change::Resize(_) => "its sync replaces every pod",
+            Change::Expand(_) if can_suspend && Kind::of(&provenance.live).is_none() => {
+                "to set it now and keep it until then, add --suspend-sync"
+            }
             Change::Expand(_) if can_suspend => {
                 "to have no sync fail meanwhile, add --suspend-sync"
             }

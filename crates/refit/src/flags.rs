@@ -190,14 +190,25 @@ pub(crate) struct SyncFlags {
     pub suspend_sync: Option<Duration>,
 }
 
+impl SyncFlags {
+    pub(crate) fn suspends(&self) -> bool {
+        self.suspend_sync.is_some()
+    }
+}
+
 impl ResizeFlags {
+    /// For custom resources. A suspended sync does not stop an operator that controls one.
+    pub(crate) fn resource_options(&self) -> Options {
+        Options { force_template: self.force_template, ..self.options() }
+    }
+
     pub(crate) fn options(&self) -> Options {
         let soak = self.soak.or(self.canary.map(|_| DEFAULT_SOAK)).unwrap_or_default();
         Options {
             allow_restart: self.allow_restart,
             make_room: self.make_room,
             delete_local_data: self.delete_emptydir_data,
-            force_template: self.force_template || self.sync.suspend_sync.is_some(),
+            force_template: self.force_template || self.sync.suspends(),
             adjust_hpa: self.adjust_hpa,
             canary: self.canary.map(|pods| pods as usize),
             soak_seconds: soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX),

@@ -88,7 +88,13 @@ impl<'a> Flow<'a> {
         write_back: Option<&dyn WriteBack>,
     ) -> Result {
         if let Some(api) = self.api {
-            refit_app::review_sources(api, &mut plan, self.suspend_sync).await;
+            refit_app::review_sources(
+                api,
+                &snapshot.custom_resources,
+                &mut plan,
+                self.suspend_sync,
+            )
+            .await;
             if self.checks_drift {
                 refit_app::warn_of_uncommitted(api, &mut plan).await;
             }

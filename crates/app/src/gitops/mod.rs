@@ -15,6 +15,7 @@ use refit_client::gitops::{find_reconcilers, suspension_targets};
 use refit_client::{AT_ONCE, Api, ResourcePath, read_release};
 use refit_model::gitops::{Obstacle, Provenance};
 use refit_model::objects::parse;
+use refit_model::operated::CustomResource;
 use refit_model::plan::Plan;
 use refit_model::{Kind, ObjectRef};
 use refit_planner::gitops::{self, Provenances, Suspensions};
@@ -22,32 +23,46 @@ use serde_json::Value;
 
 /// Names the source of each object that a tool deploys. With `suspend_for`, the plan also suspends
 /// that tool until the change is committed.
-pub async fn review_sources(api: &Api, plan: &mut Plan, suspend_for: Option<Duration>) {
+pub async fn review_sources(
+    api: &Api,
+    resources: &[CustomResource],
+    plan: &mut Plan,
+    suspend_for: Option<Duration>,
+) {
     let objects = gitops::deployed_objects(plan);
-    let provenances = read_provenances(api, &objects).await;
+    let provenances = read_provenances(api, &objects, resources).await;
     let mut suspensions = find_suspensions(api, &provenances).await;
     gitops::name_sources(plan, &provenances);
     let Some(length) = suspend_for else {
         return gitops::offer_suspension(plan, &provenances, &suspensions);
     };
     for unread in objects.into_iter().filter(|object| !provenances.contains_key(object)) {
-        let obstacle = match Kind::from_argument(&unread.kind) {
-            Some(_) => Obstacle::Unreadable(unread.to_string()),
-            None => Obstacle::CustomResource,
-        };
+        let obstacle = Obstacle::Unreadable(unread.to_string());
         suspensions.insert(unread, Err(obstacle));
     }
     gitops::suspend(plan, &provenances, &suspensions, length);
 }
 
-/// Leaves out an object that cannot be read.
-async fn read_provenances(api: &Api, objects: &BTreeSet<ObjectRef>) -> Provenances {
+/// Leaves out an object that is not among the `resources` and cannot be read.
+async fn read_provenances(
+    api: &Api,
+    objects: &BTreeSet<ObjectRef>,
+    resources: &[CustomResource],
+) -> Provenances {
+    let resources: BTreeMap<_, _> = resources.iter().map(|it| (it.object(), it)).collect();
     let reads = stream::iter(objects).map(async |object| {
-        let kind = Kind::from_argument(&object.kind)?;
-        let path = ResourcePath::one(kind, &object.namespace, &object.name);
-        let live: Value = api.get(&path).await.ok()?;
+        let (group, kind, live) = if let Some(resource) = resources.get(object) {
+            let adapter = resource.adapter;
+            (adapter.group.as_str(), adapter.kind.as_str(), resource.json.clone())
+        } else {
+            let kind = Kind::from_argument(&object.kind)?;
+            let path = ResourcePath::one(kind, &object.namespace, &object.name);
+            let live: Value = api.get(&path).await.ok()?;
+            (kind.group(), kind.name(), live)
+        };
         let metadata = parse(&live["metadata"]).ok()?;
-        Some((object.clone(), Provenance { kind, metadata, live, reconciler: None, release: None }))
+        let found = Provenance { group, kind, metadata, live, reconciler: None, release: None };
+        Some((object.clone(), found))
     });
     let mut all: Provenances =
         reads.buffer_unordered(AT_ONCE).filter_map(std::future::ready).collect().await;

@@ -37,7 +37,7 @@ pub async fn uncommitted(api: &Api, records: &[&StoredJournal]) -> Vec<Uncommitt
         changes.extend(own.into_iter().rev().map(|change| (&record.id, change)));
     }
     let objects = changes.iter().map(|(_, change)| change.object().clone()).collect();
-    let provenances = read_provenances(api, &objects).await;
+    let provenances = read_provenances(api, &objects, &[]).await;
     let lacking = changes.into_iter().rev().filter_map(|(id, change)| {
         let provenance = provenances.get(change.object()).filter(|it| it.lacks(&change))?;
         let source = provenance.location().unwrap_or(provenance.deployer()?.to_string());

@@ -45,6 +45,7 @@ pub enum CommitWait<'a> {
 
 pub(super) async fn wait_and_lift(context: &Context<'_>, all: &Suspension) -> Result<(), Failure> {
     let changes = context.journal(|journal| journal.live_changes(&context.namespace));
+    let objects = context.journal(|journal| journal.objects_to_commit(&context.namespace));
     let expires = Instant::now() + all.length();
     let is_renewed = match suspension::suspend(context, all).await {
         Err(Failure::Superseded(how)) => {
@@ -60,7 +61,7 @@ pub(super) async fn wait_and_lift(context: &Context<'_>, all: &Suspension) -> Re
         }
         let name = target.reconciler.object().to_string();
         let mut backoff = Backoff::new(Duration::from_secs(1), 1.5, MAX_POLL_INTERVAL);
-        while !has_arrived(context, target, &changes).await? {
+        while !has_arrived(context, target, &objects).await? {
             if target.switch.kind.is_argo_cd() && Instant::now() > expires {
                 return Err(Failure::Step(format!(
                     "no commit has arrived in {}, so {} syncs again; a resume suspends it anew",
@@ -89,7 +90,7 @@ pub(super) async fn wait_and_lift(context: &Context<'_>, all: &Suspension) -> Re
 async fn has_arrived(
     context: &Context<'_>,
     target: &Target,
-    changes: &[LiveChange],
+    objects: &[ObjectRef],
 ) -> Result<bool, Failure> {
     if !target.switch.kind.is_argo_cd() {
         return has_flux_fetched(context, target).await;
@@ -99,8 +100,7 @@ async fn has_arrived(
         let Some(found) = read_reconciler(&context.api, &target.reconciler).await? else {
             return Ok(Some(true));
         };
-        let states: Vec<_> =
-            changes.iter().filter_map(|it| found.sync_status(it.object())).collect();
+        let states: Vec<_> = objects.iter().filter_map(|it| found.sync_status(it)).collect();
         let is_synced = !states.is_empty() && states.iter().all(|state| *state == "Synced");
         Ok(found.metadata.annotation(REFRESH).is_none().then_some(is_synced))
     })

@@ -52,6 +52,14 @@ fn write_sizes(task: &Task, found: &CustomResource, json: &mut Value) -> Result<
     Ok(())
 }
 
+/// The API server drops a field that the resource's schema lacks, and reports success.
+fn keeps_sizes(task: &Task, found: &CustomResource, stored: &Value) -> bool {
+    let Task::Resize { resource, to, .. } = task else { return true };
+    let stored = CustomResource { json: stored.clone(), ..found.clone() };
+    let Some(component) = stored.component(&resource.component) else { return false };
+    to.iter().all(|(name, field, amount)| amount.is_none() || component.size(name, field) == amount)
+}
+
 impl Execute for Task {
     fn permissions(&self) -> Vec<Permission> {
         let resource = self.resource();
@@ -87,7 +95,13 @@ impl Execute for Task {
                 let message = format!("the API server refuses it: {error}");
                 Ok(vec![Finding::new(Code::Refused, object, message)])
             }
-            reply => reply.map(|_| Vec::new()),
+            Err(error) => Err(error),
+            Ok(stored) if keeps_sizes(self, &found, &stored) => Ok(Vec::new()),
+            Ok(_) => {
+                let message = "the API server would not store the new size";
+                let fix = "see that the adapter's paths suit this version of the operator, and that no webhook changes them";
+                Ok(vec![Finding::new(Code::Refused, object, message).fix(fix)])
+            }
         }
     }
 

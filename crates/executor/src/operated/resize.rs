@@ -92,19 +92,26 @@ async fn await_pods(
 }
 
 /// What a running container has counts, not only its spec. A field that is removed gets whatever
-/// default applies, so it only has to lose its old value, unless that is its limit's too.
+/// default applies, which may be its old value or its limit's. So it is enough that one has changed.
 fn has_sizes(pod: &Pod, from: &Sizes, to: &Sizes) -> bool {
-    to.iter().zip(from.iter()).all(|((name, field, wanted), (_, _, old))| {
-        let Some(container) = pod.spec.container(name) else { return true };
+    let (mut has_changed, mut lingers) = (false, false);
+    for ((name, field, wanted), (_, _, old)) in to.iter().zip(from.iter()) {
+        let Some(container) = pod.spec.container(name) else { continue };
         let status = pod.status_of(name).filter(|status| status.is_running());
         let applied = status.and_then(|it| it.resources.as_ref()).unwrap_or(&container.resources);
-        let follows_limit = field.bound() == Bound::Requests
-            && applied.get(field) == applied.get(Field::limit(field.resource()));
-        match wanted {
-            Some(_) => applied.get(field) == wanted && container.resources.get(field) == wanted,
-            None => old.is_none() || applied.get(field) != old || follows_limit,
+        if wanted.is_some() {
+            if applied.get(field) != wanted || container.resources.get(field) != wanted {
+                return false;
+            }
+        } else if applied.get(field) == old {
+            let follows_limit = field.bound() == Bound::Requests
+                && applied.get(field) == applied.get(Field::limit(field.resource()));
+            lingers |= old.is_some() && !follows_limit;
+        } else {
+            has_changed |= old.is_some();
         }
-    })
+    }
+    has_changed || !lingers
 }
 
 fn is_crash_looping(pod: &Pod) -> bool {

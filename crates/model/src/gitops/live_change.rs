@@ -43,6 +43,16 @@ impl Journal {
         }
         changes
     }
+
+    /// The objects of [`Self::live_changes`], and the custom resources that it changes.
+    pub fn objects_to_commit(&self, namespace: &str) -> Vec<ObjectRef> {
+        let resources = self.tasks.iter().filter_map(|task| {
+            let Task::Operated(task) = task else { return None };
+            Some(task.resource().object(namespace))
+        });
+        let changes = self.live_changes(namespace);
+        changes.iter().map(|change| change.object().clone()).chain(resources).collect()
+    }
 }
 
 impl LiveChange {

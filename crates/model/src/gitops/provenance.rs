@@ -8,10 +8,12 @@ use serde_json::Value;
 use super::{LiveChange, Reconciler, Release, ResourceKind};
 use crate::objects::{Meta, Ownership};
 use crate::redact::LAST_APPLIED;
-use crate::{Change, Kind, ObjectRef};
+use crate::{Change, ObjectRef};
 
 pub struct Provenance {
-    pub kind: Kind,
+    /// Of a built-in kind, or of an operator's custom resource.
+    pub group: &'static str,
+    pub kind: &'static str,
     pub metadata: Meta,
     /// The whole object.
     pub live: Value,
@@ -22,11 +24,12 @@ pub struct Provenance {
 
 impl Provenance {
     pub fn object(&self) -> ObjectRef {
-        self.metadata.object(self.kind)
+        let Meta { namespace, name, .. } = &self.metadata;
+        ObjectRef { kind: self.kind.to_owned(), namespace: namespace.clone(), name: name.clone() }
     }
 
     pub fn deployer(&self) -> Option<Ownership<'_>> {
-        Ownership::deployer_of(self.kind, &self.metadata)
+        Ownership::deployer_of_kind(self.group, self.kind, &self.metadata)
     }
 
     /// The namespace and name under which Helm stores the object's release.

@@ -54,8 +54,6 @@ pub enum Obstacle {
     Pinned(ResourceRef),
     #[error("its window would also stop the application of that name in namespace {0}")]
     Namesake(String),
-    #[error("refit cannot tell when a custom resource has been committed")]
-    CustomResource,
 }
 
 impl SyncWindow {

@@ -81,7 +81,7 @@ adapters:
     pause: &paused {field: spec.paused, value: true}
     components:
       - containers:
-          prometheus: [spec.resources]
+          prometheus: ["spec.containers[name=prometheus].resources", spec.resources]
           "*": &overlay ["spec.containers[+name=*].resources"]
         volumes: &claim-template
           "*": [spec.storage.volumeClaimTemplate.spec.resources.requests.storage]
@@ -95,7 +95,9 @@ adapters:
     shortNames: [am]
     pause: *paused
     components:
-      - containers: {alertmanager: [spec.resources], "*": *overlay}
+      - containers:
+          alertmanager: ["spec.containers[name=alertmanager].resources", spec.resources]
+          "*": *overlay
         volumes: *claim-template
     growth: recreateStatefulSets
 
@@ -107,7 +109,9 @@ adapters:
     shortNames: [ruler]
     pause: *paused
     components:
-      - containers: {thanos-ruler: [spec.resources], "*": *overlay}
+      - containers:
+          thanos-ruler: ["spec.containers[name=thanos-ruler].resources", spec.resources]
+          "*": *overlay
         volumes: *claim-template
     growth: recreateStatefulSets
 
@@ -154,8 +158,14 @@ adapters:
     shortNames: [rmq]
     pause: {label: rabbitmq.com/pauseReconciliation, value: "true"}
     components:
-      - containers: {rabbitmq: [spec.resources]}
-        volumes: {persistence: [spec.persistence.storage]}
+      - containers:
+          rabbitmq:
+            - "spec.override.statefulSet.spec.template.spec.containers[name=rabbitmq].resources"
+            - spec.resources
+        volumes:
+          persistence:
+            - "spec.override.statefulSet.spec.volumeClaimTemplates[metadata.name=persistence].spec.resources.requests.storage"
+            - spec.persistence.storage
     move: {needsGracePeriod: true}
 
   - operator: the VictoriaMetrics operator
@@ -232,7 +242,7 @@ adapters:
         volumes: &claim-templates
           "*": ["spec.volumeClaimTemplates[metadata.name=*].spec.resources.requests.storage"]
     resize:
-      inPlaceWhen: {field: spec.updateStrategy.type, value: InPlaceOnly}
+      # With InPlaceOnly, its webhook refuses any change but an image's.
       caution: &kruise-caution with InPlaceIfPossible and the gate InPlaceWorkloadVerticalScaling, pods keep running instead
     growth: claims
     deletesClaimsWithPods: true
@@ -250,7 +260,6 @@ adapters:
       - containers: *template
         volumes: *claim-templates
     resize:
-      inPlaceWhen: {field: spec.updateStrategy.rollingUpdate.podUpdatePolicy, value: InPlaceOnly}
       caution: *kruise-caution
     growth: claims
     move: *kruise-move

@@ -7,7 +7,7 @@ use refit_model::operated::{Adapter, Component, VolumeSizes};
 use refit_model::resize::Sizes;
 use refit_model::snapshot::Snapshot;
 use refit_model::source_edit::SourceEdit;
-use refit_model::{Field, Kind, ObjectRef, words};
+use refit_model::{Field, Kind, ObjectRef, Quantity, words};
 
 use super::ResourceTarget;
 use crate::{Target, expand, resize};
@@ -60,10 +60,10 @@ impl ResizeRequest {
         let component = find(snapshot, &target)?;
         let (pods, object) = (component.pods(snapshot), || target.object.clone());
         let mut entries = Vec::new();
-        let names = choose_containers(&component, &pods, containers)?;
+        let names = choose_containers(snapshot, &component, &pods, containers)?;
         for name in &names {
             for &(field, amount) in amounts {
-                if component.size_path(name, field).is_none() {
+                if !has_field(snapshot, &component, name) {
                     let (container, adapter) = (name.clone(), component.resource.adapter);
                     return Err(RequestError::NoField { object: object(), container, adapter });
                 }
@@ -75,6 +75,10 @@ impl ResizeRequest {
                 })?;
                 entries.push((name.as_str(), field, Some(amount)));
             }
+            let mut kept = inherited_sizes(&component, &pods, name);
+            kept.retain(|(field, _)| amounts.iter().all(|(given, _)| given != field));
+            entries
+                .extend(kept.into_iter().map(|(field, size)| (name.as_str(), field, Some(size))));
         }
         Ok(Self { sizes: entries.into_iter().collect(), target })
     }
@@ -92,7 +96,38 @@ impl ResizeRequest {
     }
 }
 
+/// A `*` also matches an init container or an injected sidecar. Listing one among the resource's
+/// containers would give the operator's workload a container with no image.
+fn has_field(snapshot: &Snapshot, component: &Component, container: &str) -> bool {
+    let Some(path) = component.size_path(container, Field::CpuRequest) else { return false };
+    let Some(workload) = snapshot.workloads.iter().find(|it| component.owns(it)) else {
+        return true;
+    };
+    component.is_main(container)
+        || path.to_string().contains("initContainers")
+        || workload.spec.template.spec.containers.iter().any(|it| it.name == container)
+}
+
+/// The sizes of a container for which the resource sets none. They are defaults, which operators
+/// such as ECK and Strimzi drop as soon as the resource sets any.
+fn inherited_sizes(
+    component: &Component,
+    pods: &[&Pod],
+    container: &str,
+) -> Vec<(Field, Quantity)> {
+    let sets_any = Field::ALL.into_iter().any(|field| component.size(container, field).is_some());
+    if sets_any || !component.is_main(container) {
+        return Vec::new();
+    }
+    let sizes = Field::ALL.into_iter().filter_map(|field| {
+        let largest = pods.iter().filter_map(|pod| pod.spec.get(container, field)).max()?;
+        Some((field, largest))
+    });
+    sizes.collect()
+}
+
 fn choose_containers(
+    snapshot: &Snapshot,
     component: &Component,
     pods: &[&Pod],
     wanted: &[String],
@@ -103,7 +138,7 @@ fn choose_containers(
         |pod| pod.spec.containers.iter().map(|container| container.name.clone()).collect(),
     );
     let mut settable = known.clone();
-    settable.retain(|name| component.size_path(name, Field::CpuRequest).is_some());
+    settable.retain(|name| has_field(snapshot, component, name));
     if settable.is_empty() {
         settable.clone_from(&known);
     }

@@ -163,7 +163,11 @@ impl<'a> ResourceResize<'a> {
         let Findings { warnings, blockers, unknowns } = in_place.findings;
         let obstacle = blockers.iter().find(|found| !OF_ANY_METHOD.contains(&found.code));
         let may_resize = self.is_set(rules.in_place_when.as_ref());
-        let method = if self.pods.is_empty() || self.is_set(rules.keeps_pods_when.as_ref()) {
+        let keeps_pods = self.is_set(rules.keeps_pods_when.as_ref());
+        if !keeps_pods && !options.allow_restart {
+            self.check_pods_are_known();
+        }
+        let method = if self.pods.is_empty() || keeps_pods {
             Method::Template
         } else if may_resize && obstacle.is_none() {
             Method::InPlace
@@ -199,6 +203,19 @@ impl<'a> ResourceResize<'a> {
         method
     }
 
+    /// An operator can be configured with other labels than its adapter has, so finding nothing does
+    /// not show that nothing would restart.
+    fn check_pods_are_known(&mut self) {
+        let has_workload = self.snapshot.workloads.iter().any(|it| self.component.owns(it));
+        if self.pods.is_empty() && !has_workload {
+            let operator = &self.component.resource.adapter.operator;
+            let message =
+                format!("refit finds none of its pods, and {operator} may replace any that it has");
+            let finding = self.finding(Code::RestartRequired, message);
+            self.findings.blockers.push(finding.fix("add --allow-restart"));
+        }
+    }
+
     fn check_replacement(&mut self, why: &str, options: Options) {
         let adapter = self.component.resource.adapter;
         let pods = words::count(self.pods.len(), "pod");
@@ -207,7 +224,7 @@ impl<'a> ResourceResize<'a> {
         {
             let message =
                 format!("{} would delete each pod with its claims{why}", adapter.operator);
-            let fix = "set that, or resize the pods alone as pod/NAME";
+            let fix = "resize the pods alone, as pod/NAME";
             self.findings.blockers.push(self.finding(Code::LocalData, message).fix(fix));
         } else if !options.allow_restart {
             let message = format!("{} will replace its {pods}{why}", adapter.operator);
@@ -262,7 +279,15 @@ impl<'a> ResourceResize<'a> {
             }
             Some(owner) => {
                 let finding = owned_by(owner, "which would put the old size back");
-                let fix = format!("{}; or add --force-template to change it anyway", finding.fix);
+                let suspend = if owner.is_gitops() {
+                    "; or add --suspend-sync, if that tool runs in this cluster"
+                } else {
+                    ""
+                };
+                let fix = format!(
+                    "{}{suspend}; or add --force-template to change it anyway",
+                    finding.fix
+                );
                 self.findings.blockers.push(finding.fix(fix));
             }
         }

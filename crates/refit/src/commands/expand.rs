@@ -98,7 +98,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let write_back = args.write.prepare(api.as_ref(), edits).await?;
     let options = Options { allow_restart: args.allow_restart, allow_jump: args.allow_jump };
     let mut plan = planning.expand(&requests, options).await;
-    plan.append(planning.expand_resources(&resources, options).await);
+    plan.append(planning.expand_resources(&resources, options, args.sync.suspends()).await);
     Flow::new(globals, &args.run, api.as_ref())
         .with_commit(commit)
         .with_sync(&args.sync)

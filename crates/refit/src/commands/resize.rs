@@ -90,9 +90,10 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let edits = requests.iter().flat_map(|request| request.source_edits(&planning.snapshot));
     let edits = edits.chain(resources.iter().flat_map(|it| it.source_edits(&planning.snapshot)));
     let write_back = args.write.prepare(api.as_ref(), edits).await?;
-    let options = args.resize.options();
-    let of_resources = planning.resize_resources(&resources, options, write_back.is_some()).await?;
-    let mut plan = planning.resize(&requests, options).await?;
+    let (options, suspends) = (args.resize.resource_options(), args.resize.sync.suspends());
+    let of_resources =
+        planning.resize_resources(&resources, options, write_back.is_some(), suspends).await?;
+    let mut plan = planning.resize(&requests, args.resize.options()).await?;
     plan.append(of_resources);
     Flow::new(globals, &args.run, api.as_ref())
         .with_commit(commit)

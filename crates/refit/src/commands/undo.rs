@@ -98,7 +98,8 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let adapters = adapters.collect::<Result<Vec<_>>>()?;
     planning.load_resources(Some(namespace), adapters, &[]).await?;
     let resources = operated::undo(&planning.snapshot, namespace, &of_resources, &mut findings);
-    other_tasks.append(planning.resize_resources(&resources, args.resize.options(), false).await?);
+    let (options, suspends) = (args.resize.resource_options(), args.resize.sync.suspends());
+    other_tasks.append(planning.resize_resources(&resources, options, false, suspends).await?);
     let requests = resize::undo(&planning.snapshot, namespace, &resizes, &mut findings);
     let mut plan = planning.resize(&requests, args.resize.options()).await?;
     plan.append(other_tasks);

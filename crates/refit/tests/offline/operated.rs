@@ -176,11 +176,27 @@ fn each_shipped_adapter_finds_its_fields() {
         };
         let resize = cluster.plan(&format!("resize sts/prometheus-k8s {MORE_CPU}"), 0);
         assert!(manifest(&resize).contains(resources), "{}", manifest(&resize));
+        // The resource sets no size, so the pods' memory is a default that must not be lost.
+        assert!(manifest(&resize).contains("limits: memory: 2Gi"), "{}", manifest(&resize));
         assert_eq!(all(&resize["changes"][0]["pods"], "outcome"), ["replaced"; 2], "{kind}");
         let expand = cluster.plan("expand sts/prometheus-k8s --to 60Gi --allow-restart", 0);
         assert!(manifest(&expand).contains(storage), "{}", manifest(&expand));
         assert_eq!(all(&expand["steps"], "action")[..3], ["setResource", "growClaim", "growClaim"]);
     }
+}
+
+#[test]
+fn a_size_is_set_only_where_it_decides() {
+    let own = json!({"name": "prometheus", "resources": {"requests": {"cpu": "500m"}}});
+    let overridden = Cluster::new().with("k8s", &json!({"spec": {"containers": [own]}}));
+    let plan = overridden.plan(&format!("resize prom/k8s {MORE_CPU}"), 0);
+    assert!(plan["changes"][0]["manifest"].as_str().unwrap().contains("name: prometheus"));
+
+    let containers = json!([{"name": "prometheus"}, {"name": "istio-proxy"}]);
+    let meshed =
+        Cluster::new().with("prometheus-k8s-", &json!({"spec": {"containers": containers}}));
+    let refusal = meshed.run(&format!("resize prom/k8s -c istio-proxy {MORE_CPU}")).exits(2).stdout;
+    assert!(refusal.contains("no field for the size of container istio-proxy"), "{refusal}");
 }
 
 #[test]
@@ -194,7 +210,10 @@ fn a_resource_of_several_parts_needs_one_named() {
     );
     let refusal = cluster.run(&format!("resize es/k8s {MORE_CPU}")).exits(2).stdout;
     assert!(refusal.contains("elasticsearch/k8s:cold, elasticsearch/k8s:hot"), "{refusal}");
-    let plan = cluster.plan("resize elasticsearch/k8s:cold --requests cpu=1", 0);
+    // No pod has the labels that the adapter expects.
+    let refused = cluster.plan("resize elasticsearch/k8s:cold --requests cpu=1", 3);
+    assert_eq!(all(&refused["blockers"], "code"), ["RestartRequired"]);
+    let plan = cluster.plan(&format!("resize elasticsearch/k8s:cold {MORE_CPU}"), 0);
     assert_eq!(plan["changes"][0]["method"], "template");
 }
 

@@ -2,7 +2,7 @@
 
 pub(crate) mod stand_in;
 
-use refit_testkit::{App, Disks, Driver, Namespace, eventually, sample};
+use refit_testkit::{App, Disks, Driver, Flux, Namespace, eventually, sample};
 use serde_json::{Value, json};
 
 use self::stand_in::{Resource, StandIn, stateful_set_operator};
@@ -76,6 +76,39 @@ fn a_resource_is_resized_by_its_operator_and_back() {
     here.refit("abort --yes").exits(0);
     assert_eq!(resource.get()["spec"], before);
     resource.assert_unmarked();
+}
+
+#[test]
+fn a_suspended_sync_covers_a_resource_unless_another_operator_controls_it() {
+    let here = namespace!(OwnCluster);
+    let api = here.cluster.api();
+    Flux::define(api);
+    let kustomization = json!({
+        "apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization",
+        "metadata": {"name": "shop"}, "spec": {"path": "./", "targetNamespace": here.name},
+    });
+    api.create(Flux::path(&here, "Kustomization").trim_end_matches("/shop"), &kustomization);
+    let labels = json!({
+        "kustomize.toolkit.fluxcd.io/name": "shop",
+        "kustomize.toolkit.fluxcd.io/namespace": here.name,
+    });
+    let resource = Resource::create(
+        &here,
+        ["prometheuses.monitoring.coreos.com", "v1", "Prometheus"],
+        json!({"metadata": {"name": "k8s", "labels": labels}, "spec": {"resources": SMALL.resources()}}),
+    );
+    let command = format!("resize prom/k8s {} --allow-restart --dry-run", LARGE.flags());
+    here.refit(&command).exits(3).says("--suspend-sync");
+    let command = format!("{command} --suspend-sync");
+    here.refit(&command).exits(0).says("kustomization/shop: suspend it");
+
+    let parent = Resource::create(
+        &here,
+        ["stacks.example.com", "v1", "Stack"],
+        json!({"metadata": {"name": "metrics"}}),
+    );
+    api.merge_patch(&resource.path, &json!({"metadata": {"ownerReferences": [parent.owner]}}));
+    here.refit(&command).exits(3).says("is controlled by");
 }
 
 #[test]
