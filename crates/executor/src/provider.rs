@@ -73,8 +73,9 @@ pub trait NodePoolProvider {
 
     /// Copies what can be set only on a pool that exists. If the copy `replaces` the pool that it is
     /// `like`, that includes its load balancers. It is [`ProviderError::Busy`] until it is done.
-    async fn finish_copy(&self, _pool: &str, _like: &str, _replaces: bool) -> Result {
-        Ok(())
+    /// Returns a note on each thing that the copy works without, and that the credentials may not set.
+    async fn finish_copy(&self, _pool: &str, _like: &str, _replaces: bool) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// Takes off the mark that [`Self::create`] has set. It never replaces a node.

@@ -1,5 +1,6 @@
 //! Creates and grows pools. A step ends when the nodes are Ready, not when the provider reports success.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -22,10 +23,17 @@ impl NodePoolClient<'_> {
                 Some(pool) if pool.creator.as_ref() == Some(id) => {
                     self.await_nodes(spec.count).await?;
                     let (like, replaces) = (&spec.like, spec.replaces_original());
-                    if self
-                        .write(async |cloud| cloud.finish_copy(self.name, like, replaces).await)
-                        .await?
-                    {
+                    let notes = Cell::new(Vec::<String>::new());
+                    let is_finished = self
+                        .write(async |cloud| {
+                            notes.set(cloud.finish_copy(self.name, like, replaces).await?);
+                            Ok(())
+                        })
+                        .await?;
+                    if is_finished {
+                        for note in notes.take() {
+                            self.context.note(format!("{}: {note}", self.label()));
+                        }
                         return Ok(());
                     }
                 }

@@ -284,6 +284,9 @@ impl NodePoolProvider for Client {
 
     async fn create(&self, name: &str, spec: &NewPool, operation: &str) -> Result {
         let like = self.get(&spec.like).await?;
+        if spec.replaces_original() {
+            self.check_target_group_access(&like).await?;
+        }
         let mark = launch_template::mark(operation, name);
         let added = match &like.template {
             Some(Ok(own)) => own.add_for(&self.session, spec, like.ami_type(), &mark).await?,
@@ -307,8 +310,8 @@ impl NodePoolProvider for Client {
         created
     }
 
-    async fn finish_copy(&self, pool: &str, like: &str, replaces: bool) -> Result {
-        let Some(like) = self.find(like).await? else { return Ok(()) };
+    async fn finish_copy(&self, pool: &str, like: &str, replaces: bool) -> Result<Vec<String>> {
+        let Some(like) = self.find(like).await? else { return Ok(Vec::new()) };
         self.copy_scaling_group(&self.get(pool).await?, &like, replaces).await
     }
 

@@ -20,22 +20,43 @@ const OF_INSTANCE_TYPE: [&str; 6] = ["/cpu", "/memory", "/gpu", "/pods", "/insta
 const TARGET_GROUPS_PER_CALL: usize = 10;
 
 impl Client {
+    /// Refuses a copy whose targets could not be watched, before it is created.
+    pub(super) async fn check_target_group_access(&self, like: &Group) -> Result {
+        let first = like.scaling.as_ref().and_then(|found| found.target_group_arns().first());
+        let Some(arn) = first else { return Ok(()) };
+        match self.check_registered(like, arn).await {
+            Err(ProviderError::Refused(why)) if is_denial(&why) => {
+                Err(ProviderError::Refused(format!(
+                    "a copy needs its target groups, so allow autoscaling:AttachLoadBalancerTargetGroups and elasticloadbalancing:DescribeTargetHealth: {why}"
+                )))
+            }
+            refused @ Err(ProviderError::Refused(_)) => refused,
+            // The state of the original's own targets does not matter.
+            _ => Ok(()),
+        }
+    }
+
     /// Is `Busy` until the copy's instances have been through the target groups' first health checks.
+    /// Returns notes on the tags that may not be set.
     pub(super) async fn copy_scaling_group(
         &self,
         copy: &Group,
         like: &Group,
         replaces: bool,
-    ) -> Result {
-        let Some(original) = &like.scaling else { return Ok(()) };
+    ) -> Result<Vec<String>> {
+        let Some(original) = &like.scaling else { return Ok(Vec::new()) };
         let no_group = || ProviderError::Busy("it has no Auto Scaling group yet".to_owned());
         let own = copy.scaling.as_ref().ok_or_else(no_group)?;
         let tags = tags_to_copy(original, own, [&like.pool(), &copy.pool()], replaces);
         // Once the group has a tag, a repeat skips it, so the instances come first.
-        self.tag_instances(copy, &tags).await?;
+        let tagged = self.tag_instances(copy, &tags).await;
+        let mut notes = Vec::new();
+        notes.extend(note_denial(tagged, "its first instances", "ec2:CreateTags")?);
         if !tags.is_empty() {
             let request = self.scaling.create_or_update_tags().set_tags(Some(tags));
-            request.send().await.map_err(failure)?;
+            let tagged = request.send().await.map(drop).map_err(failure);
+            let action = "autoscaling:CreateOrUpdateTags";
+            notes.extend(note_denial(tagged, "its Auto Scaling group", action)?);
         }
         let wanted = if replaces { original.target_group_arns() } else { &[] };
         let mut missing = wanted.to_vec();
@@ -48,7 +69,7 @@ impl Client {
         for arn in wanted {
             self.check_registered(copy, arn).await?;
         }
-        Ok(())
+        Ok(notes)
     }
 
     /// The first instances were launched before their group had the tags.
@@ -83,6 +104,21 @@ impl Client {
                 Err(ProviderError::Busy(format!("{arn} is still registering {count} of its nodes")))
             }
         }
+    }
+}
+
+/// Whether a refusal is that of an IAM policy.
+fn is_denial(why: &str) -> bool {
+    ["AccessDenied", "UnauthorizedOperation"].iter().any(|code| why.starts_with(code))
+}
+
+/// Nodes work without the tags, so the permissions to copy them are optional.
+fn note_denial(tagged: Result, target: &str, action: &str) -> Result<Option<String>> {
+    match tagged {
+        Err(ProviderError::Refused(why)) if is_denial(&why) => Ok(Some(format!(
+            "the tags of the original's Auto Scaling group are not on {target}, as {action} is denied; add them yourself"
+        ))),
+        other => other.map(|()| None),
     }
 }
 

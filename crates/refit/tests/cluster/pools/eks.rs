@@ -23,6 +23,11 @@ fn customised(pool: PoolSpec) -> PoolSpec {
     }
 }
 
+fn query_error(code: &str, message: &str) -> serde_json::Value {
+    let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
+    format!("<ErrorResponse>{error}</ErrorResponse>").into()
+}
+
 fn versions(fixture: &PoolFixture) -> Vec<u32> {
     fixture.cloud.aws_account().template_versions.into_keys().collect()
 }
@@ -78,10 +83,30 @@ fn a_template_version_goes_with_a_copy_that_fails() {
     fixture.refit(&addition).exits(1).says("no PassRole");
     assert_eq!(versions(&fixture), [1]);
 
-    let denial = "<ErrorResponse><Error><Code>AccessDenied</Code><Message>no tags</Message></Error></ErrorResponse>";
-    refuse(|request| request.body.starts_with(b"Action=CreateOrUpdateTags"), denial.into());
+    refuse(
+        |request| request.body.starts_with(b"Action=CreateOrUpdateTags"),
+        query_error("LimitExceeded", "no tags"),
+    );
     fixture.refit(&addition).exits(1).says("no tags").says("Rolled back");
     assert_eq!((versions(&fixture), fixture.cloud.pools().len()), (vec![1], 1));
+}
+
+#[test]
+fn a_policy_without_tags_and_target_groups_never_costs_a_copy() {
+    let cluster = elastic_cluster!();
+    let fixture = PoolFixture::with(&cluster, Provider::Eks, 0, customised);
+    fixture.cloud.intercept(Arc::new(Before(|request: &Exchange| {
+        let body = String::from_utf8_lossy(&request.body);
+        let denied = ["Action=CreateOrUpdateTags", "Action=DescribeTargetHealth"];
+        let is_denied = denied.iter().any(|action| body.contains(*action));
+        is_denied.then(|| Reply { status: 403, body: query_error("AccessDenied", "not allowed") })
+    })));
+    fixture.refit(&fixture.migration()).exits(1).says("elasticloadbalancing:DescribeTargetHealth");
+    assert_eq!((versions(&fixture), fixture.cloud.pools().len()), (vec![1], 1));
+
+    let addition = format!("pool add {} --size m5.large --count 0 --yes", fixture.new);
+    fixture.refit(&addition).exits(0).says("autoscaling:CreateOrUpdateTags is denied");
+    assert_eq!(fixture.cloud.pools().len(), 2);
 }
 
 #[test]
