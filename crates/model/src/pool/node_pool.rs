@@ -146,11 +146,15 @@ impl ProviderIdSet {
         Self::names_of(node).iter().any(|name| self.0.contains(name))
     }
 
-    /// The machines that are none of these nodes.
+    /// The machines that are none of these nodes. A machine's own name counts too, as its provider
+    /// may be late to report its node.
     pub fn without_node<'a>(machines: &'a [Machine], nodes: &[&Node]) -> Vec<&'a Machine> {
         let names: HashSet<String> = nodes.iter().flat_map(|node| Self::names_of(node)).collect();
         let has_node = |node: &str| !node.is_empty() && names.contains(&node.to_ascii_lowercase());
-        machines.iter().filter(|machine| !has_node(&machine.node)).collect()
+        machines
+            .iter()
+            .filter(|machine| !has_node(&machine.node) && !has_node(&machine.name))
+            .collect()
     }
 
     fn names_of(node: &Node) -> [String; 2] {

@@ -9,7 +9,8 @@ use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::duration;
 use refit_model::objects::Node;
 use refit_model::pool::{
-    AutoscalingLimits, InstanceType, Machine, Pool, Price, Provider, State, instance_types,
+    AutoscalingLimits, InstanceType, Machine, Pool, Price, Provider, ProviderIdSet, State,
+    instance_types,
 };
 use refit_planner::autoscale::{Policy, PoolAssessment};
 use tokio::time::{Instant, timeout};
@@ -192,6 +193,11 @@ impl NodePoolState {
         };
         let mut overdue =
             self.unregistered.update(&observed.machines, nodes, spec.provision_timeout.0, now);
+        // If a node of the pool matches no machine, any machine without a node may be that one.
+        let unmatched = ProviderIdSet::without_node(&observed.machines, nodes).len();
+        if observed.machines.len() - unmatched < self.assessment.nodes as usize {
+            return Vec::new();
+        }
         // Any others are on their way out already.
         overdue.truncate(self.assessment.missing as usize);
         overdue
@@ -468,6 +474,24 @@ mod tests {
         assert_eq!(state.policy(false, minute(0)).unwrap().bounds, range);
         let can_grow = json!(state.status(&BTreeMap::new(), minute(0)).conditions[1]);
         assert_eq!(can_grow["message"], "the node group's own maximum is below maxNodes");
+    }
+
+    #[test]
+    fn no_machine_is_deleted_while_a_node_matches_none() {
+        let overdue = |second_node: &str| {
+            let mut state = pool(Status::default(), State::default());
+            let machine = |name: &str| Machine { name: name.to_owned(), node: String::new() };
+            state.observed.as_mut().unwrap().machines = ["a", "b", "c"].map(machine).into();
+            state.update(missing(1), minute(0));
+            let node =
+                |name: &str| -> Node { parse(&json!({"metadata": {"name": name}})).unwrap() };
+            let (first, second) = (node("a"), node(second_node));
+            state.overdue(&[&first, &second], minute(0));
+            let found = state.overdue(&[&first, &second], minute(16));
+            found.into_iter().map(|machine| machine.name).collect::<Vec<_>>()
+        };
+        assert_eq!(overdue("b"), ["c"]);
+        assert_eq!(overdue("renamed"), [""; 0]);
     }
 
     #[test]
