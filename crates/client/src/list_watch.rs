@@ -89,7 +89,7 @@ struct PageMeta {
 }
 
 /// kube's watcher does not say when a broken watch works again, and cannot renew its credential.
-struct Reflector {
+pub struct Reflector {
     list_watch: ListWatch,
     api: Api,
     health: HealthCheck,
@@ -99,11 +99,18 @@ struct Reflector {
     /// Where the next watch starts.
     resource_version: String,
     is_synced: bool,
+    barrier: Option<Barrier>,
     /// The error that was last logged, until the watch recovers.
     failure: Option<String>,
     /// The delay before the next request.
     delay: Duration,
     pending: VecDeque<WatchEvent>,
+}
+
+/// The writes that must have been seen before the reader's copy counts as synced.
+enum Barrier {
+    AllUntilNow,
+    UpTo(String),
 }
 
 enum State {
@@ -115,7 +122,9 @@ enum State {
     Watching {
         events: BoxStream<'static, std::io::Result<String>>,
         opened: Moment,
-        last_event: Moment,
+        last_event: Option<Moment>,
+        /// It lasts a second, to show whether any change is outstanding.
+        is_brief: bool,
     },
 }
 
@@ -158,7 +167,14 @@ impl ListWatch {
     /// Never ends. A resource that is not installed has no objects. Failures are logged, and show in
     /// [`Api::problem`] unless the kind is optional.
     pub fn events(&self, api: &Api) -> impl Stream<Item = WatchEvent> + use<> {
-        let reflector = Reflector {
+        stream::unfold(self.reflector(api), |mut reflector| async move {
+            Some((reflector.next().await, reflector))
+        })
+    }
+
+    /// As [`Self::events`], for a reader that may need to [catch up](Reflector::catch_up).
+    pub fn reflector(&self, api: &Api) -> Reflector {
+        Reflector {
             list_watch: self.clone(),
             api: api.failing_fast().with_own_queue(),
             health: api.health_check(),
@@ -169,15 +185,23 @@ impl ListWatch {
             failure: None,
             delay: Duration::ZERO,
             pending: VecDeque::new(),
-        };
-        stream::unfold(reflector, |mut reflector| async move {
-            Some((reflector.next().await, reflector))
-        })
+            barrier: None,
+        }
     }
 }
 
 impl Reflector {
-    async fn next(&mut self) -> WatchEvent {
+    /// The next [`WatchEvent::Synced`] comes only after the events of every write made so far.
+    pub fn catch_up(&mut self) {
+        (self.is_synced, self.barrier) = (false, Some(Barrier::AllUntilNow));
+        self.pending.retain(|event| !matches!(event, WatchEvent::Synced));
+        if matches!(self.state, State::Watching { .. }) {
+            self.state = State::Listed;
+        }
+    }
+
+    /// Cancelling it loses no event.
+    pub async fn next(&mut self) -> WatchEvent {
         loop {
             if let Some(event) = self.pending.pop_front() {
                 return event;
@@ -212,27 +236,22 @@ impl Reflector {
                 let page = self.api.get_unparsed(&path).await?;
                 self.on_page(page);
             }
-            State::Listed => {
-                let path = self
-                    .path()
-                    .with("resourceVersion", &self.resource_version)
-                    .with("allowWatchBookmarks", true)
-                    .with("timeoutSeconds", WATCH_TIMEOUT.as_secs());
-                let (events, now) = (self.api.watch(path).await?.boxed(), Moment::now());
-                self.state = State::Watching { events, opened: now, last_event: now };
-                if self.failure.is_none() {
-                    self.mark_synced();
-                }
-            }
-            State::Watching { events, opened, last_event } => {
+            State::Listed => self.open_watch().await?,
+            State::Watching { events, opened, last_event, is_brief } => {
                 let event = timeout(SECOND, events.next()).await;
-                let (has_lasted, silence) = (opened.elapsed() >= SECOND, last_event.elapsed());
+                let has_lasted = opened.elapsed() >= if *is_brief { SECOND / 2 } else { SECOND };
+                let silence = last_event.as_ref().unwrap_or(opened).elapsed();
                 match event {
                     Ok(Some(Ok(line))) => {
-                        *last_event = Moment::now();
+                        *last_event = Some(Moment::now());
                         self.on_watch_line(&line).inspect_err(|_| self.state = State::Unlisted)?;
+                        self.check_barrier();
                     }
                     Err(_) if silence < MAX_SILENCE => {}
+                    // The server had a second to send any change that was outstanding.
+                    Ok(None) if has_lasted && *is_brief && last_event.is_none() => {
+                        (self.state, self.barrier) = (State::Listed, None);
+                    }
                     Ok(_) if has_lasted => {
                         self.state = State::Listed;
                         return Ok(());
@@ -251,7 +270,38 @@ impl Reflector {
         Ok(())
     }
 
+    async fn open_watch(&mut self) -> Result<(), ApiError> {
+        if matches!(self.barrier, Some(Barrier::AllUntilNow)) {
+            let page: Page = self.api.get_unparsed(&self.path().with("limit", 1)).await?;
+            self.barrier = Some(Barrier::UpTo(page.metadata.resource_version));
+        }
+        let is_brief = self.barrier.is_some();
+        let path = self
+            .path()
+            .with("resourceVersion", &self.resource_version)
+            .with("allowWatchBookmarks", true)
+            .with("timeoutSeconds", if is_brief { SECOND } else { WATCH_TIMEOUT }.as_secs());
+        let events = self.api.watch(path).await?.boxed();
+        self.state = State::Watching { events, opened: Moment::now(), last_event: None, is_brief };
+        if self.failure.is_none() {
+            self.mark_synced();
+        }
+        Ok(())
+    }
+
+    /// The versions of one resource are rising integers.
+    fn check_barrier(&mut self) {
+        let seen = (self.resource_version.len(), &self.resource_version);
+        if matches!(&self.barrier, Some(Barrier::UpTo(version)) if seen >= (version.len(), version))
+        {
+            self.barrier = None;
+            self.mark_synced();
+        }
+    }
+
     async fn begin_list(&mut self) -> Result<(), ApiError> {
+        // A list has every earlier write.
+        self.barrier = None;
         for version in self.list_watch.api_versions.clone() {
             self.api_version = version;
             match self.api.get_unparsed(&self.path().with("limit", PAGE_SIZE)).await {
@@ -305,7 +355,7 @@ impl Reflector {
     }
 
     fn mark_synced(&mut self) {
-        if !self.is_synced {
+        if !self.is_synced && self.barrier.is_none() {
             self.is_synced = true;
             if self.failure.take().is_some() {
                 info!(resource = self.list_watch.plural, "watching again");

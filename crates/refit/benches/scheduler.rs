@@ -2,6 +2,7 @@
 //! kube-scheduler, and with refit.
 //!
 //! Arguments pick rows: `plain`, `mixed` or `preempting`, and `blind`, `kube-scheduler` or `refit`.
+//! The argument `standby` instead times how soon a standby binds once it has the Lease.
 
 #![expect(clippy::print_stdout, reason = "the figures are the result")]
 
@@ -9,11 +10,14 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use refit_testkit::{Api, Cluster, PodMix, Scheduler, SyntheticCluster, Usage, Version};
+use refit_testkit::{
+    Api, Cluster, PodMix, Scheduler, SyntheticCluster, Usage, Version, eventually,
+};
 use serde_json::{Value, json};
 
 const NODES: usize = 5_000;
 const PODS: u32 = 10_000;
+const TAKEOVERS: usize = 3;
 const CONNECTIONS: usize = 32;
 const MIXES: [(&str, PodMix); 3] =
     [("plain", PodMix::Plain), ("mixed", PodMix::Mixed), ("preempting", PodMix::Preempting)];
@@ -38,6 +42,9 @@ struct Run {
 fn main() {
     let arguments: Vec<String> = std::env::args().collect();
     let is_named = |name: &str| arguments.iter().any(|argument| argument == name);
+    if is_named("standby") {
+        return time_takeover();
+    }
     let is_picked =
         |name: &str, among: [&str; 3]| is_named(name) || !among.into_iter().any(is_named);
     println!(
@@ -102,6 +109,40 @@ fn measure(label: &str, binder: &str, objects: &[Value]) -> Run {
         run.total_time,
     );
     run
+}
+
+fn time_takeover() {
+    let cluster = Cluster::builder(Version::V1_34).api_server_only().start().expect("a cluster");
+    let backlog =
+        SyntheticCluster { nodes: NODES, pods: PODS as usize, mix: PodMix::Mixed, seed: 1 };
+    let mut objects: Vec<Value> = backlog.objects().collect();
+    let late = objects.split_off(objects.len() - TAKEOVERS);
+    cluster.api().store_all(&objects);
+    let start = |awaited: &str| {
+        let arguments = ["scheduler", "--name=default-scheduler", "--secure-port=0"];
+        let replica = cluster.host(env!("CARGO_BIN_EXE_refit").as_ref(), &arguments);
+        eventually(awaited, TIMEOUT, || replica.log().contains(awaited).then_some(()));
+        replica
+    };
+    let mut leader = start("scheduling");
+    follow(cluster.api(), Instant::now(), None);
+    for pod in late {
+        let standby = start("the cache is warm");
+        leader.end("KILL");
+        cluster.api().store(&pod);
+        let await_that = |is_so: &dyn Fn() -> bool| {
+            while !is_so() {
+                thread::sleep(Duration::from_millis(10));
+            }
+            Instant::now()
+        };
+        let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+        let path = format!("/api/v1/namespaces/default/pods/{name}");
+        let leading = await_that(&|| standby.log().contains("leading"));
+        let bound = await_that(&|| cluster.api().get(&path)["spec"]["nodeName"].is_string());
+        println!("From gaining the Lease to the first bind: {:.2?}", bound - leading);
+        leader = standby;
+    }
 }
 
 fn follow(api: &Api, started: Instant, process: Option<u32>) -> Run {

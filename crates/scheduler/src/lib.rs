@@ -4,6 +4,7 @@
 //! the results of writes, and returns more writes. Each write carries the `resourceVersion` or UID
 //! that it was decided on, so it cannot land on a changed object.
 
+mod cache;
 mod configuration;
 mod endpoints;
 mod events;

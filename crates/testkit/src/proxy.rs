@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use futures::{StreamExt, stream};
 use http::header::{
     ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER, TRANSFER_ENCODING,
 };
 use http::{Request, Response};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::{Bytes, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -118,6 +120,7 @@ pub struct Proxy {
     kubeconfig: PathBuf,
     server: JoinHandle<Result<()>>,
     refused_watches: watch::Sender<Option<&'static str>>,
+    stalls: watch::Sender<()>,
 }
 
 impl Proxy {
@@ -140,14 +143,24 @@ impl Proxy {
         let server = json!({"server": format!("http://{}", listener.local_addr()?)});
         kubeconfig::write(&kubeconfig, &server, &json!({}))?;
         let (refused_watches, refused) = watch::channel(None);
-        let relay =
-            Relay { upstream: cluster.api().client(), interceptor, refused_watches: refused };
-        Ok(Self { kubeconfig, server: RUNTIME.spawn(relay.serve(listener)), refused_watches })
+        let (upstream, (stalls, stalled)) = (cluster.api().client(), watch::channel(()));
+        let relay = Relay { upstream, interceptor, refused_watches: refused, stalls: stalled };
+        Ok(Self {
+            kubeconfig,
+            server: RUNTIME.spawn(relay.serve(listener)),
+            refused_watches,
+            stalls,
+        })
     }
 
     /// Answers 403 to watches whose path has this suffix, and cuts every connection to end open ones.
     pub fn refuse_watches(&self, path_end: Option<&'static str>) {
         self.refused_watches.send_replace(path_end);
+    }
+
+    /// The watches that are open stay so, and deliver nothing more.
+    pub fn stall_watches(&self) {
+        self.stalls.send_replace(());
     }
 
     pub fn kubeconfig(&self) -> &Path {
@@ -165,6 +178,7 @@ impl Drop for Proxy {
 struct Relay {
     upstream: Client,
     refused_watches: watch::Receiver<Option<&'static str>>,
+    stalls: watch::Receiver<()>,
     interceptor: Arc<dyn Interceptor>,
 }
 
@@ -192,7 +206,10 @@ impl Relay {
         }
     }
 
-    async fn answer(self, request: Request<Incoming>) -> Result<Response<Body>> {
+    async fn answer(
+        self,
+        request: Request<Incoming>,
+    ) -> Result<Response<UnsyncBoxBody<Bytes, kube::Error>>> {
         let (mut head, body) = request.into_parts();
         let exchange = Exchange {
             method: head.method.to_string(),
@@ -216,7 +233,7 @@ impl Relay {
             {
                 response = response.header(RETRY_AFTER, seconds.to_string());
             }
-            return Ok(response.body(body.to_string().into_bytes().into())?);
+            return Ok(response.body(Body::from(body.to_string().into_bytes()).boxed_unsync())?);
         }
 
         // These describe the client's connection, not the one to the API server.
@@ -225,13 +242,27 @@ impl Relay {
         }
         let forwarded = Request::from_parts(head, exchange.body.clone().into());
         let response = self.upstream.send(forwarded).await?;
+        let (is_watch, mut stalls) = (exchange.query.contains("watch="), self.stalls.clone());
+        stalls.mark_unchanged();
         let status = response.status().as_u16();
         let is_lost = spawn_blocking(move || {
             self.interceptor.after(&exchange, status);
             self.interceptor.loses_reply(&exchange)
         });
         ensure!(!is_lost.await?, "the reply is lost on purpose");
-        Ok(response)
+        if !is_watch {
+            return Ok(response.map(BodyExt::boxed_unsync));
+        }
+        let was_stalled = stalls.clone();
+        let stalled = async move { stalls.changed().await };
+        let silence = stream::pending().take_until(async move {
+            if was_stalled.has_changed().unwrap_or(false) {
+                std::future::pending::<()>().await;
+            }
+        });
+        Ok(response.map(|body| {
+            StreamBody::new(BodyStream::new(body).take_until(stalled).chain(silence)).boxed_unsync()
+        }))
     }
 }
 

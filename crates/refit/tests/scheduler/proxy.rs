@@ -54,6 +54,10 @@ impl RecordingProxy {
         self.proxy.refuse_watches(path_end);
     }
 
+    pub(crate) fn stall_watches(&self) {
+        self.proxy.stall_watches();
+    }
+
     /// Acts before the next write whose path has this suffix. A reply takes the place of the API server's.
     pub(crate) fn once(
         &self,

@@ -129,3 +129,23 @@ fn a_relist_drops_what_vanished_unseen() {
     fixture.await_condition("user", "unbound immediate PersistentVolumeClaims");
     assert_eq!(fixture.pod("user")["spec"]["nodeName"], Value::Null);
 }
+
+#[test]
+fn a_standby_whose_watch_lags_sees_the_last_leaders_binds_before_it_decides() {
+    let fixture = Fixture::start();
+    fixture.store(&node("only", 2));
+    // It holds the Lease, and leaves these pods to the test.
+    let other = json!({"profiles": [{"schedulerName": "other"}], "leaderElection": {"resourceName": "scheduler-refit"}});
+    let mut leader = fixture.replica(fixture.cluster.kubeconfig(), other, &[]);
+    leader.await_log("scheduling");
+    fixture.store(&pod("waiting", 1500));
+    let proxy = RecordingProxy::to(&fixture);
+    let standby = fixture.replica(proxy.kubeconfig(), json!({}), &[]);
+    standby.await_log("the cache is warm");
+
+    proxy.stall_watches();
+    fixture.store(&pod_with("bound", 1500, json!({"nodeName": "only"})));
+    leader.process.end("TERM");
+    fixture.await_condition("waiting", "Insufficient cpu");
+    assert_eq!(proxy.count("/binding"), 0);
+}

@@ -14,8 +14,12 @@ use crate::status::Status;
 
 impl State<'_> {
     pub(crate) fn begin_list(&mut self, kind: Kind) {
+        self.lists.entry(kind).or_default().number += 1;
+        self.mark_stale(kind);
+    }
+
+    pub(crate) fn mark_stale(&mut self, kind: Kind) {
         let list = self.lists.entry(kind).or_default();
-        list.number += 1;
         if list.watch == WatchState::Current {
             list.watch = WatchState::Listing;
         }

@@ -1,4 +1,4 @@
-//! The leader's cache, queue and decisions. It does no I/O.
+//! A replica's cache, queue and decisions. It does no I/O.
 //!
 //! Each unbound pod of this scheduler is in `pending`, and its [`Stage`] says what it is waiting
 //! for. It takes room in the engine from the moment a node is chosen until its bind is known to
@@ -193,12 +193,22 @@ impl<'a> State<'a> {
 
     /// Nothing is decided on a stale cache. An optional API that is down holds up only the pods that need it.
     pub(crate) fn is_deciding(&self) -> bool {
+        self.may_bind && self.is_current()
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
         let is_usable = |(kind, list): (&Kind, &ListState)| match list.watch {
             WatchState::Listing => false,
             WatchState::Current => true,
             WatchState::Broken => kind.is_optional(),
         };
-        self.may_bind && self.lists.iter().all(is_usable)
+        self.lists.iter().all(is_usable)
+    }
+
+    /// What a standby does in place of a step.
+    pub(crate) fn stand_by(&mut self, now: Instant) {
+        self.now = now;
+        if self.is_current() { self.sync_cache() } else { self.apply_queueing_hints() }
     }
 
     /// Does a few milliseconds of work. Returns the writes to send, and how soon the next step is
