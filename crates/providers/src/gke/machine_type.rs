@@ -20,8 +20,8 @@ const SHAPES: [(&str, &[u64], &[u16]); 13] = [
     ("c2", &[4096], &[4, 8, 16, 30, 60]),
     ("c2d", &[4096, 8192, 2048], &[2, 4, 8, 16, 32, 56, 112]),
     ("c3", &[4096, 8192, 2048], &[4, 8, 22, 44, 88, 176]),
-    ("c3d", &[4096, 8192, 1966], &[4, 8, 16, 30, 60, 90, 180, 360]),
-    ("c4", &[3840, 7936, 2048], &[4, 8, 16, 32, 48, 96, 192]),
+    ("c3d", &[4096, 8192, 2048], &[4, 8, 16, 30, 60, 90, 180, 360]),
+    ("c4", &[3840, 7936, 2048], &[2, 4, 8, 16, 24, 32, 48, 96, 144, 192, 288]),
     ("c4a", &[4096, 8192, 2048], &[1, 2, 4, 8, 16, 32, 48, 64, 72]),
     ("e2", &[4096, 8192, 1024], &[2, 4, 8, 16, 32]),
     ("n1", &[3840, 6656, 921], &[1, 2, 4, 8, 16, 32, 64, 96]),
@@ -32,6 +32,17 @@ const SHAPES: [(&str, &[u64], &[u16]); 13] = [
     ("t2d", &[4096], &[1, 2, 4, 8, 16, 32, 48, 60]),
 ];
 const GAPS: [&str; 3] = ["e2-highmem-32", "n1-highmem-1", "n1-highcpu-1"];
+
+/// The types that have less memory than [`SHAPES`] gives them, with their GiB.
+const LESS_MEMORY: [(&str, u64); 7] = [
+    ("c3d-highcpu-30", 59),
+    ("c3d-highcpu-60", 118),
+    ("c3d-highcpu-90", 177),
+    ("c3d-highcpu-180", 354),
+    ("c3d-highcpu-360", 708),
+    ("c4-highmem-2", 15),
+    ("c4-standard-2", 7),
+];
 
 /// Like `n2`. `None` for another provider's name.
 pub(super) fn series(name: &str) -> Option<&str> {
@@ -67,7 +78,9 @@ fn predefined(name: &str) -> Option<(u16, u64)> {
     let (_, per_core, counts) = SHAPES.iter().find(|(own, ..)| *own == series)?;
     let cores =
         cores.parse().ok().filter(|cores| counts.contains(cores) && !GAPS.contains(&name))?;
-    Some((cores, u64::from(cores) * per_core.get(KINDS.iter().position(|own| *own == kind)?)?))
+    let regular = u64::from(cores) * per_core.get(KINDS.iter().position(|own| *own == kind)?)?;
+    let less = LESS_MEMORY.iter().find(|(own, _)| *own == name);
+    Some((cores, less.map_or(regular, |&(_, gibibytes)| gibibytes * 1024)))
 }
 
 pub(super) fn guess(name: &str) -> Option<InstanceType> {
@@ -141,6 +154,10 @@ mod tests {
             ("e2-medium", "2 4Gi amd64"),
             ("n1-standard-4", "4 15Gi amd64"),
             ("n2d-highmem-8", "8 64Gi amd64"),
+            ("c3d-highcpu-4", "4 8Gi amd64"),
+            ("c3d-highcpu-30", "30 59Gi amd64"),
+            ("c4-standard-2", "2 7Gi amd64"),
+            ("c4-highmem-24", "24 186Gi amd64"),
             ("c4a-highcpu-2", "2 4Gi arm64"),
             ("n2-custom-6-20480", "6 20Gi amd64"),
             ("custom-2-16384-ext", "2 16Gi amd64"),
