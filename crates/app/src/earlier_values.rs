@@ -3,33 +3,42 @@
 //! A source whose value is not the live one is refused. But after a run without `--write`, or one that
 //! was killed before it saved, the journals show that the source's value is the one that refit replaced.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use refit_client::{Api, ApiError, forbidden_as_empty};
 use refit_executor::JournalStore;
-use refit_model::journal::{Journal, Phase};
+use refit_model::journal::Phase;
 use refit_model::manifest::{FieldPath, Segment};
+use refit_model::operated::{CustomResource, SizeChange};
 use refit_model::resize::Sizes;
 use refit_model::source_edit::{FieldValue, SourceEdit};
 use refit_model::{Kind, Quantity, Task, expand, resize};
 
-/// Fills in [`SourceEdit::earlier`] for the fields that have their new value already.
-pub async fn recall_earlier_values(api: &Api, edits: &mut [SourceEdit]) -> Result<(), ApiError> {
-    let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
-    for edit in edits.iter_mut().filter(|edit| edit.from.as_ref() == Some(&edit.to)) {
-        by_namespace.entry(edit.object.namespace.clone()).or_default().push(edit);
-    }
-    by_namespace.remove("");
-    for (namespace, edits) in by_namespace {
+use crate::operated::{read_changed_resources, size_changes};
+
+/// Fills in [`SourceEdit::earlier`] for the fields that have their new value already, and adds
+/// edits for the sizes that a custom resource was given along with them.
+pub async fn recall_earlier_values(api: &Api, edits: &mut Vec<SourceEdit>) -> Result<(), ApiError> {
+    let live = edits.iter().filter(|edit| is_live(edit));
+    let mut namespaces: BTreeSet<String> = live.map(|edit| edit.object.namespace.clone()).collect();
+    namespaces.remove("");
+    for namespace in namespaces {
         let records = forbidden_as_empty(JournalStore::new(api).list(Some(&namespace)).await)?;
-        let journals: Vec<Journal> = records.into_iter().flatten().map(|it| it.journal).collect();
-        let kept = journals.iter().filter(|journal| journal.phase != Phase::RolledBack);
-        let newest_first: Vec<_> = kept.flat_map(|journal| &journal.tasks).rev().collect();
-        for edit in edits {
-            for task in &newest_first {
+        let kept: Vec<_> =
+            records.iter().flatten().filter(|it| it.journal.phase != Phase::RolledBack).collect();
+        let resources = read_changed_resources(api, &kept).await;
+        let tasks = kept.iter().flat_map(|record| &record.journal.tasks).rev();
+        let newest_first: Vec<_> =
+            tasks.map(|task| (task, size_changes(task, &resources))).collect();
+        for (_, changes) in &newest_first {
+            add_inherited_sizes(edits, changes, &resources);
+        }
+        for edit in edits.iter_mut().filter(|it| is_live(it) && it.object.namespace == namespace) {
+            for (task, changes) in &newest_first {
+                let in_resource = changes.iter().find(|change| is_same_field(edit, change));
+                let values = in_resource.map(|it| [it.from, it.to]).or(effect(task, edit));
                 let latest = edit.earlier.last().unwrap_or(&edit.from);
-                if let Some([from, to]) =
-                    effect(task, edit).map(|it| it.map(|it| it.map(FieldValue::from)))
+                if let Some([from, to]) = values.map(|it| it.map(|it| it.map(FieldValue::from)))
                     && to == *latest
                 {
                     edit.earlier.push(from);
@@ -38,6 +47,44 @@ pub async fn recall_earlier_values(api: &Api, edits: &mut [SourceEdit]) -> Resul
         }
     }
     Ok(())
+}
+
+fn is_live(edit: &SourceEdit) -> bool {
+    edit.from.as_ref() == Some(&edit.to)
+}
+
+fn is_same_field(edit: &SourceEdit, change: &SizeChange) -> bool {
+    edit.object == change.object && edit.path == change.path
+}
+
+/// A container's first size is written together with the operator's defaults, which it displaces.
+/// A repeated command does not name those, and a source without them would lose them.
+fn add_inherited_sizes(
+    edits: &mut Vec<SourceEdit>,
+    changes: &[SizeChange],
+    resources: &[CustomResource],
+) {
+    let added = || changes.iter().filter(|change| change.from.is_none());
+    for change in added() {
+        let is_repeated = added().any(|other| {
+            resources_of(&other.path) == resources_of(&change.path)
+                && edits.iter().any(|edit| is_live(edit) && is_same_field(edit, other))
+        });
+        if is_repeated
+            && !edits.iter().any(|edit| is_same_field(edit, change))
+            && let Some(resource) = resources.iter().find(|it| it.object() == change.object)
+            && let Some(size) = change.to.filter(|_| change.size_in(&resource.json) == change.to)
+        {
+            let (object, path) = (change.object.clone(), change.path.clone());
+            edits.push(SourceEdit::new(object, &resource.metadata, path, Some(size), size));
+        }
+    }
+}
+
+/// The path without its end, which is like `limits.cpu`.
+fn resources_of(path: &FieldPath) -> &[Segment] {
+    let segments = path.segments();
+    &segments[..segments.len().saturating_sub(2)]
 }
 
 /// The field's value before and after the task, if it changed that field.

@@ -2,14 +2,44 @@
 
 use std::collections::BTreeMap;
 
-use refit_client::{ApiError, forbidden_as_empty};
-use refit_model::Kind;
-use refit_model::operated::Adapter;
+use refit_client::{Api, ApiError, forbidden_as_empty, list_custom_resources};
+use refit_executor::StoredJournal;
+use refit_model::operated::{Adapter, Adapters, CustomResource, SizeChange};
 use refit_model::plan::Plan;
+use refit_model::{Kind, Task};
 use refit_planner::operated::{self, ExpandRequest, ResizeRequest, ResourceTarget};
 use refit_planner::{Target, expand, resize};
 
 use crate::Planning;
+
+/// The resources of the kinds that these journals change, as far as they can be read.
+pub(crate) async fn read_changed_resources(
+    api: &Api,
+    records: &[&StoredJournal],
+) -> Vec<CustomResource> {
+    let mut kinds = BTreeMap::new();
+    for record in records {
+        for task in &record.journal.tasks {
+            let Task::Operated(task) = task else { continue };
+            let resource = task.resource();
+            if let Some(adapter) = Adapters::default().find(&resource.api_version, &resource.kind) {
+                kinds.insert((record.scope().to_owned(), adapter.id()), adapter);
+            }
+        }
+    }
+    let mut resources = Vec::new();
+    for ((namespace, _), adapter) in kinds {
+        let listed = list_custom_resources(api, adapter, Some(namespace.as_str())).await;
+        resources.extend(listed.unwrap_or_default());
+    }
+    resources
+}
+
+/// What a task of any kind changes in the `resources`.
+pub(crate) fn size_changes(task: &Task, resources: &[CustomResource]) -> Vec<SizeChange> {
+    let Task::Operated(task) = task else { return Vec::new() };
+    task.size_changes(resources)
+}
 
 impl Planning<'_> {
     /// Adds the resources of the `named` kinds, and of those that may own one of the `targets`.

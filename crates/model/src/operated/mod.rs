@@ -8,6 +8,7 @@ mod path;
 mod pause;
 mod registry;
 mod resource;
+mod size_change;
 mod task;
 
 pub use adapter::{Adapter, ComponentSpec, GrowthMethod, MoveRules, ResizeRules, Setting};
@@ -15,4 +16,5 @@ pub use path::Path;
 pub use pause::{PAUSE_MARK, PauseRecord};
 pub use registry::Adapters;
 pub use resource::{Component, CustomResource};
+pub use size_change::SizeChange;
 pub use task::{PodWait, ResourceRef, Task, VolumeSizes};

@@ -33,10 +33,23 @@ pub enum Task {
     /// Sets requests and limits, and follows the operator as it gives them to the pods.
     Resize { resource: ResourceRef, from: Sizes, to: Sizes, wait: Option<PodWait> },
     /// Sets the sizes of volumes, and gives the operator time to ask for them in these claims.
-    Grow { resource: ResourceRef, sizes: VolumeSizes, claims: VolumeSizes },
+    Grow {
+        resource: ResourceRef,
+        /// The sizes that the resource had, by which a source that is behind it is recognised.
+        #[serde(default, skip_serializing_if = "VolumeSizes::is_empty")]
+        from: VolumeSizes,
+        sizes: VolumeSizes,
+        claims: VolumeSizes,
+    },
     /// Pauses the operator, deletes the StatefulSets alone, and then sets the sizes and lifts the
     /// pause in one write. Until that write, anyone can lift the pause with no harm.
-    Recreate { resource: ResourceRef, sizes: VolumeSizes, stateful_sets: BTreeSet<String> },
+    Recreate {
+        resource: ResourceRef,
+        #[serde(default, skip_serializing_if = "VolumeSizes::is_empty")]
+        from: VolumeSizes,
+        sizes: VolumeSizes,
+        stateful_sets: BTreeSet<String>,
+    },
     /// Lifts the pause of `holder`, or else this operation's, and waits for the StatefulSets.
     Unpause { resource: ResourceRef, stateful_sets: BTreeSet<String>, holder: Option<String> },
 }
@@ -108,7 +121,8 @@ impl TaskSpec for Task {
                 Self::Unpause { resource, stateful_sets, holder: None }
             }
             Self::Grow { resource, .. } => {
-                Self::Grow { resource, sizes: VolumeSizes::new(), claims: VolumeSizes::new() }
+                let none = VolumeSizes::new;
+                Self::Grow { resource, from: none(), sizes: none(), claims: none() }
             }
             unpause @ Self::Unpause { .. } => unpause,
         }

@@ -54,14 +54,15 @@ fn expand_one(
     let has_work = !change.templates.is_empty() || !stateful_sets.is_empty();
     if has_work && may_change(snapshot, component, options, &mut plan.findings) {
         let (reference, sizes) = (component.reference(), request.sizes.clone());
+        let from = change.templates.iter().map(|it| (it.name.clone(), it.from)).collect();
         let is_by_operator =
             matches!(method, GrowthMethod::Operator | GrowthMethod::OperatorWithRestart);
         let task = plan::Task::Operated(if stateful_sets.is_empty() {
             let claims =
                 claims.into_iter().flat_map(|claim| claim.sizes).filter(|_| is_by_operator);
-            Task::Grow { resource: reference, sizes, claims: claims.collect() }
+            Task::Grow { resource: reference, from, sizes, claims: claims.collect() }
         } else {
-            Task::Recreate { resource: reference, sizes, stateful_sets }
+            Task::Recreate { resource: reference, from, sizes, stateful_sets }
         });
         plan.add_task(&object.namespace, task);
         // Where refit grows the claims, the resource gets only a size that the driver has accepted.

@@ -239,6 +239,42 @@ fn an_operator_that_grows_claims_is_left_to_do_it() {
     run.exits(0);
     here.assert_df(&app, "400Mi");
     assert_eq!(std::fs::read_to_string(file).unwrap(), manifest.replace("320Mi", "400Mi"));
+
+    let behind = folder.path().join("behind.yaml");
+    std::fs::write(&behind, manifest).unwrap();
+    here.refit(&format!("expand rmq/mq --to 400Mi --yes --write {}", behind.display())).exits(0);
+    assert_eq!(std::fs::read_to_string(behind).unwrap(), manifest.replace("320Mi", "400Mi"));
+}
+
+#[test]
+fn a_resources_file_catches_up_after_a_kill() {
+    let here = namespace!(OwnCluster);
+    let resource = Resource::create(
+        &here,
+        ["prometheuses.monitoring.coreos.com", "v1", "Prometheus"],
+        json!({"metadata": {"name": "k8s"}, "spec": {"replicas": 0}}),
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("prometheus.yaml");
+    let manifest = "apiVersion: monitoring.coreos.com/v1\nkind: Prometheus\nmetadata: {name: k8s}\nspec:\n  replicas: 0\n";
+    let command = format!("resize prom/k8s --allow-restart --yes --write {}", file.display());
+    std::fs::write(&file, manifest).unwrap();
+    let (first, path) = (format!("{command} --limits cpu=200m,memory=64Mi"), resource.path.clone());
+    killed_on(&here, &first, move |write| write.path == path);
+    delete_leases(&here);
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), manifest);
+
+    // refit never replaced this value.
+    let again = format!("{command} --limits memory=64Mi");
+    std::fs::write(&file, format!("{manifest}  resources: {{limits: {{memory: 48Mi}}}}\n"))
+        .unwrap();
+    here.refit(&again).exits(2).says("it gives 48Mi, but the cluster has 64Mi");
+
+    // The container's first sizes are written together.
+    std::fs::write(&file, manifest).unwrap();
+    here.refit(&again).exits(0);
+    let written = std::fs::read_to_string(&file).unwrap();
+    assert!(written.contains("memory: 64Mi") && written.contains("cpu: 200m"), "{written}");
 }
 
 #[test]
