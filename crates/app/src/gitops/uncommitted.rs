@@ -10,6 +10,7 @@ use refit_model::resize::EditState;
 use refit_model::{Code, ObjectRef};
 
 use super::read_provenances;
+use crate::operated::{read_changed_resources, size_changes};
 
 pub struct Uncommitted {
     pub change: LiveChange,
@@ -21,6 +22,7 @@ pub struct Uncommitted {
 
 /// `records` are oldest first.
 pub async fn uncommitted(api: &Api, records: &[&StoredJournal]) -> Vec<Uncommitted> {
+    let resources = read_changed_resources(api, records).await;
     let (mut changes, mut changed_later) = (Vec::new(), BTreeSet::new());
     let by_users = records.iter().filter(|it| it.journal.is_applied() && !it.journal.by_operator);
     for record in by_users.rev() {
@@ -33,11 +35,14 @@ pub async fn uncommitted(api: &Api, records: &[&StoredJournal]) -> Vec<Uncommitt
                 own.retain(|it| is_live || !it.is_pods_only() || *it.object() != edit.object);
             }
         }
+        for task in &record.journal.tasks {
+            own.extend(size_changes(task, &resources).into_iter().map(LiveChange::Resource));
+        }
         changed_later.extend(own.iter().map(|change| change.object().clone()));
         changes.extend(own.into_iter().rev().map(|change| (&record.id, change)));
     }
     let objects = changes.iter().map(|(_, change)| change.object().clone()).collect();
-    let provenances = read_provenances(api, &objects, &[]).await;
+    let provenances = read_provenances(api, &objects, &resources).await;
     let lacking = changes.into_iter().rev().filter_map(|(id, change)| {
         let provenance = provenances.get(change.object()).filter(|it| it.lacks(&change))?;
         let source = provenance.location().unwrap_or(provenance.deployer()?.to_string());

@@ -8,6 +8,7 @@ use super::items;
 use crate::expand::{self, Growth};
 use crate::journal::Journal;
 use crate::objects::{PodSpec, parse};
+use crate::operated::SizeChange;
 use crate::resize::{Edit, FieldChange};
 use crate::{Field, Kind, ObjectRef, Quantity, Task};
 
@@ -20,9 +21,12 @@ pub enum LiveChange {
         template: Option<String>,
         growth: Growth,
     },
+    /// Of an operator's custom resource.
+    Resource(SizeChange),
 }
 
 impl Journal {
+    /// Leaves out custom resources, whose fields a journal does not name.
     pub fn live_changes(&self, namespace: &str) -> Vec<LiveChange> {
         let mut changes: Vec<_> =
             self.edits(namespace).into_iter().map(LiveChange::Resize).collect();
@@ -57,7 +61,9 @@ impl Journal {
 
 impl LiveChange {
     pub fn object(&self) -> &ObjectRef {
-        let (Self::Resize(Edit { object, .. }) | Self::Growth { object, .. }) = self;
+        let (Self::Resize(Edit { object, .. })
+        | Self::Growth { object, .. }
+        | Self::Resource(SizeChange { object, .. })) = self;
         object
     }
 
@@ -67,11 +73,12 @@ impl LiveChange {
 
     /// `object` is the live one, or its manifest.
     pub fn is_set_in(&self, object: &Value) -> bool {
-        self.has(object, |change| change.to, |growth| growth.to)
+        self.has(object, |change| change.to, |growth| growth.to, |change| change.to)
     }
 
     pub fn is_reverted_in(&self, object: &Value) -> bool {
-        !self.is_set_in(object) && self.has(object, |change| change.from, |growth| growth.from)
+        !self.is_set_in(object)
+            && self.has(object, |change| change.from, |growth| growth.from, |change| change.from)
     }
 
     fn has(
@@ -79,6 +86,7 @@ impl LiveChange {
         object: &Value,
         amount: fn(&FieldChange) -> Option<Quantity>,
         size: fn(&Growth) -> Quantity,
+        in_resource: fn(&SizeChange) -> Option<Quantity>,
     ) -> bool {
         match self {
             Self::Resize(edit) => {
@@ -93,6 +101,7 @@ impl LiveChange {
             Self::Growth { template, growth, .. } => {
                 storage(object, template.as_deref()) == Some(size(growth))
             }
+            Self::Resource(change) => change.size_in(object) == in_resource(change),
         }
     }
 }
@@ -119,6 +128,11 @@ impl fmt::Display for LiveChange {
             Self::Growth { template, growth: Growth { from, to, .. }, .. } => {
                 let name = template.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
                 write!(f, "{name}storage {from} -> {to}")
+            }
+            Self::Resource(SizeChange { path, from, to, .. }) => {
+                let [from, to] =
+                    [*from, *to].map(|size| size.map_or("none".to_owned(), |it| it.to_string()));
+                write!(f, "{path} {from} -> {to}")
             }
         }
     }

@@ -102,6 +102,17 @@ fn a_suspended_sync_covers_a_resource_unless_another_operator_controls_it() {
     let command = format!("{command} --suspend-sync");
     here.refit(&command).exits(0).says("kustomization/shop: suspend it");
 
+    let suspend = |is_suspended: bool| {
+        let patch = json!({"spec": {"suspend": is_suspended}});
+        api.merge_patch(&Flux::path(&here, "Kustomization"), &patch);
+    };
+    suspend(true);
+    here.refit("resize prom/k8s --limits memory=48Mi --allow-restart --yes").exits(0);
+    let change = "spec.resources.limits.memory 32Mi -> 48Mi";
+    here.refit("status").says("Live, and not yet in the source").says(change);
+    suspend(false);
+    assert!(!here.refit("status").stdout.contains(change));
+
     let parent = Resource::create(
         &here,
         ["stacks.example.com", "v1", "Stack"],
