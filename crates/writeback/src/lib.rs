@@ -14,6 +14,7 @@ mod probe;
 mod program;
 mod rendered;
 mod scratch;
+mod stable_lines;
 
 use std::path::{Path, PathBuf};
 

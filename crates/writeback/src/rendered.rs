@@ -9,7 +9,7 @@ use refit_model::source_edit::{FieldValue, SourceEdit};
 use refit_model::{Kind, ObjectRef, Quantity};
 use serde_json::Value;
 
-use crate::{Error, json};
+use crate::{Error, json, stable_lines};
 
 /// It is not `Debug`, since it holds Secrets.
 pub(crate) struct Rendered {
@@ -163,6 +163,7 @@ impl Rendered {
 
     /// What differs in `after` besides `changes`. Charts make up passwords, certificates and their
     /// checksums, so what also differs when the unedited source is rendered `again` is left out.
+    /// Of text, only those lines are.
     pub(crate) fn side_effects(
         &self,
         after: &Self,
@@ -189,7 +190,10 @@ impl Rendered {
                 && unstable.iter().any(|it| it.path == *path && it.object.kind == object.kind)
                 && count(self, &object.kind) == count(after, &object.kind)
         };
-        fields.retain(|field| !unstable.contains(field) && !has_random_name(field));
+        let is_random = |field: &Field| {
+            unstable.contains(field) && !stable_lines::differ(field, [self, &again], after)
+        };
+        fields.retain(|field| !is_random(field) && !has_random_name(field));
         Ok(fields)
     }
 

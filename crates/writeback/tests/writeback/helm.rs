@@ -349,6 +349,42 @@ fn what_cannot_be_proved_is_spelt_out_without_secrets() {
 }
 
 #[test]
+fn a_size_beside_a_generated_password_is_seen() {
+    let template = indoc! {r#"
+        {{- $memory := .Values.web.resources.limits.memory }}
+        apiVersion: v1
+        kind: KIND
+        metadata: {name: settings}
+        data:
+          file: {{ printf "user=hunter2\npassword=%s\n%s" (randAlphaNum 16) LINE | ENCODING }}
+    "#};
+    let values = "web: {resources: {limits: {memory: «256Mi¦1Gi»}}}\n";
+    let edit = [resize("Deployment/shop-web app limits.memory 256Mi>1Gi")];
+    for (kind, encoding, named) in [
+        ("ConfigMap", "quote", "data.file of configmap/settings"),
+        ("Secret", "b64enc", "secret/settings"),
+    ] {
+        let with_line = |line: &str| {
+            let text = template.replace("KIND", kind).replace("ENCODING", encoding);
+            let text = text.replace("LINE", line);
+            shop().with(&[("chart/templates/settings.yaml", &text), ("prod.yaml", values)])
+        };
+        for line in
+            [r#"(print "heap=" $memory)"#, r#"(ternary "large" "" (eq (print $memory) "1Gi"))"#]
+        {
+            let checkout = with_line(line);
+            checkout.assert_refuses(
+                &with_chart(&checkout, "prod.yaml"),
+                &edit,
+                &["also change", named],
+            );
+        }
+        let checkout = with_line(r#""heap=fixed""#);
+        checkout.assert_edits(&with_chart(&checkout, "prod.yaml"), &edit);
+    }
+}
+
+#[test]
 fn the_schema_judges_the_edit_but_not_the_markers() {
     let schema = r#"{"properties": {"pairMemory": {"enum": ["48Mi", "1Gi"]}}}"#;
     let checkout = shop()
