@@ -330,6 +330,9 @@ fn a_rollouts_pod_stops_first_only_if_a_service_needs_each_of_its_labels() {
     };
     let plan = cluster(&json!({"app": "web"})).plan("drain n1 --pod-selector app=web", 0);
     assert_eq!(all(&plan["changes"][0]["pods"], "method"), ["startFirst"]);
+    let by_revision = cluster(&json!({"rollouts-pod-template-hash": "abc"}));
+    let plan = by_revision.plan("drain n1 --pod-selector app=web", 0);
+    assert_eq!(all(&plan["changes"][0]["pods"], "method"), ["startFirst"]);
     let plan = cluster(&labels).plan("drain n1 --pod-selector app=web", 3);
     assert!(
         all(&plan["blockers"], "message")[0]
