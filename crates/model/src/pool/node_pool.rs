@@ -106,6 +106,8 @@ pub struct Machine {
     pub name: String,
     /// Its node's name, or the end of its node's provider ID. Empty if it has no node yet.
     pub node: String,
+    /// The provider ID that its node has or will have, where `node` may be filled in late.
+    pub provider_id: Option<String>,
 }
 
 /// A pool to create, as a copy of the pool `like` with these differences.
@@ -146,14 +148,16 @@ impl ProviderIdSet {
         Self::names_of(node).iter().any(|name| self.0.contains(name))
     }
 
-    /// The machines that are none of these nodes. A machine's own name counts too, as its provider
-    /// may be late to report its node.
+    /// The machines that are none of these nodes. A machine's own name and provider ID count too,
+    /// as its provider may be late to report its node.
     pub fn without_node<'a>(machines: &'a [Machine], nodes: &[&Node]) -> Vec<&'a Machine> {
         let names: HashSet<String> = nodes.iter().flat_map(|node| Self::names_of(node)).collect();
         let has_node = |node: &str| !node.is_empty() && names.contains(&node.to_ascii_lowercase());
+        let ids: HashSet<&str> = nodes.iter().map(|node| node.spec.provider_id.as_str()).collect();
         machines
             .iter()
             .filter(|machine| !has_node(&machine.node) && !has_node(&machine.name))
+            .filter(|machine| machine.provider_id.as_deref().is_none_or(|id| !ids.contains(id)))
             .collect()
     }
 

@@ -480,7 +480,11 @@ mod tests {
     fn no_machine_is_deleted_while_a_node_matches_none() {
         let overdue = |second_node: &str| {
             let mut state = pool(Status::default(), State::default());
-            let machine = |name: &str| Machine { name: name.to_owned(), node: String::new() };
+            let machine = |name: &str| Machine {
+                name: name.to_owned(),
+                node: String::new(),
+                provider_id: None,
+            };
             state.observed.as_mut().unwrap().machines = ["a", "b", "c"].map(machine).into();
             state.update(missing(1), minute(0));
             let node =

@@ -44,11 +44,29 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_machine_is_matched_to_a_node_of_another_name_by_its_provider_id() {
+        let node =
+            json!({"metadata": {"name": "ip-10-0-0-1"}, "spec": {"providerID": "aws:///zone/i-1"}});
+        let node: Node = parse(&node).unwrap();
+        let machines = ["i-1", "i-2"].map(|id| Machine {
+            name: format!("web-{id}"),
+            node: String::new(),
+            provider_id: Some(format!("aws:///zone/{id}")),
+        });
+        let found = ProviderIdSet::without_node(&machines, &[&node]);
+        assert_eq!(found.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(), ["web-i-2"]);
+    }
+
+    #[test]
     fn each_machine_gets_the_whole_timeout_and_one_with_a_node_is_never_overdue() {
         let node: Node = parse(&json!({"spec": {"providerID": "aws:///zone/i-1"}})).unwrap();
         let mut unregistered = UnregisteredMachines::default();
         let mut overdue = |minute: u64, ids: &[&str]| {
-            let machine = |id: &&str| Machine { name: (*id).to_owned(), node: (*id).to_owned() };
+            let machine = |id: &&str| Machine {
+                name: (*id).to_owned(),
+                node: (*id).to_owned(),
+                provider_id: None,
+            };
             let machines: Vec<Machine> = ids.iter().map(machine).collect();
             let (timeout, now) =
                 (Duration::from_mins(15), Timestamp::UNIX_EPOCH + Duration::from_mins(minute));

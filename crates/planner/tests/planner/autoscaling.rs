@@ -268,7 +268,8 @@ fn a_scale_up_adds_to_the_existing_machines() {
         (4, &["small0", "small1", "small2"], "small=4"),
         (4, &["small0", "small1", "small2", "never-joined"], "small=5"),
     ] {
-        let machine = |node: &&str| Machine { name: (*node).into(), node: (*node).into() };
+        let machine =
+            |node: &&str| Machine { name: (*node).into(), node: (*node).into(), provider_id: None };
         scenario.inventory.machines.insert("small".into(), nodes.iter().map(machine).collect());
         scenario.inventory.pools[0].count = count;
         assert_eq!(scenario.scale_ups(), target_size);

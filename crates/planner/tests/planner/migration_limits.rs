@@ -37,7 +37,8 @@ fn six_nodes(free: u64, spec: &Value) -> (Fixture, Inventory) {
             json!({"cpu": "7820m", "memory": "28Gi", "pods": "110"});
     }
     fixture.add_deployment("web", spec, &names);
-    let machines = names.map(|name| Machine { name: name.into(), node: name.into() });
+    let machines =
+        names.map(|name| Machine { name: name.into(), node: name.into(), provider_id: None });
     inventory.machines.insert("default".into(), machines.into());
     inventory.limits =
         vec![limit("quota cores", free, &[(OLD, 8), (NEW, 8), ("Standard_D16s_v5", 16)])];

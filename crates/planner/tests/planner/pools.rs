@@ -29,7 +29,11 @@ pub(crate) fn aks_pool(adjust: impl FnOnce(&mut Pool)) -> (Fixture, Inventory) {
         ..Pool::default()
     };
     adjust(&mut pool);
-    let machines = ["a", "b"].map(|name| Machine { name: name.to_owned(), node: name.to_owned() });
+    let machines = ["a", "b"].map(|name| Machine {
+        name: name.to_owned(),
+        node: name.to_owned(),
+        provider_id: None,
+    });
     let [subscription, resource_group, cluster] = ["s", "g", "c"].map(str::to_owned);
     let inventory = Inventory {
         machines: [(pool.name.clone(), machines.to_vec())].into(),

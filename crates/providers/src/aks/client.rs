@@ -152,6 +152,7 @@ impl NodePoolProvider for Client {
             .map(|machine| Machine {
                 name: text(&machine["name"]),
                 node: text(&machine["name"]).to_lowercase(),
+                provider_id: None,
             })
             .collect())
     }

@@ -208,6 +208,10 @@ impl NodePoolProvider for Client {
         let machine = |found: Value| Machine {
             name: text(&found["metadata"]["name"]),
             node: text(&found["status"]["nodeRef"]["name"]),
+            provider_id: found["spec"]["providerID"]
+                .as_str()
+                .filter(|id| !id.is_empty())
+                .map(str::to_owned),
         };
         Ok(self.api.list_as(self.of_pool("machines", pool), machine).await?)
     }

@@ -262,7 +262,7 @@ impl NodePoolProvider for Client {
             self.find(pool).await?.and_then(|group| group.scaling?.instances).into_iter().flatten();
         Ok(instances
             .filter_map(|instance| instance.instance_id)
-            .map(|id| Machine { name: id.clone(), node: id })
+            .map(|id| Machine { name: id.clone(), node: id, provider_id: None })
             .collect())
     }
 

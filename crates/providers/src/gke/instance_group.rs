@@ -105,7 +105,7 @@ impl InstanceGroup {
             let name = instance["name"].as_str().ok_or_else(|| incomplete(&self.name))?;
             let node = if instance["instanceStatus"].is_null() { "" } else { name };
             let name = format!("zones/{}/instances/{name}", self.zone);
-            Ok(Machine { name, node: node.to_owned() })
+            Ok(Machine { name, node: node.to_owned(), provider_id: None })
         };
         instances.iter().map(machine).collect()
     }
