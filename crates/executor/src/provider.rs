@@ -106,6 +106,11 @@ pub trait NodePoolProvider {
 
     async fn delete(&self, pool: &str) -> Result;
 
+    /// What the writes since the last call have failed to clean up, and how the user can do it.
+    fn take_leftovers(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Cancels the operation under way, where the provider can.
     async fn cancel(&self, pool: &str) -> Result;
 

@@ -96,6 +96,9 @@ impl<'a> NodePoolClient<'a> {
         });
         let accepted = accepted.await;
         self.context.has_unanswered_order.set(false);
+        for leftover in self.context.cloud.iter().flat_map(|cloud| cloud.take_leftovers()) {
+            self.context.note_problem(leftover);
+        }
         accepted
     }
 

@@ -41,6 +41,7 @@ pub(crate) struct Client {
     seen_scaling_groups: RefCell<BTreeSet<String>>,
     /// The last change that this process asked of each group, with the ID of its update.
     updates: RefCell<BTreeMap<String, (NodegroupScalingConfig, String)>>,
+    leftovers: RefCell<Vec<String>>,
 }
 
 impl Client {
@@ -68,6 +69,7 @@ impl Client {
             templates: RefCell::default(),
             seen_scaling_groups: RefCell::default(),
             updates: RefCell::default(),
+            leftovers: RefCell::default(),
         })
     }
 
@@ -211,6 +213,16 @@ impl Client {
         Ok(Some(own.clone()))
     }
 
+    /// A version that stays does no harm to a node, so a failure stops nothing.
+    async fn delete_version(&self, version: &Version) {
+        let Err(error) = version.delete(&self.session).await else { return };
+        let (id, number, region) = (&version.template_id, &version.number, &self.session.region);
+        self.leftovers.borrow_mut().push(format!(
+            "version {number} of launch template {id} is left ({error}), and Terraform reads the latest version; \
+             delete it with `aws ec2 delete-launch-template-versions --region {region} --launch-template-id {id} --versions {number}`"
+        ));
+    }
+
     /// Why the last launch failed. EKS may report such a group as healthy.
     async fn launch_failure(&self, group: &AutoScalingGroup) -> Option<String> {
         let request = self
@@ -305,7 +317,7 @@ impl NodePoolProvider for Client {
         let request = node_group::clone(request, like.managed.clone(), version, spec, operation);
         let created = request.send().await.map(drop).map_err(failure);
         if let (Err(ProviderError::Refused(_)), Some(added)) = (&created, added) {
-            added.delete(&self.session).await;
+            self.delete_version(&added).await;
         }
         created
     }
@@ -429,9 +441,13 @@ impl NodePoolProvider for Client {
             _ => {}
         }
         if let Some(version) = own_version {
-            version.delete(&self.session).await;
+            self.delete_version(&version).await;
         }
         Ok(())
+    }
+
+    fn take_leftovers(&self) -> Vec<String> {
+        self.leftovers.take()
     }
 
     /// EKS cannot cancel an operation, but it can delete a group that is still being created.

@@ -115,18 +115,27 @@ impl Version {
         added.map(Some).ok_or_else(|| http::unreadable("AWS"))
     }
 
-    /// A version that stays does no harm to a node, so a failure is only logged.
-    pub(super) async fn delete(&self, session: &Session) {
+    /// It succeeds if the version is gone already.
+    pub(super) async fn delete(&self, session: &Session) -> Result {
         let parameters = [
             ("Action", "DeleteLaunchTemplateVersions"),
             ("LaunchTemplateId", &self.template_id),
             ("LaunchTemplateVersion.1", &self.number),
         ];
-        if let Err(error) = query::call(session, Service::Ec2, &parameters, |_| ()).await {
-            let Self { template_id, number, .. } = self;
-            tracing::warn!(%error, "version {number} of launch template {template_id} is left");
+        match query::call(session, Service::Ec2, &parameters, deletion_failure).await {
+            Ok(None) => Ok(()),
+            Ok(Some(why)) => Err(ProviderError::Refused(why)),
+            Err(ProviderError::Refused(why)) if why.contains("NotFound:") => Ok(()),
+            Err(error) => Err(error),
         }
     }
+}
+
+/// EC2 answers 200 even for a version that it has not deleted.
+fn deletion_failure(reply: Node) -> Option<String> {
+    let error = at(reply, "unsuccessfullyDeletedLaunchTemplateVersionSet/item/responseError")?;
+    let (code, message) = (field(error, "code"), field(error, "message"));
+    (!code.ends_with("DoesNotExist")).then(|| format!("{code}: {message}"))
 }
 
 /// The description and the idempotency token of the version that an operation adds for a group.
@@ -160,6 +169,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_deletion_can_fail_inside_a_successful_reply() {
+        let failure = |code: &str| {
+            let set = "unsuccessfullyDeletedLaunchTemplateVersionSet";
+            let error =
+                format!("<responseError><code>{code}</code><message>no</message></responseError>");
+            let xml = format!("<Response><{set}><item>{error}</item></{set}></Response>");
+            deletion_failure(roxmltree::Document::parse(&xml).unwrap().root_element())
+        };
+        assert_eq!(failure("unexpectedError").as_deref(), Some("unexpectedError: no"));
+        assert_eq!(failure("launchTemplateVersionDoesNotExist"), None);
+    }
 
     #[test]
     fn a_new_version_changes_only_the_type_and_the_disk_that_pods_use() {

@@ -89,6 +89,17 @@ fn a_template_version_goes_with_a_copy_that_fails() {
     );
     fixture.refit(&addition).exits(1).says("no tags").says("Rolled back");
     assert_eq!((versions(&fixture), fixture.cloud.pools().len()), (vec![1], 1));
+
+    refuse(
+        |request| {
+            let body = String::from_utf8_lossy(&request.body);
+            body.contains("=CreateOrUpdateTags") || body.contains("=DeleteLaunchTemplateVersions")
+        },
+        query_error("LimitExceeded", "not now"),
+    );
+    let run = fixture.refit(&addition);
+    let [1, left] = versions(&fixture)[..] else { panic!("no version is left by {run}") };
+    run.exits(1).says("Rolled back in part").says(&format!("--versions {left}`"));
 }
 
 #[test]
