@@ -158,12 +158,17 @@ impl NodePoolClient<'_> {
             if let Some(settings) = settings {
                 self.configure(settings).await?;
             }
+            self.configure_copy(&tasks, copy).await?;
             context.note(format!(
                 "pools {name} and {copy} both stay; to finish, make room in {copy} with `refit pool scale`, and run `refit migrate {name} --to-pool {copy}`"
             ));
             return Ok(());
         }
-        match tasks.get(position).and_then(plan::Task::on_pool).map(|next| &next.action) {
+        let next = tasks.get(position).and_then(plan::Task::on_pool);
+        if let Some(Task { pool: copy, action: Action::GrowBatch { .. }, .. }) = next {
+            self.configure_copy(&tasks, copy).await?;
+        }
+        match next.map(|next| &next.action) {
             // Restore the autoscaling that was suspended while the pool shrank.
             Some(Action::Configure { to, .. }) => self.configure(*to).await?,
             _ => context.note(format!(
@@ -171,6 +176,27 @@ impl NodePoolClient<'_> {
             )),
         }
         Ok(())
+    }
+
+    /// Gives a copy that stays the settings that the migration would have ended with.
+    async fn configure_copy(&self, tasks: &[plan::Task], copy: &str) -> Result<(), Failure> {
+        let mut tasks = tasks.iter().filter_map(plan::Task::on_pool);
+        let settings = tasks.find_map(|task| match task.action {
+            Action::Configure { to, .. } if task.pool == copy => Some(to),
+            _ => None,
+        });
+        let Some(settings) = settings else { return Ok(()) };
+        let client = NodePoolClient { name: copy, ..*self };
+        match client.configure(settings).await {
+            // The provider may refuse this as it refused the growth, and the abort must still end.
+            Err(Failure::Step(why)) => {
+                self.context.note_problem(format!(
+                    "{why}; it lacks the old pool's settings, so set its bounds with `refit pool scale {copy} --min N --max N`"
+                ));
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     /// If these nodes are a batch of a migration: the copy, and the settings that this pool had.

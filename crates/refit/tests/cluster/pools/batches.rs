@@ -53,6 +53,7 @@ fn a_migration_that_is_aborted_between_batches_leaves_both_pools_in_service() {
     let [node] = &fixture.cloud.nodes(&fixture.old)[..] else { panic!("not one node is left") };
     assert_ne!(cluster.api().get(&format!("/api/v1/nodes/{node}"))["spec"]["unschedulable"], true);
     assert_eq!(fixture.cloud.pools()[&fixture.old]["properties"]["maxCount"], 4);
+    assert_eq!(fixture.cloud.pools()[&fixture.new]["properties"]["maxCount"], 4);
     fixture.refit(&format!("migrate {} --to-pool {} --yes", fixture.old, fixture.new)).exits(0);
     fixture.assert_has(&[&fixture.new], &app);
 }
