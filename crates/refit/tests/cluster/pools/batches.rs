@@ -8,7 +8,7 @@ use super::fixture::PoolFixture;
 use crate::intercept::Before;
 use crate::parallel;
 
-fn leave_cores(fixture: &PoolFixture, cores: u32) {
+pub(super) fn leave_cores(fixture: &PoolFixture, cores: u32) {
     fixture.cloud.set_faults(Faults { free_cores: Some(cores), ..Faults::default() });
 }
 

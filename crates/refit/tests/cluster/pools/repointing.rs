@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::fixture::PoolFixture;
 
-fn pinned(fixture: &PoolFixture, kind: &'static str, name: &str) -> App {
+pub(super) fn pinned(fixture: &PoolFixture, kind: &'static str, name: &str) -> App {
     let selector =
         json!({"nodeSelector": {"agentpool": fixture.old}, "terminationGracePeriodSeconds": 10});
     App::new(kind, name).web_server().pod(selector)
