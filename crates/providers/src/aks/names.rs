@@ -62,6 +62,7 @@ impl Name {
         let is_regular =
             self.features.chars().all(|own| allowed.any(|(feature, _)| *feature == own))
                 && !(self.has('a') && self.has('p'))
+                && (self.has('s') || !self.features.contains(['p', 'l']))
                 && !self.is_constrained
                 && self.accelerator.is_none();
         let number = self.number;
@@ -71,6 +72,8 @@ impl Name {
             ("d" | "ds", 2) if (1..=5).contains(&number) && self.features.is_empty() => {
                 (1 << (number - 1), 3584)
             }
+            // The first Arm sizes end at 64 cores.
+            ("d", 5) if self.has('p') && number > 64 => return None,
             ("d", 3..=LATEST_VERSION)
                 if is_common || number == 64 || (number == 96 && self.version >= 5) =>
             {
@@ -202,6 +205,12 @@ mod tests {
         {
             assert_eq!(read(name), None, "{name}");
         }
+    }
+
+    #[test]
+    fn arm_sizes_that_do_not_exist_are_not_read() {
+        assert!(guess("Standard_D4p_v5").is_none() && guess("Standard_D96ps_v5").is_none());
+        assert!(guess("Standard_D96ps_v6").is_some());
     }
 
     #[test]

@@ -93,6 +93,7 @@ impl<'a> Name<'a> {
         let (_, cores) = SIZES.into_iter().find(|(size, _)| *size == self.size)?;
         let is_c5 = (self.class, self.generation) == ("c", 5) && !self.features.starts_with('a');
         let exists = match cores {
+            65.. if self.is_arm() && self.generation < 8 => false,
             1 => self.is_arm() || (self.generation >= 7 && self.features == "a"),
             36 | 72 => is_c5,
             32 | 64 => !is_c5,
@@ -100,6 +101,21 @@ impl<'a> Name<'a> {
             _ => true,
         };
         exists.then_some(cores)
+    }
+
+    /// The small burstable types have so few addresses that pods run out before memory does.
+    fn burstable_max_pods(&self) -> Option<u32> {
+        let pods = match self.size {
+            "nano" | "micro" => 4,
+            "small" if self.features == "a" => 8,
+            "small" => 11,
+            "medium" => 17,
+            "large" => 35,
+            "xlarge" | "2xlarge" if self.generation == 2 => 44,
+            "xlarge" | "2xlarge" => 58,
+            _ => return None,
+        };
+        (self.class == "t" && (2..=4).contains(&self.generation)).then_some(pods)
     }
 }
 
@@ -131,7 +147,7 @@ pub(super) fn complete(size: &mut InstanceType) {
         31..=48 => 234,
         _ => 250,
     });
-    size.max_pods = size.max_pods.or(max_pods);
+    size.max_pods = size.max_pods.or(max_pods).or(name.burstable_max_pods());
 }
 
 /// Mends the case, the separator or a slip in the size. A slip in the family may be another family.
@@ -174,11 +190,27 @@ mod tests {
         }
         let impossible =
             ["m5.3xlarge", "m5.9xlarge", "m5.medium", "m6.large", "m9z.large", "m55.large"];
-        for name in
-            impossible.into_iter().chain(["t3.large", "c5n.large", "m5.metal", "m6é.large", ""])
-        {
+        for name in impossible.into_iter().chain([
+            "t3.large",
+            "c5n.large",
+            "m5.metal",
+            "m7g.48xlarge",
+            "m6é.large",
+            "",
+        ]) {
             assert_eq!(read(name), None, "{name}");
         }
+    }
+
+    #[test]
+    fn burstable_types_have_their_own_pod_limits() {
+        let pods = |name: &str| {
+            let mut size = InstanceType { name: name.to_owned(), ..InstanceType::default() };
+            complete(&mut size);
+            size.max_pods
+        };
+        let names = ["t3.micro", "t3a.small", "t4g.small", "t3.medium", "g5.xlarge"];
+        assert_eq!(names.map(pods), [Some(4), Some(8), Some(11), Some(17), None]);
     }
 
     #[test]

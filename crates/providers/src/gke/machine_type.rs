@@ -91,7 +91,7 @@ pub(super) fn guess(name: &str) -> Option<InstanceType> {
     })
 }
 
-/// The regular name that is one slip from this one.
+/// The regular name that is one slip from this one. A slip in the series may be another series.
 pub(super) fn suggest(name: &str) -> Option<String> {
     let name = name.to_lowercase();
     let mut known = SHAPES.iter().flat_map(|(series, _, counts)| {
@@ -103,7 +103,9 @@ pub(super) fn suggest(name: &str) -> Option<String> {
         return Some(name);
     }
     known.find(|known| {
-        predefined(known).is_some() && refit_model::words::is_one_slip_from(&name, known)
+        series(&name).is_none_or(|own| series(known) == Some(own))
+            && predefined(known).is_some()
+            && refit_model::words::is_one_slip_from(&name, known)
     })
 }
 
@@ -170,6 +172,7 @@ mod tests {
             assert_eq!(read(name), None, "{name}");
         }
         assert_eq!(suggest("n2-standrad-4").as_deref(), Some("n2-standard-4"));
+        assert_eq!([suggest("g2-standard-4"), suggest("c4d-standard-4")], [None, None]);
     }
 
     #[test]
