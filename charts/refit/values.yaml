@@ -53,7 +53,7 @@ nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
 podLabels: {}
 podAnnotations: {}
-# For a workload identity on AKS, or IAM roles for service accounts on EKS.
+# For a workload identity on AKS or GKE, or IAM roles for service accounts on EKS.
 serviceAccountAnnotations: {}
 extraArgs: []
 extraEnv: []

@@ -46,7 +46,7 @@ pub(crate) struct Args {
     /// The pool whose pods move, or a Karpenter NodePool
     #[arg(required_unless_present = "check_plan")]
     pool: Option<String>,
-    /// Replace it with a copy whose machines have this size; on EKS, several may be parted by commas
+    /// Replace it with a copy whose machines have this size; on EKS and Karpenter, several may be parted by commas
     #[arg(long, alias = "size", value_name = "SIZE")]
     to_size: Option<String>,
     /// Move its pods to a pool that exists, and delete it if its provider can be reached
