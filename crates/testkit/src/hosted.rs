@@ -33,6 +33,7 @@ impl Cluster {
         command
             .args(arguments)
             .env("KUBECONFIG", &self.plane().inner_kubeconfig)
+            .env("GCE_METADATA_HOST", "127.0.0.1:0")
             .env("AWS_EC2_METADATA_DISABLED", "true");
         HostedProcess {
             daemon: Daemon::spawn("hosted", &mut command, log.clone()).expect("the process starts"),

@@ -107,6 +107,9 @@ fn write_users_files(folder: &Path, shop: &BTreeMap<String, Value>) {
     let files = [
         ("web.yaml", manifest("Deployment/web")),
         ("k8s/web.yaml", manifest("Deployment/web")),
+        ("deploy/web.yaml", manifest("Deployment/web")),
+        ("overlays/prod/web.yaml", manifest("Deployment/web")),
+        ("overlays/prod/kustomization.yaml", json!({"resources": ["web.yaml"]})),
         ("chart/Chart.yaml", json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0"})),
         ("chart/templates/web.yaml", manifest("Deployment/web")),
         ("release.yaml", manifest("Deployment/search")),
@@ -167,9 +170,19 @@ fn every_command_in_the_docs_succeeds() {
     let shop = shop_with_room();
     fs::write(folder.path().join("shop.json"), shop.to_string()).unwrap();
     write_users_files(folder.path(), &load_shop(&cluster, &shop));
-    let programs =
-        [REFIT.into(), tool(Tool::Helm).unwrap(), cluster.kubectl().get_program().into()]
-            .map(|program| program.parent().unwrap().display().to_string());
+    let checkout = "git init -q --bare -b main .origin; cd deploy; git init -q -b main
+        git config user.name Test; git config user.email test@example.com; git remote add origin ../.origin
+        git add .; git commit -qm First; git push -qu origin main; ln -s \"$(command -v git)\" ..";
+    let mut git = Command::new("sh");
+    git.args(["-ec", checkout]).current_dir(&folder).env("HOME", folder.path());
+    assert!(git.status().unwrap().success());
+    let programs = [
+        REFIT.into(),
+        folder.path().join("git"),
+        tool(Tool::Helm).unwrap(),
+        cluster.kubectl().get_program().into(),
+    ]
+    .map(|program| program.parent().unwrap().display().to_string());
     let shell = |line: &str| {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", line]).current_dir(&folder).env_clear().env("PATH", programs.join(":"));
@@ -177,6 +190,7 @@ fn every_command_in_the_docs_succeeds() {
             .env("KUBECONFIG", cluster.kubeconfig())
             .env("HOME", folder.path())
             .env("REGISTRY", "registry.example")
+            .env("GCE_METADATA_HOST", "127.0.0.1:0")
             .env("AWS_EC2_METADATA_DISABLED", "true");
         shell
     };
