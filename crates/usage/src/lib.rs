@@ -1,0 +1,4 @@
+//! Reads how much cpu, memory and disk the workloads have used.
+//!
+//! History comes from Prometheus or a store that speaks its API. Without one, the cluster itself
+//! tells a little.
