@@ -261,6 +261,12 @@ pub enum Code {
     SizeBound,
     /// A node's allocatable resources are estimated from the name of its machine size.
     Estimate,
+    /// A machine size has no known price, so it is left out or sizes are compared by cores and memory.
+    NoPrice,
+    /// No number of nodes keeps the pod running through the loss that `--spare` names, or lets it roll out.
+    NoSpare,
+    /// The peak of a workload's replicas is unknown, so it is counted at its autoscaler's maximum.
+    PeakUnknown,
     /// The cpu architecture changes, which the images must support.
     Architecture,
     /// The pool would have nodes in fewer zones.

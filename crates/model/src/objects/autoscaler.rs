@@ -61,6 +61,10 @@ impl HorizontalAutoscaler {
             .collect()
     }
 
+    pub fn max_replicas(&self) -> Option<u64> {
+        self.spec["maxReplicas"].as_u64()
+    }
+
     /// The count that its readings were averaged over.
     pub fn current_replicas(&self) -> Option<u64> {
         self.status["currentReplicas"].as_u64().filter(|replicas| *replicas > 0)
@@ -73,7 +77,7 @@ impl HorizontalAutoscaler {
         // It never scales down while a metric is missing.
         let is_blind = metrics.iter().any(|metric| metric.reading.is_none());
         let wanted = wanted.max()?.max(if is_blind { current } else { 0 });
-        let most = self.spec["maxReplicas"].as_u64().unwrap_or(u64::MAX);
+        let most = self.max_replicas().unwrap_or(u64::MAX);
         Some(wanted.max(self.spec["minReplicas"].as_u64().unwrap_or(1)).min(most))
     }
 

@@ -66,7 +66,7 @@ impl TryFrom<f64> for Price {
 }
 
 impl Price {
-    const HOURS_IN_A_MONTH: u64 = 730;
+    pub const HOURS_IN_A_MONTH: u32 = 730;
 
     #[expect(
         clippy::cast_possible_truncation,
@@ -80,6 +80,11 @@ impl Price {
     pub fn times(self, count: u32) -> Self {
         Self(self.0 * u64::from(count))
     }
+
+    /// In US dollars.
+    pub fn monthly(self) -> f64 {
+        self.times(Self::HOURS_IN_A_MONTH).into()
+    }
 }
 
 impl From<Price> for f64 {
@@ -91,6 +96,6 @@ impl From<Price> for f64 {
 
 impl fmt::Display for Price {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "${} a month", (self.0 * Self::HOURS_IN_A_MONTH + 500_000) / 1_000_000)
+        write!(f, "${} a month", (self.times(Self::HOURS_IN_A_MONTH).0 + 500_000) / 1_000_000)
     }
 }

@@ -28,6 +28,11 @@ pub trait ProviderRules: Sync {
     /// Fills in the unknown facts that the instance type's name tells. It may be another provider's.
     fn complete_instance_type(&self, _size: &mut InstanceType) {}
 
+    /// Ranks how fast an instance type's cores are, among this provider's. Higher is faster.
+    fn core_speed(&self, _name: &str) -> Option<u8> {
+        None
+    }
+
     /// The CSI driver whose volumes an instance type limits.
     fn disk_driver(&self) -> Option<DiskDriver> {
         None

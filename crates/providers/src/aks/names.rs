@@ -115,6 +115,17 @@ pub(super) fn architecture(name: &str) -> Option<&'static str> {
     Some(if Name::parse(name)?.has('p') { "arm64" } else { "amd64" })
 }
 
+/// By version. Version 2 of the F family has the processors of version 4 of the others.
+pub(super) fn core_speed(name: &str) -> Option<u8> {
+    let name = Name::parse(name)?;
+    match (name.family.as_str(), name.version) {
+        ("a" | "b", _) => Some(0),
+        ("f", 2) => Some(4),
+        ("d" | "ds" | "e" | "f", version) => Some(version),
+        _ => None,
+    }
+}
+
 pub(super) fn has_amd_gpus(name: &str) -> bool {
     Name::parse(name).is_some_and(|name| name.has_amd_gpus())
 }

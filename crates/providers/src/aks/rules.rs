@@ -36,6 +36,10 @@ impl ProviderRules for Aks {
         names::complete(size);
     }
 
+    fn core_speed(&self, name: &str) -> Option<u8> {
+        names::core_speed(name)
+    }
+
     fn suggest_instance_type(&self, name: &str) -> Option<String> {
         names::suggest(name)
     }

@@ -129,6 +129,20 @@ pub(super) fn architecture(name: &str) -> Option<&'static str> {
     Some(if Name::parse(name)?.is_arm() { "arm64" } else { "amd64" })
 }
 
+/// By generation. AMD's fifth is slower than Intel's, and a flex type sustains only part of a core.
+pub(super) fn core_speed(name: &str) -> Option<u8> {
+    let name = Name::parse(name)?;
+    Some(match name.class {
+        _ if name.features.ends_with("-flex") => 0,
+        "t" | "a" => 0,
+        "c" | "m" | "r" => {
+            2 * name.generation + u8::from(name.generation != 5 || !name.features.starts_with('a'))
+        }
+        // Other classes count their generations apart.
+        _ => return None,
+    })
+}
+
 pub(super) fn quota_family(name: &str) -> Option<&'static QuotaFamily> {
     let class = Name::parse(name)?.class;
     QUOTA_FAMILIES.iter().find(|family| family.classes.contains(&class))

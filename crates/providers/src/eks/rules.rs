@@ -32,6 +32,10 @@ impl ProviderRules for Eks {
         names::complete(size);
     }
 
+    fn core_speed(&self, name: &str) -> Option<u8> {
+        names::core_speed(name)
+    }
+
     fn suggest_instance_type(&self, name: &str) -> Option<String> {
         names::suggest(name)
     }

@@ -58,6 +58,17 @@ pub(super) fn is_arm(name: &str) -> bool {
     series(name).is_some_and(|series| series.ends_with('a') || series == "a4x")
 }
 
+/// By generation. An E2 machine may get any processor back to those of N1.
+pub(super) fn core_speed(name: &str) -> Option<u8> {
+    match series(name)?.as_bytes() {
+        _ if is_shared_core(name) => Some(0),
+        b"e2" | b"n1" => Some(1),
+        [b'n' | b't', generation, ..] => Some(2 * (generation - b'0')),
+        [b'c', generation, ..] => Some(2 * (generation - b'0') + 1),
+        _ => None,
+    }
+}
+
 pub(super) fn is_shared_core(name: &str) -> bool {
     SHARED_CORE.iter().any(|(own, ..)| *own == name)
 }

@@ -51,6 +51,10 @@ impl ProviderRules for Gke {
         machine_type::complete(size);
     }
 
+    fn core_speed(&self, name: &str) -> Option<u8> {
+        machine_type::core_speed(name)
+    }
+
     fn disk_driver(&self) -> Option<DiskDriver> {
         Some(DiskDriver {
             name: "pd.csi.storage.gke.io",
