@@ -98,7 +98,7 @@ impl Executor<'_> {
     /// task, if the operation gets that far.
     pub async fn start(
         &self,
-        Operation { namespace, tasks }: &Operation,
+        Operation { namespace, tasks, .. }: &Operation,
         nested: Option<Nested<'_>>,
     ) -> Result<Report, JournalError> {
         let mut journal = Journal::new(tasks.clone(), Timestamp::now());

@@ -20,7 +20,7 @@ pub async fn preflight(
     snapshot: &Snapshot,
     operation: &Operation,
 ) -> Result<Vec<Finding>, ApiError> {
-    let Operation { namespace, tasks } = operation;
+    let Operation { namespace, tasks, .. } = operation;
     let mut missing = missing_permissions(api, namespace, namespace, tasks).await?;
     let to_start =
         tasks.iter().flat_map(|task| dispatch!(Task, task, task => task.permissions_to_start()));

@@ -63,6 +63,8 @@ pub enum Code {
     Reconciled,
     /// refit resized the pods alone, and the manifest lacks their size.
     Uncommitted,
+    /// The files of `--write` do not decide the object's size, so the advice for it is left out.
+    NotInSource,
 
     // Resizing
     /// A request would exceed its limit.

@@ -37,6 +37,11 @@ pub struct Journal {
     pub acts_in: Option<String>,
     #[serde(default, skip_serializing_if = "SchedulerSettings::is_empty")]
     pub scheduler: SchedulerSettings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Batch>,
+    /// Its command was to edit files once it was done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub writes_back: bool,
     pub phase: Phase,
     /// Going forward, the task under way. Rolling back, how many are still to be rolled back.
     pub position: usize,
@@ -58,6 +63,16 @@ pub struct Journal {
     /// Each entry is stored before a destructive step, and removed once its object is restored.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub saved: BTreeMap<String, Saved>,
+}
+
+/// The operations of one plan that are resumed, aborted and undone together.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub id: String,
+    /// Where its journals are.
+    pub namespaces: BTreeSet<String>,
+    /// How many operations the plan had. Each gets its journal only when it begins.
+    pub operations: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -163,6 +178,8 @@ impl Journal {
             by_operator: false,
             acts_in: None,
             scheduler: SchedulerSettings::default(),
+            batch: None,
+            writes_back: false,
             phase: Phase::Claiming,
             position: 0,
             committed: None,
@@ -193,11 +210,20 @@ impl Journal {
         serde_json::json!(self).to_string()
     }
 
+    /// The task at `position`, and those that run beside it: in a batch, the resizes that follow a resize.
+    pub fn current_tasks(&self) -> &[Task] {
+        let rest = &self.tasks[self.position..];
+        let are_concurrent = |a: &Task, b: &Task| {
+            self.batch.is_some() && matches!((a, b), (Task::Resize(_), Task::Resize(_)))
+        };
+        rest.chunk_by(are_concurrent).next().unwrap_or_default()
+    }
+
     /// Switches to rolling back every task that may have begun.
     pub fn start_rollback(&mut self, reason: String) {
         self.position = match self.phase {
             Phase::Claiming => 0,
-            Phase::Running => self.tasks.len().min(self.position + 1),
+            Phase::Running => self.position + self.current_tasks().len(),
             Phase::RollingBack | Phase::Done | Phase::RolledBack => return,
         };
         self.phase = Phase::RollingBack;

@@ -33,6 +33,9 @@ pub struct Plan {
 pub struct Operation {
     pub namespace: String,
     pub tasks: Vec<Task>,
+    /// Set in a plan that runs as a [`Batch`](crate::journal::Batch). The operations of one wave run
+    /// side by side, and so do their resizes.
+    pub wave: Option<usize>,
 }
 
 /// What plans, journals and locks need to know about a task. A [`Task`] dereferences to it.
@@ -234,7 +237,7 @@ impl Plan {
         self.changes.extend(other.changes);
         self.forecast.extend(other.forecast);
         self.findings.append(other.findings);
-        for Operation { namespace, tasks } in other.operations {
+        for Operation { namespace, tasks, .. } in other.operations {
             tasks.into_iter().for_each(|task| self.add_task(&namespace, task));
         }
     }
@@ -242,14 +245,33 @@ impl Plan {
     pub fn add_task(&mut self, namespace: &str, task: Task) {
         match self.operations.iter_mut().find(|operation| operation.namespace == namespace) {
             Some(operation) => operation.tasks.push(task),
-            None => self
-                .operations
-                .push(Operation { namespace: namespace.to_owned(), tasks: vec![task] }),
+            None => self.operations.push(Operation {
+                namespace: namespace.to_owned(),
+                tasks: vec![task],
+                wave: None,
+            }),
         }
+    }
+
+    /// Adds `other` as later waves. Each of its operations that has no wave gets one of its own.
+    pub fn then(&mut self, mut other: Self) {
+        let mut previous = None;
+        for operation in std::mem::take(&mut other.operations) {
+            let is_same = operation.wave.is_some() && operation.wave == previous;
+            let last = self.operations.last().and_then(|last| last.wave);
+            let wave = last.map_or(0, |last| last + usize::from(!is_same));
+            previous = operation.wave;
+            self.operations.push(Operation { wave: Some(wave), ..operation });
+        }
+        self.append(other);
     }
 }
 
 impl Operation {
+    pub fn runs_beside(&self, other: &Self) -> bool {
+        self.wave.is_some() && self.wave == other.wave
+    }
+
     /// Whether its last task, which uncordons, waits for the plan's later operations to end.
     pub fn keeps_room(&self) -> bool {
         self.tasks.iter().any(Task::keeps_room)

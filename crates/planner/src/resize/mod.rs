@@ -5,6 +5,7 @@
 
 mod amount;
 mod api_rules;
+mod assume;
 mod held;
 mod hpa;
 mod index;
@@ -27,6 +28,7 @@ mod warnings;
 mod workload_rules;
 
 pub use amount::{Amount, AmountError};
+pub use assume::assume;
 pub use held::finish_held;
 pub(crate) use request::resolve;
 pub use request::{Options, RelativeAmountError, Request, RequestError};

@@ -69,7 +69,7 @@ pub enum RelativeAmountError {
 }
 
 impl Request {
-    pub(crate) fn new(target: Target, sizes: Sizes) -> Self {
+    pub fn new(target: Target, sizes: Sizes) -> Self {
         Self { target, sizes, pod_sizes: None, hpa_changes: Vec::new(), is_held: false }
     }
 
