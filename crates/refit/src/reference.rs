@@ -74,7 +74,8 @@ fn commands() -> Vec<String> {
     let leaves: Vec<&Command> = root
         .get_subcommands()
         .flat_map(|command| {
-            command.get_subcommands().chain((!command.has_subcommands()).then_some(command))
+            let runs_alone = !command.is_subcommand_required_set();
+            runs_alone.then_some(command).into_iter().chain(command.get_subcommands())
         })
         .collect();
     let mut users = BTreeMap::<[String; 2], usize>::new();

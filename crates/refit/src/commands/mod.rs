@@ -1,5 +1,6 @@
 //! One module for each command, with its own arguments.
 
+mod advise;
 mod apply;
 mod autoscaler;
 mod cloud;
@@ -37,6 +38,8 @@ use crate::flags::Globals;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Say what each container should request, from its history of use, and which nodes would then do
+    Advise(Box<advise::Args>),
     /// Change the cpu and memory of pods or workloads in place, without replacing pods
     Resize(Box<resize::Args>),
     /// Grow PersistentVolumeClaims, or a StatefulSet's claims and its volumeClaimTemplate
@@ -80,6 +83,7 @@ impl Command {
     pub(crate) async fn run(&self, globals: &Globals) -> Result {
         globals.install_adapters()?;
         match self {
+            Self::Advise(args) => advise::run(globals, args).await,
             Self::Resize(args) => resize::run(globals, args).await,
             Self::Expand(args) => expand::run(globals, args).await,
             Self::Apply(args) => apply::run(globals, args).await,

@@ -2,6 +2,7 @@
 //!
 //! Text from a cluster or a file passes through [`escape_controls`] before it reaches a terminal.
 
+pub(crate) mod advice;
 pub(crate) mod doctor;
 pub(crate) mod document;
 pub(crate) mod drain;
