@@ -26,6 +26,7 @@ pub mod scheduling;
 pub mod snapshot;
 pub mod source_edit;
 pub mod summary;
+pub mod usage;
 pub mod words;
 pub mod workload;
 

@@ -1,6 +1,7 @@
 //! The cluster state that planners read, with a record of which kinds could not be read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,6 +13,7 @@ use crate::objects::{
     VerticalAutoscaler, WarningEvent, Workload, parse,
 };
 use crate::operated::{Adapters, CustomResource};
+use crate::usage::Usage;
 use crate::{Kind, ObjectRef, Version};
 
 const FORMAT_VERSION: u64 = 1;
@@ -122,6 +124,9 @@ pub struct Info {
     /// By `namespace/claim`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub volume_use: BTreeMap<String, VolumeUse>,
+    /// What `snapshot --usage` adds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Arc<Usage>>,
 }
 
 /// A mounted file system's own figures. Its size is somewhat under the volume's.
@@ -380,6 +385,11 @@ impl Snapshot {
 
     pub fn kubelet_settings(&self, node: &str) -> Option<KubeletSettings> {
         self.info.as_ref()?.kubelets.get(node).copied()
+    }
+
+    /// The summary of usage that its file carried.
+    pub fn usage(&self) -> Option<&Usage> {
+        self.info.as_ref()?.usage.as_deref()
     }
 
     pub fn volume_use(&self, claim: &PersistentVolumeClaim) -> Option<VolumeUse> {
