@@ -9,7 +9,7 @@ use refit_model::plan::{self, Change, Finding, Plan};
 use refit_model::resize::HoldRecord;
 use refit_model::{Code, Kind, ObjectRef, duration, words};
 
-use crate::advice;
+use crate::fixes;
 
 pub type Provenances = BTreeMap<ObjectRef, Provenance>;
 
@@ -32,7 +32,7 @@ pub fn deployed_objects(plan: &Plan) -> BTreeSet<ObjectRef> {
 /// Puts the repository and path, or the release and values key, in the fix of each warning.
 pub fn name_sources(plan: &mut Plan, provenances: &Provenances) {
     let changes: BTreeMap<_, _> = plan.changes.iter().map(|it| (it.object(), it)).collect();
-    advice::reword(&mut plan.findings.warnings, |found| {
+    fixes::reword(&mut plan.findings.warnings, |found| {
         let provenance = provenances.get(&found.object).filter(|_| is_about_source(found))?;
         let keys = changes.get(&found.object).map(|change| provenance.values_keys(change));
         let keys = keys.filter(|keys| !keys.is_empty());
@@ -44,7 +44,7 @@ pub fn name_sources(plan: &mut Plan, provenances: &Provenances) {
 /// Adds to each fix how the commit can arrive without a rollout or a failing sync.
 pub fn offer_suspension(plan: &mut Plan, provenances: &Provenances, suspensions: &Suspensions) {
     let changes: BTreeMap<_, _> = plan.changes.iter().map(|it| (it.object(), it)).collect();
-    advice::reword(&mut plan.findings.warnings, |found| {
+    fixes::reword(&mut plan.findings.warnings, |found| {
         let provenance = provenances.get(&found.object).filter(|_| is_about_source(found))?;
         let is_opted_in = provenance.metadata.label(HoldRecord::LABEL) == Some("true");
         let can_suspend = suspensions.get(&found.object).is_some_and(Result::is_ok);

@@ -17,7 +17,7 @@ pub mod resize;
 pub mod scheduling;
 
 mod admission;
-mod advice;
+mod fixes;
 mod coverage;
 mod injection;
 mod node_template;

@@ -164,7 +164,7 @@ fn remove_sizes(pod_spec: &mut Value) {
 
 /// `apply` takes its sizes from manifests, so its fixes name fields where those of `resize` name flags.
 pub fn name_fields_in_fixes(findings: &mut Findings) {
-    crate::advice::reword(&mut findings.blockers, |found| {
+    crate::fixes::reword(&mut findings.blockers, |found| {
         Some(found.fix.replace("--requests ", "requests.").replace("--limits ", "limits."))
     });
 }

@@ -22,7 +22,7 @@ use super::pod_rules::{SAFE_TO_EVICT, has_no_controller, local_volumes};
 use super::workload_move::why_not_start_first;
 use super::{Drain, KINDS, Options, cordon, unschedulable};
 use crate::simulator::{Cluster, Simulator, SimulatorError, cluster_ref};
-use crate::{GPU, advice};
+use crate::{GPU, fixes};
 
 /// Pods below this priority do not keep a node. It is cluster-autoscaler's default cutoff.
 pub(crate) const EXPENDABLE_BELOW: i32 = -10;
@@ -85,7 +85,7 @@ pub fn removals(
         let mut plan = Drain::of_nodes(&mut simulator, &index, names, &options)
             .into_plan(&simulator, &index, &options);
         let node = words::list(names);
-        advice::reword(&mut plan.findings.blockers, |Finding { fix, .. }| {
+        fixes::reword(&mut plan.findings.blockers, |Finding { fix, .. }| {
             fix.contains(" --").then(|| format!("for `{DRAIN} {node}`, {fix}"))
         });
         only.drain = Some(plan.verdict());

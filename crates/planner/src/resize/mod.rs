@@ -49,7 +49,7 @@ use self::index::ResizeIndex;
 use self::node_room::NodeRoom;
 use self::outcome::Tasks;
 use self::resize_target::ResizeTarget;
-use crate::advice;
+use crate::fixes;
 use crate::coverage::note_gaps;
 use crate::drain;
 use crate::quota::QuotaLedger;
@@ -111,7 +111,7 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
         plan = moves;
     }
     // The simulator's own fix is --kube-version, which no command that resizes has.
-    advice::reword(&mut plan.findings.warnings, |found| {
+    fixes::reword(&mut plan.findings.warnings, |found| {
         (found.code == Code::UnknownVersion && !found.fix.is_empty())
             .then(|| "take the snapshot with `refit snapshot`".to_owned())
     });
@@ -141,7 +141,7 @@ fn make_room(
         && !options.delete_local_data
         && attempt(true).is_ok_and(|trial| trial.findings.blockers.is_empty())
     {
-        advice::reword(&mut moves.findings.blockers, |_| {
+        fixes::reword(&mut moves.findings.blockers, |_| {
             Some("ask for less, or add --delete-emptydir-data to move pods that lose their local data".to_owned())
         });
     }
@@ -208,7 +208,7 @@ impl<'a> Planner<'a> {
         {
             self.needs_room |= !std::mem::take(&mut in_place.blockers).is_empty();
         } else if self.options.make_room {
-            advice::reword(&mut in_place.blockers, |found| {
+            fixes::reword(&mut in_place.blockers, |found| {
                 (found.code == Code::NodeRoom)
                     .then(|| "cure the other blockers, and room is then made".to_owned())
             });

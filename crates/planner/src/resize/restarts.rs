@@ -8,7 +8,7 @@ use refit_model::{Code, Kind, words};
 use super::Options;
 use super::resize_target::ResizeTarget;
 use super::unfinished_rollout::lift_partition;
-use crate::advice;
+use crate::fixes;
 use crate::coverage::note_gaps;
 
 const REPLACE_BY_HAND: &str = "change the template yourself and delete the pods";
@@ -75,7 +75,7 @@ pub(super) fn check_containers(
 /// Adds to the fix of each in-place blocker that a rollout would avoid it.
 pub(super) fn offer_rollout(target: &ResizeTarget, options: Options, in_place: &mut Findings) {
     let rollout = way_to_roll_out(target, options);
-    advice::reword(&mut in_place.blockers, |obstacle| {
+    fixes::reword(&mut in_place.blockers, |obstacle| {
         Some(match (obstacle.fix.as_str(), obstacle.code) {
             ("", _) => rollout.clone(),
             // The other nodes are read only once a rollout is allowed.
