@@ -24,14 +24,6 @@ impl ProviderRules for Unknown {
         DNS_LABEL
     }
 
-    fn rebalances_new_pools(&self) -> bool {
-        false
-    }
-
-    fn choose_image_type(&self, _: &CreateRequest, _: &mut Findings) -> Option<String> {
-        None
-    }
-
     fn check_create(&self, _: &CreateRequest, _: &mut Findings) {}
 
     fn check_scale(&self, _: &Pool, _: u32, _: &mut Findings) {}

@@ -80,12 +80,21 @@ pub trait ProviderRules: Sync {
     }
 
     /// Whether a new pool starts with zone rebalancing on.
-    fn rebalances_new_pools(&self) -> bool;
+    fn rebalances_new_pools(&self) -> bool {
+        false
+    }
+
+    /// Whether it keeps a pool's count within bounds that no autoscaler uses. By default, bounds mean
+    /// that another autoscaler has the pool.
+    fn bounds_every_pool(&self) -> bool {
+        false
+    }
 
     /// The image type that the new pool needs, if it differs from its source's. Adds a blocker if no
-    /// image suits.
-    fn choose_image_type(&self, request: &CreateRequest, findings: &mut Findings)
-    -> Option<String>;
+    /// image suits. By default the provider or the source's template chooses one.
+    fn choose_image_type(&self, _request: &CreateRequest, _: &mut Findings) -> Option<String> {
+        None
+    }
 
     fn check_create(&self, request: &CreateRequest, findings: &mut Findings);
 

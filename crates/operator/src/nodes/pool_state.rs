@@ -9,10 +9,11 @@ use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::duration;
 use refit_model::objects::Node;
 use refit_model::pool::{
-    AutoscalingLimits, InstanceType, Machine, Pool, Price, Provider, ProviderIdSet, State,
+    AutoscalingLimits, InstanceType, Machine, Pool, Price, ProviderIdSet, State,
     instance_types,
 };
 use refit_planner::autoscale::{Policy, PoolAssessment};
+use refit_providers::REGISTRY;
 use tokio::time::{Instant, timeout};
 
 use super::unneeded::UnneededNodes;
@@ -388,11 +389,10 @@ async fn observe(
         let names: Vec<String> = instance_types(&pool.size).map(str::to_owned).collect();
         cloud.sizes(&pool, &names).await.unwrap_or_default()
     };
-    // Elsewhere, bounds mean that another autoscaler has the pool.
-    let is_eks = cloud.reference().provider() == Provider::Eks;
+    let is_bounded = REGISTRY.rules(Some(cloud.reference().provider())).bounds_every_pool();
     Ok(Some(Observed {
         machines: cloud.machines(name).await?,
-        range: pool.settings.bounds.filter(|bounds| is_eks && bounds.is_range()),
+        range: pool.settings.bounds.filter(|bounds| is_bounded && bounds.is_range()),
         pool,
         sizes,
         at: Some(Instant::now()),

@@ -93,15 +93,6 @@ impl ProviderRules for Aks {
         true
     }
 
-    fn rebalances_new_pools(&self) -> bool {
-        false
-    }
-
-    /// AKS chooses the image for the size.
-    fn choose_image_type(&self, _: &CreateRequest, _: &mut Findings) -> Option<String> {
-        None
-    }
-
     fn check_create(&self, request: &CreateRequest, findings: &mut Findings) {
         common::check_single_type(request, findings);
         if request.mode == Some(Mode::System) {

@@ -23,15 +23,6 @@ impl ProviderRules for ClusterApi {
         DNS_LABEL
     }
 
-    fn rebalances_new_pools(&self) -> bool {
-        false
-    }
-
-    /// The image is set in the machine template.
-    fn choose_image_type(&self, _: &CreateRequest, _: &mut Findings) -> Option<String> {
-        None
-    }
-
     fn check_create(&self, request: &CreateRequest, findings: &mut Findings) {
         common::check_single_type(request, findings);
         common::check_version_skew(request, findings);

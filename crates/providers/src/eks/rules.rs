@@ -77,6 +77,10 @@ impl ProviderRules for Eks {
         true
     }
 
+    fn bounds_every_pool(&self) -> bool {
+        true
+    }
+
     fn choose_image_type(
         &self,
         request: &CreateRequest,

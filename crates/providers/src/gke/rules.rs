@@ -104,15 +104,6 @@ impl ProviderRules for Gke {
         }
     }
 
-    fn rebalances_new_pools(&self) -> bool {
-        false
-    }
-
-    /// One image type serves both architectures.
-    fn choose_image_type(&self, _: &CreateRequest, _: &mut Findings) -> Option<String> {
-        None
-    }
-
     fn check_create(&self, request: &CreateRequest, findings: &mut Findings) {
         common::check_single_type(request, findings);
         let mut block = |message: String, fix: &str| {
