@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::objects::{Pod, PodSpec};
+use crate::objects::{Pod, PodSpec, Shared};
 use crate::{Bound, Field, Quantity, Resource, Version};
 
 /// By container and field. A field that is listed with no amount is to be absent; a field that is
 /// not listed is left alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Sizes(BTreeMap<String, BTreeMap<Field, Option<Quantity>>>);
+pub struct Sizes(Shared<BTreeMap<String, BTreeMap<Field, Option<Quantity>>>>);
 
 /// A container's name, one of its fields, and the amount.
 type Entry<'a> = (&'a str, Field, Option<Quantity>);
@@ -59,7 +59,9 @@ impl Sizes {
         let differs = |(container, field, amount): &Entry| {
             spec.container(container).is_some_and(|found| found.resources.get(*field) != *amount)
         };
-        self.iter().filter(differs).collect()
+        let changes: Self = self.iter().filter(differs).collect();
+        // A clone shares the memory, and a plan keeps one of these for every pod.
+        if changes == *self { self.clone() } else { changes }
     }
 
     pub fn are_set_in(&self, spec: &PodSpec) -> bool {
