@@ -443,7 +443,7 @@ pub enum CheckCode {
     Rights,
     /// Whether any operation is unfinished.
     Operations,
-    /// Whether any workload is held, node cordoned or pod detached by refit.
+    /// Whether refit has left a hold, a suspended sync, a paused operator, a cordon or a detached pod.
     Leftovers,
     /// Whether the provider's pools can be read. Writing is not tried.
     Cloud,

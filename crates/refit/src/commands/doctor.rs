@@ -104,7 +104,7 @@ async fn left_in_the_cluster(api: &Api, home: &str) -> Result<Vec<Check>> {
         return Ok(vec![Check::new(
             CheckCode::Leftovers,
             Status::Ok,
-            format!("nothing is held or detached{place}"),
+            format!("nothing is held, suspended, paused or detached{place}"),
         )]);
     }
     let check = |Leftover { object, operation, state, fix, .. }| {
