@@ -89,10 +89,7 @@ impl Planning<'_> {
         if let Some(loader) = self.loader.as_mut().filter(|_| !requests.is_empty()) {
             // Replaced pods may land on any node, so the simulation needs the whole cluster.
             if loader.may_list_everywhere(Kind::Pod).await? {
-                let earlier = std::mem::replace(&mut self.snapshot, loader.read_cluster().await?);
-                self.snapshot.custom_resources = earlier.custom_resources;
-                self.snapshot.batch_workloads = earlier.batch_workloads;
-                self.snapshot.controller_revisions = earlier.controller_revisions;
+                loader.widen_to_cluster(&mut self.snapshot).await?;
             }
             let questions = operated::node_questions(&self.snapshot, requests);
             loader.answer(&mut self.snapshot, questions).await?;

@@ -190,18 +190,7 @@ impl<'a> Planning<'a> {
         if !loader.may_list_everywhere(Kind::Pod).await? {
             return Ok(plan);
         }
-        let Snapshot {
-            drift_tolerated,
-            batch_workloads,
-            controller_revisions,
-            custom_resources,
-            ..
-        } = std::mem::take(&mut self.snapshot);
-        self.snapshot = loader.read_cluster().await?;
-        self.snapshot.drift_tolerated = drift_tolerated;
-        self.snapshot.custom_resources = custom_resources;
-        self.snapshot.batch_workloads = batch_workloads;
-        self.snapshot.controller_revisions = controller_revisions;
+        loader.widen_to_cluster(&mut self.snapshot).await?;
         Ok(resize::plan(&self.snapshot, requests, options))
     }
 

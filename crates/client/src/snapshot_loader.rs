@@ -80,24 +80,41 @@ impl<'a> SnapshotLoader<'a> {
         self.read_everything(None, Snapshot::assume_pod).await
     }
 
+    /// Replaces a snapshot of some namespaces with one of the whole cluster.
+    pub async fn widen_to_cluster(&mut self, snapshot: &mut Snapshot) -> Result<(), ApiError> {
+        snapshot.keep_only_extras();
+        self.read_kinds(snapshot, None, Snapshot::assume_pod).await
+    }
+
     /// A snapshot of every kind, with the pods handed over as they come.
     pub async fn read_everything(
         &mut self,
         namespace: Option<&str>,
-        mut take_pod: impl FnMut(&mut Snapshot, Pod),
+        take_pod: impl FnMut(&mut Snapshot, Pod),
     ) -> Result<Snapshot, ApiError> {
-        let (mut snapshot, mut outcome) = (Snapshot::default(), Ok(()));
+        let mut snapshot = Snapshot::default();
+        self.read_kinds(&mut snapshot, namespace, take_pod).await?;
+        Ok(snapshot)
+    }
+
+    async fn read_kinds(
+        &mut self,
+        snapshot: &mut Snapshot,
+        namespace: Option<&str>,
+        mut take_pod: impl FnMut(&mut Snapshot, Pod),
+    ) -> Result<(), ApiError> {
+        let mut outcome = Ok(());
         for kind in KINDS {
             let take = |object: Value| match kind {
                 _ if outcome.is_err() => {}
-                Kind::Pod => outcome = decode(&object).map(|pod| take_pod(&mut snapshot, pod)),
-                _ => outcome = add(&mut snapshot, &object),
+                Kind::Pod => outcome = decode(&object).map(|pod| take_pod(snapshot, pod)),
+                _ => outcome = add(snapshot, &object),
             };
             self.read(kind, namespace, take).await?;
         }
         let _ = self.read_feature_gates().await;
         snapshot.info = Some(self.info.clone());
-        outcome.map(|()| snapshot)
+        outcome
     }
 
     /// The API server's gates stand in for the scheduler's, which are rarely set apart from them.

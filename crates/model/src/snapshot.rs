@@ -328,6 +328,19 @@ impl Snapshot {
         Ok(())
     }
 
+    /// Empties it of all but what a plan reads beside [`KINDS`], so that those can be read again.
+    pub fn keep_only_extras(&mut self) {
+        let Self { batch_workloads, controller_revisions, custom_resources, drift_tolerated, .. } =
+            std::mem::take(self);
+        *self = Self {
+            batch_workloads,
+            controller_revisions,
+            custom_resources,
+            drift_tolerated,
+            ..Self::default()
+        };
+    }
+
     pub fn coverage(&self, kind: Kind) -> Coverage {
         match &self.info {
             Some(info) if info.kinds.contains(kind.name()) => Coverage::Read,
