@@ -139,6 +139,15 @@ pub struct VolumeUse {
     pub inodes: u64,
 }
 
+impl VolumeUse {
+    /// Of its bytes and of its inodes. They round down, so that one reaches a threshold only when
+    /// the volume has.
+    pub fn percentages(self) -> [u64; 2] {
+        [(self.used_bytes, self.capacity_bytes), (self.inodes_used, self.inodes)]
+            .map(|(used, all)| used.saturating_mul(100).checked_div(all).unwrap_or(0))
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubeletSettings {
@@ -330,8 +339,9 @@ impl Snapshot {
 
     /// Empties it of all but what a plan reads beside [`KINDS`], so that those can be read again.
     pub fn keep_only_extras(&mut self) {
-        let Self { batch_workloads, controller_revisions, custom_resources, drift_tolerated, .. } =
-            std::mem::take(self);
+        let Self {
+            batch_workloads, controller_revisions, custom_resources, drift_tolerated, ..
+        } = std::mem::take(self);
         *self = Self {
             batch_workloads,
             controller_revisions,

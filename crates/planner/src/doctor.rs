@@ -145,9 +145,8 @@ pub fn volumes(snapshot: &Snapshot) -> Vec<Check> {
 
 /// In percent, of whichever is fuller.
 fn fullness(used: VolumeUse) -> (u64, &'static str) {
-    let percent = |part: u64, whole| part.saturating_mul(100).checked_div(whole).unwrap_or(0);
-    (percent(used.used_bytes, used.capacity_bytes), "space")
-        .max((percent(used.inodes_used, used.inodes), "inodes"))
+    let [bytes, inodes] = used.percentages();
+    (bytes, "space").max((inodes, "inodes"))
 }
 
 fn growth(snapshot: &Snapshot, claim: &PersistentVolumeClaim) -> String {

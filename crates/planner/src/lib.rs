@@ -17,8 +17,8 @@ pub mod resize;
 pub mod scheduling;
 
 mod admission;
-mod fixes;
 mod coverage;
+mod fixes;
 mod injection;
 mod node_template;
 mod ownership;

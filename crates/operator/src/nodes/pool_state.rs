@@ -9,8 +9,7 @@ use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::duration;
 use refit_model::objects::Node;
 use refit_model::pool::{
-    AutoscalingLimits, InstanceType, Machine, Pool, Price, ProviderIdSet, State,
-    instance_types,
+    AutoscalingLimits, InstanceType, Machine, Pool, Price, ProviderIdSet, State, instance_types,
 };
 use refit_planner::autoscale::{Policy, PoolAssessment};
 use refit_providers::REGISTRY;

@@ -125,13 +125,7 @@ impl Policy {
             .volume_use(claim)
             .filter(|found| progress == Progress::Done && is_current(found));
         history.measured = stats.map(|found| (found.capacity_bytes, capacity)).or(history.measured);
-        let percent = |used: u64, all: u64| used.saturating_mul(100).checked_div(all).unwrap_or(0);
-        let used = stats.map(|found| {
-            [
-                percent(found.used_bytes, found.capacity_bytes),
-                percent(found.inodes_used, found.inodes),
-            ]
-        });
+        let used = stats.map(VolumeUse::percentages);
 
         let cooldown_end =
             history.grown_at.last().and_then(|then| then.checked_add(self.cooldown).ok());

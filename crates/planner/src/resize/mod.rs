@@ -49,9 +49,9 @@ use self::index::ResizeIndex;
 use self::node_room::NodeRoom;
 use self::outcome::Tasks;
 use self::resize_target::ResizeTarget;
-use crate::fixes;
 use crate::coverage::note_gaps;
 use crate::drain;
+use crate::fixes;
 use crate::quota::QuotaLedger;
 use crate::simulator::{Simulator, SimulatorError, cluster_ref};
 

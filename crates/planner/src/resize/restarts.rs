@@ -8,8 +8,8 @@ use refit_model::{Code, Kind, words};
 use super::Options;
 use super::resize_target::ResizeTarget;
 use super::unfinished_rollout::lift_partition;
-use crate::fixes;
 use crate::coverage::note_gaps;
+use crate::fixes;
 
 const REPLACE_BY_HAND: &str = "change the template yourself and delete the pods";
 

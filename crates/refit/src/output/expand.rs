@@ -80,9 +80,7 @@ pub(super) fn render_all(changes: &[&Change], page: &mut Page) {
 
 fn fullness(claim: &ClaimChange) -> String {
     let Some(usage) = claim.usage else { return String::new() };
-    let percent = |used: u64, all: u64| (u128::from(used) * 100).div_ceil(all.max(1).into());
-    let (bytes, inodes) =
-        (percent(usage.used_bytes, usage.capacity_bytes), percent(usage.inodes_used, usage.inodes));
+    let [bytes, inodes] = usage.percentages();
     if inodes > bytes {
         format!("{bytes}% used, {inodes}% of inodes")
     } else {
