@@ -29,6 +29,9 @@ pub enum Unit {
         total: Option<u64>,
     },
     Objects,
+    Queries {
+        total: u64,
+    },
 }
 
 impl Progress {

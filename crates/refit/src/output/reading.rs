@@ -42,6 +42,7 @@ fn describe(progress: &Progress) -> String {
     let amount = match progress.unit {
         Unit::Bytes { total: Some(total) } => format!("{} of {} MiB", done >> 20, total >> 20),
         Unit::Bytes { total: None } => format!("{} MiB", done >> 20),
+        Unit::Queries { total } => format!("{done} of {total} queries"),
         Unit::Objects => words::count(done.try_into().unwrap_or(usize::MAX), "object"),
     };
     format!("reading {}: {amount}", progress.source)
