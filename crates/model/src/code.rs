@@ -154,6 +154,14 @@ pub enum Code {
     /// A manifest could not be compared with the cluster.
     NotCompared,
 
+    // Advising sizes
+    /// A `refit.dev/advise` annotation has a value or names a container that refit does not know.
+    AdviceAnnotation,
+    /// The container was OOM-killed, and the advice does not raise its memory.
+    OomKilled,
+    /// The container's heap settings let it outgrow its memory limit.
+    HeapOverLimit,
+
     // Moving pods
     /// No node has room for the replacement pod.
     NoRoom,

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 pub use self::message::{message, message_about, without_free_text};
 use crate::runtime;
 
-const REDACTED: &str = "(redacted)";
+pub(crate) const REDACTED: &str = "(redacted)";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Annotations under these domains have known, harmless meanings. Tools keep whole manifests and
@@ -42,10 +42,14 @@ fn redact_fields(map: &mut Map<String, Value>) {
     let is_free_text = map.contains_key("message") && message::is_free_text(map);
     for (key, value) in map {
         match (key.as_str(), value) {
-            // Only the managers' names are kept, as they tell Argo CD from Helm.
+            // The managers' names tell Argo CD from Helm. A resize's time dates an OOM kill's limit.
             ("managedFields", Value::Array(entries)) => {
-                let entries = entries.iter_mut().filter_map(Value::as_object_mut);
-                entries.for_each(|entry| entry.retain(|key, _| key == "manager"));
+                for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
+                    let is_resize = entry.get("subresource").is_some_and(|it| it == "resize");
+                    entry.retain(|key, _| {
+                        key == "manager" || (is_resize && (key == "subresource" || key == "time"))
+                    });
+                }
             }
             ("labels" | "matchLabels" | "nodeSelector", _) => {}
             ("annotations", Value::Object(annotations)) => {
@@ -55,10 +59,10 @@ fn redact_fields(map: &mut Map<String, Value>) {
                     .filter(|(key, _)| !is_known(key))
                     .for_each(|(_, text)| hide(text));
             }
-            ("command" | "args" | "mountOptions", Value::Array(words)) => {
-                words.iter_mut().for_each(hide)
-            }
-            ("env" | "httpHeaders", Value::Array(entries)) => {
+            ("command" | "args", Value::Array(words)) => hide_command_line(words),
+            ("mountOptions", Value::Array(words)) => words.iter_mut().for_each(hide),
+            ("env", Value::Array(variables)) => variables.iter_mut().for_each(hide_variable),
+            ("httpHeaders", Value::Array(entries)) => {
                 entries.iter_mut().filter_map(|entry| entry.get_mut("value")).for_each(hide);
             }
             (
@@ -88,6 +92,30 @@ fn is_known(annotation: &str) -> bool {
         && KNOWN_DOMAINS.iter().any(|known| {
             domain.strip_suffix(known).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         })
+}
+
+fn hide_command_line(words: &mut [Value]) {
+    for index in 0..words.len() {
+        let text = |index: usize| words.get(index).and_then(Value::as_str).unwrap_or_default();
+        let settings = runtime::heap_settings_in(text(index), text(index + 1));
+        hide_all_but(&mut words[index], &settings);
+    }
+}
+
+fn hide_variable(variable: &mut Value) {
+    let text = |key: &str| variable[key].as_str().unwrap_or_default();
+    let settings = runtime::heap_settings_in(&format!("{}={}", text("name"), text("value")), "");
+    if let Some(value) = variable.get_mut("value") {
+        hide_all_but(value, &settings);
+    }
+}
+
+/// Keeps the numbers of heap settings, as no size may go under them.
+fn hide_all_but(value: &mut Value, heap_settings: &[String]) {
+    hide(value);
+    if let Value::String(text) = value {
+        text.extend(heap_settings.iter().flat_map(|setting| [" ", setting.as_str()]));
+    }
 }
 
 fn hide(value: &mut Value) {

@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Meta, parse};
-use crate::{Kind, Quantity, Resource};
+use crate::resize::TargetChange;
+use crate::{Kind, ObjectRef, Quantity, Resource};
 
 /// In thousandths. A reading this close to its target changes nothing.
 const DEFAULT_TOLERANCE: i128 = 100;
@@ -37,6 +38,33 @@ pub struct UtilizationTarget<'a> {
 impl HorizontalAutoscaler {
     pub fn targets(&self, kind: Kind, name: &str) -> bool {
         refers_to(&self.spec["scaleTargetRef"], kind, name)
+    }
+
+    /// As [`Self::targets`], for an object of any kind.
+    pub fn scales(&self, object: &ObjectRef) -> bool {
+        self.metadata.namespace == object.namespace && names(&self.spec["scaleTargetRef"], object)
+    }
+
+    /// The use at which it adds a pod, for each target that is an amount: of one container, or of
+    /// the whole pod.
+    pub fn average_values(&self) -> impl Iterator<Item = (Resource, Option<&str>, Quantity)> {
+        self.spec["metrics"].as_array().into_iter().flatten().filter_map(|metric| {
+            let source = &metric[source_key(metric)?];
+            let resource = Resource::ALL.into_iter().find(|it| source["name"] == it.name())?;
+            let amount = parse(source["target"].get("averageValue")?).ok()?;
+            Some((resource, source["container"].as_str(), amount))
+        })
+    }
+
+    pub fn assume_targets(&mut self, changes: &[TargetChange]) {
+        let new = |target: &UtilizationTarget| {
+            changes.iter().find(|change| change.is_about(target)).map(|change| change.to)
+        };
+        if self.spec["metrics"].is_array() {
+            self.spec["metrics"] = self.metrics_with(new);
+        } else if let Some(change) = changes.first() {
+            self.spec["targetCPUUtilizationPercentage"] = change.to.into();
+        }
     }
 
     pub fn utilization_targets(&self) -> Vec<UtilizationTarget<'_>> {
@@ -150,6 +178,24 @@ impl VerticalAutoscaler {
             && refers_to(&self.spec["targetRef"], kind, name)
     }
 
+    /// As [`Self::resizes`], for an object of any kind.
+    pub fn manages(&self, object: &ObjectRef) -> bool {
+        self.update_mode() != "Off"
+            && self.metadata.namespace == object.namespace
+            && names(&self.spec["targetRef"], object)
+    }
+
+    /// Whether its resource policy lets it set that resource of that container.
+    pub fn controls(&self, container: &str, resource: Resource) -> bool {
+        let policies = self.spec["resourcePolicy"]["containerPolicies"].as_array();
+        let named = |name: &str| policies?.iter().find(|policy| policy["containerName"] == name);
+        named(container).or_else(|| named("*")).is_none_or(|policy| {
+            let listed = policy["controlledResources"].as_array();
+            policy["mode"] != "Off"
+                && listed.is_none_or(|names| names.iter().any(|name| name == resource.name()))
+        })
+    }
+
     pub fn update_mode(&self) -> &str {
         self.spec["updatePolicy"]["updateMode"].as_str().unwrap_or("Recreate")
     }
@@ -157,4 +203,8 @@ impl VerticalAutoscaler {
 
 fn refers_to(reference: &Value, kind: Kind, name: &str) -> bool {
     reference["kind"] == kind.name() && reference["name"] == name
+}
+
+fn names(reference: &Value, object: &ObjectRef) -> bool {
+    reference["kind"] == object.kind && reference["name"] == object.name
 }

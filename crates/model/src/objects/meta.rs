@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AppliedBy, Shared};
+use super::{ManagedFields, Shared};
 use crate::kind::group_of;
 use crate::{Kind, ObjectRef};
 
@@ -25,8 +25,7 @@ pub struct Meta {
     pub labels: Labels,
     pub annotations: Labels,
     pub owner_references: Shared<Vec<Owner>>,
-    #[serde(rename = "managedFields")]
-    pub applied_by: AppliedBy,
+    pub managed_fields: ManagedFields,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

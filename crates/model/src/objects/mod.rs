@@ -44,7 +44,7 @@ pub use meta::{Labels, Meta, Owner};
 pub use network_policy::NetworkPolicy;
 pub use node::Node;
 pub use owner::PodOwner;
-pub use ownership::{AppliedBy, INSTANCE_LABEL, Ownership};
+pub use ownership::{AppliedBy, INSTANCE_LABEL, ManagedFields, Ownership};
 pub use packed::PackedPod;
 pub use parse::{ParseError, parse};
 pub use placement::{

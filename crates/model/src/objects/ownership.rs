@@ -27,6 +27,14 @@ const OTHER_TOOLS: [(&str, &str); 9] = [
     ("kluctl.io/", "Kluctl"),
 ];
 
+/// What an object's `managedFields` say.
+#[derive(Debug, Clone, Default)]
+pub struct ManagedFields {
+    pub applied_by: AppliedBy,
+    /// When a pod was last resized in place. Boxed, as few pods have been.
+    pub resized_at: Option<Box<jiff::Timestamp>>,
+}
+
 /// What an object's field managers say.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum AppliedBy {
@@ -44,6 +52,8 @@ pub enum AppliedBy {
 struct ManagedFieldsEntry {
     manager: String,
     operation: String,
+    subresource: String,
+    time: Option<String>,
     #[serde(rename = "fieldsV1")]
     fields: Option<SizeFields>,
 }
@@ -89,15 +99,18 @@ fn is_run_by_hand_or_built_in(tool: &str) -> bool {
         || ["", "kustomize"].contains(&&*tool)
 }
 
-impl<'de> Deserialize<'de> for AppliedBy {
+impl<'de> Deserialize<'de> for ManagedFields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let entries = Vec::<ManagedFieldsEntry>::deserialize(deserializer)?;
-        Ok(match entries.iter().find(|entry| entry.is_reconciler()) {
-            _ if entries.is_empty() => Self::Unknown,
-            _ if entries.iter().any(|entry| entry.manager.starts_with("argocd")) => Self::ArgoCd,
-            Some(entry) => Self::Reconciler(entry.manager.as_str().into()),
-            None => Self::Other,
-        })
+        let applied_by = match entries.iter().find(|entry| entry.is_reconciler()) {
+            _ if entries.is_empty() => AppliedBy::Unknown,
+            _ if entries.iter().any(|it| it.manager.starts_with("argocd")) => AppliedBy::ArgoCd,
+            Some(entry) => AppliedBy::Reconciler(entry.manager.as_str().into()),
+            None => AppliedBy::Other,
+        };
+        let resizes = entries.iter().filter(|entry| entry.subresource == "resize");
+        let times = resizes.filter_map(|it| it.time.as_ref()?.parse::<jiff::Timestamp>().ok());
+        Ok(Self { applied_by, resized_at: times.max().map(Box::new) })
     }
 }
 
@@ -152,7 +165,7 @@ impl<'a> Ownership<'a> {
             Some((label("namespace").unwrap_or_default(), label("name")?))
         };
         let tracked = tracking_id(group, kind, meta).or(meta.label("argocd.argoproj.io/instance"));
-        if tracked.is_some() || meta.applied_by == AppliedBy::ArgoCd {
+        if tracked.is_some() || meta.managed_fields.applied_by == AppliedBy::ArgoCd {
             Some(Self::ArgoCd { application: tracked.or(instance) })
         } else if let Some((namespace, name)) = flux("helm") {
             Some(Self::HelmRelease { namespace, name })
@@ -164,7 +177,7 @@ impl<'a> Ownership<'a> {
         } else if let Some(release) = meta.annotation("meta.helm.sh/release-name") {
             // Argo CD only renders charts, so it leaves no release.
             Some(Self::Helm { release: Some(release) })
-        } else if let Some(application) = instance.filter(|_| meta.applied_by == AppliedBy::Unknown)
+        } else if let Some(application) = instance.filter(|_| meta.managed_fields.applied_by == AppliedBy::Unknown)
         {
             Some(Self::PerhapsArgoCd { application })
         } else {
@@ -190,7 +203,7 @@ fn other_tool(meta: &Meta) -> Option<&str> {
         meta.labels.keys().chain(meta.annotations.keys()).any(|key| key.starts_with(domain))
     };
     let marked = OTHER_TOOLS.iter().find(|(domain, _)| has_key_in(domain)).map(|(_, tool)| *tool);
-    match &meta.applied_by {
+    match &meta.managed_fields.applied_by {
         _ if meta.controller().is_some() => None,
         AppliedBy::Reconciler(manager) => marked.or(Some(manager)),
         _ => marked,

@@ -76,6 +76,7 @@ pub struct Container {
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub env: Shared<Vec<EnvVar>>,
+    env_from: Vec<IgnoredAny>,
     pub ports: Vec<Port>,
     pub(super) volume_mounts: Vec<VolumeMount>,
     pub resources: Resources,
@@ -170,6 +171,11 @@ impl Resources {
 impl Container {
     pub fn mounts(&self, volume: &Volume) -> bool {
         self.volume_mounts.iter().any(|mount| mount.name == volume.name)
+    }
+
+    /// Whether it takes variables from a ConfigMap or a Secret without naming them.
+    pub fn has_env_from(&self) -> bool {
+        !self.env_from.is_empty()
     }
 
     pub fn has_bind_mount_options(&self) -> bool {

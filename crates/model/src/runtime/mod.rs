@@ -1,5 +1,9 @@
 //! Language runtimes and servers that read their limits once, at start.
 
+mod heap;
+
+pub(crate) use self::heap::heap_settings_in;
+pub use self::heap::{Heap, HeapSize, heaps};
 use crate::Resource::{self, Cpu, Memory};
 use crate::objects::Container;
 
