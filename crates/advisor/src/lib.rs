@@ -4,3 +4,5 @@
 
 pub mod cost;
 pub mod nodes;
+pub mod sizes;
+pub mod volumes;

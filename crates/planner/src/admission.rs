@@ -27,11 +27,7 @@ pub(crate) fn limit_ranges<'a>(
 }
 
 /// A missing request is first copied from its limit, and only then taken from a LimitRange.
-pub(crate) fn with_default_resources(
-    snapshot: &Snapshot,
-    namespace: &str,
-    mut spec: PodSpec,
-) -> PodSpec {
+pub fn with_default_resources(snapshot: &Snapshot, namespace: &str, mut spec: PodSpec) -> PodSpec {
     for container in spec.all_containers_mut() {
         let resources = &mut container.resources;
         for (name, limit) in &resources.limits {

@@ -27,7 +27,9 @@ mod simulator;
 mod source_edits;
 mod target;
 
+pub use admission::with_default_resources;
 pub use node_template::{HypotheticalPool, NodeTemplate, TemplateError};
+pub use quota::COMPUTE_KEYS;
 pub use target::{SelectError, Selection, Target, select, select_nodes};
 
 const GPU: &str = "nvidia.com/gpu";

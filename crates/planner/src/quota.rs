@@ -11,7 +11,7 @@ use refit_model::{Code, Field, Kind, ObjectRef, Quantity};
 use crate::admission::with_default_resources;
 
 /// The keys under which a quota counts a pod's cpu and memory.
-pub(crate) const COMPUTE_KEYS: [(&str, Field); 6] = [
+pub const COMPUTE_KEYS: [(&str, Field); 6] = [
     ("cpu", Field::CpuRequest),
     ("memory", Field::MemoryRequest),
     ("requests.cpu", Field::CpuRequest),

@@ -177,7 +177,8 @@ impl<'a> Ownership<'a> {
         } else if let Some(release) = meta.annotation("meta.helm.sh/release-name") {
             // Argo CD only renders charts, so it leaves no release.
             Some(Self::Helm { release: Some(release) })
-        } else if let Some(application) = instance.filter(|_| meta.managed_fields.applied_by == AppliedBy::Unknown)
+        } else if let Some(application) =
+            instance.filter(|_| meta.managed_fields.applied_by == AppliedBy::Unknown)
         {
             Some(Self::PerhapsArgoCd { application })
         } else {
