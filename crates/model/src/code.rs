@@ -161,6 +161,10 @@ pub enum Code {
     OomKilled,
     /// The container's heap settings let it outgrow its memory limit.
     HeapOverLimit,
+    /// A webhook injects the container, so its size must be changed where it is injected from.
+    InjectedContainer,
+    /// The history of use is missing or cannot be trusted, so nothing shrinks.
+    UsageInDoubt,
 
     // Moving pods
     /// No node has room for the replacement pod.

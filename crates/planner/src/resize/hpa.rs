@@ -72,29 +72,13 @@ struct Shift<'a> {
 }
 
 impl Shift<'_> {
-    /// For each target whose request changes, the one that scales at the same load as now.
     fn equivalent_targets(&self) -> Vec<TargetChange> {
         // An HPA divides by what running pods request, injected sidecars included.
         let (before, after) = match self.target.changing().next().or(self.target.pods.first()) {
             Some(resize) => (&resize.pod.spec, &resize.after),
             None => (&self.target.new_pod.0, &self.target.new_pod.1),
         };
-        let equivalent = |metric: UtilizationTarget| {
-            let (before, after) = (requested(before, &metric), requested(after, &metric));
-            if before == 0 || after == 0 {
-                return None;
-            }
-            let percent = (i128::from(metric.percent).saturating_mul(before) + after / 2) / after;
-            let to = percent.clamp(1, i32::MAX.into()).try_into().ok()?;
-            let container = metric.container.map(str::to_owned);
-            (to != metric.percent).then_some(TargetChange {
-                resource: metric.resource,
-                container,
-                from: metric.percent,
-                to,
-            })
-        };
-        self.hpa.utilization_targets().into_iter().filter_map(equivalent).collect()
+        equivalent_targets(self.hpa, before, after)
     }
 
     /// The count that it will choose if the load stays as it last measured it.
@@ -141,12 +125,36 @@ impl Shift<'_> {
     }
 }
 
+/// For each target whose request changes, the one that scales at the same load as now.
+pub fn equivalent_targets(
+    hpa: &HorizontalAutoscaler,
+    before: &PodSpec,
+    after: &PodSpec,
+) -> Vec<TargetChange> {
+    let equivalent = |metric: UtilizationTarget| {
+        let (before, after) = (requested(before, &metric), requested(after, &metric));
+        if before == 0 || after == 0 {
+            return None;
+        }
+        let percent = (i128::from(metric.percent).saturating_mul(before) + after / 2) / after;
+        let to = percent.clamp(1, i32::MAX.into()).try_into().ok()?;
+        let container = metric.container.map(str::to_owned);
+        (to != metric.percent).then_some(TargetChange {
+            resource: metric.resource,
+            container,
+            from: metric.percent,
+            to,
+        })
+    };
+    hpa.utilization_targets().into_iter().filter_map(equivalent).collect()
+}
+
 fn replicas(count: u64) -> String {
     words::count(count.try_into().unwrap_or(usize::MAX), "replica")
 }
 
 /// What an HPA divides by, in thousandths.
-fn requested(spec: &PodSpec, target: &UtilizationTarget) -> i128 {
+pub fn requested(spec: &PodSpec, target: &UtilizationTarget) -> i128 {
     let field = Field::request(target.resource);
     let counted = spec.all_containers().filter(|container| {
         !spec.is_plain_init(&container.name)

@@ -30,6 +30,7 @@ mod workload_rules;
 pub use amount::{Amount, AmountError};
 pub use assume::assume;
 pub use held::finish_held;
+pub use hpa::{equivalent_targets, requested as requested_for_hpa};
 pub(crate) use request::resolve;
 pub use request::{Options, RelativeAmountError, Request, RequestError};
 pub(crate) use rollout::{
