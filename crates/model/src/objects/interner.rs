@@ -61,7 +61,7 @@ impl Interner {
         self.meta(metadata);
         self.resource_list(&mut status.allocatable);
         self.resource_list(&mut status.capacity);
-        status.images.iter_mut().for_each(|image| self.share(&mut image.names));
+        items(&mut status.images).for_each(|image| self.share(&mut image.names));
     }
 
     pub(crate) fn workload(&mut self, metadata: &mut Meta, spec: &mut WorkloadSpec) {

@@ -36,8 +36,8 @@ pub struct NodeStatus {
     pub allocatable: ResourceList,
     pub capacity: ResourceList,
     pub declared_features: Vec<String>,
-    pub images: Vec<Image>,
-    conditions: Vec<Condition>,
+    pub images: Shared<Vec<Image>>,
+    conditions: Shared<Vec<Condition>>,
     node_info: NodeInfo,
 }
 

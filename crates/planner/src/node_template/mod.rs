@@ -59,7 +59,7 @@ impl NodeTemplate {
 
     pub(crate) fn of_node(node: &Node) -> Self {
         let mut source = node.clone();
-        source.status.images.clear();
+        source.status.images = <_>::default();
         Self {
             labels: node.metadata.labels.clone(),
             taints: node.spec.taints.iter().filter(|taint| !taint.is_passing()).cloned().collect(),
