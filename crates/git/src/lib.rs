@@ -5,6 +5,7 @@
 //! changes stay out of it, even those in the same file. No commit is ever rewritten.
 
 mod commit;
+mod contents;
 mod edits;
 mod program;
 mod pull_request;
@@ -14,6 +15,7 @@ mod repository;
 use std::path::PathBuf;
 
 pub use commit::{Commit, Committed, Request};
+pub use contents::commit_has;
 pub use pull_request::PullRequest;
 
 #[derive(Debug, thiserror::Error)]
