@@ -22,7 +22,8 @@ pub(crate) struct Status {
     wanted: Option<Condition>,
     /// The `resourceVersion` of the last patch. The next patch waits until a newer version is seen.
     sent_for_version: Option<String>,
-    sent_nomination: Option<String>,
+    /// Those sent for the version that was last seen. Any one may have landed, even with no reply.
+    sent_nominations: Vec<String>,
 }
 
 impl Status {
@@ -40,7 +41,7 @@ impl Status {
         });
         self.sent_for_version.take_if(|version| *version != pod.metadata.resource_version);
         let nomination = &pod.status.nominated_node_name;
-        let is_ours = self.sent_nomination.take_if(|sent| sent == nomination).is_some();
+        let is_ours = std::mem::take(&mut self.sent_nominations).contains(nomination);
         std::mem::replace(&mut self.seen_nomination, nomination.clone()) != *nomination && !is_ours
     }
 
@@ -75,8 +76,10 @@ impl Status {
         if self.seen.is_none() {
             condition["lastTransitionTime"] = format!("{:.0}", Timestamp::now()).into();
         }
-        (self.sent_for_version, self.sent_nomination) =
-            (Some(version.to_owned()), Some(nomination.to_owned()));
+        self.sent_for_version = Some(version.to_owned());
+        if !self.sent_nominations.iter().any(|sent| sent == nomination) {
+            self.sent_nominations.push(nomination.to_owned());
+        }
         let nomination = Some(nomination).filter(|name| !name.is_empty());
         Some(
             json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition], "nominatedNodeName": nomination}}),
@@ -102,5 +105,21 @@ mod tests {
         }
         assert_eq!(status.send("1", "").unwrap()["status"]["conditions"][0]["message"], "latest");
         assert_eq!(status.send("1", ""), None);
+    }
+
+    #[test]
+    fn a_nomination_that_landed_without_a_reply_is_not_taken_for_someone_elses() {
+        let mut status = Status::default();
+        let (reason, message) = ("Unschedulable".to_owned(), String::new());
+        status.want(Some(Condition { reason, message, generation: None }));
+        status.send("1", "first").unwrap();
+        status.clear_sent("1");
+        status.send("1", "second").unwrap();
+
+        let mut pod = Pod::default();
+        pod.status.nominated_node_name = "first".to_owned();
+        assert!(!status.observe(&pod));
+        pod.status.nominated_node_name = "third".to_owned();
+        assert!(status.observe(&pod));
     }
 }

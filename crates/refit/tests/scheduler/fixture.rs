@@ -190,10 +190,11 @@ impl Drop for Replica {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.process.log();
-            let lines: Vec<&str> = log.lines().collect();
+            // Events are written last, and would crowd out the decisions.
+            let lines: Vec<&str> = log.lines().filter(|line| !line.contains("/events")).collect();
             eprintln!(
                 "--- the scheduler's log\n{}",
-                lines[lines.len().saturating_sub(40)..].join("\n")
+                lines[lines.len().saturating_sub(80)..].join("\n")
             );
         }
     }

@@ -120,6 +120,26 @@ fn a_preemptor_keeps_its_room_when_its_bind_meets_a_conflict() {
 }
 
 #[test]
+fn a_deletion_that_lands_without_a_reply_counts_as_a_preemption() {
+    let fixture = Fixture::start();
+    let victim = bound_pod("victim", 4000, 1, "only");
+    fixture.store_all(&[node("only", 4), victim.clone()]);
+    let proxy = RecordingProxy::to(&fixture);
+    let api = fixture.clone();
+    proxy.once("/pods/victim", move |_| {
+        api.remove(&victim);
+        Some(refusal(504))
+    });
+    // A repeated deletion would find that the victim has gone.
+    (0..10).for_each(|_| proxy.once("/pods/victim", |_| Some(refusal(504))));
+    let _scheduler = fixture.scheduler_at(proxy.kubeconfig(), json!({}));
+    fixture.store(&pod_with_priority("important", 4000, 100));
+
+    fixture.await_event("victim", "Preempted");
+    assert_eq!(fixture.await_bound("important"), "only");
+}
+
+#[test]
 fn every_preemptor_takes_one_victim_when_replies_are_lost_late_or_errors() {
     const NODES: usize = 30;
     let fixture = Fixture::start();

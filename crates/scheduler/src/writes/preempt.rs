@@ -6,7 +6,7 @@ use refit_client::{Api, ApiError, Patch};
 use refit_engine::PodId;
 use serde_json::{Value, json};
 
-use super::PodRef;
+use super::{PodRef, read_back};
 
 #[derive(Debug)]
 pub(crate) struct Eviction {
@@ -45,14 +45,14 @@ impl Eviction {
             }
             _ => {}
         }
-        match api.delete(pod.address(), &pod.uid).await {
-            // The preemptor would wait in vain for a victim that is still there.
-            Err(conflict) if conflict.is_conflict() => {
-                let now: Option<Value> = api.get_if_exists(&pod.address()).await?;
-                let stays = now.is_some_and(|now| now["metadata"]["uid"] == *pod.uid);
-                if stays { Err(conflict) } else { Ok(()) }
-            }
-            deleted => deleted,
+        let Err(error) = api.delete(pod.address(), &pod.uid).await else { return Ok(()) };
+        // If a deletion that landed counted as failed, the preemptor would take a second victim.
+        let is_leaving = |now: Value| {
+            now["metadata"]["uid"] != *pod.uid || now["metadata"]["deletionTimestamp"].is_string()
+        };
+        match read_back(api, &pod.address()).await.map(|now| now.is_none_or(is_leaving)) {
+            Ok(true) => Ok(()),
+            _ => Err(error),
         }
     }
 }

@@ -30,6 +30,8 @@ struct Harness {
     in_flight: Vec<Write>,
     /// Status writes are answered at once, with this.
     status_result: StatusResult,
+    /// Puts status writes in `in_flight` instead.
+    holds_statuses: bool,
     /// Each status that was written, with its pod's name.
     statuses: Vec<(String, Value)>,
     /// Each Event that was written, as `pod: reason`.
@@ -52,6 +54,7 @@ impl Harness {
             last_version: 0,
             in_flight: Vec::new(),
             status_result: StatusResult::NoChange,
+            holds_statuses: false,
             statuses: Vec::new(),
             events: Vec::new(),
         };
@@ -89,7 +92,7 @@ impl Harness {
         let is_busy = pause.is_zero() || !writes.is_empty();
         for write in writes {
             match write {
-                Write::Status(write) => {
+                Write::Status(write) if !self.holds_statuses => {
                     self.statuses.push((write.pod.name.to_string(), write.patch["status"].clone()));
                     self.state.on_write_result(WriteResult::Status(write, self.status_result));
                 }

@@ -1,21 +1,25 @@
 //! Random histories with a lagging watch, relists, and writes that fail or are answered late.
 //!
-//! No bind may overcommit a node. Once the faults stop, no pod may be left pending that could run.
+//! No bind may overcommit a node. Once the faults stop, no pod may be left pending that could run, and no
+//! preemptor may have taken more victims than it needed.
 
 use std::collections::VecDeque;
 
 use fastrand::Rng;
 
 use super::*;
+use crate::writes::StatusWrite;
 
 const HISTORIES: u64 = 100;
 const STEPS: usize = 300;
 const NODE_CPUS: u32 = 6;
 
+#[derive(Default)]
 struct PodRecord {
     cpus: u32,
     priority: i32,
     node: Option<String>,
+    status: Value,
     version: u64,
 }
 
@@ -35,6 +39,8 @@ struct History {
     undelivered: VecDeque<Change>,
     /// The results of writes that have taken effect or failed.
     unanswered: Vec<WriteResult>,
+    /// The codes with which writes fail.
+    errors: &'static [u16],
     binds: usize,
     victims: usize,
 }
@@ -43,7 +49,7 @@ struct History {
 fn no_node_is_overcommitted_and_no_pod_is_lost() {
     let (mut binds, mut victims) = (0, 0);
     for seed in 0..HISTORIES {
-        let mut history = History::new(seed);
+        let mut history = History::new(seed, &[403, 500]);
         (0..STEPS).for_each(|step| history.random_step(step));
         history.settle();
         history.assert_no_pod_is_lost();
@@ -52,27 +58,56 @@ fn no_node_is_overcommitted_and_no_pod_is_lost() {
     assert!(binds > 1000 && victims > 100, "only {binds} binds and {victims} victims");
 }
 
+#[test]
+fn every_preemptor_takes_one_victim_whatever_errors_pass() {
+    for seed in 0..HISTORIES {
+        let mut history = History::new(seed, &[409, 500]);
+        let cpus = NODE_CPUS / 2;
+        for node in history.nodes.clone() {
+            for half in 1..=2 {
+                let low = PodRecord { cpus, node: Some(node.clone()), ..PodRecord::default() };
+                history.set_pod(&format!("low-{node}{half}"), low);
+            }
+        }
+        for node in history.nodes.clone() {
+            let high = PodRecord { cpus, priority: 1, ..PodRecord::default() };
+            history.set_pod(&format!("high-{node}"), high);
+        }
+        (0..STEPS / 3).for_each(|_| history.random_exchange());
+        history.settle();
+        history.assert_no_pod_is_lost();
+        assert_eq!(history.pods.len(), 2 * history.nodes.len(), "seed {seed}: pods that are left");
+    }
+}
+
 impl PodRecord {
     fn object(&self, name: &str) -> Value {
-        let placed = pod(name, self.cpus).on(self.node.as_deref().unwrap_or_default());
+        let mut placed = pod(name, self.cpus).on(self.node.as_deref().unwrap_or_default());
+        if !self.status.is_null() {
+            placed["status"] = self.status.clone();
+        }
         placed.priority(self.priority).with("metadata.resourceVersion", self.version.to_string())
     }
 }
 
 impl History {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, errors: &'static [u16]) -> Self {
         // The state seeds its tie-breaks from this thread's generator.
         fastrand::seed(seed);
         let nodes = ["a", "b", "c"];
         Self {
             seed,
             rng: Rng::with_seed(seed),
-            harness: Harness::new(&nodes.map(|name| node(name, NODE_CPUS))),
+            harness: Harness {
+                holds_statuses: true,
+                ..Harness::new(&nodes.map(|name| node(name, NODE_CPUS)))
+            },
             nodes: nodes.map(String::from).into(),
             pods: BTreeMap::new(),
             last_version: 0,
             undelivered: VecDeque::new(),
             unanswered: Vec::new(),
+            errors,
             binds: 0,
             victims: 0,
         }
@@ -85,7 +120,7 @@ impl History {
                 let (cpus, priority) = (self.rng.u32(1..=4), self.rng.i32(0..3));
                 self.set_pod(
                     &format!("pod-{step}"),
-                    PodRecord { cpus, priority, node: None, version: 0 },
+                    PodRecord { cpus, priority, ..PodRecord::default() },
                 );
             }
             (16..23, Some(name)) => self.delete_pod(&name),
@@ -97,22 +132,30 @@ impl History {
                 self.set_pod(&name, record);
             }
             (30, _) => self.replace_node(format!("node-{step}")),
-            (31, _) => self.relist(),
-            (32..55, _) if !self.harness.in_flight.is_empty() => {
+            _ => return self.random_exchange(),
+        }
+        self.harness.run_after(Duration::from_millis(self.rng.u64(..200)));
+    }
+
+    /// Moves a write, its reply or some watch events on, and lets time pass.
+    fn random_exchange(&mut self) {
+        match self.rng.u8(..100) {
+            0 => self.relist(),
+            1..40 if !self.harness.in_flight.is_empty() => {
                 let (index, fails) =
-                    (self.rng.usize(..self.harness.in_flight.len()), self.rng.u8(..5) == 0);
+                    (self.rng.usize(..self.harness.in_flight.len()), self.rng.u8(..4) == 0);
                 self.apply_write(index, fails);
             }
-            (55..75, _) if !self.unanswered.is_empty() => {
+            40..80 if !self.unanswered.is_empty() => {
                 let result = self.unanswered.swap_remove(self.rng.usize(..self.unanswered.len()));
                 self.harness.state.on_write_result(result);
             }
             _ => {
-                let count = self.rng.usize(..4);
+                let count = self.rng.usize(..3);
                 self.deliver(count);
             }
         }
-        self.harness.run_after(Duration::from_millis(self.rng.u64(..200)));
+        self.harness.run_after(Duration::from_millis(self.rng.u64(..600)));
     }
 
     fn set_pod(&mut self, name: &str, mut record: PodRecord) {
@@ -153,24 +196,46 @@ impl History {
     }
 
     fn apply_write(&mut self, index: usize, fails: bool) {
-        let error = fails.then(|| refusal(if self.rng.bool() { 500 } else { 403 }));
+        let error = fails.then(|| refusal(self.errors[self.rng.usize(..self.errors.len())]));
         let result = match self.harness.in_flight.remove(index) {
             Write::Bind(bind) => {
                 let result = self.apply_bind(&bind, error);
                 WriteResult::Bind(bind, result)
             }
+            Write::Status(write) => {
+                let result = self.apply_status(&write, fails);
+                WriteResult::Status(write, result)
+            }
             Write::Preempt { attempt, nomination, eviction } => {
+                let nomination = nomination.map(|write| {
+                    let result = self.apply_status(&write, false);
+                    (write, result)
+                });
                 for victim in eviction.victims.iter().filter(|_| !fails) {
                     self.delete_pod(&victim.pod.name);
                     self.victims += 1;
                 }
-                let nomination = nomination.map(|write| (write, StatusResult::NoChange));
                 let errors = vec![error; eviction.victims.len()];
                 WriteResult::Preempt { attempt, nomination, eviction, errors }
             }
             other => panic!("seed {}: unexpected {}", self.seed, describe(&other)),
         };
         self.unanswered.push(result);
+    }
+
+    /// When the reply is lost, the write that is repeated conflicts with the one that landed.
+    fn apply_status(&mut self, write: &StatusWrite, fails: bool) -> StatusResult {
+        let (name, mut status) = (&*write.pod.name, write.patch["status"].clone());
+        status.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        if fails {
+            return StatusResult::Failed;
+        }
+        if self.pods.get(name).is_none_or(|record| record.version.to_string() != write.version) {
+            return StatusResult::NoChange;
+        }
+        let record = self.pods.remove(name).unwrap();
+        self.set_pod(name, PodRecord { status, ..record });
+        if self.rng.u8(..4) == 0 { StatusResult::NoChange } else { StatusResult::Applied }
     }
 
     /// A bind names a version of its pod, and lands on no other.
