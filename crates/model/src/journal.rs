@@ -43,7 +43,7 @@ pub struct Journal {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub writes_back: bool,
     pub phase: Phase,
-    /// Going forward, the task under way. Rolling back, how many are still to be rolled back.
+    /// Going forward, the first task under way. Rolling back, how many are still to be rolled back.
     pub position: usize,
     /// The position of the last task to have deleted something at a provider. No rollback goes
     /// further back.
@@ -210,20 +210,19 @@ impl Journal {
         serde_json::json!(self).to_string()
     }
 
-    /// The task at `position`, and those that run beside it: in a batch, the resizes that follow a resize.
-    pub fn current_tasks(&self) -> &[Task] {
-        let rest = &self.tasks[self.position..];
+    /// [`Self::remaining`], in groups that run side by side. Only a batch's resizes share one.
+    pub fn remaining_groups(&self) -> Vec<Vec<Task>> {
         let are_concurrent = |a: &Task, b: &Task| {
             self.batch.is_some() && matches!((a, b), (Task::Resize(_), Task::Resize(_)))
         };
-        rest.chunk_by(are_concurrent).next().unwrap_or_default()
+        self.remaining().chunk_by(are_concurrent).map(<[_]>::to_vec).collect()
     }
 
     /// Switches to rolling back every task that may have begun.
     pub fn start_rollback(&mut self, reason: String) {
         self.position = match self.phase {
             Phase::Claiming => 0,
-            Phase::Running => self.position + self.current_tasks().len(),
+            Phase::Running => self.position + self.remaining_groups().first().map_or(0, Vec::len),
             Phase::RollingBack | Phase::Done | Phase::RolledBack => return,
         };
         self.phase = Phase::RollingBack;

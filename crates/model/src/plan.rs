@@ -26,6 +26,8 @@ pub struct Plan {
     /// drain. It is only tried as a dry run.
     pub forecast: Vec<Operation>,
     pub findings: Findings,
+    /// What was asked for and is not in the plan, as it would have blocked the rest.
+    pub left_out: FindingList,
 }
 
 /// The work in one namespace, which is what one journal may hold.
@@ -176,6 +178,10 @@ impl Task {
         matches!(self, Self::Drain(drain::Task::Move { keeps_nodes: true, .. }))
     }
 
+    pub fn on_hpa(&self) -> Option<&resize::HpaChange> {
+        if let Self::Resize(task) = self { task.hpa() } else { None }
+    }
+
     pub fn on_pool(&self) -> Option<&pool::Task> {
         if let Self::Pool(task) = self { Some(task) } else { None }
     }
@@ -224,12 +230,16 @@ impl Plan {
     /// Empty for a blocked plan.
     pub fn steps(&self) -> Vec<Step> {
         let runnable = self.operations.iter().filter(|_| self.verdict() != Verdict::Blocked);
-        let (mut steps, mut closing) = (Vec::new(), Vec::new());
-        for operation in runnable {
+        let (mut steps, mut closing) = (Vec::new(), None);
+        for (index, operation) in runnable.enumerate() {
             steps.extend(operation.steps());
-            closing.extend(steps.pop_if(|_| operation.keeps_room()));
+            if operation.keeps_room() {
+                let last_user = index + operation.room_users(&self.operations[index + 1..]).len();
+                closing = steps.pop().map(|step| (last_user, step));
+            }
+            steps.extend(closing.take_if(|(after, _)| *after == index).map(|(_, step)| step));
         }
-        [steps, closing].concat()
+        steps
     }
 
     /// In each namespace, `other`'s tasks run after this plan's.
@@ -237,6 +247,7 @@ impl Plan {
         self.changes.extend(other.changes);
         self.forecast.extend(other.forecast);
         self.findings.append(other.findings);
+        self.left_out.extend(other.left_out);
         for Operation { namespace, tasks, .. } in other.operations {
             tasks.into_iter().for_each(|task| self.add_task(&namespace, task));
         }
@@ -275,6 +286,14 @@ impl Operation {
     /// Whether its last task, which uncordons, waits for the plan's later operations to end.
     pub fn keeps_room(&self) -> bool {
         self.tasks.iter().any(Task::keeps_room)
+    }
+
+    /// Those of the `later` operations that end before it gives up the room that it has made.
+    pub fn room_users<'a>(&self, later: &'a [Self]) -> &'a [Self] {
+        let resizes = |other: &Self| other.tasks.iter().any(|it| matches!(it, Task::Resize(_)));
+        let uses_room =
+            |other: &&Self| self.keeps_room() && (self.wave.is_none() || resizes(other));
+        &later[..later.iter().take_while(uses_room).count()]
     }
 
     pub fn steps(&self) -> Vec<Step> {

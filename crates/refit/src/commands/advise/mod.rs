@@ -1,5 +1,6 @@
 //! `refit advise`
 
+mod apply;
 mod nodes;
 
 use std::path::PathBuf;

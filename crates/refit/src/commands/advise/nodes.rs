@@ -9,3 +9,6 @@ pub(super) struct Args {}
 pub(super) async fn run(_globals: &Globals, _args: &Args) -> Result {
     todo!()
 }
+
+#[derive(clap::Args)]
+pub(super) struct NodeFlags {}
