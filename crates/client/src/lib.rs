@@ -38,7 +38,7 @@ pub use list_watch::{ListWatch, Object, Reflector, WatchEvent};
 pub use live_objects::fetch_live_objects;
 pub use permission_monitor::PermissionMonitor;
 pub use permissions::{Permission, missing_permissions};
-pub use retry::{Backoff, retry_on_conflict, wait};
+pub use retry::{Backoff, Transient, retry_for, retry_on_conflict, wait};
 pub use snapshot_loader::{AT_ONCE, SnapshotLoader};
 pub use store::{Store, SyncStatus};
 pub use warning_events::{for_each_warning, warnings_about};

@@ -58,6 +58,26 @@ where
         .await
 }
 
+/// An error of a server other than the API server.
+pub trait Transient: From<ApiError> {
+    /// The same request may well succeed later.
+    fn is_transient(&self) -> bool;
+
+    fn retry_after(&self) -> Option<Duration>;
+}
+
+/// Repeats a request to another server as one to the API server would be.
+pub async fn retry_for<T, E: Transient, F>(
+    timeout: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<T, E>
+where
+    F: Future<Output = Result<T, E>>,
+{
+    let policy = RetryPolicy { timeout, ..RetryPolicy::BRIEF };
+    policy.repeat(attempt, |error, _| error.is_transient(), E::retry_after).await
+}
+
 /// How long a request is repeated after a transient error.
 ///
 /// Every write that refit makes is idempotent or has a precondition, so all may be repeated.
@@ -78,13 +98,26 @@ impl RetryPolicy {
     where
         F: Future<Output = Result<T, ApiError>>,
     {
+        let is_retryable = |error: &ApiError, elapsed| self.is_retryable(error, elapsed);
+        self.repeat(attempt, is_retryable, ApiError::retry_after).await
+    }
+
+    async fn repeat<T, E: From<ApiError>, F>(
+        &self,
+        attempt: impl Fn() -> F,
+        is_retryable: impl Fn(&E, Duration) -> bool,
+        retry_after: fn(&E) -> Option<Duration>,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+    {
         let started = Instant::now();
         let mut deadline = started + self.timeout;
         let mut backoff = Backoff::new(Duration::from_millis(100), 3.0, Duration::from_secs(2));
         let mut failures = 0;
         loop {
             let error = match attempt().await {
-                Err(error) if self.is_retryable(&error, started.elapsed()) => error,
+                Err(error) if is_retryable(&error, started.elapsed()) => error,
                 result => return result,
             };
             failures += 1;
@@ -92,7 +125,7 @@ impl RetryPolicy {
                 fence.opened().await?;
                 deadline = Instant::now() + self.timeout;
             }
-            let retry_after = error.retry_after();
+            let retry_after = retry_after(&error);
             let outlasts_deadline = retry_after.is_some() && failures <= MAX_RETRY_AFTERS;
             if !outlasts_deadline && Instant::now() >= deadline {
                 return Err(error);

@@ -13,10 +13,12 @@ mod eks;
 mod gke;
 mod http;
 mod json;
+mod managed_prometheus;
 mod prices;
 mod unknown;
 
 pub use connect::{Access, ClusterName, Flag, flag_list, provider_list};
+pub use managed_prometheus::ManagedPrometheus;
 
 use refit_executor::{NodePoolProvider, ProviderError};
 use refit_model::pool::{CloudRef, Provider, Registry};

@@ -10,6 +10,7 @@ mod flow;
 mod interrupt;
 mod logging;
 mod output;
+mod prometheus_flags;
 #[cfg(test)]
 mod reference;
 mod terraform;

@@ -7,6 +7,7 @@ mod health;
 mod kubelet;
 mod proxy;
 mod resource_path;
+mod streamed;
 mod transport;
 
 pub use connect::{ConnectError, Connection};

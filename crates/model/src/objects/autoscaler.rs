@@ -169,9 +169,26 @@ fn source_key(metric: &Value) -> Option<&'static str> {
 pub struct VerticalAutoscaler {
     pub metadata: Meta,
     spec: Value,
+    status: Value,
 }
 
 impl VerticalAutoscaler {
+    /// What its recommender advises for a container, if it watches that workload in any mode.
+    pub fn recommendation(
+        &self,
+        workload: &crate::ObjectRef,
+        container: &str,
+        resource: &str,
+    ) -> Option<Quantity> {
+        let watches = self.metadata.namespace == workload.namespace
+            && self.spec["targetRef"]["kind"] == *workload.kind
+            && self.spec["targetRef"]["name"] == *workload.name;
+        let containers = self.status["recommendation"]["containerRecommendations"].as_array()?;
+        let advice = containers.iter().find(|it| watches && it["containerName"] == container)?;
+        // `target` is clamped to the VPA's own policy, so it says less about use.
+        parse(&advice.get("uncappedTarget").unwrap_or(&advice["target"])[resource]).ok()
+    }
+
     pub fn resizes(&self, kind: Kind, namespace: &str, name: &str) -> bool {
         self.update_mode() != "Off"
             && self.metadata.namespace == namespace

@@ -41,16 +41,26 @@ enum Source {
     Cli,
 }
 
-pub(super) struct Credential {
+pub(crate) struct Credential {
     source: Source,
     cloud: &'static Cloud,
     scope: String,
-    subscription: String,
+    subscription: Option<String>,
     token: RefCell<Option<AccessToken>>,
 }
 
 impl Credential {
     pub(super) fn from_environment(cloud: &'static Cloud, subscription: &str) -> Result<Self> {
+        let management = cloud.management()?.origin().ascii_serialization();
+        Self::new(cloud, &management, Some(subscription))
+    }
+
+    /// For another API than Resource Manager, in the tenant of `az`'s current subscription.
+    pub(crate) fn for_resource(resource: &str) -> Result<Self> {
+        Self::new(Cloud::from_environment()?, resource, None)
+    }
+
+    fn new(cloud: &'static Cloud, resource: &str, subscription: Option<&str>) -> Result<Self> {
         let source = match setting("REFIT_AZURE_AUTH").as_deref() {
             None => (setting("AZURE_CLIENT_SECRET").map(Source::Secret))
                 .or(setting("AZURE_FEDERATED_TOKEN_FILE").map(Source::WorkloadIdentity))
@@ -65,18 +75,18 @@ impl Credential {
         Ok(Self {
             source,
             cloud,
-            scope: format!("{}/.default", cloud.management()?.origin().ascii_serialization()),
-            subscription: subscription.to_owned(),
+            scope: format!("{resource}/.default"),
+            subscription: subscription.map(str::to_owned),
             token: RefCell::default(),
         })
     }
 
     /// Drops a token that Azure has refused.
-    pub(super) fn forget(&self) {
+    pub(crate) fn forget(&self) {
         self.token.take();
     }
 
-    pub(super) async fn token(&self) -> Result<String> {
+    pub(crate) async fn token(&self) -> Result<String> {
         let is_fresh =
             |token: &AccessToken| token.expires_on > OffsetDateTime::now_utc() + RENEWAL_MARGIN;
         let cached = self.token.borrow().clone().filter(is_fresh);
@@ -120,7 +130,7 @@ impl Credential {
             }
             // The subscription decides the tenant, and `az` refuses to be given both.
             Source::Cli => {
-                let subscription = Some(self.subscription.clone());
+                let subscription = self.subscription.clone();
                 AzureCliCredential::new(Some(AzureCliCredentialOptions {
                     subscription,
                     ..Default::default()

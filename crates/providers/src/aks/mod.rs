@@ -12,6 +12,7 @@ mod prices;
 mod rules;
 
 pub(crate) use client::Client;
+pub(crate) use credential::Credential;
 
 use async_trait::async_trait;
 use refit_model::objects::Node;

@@ -11,7 +11,11 @@ use aws_credential_types::provider::{ProvideCredentials, future};
 use aws_sdk_eks::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_eks::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_eks::error::BoxError;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+use refit_executor::ProviderError;
 use refit_model::words;
+use reqwest::Url;
 use tokio::sync::Mutex;
 
 use super::error::is_unauthenticated;
@@ -27,7 +31,7 @@ const NONE_FOUND: &str =
 
 /// One cache for the SDK's clients and the plain requests, as a `credential_process` may prompt.
 #[derive(Debug, Clone)]
-pub(super) struct CachedCredentials {
+pub(crate) struct CachedCredentials {
     /// `None` leaves the choice to the environment.
     profile: Option<String>,
     region: Region,
@@ -35,7 +39,7 @@ pub(super) struct CachedCredentials {
 }
 
 impl CachedCredentials {
-    pub(super) fn new(profile: Option<String>, region: Region) -> Self {
+    pub(crate) fn new(profile: Option<String>, region: Region) -> Self {
         Self { profile, region, cached: Arc::default() }
     }
 
@@ -52,8 +56,40 @@ impl CachedCredentials {
         Ok(cached.insert(credentials).clone())
     }
 
+    /// The headers that sign a request with SigV4.
+    pub(crate) async fn sign(
+        &self,
+        (service, region): (&str, &str),
+        method: &str,
+        url: &Url,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> crate::Result<Vec<(String, String)>> {
+        let failed =
+            |error: &dyn std::error::Error| ProviderError::NoCredentials(root_cause(error));
+        let identity = self.get().await.map_err(ProviderError::NoCredentials)?.into();
+        let parameters = SigningParams::builder()
+            .identity(&identity)
+            .region(region)
+            .name(service)
+            .time(SystemTime::now());
+        let parameters = parameters
+            .settings(SigningSettings::default())
+            .build()
+            .map_err(|error| failed(&error))?;
+        let body = SignableBody::Bytes(body.as_bytes());
+        let signed = SignableRequest::new(method, url.as_str(), headers.iter().copied(), body)
+            .and_then(|request| sign(request, &parameters.into()))
+            .map_err(|error| failed(&error))?;
+        Ok(signed
+            .output()
+            .headers()
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect())
+    }
+
     /// Drops credentials that AWS has refused. If the lock is held, they are being replaced already.
-    pub(super) fn forget(&self) {
+    pub(crate) fn forget(&self) {
         if let Ok(mut cached) = self.cached.try_lock() {
             *cached = None;
         }

@@ -18,6 +18,8 @@ mod service;
 mod session;
 
 pub(crate) use client::Client;
+pub(crate) use credentials::CachedCredentials;
+pub(crate) use session::kubeconfig_profile;
 
 use async_trait::async_trait;
 use refit_executor::{NodePoolProvider, ProviderError};

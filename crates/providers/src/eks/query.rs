@@ -1,13 +1,10 @@
 //! Signed calls to the AWS services whose SDKs are far too large for the few calls that refit makes.
 
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4::SigningParams;
 use refit_client::Backoff;
 use refit_executor::ProviderError;
-use reqwest::Url;
 use roxmltree::{Document, Node};
 use serde_json::Value;
 
@@ -15,7 +12,7 @@ use super::error::classify;
 pub(super) use super::service::Service;
 use super::session::Session;
 use crate::Result;
-use crate::http::{self, MAX_PAGES, root_cause, unreachable};
+use crate::http::{self, MAX_PAGES, unreachable};
 use crate::json::text;
 
 pub(super) const MAX_ATTEMPTS: u32 = 4;
@@ -113,7 +110,10 @@ async fn post_once(
 ) -> Result<String> {
     let url = service.endpoint(session)?;
     let mut request = session.client(&url)?.post(url.clone()).body(body.to_owned());
-    let signature = signature(session, service, &url, headers, body).await?;
+    let signature = {
+        let scope = (service.protocol().signing_name, service.signing_region(&session.region));
+        session.credentials.sign(scope, "POST", &url, headers, body).await?
+    };
     let signature = signature.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     for (name, value) in headers.iter().copied().chain(signature) {
         request = request.header(name, value);
@@ -140,29 +140,6 @@ fn error_in(reply: &str) -> Option<(String, String)> {
         (code.to_owned(), text(error.get("message").unwrap_or(&error["Message"])))
     };
     Some(found).filter(|(code, _)| !code.is_empty())
-}
-
-async fn signature(
-    session: &Session,
-    service: Service,
-    url: &Url,
-    headers: Headers<'_>,
-    body: &str,
-) -> Result<Vec<(String, String)>> {
-    let failed = |error: &dyn std::error::Error| ProviderError::NoCredentials(root_cause(error));
-    let identity = session.credentials.get().await.map_err(ProviderError::NoCredentials)?.into();
-    let parameters = SigningParams::builder()
-        .identity(&identity)
-        .region(service.signing_region(&session.region))
-        .name(service.protocol().signing_name)
-        .time(SystemTime::now());
-    let parameters =
-        parameters.settings(SigningSettings::default()).build().map_err(|error| failed(&error))?;
-    let body = SignableBody::Bytes(body.as_bytes());
-    let signed = SignableRequest::new("POST", url.as_str(), headers.iter().copied(), body)
-        .and_then(|request| sign(request, &parameters.into()))
-        .map_err(|error| failed(&error))?;
-    Ok(signed.output().headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
 }
 
 /// Parameters whose names or values are computed, like `SubnetId.1`.

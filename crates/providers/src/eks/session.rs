@@ -74,7 +74,7 @@ impl Session {
 }
 
 /// The profile with which kubectl signs in to this cluster, unless the environment has chosen.
-fn kubeconfig_profile(workload: &Api) -> Option<&str> {
+pub(crate) fn kubeconfig_profile(workload: &Api) -> Option<&str> {
     if IDENTITY_VARIABLES.into_iter().any(|name| setting(name).is_some()) {
         return None;
     }

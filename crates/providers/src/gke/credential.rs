@@ -39,14 +39,14 @@ enum Source {
     Metadata,
 }
 
-pub(super) struct Credential {
+pub(crate) struct Credential {
     source: Source,
     /// Kept until Google refuses them, which it does before it acts on a request.
     headers: RefCell<Option<HeaderMap>>,
 }
 
 impl Credential {
-    pub(super) fn from_environment() -> Result<Self> {
+    pub(crate) fn from_environment() -> Result<Self> {
         let source = match setting("REFIT_GOOGLE_AUTH").as_deref() {
             None => Source::FirstFound,
             Some("gcloud") => Source::Gcloud,
@@ -59,12 +59,12 @@ impl Credential {
         Ok(Self { source, headers: RefCell::default() })
     }
 
-    pub(super) fn forget(&self) {
+    pub(crate) fn forget(&self) {
         self.headers.take();
     }
 
     /// The token, and the project that the requests are billed to if there is one.
-    pub(super) async fn headers(&self) -> Result<HeaderMap> {
+    pub(crate) async fn headers(&self) -> Result<HeaderMap> {
         if let Some(headers) = self.headers.borrow().clone() {
             return Ok(headers);
         }

@@ -121,6 +121,15 @@ pub(crate) fn redis() -> Result<PathBuf> {
     package.program("redis-server")
 }
 
+/// `prometheus` or `promtool`. conda-forge's are older than Debian's.
+pub(crate) fn prometheus(program: &str) -> Result<PathBuf> {
+    debian_only("prometheus").program(program)
+}
+
+pub(crate) fn victoria_metrics() -> Result<PathBuf> {
+    debian_only("victoria-metrics").program("victoria-metrics")
+}
+
 pub(crate) fn terraform() -> Result<PathBuf> {
     let package = Package {
         name: format!("terraform-{TERRAFORM}"),
@@ -277,6 +286,15 @@ fn conda_only(name: &str, version: &'static str) -> Package {
         name: format!("{name}-{version}"),
         requirement: Requirement::Version { version, ask: &["--version"] },
         distribution: Distribution::CondaForge(format!("{name}=={version}")),
+        release: Vec::new(),
+    }
+}
+
+fn debian_only(name: &'static str) -> Package {
+    Package {
+        name: name.into(),
+        requirement: Requirement::Any,
+        distribution: Distribution::Debian(name),
         release: Vec::new(),
     }
 }

@@ -1,0 +1,1 @@
+//! What the cluster itself tells of usage.
