@@ -80,7 +80,7 @@ pub use namespace::Namespace;
 pub use node::NodeSpec;
 pub use plan_checker::{PlanFault, PlanRule, assert_plan_holds, check_plan};
 pub use port::free_port;
-pub use prometheus::{History, Prometheus};
+pub use prometheus::{Answer, Gateway, History, Prometheus, Query};
 pub use proxy::{Exchange, Interceptor, Proxy, Reply, refusal, throttling};
 pub use realistic::RealisticCluster;
 pub use repository::Repository;

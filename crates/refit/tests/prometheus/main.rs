@@ -1,5 +1,7 @@
 //! Runs the binary against a real Prometheus, with snapshots in place of a cluster.
 
+mod client;
+
 use std::process::{Command, Stdio};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");

@@ -29,12 +29,16 @@ impl Request {
     }
 
     pub(super) fn query(&self, name: &str) -> Option<String> {
-        decode(&self.exchange.query).remove(name)
+        decode_form(&self.exchange.query).remove(name)
     }
 
     pub(super) fn form(&self) -> Fields {
         let is_form = self.is_of_type("application/x-www-form-urlencoded");
-        if is_form { decode(&String::from_utf8_lossy(&self.exchange.body)) } else { Fields::new() }
+        if is_form {
+            decode_form(&String::from_utf8_lossy(&self.exchange.body))
+        } else {
+            Fields::new()
+        }
     }
 
     /// `None` unless the body is an object, and declared as JSON.
@@ -68,7 +72,7 @@ impl Response {
     }
 }
 
-fn decode(encoded: &str) -> Fields {
+pub(crate) fn decode_form(encoded: &str) -> Fields {
     let plain =
         |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
     let pairs = encoded.split('&').filter_map(|pair| pair.split_once('='));

@@ -30,6 +30,7 @@ pub(crate) use self::aws::env as aws_env;
 use self::cluster_api::Controller;
 pub use self::cluster_api::StaticPool;
 pub use self::gke::service_account_key;
+pub(crate) use self::http::decode_form;
 use self::server::Server;
 pub use self::spec::{Faults, PoolSpec, Provider};
 use self::state::{AMPLE, Shared, State};

@@ -1,8 +1,10 @@
 //! A real Prometheus or VictoriaMetrics, which starts with a generated history.
 
+mod gateway;
 mod history;
 mod in_cluster;
 
+pub use gateway::{Answer, Gateway, Query};
 pub use history::History;
 
 use std::fs;
@@ -111,7 +113,7 @@ fn prepare(sandbox: &Sandbox, folder: &Path, history: &History, config: &Value) 
     fs::write(&config_file, config.to_string())?;
     if !history.text.is_empty() {
         let input = folder.join("history.om");
-        write!(fs::File::create(&input)?, "{}# EOF\n", history.text)?;
+        writeln!(fs::File::create(&input)?, "{}# EOF", history.text)?;
         let mut backfill = Command::new(tools::prometheus("promtool")?);
         // promtool reads its whole input once for each block, so long blocks are far quicker.
         backfill.args(["tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=8760h"]);

@@ -37,7 +37,7 @@ const WHOLE_AND_RAW: [(&str, &str); 5] = [
 
 pub struct Client {
     endpoint: Endpoint,
-    transport: Transport,
+    pub(super) transport: Transport,
     matchers: Vec<String>,
     timeout: Duration,
     slots: Semaphore,
@@ -103,6 +103,20 @@ impl Client {
     ) -> Result<(), Error> {
         let times = [("start", start), ("end", end), ("step", step)];
         self.query("query_range", query, &times, &mut visit).await
+    }
+
+    /// Whether it answers at all. The query selects no series, so it costs next to nothing.
+    pub(crate) async fn probe(&self, at: i64) -> Result<(), Error> {
+        match self.instant(&self.count_containers(r#"container="-""#), at, |_| {}).await {
+            // The queries that follow deal with these.
+            Err(Error::Partial(_) | Error::TooLarge(_)) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Azure refuses a query that names no metric.
+    pub(super) fn count_containers(&self, matchers: &str) -> String {
+        format!("count({})", self.selector("container_memory_working_set_bytes", matchers))
     }
 
     async fn query(

@@ -20,7 +20,7 @@ pub enum Endpoint {
     Service(Service),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Service {
     pub namespace: String,
     pub name: String,

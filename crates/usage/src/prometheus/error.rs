@@ -97,7 +97,7 @@ impl Error {
         let message = words.map_or_else(|| format!("it answers {status}"), clean);
         let is_api_server = kind == "Status";
         match status.as_u16() {
-            300..400 => Self::Redirected,
+            300..=399 => Self::Redirected,
             403 if is_api_server => Self::ProxyForbidden,
             401 | 404 if is_api_server => Self::Unreachable(message),
             _ if says(&[MISSING_TENANT]) => Self::NoTenant,

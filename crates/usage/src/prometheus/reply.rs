@@ -99,9 +99,10 @@ impl Reader {
             }
             // How much of the chunk belongs to the place that ends here, and the place that follows.
             let (end, next) = match (self.place, byte, self.depth) {
-                (Place::Envelope, b'[', RESULT_DEPTH) => (index + 1, Place::BetweenSeries),
+                (Place::Envelope, b'[', RESULT_DEPTH) | (Place::Series, b'}', RESULT_DEPTH) => {
+                    (index + 1, Place::BetweenSeries)
+                }
                 (Place::BetweenSeries, b'{', _) => (index, Place::Series),
-                (Place::Series, b'}', RESULT_DEPTH) => (index + 1, Place::BetweenSeries),
                 (Place::BetweenSeries, b']', ..RESULT_DEPTH) => (index, Place::Envelope),
                 _ => continue,
             };

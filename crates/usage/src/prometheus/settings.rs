@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::quote;
 
@@ -106,8 +106,6 @@ impl Settings {
 }
 
 pub(super) fn sensitive(prefix: &str, secret: &SecretString) -> Option<HeaderValue> {
-    use secrecy::ExposeSecret;
-
     let mut value = HeaderValue::try_from(format!("{prefix}{}", secret.expose_secret())).ok()?;
     value.set_sensitive(true);
     Some(value)

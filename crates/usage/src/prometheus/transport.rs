@@ -75,7 +75,7 @@ impl Transport {
                 Route::Proxy(api.ok_or(SettingsError::NoCluster)?.clone(), service.clone())
             }
             Endpoint::Url(url) => {
-                if let Some(login) = settings.login.clone().or_else(|| login_in(url)) {
+                if let Some(login) = login_in(url).or_else(|| settings.login.clone()) {
                     headers.insert(AUTHORIZATION, authorization(&login)?);
                     if let Login::Basic { password, .. } = login {
                         secrets.insert(password.expose_secret().to_owned());
@@ -97,6 +97,13 @@ impl Transport {
             Route::Direct(direct) => direct.cloud.as_ref(),
             Route::Proxy(..) => None,
         }
+    }
+
+    /// Sends to a stand-in what was meant for a cloud.
+    #[cfg(test)]
+    pub(super) fn divert(&mut self, url: &str) {
+        let Route::Direct(direct) = &mut self.route else { panic!("it has no URL") };
+        direct.base = url.parse().unwrap();
     }
 
     pub(super) async fn send(
@@ -272,4 +279,20 @@ fn fits_in_url(parameters: &Parameters) -> Result<(), Error> {
     let length: usize = parameters.iter().map(|(_, value)| value.len()).sum();
     let too_long = || Error::TooLarge("its text does not fit in a URL".into());
     (length <= MAX_QUERY_IN_URL).then_some(()).ok_or_else(too_long)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_goes_only_where_it_is_safe() {
+        let settings =
+            Settings { login: Some(Login::Bearer("token".into())), ..Settings::default() };
+        let refusal =
+            |address: &str| Transport::new(&address.parse().unwrap(), &settings, None).err();
+        assert_eq!(refusal("http://prometheus.test"), Some(SettingsError::PlainHttp));
+        assert_eq!(refusal("monitoring/prometheus"), Some(SettingsError::LoginThroughProxy));
+        assert_eq!(refusal("http://[::1]:9090"), None);
+    }
 }
