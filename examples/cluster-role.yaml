@@ -42,6 +42,9 @@ rules:
   # Why a pod is stuck.
   - {apiGroups: ["", batch], resources: [events, jobs, cronjobs], verbs: [list]}
 
+  # For advice with no Prometheus.
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+
   # The plan.
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, services, replicationcontrollers, limitranges, resourcequotas,
