@@ -2,20 +2,19 @@
 
 use std::path::PathBuf;
 
-use jiff::Timestamp;
-use refit_client::Api;
 use refit_model::objects::Taint;
 use refit_model::plan::Verdict;
 use refit_model::pool::AutoscalingLimits;
 use refit_model::{Kind, words};
 use refit_planner::HypotheticalPool;
-use refit_planner::scheduling::{self, Autoscaling, Cluster, Loss, Scale, Scenario};
+use refit_planner::scheduling::{self, Autoscaling, Loss, Scale, Scenario};
 
 use super::autoscaler::AutoscalerFlags;
 use super::scheduling::{ClusterFlags, Pods};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Globals, label, unsigned};
-use crate::output::{self, html};
+use crate::output;
+use crate::output::html::{self, Occasion, ReportFile};
 
 /// Twenty times what Kubernetes supports.
 const MOST_NODES: u32 = 100_000;
@@ -85,31 +84,25 @@ enum Domain {
 
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     super::read_stdin_once(args.filenames.iter().chain(&args.cluster.input.from))?;
+    let report = ReportFile::prepare(args.report.as_deref(), &args.cluster.input)?;
     let mut manifests = refit_files::read_manifests(&args.filenames, args.recursive)?;
     let mut scenario = args.scenario(std::mem::take(&mut manifests.objects));
     let keep = if scenario.needs_whole_pods() { Pods::Whole } else { Pods::Interned };
     let (cluster, api) = args.cluster.read(globals, keep).await?;
     super::check_fields(&mut manifests, cluster.version())?;
     globals.namespace(api.as_ref()).clone_into(&mut scenario.namespace);
-    let occasion = html::Occasion {
-        question: args.question(&scenario.namespace),
-        cluster: args.cluster_name(&cluster, api.as_ref()),
-        time: Timestamp::now(),
-    };
+    let (question, from) = (args.question(&scenario.namespace), args.cluster.input.from.as_deref());
+    let occasion = Occasion::new(question, from, api.as_ref(), cluster.version());
 
     let simulation = scheduling::simulate(cluster, &scenario).map_err(Error::bad_input)?;
     // The file comes first, or a failure would add a second document to the JSON.
-    if let Some(path) = &args.report {
-        std::fs::write(path, html::page(&simulation, &occasion)).map_err(|error| {
-            Error::failed(format!("{} cannot be written: {error}", path.display()))
-        })?;
+    if let Some(report) = &report {
+        report.write(&html::simulation::page(&simulation, &occasion))?;
     }
     output::print(globals.output, &simulation, || {
         output::simulation::text(&simulation, globals.output)
     });
-    if let Some(path) = &args.report {
-        output::progress(&format!("Wrote {}.", path.display()));
-    }
+    report.iter().for_each(ReportFile::announce);
     Ok(if args.check && simulation.verdict != Verdict::Works { Exit::Blocked } else { Exit::Done })
 }
 
@@ -173,18 +166,6 @@ impl Args {
             [] => "Where would the pending pods go?".to_owned(),
             [only] => format!("What if we {only}?"),
             [first @ .., last] => format!("What if we {} and {last}?", first.join(", ")),
-        }
-    }
-
-    fn cluster_name(&self, cluster: &Cluster, api: Option<&Api>) -> String {
-        let name = match &self.cluster.input.from {
-            Some(path) if path == "-" => "a snapshot".to_owned(),
-            Some(path) => format!("the snapshot {}", path.display()),
-            None => api.map(Api::context).unwrap_or_default().to_owned(),
-        };
-        match cluster.version() {
-            Some(version) => format!("{name}, Kubernetes {version}"),
-            None => name,
         }
     }
 }
