@@ -9,6 +9,7 @@
 //!
 //! Nothing here prints or asks: callers show the plan and confirm it between steps 2 and 3.
 
+mod advice_input;
 mod apply;
 mod earlier_values;
 mod evidence;

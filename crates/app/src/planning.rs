@@ -58,8 +58,13 @@ impl Needs {
     }
 
     /// With the workloads between pods and their operators, as far as those can be read.
-    pub fn with_owners(mut self) -> Self {
-        self.kinds.extend(Kind::WORKLOADS.into_iter().chain([Kind::ReplicaSet]));
+    pub fn with_owners(self) -> Self {
+        self.with_optional(Kind::WORKLOADS.into_iter().chain([Kind::ReplicaSet]))
+    }
+
+    /// With these kinds too, as far as they can be read.
+    pub(crate) fn with_optional(mut self, kinds: impl IntoIterator<Item = Kind>) -> Self {
+        self.kinds.extend(kinds);
         self.kinds.sort();
         self.kinds.dedup();
         self

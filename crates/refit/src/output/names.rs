@@ -46,10 +46,15 @@ impl<'a> Objects<'a> {
             [only] => only.to_string(),
             _ => words::list(kinds.iter().map(|alike| count(alike.len(), &alike[0].kind))),
         };
+        counts + &self.place()
+    }
+
+    /// ` in shop`, ` in 3 namespaces`, or nothing.
+    pub(super) fn place(&self) -> String {
         match (self.namespaces.first(), self.namespaces.len()) {
-            (None, _) => counts,
-            (Some(only), 1) => format!("{counts} in {only}"),
-            (_, several) => format!("{counts} in {several} namespaces"),
+            (None, _) => String::new(),
+            (Some(only), 1) => format!(" in {only}"),
+            (_, several) => format!(" in {several} namespaces"),
         }
     }
 

@@ -92,7 +92,7 @@ fn amounts(difference: Amounts, decrease: &str) -> Option<String> {
     Some(parts.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
 }
 
-fn cores(amount: Quantity) -> String {
+pub(super) fn cores(amount: Quantity) -> String {
     match amount.millis() {
         1000 => words::count(1, "core"),
         millis => format!("{} cores", decimal(millis)),
@@ -100,7 +100,7 @@ fn cores(amount: Quantity) -> String {
 }
 
 /// A sum is seldom round, so a large one is given to a tenth of a gibibyte.
-fn bytes(amount: Quantity) -> String {
+pub(super) fn bytes(amount: Quantity) -> String {
     const GIBIBYTE: i128 = 1 << 30;
     match amount.units() {
         bytes @ GIBIBYTE.. => {
@@ -110,7 +110,7 @@ fn bytes(amount: Quantity) -> String {
     }
 }
 
-fn decimal(thousandths: i128) -> String {
+pub(super) fn decimal(thousandths: i128) -> String {
     let text = format!("{}.{:03}", thousandths / 1000, thousandths % 1000);
     text.trim_end_matches('0').trim_end_matches('.').to_owned()
 }
