@@ -1,5 +1,6 @@
 //! Runs the binary with no cluster: plans from files, bad input, stored formats and the manual.
 
+mod advise;
 mod dumps;
 mod fixes;
 mod formats;

@@ -1,0 +1,5 @@
+//! `advise` from snapshots.
+
+mod cluster;
+mod examples;
+mod usage;
