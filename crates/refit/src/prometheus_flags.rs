@@ -85,6 +85,11 @@ impl PrometheusFlags {
         Box::pin(usage).await.map_err(Error::bad_input)
     }
 
+    /// For a command that writes before it reads usage.
+    pub(crate) fn validate(&self) -> Result<()> {
+        self.request().map(drop)
+    }
+
     fn request(&self) -> Result<Request> {
         let prometheus = match self.prometheus.as_deref() {
             None => Choice::Automatic,

@@ -83,6 +83,37 @@ fn a_version_1_snapshot_keeps_its_objects_and_measurements() {
     assert_eq!(read("formats-v1/snapshot-info.json").info.unwrap().to_object(), stored);
 }
 
+const USAGE: &str = include_str!("../fixtures/formats/snapshot-usage-v1.json");
+
+#[test]
+fn a_version_1_summary_of_usage_opens_whole() {
+    let path = format!("{ROOT}/crates/refit/tests/fixtures/formats/snapshot-usage-v1.json");
+    let snapshot = refit_files::read_snapshot(path.as_ref()).unwrap();
+    let web = refit_model::ObjectRef::new(refit_model::Kind::Deployment, "shop", "web");
+    let app = snapshot.usage().unwrap().container(&web, "app").unwrap();
+    assert_eq!(app.cpu_percentile(0.95, f64::INFINITY), "180m".parse().ok());
+    assert_eq!((app.memory_peak(), app.days_seen()), ("412Mi".parse().ok(), 1.5));
+    assert_eq!(snapshot.info.unwrap().to_object(), serde_json::from_str::<Value>(USAGE).unwrap());
+}
+
+#[test]
+fn a_damaged_summary_of_usage_is_refused_with_its_place() {
+    for (from, to, expected) in [
+        ("ago=2 ", "ago=0 ", "two days have ago=0"),
+        ("ago=2 ", "ago=4294967295 ", r#"no valid "ago""#),
+        ("seen=12h", "seen=25h", r#"no valid "seen""#),
+        ("memory=412Mi", "memory=-1", r#"no valid "memory""#),
+        ("120:200,180:88", "180:88,120:200", r#"no valid "cpu""#),
+        ("120 180 - 130", "120 x", "cpuMillicores"),
+        ("14400", "0", "stepSeconds"),
+        ("2026-05-01", "2027-05-01", "ends before it starts"),
+        ("shop/Deployment/web", "web", "not namespace/Kind/name"),
+    ] {
+        let run = refit("simulate --from -", &USAGE.replacen(from, to, 1)).exits(2);
+        assert!(run.stderr.contains("usage") && run.stderr.contains(expected), "{to}: {}", run.stderr);
+    }
+}
+
 /// The schemas are generated from the types that the operator reads, so this covers those too.
 #[test]
 fn custom_resources_only_gain_fields() {

@@ -177,7 +177,7 @@ impl Piece<'_> {
     fn halves(self, error: &Error) -> Option<[Self; 2]> {
         let timeouts = match error {
             Error::TooLarge(_) => self.timeouts,
-            Error::Timeout { .. } if self.timeouts < MOST_TIMEOUTS => self.timeouts + 1,
+            Error::Timeout if self.timeouts < MOST_TIMEOUTS => self.timeouts + 1,
             _ => return None,
         };
         let next = Self { depth: self.depth + 1, timeouts, ..self };

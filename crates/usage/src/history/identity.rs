@@ -29,6 +29,7 @@ pub(super) async fn check(
         let rows = fetcher.at(&queries::present_pods(range), time).await?;
         match Comparison::new(subject, &rows, time, range < SAME_TIME).verdict() {
             Verdict::Same => return Ok(None),
+            Verdict::Plausible => break,
             Verdict::Mixed(mixed) => return Ok(Some(mixed)),
             Verdict::Other => doubt = Some(other_cluster()),
             Verdict::Unknown => {}
@@ -47,6 +48,8 @@ fn other_cluster() -> Doubt {
 #[derive(Debug, PartialEq)]
 enum Verdict {
     Same,
+    /// Names agree, and nothing else tells.
+    Plausible,
     Other,
     Mixed(Doubt),
     Unknown,
@@ -116,7 +119,7 @@ impl<'a> Comparison<'a> {
         } else if !self.has(Match::ByName) || self.has_other_replicas() {
             Verdict::Other
         } else {
-            self.foreign_nodes().map_or(Verdict::Same, Verdict::Mixed)
+            self.foreign_nodes().map_or(Verdict::Plausible, Verdict::Mixed)
         }
     }
 
@@ -224,7 +227,7 @@ mod tests {
         let rows = series.iter().map(|series| (key(*series), Vec::new())).collect();
         let subject = Subject { snapshot: &snapshot, namespace: None };
         match Comparison::new(subject, &rows, NOW, is_present).verdict() {
-            Verdict::Same | Verdict::Unknown => None,
+            Verdict::Same | Verdict::Plausible | Verdict::Unknown => None,
             Verdict::Other => Some(DoubtKind::OtherCluster),
             Verdict::Mixed(doubt) => Some(doubt.kind),
         }

@@ -80,7 +80,7 @@ pub async fn read(
 ) -> Usage {
     let end = Timestamp::from_second(end.as_second()).unwrap_or(end);
     let mut usage = Usage::new(Source::Prometheus, Window::ending(end, length));
-    client.name().clone_into(&mut usage.origin);
+    usage.origin = client.name();
 
     let subject = Subject { snapshot, namespace };
     let mut attribution = Attribution::new(subject);
