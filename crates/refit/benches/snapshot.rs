@@ -5,8 +5,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::thread;
-use std::time::Duration;
 
 use clap::Parser;
 use refit_testkit::{RealisticCluster, Usage, write_dump};
@@ -102,16 +100,6 @@ fn commands(cluster: RealisticCluster) -> [(&'static str, String); 8] {
     ]
 }
 
-/// A plan that is blocked, which exits 3, is as much work as any other.
 fn measure(command: &mut Command) -> Usage {
-    let mut child = command.stdout(Stdio::null()).spawn().expect("it starts");
-    let mut usage = Usage::default();
-    loop {
-        if let Some(status) = child.try_wait().expect("it can be waited for") {
-            assert!(matches!(status.code(), Some(0 | 3)), "{command:?}: {status}");
-            return usage;
-        }
-        usage = Usage::of(child.id()).unwrap_or(usage);
-        thread::sleep(Duration::from_millis(2));
-    }
+    Usage::measure(command.stdout(Stdio::null()))
 }

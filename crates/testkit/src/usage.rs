@@ -1,7 +1,8 @@
 //! What a running process has used so far, as `/proc` reports it.
 
-use std::fs;
+use std::process::Command;
 use std::time::Duration;
+use std::{fs, thread};
 
 const TICK: Duration = Duration::from_millis(10);
 
@@ -12,6 +13,20 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Runs a command to its end. A plan that is blocked, which exits 3, is as much work as any other.
+    pub fn measure(command: &mut Command) -> Self {
+        let mut child = command.spawn().expect("it starts");
+        let mut usage = Self::default();
+        loop {
+            if let Some(status) = child.try_wait().expect("it can be waited for") {
+                assert!(matches!(status.code(), Some(0 | 3)), "{command:?}: {status}");
+                return usage;
+            }
+            usage = Self::of(child.id()).unwrap_or(usage);
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+
     /// `None` once it has ended.
     pub fn of(process: u32) -> Option<Self> {
         let [stat, status] = ["stat", "status"]

@@ -110,7 +110,11 @@ fn a_damaged_summary_of_usage_is_refused_with_its_place() {
         ("shop/Deployment/web", "web", "not namespace/Kind/name"),
     ] {
         let run = refit("simulate --from -", &USAGE.replacen(from, to, 1)).exits(2);
-        assert!(run.stderr.contains("usage") && run.stderr.contains(expected), "{to}: {}", run.stderr);
+        assert!(
+            run.stderr.contains("usage") && run.stderr.contains(expected),
+            "{to}: {}",
+            run.stderr
+        );
     }
 }
 

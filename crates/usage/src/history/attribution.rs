@@ -101,7 +101,8 @@ impl Attribution {
         }
         for [namespace_name, pod, kind, owner] in rows.pods.keys() {
             let Some(namespace) = self.namespaces.get_mut(namespace_name) else { continue };
-            let is_orphan = orphans.contains(&(namespace_name.as_str(), kind.as_str(), owner.as_str()));
+            let is_orphan =
+                orphans.contains(&(namespace_name.as_str(), kind.as_str(), owner.as_str()));
             let id = namespace.controller(kind, owner).filter(|_| !is_orphan);
             let known = namespace.pods.entry(pod.clone()).or_default();
             *known = known.or(id);
@@ -156,7 +157,8 @@ impl Namespace {
 
     /// A ReplicaSet or a Job that is gone is known by its name.
     fn controller(&self, kind: &str, name: &str) -> Option<WorkloadId> {
-        let get = |kind: &str, name: &str| self.controllers.get(&(kind.into(), name.into())).copied();
+        let get =
+            |kind: &str, name: &str| self.controllers.get(&(kind.into(), name.into())).copied();
         get(kind, name).or_else(|| match kind {
             "ReplicaSet" => self.named(pod_names::without_hash(name)?, Pattern::Hashed).next(),
             "Job" => get(Kind::CronJob.name(), pod_names::without_schedule(name)?),
@@ -206,7 +208,8 @@ mod tests {
     }
 
     fn owned(mut object: Value, kind: &str, name: &str) -> Value {
-        object["metadata"]["ownerReferences"] = json!([{"kind": kind, "name": name, "controller": true}]);
+        object["metadata"]["ownerReferences"] =
+            json!([{"kind": kind, "name": name, "controller": true}]);
         object
     }
 
@@ -313,7 +316,10 @@ mod tests {
                 ["web-7d9f8b6c5-x2k4p", "ReplicaSet", "web-7d9f8b6c5"],
                 ["web-56b8c7d9f-x2k4p", "<none>", "<none>"],
             ]),
-            replica_sets: rows(&[["adopted", "Deployment", "web"], ["web-7d9f8b6c5", "Rollout", "web"]]),
+            replica_sets: rows(&[
+                ["adopted", "Deployment", "web"],
+                ["web-7d9f8b6c5", "Rollout", "web"],
+            ]),
             jobs: rows(&[["by-hand", "CronJob", "sum"]]),
         });
         assert_owners(

@@ -77,7 +77,8 @@ impl DayRows {
             day.throttled_periods = periods(queries::THROTTLED_PERIODS).await?;
         }
         if day.cpu_at_start.values().flatten().any(|it| survey.was_scraping_before(it.time)) {
-            day.memory_at_start = fetcher.over(&queries::memory_at_start(), every(cpu_step)).await?;
+            day.memory_at_start =
+                fetcher.over(&queries::memory_at_start(), every(cpu_step)).await?;
         }
         Ok(day)
     }
@@ -89,7 +90,11 @@ impl DayRows {
             let Some(id) = summary.workload_of(namespace, pod) else { continue };
             let usage = summary.container(id, name);
             for sample in samples {
-                usage.record_memory(&self.window, seconds_ago(&self.window, sample.time), sample.value);
+                usage.record_memory(
+                    &self.window,
+                    seconds_ago(&self.window, sample.time),
+                    sample.value,
+                );
             }
             let pooled = containers.entry((id, name)).or_default();
             self.mark(&mut pooled.memory_steps, self.memory_step, samples);
@@ -98,7 +103,9 @@ impl DayRows {
             let sum = |samples: &Vec<Sample>| samples.iter().map(|it| it.value).sum::<f64>();
             let id = summary.workload_of(namespace, pod);
             if let Some(pooled) = id.and_then(|id| containers.get_mut(&(id, name))) {
-                pooled.periods.push((sum(periods), self.throttled_periods.get(labels).map_or(0.0, sum)));
+                pooled
+                    .periods
+                    .push((sum(periods), self.throttled_periods.get(labels).map_or(0.0, sum)));
             }
         }
         for ((id, name), pooled) in containers {
@@ -146,7 +153,8 @@ impl DayRows {
             let Some(cores) = highest(samples) else { continue };
             let Some(usage) = summary.container_of(labels) else { continue };
             let cpu = &mut usage.startup.get_or_insert_default().cpu;
-            *cpu = (*cpu).max(Some(Quantity::from_millis(Histogram::bucket(cores * 1000.0).into())));
+            *cpu =
+                (*cpu).max(Some(Quantity::from_millis(Histogram::bucket(cores * 1000.0).into())));
         }
         for (labels, samples) in &self.memory_at_start {
             let Some(bytes) = highest(samples) else { continue };
@@ -185,7 +193,8 @@ impl DayRows {
     }
 
     fn seen_seconds(&self, pooled: &Pooled) -> u32 {
-        let has_memory = |ago: u32| pooled.memory_steps.get((ago / self.memory_step) as usize) == Some(&true);
+        let has_memory =
+            |ago: u32| pooled.memory_steps.get((ago / self.memory_step) as usize) == Some(&true);
         let steps = (0..).step_by(self.cpu_step as usize).zip(&pooled.cpu_steps);
         steps.filter(|(ago, has_cpu)| **has_cpu && has_memory(*ago)).map(|_| self.cpu_step).sum()
     }
@@ -234,16 +243,23 @@ impl<'a> UnseenPods<'a> {
     pub(super) fn add_doubts(&self, summary: &mut Summary<'_>) {
         let mut workloads = BTreeMap::<WorkloadId, (usize, Vec<&str>)>::new();
         for pod in &self.expected {
-            let Some(id) = summary.workload_of(&pod.metadata.namespace, pod.name()) else { continue };
+            let Some(id) = summary.workload_of(&pod.metadata.namespace, pod.name()) else {
+                continue;
+            };
             let (count, unseen) = workloads.entry(id).or_default();
             *count += 1;
             unseen.extend(self.unseen.contains(&Self::key(pod)).then(|| pod.name()));
         }
         for (id, (count, unseen)) in workloads {
             if unseen.len() * 10 > count {
-                let kind = if unseen.len() == count { DoubtKind::Stale } else { DoubtKind::Partial };
-                let message = format!("Prometheus has no recent samples of {}", words::list(unseen));
-                summary.workload(id).doubts.push(Doubt::new(kind, message).with_fix(SCRAPE_CADVISOR));
+                let kind =
+                    if unseen.len() == count { DoubtKind::Stale } else { DoubtKind::Partial };
+                let message =
+                    format!("Prometheus has no recent samples of {}", words::list(unseen));
+                summary
+                    .workload(id)
+                    .doubts
+                    .push(Doubt::new(kind, message).with_fix(SCRAPE_CADVISOR));
             }
         }
     }

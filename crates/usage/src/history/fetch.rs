@@ -158,7 +158,8 @@ impl<'a> Fetcher<'a> {
     }
 
     pub(super) fn doubt_after(&self, error: &Error) -> Doubt {
-        let kind = if self.has_answered.get() { DoubtKind::Partial } else { DoubtKind::Unavailable };
+        let kind =
+            if self.has_answered.get() { DoubtKind::Partial } else { DoubtKind::Unavailable };
         self.doubt(kind, error)
     }
 
@@ -167,7 +168,8 @@ impl<'a> Fetcher<'a> {
     }
 
     fn doubt(&self, kind: DoubtKind, error: &Error) -> Doubt {
-        Doubt::new(kind, format!("{}: {error}", self.client.name())).with_fix(self.client.fix(error))
+        Doubt::new(kind, format!("{}: {error}", self.client.name()))
+            .with_fix(self.client.fix(error))
     }
 }
 
@@ -191,7 +193,11 @@ impl Piece<'_> {
             let (first, second) = self.namespaces.split_at(self.namespaces.len() / 2);
             [first, second].map(|namespaces| Self { namespaces, ..next })
         });
-        if self.depth.is_multiple_of(2) { by_time.or(by_namespace) } else { by_namespace.or(by_time) }
+        if self.depth.is_multiple_of(2) {
+            by_time.or(by_namespace)
+        } else {
+            by_namespace.or(by_time)
+        }
     }
 }
 

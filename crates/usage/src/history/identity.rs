@@ -39,7 +39,8 @@ pub(super) async fn check(
 }
 
 fn other_cluster() -> Doubt {
-    let message = "Prometheus' pods are not those that run here, so it seems to be another cluster's";
+    let message =
+        "Prometheus' pods are not those that run here, so it seems to be another cluster's";
     Doubt::new(DoubtKind::OtherCluster, message).with_fix(
         "name this cluster's Prometheus with --prometheus, or check the value of --prometheus-label",
     )
@@ -84,8 +85,10 @@ struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     fn new(subject: Subject<'a>, rows: &'a Rows<12>, time: i64, is_present: bool) -> Self {
-        let pods: HashMap<_, _> =
-            subject.pods().map(|pod| ((pod.metadata.namespace.as_str(), pod.name()), pod)).collect();
+        let pods: HashMap<_, _> = subject
+            .pods()
+            .map(|pod| ((pod.metadata.namespace.as_str(), pod.name()), pod))
+            .collect();
         let sighting = |labels: &'a [String; 12]| {
             let [namespace, name, cgroup, node, hostname, instance, clusters @ ..] = labels;
             let node = if node.is_empty() { hostname } else { node };
@@ -149,7 +152,8 @@ impl<'a> Comparison<'a> {
                 _ => format!("{label}=NAME"),
             };
             let values = words::list(scores.keys().map(|value| format!("{value:?}")));
-            let message = format!("Prometheus holds several clusters: its label {label} is {values}");
+            let message =
+                format!("Prometheus holds several clusters: its label {label} is {values}");
             let fix = format!("add --prometheus-label {}", words::shell_word(&flag));
             Some(Doubt::new(DoubtKind::MixedClusters, message).with_fix(fix))
         })
@@ -162,9 +166,7 @@ impl<'a> Comparison<'a> {
         let own: BTreeSet<_> = self.sightings.iter().filter(is_own).map(|it| it.kubelet).collect();
         let nodes = &self.subject.snapshot.nodes;
         let foreign = self.sightings.iter().filter(|it| {
-            !it.kubelet.is_empty()
-                && !own.contains(it.kubelet)
-                && !nodes.contains_key(it.kubelet)
+            !it.kubelet.is_empty() && !own.contains(it.kubelet) && !nodes.contains_key(it.kubelet)
         });
         let is_much = self.is_present && foreign.count() * 4 >= self.sightings.len();
         (is_much || self.has(Match::Refuted)).then(|| {
@@ -184,7 +186,9 @@ fn compare(subject: Subject<'_>, pod: &Pod, cgroup: &str, node: &str) -> Match {
         Some(uid) if uid == pod.metadata.uid => Match::Certain,
         Some(_) => Match::Refuted,
         None if pod_names::is_generated(pod.name()) => Match::Certain,
-        None if node.is_empty() || own_node.is_empty() || host(node) == host(own_node) => Match::ByName,
+        None if node.is_empty() || own_node.is_empty() || host(node) == host(own_node) => {
+            Match::ByName
+        }
         None if subject.snapshot.nodes.contains_key(node) => Match::ByName,
         None => Match::Refuted,
     }
@@ -249,7 +253,10 @@ mod tests {
         assert_eq!(verdict(&[("db-0", 60)], &both, true), None, "it was just made again");
 
         let pods = [("db-0", 9000), ("web-7d9f8b6c5-x2k4p", 9000)];
-        assert_eq!(verdict(&pods, &[["db-0", "", ""], ["web-7d9f8b6c5-b6c7d", "", ""]], true), other);
+        assert_eq!(
+            verdict(&pods, &[["db-0", "", ""], ["web-7d9f8b6c5-b6c7d", "", ""]], true),
+            other
+        );
         assert_eq!(verdict(&pods, &[["db-0", "", ""]], true), None);
     }
 
@@ -263,7 +270,9 @@ mod tests {
     #[test]
     fn pods_that_have_just_left_a_known_node_are_no_other_cluster() {
         let own = "web-7d9f8b6c5-x2k4p";
-        let with = |node| verdict(&[(own, 9000)], &[[own, "", "n1"], ["web-7d9f8b6c5-b6c7d", "", node]], true);
+        let with = |node| {
+            verdict(&[(own, 9000)], &[[own, "", "n1"], ["web-7d9f8b6c5-b6c7d", "", node]], true)
+        };
         assert_eq!((with("n1"), with("m1")), (None, Some(DoubtKind::MixedClusters)));
     }
 }

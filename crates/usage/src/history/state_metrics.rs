@@ -63,11 +63,14 @@ pub(super) async fn add(
     let desired = fetcher.over(&queries::autoscaled_replicas(step), range).await?;
     for autoscaler in &subject.snapshot.horizontal_autoscalers {
         let meta = &autoscaler.metadata;
-        let Some(samples) = desired.get(&[meta.namespace.clone(), meta.name.clone()]) else { continue };
+        let Some(samples) = desired.get(&[meta.namespace.clone(), meta.name.clone()]) else {
+            continue;
+        };
         let peak = samples.iter().map(|sample| whole(sample.value)).max();
         let mut workloads = subject.snapshot.workloads.iter();
         let target = workloads.find(|it| {
-            it.metadata.namespace == meta.namespace && autoscaler.targets(it.kind, &it.metadata.name)
+            it.metadata.namespace == meta.namespace
+                && autoscaler.targets(it.kind, &it.metadata.name)
         });
         if let Some(usage) = target.and_then(|it| summary.usage.workloads.get_mut(&it.object())) {
             usage.peak_replicas = usage.peak_replicas.max(peak);
@@ -94,7 +97,8 @@ async fn add_kills(
         for sample in samples {
             let Ok(at) = Timestamp::from_second(sample.time) else { continue };
             let limit = limits.get(labels).into_iter().flatten().find(|it| it.time == sample.time);
-            let kill = OomKill { at, count: whole(sample.value), limit: limit.map(|it| bytes(it.value)) };
+            let kill =
+                OomKill { at, count: whole(sample.value), limit: limit.map(|it| bytes(it.value)) };
             let mut earlier = usage.oom_kills.iter_mut();
             match earlier.find(|it| it.limit == kill.limit && step_of(it) == step_of(&kill)) {
                 Some(same) => {
@@ -122,7 +126,8 @@ async fn add_sizes(
         ("requests", [Field::CpuRequest, Field::MemoryRequest]),
         ("limits", [Field::CpuLimit, Field::MemoryLimit]),
     ] {
-        let rows = fetcher.over(&queries::sizes(prefix, bound, step), steps_of(&window, step)).await?;
+        let rows =
+            fetcher.over(&queries::sizes(prefix, bound, step), steps_of(&window, step)).await?;
         for ([namespace, pod, name, resource], samples) in rows {
             let Some(id) = summary.workload_of(&namespace, &pod) else { continue };
             let field = fields[usize::from(resource == "memory")];

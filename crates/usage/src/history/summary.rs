@@ -2,7 +2,9 @@
 
 use refit_model::Kind;
 use refit_model::snapshot::Coverage;
-use refit_model::usage::{ContainerUsage, Doubt, DoubtKind, Usage, Window, WorkloadUsage, mebibytes};
+use refit_model::usage::{
+    ContainerUsage, Doubt, DoubtKind, Usage, Window, WorkloadUsage, mebibytes,
+};
 
 use super::attribution::{Attribution, WorkloadId};
 use super::fetch::{Fetcher, steps_of};
@@ -77,10 +79,12 @@ impl<'a> Summary<'a> {
         let (window, snapshot) = (self.usage.window, subject.snapshot);
         let step = i64::from(window.step_seconds);
         let knows_claims = snapshot.coverage(Kind::PersistentVolumeClaim) == Coverage::Read;
-        for (metric, is_used) in
-            [("kubelet_volume_stats_used_bytes", true), ("kubelet_volume_stats_capacity_bytes", false)]
-        {
-            let rows = fetcher.over(&queries::volume_bytes(metric, step), steps_of(&window, step)).await?;
+        for (metric, is_used) in [
+            ("kubelet_volume_stats_used_bytes", true),
+            ("kubelet_volume_stats_capacity_bytes", false),
+        ] {
+            let rows =
+                fetcher.over(&queries::volume_bytes(metric, step), steps_of(&window, step)).await?;
             for ([namespace, name], samples) in rows {
                 if knows_claims && snapshot.storage.claim(&namespace, &name).is_none() {
                     continue;

@@ -23,7 +23,10 @@ pub(super) struct Survey {
 
 impl Survey {
     /// `None` if there is no sample.
-    pub(super) async fn take(fetcher: &Fetcher<'_>, window: &Window) -> Result<Option<Self>, Error> {
+    pub(super) async fn take(
+        fetcher: &Fetcher<'_>,
+        window: &Window,
+    ) -> Result<Option<Self>, Error> {
         let rows = fetcher.over(&queries::samples_an_hour(), steps_of(window, HOUR)).await?;
         let (end, mut hours) = (window.end.as_second(), BTreeMap::<i64, f64>::new());
         for sample in rows.values().flatten() {
@@ -50,7 +53,11 @@ impl Survey {
 
     /// In seconds. It is measured for each day, since it may have been changed.
     #[expect(clippy::cast_possible_truncation, reason = "it is at most an hour")]
-    pub(super) async fn scrape_interval(&self, fetcher: &Fetcher<'_>, day: i64) -> Result<i64, Error> {
+    pub(super) async fn scrape_interval(
+        &self,
+        fetcher: &Fetcher<'_>,
+        day: i64,
+    ) -> Result<i64, Error> {
         let hours = self.hours.range(day * 24..(day + 1) * 24);
         let Some((ago, samples)) = hours.max_by(|a, b| a.1.total_cmp(b.1)) else { return Ok(60) };
         let measured = fetcher.at(&queries::scrape_interval(), self.end - ago * HOUR).await?;
@@ -64,17 +71,21 @@ impl Survey {
         let asked = self.end - usage.window.start.as_second();
         let kept = self.hours.keys().next_back().map_or(0, |ago| (ago + 1) * HOUR);
         if kept < asked {
-            usage.window = Window::ending(usage.window.end, Duration::from_secs(kept.unsigned_abs()));
+            usage.window =
+                Window::ending(usage.window.end, Duration::from_secs(kept.unsigned_abs()));
         }
         if kept + HOUR < asked {
             let (kept, asked) = (span(kept), span(asked));
-            usage.notes.push(format!("Prometheus' history covers at most {kept} of the {asked} asked for"));
+            usage.notes.push(format!(
+                "Prometheus' history covers at most {kept} of the {asked} asked for"
+            ));
         }
 
         let silence = self.end - self.latest();
         let mut workloads = subject.snapshot.workloads.iter();
         let should_have_samples = subject.running_pods().next().is_some()
-            || workloads.any(|it| subject.covers(&it.metadata.namespace) && it.spec.replicas != Some(0));
+            || workloads
+                .any(|it| subject.covers(&it.metadata.namespace) && it.spec.replicas != Some(0));
         if silence >= STALE_AFTER && should_have_samples {
             let message = format!("Prometheus has no samples from the last {}", span(silence));
             usage.doubts.push(Doubt::new(DoubtKind::Stale, message).with_fix(SCRAPE_CADVISOR));
