@@ -1,5 +1,7 @@
 //! The limits and habits of stores change no figure.
 
+use std::time::Duration;
+
 use refit_model::usage::{DoubtKind, Usage};
 use refit_testkit::{History, Prometheus};
 use serde_json::json;
@@ -151,7 +153,7 @@ fn victoria_metrics_gives_the_same_figures() {
     }
     let victoria = Prometheus::victoria_metrics(&history).unwrap();
     // It makes new series searchable a moment after it has stored them.
-    let usage = refit_testkit::eventually("VictoriaMetrics has the series", || {
+    let usage = refit_testkit::eventually("VictoriaMetrics has the series", Duration::from_mins(1), || {
         Some(long().ask_at(&victoria.url())).filter(|usage| usage.doubts.is_empty())
     });
     assert_days(app(&usage), 14.0);
