@@ -1,6 +1,7 @@
 //! Runs the binary against a real Prometheus, with snapshots in place of a cluster.
 
 mod client;
+mod history;
 
 use std::process::{Command, Stdio};
 
