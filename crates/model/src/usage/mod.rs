@@ -69,7 +69,7 @@ pub struct WorkloadUsage {
     pub containers: BTreeMap<String, ContainerUsage>,
 }
 
-/// A mounted file system's own figures, in MiB. Its size is somewhat under the volume's.
+/// A mounted file system's own figures. Its size is somewhat under the volume's.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimUsage {

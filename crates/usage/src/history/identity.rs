@@ -181,15 +181,16 @@ impl<'a> Comparison<'a> {
 fn compare(subject: Subject<'_>, pod: &Pod, cgroup: &str, node: &str) -> Match {
     let host = |name: &str| name.split('.').next().unwrap_or_default().to_ascii_lowercase();
     let own_node = &pod.spec.node_name;
+    let may_be_here = node.is_empty()
+        || own_node.is_empty()
+        || host(node) == host(own_node)
+        || subject.snapshot.nodes.contains_key(node);
     // A static pod's cgroup is named after its manifest, and never holds a UID.
     match uid_in(cgroup).filter(|_| is_uid(&pod.metadata.uid)) {
         Some(uid) if uid == pod.metadata.uid => Match::Certain,
         Some(_) => Match::Refuted,
         None if pod_names::is_generated(pod.name()) => Match::Certain,
-        None if node.is_empty() || own_node.is_empty() || host(node) == host(own_node) => {
-            Match::ByName
-        }
-        None if subject.snapshot.nodes.contains_key(node) => Match::ByName,
+        None if may_be_here => Match::ByName,
         None => Match::Refuted,
     }
 }

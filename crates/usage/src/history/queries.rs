@@ -118,9 +118,9 @@ pub(super) fn scrape_interval() -> Query<0> {
 
 /// The pods that have samples, with whatever labels say where they run.
 pub(super) fn present_pods(range: i64) -> Query<12> {
-    let [a, b, c, d, e, f] = CLUSTER_LABELS;
-    let labels =
-        ["namespace", "pod", "id", "node", "kubernetes_io_hostname", "instance", a, b, c, d, e, f];
+    let place = ["namespace", "pod", "id", "node", "kubernetes_io_hostname", "instance"];
+    let all = [place, CLUSTER_LABELS];
+    let labels = std::array::from_fn(|index| all.as_flattened()[index]);
     Query::highest(labels, move |scope| {
         format!("count_over_time({}[{range}s])", scope.cadvisor(MEMORY))
     })

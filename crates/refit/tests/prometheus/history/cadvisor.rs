@@ -3,8 +3,8 @@
 use refit_testkit::History;
 
 use super::{
-    DAY, END, HOUR, MIB, MINUTE, NEW, OLD, Question, app, assert_days, object, percentile, quantity,
-    scrapes, web, workload,
+    DAY, END, HOUR, MIB, MINUTE, NEW, OLD, Question, app, assert_days, object, percentile,
+    quantity, scrapes, web, workload,
 };
 
 pub(super) fn write(history: &mut History) {
@@ -15,8 +15,13 @@ pub(super) fn write(history: &mut History) {
 
 fn doubled(history: &mut History) {
     let mut add = |container, job, id, times, cores, mebibytes: f64| {
-        let labels =
-            [("namespace", "doubled"), ("pod", NEW[0]), ("container", container), ("job", job), ("id", id)];
+        let labels = [
+            ("namespace", "doubled"),
+            ("pod", NEW[0]),
+            ("container", container),
+            ("job", job),
+            ("id", id),
+        ];
         history.labelled_container(&labels, times, |_| (cores, mebibytes * MIB));
     };
     for job in ["first", "second"] {
@@ -29,7 +34,8 @@ fn doubled(history: &mut History) {
     add("", "first", "pod", scrapes(6 * HOUR, 0, 30), 0.211, 121.0);
 
     // /metrics/resource keeps one series, whose counter starts again.
-    let labels = [("namespace", "doubled"), ("pod", NEW[0]), ("container", "app"), ("job", "resource")];
+    let labels =
+        [("namespace", "doubled"), ("pod", NEW[0]), ("container", "app"), ("job", "resource")];
     let counter = scrapes(6 * HOUR, 0, 30).zip((0..360).cycle().map(|n| f64::from(n) * 6.0));
     history.series("container_cpu_usage_seconds_total", &labels, counter);
 }
@@ -59,22 +65,29 @@ fn what_happens_between_steps_is_seen() {
     assert_eq!(app(&usage).memory_peak(), quantity("900Mi"));
     assert!(percentile(app(&usage), 0.5) >= quantity("200m"));
     let points = usage.window.points(&app(&usage).memory_mebibytes);
-    let high: Vec<_> = points.filter(|it| it.1 > Some(100)).map(|it| END - it.0.as_second()).collect();
+    let high: Vec<_> =
+        points.filter(|it| it.1 > Some(100)).map(|it| END - it.0.as_second()).collect();
     assert_eq!(high, [7 * HOUR + 15 * MINUTE]);
 }
 
 fn rollout(history: &mut History) {
     for (old, new) in OLD.into_iter().zip(NEW) {
-        history.container(["rollout", old, "app"], scrapes(2 * DAY, DAY - HOUR, 60), |_| (0.1, 300.0 * MIB));
+        history.container(["rollout", old, "app"], scrapes(2 * DAY, DAY - HOUR, 60), |_| {
+            (0.1, 300.0 * MIB)
+        });
         let started = END - DAY;
-        history.container(["rollout", new, "app"], scrapes(DAY, 0, 60), |time| match time - started {
-            ..300 => (1.5, 250.0 * MIB),
-            _ if new == NEW[0] => (0.4, 200.0 * MIB),
-            _ => (0.1, 200.0 * MIB),
+        history.container(["rollout", new, "app"], scrapes(DAY, 0, 60), |time| {
+            match time - started {
+                ..300 => (1.5, 250.0 * MIB),
+                _ if new == NEW[0] => (0.4, 200.0 * MIB),
+                _ => (0.1, 200.0 * MIB),
+            }
         });
     }
     for pod in ["web-api-56b8c7d9f-x2k4p", "web-0", "web-29456789-x2k4p", "web-old-x2k4p"] {
-        history.container(["rollout", pod, "app"], scrapes(3 * HOUR, HOUR, 60), |_| (3.0, 999.0 * MIB));
+        history.container(["rollout", pod, "app"], scrapes(3 * HOUR, HOUR, 60), |_| {
+            (3.0, 999.0 * MIB)
+        });
     }
 }
 
@@ -160,12 +173,19 @@ fn a_job_of_one_minute_is_not_spread_over_five() {
 }
 
 fn throttled(history: &mut History) {
-    for (pod, ago, throttled_a_minute) in [(NEW[0], 6 * HOUR, 240), (NEW[1], 6 * HOUR, 0), (NEW[2], 10 * MINUTE, 600)] {
+    for (pod, ago, throttled_a_minute) in
+        [(NEW[0], 6 * HOUR, 240), (NEW[1], 6 * HOUR, 0), (NEW[2], 10 * MINUTE, 600)]
+    {
         let labels = [("namespace", "throttled"), ("pod", pod), ("container", "app")];
-        let counter = |step: u32| scrapes(ago, 0, 60).zip((0..).map(move |n: u32| f64::from(n * step)));
+        let counter =
+            |step: u32| scrapes(ago, 0, 60).zip((0..).map(move |n: u32| f64::from(n * step)));
         history.labelled_container(&labels, scrapes(ago, 0, 60), |_| (0.1, MIB));
         history.series("container_cpu_cfs_periods_total", &labels, counter(600));
-        history.series("container_cpu_cfs_throttled_periods_total", &labels, counter(throttled_a_minute));
+        history.series(
+            "container_cpu_cfs_throttled_periods_total",
+            &labels,
+            counter(throttled_a_minute),
+        );
     }
 }
 

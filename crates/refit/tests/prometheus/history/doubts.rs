@@ -17,7 +17,8 @@ pub(super) fn write(history: &mut History) {
     history.series("container_memory_working_set_bytes", &labels, memory);
     for (cluster, pod, bytes) in [("prod", NEW[0], 500.0 * MIB), ("staging", NEW[1], 900.0 * MIB)] {
         for (namespace, label) in [("labelled", "cluster"), ("unlabelled", "node")] {
-            let labels = [("namespace", namespace), ("pod", pod), ("container", "app"), (label, cluster)];
+            let labels =
+                [("namespace", namespace), ("pod", pod), ("container", "app"), (label, cluster)];
             history.labelled_container(&labels, scrapes(DAY, 0, 300), |_| (0.1, bytes));
         }
     }
@@ -48,7 +49,8 @@ fn a_scrape_that_stopped_is_stale_unless_the_window_ends_with_it() {
 #[test]
 fn a_replica_that_is_not_scraped_leaves_its_workload_in_doubt() {
     let usage = Question::new("one-node", web("one-node", &NEW[..2])).ask();
-    let own: Vec<_> = workload(&usage, "deployment/web").doubts.iter().map(ToString::to_string).collect();
+    let own: Vec<_> =
+        workload(&usage, "deployment/web").doubts.iter().map(ToString::to_string).collect();
     assert_eq!(own, [format!("Prometheus has no recent samples of {}", NEW[1])]);
     assert_eq!(doubts(&usage), []);
 }
@@ -69,7 +71,10 @@ fn another_clusters_figures_are_not_kept() {
 #[test]
 fn the_fix_for_a_shared_store_names_this_cluster() {
     let mut question = question("labelled");
-    assert_eq!(question.ask().doubts[0].fix.as_deref(), Some("add --prometheus-label cluster=prod"));
+    assert_eq!(
+        question.ask().doubts[0].fix.as_deref(),
+        Some("add --prometheus-label cluster=prod")
+    );
     question.settings.labels = vec![("cluster".into(), "prod".into())];
     assert_eq!(app(&question.ask()).memory_peak(), quantity("500Mi"));
     question.settings.labels = vec![("cluster".into(), "staging".into())];

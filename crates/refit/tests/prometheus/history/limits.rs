@@ -56,7 +56,7 @@ fn twenty_workloads_take_as_many_queries_as_one() {
         let workloads = relayed(&question, counted).workloads.len();
         (workloads, count)
     };
-    let (_, for_one) = queries(Question { length: 2 * DAY, ..long() });
+    let (_, for_one) = queries(Question { length: 2 * DAY, objects: web("long", &[]), ..long() });
     assert_eq!(queries(Question { length: 2 * DAY, ..many(WORKLOADS) }), (20, for_one));
     assert!(for_one <= 2 * 7 + 20, "{for_one}");
 }
@@ -89,7 +89,8 @@ fn a_limit_on_samples_splits_the_queries_and_changes_no_figure() {
 
 #[test]
 fn a_limit_on_series_splits_the_namespaces() {
-    let objects = [long().objects, many(2).objects, vec![object("a.*", "Deployment", "web")]].concat();
+    let objects =
+        [long().objects, many(2).objects, vec![object("a.*", "Deployment", "web")]].concat();
     let question = Question { namespace: None, length: DAY, objects, ..long() };
     let usage = relayed(&question, |asked| {
         let query = asked.get("query").unwrap();
@@ -119,14 +120,15 @@ fn a_store_that_refuses_all_or_stays_slow_is_soon_left_alone() {
 #[test]
 fn one_partial_reply_or_one_failed_query_is_a_doubt() {
     let is_one = |asked: &Asked| {
-        asked.number("end") == Some(END - DAY) && asked.get("query").unwrap().contains("max_over_time")
+        asked.number("end") == Some(END - DAY) && asked.get("query").unwrap().contains("memory")
     };
     let warned = relayed(&many(1), |asked| {
         let (status, body) = asked.forward();
         let start = if is_one(&asked) { r#"{"warnings":["a store is down"],"# } else { "{" };
         (status, body.replacen('{', start, 1))
     });
-    let failed = relayed(&many(1), |it| if is_one(&it) { refusal(400, "no") } else { it.forward() });
+    let failed =
+        relayed(&many(1), |it| if is_one(&it) { refusal(400, "no") } else { it.forward() });
     assert_eq!([doubts(&warned), doubts(&failed)], [[DoubtKind::Partial]; 2]);
 }
 
@@ -153,10 +155,14 @@ fn victoria_metrics_gives_the_same_figures() {
     }
     let victoria = Prometheus::victoria_metrics(&history).unwrap();
     // It makes new series searchable a moment after it has stored them.
-    let usage = refit_testkit::eventually("VictoriaMetrics has the series", Duration::from_mins(1), || {
-        Some(long().ask_at(&victoria.url())).filter(|usage| usage.doubts.is_empty())
-    });
+    let usage =
+        refit_testkit::eventually("VictoriaMetrics has the series", Duration::from_mins(1), || {
+            Some(long().ask_at(&victoria.url())).filter(|usage| usage.doubts.is_empty())
+        });
     assert_days(app(&usage), 14.0);
-    assert_eq!((percentile(app(&usage), 0.95), app(&usage).memory_peak()), (quantity("100m"), quantity("700Mi")));
+    assert_eq!(
+        (percentile(app(&usage), 0.95), app(&usage).memory_peak()),
+        (quantity("100m"), quantity("700Mi"))
+    );
     state_metrics::assert_kills(&state_metrics::question().ask_at(&victoria.url()));
 }

@@ -27,7 +27,8 @@ impl Asked {
 
     /// Prometheus' status and body.
     pub(super) fn forward(&self) -> (u16, String) {
-        let pairs: Vec<_> = self.parameters.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let pairs: Vec<_> =
+            self.parameters.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let (mut stream, mut reply) = (TcpStream::connect(&self.upstream).unwrap(), String::new());
         write!(stream, "GET {}?{} HTTP/1.0\r\n\r\n", self.path, pairs.join("&")).unwrap();
         stream.read_to_string(&mut reply).unwrap();
@@ -54,7 +55,10 @@ pub(super) fn through<T: Send>(
             // The client drops the queries in flight once one has failed.
             let Some(asked) = read(&stream, upstream) else { continue };
             let (status, body) = answer(asked);
-            let head = format!("HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}", body.len());
+            let head = format!(
+                "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}",
+                body.len()
+            );
             let _ = stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes());
         }
         client.join().unwrap()
@@ -66,7 +70,8 @@ fn read(stream: &TcpStream, upstream: &str) -> Option<Asked> {
     let mut reader = BufReader::new(stream);
     let lines = reader.by_ref().lines().map_while(Result::ok);
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())?;
+    let length =
+        head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())?;
     let mut form = vec![0; length];
     reader.read_exact(&mut form).ok()?;
     let form = String::from_utf8(form).ok()?;

@@ -22,7 +22,11 @@ fn state(
 ) {
     for instance in ["a", "b"] {
         let labels = [labels, &[("namespace", "state"), ("instance", instance)]].concat();
-        history.series(metric, &labels, scrapes(from_ago, to_ago, 60).map(|time| (time, value(END - time))));
+        history.series(
+            metric,
+            &labels,
+            scrapes(from_ago, to_ago, 60).map(|time| (time, value(END - time))),
+        );
     }
 }
 
@@ -31,18 +35,32 @@ pub(super) fn write(history: &mut History) {
     history.container(["state", NEW[0], "app"], scrapes(DAY, 0, 60), |_| (0.1, 100.0 * MIB));
     let of = |container, label| [("pod", NEW[0]), ("container", container), label];
     let (whole, plain, oom) = ([DAY, 0], ("uid", "1"), ("reason", "OOMKilled"));
-    let (restarts, reason) =
-        ("kube_pod_container_status_restarts_total", "kube_pod_container_status_last_terminated_reason");
+    let (restarts, reason) = (
+        "kube_pod_container_status_restarts_total",
+        "kube_pod_container_status_last_terminated_reason",
+    );
     state(history, restarts, &of("app", plain), whole, |ago| {
         RESTARTS.iter().filter(|restart| ago < **restart).count() as f64
     });
     // A series that ends lingers for five minutes here, as a backfill has no marks of staleness.
     state(history, reason, &of("app", oom), [RESTARTS[0], RESTARTS[2]], |_| 1.0);
     state(history, reason, &of("app", ("reason", "Error")), [RESTARTS[2], 0], |_| 1.0);
-    state(history, "kube_pod_container_resource_limits", &of("app", ("resource", "memory")), whole, |ago| {
-        if ago > RESTARTS[0] - MINUTE { 128.0 * MIB } else { 256.0 * MIB }
-    });
-    state(history, "kube_pod_container_resource_requests", &of("app", ("resource", "cpu")), whole, |_| 0.25);
+    state(
+        history,
+        "kube_pod_container_resource_limits",
+        &of("app", ("resource", "memory")),
+        whole,
+        |ago| {
+            if ago > RESTARTS[0] - MINUTE { 128.0 * MIB } else { 256.0 * MIB }
+        },
+    );
+    state(
+        history,
+        "kube_pod_container_resource_requests",
+        &of("app", ("resource", "cpu")),
+        whole,
+        |_| 0.25,
+    );
 
     // Killed before the history begins.
     state(history, restarts, &of("calm", plain), whole, |_| 7.0);
@@ -59,7 +77,9 @@ pub(super) fn write(history: &mut History) {
     let owner = [("job_name", "by-hand"), ("owner_kind", "CronJob"), ("owner_name", "sum")];
     state(history, "kube_job_owner", &owner, [3 * HOUR, 0], |_| 1.0);
 
-    state(history, "kube_pod_container_state_started", &of("app", plain), whole, |_| (END - DAY) as f64);
+    state(history, "kube_pod_container_state_started", &of("app", plain), whole, |_| {
+        (END - DAY) as f64
+    });
     state(history, "kube_pod_status_ready_time", &[("pod", NEW[0])], whole, |ago| {
         (END - DAY + if ago > HOUR { 40 } else { 3000 }) as f64
     });
@@ -68,7 +88,9 @@ pub(super) fn write(history: &mut History) {
         if ago / MINUTE == 100 { 9.0 } else { 1.0 }
     });
     let claim = [("persistentvolumeclaim", "data")];
-    state(history, "kubelet_volume_stats_used_bytes", &claim, whole, |ago| (500 - ago / HOUR) as f64 * MIB);
+    state(history, "kubelet_volume_stats_used_bytes", &claim, whole, |ago| {
+        (500 - ago / HOUR) as f64 * MIB
+    });
     state(history, "kubelet_volume_stats_capacity_bytes", &claim, whole, |_| 1000.0 * MIB);
 }
 
@@ -109,5 +131,8 @@ fn past_sizes_readiness_replicas_and_volumes_are_read() {
 
     let claim = usage.claim("state", "data").unwrap();
     let (used, capacity) = (&claim.used_mebibytes, &claim.capacity_mebibytes);
-    assert_eq!([used.values().next().unwrap(), used.latest(), capacity.latest()], [477, 500, 1000].map(Some));
+    assert_eq!(
+        [used.values().next().unwrap(), used.latest(), capacity.latest()],
+        [477, 500, 1000].map(Some)
+    );
 }
