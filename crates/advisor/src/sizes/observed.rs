@@ -144,17 +144,20 @@ impl Observer<'_> {
     /// Each has the limit of its time, where that is known.
     fn kills(&self, history: &ContainerUsage) -> Vec<OomKill> {
         let pods = self.group.all_pods();
-        let mut kills: Vec<_> =
+        let mut of_statuses: Vec<_> =
             pods.filter_map(|pod| self.last_kill(pod, pod.status_of(self.name)?)).collect();
-        let step = SignedDuration::from_secs(self.usage.window.step_seconds.into());
-        for recorded in &history.oom_kills {
-            let is_same = |kill: &OomKill| recorded.at.duration_since(kill.at).abs() <= step;
-            let same = kills.iter().position(|kill| kill.count == 1 && is_same(kill));
-            let of_status = same.and_then(|index| kills.swap_remove(index).limit);
-            kills.push(OomKill { limit: recorded.limit.max(of_status), ..*recorded });
+        // The history knows its times only to a step.
+        let step = SignedDuration::from_secs(self.usage.window.step_seconds.max(600).into());
+        let mut kills = history.oom_kills.clone();
+        for kill in &mut kills {
+            let is_same = |it: &mut OomKill| kill.at.duration_since(it.at).abs() <= step;
+            let same: Vec<_> = of_statuses.extract_if(.., is_same).collect();
+            kill.limit = same.iter().map(|it| it.limit).fold(kill.limit, Option::max);
         }
+        kills.append(&mut of_statuses);
         for kill in kills.iter_mut().filter(|kill| kill.limit.is_none()) {
-            kill.limit = self.lowest_limit(history, Field::MemoryLimit, kill.at, kill.at);
+            let from = kill.at.checked_sub(step).unwrap_or(Timestamp::MIN);
+            kill.limit = self.lowest_limit(history, Field::MemoryLimit, from, kill.at);
         }
         kills
     }

@@ -20,8 +20,8 @@ const AT_RISK_DAYS: u32 = 30;
 const AT_RISK_PERCENT: u32 = 90;
 /// How full an expanded volume is at the end of the days that it should last.
 const TARGET_SHARE: f64 = 0.8;
-/// Growth cannot be undone, so no forecast more than multiplies a volume by this.
-const MOST_GROWTH: u32 = 4;
+/// Growth cannot be undone, and `refit expand` refuses a larger jump too.
+const MOST_GROWTH: u32 = 10;
 const FORESEEABLE_DAYS: f64 = 3650.0;
 /// A file system's own records take up to this share of its volume.
 const FILE_SYSTEM_OVERHEAD: f64 = 0.1;
@@ -190,8 +190,8 @@ impl FileSystem {
         let growth =
             self.trend.map_or(0.0, |trend| trend.per_day) * f64::from(settings.volume_days);
         let needed = (self.level() + growth) / TARGET_SHARE * in_mebibytes(size) / self.capacity;
-        let needed = needed.min(in_mebibytes(size) * f64::from(MOST_GROWTH));
-        let gibibytes = quantity((needed / 1024.0).ceil() * 1024.0);
+        let gibibytes =
+            quantity((needed / 1024.0).ceil() * 1024.0).min(size.scaled(MOST_GROWTH, 1));
         match Disk::of(snapshot, claim).map(|disk| disk.max_size()) {
             Some(most) if most <= size => {
                 let why = "its disk is as large as its type allows";
