@@ -12,12 +12,13 @@ use std::fmt::Write;
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use refit_model::Quantity;
 use refit_model::snapshot::{Info, KINDS};
 use refit_testkit::{History, Prometheus};
 use serde_json::{Value, json};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const STEP: i64 = 300;
 const DAY: i64 = 86_400;
@@ -71,22 +72,23 @@ fn main() -> Result<()> {
             score(name, &traces, &sizes);
         }
     }
-    paths.get(1).map_or(Ok(()), |out| fs::write(out, advised).context("cannot write the sizes"))
+    Ok(paths.get(1).map_or(Ok(()), |out| fs::write(out, advised))?)
 }
 
 /// By the part of their names before a dash, and by name.
 fn read(path: &str) -> Result<BTreeMap<String, BTreeMap<String, Vec<Sample>>>> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+    let text = fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
     let mut groups = BTreeMap::<String, BTreeMap<String, Vec<Sample>>>::new();
     for (number, line) in (1..).zip(text.lines()).skip(1) {
         let row = || {
             let [name, time, cpu, memory] = line.split(',').collect::<Vec<_>>()[..] else {
                 return None;
             };
-            let (millicores, bytes) = (cpu.parse().ok()?, memory.parse().ok()?);
+            let amount = |text: &str| text.parse().ok().filter(|it: &f64| it.is_finite());
+            let (millicores, bytes) = (amount(cpu)?, amount(memory)?);
             Some((name, Sample { time: time.parse().ok()?, millicores, bytes }))
         };
-        let (name, sample) = row().with_context(|| format!("{path}:{number} is not a sample"))?;
+        let (name, sample) = row().ok_or_else(|| format!("{path}:{number} is not a sample"))?;
         let group = name.split('-').next().unwrap_or(name);
         groups.entry(group.into()).or_default().entry(name.into()).or_default().push(sample);
     }
@@ -134,13 +136,13 @@ fn refit(traces: &[Trace], seconds: i64) -> Result<Vec<Size>> {
         .arg(snapshot.path())
         .output()?;
     let errors = String::from_utf8_lossy(&output.stderr);
-    let advice: Value = serde_json::from_slice(&output.stdout)
-        .with_context(|| format!("refit failed: {errors}"))?;
-    let size = |workload: &Value| {
+    let advice: Value =
+        serde_json::from_slice(&output.stdout).map_err(|_| format!("refit failed: {errors}"))?;
+    let size = |workload: &Value| -> Result<Size> {
         let millis = |bound: &str, resource: &str| {
             let amount: Quantity =
                 serde_json::from_value(workload["containers"][0][bound][resource].clone())?;
-            Ok::<_, anyhow::Error>(amount.millis() as f64)
+            Ok::<_, serde_json::Error>(amount.millis() as f64)
         };
         Ok(Size {
             millicores: millis("requests", "cpu")?,
@@ -150,8 +152,9 @@ fn refit(traces: &[Trace], seconds: i64) -> Result<Vec<Size>> {
     };
     let sizes: Vec<_> =
         advice["workloads"].as_array().into_iter().flatten().map(size).collect::<Result<_>>()?;
-    ensure!(
-        sizes.len() == traces.len(),
+    assert_eq!(
+        sizes.len(),
+        traces.len(),
         "refit advised on {} of {} series",
         sizes.len(),
         traces.len()
