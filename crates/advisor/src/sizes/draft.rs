@@ -158,33 +158,28 @@ impl<'a> Draft<'a> {
     ) {
         let (resource, mut has_retreated) = (field.resource(), false);
         let is_guaranteed = self.is_guaranteed();
+        let is_meant =
+            |it: &ContainerAdvice| !it.injected && only.is_none_or(|name| name == it.name);
+        let is_moving = |it: &ContainerAdvice| is_meant(it) && direction.is_taken(it, field);
+        let amounts = |it: &ContainerAdvice| {
+            [it.present, it.advised].map(|size| size.get(field).unwrap_or_default())
+        };
+        let distance = |it: &ContainerAdvice| {
+            let [from, to] = amounts(it);
+            from.max(to) - from.min(to)
+        };
+        let whole: Quantity =
+            self.containers.iter().filter(|it| is_meant(it)).map(|it| amounts(it)[0]).sum();
         loop {
-            let advised = self.advised();
             // What is left of a change may be too small to matter.
-            let is_worthless = has_retreated
-                && only.is_none()
-                && !self.inputs.settings.matters(
-                    resource,
-                    self.present.total(field),
-                    advised.total(field),
-                );
-            if is_acceptable(&advised) && !is_worthless {
+            let left = self.containers.iter().filter(|it| is_moving(it)).map(distance).sum();
+            let is_worthless =
+                has_retreated && !self.inputs.settings.matters(resource, whole, whole + left);
+            if !is_worthless && is_acceptable(&self.advised()) {
                 return;
             }
-            let amounts = |it: &ContainerAdvice| {
-                [it.present, it.advised].map(|size| size.get(field).unwrap_or_default())
-            };
-            let moving = self.containers.iter_mut().filter(|it| {
-                !it.injected
-                    && only.is_none_or(|name| name == it.name)
-                    && direction.is_taken(it, field)
-            });
-            let Some(container) = moving.max_by_key(|it| {
-                let [from, to] = amounts(it);
-                from.max(to) - from.min(to)
-            }) else {
-                return;
-            };
+            let moving = self.containers.iter_mut().filter(|it| is_moving(it));
+            let Some(container) = moving.max_by_key(|it| distance(it)) else { return };
             let [from, to] = amounts(container);
             let mut next = match direction {
                 Direction::Growth => round::below(resource, to),
@@ -231,14 +226,17 @@ impl<'a> Draft<'a> {
     pub(super) fn drop_small_changes(&mut self) {
         let settings = self.inputs.settings;
         for container in &mut self.containers {
-            // A lower limit saves nothing by itself.
-            if Direction::Shrinking.is_taken(container, Field::MemoryLimit)
-                && !(Direction::Shrinking.is_taken(container, Field::MemoryRequest)
-                    && matters(settings, container, Field::MemoryRequest))
-            {
-                container.advised.limits.memory = container.present.limits.memory;
-            }
             for resource in Resource::ALL {
+                let (request, limit) = (Field::request(resource), Field::limit(resource));
+                let shrinks = |it: &ContainerAdvice| Direction::Shrinking.is_taken(it, request);
+                if shrinks(container) && !matters(settings, container, request) {
+                    container.advised.set(request, container.present.get(request));
+                    container.explain(resource, Reason::SmallChange);
+                }
+                // A lower limit saves nothing by itself.
+                if Direction::Shrinking.is_taken(container, limit) && !shrinks(container) {
+                    container.advised.set(limit, container.present.get(limit));
+                }
                 let is_urgent = resource == Resource::Memory
                     && matches!(
                         container.risks.first(),

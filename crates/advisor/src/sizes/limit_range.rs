@@ -33,17 +33,13 @@ pub(super) fn bound(draft: &mut Draft) {
             }
             let field = Field::request(resource);
             draft.retreat((field, Direction::Shrinking), Reason::LimitRange, |pod| {
-                let for_ratio = least_request(
-                    pod.total(Field::limit(resource)),
-                    of(&item.max_limit_request_ratio),
-                );
-                Some(pod.total(field)) >= of(&item.min).max(for_ratio)
+                Some(pod.total(field)) >= of(&item.min)
             });
         }
     }
 }
 
-/// The other bounds may have broken a ratio. A resource that still breaks a range stays as it is.
+/// A resource that still breaks a range, as by the ratio of the whole pod, stays as it is.
 pub(super) fn verify(draft: &mut Draft) {
     for range in ranges(draft) {
         for resource in Resource::ALL {

@@ -198,7 +198,11 @@ impl Rule<'_> {
         floors.extend(hold.map(|reason| (present.requests.memory, reason)));
         set(container, Field::MemoryRequest, need, &floors);
         let is_raised = container.advised.limits.memory > present.limits.memory;
-        if !is_raised && present.limits.memory.is_some_and(|limit| suitable < limit) {
+        if !is_raised
+            && present.limits.memory.is_some_and(|limit| {
+                suitable < limit && self.settings.matters(Memory, limit, suitable)
+            })
+        {
             // The heap may have been empty at the peak.
             let beside_heap =
                 heap.fixed.is_positive().then(|| round::up(Memory, heap.fixed + peak));

@@ -54,14 +54,14 @@ fn sawtooth(points: &[Point]) -> Option<Trend> {
 fn steady(points: &[Point], span: f64) -> Option<Trend> {
     let lag = (span / 2.0).min(1.0) - 1e-6;
     let now = points.last()?.day;
+    let rate_to = |to: &Point| {
+        let from = points.iter().rfind(|it| to.day - it.day >= lag)?;
+        // A gap may be a time in which the volume was full.
+        (to.day - from.day <= 2.0 * lag).then(|| slope(*from, *to))
+    };
     let rate_since =
-        |start: f64| {
-            let later = points.iter().filter(|point| point.day > start);
-            median(later.filter_map(|to| {
-                Some(slope(*points.iter().rfind(|it| to.day - it.day >= lag)?, *to))
-            }))
-        };
-    let per_day = rate_since(f64::MIN)?.max(rate_since(now - RECENT_DAYS)?);
+        |start: f64| median(points.iter().filter(|it| it.day > start).filter_map(rate_to));
+    let per_day = rate_since(f64::MIN)?.max(rate_since(now - RECENT_DAYS).unwrap_or_default());
     Some(Trend { per_day, level: 0.0 })
 }
 

@@ -72,7 +72,7 @@ fn sizes_stay_within_a_limit_range() {
         (json!({"type": "Container", "min": {"cpu": "500m", "memory": "1Gi"}}), "500m 1Gi 4 1Gi"),
         (json!({"type": "Container", "maxLimitRequestRatio": {"cpu": "4"}}), "1 448Mi 4 800Mi"),
         (json!({"type": "Pod", "min": {"memory": "2Gi"}}), "280m 2Gi 4 2Gi"),
-        (json!({"type": "Pod", "maxLimitRequestRatio": {"cpu": "8"}}), "500m 448Mi 4 800Mi"),
+        (json!({"type": "Pod", "maxLimitRequestRatio": {"cpu": "8"}}), "2 448Mi 4 800Mi"),
     ] {
         let mut fixture = Fixture::new("2 4Gi 4 8Gi").using(250, 400);
         fixture.add_range(&item);

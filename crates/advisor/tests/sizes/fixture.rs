@@ -1,7 +1,9 @@
 //! One Deployment and its usage.
 
 use jiff::{SignedDuration, Timestamp};
-use refit_advisor::sizes::{Advice, ContainerAdvice, Scope, Settings, Size, advise};
+use refit_advisor::sizes::{
+    Advice, ContainerAdvice, Scope, Settings, Size, WorkloadAdvice, advise,
+};
 use refit_model::objects::Selector;
 use refit_model::snapshot::{Info, KINDS, KubeletSettings, Snapshot};
 use refit_model::usage::{ContainerUsage, Day, Histogram, Source, Usage, Window};
@@ -39,6 +41,14 @@ pub(crate) fn resources(size: &str) -> Value {
 /// The reverse of [`resources`].
 pub(crate) fn text(size: &Size) -> String {
     Field::ALL.map(|field| size.get(field).map_or("-".to_owned(), |it| it.to_string())).join(" ")
+}
+
+pub(crate) fn summary(workload: &WorkloadAdvice) -> String {
+    let line = |it: &ContainerAdvice| {
+        let reasons: Vec<_> = it.reasons.iter().map(|why| (why.resource, why.reason)).collect();
+        format!("\n{} -> {} {reasons:?}", text(&it.present), text(&it.advised))
+    };
+    workload.containers.iter().map(line).collect::<Vec<_>>().concat()
 }
 
 pub(crate) fn container(name: &str, size: &str) -> Value {
@@ -184,8 +194,9 @@ impl Fixture {
     pub(crate) fn advice(&self) -> Advice {
         let snapshot = self.snapshot();
         let advice = advice_on(&snapshot, &self.usage);
-        for again in advice_on(&advice.applied_to(&snapshot), &self.usage).workloads {
-            assert!(!again.is_changed(), "{again:#?}\nfollows {advice:#?}");
+        let later = advice_on(&advice.applied_to(&snapshot), &self.usage).workloads;
+        for (first, again) in advice.workloads.iter().zip(later) {
+            assert!(!again.is_changed(), "{} follows {}", summary(&again), summary(first));
         }
         advice
     }

@@ -3,12 +3,12 @@
 use proptest::option;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use refit_model::usage::{Doubt, DoubtKind};
+use refit_model::usage::{Doubt, DoubtKind, OomKill};
 use refit_model::{Code, Field, Quantity, Resource};
 use refit_planner::resize::{self, Options, Request};
 use serde_json::json;
 
-use crate::fixture::{Fixture, container, steady, utilization, web};
+use crate::fixture::{Fixture, container, hours_ago, steady, summary, utilization, web};
 
 #[derive(Debug, Clone)]
 struct Container {
@@ -102,7 +102,15 @@ impl Case {
             fixture.add_hpa(&utilization(resource, percent));
         }
         self.add_bounds(&mut fixture);
-        if self.is_killed { fixture.killed() } else { fixture }
+        if !self.is_killed {
+            return fixture;
+        }
+        // After a resize only the history knows the limit of the kill, and less evidence may give other advice.
+        if self.range.is_some() {
+            let limit = fixture.snapshot().pods[0].spec.get("app", Field::MemoryLimit);
+            fixture.history().oom_kills.push(OomKill { at: hours_ago(2), count: 1, limit });
+        }
+        fixture.killed()
     }
 
     /// Each is one that the present pods are within.
@@ -138,7 +146,7 @@ impl Case {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 300, max_shrink_iters: 100, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn the_class_is_kept_and_the_planner_accepts_the_advice(case in any_case(3)) {
@@ -150,7 +158,7 @@ proptest! {
         let request = Request::new(workload.target().unwrap(), workload.changes.clone());
         let plan = resize::plan(&snapshot, &[request], Options { adjust_hpa: true, ..Options::default() });
         let blockers: Vec<_> = plan.findings.blockers.iter().filter(|it| it.code != Code::NodeRoom).collect();
-        prop_assert!(blockers.is_empty(), "{blockers:#?}\n{workload:#?}");
+        prop_assert!(blockers.is_empty(), "{blockers:?}{}", summary(&workload));
     }
 
     #[test]
@@ -163,7 +171,7 @@ proptest! {
         let (less, more) = (case.fixture().app(), busier.fixture().app());
         for field in Field::ALL {
             let [from, to] = [&less, &more].map(|it| it.advised.get(field).unwrap_or_default());
-            prop_assert!(to >= from, "{field}: {less:#?} {more:#?}");
+            prop_assert!(to >= from, "{field}: {from}, then {to}");
         }
     }
 

@@ -108,7 +108,7 @@ fn one_reading_finds_only_what_is_too_small() {
     let reading = |cpu, memory| Some(Reading { cpu: amount(cpu), memory: amount(memory) });
     for (latest, vpa_target, advised) in [
         (reading("10m", "400Mi"), None, "1 448Mi - -"),
-        (None, reading("25m", "460Mi"), "1 448Mi - -"),
+        (None, reading("50m", "460Mi"), "1 448Mi - -"),
         (reading("10m", "20Mi"), reading("25m", "262144k"), "1 64Mi - -"),
     ] {
         let mut fixture = Fixture::new("1 64Mi - -");
@@ -225,7 +225,7 @@ fn a_limit_is_lowered_only_as_far_as_the_kubelet_would() {
 #[test]
 fn exclusive_cpus_stay_whole() {
     let mut fixture = Fixture::new("8 608Mi 8 608Mi").using(700, 400);
-    assert_eq!(fixture.advised(), "1200m 608Mi 1200m 608Mi");
+    assert_eq!(fixture.advised(), "1150m 608Mi 1150m 608Mi");
     fixture.info.kubelets.get_mut("n1").unwrap().static_cpu_manager = true;
     assert_eq!(fixture.advised(), "2 608Mi 2 608Mi");
 }
