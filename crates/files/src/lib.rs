@@ -11,6 +11,7 @@ mod item;
 mod limits;
 mod locate;
 mod manifest;
+mod program;
 mod source;
 mod splice;
 pub mod terraform;
@@ -25,6 +26,7 @@ pub use input::{
     read_snapshot_with,
 };
 pub use manifest::{ManifestEdit, YamlFile, yaml_text};
+pub use program::run_program;
 pub use source::files_in;
 
 /// Bad input. The message never quotes the file, which may hold secrets.

@@ -1,6 +1,5 @@
 //! Runs `git`, `gh` or `glab`.
 
-use std::io::{Seek, Write};
 use std::process::Command;
 
 use refit_model::redact;
@@ -28,13 +27,7 @@ pub(crate) trait Run {
 impl Run for Command {
     fn bytes(&mut self, input: &[u8]) -> Result<Vec<u8>> {
         let program = self.get_program().display().to_string();
-        // Unlike a pipe, a file cannot fill up while the program waits for its output to be read.
-        let output = tempfile::tempfile().and_then(|mut file| {
-            file.write_all(input)?;
-            file.rewind()?;
-            self.stdin(file).output()
-        });
-        match output {
+        match refit_files::run_program(self, input) {
             Ok(output) if output.status.success() => Ok(output.stdout),
             Ok(output) => Err(Error::Failed {
                 command: format!(
