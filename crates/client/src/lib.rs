@@ -34,7 +34,7 @@ pub use helm::read_release;
 pub use kubelet_access::Kubelets;
 pub use leader_election::{ElectionEvent, LeaderElector, Leadership, TermEnd};
 pub use lease::{Holder, LEASE_DURATION};
-pub use list_watch::{ListWatch, Object, Reflector, WatchEvent};
+pub use list_watch::{ListWatch, Object, Reflector, WatchEvent, is_older_version};
 pub use live_objects::fetch_live_objects;
 pub use permission_monitor::PermissionMonitor;
 pub use permissions::{Permission, missing_permissions};

@@ -289,10 +289,9 @@ impl Reflector {
         Ok(())
     }
 
-    /// The versions of one resource are rising integers.
     fn check_barrier(&mut self) {
-        let seen = (self.resource_version.len(), &self.resource_version);
-        if matches!(&self.barrier, Some(Barrier::UpTo(version)) if seen >= (version.len(), version))
+        if let Some(Barrier::UpTo(version)) = &self.barrier
+            && !is_older_version(&self.resource_version, version)
         {
             self.barrier = None;
             self.mark_synced();
@@ -423,6 +422,11 @@ impl<'de> Deserialize<'de> for Object {
         let Head { metadata } = serde_json::from_str(text.get()).map_err(de::Error::custom)?;
         Ok(Self { metadata, text, type_meta: [""; 2] })
     }
+}
+
+/// Compares two resource versions of one resource, which are rising integers of any length.
+pub fn is_older_version(version: &str, other: &str) -> bool {
+    (version.len(), version) < (other.len(), other)
 }
 
 #[cfg(test)]

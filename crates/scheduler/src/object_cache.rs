@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use refit_client::is_older_version;
 use refit_engine::Engine;
 use refit_model::Kind;
 use refit_model::objects::trim;
@@ -67,9 +68,8 @@ impl Entry {
         serde_json::from_str(&self.text).unwrap_or_default()
     }
 
-    /// The versions of one resource are rising integers.
     fn is_older_than(&self, other: &Self) -> bool {
-        (self.version.len(), &self.version) < (other.version.len(), &other.version)
+        is_older_version(&self.version, &other.version)
     }
 }
 
