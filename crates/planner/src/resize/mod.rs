@@ -41,10 +41,11 @@ pub use undo::undo;
 use std::collections::BTreeSet;
 
 use refit_engine::PodTable;
+use refit_model::objects::{Pod, Qos};
 use refit_model::plan::{self, Finding, Findings, Plan};
 use refit_model::resize::Method;
 use refit_model::snapshot::{NodeQuestions, Snapshot};
-use refit_model::{Code, Kind, objects::Qos};
+use refit_model::{Code, Kind};
 
 use self::index::ResizeIndex;
 use self::node_room::NodeRoom;
@@ -95,19 +96,21 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
 
     let mut planner = Planner::new(snapshot, options);
     let mut tasks = Tasks::new(options);
-    for target in &targets {
-        let (method, mut findings) = planner.evaluate(target);
-        let hpas = hpa::plan(snapshot, target, options, &mut findings);
-        let change = outcome::change(target, method, hpas.forecasts, &findings);
+    let resized: Vec<&Pod> = targets.iter().flat_map(|it| &it.pods).map(|it| it.pod).collect();
+    // Each target is dropped in turn, so that the plan can take its memory.
+    for target in targets {
+        let (method, mut findings) = planner.evaluate(&target);
+        let hpas = hpa::plan(snapshot, &target, options, &mut findings);
+        let change = outcome::change(&target, method, hpas.forecasts, &findings);
         plan.changes.push(plan::Change::Resize(change));
         plan.findings.append(findings);
-        tasks.add(target, method, hpas.changes);
+        tasks.add(&target, method, hpas.changes);
     }
     for (namespace, task) in tasks.finish() {
         plan.add_task(&namespace, plan::Task::Resize(task));
     }
     if planner.needs_room {
-        let mut moves = make_room(snapshot, &planner.room, &targets, options);
+        let mut moves = make_room(snapshot, &planner.room, &resized, options);
         moves.append(plan);
         plan = moves;
     }
@@ -120,13 +123,8 @@ pub fn plan(snapshot: &Snapshot, requests: &[Request], options: Options) -> Plan
 }
 
 /// Plans the moves that free what the nodes lack.
-fn make_room(
-    snapshot: &Snapshot,
-    room: &NodeRoom,
-    targets: &[ResizeTarget],
-    options: Options,
-) -> Plan {
-    let resized = targets.iter().flat_map(|target| &target.pods).map(|resize| resize.pod.key());
+fn make_room(snapshot: &Snapshot, room: &NodeRoom, resized: &[&Pod], options: Options) -> Plan {
+    let resized = resized.iter().map(|pod| pod.key());
     let (resized, shortfalls): (BTreeSet<_>, _) = (resized.collect(), room.shortfalls());
     let attempt = |delete_local_data| {
         let moving = drain::Options { delete_local_data, ..<_>::default() };

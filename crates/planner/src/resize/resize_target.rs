@@ -78,19 +78,16 @@ impl<'a> ResizeTarget<'a> {
         let rollout = workload
             .filter(|_| !request.is_held)
             .and_then(|workload| UnfinishedRollout::of(index, workload, &pods, &request.sizes));
-        let pods: Vec<PodResize> = pods
-            .into_iter()
-            .map(|pod| {
-                if rollout.as_ref().is_some_and(|it| it.leaves_alone(pod, pod_sizes.of(pod.name())))
-                {
-                    pod_sizes.set(pod.name(), Sizes::default());
-                }
-                let role = rollout.as_ref().map(|it| it.role(pod)).unwrap_or_default();
-                PodResize::new(pod, pod_sizes.of(pod.name()), role)
-            })
-            .collect();
+        let mut resizes = Vec::with_capacity(pods.len());
+        for pod in pods {
+            if rollout.as_ref().is_some_and(|it| it.leaves_alone(pod, pod_sizes.of(pod.name()))) {
+                pod_sizes.set(pod.name(), Sizes::default());
+            }
+            let role = rollout.as_ref().map(|it| it.role(pod)).unwrap_or_default();
+            resizes.push(PodResize::new(pod, pod_sizes.of(pod.name()), role, resizes.last()));
+        }
         let object = request.target.object();
-        let is_running_job = job.is_some() && !pods.is_empty();
+        let is_running_job = job.is_some() && !resizes.is_empty();
         let changes =
             if is_running_job { Sizes::default() } else { request.sizes.changes_to(spec) };
         let reverted_by = workload
@@ -108,7 +105,7 @@ impl<'a> ResizeTarget<'a> {
             requested: request.sizes.clone(),
             changes,
             new_pod,
-            pods,
+            pods: resizes,
             is_held: request.is_held,
             pod_sizes,
             rollout,
@@ -202,10 +199,23 @@ impl<'a> ResizeTarget<'a> {
 }
 
 impl<'a> PodResize<'a> {
-    fn new(pod: &'a Pod, sizes: &Sizes, role: PodRole) -> Self {
+    /// Replicas share their containers, so it shares the result with the `previous` one if it can.
+    fn new(pod: &'a Pod, sizes: &Sizes, role: PodRole, previous: Option<&Self>) -> Self {
         let changes = sizes.changes_to(&pod.spec);
         let is_pending = sizes.are_pending_in(pod);
-        let after = changes.applied_to(&pod.spec);
+        let is_alike = |other: &&Self| {
+            other.changes == changes
+                && other.pod.spec.containers.is_shared_with(&pod.spec.containers)
+                && other.pod.spec.init_containers.is_shared_with(&pod.spec.init_containers)
+        };
+        let after = match previous.filter(is_alike) {
+            Some(Self { after, .. }) => PodSpec {
+                containers: after.containers.clone(),
+                init_containers: after.init_containers.clone(),
+                ..pod.spec.clone()
+            },
+            None => changes.applied_to(&pod.spec),
+        };
         Self { pod, changes, after, role, is_pending, is_renewed: false }
     }
 
