@@ -32,7 +32,7 @@ impl Engine {
         let (shape, record) = (pods.shapes.insert_full(shape).0, pods.record(pod));
         let copy = PodInfo {
             extended_uid: None,
-            key: format!("{} (terminating)", record.key),
+            key: format!("{} (terminating)", record.key).into(),
             shape,
             effective_requests: record.effective_requests,
             node_name: String::new(),

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::mem::take;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use refit_devices::{ExtendedPod, ExtendedRequest};
@@ -35,7 +36,7 @@ pub struct PodTable {
     pub(crate) resource_names: ResourceNames,
     /// It is set once the release is known, which may be after the pods were read.
     pub(crate) footprint: Footprint,
-    by_name: HashMap<String, PodId>,
+    by_name: HashMap<Arc<str>, PodId>,
     /// The slots of removed pods. Their key is empty until they are reused.
     vacant: Vec<PodId>,
 }
@@ -43,7 +44,7 @@ pub struct PodTable {
 /// The part of a pod that it does not share with its replicas.
 pub(crate) struct PodInfo {
     /// `namespace/name`
-    pub key: String,
+    pub key: Arc<str>,
     pub shape: usize,
     /// By [`Footprint`], an index into `request_sets`: what the pod takes once it is placed.
     pub effective_requests: [usize; 2],
@@ -147,7 +148,7 @@ impl PodTable {
     /// second pod of the same name.
     pub fn insert(&mut self, pod: Pod) -> Option<PodId> {
         let key = key(&pod.metadata.namespace, pod.name());
-        if pod.is_finished() || self.by_name.contains_key(&key) {
+        if pod.is_finished() || self.by_name.contains_key(&*key) {
             return None;
         }
         let record = self.intern(key, pod);
@@ -156,7 +157,7 @@ impl PodTable {
 
     pub(crate) fn add(&mut self, record: PodInfo) -> PodId {
         let id = self.vacant.pop().unwrap_or(PodId(self.records.len()));
-        self.by_name.insert(record.key.clone(), id);
+        self.by_name.insert(Arc::clone(&record.key), id);
         match self.records.get_mut(id.0) {
             Some(vacant) => *vacant = record,
             None => self.records.push(record),
@@ -220,7 +221,7 @@ impl PodTable {
             .condition("DisruptionTarget")
             .is_some_and(|condition| condition.reason == "PreemptionByScheduler");
         PodInfo {
-            key,
+            key: key.into(),
             effective_requests,
             extended_uid,
             is_victim: is_preempted && pod.metadata.is_terminating(),
@@ -283,7 +284,7 @@ impl PodTable {
     }
 
     pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<PodId> {
-        self.by_name.get(&key(namespace, name)).copied()
+        self.by_name.get(&*key(namespace, name)).copied()
     }
 
     pub(crate) fn record(&self, pod: PodId) -> &PodInfo {

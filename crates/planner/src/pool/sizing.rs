@@ -73,6 +73,8 @@ impl Sizing<'_> {
         let index = SnapshotIndex::new(&cluster.snapshot);
         let trial = DrainTrial::new(&mut simulator, &index, self.old, self.options);
         let (fewest, all_fit) = fewest_nodes(&mut simulator, &trial, &ids, enough);
+        // It takes as much memory as the drain below.
+        drop(trial);
 
         let count = choose(fewest).min(enough.max(min_count));
         let (taken, surplus) = ids.split_at(ids.len().min(count as usize));
