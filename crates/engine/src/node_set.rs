@@ -40,6 +40,11 @@ impl NodeSet {
         *word = *word & !(1 << bit) | u64::from(is_member) << bit;
     }
 
+    /// The bits of 64 nodes.
+    pub(crate) fn word(&self, index: usize) -> u64 {
+        self.words.get(index).copied().unwrap_or(0)
+    }
+
     /// Sets 64 nodes at once.
     pub(crate) fn set_word(&mut self, index: usize, bits: u64) {
         self.words[index] = bits;

@@ -4,6 +4,7 @@ use crate::config::Plugin;
 use crate::cycle::Outcome;
 use crate::engine::Engine;
 use crate::node_set::NodeId;
+use crate::plugins::COUNTS_PODS;
 use crate::pods::PodId;
 use crate::requests::EPHEMERAL_STORAGE;
 use crate::state::resources::whole;
@@ -32,8 +33,7 @@ impl Engine {
         let rejection = self
             .begin_cycle(pod)
             .and_then(|cycle| self.rejection_with_and_without_nominees(pod, &cycle, node));
-        let counts_pods = [Plugin::PodTopologySpread, Plugin::InterPodAffinity];
-        rejection.is_ok_and(|found| found.is_none_or(|found| counts_pods.contains(&found.plugin)))
+        rejection.is_ok_and(|found| found.is_none_or(|found| COUNTS_PODS.contains(&found.plugin)))
     }
 
     /// An amount of each resource. The pod fits no node where one is above [`Self::free_on`].

@@ -27,10 +27,10 @@ impl Engine {
     }
 
     pub fn fits_on(&mut self, pod: PodId, node: NodeId) -> bool {
-        let rejection = self
-            .begin_cycle(pod)
-            .and_then(|cycle| self.rejection_with_and_without_nominees(pod, &cycle, node));
-        matches!(rejection, Ok(None))
+        self.begin_cycle(pod).is_ok_and(|cycle| {
+            plugins::passes(&self.attempt(pod, &cycle), node)
+                && matches!(self.rejection_with_nominees(pod, &cycle, node), Ok(None))
+        })
     }
 
     /// The first node after `last` that the pod fits, wrapping around. Nothing is scored, so this

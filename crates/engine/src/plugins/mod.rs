@@ -94,6 +94,9 @@ const FILTERS: [(Plugin, MakeFilter); 14] = [
     (Plugin::NodeDeclaredFeatures, node_declared_features::filter),
 ];
 
+/// The filters that may pass a node once other pods have been placed.
+pub(crate) const COUNTS_PODS: [Plugin; 2] = [Plugin::PodTopologySpread, Plugin::InterPodAffinity];
+
 const SCORES: [(Plugin, Score); 9] = [
     (Plugin::TaintToleration, taint_toleration::score),
     (Plugin::NodeAffinity, node_affinity::score),
@@ -110,14 +113,28 @@ const SCORES: [(Plugin, Score); 9] = [
 pub(crate) fn filters<'a>(attempt: &Attempt<'a>) -> Result<Filters<'a>, CycleStatus> {
     // A pod that `PreEnqueue` gates never reaches the other plugins.
     dynamic_resources::check_claims_exist(attempt)?;
-    let running = FILTERS.iter().filter(|(plugin, _)| {
-        attempt.profile.runs(*plugin) && !attempt.cycle.skipped.contains(plugin)
-    });
+    let running = FILTERS.iter().filter(|(plugin, _)| attempt.runs_filter(*plugin));
     running
         .filter_map(|(plugin, make)| {
             make(attempt).map(|made| made.map(|filter| (*plugin, filter))).transpose()
         })
         .collect()
+}
+
+/// Whether the node passes every filter. None is made once one has refused, and those that count
+/// pods go first, as the planner's searches have checked most of the rest already.
+pub(crate) fn passes(attempt: &Attempt, node: NodeId) -> bool {
+    let in_turn = [true, false].into_iter().flat_map(|counts_pods| {
+        FILTERS.iter().filter(move |(plugin, _)| COUNTS_PODS.contains(plugin) == counts_pods)
+    });
+    let mut reasons = Vec::new();
+    dynamic_resources::check_claims_exist(attempt).is_ok()
+        && in_turn.filter(|(plugin, _)| attempt.runs_filter(*plugin)).all(|(_, make)| {
+            make(attempt).is_ok_and(|made| {
+                made.into_iter().for_each(|filter| filter.reasons(node, &mut reasons));
+                reasons.is_empty()
+            })
+        })
 }
 
 /// The plugin whose `PreFilter` ends the attempt.
@@ -156,6 +173,10 @@ impl<'a> Attempt<'a> {
     ) -> Self {
         let (shape, profile) = (state.pods.shape(pod), &config.profiles[cycle.profile]);
         Self { state, caches, pod, shape, cycle, profile }
+    }
+
+    fn runs_filter(&self, plugin: Plugin) -> bool {
+        self.profile.runs(plugin) && !self.cycle.skipped.contains(&plugin)
     }
 
     fn namespace(&self) -> &'a str {

@@ -30,7 +30,7 @@ struct Entries {
     seen_once: Option<Key>,
 }
 
-/// The columns are padded to whole blocks.
+/// The columns are padded to whole blocks, and hold only for the nodes that are present.
 pub(super) struct Entry {
     pub fits: NodeSet,
     pub fit_scores: Vec<u8>,
@@ -90,7 +90,12 @@ impl Entry {
                 }
             }
         } else {
+            // An autoscaler's candidates are absent, and may far outnumber the other nodes.
+            let present = &attempt.state.nodes.present;
             for (index, rows) in resources.blocks().enumerate() {
+                if present.word(index) == 0 {
+                    continue;
+                }
                 self.fits.set_word(index, fit.fits(rows));
                 self.fit_scores.as_chunks_mut().0[index] = fit_score.scores(rows, strategy);
                 if let Some((balance, all)) = &mut balance {

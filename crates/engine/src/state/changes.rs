@@ -67,7 +67,7 @@ impl ClusterState {
 
     pub(crate) fn set_present(&mut self, node: NodeId, is_present: bool) {
         if self.nodes.present.contains(node) != is_present {
-            self.nodes.present.set(node, is_present);
+            self.update_presence(node, is_present);
             self.log(Change::Presence(node, !is_present));
         }
     }
@@ -114,7 +114,7 @@ impl ClusterState {
                 Change::Unassigned(pod, node) => self.move_pod(pod, Some(node)),
                 Change::Nominated(pod, node) => drop(self.nominations.set(pod, node)),
                 Change::Cordoned(node, was) => self.nodes.cordoned.set(node, was),
-                Change::Presence(node, was) => self.nodes.present.set(node, was),
+                Change::Presence(node, was) => self.update_presence(node, was),
                 Change::VolumeBound(undo) => self.volumes.unbind(*undo),
                 Change::Devices(undo) => self.devices.undo(undo),
             }
@@ -152,6 +152,14 @@ impl ClusterState {
         self.has_changed = true;
         if self.open_checkpoints > 0 {
             self.undo_log.push(change);
+        }
+    }
+
+    /// Cached results may leave out an absent node, so its return counts as a change.
+    fn update_presence(&mut self, node: NodeId, is_present: bool) {
+        self.nodes.present.set(node, is_present);
+        if is_present {
+            self.resources.log_change(node);
         }
     }
 

@@ -127,7 +127,7 @@ impl NodeResources {
         self.log_change(node);
     }
 
-    fn log_change(&mut self, node: NodeId) {
+    pub(crate) fn log_change(&mut self, node: NodeId) {
         let slot = self.version % self.half;
         let columns =
             self.columns.iter_mut().flat_map(|it| [&mut it.allocatable, &mut it.requested]);

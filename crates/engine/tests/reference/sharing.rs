@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 const BACKLOG: SyntheticCluster =
     SyntheticCluster { nodes: 300, pods: 9000, mix: PodMix::Mixed, seed: 1 };
 
-fn outcomes(change_pod: impl Fn(usize, &mut Value)) -> Vec<Outcome> {
+fn engine_of(cluster: SyntheticCluster, change_pod: impl Fn(usize, &mut Value)) -> Engine {
     let mut snapshot = Snapshot::default();
-    for (index, mut object) in BACKLOG.objects().enumerate() {
+    for (index, mut object) in cluster.objects().enumerate() {
         match object["kind"].as_str() {
             Some("Node") => object["status"]["allocatable"]["ephemeral-storage"] = json!("1Ti"),
             Some("Pod") => change_pod(index, &mut object),
@@ -23,7 +23,11 @@ fn outcomes(change_pod: impl Fn(usize, &mut Value)) -> Vec<Outcome> {
         snapshot.add(&object).unwrap();
     }
     let features = Features::new("1.34.3", &BTreeMap::new()).unwrap();
-    let mut engine = Engine::new(&snapshot, features, &Config::default()).unwrap();
+    Engine::new(&snapshot, features, &Config::default()).unwrap()
+}
+
+fn outcomes(change_pod: impl Fn(usize, &mut Value)) -> Vec<Outcome> {
+    let mut engine = engine_of(BACKLOG, change_pod);
     engine.pending().into_iter().map(|pod| engine.schedule(pod)).collect()
 }
 
@@ -38,4 +42,28 @@ fn pods_that_differ_in_nothing_that_matters_go_where_replicas_go() {
     let placed = replicas.iter().filter(|outcome| matches!(outcome, Outcome::Placed { .. }));
     assert_eq!(placed.count(), BACKLOG.pods);
     assert_eq!(replicas.iter().zip(&distinct).position(|(one, other)| one != other), None);
+}
+
+#[test]
+fn a_node_that_comes_back_counts_as_if_it_had_never_left() {
+    let cluster = SyntheticCluster { pods: 1, mix: PodMix::Plain, ..BACKLOG };
+    let scores = |is_away_at_first: bool, by_rollback: bool| {
+        let mut engine = engine_of(cluster, |_, _| {});
+        let (pod, away): (_, Vec<_>) = (engine.pending()[0], engine.nodes().skip(100).collect());
+        if is_away_at_first {
+            let checkpoint = engine.checkpoint();
+            away.iter().for_each(|node| drop(engine.remove_node(*node)));
+            assert_eq!(engine.all_fits(pod).unwrap().len(), 100);
+            if by_rollback {
+                engine.rollback(checkpoint);
+            } else {
+                away.iter().for_each(|node| engine.restore_node(*node));
+            }
+        }
+        engine.explain(pod).nodes.into_iter().map(|report| report.total).collect::<Vec<_>>()
+    };
+    let expected = scores(false, false);
+    assert_eq!(expected.iter().flatten().count(), cluster.nodes);
+    assert_eq!(scores(true, false), expected);
+    assert_eq!(scores(true, true), expected);
 }
