@@ -18,8 +18,16 @@ use crate::prometheus::Error;
 /// Within this of the snapshot's time, Prometheus should have the snapshot's pods and few others.
 const SAME_TIME: i64 = 600;
 
-/// Looks at the snapshot's own time, and if that settles nothing, at the window's last samples.
 pub(super) async fn check(
+    fetcher: &Fetcher<'_>,
+    subject: Subject<'_>,
+    survey: &Survey,
+) -> Result<Option<Doubt>, Error> {
+    Ok(compare_pods(fetcher, subject, survey).await?.or_else(|| mixed_earlier(&survey.clusters)))
+}
+
+/// Looks at the snapshot's own time, and if that settles nothing, at the window's last samples.
+async fn compare_pods(
     fetcher: &Fetcher<'_>,
     subject: Subject<'_>,
     survey: &Survey,
@@ -36,6 +44,39 @@ pub(super) async fn check(
         }
     }
     Ok(doubt)
+}
+
+/// A cluster that has since stopped reporting is still in the history. One that was only renamed
+/// shares at most two hours with its new name.
+fn mixed_earlier(clusters: &Rows<6>) -> Option<Doubt> {
+    CLUSTER_LABELS.iter().enumerate().find_map(|(index, label)| {
+        let mut hours = BTreeMap::<i64, BTreeSet<&str>>::new();
+        for (labels, samples) in clusters.iter().filter(|(labels, _)| !labels[index].is_empty()) {
+            for sample in samples {
+                hours.entry(sample.time).or_default().insert(&labels[index]);
+            }
+        }
+        let shared = hours.values().filter(|values| values.len() > 1).nth(2)?;
+        let latest = hours.values().next_back()?;
+        Some(several_clusters(label, shared.iter().copied(), latest.iter().copied()))
+    })
+}
+
+/// `likely` are the values that may be this cluster's.
+fn several_clusters<'a>(
+    label: &str,
+    values: impl Iterator<Item = &'a str>,
+    likely: impl Iterator<Item = &'a str>,
+) -> Doubt {
+    let values = words::list(values.map(|value| format!("{value:?}")));
+    let message =
+        format!("Prometheus holds several clusters: its label {label} has the values {values}");
+    let flag = match likely.collect::<Vec<_>>()[..] {
+        [value] => format!("{label}={value}"),
+        _ => format!("{label}=NAME"),
+    };
+    let fix = format!("add --prometheus-label {}", words::shell_word(&flag));
+    Doubt::new(DoubtKind::MixedClusters, message).with_fix(fix)
 }
 
 fn other_cluster() -> Doubt {
@@ -147,15 +188,7 @@ impl<'a> Comparison<'a> {
             }
             let best = scores.values().max().filter(|_| scores.len() > 1)?;
             let own = scores.iter().filter(|(_, score)| *score == best && *best != [0, 0]);
-            let flag = match own.collect::<Vec<_>>()[..] {
-                [(value, _)] => format!("{label}={value}"),
-                _ => format!("{label}=NAME"),
-            };
-            let values = words::list(scores.keys().map(|value| format!("{value:?}")));
-            let message =
-                format!("Prometheus holds several clusters: its label {label} is {values}");
-            let fix = format!("add --prometheus-label {}", words::shell_word(&flag));
-            Some(Doubt::new(DoubtKind::MixedClusters, message).with_fix(fix))
+            Some(several_clusters(label, scores.keys().copied(), own.map(|(value, _)| *value)))
         })
     }
 

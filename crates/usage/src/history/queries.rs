@@ -103,9 +103,11 @@ impl Sampling {
     }
 }
 
-/// The most samples that any container has in each hour.
-pub(super) fn samples_an_hour() -> Query<0> {
-    Query::new([], |scope| format!("max(count_over_time({}[1h]))", scope.cadvisor(MEMORY)))
+/// The most samples that any container has in each hour, for each cluster.
+pub(super) fn samples_an_hour() -> Query<6> {
+    Query::highest(CLUSTER_LABELS, |scope| {
+        format!("count_over_time({}[1h])", scope.cadvisor(MEMORY))
+    })
 }
 
 /// A counter's last increase, divided by its last rate, is the time between its last two samples.

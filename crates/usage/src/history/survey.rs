@@ -6,7 +6,7 @@ use std::time::Duration;
 use refit_model::usage::{Doubt, DoubtKind, Usage, Window};
 use refit_model::words;
 
-use super::fetch::{Fetcher, steps_of};
+use super::fetch::{Fetcher, Rows, steps_of};
 use super::{DAY, HOUR, Subject, queries};
 use crate::prometheus::Error;
 
@@ -19,6 +19,8 @@ pub(super) struct Survey {
     end: i64,
     /// The most samples of one container, by how many hours ago. It is never empty.
     hours: BTreeMap<i64, f64>,
+    /// The same for each set of cluster labels, by time.
+    pub clusters: Rows<6>,
 }
 
 impl Survey {
@@ -33,7 +35,7 @@ impl Survey {
             let most = hours.entry((end - sample.time) / HOUR).or_default();
             *most = most.max(sample.value);
         }
-        Ok((!hours.is_empty()).then_some(Self { end, hours }))
+        Ok((!hours.is_empty()).then_some(Self { end, hours, clusters: rows }))
     }
 
     /// The end of the last hour that has samples.

@@ -22,6 +22,19 @@ pub(super) fn write(history: &mut History) {
             history.labelled_container(&labels, scrapes(DAY, 0, 300), |_| (0.1, bytes));
         }
     }
+    for (namespace, until_ago) in [("retired", 6 * HOUR), ("renamed", 12 * HOUR)] {
+        for (cluster, times) in
+            [("old", scrapes(DAY, until_ago, 300)), ("new", scrapes(12 * HOUR, 0, 300))]
+        {
+            let labels = [
+                ("namespace", namespace),
+                ("pod", NEW[0]),
+                ("container", "app"),
+                ("cluster", cluster),
+            ];
+            history.labelled_container(&labels, times, usual);
+        }
+    }
     history.container(["twin", OLD[0], "app"], scrapes(DAY, 0, 300), usual);
 }
 
@@ -79,4 +92,11 @@ fn the_fix_for_a_shared_store_names_this_cluster() {
     assert_eq!(app(&question.ask()).memory_peak(), quantity("500Mi"));
     question.settings.labels = vec![("cluster".into(), "staging".into())];
     assert_eq!(doubts(&question.ask()), [DoubtKind::OtherCluster]);
+}
+
+#[test]
+fn a_second_cluster_counts_after_it_has_gone_but_a_new_name_does_not() {
+    let retired = question("retired").ask();
+    assert_eq!(retired.doubts[0].fix.as_deref(), Some("add --prometheus-label cluster=new"));
+    assert_eq!(doubts(&question("renamed").ask()), []);
 }
