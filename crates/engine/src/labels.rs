@@ -12,7 +12,7 @@ use refit_model::objects::{Labels, Selector, SelectorOperator};
 #[derive(Clone)]
 pub(crate) struct Symbol(Arc<str>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Symbols(HashSet<Arc<str>>);
 
 /// A key and its value.

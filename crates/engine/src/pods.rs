@@ -24,7 +24,7 @@ const ANY_ADDRESS: &str = "0.0.0.0";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodId(pub(crate) usize);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PodTable {
     pub(crate) records: Vec<PodInfo>,
     pub(crate) shapes: IndexSet<Shape, FxBuildHasher>,
@@ -42,6 +42,7 @@ pub struct PodTable {
 }
 
 /// The part of a pod that it does not share with its replicas.
+#[derive(Clone)]
 pub(crate) struct PodInfo {
     /// `namespace/name`
     pub key: Arc<str>,

@@ -28,8 +28,9 @@ mod source_edits;
 mod target;
 
 pub use admission::with_default_resources;
-pub use node_template::{HypotheticalPool, NodeTemplate, TemplateError};
+pub use node_template::{Capacity, HypotheticalPool, NewNode, NodeTemplate, TemplateError};
 pub use quota::COMPUTE_KEYS;
+pub use simulator::PodMaker;
 pub use target::{SelectError, Selection, Target, select, select_nodes};
 
 const GPU: &str = "nvidia.com/gpu";

@@ -146,8 +146,16 @@ pub struct Counted {
     pub memory: Quantity,
     /// In how many orders all pods were placed on the advised nodes.
     pub orders: usize,
+    /// Every present node stays, so running pods were left where they are.
+    pub in_place: bool,
     /// The workloads whose surge pods room is kept for, as `namespace/kind/name`.
     pub rollouts: Vec<String>,
+}
+
+impl PoolChange {
+    pub fn has_new_size(&self) -> bool {
+        matches!(self, Self::Migrate { .. } | Self::Create)
+    }
 }
 
 impl NodeAdvice {

@@ -15,7 +15,7 @@ use crate::pool::Inventory;
 /// A kernel sees less memory than a machine is sold with. Fleets have measured up to 5.3% less.
 const VISIBLE_MEMORY_PER_MILLE: u32 = 945;
 
-pub(crate) struct Capacity {
+pub struct Capacity {
     pub size: InstanceType,
     pub basis: Basis,
     /// Only its name suggests that the instance type exists, and how large it is.

@@ -5,7 +5,8 @@
 mod capacity;
 mod hypothetical_pool;
 
-pub(crate) use capacity::{Capacity, suggest_instance_type, whole};
+pub use capacity::Capacity;
+pub(crate) use capacity::{suggest_instance_type, whole};
 pub use hypothetical_pool::HypotheticalPool;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,7 +32,7 @@ pub struct NodeTemplate {
 
 /// A node that a template has added to a snapshot.
 #[derive(Clone)]
-pub(crate) struct NewNode {
+pub struct NewNode {
     pub name: String,
     /// The live node whose devices it gets.
     pub source: Option<String>,
@@ -157,7 +158,7 @@ impl NodeTemplate {
     }
 
     /// Adds a node of this template, schedulable and with no images yet.
-    pub(crate) fn add_node(&self, snapshot: &mut Snapshot, name: String) -> NewNode {
+    pub fn add_node(&self, snapshot: &mut Snapshot, name: String) -> NewNode {
         let source = self.source.as_ref().map(|node| node.metadata.name.clone());
         let mut labels = self.labels.clone();
         // CSI drivers name the node in labels of their own.

@@ -43,8 +43,18 @@ impl<'a> SourcePool<'a> {
         pool: &'a Pool,
         drain_options: &'a Options,
     ) -> Self {
+        let nodes = inventory.nodes_of(&cluster.snapshot, &pool.name);
+        Self::with_nodes(cluster, inventory, pool, nodes, drain_options)
+    }
+
+    pub(super) fn with_nodes(
+        cluster: &'a Cluster,
+        inventory: &'a Inventory,
+        pool: &'a Pool,
+        nodes: Vec<&'a Node>,
+        drain_options: &'a Options,
+    ) -> Self {
         let snapshot = &cluster.snapshot;
-        let nodes = inventory.nodes_of(snapshot, &pool.name);
         let pods = pods_on(snapshot, &nodes);
         let needs = PodNeeds::of(snapshot, inventory, &pods);
         Self {

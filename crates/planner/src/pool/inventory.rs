@@ -95,7 +95,7 @@ impl Inventory {
         self.pools.iter().find(is_plain).ok_or(PoolError::NoSource)
     }
 
-    pub(crate) fn nodes_of<'a>(&self, snapshot: &'a Snapshot, pool: &str) -> Vec<&'a Node> {
+    pub fn nodes_of<'a>(&self, snapshot: &'a Snapshot, pool: &str) -> Vec<&'a Node> {
         let machines = self.machines.get(pool).map(ProviderIdSet::of);
         snapshot
             .nodes
@@ -109,6 +109,16 @@ impl Inventory {
         let meant = self.machines.iter().filter(|(name, _)| pool.is_none_or(|pool| pool == *name));
         let joined = ProviderIdSet::of(meant.flat_map(|(_, machines)| machines));
         !joined.is_empty() && !snapshot.nodes.values().any(|node| joined.has(node))
+    }
+
+    /// What the nodes' labels suggest of a pool that has just them. There must be one.
+    pub fn infer_pool(&self, name: &str, nodes: &[&Node]) -> Pool {
+        infer_pool(self.registry, name, nodes)
+    }
+
+    /// A name for a copy of the pool, which no pool has.
+    pub fn next_name(&self, source: &Pool) -> String {
+        super::checks::next_name(self, source)
     }
 
     pub fn size(&self, name: &str) -> Option<&InstanceType> {

@@ -1,5 +1,6 @@
 //! Plans the work on node pools: a change of machine size, and adding, scaling and deleting.
 
+mod alternatives;
 mod batches;
 mod checks;
 mod cloud_limits;
@@ -13,6 +14,7 @@ mod repoint;
 mod size_checks;
 mod sizing;
 
+pub use alternatives::{Alternatives, size_of};
 pub use inventory::{Inventory, list};
 pub use lifecycle::{Addition, add, delete, nodes_to_remove, scale};
 pub use migrate::{Destination, Migration, Replacement, migrate};

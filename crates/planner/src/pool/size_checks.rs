@@ -58,6 +58,11 @@ impl<'a> PodNeeds<'a> {
         self.resources.contains(GPU)
     }
 
+    /// Whether they request a resource that only some machines have.
+    pub(super) fn uses_devices(&self) -> bool {
+        self.resources.iter().any(|name| name.contains('/') && !name.starts_with("vpc."))
+    }
+
     pub(super) fn check_volumes(&self, pool: &str, size: &InstanceType, findings: &mut Findings) {
         let InstanceType { name, unsupported_volume_types: unsupported, .. } = size;
         for (claim, kind) in &self.disks {

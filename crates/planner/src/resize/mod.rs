@@ -36,6 +36,7 @@ pub use request::{Options, RelativeAmountError, Request, RequestError};
 pub(crate) use rollout::{
     has_downtime as rollout_has_downtime, starts_first as rollout_starts_first,
 };
+pub use rollout::surge as rollout_surge;
 pub use undo::undo;
 
 use std::collections::BTreeSet;

@@ -2,6 +2,7 @@
 
 use refit_model::ObjectRef;
 use refit_model::objects::{Meta, Pod};
+use refit_model::snapshot::Snapshot;
 
 use super::{NewPod, PodFactory, Simulator};
 use crate::injection::Injections;
@@ -42,19 +43,20 @@ impl Simulator<'_> {
     }
 
     fn daemon_sets(&self) -> &[PodFactory] {
-        self.daemon_sets.get_or_init(|| {
-            let (snapshot, injections) = (self.snapshot, Injections::find(self.snapshot));
-            let daemons =
-                snapshot.workloads.iter().filter(|found| found.adapter.replicas.is_per_node());
-            let factories = daemons.map(|daemon| {
-                let (Meta { namespace, name, .. }, mut factory) =
-                    (&daemon.metadata, PodFactory::of_daemon_set(daemon));
-                if let Some(injection) = injections.of(namespace, daemon.kind, name) {
-                    factory.template.spec = injection.apply(snapshot, factory.template.spec);
-                }
-                factory
-            });
-            factories.collect()
-        })
+        self.daemon_sets.get_or_init(|| factories(self.snapshot, &Injections::find(self.snapshot)))
     }
+}
+
+/// One for each DaemonSet, whose pods get what admission webhooks gave to the running ones.
+pub(super) fn factories(snapshot: &Snapshot, injections: &Injections) -> Vec<PodFactory> {
+    let daemons = snapshot.workloads.iter().filter(|found| found.adapter.replicas.is_per_node());
+    let factories = daemons.map(|daemon| {
+        let (Meta { namespace, name, .. }, mut factory) =
+            (&daemon.metadata, PodFactory::of_daemon_set(daemon));
+        if let Some(injection) = injections.of(namespace, daemon.kind, name) {
+            factory.template.spec = injection.apply(snapshot, factory.template.spec);
+        }
+        factory
+    });
+    factories.collect()
 }

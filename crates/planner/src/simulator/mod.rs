@@ -1,11 +1,13 @@
 //! An engine together with the snapshot that new pods are admitted against.
 
 mod daemon_sets;
+mod pod_maker;
 mod replicas;
 mod request_tree;
 pub(crate) mod scale_up;
 mod unknown_fields;
 
+pub use pod_maker::PodMaker;
 pub(crate) use replicas::{PodFactory, REVISION, pinned_to};
 pub(crate) use scale_up::CandidateNode;
 
@@ -135,6 +137,18 @@ impl Cluster {
     }
 }
 
+fn unread_reason(snapshot: &Snapshot) -> Option<&'static str> {
+        if snapshot.coverage(Kind::Node) != Coverage::Read {
+            Some("nodes could not be read, or are not in the snapshot")
+        } else if snapshot.coverage(Kind::Pod) == Coverage::Unread {
+            Some("pods could not be read")
+        } else if snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
+            Some("the pods of other namespaces could not be read, or are not in the snapshot")
+        } else {
+            None
+        }
+}
+
 fn features(
     snapshot: &Snapshot,
     release: &str,
@@ -185,15 +199,7 @@ impl<'a> Simulator<'a> {
 
     /// Which nodes or pods were not read, if any.
     pub(crate) fn unread_reason(&self) -> Option<&'static str> {
-        if self.snapshot.coverage(Kind::Node) != Coverage::Read {
-            Some("nodes could not be read, or are not in the snapshot")
-        } else if self.snapshot.coverage(Kind::Pod) == Coverage::Unread {
-            Some("pods could not be read")
-        } else if self.snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
-            Some("the pods of other namespaces could not be read, or are not in the snapshot")
-        } else {
-            None
-        }
+        unread_reason(self.snapshot)
     }
 
     /// A message about a missing object may only mean that its kind was not read.

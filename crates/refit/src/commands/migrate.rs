@@ -292,7 +292,7 @@ impl Args {
     }
 }
 
-fn entry<'a>(sizes: &'a mut Vec<InstanceType>, name: &str) -> &'a mut InstanceType {
+pub(super) fn entry<'a>(sizes: &'a mut Vec<InstanceType>, name: &str) -> &'a mut InstanceType {
     let index =
         sizes.iter().position(|size| size.name.eq_ignore_ascii_case(name)).unwrap_or_else(|| {
             sizes.push(InstanceType { name: name.to_owned(), ..InstanceType::default() });
@@ -343,7 +343,7 @@ fn capacity(text: &str) -> std::result::Result<GivenCapacity, &'static str> {
         .ok_or("write it like cpu=4,memory=16Gi, with gpus=1, pods=58 or volumes=8 if need be")
 }
 
-fn price(pair: &str) -> std::result::Result<(String, Price), &'static str> {
+pub(super) fn price(pair: &str) -> std::result::Result<(String, Price), &'static str> {
     let parsed = pair.split_once('=').and_then(|(size, dollars)| {
         Some((size.to_owned(), Price::of_dollars(dollars.parse().ok()?)?))
     });

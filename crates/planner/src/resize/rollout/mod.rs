@@ -11,6 +11,7 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, words};
 
+pub use self::rolling_update::surge;
 use self::rolling_update::{PodPlacer, RollingUpdate};
 use super::resize_target::ResizeTarget;
 use crate::admission::NotAdmitted;

@@ -20,6 +20,11 @@ pub(super) struct RollingUpdate {
     unavailable: usize,
 }
 
+/// How many pods a rollout of that many replicas may have beyond them.
+pub fn surge(workload: &Workload, replicas: usize) -> usize {
+    RollingUpdate::of(workload, replicas).surge
+}
+
 impl RollingUpdate {
     pub(super) fn of(workload: &Workload, replicas: usize) -> Self {
         let amount = |value: &Value, default_percent: usize, round_up: bool| {

@@ -1,0 +1,126 @@
+//! The layouts to try next: each is the largest of its kind that costs less than the best so far.
+//!
+//! So one trial rules out a size, or a pair of sizes, at every count that would be a gain.
+
+use std::collections::BTreeSet;
+
+use super::bound::Demand;
+use super::layout::Layout;
+use super::problem::Problem;
+
+/// A smaller gain is not worth a trial.
+const LEAST_GAIN: f64 = 0.005;
+
+/// What a second size must save, for the bother of a second pool.
+const GAIN_OF_MIXING: f64 = 0.02;
+
+/// How many of the best single sizes are paired, and in how many ratios.
+const PAIRED: usize = 10;
+const RATIOS: u32 = 12;
+
+pub(super) struct Candidates<'a> {
+    pub problem: &'a Problem<'a>,
+    pub demand: &'a Demand,
+    /// The offers that the lower bound uses, which complement each other.
+    pub ideal: Vec<usize>,
+    /// How many of each kind are returned.
+    pub breadth: usize,
+}
+
+impl Candidates<'_> {
+    /// The family on one size, and then on two, the likeliest first.
+    pub(super) fn other_sizes(&self, layout: &Layout, family: usize) -> Vec<Layout> {
+        let problem = self.problem;
+        let emptied = problem.without(layout, family);
+        let own = layout.used().filter(|(offer, _)| problem.offers[*offer].family == family);
+        let own_cost: f64 = own.clone().map(|(offer, count)| problem.cost_of(offer, count)).sum();
+        let limit = problem.cost(layout) - LEAST_GAIN * own_cost;
+        let anchor = problem.families[family].groups[0];
+
+        let mut offers: Vec<(f64, usize)> = (problem.offers_of(family))
+            .map(|offer| {
+                let most = emptied.with(offer, self.most(&emptied, offer, limit));
+                (self.slack(&most, anchor, offer), offer)
+            })
+            .collect();
+        offers.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let singles = offers.iter().filter_map(|(_, offer)| self.fill(&emptied, *offer, limit));
+        let singles: Vec<Layout> = singles.take(self.breadth).collect();
+
+        let is_own = |offer: &usize| problem.offers[*offer].family == family;
+        let paired: BTreeSet<usize> = (offers.iter().take(PAIRED).map(|(_, offer)| *offer))
+            .chain(self.ideal.iter().copied().filter(is_own))
+            .chain(own.clone().map(|(offer, _)| offer))
+            .collect();
+        let limit = if own.count() > 1 { limit } else { limit - GAIN_OF_MIXING * own_cost };
+        let mut pairs: Vec<(f64, Layout)> = (paired.iter())
+            .flat_map(|first| paired.range(first + 1..).map(move |second| (*first, *second)))
+            .filter_map(|pair| self.best_ratio(&emptied, pair, anchor, limit))
+            .collect();
+        pairs.sort_by(|a, b| b.0.total_cmp(&a.0));
+        singles.into_iter().chain(pairs.into_iter().take(self.breadth).map(|it| it.1)).collect()
+    }
+
+    /// Moves nodes from one family to another that the same pods can run in. Pods that may run
+    /// anywhere spread into a pool that others need, unless that pool is large enough for both.
+    pub(super) fn transfers(&self, layout: &Layout) -> Vec<Layout> {
+        let Problem { offers, families, .. } = self.problem;
+        let mut transfers = Vec::new();
+        for (from, count) in layout.used() {
+            let family = |offer: usize| offers[offer].family;
+            let takers = layout.used().map(|(to, _)| to).filter(|to| {
+                family(*to) != family(from)
+                    && families[family(*to)].compartment == families[family(from)].compartment
+            });
+            let least = (0..count).find(|it| self.problem.is_valid(&layout.with(from, *it)));
+            let Some(least) = least else { continue };
+            let limit = self.problem.cost(layout) - LEAST_GAIN * self.problem.cost_of(from, count);
+            for to in takers {
+                for left in BTreeSet::from([least, u32::midpoint(least, count)]) {
+                    let moved = self.fill(&layout.with(from, left), to, limit);
+                    transfers.extend(moved.filter(|moved| moved[to] > layout[to]));
+                }
+            }
+        }
+        transfers
+    }
+
+    fn slack(&self, layout: &Layout, anchor: usize, offer: usize) -> f64 {
+        self.demand.slack(layout, anchor).min(self.demand.slack(layout, offer))
+    }
+
+    fn best_ratio(
+        &self,
+        emptied: &Layout,
+        (first, second): (usize, usize),
+        anchor: usize,
+        limit: f64,
+    ) -> Option<(f64, Layout)> {
+        let weight = |offer: usize| self.problem.offers[offer].weight;
+        let (large, small) =
+            if weight(first) >= weight(second) { (first, second) } else { (second, first) };
+        let most = self.most(emptied, large, limit);
+        let step = self.problem.groups[self.problem.offers[large].group].pool.count_step();
+        let counts = (1..=RATIOS).map(|part| (most * part / RATIOS).next_multiple_of(step));
+        let counts: BTreeSet<u32> = counts.filter(|count| (1..=most).contains(count)).collect();
+        (counts.into_iter())
+            .filter_map(|count| self.fill(&emptied.with(large, count), small, limit))
+            .map(|layout| (self.slack(&layout, anchor, large), layout))
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    /// The highest count of the offer that keeps the layout's cost within the limit.
+    fn most(&self, layout: &Layout, offer: usize, limit: f64) -> u32 {
+        let others = self.problem.cost(layout) - self.problem.cost_of(offer, layout[offer]);
+        self.problem.affordable(offer, limit - others)
+    }
+
+    /// The layout with as many of the offer as the limit and its pool allow, if that may hold the pods.
+    fn fill(&self, layout: &Layout, offer: usize, limit: f64) -> Option<Layout> {
+        (1..=self.most(layout, offer, limit))
+            .rev()
+            .map(|count| layout.with(offer, count))
+            .take_while(|layout| self.demand.shortfall(layout).is_none())
+            .find(|layout| self.problem.is_valid(layout))
+    }
+}
