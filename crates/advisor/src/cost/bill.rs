@@ -76,7 +76,10 @@ impl Bill {
         shares.fold(Share { cpu, memory, hourly }, |left, share| Share {
             cpu: (left.cpu - share.cpu).max(Quantity::ZERO),
             memory: (left.memory - share.memory).max(Quantity::ZERO),
-            hourly: left.hourly.zip(share.hourly).map(|(left, it)| Price(left.0.saturating_sub(it.0))),
+            hourly: left
+                .hourly
+                .zip(share.hourly)
+                .map(|(left, it)| Price(left.0.saturating_sub(it.0))),
         })
     }
 

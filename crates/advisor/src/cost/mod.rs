@@ -90,7 +90,8 @@ pub fn costs(
     }
     let (nodes, [now, after]) = best;
     let names: BTreeSet<&str> = now.namespaces().chain(after.namespaces()).collect();
-    let [is_priced_now, is_priced_after] = [nodes.before, nodes.after].map(|it| it.hourly.is_some());
+    let [is_priced_now, is_priced_after] =
+        [nodes.before, nodes.after].map(|it| it.hourly.is_some());
     let mut namespaces: Vec<NamespaceCost> = (names.into_iter())
         .map(|name| NamespaceCost {
             namespace: name.to_owned(),
@@ -107,10 +108,10 @@ pub fn costs(
         best: nodes.after,
         namespaces,
         idle: Shares { now: now.idle(nodes.before), best: after.idle(nodes.after) },
-        rates: now.per_core().filter(|_| is_priced_now).map(|per_core| Rates {
-            per_core,
-            per_gibibyte: per_core / GIBIBYTES_PER_CORE,
-        }),
+        rates: now
+            .per_core()
+            .filter(|_| is_priced_now)
+            .map(|per_core| Rates { per_core, per_gibibyte: per_core / GIBIBYTES_PER_CORE }),
         nodes,
     })
 }

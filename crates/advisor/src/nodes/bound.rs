@@ -58,7 +58,9 @@ impl Demand {
             }
             let pod = &member.wanted.pod;
             if let Some(controller) = pod.metadata.controller().filter(|_| avoids_replicas(pod)) {
-                *loners.entry((member.class, member.wanted.owner, &controller.name)).or_default() += 1;
+                *loners
+                    .entry((member.class, member.wanted.owner, &controller.name))
+                    .or_default() += 1;
             }
         }
 
@@ -70,7 +72,9 @@ impl Demand {
         for set in classes.iter().chain(compartments.values()).collect::<BTreeSet<_>>() {
             let is_within: Vec<bool> = classes.iter().map(|class| class.is_subset(set)).collect();
             let row = |share: &dyn Fn(usize) -> f64, waste| Row {
-                shares: (0..offers.len()).map(|it| if set.contains(&it) { share(it) } else { 0.0 }).collect(),
+                shares: (0..offers.len())
+                    .map(|it| if set.contains(&it) { share(it) } else { 0.0 })
+                    .collect(),
                 waste,
             };
             for resource in 0..resources {
@@ -97,7 +101,8 @@ impl Demand {
     pub(super) fn shortfall(&self, layout: &Layout) -> Option<(&Row, f64)> {
         let used: Vec<_> = layout.used().collect();
         self.rows.iter().find_map(|row| {
-            let held: f64 = used.iter().map(|(it, count)| row.shares[*it] * f64::from(*count)).sum();
+            let held: f64 =
+                used.iter().map(|(it, count)| row.shares[*it] * f64::from(*count)).sum();
             (held < 1.0 - TOLERANCE).then_some((row, 1.0 - held))
         })
     }

@@ -93,11 +93,14 @@ impl NodeGroup<'_> {
         self.pool.settings.bounds.filter(|bounds| bounds.is_range())
     }
 
+    /// Whether refit could change it through a provider.
+    pub fn is_managed(&self) -> bool {
+        self.unmanaged.is_none()
+    }
+
     /// Whether a copy on another size could take its place.
     pub fn may_change_size(&self) -> bool {
-        self.unmanaged.is_none()
-            && self.pool.load_balancers.is_empty()
-            && !self.pool.size.contains(',')
+        self.is_managed() && self.pool.load_balancers.is_empty() && !self.pool.size.contains(',')
     }
 
     fn purpose(&self) -> Purpose<'_> {
@@ -107,7 +110,8 @@ impl NodeGroup<'_> {
                 && self.nodes.iter().all(|node| node.metadata.label(key) == Some(value))
         };
         let allocatable = first.status.allocatable.iter();
-        let devices = allocatable.filter(|(name, amount)| name.contains('/') && amount.is_positive());
+        let devices =
+            allocatable.filter(|(name, amount)| name.contains('/') && amount.is_positive());
         let is_everywhere =
             |taint: &&_| self.nodes.iter().all(|node| node.spec.taints.contains(taint));
         let taints = first.spec.taints.iter().filter(|it| !it.is_passing()).filter(is_everywhere);
@@ -182,7 +186,8 @@ pub fn node_groups<'a>(snapshot: &'a Snapshot, inventory: &Inventory) -> Vec<Nod
             pool.is_spot |= nodes[0].metadata.label(KARPENTER_CAPACITY) == Some("spot");
             let mut new = group(pool, nodes, &all);
             let stem = if is_split { format!("{name}-{}", new.pool.size) } else { name.to_owned() };
-            let mut names = std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}-{n}")));
+            let mut names =
+                std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}-{n}")));
             new.name =
                 names.find(|name| groups.iter().all(|other| other.name != *name)).unwrap_or(stem);
             groups.push(new);

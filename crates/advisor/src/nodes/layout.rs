@@ -111,16 +111,20 @@ impl Problem<'_> {
             let step = self.groups[offer.group].pool.count_step();
             count <= offer.present_count() || (count <= self.most(index) && count % step == 0)
         };
-        let has_zone = |zone: usize| own.clone().any(|(it, count)| count >= self.offers[it].reach[zone]);
+        let has_zone =
+            |zone: usize| own.clone().any(|(it, count)| count >= self.offers[it].reach[zone]);
         let successor = self.successor(layout, family).map(|offer| layout[offer]);
         let keeps_bounds = first.bounds().is_none_or(|bounds| {
             let nodes = own.clone().map(|(_, count)| count).sum::<u32>();
-            let now = self.families[family].groups.iter().map(|it| self.offers[*it].present_count());
+            let now =
+                self.families[family].groups.iter().map(|it| self.offers[*it].present_count());
             let (least, most) = (bounds.min.min(count_of(first.nodes.len())), bounds.max);
             successor >= Some(least) && nodes <= most.max(now.sum())
         });
         // A second pool could not have the name that pods select.
-        let keeps_name = !first.is_selected || own.clone().all(|(it, _)| it < self.groups.len()) || own.clone().count() == 1;
+        let keeps_name = !first.is_selected
+            || own.clone().all(|(it, _)| it < self.groups.len())
+            || own.clone().count() == 1;
         own.clone().all(can_have)
             && self.families[family].groups.iter().all(|it| layout[*it] >= self.offers[*it].least)
             && (0..self.families[family].zones.len()).all(has_zone)

@@ -121,7 +121,8 @@ impl<'a> OfferBuilder<'a> {
         let selected = SelectedLabels::of(&self.cluster.snapshot);
         let (mut offers, mut others, mut named) = (Vec::new(), Vec::new(), Named::default());
         for (family, Family { groups, .. }) in self.families.iter().enumerate() {
-            let own_sizes: Vec<&str> = groups.iter().map(|it| &*self.groups[*it].pool.size).collect();
+            let own_sizes: Vec<&str> =
+                groups.iter().map(|it| &*self.groups[*it].pool.size).collect();
             for (place, &index) in groups.iter().enumerate() {
                 let (group, inventory) = (&self.groups[index], self.inventory_of(index));
                 let source =
@@ -133,8 +134,12 @@ impl<'a> OfferBuilder<'a> {
                     } else {
                         named.suiting(&source, &self.request.sizes, &own, &group.name)
                     };
-                    sizes.retain(|it| !own_sizes.iter().any(|own| it.size.name.eq_ignore_ascii_case(own)));
-                    others.extend(sizes.into_iter().map(|it| self.offer(&source, family, index, it, false)));
+                    sizes.retain(|it| {
+                        !own_sizes.iter().any(|own| it.size.name.eq_ignore_ascii_case(own))
+                    });
+                    others.extend(
+                        sizes.into_iter().map(|it| self.offer(&source, family, index, it, false)),
+                    );
                 }
                 offers.push(self.offer(&source, family, index, own, true));
             }

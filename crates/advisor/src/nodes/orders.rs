@@ -53,8 +53,8 @@ pub(super) fn kindest(problem: &Problem) -> Vec<usize> {
 
 /// Each member's share of all the requests, of cpu or of memory, whichever is more.
 fn sizes(members: &[Member]) -> Vec<f64> {
-    let [cpu, memory] =
-        CPU_AND_MEMORY.map(|it| members.iter().map(|member| member.needs[it]).sum::<f64>().max(1.0));
+    let [cpu, memory] = CPU_AND_MEMORY
+        .map(|it| members.iter().map(|member| member.needs[it]).sum::<f64>().max(1.0));
     members.iter().map(|member| (member.needs[0] / cpu).max(member.needs[1] / memory)).collect()
 }
 

@@ -57,7 +57,8 @@ impl Problem<'_> {
         let pools = self.groups.iter().zip(&self.offers).zip(layout.iter());
         let pools = pools.map(|((group, offer), count)| {
             let surplus = offer.present.iter().skip(*count as usize);
-            let mut surplus_nodes: Vec<_> = surplus.map(|it| it.node.metadata.name.clone()).collect();
+            let mut surplus_nodes: Vec<_> =
+                surplus.map(|it| it.node.metadata.name.clone()).collect();
             surplus_nodes.sort();
             PresentPool {
                 name: group.name.clone(),
@@ -147,24 +148,32 @@ impl Problem<'_> {
             let (group, size) = (&self.groups[offer.group], &offer.size.name);
             if offer.basis == Basis::Estimate {
                 let source = if offer.is_guessed { " from its name" } else { "" };
-                let message = format!("no node has size {size} yet, so what it allocates is an estimate{source}");
+                let message = format!(
+                    "no node has size {size} yet, so what it allocates is an estimate{source}"
+                );
                 warnings.push(finding(&group.name, Code::Estimate, message));
             }
             if let Some(bounds) = group.bounds().filter(|_| count != offer.present_count()) {
-                let message = format!("its limits are {bounds}, so an autoscaler may change its count again");
+                let message =
+                    format!("its limits are {bounds}, so an autoscaler may change its count again");
                 warnings.push(finding(&group.name, Code::Autoscaled, message));
             }
         }
-        for ((group, offer), count) in self.groups.iter().zip(&self.offers).zip(found.layout.iter()) {
-            if let Some(why) = group.unmanaged.as_ref().filter(|_| *count != offer.present_count()) {
+        for ((group, offer), count) in self.groups.iter().zip(&self.offers).zip(found.layout.iter())
+        {
+            if let Some(why) = group.unmanaged.as_ref().filter(|_| *count != offer.present_count())
+            {
                 let message = format!("refit cannot make this change: {why}");
                 warnings.push(finding(&group.pool.name, Code::Managed, message));
             }
         }
         for wanted in found.caveats.made_room.iter().map(|it| &self.members[*it].wanted) {
-            let message = "its pods take over half a node, so smaller ones may have to be moved for them";
-            let finding = Finding::new(Code::TightFit, self.owners[wanted.owner].object.clone(), message);
-            warnings.push(finding.fix("give it a higher priority, or name a larger size with --sizes"));
+            let message =
+                "its pods take over half a node, so smaller ones may have to be moved for them";
+            let finding =
+                Finding::new(Code::TightFit, self.owners[wanted.owner].object.clone(), message);
+            warnings
+                .push(finding.fix("give it a higher priority, or name a larger size with --sizes"));
         }
         let mut stranded = BTreeMap::<bool, Vec<String>>::new();
         for wanted in found.caveats.stranded.iter().map(|it| &self.members[*it].wanted) {
@@ -180,7 +189,8 @@ impl Problem<'_> {
                 self.spare,
                 words::list(names)
             );
-            let fix = format!("`refit simulate --lose-each {}` shows what holds them back", self.spare);
+            let fix =
+                format!("`refit simulate --lose-each {}` shows what holds them back", self.spare);
             let finding = Finding::new(Code::NoSpare, whole_cluster(), message);
             warnings.push(if is_surge { finding } else { finding.fix(fix) });
         }
@@ -215,9 +225,15 @@ impl Problem<'_> {
         if self.spare != Spare::None {
             fixes.push("keep no room with --spare none".to_owned());
         }
-        let because = if causes.is_empty() { String::new() } else { format!(": {}", words::list(causes)) };
-        let object = member.map_or_else(whole_cluster, |it| self.owners[it.wanted.owner].object.clone());
-        Finding::new(Code::NoRoom, object, format!("no pools were found that hold all its pods{because}"))
-            .fix(fixes.join(", or "))
+        let because =
+            if causes.is_empty() { String::new() } else { format!(": {}", words::list(causes)) };
+        let object =
+            member.map_or_else(whole_cluster, |it| self.owners[it.wanted.owner].object.clone());
+        Finding::new(
+            Code::NoRoom,
+            object,
+            format!("no pools were found that hold all its pods{because}"),
+        )
+        .fix(fixes.join(", or "))
     }
 }

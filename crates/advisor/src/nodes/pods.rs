@@ -118,16 +118,23 @@ pub(super) fn gather<'a>(
         let mut replacements = BTreeMap::new();
         for pod in pods {
             let controller = pod.metadata.controller().map(|it| &it.name);
-            let next = replacements.entry(controller).or_insert_with(|| maker.replacement(pod).spec);
+            let next =
+                replacements.entry(controller).or_insert_with(|| maker.replacement(pod).spec);
             let origin = if pod.is_scheduled() {
                 Origin::Running(pod.spec.node_name.clone())
             } else {
                 Origin::Pending
             };
             let next = workload.is_some().then_some(&*next);
-            wanted.push(WantedPod { pod: unbound(pod, next), origin, owner, home: home_of(pod).or(home) });
+            wanted.push(WantedPod {
+                pod: unbound(pod, next),
+                origin,
+                owner,
+                home: home_of(pod).or(home),
+            });
         }
-        let template = workload.filter(|_| !had_pods && missing > 0).and_then(|it| maker.replica(it));
+        let template =
+            workload.filter(|_| !had_pods && missing > 0).and_then(|it| maker.replica(it));
         let template = template.map(|pod| WantedPod { pod, origin: Origin::Peak, owner, home });
         let models = template.iter().chain(&wanted[first..]).cycle();
         let more: Vec<_> =

@@ -218,7 +218,8 @@ impl<'a> Problem<'a> {
         unknown: Option<&String>,
     ) -> Option<(usize, Finding)> {
         let home = wanted.home.filter(|_| wanted.node().is_some())?;
-        let has_outgrown = needs.iter().zip(&self.offers[home].room).any(|(need, room)| need > room);
+        let has_outgrown =
+            needs.iter().zip(&self.offers[home].room).any(|(need, room)| need > room);
         let (code, why) = match unknown {
             _ if has_local_volume(&self.base.storage, &wanted.pod) => {
                 (Code::LocalData, "its volume is on that node")
@@ -279,12 +280,14 @@ impl<'a> Problem<'a> {
                 in_zone[it.zone] += 1;
                 (is_out_of_service(&it.node), in_zone[it.zone], it.zone)
             };
-            let mut rest: Vec<_> = rest.iter().map(turn).collect::<Vec<_>>().into_iter().zip(rest).collect();
+            let mut rest: Vec<_> =
+                rest.iter().map(turn).collect::<Vec<_>>().into_iter().zip(rest).collect();
             rest.sort_by_key(|(turn, _)| *turn);
             offer.present.extend(rest.into_iter().map(|(_, present)| present));
 
             let reach = |zone| offer.slots(u32::MAX).position(|slot| slot.zone() == zone);
-            offer.reach = (0..offer.new.len()).filter_map(reach).map(|it| count_of(it + 1)).collect();
+            offer.reach =
+                (0..offer.new.len()).filter_map(reach).map(|it| count_of(it + 1)).collect();
             let unusable = offer.present.iter().filter(|it| is_out_of_service(&it.node));
             let unusable: Vec<_> = unusable.map(|it| &it.node.metadata.name).collect();
             if !unusable.is_empty() {
@@ -341,7 +344,8 @@ impl<'a> Problem<'a> {
             }
             first += replicas.len();
         }
-        let chosen: BTreeSet<_> = largest.into_values().map(|(_, model, surge)| (model, surge)).collect();
+        let chosen: BTreeSet<_> =
+            largest.into_values().map(|(_, model, surge)| (model, surge)).collect();
         for (model, surge) in chosen {
             let start = self.members.len();
             for number in 0..surge {

@@ -59,7 +59,8 @@ pub(super) fn search(problem: &Problem, demand: &Demand) -> Result<Searched> {
     };
     let present_suffices = present_suffices && kept.as_ref().is_none_or(|it| it.layout == present);
     let best = kept.filter(|kept| !gains_on(&kept.layout)).or(found);
-    let unplaced = keeping.failed.first().and_then(|(_, failure)| failure.unplaced.first().copied());
+    let unplaced =
+        keeping.failed.first().and_then(|(_, failure)| failure.unplaced.first().copied());
     Ok(Searched { best: best.ok_or(unplaced), present_suffices })
 }
 
@@ -73,7 +74,9 @@ pub(super) fn hopeless(problem: &Problem) -> Result<Vec<usize>> {
         }
         before = unplaced.len();
         let mut by_class = BTreeMap::<usize, u32>::new();
-        unplaced.iter().for_each(|it| *by_class.entry(problem.members[*it].class).or_default() += 1);
+        unplaced
+            .iter()
+            .for_each(|it| *by_class.entry(problem.members[*it].class).or_default() += 1);
         let mut grown = layout.clone();
         for (class, pods) in by_class {
             let offers = problem.classes[class].iter().copied();
@@ -121,7 +124,12 @@ impl<'a> Search<'a> {
             let all: Vec<usize> = (0..self.orders).collect();
             let failure = match self.run(&layout, &all)? {
                 Ok(caveats) if self.demand.shortfall(&layout).is_none() => {
-                    return Ok(Some(Found { layout, start: self.start, caveats, orders: all.len() }));
+                    return Ok(Some(Found {
+                        layout,
+                        start: self.start,
+                        caveats,
+                        orders: all.len(),
+                    }));
                 }
                 Ok(_) => return Ok(None),
                 Err(failure) => failure,
@@ -142,7 +150,8 @@ impl<'a> Search<'a> {
         let failed = outcome.as_ref().err();
         let tried = failed.and_then(|it| orders.iter().position(|order| *order == it.order));
         let passes = if self.problem.spare == Spare::None { 1 } else { 2 };
-        self.effort += (tried.map_or(orders.len(), |it| it + 1) * passes + 1) * self.problem.steady();
+        self.effort +=
+            (tried.map_or(orders.len(), |it| it + 1) * passes + 1) * self.problem.steady();
         self.failed.extend(failed.map(|failure| (layout.clone(), failure.clone())));
         Ok(outcome)
     }
@@ -171,7 +180,9 @@ impl<'a> Search<'a> {
         };
         loop {
             for family in 0..problem.families.len() {
-                while let Some(cheaper) = self.first_passing(candidates.other_sizes(&layout, family))? {
+                while let Some(cheaper) =
+                    self.first_passing(candidates.other_sizes(&layout, family))?
+                {
                     layout = self.prune(cheaper, Some(family))?;
                 }
             }
@@ -260,7 +271,11 @@ impl<'a> Search<'a> {
             let options = self.problem.classes[class].iter().map(|&offer| {
                 let room = &self.problem.offers[offer].room;
                 let share = |needs: &[f64]| {
-                    needs.iter().zip(room).map(|(need, room)| need / room.max(1.0)).fold(0.0, f64::max)
+                    needs
+                        .iter()
+                        .zip(room)
+                        .map(|(need, room)| need / room.max(1.0))
+                        .fold(0.0, f64::max)
                 };
                 let shares = unplaced.clone().map(|member| share(&member.needs));
                 let at_least = f64::from((layout[offer] / 50).max(1) << attempt.saturating_sub(1));
@@ -278,14 +293,16 @@ impl<'a> Search<'a> {
     /// A size that is in use is grown if it can be.
     fn grow(&self, layout: &Layout, mut options: Vec<(usize, f64, bool)>) -> Option<Layout> {
         let problem = self.problem;
-        let price = |&(offer, nodes, _): &(usize, f64, bool)| problem.offers[offer].weight * nodes.ceil();
+        let price =
+            |&(offer, nodes, _): &(usize, f64, bool)| problem.offers[offer].weight * nodes.ceil();
         let rank = |it: &(usize, f64, bool)| (it.2, layout[it.0] == 0);
         options.sort_by(|a, b| rank(a).cmp(&rank(b)).then(price(a).total_cmp(&price(b))));
 
         let added = options.iter().find_map(|&(offer, nodes, _)| {
             let wanted = layout[offer].saturating_add(floor(nodes.ceil()).max(1));
             let (most, now) = (problem.most(offer), layout[offer]);
-            let counts = (wanted..=most.min(wanted.saturating_add(8))).chain((now + 1..wanted.min(most + 1)).rev());
+            let counts = (wanted..=most.min(wanted.saturating_add(8)))
+                .chain((now + 1..wanted.min(most + 1)).rev());
             counts.map(|count| layout.with(offer, count)).find(|it| problem.is_valid(it))
         });
         // A pool that can have no more nodes, or no second size, may have larger ones.

@@ -152,7 +152,10 @@ impl<'t, 'a> Run<'t, 'a> {
     fn new(trial: &'t Trial<'a>) -> Result<Self, NodesError> {
         let mut engine = trial.problem.engine(&trial.snapshot)?;
         let [nodes, extras] = [&trial.nodes, &trial.extras].map(|nodes| {
-            nodes.iter().filter_map(|it| Some((engine.find_node(&it.name)?, it))).collect::<Vec<_>>()
+            nodes
+                .iter()
+                .filter_map(|it| Some((engine.find_node(&it.name)?, it)))
+                .collect::<Vec<_>>()
         });
         extras.iter().for_each(|(node, _)| drop(engine.remove_node(*node)));
         Ok(Self { trial, engine, nodes, extras, caveats: Caveats::default() })
@@ -160,7 +163,8 @@ impl<'t, 'a> Run<'t, 'a> {
 
     fn members_on(&self, node: NodeId) -> Vec<usize> {
         let pods = self.engine.pods_on(node).iter();
-        let mut members: Vec<_> = pods.filter_map(|it| self.trial.members.get(it).copied()).collect();
+        let mut members: Vec<_> =
+            pods.filter_map(|it| self.trial.members.get(it).copied()).collect();
         members.sort_unstable();
         members
     }
@@ -192,7 +196,11 @@ impl<'t, 'a> Run<'t, 'a> {
                 let member = &problem.members[*index];
                 let own = member.wanted.node().and_then(|name| engine.find_node(name));
                 let own = own.filter(|node| {
-                    engine.free_on(*node).into_iter().zip(&member.needs).all(|(free, it)| *it <= float(free))
+                    engine
+                        .free_on(*node)
+                        .into_iter()
+                        .zip(&member.needs)
+                        .all(|(free, it)| *it <= float(free))
                 });
                 own.map(|node| engine.place(member.id, node)).is_none()
             });
@@ -227,7 +235,8 @@ impl<'t, 'a> Run<'t, 'a> {
     /// Takes the smaller pods off a node that the giant then fits, and adds them to the `queue`.
     fn make_room(&mut self, giant: usize, queue: &mut Vec<usize>) -> Option<NodeId> {
         let Problem { members, classes, .. } = self.trial.problem;
-        let usable = self.nodes.iter().filter(|(_, it)| classes[members[giant].class].contains(&it.offer));
+        let usable =
+            self.nodes.iter().filter(|(_, it)| classes[members[giant].class].contains(&it.offer));
         for node in usable.map(|(node, _)| *node).collect::<Vec<_>>() {
             let mut others = self.members_on(node);
             others.retain(|other| !members[*other].is_giant);
@@ -276,7 +285,8 @@ impl<'t, 'a> Run<'t, 'a> {
         queue.iter().enumerate().for_each(|(turn, member)| turns[*member] = turn);
         // In a large cluster, rollouts follow only the worst losses of each offer.
         let surge = problem.members.len() - problem.steady();
-        let with_rollouts = (queue.len().max(2000) / surge.max(1) / self.extras.len().max(1)).max(4);
+        let with_rollouts =
+            (queue.len().max(2000) / surge.max(1) / self.extras.len().max(1)).max(4);
         let offer_of: HashMap<_, _> = self.nodes.iter().map(|(id, it)| (*id, it.offer)).collect();
         let mut seen = vec![0; problem.offers.len()];
 
@@ -285,7 +295,8 @@ impl<'t, 'a> Run<'t, 'a> {
             *seen += 1;
             let has_rollouts = zone.is_some() || *seen <= with_rollouts;
             self.with_rollback(|run| {
-                let mut displaced: Vec<_> = nodes.iter().flat_map(|it| run.members_on(*it)).collect();
+                let mut displaced: Vec<_> =
+                    nodes.iter().flat_map(|it| run.members_on(*it)).collect();
                 displaced.sort_unstable_by_key(|member| turns[*member]);
                 nodes.iter().for_each(|node| drop(run.engine.remove_node(*node)));
                 run.place_after_loss(displaced, zone)?;
@@ -298,7 +309,11 @@ impl<'t, 'a> Run<'t, 'a> {
     }
 
     /// A pod that would fit no further node either is stranded, which is not the layout's fault.
-    fn place_after_loss(&mut self, queue: Vec<usize>, zone: Option<&str>) -> Result<(), Vec<usize>> {
+    fn place_after_loss(
+        &mut self,
+        queue: Vec<usize>,
+        zone: Option<&str>,
+    ) -> Result<(), Vec<usize>> {
         let left = self.place(queue);
         if left.is_empty() {
             return Ok(());
@@ -310,7 +325,8 @@ impl<'t, 'a> Run<'t, 'a> {
             extras.iter().for_each(|(node, _)| run.engine.restore_node(*node));
             left.into_iter().partition(|index| {
                 let member = &members[*index];
-                let mut usable = extras.iter().filter(|(_, it)| classes[member.class].contains(&it.offer));
+                let mut usable =
+                    extras.iter().filter(|(_, it)| classes[member.class].contains(&it.offer));
                 usable.any(|(node, _)| run.engine.fits_on(member.id, *node))
             })
         });

@@ -39,7 +39,8 @@ impl<'a> Alternatives<'a> {
         if let Some(node) = live.find(|node| size_of(node) == size) {
             return Capacity::of_live(node, shape);
         }
-        let inventory = Inventory { sizes: vec![shape], ..Inventory::new(inventory.registry, None) };
+        let inventory =
+            Inventory { sizes: vec![shape], ..Inventory::new(inventory.registry, None) };
         Capacity::new(&cluster.snapshot, &inventory, pool, nodes.first().copied(), size)
     }
 
@@ -58,7 +59,9 @@ impl<'a> Alternatives<'a> {
         let (size, mut findings) = (&capacity.size, Findings::default());
         if capacity.basis == Basis::Unknown && size.restriction.is_none() {
             let hint = suggest_instance_type(self.0.inventory.registry, &size.name);
-            return Some(format!("no node has it, and its name does not say how large it is{hint}"));
+            return Some(format!(
+                "no node has it, and its name does not say how large it is{hint}"
+            ));
         }
         if let Some(other) = self.0.other_architecture(size) {
             return Some(format!("it is {other}, and the pool is not"));

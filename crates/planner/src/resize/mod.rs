@@ -33,10 +33,10 @@ pub use held::finish_held;
 pub use hpa::{equivalent_targets, requested as requested_for_hpa};
 pub(crate) use request::resolve;
 pub use request::{Options, RelativeAmountError, Request, RequestError};
+pub use rollout::surge as rollout_surge;
 pub(crate) use rollout::{
     has_downtime as rollout_has_downtime, starts_first as rollout_starts_first,
 };
-pub use rollout::surge as rollout_surge;
 pub use undo::undo;
 
 use std::collections::BTreeSet;

@@ -138,15 +138,15 @@ impl Cluster {
 }
 
 fn unread_reason(snapshot: &Snapshot) -> Option<&'static str> {
-        if snapshot.coverage(Kind::Node) != Coverage::Read {
-            Some("nodes could not be read, or are not in the snapshot")
-        } else if snapshot.coverage(Kind::Pod) == Coverage::Unread {
-            Some("pods could not be read")
-        } else if snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
-            Some("the pods of other namespaces could not be read, or are not in the snapshot")
-        } else {
-            None
-        }
+    if snapshot.coverage(Kind::Node) != Coverage::Read {
+        Some("nodes could not be read, or are not in the snapshot")
+    } else if snapshot.coverage(Kind::Pod) == Coverage::Unread {
+        Some("pods could not be read")
+    } else if snapshot.info.as_ref().is_some_and(|info| !info.all_namespaces) {
+        Some("the pods of other namespaces could not be read, or are not in the snapshot")
+    } else {
+        None
+    }
 }
 
 fn features(

@@ -24,8 +24,12 @@ impl<'a> PodMaker<'a> {
         let needed = [Kind::DaemonSet, Kind::Deployment, Kind::StatefulSet];
         let features = cluster.resolve_features(&needed, findings)?;
         findings.unknowns.extend(unread_reason(snapshot).map(|reason| {
-            Finding::new(Code::NotRead, cluster_ref(), format!("what the nodes must hold: {reason}"))
-                .fix("use an account that can list nodes and the pods of every namespace")
+            Finding::new(
+                Code::NotRead,
+                cluster_ref(),
+                format!("what the nodes must hold: {reason}"),
+            )
+            .fix("use an account that can list nodes and the pods of every namespace")
         }));
         let daemon_sets = daemon_sets::factories(snapshot, &Injections::find(snapshot));
         Ok(Self { features, snapshot, index: SnapshotIndex::new(snapshot), daemon_sets })

@@ -1,6 +1,7 @@
 //! `refit scheduler` against real API servers. Each test has its own, and most have nodes that are
 //! only objects.
 
+mod advised_nodes;
 mod checker;
 mod churn;
 mod devices;
