@@ -43,7 +43,6 @@ pub(super) fn search(problem: &Problem, demand: &Demand) -> Result<Searched> {
     let present = problem.present();
     let mut keeping = Search::new(problem, demand, Start::InPlace);
     let kept = keeping.repair(present.clone())?;
-    let present_suffices = kept.as_ref() == Some(&present);
 
     let mut anew = Search::new(problem, demand, Start::Empty);
     let first = anew.repair(present.clone())?.unwrap_or_else(|| present.clone());
@@ -53,11 +52,12 @@ pub(super) fn search(problem: &Problem, demand: &Demand) -> Result<Searched> {
         found.as_ref().is_some_and(|found| problem.weight(&found.layout) < limit)
     };
     // Growth may have overshot, so only the present layout can be judged as it is.
+    let is_outdone = kept.as_ref() == Some(&present) && gains_on(&present);
     let kept = match kept {
-        Some(kept) if !(present_suffices && gains_on(&kept)) => keeping.settle(kept)?,
+        Some(kept) if !is_outdone => keeping.settle(kept)?,
         _ => None,
     };
-    let present_suffices = present_suffices && kept.as_ref().is_none_or(|it| it.layout == present);
+    let present_suffices = is_outdone || kept.as_ref().is_some_and(|it| it.layout == present);
     let best = kept.filter(|kept| !gains_on(&kept.layout)).or(found);
     let unplaced =
         keeping.failed.first().and_then(|(_, failure)| failure.unplaced.first().copied());

@@ -60,11 +60,11 @@ fn failures(setup: &Setup, orders: u64) -> usize {
     (1000..1000 + orders).filter(fails).count()
 }
 
-/// `REFIT_SEEDS` and `REFIT_ORDERS` ask for more, and `--nocapture` shows the figures.
+/// `REFIT_TEST_CLUSTERS` and `REFIT_TEST_ORDERS` ask for more, and `--nocapture` shows the figures.
 #[expect(clippy::print_stdout, reason = "the manual quotes the figures")]
 fn is_near_the_bound(deployments: usize, zones: usize) {
     let (seeds, orders) =
-        (number_in("REFIT_SEEDS").unwrap_or(1), number_in("REFIT_ORDERS").unwrap_or(20));
+        (number_in("REFIT_TEST_CLUSTERS").unwrap_or(1), number_in("REFIT_TEST_ORDERS").unwrap_or(20));
     let mut faults = Vec::new();
     for (workloads, seed) in
         Workloads::ALL.into_iter().flat_map(|it| (0..seeds).map(move |seed| (it, seed)))
