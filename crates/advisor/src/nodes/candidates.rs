@@ -2,17 +2,19 @@
 //!
 //! So one trial rules out a size, or a pair of sizes, at every count that would be a gain.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::bound::Demand;
+use super::count_of;
 use super::layout::Layout;
 use super::problem::Problem;
 
 /// A smaller gain is not worth a trial.
 const LEAST_GAIN: f64 = 0.005;
 
-/// What a second size must save, for the bother of a second pool.
+/// What a further size must save, for the bother of a further pool.
 const GAIN_OF_MIXING: f64 = 0.02;
+const MOST_SIZES: usize = 3;
 
 /// How many of the best single sizes are paired, and in how many ratios.
 const PAIRED: usize = 10;
@@ -28,7 +30,7 @@ pub(super) struct Candidates<'a> {
 }
 
 impl Candidates<'_> {
-    /// The family on one size, and then on two, the likeliest first.
+    /// The family on one size, and then on several, the likeliest first.
     pub(super) fn other_sizes(&self, layout: &Layout, family: usize) -> Vec<Layout> {
         let problem = self.problem;
         let emptied = problem.without(layout, family);
@@ -52,13 +54,35 @@ impl Candidates<'_> {
             .chain(self.ideal.iter().copied().filter(is_own))
             .chain(own.clone().map(|(offer, _)| offer))
             .collect();
-        let limit = if own.count() > 1 { limit } else { limit - GAIN_OF_MIXING * own_cost };
-        let mut pairs: Vec<(f64, Layout)> = (paired.iter())
-            .flat_map(|first| paired.range(first + 1..).map(move |second| (*first, *second)))
-            .filter_map(|pair| self.best_ratio(&emptied, pair, anchor, limit))
-            .collect();
-        pairs.sort_by(|a, b| b.0.total_cmp(&a.0));
-        singles.into_iter().chain(pairs.into_iter().take(self.breadth).map(|it| it.1)).collect()
+        let sizes = |layout: &Layout| layout.used().filter(|(offer, _)| is_own(offer)).count();
+        let stricter = limit - GAIN_OF_MIXING * own_cost;
+        let limit_for = |count: usize| if count > sizes(layout) { stricter } else { limit };
+
+        // Each start lacks nodes of one more size: the rest of a pair, or in place of a few others.
+        let pairs = paired.iter().flat_map(|first| self.shares(&emptied, *first, limit));
+        let swaps = own.flat_map(|(offer, count)| {
+            let zones = count_of(problem.offers[offer].new.len());
+            let fewer = BTreeSet::from([1, zones]).into_iter().filter(move |it| *it < count);
+            fewer.map(move |fewer| (offer, layout.with(offer, count - fewer)))
+        });
+        let mut mixed = Vec::new();
+        for (first, start) in pairs.chain(swaps) {
+            let weight = |offer: usize| (problem.offers[offer].weight, offer);
+            for second in paired.iter().copied().filter(|it| weight(*it) < weight(first)) {
+                let count = sizes(&start) + usize::from(start[second] == 0);
+                let filled = self.fill(&start, second, limit_for(count));
+                let filled = filled.filter(|it| count <= MOST_SIZES && it[second] > start[second]);
+                mixed
+                    .extend(filled.map(|it| (self.slack(&it, anchor, first), (first, second), it)));
+            }
+        }
+        mixed.sort_by(|a, b| b.0.total_cmp(&a.0));
+        // Ratios of one pair tend to fail alike, so few of them are taken.
+        let mut taken = BTreeMap::<_, usize>::new();
+        mixed.retain(|(_, pair, _)| {
+            *taken.entry(*pair).and_modify(|it| *it += 1).or_default() <= self.breadth / 16
+        });
+        singles.into_iter().chain(mixed.into_iter().take(self.breadth).map(|it| it.2)).collect()
     }
 
     /// Moves nodes from one family to another that the same pods can run in. Pods that may run
@@ -89,24 +113,15 @@ impl Candidates<'_> {
         self.demand.slack(layout, anchor).min(self.demand.slack(layout, offer))
     }
 
-    fn best_ratio(
-        &self,
-        emptied: &Layout,
-        (first, second): (usize, usize),
-        anchor: usize,
-        limit: f64,
-    ) -> Option<(f64, Layout)> {
-        let weight = |offer: usize| self.problem.offers[offer].weight;
-        let (large, small) =
-            if weight(first) >= weight(second) { (first, second) } else { (second, first) };
-        let most = self.most(emptied, large, limit);
-        let step = self.problem.groups[self.problem.offers[large].group].pool.count_step();
+    /// The emptied family with several counts of the offer, up to all that the limit allows.
+    fn shares(&self, emptied: &Layout, offer: usize, limit: f64) -> Vec<(usize, Layout)> {
+        let (most, own) = (self.most(emptied, offer, limit), &self.problem.offers[offer]);
+        // Many nodes are best divided evenly among the zones.
+        let step = if most > RATIOS { count_of(own.new.len()) } else { 1 };
         let counts = (1..=RATIOS).map(|part| (most * part / RATIOS).next_multiple_of(step));
-        let counts: BTreeSet<u32> = counts.filter(|count| (1..=most).contains(count)).collect();
-        (counts.into_iter())
-            .filter_map(|count| self.fill(&emptied.with(large, count), small, limit))
-            .map(|layout| (self.slack(&layout, anchor, large), layout))
-            .max_by(|a, b| a.0.total_cmp(&b.0))
+        let counts: BTreeSet<u32> =
+            counts.filter(|it| (own.least.max(1)..=most).contains(it)).collect();
+        counts.into_iter().map(|count| (offer, emptied.with(offer, count))).collect()
     }
 
     /// The highest count of the offer that keeps the layout's cost within the limit.

@@ -9,7 +9,7 @@ use super::{count_of, float, floor};
 const MOST_NODES: u32 = 1000;
 
 /// A new node counts as this much dearer than a present one, so that a trivial gain moves nothing.
-const NEW_NODE_PENALTY: f64 = 1.03;
+const NEW_NODE_PENALTY: f64 = 1.02;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Layout(Vec<u32>);
@@ -63,6 +63,11 @@ impl Problem<'_> {
 
     pub(super) fn weight(&self, layout: &Layout) -> f64 {
         layout.used().map(|(offer, count)| self.offers[offer].weight * f64::from(count)).sum()
+    }
+
+    /// By offer, as the lower bound takes them.
+    pub(super) fn weights(&self) -> Vec<Option<f64>> {
+        self.offers.iter().map(|offer| Some(offer.weight)).collect()
     }
 
     /// What the search minimises: the weight, with a penalty on new nodes.

@@ -112,7 +112,7 @@ pub(super) struct OfferBuilder<'a> {
     pub families: &'a [Family<'a>],
 }
 
-impl<'a> OfferBuilder<'a> {
+impl OfferBuilder<'_> {
     /// Also returns the provider's limits, in the order of [`Offer::takes`].
     pub(super) fn build(
         &self,

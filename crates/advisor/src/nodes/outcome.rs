@@ -175,6 +175,11 @@ impl Problem<'_> {
             warnings
                 .push(finding.fix("give it a higher priority, or name a larger size with --sizes"));
         }
+        if found.is_tight {
+            let message = "the pods fit in every usual order that was tried, but a large one that comes last may find no room";
+            let finding = Finding::new(Code::TightFit, whole_cluster(), message);
+            warnings.push(finding.fix("keep more room with --spare node"));
+        }
         let mut stranded = BTreeMap::<bool, Vec<String>>::new();
         for wanted in found.caveats.stranded.iter().map(|it| &self.members[*it].wanted) {
             let object = &self.owners[wanted.owner].object;

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use super::bound::Demand;
 use super::candidates::Candidates;
 use super::layout::Layout;
+use super::orders::Order;
 use super::problem::{CPU_AND_MEMORY, Problem};
 use super::trial::{Caveats, Failure, Outcome, Start, Trial};
 use super::{NodesError, Spare, count_of, floor};
@@ -19,6 +20,9 @@ const EFFORT: usize = 4_000_000;
 
 /// The present nodes stay unless other ones save this share.
 const LEAST_SAVING: f64 = 0.02;
+
+/// With nothing spare, room for the hard orders may cost up to this many times the lower bound.
+const MOST_OVER_BOUND: f64 = 1.2;
 
 /// How often a layout is grown before the search gives up, and how often it starts again.
 const MOST_REPAIRS: u32 = 20;
@@ -31,6 +35,8 @@ pub(super) struct Found {
     pub start: Start,
     pub caveats: Caveats,
     pub orders: usize,
+    /// It passes only the plain orders.
+    pub is_tight: bool,
 }
 
 pub(super) struct Searched {
@@ -41,12 +47,15 @@ pub(super) struct Searched {
 
 pub(super) fn search(problem: &Problem, demand: &Demand) -> Result<Searched> {
     let present = problem.present();
-    let mut keeping = Search::new(problem, demand, Start::InPlace);
+    let mut keeping = Search::new(problem, demand, Start::InPlace, Order::hard());
     let kept = keeping.repair(present.clone())?;
 
-    let mut anew = Search::new(problem, demand, Start::Empty);
+    let mut anew = Search::new(problem, demand, Start::Empty, Order::hard());
     let first = anew.repair(present.clone())?.unwrap_or_else(|| present.clone());
-    let found = anew.settle(first)?;
+    let mut found = anew.settle(first)?;
+    if let Some(roomy) = found.as_ref().filter(|_| problem.spare == Spare::None) {
+        found = tighten(problem, demand, &roomy.layout)?.or(found);
+    }
     let gains_on = |kept: &Layout| {
         let limit = (1.0 - LEAST_SAVING) * problem.weight(kept);
         found.as_ref().is_some_and(|found| problem.weight(&found.layout) < limit)
@@ -62,6 +71,20 @@ pub(super) fn search(problem: &Problem, demand: &Demand) -> Result<Searched> {
     let unplaced =
         keeping.failed.first().and_then(|(_, failure)| failure.unplaced.first().copied());
     Ok(Searched { best: best.ok_or(unplaced), present_suffices })
+}
+
+/// For a layout that is too far above the bound, a roomy one that is not, and passes the plain orders.
+fn tighten(problem: &Problem, demand: &Demand, layout: &Layout) -> Result<Option<Found>> {
+    let Some((bound, _)) = demand.cheapest(&problem.weights()) else { return Ok(None) };
+    let target = MOST_OVER_BOUND * bound;
+    if problem.weight(layout) <= target || bound <= 0.0 {
+        return Ok(None);
+    }
+    let mut search =
+        Search { target, ..Search::new(problem, demand, Start::Empty, Order::plain()) };
+    let found = search.settle(layout.clone())?;
+    let found = found.filter(|found| problem.weight(&found.layout) <= target);
+    Ok(found.map(|found| Found { is_tight: true, ..found }))
 }
 
 /// The members that no number of nodes would place: those that doubling the nodes does not help.
@@ -94,22 +117,33 @@ struct Search<'a> {
     problem: &'a Problem<'a>,
     demand: &'a Demand,
     start: Start,
-    screening: Vec<usize>,
-    orders: usize,
+    orders: Vec<Order>,
+    /// The first of the `orders` to begin with. The last to have failed leads.
+    screening: Vec<Order>,
+    /// A layout of this weight is cheap enough.
+    target: f64,
     failed: Vec<(Layout, Failure)>,
     effort: usize,
 }
 
 impl<'a> Search<'a> {
     /// A small cluster varies more from one order to the next, and affords more of them.
-    fn new(problem: &'a Problem<'a>, demand: &'a Demand, start: Start) -> Self {
+    fn new(
+        problem: &'a Problem<'a>,
+        demand: &'a Demand,
+        start: Start,
+        orders: impl Iterator<Item = Order>,
+    ) -> Self {
         let pods = problem.steady().max(1);
+        let orders: Vec<Order> = orders.take((200_000 / pods).clamp(12, 64)).collect();
+        let screening = orders[..(20_000 / pods).clamp(2, 7)].to_vec();
         Self {
             problem,
             demand,
             start,
-            screening: (0..(20_000 / pods).clamp(2, 8)).collect(),
-            orders: (200_000 / pods).clamp(12, 64),
+            orders,
+            screening,
+            target: 0.0,
             failed: Vec::new(),
             effort: 0,
         }
@@ -117,43 +151,47 @@ impl<'a> Search<'a> {
 
     /// Improves the layout and confirms it, until both are done.
     fn settle(&mut self, mut layout: Layout) -> Result<Option<Found>> {
-        for round in 0..self.orders {
+        let (start, orders) = (self.start, self.orders.len());
+        for round in 0..orders {
             if round <= MOST_RESTARTS {
                 layout = self.improve(layout)?;
             }
-            let all: Vec<usize> = (0..self.orders).collect();
-            let failure = match self.run(&layout, &all)? {
-                Ok(caveats) if self.demand.shortfall(&layout).is_none() => {
-                    return Ok(Some(Found {
-                        layout,
-                        start: self.start,
-                        caveats,
-                        orders: all.len(),
-                    }));
-                }
-                Ok(_) => return Ok(None),
-                Err(failure) => failure,
-            };
-            self.screening.retain(|order| *order != failure.order);
-            self.screening.insert(0, failure.order);
+            if let Ok(caveats) = self.run(&layout, &self.orders.clone())? {
+                let holds = self.demand.shortfall(&layout).is_none();
+                return Ok(holds.then_some(Found {
+                    layout,
+                    start,
+                    caveats,
+                    orders,
+                    is_tight: false,
+                }));
+            }
             let Some(repaired) = self.repair(layout)? else { break };
             layout = repaired;
         }
         Ok(None)
     }
 
-    fn run(&mut self, layout: &Layout, orders: &[usize]) -> Result<Outcome> {
+    fn run(&mut self, layout: &Layout, orders: &[Order]) -> Result<Outcome> {
         if let Some((_, failure)) = self.failed.iter().find(|(failed, _)| failed == layout) {
             return Ok(Err(failure.clone()));
         }
         let outcome = Trial::new(self.problem, layout, self.start).run(orders)?;
-        let failed = outcome.as_ref().err();
-        let tried = failed.and_then(|it| orders.iter().position(|order| *order == it.order));
-        let passes = if self.problem.spare == Spare::None { 1 } else { 2 };
-        self.effort +=
-            (tried.map_or(orders.len(), |it| it + 1) * passes + 1) * self.problem.steady();
-        self.failed.extend(failed.map(|failure| (layout.clone(), failure.clone())));
+        let mut tried = orders.len();
+        if let Err(failure) = &outcome {
+            tried = 1 + orders.iter().take_while(|order| **order != failure.order).count();
+            self.screening.retain(|order| *order != failure.order);
+            self.screening.insert(0, failure.order);
+            self.failed.push((layout.clone(), failure.clone()));
+        }
+        // Losses place each pod about twice more, and building an engine is worth one placement.
+        let placements = if self.problem.spare == Spare::None { 1 } else { 3 };
+        self.effort += (tried * placements + 1) * self.problem.steady();
         Ok(outcome)
+    }
+
+    fn is_cheap_enough(&self, layout: &Layout) -> bool {
+        self.problem.weight(layout) <= self.target
     }
 
     /// Fewer nodes than have failed are taken to fail too.
@@ -170,24 +208,27 @@ impl<'a> Search<'a> {
         if self.start == Start::InPlace {
             return Ok(layout);
         }
-        let weights: Vec<_> = problem.offers.iter().map(|offer| Some(offer.weight)).collect();
-        let ideal = self.demand.cheapest(&weights).map(|(_, counts)| counts).unwrap_or_default();
+        let ideal = self.demand.cheapest(&problem.weights());
+        let ideal = ideal.map(|(_, counts)| counts).unwrap_or_default();
         let candidates = Candidates {
             problem,
             demand: self.demand,
             ideal: (0..ideal.len()).filter(|offer| ideal[*offer] > 0.0).collect(),
-            breadth: (40_000 / problem.steady().max(1)).clamp(3, 8),
+            breadth: (8000 / problem.steady().max(1)).clamp(3, 48),
         };
         loop {
             for family in 0..problem.families.len() {
-                while let Some(cheaper) =
-                    self.first_passing(candidates.other_sizes(&layout, family))?
+                while !self.is_cheap_enough(&layout)
+                    && let Some(cheaper) =
+                        self.first_passing(candidates.other_sizes(&layout, family))?
                 {
                     layout = self.prune(cheaper, Some(family))?;
                 }
             }
             let before = layout.clone();
-            while let Some(cheaper) = self.first_passing(candidates.transfers(&layout))? {
+            while !self.is_cheap_enough(&layout)
+                && let Some(cheaper) = self.first_passing(candidates.transfers(&layout))?
+            {
                 layout = self.prune(cheaper, None)?;
             }
             if layout == before {
@@ -228,6 +269,7 @@ impl<'a> Search<'a> {
         // One node in a hundred is as fine as a large cluster's results are steady.
         let step = (layout.iter().sum::<u32>() / 100).clamp(1, (layout[offer] / 25).max(1));
         let mut smaller: Vec<Layout> = (least..layout[offer])
+            .filter(|count| !self.is_cheap_enough(&layout.with(offer, count + 1)))
             .map(|count| layout.with(offer, count))
             .filter(|it| problem.is_valid(it) && demand.shortfall(it).is_none())
             .collect();

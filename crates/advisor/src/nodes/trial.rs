@@ -2,21 +2,26 @@
 //!
 //! The scheduler's own scoring picks each node, and ties are drawn by lot. Nothing is preempted.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use std::{iter, panic, thread};
 
 use refit_engine::{Engine, NodeId, PodId};
 use refit_model::snapshot::Snapshot;
 
 use super::layout::Layout;
 use super::offers::Slot;
+use super::orders::{self, Order};
 use super::pods::bound_to;
 use super::problem::Problem;
-use super::{NodesError, Spare, float, orders};
+use super::{NodesError, Spare, float};
 
 /// More would only try orders whose results are not needed.
 const MOST_THREADS: usize = 4;
+
+/// With fewer pods, most layouts fail their first order sooner than a second engine is built.
+const PODS_WORTH_A_THREAD: usize = 2000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
@@ -28,7 +33,7 @@ pub(super) enum Start {
 
 #[derive(Debug, Clone)]
 pub(super) struct Failure {
-    pub order: usize,
+    pub order: Order,
     /// The members that more nodes would place.
     pub unplaced: Vec<usize>,
 }
@@ -91,30 +96,32 @@ impl<'a> Trial<'a> {
     }
 
     /// The first of the `orders` that fails decides, however the threads share them.
-    pub(super) fn run(&self, orders: &[usize]) -> Result<Outcome, NodesError> {
+    pub(super) fn run(&self, orders: &[Order]) -> Result<Outcome, NodesError> {
         let (next, first_failure) = (AtomicUsize::new(0), AtomicUsize::new(orders.len()));
-        let work = || {
-            let (mut run, mut outcomes) = (Run::new(self)?, Vec::new());
-            loop {
-                let turn = next.fetch_add(1, Ordering::Relaxed);
-                if turn >= first_failure.load(Ordering::Relaxed) {
-                    return Ok::<_, NodesError>(outcomes);
-                }
+        let take_turn = |run: &mut Run| {
+            let turn = next.fetch_add(1, Ordering::Relaxed);
+            (turn < first_failure.load(Ordering::Relaxed)).then(|| {
                 let outcome = run.try_order(orders[turn]);
                 if outcome.is_err() {
                     first_failure.fetch_min(turn, Ordering::Relaxed);
                 }
-                outcomes.push((turn, outcome));
-            }
+                (turn, outcome)
+            })
         };
+        let work = |mut run: Run| iter::from_fn(|| take_turn(&mut run)).collect::<Vec<_>>();
+
+        let (mut own, mut outcomes) = (None, BTreeMap::new());
+        if self.problem.steady() < PODS_WORTH_A_THREAD {
+            outcomes.extend(take_turn(own.insert(Run::new(self)?)));
+        }
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let mut outcomes = BTreeMap::new();
+        let threads = cores.min(MOST_THREADS).min(first_failure.load(Ordering::Relaxed));
         thread::scope(|scope| {
-            let others = 1..cores.min(MOST_THREADS).min(orders.len());
-            let others: Vec<_> = others.map(|_| scope.spawn(work)).collect();
-            outcomes.extend(work()?);
+            let others: Vec<_> =
+                (1..threads).map(|_| scope.spawn(|| Run::new(self).map(work))).collect();
+            outcomes.extend(work(own.map_or_else(|| Run::new(self), Ok)?));
             for other in others {
-                outcomes.extend(other.join().unwrap_or_else(|it| std::panic::resume_unwind(it))?);
+                outcomes.extend(other.join().unwrap_or_else(|it| panic::resume_unwind(it))?);
             }
             Ok::<_, NodesError>(())
         })?;
@@ -134,7 +141,7 @@ impl<'a> Trial<'a> {
     /// Each node with its members, in one order.
     pub(super) fn placement(&self) -> Result<Vec<(&TrialNode<'a>, Vec<usize>)>, NodesError> {
         let mut run = Run::new(self)?;
-        run.fill(orders::AS_LISTED);
+        run.fill(Order::AS_LISTED);
         Ok(run.nodes.iter().map(|(id, node)| (*node, run.members_on(*id))).collect())
     }
 }
@@ -176,7 +183,7 @@ impl<'t, 'a> Run<'t, 'a> {
         result
     }
 
-    fn try_order(&mut self, order: usize) -> Outcome {
+    fn try_order(&mut self, order: Order) -> Outcome {
         let unplaced = self.with_rollback(|run| match run.fill(order) {
             (queue, unplaced) if unplaced.is_empty() => run.survive_losses(&queue).err(),
             (_, unplaced) => Some(unplaced),
@@ -186,10 +193,10 @@ impl<'t, 'a> Run<'t, 'a> {
     }
 
     /// Returns the members in their order, and those that found no node.
-    fn fill(&mut self, order: usize) -> (Vec<usize>, Vec<usize>) {
+    fn fill(&mut self, order: Order) -> (Vec<usize>, Vec<usize>) {
         let (problem, engine) = (self.trial.problem, &mut self.engine);
-        engine.set_tie_break_seed(Some(order as u64));
-        let queue = orders::queue(problem, order);
+        engine.set_tie_break_seed(Some(order.seed));
+        let queue = order.queue(problem);
         let mut waiting = queue.clone();
         if self.trial.start == Start::InPlace {
             waiting.retain(|index| {
@@ -267,9 +274,7 @@ impl<'t, 'a> Run<'t, 'a> {
                 singles.push(*id);
             }
         }
-        singles.sort_by_cached_key(|node| {
-            std::cmp::Reverse(self.engine.node_use(*node).cpu.requested)
-        });
+        singles.sort_by_cached_key(|node| Reverse(self.engine.node_use(*node).cpu.requested));
         zones.into_iter().chain(singles.into_iter().map(|node| (None, vec![node]))).collect()
     }
 

@@ -42,9 +42,9 @@ fn a_pool_that_pods_select_by_name_keeps_that_name_on_one_size() {
         .app_with("web", "250m", &["main-0"; 36], selector)
         .price("m6i.4xlarge", 0.8)
         .price("m6i.2xlarge", 0.4)
-        .price("m6i.large", 0.13);
+        .price("m6i.large", 0.115);
     let advice = setup.advise(Spare::None);
-    assert_eq!(pools(&advice), ["main: 5 x m6i.large"]);
+    assert_eq!(pools(&advice), ["main: 6 x m6i.large"]);
     assert!(matches!(advice.pools[0].change, PoolChange::Migrate { keeps_name: true, .. }));
 }
 
@@ -77,7 +77,7 @@ fn a_labelled_pool_has_room_for_the_pods_that_spread_into_it() {
 fn every_zone_keeps_a_node() {
     let advice =
         Setup::default().zonal_pool("main", 9).app("web", "1", 2, ("main", 2)).advise(Spare::None);
-    assert_eq!(Vec::from_iter(advice.pools[0].zones.values().copied()), [1, 1, 1]);
+    assert_eq!(advice.pools[0].zones.values().copied().collect::<Vec<_>>(), [1, 1, 1]);
     assert!(!advice.present[0].surplus_nodes.iter().any(|it| it == "main-0" || it == "main-1"));
 }
 

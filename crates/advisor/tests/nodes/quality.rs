@@ -2,7 +2,7 @@
 
 use refit_advisor::nodes::{NodeAdvice, Spare};
 use refit_engine::{Config, Engine};
-use refit_model::Features;
+use refit_model::{Code, Features};
 use refit_testkit::{OversizedCluster, Workloads, number_in};
 use serde_json::{Value, json};
 
@@ -63,8 +63,10 @@ fn failures(setup: &Setup, orders: u64) -> usize {
 /// `REFIT_TEST_CLUSTERS` and `REFIT_TEST_ORDERS` ask for more, and `--nocapture` shows the figures.
 #[expect(clippy::print_stdout, reason = "the manual quotes the figures")]
 fn is_near_the_bound(deployments: usize, zones: usize) {
-    let (seeds, orders) =
-        (number_in("REFIT_TEST_CLUSTERS").unwrap_or(1), number_in("REFIT_TEST_ORDERS").unwrap_or(20));
+    let (seeds, orders) = (
+        number_in("REFIT_TEST_CLUSTERS").unwrap_or(1),
+        number_in("REFIT_TEST_ORDERS").unwrap_or(20),
+    );
     let mut faults = Vec::new();
     for (workloads, seed) in
         Workloads::ALL.into_iter().flat_map(|it| (0..seeds).map(move |seed| (it, seed)))
@@ -76,8 +78,11 @@ fn is_near_the_bound(deployments: usize, zones: usize) {
             [advice.hourly.after, advice.hourly.lower_bound].map(|it| f64::from(it.unwrap()));
         let failures = failures(&rebuilt(&setup, &advice), orders);
         let (ratio, pods) = (after / bound, advice.counted.pods);
-        let line =
-            format!("{cluster:?}: {pods} pods, {ratio:.3}, {failures} fail, {:?}", pools(&advice));
+        let is_tight = advice.findings.warnings.iter().any(|it| it.code == Code::TightFit);
+        let line = format!(
+            "{cluster:?}: {pods} pods, {ratio:.3}, {failures} fail, tight: {is_tight}, {:?}",
+            pools(&advice)
+        );
         println!("{line}");
         faults.extend((!(1.0..=1.2).contains(&ratio) || failures > 0).then_some(line));
     }

@@ -39,8 +39,9 @@ fn burstable_slower_and_unavailable_sizes_are_not_advised() {
         setup = setup.price(size, 0.01);
     }
     setup.catalogue[1].restriction = Some("it is retired".to_owned());
-    let burstable = &mut setup.catalogue[5];
-    (burstable.cpu, burstable.memory) = ("8".parse().unwrap(), "32Gi".parse().unwrap());
+    for size in &mut setup.catalogue[1..] {
+        (size.cpu, size.memory) = ("8".parse().unwrap(), "32Gi".parse().unwrap());
+    }
     assert!(setup.advise(Spare::None).changes_nothing());
 
     for size in ["m5.2xlarge", "t3.2xlarge"] {
@@ -56,7 +57,7 @@ fn burstable_slower_and_unavailable_sizes_are_not_advised() {
 
 #[test]
 fn a_trivial_gain_changes_nothing() {
-    assert!(one_large_node().price("m6a.4xlarge", 0.785).advise(Spare::None).changes_nothing());
+    assert!(one_large_node().price("m6a.4xlarge", 0.79).advise(Spare::None).changes_nothing());
     let advice = one_large_node().price("m6a.4xlarge", 0.72).advise(Spare::None);
     assert_eq!(pools(&advice), ["main: 1 x m6a.4xlarge"]);
 }
