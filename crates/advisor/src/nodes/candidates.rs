@@ -17,8 +17,11 @@ const GAIN_OF_MIXING: f64 = 0.02;
 const MOST_SIZES: usize = 3;
 
 /// How many of the best single sizes are paired, and in how many ratios.
-const PAIRED: usize = 10;
+const PAIRED: usize = 8;
 const RATIOS: u32 = 12;
+
+/// How many of the cheapest sizes join them. Those are poor alone, but round off a few large nodes.
+const FILLERS: usize = 6;
 
 pub(super) struct Candidates<'a> {
     pub problem: &'a Problem<'a>,
@@ -50,7 +53,10 @@ impl Candidates<'_> {
         let singles: Vec<Layout> = singles.take(self.breadth).collect();
 
         let is_own = |offer: &usize| problem.offers[*offer].family == family;
+        let mut smallest: Vec<usize> = problem.offers_of(family).collect();
+        smallest.sort_by(|a, b| problem.offers[*a].weight.total_cmp(&problem.offers[*b].weight));
         let paired: BTreeSet<usize> = (offers.iter().take(PAIRED).map(|(_, offer)| *offer))
+            .chain(smallest.into_iter().take(FILLERS))
             .chain(self.ideal.iter().copied().filter(is_own))
             .chain(own.clone().map(|(offer, _)| offer))
             .collect();

@@ -227,6 +227,9 @@ pub(super) fn grounds(advice: &NodeAdvice) -> Vec<String> {
     if !advice.present_suffices {
         sentences.push("Today's nodes do not.".to_owned());
     }
+    if advice.counted.in_place {
+        sentences.push("Running pods were left where they are.".to_owned());
+    }
     if let Some((after, bound)) = advice.after.hourly.zip(advice.lower_bound.hourly) {
         let ratio = after.monthly() / bound.monthly();
         sentences.extend(ratio.is_finite().then(|| {
