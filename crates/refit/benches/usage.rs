@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 
 const END: i64 = 1_780_000_000;
 const DAY: i64 = 86_400;
+/// With `-A` the search for nodes would be measured too.
+const NAMESPACE: &str = "shop";
 const REQUESTED_CPU: &str = "4";
 
 #[derive(Parser)]
@@ -45,7 +47,8 @@ fn main() {
     let mut refit =
         Command::new(args.refit.as_deref().unwrap_or(Path::new(env!("CARGO_BIN_EXE_refit"))));
     let end = Timestamp::from_second(END).expect("it is a time").to_string();
-    refit.args(["advise", "-A", "-o", "json", "--prometheus", &prometheus.url(), "--at", &end]);
+    refit.args(["advise", "-n", NAMESPACE, "-o", "json", "--at", &end]);
+    refit.args(["--prometheus", &prometheus.url()]);
     refit.arg(format!("--history={}d", args.days)).arg("--from").arg(&dump);
     refit.stdout(File::create(&advice).expect("the folder can be written"));
     let (before, started) = (prometheus.cpu_seconds(), Instant::now());
@@ -70,12 +73,8 @@ fn main() {
     println!("| {elapsed:.1?} | {processor_time:.2?} | {answering:.2}s | {peak_mebibytes} MiB |");
 }
 
-fn namespace(index: u32) -> String {
-    format!("team-{}", index / 50)
-}
-
 fn objects(index: u32) -> [Value; 2] {
-    let (name, namespace) = (format!("app{index}"), namespace(index));
+    let name = format!("app{index}");
     let resources = json!({"requests": {"cpu": REQUESTED_CPU, "memory": "2Gi"}});
     let spec = json!({"containers": [{"name": "app", "image": "app:1", "resources": resources}]});
     let owner =
@@ -83,7 +82,7 @@ fn objects(index: u32) -> [Value; 2] {
     let deployment = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {"namespace": namespace, "name": name},
+        "metadata": {"namespace": NAMESPACE, "name": name},
         "spec": {
             "replicas": 1,
             "selector": {"matchLabels": {"app": name}},
@@ -94,7 +93,7 @@ fn objects(index: u32) -> [Value; 2] {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
-            "namespace": namespace,
+            "namespace": NAMESPACE,
             "name": format!("{name}-7d9f8b6c5-x2k4p"),
             "labels": {"app": name, "pod-template-hash": "7d9f8b6c5"},
             "ownerReferences": [owner],
@@ -109,10 +108,10 @@ fn history(args: &Args) -> History {
     let (mut history, mut random) = (History::default(), fastrand::Rng::with_seed(1));
     let [start, rollout] = [args.days * DAY, args.days * DAY / 2].map(|ago| END - ago);
     for index in 0..args.containers {
-        let (namespace, cores) = (namespace(index), 0.05 + random.f64());
+        let cores = 0.05 + random.f64();
         for (hash, times) in [("56b8c7d9f", start..rollout), ("7d9f8b6c5", rollout..END)] {
             let pod = format!("app{index}-{hash}-x2k4p");
-            history.container([&namespace, &pod, "app"], times.step_by(args.interval), |_| {
+            history.container([NAMESPACE, &pod, "app"], times.step_by(args.interval), |_| {
                 (cores * (0.5 + random.f64()), f64::from(random.u32(200 << 20..300 << 20)))
             });
         }

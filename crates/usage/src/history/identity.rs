@@ -221,10 +221,9 @@ fn compare(subject: Subject<'_>, pod: &Pod, cgroup: &str, node: &str) -> Match {
     // A static pod's cgroup is named after its manifest, and never holds a UID.
     match uid_in(cgroup).filter(|_| is_uid(&pod.metadata.uid)) {
         Some(uid) if uid == pod.metadata.uid => Match::Certain,
-        Some(_) => Match::Refuted,
         None if pod_names::is_generated(pod.name()) => Match::Certain,
         None if may_be_here => Match::ByName,
-        None => Match::Refuted,
+        _ => Match::Refuted,
     }
 }
 
