@@ -92,6 +92,12 @@ impl<'a> Draft<'a> {
         Rule { settings, seen: &seen, heap, is_guaranteed, has_exclusive_cpus, keeps_memory_limit }
             .apply(&mut advice);
 
+        if !self.present.resources.is_empty() {
+            // The pod's own requests cover its containers.
+            advice.risks.retain(|risk| {
+                !matches!(risk, Risk::MemoryAboveRequest { .. } | Risk::CpuAboveRequest { .. })
+            });
+        }
         for resource in Resource::ALL {
             if let Some(reason) = self.reason_to_leave(name, resource) {
                 advice.reasons.retain(|it| it.resource != resource);

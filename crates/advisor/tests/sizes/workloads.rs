@@ -76,9 +76,8 @@ fn a_pod_that_must_stay_as_it_is_still_shows_its_risk() {
         let app = Fixture::with_pod_spec(&spec).using(250, 400).app();
         assert!(!app.is_changed() && app.has_reason(Memory, reason));
         assert_eq!(app.evidence.needs.memory.unwrap().to_string(), "448Mi");
-        if reason == Reason::BestEffort {
-            assert_eq!(app.risks[0], Risk::MemoryAboveRequest { excess: "400Mi".parse().unwrap() });
-        }
+        let risk = Risk::MemoryAboveRequest { excess: "400Mi".parse().unwrap() };
+        assert_eq!(app.risks.first(), (reason == Reason::BestEffort).then_some(&risk));
     }
 }
 
