@@ -99,7 +99,10 @@ fn operator(draft: &Draft) -> Option<Finding> {
             changed_fields(container).map(|(field, amount)| field.flag(amount)).collect();
         let [object, namespace, name] = [&object.to_string(), &object.namespace, &container.name]
             .map(|it| words::shell_word(it).into_owned());
-        format!("`refit resize {object} -n {namespace} -c {name} {}`", flags.join(" "))
+        format!(
+            "`refit resize {object} -n {namespace} -c {name} {} --allow-restart`",
+            flags.join(" ")
+        )
     };
     let fix = match draft.inputs.snapshot.adapters.find(&owner.api_version, &owner.kind) {
         Some(_) => words::list(

@@ -126,8 +126,7 @@ fn an_operators_pods_get_advice_and_the_way_to_take_it() {
         expected.map(|(size, is_direct)| (size.to_owned(), is_direct))
     );
     let fixes: Vec<_> = advice.findings.warnings.iter().map(|it| &it.fix).collect();
-    let command =
-        "`refit resize cluster/db -n shop -c app --requests cpu=280m --requests memory=448Mi`";
+    let command = "`refit resize cluster/db -n shop -c app --requests cpu=280m --requests memory=448Mi --allow-restart`";
     assert_eq!(fixes, [command, "make the change in widget/x"]);
 }
 
