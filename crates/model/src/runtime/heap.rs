@@ -114,7 +114,10 @@ pub(crate) fn heap_settings_in(text: &str, next: &str) -> Vec<String> {
         HeapSize::PercentOfLimit(percent) => format!("{setting}={percent}"),
         HeapSize::Unknown => format!("{setting}=?"),
     };
-    settings_in(text, next).into_iter().map(word).collect()
+    // In text that is redacted already, a name alone is only a sign of the runtime.
+    let is_set =
+        |heap: &Heap| !text.contains(REDACTED) || text.contains(&format!("{}=", heap.setting));
+    settings_in(text, next).into_iter().filter(is_set).map(word).collect()
 }
 
 fn settings_in(text: &str, next: &str) -> Vec<Heap> {
