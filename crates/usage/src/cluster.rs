@@ -37,11 +37,11 @@ pub(crate) async fn add_to(
         && let Err(error) = read_metrics(api, namespace, &mut readings).await
     {
         usage.notes.push(if error.is_not_found() {
-            "The cluster has no metrics API, so present use is not known.".to_owned()
+            "the cluster has no metrics API".to_owned()
         } else if error.is_forbidden() {
-            "You may not list pods.metrics.k8s.io, so present use is not known.".to_owned()
+            "you may not list pods.metrics.k8s.io, which tells the present use".to_owned()
         } else {
-            format!("The metrics API cannot be read: {error}.")
+            format!("the metrics API cannot be read: {error}")
         });
     }
     summarize(usage, snapshot, namespace, &readings);

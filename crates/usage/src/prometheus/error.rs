@@ -104,7 +104,10 @@ impl Error {
             401 | 403 | 407 => Self::Refused(message),
             404 | 405 | 501 => Self::NotPrometheus(format!("it answers {status}")),
             413 | 414 | 431 => Self::TooLarge(message),
-            _ if says(&TOO_LARGE) => Self::TooLarge(message),
+            // More and smaller queries would only be throttled more.
+            _ if says(&TOO_LARGE) && status != StatusCode::TOO_MANY_REQUESTS => {
+                Self::TooLarge(message)
+            }
             408 | 504 => Self::Timeout,
             _ if error_type == "timeout" || (says(&TIMED_OUT) && !is_api_server) => Self::Timeout,
             429 | 500.. => Self::Unavailable { message, retry_after },
@@ -200,6 +203,7 @@ mod tests {
             (422, said("the query exceeded the maximum number of series (limit: 5)"), "TooLarge"),
             (500, said("exceeded chunks limit: limit 10 violated"), "TooLarge"),
             (400, said("the query time range exceeds the limit"), "TooLarge"),
+            (429, said("the request rate exceeds the limit"), "Unavailable"),
             (414, "<html>".into(), "TooLarge"),
             (503, said("query timed out in expression evaluation"), "Timeout"),
             (504, "<html>".into(), "Timeout"),

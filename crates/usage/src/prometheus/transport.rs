@@ -232,8 +232,8 @@ impl Direct {
         if let Some(pem) = &settings.authority {
             let found = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty());
             builder = builder.tls_certs_merge(found.ok_or(SettingsError::Authority)?);
-        } else if is_local && url.scheme() == "http" {
-            // A system without root certificates can still use a port-forward.
+        } else if url.scheme() == "http" {
+            // A system without root certificates can still use plain HTTP.
             builder = builder.tls_certs_only([]);
         }
         let client = builder.build().map_err(|error| match settings.authority {
