@@ -37,4 +37,5 @@ mod rights;
 mod run;
 mod scheduling;
 mod stuck;
+mod usage_sources;
 mod versions;

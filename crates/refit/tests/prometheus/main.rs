@@ -2,6 +2,7 @@
 
 mod client;
 mod history;
+mod sign_in;
 
 use std::process::{Command, Stdio};
 
