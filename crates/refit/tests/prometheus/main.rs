@@ -54,9 +54,4 @@ impl Run {
     fn has(&self, text: &str) -> bool {
         self.stdout.contains(text) || self.stderr.contains(text)
     }
-
-    #[track_caller]
-    fn json(&self) -> serde_json::Value {
-        serde_json::from_str(&self.stdout).unwrap()
-    }
 }
