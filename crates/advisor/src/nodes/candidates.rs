@@ -15,6 +15,7 @@ const LEAST_GAIN: f64 = 0.005;
 /// What a further size must save, for the bother of a further pool.
 const GAIN_OF_MIXING: f64 = 0.02;
 const MOST_SIZES: usize = 3;
+const FEW: u32 = 3;
 
 /// How many of the best single sizes are paired, and in how many ratios.
 const PAIRED: usize = 8;
@@ -30,6 +31,8 @@ pub(super) struct Candidates<'a> {
     pub ideal: Vec<usize>,
     /// How many of each kind are returned.
     pub breadth: usize,
+    /// A further size need not pay for the bother of its pool.
+    pub takes_any_gain: bool,
 }
 
 impl Candidates<'_> {
@@ -49,39 +52,68 @@ impl Candidates<'_> {
             })
             .collect();
         offers.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let singles = offers.iter().filter_map(|(_, offer)| self.fill(&emptied, *offer, limit));
+        // One size at the same cost is better than a mix that adds a pool.
+        let adds_pool =
+            own.clone().count() > 1 && own.clone().any(|(it, _)| it >= problem.groups.len());
+        let for_one = if adds_pool && !self.takes_any_gain {
+            limit + 2.0 * LEAST_GAIN * own_cost
+        } else {
+            limit
+        };
+        let singles = offers.iter().filter_map(|(_, offer)| self.fill(&emptied, *offer, for_one));
+        let singles = singles
+            .filter(|it| problem.cost(it) <= limit || it.used().count() < layout.used().count());
         let singles: Vec<Layout> = singles.take(self.breadth).collect();
 
         let is_own = |offer: &usize| problem.offers[*offer].family == family;
         let mut smallest: Vec<usize> = problem.offers_of(family).collect();
         smallest.sort_by(|a, b| problem.offers[*a].weight.total_cmp(&problem.offers[*b].weight));
-        let paired: BTreeSet<usize> = (offers.iter().take(PAIRED).map(|(_, offer)| *offer))
-            .chain(smallest.into_iter().take(FILLERS))
-            .chain(self.ideal.iter().copied().filter(is_own))
-            .chain(own.clone().map(|(offer, _)| offer))
-            .collect();
+        let paired: BTreeSet<usize> =
+            (offers.iter().take(PAIRED + self.breadth / 16).map(|(_, offer)| *offer))
+                .chain(smallest.into_iter().take(FILLERS))
+                .chain(self.ideal.iter().copied().filter(is_own))
+                .chain(own.clone().map(|(offer, _)| offer))
+                .collect();
         let sizes = |layout: &Layout| layout.used().filter(|(offer, _)| is_own(offer)).count();
-        let stricter = limit - GAIN_OF_MIXING * own_cost;
+        let stricter = if self.takes_any_gain { limit } else { limit - GAIN_OF_MIXING * own_cost };
         let limit_for = |count: usize| if count > sizes(layout) { stricter } else { limit };
 
-        // Each start lacks nodes of one more size: the rest of a pair, or in place of a few others.
-        let pairs = paired.iter().flat_map(|first| self.shares(&emptied, *first, limit));
-        let swaps = own.flat_map(|(offer, count)| {
+        let fewer = |layout: &Layout, offer: usize| {
             let zones = count_of(problem.offers[offer].new.len());
-            let fewer = BTreeSet::from([1, zones]).into_iter().filter(move |it| *it < count);
-            fewer.map(move |fewer| (offer, layout.with(offer, count - fewer)))
-        });
-        let mut mixed = Vec::new();
-        for (first, start) in pairs.chain(swaps) {
+            let amounts = BTreeSet::from([1, zones]).into_iter().filter(|it| *it < layout[offer]);
+            amounts.map(|it| (offer, layout.with(offer, layout[offer] - it))).collect::<Vec<_>>()
+        };
+        // Spends what is left on a size that is cheaper than the one that the start has just got.
+        let round_off = |(first, start): (usize, Layout)| {
             let weight = |offer: usize| (problem.offers[offer].weight, offer);
-            for second in paired.iter().copied().filter(|it| weight(*it) < weight(first)) {
+            let cheaper = paired.iter().copied().filter(|it| weight(*it) < weight(first));
+            let filled = cheaper.filter_map(|second| {
                 let count = sizes(&start) + usize::from(start[second] == 0);
-                let filled = self.fill(&start, second, limit_for(count));
-                let filled = filled.filter(|it| count <= MOST_SIZES && it[second] > start[second]);
-                mixed
-                    .extend(filled.map(|it| (self.slack(&it, anchor, first), (first, second), it)));
-            }
-        }
+                let filled = (count <= MOST_SIZES)
+                    .then(|| self.fill(&start, second, limit_for(count)))??;
+                (filled[second] > start[second])
+                    .then(|| (self.slack(&filled, anchor, first), (first, second), filled))
+            });
+            filled.collect::<Vec<_>>()
+        };
+
+        let mut starts: Vec<_> =
+            paired.iter().flat_map(|first| self.shares(&emptied, *first, limit)).collect();
+        // Where one node is much of the cost, a third size can be worth its pool.
+        let is_few =
+            |start: &Layout| problem.offers_of(family).map(|it| start[it]).sum::<u32>() <= FEW;
+        let with_one_more =
+            starts.iter().filter(|(_, start)| is_few(start)).flat_map(|(first, start)| {
+                let spare = limit - problem.cost(start);
+                let fits = move |it: &usize| {
+                    it != first && (0.4..1.0).contains(&(problem.offers[*it].weight / spare))
+                };
+                paired.iter().copied().filter(fits).map(|it| (it, start.with(it, start[it] + 1)))
+            });
+        let with_one_more: Vec<_> = with_one_more.collect();
+        starts.extend(with_one_more);
+        starts.extend(own.flat_map(|(offer, _)| fewer(layout, offer)));
+        let mut mixed: Vec<_> = starts.into_iter().flat_map(round_off).collect();
         mixed.sort_by(|a, b| b.0.total_cmp(&a.0));
         // Ratios of one pair tend to fail alike, so few of them are taken.
         let mut taken = BTreeMap::<_, usize>::new();

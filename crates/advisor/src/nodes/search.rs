@@ -14,9 +14,9 @@ use super::problem::{CPU_AND_MEMORY, Problem};
 use super::trial::{Caveats, Failure, Outcome, Start, Trial};
 use super::{NodesError, Spare, count_of, floor};
 
-/// How many pods may be placed in search of a cheaper layout. It is a count and not a time, so
-/// that one input always gives one answer.
-const EFFORT: usize = 4_000_000;
+/// How many pods each of two threads may place in search of a cheaper layout. It is a count and not
+/// a time, so that one input always gives one answer.
+const EFFORT: usize = 2_000_000;
 
 /// The present nodes stay unless other ones save this share.
 const LEAST_SAVING: f64 = 0.02;
@@ -26,7 +26,7 @@ const MOST_OVER_BOUND: f64 = 1.2;
 
 /// How often a layout is grown before the search gives up, and how often it starts again.
 const MOST_REPAIRS: u32 = 20;
-const MOST_RESTARTS: usize = 6;
+const MOST_RESTARTS: usize = 12;
 
 type Result<T> = std::result::Result<T, NodesError>;
 
@@ -54,7 +54,7 @@ pub(super) fn search(problem: &Problem, demand: &Demand) -> Result<Searched> {
     let first = anew.repair(present.clone())?.unwrap_or_else(|| present.clone());
     let mut found = anew.settle(first)?;
     if let Some(roomy) = found.as_ref().filter(|_| problem.spare == Spare::None) {
-        found = tighten(problem, demand, &roomy.layout)?.or(found);
+        found = tighten(&anew, &roomy.layout)?.or(found);
     }
     let gains_on = |kept: &Layout| {
         let limit = (1.0 - LEAST_SAVING) * problem.weight(kept);
@@ -74,14 +74,15 @@ pub(super) fn search(problem: &Problem, demand: &Demand) -> Result<Searched> {
 }
 
 /// For a layout that is too far above the bound, a roomy one that is not, and passes the plain orders.
-fn tighten(problem: &Problem, demand: &Demand, layout: &Layout) -> Result<Option<Found>> {
+fn tighten(earlier: &Search, layout: &Layout) -> Result<Option<Found>> {
+    let &Search { problem, demand, effort, .. } = earlier;
     let Some((bound, _)) = demand.cheapest(&problem.weights()) else { return Ok(None) };
     let target = MOST_OVER_BOUND * bound;
     if problem.weight(layout) <= target || bound <= 0.0 {
         return Ok(None);
     }
     let mut search =
-        Search { target, ..Search::new(problem, demand, Start::Empty, Order::plain()) };
+        Search { target, effort, ..Search::new(problem, demand, Start::Empty, Order::plain()) };
     let found = search.settle(layout.clone())?;
     let found = found.filter(|found| problem.weight(&found.layout) <= target);
     Ok(found.map(|found| Found { is_tight: true, ..found }))
@@ -135,7 +136,8 @@ impl<'a> Search<'a> {
         orders: impl Iterator<Item = Order>,
     ) -> Self {
         let pods = problem.steady().max(1);
-        let orders: Vec<Order> = orders.take((200_000 / pods).clamp(12, 64)).collect();
+        let count = (200_000 / pods).clamp(8, 64).max((20_000 / pods).min(256));
+        let orders: Vec<Order> = orders.take(count).collect();
         let screening = orders[..(20_000 / pods).clamp(2, 7)].to_vec();
         Self {
             problem,
@@ -186,7 +188,7 @@ impl<'a> Search<'a> {
         }
         // Losses place each pod about twice more, and building an engine is worth one placement.
         let placements = if self.problem.spare == Spare::None { 1 } else { 3 };
-        self.effort += (tried * placements + 1) * self.problem.steady();
+        self.effort += (tried.div_ceil(2) * placements + 1) * self.problem.steady();
         Ok(outcome)
     }
 
@@ -210,11 +212,13 @@ impl<'a> Search<'a> {
         }
         let ideal = self.demand.cheapest(&problem.weights());
         let ideal = ideal.map(|(_, counts)| counts).unwrap_or_default();
+        let has_target = self.target > 0.0;
         let candidates = Candidates {
             problem,
             demand: self.demand,
             ideal: (0..ideal.len()).filter(|offer| ideal[*offer] > 0.0).collect(),
-            breadth: (8000 / problem.steady().max(1)).clamp(3, 48),
+            breadth: (8000 / problem.steady().max(1)).clamp(3, 48) * if has_target { 4 } else { 1 },
+            takes_any_gain: has_target,
         };
         loop {
             for family in 0..problem.families.len() {
