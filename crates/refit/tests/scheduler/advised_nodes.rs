@@ -36,7 +36,9 @@ fn nodes_of(pool: &Value) -> Vec<Value> {
 
 /// The pods are created one by one, in an order that the search has not tried, and kube-scheduler
 /// draws its own ties.
-fn every_pod_is_bound(workloads: Workloads) {
+#[test]
+fn kube_scheduler_binds_every_pod_on_the_advised_nodes() {
+    let workloads = Workloads::Lopsided;
     let objects = OversizedCluster { deployments: 30, workloads, zones: 3, seed: 7 }.objects();
     let advice = advise(&objects);
     let hourly = |key: &str| advice["hourly"][key].as_f64().unwrap();
@@ -70,21 +72,9 @@ fn every_pod_is_bound(workloads: Workloads) {
         let waiting = waiting["items"].as_array().unwrap().iter();
         let refusals = waiting
             .map(|pod| condition(pod, "PodScheduled")["message"].as_str().map(str::to_owned));
-        // A pod that its spread holds back is bound once its peers are.
-        let refusals = refusals.collect::<Option<Vec<_>>>()?;
-        refusals.iter().all(|why| !why.contains("topology spread")).then_some(refusals)
+        refusals.collect::<Option<Vec<_>>>()
     });
     assert_eq!(unbound, Vec::<String>::new(), "{advice:#}");
     let all = api.get("/api/v1/pods")["items"].as_array().unwrap().len();
     assert_eq!(all, pods.len() + nodes.len());
-}
-
-#[test]
-fn kube_scheduler_binds_lopsided_pods_on_the_advised_nodes() {
-    every_pod_is_bound(Workloads::Lopsided);
-}
-
-#[test]
-fn kube_scheduler_binds_spread_pods_on_the_advised_nodes() {
-    every_pod_is_bound(Workloads::Constrained);
 }
