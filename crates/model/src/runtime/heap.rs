@@ -13,7 +13,8 @@ pub struct Heap {
     pub size: HeapSize,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Of two values of one setting, the greater is the safer to assume.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HeapSize {
     Bytes(u64),
     PercentOfLimit(u64),
@@ -56,11 +57,13 @@ pub fn heaps(container: &Container) -> Vec<Heap> {
     let variables = container.env.iter().map(|it| format!("{}={}", it.name, it.value));
     let command_line = [&container.command[..], &container.args[..]].concat().join(" ");
     let mut found: Vec<Heap> = Vec::new();
-    // The last value counts, and the command line comes after the environment.
+    // A script decides which variable counts, so the largest is taken.
     for text in variables.chain([command_line]) {
         for heap in settings_in(&text, "") {
-            found.retain(|earlier| earlier.setting != heap.setting);
-            found.push(heap);
+            match found.iter_mut().find(|earlier| earlier.setting == heap.setting) {
+                Some(earlier) => earlier.size = earlier.size.max(heap.size),
+                None => found.push(heap),
+            }
         }
     }
     if container.env.iter().any(|it| it.name == GO_LIMIT && is_memory_limit(it)) {
@@ -89,7 +92,11 @@ pub fn heaps(container: &Container) -> Vec<Heap> {
         !is_overridden && heap.size != HeapSize::Bytes(0)
     });
     found.extend(defaults.into_iter().map(|(setting, size)| Heap { setting, size }));
-    if found.is_empty() && container.env.iter().any(hides_options) {
+    let may_set_heap = |it: &EnvVar| {
+        names_a_heap(it) || (hides_options(it) && (found.is_empty() || it.name.contains("OPT")))
+    };
+    let has_unknown = found.iter().any(|heap| heap.size == HeapSize::Unknown);
+    if !has_unknown && container.env.iter().any(may_set_heap) {
         found.push(Heap { setting: "its runtime's heap", size: HeapSize::Unknown });
     }
     found
@@ -97,6 +104,14 @@ pub fn heaps(container: &Container) -> Vec<Heap> {
 
 fn is_memory_limit(variable: &EnvVar) -> bool {
     variable.value_from["resourceFieldRef"]["resource"] == Field::MemoryLimit.path()
+}
+
+/// Whether it is a variable like Cassandra's `MAX_HEAP_SIZE`, of which a script makes a flag.
+fn names_a_heap(variable: &EnvVar) -> bool {
+    let name = variable.name.to_ascii_uppercase();
+    name.split(['_', '.', '-']).any(|word| ["HEAP", "HEAPSIZE", "XMX"].contains(&word))
+        && !name.contains("DUMP")
+        && settings_in(&variable.value, "").is_empty()
 }
 
 /// Whether it is a variable that holds a runtime's flags, with its value in another object.
@@ -190,7 +205,20 @@ mod tests {
         let secret = json!({"secretKeyRef": {"name": "options", "key": "java"}});
         let own_limit = json!({"resourceFieldRef": {"resource": "limits.memory"}});
         let redis = ["--maxmemory", "1gb", "--maxmemory-policy", "lru", "--requirepass", "hunter2"];
+        let beside_small =
+            |first: Value| json!({"env": [first, {"name": "CLI_JAVA_OPTS", "value": "-Xmx64m"}]});
         let cases = [
+            (
+                beside_small(json!({"name": "ES_JAVA_OPTS", "value": "-Xmx8g"})),
+                vec![Bytes(8192 * MIB)],
+            ),
+            (
+                beside_small(json!({"name": "JAVA_OPTS", "valueFrom": secret})),
+                vec![Bytes(64 * MIB), Unknown],
+            ),
+            (env("MAX_HEAP_SIZE", "8G"), vec![Unknown]),
+            (env("KAFKA_HEAP_OPTS", "-Xmx1g"), vec![Bytes(1024 * MIB)]),
+            (env("HEAP_DUMP_PATH", "/tmp"), vec![]),
             (env("JAVA_OPTS", "-Dkey=hunter2 -Xms1g -Xmx1g -Xmx2G"), vec![Bytes(2048 * MIB)]),
             (env("JAVA_TOOL_OPTIONS", "-XX:MaxRAMPercentage=74.5"), vec![PercentOfLimit(75)]),
             (
