@@ -17,6 +17,9 @@ const MEMORY_LIMIT_PERCENT: u32 = 200;
 const LEAST_ROOM_UNDER_LIMIT: Quantity = mebibytes(128);
 /// For a cpu limit, and for the memory of a Guaranteed pod, whose limit is its request too.
 const TIGHT_LIMIT_PERCENT: u32 = 150;
+/// Samples are means over minutes. They hide the bursts of a start or a request, which a lower
+/// limit would stretch until probes fail.
+const LEAST_LOWERED_CPU_LIMIT: Quantity = Quantity::from_millis(250);
 /// The share of throttled periods from which cpu never shrinks, and that from which it grows.
 const SOME_THROTTLING_PERCENT: u8 = 10;
 const HEAVY_THROTTLING_PERCENT: u8 = 25;
@@ -107,7 +110,8 @@ impl Rule<'_> {
             return set(container, Field::CpuRequest, need, &floors);
         }
         floors.push((Some(limit_for(need.max(seen.cpu_peak.unwrap_or_default()))), Reason::Qos));
-        floors.push((seen.startup_cpu.map(limit_for), Reason::Startup));
+        let to_start = seen.startup_cpu.map(limit_for).max(Some(LEAST_LOWERED_CPU_LIMIT));
+        floors.push((to_start, Reason::Startup));
         if self.has_exclusive_cpus {
             container.explain(Cpu, Reason::ExclusiveCpus);
         }
