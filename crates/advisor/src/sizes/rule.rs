@@ -16,7 +16,7 @@ const NEAR_LIMIT_PERCENT: u32 = 85;
 const MEMORY_LIMIT_PERCENT: u32 = 200;
 const LEAST_ROOM_UNDER_LIMIT: Quantity = mebibytes(128);
 /// For a cpu limit, and for the memory of a Guaranteed pod, whose limit is its request too.
-const TIGHT_LIMIT_PERCENT: u32 = 150;
+pub(super) const TIGHT_LIMIT_PERCENT: u32 = 150;
 /// Samples are means over minutes. They hide the bursts of a start or a request, which a lower
 /// limit would stretch until probes fail.
 const LEAST_LOWERED_CPU_LIMIT: Quantity = Quantity::from_millis(250);

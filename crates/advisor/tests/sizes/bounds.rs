@@ -43,7 +43,27 @@ fn a_request_stays_if_its_hpa_cannot_move() {
 fn a_target_that_is_an_amount_stays_within_reach() {
     let mut fixture = Fixture::new("4 608Mi 4 608Mi").using(100, 400);
     fixture.add_hpa(&json!({"resource": {"name": "cpu", "target": {"averageValue": "900m"}}}));
-    assert_eq!(fixture.advised(), "1 608Mi 1 608Mi");
+    assert_eq!(fixture.advised(), "1350m 608Mi 1350m 608Mi");
+}
+
+#[test]
+fn an_hpa_scales_well_before_a_limit_is_reached() {
+    for (present, resource, advised) in [
+        ("2 608Mi 2 608Mi", "cpu", "1500m 608Mi 1500m 608Mi"),
+        ("120m 4Gi - 8Gi", "memory", "120m 2304Mi - 3Gi"),
+    ] {
+        let mut fixture = Fixture::new(present).using(100, 400);
+        fixture.add_hpa(&utilization(resource, 50));
+        assert_eq!(fixture.advised(), advised);
+    }
+}
+
+#[test]
+fn no_request_is_added_that_would_wake_an_hpa() {
+    let mut fixture = Fixture::new("- 448Mi - -").using(250, 400);
+    fixture.add_hpa(&utilization("cpu", 50));
+    assert_eq!(fixture.advised(), "- 448Mi - -");
+    assert!(fixture.app().has_reason(Cpu, Reason::Hpa));
 }
 
 #[test]
