@@ -161,6 +161,8 @@ pub enum Code {
     OomKilled,
     /// The container's heap settings let it outgrow its memory limit.
     HeapOverLimit,
+    /// The template or one of the pods has too low a memory limit, though other pods have enough.
+    SizesDiffer,
     /// A webhook injects the container, so its size must be changed where it is injected from.
     InjectedContainer,
     /// The history of use is missing or cannot be trusted, so nothing shrinks.

@@ -89,8 +89,18 @@ impl<'a> Draft<'a> {
             (version == Some(Version::V1_33) && !is_guaranteed).then_some(Reason::KubernetesVersion)
         };
         let heap = HeapSettings::of(container, present.limits.memory);
-        Rule { settings, seen: &seen, heap, is_guaranteed, has_exclusive_cpus, keeps_memory_limit }
-            .apply(&mut advice);
+        let rule = Rule {
+            settings,
+            seen: &seen,
+            heap,
+            is_guaranteed,
+            has_exclusive_cpus,
+            keeps_memory_limit,
+        };
+        rule.apply(&mut advice);
+        if seen.doubt.is_some() || rule.is_history_short() {
+            self.keep_templates_memory(&mut advice);
+        }
 
         if !self.present.resources.is_empty() {
             // The pod's own requests cover its containers.
@@ -105,6 +115,20 @@ impl<'a> Draft<'a> {
             }
         }
         advice
+    }
+
+    /// A template may have been raised already, and growing its pods must not lower it again.
+    fn keep_templates_memory(&self, advice: &mut ContainerAdvice) {
+        let Some(definition) = self.group.definition else { return };
+        if !changes(advice, Resource::Memory) {
+            return;
+        }
+        for field in [Field::MemoryLimit, Field::MemoryRequest] {
+            let of_template = definition.template.spec.get(&advice.name, field);
+            if advice.advised.get(field).is_some_and(|amount| Some(amount) < of_template) {
+                set_in_step(advice, field, of_template, self.is_guaranteed());
+            }
+        }
     }
 
     fn reason_to_leave(&self, container: &str, resource: Resource) -> Option<Reason> {

@@ -215,7 +215,7 @@ impl Rule<'_> {
         }
     }
 
-    fn is_history_short(&self) -> bool {
+    pub(super) fn is_history_short(&self) -> bool {
         self.seen.days < f64::from(self.settings.min_history_days) * ENOUGH_OF_HISTORY
     }
 }

@@ -6,7 +6,7 @@ use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::usage::{Doubt, Usage};
 use refit_model::{Code, Field, Kind, ObjectRef, Quantity, Resource, words};
 
-use super::draft::Draft;
+use super::draft::{Draft, changes};
 use super::heap::HeapSettings;
 use super::{ADVISE_ANNOTATION, ContainerAdvice, Reason, Risk, SKIP_CONTAINERS_ANNOTATION};
 
@@ -45,6 +45,7 @@ pub(super) fn of_workload(draft: &Draft, findings: &mut Findings) {
         if !is_left.contains(&true) {
             findings.warnings.extend(unanswered_kill(object, container));
             findings.warnings.extend(oversized_heap(object, container, spec));
+            findings.warnings.extend(smaller_elsewhere(draft, container));
         }
         if container.injected && container.is_changed() {
             let message =
@@ -95,14 +96,9 @@ fn operator(draft: &Draft) -> Option<Finding> {
     let (object, owner) = (&draft.group.object, draft.group.operator()?);
     let managed_by = draft.group.managed_by().filter(|_| draft.is_changed())?;
     let command = |container: &ContainerAdvice| {
-        let flags: Vec<_> =
-            changed_fields(container).map(|(field, amount)| field.flag(amount)).collect();
-        let [object, namespace, name] = [&object.to_string(), &object.namespace, &container.name]
-            .map(|it| words::shell_word(it).into_owned());
-        format!(
-            "`refit resize {object} -n {namespace} -c {name} {} --allow-restart`",
-            flags.join(" ")
-        )
+        let flags = changed_fields(container).map(|(field, amount)| field.flag(amount));
+        let flags: Vec<_> = flags.chain(["--allow-restart".to_owned()]).collect();
+        resize_command(object, &container.name, &flags)
     };
     let fix = match draft.inputs.snapshot.adapters.find(&owner.api_version, &owner.kind) {
         Some(_) => words::list(
@@ -148,6 +144,38 @@ fn unanswered_kill(object: &ObjectRef, container: &ContainerAdvice) -> Option<Fi
     };
     let message = format!("container {name} was OOM-killed; {why}");
     Some(Finding::new(Code::OomKilled, object.clone(), message).fix(fix))
+}
+
+/// The advice is about the largest pod. If that needs no change, nothing reaches the others.
+fn smaller_elsewhere(draft: &Draft, container: &ContainerAdvice) -> Option<Finding> {
+    let (group, name, present) = (draft.group, &container.name, container.present);
+    let is_direct = group.operator().is_none() && !group.is(Kind::CronJob) && !group.is(Kind::Job);
+    if !is_direct || container.injected || changes(container, Resource::Memory) {
+        return None;
+    }
+    let specs = group.pods.iter().map(|pod| &pod.spec).chain([&group.definition?.template.spec]);
+    let limits = specs.filter_map(|spec| spec.get(name, Field::MemoryLimit));
+    let lowest = limits.filter(|limit| limit.is_positive()).min()?;
+    let (limit, need) = (present.limits.memory?, container.evidence.needs.memory?);
+    if lowest >= limit.min(need) {
+        return None;
+    }
+    let message = format!(
+        "container {name} needs {need}, and its template or one of its pods has a memory limit of only {lowest}"
+    );
+    let flags: Vec<_> = [Field::MemoryRequest, Field::MemoryLimit]
+        .into_iter()
+        .filter_map(|field| Some(field.flag(present.get(field)?)))
+        .collect();
+    let fix = format!("run {}", resize_command(&group.object, name, &flags));
+    Some(Finding::new(Code::SizesDiffer, group.object.clone(), message).fix(fix))
+}
+
+fn resize_command(object: &ObjectRef, container: &str, flags: &[String]) -> String {
+    let [object, namespace, name] =
+        [object.to_string().as_str(), object.namespace.as_str(), container]
+            .map(|it| words::shell_word(it).into_owned());
+    format!("`refit resize {object} -n {namespace} -c {name} {}`", flags.join(" "))
 }
 
 fn oversized_heap(

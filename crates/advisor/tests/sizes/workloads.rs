@@ -171,3 +171,26 @@ fn a_pod_names_its_workload_and_the_result_has_the_sizes_everywhere() {
     let requests: Vec<_> = specs.map(|spec| spec.total(Field::CpuRequest).to_string()).collect();
     assert_eq!(requests, ["280m", "2", "280m", "2", "280m", "280m", "2", "2"]);
 }
+
+#[test]
+fn growth_on_short_history_does_not_lower_a_raised_template() {
+    let mut fixture = Fixture::new("100m 128Mi - 256Mi").killed();
+    fixture.object("web")["spec"]["template"]["spec"]["containers"][0] =
+        container("app", "100m 1Gi - 2Gi");
+    assert_eq!(fixture.advised(), "100m 1Gi - 2Gi");
+}
+
+#[test]
+fn a_template_or_a_pod_that_is_too_small_beside_the_others_is_said_to_be() {
+    for (name, place) in [("web", "/spec/template/spec"), (PODS[0], "/spec")] {
+        let mut fixture = Fixture::new("280m 448Mi - 800Mi").using(250, 400);
+        fixture.object(name).pointer_mut(place).unwrap()["containers"][0] =
+            container("app", "280m 128Mi - 256Mi");
+        let advice = fixture.advice();
+        assert_eq!(warnings(&advice), [Code::SizesDiffer]);
+        assert_eq!(
+            advice.findings.warnings[0].fix,
+            "run `refit resize deployment/web -n shop -c app --requests memory=448Mi --limits memory=800Mi`"
+        );
+    }
+}
