@@ -101,8 +101,10 @@ impl Attribution {
         }
         for [namespace_name, pod, kind, owner] in rows.pods.keys() {
             let Some(namespace) = self.namespaces.get_mut(namespace_name) else { continue };
+            // It may have been adopted since.
             let is_orphan =
-                orphans.contains(&(namespace_name.as_str(), kind.as_str(), owner.as_str()));
+                orphans.contains(&(namespace_name.as_str(), kind.as_str(), owner.as_str()))
+                    && !namespace.controllers.contains_key(&(kind.clone(), owner.clone()));
             let id = namespace.controller(kind, owner).filter(|_| !is_orphan);
             let known = namespace.pods.entry(pod.clone()).or_default();
             *known = known.or(id);
@@ -317,6 +319,7 @@ mod tests {
                 ["web-56b8c7d9f-x2k4p", "<none>", "<none>"],
             ]),
             replica_sets: rows(&[
+                ["adopted", "<none>", "<none>"],
                 ["adopted", "Deployment", "web"],
                 ["web-7d9f8b6c5", "Rollout", "web"],
             ]),

@@ -1,17 +1,16 @@
 //! Cpu, memory, throttling and replicas from cAdvisor's series, one day at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use refit_model::objects::Pod;
-use refit_model::usage::{DAY_SECONDS, Doubt, DoubtKind, Histogram, Window, mebibytes};
-use refit_model::{Quantity, words};
+use refit_model::Quantity;
+use refit_model::usage::{DAY_SECONDS, Histogram, Window, mebibytes};
 
 use super::attribution::WorkloadId;
 use super::fetch::{Fetcher, Rows, steps};
 use super::queries::{self, Sampling};
 use super::summary::{Summary, seconds_ago, whole};
-use super::survey::{SCRAPE_CADVISOR, STALE_AFTER, Survey};
-use super::{DAY, HOUR, Subject, pod_names, started_before};
+use super::survey::Survey;
+use super::{DAY, pod_names};
 use crate::prometheus::{Error, Sample};
 
 const CPU_STEP: u32 = 300;
@@ -21,10 +20,10 @@ pub(super) struct DayRows {
     window: Window,
     ago: u32,
     cpu_step: u32,
-    memory_step: u32,
-    cpu: Rows<3>,
+    pub memory_step: u32,
+    pub cpu: Rows<3>,
     cpu_at_start: Rows<3>,
-    memory: Rows<3>,
+    pub memory: Rows<3>,
     memory_at_start: Rows<3>,
     periods: Rows<3>,
     throttled_periods: Rows<3>,
@@ -207,60 +206,5 @@ impl Pooled {
         let counted = self.periods.iter().filter(|(periods, _)| *periods > most / 4.0);
         let share = counted.map(|(periods, throttled)| throttled / periods).reduce(f64::max)?;
         u8::try_from(whole(share.min(1.0) * 100.0)).ok()
-    }
-}
-
-/// The pods that have run for a while, and of which no recent sample has turned up.
-pub(super) struct UnseenPods<'a> {
-    since: i64,
-    expected: Vec<&'a Pod>,
-    unseen: BTreeSet<(String, String)>,
-}
-
-impl<'a> UnseenPods<'a> {
-    /// `latest` is the end of the last hour in which anything was scraped.
-    pub(super) fn new(subject: Subject<'a>, latest: i64) -> Self {
-        let latest = latest.min(subject.time());
-        let expected: Vec<_> =
-            subject.running_pods().filter(|pod| started_before(pod, latest - HOUR)).collect();
-        let unseen = expected.iter().map(|pod| Self::key(pod)).collect();
-        Self { since: latest - STALE_AFTER, expected, unseen }
-    }
-
-    fn key(pod: &Pod) -> (String, String) {
-        (pod.metadata.namespace.clone(), pod.metadata.name.clone())
-    }
-
-    pub(super) fn strike_off(&mut self, day: &DayRows) {
-        for ([namespace, pod, _], samples) in &day.memory {
-            if samples.last().is_some_and(|last| last.time > self.since) {
-                self.unseen.remove(&(namespace.clone(), pod.clone()));
-            }
-        }
-    }
-
-    /// One node in hundreds is always out of reach, so up to a tenth of the pods may be missing.
-    pub(super) fn add_doubts(&self, summary: &mut Summary<'_>) {
-        let mut workloads = BTreeMap::<WorkloadId, (usize, Vec<&str>)>::new();
-        for pod in &self.expected {
-            let Some(id) = summary.workload_of(&pod.metadata.namespace, pod.name()) else {
-                continue;
-            };
-            let (count, unseen) = workloads.entry(id).or_default();
-            *count += 1;
-            unseen.extend(self.unseen.contains(&Self::key(pod)).then(|| pod.name()));
-        }
-        for (id, (count, unseen)) in workloads {
-            if unseen.len() * 10 > count {
-                let kind =
-                    if unseen.len() == count { DoubtKind::Stale } else { DoubtKind::Partial };
-                let message =
-                    format!("Prometheus has no recent samples of {}", words::list(unseen));
-                summary
-                    .workload(id)
-                    .doubts
-                    .push(Doubt::new(kind, message).with_fix(SCRAPE_CADVISOR));
-            }
-        }
     }
 }

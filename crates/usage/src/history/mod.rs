@@ -12,6 +12,7 @@ mod queries;
 mod state_metrics;
 mod summary;
 mod survey;
+mod unseen;
 
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ use self::cadvisor::DayRows;
 use self::fetch::Fetcher;
 use self::summary::Summary;
 use self::survey::Survey;
+use self::unseen::UnseenPods;
 use crate::prometheus::{Client, Error};
 
 const HOUR: i64 = 3600;
@@ -62,11 +64,15 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// A pod that does not say when it started is taken for an old one.
-fn started_before(pod: &Pod, time: i64) -> bool {
+fn start_of(pod: &Pod) -> Option<i64> {
     let times = [Some(&pod.status.start_time), pod.metadata.creation_timestamp.as_ref()];
     let started = times.into_iter().flatten().find_map(|text| text.parse::<Timestamp>().ok());
-    started.is_none_or(|started| started.as_second() < time)
+    started.map(|started| started.as_second())
+}
+
+/// A pod that does not say when it started is taken for an old one.
+fn started_before(pod: &Pod, time: i64) -> bool {
+    start_of(pod).is_none_or(|start| start < time)
 }
 
 /// Summarises the `length` of history before `end`, for the snapshot's workloads in one namespace
@@ -114,17 +120,18 @@ async fn fill(
     let at_once = if subject.pods().count() > LARGE_CLUSTER_PODS { 1 } else { DAYS_AT_ONCE };
     let read_day = |ago| DayRows::read(fetcher, &survey, window, ago);
     let mut days = stream::iter(survey.days()).map(read_day).buffered(at_once);
-    let mut unseen = cadvisor::UnseenPods::new(subject, survey.latest());
+    let mut unseen = UnseenPods::new(subject, survey.latest());
     while let Some(day) = days.try_next().await? {
         unseen.strike_off(&day);
         day.add_to(&mut summary, &survey);
     }
+    summary.forget_memory_of_zero();
     if !summary.has_cpu() && summary.has_containers() {
         let message = format!("Prometheus has no {}", queries::CPU);
         let doubt = Doubt::new(DoubtKind::Empty, message).with_fix(survey::SCRAPE_CADVISOR);
         summary.usage.doubts.push(doubt);
     } else if summary.usage.doubts.is_empty() {
-        unseen.add_doubts(&mut summary);
+        unseen.add_doubts(&mut summary, &survey);
     }
     state_metrics::add(&mut summary, fetcher, subject).await?;
     // No container's size depends on these.

@@ -174,17 +174,21 @@ pub(super) fn oom_kills(prefix: &'static str, step: i64) -> Query<3> {
 }
 
 /// The last reason is a lasting state, so it counts only with a restart. A container that is not
-/// restarted has the reason in its present state instead.
+/// restarted has the reason in its present state instead. A new pod's restarts count from zero, as
+/// it may be killed before its first scrape.
 fn kills(scope: Scope<'_>, prefix: &str, step: i64) -> String {
     let series = |name: &str, matchers: &str| scope.state(&format!("{prefix}_{name}"), matchers);
     let restarts = series("status_restarts_total", "");
     let was_oom = series("status_last_terminated_reason", r#"reason="OOMKilled""#);
     let was_other = series("status_last_terminated_reason", r#"reason!="OOMKilled""#);
     let is_oom = series("status_terminated_reason", r#"reason="OOMKilled""#);
-    let by = BY_CONTAINER;
+    let started = scope.state("kube_pod_start_time", "");
+    let (by, two_steps) = (BY_CONTAINER, 2 * step);
     format!(
         "(max by {by} (max_over_time({restarts}[{step}s])) \
            - (max by {by} ({restarts} offset {step}s) \
+              or (0 * max by {by} (max_over_time({restarts}[{step}s])) \
+                and on (namespace,pod) max_over_time({started}[{step}s]) > time() - {two_steps}) \
               or min by {by} (min_over_time({restarts}[{step}s]))) > 0 \
            and on {by} max_over_time({was_oom}[{step}s]) == 1 \
            unless on {by} {was_other} == 1) \

@@ -1,10 +1,10 @@
 //! The summary while it is being filled.
 
-use refit_model::Kind;
 use refit_model::snapshot::Coverage;
 use refit_model::usage::{
-    ContainerUsage, Doubt, DoubtKind, Usage, Window, WorkloadUsage, mebibytes,
+    ContainerUsage, Doubt, DoubtKind, Series, Usage, Window, WorkloadUsage, mebibytes,
 };
+use refit_model::{Kind, Quantity};
 
 use super::attribution::{Attribution, WorkloadId};
 use super::fetch::{Fetcher, steps_of};
@@ -69,6 +69,20 @@ impl<'a> Summary<'a> {
 
     pub(super) fn has_cpu(&self) -> bool {
         self.containers().any(|container| !container.cpu_millicores.is_empty())
+    }
+
+    /// No process runs in no memory. cAdvisor reports zero where it cannot measure.
+    pub(super) fn forget_memory_of_zero(&mut self) {
+        let all = self.usage.workloads.values_mut().flat_map(|it| it.containers.values_mut());
+        for container in all.filter(|it| it.memory_peak() == Some(Quantity::ZERO)) {
+            container.memory_mebibytes = Series::default();
+            for day in &mut container.days {
+                day.memory_peak = None;
+            }
+            if let Some(startup) = &mut container.startup {
+                startup.memory = None;
+            }
+        }
     }
 
     pub(super) async fn add_claims(

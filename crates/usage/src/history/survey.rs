@@ -53,6 +53,11 @@ impl Survey {
         self.hours.contains_key(&((self.end - time) / HOUR + 1))
     }
 
+    /// Counts the whole hours after `time` in which anything has a sample.
+    pub(super) fn seconds_scraped_since(&self, time: i64) -> i64 {
+        self.hours.range(..(self.end - time) / HOUR).map(|_| HOUR).sum()
+    }
+
     /// In seconds. It is measured for each day, since it may have been changed.
     #[expect(clippy::cast_possible_truncation, reason = "it is at most an hour")]
     pub(super) async fn scrape_interval(

@@ -2,9 +2,10 @@
 
 use refit_model::usage::DoubtKind;
 use refit_testkit::History;
+use serde_json::json;
 
 use super::{
-    DAY, END, HOUR, MIB, NEW, OLD, Question, app, doubts, quantity, scrapes, web, workload,
+    DAY, END, HOUR, MIB, NEW, OLD, Question, app, doubts, quantity, scrapes, time, web, workload,
 };
 
 pub(super) fn write(history: &mut History) {
@@ -35,6 +36,11 @@ pub(super) fn write(history: &mut History) {
             history.labelled_container(&labels, times, usual);
         }
     }
+    history.container(["one-container", NEW[0], "proxy"], scrapes(3 * DAY, 0, 300), usual);
+    history.container(["one-container", NEW[0], "app"], scrapes(3 * DAY, DAY, 300), usual);
+    history.container(["late", NEW[0], "app"], scrapes(3 * DAY, 0, 300), usual);
+    history.container(["late", NEW[1], "app"], scrapes(2 * HOUR, 0, 300), usual);
+    history.container(["zero", NEW[0], "app"], scrapes(DAY, 0, 300), |_| (0.1, 0.0));
     history.container(["twin", OLD[0], "app"], scrapes(DAY, 0, 300), usual);
 }
 
@@ -66,6 +72,45 @@ fn a_replica_that_is_not_scraped_leaves_its_workload_in_doubt() {
         workload(&usage, "deployment/web").doubts.iter().map(ToString::to_string).collect();
     assert_eq!(own, [format!("Prometheus has no recent samples of {}", NEW[1])]);
     assert_eq!(doubts(&usage), []);
+}
+
+/// The doubts about `web`, whose pods have run these containers since that long ago.
+fn doubts_of_web(
+    namespace: &'static str,
+    pods: &[&str],
+    containers: &[&str],
+    ago: i64,
+) -> Vec<String> {
+    let status = |name: &&str| json!({"name": name, "state": {"running": {}}});
+    let statuses: Vec<_> = containers.iter().map(status).collect();
+    let mut objects = web(namespace, pods);
+    for pod in &mut objects[..pods.len()] {
+        pod["status"]["startTime"] = json!(time(END - ago).to_string());
+        pod["status"]["containerStatuses"] = json!(statuses);
+    }
+    let usage = Question::new(namespace, objects).ask();
+    assert_eq!(doubts(&usage), []);
+    workload(&usage, "deployment/web").doubts.iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn a_sidecar_does_not_stand_in_for_a_container_whose_series_have_stopped() {
+    let with = |containers: &[&str]| doubts_of_web("one-container", &NEW[..1], containers, 3 * DAY);
+    let expected = format!("Prometheus has no recent samples of app in {}", NEW[0]);
+    assert_eq!(with(&["app", "proxy"]), [expected]);
+    assert_eq!(with(&["proxy", "never-scraped"]), Vec::<String>::new());
+}
+
+#[test]
+fn a_replica_does_not_stand_in_for_one_that_was_scraped_only_lately() {
+    let started = |ago| doubts_of_web("late", &NEW[..2], &["app"], ago);
+    assert_eq!(started(3 * DAY), [format!("Prometheus lacks most of the history of {}", NEW[1])]);
+    assert_eq!(started(5 * HOUR), Vec::<String>::new());
+}
+
+#[test]
+fn memory_that_is_always_zero_is_unknown() {
+    assert_eq!(app(&question("zero").ask()).memory_peak(), None);
 }
 
 #[test]

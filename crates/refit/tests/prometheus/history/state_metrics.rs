@@ -66,6 +66,12 @@ pub(super) fn write(history: &mut History) {
     state(history, restarts, &of("calm", plain), whole, |_| 7.0);
     state(history, reason, &of("calm", oom), whole, |_| 1.0);
 
+    // Killed before its first scrape.
+    let (early, life) = ([("pod", NEW[1]), ("container", "early"), oom], [2 * HOUR, HOUR]);
+    state(history, restarts, &early[..2], life, |_| 1.0);
+    state(history, reason, &early, life, |_| 1.0);
+    state(history, "kube_pod_start_time", &early[..1], life, |_| (END - 2 * HOUR - 20) as f64);
+
     let init = |metric: &str| metric.replace("pod_container", "pod_init_container");
     state(history, &init(restarts), &of("sidecar", plain), whole, |ago| f64::from(ago < HOUR));
     state(history, &init(reason), &of("sidecar", oom), [HOUR, 0], |_| 1.0);
@@ -115,7 +121,10 @@ pub(super) fn assert_kills(usage: &Usage) {
 
 #[test]
 fn a_kill_is_a_restart_for_memory_with_the_limit_before_it() {
-    assert_kills(&question().ask());
+    let usage = question().ask();
+    assert_kills(&usage);
+    let early = &workload(&usage, "deployment/web").containers["early"].oom_kills;
+    assert_eq!(early[..], [OomKill { at: time(END - 115 * MINUTE), count: 1, limit: None }]);
 }
 
 #[test]
