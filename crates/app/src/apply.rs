@@ -1,17 +1,21 @@
 //! Checks a plan against the live cluster, runs it, and writes the change back to files.
 
+use std::time::Duration;
+
+use futures::future::join_all;
 use refit_client::{Api, ApiError};
 use refit_executor::{
-    Checkout, CommitWait, Event, Executor, Initiator, Intent, JournalError, Report,
+    Checkout, CommitWait, Event, Executor, Initiator, Intent, JournalError, Report, StoredJournal,
+    new_batch,
 };
 use refit_model::journal::{Phase, SchedulerSettings};
-use refit_model::plan::{Operation, Plan, Verdict};
+use refit_model::plan::{Operation, Plan, Task, Verdict};
 use refit_model::snapshot::Snapshot;
 use tokio::sync::watch;
 
 use crate::gitops::SavedFiles;
 use crate::replanner::Planner;
-use crate::{WriteBack, WriteBackError};
+use crate::{WriteBack, WriteBackError, review_sources};
 
 /// What came of [`apply`].
 pub struct Applied {
@@ -20,6 +24,17 @@ pub struct Applied {
     /// Why the next operation's journal could not be created.
     pub error: Option<JournalError>,
     pub write_back_error: Option<WriteBackError>,
+}
+
+/// Adds all that only the live cluster tells: each object's source, and [`preflight`]'s blockers.
+pub async fn review(
+    api: &Api,
+    snapshot: &Snapshot,
+    plan: &mut Plan,
+    suspend_sync: Option<Duration>,
+) -> Result<(), ApiError> {
+    review_sources(api, &snapshot.custom_resources, plan, suspend_sync).await;
+    preflight(api, snapshot, plan).await
 }
 
 /// Adds the blockers that no snapshot shows: missing permissions, other operations, and admission.
@@ -55,11 +70,13 @@ pub fn executor<'a>(
         commit: CommitWait::Confirmed,
         timeout: None,
         scheduler: SchedulerSettings::default(),
+        batch: None,
+        writes_back: false,
         interrupted: watch::channel(false).1,
     }
 }
 
-/// Runs the operations in order until one does not succeed. Saves `write_back` if all are done.
+/// Runs the operations in order, and those of one wave side by side, until one does not succeed. Saves `write_back` if all are done.
 /// Those that have suspended a sync then wait for the commit.
 pub async fn apply(
     executor: &Executor<'_>,
@@ -67,7 +84,12 @@ pub async fn apply(
     write_back: Option<&dyn WriteBack>,
 ) -> Applied {
     let mut reports = Vec::new();
-    let changing = Executor { commit: CommitWait::Postponed, ..executor.clone() };
+    let changing = Executor {
+        commit: CommitWait::Postponed,
+        batch: new_batch(operations),
+        writes_back: write_back.is_some(),
+        ..executor.clone()
+    };
     let mut error = run_in_order(&changing, operations, &mut reports).await.err();
     let applied = reports.iter().filter(|report| report.record.journal.is_applied());
     let is_applied = applied.count() == operations.len();
@@ -106,25 +128,55 @@ fn has_succeeded(report: &Report) -> bool {
 
 async fn run_in_order(
     executor: &Executor<'_>,
-    operations: &[Operation],
+    mut operations: &[Operation],
     reports: &mut Vec<Report>,
 ) -> Result<(), JournalError> {
-    for (index, operation) in operations.iter().enumerate() {
-        if !reports.iter().all(has_succeeded) {
-            break;
+    while let Some(wave) = operations.chunk_by(Operation::runs_beside).next()
+        && reports.iter().all(has_succeeded)
+    {
+        let users = wave[0].room_users(&operations[wave.len()..]);
+        operations = &operations[wave.len() + users.len()..];
+        if users.is_empty() {
+            let started = wave.iter().map(|operation| executor.start(operation, None));
+            collect(join_all(started).await, reports)?;
+            continue;
         }
-        let later = &operations[index + 1..];
-        if operation.keeps_room() && !later.is_empty() {
-            // Its nodes stay cordoned until the resizes that need the room have ended.
-            let (mut later_reports, mut result) = (Vec::new(), Ok(()));
-            let rest = Box::pin(async {
-                result = run_in_order(executor, later, &mut later_reports).await;
-            });
-            reports.push(executor.start(operation, Some(rest)).await?);
-            reports.append(&mut later_reports);
-            return result;
-        }
-        reports.push(executor.start(operation, None).await?);
+        // Its nodes stay cordoned until the resizes that need the room have ended.
+        let (mut later_reports, mut result) = (Vec::new(), Ok(()));
+        let rest = Box::pin(async {
+            result = run_in_order(executor, users, &mut later_reports).await;
+        });
+        reports.push(executor.start(&wave[0], Some(rest)).await?);
+        reports.append(&mut later_reports);
+        result?;
     }
     Ok(())
+}
+
+/// Resumes or aborts the operations that were cut off together. One that has made room goes last.
+pub async fn resume_together(
+    executor: &Executor<'_>,
+    records: Vec<StoredJournal>,
+    intent: Intent,
+) -> Result<Vec<Report>, JournalError> {
+    let keeps_room = |record: &StoredJournal| record.journal.tasks.iter().any(Task::keeps_room);
+    let (last, first): (Vec<_>, Vec<_>) = records.into_iter().partition(keeps_room);
+    let mut reports = Vec::new();
+    for wave in [first, last] {
+        let resumed = wave.into_iter().map(|record| executor.resume(record, intent));
+        collect(join_all(resumed).await, &mut reports)?;
+    }
+    Ok(reports)
+}
+
+/// Keeps every report, and returns the first error.
+fn collect(
+    ends: Vec<Result<Report, JournalError>>,
+    reports: &mut Vec<Report>,
+) -> Result<(), JournalError> {
+    let mut first = Ok(());
+    for end in ends {
+        first = first.and(end.map(|report| reports.push(report)));
+    }
+    first
 }

@@ -10,6 +10,7 @@
 //! Nothing here prints or asks: callers show the plan and confirm it between steps 2 and 3.
 
 mod advice_input;
+mod advise;
 mod apply;
 mod earlier_values;
 mod evidence;
@@ -18,12 +19,15 @@ mod operated;
 mod planning;
 mod replanner;
 mod source;
+mod unwritten;
 mod write_back;
 
-pub use apply::{Applied, apply, executor, preflight};
+pub use advise::{drain_surplus, expand_requests, join_steps, pool_steps, resize_requests};
+pub use apply::{Applied, apply, executor, preflight, resume_together, review};
 pub use earlier_values::recall_earlier_values;
 pub use evidence::read_evidence;
 pub use gitops::{Uncommitted, review_sources, uncommitted, warn_of_uncommitted};
 pub use planning::{Needs, Planning};
 pub use source::{LoadError, PodDetail, Source, load_cluster, load_cluster_with};
+pub use unwritten::{applied_operations, by_workload, with_unwritten};
 pub use write_back::{SaveError, WriteBack, WriteBackError, WriteBacks};

@@ -82,6 +82,8 @@ pub struct Planning<'a> {
     pub snapshot: Snapshot,
     /// `None` for a snapshot from a file.
     pub(crate) loader: Option<SnapshotLoader<'a>>,
+    /// Whether [`Self::widen`] has read the whole cluster.
+    is_widened: bool,
 }
 
 impl<'a> Planning<'a> {
@@ -98,7 +100,7 @@ impl<'a> Planning<'a> {
     }
 
     pub fn from_snapshot(snapshot: Snapshot) -> Self {
-        Self { snapshot, loader: None }
+        Self { snapshot, loader: None, is_widened: false }
     }
 
     pub async fn from_cluster(
@@ -110,7 +112,7 @@ impl<'a> Planning<'a> {
         for namespace in namespaces.into_iter().collect::<BTreeSet<_>>() {
             loader.read_into(&mut snapshot, kinds, required, namespace).await?;
         }
-        Ok(Self { snapshot, loader: Some(loader) })
+        Ok(Self { snapshot, loader: Some(loader), is_widened: false })
     }
 
     pub fn version(&self) -> Option<Version> {
@@ -171,32 +173,53 @@ impl<'a> Planning<'a> {
         requests: &[Request],
         options: Options,
     ) -> Result<Plan, ApiError> {
+        self.read_for_resize(requests).await?;
+        self.plan_widening(requests, options, resize::plan).await
+    }
+
+    /// Reads the requests' nodes, and whether Argo CD or Flux would leave their templates alone.
+    pub async fn read_for_resize(&mut self, requests: &[Request]) -> Result<(), ApiError> {
         self.load_nodes(requests).await?;
-        let Some(loader) = &mut self.loader else {
-            return Ok(resize::plan(&self.snapshot, requests, options));
-        };
+        let Some(loader) = &mut self.loader else { return Ok(()) };
         let tolerated =
             loader.drift_tolerated(requests.iter().filter_map(|Request { target, .. }| {
                 self.snapshot.workload(target.kind, &target.namespace, &target.name)
             }));
         self.snapshot.drift_tolerated = tolerated.await;
-        let plan = resize::plan(&self.snapshot, requests, options);
+        Ok(())
+    }
 
+    /// Plans again on the whole cluster if pods would move.
+    pub(crate) async fn plan_widening(
+        &mut self,
+        requests: &[Request],
+        options: Options,
+        planner: fn(&Snapshot, &[Request], Options) -> Plan,
+    ) -> Result<Plan, ApiError> {
+        let plan = planner(&self.snapshot, requests, options);
         let moves_pods = |change: &Change| match change {
             Change::Resize(change) => change.method == Method::Rollout,
             other => matches!(other, Change::Drain(_)),
         };
         let seeks_room = options.make_room
             && plan.findings.blockers.iter().any(|blocker| blocker.code == Code::NodeRoom);
-        if !seeks_room && !plan.changes.iter().any(moves_pods) {
-            return Ok(plan);
-        }
         // Moved pods may land on any node, so the simulation needs the whole cluster.
-        if !loader.may_list_everywhere(Kind::Pod).await? {
-            return Ok(plan);
+        if (seeks_room || plan.changes.iter().any(moves_pods)) && self.widen().await? {
+            return Ok(planner(&self.snapshot, requests, options));
         }
-        loader.widen_to_cluster(&mut self.snapshot).await?;
-        Ok(resize::plan(&self.snapshot, requests, options))
+        Ok(plan)
+    }
+
+    /// Reads the whole cluster, once and if that is allowed. Returns whether it did.
+    pub async fn widen(&mut self) -> Result<bool, ApiError> {
+        let Some(loader) = self.loader.as_mut().filter(|_| !self.is_widened) else {
+            return Ok(false);
+        };
+        if loader.may_list_everywhere(Kind::Pod).await? {
+            loader.widen_to_cluster(&mut self.snapshot).await?;
+            self.is_widened = true;
+        }
+        Ok(self.is_widened)
     }
 
     /// Adds the nodes that the requests' pods run on, with their other pods and kubelet figures.

@@ -3,10 +3,11 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use refit_client::lease::{self, Attempt, Lease};
 use refit_client::{Api, ApiError};
-use refit_model::journal::{Journal, Phase, SchedulerSettings};
+use refit_model::journal::{Batch, Journal, Phase, SchedulerSettings};
 use refit_model::plan::{FailurePolicy, Finding, NODE_NAMESPACE, Operation, Task};
 use refit_model::{Code, Kind, ObjectRef, dispatch};
 use tokio::sync::watch;
@@ -45,6 +46,9 @@ pub struct Executor<'a> {
     pub timeout: Option<Duration>,
     /// Stored in a new journal, for operations that plan again as they run.
     pub scheduler: SchedulerSettings,
+    /// Stored in a new journal, like `writes_back`.
+    pub batch: Option<Batch>,
+    pub writes_back: bool,
     /// Turns true when the user interrupts.
     pub interrupted: watch::Receiver<bool>,
     pub report: &'a dyn Fn(Event),
@@ -103,6 +107,7 @@ impl Executor<'_> {
     ) -> Result<Report, JournalError> {
         let mut journal = Journal::new(tasks.clone(), Timestamp::now());
         journal.scheduler = self.scheduler.clone();
+        (journal.batch, journal.writes_back) = (self.batch.clone(), self.writes_back);
         let mut record = match self.initiator {
             Initiator::User { namespace: origin } => {
                 journal.user = self.api.username().await;
@@ -298,12 +303,14 @@ impl Executor<'_> {
         context: &Context<'_>,
         mut nested: Option<Nested<'_>>,
     ) -> Result<Option<String>, Failure> {
-        let (tasks, timeout) =
-            context.journal(|journal| (journal.remaining(), self.timeout(journal)));
-        let planned: Duration = tasks.iter().map(|task| task.planned_wait()).sum();
+        let (groups, timeout) =
+            context.journal(|journal| (journal.remaining_groups(), self.timeout(journal)));
+        let longest_wait = |group: &Vec<Task>| group.iter().map(|task| task.planned_wait()).max();
+        let planned: Duration = groups.iter().filter_map(longest_wait).sum();
         let mut deadline = std::pin::pin!(sleep(timeout + planned));
-        for (index, task) in tasks.iter().enumerate() {
-            let is_last = index + 1 == tasks.len();
+        for (index, group) in groups.iter().enumerate() {
+            // The tasks of a group are of one kind, so the first speaks for all.
+            let (task, is_last) = (&group[0], index + 1 == groups.len());
             if let Some(nested) = nested.take_if(|_| is_last) {
                 nested.await;
                 deadline.set(sleep(timeout));
@@ -318,7 +325,7 @@ impl Executor<'_> {
                 () = &mut deadline => {
                     (Some(context.timed_out(timeout)), policy == FailurePolicy::RollBack)
                 }
-                result = run(context, task, Direction::Forward) => match result {
+                result = run_side_by_side(context, group) => match result {
                     Err(lost @ Failure::Api(ApiError::LeaseLost)) => return Err(lost),
                     result => (
                         result.err().map(|failure| failure.to_string()),
@@ -340,7 +347,7 @@ impl Executor<'_> {
                 context.store().await?;
                 return Err(Failure::Step(reason));
             }
-            context.journal(|journal| journal.position += 1);
+            context.journal(|journal| journal.position += group.len());
             if !is_last {
                 context.store().await?;
             }
@@ -355,10 +362,13 @@ impl Executor<'_> {
         context.report(Event::RollingBack { reason: reason.unwrap_or_default() });
         let timeout = timeout.max(MIN_TIMEOUT);
         within(context, timeout, pool::review(context, position, is_forced)).await?;
-        for task in context.journal(|journal| journal.remaining()) {
+        for group in context.journal(|journal| journal.remaining_groups()) {
             context.store().await?;
-            run(context, &task, Direction::Back { timeout, is_forced }).await?;
-            context.journal(|journal| journal.position -= 1);
+            let back = Direction::Back { timeout, is_forced };
+            // One that is stuck must not cut the others' way back short.
+            let ends = join_all(group.iter().map(|task| run(context, task, back))).await;
+            ends.into_iter().collect::<Result<(), _>>()?;
+            context.journal(|journal| journal.position -= group.len());
         }
         // A rollback ends at a task that cannot be undone, and so before the one that would do this.
         if let Some(suspension) = context.journal(|journal| journal.suspension().cloned()) {
@@ -392,6 +402,17 @@ async fn confirm_lease(context: &Context<'_>, reason: &str) -> Result<(), Failur
 async fn enter(context: &Context<'_>, phase: Phase) -> Result<(), Failure> {
     context.journal(|journal| journal.phase = phase);
     context.store().await
+}
+
+/// An autoscaler's task waits for that of its workload, which it follows.
+async fn run_side_by_side(context: &Context<'_>, group: &[Task]) -> Result<(), Failure> {
+    let of_workloads = group.chunk_by(|_, next| next.on_hpa().is_some()).map(async |tasks| {
+        for task in tasks {
+            run(context, task, Direction::Forward).await?;
+        }
+        Ok(())
+    });
+    try_join_all(of_workloads).await.map(drop)
 }
 
 async fn run(context: &Context<'_>, task: &Task, direction: Direction) -> Result<(), Failure> {

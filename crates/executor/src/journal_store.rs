@@ -1,12 +1,14 @@
 //! Keeps journals in ConfigMaps, beside the objects that they change.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use refit_client::lease::{self, Holder, LeaseLockConfig};
 use refit_client::{Api, ApiError, Patch, ResourcePath, decode, retry_on_conflict};
 use refit_model::Kind;
-use refit_model::journal::{Journal, Phase};
+use refit_model::journal::{Batch, Journal, Phase};
 use refit_model::objects::{Labels, Meta};
-use refit_model::plan::NODE_NAMESPACE;
+use refit_model::plan::{NODE_NAMESPACE, Operation};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -14,7 +16,8 @@ const JOURNAL_LABEL: &str = "refit.dev/journal";
 const NAME_PREFIX: &str = "refit-";
 const DATA_KEY: &str = "journal.json";
 
-/// How many finished journals a namespace keeps, and so how far back `undo` reaches.
+/// How many finished journals a namespace keeps, and so how far back `undo` reaches. Those of one
+/// batch count as one.
 const HISTORY_LIMIT: usize = 20;
 
 pub struct JournalStore<'a> {
@@ -75,6 +78,11 @@ impl StoredJournal {
     /// The namespace that its tasks act in.
     pub fn scope(&self) -> &str {
         self.journal.acts_in.as_ref().unwrap_or(&self.namespace)
+    }
+
+    /// Its own ID, if it belongs to no batch.
+    pub fn batch_id(&self) -> &str {
+        self.journal.batch.as_ref().map_or(&self.id, |batch| &batch.id)
     }
 
     /// The name of both the ConfigMap and the Lease.
@@ -148,6 +156,19 @@ impl<'a> JournalStore<'a> {
         let mut records: Vec<_> = found.into_iter().map(StoredJournal::try_from).collect();
         records.sort_by_key(|record| record.as_ref().ok().map(|record| record.journal.created));
         Ok(records)
+    }
+
+    /// The journals of `record`'s batch, oldest first, or `record` alone.
+    pub async fn batch_of(&self, record: &StoredJournal) -> Result<Vec<StoredJournal>, ApiError> {
+        let mut members = vec![record.clone()];
+        for namespace in record.journal.batch.iter().flat_map(|batch| &batch.namespaces) {
+            let others = self.list(Some(namespace)).await?.into_iter().flatten();
+            members.extend(others.filter(|other| {
+                other.journal.batch == record.journal.batch && other.uid != record.uid
+            }));
+        }
+        members.sort_by_key(|member| member.journal.created);
+        Ok(members)
     }
 
     /// Leaves out journals that cannot be read.
@@ -224,11 +245,25 @@ impl<'a> JournalStore<'a> {
                 && journal.saved.is_empty()
                 && journal.by_operator == newest.journal.by_operator
         };
-        for old in records.iter().flatten().filter(is_prunable).rev().skip(HISTORY_LIMIT) {
-            self.delete(old).await?;
+        let mut kept = BTreeSet::new();
+        for record in records.iter().flatten().filter(is_prunable).rev() {
+            if kept.len() < HISTORY_LIMIT {
+                kept.insert(record.batch_id());
+            } else if !kept.contains(record.batch_id()) {
+                self.delete(record).await?;
+            }
         }
         Ok(())
     }
+}
+
+/// `None` unless the operations are in waves.
+pub fn new_batch(operations: &[Operation]) -> Option<Batch> {
+    operations.iter().any(|operation| operation.wave.is_some()).then(|| Batch {
+        id: new_id(Timestamp::now()),
+        namespaces: operations.iter().map(|operation| operation.namespace.clone()).collect(),
+        operations: operations.len(),
+    })
 }
 
 /// The month and day, then a random suffix.

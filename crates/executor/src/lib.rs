@@ -30,7 +30,7 @@ pub use context::Event;
 pub use drain::NodeCommand;
 pub use executor::{Executor, Initiator, Intent, Outcome, Report};
 pub use gitops::{Checkout, CommitWait};
-pub use journal_store::{JournalError, JournalStore, StoredJournal};
+pub use journal_store::{JournalError, JournalStore, StoredJournal, new_batch};
 pub use marks::Marks;
 pub use operated::paused_resources;
 pub use preflight::{permissions_by_job, preflight};

@@ -20,7 +20,7 @@ pub async fn preflight(
     snapshot: &Snapshot,
     operation: &Operation,
 ) -> Result<Vec<Finding>, ApiError> {
-    let Operation { namespace, tasks, .. } = operation;
+    let Operation { namespace, tasks, wave } = operation;
     let mut missing = missing_permissions(api, namespace, namespace, tasks).await?;
     let to_start =
         tasks.iter().flat_map(|task| dispatch!(Task, task, task => task.permissions_to_start()));
@@ -36,7 +36,8 @@ pub async fn preflight(
         found.push(Finding::new(Code::TooLarge, object, message).fix("do it in parts"));
     }
     for (index, task) in tasks.iter().enumerate() {
-        let follows_others = tasks[..index].iter().any(|task| !matches!(task, Task::Sync(_)));
+        let follows_others =
+            *wave > Some(0) || tasks[..index].iter().any(|task| !matches!(task, Task::Sync(_)));
         let on = DryRun { api, snapshot, namespace, follows_others };
         found.extend(dispatch!(Task, task, task => task.dry_run(&on).await)?);
     }

@@ -212,6 +212,7 @@ impl ResizeFlags {
             adjust_hpa: self.adjust_hpa,
             canary: self.canary.map(|pods| pods as usize),
             soak_seconds: soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX),
+            is_batch: false,
         }
     }
 }

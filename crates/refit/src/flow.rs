@@ -6,11 +6,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read, stderr, stdin};
 use std::time::Duration;
 
-use refit_app::{Applied, WriteBack};
+use refit_app::{Applied, WriteBack, WriteBackError};
 use refit_client::Api;
-use refit_executor::{Event, Executor, Initiator, NodeCommand, NodePoolProvider, Report};
+use refit_executor::{
+    Event, Executor, Initiator, NodeCommand, NodePoolProvider, Report, StoredJournal,
+};
 use refit_model::journal::{Phase, SchedulerSettings};
-use refit_model::plan::{Change, Plan, Verdict};
+use refit_model::plan::{Change, Operation, Plan, Verdict};
 use refit_model::snapshot::Snapshot;
 use refit_model::summary::Summary;
 use refit_model::{Code, words};
@@ -38,6 +40,14 @@ pub(crate) struct Flow<'a> {
     suspend_sync: Option<Duration>,
     /// Whether `--check` fails on a plan that works but has something to change.
     checks_drift: bool,
+    /// The plan has been through [`refit_app::review`] already.
+    is_reviewed: bool,
+    /// The plan changes no cluster, and its changes are those of the files.
+    is_files_only: bool,
+    /// The advice that the plan follows. A document has its fields too.
+    advice: Option<Value>,
+    /// What the user must do once the plan has run.
+    remainder: Vec<String>,
 }
 
 impl<'a> Flow<'a> {
@@ -53,6 +63,10 @@ impl<'a> Flow<'a> {
             commit: None,
             suspend_sync: None,
             checks_drift: false,
+            is_reviewed: false,
+            is_files_only: false,
+            advice: None,
+            remainder: Vec::new(),
         }
     }
 
@@ -80,6 +94,22 @@ impl<'a> Flow<'a> {
         Self { checks_drift: true, ..self }
     }
 
+    pub(crate) fn reviewed(self) -> Self {
+        Self { is_reviewed: true, ..self }
+    }
+
+    pub(crate) fn for_files_only(self) -> Self {
+        Self { is_files_only: true, ..self }
+    }
+
+    pub(crate) fn after_advice(self, document: Value) -> Self {
+        Self { advice: Some(document), ..self }
+    }
+
+    pub(crate) fn with_remainder(self, remainder: Vec<String>) -> Self {
+        Self { remainder, ..self }
+    }
+
     /// Checks and shows the plan and, unless this is a dry run, asks and applies it.
     pub(crate) async fn carry_out(
         &self,
@@ -87,29 +117,20 @@ impl<'a> Flow<'a> {
         mut plan: Plan,
         write_back: Option<&dyn WriteBack>,
     ) -> Result {
-        if let Some(api) = self.api {
-            refit_app::review_sources(
-                api,
-                &snapshot.custom_resources,
-                &mut plan,
-                self.suspend_sync,
-            )
-            .await;
-            if self.checks_drift {
-                refit_app::warn_of_uncommitted(api, &mut plan).await;
-            }
-            refit_app::preflight(api, snapshot, &mut plan).await?;
-        } else if self.suspend_sync.is_some() {
-            return Err(Error::bad_input(
-                "a snapshot has nothing of Argo CD's or Flux's own; leave out --suspend-sync or --from",
-            ));
+        self.review(snapshot, &mut plan).await?;
+        let diff = write_back.map(WriteBack::diff).filter(|diff| !diff.is_empty());
+        // An earlier run's commit may still have to be pushed.
+        let is_idle = plan.operations.is_empty() && diff.is_none() && self.commit.is_none();
+        if is_idle && plan.changes.iter().all(Change::is_empty) {
+            plan.findings.blockers.extend(std::mem::take(&mut plan.left_out));
         }
         let is_blocked = plan.verdict() == Verdict::Blocked;
-        let diff = write_back.map(WriteBack::diff).filter(|diff| !diff.is_empty() && !is_blocked);
+        let diff = diff.filter(|_| !is_blocked);
+        let render = if self.is_files_only { output::plan::of_files } else { output::plan::text };
         let committing = match (&self.commit, write_back) {
             (Some(request), Some(files)) if !is_blocked => {
                 let objects = plan.changes.iter().flat_map(Change::objects).collect();
-                let message = output::plan::text(&plan, None, Format::Text);
+                let message = render(&plan, None, Format::Text);
                 request.prepare(&objects, &message, files)?
             }
             _ => None,
@@ -117,7 +138,7 @@ impl<'a> Flow<'a> {
         let write_back = committing.as_ref().map(|it| it as _).or(write_back);
         // The plan of a whole cluster is large, so it is rendered only in the forms that are shown.
         let text = LazyCell::new(|| {
-            let mut text = output::plan::text(&plan, diff.as_deref(), self.globals.output);
+            let mut text = render(&plan, diff.as_deref(), self.globals.output);
             if self.commit.is_some() && !is_blocked {
                 text += &commit::intention(committing.as_ref());
             }
@@ -125,9 +146,11 @@ impl<'a> Flow<'a> {
         });
         let mut document = Value::Null;
         if self.globals.output.is_text() {
+            output::result(if self.advice.is_some() { "\n" } else { "" });
             output::result(&text);
         } else {
             document = output::plan::json(&plan, diff.as_deref());
+            self.advice.iter().for_each(|advice| add_advice(&mut document, advice));
         }
 
         if self.flags.check {
@@ -142,8 +165,10 @@ impl<'a> Flow<'a> {
         self.confirm(api, &text)?;
 
         let is_long = self.globals.output != Format::Wide && plan.steps().len() > FEW_STEPS;
+        let printer = EventPrinter::new(is_long)
+            .side_by_side(plan.operations.iter().any(|it| it.wave.is_some()));
         let Applied { reports, error, write_back_error } = self
-            .execute_with(&EventPrinter::new(is_long), api, async |executor| {
+            .execute_with(&printer, api, async |executor| {
                 refit_app::apply(executor, &plan.operations, write_back).await
             })
             .await?;
@@ -158,19 +183,56 @@ impl<'a> Flow<'a> {
             // An earlier namespace has been changed, so this no longer counts as blocked.
             (None, _) => Exit::Failed,
         };
-        for skipped in &plan.operations[reports.len()..] {
-            output::progress(&format!("Namespace {} was not finished.", skipped.namespace));
-        }
+        say_what_never_began(&plan.operations[reports.len()..]);
         if let Some(committing) = &committing {
             document["git"] = committing.outcome();
         }
         if let Some(error) = write_back_error {
-            late_error(&mut document, &Error::failed(error));
+            self.report_unwritten(&mut document, error, &reports);
             if exit == Exit::Done {
                 exit = Exit::Failed;
             }
         }
-        Ok(self.end(document, &reports, exit))
+        self.end(document, &reports, exit);
+        for task in self.remainder.iter().filter(|_| exit == Exit::Done) {
+            output::progress(&format!("Left to do: {task}."));
+        }
+        Ok(exit)
+    }
+
+    async fn review(&self, snapshot: &Snapshot, plan: &mut Plan) -> Result<()> {
+        match self.api {
+            None if self.suspend_sync.is_some() => {
+                return Err(Error::bad_input(
+                    "a snapshot has nothing of Argo CD's or Flux's own; leave out --suspend-sync or --from",
+                ));
+            }
+            Some(api) if !self.is_reviewed => {
+                refit_app::review(api, snapshot, plan, self.suspend_sync).await?;
+                if self.checks_drift {
+                    refit_app::warn_of_uncommitted(api, plan).await;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn report_unwritten(&self, document: &mut Value, error: WriteBackError, reports: &[Report]) {
+        let is_skipped = matches!(error, WriteBackError::Skipped(_));
+        let error = match error {
+            WriteBackError::Failed(problem) if self.is_files_only => Error::failed(problem),
+            error => Error::failed(error),
+        };
+        late_error(document, &error);
+        let is_kept = |it: &&StoredJournal| {
+            it.journal.batch.is_some() && it.journal.phase != Phase::RolledBack
+        };
+        if let Some(record) =
+            reports.iter().map(|report| &report.record).find(is_kept).filter(|_| is_skipped)
+        {
+            output::progress(&output::report::how_to_write(record));
+        }
     }
 
     /// The answer to `--check`, with the reason for a no on standard error.
@@ -178,6 +240,7 @@ impl<'a> Flow<'a> {
         let differing = Summary::of(plan).objects;
         let reason = match plan.verdict() {
             Verdict::Blocked => "the plan is blocked".to_owned(),
+            _ if !plan.left_out.is_empty() => "some of it is left out".to_owned(),
             _ if self.checks_drift && differing > 0 => {
                 format!("applying would change {}", words::count(differing, "object"))
             }
@@ -286,6 +349,29 @@ impl<'a> Flow<'a> {
             result = live::during(Box::pin(work(&executor))) => Ok(result),
             _ = second => Err(Error::failed(format!("left unfinished{}", current.borrow()))),
         }
+    }
+}
+
+/// Lists that both have, such as `warnings`, are joined. Otherwise the plan's field wins.
+fn add_advice(document: &mut Value, advice: &Value) {
+    for (key, value) in advice.as_object().into_iter().flatten() {
+        match (&mut document[key], value) {
+            (Value::Array(own), Value::Array(more)) => own.extend(more.iter().cloned()),
+            (own @ Value::Null, _) => own.clone_from(value),
+            _ => {}
+        }
+    }
+    if document["leftOut"].is_null() {
+        document["leftOut"] = Value::Array(Vec::new());
+    }
+}
+
+fn say_what_never_began(operations: &[Operation]) {
+    if operations.iter().any(|operation| operation.wave.is_some()) {
+        return output::progress(&output::report::never_began(operations.len()));
+    }
+    for skipped in operations {
+        output::progress(&format!("Namespace {} was not finished.", skipped.namespace));
     }
 }
 

@@ -17,6 +17,8 @@ pub enum Error {
     IsChart(PathBuf),
     #[error("{}: is not a values file of the release; name one that `helm upgrade -f` gets, or the chart's own values.yaml", .0.display())]
     NotValues(PathBuf),
+    #[error("{}: the chart fits the releases {}; say whose values these are with -n or --release", path.display(), words::list(names))]
+    Releases { path: PathBuf, names: Vec<String> },
     #[error("{}: holds no kustomization.yaml", .0.display())]
     NoKustomization(PathBuf),
     #[error("{program} could not be run: {source}; install it, and put it on PATH")]

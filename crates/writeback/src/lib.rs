@@ -10,6 +10,7 @@ mod helm;
 mod json;
 mod kustomize;
 mod manifests;
+mod partial;
 mod probe;
 mod program;
 mod rendered;
@@ -25,6 +26,7 @@ pub use self::error::Error;
 use self::kustomize::Overlay;
 pub use self::kustomize::build;
 use self::manifests::Manifests;
+pub use self::partial::{Partial, prepare_each};
 pub use self::program::Programs;
 use self::rendered::{Change, Rendered};
 
@@ -62,10 +64,7 @@ pub fn prepare(to: &Destination, edits: &[SourceEdit]) -> Result<ManifestEdit, E
         return Err(Error::IsChart(to.path.clone()));
     }
     let manifests = Manifests::open(&to.path)?;
-    if let Some(chart) = &to.chart
-        && to.path.is_file()
-        && !manifests.rendered().objects().any(helm::is_release)
-    {
+    if let Some(chart) = chart_of_values(to, &manifests) {
         return helm::edit_values_file(to, chart, edits);
     }
     let refusal = match edit_source(&manifests, to, edits) {
@@ -79,6 +78,12 @@ pub fn prepare(to: &Destination, edits: &[SourceEdit]) -> Result<ManifestEdit, E
             .or(Err(refusal)),
         None => Err(refusal),
     }
+}
+
+/// The chart, if the destination is a values file.
+fn chart_of_values<'a>(to: &'a Destination, manifests: &Manifests) -> Option<&'a str> {
+    let is_values = to.path.is_file() && !manifests.rendered().objects().any(helm::is_release);
+    to.chart.as_deref().filter(|_| is_values)
 }
 
 /// An object that the source does not hold may come from a Helm release that it does.

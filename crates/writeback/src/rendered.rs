@@ -119,7 +119,7 @@ impl Rendered {
             [] => return Err(self.not_found(edit, "")),
             _ => return Err(Error::Twice { place, object: live }),
         };
-        let Some(path) = edit.path.indexed_in(object) else {
+        let Some(path) = edit.path.indexed_in(object).or_else(|| first_hpa_version(object)) else {
             let path = json::path_of(edit.path.split_at_last_item().0);
             return Err(Error::NoItem { place, object: live, path });
         };
@@ -247,6 +247,12 @@ impl Field {
     pub(crate) fn resources(&self) -> Option<(&[Segment], &[Segment])> {
         split_at_bound(&self.path)
     }
+}
+
+/// The one target of a HorizontalPodAutoscaler that is written as `autoscaling/v1`.
+fn first_hpa_version(object: &Value) -> Option<FieldPath> {
+    let path = FieldPath::default().keys(&["spec", "targetCPUUtilizationPercentage"]);
+    (object["apiVersion"] == "autoscaling/v1").then_some(path)
 }
 
 /// Splits a path that ends like `limits.cpu` before that end.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use refit_client::wait;
+use refit_model::Field;
 use refit_model::objects::{ContainerStatus, Pod};
 use refit_model::resize::HoldRecord;
 
@@ -44,9 +45,12 @@ pub(super) fn exits(pod: &Pod) -> usize {
 pub(super) async fn soak(pods: &PodResizer<'_>, duration: Duration) -> Result<(), Failure> {
     let (watch, all) = pods.watch().await?;
     // A pod that was already down cannot get worse. It is checked after the template changes.
-    let was_down =
-        |name: &str| pods.change.oom_killed.contains(name) && pods.change.unready.contains(name);
-    let resized = all.iter().filter(|pod| pods.sizes_for(pod).is_empty() && !was_down(pod.name()));
+    let was_killed = |pod: &Pod| pods.change.oom_killed.contains(pod.name());
+    let was_down = |pod: &Pod| {
+        let was_unready = pods.baseline(pod).is_some_and(|before| !before.was_ready);
+        was_killed(pod) && (was_unready || pods.change.unready.contains(pod.name()))
+    };
+    let resized = all.iter().filter(|pod| pods.sizes_for(pod).is_empty() && !was_down(pod));
     let watchers = resized.map(|pod| async {
         let Baseline { exits: expected, mut was_ready } =
             pods.baseline(pod).unwrap_or(Baseline::of(pod, 0));
@@ -55,7 +59,7 @@ pub(super) async fn soak(pods: &PodResizer<'_>, duration: Duration) -> Result<()
             was_ready |= pod.is_ready();
             match exits(pod) > expected {
                 true if long_running(pod).any(ContainerStatus::was_oom_killed) => {
-                    Some("was OOM-killed at the new size")
+                    (!is_still_short(pods, pod)).then_some("was OOM-killed at the new size")
                 }
                 true => Some("had a container stop at the new size"),
                 false if !pods.sizes_for(pod).is_empty() => Some("was resized by someone else"),
@@ -78,6 +82,18 @@ pub(super) async fn soak(pods: &PodResizer<'_>, duration: Duration) -> Result<()
         }
         () = wait(duration, "the soak to end") => Ok(()),
     }
+}
+
+/// Whether the resize is to end OOM kills, and only containers that it gives more memory have had one.
+/// The old limit would be worse, so that is for the check of their recovery to report.
+fn is_still_short(pods: &PodResizer<'_>, pod: &Pod) -> bool {
+    let old = pods.change.from.of(pod.name()).applied_to(&pod.spec);
+    let is_raised = |status: &ContainerStatus| {
+        let [old, new] = [&old, &pod.spec].map(|it| it.get(&status.name, Field::MemoryLimit));
+        old.is_some() && old < new
+    };
+    !pods.change.oom_killed.is_empty()
+        && long_running(pod).filter(|status| status.was_oom_killed()).all(is_raised)
 }
 
 /// Returns once the template has the new size, which makes the soak pointless. Fails if the

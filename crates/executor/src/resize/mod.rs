@@ -146,7 +146,10 @@ impl StepRunner<'_> {
         }
         match (step, self.task.hold(), self.patcher(), &self.pods) {
             (Step::Hold, Some(hold), Some(patcher), _) => patcher.hold(hold, self.direction).await,
-            (Step::ResizePods(limit), _, _, Some(pods)) => pods.resize(limit).await,
+            (Step::ResizePods(limit), _, _, Some(pods)) => {
+                pods.resize(limit).await?;
+                if limit.is_none() { self.move_hpa_targets().await } else { Ok(()) }
+            }
             (Step::Soak(duration), _, _, Some(pods)) => health::soak(pods, duration).await,
             (Step::Adopt, Some(hold), Some(patcher), _) => {
                 adopt::adopt(&patcher, hold, self.direction).await?;
@@ -182,6 +185,21 @@ impl StepRunner<'_> {
             }
             _ => Err(Failure::Step(format!("this task has no step {step:?}"))),
         }
+    }
+
+    /// In a batch, an autoscaler does not wait out the soak with a target that its pods no longer suit.
+    async fn move_hpa_targets(&self) -> Result<(), Failure> {
+        let following: Vec<_> = self.context.journal(|journal| {
+            let is_own =
+                |task: &&_| matches!(task, refit_model::Task::Resize(it) if it == self.task);
+            let tasks = journal.tasks.iter().filter(|_| journal.batch.is_some());
+            let later = tasks.skip_while(|task| !is_own(task)).skip(1);
+            later.map_while(|task| task.on_hpa().cloned()).collect()
+        });
+        for change in following.iter().filter(|_| self.direction == Direction::Forward) {
+            hpa::set_targets(self.context, change).await?;
+        }
+        Ok(())
     }
 
     /// Resizes the pods that were created at the old size while the others were resized.

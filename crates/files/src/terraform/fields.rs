@@ -14,6 +14,14 @@ use super::syntax::Location;
 use super::write::{self, Literal};
 use super::{PoolChange, Provider};
 
+/// Which of a pool's settings change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Everything,
+    /// Of a pool that stays. Another initial count would have Terraform replace it.
+    Counts,
+}
+
 /// A value that an instance must end up with.
 struct Setting {
     address: String,
@@ -29,16 +37,22 @@ struct Settings<'a> {
     all: Vec<Setting>,
 }
 
-pub(super) fn update(editor: &mut Editor, change: &PoolChange) -> Result<(), Blocker> {
+pub(super) fn update(
+    editor: &mut Editor,
+    change: &PoolChange,
+    extent: Extent,
+) -> Result<(), Blocker> {
     let evaluation = &editor.own.evaluation;
     let pool = change.find(evaluation)?;
     check_present_size(evaluation, &pool, change)?;
     let mut settings = Settings { evaluation, pool: &pool, change, all: Vec::new() };
-    settings.add_machine()?;
-    settings.add_counts()?;
+    if extent == Extent::Everything {
+        settings.add_machine()?;
+    }
+    settings.add_counts(extent)?;
     let settings = settings.all;
     let listed = pool.get(pool.layout.size).items().map_or(0, <[_]>::len);
-    if listed > 1 && !change.size.contains(',') {
+    if extent == Extent::Everything && listed > 1 && !change.size.contains(',') {
         editor.notes.push(format!("{} listed {listed} types; now one", pool.layout.size));
     }
     for setting in &settings {
@@ -209,7 +223,7 @@ impl Settings<'_> {
         Ok(())
     }
 
-    fn add_counts(&mut self) -> Result<(), Blocker> {
+    fn add_counts(&mut self, extent: Extent) -> Result<(), Blocker> {
         let (pool, change, layout) = (self.pool, self.change, self.pool.layout);
         let zones = if layout.total_bounds.is_some() { change.zones.max(1) } else { 1 };
         let may_autoscale = match layout.autoscaling {
@@ -227,6 +241,7 @@ impl Settings<'_> {
             self.add(key, Literal::Number(change.count / zones));
         }
         if let Some(key) = layout.initial_count.filter(|key| self.is_set(key) && !pool.ignores(key))
+            && extent == Extent::Everything
         {
             self.add(key, Literal::Number(change.initial_count / zones));
         }
@@ -280,7 +295,7 @@ fn root_volume(template: &Instance) -> Result<String, Blocker> {
 }
 
 /// Like `name = "web2", vm_size = "Standard_D4s_v5", node_count = 3`.
-pub(super) fn describe(pool: Option<&Pool>, change: &PoolChange) -> String {
+pub(super) fn describe(pool: Option<&Pool>, change: &PoolChange, extent: Extent) -> String {
     let layout = match (pool, change.provider) {
         (Some(pool), _) => pool.layout,
         (None, Provider::Aks) => &AZURERM,
@@ -295,9 +310,10 @@ pub(super) fn describe(pool: Option<&Pool>, change: &PoolChange) -> String {
         Count::Ignored => None,
     };
     let bounds = layout.total_bounds.unwrap_or(layout.bounds);
+    let is_new = extent == Extent::Everything;
     let settings = [
         (Some(layout.name), renames.then(|| Literal::Text(change.new_name.clone()))),
-        (Some(layout.size), Some(size(layout, change))),
+        (Some(layout.size), is_new.then(|| size(layout, change))),
         (count, Some(Literal::Number(change.count / zones))),
         (Some(bounds[0]), change.bounds.map(|(min, _)| Literal::Number(min))),
         (Some(bounds[1]), change.bounds.map(|(_, max)| Literal::Number(max))),
@@ -311,8 +327,10 @@ pub(super) fn describe(pool: Option<&Pool>, change: &PoolChange) -> String {
     let ami_type = (change.architecture.as_ref().zip(layout.ami_type))
         .filter(|_| change.ami_type.is_none())
         .map(|(architecture, key)| format!("an {key} for {architecture}"));
-    let initial =
-        layout.initial_count.map(|key| format!("any {key} to {}", change.initial_count / zones));
+    let initial = layout
+        .initial_count
+        .filter(|_| is_new)
+        .map(|key| format!("any {key} to {}", change.initial_count / zones));
     let all = settings.into_iter().filter_map(render).chain(ami_type).chain(initial);
     all.collect::<Vec<_>>().join(", ")
 }

@@ -1,4 +1,4 @@
-//! Updates Terraform, Terragrunt or eksctl files after a node pool has been replaced or removed.
+//! Updates Terraform, Terragrunt or eksctl files after a node pool has been replaced, scaled or removed.
 //!
 //! The files are evaluated, and each value remembers the places that it came through. An edit tries
 //! those places in turn, splicing bytes, and keeps the first at which a new evaluation shows that the
@@ -24,6 +24,7 @@ use std::path::PathBuf;
 
 use self::editor::Editor;
 use self::eval::Evaluation;
+use self::fields::Extent;
 use self::files::Blocker;
 pub use self::plan_file::{Destruction, check_plan};
 use self::pools::{Pool, Renaming};
@@ -91,9 +92,52 @@ impl PoolChange {
         PoolId { provider: self.provider, cluster: self.cluster.as_deref(), name: &self.old_name }
     }
 
+    /// How to define the new pool beside the old, which is left to the user. One line.
+    pub fn manual_addition(&self) -> String {
+        let [like, id] =
+            [&self.old_name, &address::import_id(None, self)].map(|it| native::quote(it));
+        let settings = fields::describe(None, self, Extent::Everything);
+        format!(
+            "copy the definition of pool {like}, set {settings}, and import it with the id {id}"
+        )
+    }
+
     /// The pool of the old name or, in files that already hold the edit, of the new one.
     fn find(&self, evaluation: &Evaluation) -> Result<Pool, Blocker> {
         Pool::find(evaluation, self.id(), &self.new_name)
+    }
+}
+
+/// One pool's part of an edit.
+#[derive(Clone, Copy)]
+pub enum PoolEdit<'a> {
+    Replace(&'a PoolChange),
+    /// Only the count and the bounds change.
+    Scale(&'a PoolChange),
+    Remove(PoolId<'a>),
+}
+
+impl PoolEdit<'_> {
+    /// The error comes with the edit to make by hand.
+    fn make(self, editor: &mut Editor) -> Result<(), (Blocker, String)> {
+        let (change, extent) = match self {
+            Self::Replace(change) => (change, Extent::Everything),
+            Self::Scale(change) => (change, Extent::Counts),
+            Self::Remove(id) => {
+                let name = native::quote(id.name);
+                let edit = format!("delete the definition of pool {name}, and what refers to it");
+                return removal::remove(editor, id).map_err(|blocker| (blocker, edit));
+            }
+        };
+        let pool = editor.locate(change.id(), &change.new_name);
+        let pool = pool.map_err(|blocker| (blocker, manual_edit(None, change, extent)))?;
+        let renamed = if change.old_name == change.new_name {
+            Ok(())
+        } else {
+            address::rename(editor, &pool, change)
+        };
+        let updated = renamed.and_then(|()| fields::update(editor, change, extent));
+        updated.map_err(|blocker| (blocker, manual_edit(Some(&pool), change, extent)))
     }
 }
 
@@ -117,33 +161,26 @@ pub struct Edit {
 impl Edit {
     /// The outer error is bad input: an unreadable folder, or a syntax error.
     pub fn plan(target: &Target, change: &PoolChange) -> Result<Result<Edit, Refusal>, Error> {
-        let mut editor = Editor::open(target)?;
-        let pool = match editor.locate(change.id(), &change.new_name) {
-            Ok(pool) => pool,
-            Err(blocker) => return Ok(Err(editor.refuse(blocker, manual_edit(None, change)))),
-        };
-        let renamed = if change.old_name == change.new_name {
-            Ok(())
-        } else {
-            address::rename(&mut editor, &pool, change)
-        };
-        Ok(match renamed.and_then(|()| fields::update(&mut editor, change)) {
-            Ok(()) => Ok(editor.finish()),
-            Err(blocker) => Err(editor.refuse(blocker, manual_edit(Some(&pool), change))),
-        })
+        Ok(Self::plan_all(target, &[PoolEdit::Replace(change)])?.map_err(|(_, refusal)| refusal))
     }
 
     /// Takes the pool's definition out of the files. The errors are those of [`Self::plan`].
     pub fn plan_removal(target: &Target, id: PoolId) -> Result<Result<Edit, Refusal>, Error> {
+        Ok(Self::plan_all(target, &[PoolEdit::Remove(id)])?.map_err(|(_, refusal)| refusal))
+    }
+
+    /// Makes each edit on top of those before it. A refusal comes with its edit's index.
+    pub fn plan_all(
+        target: &Target,
+        edits: &[PoolEdit],
+    ) -> Result<Result<Edit, (usize, Refusal)>, Error> {
         let mut editor = Editor::open(target)?;
-        Ok(match removal::remove(&mut editor, id) {
-            Ok(()) => Ok(editor.finish()),
-            Err(blocker) => {
-                let name = native::quote(id.name);
-                let edit = format!("delete the definition of pool {name}, and what refers to it");
-                Err(editor.refuse(blocker, edit))
+        for (index, edit) in edits.iter().enumerate() {
+            if let Err((blocker, manual_edit)) = edit.make(&mut editor) {
+                return Ok(Err((index, editor.refuse(blocker, manual_edit))));
             }
-        })
+        }
+        Ok(Ok(editor.finish()))
     }
 
     /// Why no `import` block could be written, if the state needs the commands that a note gives.
@@ -171,10 +208,10 @@ impl Edit {
     }
 }
 
-fn manual_edit(pool: Option<&Pool>, change: &PoolChange) -> String {
+fn manual_edit(pool: Option<&Pool>, change: &PoolChange, extent: Extent) -> String {
     let old_name = native::quote(&change.old_name);
     let target = pool.map_or_else(|| format!("the definition of pool {old_name}"), Pool::address);
-    let settings = fields::describe(pool, change);
+    let settings = fields::describe(pool, change, extent);
     let needs_no_import = pool.is_some_and(|pool| matches!(pool.renaming, Renaming::Free));
     if change.old_name == change.new_name || needs_no_import {
         return format!("in {target}, set {settings}");

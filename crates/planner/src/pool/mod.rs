@@ -11,6 +11,7 @@ mod migrate;
 mod node_count;
 mod proposals;
 mod repoint;
+mod sequence;
 mod size_checks;
 mod sizing;
 
@@ -19,6 +20,7 @@ pub use inventory::{Inventory, list};
 pub use lifecycle::{Addition, add, delete, nodes_to_remove, scale};
 pub use migrate::{Destination, Migration, Replacement, migrate};
 pub use repoint::source_edits;
+pub use sequence::{PoolStep, assume_moves, plan_steps};
 pub use sizing::nodes_needed;
 
 pub(crate) use self::checks::unknown_size;

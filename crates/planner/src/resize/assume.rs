@@ -10,10 +10,10 @@ use refit_model::{Bound, Kind};
 use super::Request;
 use super::index::ResizeIndex;
 use super::resize_target::ResizeTarget;
+use crate::quota::{COMPUTE_KEYS, cost};
 
-/// Gives the sizes to the objects, their pods and their current ReplicaSets. Every pod stays on its node.
+/// Gives the sizes to the objects, their pods, current ReplicaSets and quotas. Every pod stays on its node.
 pub fn assume(snapshot: &mut Snapshot, requests: &[Request]) {
-    let key = |kind: Kind, meta: &Meta| meta.object(kind);
     let (index, mut changes) = (ResizeIndex::new(snapshot), BTreeMap::new());
     for target in requests.iter().filter_map(|request| ResizeTarget::find(&index, request)) {
         for resize in target.changing() {
@@ -22,7 +22,7 @@ pub fn assume(snapshot: &mut Snapshot, requests: &[Request]) {
         if let Some(workload) = target.workload {
             let sets = index.replica_sets_of(workload);
             for set in sets.iter().filter(|it| it.spec.template.same_as(&workload.spec.template)) {
-                changes.insert(key(Kind::ReplicaSet, &set.metadata), target.changes.clone());
+                changes.insert(set.metadata.object(Kind::ReplicaSet), target.changes.clone());
             }
         }
         if target.changes_template() {
@@ -31,7 +31,7 @@ pub fn assume(snapshot: &mut Snapshot, requests: &[Request]) {
     }
 
     let resize = |kind, meta: &Meta, spec: &mut PodSpec| {
-        if let Some(sizes) = changes.get(&key(kind, meta)) {
+        if let Some(sizes) = changes.get(&meta.object(kind)) {
             *spec = sizes.applied_to(spec);
         }
     };
@@ -45,8 +45,15 @@ pub fn assume(snapshot: &mut Snapshot, requests: &[Request]) {
         resize(job.kind, &job.metadata, &mut job.template.spec);
     }
     for pod in &mut snapshot.pods {
-        if let Some(sizes) = changes.get(&pod.object()) {
-            resize_pod(pod, sizes);
+        let Some(sizes) = changes.get(&pod.object()) else { continue };
+        let before = pod.spec.clone();
+        resize_pod(pod, sizes);
+        let quotas = snapshot.quotas.iter_mut();
+        for quota in quotas.filter(|quota| quota.metadata.namespace == pod.metadata.namespace) {
+            for (key, field) in COMPUTE_KEYS {
+                let growth = cost(quota, &pod.spec, field) - cost(quota, &before, field);
+                quota.status.used.get_mut(key).into_iter().for_each(|used| *used += growth);
+            }
         }
     }
 }

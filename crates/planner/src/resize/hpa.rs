@@ -1,10 +1,13 @@
 //! What new requests do to a HorizontalPodAutoscaler, whose utilization targets are shares of them.
 
+use refit_model::manifest::{FieldPath, Segment};
 use refit_model::objects::{HorizontalAutoscaler, Metric, PodSpec, UtilizationTarget};
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::{HpaChange, HpaForecast, TargetChange};
 use refit_model::snapshot::Snapshot;
+use refit_model::source_edit::SourceEdit;
 use refit_model::{Code, Field, Kind, words};
+use serde_json::Value;
 
 use super::Options;
 use super::resize_target::ResizeTarget;
@@ -64,6 +67,29 @@ pub(super) fn plan(
         });
     }
     plan
+}
+
+/// The edits that give the autoscaler's source these targets.
+pub fn hpa_edits(
+    snapshot: &Snapshot,
+    namespace: &str,
+    name: &str,
+    targets: &[TargetChange],
+) -> Vec<SourceEdit> {
+    let mut all = snapshot.horizontal_autoscalers.iter();
+    let Some(hpa) = all.find(|hpa| hpa.metadata.is(namespace, name)) else { return Vec::new() };
+    let (object, metrics) = (hpa.metadata.object(Kind::HorizontalPodAutoscaler), hpa.metrics());
+    let edit = |change: &TargetChange| {
+        let (index, live) = metrics.iter().enumerate().find_map(|(index, metric)| {
+            Some((index, metric.utilization.as_ref().filter(|it| change.is_about(it))?.percent))
+        })?;
+        let source = if change.container.is_some() { "containerResource" } else { "resource" };
+        let metric = FieldPath::default().keys(&["spec", "metrics"]).item(Segment::Index(index));
+        let path = metric.keys(&[source, "target", "averageUtilization"]);
+        let (from, to) = (Value::from(live), Value::from(change.to));
+        Some(SourceEdit::new(object.clone(), &hpa.metadata, path, Some(from), to))
+    };
+    targets.iter().filter_map(edit).collect()
 }
 
 struct Shift<'a> {

@@ -11,6 +11,7 @@ mod hpa;
 mod index;
 mod jobs;
 mod kubelet_rules;
+mod left_out;
 mod limit_range;
 mod node_room;
 mod outcome;
@@ -25,12 +26,16 @@ mod undo;
 mod unfinished_rollout;
 mod unit_typos;
 mod warnings;
+mod waves;
 mod workload_rules;
 
 pub use amount::{Amount, AmountError};
 pub use assume::assume;
 pub use held::finish_held;
+pub use hpa::hpa_edits;
 pub use hpa::{equivalent_targets, requested as requested_for_hpa};
+pub use left_out::{leave_out, unsuited_to_a_batch};
+pub use outcome::template_changes;
 pub(crate) use request::resolve;
 pub use request::{Options, RelativeAmountError, Request, RequestError};
 pub use rollout::surge as rollout_surge;
@@ -38,6 +43,7 @@ pub(crate) use rollout::{
     has_downtime as rollout_has_downtime, starts_first as rollout_starts_first,
 };
 pub use undo::undo;
+pub use waves::plan_in_waves;
 
 use std::collections::BTreeSet;
 
@@ -233,9 +239,15 @@ impl<'a> Planner<'a> {
             }
             findings.append(in_place);
             restarts::check_containers(snapshot, target, self.options, &mut findings);
-            self.room.reserve(target);
         }
+        let uncharged = self.options.is_batch.then(|| self.quotas.clone());
         quota::charge(&mut self.quotas, snapshot, target, method, &mut findings);
+        match uncharged.filter(|_| !findings.blockers.is_empty()) {
+            // What is left out takes nothing from the others.
+            Some(quotas) => self.quotas = quotas,
+            None if method == Method::Rollout => {}
+            None => self.room.reserve(target),
+        }
         warnings::check(snapshot, target, method, &mut findings);
         (method, findings)
     }

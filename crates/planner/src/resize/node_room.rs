@@ -102,6 +102,30 @@ impl<'a> NodeRoom<'a> {
         }
     }
 
+    /// Where the targets' growth fits only if something there shrinks.
+    pub(super) fn contested<'t>(
+        &self,
+        targets: impl Iterator<Item = &'t ResizeTarget<'a>>,
+    ) -> BTreeSet<(&'a str, Resource)>
+    where
+        'a: 't,
+    {
+        let mut wanted = BTreeMap::<_, Quantity>::new();
+        for resize in targets.flat_map(ResizeTarget::changing) {
+            for resource in Resource::ALL.into_iter().filter(|it| growth(resize, *it).is_positive())
+            {
+                let key = (resize.pod.spec.node_name.as_str(), resource);
+                *wanted.entry(key).or_default() += growth(resize, resource);
+            }
+        }
+        wanted.retain(|key @ (node, resource), more| {
+            let allocatable =
+                self.snapshot.nodes.get(*node).and_then(|it| it.allocatable(*resource));
+            allocatable < self.allocated.get(key).map(|taken| *taken + *more)
+        });
+        wanted.into_keys().collect()
+    }
+
     /// For each node on which something has grown, what it lacks for all that has been reserved.
     pub(super) fn shortfalls(&self) -> BTreeMap<String, Shortfall> {
         let shortfall = |name: &str, resource| {
@@ -190,7 +214,7 @@ impl<'a> NodeRoom<'a> {
     }
 }
 
-fn growth(resize: &PodResize, resource: Resource) -> Quantity {
+pub(super) fn growth(resize: &PodResize, resource: Resource) -> Quantity {
     resize.after.total(Field::request(resource)) - resize.pod.allocated(resource)
 }
 

@@ -9,11 +9,13 @@ use refit_model::resize::{
     Change, FieldChange, Hold, HpaChange, HpaForecast, Method, NamedPod, Pacing, PodChange,
     PodOutcome, PodPrediction, Sizes, Task, TemplateChange,
 };
+use refit_model::snapshot::Snapshot;
 use refit_model::summary::ResourceDifference;
 
-use super::Options;
+use super::index::ResizeIndex;
 use super::resize_target::{PodResize, ResizeTarget};
 use super::unfinished_rollout::PodRole;
+use super::{Options, Request, hpa};
 
 pub(super) fn change(
     target: &ResizeTarget,
@@ -63,6 +65,22 @@ pub(super) fn change(
     }
 }
 
+/// What the requests change in templates and autoscalers, whatever becomes of the running pods.
+pub fn template_changes(
+    snapshot: &Snapshot,
+    requests: &[Request],
+    options: Options,
+) -> Vec<Change> {
+    let (index, mut ignored) = (ResizeIndex::new(snapshot), Findings::default());
+    let targets = requests.iter().filter_map(|request| ResizeTarget::find(&index, request));
+    let changes = targets.map(|target| {
+        let autoscalers = hpa::plan(snapshot, &target, options, &mut ignored).forecasts;
+        let change = change(&target, Method::Template, autoscalers, &Findings::default());
+        Change { is_pods_only: false, pods: Vec::new(), ..change }
+    });
+    changes.collect()
+}
+
 /// Collects tasks in order. The single pods of a namespace share one, so that they resize in
 /// parallel.
 pub(super) struct Tasks {
@@ -84,7 +102,9 @@ impl Tasks {
     /// target waits for a slow resize, though, as it would then scale in.
     pub(super) fn add(&mut self, target: &ResizeTarget, method: Method, hpas: Vec<HpaChange>) {
         let restarts = |resize: &PodResize| resize.is_renewed || !resize.restarted().is_empty();
+        // A batch moves the targets as soon as the last pod has its size.
         let is_quick = method == Method::InPlace
+            && !self.options.is_batch
             && self.options.soak_seconds == 0
             && !target.pods.iter().any(restarts);
         let (before, after): (Vec<_>, Vec<_>) = hpas

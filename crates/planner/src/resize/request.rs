@@ -24,6 +24,8 @@ pub struct Options {
     pub adjust_hpa: bool,
     pub canary: Option<usize>,
     pub soak_seconds: u32,
+    /// The objects change side by side, and one that is blocked will be left out.
+    pub is_batch: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -116,9 +116,12 @@ pub(super) fn check_rollout(
     }));
     if options.canary.is_some() || options.soak_seconds > 0 {
         let message = "an ordinary rollout has no canary or soak";
-        findings.blockers.push(
-            target.finding(Code::CanaryNeedsInPlace, message).fix("leave out --canary and --soak"),
-        );
+        let finding = target.finding(Code::CanaryNeedsInPlace, message);
+        if options.is_batch {
+            findings.warnings.push(finding);
+        } else {
+            findings.blockers.push(finding.fix("leave out --canary and --soak"));
+        }
     }
     if workload.is_held() {
         let (state, fix) = if workload.spec.paused {

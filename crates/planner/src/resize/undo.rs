@@ -2,7 +2,7 @@
 
 use refit_model::objects::PodSpec;
 use refit_model::plan::{Finding, Findings};
-use refit_model::resize::{Sizes, Task};
+use refit_model::resize::{PodChange, PodSizes, Sizes, Task};
 use refit_model::snapshot::Snapshot;
 use refit_model::{Code, Kind};
 
@@ -15,6 +15,7 @@ pub fn undo(
     tasks: &[&Task],
     findings: &mut Findings,
 ) -> Vec<Request> {
+    let tasks = merge_halves(tasks);
     let mut requests: Vec<Request> =
         tasks.iter().flat_map(|task| undo_sizes(snapshot, namespace, task, findings)).collect();
     for change in tasks.iter().filter_map(|task| task.hpa()) {
@@ -36,6 +37,39 @@ pub fn undo(
         }
     }
     requests
+}
+
+/// A batch may shrink a workload in one task and grow it in a later one. They are undone as one.
+fn merge_halves(tasks: &[&Task]) -> Vec<Task> {
+    let over =
+        |below: &Sizes, above: &Sizes| -> Sizes { below.iter().chain(above.iter()).collect() };
+    let mut merged = Vec::<Task>::new();
+    for mut task in tasks.iter().copied().cloned() {
+        let first = merged.iter().position(|other| other.object("") == task.object(""));
+        match (first.map(|index| merged.remove(index)), &mut task) {
+            (Some(Task::Hpa { hpa: first }), Task::Hpa { hpa }) => {
+                hpa.targets.extend(first.targets)
+            }
+            (Some(Task::Workload { template: first, .. }), Task::Rollout { template }) => {
+                template.from = over(&template.from, &first.from);
+            }
+            (
+                Some(Task::Workload { template: first, pods: PodChange { from, .. }, .. }),
+                Task::Workload { template, pods, .. },
+            ) => {
+                template.from = over(&template.from, &first.from);
+                template.to = over(&first.to, &template.to);
+                let names = from.by_pod.keys().chain(pods.from.by_pod.keys());
+                let own = |name: &String| (name.clone(), over(pods.from.of(name), from.of(name)));
+                let (usual, by_pod) =
+                    (over(&pods.from.usual, &from.usual), names.map(own).collect());
+                pods.from = PodSizes { usual, by_pod };
+            }
+            (other, _) => merged.extend(other),
+        }
+        merged.push(task);
+    }
+    merged
 }
 
 fn undo_sizes(

@@ -73,7 +73,7 @@ impl Cluster {
     }
 
     /// Copies the cluster. Its pods must all be in the snapshot, as `pods` is left out.
-    pub(crate) fn duplicate(&self) -> Self {
+    pub fn duplicate(&self) -> Self {
         let Self { snapshot, config, release, gates, .. } = self;
         Self {
             snapshot: snapshot.clone(),

@@ -19,6 +19,7 @@ mod pauses;
 mod pool;
 mod resize;
 mod resume;
+mod resume_files;
 mod scheduler;
 mod scheduling;
 mod simulate;
@@ -27,6 +28,7 @@ mod status;
 mod suspensions;
 mod targets;
 mod undo;
+mod undo_batch;
 mod wait;
 
 use std::path::PathBuf;

@@ -1,17 +1,20 @@
 //! `refit resize`
 
 use refit_app::{Needs, Planning};
+use refit_client::Api;
 use refit_model::objects::Selector;
+use refit_model::snapshot::Snapshot;
+use refit_model::source_edit::SourceEdit;
 use refit_model::{Bound, Field, Kind, Resource, words};
 use refit_planner::operated::ResizeRequest;
-use refit_planner::resize::{Amount, Request};
+use refit_planner::resize::{Amount, Request, template_changes};
 
 use super::targets::{self, TargetSyntax};
 use crate::commit::CommitFlags;
 use crate::exit::{Error, Result};
 use crate::flags::{Globals, ResizeFlags, RunFlags, SourceFlags};
 use crate::flow::Flow;
-use crate::write::WriteFlags;
+use crate::write::{self, WriteFlags};
 
 const RESIZE: TargetSyntax = TargetSyntax {
     name: "resize",
@@ -89,6 +92,10 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         .map_err(Error::bad_input)?;
     let edits = requests.iter().flat_map(|request| request.source_edits(&planning.snapshot));
     let edits = edits.chain(resources.iter().flat_map(|it| it.source_edits(&planning.snapshot)));
+    let mut edits: Vec<_> = edits.collect();
+    if args.write.path().is_some() && args.resize.options().adjust_hpa {
+        edits.extend(hpa_edits(api.as_ref(), scope, &planning.snapshot, &requests, args).await?);
+    }
     let write_back = args.write.prepare(api.as_ref(), edits).await?;
     let (options, suspends) = (args.resize.resource_options(), args.resize.sync.suspends());
     let of_resources =
@@ -100,6 +107,25 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         .with_sync(&args.resize.sync)
         .carry_out(&planning.snapshot, plan, write_back.as_deref())
         .await
+}
+
+/// The targets that move with the requests, and those that an earlier run has moved already.
+async fn hpa_edits(
+    api: Option<&Api>,
+    scope: Option<&str>,
+    snapshot: &Snapshot,
+    requests: &[Request],
+    args: &Args,
+) -> Result<Vec<SourceEdit>> {
+    let changes = template_changes(snapshot, requests, args.resize.options());
+    let mut edits = changes.iter().flat_map(|change| write::hpa_edits(snapshot, change)).collect();
+    if let Some(api) = api {
+        let earlier = refit_app::applied_operations(api, scope).await?;
+        edits = refit_app::with_unwritten(snapshot, edits, &earlier);
+    }
+    edits.retain(|edit| edit.object.kind == Kind::HorizontalPodAutoscaler.name());
+    let mut by_workload = refit_app::by_workload(snapshot, edits);
+    Ok(changes.iter().filter_map(|change| by_workload.remove(&change.object)).flatten().collect())
 }
 
 fn amounts(args: &Args) -> Result<Vec<(Field, Amount)>> {

@@ -1,27 +1,31 @@
 //! `refit resume` and `refit abort`
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use refit_app::WriteBack;
+use refit_app::{WriteBack, WriteBacks};
 use refit_client::Api;
-use refit_executor::{Intent, NodeCommand, NodePoolProvider, Outcome, Report, StoredJournal};
+use refit_executor::{
+    Executor, Intent, JournalStore, NodeCommand, NodePoolProvider, Outcome, Report, StoredJournal,
+};
 use refit_files::terraform::Target;
 use refit_model::journal::{Journal, Phase, Saved};
 use refit_model::plan::{Findings, Task};
 use refit_model::pool;
 use refit_model::pool::CloudRef;
-use refit_model::words;
+use refit_model::{ObjectRef, words};
 use serde_json::json;
 
 use super::cloud::{ManagementFlags, check_same_cluster};
 use super::journals::{self, NodeOperations};
-use super::{drain, leftovers};
+use super::{drain, leftovers, resume_files};
 use crate::commit::{self, CommitFlags, CommitRequest};
 use crate::exit::{Error, Exit, Result};
 use crate::flags::{Format, Globals, RunFlags};
 use crate::flow::Flow;
 use crate::output::{self, Page};
 use crate::terraform::{Context, Terraform, TerraformFlags, TerraformWriteBack};
+use crate::write::WriteFlags;
 
 #[derive(clap::Args)]
 struct Args {
@@ -38,6 +42,8 @@ struct Args {
 pub(crate) struct ResumeArgs {
     #[command(flatten)]
     operation: Args,
+    #[command(flatten)]
+    write: WriteFlags,
     #[command(flatten)]
     terraform: TerraformFlags,
     #[command(flatten)]
@@ -103,21 +109,29 @@ pub(crate) struct AbortArgs {
 }
 
 pub(super) async fn resume(globals: &Globals, args: &ResumeArgs) -> Result {
-    let commit = args.commit.request("Migrate", args.terraform.path())?;
-    run(globals, &args.operation, Intent::Resume, args.terraform.target(), commit, &args.exec).await
+    let verb = if args.write.path().is_some() { "Resize" } else { "Migrate" };
+    let commit = args.commit.request(verb, args.write.path().or(args.terraform.path()))?;
+    let files = FileFlags { write: Some(&args.write), terraform: args.terraform.target(), commit };
+    run(globals, &args.operation, Intent::Resume, files, &args.exec).await
 }
 
 pub(super) async fn abort(globals: &Globals, args: &AbortArgs) -> Result {
     let intent = if args.force { Intent::ForceAbort } else { Intent::Abort };
-    run(globals, &args.operation, intent, None, None, &ExecFlags::default()).await
+    run(globals, &args.operation, intent, FileFlags::default(), &ExecFlags::default()).await
+}
+
+#[derive(Default)]
+struct FileFlags<'a> {
+    write: Option<&'a WriteFlags>,
+    terraform: Option<Target>,
+    commit: Option<CommitRequest<'a>>,
 }
 
 async fn run(
     globals: &Globals,
     args: &Args,
     intent: Intent,
-    terraform: Option<Target>,
-    commit_request: Option<CommitRequest<'_>>,
+    wanted: FileFlags<'_>,
     exec: &ExecFlags,
 ) -> Result {
     let api = globals.connect().await?;
@@ -126,75 +140,126 @@ async fn run(
         Continue(record) => record,
         Break(exit) => return Ok(exit),
     };
-    if intent != Intent::Resume && record.journal.phase == Phase::Done {
+    let members = JournalStore::new(&api).batch_of(&record).await?;
+    let unfinished: Vec<_> =
+        members.iter().filter(|it| !it.journal.phase.is_finished()).cloned().collect();
+    if intent != Intent::Resume && unfinished.is_empty() && record.journal.phase == Phase::Done {
         let StoredJournal { id, namespace, .. } = &record;
         return Err(Error::bad_input(format!(
             "operation {id} is already done; to go back: refit undo {id} -n {namespace}"
         )));
     }
 
-    let mut planned = record.journal.clone();
-    if intent != Intent::Resume {
-        planned.start_rollback(String::new());
-    }
     let command = if intent == Intent::Resume { exec.command(&record)? } else { None };
-    let mut document = json!({"steps": planned.remaining_steps(record.scope())});
-    let is_finished = record.journal.phase.is_finished();
-    let cloud = match record.journal.cloud().filter(|_| !is_finished || terraform.is_some()) {
-        Some(cloud) => Some(args.management.connect(globals, &api, cloud).await?),
-        None => None,
-    };
-    if let Some(cloud) = cloud.as_deref().filter(|_| intent != Intent::ForceAbort) {
-        check_same_cluster(&api, cloud, &record.journal).await?;
+    let in_need = if wanted.terraform.is_some() { &members } else { &unfinished };
+    let mut cloud = None;
+    if let Some((journal, named)) =
+        in_need.iter().find_map(|it| Some((&it.journal, it.journal.cloud()?)))
+    {
+        let provider = cloud.insert(args.management.connect(globals, &api, named).await?);
+        if intent != Intent::ForceAbort {
+            check_same_cluster(&api, &**provider, journal).await?;
+        }
     }
-    let files = plan_terraform_edit(terraform, &record, cloud.as_deref()).await?;
     let flow = flow.with_cloud(cloud.as_deref()).with_node_command(command.as_ref());
-    let files = files.map(|files| TerraformWriteBack { files, cloud: cloud.as_deref() });
+    let (files, objects) = plan_edits(&api, &wanted, &members, cloud.as_deref()).await?;
     let mut committing = None;
-    if let (Some(request), Some(files)) = (&commit_request, &files) {
-        let tasks = record.journal.tasks.iter().map(|task| task.details());
-        let (pool, message) =
-            (pool::object(&files.files.pool), tasks.collect::<Vec<_>>().join("\n"));
-        committing = request.prepare(&[&pool].into(), &message, files)?;
+    if let (Some(request), Some(files)) = (&wanted.commit, &files) {
+        let tasks = members.iter().flat_map(|it| &it.journal.tasks).map(|task| task.details());
+        committing = request.prepare(
+            &objects.iter().collect(),
+            &tasks.collect::<Vec<_>>().join("\n"),
+            files,
+        )?;
     }
     let files =
         committing.as_ref().map(|it| it as &dyn WriteBack).or(files.as_ref().map(|it| it as _));
-    if !is_finished || files.is_some() {
-        let mut page = Page::new(globals.output);
-        if !is_finished {
-            preview(&mut page, &record, &planned, intent, exec);
+
+    let (mut page, mut steps) = (Page::new(globals.output), Vec::new());
+    for record in &unfinished {
+        let mut planned = record.journal.clone();
+        if intent != Intent::Resume {
+            planned.start_rollback(String::new());
         }
-        if let Some(files) = &files {
-            let diff = files.diff();
-            output::plan::file_change(&mut page, &diff);
-            document["fileDiff"] = json!(diff);
-        }
-        let in_git =
-            commit_request.map(|_| commit::intention(committing.as_ref())).unwrap_or_default();
-        if !flow.approve(&api, &(page.finish() + &in_git))? {
-            return Ok(flow.end(document, &[], Exit::Done));
-        }
+        steps.extend(planned.remaining_steps(record.scope()));
+        preview(&mut page, record, &planned, intent, exec);
     }
-    let report = if is_finished {
-        Report { record, outcome: Outcome::Finished }
+    let mut document = json!({"steps": steps});
+    if let Some(files) = &files {
+        let diff = files.diff();
+        output::plan::file_change(&mut page, &diff);
+        document["fileDiff"] = json!(diff);
+    }
+    let in_git = wanted.commit.map(|_| commit::intention(committing.as_ref())).unwrap_or_default();
+    if (!unfinished.is_empty() || files.is_some())
+        && !flow.approve(&api, &(page.finish() + &in_git))?
+    {
+        return Ok(flow.end(document, &[], Exit::Done));
+    }
+
+    // An operation that waits for its commit would otherwise wait for these very edits.
+    let saves_first = unfinished.iter().all(|record| record.journal.is_applied());
+    let mut is_saved = save(files.filter(|_| saves_first)).await;
+    let reports = if unfinished.is_empty() {
+        vec![Report { record, outcome: Outcome::Finished }]
     } else {
-        flow.execute(&api, async |executor| executor.resume(record, intent).await).await??
+        let work = async |executor: &Executor<'_>| {
+            refit_app::resume_together(executor, unfinished, intent).await
+        };
+        flow.execute(&api, work).await??
     };
-    if report.record.journal.phase == Phase::Done {
-        warn_of_stale_sources(&report.record.journal);
+    if reports.iter().all(|report| report.record.journal.phase == Phase::Done) {
+        is_saved &= save(files.filter(|_| !saves_first)).await;
+        reports.iter().for_each(|report| warn_of_stale_sources(&report.record.journal));
+        resume_files::say_what_is_left(&members, files.is_some());
     }
     let goal = if intent == Intent::Resume { Phase::Done } else { Phase::RolledBack };
-    let mut exit = Exit::after(&report, goal);
-    if let Some(files) = files.filter(|_| is_finished || report.record.journal.phase == Phase::Done)
-        && let Err(problem) = files.save().await
-    {
-        output::error(&Error::failed(problem), Format::Text);
-        exit = Exit::Failed;
-    }
+    let worst = reports.iter().map(|report| Exit::after(report, goal)).find(|it| *it != Exit::Done);
     if let Some(committing) = &committing {
         document["git"] = committing.outcome();
     }
-    Ok(flow.end(document, &[report], exit))
+    Ok(flow.end(
+        document,
+        &reports,
+        if is_saved { worst.unwrap_or(Exit::Done) } else { Exit::Failed },
+    ))
+}
+
+/// Also returns the objects that a commit of the edits is about.
+async fn plan_edits<'a>(
+    api: &Api,
+    wanted: &FileFlags<'_>,
+    members: &[StoredJournal],
+    cloud: Option<&'a dyn NodePoolProvider>,
+) -> Result<(Option<WriteBacks<'a>>, BTreeSet<ObjectRef>)> {
+    let locks = |record: &'_ StoredJournal| -> Vec<_> {
+        record.journal.tasks.iter().flat_map(|task| task.locks(record.scope())).collect()
+    };
+    let mut objects = members.iter().flat_map(locks).collect();
+    let mut edits: Vec<Box<dyn WriteBack + 'a>> = Vec::new();
+    if let Some(flags) = wanted.write {
+        edits.extend(resume_files::sources(api, flags, members).await?);
+    }
+    match (wanted.terraform.clone(), members) {
+        (None, _) => {}
+        (Some(target), [only]) if only.journal.batch.is_none() => {
+            let files = plan_terraform_edit(target, only, cloud).await?;
+            objects = [pool::object(&files.pool)].into();
+            edits.push(Box::new(TerraformWriteBack { files, cloud }));
+        }
+        (Some(target), _) => edits.extend(resume_files::pools(target, members, cloud).await?),
+    }
+    Ok((WriteBacks::of(edits), objects))
+}
+
+/// Returns false if that failed, and says why.
+async fn save(files: Option<&dyn WriteBack>) -> bool {
+    let Some(files) = files else { return true };
+    files
+        .save()
+        .await
+        .map_err(|problem| output::error(&Error::failed(problem), Format::Text))
+        .is_ok()
 }
 
 /// A journal does not keep `--write`, so the edits of a migration are left to the user.
@@ -249,7 +314,9 @@ async fn find_journal(
     }
     match &found?[..] {
         [] => nothing(format!("There is no unfinished operation {place}.")),
-        [only] => Ok(Continue(only.clone())),
+        [first, rest @ ..] if rest.iter().all(|other| other.batch_id() == first.batch_id()) => {
+            Ok(Continue(first.clone()))
+        }
         several => {
             let ids = words::list(several.iter().map(|record| &record.id));
             Err(Error::bad_input(format!("operations {ids} are unfinished; name one")))
@@ -258,11 +325,10 @@ async fn find_journal(
 }
 
 async fn plan_terraform_edit(
-    target: Option<Target>,
+    target: Target,
     StoredJournal { id, journal, .. }: &StoredJournal,
     cloud: Option<&dyn NodePoolProvider>,
-) -> Result<Option<Terraform>> {
-    let Some(target) = target else { return Ok(None) };
+) -> Result<Terraform> {
     let tasks_in_effect = match (journal.phase, journal.committed) {
         (Phase::RolledBack, Some(last)) => last + 1,
         (Phase::RolledBack, None) => 0,
@@ -287,7 +353,7 @@ async fn plan_terraform_edit(
         .warnings
         .iter()
         .for_each(|note| output::progress(&format!("warning: {}", note.message)));
-    files.map(Some).ok_or_else(|| match findings.blockers.first() {
+    files.ok_or_else(|| match findings.blockers.first() {
         Some(refusal) => {
             Error { exit: Exit::Blocked, message: format!("{}; {}", refusal.message, refusal.fix) }
         }

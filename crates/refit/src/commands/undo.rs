@@ -1,13 +1,15 @@
 //! `refit undo`
 
 use refit_app::{Needs, Planning};
-use refit_executor::StoredJournal;
+use refit_executor::{JournalStore, StoredJournal};
 use refit_model::journal::Phase;
 use refit_model::operated::ResourceRef;
 use refit_model::plan::{Findings, Plan, Undo};
+use refit_model::words;
 use refit_planner::{operated, resize};
 
 use super::journals::{self, NodeOperations};
+use super::undo_batch;
 use crate::exit::{Error, Result};
 use crate::flags::{Globals, ResizeFlags, RunFlags};
 use crate::flow::Flow;
@@ -26,7 +28,7 @@ pub(crate) struct Args {
 pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     let api = globals.connect().await?;
     let records = journals::find(&api, globals, args.id.as_deref(), NodeOperations::Own).await?;
-    let StoredJournal { id, namespace, journal, .. } = records
+    let record @ StoredJournal { id, namespace, journal, .. } = records
         .iter()
         .rfind(|record| {
             args.id.is_some()
@@ -38,6 +40,21 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
                 journals::place(&api, globals)
             ))
         })?;
+    if journal.batch.is_some() {
+        let mut members = JournalStore::new(&api).batch_of(record).await?;
+        if let Some(other) = members.iter().find(|it| !it.journal.phase.is_finished()) {
+            return Err(unfinished(other));
+        }
+        members.retain(|member| member.journal.phase == Phase::Done);
+        if !members.is_empty() {
+            let summaries = members.iter().map(|member| member.journal.summary());
+            output::progress(&format!(
+                "Undoing operation {id} and its batch: {}",
+                words::list(summaries)
+            ));
+            return undo_batch::run(globals, (&args.resize, &args.run), &api, &members).await;
+        }
+    }
     match journal.phase {
         _ if journal.by_operator => {
             return Err(Error::bad_input(format!(
@@ -50,11 +67,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
                 "operation {id} was rolled back, so there is nothing to undo"
             )));
         }
-        _ => {
-            return Err(Error::bad_input(format!(
-                "operation {id} is not finished; use `refit abort {id} -n {namespace}`"
-            )));
-        }
+        _ => return Err(unfinished(record)),
     }
 
     let (mut findings, mut resizes, mut other_tasks) =
@@ -108,4 +121,10 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
         .with_sync(&args.resize.sync)
         .carry_out(&planning.snapshot, plan, None)
         .await
+}
+
+fn unfinished(StoredJournal { id, namespace, .. }: &StoredJournal) -> Error {
+    Error::bad_input(format!(
+        "operation {id} is not finished; use `refit abort {id} -n {namespace}`"
+    ))
 }

@@ -1,6 +1,7 @@
 //! An operation's progress, line by line.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use refit_client::LEASE_DURATION;
 use refit_executor::Event;
@@ -12,14 +13,21 @@ use super::{live, progress};
 pub(crate) struct EventPrinter {
     /// Only each object's first step gets a line. The rest passes through the status line.
     is_brief: bool,
+    /// Operations run side by side, so their lines are mixed.
+    is_mixed: bool,
     is_rolling_back: Cell<bool>,
-    last_object: RefCell<Option<ObjectRef>>,
+    /// Those whose steps are under way.
+    objects: RefCell<BTreeSet<ObjectRef>>,
 }
 
 impl EventPrinter {
     /// A log has no status line, so it always gets every line.
     pub(crate) fn new(prefers_brief: bool) -> Self {
         Self { is_brief: prefers_brief && live::is_drawn(), ..Self::default() }
+    }
+
+    pub(crate) fn side_by_side(self, is_mixed: bool) -> Self {
+        Self { is_mixed, ..self }
     }
 
     pub(crate) fn print(&self, event: &Event) {
@@ -38,10 +46,15 @@ impl EventPrinter {
                 ));
             }
             Event::Step { object, description } => {
-                let line = format!("{lead}{object}: {description}");
-                let previous = self.last_object.replace(Some(object.clone()));
+                let line = if self.is_mixed && !object.namespace.is_empty() {
+                    format!("{object} in {}: {description}", object.namespace)
+                } else {
+                    format!("{lead}{object}: {description}")
+                };
+                let mut objects = self.objects.borrow_mut();
+                objects.retain(|other| self.is_mixed || other == object);
                 live::awaiting(&line);
-                if !self.is_brief || previous.as_ref() != Some(object) {
+                if objects.insert(object.clone()) || !self.is_brief {
                     progress(&line);
                 }
             }
@@ -50,8 +63,8 @@ impl EventPrinter {
             Event::Outage { state } => progress(&format!("  API server: {state}")),
             Event::Awaiting { what } => live::awaiting(&format!("{lead}{what}")),
             Event::RollingBack { reason } => {
-                self.is_rolling_back.set(true);
-                self.last_object.take();
+                self.is_rolling_back.set(!self.is_mixed);
+                self.objects.take();
                 live::awaiting("rolling back");
                 progress(&format!("Rolling back: {reason}"));
             }

@@ -4,8 +4,9 @@
 //! are blocked or lose something. `-o wide` groups and shortens nothing.
 
 use refit_model::plan::{Change, Plan, Verdict};
+use refit_model::resize::FieldChange;
 use refit_model::summary::Summary;
-use refit_model::{ObjectRef, dispatch};
+use refit_model::{ObjectRef, dispatch, words};
 use serde_json::{Value, json};
 
 pub(super) use super::findings::{DRAIN_BLOCKERS, all_findings, findings, findings_under};
@@ -20,6 +21,9 @@ pub(crate) fn json(plan: &Plan, diff: Option<&str>) -> Value {
     document["changes"] = json!(plan.changes);
     document["steps"] = json!(plan.steps());
     document["fileDiff"] = json!(diff);
+    if !plan.left_out.is_empty() {
+        document["leftOut"] = json!(plan.left_out);
+    }
     document
 }
 
@@ -49,9 +53,43 @@ pub(crate) fn text(plan: &Plan, diff: Option<&str>, format: Format) -> String {
         }
     }
     all_findings(&mut page, &plan.findings);
+    left_out(&mut page, plan);
     page.offer_wide(hidden);
     verdict(&mut page, plan);
     page.finish()
+}
+
+/// For a plan that edits the files alone.
+pub(crate) fn of_files(plan: &Plan, diff: Option<&str>, format: Format) -> String {
+    let mut page = Page::new(format);
+    page.heading(
+        HEADING,
+        "Plan:",
+        " edit the files; the cluster changes only when they are deployed",
+    );
+    for change in &plan.changes {
+        let Change::Resize(change) = change else { continue };
+        let (object, fields) = (&change.object, FieldChange::describe(&change.fields));
+        page.line(format!("  {object} in {}: {fields}", object.namespace));
+        for hpa in change.autoscalers.iter().filter(|hpa| !hpa.targets.is_empty()) {
+            page.line(format!("    HPA {}: {}", hpa.name, words::list(&hpa.targets)));
+        }
+    }
+    diff.into_iter().for_each(|diff| file_change(&mut page, diff));
+    all_findings(&mut page, &plan.findings);
+    left_out(&mut page, plan);
+    match plan.verdict() {
+        Verdict::Blocked => verdict(&mut page, plan),
+        _ => page.heading(GOOD, "Verdict: works.", ""),
+    }
+    page.finish()
+}
+
+fn left_out(page: &mut Page, plan: &Plan) {
+    if !plan.left_out.is_empty() {
+        page.heading(CAUTION, "Left out", "");
+        findings(page, &plan.left_out);
+    }
 }
 
 fn changes(page: &mut Page, changes: &[&Change]) {

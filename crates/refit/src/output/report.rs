@@ -3,6 +3,7 @@
 use refit_executor::{Outcome, Report, StoredJournal};
 use refit_model::journal::Phase;
 use refit_model::plan::Task;
+use refit_model::words;
 use serde_json::{Value, json};
 
 use super::{BAD, CAUTION, GOOD, Page, escape_controls, plan};
@@ -19,6 +20,7 @@ pub(crate) fn record_json(record: &StoredJournal) -> Value {
         "rollbackReason": journal.rollback_reason,
         "problems": journal.problems,
         "notes": journal.notes,
+        "batch": journal.batch.as_ref().map(|batch| &batch.id),
     })
 }
 
@@ -26,6 +28,9 @@ pub(crate) fn record_json(record: &StoredJournal) -> Value {
 pub(crate) fn finish(format: Format, mut document: Value, reports: &[Report]) {
     document["operations"] = reports.iter().map(json).collect();
     super::print(format, &document, || {
+        if reports.iter().any(|report| report.record.journal.batch.is_some()) {
+            return of_batch(reports);
+        }
         let (room, rest): (Vec<_>, Vec<_>) =
             reports.iter().partition(|report| reports.len() > 1 && only_made_room(report));
         let mut pages: Vec<_> = rest.iter().map(|report| text(report, rest.len() > 1)).collect();
@@ -36,6 +41,36 @@ pub(crate) fn finish(format: Format, mut document: Value, reports: &[Report]) {
         pages.push(remarks.finish());
         pages.concat()
     });
+}
+
+/// Names each operation that is not done, and the others as one.
+fn of_batch(reports: &[Report]) -> String {
+    let (done, rest): (Vec<_>, Vec<_>) =
+        reports.iter().partition(|it| it.ended_cleanly(Phase::Done));
+    let mut page = Page::default();
+    let records = || done.iter().map(|report| &report.record);
+    let undo = records().find(|it| it.journal.tasks.iter().any(|task| task.suggests_undo()));
+    let undo = undo.map(|it| format!(" To go back: refit undo {} -n {}", it.id, it.namespace));
+    if rest.is_empty() {
+        page.heading(GOOD, "Done.", undo.unwrap_or_default());
+    } else if !done.iter().all(|report| only_made_room(report)) {
+        let others = words::count(done.len(), "other operation");
+        page.line(format!("Done, and kept: {others}.{}", undo.unwrap_or_default()));
+    }
+    records().flat_map(|it| &it.journal.notes).for_each(|line| page.line(format!("  {line}")));
+    rest.iter().map(|report| text(report, true)).chain([page.finish()]).collect()
+}
+
+pub(crate) fn never_began(operations: usize) -> String {
+    let operations = words::count(operations, "later operation");
+    format!("{operations} never began. To plan what is left, run the first command again.")
+}
+
+/// For a change that the cluster has, or will have once resumed, and the files lack.
+pub(crate) fn how_to_write(StoredJournal { id, namespace, .. }: &StoredJournal) -> String {
+    format!(
+        "The files lack this change. To write it, run `refit resume {id} -n {namespace}` with the first command's flags for files: --write, --chart, --values, --terraform, --commit or --pull-request."
+    )
 }
 
 fn only_made_room(report: &Report) -> bool {

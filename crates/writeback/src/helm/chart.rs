@@ -45,7 +45,7 @@ pub(super) struct Chart<'a> {
 }
 
 /// What `helm template` is told besides the values.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ReleaseName {
     pub name: String,
     pub namespace: String,

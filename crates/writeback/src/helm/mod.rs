@@ -7,7 +7,7 @@ mod mapping;
 mod shared_key;
 mod values;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use refit_files::{ManifestEdit, YamlFile};
@@ -23,7 +23,8 @@ use self::values::Values;
 use crate::rendered::{Change, Field, Rendered};
 use crate::{Destination, Error, json};
 
-const OTHER_RELEASE: &str = " when the chart is rendered; give any other values files with --values, and the release's name with --release";
+pub(crate) const PERHAPS_VALUES: &str = "; if these are Helm values, name the chart with --chart";
+pub(crate) const OTHER_RELEASE: &str = " when the chart is rendered; give any other values files with --values, and the release's name with --release";
 
 pub(crate) fn edit_values_file(
     to: &Destination,
@@ -33,12 +34,9 @@ pub(crate) fn edit_values_file(
     let Some(first) = edits.first() else { return Ok(ManifestEdit::from_iter([])) };
     let mut file = YamlFile::open(&to.path)?;
     let chart = Chart::open(&named_chart(to, chart, &first.release), to)?;
+    let (values, last) = values_of(&file, to, &chart)?;
     let mut documents = file.documents().to_vec();
-    let last = documents.iter().rposition(|document| !document.is_null()).unwrap_or_default();
     documents.resize(documents.len().max(1), Value::Null);
-    let mut values = layers_around(to, &chart)?;
-    values.below.extend_from_slice(&documents[..last]);
-    values.own = documents[last].clone();
 
     let release = find_release(to, &chart, &values, edits)?;
     documents[last] = release.edit(&edits.iter().collect::<Vec<_>>())?.own;
@@ -48,13 +46,89 @@ pub(crate) fn edit_values_file(
     Ok(ManifestEdit::from_iter([file]))
 }
 
+/// The release's values, and which document of the file is edited.
+fn values_of(file: &YamlFile, to: &Destination, chart: &Chart) -> Result<(Values, usize), Error> {
+    let documents = file.documents();
+    let last = documents.iter().rposition(|document| !document.is_null()).unwrap_or_default();
+    let mut values = layers_around(to, chart)?;
+    values.below.extend_from_slice(&documents[..last]);
+    values.own = documents.get(last).cloned().unwrap_or_default();
+    Ok((values, last))
+}
+
+/// The edited objects that the values file's release has. Each name of a release is rendered once.
+pub(crate) fn held_by_values_file(
+    to: &Destination,
+    chart: &str,
+    edits: &[&SourceEdit],
+) -> Result<BTreeSet<ObjectRef>, Error> {
+    let is_labelled = |edit: &&&SourceEdit| deployed_version(chart, &edit.release).is_some();
+    let labelled: Vec<_> = edits.iter().filter(is_labelled).copied().collect();
+    let likely = if labelled.is_empty() { edits } else { &labelled };
+    let Some(first) = likely.first() else { return Ok(BTreeSet::new()) };
+    let chart = Chart::open(&named_chart(to, chart, &first.release), to)?;
+    let values = values_of(&YamlFile::open(&to.path)?, to, &chart)?.0.merged();
+
+    let names: BTreeSet<_> = likely.iter().flat_map(|edit| release_names(to, edit)).collect();
+    let (mut found, mut failures) = (BTreeMap::new(), Vec::new());
+    for name in &names {
+        let rendered = match chart.render(name, &values) {
+            Ok(rendered) => rendered,
+            Err(failure) => {
+                failures.push(failure);
+                continue;
+            }
+        };
+        let own =
+            edits.iter().filter(|it| rendered.holds(it) && release_names(to, it).contains(name));
+        let own: BTreeSet<_> = own.map(|edit| edit.object.clone()).collect();
+        found.entry(own).or_insert(format!("{} in {}", name.name, name.namespace));
+    }
+    if found.is_empty() {
+        return Err(failures.swap_remove(0));
+    }
+    // A guessed name may render some of the objects that the right one does.
+    let most = found.keys().max_by_key(|objects| objects.len()).cloned().unwrap_or_default();
+    found.retain(|objects, _| *objects == most || !objects.is_subset(&most));
+    match found.len() {
+        1 => Ok(most),
+        _ => Err(Error::Releases { path: to.path.clone(), names: found.into_values().collect() }),
+    }
+}
+
+/// False if no release that `source` declares is worth rendering for the edit.
+pub(crate) fn may_deploy<'a>(
+    source: &'a Rendered,
+    to: &'a Destination,
+) -> impl Fn(&SourceEdit) -> bool {
+    let all: Vec<_> = source.objects().flat_map(|it| Declaration::all_in(it, to)).collect();
+    move |edit| all.iter().any(|it| it.is_named_by(edit) || it.may_hold(edit, all.len()))
+}
+
 /// A chart in a repository is taken at the version that the live object is labelled with.
 fn named_chart(to: &Destination, name: &str, hints: &ReleaseHints) -> ChartReference {
-    let prefix = format!("{}-", name.rsplit('/').next().unwrap_or(name));
-    let deployed = hints.chart.as_ref().and_then(|label| label.strip_prefix(&prefix));
-    let deployed = deployed.filter(|it| it.trim_start_matches('v').starts_with(char::is_numeric));
-    let version = to.chart_version.clone().or(deployed.map(|version| version.replace('_', "+")));
+    let version = to.chart_version.clone().or(deployed_version(name, hints));
     ChartReference { name: name.to_owned(), repository: None, version }
+}
+
+/// `None` unless the object is labelled with that chart.
+fn deployed_version(chart: &str, hints: &ReleaseHints) -> Option<String> {
+    let prefix = format!("{}-", chart.rsplit('/').next().unwrap_or(chart));
+    let version = hints.chart.as_ref()?.strip_prefix(&prefix)?;
+    let is_version = version.trim_start_matches('v').starts_with(char::is_numeric);
+    is_version.then(|| version.replace('_', "+"))
+}
+
+/// The names that the object's release may have. There is always one.
+fn release_names(to: &Destination, edit: &SourceEdit) -> Vec<ReleaseName> {
+    let SourceEdit { release: hints, object, .. } = edit;
+    let mut names = to.release.clone().map_or_else(|| hints.names.clone(), |name| vec![name]);
+    if names.is_empty() {
+        // Most charts begin an object's name with the release's.
+        let ends = object.name.match_indices('-').map(|(end, _)| end).chain([object.name.len()]);
+        names.extend(ends.map(|end| object.name[..end].to_owned()));
+    }
+    names.into_iter().map(|name| ReleaseName { name, namespace: hints.namespace.clone() }).collect()
 }
 
 /// The layers of `--values`, below and above the file that is edited.
@@ -91,16 +165,8 @@ fn find_release<'a>(
     values: &Values,
     edits: &[SourceEdit],
 ) -> Result<Release<'a>, Error> {
-    let SourceEdit { release: hints, object, .. } = &edits[0];
-    let mut names = to.release.clone().map_or_else(|| hints.names.clone(), |name| vec![name]);
-    if names.is_empty() {
-        // Most charts begin an object's name with the release's.
-        let ends = object.name.match_indices('-').map(|(end, _)| end).chain([object.name.len()]);
-        names.extend(ends.map(|end| object.name[..end].to_owned()));
-    }
     let mut refusal = None;
-    for name in names {
-        let name = ReleaseName { name, namespace: hints.namespace.clone() };
+    for name in release_names(to, &edits[0]) {
         let problem = match Release::render(chart, name, values.clone()) {
             Ok(release) => match edits.iter().find(|edit| !release.rendered.holds(edit)) {
                 Some(missing) => release.rendered.not_found(missing, OTHER_RELEASE),
@@ -160,8 +226,7 @@ pub(crate) fn edit_releases(
     }
     match edits.iter().find(|edit| !done.contains(&edit.object)) {
         Some(missing) if source.objects().next().is_none() => {
-            Err(source
-                .not_found(missing, "; if these are Helm values, name the chart with --chart"))
+            Err(source.not_found(missing, PERHAPS_VALUES))
         }
         Some(missing) => Err(source.not_found(missing, "")),
         None => Ok(changes),

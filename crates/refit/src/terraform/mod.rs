@@ -1,5 +1,7 @@
 //! Keeps the files that define a pool in step with a migration.
 
+mod batch;
+
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -14,6 +16,7 @@ use refit_model::pool::{
 };
 use refit_planner::pool::Inventory;
 
+pub(crate) use self::batch::{PoolEdits, PoolWork};
 use crate::exit::{Error, Result};
 use crate::output;
 

@@ -1,0 +1,99 @@
+//! `refit undo` of a batch, such as `refit advise --apply` makes: all its namespaces in one plan.
+
+use std::collections::BTreeMap;
+
+use refit_app::{Needs, Planning};
+use refit_client::Api;
+use refit_executor::StoredJournal;
+use refit_model::objects::Taint;
+use refit_model::plan::{Findings, Plan, Task, Undo};
+use refit_model::words;
+use refit_planner::resize;
+
+use crate::exit::{Exit, Result};
+use crate::flags::{Globals, ResizeFlags, RunFlags};
+use crate::flow::Flow;
+use crate::output;
+
+/// `done` are the batch's finished operations, oldest first.
+pub(super) async fn run(
+    globals: &Globals,
+    (flags, run): (&ResizeFlags, &RunFlags),
+    api: &Api,
+    done: &[StoredJournal],
+) -> Result {
+    let (mut resizes, mut uncordons) = (BTreeMap::<&str, Vec<_>>::new(), Plan::default());
+    let mut lasting = Vec::new();
+    // The nodes on which room was made are uncordoned already.
+    let changing = done.iter().filter(|record| !record.journal.tasks.iter().any(Task::keeps_room));
+    for StoredJournal { id, namespace, journal, .. } in changing {
+        for task in &journal.tasks {
+            match task.undo(namespace, id) {
+                Undo::Resize(task) => resizes.entry(namespace).or_default().push(task),
+                Undo::Run { task, warning } => {
+                    uncordons.add_task(namespace, *task);
+                    uncordons.findings.warnings.extend(warning);
+                }
+                Undo::Skip(reason) | Undo::Refuse(reason) => lasting.push(reason),
+                Undo::Operated(_) | Undo::Nothing => {}
+            }
+        }
+    }
+
+    let templates = resizes.values().flatten().filter_map(|task| task.template());
+    let needs = Needs::resize(templates.map(|template| template.kind));
+    let mut planning =
+        Planning::from_cluster(api, resizes.keys().map(|it| Some(*it)), &needs).await?;
+    let (mut requests, mut findings) = (Vec::new(), Findings::default());
+    for (namespace, tasks) in &resizes {
+        requests.extend(resize::undo(&planning.snapshot, namespace, tasks, &mut findings));
+    }
+    let changed_since = std::mem::take(&mut findings.blockers);
+    let left_out = resize::leave_out(&planning.snapshot, &mut requests, &changed_since);
+    planning.read_for_resize(&requests).await?;
+    assume_uncordoned(&mut planning, &uncordons).await?;
+    refit_app::preflight(api, &planning.snapshot, &mut uncordons).await?;
+
+    let (mut plan, suspend_sync) = (Plan::default(), flags.sync.suspend_sync);
+    plan.then(uncordons);
+    plan.then(
+        planning
+            .resize_what_can_be(Some(api), &mut requests, flags.options(), suspend_sync)
+            .await?,
+    );
+    plan.left_out.extend(left_out);
+    plan.findings.append(findings);
+    if resizes.is_empty() && plan.operations.is_empty() {
+        plan.findings.blockers.extend(lasting);
+    } else {
+        plan.findings.warnings.extend(lasting);
+    }
+
+    let stays = Vec::from_iter(plan.left_out.iter().map(|found| found.object.to_string()));
+    let flow = Flow::new(globals, run, Some(api)).reviewed();
+    match flow.carry_out(&planning.snapshot, plan, None).await? {
+        Exit::Done if !stays.is_empty() && !run.is_dry_run() => {
+            let stays = words::list(std::collections::BTreeSet::from_iter(stays));
+            output::progress(&format!(
+                "Not put back, for the reasons under \"Left out\": {stays}."
+            ));
+            Ok(Exit::Failed)
+        }
+        exit => Ok(exit),
+    }
+}
+
+/// The nodes are uncordoned first, so pods that must move can go there.
+async fn assume_uncordoned(planning: &mut Planning<'_>, uncordons: &Plan) -> Result<()> {
+    for task in uncordons.operations.iter().flat_map(|operation| &operation.tasks) {
+        let Task::Drain(release) = task else { continue };
+        planning.widen().await?;
+        for name in release.nodes() {
+            if let Some(node) = planning.snapshot.nodes.get_mut(name) {
+                node.spec.unschedulable = false;
+                node.spec.taints.retain(|taint| taint.key != Taint::CORDON_KEY);
+            }
+        }
+    }
+    Ok(())
+}
