@@ -146,7 +146,6 @@ impl<'a> Flow<'a> {
         });
         let mut document = Value::Null;
         if self.globals.output.is_text() {
-            output::result(if self.advice.is_some() { "\n" } else { "" });
             output::result(&text);
         } else {
             document = output::plan::json(&plan, diff.as_deref());

@@ -21,9 +21,16 @@ pub struct Namespace<'a> {
 
 impl<'a> Namespace<'a> {
     pub fn create(cluster: &'a Cluster) -> Self {
-        let created = cluster
-            .api()
-            .create("/api/v1/namespaces", &json!({"metadata": {"generateName": "refit-test-"}}));
+        Self::with_metadata(cluster, &json!({"generateName": "refit-test-"}))
+    }
+
+    /// For a cluster that no other test uses.
+    pub fn named(cluster: &'a Cluster, name: &str) -> Self {
+        Self::with_metadata(cluster, &json!({"name": name}))
+    }
+
+    fn with_metadata(cluster: &'a Cluster, metadata: &Value) -> Self {
+        let created = cluster.api().create("/api/v1/namespaces", &json!({"metadata": metadata}));
         let namespace = Self {
             cluster,
             name: created["metadata"]["name"].as_str().expect("it has a name").to_owned(),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::fs;
 
 use indoc::indoc;
-use refit_files::terraform::{Edit, PoolChange, PoolId, Provider, Refusal, Target};
+use refit_files::terraform::{Edit, PoolChange, PoolEdit, PoolId, Provider, Refusal, Target};
 
 pub(crate) const CLUSTER: &str = indoc! {r#"
     resource "azurerm_kubernetes_cluster" "main" {
@@ -361,4 +361,28 @@ fn a_line_of_several_values_shows_only_the_one_that_changes() {
     );
     let diff = folder.plan(&size_only(aks())).unwrap().diff();
     assert!(diff.ends_with("-…\"size\": \"small\"…\n+…\"size\": \"large\"…\n"), "{diff}");
+}
+
+#[test]
+fn several_pools_share_one_edit_and_a_scaled_one_changes_only_its_count() {
+    let pool = |name: &str| {
+        format!(
+            "resource \"google_container_node_pool\" \"{name}\" {{\n  name = \"{name}\"\n  node_count = 5\n  \
+             initial_node_count = 5\n  node_config {{\n    machine_type = \"small\"\n  }}\n}}\n"
+        )
+    };
+    let folder = Folder::with(&(pool("web") + &pool("old")));
+    let scaled = PoolChange { provider: Provider::Gke, new_name: "web".into(), ..aks() };
+    let removal = |name| PoolEdit::Remove(PoolId { provider: Provider::Gke, cluster: None, name });
+    let plan = |edits: &[PoolEdit]| Edit::plan_all(&folder.1, edits).unwrap();
+
+    let unknown = PoolChange { old_name: "x".into(), new_name: "x".into(), ..scaled.clone() };
+    let (index, refusal) = plan(&[removal("old"), PoolEdit::Scale(&unknown)]).err().unwrap();
+    assert_eq!(
+        (index, &*refusal.manual_edit),
+        (1, "in the definition of pool \"x\", set node_count = 3")
+    );
+    plan(&[PoolEdit::Scale(&scaled), removal("old")]).ok().unwrap().save().unwrap();
+    let expected = pool("web").replace("  node_count = 5", "  node_count = 3");
+    assert_eq!(fs::read_to_string(folder.0.path().join("main.tf")).unwrap(), expected);
 }

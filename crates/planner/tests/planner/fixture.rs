@@ -17,6 +17,7 @@ pub(crate) const ALLOW_RESTART: Options = Options {
     adjust_hpa: false,
     canary: None,
     soak_seconds: 0,
+    is_batch: false,
 };
 
 /// One node `n1` with 2 cores and 4Gi, and in `shop` a StatefulSet `web` with two pods on it.

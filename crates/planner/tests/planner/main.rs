@@ -1,5 +1,6 @@
 mod apply;
 mod autoscaling;
+mod batches;
 mod blockers;
 mod diagnosing;
 mod draining;

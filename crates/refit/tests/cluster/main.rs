@@ -4,6 +4,7 @@
 mod fixture;
 
 mod abandonment;
+mod advise_apply;
 mod applying;
 mod client;
 mod commit;

@@ -1,6 +1,7 @@
 //! Runs the binary with no cluster: plans from files, bad input, stored formats and the manual.
 
 mod advise;
+mod advise_apply;
 mod dumps;
 mod fixes;
 mod formats;

@@ -14,7 +14,7 @@ const PLANNING_COMMANDS: [&str; 6] = ["apply", "drain", "expand", "migrate", "po
 pub(crate) fn check(arguments: &str, input: &str, run: &Run) {
     let words: Vec<&str> = arguments.split_whitespace().collect();
     let from = words.iter().position(|word| *word == "--from").and_then(|at| words.get(at + 1));
-    let plans = words.iter().any(|word| PLANNING_COMMANDS.contains(word));
+    let plans = words.iter().any(|word| PLANNING_COMMANDS.contains(word) || *word == "--apply");
     let Some(from) = from.filter(|_| plans && [0, 3].contains(&run.code)) else { return };
     let plan: Value = serde_json::from_str(&run.stdout).unwrap_or_else(|_| {
         let mut words = words.clone();

@@ -1,6 +1,6 @@
 //! The cluster as the replay has left it so far, and the three rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -19,6 +19,10 @@ pub(super) struct Cluster<'a> {
     budgets: Vec<(&'a Value, i64)>,
     /// The pods of each rollout. The plan does not say where they go.
     pub unplaced: Vec<(Amounts, i128)>,
+    /// The pods whose templates have been resized with them.
+    pub resized: BTreeSet<String>,
+    /// The nodes that an earlier drain has emptied.
+    pub drained: BTreeSet<String>,
     pub faults: Vec<PlanFault>,
 }
 
@@ -77,6 +81,8 @@ impl<'a> Cluster<'a> {
             quotas: all("ResourceQuota").map(|quota| (quota, Amounts::default())).collect(),
             budgets: all("PodDisruptionBudget").map(|budget| (budget, 0)).collect(),
             unplaced: Vec::new(),
+            resized: BTreeSet::new(),
+            drained: BTreeSet::new(),
             faults: Vec::new(),
         };
         let is_finished =

@@ -120,8 +120,8 @@ pub(super) struct Resize {
     pub pods: Vec<PodResize>,
     #[serde(rename = "method")]
     _method: ResizeMethod,
-    #[serde(rename = "podsOnly")]
-    _pods_only: Ignored,
+    #[serde(default, rename = "podsOnly")]
+    pub is_pods_only: bool,
     #[serde(rename = "autoscalers")]
     _autoscalers: Ignored,
     #[serde(rename = "manifest")]
@@ -206,8 +206,8 @@ pub(super) enum ClaimOutcome {
 pub(super) struct Drain {
     pub object: Object,
     pub pods: Vec<PodMove>,
-    #[serde(rename = "makesRoom")]
-    _makes_room: Ignored,
+    #[serde(default, rename = "makesRoom")]
+    pub makes_room: bool,
 }
 
 #[derive(Deserialize)]
@@ -252,12 +252,10 @@ pub(super) enum MoveMethod {
 #[serde(deny_unknown_fields)]
 pub(super) struct Pool {
     pub to: Option<PoolSize>,
-    #[serde(rename = "object")]
-    _object: Ignored,
+    pub object: Option<Object>,
+    pub successor: Option<String>,
     #[serde(rename = "from")]
     _from: Ignored,
-    #[serde(rename = "successor")]
-    _successor: Ignored,
     #[serde(rename = "bounds")]
     _bounds: Ignored,
     #[serde(rename = "candidates")]
@@ -272,15 +270,31 @@ pub(super) struct PoolSize {
     pub allocatable_memory: Quantity,
 }
 
+impl Change {
+    pub(super) fn as_drain(&self) -> Option<&Drain> {
+        if let Self::Drain(drain) = self { Some(drain) } else { None }
+    }
+}
+
+impl Pool {
+    /// Whether a node that does not exist yet is named after it.
+    pub(super) fn has_new_node(&self, node: &str) -> bool {
+        let name = self.successor.as_ref().or(self.object.as_ref().map(|it| &it.name));
+        name.is_some_and(|name| node.starts_with(&format!("{name}-new-")))
+    }
+}
+
 impl Plan {
     pub(super) fn warnings(&self, code: &'static str) -> impl Iterator<Item = &Finding> {
         self.warnings.iter().filter(move |found| found.code == code)
     }
 
     pub(super) fn drains(&self) -> impl Iterator<Item = &Drain> {
-        self.changes
-            .iter()
-            .filter_map(|it| if let Change::Drain(it) = it { Some(it) } else { None })
+        self.changes.iter().filter_map(Change::as_drain)
+    }
+
+    pub(super) fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.changes.iter().filter_map(|it| if let Change::Pool(it) = it { Some(it) } else { None })
     }
 
     /// Whether it warns that disrupting the pod waits for others of its budget to become ready.

@@ -14,7 +14,10 @@ use super::document::{Drain, MoveMethod, Plan, PodMove, Pool, RollingDrain};
 pub(super) fn add_new_nodes(cluster: &mut Cluster, plan: &Plan, pool: &Pool) {
     let (Some(size), Some(old)) = (&pool.to, plan.drains().next()) else { return };
     let named = plan.drains().flat_map(|drain| &drain.pods).filter_map(|pod| pod.node.clone());
-    let new: BTreeSet<String> = named.filter(|node| !cluster.free.contains_key(node)).collect();
+    let is_own =
+        |node: &str| pool.has_new_node(node) || !plan.pools().any(|it| it.has_new_node(node));
+    let new: BTreeSet<String> =
+        named.filter(|node| !cluster.free.contains_key(node) && is_own(node)).collect();
     if new.len() > size.count {
         let message = format!("pods go to {} new nodes, and there are {}", new.len(), size.count);
         cluster.fault(PlanRule::Capacity, message);
@@ -79,9 +82,9 @@ pub(super) fn replay(cluster: &mut Cluster, plan: &Plan, drain: &Drain, together
             continue;
         }
 
-        let Some(node) =
-            node.as_ref().filter(|node| together.iter().all(|it| it.object.name != **node))
-        else {
+        let Some(node) = node.as_ref().filter(|node| {
+            !cluster.drained.contains(*node) && together.iter().all(|it| it.object.name != **node)
+        }) else {
             cluster.fault(PlanRule::Capacity, format!("{key} goes to no node that stays"));
             continue;
         };
@@ -111,7 +114,7 @@ fn replacement(cluster: &Cluster, pod: &Pod) -> Value {
     let is_held = controller["updateStrategy"]["rollingUpdate"]["partition"].as_u64() > Some(0);
     let is_autoscaled = cluster.all_in("VerticalPodAutoscaler", namespace).next().is_some();
     let template = &controller["template"]["spec"];
-    if template.is_null() || is_held || is_autoscaled {
+    if template.is_null() || cluster.resized.contains(&pod.key) || is_held || is_autoscaled {
         pod.spec.clone()
     } else {
         made_from(template, &pod.spec)

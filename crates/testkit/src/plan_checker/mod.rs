@@ -49,17 +49,23 @@ pub fn check_plan(objects: &[Value], plan: &Value) -> Vec<PlanFault> {
             return vec![PlanFault { rule: PlanRule::Understood, message }];
         }
     };
-    let (mut cluster, together) = (Cluster::new(objects), plan.drains().collect::<Vec<_>>());
-    for change in &plan.changes {
-        match change {
-            Change::Pool(change) => drain::add_new_nodes(&mut cluster, &plan, change),
-            Change::Drain(change) => drain::replay(&mut cluster, &plan, change, &together),
-            Change::RollingDrain(change) => drain::replay_turns(&mut cluster, &plan, change),
-            Change::Resize(change) => resize::replay(&mut cluster, &plan, change),
-            Change::Expand(change) => expand::replay(&mut cluster, &plan, change),
+    let mut cluster = Cluster::new(objects);
+    // Drains that follow each other are one, and their nodes are cordoned together.
+    for run in plan.changes.chunk_by(|a, b| a.as_drain().and(b.as_drain()).is_some()) {
+        let together: Vec<_> = run.iter().filter_map(Change::as_drain).collect();
+        for change in run {
+            match change {
+                Change::Pool(change) => drain::add_new_nodes(&mut cluster, &plan, change),
+                Change::Drain(change) => drain::replay(&mut cluster, &plan, change, &together),
+                Change::RollingDrain(change) => drain::replay_turns(&mut cluster, &plan, change),
+                Change::Resize(change) => resize::replay(&mut cluster, &plan, change),
+                Change::Expand(change) => expand::replay(&mut cluster, &plan, change),
+            }
         }
+        let emptied = together.iter().filter(|drain| !drain.makes_room);
+        emptied.for_each(|drain| _ = cluster.drained.insert(drain.object.name.clone()));
     }
-    drain::replay_removals(&mut cluster, &plan, &together);
+    drain::replay_removals(&mut cluster, &plan, &plan.drains().collect::<Vec<_>>());
     cluster.faults.retain(|fault| !plan.cannot_tell(fault.rule));
     cluster.faults
 }

@@ -17,6 +17,7 @@ pub(super) fn replay(cluster: &mut Cluster, plan: &Plan, change: &Resize) {
     for listed in change.pods.iter().filter(|pod| pod.outcome != PodOutcome::Unchanged) {
         let key = format!("{}/{}", object.namespace, listed.name);
         let Some(pod) = cluster.pod(&key) else { continue };
+        cluster.resized.extend((!change.is_pods_only).then(|| key.clone()));
         match listed.outcome {
             PodOutcome::InPlace => in_place.push((with_sizes(pod.spec.clone()), pod)),
             PodOutcome::ContainerRestarts => {

@@ -3,6 +3,7 @@
 mod helm;
 mod kustomize;
 mod manifests;
+mod partial;
 mod releases;
 
 use std::collections::BTreeMap;
