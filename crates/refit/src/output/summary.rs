@@ -1,8 +1,10 @@
 //! The paragraph that a plan begins with.
 
-use refit_model::plan::{Change, Plan, Verdict};
+use std::time::Duration;
+
+use refit_model::plan::{Change, Operation, Plan, Task, Verdict};
 use refit_model::summary::{Amounts, PodCounts, Summary};
-use refit_model::{Quantity, Resource, dispatch, words};
+use refit_model::{Quantity, Resource, dispatch, duration, resize, words};
 
 use super::names::{Objects, group_by};
 use super::{BAD, HEADING, Page, Render};
@@ -27,10 +29,29 @@ pub(super) fn summary(page: &mut Page, plan: &Plan) {
         ("storage", storage.is_positive().then(|| format!("{} more", bytes(storage)))),
         ("nodes", nodes),
         ("allocatable", allocatable.map_or(Some("unknown".into()), |all| amounts(all, "less"))),
+        ("soak", soak(plan)),
         ("caution", irreversible.then(|| "some steps cannot be undone".to_owned())),
     ];
     let rows = rows.into_iter().filter_map(|(label, text)| Some(vec![label.to_owned(), text?]));
     page.table("  ", &rows.collect::<Vec<_>>());
+}
+
+/// How long a batch watches its pods in all. The resizes of one wave are watched together.
+fn soak(plan: &Plan) -> Option<String> {
+    let of_task = |task: &Task| -> Duration {
+        let Task::Resize(task) = task else { return Duration::ZERO };
+        let soaks = task.steps().into_iter().filter_map(|step| match step {
+            resize::Step::Soak(length) => Some(length),
+            _ => None,
+        });
+        soaks.sum()
+    };
+    let waves = plan.operations.chunk_by(Operation::runs_beside).filter(|it| it[0].wave.is_some());
+    let longest = waves.filter_map(|wave| wave.iter().flat_map(|it| &it.tasks).map(of_task).max());
+    let soaks: Vec<_> = longest.filter(|length| !length.is_zero()).collect();
+    let (total, waves) = (duration::show(soaks.iter().sum()), words::count(soaks.len(), "wave"));
+    (!soaks.is_empty())
+        .then(|| format!("{total}, in {waves} of workloads that change side by side"))
 }
 
 /// `None` for a plan that does nothing.
