@@ -46,6 +46,6 @@ impl<'a> Planning<'a> {
         }
         let mut snapshot = loader.read_cluster().await?;
         loader.read_into(&mut snapshot, &EXTRA_KINDS, &[], None).await?;
-        Ok(Some(Self { snapshot, loader: Some(loader) }))
+        Ok(Some(Self { snapshot, loader: Some(loader), is_widened: true }))
     }
 }

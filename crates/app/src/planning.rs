@@ -82,8 +82,8 @@ pub struct Planning<'a> {
     pub snapshot: Snapshot,
     /// `None` for a snapshot from a file.
     pub(crate) loader: Option<SnapshotLoader<'a>>,
-    /// Whether [`Self::widen`] has read the whole cluster.
-    is_widened: bool,
+    /// Whether the whole cluster has been read.
+    pub(crate) is_widened: bool,
 }
 
 impl<'a> Planning<'a> {

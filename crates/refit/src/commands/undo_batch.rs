@@ -1,6 +1,6 @@
 //! `refit undo` of a batch, such as `refit advise --apply` makes: all its namespaces in one plan.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use refit_app::{Needs, Planning};
 use refit_client::Api;
@@ -69,11 +69,11 @@ pub(super) async fn run(
         plan.findings.warnings.extend(lasting);
     }
 
-    let stays = Vec::from_iter(plan.left_out.iter().map(|found| found.object.to_string()));
+    let stays: BTreeSet<_> = plan.left_out.iter().map(|found| found.object.clone()).collect();
     let flow = Flow::new(globals, run, Some(api)).reviewed();
     match flow.carry_out(&planning.snapshot, plan, None).await? {
         Exit::Done if !stays.is_empty() && !run.is_dry_run() => {
-            let stays = words::list(std::collections::BTreeSet::from_iter(stays));
+            let stays = words::list(stays);
             output::progress(&format!(
                 "Not put back, for the reasons under \"Left out\": {stays}."
             ));
