@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use refit_advisor::nodes::{AdvisedPool, NodeAdvice, PoolChange, PresentPool};
 use refit_model::drain::{Method, Options};
-use refit_model::plan::{Change, Finding, Plan, Verdict};
+use refit_model::plan::{Change, Finding, NODE_NAMESPACE, Plan, Task, Verdict};
+use refit_model::pool::{Action, Nodes};
 use refit_model::{Code, pool};
 use refit_planner::drain;
 use refit_planner::pool::{PoolError, PoolStep};
@@ -91,7 +92,7 @@ pub fn drain_surplus(
     while !nodes.is_empty() {
         let plan = drain::plan(cluster.duplicate(), &nodes, options)?;
         if plan.verdict() != Verdict::Blocked {
-            joined.then(plan);
+            joined.then(replanned_when_due(plan, advice, &nodes, options));
             break;
         }
         let reasons = plan.findings.blockers.iter();
@@ -103,6 +104,26 @@ pub fn drain_surplus(
     }
     empty.append(&mut nodes);
     Ok((joined, empty))
+}
+
+/// The resizes before a drain may replace pods, so it is planned again when its turn comes.
+fn replanned_when_due(
+    drain: Plan,
+    advice: &NodeAdvice,
+    nodes: &BTreeSet<String>,
+    options: &Options,
+) -> Plan {
+    let mut plan = Plan { forecast: drain.operations, operations: Vec::new(), ..drain };
+    for PresentPool { name, surplus_nodes, .. } in &advice.present {
+        let own: BTreeSet<_> =
+            surplus_nodes.iter().filter(|it| nodes.contains(*it)).cloned().collect();
+        if !own.is_empty() {
+            let action = Action::Drain { nodes: Nodes::Named(own), drain_options: options.clone() };
+            let task = pool::Task { cloud: None, pool: name.clone(), action };
+            plan.add_task(NODE_NAMESPACE, Task::Pool(task));
+        }
+    }
+    plan
 }
 
 fn because(reason: &Finding, outcome: &str) -> Finding {

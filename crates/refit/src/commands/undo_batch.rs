@@ -7,7 +7,8 @@ use refit_client::Api;
 use refit_executor::StoredJournal;
 use refit_model::objects::Taint;
 use refit_model::plan::{Findings, Plan, Task, Undo};
-use refit_model::words;
+use refit_model::pool::{self, Action, Nodes};
+use refit_model::{drain, words};
 use refit_planner::resize;
 
 use crate::exit::{Exit, Result};
@@ -24,18 +25,20 @@ pub(super) async fn run(
 ) -> Result {
     let (mut resizes, mut uncordons) = (BTreeMap::<&str, Vec<_>>::new(), Plan::default());
     let mut lasting = Vec::new();
-    // The nodes on which room was made are uncordoned already.
-    let changing = done.iter().filter(|record| !record.journal.tasks.iter().any(Task::keeps_room));
-    for StoredJournal { id, namespace, journal, .. } in changing {
+    for StoredJournal { id, namespace, journal, .. } in done {
         for task in &journal.tasks {
+            if let Some(nodes) = only_drained(task) {
+                let (nodes, operation) = (nodes.clone(), Some(id.clone()));
+                let release =
+                    drain::Task::Release { nodes, destinations: BTreeSet::new(), operation };
+                uncordons.add_task(namespace, Task::Drain(release));
+                continue;
+            }
             match task.undo(namespace, id) {
                 Undo::Resize(task) => resizes.entry(namespace).or_default().push(task),
-                Undo::Run { task, warning } => {
-                    uncordons.add_task(namespace, *task);
-                    uncordons.findings.warnings.extend(warning);
-                }
                 Undo::Skip(reason) | Undo::Refuse(reason) => lasting.push(reason),
-                Undo::Operated(_) | Undo::Nothing => {}
+                // The nodes on which room was made are uncordoned already.
+                Undo::Run { .. } | Undo::Operated(_) | Undo::Nothing => {}
             }
         }
     }
@@ -80,6 +83,18 @@ pub(super) async fn run(
             Ok(Exit::Failed)
         }
         exit => Ok(exit),
+    }
+}
+
+/// The nodes that the task empties, if no provider deletes them afterwards.
+fn only_drained(task: &Task) -> Option<&BTreeSet<String>> {
+    match task.on_pool()? {
+        pool::Task {
+            cloud: None,
+            action: Action::Drain { nodes: Nodes::Named(nodes), .. },
+            ..
+        } => Some(nodes),
+        _ => None,
     }
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn text(plan: &Plan, diff: Option<&str>, format: Format) -> String {
     summary::summary(&mut page, plan);
     changes(&mut page, &changed);
     already_that_size(&mut page, plan, &unchanged);
-    steps(&mut page, &plan.steps());
+    super::steps::of_plan(&mut page, plan);
 
     let mut hidden = "the detail of each object";
     if let Some(diff) = diff {

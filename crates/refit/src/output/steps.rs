@@ -1,7 +1,7 @@
 //! A plan's steps as text. Objects that take the same steps share one entry.
 
 use refit_model::ObjectRef;
-use refit_model::plan::Step;
+use refit_model::plan::{Operation, Plan, Step};
 use refit_model::words::count;
 
 use super::names::{Objects, group_by, replace_word};
@@ -14,13 +14,38 @@ pub(crate) const FEW_STEPS: usize = 7;
 type Run<'a> = &'a [Step];
 
 pub(crate) fn steps(page: &mut Page, steps: &[Step]) {
+    in_parts(page, steps, |_| false);
+}
+
+/// Nothing is grouped across two waves, as their order is what makes a batch safe.
+pub(super) fn of_plan(page: &mut Page, plan: &Plan) {
+    let waves = plan.operations.chunk_by(Operation::runs_beside).filter(|it| it[0].wave.is_some());
+    // The last step of making room comes after the waves that use it.
+    let lengths = waves.map(|wave| {
+        wave.iter().map(|it| it.steps().len() - usize::from(it.keeps_room())).sum::<usize>()
+    });
+    let ends = lengths.scan(0, |end, length| {
+        *end += length;
+        Some(*end)
+    });
+    let ends: Vec<_> = ends.collect();
+    in_parts(page, &plan.steps(), |index| ends.contains(&index));
+}
+
+/// `begins_part` is asked of each step's index.
+fn in_parts(page: &mut Page, steps: &[Step], begins_part: impl Fn(usize) -> bool) {
     if steps.is_empty() {
         return;
     }
     page.heading(HEADING, "Steps", "");
     let has_one_object = steps.iter().all(|step| step.object == steps[0].object);
-    let groups =
-        if page.is_wide || steps.len() <= FEW_STEPS { vec![vec![steps]] } else { group(steps) };
+    let groups = if page.is_wide || steps.len() <= FEW_STEPS {
+        vec![vec![steps]]
+    } else {
+        let mut indexes = 1..;
+        let parts = steps.chunk_by(|_, _| !indexes.next().is_some_and(&begins_part));
+        parts.flat_map(group).collect()
+    };
     let mut number = 0;
     for group in groups {
         if let [only] = group[..] {

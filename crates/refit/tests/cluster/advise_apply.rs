@@ -72,6 +72,10 @@ fn one_command_resizes_two_workloads_frees_a_node_and_writes_the_values() {
     let resized = generations();
     here.run(Tool::Helm, &format!("upgrade shop {folder}/chart -f {folder}/values.yaml"));
     assert_eq!(generations(), resized);
+
+    // The web server's old requests no longer fit two pods on a node, so only the rest goes back.
+    let undo = here.refit("undo --dry-run");
+    undo.exits(0).says("uncordon").says("Left out").says("deployment/web: node ");
 }
 
 /// It fills 400M once its limit has been lowered.
@@ -107,7 +111,7 @@ fn a_failed_soak_stops_the_batch_and_a_killed_one_is_resumed_written_and_undone(
     let db = app("StatefulSet", "db", "800m", "32Mi");
     let batch = app("Deployment", "batch", "50m", "800Mi");
     let limited =
-        json!({"requests": {"cpu": "20m", "memory": "32Mi"}, "limits": {"memory": "512Mi"}});
+        json!({"requests": {"cpu": "20m", "memory": "96Mi"}, "limits": {"memory": "512Mi"}});
     let fragile = App::new("Deployment", "fragile").replicas(1).running(FRAGILE).resources(limited);
     let all =
         [(&a, &web, 10, 20), (&a, &db, 50, 300), (&b, &batch, 400, 100), (&b, &fragile, 10, 20)];

@@ -255,3 +255,12 @@ fn a_pool_migrates_to_the_cheaper_size_at_todays_requests() {
     assert_eq!(plan["changes"][0]["to"]["count"], plan["pools"][0]["count"]);
     assert_eq!(plan["summary"]["irreversible"], true);
 }
+
+#[test]
+fn volumes_grow_only_with_their_flag_and_with_their_template() {
+    let advise = format!("advise {} --apply -o json", crate::SHOP);
+    assert_leaves_out(&refit(&advise, "").exits(0).json(), "db", "Irreversible", "--grow-volumes");
+    let plan = refit(&format!("{advise} --grow-volumes"), "").exits(0).json();
+    assert_eq!((&plan["leftOut"], &plan["summary"]["irreversible"]), (&json!([]), &json!(true)));
+    assert_eq!(changes(&plan).last().unwrap(), "expand db");
+}

@@ -70,7 +70,7 @@ pub(super) async fn run(globals: &Globals, flags: &ApplyFlags, advised: Advised<
         return Ok(check(globals, &document, (differing, is_known), nodes.map(|it| it.advice)));
     }
     if !flags.grow_volumes {
-        wanted.leave_out_volumes();
+        wanted.leave_out_volumes(if flags.common.apply { "" } else { "--apply " });
     }
     let sources = Sources::read(flags, api, globals.scope(api), advice).await?;
     let flow = Flow::new(globals, &flags.common.run, api)
@@ -161,11 +161,11 @@ impl Wanted {
         self.resizes.len() + self.expansions.len()
     }
 
-    fn leave_out_volumes(&mut self) {
+    fn leave_out_volumes(&mut self, other_flags: &str) {
         self.left_out.extend(self.expansions.drain(..).map(|request| {
             let message = "its volume should grow, which can never be taken back";
             Finding::new(Code::Irreversible, request.target.object(), message)
-                .fix("add --apply --grow-volumes")
+                .fix(format!("add {other_flags}--grow-volumes"))
         }));
     }
 
