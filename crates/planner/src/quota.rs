@@ -89,7 +89,12 @@ fn claim_costs<'a>(snapshot: &'a Snapshot, claim: &PersistentVolumeClaim) -> Vec
     keys.filter_map(|(quota, key)| Some((quota, key, cost(key)?))).collect()
 }
 
-/// A quota on cpu or memory refuses a pod with a container that does not set that field.
+/// A quota on cpu or memory refuses to create or resize a pod with a container that does not set
+/// that field. A pod that is older than the quota can be such a one.
+pub(crate) fn refusal_of_unset_field(snapshot: &Snapshot, pod: &Pod) -> Option<Finding> {
+    unset_field(snapshot, pod, &pod_costs(snapshot, pod))
+}
+
 fn unset_field(snapshot: &Snapshot, pod: &Pod, costs: &[Cost]) -> Option<Finding> {
     costs.first().filter(|_| pod.spec.resources.is_empty())?;
     let spec = with_default_resources(snapshot, &pod.metadata.namespace, pod.spec.clone());

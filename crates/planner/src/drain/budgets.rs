@@ -161,8 +161,10 @@ fn check_one(
         }
     } else if healthy + spare <= desired {
         let message = format!(
-            "PodDisruptionBudget {name} needs {desired} ready pods and has {healthy}, so the move waits"
+            "whether its unready pods recover: PodDisruptionBudget {name} needs {desired} ready pods and has {healthy}, so the move waits"
         );
-        group.warn(finding(message));
+        let unknown =
+            finding(message).fix(format!("cure them, or loosen poddisruptionbudget/{name}"));
+        group.findings.unknowns.push(unknown);
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_engine::Engine;
+use refit_engine::{Engine, Outcome};
 use refit_model::drain::{Concurrency, Method, PendingPods};
 use refit_model::objects::{Pod, PodDisruptionBudget, Taint};
 use refit_model::plan::Finding;
@@ -22,7 +22,10 @@ pub(super) fn check(
 ) {
     let mut over_budget = BTreeMap::new();
     if options.pending != PendingPods::Impossible {
+        let checkpoint = engine.checkpoint();
+        move_others(engine, groups);
         groups.iter_mut().for_each(|group| mark_pending(engine, index, group));
+        engine.rollback(checkpoint);
         if !options.eviction.bypasses_budgets {
             over_budget = budget_blockers(index, groups);
         }
@@ -53,15 +56,31 @@ pub(super) fn check(
     }
 }
 
+/// A waiting pod returns to a node that the others have left, even those that it has an affinity for.
+fn move_others(engine: &mut Engine, groups: &[WorkloadMove]) {
+    let members = || groups.iter().flat_map(|group| &group.members);
+    if members().all(|member| member.unschedulable.is_none()) {
+        return;
+    }
+    for member in members().filter(|member| member.unschedulable.is_none()) {
+        engine.evict(member.id);
+        if let (Some(Ok(replacement)), Some(node)) = (&member.replacement, member.destination) {
+            engine.place(*replacement, node);
+        }
+    }
+}
+
 /// Marks the pods that could wait for their node.
 fn mark_pending(engine: &mut Engine, index: &SnapshotIndex, group: &mut WorkloadMove) {
     if group.members.iter().all(|member| member.unschedulable.is_none()) {
         return;
     }
     let checkpoint = engine.checkpoint();
-    group.members.iter().for_each(|member| engine.evict(member.id));
+    let stuck = group.members.iter().filter(|member| member.unschedulable.is_some());
+    stuck.for_each(|member| engine.evict(member.id));
     for member in group.members.iter_mut().filter(|member| member.unschedulable.is_some()) {
-        member.is_pending = fits_own_node(engine, index, member);
+        member.would_preempt = would_preempt(engine, member);
+        member.is_pending = !member.would_preempt && fits_own_node(engine, index, member);
     }
     engine.rollback(checkpoint);
 
@@ -84,6 +103,14 @@ fn mark_pending(engine: &mut Engine, index: &SnapshotIndex, group: &mut Workload
             member.is_pending = member.pod.ordinal() > Some(first);
         }
     }
+}
+
+fn would_preempt(engine: &mut Engine, member: &Member) -> bool {
+    let Some(Ok(replacement)) = member.replacement else { return false };
+    let checkpoint = engine.checkpoint();
+    let outcome = engine.try_schedule(replacement, i32::MAX);
+    engine.rollback(checkpoint);
+    matches!(outcome, Some(Outcome::Placed { victims, .. }) if !victims.is_empty())
 }
 
 /// A running pod can be on a node that would not take it again, such as one tainted since.
@@ -119,7 +146,12 @@ fn allow(group: &mut WorkloadMove) {
             let message = "it fits no other node, so it stays Pending until its own is uncordoned";
             group.findings.warnings.push(group.finding(Code::WaitsForNode, message).pod(name));
         } else {
-            let message = format!("{}, and its own node would not take it back", reason.message);
+            let obstacle = if member.would_preempt {
+                "it would preempt other pods rather than wait"
+            } else {
+                "its own node would not take it back"
+            };
+            let message = format!("{}, and {obstacle}", reason.message);
             let blocker = group.finding(reason.code, message).fix(&reason.fix);
             group.findings.blockers.push(blocker.pod(name));
         }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use refit_model::Code;
 use refit_model::drain::{Concurrency, Method};
-use refit_model::objects::{Pod, ResourceQuota};
+use refit_model::objects::Pod;
 use refit_model::plan::Finding;
-use refit_model::{Code, Quantity};
 
 use super::index::SnapshotIndex;
 use super::replacement;
 use super::workload_move::WorkloadMove;
-use crate::quota::{COMPUTE_KEYS, QuotaLedger, cost};
+use crate::quota::{QuotaLedger, refusal_of_unset_field};
 
 /// Groups surge together while the quota allows, and after that one at a time. A group that does
 /// not fit even alone stops first, and one that does not fit even then is blocked.
@@ -20,19 +20,24 @@ pub(super) fn limit_surge(index: &SnapshotIndex, groups: &mut [WorkloadMove]) {
     let mut replaced = BTreeMap::<String, QuotaLedger>::new();
     for group in groups.iter_mut().filter(|it| !matches!(it.method, Method::Remove | Method::Wait))
     {
-        let quotas: Vec<&ResourceQuota> =
-            index.snapshot.quotas_in(&group.owner.namespace).collect();
-        if quotas.is_empty() {
+        if index.snapshot.quotas_in(&group.owner.namespace).next().is_none() {
             continue;
         }
         let made: Vec<Pod> =
             group.pods().map(|pod| replacement::of(index, group.workload, pod)).collect();
+        if let Some(Finding { message, fix, .. }) =
+            made.iter().find_map(|pod| refusal_of_unset_field(index.snapshot, pod))
+        {
+            let message = format!("a replacement would be refused: {message}");
+            group.block(group.finding(Code::Quota, message).fix(fix));
+            continue;
+        }
         let ledger = replaced.entry(group.owner.namespace.clone()).or_default();
         let pairs: Vec<(&Pod, &Pod)> = group.pods().zip(&made).collect();
         let in_turn = |ledger: &mut QuotaLedger, starts_first: bool| {
             pairs.iter().find_map(|(old, new)| {
                 ledger.release_pods(index.snapshot, old, usize::from(!starts_first));
-                let refusal = charge(ledger, index, &quotas, new);
+                let refusal = ledger.charge_pod(index.snapshot, new);
                 ledger.release_pods(index.snapshot, old, usize::from(starts_first));
                 refusal
             })
@@ -42,7 +47,7 @@ pub(super) fn limit_surge(index: &SnapshotIndex, groups: &mut [WorkloadMove]) {
                 (group.method, group.concurrency) = (Method::StopFirst, Concurrency::OneByOne);
                 group.why_stop_first =
                     Some((Code::Quota, format!("{message} for a second pod ({fix})")));
-            } else if made.iter().any(|pod| charge(&mut together, index, &quotas, pod).is_some()) {
+            } else if made.iter().any(|pod| together.charge_pod(index.snapshot, pod).is_some()) {
                 group.concurrency = Concurrency::Alone;
             }
         }
@@ -52,25 +57,4 @@ pub(super) fn limit_surge(index: &SnapshotIndex, groups: &mut [WorkloadMove]) {
             group.block(group.finding(Code::Quota, message).fix(fix));
         }
     }
-}
-
-fn charge(
-    ledger: &mut QuotaLedger,
-    index: &SnapshotIndex,
-    quotas: &[&ResourceQuota],
-    pod: &Pod,
-) -> Option<Finding> {
-    let spec = crate::admission::with_default_resources(
-        index.snapshot,
-        &pod.metadata.namespace,
-        pod.spec.clone(),
-    );
-    quotas.iter().filter(|quota| quota.covers(&spec)).find_map(|quota| {
-        let amounts = COMPUTE_KEYS.map(|(key, field)| (key, cost(quota, &spec, field)));
-        let counts = ["pods", "count/pods"].map(|key| (key, Quantity::from_millis(1000)));
-        counts
-            .into_iter()
-            .chain(amounts)
-            .find_map(|(key, needed)| ledger.charge(quota, key, needed, &pod.object()))
-    })
 }

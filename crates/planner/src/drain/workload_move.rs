@@ -54,6 +54,8 @@ pub(super) struct Member<'a> {
     pub unschedulable: Option<UnschedulableReason>,
     /// Its replacement waits for this pod's node to be uncordoned.
     pub is_pending: bool,
+    /// Its replacement would not wait, but take the place of pods of lower priority.
+    pub would_preempt: bool,
 }
 
 pub(super) fn group_by_owner<'a>(
@@ -301,6 +303,7 @@ impl<'a> WorkloadMove<'a> {
             destination: None,
             unschedulable: None,
             is_pending: false,
+            would_preempt: false,
         });
     }
 

@@ -1,6 +1,6 @@
 //! What a resize adds to each ResourceQuota.
 
-use refit_model::objects::ResourceQuota;
+use refit_model::objects::{Pod, ResourceQuota};
 use refit_model::plan::{Finding, Findings};
 use refit_model::resize::Method;
 use refit_model::snapshot::Snapshot;
@@ -8,7 +8,7 @@ use refit_model::{Code, Field, Quantity};
 
 use super::resize_target::ResizeTarget;
 use super::rollout;
-use crate::quota::{COMPUTE_KEYS, QuotaLedger, cost};
+use crate::quota::{COMPUTE_KEYS, QuotaLedger, cost, refusal_of_unset_field};
 
 pub(super) fn charge(
     ledger: &mut QuotaLedger,
@@ -17,6 +17,7 @@ pub(super) fn charge(
     method: Method,
     findings: &mut Findings,
 ) {
+    findings.blockers.extend(unset_field_blocker(snapshot, target, method));
     for quota in snapshot.quotas_in(&target.object.namespace) {
         let mut is_refused = false;
         for (key, field) in COMPUTE_KEYS {
@@ -29,6 +30,24 @@ pub(super) fn charge(
             findings.blockers.extend(surge_blocker(ledger, snapshot, quota, target));
         }
     }
+}
+
+fn unset_field_blocker(
+    snapshot: &Snapshot,
+    target: &ResizeTarget,
+    method: Method,
+) -> Option<Finding> {
+    snapshot.quotas_in(&target.object.namespace).next()?;
+    let Finding { message, fix, .. } = target.pods.iter().find_map(|resize| {
+        let spec = match method {
+            Method::Rollout => target.admitted(snapshot, resize.pod, target.new_pod.1.clone()),
+            _ if resize.is_changing() => resize.after.clone(),
+            _ => return None,
+        };
+        let pod = Pod { metadata: resize.pod.metadata.clone(), spec, ..Pod::default() };
+        refusal_of_unset_field(snapshot, &pod)
+    })?;
+    Some(target.finding(Code::Quota, message).fix(fix))
 }
 
 /// The extra pod takes most at the first step of a shrink, and at the last of a growth.

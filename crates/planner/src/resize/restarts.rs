@@ -54,9 +54,12 @@ pub(super) fn check_containers(
                     .push(resize.finding(target, Code::DisruptionBudget, message).fix(fix));
             } else {
                 let message = format!(
-                    "PodDisruptionBudget {name} allows no disruption now, so the restart waits for it"
+                    "whether its unready pods recover: PodDisruptionBudget {name} allows no disruption now, so the restart waits"
                 );
-                findings.warnings.push(resize.finding(target, Code::DisruptionBudget, message));
+                let fix = format!("cure them, or loosen poddisruptionbudget/{name}");
+                findings
+                    .unknowns
+                    .push(resize.finding(target, Code::DisruptionBudget, message).fix(fix));
             }
         }
         if target.workload.is_some() && target.pods.len() == 1 {

@@ -231,3 +231,34 @@ fn a_critical_pod_does_not_grow_if_node_room_is_unknown() {
     fixture.info.all_namespaces = false;
     assert_eq!(codes(&fixture.plan("requests.cpu=200m").findings.blockers), ["CriticalPod"]);
 }
+
+#[test]
+fn a_quota_refuses_a_resize_that_leaves_its_field_unset() {
+    let quota =
+        json!({"spec": {"hard": {"limits.cpu": "4"}}, "status": {"used": {"limits.cpu": "0"}}});
+    // The first is resized in place, and the second is rolled out.
+    for resources in [json!({"requests": {"cpu": "100m"}}), json!({})] {
+        let mut fixture = Fixture::new(&resources);
+        fixture.add(Kind::ResourceQuota, "team", quota.clone());
+        let blocker =
+            only(&fixture.plan_with("requests.cpu=200m", ALLOW_RESTART).findings.blockers);
+        assert!(blocker.contains("limits.cpu, which container app does not set"), "{blocker}");
+        assert_works(&fixture.plan_with("requests.cpu=200m limits.cpu=1", ALLOW_RESTART));
+    }
+}
+
+#[test]
+fn a_restart_that_waits_for_unready_pods_leaves_the_verdict_open() {
+    let policy = json!([{"resourceName": "memory", "restartPolicy": "RestartContainer"}]);
+    let app = json!({"name": "app", "resources": burstable(), "resizePolicy": policy});
+    let mut fixture = Fixture::with_pod_spec(&json!({"containers": [app]}));
+    fixture.object("web-1")["status"]["conditions"] = json!([]);
+    let status = json!({"currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 2});
+    fixture.add(
+        Kind::PodDisruptionBudget,
+        "one",
+        json!({"spec": {"selector": {}}, "status": status}),
+    );
+    let plan = fixture.plan_with("limits.memory=512Mi", ALLOW_RESTART);
+    assert_eq!(codes(&plan.findings.unknowns), ["DisruptionBudget"]);
+}

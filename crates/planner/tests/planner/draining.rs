@@ -319,3 +319,36 @@ fn a_drain_that_cannot_see_every_namespace_is_blocked() {
     fixture.info.all_namespaces = false;
     assert_eq!(codes(&drain(&fixture).findings.blockers), ["NotRead"]);
 }
+
+#[test]
+fn a_quota_that_is_newer_than_a_pod_can_refuse_its_replacement() {
+    let with_quota = |hard: Value, used: Value| {
+        let mut fixture = with_nodes(&["old", "new"]);
+        fixture.object("new")["status"]["allocatable"]["ephemeral-storage"] = "10Gi".into();
+        let requests = json!({"cpu": "100m", "ephemeral-storage": "1Gi"});
+        let spec = json!({"containers": [{"name": "app", "resources": {"requests": requests}}]});
+        fixture.add_deployment("web", &spec, &["old", "new"]);
+        let quota = json!({"spec": {"hard": hard}, "status": {"used": used}});
+        drain(fixture.add(Kind::ResourceQuota, "team", quota))
+    };
+    assert_works(&with_quota(json!({"requests.cpu": "1"}), json!({"requests.cpu": "200m"})));
+    let unset = with_quota(json!({"limits.cpu": "1"}), json!({"limits.cpu": "0"}));
+    assert!(
+        only(&unset.findings.blockers).contains("limits.cpu, which container app does not set")
+    );
+
+    let storage = |amount: &str| json!({"requests.ephemeral-storage": amount});
+    let exceeded = with_quota(storage("1Gi"), storage("2Gi"));
+    assert_eq!(codes(&exceeded.findings.blockers), ["Quota"]);
+}
+
+#[test]
+fn a_move_that_waits_for_unready_pods_leaves_the_verdict_open() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_workload("db", &small(), &["old", "new", "new"]);
+    let budget = json!({"spec": {"maxUnavailable": 1, "selector": {}}});
+    fixture.add(Kind::PodDisruptionBudget, "most", budget);
+    assert_works(&drain(&fixture));
+    fixture.object("db-2")["status"]["conditions"] = json!([]);
+    assert_eq!(codes(&drain(&fixture).findings.unknowns), ["DisruptionBudget"]);
+}

@@ -138,3 +138,32 @@ fn only_the_pods_that_find_no_room_wait() {
     assert_works(&plan);
     assert_eq!(moves(&plan), ["web-abc-0 StopFirst new", "web-abc-1 StopFirst -"]);
 }
+
+#[test]
+fn a_pod_that_would_preempt_others_does_not_wait() {
+    let with_priority = |priority: i32| {
+        let mut fixture = with_nodes(&["old", "new"]);
+        fixture.add_deployment("filler", &asking("1", json!({})), &["new"]);
+        let spec = asking("1", json!({"priority": priority}));
+        fixture.add_deployment("web", &spec, &["old", "new"]);
+        drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed))
+    };
+    assert_works(&with_priority(0));
+    let blocker = only(&with_priority(100).findings.blockers);
+    assert!(blocker.contains("it would preempt other pods rather than wait"), "{blocker}");
+}
+
+#[test]
+fn a_pod_does_not_wait_for_a_node_that_its_peer_has_left() {
+    let beside = json!([{"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "db"}}}]);
+    let rule = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": beside}});
+    let with_peer = |peer: &Value| {
+        let mut fixture = with_nodes(&["old", "new"]);
+        let spec = asking("100m", json!({"affinity": rule, "nodeSelector": {"zone": "old"}}));
+        fixture.add_deployment("web", &spec, &["old"]).add_deployment("db", peer, &["old"]);
+        drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed))
+    };
+    assert_works(&with_peer(&pinned_to("old")));
+    let blocker = only(&with_peer(&asking("100m", json!({}))).findings.blockers);
+    assert!(blocker.contains("its own node would not take it back"), "{blocker}");
+}

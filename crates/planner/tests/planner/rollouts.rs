@@ -110,3 +110,16 @@ fn a_spread_stateful_set_does_not_restart_while_a_replica_is_down() {
     fixture.objects.retain(|object| object["metadata"]["name"] != "web-1");
     assert!(is_refused(&fixture));
 }
+
+#[test]
+fn a_rollout_that_depends_on_which_pod_goes_first_leaves_the_verdict_open() {
+    // Only the pod on `b` frees a place for a new one.
+    let mut fixture = three_nodes();
+    let apart = json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}}]);
+    let rule =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}});
+    fixture.object("a")["spec"]["unschedulable"] = true.into();
+    fixture.add_deployment("web", &unsized_pod(json!({"affinity": rule})), &["a", "b"]);
+    let plan = roll(&fixture, "100m");
+    assert_eq!(codes(&plan.findings.unknowns), ["TightFit"], "{:#?}", plan.findings);
+}

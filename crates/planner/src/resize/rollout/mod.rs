@@ -129,7 +129,7 @@ pub(super) fn simulate(
             if can_stall {
                 let message = "it is a tight fit: whether the rollout finishes depends on which old pods go first";
                 findings
-                    .warnings
+                    .unknowns
                     .push(target.finding(Code::TightFit, message).fix("add a node first"));
             }
             if has_random_order {
