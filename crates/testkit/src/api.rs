@@ -1,16 +1,20 @@
 //! A blocking JSON client for arranging and inspecting a cluster from tests.
 
 use std::path::Path;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::StreamExt;
 use http::header::CONTENT_TYPE;
+use kube::api::WatchEvent;
 use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 use serde_json::Value;
+use tokio::task::JoinHandle;
 
 use crate::kubeconfig;
-use crate::runtime::block_on;
+use crate::runtime::{RUNTIME, block_on};
 
 const JSON: &str = "application/json";
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
@@ -20,6 +24,22 @@ const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
 #[derive(Clone)]
 pub struct Api {
     client: Client,
+}
+
+/// It ends when it is dropped.
+pub struct Watch(JoinHandle<Result<()>>);
+
+impl Watch {
+    /// Whether the server has ended it. It is never resumed.
+    pub fn has_ended(&self) -> bool {
+        self.0.is_finished()
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }
 
 impl Api {
@@ -99,6 +119,27 @@ impl Api {
         };
         block_on(async { tokio::time::timeout(REQUEST_TIMEOUT, exchange).await })
             .context("the API server did not answer")?
+    }
+
+    /// Hands each version of the collection's objects to `take`, with whether it was deleted.
+    /// `take` must not block.
+    #[track_caller]
+    pub fn watch(&self, path: &str, mut take: impl FnMut(Value, bool) + Send + 'static) -> Watch {
+        let request = http::Request::get(format!("{path}?watch=true&resourceVersion=0"));
+        let (request, client) = (request.body(Vec::new()).expect("a valid path"), self.client());
+        let events = block_on(async move { client.request_events::<Value>(request).await });
+        let events = events.unwrap_or_else(|error| panic!("cannot watch {path}: {error}"));
+        Watch(RUNTIME.spawn(async move {
+            let mut events = pin!(events);
+            while let Some(event) = events.next().await {
+                match event? {
+                    WatchEvent::Added(object) | WatchEvent::Modified(object) => take(object, false),
+                    WatchEvent::Deleted(object) => take(object, true),
+                    WatchEvent::Bookmark(_) | WatchEvent::Error(_) => {}
+                }
+            }
+            Ok(())
+        }))
     }
 
     /// Like [`Api::try_get`], but for a server that may not be up yet.

@@ -13,7 +13,6 @@ mod owners;
 mod pods;
 mod profiles;
 mod resources;
-mod rng;
 mod volumes;
 
 use std::cell::{Cell, RefCell};
@@ -22,7 +21,7 @@ use std::collections::BTreeMap;
 use refit_model::Kind;
 use serde_json::{Value, json};
 
-use self::rng::Rng;
+use crate::Rng;
 use crate::merge::merge;
 use crate::tools::Version;
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use refit_model::Kind;
 use serde_json::{Value, json};
 
-use super::rng::Rng;
 use super::{Generator, Topic, object};
+use crate::Rng;
 use crate::merge::merge;
 
 const PRIORITIES: [i32; 5] = [-5, 0, 10, 100, 1000];
