@@ -42,6 +42,9 @@ fn rights_in_one_namespace_are_enough() {
         refit("undo --yes").exits(0);
         here.assert_settled(&app, SMALL);
         assert_eq!(here.container_ids(&app), containers);
+        let advice = refit("advise -o json").exits(0).json();
+        assert_eq!(advice["workloads"][0]["object"]["kind"], kind);
+        refit("advise -A").exits(3);
         refit("snapshot").exits(0).says("You may not list nodes");
     });
 }

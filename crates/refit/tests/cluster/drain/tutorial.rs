@@ -43,6 +43,10 @@ fn every_command_in_the_tutorial_succeeds() {
             assert!(output.status.success(), "{command}: {problem}");
             continue;
         }
+        // The offline suite compares these with what they print.
+        if command.contains("--from examples/") {
+            continue;
+        }
         let mut arguments = command.strip_prefix("refit ").unwrap().to_owned();
         if arguments.contains("node-1") {
             let pods = here.list("Pod", "app=web");
