@@ -94,6 +94,9 @@ pub struct Evidence {
     /// The share of its periods in which it was throttled, on the worst day.
     pub throttled_percent: Option<u8>,
     pub oom_kills: u32,
+    /// From the history and from the pods' statuses. Kills that are close together have one time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub oom_killed_at: Vec<Timestamp>,
     /// What its heap settings let it fill, with the runtime's overhead.
     pub heap: Option<Quantity>,
     /// The requests that its use alone suggests.

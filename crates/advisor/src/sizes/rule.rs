@@ -51,6 +51,7 @@ impl Rule<'_> {
             memory_peak: seen.memory_peak.map(Quantity::ceil_to_mebibytes),
             throttled_percent: seen.throttling.iter().map(|day| day.percent).max(),
             oom_kills: seen.kills.iter().fold(0, |sum, kill| sum.saturating_add(kill.count)),
+            oom_killed_at: seen.kills.iter().map(|kill| kill.at).collect(),
             heap: self.heap.when_full(),
             ..Evidence::default()
         };

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use refit_advisor::cost;
 use refit_advisor::sizes::{Advice, ContainerAdvice, Reason, Risk, WorkloadAdvice};
 use refit_advisor::volumes::VolumeAdvice;
+use refit_model::resize::TargetChange;
 use refit_model::{Field, Quantity, Resource, words};
 
 use super::units;
@@ -70,8 +71,8 @@ impl<'a> Containers<'a> {
 
     /// The worst first. Only an OOM kill that has happened comes before a disk that fills.
     pub(super) fn risks(&self) -> Vec<AtRisk<'_>> {
-        let worst = |entry: &Entry| entry.container.risks.iter().min().copied();
-        let mut risks: Vec<_> = self.all.iter().filter_map(|it| Some((it, worst(it)?))).collect();
+        let mut risks: Vec<_> =
+            self.all.iter().flat_map(|it| it.worst_risks().map(move |risk| (it, risk))).collect();
         risks.sort_by_key(|(_, risk)| *risk);
         let killed = risks.partition_point(|(_, risk)| matches!(risk, Risk::OomKilled { .. }));
         let mut all: Vec<_> =
@@ -136,6 +137,14 @@ impl Entry<'_> {
             (from.unwrap_or_default() - to.unwrap_or_default()).scaled(self.workload.replicas, 1)
         });
         if self.container.injected { 0.0 } else { cost::weight(cpu, memory) }
+    }
+
+    /// The worst for its memory, and the worst for its cpu.
+    fn worst_risks(&self) -> impl Iterator<Item = Risk> {
+        Resource::ALL.into_iter().filter_map(|resource| {
+            let risks = self.container.risks.iter().copied();
+            risks.filter(|risk| self.risk(*risk).1.resource() == resource).min()
+        })
     }
 
     /// Each once, from the weightiest. That a change is too small explains nothing beside another.
@@ -203,11 +212,13 @@ pub(super) fn fullness(volume: &VolumeAdvice) -> String {
     }
 }
 
-/// What becomes of each target of the workload's autoscalers, like `HPA web: cpu target 60% -> 95%`.
+/// What becomes of each target of the workload's autoscalers, like `HPA web in shop: cpu target 60% -> 95%`.
 pub(super) fn autoscaler_changes(workload: &WorkloadAdvice) -> impl Iterator<Item = String> {
     workload.autoscalers.iter().flat_map(|autoscaler| {
         autoscaler.targets.iter().map(|it| {
-            format!("HPA {}: {} target {}% -> {}%", autoscaler.name, it.resource, it.from, it.to)
+            let TargetChange { resource, from, to, .. } = it;
+            let (name, namespace) = (&autoscaler.name, &workload.namespace);
+            format!("HPA {name} in {namespace}: {resource} target {from}% -> {to}%")
         })
     })
 }

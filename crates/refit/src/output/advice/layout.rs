@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anstyle::Style;
 use refit_model::plan::Finding;
 
-use crate::output::Page;
+use crate::output::{HEADING, Page};
 
 pub(super) const WIDTH: usize = 100;
 const SHORTEST_NAME: usize = 24;
@@ -18,6 +18,14 @@ pub(super) struct Table {
 }
 
 impl Page {
+    /// The first line.
+    pub(super) fn headline(&mut self, advice: &str) {
+        const LEAD: &str = "Advice:";
+        let mut rest = Self::default();
+        rest.paragraph(&format!("{LEAD} "), "  ", advice);
+        self.text.extend([format!("{HEADING}{LEAD}{HEADING:#}"), rest.text.split_off(LEAD.len())]);
+    }
+
     /// The first `most` rows, or all with `-o wide`. Long names are shortened to fit.
     pub(super) fn ranking(&mut self, Table { columns, mut rows }: Table, most: usize) {
         let left_out = if self.is_wide { 0 } else { rows.len().saturating_sub(most) };
@@ -77,11 +85,7 @@ impl Page {
             all.iter().partition(|found| codes.insert(found.code.to_string()));
         let most = if self.is_wide { all.len() } else { FINDINGS_LISTED };
         for found in first.into_iter().chain(repeats).take(most) {
-            let text = match subject(found) {
-                subject if subject.is_empty() => found.message.clone(),
-                subject => format!("{subject}: {}", found.message),
-            };
-            self.paragraph("  ", "    ", &text);
+            self.paragraph("  ", "    ", &(subject(found) + &found.message));
             if !found.fix.is_empty() {
                 self.paragraph("    fix: ", "      ", &found.fix);
             }
@@ -90,17 +94,17 @@ impl Page {
     }
 }
 
-/// `deployment/web in shop`, or nothing for a finding about no object.
+/// `deployment/web in shop: `, or nothing for a finding about no object.
 pub(super) fn subject(Finding { object, .. }: &Finding) -> String {
     match (object.name.is_empty(), object.namespace.is_empty()) {
         (true, _) => String::new(),
-        (false, true) => object.to_string(),
-        (false, false) => format!("{object} in {}", object.namespace),
+        (false, true) => format!("{object}: "),
+        (false, false) => format!("{object} in {}: ", object.namespace),
     }
 }
 
 /// Cuts out the middle, as names tend to differ at their ends. Returns whether it had to.
-pub(super) fn shorten(name: &mut String, room: usize) -> bool {
+fn shorten(name: &mut String, room: usize) -> bool {
     let letters: Vec<char> = name.chars().collect();
     if letters.len() <= room {
         return false;

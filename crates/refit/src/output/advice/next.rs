@@ -9,8 +9,8 @@ use crate::output::Page;
 
 /// The command that is running.
 pub(crate) struct Invocation {
-    /// `None` if it cannot be shown and run again.
-    command: Option<String>,
+    /// Its words, quoted for a shell. `None` if it cannot be shown and run again.
+    command: Option<Vec<String>>,
     is_offline: bool,
 }
 
@@ -22,8 +22,8 @@ impl Invocation {
 }
 
 /// Every flag is kept, as one such as `--context` decides what the command would change.
-fn repeatable(mut arguments: impl Iterator<Item = String>) -> Option<String> {
-    let mut command = "refit".to_owned();
+fn repeatable(mut arguments: impl Iterator<Item = String>) -> Option<Vec<String>> {
+    let mut command = vec!["refit".to_owned()];
     while let Some(argument) = arguments.next() {
         let (flag, value) = argument.split_once('=').unwrap_or((&argument, ""));
         let may_be_secret = flag.starts_with("--prometheus-")
@@ -33,7 +33,7 @@ fn repeatable(mut arguments: impl Iterator<Item = String>) -> Option<String> {
         } else if argument == "--report" {
             arguments.next();
         } else if flag != "--report" {
-            command.extend([" ", &words::shell_word(&argument)]);
+            command.push(words::shell_word(&argument).into_owned());
         }
     }
     Some(command)
@@ -47,14 +47,19 @@ impl Page {
         } else {
             "To see the plan and confirm it"
         };
-        let command = invocation.command.as_ref().map(|command| format!("  {command} {flags}"));
-        let command = command.filter(|line| self.is_wide || line.chars().count() <= WIDTH);
-        let ending = match command {
-            Some(_) => ":".to_owned(),
-            None => format!(", run this again with {flags}."),
+        let Some(command) = &invocation.command else {
+            let rest = format!(" {purpose}, run this again with {flags}.");
+            return self.heading(Style::new(), "Nothing was changed.", rest);
         };
-        self.heading(Style::new(), "Nothing was changed.", format!(" {purpose}{ending}"));
-        command.into_iter().for_each(|command| self.line(command));
+        self.heading(Style::new(), "Nothing was changed.", format!(" {purpose}:"));
+        let mut line = " ".to_owned();
+        for word in command.iter().map(String::as_str).chain([flags]) {
+            if format!("{line} {word} \\").chars().count() > WIDTH {
+                self.line(std::mem::replace(&mut line, "   ".to_owned()) + " \\");
+            }
+            line.extend([" ", word]);
+        }
+        self.line(line);
     }
 }
 
@@ -63,7 +68,7 @@ mod tests {
     use super::*;
 
     fn repeated(arguments: &str) -> Option<String> {
-        repeatable(arguments.split(' ').map(str::to_owned))
+        repeatable(arguments.split(' ').map(str::to_owned)).map(|words| words.join(" "))
     }
 
     #[test]

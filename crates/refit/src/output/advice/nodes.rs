@@ -4,7 +4,7 @@ use anstyle::Style;
 use refit_advisor::cost::{Costs, Share, Shares};
 use refit_advisor::nodes::{AdvisedPool, Counted, NodeAdvice, PresentPool, Spare, Totals};
 use refit_model::plan::{Findings, Verdict};
-use refit_model::pool::{Basis, Price};
+use refit_model::pool::Price;
 use refit_model::words;
 
 use super::layout::Table;
@@ -36,7 +36,7 @@ pub(crate) fn nodes_text(
         Verdict::Unknown => "cannot tell which nodes would do".to_owned(),
         Verdict::Blocked => "no nodes were found that hold every pod".to_owned(),
     });
-    page.heading(HEADING, "Advice:", format!(" {headline}"));
+    page.headline(&headline);
     if let Some(cost) = cost(advice) {
         page.paragraph("  ", "  ", &cost);
     }
@@ -103,6 +103,8 @@ pub(super) fn action(advice: &NodeAdvice) -> Option<String> {
     (!advice.changes_nothing()).then(|| {
         if before == after {
             "change the pools".to_owned()
+        } else if after > before && !advice.present_suffices {
+            format!("add {} for room", words::count((after - before) as usize, "node"))
         } else {
             format!("go from {} to {after}", words::count(before as usize, "node"))
         }
@@ -222,10 +224,12 @@ pub(super) fn grounds(advice: &NodeAdvice) -> Vec<String> {
         Spare::Zone => "with room to lose a zone during the largest rollout",
     };
     let (pods, orders) = (words::count(pods, "pod"), words::count(orders, "order"));
-    let mut sentences =
-        vec![format!("They hold {pods}{extras} and the DaemonSets in {orders}, {spare}.")];
+    let mut sentences = vec![format!(
+        "They hold {pods}{extras} and the DaemonSets, {spare}, in each of {orders} of scheduling."
+    )];
     if !advice.present_suffices {
-        sentences.push("Today's nodes do not.".to_owned());
+        let hint = if advice.spare == Spare::None { "" } else { "; --spare none asks for less" };
+        sentences.push(format!("Today's nodes do not{hint}."));
     }
     if advice.counted.in_place {
         sentences.push("Running pods were left where they are.".to_owned());
@@ -237,11 +241,6 @@ pub(super) fn grounds(advice: &NodeAdvice) -> Vec<String> {
                 "They cost {ratio:.2} times the lower bound, which ignores packing and spare room."
             )
         }));
-    } else {
-        sentences.push("For money, give each size's hourly price with --price.".to_owned());
-    }
-    if advice.pools.iter().any(|pool| pool.basis == Basis::Estimate) {
-        sentences.push("What a new size can allocate is an estimate.".to_owned());
     }
     sentences
 }

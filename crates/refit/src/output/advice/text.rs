@@ -5,7 +5,7 @@ use refit_advisor::sizes::{Reason, WorkloadAdvice};
 use refit_model::{Field, Resource, words};
 
 use super::containers::{Containers, Entry, RISK_COLUMNS, SAVING_COLUMNS, autoscaler_changes};
-use super::layout::{Table, WIDTH, shorten};
+use super::layout::{Table, WIDTH};
 use super::{Answer, Invocation, containers, nodes, units};
 use crate::flags::Format;
 use crate::output::{BAD, CAUTION, HEADING, Page, ROWS_LISTED};
@@ -31,6 +31,8 @@ impl Answer<'_> {
         }
         page.brief_findings(CAUTION, "Warnings", &self.findings(|all| &all.warnings));
         page.brief_findings(BAD, nodes::BLOCKERS, &self.findings(|all| &all.blockers));
+        // The rankings have no room for limits.
+        page.is_abridged |= !page.is_wide && self.resized() > 0;
         page.offer_wide("every container and its limits, or --report FILE.html for charts");
         if let Some(invocation) = invocation {
             self.next(&mut page, invocation);
@@ -39,9 +41,7 @@ impl Answer<'_> {
     }
 
     fn totals(self, page: &mut Page) {
-        let mut headline = self.headline();
-        shorten(&mut headline, if page.is_wide { usize::MAX } else { WIDTH - "Advice: ".len() });
-        page.heading(HEADING, "Advice:", format!(" {headline}"));
+        page.headline(&self.headline());
         let [cpu, memory] = Resource::ALL.map(|it| units::total(it, self.requests(it)));
         let rows = [
             ("requests", Some(format!("{cpu}, {memory} of memory"))),
@@ -64,18 +64,15 @@ impl Answer<'_> {
             page.heading(HEADING, "Largest savings", key);
             page.ranking(Table { columns: SAVING_COLUMNS.into(), rows }, ROWS_LISTED);
         }
-        let moved: Vec<_> = (self.advice.workloads.iter())
-            .flat_map(|it| autoscaler_changes(it).map(|change| (change, &it.namespace)))
-            .collect();
+        let moved: Vec<_> = self.advice.workloads.iter().flat_map(autoscaler_changes).collect();
         if moved.len() > AUTOSCALERS_LISTED && !page.is_wide {
             let count = moved.len();
             page.line(format!("  {count} targets of HPAs move too, to scale at the same load."));
             page.is_abridged = true;
             return;
         }
-        for (change, namespace) in moved {
-            let text = format!("In {namespace}, {change}, so that it scales at the same load.");
-            page.paragraph("  ", "    ", &text);
+        for change in moved {
+            page.paragraph("  ", "    ", &format!("{change}, to scale at the same load"));
         }
     }
 
@@ -122,10 +119,11 @@ impl Answer<'_> {
             page.heading(Style::new(), "Smaller requests save no money until nodes go.", rest);
         }
         let can_resize = |it: &WorkloadAdvice| it.is_changed() && it.target().is_some();
-        if self.expanded() > 0 {
-            page.next_command(invocation, "--apply --grow-volumes");
-        } else if self.advice.workloads.iter().any(can_resize) || self.changes_nodes() {
+        // Growth cannot be undone, so it is not offered with the rest. The plan says how to add it.
+        if self.advice.workloads.iter().any(can_resize) || self.changes_nodes() {
             page.next_command(invocation, "--apply");
+        } else if self.expanded() > 0 {
+            page.next_command(invocation, "--apply --grow-volumes");
         }
     }
 }

@@ -34,6 +34,7 @@ pub(super) fn arrow(from: &str, to: &str) -> String {
 /// A sum of requests, like `60.9 -> 27.3 cores (-55%)`.
 pub(super) fn total(resource: Resource, (from, to): (Quantity, Quantity)) -> String {
     let amounts = match resource {
+        Resource::Cpu if cores(to) == "1" => format!("{} core", arrow(&cores(from), "1")),
         Resource::Cpu => format!("{} cores", arrow(&cores(from), &cores(to))),
         Resource::Memory => arrow(&bytes(from), &bytes(to)),
     };
@@ -88,7 +89,7 @@ mod tests {
         };
         assert_eq!(cpu(60_940, 2_345), "60.9 -> 2.35 cores (-96%)");
         assert_eq!(cpu(0, 500), "0 -> 0.5 cores");
-        assert_eq!(cpu(2000, 2000), "2 cores");
+        assert_eq!(cpu(1000, 1000), "1 core");
     }
 
     #[test]

@@ -212,10 +212,7 @@ fn two_thousand_containers_take_one_screen_and_a_small_page() {
     let command = format!("advise -A --from - {PRICES} --report {}", path.display());
     let text = refit(&command, &large_cluster(2000)).exits(0).stdout;
     assert_fits_a_screen(&text);
-    assert!(
-        text.contains("of 1000 workloads in 40 namespaces") || text.contains("resize 1000"),
-        "{text}"
-    );
+    assert!(text.contains("1000 workloads in 40 namespaces"), "{text}");
     let page = std::fs::read_to_string(path).unwrap();
     assert_eq!(page.matches("<svg").count(), 4000);
     assert!(page.len() < 5 << 20, "{} bytes", page.len());

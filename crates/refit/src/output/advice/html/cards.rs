@@ -104,7 +104,9 @@ fn write_container(html: &mut String, answer: Answer, entry: &Entry) -> fmt::Res
                 let measure = format!("p{}", answer.advice.settings.cpu_percentile);
                 (&usage.cpu_millicores, &[][..], measure)
             }
-            Resource::Memory => (&usage.memory_mebibytes, &usage.oom_kills[..], "peak".to_owned()),
+            Resource::Memory => {
+                (&usage.memory_mebibytes, &container.evidence.oom_killed_at[..], "peak".to_owned())
+            }
         };
         write!(html, "<figure><figcaption><b>{resource}</b>")?;
         write!(html, " request {}", prose(&entry.change(Field::request(resource))))?;
@@ -122,7 +124,7 @@ fn write_container(html: &mut String, answer: Answer, entry: &Entry) -> fmt::Res
             series,
             resource,
             levels: levels(container, resource),
-            oom_kills: kills.iter().map(|kill| kill.at).collect(),
+            oom_kills: kills,
         };
         chart.write(html, &format!("{resource} use"))?;
         write!(html, "</figure>")?;
@@ -187,7 +189,7 @@ fn write_volume(
         series: answer.usage.claim(namespace, name).map_or(&unknown, |it| &it.used_mebibytes),
         resource: Resource::Memory,
         levels: [level(volume.size, false)].into_iter().chain(advised).collect(),
-        oom_kills: Vec::new(),
+        oom_kills: &[],
     };
     chart.write(html, "space used")?;
     writeln!(html, "</figure></article>")

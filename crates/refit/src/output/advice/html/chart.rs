@@ -31,7 +31,7 @@ pub(super) struct Chart<'a> {
     pub series: &'a Series,
     pub resource: Resource,
     pub levels: Vec<Level>,
-    pub oom_kills: Vec<Timestamp>,
+    pub oom_kills: &'a [Timestamp],
 }
 
 impl Chart<'_> {
@@ -148,7 +148,7 @@ mod tests {
                 level(896, true, true),
                 level(9000, false, true),
             ],
-            oom_kills: vec![end - SignedDuration::from_mins(90)],
+            oom_kills: &[end - SignedDuration::from_mins(90)],
         };
         let mut html = String::new();
         chart.write(&mut html, "memory").unwrap();

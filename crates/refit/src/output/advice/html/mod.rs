@@ -78,7 +78,9 @@ impl Answer<'_> {
 
     fn write_summary(self, html: &mut String, containers: &Containers) -> fmt::Result {
         let class = if self.verdict() == Verdict::Works { "" } else { " unknown" };
-        writeln!(html, "<p class='answer{class}'>Advice: {}.</p>", Escaped(self.headline()))?;
+        let mut headline = self.headline();
+        headline[..1].make_ascii_uppercase();
+        writeln!(html, "<p class='answer{class}'>{}.</p>", Escaped(headline))?;
         let mut tiles = Vec::new();
         for (label, resource) in
             [("Cpu requests", Resource::Cpu), ("Memory requests", Resource::Memory)]
@@ -101,9 +103,9 @@ impl Answer<'_> {
         let among = words::count(containers.all.len(), "container");
         let volumes = words::count(self.advice.volumes.len(), "volume");
         tiles.push((
-            "At risk",
+            "Risks",
             containers.risks().len().to_string(),
-            format!("of {among} and {volumes}"),
+            format!("in {among} and {volumes}"),
         ));
         writeln!(html, "<dl class=tiles>")?;
         for (label, figure, remark) in &tiles {
@@ -162,7 +164,7 @@ fn write_findings(html: &mut String, title: &str, findings: &[&Finding]) -> fmt:
             writeln!(html, "<details><summary>{} more</summary>", findings.len() - index)?;
         }
         let (subject, message) = (Escaped(subject(found)), Escaped(&found.message));
-        write!(html, "<p class=finding><b>{subject}</b> {message}")?;
+        write!(html, "<p class=finding><b>{subject}</b>{message}")?;
         if !found.fix.is_empty() {
             write!(html, "<br><span class=key>Fix: {}</span>", Escaped(&found.fix))?;
         }
