@@ -81,6 +81,9 @@ fn the_page_asks_for_nothing_keeps_text_as_text_and_fits_any_screen() {
     assert_eq!(browser.requests(), [format!("file://{}", path.display())]);
     assert!(browser.console().is_empty(), "{:?}", browser.console());
 
+    browser.evaluate("document.querySelector('h1').style.width = '200vw'");
+    assert_ne!(browser.evaluate(OVERFLOWING), json!([]), "the check itself sees nothing");
+
     // Had any markup got through, the page's own policy would have stopped it.
     browser.evaluate(
         "document.head.append(Object.assign(document.createElement('script'), {text: 'ran = 1'}))",
