@@ -211,7 +211,7 @@ async fn run(
     if reports.iter().all(|report| report.record.journal.phase == Phase::Done) {
         is_saved &= save(files.filter(|_| !saves_first)).await;
         reports.iter().for_each(|report| warn_of_stale_sources(&report.record.journal));
-        resume_files::say_what_is_left(&members, files.is_some());
+        resume_files::say_what_is_left(&members, files.is_some() || saves_first);
     }
     let goal = if intent == Intent::Resume { Phase::Done } else { Phase::RolledBack };
     let worst = reports.iter().map(|report| Exit::after(report, goal)).find(|it| *it != Exit::Done);

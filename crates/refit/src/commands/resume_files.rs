@@ -89,7 +89,8 @@ pub(super) async fn pools<'a>(
     Ok(files.map(|files| Box::new(files) as _))
 }
 
-/// Says what the command that was cut off had still to do. `has_files` if this one edits them.
+/// Says what the command that was cut off had still to do. `has_files` if this command edits them,
+/// or that one got far enough to.
 pub(super) fn say_what_is_left(records: &[StoredJournal], has_files: bool) {
     let Some(first @ StoredJournal { journal, .. }) = records.first() else { return };
     if journal.writes_back && !has_files && (journal.batch.is_some() || edits_sources(first)) {
