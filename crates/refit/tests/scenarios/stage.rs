@@ -158,8 +158,9 @@ impl<'a> Stage<'a> {
         let probe = Workload::plain(&self.scenario.namespace, "probe", Kind::Pod, &json!({}));
         let path = format!("{}?dryRun=All", self.path("Pod"));
         self.wait(|_| {
-            let admitted = Pod::new(self.api.create(&path, &probe.manifest()));
-            let has_defaults = admitted.cost("requests.cpu").is_positive();
+            // It is refused if the range arrives between its mutation and its validation.
+            let reply = self.api.send("POST", &path, "application/json", Some(&probe.manifest()));
+            let has_defaults = Pod::new(reply.unwrap().1).cost("requests.cpu").is_positive();
             has_defaults.then_some(()).ok_or("admission has not seen the LimitRange".to_owned())
         })
     }
