@@ -74,7 +74,7 @@ pub fn suspend(
     suspensions: &Suspensions,
     length: Duration,
 ) {
-    let mut by_namespace = BTreeMap::<&str, Vec<Target>>::new();
+    let mut suspended = Vec::<(&ObjectRef, &Target)>::new();
     for found in std::mem::take(&mut plan.findings.warnings) {
         match suspensions.get_key_value(&found.object).filter(|_| is_about_source(&found)) {
             None => plan.findings.warnings.push(found),
@@ -84,8 +84,7 @@ pub fn suspend(
                 plan.findings.blockers.push(blocker);
             }
             Some((object, Ok(targets))) => {
-                let all = by_namespace.entry(&object.namespace).or_default();
-                targets.iter().for_each(|target| add(all, target));
+                suspended.extend(targets.iter().map(|target| (object, target)));
                 let mut message =
                     targets.last().map(|own| consequence(own, length)).unwrap_or_default();
                 let reconciler = provenances.get(object).and_then(|it| it.reconciler.as_deref());
@@ -97,12 +96,28 @@ pub fn suspend(
         }
     }
     for operation in &mut plan.operations {
-        let Some(targets) = by_namespace.remove(&*operation.namespace) else { continue };
+        let targets = targets_of(operation, &suspended);
+        if targets.is_empty() {
+            continue;
+        }
         let seconds = length.as_secs().try_into().unwrap_or(u32::MAX);
         let suspension = Suspension { targets, seconds };
         operation.tasks.insert(0, plan::Task::Sync(Task::Suspend(suspension.clone())));
         operation.tasks.push(plan::Task::Sync(Task::AwaitCommit(suspension)));
     }
+}
+
+/// A batch has several operations in a namespace, and each can await only its own objects' commit.
+fn targets_of(operation: &plan::Operation, suspended: &[(&ObjectRef, &Target)]) -> Vec<Target> {
+    let plan::Operation { namespace, tasks, wave } = operation;
+    let own: BTreeSet<ObjectRef> = tasks.iter().flat_map(|task| task.locks(namespace)).collect();
+    let mut targets = Vec::new();
+    for &(object, target) in suspended {
+        if object.namespace == *namespace && (wave.is_none() || own.contains(object)) {
+            add(&mut targets, target);
+        }
+    }
+    targets
 }
 
 fn add(all: &mut Vec<Target>, target: &Target) {
