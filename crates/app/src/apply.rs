@@ -90,9 +90,34 @@ pub async fn apply(
         writes_back: write_back.is_some(),
         ..executor.clone()
     };
-    let mut error = run_in_order(&changing, operations, &mut reports).await.err();
+    let error = run_in_order(&changing, operations, &mut reports).await.err();
+    save_and_wait(executor, (reports, error), operations.len(), write_back).await
+}
+
+/// As [`apply`], for operations that were cut off. None waits for a commit before its files are saved.
+pub async fn resume_and_save(
+    executor: &Executor<'_>,
+    records: Vec<StoredJournal>,
+    write_back: Option<&dyn WriteBack>,
+) -> Applied {
+    let changing = Executor { commit: CommitWait::Postponed, ..executor.clone() };
+    let operations = records.len();
+    let ended = match resume_together(&changing, records, Intent::Resume).await {
+        Ok(reports) => (reports, None),
+        Err(error) => (Vec::new(), Some(error)),
+    };
+    save_and_wait(executor, ended, operations, write_back).await
+}
+
+/// Does neither unless the cluster has the change of that many `operations`.
+async fn save_and_wait(
+    executor: &Executor<'_>,
+    (mut reports, mut error): (Vec<Report>, Option<JournalError>),
+    operations: usize,
+    write_back: Option<&dyn WriteBack>,
+) -> Applied {
     let applied = reports.iter().filter(|report| report.record.journal.is_applied());
-    let is_applied = applied.count() == operations.len();
+    let is_applied = applied.count() == operations;
     let saved = match write_back {
         Some(files) if is_applied => files.save().await.map_err(WriteBackError::Failed),
         Some(files) => Err(WriteBackError::Skipped(files.skipped_message())),
@@ -153,16 +178,20 @@ async fn run_in_order(
     Ok(())
 }
 
-/// Resumes or aborts the operations that were cut off together. One that has made room goes last.
+/// Resumes or aborts the operations that were cut off together. One that has made room follows those that use it.
+/// Those that await their commit go last and newest first, as their suspension covers the later ones.
 pub async fn resume_together(
     executor: &Executor<'_>,
     records: Vec<StoredJournal>,
     intent: Intent,
 ) -> Result<Vec<Report>, JournalError> {
     let keeps_room = |record: &StoredJournal| record.journal.tasks.iter().any(Task::keeps_room);
-    let (last, first): (Vec<_>, Vec<_>) = records.into_iter().partition(keeps_room);
+    let (waiting, changing): (Vec<_>, Vec<_>) =
+        records.into_iter().partition(|record| record.journal.awaits_commit());
+    let (room, first): (Vec<_>, Vec<_>) = changing.into_iter().partition(keeps_room);
+    let last = waiting.into_iter().rev().map(|record| vec![record]);
     let mut reports = Vec::new();
-    for wave in [first, last] {
+    for wave in [first, room].into_iter().chain(last) {
         let resumed = wave.into_iter().map(|record| executor.resume(record, intent));
         collect(join_all(resumed).await, &mut reports)?;
     }

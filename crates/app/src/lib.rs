@@ -23,7 +23,7 @@ mod unwritten;
 mod write_back;
 
 pub use advise::{drain_surplus, expand_requests, join_steps, pool_steps, resize_requests};
-pub use apply::{Applied, apply, executor, preflight, resume_together, review};
+pub use apply::{Applied, apply, executor, preflight, resume_and_save, resume_together, review};
 pub use earlier_values::recall_earlier_values;
 pub use evidence::read_evidence;
 pub use gitops::{Uncommitted, review_sources, uncommitted, warn_of_uncommitted};

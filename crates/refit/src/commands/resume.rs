@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use refit_app::{WriteBack, WriteBacks};
+use refit_app::{Applied, WriteBack, WriteBackError, WriteBacks};
 use refit_client::Api;
 use refit_executor::{
     Executor, Intent, JournalStore, NodeCommand, NodePoolProvider, Outcome, Report, StoredJournal,
@@ -200,8 +200,14 @@ async fn run(
     // An operation that waits for its commit would otherwise wait for these very edits.
     let saves_first = unfinished.iter().all(|record| record.journal.is_applied());
     let mut is_saved = save(files.filter(|_| saves_first)).await;
+    let saves_midway = !saves_first && (files.is_some() || unfinished.len() > 1);
     let reports = if unfinished.is_empty() {
         vec![Report { record, outcome: Outcome::Finished }]
+    } else if saves_midway && intent == Intent::Resume {
+        let (reports, has_saved) =
+            Box::pin(resume_and_save(&flow, &api, unfinished, files)).await?;
+        is_saved = has_saved;
+        reports
     } else {
         let work = async |executor: &Executor<'_>| {
             refit_app::resume_together(executor, unfinished, intent).await
@@ -209,7 +215,6 @@ async fn run(
         flow.execute(&api, work).await??
     };
     if reports.iter().all(|report| report.record.journal.phase == Phase::Done) {
-        is_saved &= save(files.filter(|_| !saves_first)).await;
         reports.iter().for_each(|report| warn_of_stale_sources(&report.record.journal));
         resume_files::say_what_is_left(&members, files.is_some() || saves_first);
     }
@@ -223,6 +228,26 @@ async fn run(
         &reports,
         if is_saved { worst.unwrap_or(Exit::Done) } else { Exit::Failed },
     ))
+}
+
+/// Also returns false if saving failed, and says why.
+async fn resume_and_save(
+    flow: &Flow<'_>,
+    api: &Api,
+    records: Vec<StoredJournal>,
+    files: Option<&dyn WriteBack>,
+) -> Result<(Vec<Report>, bool)> {
+    let work =
+        async |executor: &Executor<'_>| refit_app::resume_and_save(executor, records, files).await;
+    let Applied { reports, error, write_back_error } = flow.execute(api, work).await?;
+    if let Some(error) = error {
+        return Err(error.into());
+    }
+    if let Some(WriteBackError::Failed(problem)) = write_back_error {
+        output::error(&Error::failed(problem), Format::Text);
+        return Ok((reports, false));
+    }
+    Ok((reports, true))
 }
 
 /// Also returns the objects that a commit of the edits is about.
