@@ -12,7 +12,7 @@ use refit_executor::{
     Event, Executor, Initiator, NodeCommand, NodePoolProvider, Report, StoredJournal,
 };
 use refit_model::journal::{Phase, SchedulerSettings};
-use refit_model::plan::{Change, Operation, Plan, Verdict};
+use refit_model::plan::{Change, Operation, Plan, Task, Verdict};
 use refit_model::snapshot::Snapshot;
 use refit_model::summary::Summary;
 use refit_model::{Code, words};
@@ -225,7 +225,10 @@ impl<'a> Flow<'a> {
         };
         late_error(document, &error);
         let is_kept = |it: &&StoredJournal| {
-            it.journal.batch.is_some() && it.journal.phase != Phase::RolledBack
+            // A blocked operation's journal is gone, and making room changes nothing that files have.
+            it.journal.batch.is_some()
+                && matches!(it.journal.phase, Phase::Running | Phase::Done)
+                && !it.journal.tasks.iter().any(Task::keeps_room)
         };
         if let Some(record) =
             reports.iter().map(|report| &report.record).find(is_kept).filter(|_| is_skipped)

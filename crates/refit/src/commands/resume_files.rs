@@ -64,9 +64,15 @@ pub(super) async fn pools<'a>(
     };
     let journals = records.iter().map(|record| &record.journal);
     let reference = journals.clone().find_map(|journal| journal.cloud());
-    let kept = journals.filter(|it| !matches!(it.phase, Phase::RollingBack | Phase::RolledBack));
-    let work =
-        kept.map(|it| PoolWork { tasks: &it.tasks, has_removed_nodes: it.committed.is_some() });
+    let work = journals.filter_map(|journal| {
+        let tasks = match journal.phase {
+            Phase::RollingBack => return None,
+            // No rollback goes back past a deletion.
+            Phase::RolledBack => journal.tasks.get(..=journal.committed?)?,
+            _ => journal.tasks.as_slice(),
+        };
+        Some(PoolWork { tasks, has_removed_nodes: journal.committed.is_some() })
+    });
     let (pools, mut findings) = (provider.pools().await?, Findings::default());
     let context = Context {
         provider: reference.map(CloudRef::provider),
