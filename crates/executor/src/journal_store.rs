@@ -161,7 +161,10 @@ impl<'a> JournalStore<'a> {
     /// The journals of `record`'s batch, oldest first, or `record` alone.
     pub async fn batch_of(&self, record: &StoredJournal) -> Result<Vec<StoredJournal>, ApiError> {
         let mut members = vec![record.clone()];
-        for namespace in record.journal.batch.iter().flat_map(|batch| &batch.namespaces) {
+        // Anyone can copy a batch into a journal, so only the namespaces that it names are part of it.
+        let batch = record.journal.batch.as_ref();
+        let batch = batch.filter(|batch| batch.namespaces.contains(&record.namespace));
+        for namespace in batch.into_iter().flat_map(|batch| &batch.namespaces) {
             let others = self.list(Some(namespace)).await?.into_iter().flatten();
             members.extend(others.filter(|other| {
                 other.journal.batch == record.journal.batch && other.uid != record.uid
