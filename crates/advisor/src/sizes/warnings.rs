@@ -95,6 +95,12 @@ fn annotation_slips(draft: &Draft) -> Vec<Finding> {
 fn operator(draft: &Draft) -> Option<Finding> {
     let (object, owner) = (&draft.group.object, draft.group.operator()?);
     let managed_by = draft.group.managed_by().filter(|_| draft.is_changed())?;
+    let is_workload = Kind::WORKLOADS.iter().any(|kind| draft.group.is(*kind));
+    if is_workload && draft.group.definition.is_none() && owner.known_kind().is_some() {
+        let message = "only its pods were found, so --apply leaves it out";
+        let fix = "if it still exists, ask again with the right to list it";
+        return Some(Finding::new(Code::OperatorOwned, object.clone(), message).fix(fix));
+    }
     let command = |container: &ContainerAdvice| {
         let flags = changed_fields(container).map(|(field, amount)| field.flag(amount));
         let flags: Vec<_> = flags.chain(["--allow-restart".to_owned()]).collect();
