@@ -6,13 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_model::objects::Pod;
+use refit_model::pool::ZONE;
 
 use super::layout::Layout;
 use super::problem::{CPU_AND_MEMORY, Problem};
-use super::{Spare, count_of, simplex};
+use super::simplex::{self, TOLERANCE};
+use super::{Spare, count_of};
 
-/// Allows for rounding in sums of floats.
-const TOLERANCE: f64 = 1e-9;
+/// How much of a node is of use to spread pods when some other zone lacks its like.
+const USE_OF_AN_ODD_NODE: f64 = 0.4;
 
 pub(super) struct Row {
     /// By offer, the share of the demand that one node holds.
@@ -23,9 +25,13 @@ pub(super) struct Row {
 
 pub(super) struct Demand {
     rows: Vec<Row>,
+    /// As rows too: each family keeps a node in each of its zones.
+    zone_rows: Vec<Vec<f64>>,
     spare: Spare,
     /// By offer.
     zones: Vec<u32>,
+    /// Some pods must be spread evenly over several zones, so the smallest zone fills first.
+    pub is_spread: bool,
 }
 
 /// What a class of pods asks of one resource.
@@ -93,8 +99,15 @@ impl Demand {
                 rows.push(row(&|_| 1.0 / f64::from(most), None));
             }
         }
+        let zone_rows = families.iter().enumerate().map(|(index, family)| {
+            let present = family.groups.iter().map(|it| offers[*it].present_count()).sum();
+            let share = 1.0 / f64::from(count_of(family.zones.len()).min(present));
+            offers.iter().map(|offer| if offer.family == index { share } else { 0.0 }).collect()
+        });
         let zones = offers.iter().map(|offer| count_of(offer.new.len())).collect();
-        Self { rows, spare: problem.spare, zones }
+        let is_spread = families.iter().any(|family| family.zones.len() > 1)
+            && problem.members.iter().any(|member| spreads_over_zones(&member.wanted.pod));
+        Self { rows, zone_rows: zone_rows.collect(), spare: problem.spare, zones, is_spread }
     }
 
     /// The first row that the layout falls short of, with the share that is missing.
@@ -116,7 +129,8 @@ impl Demand {
             for &(offer, count) in &used {
                 let share = row.shares[offer];
                 let share = (share - row.waste.unwrap_or(0.0)).max(share / 2.0);
-                held += share * f64::from(count);
+                let odd = if self.is_spread { count % self.zones[offer] } else { 0 };
+                held += share * (f64::from(count - odd) + USE_OF_AN_ODD_NODE * f64::from(odd));
                 lost = match self.spare {
                     Spare::None => 0.0,
                     Spare::Zone if self.zones[offer] > 1 => {
@@ -139,6 +153,20 @@ impl Demand {
         let rows: Vec<&[f64]> = self.rows.iter().map(|row| &*row.shares).collect();
         simplex::cheapest_cover(costs, &rows)
     }
+
+    /// No layout has a lower total of `costs`. With nothing spare the advice is held to this figure,
+    /// so it then counts whole nodes, and one in each zone.
+    pub(super) fn least_cost(&self, costs: &[Option<f64>]) -> Option<f64> {
+        if self.spare != Spare::None {
+            return self.cheapest(costs).map(|(cost, _)| cost);
+        }
+        let rows = self.rows.iter().map(|row| &row.shares).chain(&self.zone_rows);
+        simplex::whole_cover_bound(costs, &rows.map(Vec::as_slice).collect::<Vec<_>>())
+    }
+}
+
+fn spreads_over_zones(pod: &Pod) -> bool {
+    pod.spec.topology_spread_constraints.iter().any(|it| it.topology_key == ZONE && it.is_hard())
 }
 
 /// Whether no two of its replicas may share a node.

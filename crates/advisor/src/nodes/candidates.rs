@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::bound::Demand;
 use super::count_of;
-use super::layout::Layout;
+use super::layout::{Layout, NEW_NODE_PENALTY};
 use super::problem::Problem;
 
 /// A smaller gain is not worth a trial.
@@ -15,6 +15,8 @@ const LEAST_GAIN: f64 = 0.005;
 /// What a further size must save, for the bother of a further pool.
 const GAIN_OF_MIXING: f64 = 0.02;
 const MOST_SIZES: usize = 3;
+
+/// Up to this many nodes, or sets of one in each zone, each is much of the cost.
 const FEW: u32 = 3;
 
 /// How many of the best single sizes are paired, and in how many ratios.
@@ -31,8 +33,10 @@ pub(super) struct Candidates<'a> {
     pub ideal: Vec<usize>,
     /// How many of each kind are returned.
     pub breadth: usize,
-    /// A further size need not pay for the bother of its pool.
-    pub takes_any_gain: bool,
+    /// The weight to reach. A further size then need not pay for the bother of its pool.
+    pub target: Option<f64>,
+    /// Each size gets as many nodes in one zone as in another.
+    pub is_even: bool,
 }
 
 impl Candidates<'_> {
@@ -42,7 +46,9 @@ impl Candidates<'_> {
         let emptied = problem.without(layout, family);
         let own = layout.used().filter(|(offer, _)| problem.offers[*offer].family == family);
         let own_cost: f64 = own.clone().map(|(offer, count)| problem.cost_of(offer, count)).sum();
-        let limit = problem.cost(layout) - LEAST_GAIN * own_cost;
+        // Each family has its share of what is above the target to save.
+        let excess = self.target.map(|it| 1.0 - NEW_NODE_PENALTY * it / problem.cost(layout));
+        let limit = problem.cost(layout) - excess.unwrap_or(0.0).max(LEAST_GAIN) * own_cost;
         let anchor = problem.families[family].groups[0];
 
         let mut offers: Vec<(f64, usize)> = (problem.offers_of(family))
@@ -55,7 +61,7 @@ impl Candidates<'_> {
         // One size at the same cost is better than a mix that adds a pool.
         let adds_pool =
             own.clone().count() > 1 && own.clone().any(|(it, _)| it >= problem.groups.len());
-        let for_one = if adds_pool && !self.takes_any_gain {
+        let for_one = if adds_pool && self.target.is_none() {
             limit + 2.0 * LEAST_GAIN * own_cost
         } else {
             limit
@@ -75,7 +81,8 @@ impl Candidates<'_> {
                 .chain(own.clone().map(|(offer, _)| offer))
                 .collect();
         let sizes = |layout: &Layout| layout.used().filter(|(offer, _)| is_own(offer)).count();
-        let stricter = if self.takes_any_gain { limit } else { limit - GAIN_OF_MIXING * own_cost };
+        let stricter =
+            if self.target.is_some() { limit } else { limit - GAIN_OF_MIXING * own_cost };
         let limit_for = |count: usize| if count > sizes(layout) { stricter } else { limit };
 
         let fewer = |layout: &Layout, offer: usize| {
@@ -100,15 +107,17 @@ impl Candidates<'_> {
         let mut starts: Vec<_> =
             paired.iter().flat_map(|first| self.shares(&emptied, *first, limit)).collect();
         // Where one node is much of the cost, a third size can be worth its pool.
-        let is_few =
-            |start: &Layout| problem.offers_of(family).map(|it| start[it]).sum::<u32>() <= FEW;
+        let step = self.step(anchor);
+        let is_few = |start: &Layout| {
+            problem.offers_of(family).map(|it| start[it]).sum::<u32>() <= FEW * step
+        };
         let with_one_more =
             starts.iter().filter(|(_, start)| is_few(start)).flat_map(|(first, start)| {
-                let spare = limit - problem.cost(start);
+                let spare = (limit - problem.cost(start)) / f64::from(step);
                 let fits = move |it: &usize| {
                     it != first && (0.4..1.0).contains(&(problem.offers[*it].weight / spare))
                 };
-                paired.iter().copied().filter(fits).map(|it| (it, start.with(it, start[it] + 1)))
+                paired.iter().copied().filter(fits).map(|it| (it, start.with(it, start[it] + step)))
             });
         let with_one_more: Vec<_> = with_one_more.collect();
         starts.extend(with_one_more);
@@ -155,7 +164,7 @@ impl Candidates<'_> {
     fn shares(&self, emptied: &Layout, offer: usize, limit: f64) -> Vec<(usize, Layout)> {
         let (most, own) = (self.most(emptied, offer, limit), &self.problem.offers[offer]);
         // Many nodes are best divided evenly among the zones.
-        let step = if most > RATIOS { count_of(own.new.len()) } else { 1 };
+        let step = if most > RATIOS { count_of(own.new.len()) } else { self.step(offer) };
         let counts = (1..=RATIOS).map(|part| (most * part / RATIOS).next_multiple_of(step));
         let counts: BTreeSet<u32> =
             counts.filter(|it| (own.least.max(1)..=most).contains(it)).collect();
@@ -165,7 +174,12 @@ impl Candidates<'_> {
     /// The highest count of the offer that keeps the layout's cost within the limit.
     fn most(&self, layout: &Layout, offer: usize, limit: f64) -> u32 {
         let others = self.problem.cost(layout) - self.problem.cost_of(offer, layout[offer]);
-        self.problem.affordable(offer, limit - others)
+        let most = self.problem.affordable(offer, limit - others);
+        most - most % self.step(offer)
+    }
+
+    fn step(&self, offer: usize) -> u32 {
+        if self.is_even { count_of(self.problem.offers[offer].new.len()) } else { 1 }
     }
 
     /// The layout with as many of the offer as the limit and its pool allow, if that may hold the pods.

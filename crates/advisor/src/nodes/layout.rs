@@ -9,7 +9,7 @@ use super::{count_of, float, floor};
 const MOST_NODES: u32 = 1000;
 
 /// A new node counts as this much dearer than a present one, so that a trivial gain moves nothing.
-const NEW_NODE_PENALTY: f64 = 1.02;
+pub(super) const NEW_NODE_PENALTY: f64 = 1.02;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Layout(Vec<u32>);

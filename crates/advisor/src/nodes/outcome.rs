@@ -44,7 +44,8 @@ impl Problem<'_> {
         };
         let cores = least(&|offer| allocatable(offer, Resource::Cpu).map(cost::cores));
         let gibibytes = least(&|offer| allocatable(offer, Resource::Memory).map(cost::gibibytes));
-        let dollars = least(&|offer| offer.size.price.map(f64::from)).filter(|_| is_priced);
+        let prices: Vec<_> = self.offers.iter().map(|it| it.size.price.map(f64::from)).collect();
+        let dollars = is_priced.then(|| demand.least_cost(&prices)).flatten();
         Totals {
             nodes: floor(least(&|_| Some(1.0)).map_or(0.0, |nodes| (nodes - 1e-6).ceil())),
             cpu: Quantity::from_millis(floor(1000.0 * cores.unwrap_or(0.0)).into()),

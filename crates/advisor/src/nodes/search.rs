@@ -2,7 +2,8 @@
 //!
 //! It starts from the present nodes, adds to them until they pass, and then takes any cheaper
 //! layout that passes too. A few hard orders screen each layout, and all the others confirm the
-//! last. An order that disagrees joins the screening, and the search goes on.
+//! last. An order that disagrees joins the screening, and the search goes on. If that happens
+//! often, every order screens.
 
 use std::collections::BTreeMap;
 
@@ -24,9 +25,8 @@ const LEAST_SAVING: f64 = 0.02;
 /// With nothing spare, room for the hard orders may cost up to this many times the lower bound.
 const MOST_OVER_BOUND: f64 = 1.2;
 
-/// How often a layout is grown before the search gives up, and how often it starts again.
+/// How often a layout is grown before the search gives up.
 const MOST_REPAIRS: u32 = 20;
-const MOST_RESTARTS: usize = 12;
 
 type Result<T> = std::result::Result<T, NodesError>;
 
@@ -76,15 +76,15 @@ pub(super) fn search(problem: &Problem, demand: &Demand) -> Result<Searched> {
 /// For a layout that is too far above the bound, a roomy one that is not, and passes the plain orders.
 fn tighten(earlier: &Search, layout: &Layout) -> Result<Option<Found>> {
     let &Search { problem, demand, effort, .. } = earlier;
-    let Some((bound, _)) = demand.cheapest(&problem.weights()) else { return Ok(None) };
-    let target = MOST_OVER_BOUND * bound;
-    if problem.weight(layout) <= target || bound <= 0.0 {
+    let target = demand.least_cost(&problem.weights()).map(|bound| MOST_OVER_BOUND * bound);
+    if target.is_none_or(|target| problem.weight(layout) <= target) {
         return Ok(None);
     }
-    let mut search =
-        Search { target, effort, ..Search::new(problem, demand, Start::Empty, Order::plain()) };
-    let found = search.settle(layout.clone())?;
-    let found = found.filter(|found| problem.weight(&found.layout) <= target);
+    let search = Search::new(problem, demand, Start::Empty, Order::plain());
+    // With no margin from the hard orders, only many orders show a rare failure.
+    let count = (100_000 / problem.steady().max(1)).clamp(search.orders.len(), 1024);
+    let orders = Order::plain().take(count).collect();
+    let found = Search { orders, target, effort, ..search }.settle(layout.clone())?;
     Ok(found.map(|found| Found { is_tight: true, ..found }))
 }
 
@@ -121,8 +121,8 @@ struct Search<'a> {
     orders: Vec<Order>,
     /// The first of the `orders` to begin with. The last to have failed leads.
     screening: Vec<Order>,
-    /// A layout of this weight is cheap enough.
-    target: f64,
+    /// A layout of this weight is cheap enough, and no dearer one will do.
+    target: Option<f64>,
     failed: Vec<(Layout, Failure)>,
     effort: usize,
 }
@@ -145,7 +145,7 @@ impl<'a> Search<'a> {
             start,
             orders,
             screening,
-            target: 0.0,
+            target: None,
             failed: Vec::new(),
             effort: 0,
         }
@@ -154,9 +154,12 @@ impl<'a> Search<'a> {
     /// Improves the layout and confirms it, until both are done.
     fn settle(&mut self, mut layout: Layout) -> Result<Option<Found>> {
         let (start, orders) = (self.start, self.orders.len());
+        // Losses make each order dearer, and a few orders then say more about the others.
+        let screened_rounds = if self.problem.spare == Spare::None { 3 } else { 12 };
         for round in 0..orders {
-            if round <= MOST_RESTARTS {
-                layout = self.improve(layout)?;
+            layout = self.improve(layout)?;
+            if self.target.is_some() && !self.is_cheap_enough(&layout) {
+                break;
             }
             if let Ok(caveats) = self.run(&layout, &self.orders.clone())? {
                 let holds = self.demand.shortfall(&layout).is_none();
@@ -167,6 +170,10 @@ impl<'a> Search<'a> {
                     orders,
                     is_tight: false,
                 }));
+            }
+            if round == screened_rounds {
+                let rest = self.orders.iter().filter(|order| !self.screening.contains(order));
+                self.screening.extend(rest.copied().collect::<Vec<_>>());
             }
             let Some(repaired) = self.repair(layout)? else { break };
             layout = repaired;
@@ -193,7 +200,7 @@ impl<'a> Search<'a> {
     }
 
     fn is_cheap_enough(&self, layout: &Layout) -> bool {
-        self.problem.weight(layout) <= self.target
+        self.target.is_some_and(|target| self.problem.weight(layout) <= target)
     }
 
     /// Fewer nodes than have failed are taken to fail too.
@@ -212,26 +219,30 @@ impl<'a> Search<'a> {
         }
         let ideal = self.demand.cheapest(&problem.weights());
         let ideal = ideal.map(|(_, counts)| counts).unwrap_or_default();
-        let has_target = self.target > 0.0;
-        let candidates = Candidates {
+        let widening = if self.target.is_some() { 3 } else { 1 };
+        let [even, any] = [true, false].map(|is_even| Candidates {
             problem,
             demand: self.demand,
             ideal: (0..ideal.len()).filter(|offer| ideal[*offer] > 0.0).collect(),
-            breadth: (8000 / problem.steady().max(1)).clamp(3, 48) * if has_target { 4 } else { 1 },
-            takes_any_gain: has_target,
-        };
+            breadth: (8000 / problem.steady().max(1)).clamp(3, 48) * widening,
+            target: self.target,
+            is_even,
+        });
         loop {
             for family in 0..problem.families.len() {
-                while !self.is_cheap_enough(&layout)
-                    && let Some(cheaper) =
-                        self.first_passing(candidates.other_sizes(&layout, family))?
-                {
-                    layout = self.prune(cheaper, Some(family))?;
+                let is_spread = self.demand.is_spread && problem.families[family].zones.len() > 1;
+                for candidates in is_spread.then_some(&even).into_iter().chain([&any]) {
+                    while !self.is_cheap_enough(&layout)
+                        && let Some(cheaper) =
+                            self.first_passing(candidates.other_sizes(&layout, family))?
+                    {
+                        layout = self.prune(cheaper, Some(family))?;
+                    }
                 }
             }
             let before = layout.clone();
             while !self.is_cheap_enough(&layout)
-                && let Some(cheaper) = self.first_passing(candidates.transfers(&layout))?
+                && let Some(cheaper) = self.first_passing(any.transfers(&layout))?
             {
                 layout = self.prune(cheaper, None)?;
             }

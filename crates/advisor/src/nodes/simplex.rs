@@ -1,6 +1,12 @@
-//! Solves the linear programme of the lower bound.
+//! Solves the linear programme of the lower bound, in fractions and in whole numbers.
 
 const EPSILON: f64 = 1e-11;
+
+/// Allows for rounding in sums of floats.
+pub(super) const TOLERANCE: f64 = 1e-9;
+
+/// How many cells of tableaus the search for whole numbers may set up.
+const MOST_CELLS: usize = 500_000;
 
 /// Minimises `costs · x` over `x ≥ 0`, such that `row · x ≥ 1` for each row. Returns the minimum and
 /// `x`, or `None` if some row cannot be met. A variable with no cost stays at zero.
@@ -47,6 +53,54 @@ pub(super) fn cheapest_cover(costs: &[Option<f64>], rows: &[&[f64]]) -> Option<(
     Some((objective[last], amounts))
 }
 
+/// The covers that have the amounts chosen so far, and beyond them only the variables still open.
+struct Branch {
+    /// None of them costs less.
+    bound: f64,
+    spent: f64,
+    /// By row, what the chosen amounts leave to cover.
+    missing: Vec<f64>,
+    /// How many variables are still open. They are the cheapest.
+    open: usize,
+}
+
+/// The minimum of [`cheapest_cover`] for whole `x`, by branch and bound. It takes the lowest branch
+/// first, so where it stops early, its result is still no higher than that minimum.
+pub(super) fn whole_cover_bound(costs: &[Option<f64>], rows: &[&[f64]]) -> Option<f64> {
+    let mut variables: Vec<(usize, f64)> =
+        costs.iter().enumerate().filter_map(|(index, cost)| Some((index, (*cost)?))).collect();
+    variables.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let branch = |spent: f64, missing: Vec<f64>, open: usize| {
+        let unmet = rows.iter().zip(&missing).filter(|(_, missing)| **missing > TOLERANCE);
+        // One that covers a row several times over is still taken whole.
+        let unmet = unmet.map(|(row, missing)| {
+            variables[..open].iter().map(|(it, _)| (row[*it] / missing).min(1.0)).collect()
+        });
+        let unmet: Vec<Vec<f64>> = unmet.collect();
+        let costs: Vec<_> = variables[..open].iter().map(|(_, cost)| Some(*cost)).collect();
+        let unmet: Vec<&[f64]> = unmet.iter().map(Vec::as_slice).collect();
+        let (rest, _) = cheapest_cover(&costs, &unmet)?;
+        Some(Branch { bound: spent + rest, spent, missing, open })
+    };
+
+    // The lowest is last.
+    let mut branches = vec![branch(0.0, vec![1.0; rows.len()], variables.len())?];
+    let mut cells = 0;
+    loop {
+        let Branch { bound, spent, missing, open } = branches.pop()?;
+        cells += 2 * (open + 1) * (open + rows.len());
+        if cells > MOST_CELLS || open == 0 || missing.iter().all(|it| *it <= TOLERANCE) {
+            return Some(bound);
+        }
+        let (dearest, cost) = variables[open - 1];
+        let left = rows.iter().zip(&missing).map(|(row, missing)| missing - row[dearest]).collect();
+        let one_more = branch(spent + cost, left, open);
+        for next in branch(spent, missing, open - 1).into_iter().chain(one_more) {
+            branches.insert(branches.partition_point(|it| it.bound >= next.bound), next);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -63,6 +117,20 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn the_whole_bound_is_what_trying_every_count_finds(
+            costs in prop::array::uniform3(0.01..50.0_f64),
+            rows in prop::collection::vec(prop::array::uniform3(0.15..1.5_f64), 1..4),
+        ) {
+            let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+            let counts = (0..512_u32).map(|it| [it % 8, it / 8 % 8, it / 64].map(f64::from));
+            let covers = counts.filter(|counts| rows.iter().all(|row| dot(row, counts) >= 1.0 - TOLERANCE));
+            let least = covers.map(|counts| dot(&costs, &counts)).fold(f64::INFINITY, f64::min);
+            let rows: Vec<&[f64]> = rows.iter().map(<[f64; 3]>::as_slice).collect();
+            let bound = whole_cover_bound(&costs.map(Some), &rows).unwrap();
+            prop_assert!((bound / least - 1.0).abs() < 1e-6, "{bound} against {least}");
+        }
+
         /// A cover that costs what the dual has reached proves both to be the best.
         #[test]
         fn the_amounts_meet_every_row_and_cost_the_minimum(

@@ -35,11 +35,9 @@ fn nodes_of(pool: &Value) -> Vec<Value> {
 }
 
 /// The pods are created one by one, in an order that the search has not tried, and kube-scheduler
-/// draws its own ties.
-#[test]
-fn kube_scheduler_binds_every_pod_on_the_advised_nodes() {
-    let workloads = Workloads::Lopsided;
-    let objects = OversizedCluster { deployments: 30, workloads, zones: 3, seed: 7 }.objects();
+/// draws its own ties. The `nodes` suite checks that each cluster has a margin in that order.
+fn every_pod_is_bound(cluster: OversizedCluster) {
+    let objects = cluster.objects();
     let advice = advise(&objects);
     let hourly = |key: &str| advice["hourly"][key].as_f64().unwrap();
     assert!(hourly("after") <= 1.2 * hourly("lowerBound"), "{advice:#}");
@@ -72,9 +70,31 @@ fn kube_scheduler_binds_every_pod_on_the_advised_nodes() {
         let waiting = waiting["items"].as_array().unwrap().iter();
         let refusals = waiting
             .map(|pod| condition(pod, "PodScheduled")["message"].as_str().map(str::to_owned));
-        refusals.collect::<Option<Vec<_>>>()
+        // A pod that its spread holds back is bound once its peers are.
+        let refusals = refusals.collect::<Option<Vec<_>>>()?;
+        refusals.iter().all(|why| !why.contains("topology spread")).then_some(refusals)
     });
     assert_eq!(unbound, Vec::<String>::new(), "{advice:#}");
     let all = api.get("/api/v1/pods")["items"].as_array().unwrap().len();
     assert_eq!(all, pods.len() + nodes.len());
+}
+
+#[test]
+fn kube_scheduler_binds_lopsided_pods_on_the_advised_nodes() {
+    every_pod_is_bound(OversizedCluster {
+        deployments: 30,
+        workloads: Workloads::Lopsided,
+        zones: 3,
+        seed: 7,
+    });
+}
+
+#[test]
+fn kube_scheduler_binds_spread_pods_on_the_advised_nodes() {
+    every_pod_is_bound(OversizedCluster {
+        deployments: 40,
+        workloads: Workloads::Constrained,
+        zones: 3,
+        seed: 0,
+    });
 }
