@@ -119,22 +119,22 @@ impl<'a> Flow<'a> {
     ) -> Result {
         self.review(snapshot, &mut plan).await?;
         let diff = write_back.map(WriteBack::diff).filter(|diff| !diff.is_empty());
-        // An earlier run's commit may still have to be pushed.
-        let is_idle = plan.operations.is_empty() && diff.is_none() && self.commit.is_none();
-        if is_idle && plan.changes.iter().all(Change::is_empty) {
-            plan.findings.blockers.extend(std::mem::take(&mut plan.left_out));
-        }
-        let is_blocked = plan.verdict() == Verdict::Blocked;
-        let diff = diff.filter(|_| !is_blocked);
         let render = if self.is_files_only { output::plan::of_files } else { output::plan::text };
         let committing = match (&self.commit, write_back) {
-            (Some(request), Some(files)) if !is_blocked => {
+            (Some(request), Some(files)) if plan.verdict() != Verdict::Blocked => {
                 let objects = plan.changes.iter().flat_map(Change::objects).collect();
                 let message = render(&plan, None, Format::Text);
                 request.prepare(&objects, &message, files)?
             }
             _ => None,
         };
+        // An earlier run's commit may still have to be pushed.
+        let is_idle = plan.operations.is_empty() && diff.is_none() && committing.is_none();
+        if is_idle && plan.changes.iter().all(Change::is_empty) {
+            plan.findings.blockers.extend(std::mem::take(&mut plan.left_out));
+        }
+        let is_blocked = plan.verdict() == Verdict::Blocked;
+        let diff = diff.filter(|_| !is_blocked);
         let write_back = committing.as_ref().map(|it| it as _).or(write_back);
         // The plan of a whole cluster is large, so it is rendered only in the forms that are shown.
         let text = LazyCell::new(|| {

@@ -31,13 +31,11 @@ fn operator_owned(
     let is_own = |found: &&Finding| {
         found.code == Code::OperatorOwned && [object, owner].contains(&&found.object)
     };
-    let fix = advice.findings.warnings.iter().find(is_own).map(|found| found.fix.clone());
-    Finding::new(
-        Code::OperatorOwned,
-        object.clone(),
-        "an operator decides its size, and how its pods get it",
-    )
-    .fix(fix.unwrap_or_else(|| format!("make the change in {owner}")))
+    let (message, fix) = match advice.findings.warnings.iter().find(is_own) {
+        Some(warning) => (warning.message.clone(), warning.fix.clone()),
+        None => ("an operator decides its size".to_owned(), format!("make the change in {owner}")),
+    };
+    Finding::new(Code::OperatorOwned, object.clone(), message).fix(fix)
 }
 
 impl Planning<'_> {
