@@ -29,7 +29,7 @@ mod target;
 
 pub use admission::with_default_resources;
 pub use node_template::{Capacity, HypotheticalPool, NewNode, NodeTemplate, TemplateError};
-pub use quota::COMPUTE_KEYS;
+pub use quota::{COMPUTE_KEYS, refusal_of_unset_field};
 pub use simulator::PodMaker;
 pub use target::{SelectError, Selection, Target, select, select_nodes};
 

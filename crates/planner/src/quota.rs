@@ -91,7 +91,7 @@ fn claim_costs<'a>(snapshot: &'a Snapshot, claim: &PersistentVolumeClaim) -> Vec
 
 /// A quota on cpu or memory refuses to create or resize a pod with a container that does not set
 /// that field. A pod that is older than the quota can be such a one.
-pub(crate) fn refusal_of_unset_field(snapshot: &Snapshot, pod: &Pod) -> Option<Finding> {
+pub fn refusal_of_unset_field(snapshot: &Snapshot, pod: &Pod) -> Option<Finding> {
     unset_field(snapshot, pod, &pod_costs(snapshot, pod))
 }
 

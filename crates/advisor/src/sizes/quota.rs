@@ -1,9 +1,9 @@
 //! Keeps the growth of a namespace's workloads within its ResourceQuotas.
 
-use refit_model::objects::ResourceQuota;
+use refit_model::objects::{Pod, ResourceQuota};
 use refit_model::plan::{Finding, Findings};
 use refit_model::{Code, Field, Quantity};
-use refit_planner::COMPUTE_KEYS;
+use refit_planner::{COMPUTE_KEYS, refusal_of_unset_field};
 
 use super::Reason;
 use super::draft::{Direction, Draft};
@@ -42,6 +42,17 @@ pub(super) fn bound(drafts: &mut [Draft], findings: &mut Findings) {
             }
         }
     }
+    if snapshot.quotas_in(namespace).next().is_some() {
+        findings.warnings.extend(drafts.iter().filter_map(unset_field));
+    }
+}
+
+/// No limit is ever added, so a pod that is older than a quota on limits may refuse any resize.
+fn unset_field(draft: &Draft) -> Option<Finding> {
+    let pod = draft.group.pods.first().filter(|_| draft.is_changed())?;
+    let resized = Pod { spec: draft.advised(), ..(*pod).clone() };
+    let refusal = refusal_of_unset_field(draft.inputs.snapshot, &resized)?;
+    Some(Finding { object: draft.group.object.clone(), ..refusal })
 }
 
 fn grows(draft: &Draft) -> bool {

@@ -151,13 +151,16 @@ proptest! {
     #[test]
     fn the_class_is_kept_and_the_planner_accepts_the_advice(case in any_case(3)) {
         let fixture = case.fixture();
-        let (snapshot, workload) = (fixture.snapshot(), fixture.advice().workloads.remove(0));
+        let mut advice = fixture.advice();
+        let (snapshot, workload) = (fixture.snapshot(), advice.workloads.remove(0));
         let before = &snapshot.pods[0].spec;
         prop_assert_eq!(workload.changes.applied_to(before).qos(), before.qos());
 
         let request = Request::new(workload.target().unwrap(), workload.changes.clone());
         let plan = resize::plan(&snapshot, &[request], Options { adjust_hpa: true, ..Options::default() });
-        let blockers: Vec<_> = plan.findings.blockers.iter().filter(|it| it.code != Code::NodeRoom).collect();
+        // A pod that lacks a limit which a quota counts takes no size, and the advice must say so.
+        let is_told = |message: &str| message.ends_with("does not set") && advice.findings.warnings.iter().any(|it| it.message == message);
+        let blockers: Vec<_> = plan.findings.blockers.iter().filter(|it| it.code != Code::NodeRoom && !is_told(&it.message)).collect();
         prop_assert!(blockers.is_empty(), "{blockers:?}{}", summary(&workload));
     }
 
