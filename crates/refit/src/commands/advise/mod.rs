@@ -115,7 +115,7 @@ async fn advise(globals: &Globals, args: &Args) -> Result {
         return Ok(error.exit);
     }
     if !args.apply.is_wanted() {
-        let invocation = Invocation::current(&args.input);
+        let invocation = Invocation::current(&args.input, args.apply.run_flags());
         output::print(globals.output, &document, || answer.text(globals.output, Some(&invocation)));
         return Ok(Exit::Done);
     }

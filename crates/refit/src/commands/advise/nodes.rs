@@ -82,7 +82,7 @@ pub(super) async fn run(globals: &Globals, args: &Args) -> Result {
     advice.findings.warnings.extend(warnings);
 
     if !args.apply.is_wanted() {
-        let next = Invocation::current(&args.cluster.input);
+        let next = Invocation::current(&args.cluster.input, args.apply.run_flags());
         output::print(globals.output, &advice, || nodes_text(&advice, globals.output, Some(&next)));
         return Ok(if advice.verdict == Verdict::Blocked { Exit::Blocked } else { Exit::Done });
     }

@@ -4,20 +4,30 @@ use anstyle::Style;
 use refit_model::words;
 
 use super::layout::WIDTH;
-use crate::flags::SourceFlags;
+use crate::flags::{RunFlags, SourceFlags};
 use crate::output::Page;
 
 /// The command that is running.
 pub(crate) struct Invocation {
     /// Its words, quoted for a shell. `None` if it cannot be shown and run again.
     command: Option<Vec<String>>,
-    is_offline: bool,
+    /// What it would do with `--apply`.
+    purpose: &'static str,
 }
 
 impl Invocation {
-    pub(crate) fn current(input: &SourceFlags) -> Self {
+    pub(crate) fn current(input: &SourceFlags, run: &RunFlags) -> Self {
         let arguments = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned());
-        Self { command: repeatable(arguments), is_offline: input.from.is_some() }
+        let only_plans = input.from.is_some() || run.is_dry_run();
+        Self { command: repeatable(arguments), purpose: purpose(only_plans, run.yes) }
+    }
+}
+
+fn purpose(only_plans: bool, yes: bool) -> &'static str {
+    match (only_plans, yes) {
+        (true, _) => "To see the plan",
+        (false, true) => "To make the change without being asked",
+        (false, false) => "To see the plan and confirm it",
     }
 }
 
@@ -42,11 +52,7 @@ fn repeatable(mut arguments: impl Iterator<Item = String>) -> Option<Vec<String>
 impl Page {
     /// Says how to make the change, which takes these `flags`.
     pub(super) fn next_command(&mut self, invocation: &Invocation, flags: &str) {
-        let purpose = if invocation.is_offline {
-            "To see the plan"
-        } else {
-            "To see the plan and confirm it"
-        };
+        let purpose = invocation.purpose;
         let Some(command) = &invocation.command else {
             let rest = format!(" {purpose}, run this again with {flags}.");
             return self.heading(Style::new(), "Nothing was changed.", rest);
@@ -77,6 +83,13 @@ mod tests {
             repeated("--context prod advise --report a.html -l a!=b --report=b.html").unwrap(),
             "refit --context prod advise -l 'a!=b'"
         );
+    }
+
+    #[test]
+    fn a_question_is_promised_only_if_it_will_be_asked() {
+        assert_eq!(purpose(false, false), "To see the plan and confirm it");
+        assert_eq!(purpose(false, true), "To make the change without being asked");
+        assert_eq!(purpose(true, true), "To see the plan");
     }
 
     #[test]

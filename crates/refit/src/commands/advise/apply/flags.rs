@@ -64,6 +64,10 @@ impl ApplyFlags {
         self.common.is_wanted() || self.write.path().is_some()
     }
 
+    pub(in crate::commands::advise) fn run_flags(&self) -> &RunFlags {
+        self.common.run_flags()
+    }
+
     pub(in crate::commands::advise) fn validate(&self) -> Result<()> {
         if self.sync.suspends() && !self.common.apply {
             return Err(Error::bad_input("--suspend-sync needs --apply"));
@@ -94,6 +98,10 @@ impl NodeApplyFlags {
     /// Whether the command does more than give advice.
     pub(in crate::commands::advise) fn is_wanted(&self) -> bool {
         self.apply || self.run.check
+    }
+
+    pub(in crate::commands::advise) fn run_flags(&self) -> &RunFlags {
+        &self.run
     }
 
     pub(in crate::commands::advise) fn validate(&self) -> Result<()> {
