@@ -113,6 +113,10 @@ fn solve<T>(
         let blocker = Finding::new(Code::WrongCluster, whole_cluster(), message);
         findings.blockers.push(blocker.fix("check the context, and the cluster that you named"));
     }
+    if cluster.snapshot.nodes.is_empty() && findings.unknowns.is_empty() {
+        let unknown = Finding::new(Code::NotInSnapshot, whole_cluster(), "no node was found");
+        findings.unknowns.push(unknown.fix("take the snapshot with `refit snapshot`"));
+    }
     let can_tell = findings.unknowns.is_empty() && findings.blockers.is_empty();
     if can_tell {
         problem.set_aside(search::hopeless(&problem)?, &mut findings);

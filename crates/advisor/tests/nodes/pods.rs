@@ -178,3 +178,9 @@ fn a_dump_that_lacks_pods_gives_no_advice() {
         setup.edit("Deployment", "web", json!({"status": {"replicas": 20}})).advise(Spare::None);
     assert_eq!((advice.verdict, advice.changes_nothing()), (Verdict::Unknown, true));
 }
+
+#[test]
+fn a_dump_with_no_nodes_gives_no_advice() {
+    let advice = Setup::default().app("web", "1", 2, ("main", 2)).advise(Spare::None);
+    assert_eq!(advice.verdict, Verdict::Unknown);
+}
