@@ -17,9 +17,9 @@ use crate::pod_watch::PodWatch;
 /// The kubelet retries a failed resize about every 10 s.
 const ERROR_GRACE: Duration = Duration::from_secs(15);
 
-/// The kubelet lowers no memory limit until it has measured the container, which takes a while
-/// after a start.
-const UNMEASURED_GRACE: Duration = Duration::from_mins(1);
+/// The kubelet lowers no memory limit until it has measured the container, which can take over a
+/// minute after a start on a busy node.
+const UNMEASURED_GRACE: Duration = Duration::from_mins(2);
 
 /// What a shrink frees is counted only once the quota controller has seen it.
 const QUOTA_GRACE: Duration = Duration::from_secs(15);
