@@ -46,6 +46,11 @@ impl History {
         self.latest().1
     }
 
+    /// Whether any pod, also one that is gone, has ever been as `holds` asks.
+    pub(crate) fn has_had(&self, holds: impl Fn(&Pod) -> bool) -> bool {
+        self.since(Moment(0)).iter().any(|pods| pods.iter().any(&holds))
+    }
+
     /// The state at that moment, and all after it.
     pub(crate) fn since(&self, moment: Moment) -> Vec<State> {
         self.states.0.lock().unwrap()[moment.0..].to_vec()

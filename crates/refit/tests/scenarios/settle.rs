@@ -52,7 +52,7 @@ impl Stage<'_> {
             let is_current = match text(&object["kind"]) {
                 "ResourceQuota" => counts_all(object, &pods),
                 _ if status["observedGeneration"] != object["metadata"]["generation"] => false,
-                "PodDisruptionBudget" if self.may_stay_stale(object, &pods) => true,
+                "PodDisruptionBudget" if self.may_stay_stale(object) => true,
                 "PodDisruptionBudget" => {
                     count(&status["currentHealthy"]) == healthy(&pods, object)
                         && status["disruptedPods"].is_null()
@@ -79,11 +79,11 @@ impl Stage<'_> {
     }
 
     /// When a pod has several budgets, its changes make the controller count only one of them again.
-    fn may_stay_stale(&self, budget: &Value, pods: &[Pod]) -> bool {
+    fn may_stay_stale(&self, budget: &Value) -> bool {
         let budgets_of = |pod: &Pod| {
             self.scenario.budgets.iter().filter(|other| pod.is_covered_by(other)).count()
         };
-        pods.iter().any(|pod| pod.is_covered_by(budget) && budgets_of(pod) > 1)
+        self.history.has_had(|pod| pod.is_covered_by(budget) && budgets_of(pod) > 1)
     }
 
     /// The watch may be behind the API server.
