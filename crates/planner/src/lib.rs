@@ -31,6 +31,7 @@ pub use admission::with_default_resources;
 pub use node_template::{Capacity, HypotheticalPool, NewNode, NodeTemplate, TemplateError};
 pub use quota::{COMPUTE_KEYS, refusal_of_unset_field};
 pub use simulator::PodMaker;
+pub use simulator::cluster_ref;
 pub use target::{SelectError, Selection, Target, select, select_nodes};
 
 const GPU: &str = "nvidia.com/gpu";

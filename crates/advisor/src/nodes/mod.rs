@@ -26,11 +26,12 @@ pub use groups::{NodeGroup, node_groups};
 use std::collections::BTreeMap;
 
 use refit_engine::InvalidObject;
+use refit_model::Code;
 use refit_model::plan::{Finding, Findings, Verdict};
 use refit_model::pool::{CloudLimit, InstanceType};
 use refit_model::snapshot::Snapshot;
 use refit_model::usage::{Source, Usage};
-use refit_model::{Code, ObjectRef};
+use refit_planner::cluster_ref;
 use refit_planner::pool::Inventory;
 use refit_planner::scheduling::{Cluster, SimulatorError};
 
@@ -110,11 +111,11 @@ fn solve<T>(
         && inventory.is_elsewhere(&cluster.snapshot, None)
     {
         let message = format!("no machine of {cloud} is a node of this Kubernetes cluster");
-        let blocker = Finding::new(Code::WrongCluster, whole_cluster(), message);
+        let blocker = Finding::new(Code::WrongCluster, cluster_ref(), message);
         findings.blockers.push(blocker.fix("check the context, and the cluster that you named"));
     }
     if cluster.snapshot.nodes.is_empty() && findings.unknowns.is_empty() {
-        let unknown = Finding::new(Code::NotInSnapshot, whole_cluster(), "no node was found");
+        let unknown = Finding::new(Code::NotInSnapshot, cluster_ref(), "no node was found");
         findings.unknowns.push(unknown.fix("take the snapshot with `refit snapshot`"));
     }
     let can_tell = findings.unknowns.is_empty() && findings.blockers.is_empty();
@@ -196,11 +197,6 @@ fn advised_bill(problem: &Problem, found: &Found) -> Result<Bill, NodesError> {
         bill.add_node(offer.allocatable_of(node.slot), offer.size.price, own.iter().chain(placed));
     }
     Ok(bill)
-}
-
-/// The object of a finding that is about no pool or workload.
-pub fn whole_cluster() -> ObjectRef {
-    ObjectRef { kind: "Cluster".to_owned(), namespace: String::new(), name: String::new() }
 }
 
 fn count_of(length: usize) -> u32 {

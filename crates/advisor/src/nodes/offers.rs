@@ -8,12 +8,13 @@ use refit_model::pool::{
     self, Basis, CloudLimit, INSTANCE_TYPE, InstanceType, Price, ZONE, finding,
 };
 use refit_model::{Code, Quantity, Resource, words};
+use refit_planner::cluster_ref;
 use refit_planner::pool::{Alternatives, Inventory};
 use refit_planner::scheduling::Cluster;
 use refit_planner::{Capacity, NodeTemplate};
 
 use super::groups::{Family, NodeGroup, SelectedLabels};
-use super::{NodesError, Request, count_of, float, whole_cluster};
+use super::{NodesError, Request, count_of, float};
 use crate::cost;
 
 /// Nodes of one size in one pool. The first offers are the present groups', in their order.
@@ -224,7 +225,7 @@ impl OfferBuilder<'_> {
             let message = format!("no price is known for {}, {effect}", words::list(&unpriced));
             let example = first.split(',').next().unwrap_or(first);
             let fix = format!("give what a machine costs an hour with --price {example}=DOLLARS");
-            findings.warnings.push(Finding::new(Code::NoPrice, whole_cluster(), message).fix(fix));
+            findings.warnings.push(Finding::new(Code::NoPrice, cluster_ref(), message).fix(fix));
         }
     }
 

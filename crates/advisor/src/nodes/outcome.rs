@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use refit_model::plan::{Finding, Findings};
 use refit_model::pool::{Basis, Pool, Price, finding};
 use refit_model::{Code, Quantity, Resource, words};
+use refit_planner::cluster_ref;
 use refit_planner::pool::Inventory;
 
 use super::advice::{AdvisedPool, Counted, PoolChange, PresentPool, Spare, Totals};
 use super::bound::Demand;
+use super::floor;
 use super::layout::Layout;
 use super::offers::{Offer, Slot, amount};
 use super::pods::{Origin, requests};
 use super::problem::Problem;
 use super::search::Found;
 use super::trial::Start;
-use super::{floor, whole_cluster};
 use crate::cost;
 
 impl Offer {
@@ -178,7 +179,7 @@ impl Problem<'_> {
         }
         if found.is_tight {
             let message = "the pods fit in every usual order that was tried, but a large one that comes last may find no room";
-            let finding = Finding::new(Code::TightFit, whole_cluster(), message);
+            let finding = Finding::new(Code::TightFit, cluster_ref(), message);
             warnings.push(finding.fix("keep more room with --spare node"));
         }
         let mut stranded = BTreeMap::<bool, Vec<String>>::new();
@@ -197,12 +198,12 @@ impl Problem<'_> {
             );
             let fix =
                 format!("`refit simulate --lose-each {}` shows what holds them back", self.spare);
-            let finding = Finding::new(Code::NoSpare, whole_cluster(), message);
+            let finding = Finding::new(Code::NoSpare, cluster_ref(), message);
             warnings.push(if is_surge { finding } else { finding.fix(fix) });
         }
         if self.spare == Spare::Zone && self.families.iter().all(|family| family.zones == [None]) {
             let message = "no node names a zone, so room is kept for losing a node";
-            warnings.push(Finding::new(Code::NoSpare, whole_cluster(), message));
+            warnings.push(Finding::new(Code::NoSpare, cluster_ref(), message));
         }
     }
 
@@ -234,7 +235,7 @@ impl Problem<'_> {
         let because =
             if causes.is_empty() { String::new() } else { format!(": {}", words::list(causes)) };
         let object =
-            member.map_or_else(whole_cluster, |it| self.owners[it.wanted.owner].object.clone());
+            member.map_or_else(cluster_ref, |it| self.owners[it.wanted.owner].object.clone());
         Finding::new(
             Code::NoRoom,
             object,

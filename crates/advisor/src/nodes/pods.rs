@@ -10,9 +10,9 @@ use refit_model::usage::{Owners, Usage};
 use refit_model::workload::Replicas;
 use refit_model::{Code, Field, Kind, ObjectRef, Quantity, Resource, words};
 use refit_planner::PodMaker;
+use refit_planner::cluster_ref;
 
 use super::groups::NodeGroup;
-use super::whole_cluster;
 
 /// Kubernetes runs no more pods than this. A larger `maxReplicas` only means "no limit".
 const MOST_REPLICAS: usize = 150_000;
@@ -151,7 +151,7 @@ pub(super) fn gather<'a>(
             words::list(at_maximum)
         );
         let fix = "name a Prometheus with --prometheus, or take the snapshot with --usage";
-        findings.warnings.push(Finding::new(Code::PeakUnknown, whole_cluster(), message).fix(fix));
+        findings.warnings.push(Finding::new(Code::PeakUnknown, cluster_ref(), message).fix(fix));
     }
     (owners, wanted)
 }

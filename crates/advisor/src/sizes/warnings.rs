@@ -5,6 +5,7 @@ use refit_model::plan::{Finding, Findings};
 use refit_model::snapshot::{Coverage, Snapshot};
 use refit_model::usage::{Doubt, Usage};
 use refit_model::{Code, Field, Kind, ObjectRef, Quantity, Resource, words};
+use refit_planner::cluster_ref;
 
 use super::draft::{Draft, changes};
 use super::heap::HeapSettings;
@@ -12,8 +13,7 @@ use super::{ADVISE_ANNOTATION, ContainerAdvice, Reason, Risk, SKIP_CONTAINERS_AN
 
 /// What could not be read, for all workloads at once.
 pub(super) fn of_inputs(snapshot: &Snapshot, usage: &Usage, findings: &mut Findings) {
-    let cluster =
-        ObjectRef { kind: "Cluster".to_owned(), namespace: String::new(), name: String::new() };
+    let cluster = cluster_ref();
     findings.unknowns.extend(usage.doubts.iter().map(|doubt| of_doubt(&cluster, doubt)));
     let bounds = [Kind::HorizontalPodAutoscaler, Kind::LimitRange, Kind::ResourceQuota];
     let unread = bounds.into_iter().filter(|kind| snapshot.coverage(*kind) == Coverage::Unread);

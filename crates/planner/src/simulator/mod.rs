@@ -63,7 +63,8 @@ pub(crate) struct Simulator<'a> {
     daemon_sets: OnceCell<Vec<PodFactory>>,
 }
 
-pub(crate) fn cluster_ref() -> ObjectRef {
+/// The object of a finding that is about no node, pool or workload.
+pub fn cluster_ref() -> ObjectRef {
     ObjectRef { kind: "Cluster".to_owned(), namespace: String::new(), name: String::new() }
 }
 

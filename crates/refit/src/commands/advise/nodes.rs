@@ -9,6 +9,7 @@ use refit_model::pool::{InstanceType, Price, finding, instance_types};
 use refit_model::snapshot::Snapshot;
 use refit_model::usage::Usage;
 use refit_model::{Code, words};
+use refit_planner::cluster_ref;
 use refit_planner::scheduling::Cluster;
 
 use super::apply::{self, NodeApplyFlags, NodesAdvised};
@@ -219,7 +220,7 @@ impl NodeFlags {
 
     fn without_provider(&self, pools: &Pools) -> Option<Finding> {
         let why = pools.cloud.as_ref().err()?;
-        let finding = |message| Finding::new(Code::NoCloud, nodes::whole_cluster(), message);
+        let finding = |message| Finding::new(Code::NoCloud, cluster_ref(), message);
         match why {
             NoProvider::Unreachable(_) => Some(
                 finding(format!("the provider's sizes, prices and limits are unknown: {why}"))
@@ -239,7 +240,7 @@ impl NodeFlags {
         let unused: Vec<_> = names.filter(|name| pools.inventory.size(name).is_none()).collect();
         (!unused.is_empty()).then(|| {
             let message = format!("--price names {}, which no node has", words::list(unused));
-            Finding::new(Code::NoPrice, nodes::whole_cluster(), message)
+            Finding::new(Code::NoPrice, cluster_ref(), message)
                 .fix("check the spelling, or add it to --sizes")
         })
     }
