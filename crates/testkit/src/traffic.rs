@@ -1,12 +1,14 @@
 //! Steady HTTP requests to a Service's cluster IP, through the real kube-proxy.
 //!
 //! The load is open-loop: each request is sent on time on a new connection, whatever became of the
-//! earlier ones, and is never retried.
+//! earlier ones, and is never retried. Time in which the sender does not run, as on a virtual machine
+//! that is paused, is not held against the server.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -16,13 +18,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio::time::{interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::{App, Namespace, Permit, Semaphore, forwarder};
 
 const PORT: u16 = 8080;
 const REQUEST_INTERVAL: Duration = Duration::from_millis(20);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT_SECONDS: usize = 5;
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Requests do not slow down when the machine is busy, so too many streams would take all of it.
@@ -139,21 +141,34 @@ async fn first_answer(address: SocketAddr) {
 async fn send_until(mut stopped: oneshot::Receiver<()>, address: SocketAddr) -> TrafficReport {
     let (started, mut ticks, mut requests) =
         (Instant::now(), interval(REQUEST_INTERVAL), JoinSet::new());
+    // Catching up in one burst would overflow the server's backlog of nine connections.
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         tokio::select! {
             _ = &mut stopped => break,
             _ = ticks.tick() => {}
         }
         let sent_at = started.elapsed();
-        requests.spawn(async move { (sent_at, timeout(REQUEST_TIMEOUT, request(address)).await) });
+        requests.spawn(async move { (sent_at, in_time(request(address)).await) });
     }
     let mut report = TrafficReport { sent: requests.len(), ..TrafficReport::default() };
     for (sent_at, outcome) in requests.join_all().await {
-        if let Err(error) = outcome.unwrap_or_else(|late| Err(late.into())) {
+        if let Err(error) = outcome {
             report.failures.entry(error.to_string()).or_default().push(sent_at);
         }
     }
     report
+}
+
+/// Waits a second at a time, so that a pause of the sender uses up only one of them.
+async fn in_time(request: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    let mut request = pin!(request);
+    for _ in 0..REQUEST_TIMEOUT_SECONDS {
+        if let Ok(outcome) = timeout(Duration::from_secs(1), &mut request).await {
+            return outcome;
+        }
+    }
+    Err(io::ErrorKind::TimedOut.into())
 }
 
 async fn request(address: SocketAddr) -> io::Result<()> {
@@ -164,5 +179,31 @@ async fn request(address: SocketAddr) -> io::Result<()> {
         Ok(())
     } else {
         Err(io::Error::other(format!("the reply was {reply:?}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::time::{self, advance};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_without_an_answer_fails_after_five_seconds() {
+        let started = time::Instant::now();
+        assert_eq!(in_time(pending()).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert_eq!(started.elapsed().as_secs(), 5);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_of_the_sender_fails_no_request() {
+        let exchange = async {
+            advance(Duration::from_mins(1)).await;
+            sleep(REQUEST_INTERVAL).await;
+            Ok(())
+        };
+        in_time(exchange).await.unwrap();
     }
 }
