@@ -13,6 +13,7 @@ mod operators;
 mod outcome;
 mod owner_rules;
 mod pending;
+mod pending_budgets;
 mod pod_rules;
 mod replacement;
 mod rolling;
@@ -174,7 +175,7 @@ impl<'a> Drain<'a> {
             findings.blockers.push(Finding::new(Code::NotRead, cluster_ref(), reason).fix(fix));
         } else if simulator.incomplete_reason().is_none() {
             simulation::assign_nodes(simulator, &nodes, &mut groups, &mut findings);
-            pending::check(&mut simulator.engine, index, &mut groups, options);
+            pending::check(simulator, index, &nodes, &mut groups, options);
         }
         budgets::check_removals(index, &mut groups, options);
         for group in &mut groups {

@@ -1,49 +1,43 @@
 //! Decides about replacements that fit no other node: they block the drain or, with
 //! `--allow-pending`, wait until their own node is uncordoned.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use refit_engine::{Engine, Outcome};
+use refit_model::Code;
 use refit_model::drain::{Concurrency, Method, PendingPods};
-use refit_model::objects::{Pod, PodDisruptionBudget, Taint};
-use refit_model::plan::Finding;
-use refit_model::{Code, words};
+use refit_model::objects::Taint;
 
 use super::Options;
-use super::budgets::PdbCounts;
 use super::index::SnapshotIndex;
+use super::pending_budgets::BudgetUse;
 use super::workload_move::{Member, WorkloadMove};
+use crate::simulator::Simulator;
 
 pub(super) fn check(
-    engine: &mut Engine,
+    simulator: &mut Simulator,
     index: &SnapshotIndex,
+    nodes: &BTreeSet<String>,
     groups: &mut [WorkloadMove],
     options: &Options,
 ) {
-    let mut over_budget = BTreeMap::new();
+    let mut budgets = BudgetUse::default();
     if options.pending != PendingPods::Impossible {
+        let engine = &mut simulator.engine;
         let checkpoint = engine.checkpoint();
         move_others(engine, groups);
         groups.iter_mut().for_each(|group| mark_pending(engine, index, group));
         engine.rollback(checkpoint);
         if !options.eviction.bypasses_budgets {
-            over_budget = budget_blockers(index, groups);
+            budgets = BudgetUse::of(simulator, index, nodes, groups);
         }
     }
-    for (position, group) in groups.iter_mut().enumerate() {
-        let over_budget = over_budget.remove(&position);
-        if options.pending == PendingPods::Allowed {
-            // `budgets::check` reports a budget that lets no pod go at all.
-            let allows_one = |pod| {
-                let mut counts =
-                    index.budgets_of(pod).into_iter().map(|it| PdbCounts::of(index, it));
-                counts.all(|counts| counts.expected > counts.desired)
-            };
-            let blocker = over_budget.filter(|_| group.pods().all(allows_one));
-            group.findings.blockers.extend(blocker);
-            allow(group);
-        } else {
-            refuse(group, options, over_budget.is_none());
+    if options.pending == PendingPods::Allowed {
+        budgets.apply(index, groups);
+        groups.iter_mut().for_each(allow);
+    } else {
+        for (position, group) in groups.iter_mut().enumerate() {
+            refuse(group, options, budgets.lets_wait(position));
         }
     }
 
@@ -178,51 +172,4 @@ fn refuse(group: &mut WorkloadMove, options: &Options, is_within_budget: bool) {
             .push(blocker.fix(reason.fix.clone() + flags).pod(member.pod.name()));
     }
     group.members.iter_mut().for_each(|member| member.is_pending = false);
-}
-
-/// By position, the groups whose pending pods would use up a budget that the drain still needs. It
-/// would then wait for a node that only its own end brings back.
-fn budget_blockers(index: &SnapshotIndex, groups: &[WorkloadMove]) -> BTreeMap<usize, Finding> {
-    let mut by_budget = BTreeMap::<_, (&PodDisruptionBudget, BTreeSet<usize>)>::new();
-    let stops_first = |group: &WorkloadMove| {
-        group.has_pending_pods() || matches!(group.method, Method::StopFirst)
-    };
-    for (position, group) in groups.iter().enumerate().filter(|(_, group)| stops_first(group)) {
-        for budget in
-            group.pods().filter(|pod| pod.is_ready()).flat_map(|pod| index.budgets_of(pod))
-        {
-            let key = (&budget.metadata.namespace, &budget.metadata.name);
-            by_budget.entry(key).or_insert((budget, BTreeSet::new())).1.insert(position);
-        }
-    }
-    let mut blockers = BTreeMap::new();
-    for ((_, name), (budget, positions)) in by_budget {
-        let covered: Vec<_> = positions.iter().map(|position| &groups[*position]).collect();
-        let down = most_down_under(budget, &covered);
-        let PdbCounts { desired, expected, .. } = PdbCounts::of(index, budget);
-        if usize::try_from(expected - desired).is_ok_and(|spare| spare >= down) {
-            continue;
-        }
-        let message = format!(
-            "PodDisruptionBudget {name} needs {desired} of its {expected} pods, and {} would be down until the drain ends",
-            words::count(down, "pod")
-        );
-        let fix = format!("drain fewer nodes at a time, or loosen poddisruptionbudget/{name}");
-        for position in positions.into_iter().filter(|it| groups[*it].has_pending_pods()) {
-            let blocker = groups[position].finding(Code::DisruptionBudget, &message);
-            blockers.insert(position, blocker.fix(&fix));
-        }
-    }
-    blockers
-}
-
-/// Groups move in parallel, so the pending pods of all may be down before another pod's turn.
-fn most_down_under(budget: &PodDisruptionBudget, groups: &[&WorkloadMove]) -> usize {
-    if let [only] = groups {
-        return only.most_down();
-    }
-    let counts = |pod: &Pod| pod.is_ready() && budget.covers(pod);
-    let members = groups.iter().flat_map(|group| &group.members).filter(|it| counts(it.pod));
-    let (pending, moving): (Vec<_>, Vec<_>) = members.partition(|member| member.is_pending);
-    pending.len() + moving.len().min(1)
 }

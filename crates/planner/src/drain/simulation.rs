@@ -111,6 +111,25 @@ pub(super) fn cost_up_to(
     MoveSimulation { simulator, nodes, explains: false }.run(groups, order, *seed, limit).1
 }
 
+/// Whether the groups, which have their nodes, can move in the same way in this order. The
+/// simulator is left unchanged.
+pub(super) fn holds_in(
+    simulator: &mut Simulator,
+    nodes: &BTreeSet<String>,
+    groups: &[WorkloadMove],
+    order: &[usize],
+) -> bool {
+    let is_same = |(index, result): &(usize, GroupResult)| {
+        let group = &groups[*index];
+        let stuck = result.placements.iter().map(|it| matches!(it, Placement::Unschedulable(_)));
+        (result.method, result.concurrency) == (group.method, group.concurrency)
+            && stuck.eq(group.members.iter().map(|member| member.unschedulable.is_some()))
+    };
+    let mut simulation = MoveSimulation { simulator, nodes, explains: false };
+    let mut seeds = [None].into_iter().chain((0..).map(Some)).take(ORDERS - 1);
+    seeds.any(|seed| simulation.run(groups, order, seed, Cost::MAX).0.iter().all(is_same))
+}
+
 /// Sets each group's method, concurrency and destinations. The simulator is left unchanged.
 pub(super) fn assign_nodes(
     simulator: &mut Simulator,

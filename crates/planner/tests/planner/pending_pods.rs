@@ -1,5 +1,5 @@
 use refit_model::Kind;
-use refit_model::drain::{Group, PendingPods, Task};
+use refit_model::drain::{Concurrency, Group, PendingPods, Task};
 use refit_model::plan::{self, Plan};
 use refit_planner::drain::Options;
 use serde_json::{Value, json};
@@ -78,6 +78,108 @@ fn workloads_under_one_budget_share_it() {
     );
     let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
     assert_eq!(codes(&plan.findings.blockers), ["DisruptionBudget"; 2]);
+}
+
+fn share_budget(fixture: &mut Fixture, spec: &Value) {
+    let mut spec = spec.clone();
+    spec["selector"] = json!({});
+    fixture.add(Kind::PodDisruptionBudget, "all", json!({"spec": spec}));
+}
+
+fn add_stopping_first(fixture: &mut Fixture, name: &str, spec: &Value, nodes: &[&str]) {
+    fixture.add_deployment(name, spec, nodes).object(name)["spec"]["strategy"] =
+        json!({"type": "Recreate"});
+}
+
+/// Like `web Alone`, in the plan's order.
+fn turns(plan: &Plan) -> Vec<String> {
+    groups(plan).iter().map(|it| format!("{} {:?}", it.owner.name, it.concurrency)).collect()
+}
+
+#[test]
+fn a_pod_that_waits_goes_after_the_others_of_its_budget() {
+    // The largest pod would go first.
+    for cpu in ["50m", "200m"] {
+        let mut fixture = with_nodes(&["old", "new"]);
+        fixture.add_deployment("tied", &pinned_to("old"), &["old", "new"]);
+        add_stopping_first(&mut fixture, "free", &asking(cpu, json!({})), &["old", "new"]);
+        share_budget(&mut fixture, &json!({"maxUnavailable": 1}));
+        let with = |pending| drain_with(&fixture, &["old"], &with_pending(pending));
+        assert!(only(&with(PendingPods::Refused).findings.blockers).ends_with("--allow-pending"));
+
+        let plan = with(PendingPods::Allowed);
+        assert_works(&plan);
+        let [first, last] = groups(&plan) else { panic!() };
+        assert_eq!((&*first.owner.name, &*last.owner.name), ("free", "tied"));
+        assert_eq!(last.concurrency, Concurrency::Alone);
+    }
+}
+
+#[test]
+fn a_pod_that_waits_and_shares_no_budget_does_not_go_last() {
+    let mut fixture = quorum();
+    add_stopping_first(&mut fixture, "free", &asking("50m", json!({})), &["a", "b"]);
+    let plan = drain_with(&fixture, &["a"], &with_pending(PendingPods::Allowed));
+    assert_eq!(turns(&plan)[0], "etcd OneByOne");
+}
+
+#[test]
+fn a_blocker_counts_only_the_pods_that_stay_down() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("tied", &pinned_to("old"), &["old", "old", "new"]);
+    add_stopping_first(&mut fixture, "free", &asking("50m", json!({})), &["old", "new"]);
+    share_budget(&mut fixture, &json!({"maxUnavailable": 1}));
+    let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
+    assert!(only(&plan.findings.blockers).contains("2 pods would be down until the drain ends"));
+}
+
+#[test]
+fn a_pod_that_waits_cannot_go_last_if_another_needs_it_gone() {
+    let mut fixture = with_nodes(&["old", "far"]);
+    fixture.add_node("new", json!({"zone": "old"})).object("old")["metadata"]["labels"]["disk"] =
+        "ssd".into();
+    fixture.object("far")["spec"]["taints"] = json!([{"key": "gpu", "effect": "NoSchedule"}]);
+    // `free` can go only to `new`, and only once that zone has one pod of `tied` fewer.
+    let spread = json!([{
+        "topologyKey": "zone",
+        "maxSkew": 1,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "tied"}},
+    }]);
+    let free = asking("50m", json!({"topologySpreadConstraints": spread}));
+    let tied = asking("100m", json!({"nodeSelector": {"disk": "ssd"}}));
+    fixture.add_deployment("tied", &tied, &["old", "new"]);
+    add_stopping_first(&mut fixture, "free", &free, &["old", "far"]);
+    share_budget(&mut fixture, &json!({"maxUnavailable": 1}));
+    let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
+    let blocker = only(&plan.findings.blockers);
+    assert!(
+        blocker.contains("1 pod would be down until the drain ends, before another"),
+        "{blocker}"
+    );
+}
+
+#[test]
+fn a_pod_that_is_removed_leaves_less_of_the_budget_for_one_that_waits() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("tied", &pinned_to("old"), &["old", "new"]);
+    fixture.add_deployment("bare", &asking("50m", json!({})), &["old"]);
+    fixture.object("bare-abc-0")["metadata"]["ownerReferences"] = json!([]);
+    share_budget(&mut fixture, &json!({"minAvailable": 2}));
+    let options = Options { force: true, ..with_pending(PendingPods::Allowed) };
+    let blocker = only(&drain_with(&fixture, &["old"], &options).findings.blockers);
+    assert!(blocker.contains("needs 2 of its 3 pods, and 2 pods would be down"), "{blocker}");
+}
+
+#[test]
+fn pods_that_can_wait_only_if_another_recovers_cannot_be_told() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("tied", &pinned_to("old"), &["old", "old", "new", "new"]);
+    fixture.object("tied-abc-3")["status"]["conditions"] = json!([]);
+    share_budget(&mut fixture, &json!({"maxUnavailable": 2}));
+    let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
+    assert!(plan.findings.blockers.is_empty());
+    assert!(only(&plan.findings.unknowns).contains("whether its unready pods recover"));
 }
 
 #[test]
