@@ -6,6 +6,7 @@
 
 mod blocked;
 mod control_plane;
+mod false_blockers;
 mod harm;
 mod history;
 mod kubelet;
