@@ -49,6 +49,12 @@ impl Engine {
         Outcome::Placed { node, victims, warnings: self.place(pod, node) }
     }
 
+    /// Lets a second core prepare for the pods that come later. Call it before each pod is tried,
+    /// with the rest of the queue. It changes no result.
+    pub fn look_ahead(&mut self, queue: impl Iterator<Item = PodId>) {
+        self.caches.look_ahead(&self.state, &self.config, queue);
+    }
+
     /// Picks a node without placing the pod. A rejection in `PreFilter` comes back as
     /// [`Decision::Fails`], never as [`CycleStatus::Unschedulable`].
     pub fn decide(&mut self, pod: PodId) -> Result<Decision, CycleStatus> {

@@ -9,7 +9,8 @@
 //!
 //! Its speed comes from doing little per pod. Replicas share one interned shape, sets of nodes are
 //! bitsets, resource scores are cached by request and patched for the nodes that changed, and the
-//! pods that a selector matches are counted as they are placed.
+//! pods that a selector matches are counted as they are placed. Only [`Engine::look_ahead`] uses a
+//! second thread.
 
 mod config;
 mod cycle;

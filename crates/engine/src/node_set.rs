@@ -40,6 +40,16 @@ impl NodeSet {
         *word = *word & !(1 << bit) | u64::from(is_member) << bit;
     }
 
+    /// Gives the first node the lowest bit, and so on.
+    pub(crate) fn set_each(&mut self, nodes: &[NodeId], bits: u64) {
+        for (place, node) in nodes.iter().enumerate() {
+            // Few change, and a test costs less than a write.
+            if self.contains(*node) != (bits >> place & 1 == 1) {
+                self.words[node.0 / WORD] ^= 1 << (node.0 % WORD);
+            }
+        }
+    }
+
     /// The bits of 64 nodes.
     pub(crate) fn word(&self, index: usize) -> u64 {
         self.words.get(index).copied().unwrap_or(0)
@@ -50,9 +60,9 @@ impl NodeSet {
         self.words[index] = bits;
     }
 
-    /// The members as bits, eight nodes to a byte.
-    pub(crate) fn bytes(&self) -> impl Iterator<Item = u8> {
-        self.words.iter().flat_map(|word| word.to_le_bytes())
+    /// The members as bits, 64 nodes to a word.
+    pub(crate) fn words(&self) -> &[u64] {
+        &self.words
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -1,22 +1,21 @@
 //! Finds the node with the highest total of weighted scores.
 
 use std::array::from_fn;
-use std::ops::{AddAssign, Mul};
-use std::sync::LazyLock;
+use std::ops::{Add, Mul};
+use std::sync::{Arc, LazyLock};
 
 use fastrand::Rng;
+use multiversion::multiversion;
 
 use crate::node_set::{NodeId, NodeSet};
-
-/// It divides the length of every node set.
-const CHUNK: usize = 64;
+use crate::state::resources::BLOCK;
 
 static NARROW_STARTS: LazyLock<[[i16; 8]; 256]> = LazyLock::new(|| starts(i16::MIN));
 
 /// Each column is a weight and a score for every node. A tie goes to a random node if there is a
 /// generator, and to the first otherwise.
 pub(crate) fn best_node(
-    columns: &[(u32, Vec<u8>)],
+    columns: &[(u32, Arc<Vec<u8>>)],
     feasible: &NodeSet,
     tie_break_rng: Option<&mut Rng>,
 ) -> Option<NodeId> {
@@ -35,31 +34,44 @@ fn starts<T: Copy + Default>(lowest: T) -> [[T; 8]; 256] {
     from_fn(|byte| from_fn(|bit| if byte >> bit & 1 == 1 { T::default() } else { lowest }))
 }
 
+#[multiversion(targets("x86_64+avx2"))]
 fn best_in<T>(
-    columns: &[(u32, Vec<u8>)],
+    columns: &[(u32, Arc<Vec<u8>>)],
     feasible: &NodeSet,
     starts: &[[T; 8]; 256],
     tie_break_rng: Option<&mut Rng>,
 ) -> Option<NodeId>
 where
-    T: Copy + Ord + Default + AddAssign + Mul<Output = T> + From<u8> + TryFrom<u32>,
+    T: Copy + Ord + Default + Add<Output = T> + Mul<Output = T> + From<u8> + TryFrom<u32>,
 {
-    let totals: Vec<_> = feasible.bytes().map(|byte| starts[usize::from(byte)]).collect();
-    let mut totals = totals.into_flattened();
-    for (weight, scores) in columns {
-        let weight = T::try_from(*weight).ok()?;
-        totals.iter_mut().zip(scores).for_each(|(total, score)| *total += weight * T::from(*score));
+    let weighted = columns
+        .iter()
+        .map(|(weight, scores)| Some((T::try_from(*weight).ok()?, scores.as_chunks::<BLOCK>().0)));
+    let weighted: Vec<_> = weighted.collect::<Option<_>>()?;
+    let (mut best, mut tied) = (T::default(), Vec::new());
+    for (block, word) in feasible.words().iter().enumerate().filter(|(_, word)| **word != 0) {
+        let mut totals = [T::default(); BLOCK];
+        for (totals, byte) in totals.as_chunks_mut().0.iter_mut().zip(word.to_le_bytes()) {
+            *totals = starts[usize::from(byte)];
+        }
+        for (weight, scores) in &weighted {
+            let scores = &scores[block];
+            totals = from_fn(|row| totals[row] + *weight * T::from(scores[row]));
+        }
+        // Searching by blocks vectorises, where searching by nodes would not.
+        let highest = totals.iter().copied().fold(T::default(), T::max);
+        if highest > best {
+            best = highest;
+            tied.clear();
+        }
+        if highest == best && (tied.is_empty() || tie_break_rng.is_some()) {
+            let rows = (0..BLOCK).filter(|row| totals[*row] == best);
+            let wanted = if tie_break_rng.is_some() { BLOCK } else { 1 };
+            tied.extend(rows.take(wanted).map(|row| NodeId(block * BLOCK + row)));
+        }
     }
-    // Searching by chunks vectorises, where searching by nodes would not.
-    let chunks = totals.as_chunks::<CHUNK>().0;
-    let highest: Vec<_> =
-        chunks.iter().map(|it| it.iter().copied().fold(T::default(), T::max)).collect();
-    let best = *highest.iter().max()?;
-    let holders = (0..chunks.len()).filter(|chunk| highest[*chunk] == best);
-    let nodes = holders.flat_map(|chunk| chunk * CHUNK..(chunk + 1) * CHUNK);
-    let mut tied = nodes.filter(|node| totals[*node] == best).map(NodeId);
     match tie_break_rng {
-        Some(tie_break_rng) => tie_break_rng.choice(tied.collect::<Vec<_>>()),
-        None => tied.next(),
+        Some(tie_break_rng) => tie_break_rng.choice(tied),
+        None => tied.first().copied(),
     }
 }

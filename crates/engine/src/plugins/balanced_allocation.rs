@@ -7,7 +7,7 @@ use std::array::from_fn;
 use refit_model::Version;
 
 use super::Attempt;
-use super::node_resources_fit::at_most;
+use super::node_resources_fit::{Demand, at_most};
 use super::resource_cache::with_entry;
 use super::scores::{Scores, bytes};
 use crate::node_set::NodeSet;
@@ -27,11 +27,10 @@ pub(super) struct Balance {
 impl Balance {
     /// `None` for a pod that requests none of the resources. kube-scheduler does not score such
     /// pods, as they would pile up on one node.
-    pub(super) fn new(attempt: &Attempt) -> Option<Self> {
-        let names = attempt.profile.balanced.iter();
-        let added: Vec<_> =
-            names.filter_map(|name| attempt.scored(name, PodRequests::of)).collect();
-        let is_relative = attempt.state.features.version >= Version::V1_36;
+    pub(super) fn new(demand: Demand) -> Option<Self> {
+        let names = demand.profile.balanced.iter();
+        let added: Vec<_> = names.filter_map(|name| demand.scored(name, PodRequests::of)).collect();
+        let is_relative = demand.state.features.version >= Version::V1_36;
         added.iter().any(|(_, amount)| *amount > 0.0).then_some(Self { added, is_relative })
     }
 

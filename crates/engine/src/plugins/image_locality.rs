@@ -3,9 +3,9 @@
 use refit_model::Version;
 
 use super::Attempt;
-use super::scores::{Scores, byte, floor};
+use super::scores::{Scores, bytes};
 use crate::node_set::NodeSet;
-use crate::state::resources::float;
+use crate::state::resources::{BLOCK, float};
 
 const MEBIBYTE: f64 = 1024.0 * 1024.0;
 const MIN_THRESHOLD: f64 = 23.0 * MEBIBYTE;
@@ -28,18 +28,17 @@ pub(super) fn score(attempt: &Attempt, _: &NodeSet) -> Option<Scores> {
         // An image that few nodes have counts for less, or its pods would all crowd onto those.
         let spread = holders.clone().and(&nodes.present).len() as f64 / nodes.present.len() as f64;
         let worth = (float(*size) * spread).trunc();
-        sizes.resize(nodes.len(), 0.0);
+        sizes.resize(nodes.len().next_multiple_of(BLOCK), 0.0);
         holders.runs().for_each(|run| sizes[run].iter_mut().for_each(|sum| *sum += worth));
     }
     let score = |size: f64| {
-        byte(floor(
-            100.0 * (size.clamp(MIN_THRESHOLD, most) - MIN_THRESHOLD) / (most - MIN_THRESHOLD),
-        ))
+        100.0 * (size.min(most).max(MIN_THRESHOLD) - MIN_THRESHOLD) / (most - MIN_THRESHOLD)
     };
     Some(if sizes.is_empty() {
         Scores::Same(0)
     } else {
-        Scores::Each(sizes.into_iter().map(score).collect())
+        let blocks = sizes.as_chunks::<BLOCK>().0.iter().map(|sizes| bytes(|i| score(sizes[i])));
+        Scores::each(blocks.collect::<Vec<_>>().into_flattened())
     })
 }
 

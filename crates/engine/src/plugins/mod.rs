@@ -11,6 +11,7 @@ mod balanced_allocation;
 mod dynamic_resources;
 mod image_locality;
 mod inter_pod_affinity;
+mod look_ahead;
 mod node_affinity;
 mod node_declared_features;
 mod node_ports;
@@ -40,6 +41,7 @@ use std::sync::Arc;
 use refit_model::objects::{Labels, Node};
 
 use self::node_affinity::AffinityMatch;
+use self::node_resources_fit::Demand;
 use self::resource_cache::ResourceCache;
 use self::taint_toleration::TaintMatch;
 use crate::config::{Config, Plugin, Profile};
@@ -179,6 +181,10 @@ impl<'a> Attempt<'a> {
         self.profile.runs(plugin) && !self.cycle.skipped.contains(&plugin)
     }
 
+    fn demand(&self) -> Demand<'a> {
+        Demand::new(self.state, self.profile, self.pod)
+    }
+
     fn namespace(&self) -> &'a str {
         &self.state.pods.meta(self.pod).namespace
     }
@@ -257,6 +263,16 @@ pub(crate) struct Caches {
 }
 
 impl Caches {
+    /// See [`crate::Engine::look_ahead`].
+    pub(crate) fn look_ahead(
+        &mut self,
+        state: &ClusterState,
+        config: &Config,
+        queue: impl Iterator<Item = PodId>,
+    ) {
+        self.resources.look_ahead(state, config, queue);
+    }
+
     /// Call this after a device class has changed, as it decides how extended resources count.
     pub(crate) fn forget_resources(&mut self) {
         self.resources = ResourceCache::default();

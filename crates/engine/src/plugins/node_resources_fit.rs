@@ -1,10 +1,15 @@
 //! `NodeResourcesFit`: whether a node has room, and how full the pod would leave it.
 
+use std::sync::Arc;
+
+use multiversion::multiversion;
+
 use super::resource_cache::with_entry;
-use super::scores::{Scores, byte, bytes, floor};
+use super::scores::{Scores, byte, bytes};
 use super::{Attempt, ClusterEvent, EventKind, Filter, MaybeFilter, WaitingPod};
-use crate::config::Strategy;
+use crate::config::{Profile, Strategy};
 use crate::node_set::{NodeId, NodeSet};
+use crate::pods::PodId;
 use crate::reason::Reason;
 use crate::requests::{EPHEMERAL_STORAGE, PODS, PodRequests, ResourceId};
 use crate::state::ClusterState;
@@ -18,15 +23,24 @@ pub(super) const REQUEUE_ON: &[EventKind] = &[
     EventKind::DeviceClass,
 ];
 
-impl<'a> Attempt<'a> {
-    pub(super) fn requests(&self) -> &'a PodRequests {
-        &self.state.pods.request_sets[self.shape.requests]
+/// A pod's requests, as its profile counts them.
+#[derive(Clone, Copy)]
+pub(super) struct Demand<'a> {
+    pub state: &'a ClusterState,
+    pub profile: &'a Profile,
+    requests: &'a PodRequests,
+}
+
+impl<'a> Demand<'a> {
+    pub(super) fn new(state: &'a ClusterState, profile: &'a Profile, pod: PodId) -> Self {
+        let requests = &state.pods.request_sets[state.pods.shape(pod).requests];
+        Self { state, profile, requests }
     }
 
     /// The requests that must fit.
     fn checked(&self) -> impl Iterator<Item = (ResourceId, i64)> + use<'a> {
         let (names, profile) = (&self.state.pods.resource_names, self.profile);
-        self.requests()
+        self.requests
             .amounts
             .iter()
             .copied()
@@ -34,7 +48,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn may_go_uncounted(&self, resource: ResourceId) -> bool {
-        may_go_uncounted(self.state, self.requests(), resource)
+        may_go_uncounted(self.state, self.requests, resource)
     }
 
     /// A resource that a score takes into account, with the pod's `amount` of it. An extended one
@@ -45,7 +59,7 @@ impl<'a> Attempt<'a> {
         amount: fn(&PodRequests, ResourceId) -> i64,
     ) -> Option<(ResourceId, f64)> {
         let id = self.state.pods.resource_names.find(name).filter(|id| *id != PODS)?;
-        let added = amount(self.requests(), id);
+        let added = amount(self.requests, id);
         (id <= EPHEMERAL_STORAGE || added > 0).then(|| (id, float(added)))
     }
 }
@@ -77,12 +91,12 @@ pub(crate) fn goes_uncounted(
 
 impl<'a> Filter<'a> for ResourceFilter<'a> {
     fn reasons(&self, node: NodeId, found: &mut Vec<Reason<'a>>) {
-        let state = self.0.state;
-        for (resource, asked) in self.0.checked() {
+        let demand @ Demand { state, .. } = self.0.demand();
+        for (resource, asked) in demand.checked() {
             let column = state.resources.column(resource);
             let allocatable = whole(column.allocatable[node.0]);
             let free = allocatable - whole(column.requested[node.0]);
-            if asked > free && !goes_uncounted(state, self.0.requests(), resource, node) {
+            if asked > free && !goes_uncounted(state, demand.requests, resource, node) {
                 found.push(Reason::Insufficient {
                     resource,
                     name: state.pods.resource_names.name(resource),
@@ -96,12 +110,12 @@ impl<'a> Filter<'a> for ResourceFilter<'a> {
 
     fn retain_feasible(&self, nodes: &mut NodeSet) -> Result<(), CycleStatus> {
         with_entry(&self.0, |entry| nodes.intersect(&entry.fits));
-        let state = self.0.state;
-        for (resource, asked) in self.0.checked().filter(|(id, _)| self.0.may_go_uncounted(*id)) {
+        let demand @ Demand { state, .. } = self.0.demand();
+        for (resource, asked) in demand.checked().filter(|(id, _)| demand.may_go_uncounted(*id)) {
             let column = state.resources.column(resource);
             nodes.retain(|node| {
                 float(asked) <= column.allocatable[node.0] - column.requested[node.0]
-                    || goes_uncounted(state, self.0.requests(), resource, node)
+                    || goes_uncounted(state, demand.requests, resource, node)
             });
         }
         Ok(())
@@ -110,81 +124,85 @@ impl<'a> Filter<'a> for ResourceFilter<'a> {
 
 #[expect(clippy::unnecessary_wraps, reason = "every score has this signature")]
 pub(super) fn score(attempt: &Attempt, _: &NodeSet) -> Option<Scores> {
-    Some(Scores::Each(with_entry(attempt, |entry| entry.fit_scores.clone())))
+    Some(Scores::Each(with_entry(attempt, |entry| Arc::clone(&entry.fit_scores))))
 }
 
 /// The requests that count in the same way on every node.
 pub(super) struct Fit(Vec<(ResourceId, f64)>);
 
 impl Fit {
-    pub(super) fn new(attempt: &Attempt) -> Self {
-        let counted =
-            attempt.checked().filter(|(resource, _)| !attempt.may_go_uncounted(*resource));
+    pub(super) fn new(demand: Demand) -> Self {
+        let counted = demand.checked().filter(|(resource, _)| !demand.may_go_uncounted(*resource));
         Self(counted.map(|(resource, asked)| (resource, float(asked))).collect())
-    }
-
-    /// A bit for each row.
-    pub(super) fn fits(&self, rows: Rows) -> u64 {
-        let mut spare = [0.0; BLOCK];
-        for &(resource, asked) in &self.0 {
-            let (allocatable, requested) = (rows.allocatable(resource), rows.requested(resource));
-            for i in 0..BLOCK {
-                spare[i] = at_most(allocatable[i] - requested[i] - asked, spare[i]);
-            }
-        }
-        // Each is zero or negative, so its sign tells.
-        spare.iter().rev().fold(0, |bits, spare| bits << 1 | !spare.to_bits() >> 63)
     }
 }
 
+/// A bit for each row.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn fits(fit: &Fit, rows: Rows) -> u64 {
+    let mut lacking = 0;
+    for &(resource, asked) in &fit.0 {
+        let (allocatable, requested) = (rows.allocatable(resource), rows.requested(resource));
+        for i in 0..BLOCK {
+            lacking |= u64::from(asked > allocatable[i] - requested[i]) << i;
+        }
+    }
+    !lacking
+}
+
 /// Each scored resource with what the pod adds to it, and its weight.
-pub(super) struct FitScore(Vec<(ResourceId, f64, f64)>);
+pub(super) struct FitScore {
+    scored: Vec<(ResourceId, f64, f64)>,
+    strategy: Strategy,
+}
 
 impl FitScore {
-    pub(super) fn new(attempt: &Attempt) -> Self {
-        let scored = attempt.profile.scored.iter().filter_map(|(name, weight)| {
-            let (resource, added) = attempt.scored(name, PodRequests::scored)?;
+    pub(super) fn new(demand: Demand) -> Self {
+        let scored = demand.profile.scored.iter().filter_map(|(name, weight)| {
+            let (resource, added) = demand.scored(name, PodRequests::scored)?;
             Some((resource, added, f64::from(*weight)))
         });
-        Self(scored.collect())
+        Self { scored: scored.collect(), strategy: demand.profile.strategy.clone() }
     }
 
     /// The scheduler divides integers here. Floats give the same results: a quotient of whole
     /// numbers of this size is never rounded across a whole number.
-    pub(super) fn scores(&self, rows: Rows, strategy: &Strategy) -> [u8; BLOCK] {
-        let percent = |part: f64, allocatable: f64| floor(part * 100.0 / allocatable);
-        match strategy {
+    pub(super) fn scores(&self, rows: Rows) -> [u8; BLOCK] {
+        let percent = |part: f64, allocatable: f64| (part * 100.0 / allocatable).floor();
+        match &self.strategy {
             Strategy::LeastAllocated => {
-                self.mean(rows, false, |used, allocatable| percent(allocatable - used, allocatable))
+                mean::<false>(self, rows, |used, all| percent(all - used, all))
             }
-            Strategy::MostAllocated => self.mean(rows, false, percent),
-            Strategy::RequestedToCapacityRatio(curve) => {
-                self.mean(rows, true, |used, allocatable| {
-                    curve.at(byte(percent(used, allocatable)).into()).into()
-                })
-            }
+            Strategy::MostAllocated => mean::<false>(self, rows, percent),
+            Strategy::RequestedToCapacityRatio(curve) => mean::<true>(self, rows, |used, all| {
+                curve.at(byte(percent(used, all)).into()).into()
+            }),
         }
     }
+}
 
-    /// The weighted mean of `score(used, allocatable)`. The ratio strategy leaves out resources that
-    /// score 0, and rounds to the nearest.
-    #[inline]
-    fn mean(&self, rows: Rows, is_ratio: bool, score: impl Fn(f64, f64) -> f64) -> [u8; BLOCK] {
-        let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
-        for &(resource, added, weight) in &self.0 {
-            let (allocatable, in_use) = (rows.allocatable(resource), rows.non_zero(resource));
-            for i in 0..BLOCK {
-                let score =
-                    score(at_most(in_use[i] + added, allocatable[i]), at_least_one(allocatable[i]));
-                let weight =
-                    if allocatable[i] > 0.0 && !(is_ratio && score == 0.0) { weight } else { 0.0 };
-                sums[i] += score * weight;
-                weights[i] += weight;
-            }
+/// The weighted mean of `score(used, allocatable)`. The ratio strategy leaves out resources that
+/// score 0, and rounds to the nearest.
+#[multiversion(targets("x86_64+avx2"))]
+fn mean<const IS_RATIO: bool>(
+    of: &FitScore,
+    rows: Rows,
+    score: impl Fn(f64, f64) -> f64,
+) -> [u8; BLOCK] {
+    let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
+    for &(resource, added, weight) in &of.scored {
+        let (allocatable, in_use) = (rows.allocatable(resource), rows.non_zero(resource));
+        for i in 0..BLOCK {
+            let score =
+                score(at_most(in_use[i] + added, allocatable[i]), at_least_one(allocatable[i]));
+            let weight =
+                if allocatable[i] > 0.0 && !(IS_RATIO && score == 0.0) { weight } else { 0.0 };
+            sums[i] += score * weight;
+            weights[i] += weight;
         }
-        let half = if is_ratio { 0.5 } else { 0.0 };
-        bytes(|i| sums[i] / at_least_one(weights[i]) + half)
     }
+    let half = if IS_RATIO { 0.5 } else { 0.0 };
+    bytes(|i| sums[i] / at_least_one(weights[i]) + half)
 }
 
 /// Makes a whole number safe to divide by, where the quotient will count for nothing.

@@ -3,10 +3,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::scores::{Scores, floor, integer};
+use super::scores::Scores;
 use super::{Attempt, ClusterEvent, EventKind, Filter, MaybeFilter, WaitingPod};
 use crate::node_set::{NodeId, NodeSet};
 use crate::reason::Reason;
+use crate::state::resources::whole;
 use crate::state::selectors::PodCounts;
 use crate::state::spread_constraints::{Constraint, HOSTNAME};
 use crate::status::CycleStatus;
@@ -227,9 +228,7 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
             Peers::ByDomain(_) => {}
         }
     }
-    let raw_score = |node: NodeId| {
-        i64::from(integer(floor(terms.iter().map(|term| term.on(node)).sum::<f64>() + 0.5)))
-    };
+    let raw_score = |node: NodeId| whole(terms.iter().map(|term| term.on(node)).sum::<f64>() + 0.5);
     let odd: Vec<(NodeId, i64)> =
         scored.clone().without(&ordinary).iter().map(|node| (node, raw_score(node))).collect();
     let typical: Vec<Option<i64>> = match zones {
@@ -251,7 +250,7 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
     };
     odd.iter().for_each(|(node, raw)| scores[node.0] = scale(*raw));
     feasible.clone().without(&scored).runs().for_each(|run| scores[run].fill(0));
-    Some(Scores::Each(scores))
+    Some(Scores::each(scores))
 }
 
 /// Another pod matters only if a hard constraint counts it.

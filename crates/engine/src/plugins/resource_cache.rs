@@ -4,20 +4,25 @@
 //! pods with the same requests, so only those are recomputed.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Attempt;
 use super::balanced_allocation::Balance;
-use super::node_resources_fit::{Fit, FitScore};
-use crate::node_set::NodeSet;
-use crate::state::resources::BLOCK;
+use super::look_ahead::LookAhead;
+use super::node_resources_fit::{Demand, Fit, FitScore, fits};
+use crate::config::Config;
+use crate::node_set::{NodeId, NodeSet};
+use crate::pods::PodId;
+use crate::state::ClusterState;
+use crate::state::resources::{BLOCK, NodeResources};
 
 /// What the cache may hold, in entries times nodes. Each costs a little over two bytes.
 const CAPACITY: usize = 32 << 20;
 
 /// A profile and a set of requests.
-type Key = (usize, usize);
+pub(super) type Key = (usize, usize);
 
 #[derive(Default)]
 pub(super) struct ResourceCache(RefCell<Entries>);
@@ -28,81 +33,108 @@ struct Entries {
     by_key: FxHashMap<Key, Entry>,
     seen: FxHashSet<Key>,
     seen_once: Option<Key>,
+    ahead: LookAhead,
 }
 
 /// The columns are padded to whole blocks, and hold only for the nodes that are present.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub fits: NodeSet,
-    pub fit_scores: Vec<u8>,
+    pub fit_scores: Arc<Vec<u8>>,
     /// `None` for a pod that `NodeResourcesBalancedAllocation` skips.
-    pub balance_scores: Option<Vec<u8>>,
-    version: Option<usize>,
-    kernels: (Fit, FitScore, Option<Balance>),
+    pub balance_scores: Option<Arc<Vec<u8>>>,
+    /// Of the node resources that it was last computed from.
+    pub version: Option<usize>,
+    kernels: Arc<(Fit, FitScore, Option<Balance>)>,
+}
+
+impl ResourceCache {
+    pub(super) fn look_ahead(
+        &mut self,
+        state: &ClusterState,
+        config: &Config,
+        queue: impl Iterator<Item = PodId>,
+    ) {
+        let Entries { by_key, ahead, .. } = self.0.get_mut();
+        let entries = queue.filter_map(|pod| {
+            let shape = state.pods.shape(pod);
+            let profile = config.profile_of(&shape.scheduler)?;
+            Some(((profile, shape.requests), Demand::new(state, &config.profiles[profile], pod)))
+        });
+        ahead.advance(state, entries, by_key);
+    }
 }
 
 /// Calls `read` with the entry for the attempt's pod, brought up to date.
 pub(super) fn with_entry<T>(attempt: &Attempt, read: impl FnOnce(&Entry) -> T) -> T {
-    let key = (attempt.cycle.profile, attempt.shape.requests);
-    let Entries { by_key, seen, seen_once } = &mut *attempt.caches.resources.0.borrow_mut();
+    let (state, key) = (attempt.state, (attempt.cycle.profile, attempt.shape.requests));
+    let Entries { by_key, seen, seen_once, ahead } = &mut *attempt.caches.resources.0.borrow_mut();
     if !by_key.contains_key(&key) {
-        if by_key.len() * attempt.state.nodes.len() > CAPACITY {
+        if by_key.len() * state.nodes.len() > CAPACITY {
             by_key.clear();
         }
         if seen.insert(key) {
             seen_once.replace(key).and_then(|earlier| by_key.remove(&earlier));
         }
     }
-    let entry = by_key.entry(key).or_insert_with(|| Entry::new(attempt));
-    entry.refresh(attempt);
+    by_key.extend(ahead.take(key));
+    let entry = by_key.entry(key).or_insert_with(|| Entry::new(attempt.demand()));
+    entry.refresh(&state.resources, &state.nodes.present);
     read(entry)
 }
 
 impl Entry {
-    fn new(attempt: &Attempt) -> Self {
-        let (rows, balance) =
-            (attempt.state.resources.blocks().count() * BLOCK, Balance::new(attempt));
+    pub(super) fn new(demand: Demand) -> Self {
+        let balance = Balance::new(demand);
         Self {
-            fits: NodeSet::none(rows),
-            fit_scores: vec![0; rows],
-            balance_scores: balance.as_ref().map(|_| vec![0; rows]),
+            fits: demand.state.nodes.none(),
+            fit_scores: Vec::new().into(),
+            balance_scores: balance.as_ref().map(|_| Vec::new().into()),
             version: None,
-            kernels: (Fit::new(attempt), FitScore::new(attempt), balance),
+            kernels: (Fit::new(demand), FitScore::new(demand), balance).into(),
         }
     }
 
-    fn refresh(&mut self, attempt: &Attempt) {
-        let (resources, strategy) = (&attempt.state.resources, &attempt.profile.strategy);
-        let (fit, fit_score, balance) = &self.kernels;
-        let mut balance = balance.as_ref().zip(self.balance_scores.as_mut());
-        if let Some(changes) = self.version.and_then(|version| resources.changes_since(version)) {
+    pub(super) fn refresh(&mut self, resources: &NodeResources, present: &NodeSet) {
+        let version = self.version.replace(resources.version());
+        if version == self.version {
+            return;
+        }
+        let (fit, fit_score, balance) = &*self.kernels;
+        let length = resources.blocks().count() * BLOCK;
+        let fit_scores = writable(&mut self.fit_scores, length);
+        let balance_scores = self.balance_scores.as_mut().map(|scores| writable(scores, length));
+        let mut balance = balance.as_ref().zip(balance_scores);
+        if let Some(changes) = version.and_then(|version| resources.changes_since(version)) {
             for (rows, first, nodes) in changes {
-                let (fits, scores) = (fit.fits(rows), fit_score.scores(rows, strategy));
-                for (node, row) in nodes.iter().zip(first..BLOCK) {
-                    self.fits.set(*node, fits >> row & 1 == 1);
-                    self.fit_scores[node.0] = scores[row];
-                }
+                self.fits.set_each(nodes, fits(fit, rows) >> first);
+                scatter(&fit_score.scores(rows)[first..], nodes, fit_scores);
                 if let Some((balance, all)) = &mut balance {
-                    let scores = balance.scores(rows);
-                    nodes
-                        .iter()
-                        .zip(&scores[first..])
-                        .for_each(|(node, score)| all[node.0] = *score);
+                    scatter(&balance.scores(rows)[first..], nodes, all);
                 }
             }
         } else {
             // An autoscaler's candidates are absent, and may far outnumber the other nodes.
-            let present = &attempt.state.nodes.present;
             for (index, rows) in resources.blocks().enumerate() {
                 if present.word(index) == 0 {
                     continue;
                 }
-                self.fits.set_word(index, fit.fits(rows));
-                self.fit_scores.as_chunks_mut().0[index] = fit_score.scores(rows, strategy);
+                self.fits.set_word(index, fits(fit, rows));
+                fit_scores.as_chunks_mut().0[index] = fit_score.scores(rows);
                 if let Some((balance, all)) = &mut balance {
                     all.as_chunks_mut().0[index] = balance.scores(rows);
                 }
             }
         }
-        self.version = Some(resources.version());
     }
+}
+
+fn writable(scores: &mut Arc<Vec<u8>>, length: usize) -> &mut [u8] {
+    let scores = Arc::make_mut(scores);
+    scores.resize(length, 0);
+    scores
+}
+
+fn scatter(scores: &[u8], nodes: &[NodeId], by_node: &mut [u8]) {
+    nodes.iter().zip(scores).for_each(|(node, score)| by_node[node.0] = *score);
 }

@@ -1,5 +1,9 @@
 //! Scores from 0 to 100, and the scaling of raw figures to them.
 
+use std::sync::Arc;
+
+use multiversion::multiversion;
+
 use crate::node_set::{NodeId, NodeSet};
 use crate::state::resources::BLOCK;
 
@@ -10,11 +14,16 @@ const TABLE_SPAN: usize = 1024;
 
 pub(crate) enum Scores {
     Same(u8),
-    /// By node. Only the feasible nodes' entries mean anything.
-    Each(Vec<u8>),
+    /// By node, padded to whole blocks. Only the feasible nodes' entries mean anything.
+    Each(Arc<Vec<u8>>),
 }
 
 impl Scores {
+    pub(super) fn each(mut scores: Vec<u8>) -> Self {
+        scores.resize(scores.len().next_multiple_of(BLOCK), 0);
+        Self::Each(scores.into())
+    }
+
     pub(crate) fn of(&self, node: NodeId) -> u8 {
         match self {
             Self::Same(score) => *score,
@@ -43,7 +52,7 @@ impl Scores {
                     .unwrap_or_else(|| score(*raw));
             }
         }
-        Self::Each(scores)
+        Self::each(scores)
     }
 
     /// The highest raw figure gets 100, and the others their share of that.
@@ -66,35 +75,21 @@ pub(super) fn summed<'a>(
 }
 
 /// Adding this leaves a float with no fraction, and the whole number in its low bits. Unlike a
-/// cast or `floor`, that vectorises on every processor.
+/// cast, that vectorises.
 const NO_FRACTION: f64 = 4_503_599_627_370_496.0;
-
-/// For figures from 0 to far below 2^52.
-#[inline]
-pub(super) fn floor(figure: f64) -> f64 {
-    let nearest = (figure + NO_FRACTION) - NO_FRACTION;
-    nearest - if nearest > figure { 1.0 } else { 0.0 }
-}
-
-/// For whole figures from 0 to 2^31.
-#[inline]
-#[expect(clippy::cast_possible_truncation, reason = "only the low bits are wanted")]
-pub(super) fn integer(whole: f64) -> i32 {
-    (whole + NO_FRACTION).to_bits() as i32
-}
 
 /// For whole figures from 0 to 100.
 #[inline]
 pub(super) fn byte(whole: f64) -> u8 {
-    integer(whole).to_le_bytes()[0]
+    (whole + NO_FRACTION).to_le_bytes()[0]
 }
 
 /// The whole part of each row's figure, which is from 0 to 100.
-#[inline]
+#[multiversion(targets("x86_64+avx2"))]
 pub(super) fn bytes(figure: impl Fn(usize) -> f64) -> [u8; BLOCK] {
     let mut bytes = [0; BLOCK];
     for (row, whole) in bytes.iter_mut().enumerate() {
-        *whole = byte(floor(figure(row)));
+        *whole = byte(figure(row).floor());
     }
     bytes
 }

@@ -255,7 +255,7 @@ pub(super) fn score(attempt: &Attempt, feasible: &NodeSet) -> Option<Scores> {
             (2 * total + by_class.len()).checked_div(2 * by_class.len()).unwrap_or(0);
         scores[node.0] = rounded_mean.try_into().unwrap_or(0);
     }
-    Some(Scores::Each(scores))
+    Some(Scores::each(scores))
 }
 
 /// How the pod's waiting claims would be met on that node.

@@ -14,6 +14,7 @@ pub(crate) const BLOCK: usize = 64;
 pub(crate) type Block = [f64; BLOCK];
 
 /// Amounts are whole numbers, exactly held.
+#[derive(Clone)]
 pub(crate) struct Column {
     pub allocatable: Vec<f64>,
     pub requested: Vec<f64>,
@@ -21,6 +22,7 @@ pub(crate) struct Column {
 
 /// A row for each node, and after those a row for each recent change, with the node's new amounts.
 /// So a cached result can be brought up to date from consecutive rows.
+#[derive(Clone)]
 pub(crate) struct NodeResources {
     columns: Vec<Column>,
     /// Requested cpu and memory with the scoring defaults filled in.
@@ -129,13 +131,35 @@ impl NodeResources {
 
     pub(crate) fn log_change(&mut self, node: NodeId) {
         let slot = self.version % self.half;
-        let columns =
-            self.columns.iter_mut().flat_map(|it| [&mut it.allocatable, &mut it.requested]);
-        columns
-            .chain(&mut self.non_zero)
-            .for_each(|column| column[self.half + slot] = column[node.0]);
+        let row = self.half + slot;
+        self.figures_mut().for_each(|column| column[row] = column[node.0]);
         self.changed[slot] = node;
         self.version += 1;
+    }
+
+    /// A clone. An `earlier` one only needs the rows that have changed since.
+    pub(crate) fn copy_reusing(&self, earlier: Option<Self>) -> Self {
+        let is_recent = |copy: &Self| {
+            copy.columns.len() == self.columns.len() && self.version - copy.version < self.half
+        };
+        let Some(mut copy) = earlier.filter(is_recent) else { return self.clone() };
+        for slot in (copy.version..self.version).map(|version| version % self.half) {
+            let node = self.changed[slot];
+            for (own, source) in copy.figures_mut().zip(self.figures()) {
+                own[node.0] = source[self.half + slot];
+            }
+            copy.log_change(node);
+        }
+        copy
+    }
+
+    fn figures(&self) -> impl Iterator<Item = &Vec<f64>> {
+        self.columns.iter().flat_map(|it| [&it.allocatable, &it.requested]).chain(&self.non_zero)
+    }
+
+    fn figures_mut(&mut self) -> impl Iterator<Item = &mut Vec<f64>> {
+        let columns = self.columns.iter_mut();
+        columns.flat_map(|it| [&mut it.allocatable, &mut it.requested]).chain(&mut self.non_zero)
     }
 
     /// Counts the changes so far.
@@ -155,7 +179,7 @@ impl NodeResources {
         version: usize,
     ) -> Option<impl Iterator<Item = (Rows<'_>, usize, &[NodeId])>> {
         let blocks = (version - version % BLOCK..self.version).step_by(BLOCK);
-        let blocks = blocks.filter(move |_| version < self.version).map(move |first| {
+        let blocks = blocks.map(move |first| {
             let (slot, skipped) = (first % self.half, version.saturating_sub(first));
             let nodes = &self.changed[slot + skipped..slot + BLOCK.min(self.version - first)];
             (Rows { resources: self, start: self.half + slot }, skipped, nodes)

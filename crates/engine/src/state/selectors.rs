@@ -10,6 +10,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use refit_model::objects::Labels;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::nodes::Nodes;
 use super::topology::Topology;
@@ -40,10 +41,11 @@ pub(crate) struct ExistingTerm {
     pub owners: PodCounts,
 }
 
+/// Short lists are inline, because a new query visits many entries and waits mostly for memory.
 #[derive(Default)]
 struct MetaEntry {
-    pods: Vec<PodId>,
-    queries: Vec<QueryId>,
+    pods: SmallVec<[PodId; 1]>,
+    queries: SmallVec<[QueryId; 4]>,
 }
 
 /// Finds the selectors that may match a pod.
@@ -57,7 +59,7 @@ struct ByLabel<T> {
 pub(crate) struct SelectorIndex {
     pub namespaces: BTreeMap<String, Labels>,
     metas: Vec<MetaEntry>,
-    metas_by_label: FxHashMap<Label, Vec<usize>>,
+    metas_by_label: FxHashMap<Label, SmallVec<[usize; 1]>>,
     queries: IndexMap<Query, PodCounts, FxBuildHasher>,
     queries_by_label: ByLabel<QueryId>,
     terms: IndexMap<Term, ExistingTerm, FxBuildHasher>,
@@ -135,9 +137,9 @@ impl SelectorIndex {
             for label in meta.labels.iter() {
                 self.metas_by_label.entry(label.clone()).or_default().push(index);
             }
-            let mut queries: Vec<_> = self.queries_by_label.candidates(meta).collect();
+            let mut queries: SmallVec<[_; 4]> = self.queries_by_label.candidates(meta).collect();
             queries.retain(|query| self.queries.keys()[query.0].matches(meta, &self.namespaces));
-            self.metas.push(MetaEntry { pods: Vec::new(), queries });
+            self.metas.push(MetaEntry { pods: SmallVec::new(), queries });
         }
         self.metas[index].pods.push(pod);
     }
@@ -181,7 +183,7 @@ impl SelectorIndex {
         let id = QueryId(self.queries.len());
         let label = self.rarest(query.conditions.iter().flat_map(|it| it.exact_labels()));
         let mut matching = match &label {
-            Some(label) => self.metas_by_label.get(label).cloned().unwrap_or_default(),
+            Some(label) => self.metas_by_label.get(label).map_or(Vec::new(), |it| it.to_vec()),
             None => (0..self.metas.len()).collect(),
         };
         matching.retain(|meta| query.matches(&pods.metas[*meta], &self.namespaces));
@@ -203,7 +205,7 @@ impl SelectorIndex {
     }
 
     fn rarest(&self, labels: impl Iterator<Item = Label>) -> Option<Label> {
-        labels.min_by_key(|label| self.metas_by_label.get(label).map_or(0, Vec::len))
+        labels.min_by_key(|label| self.metas_by_label.get(label).map_or(0, SmallVec::len))
     }
 
     /// `change` is 1 for a pod that arrives and -1 for one that leaves.

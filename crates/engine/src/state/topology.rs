@@ -1,8 +1,10 @@
 //! The nodes grouped by the value of one label.
 
 use indexmap::IndexSet;
+use multiversion::multiversion;
 use refit_model::objects::{Node, NodeOperator, NodeRequirement};
 
+use super::resources::BLOCK;
 use crate::node_set::{NodeId, NodeSet};
 
 /// With more domains than this, a bitset for each would cost more than it saves.
@@ -72,14 +74,7 @@ impl Topology {
         if self.small_domain_of.is_empty() {
             return self.domain_of.iter().map(|domain| by_domain[*domain as usize]).collect();
         }
-        let mut entries = vec![0; self.domain_of.len()];
-        for (domain, entry) in (0..).zip(by_domain.iter().copied()).filter(|(_, entry)| *entry > 0)
-        {
-            for (own, of_node) in entries.iter_mut().zip(&self.small_domain_of) {
-                *own |= if *of_node == domain { entry } else { 0 };
-            }
-        }
-        entries
+        look_up(by_domain, &self.small_domain_of)
     }
 
     pub(crate) fn members(&self, domain: usize) -> &[NodeId] {
@@ -158,4 +153,16 @@ impl Topology {
     pub(crate) fn with_value(&self, value: &str) -> NodeSet {
         self.nodes_of(self.values.get_index_of(value))
     }
+}
+
+/// The entry of a short table for each index, padded to whole blocks.
+#[multiversion(targets("x86_64+avx2"))]
+fn look_up(table: &[u8], indexes: &[u8]) -> Vec<u8> {
+    let mut found = vec![0; indexes.len().next_multiple_of(BLOCK)];
+    for (position, entry) in (0..).zip(table.iter().copied()).filter(|(_, entry)| *entry > 0) {
+        for (found, index) in found.iter_mut().zip(indexes) {
+            *found |= if *index == position { entry } else { 0 };
+        }
+    }
+    found
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use fastrand::Rng;
 use refit_engine::{Config, Engine, Outcome};
 use refit_model::Features;
 use refit_model::snapshot::Snapshot;
@@ -42,6 +43,42 @@ fn pods_that_differ_in_nothing_that_matters_go_where_replicas_go() {
     let placed = replicas.iter().filter(|outcome| matches!(outcome, Outcome::Placed { .. }));
     assert_eq!(placed.count(), BACKLOG.pods);
     assert_eq!(replicas.iter().zip(&distinct).position(|(one, other)| one != other), None);
+}
+
+#[test]
+fn looking_ahead_changes_no_decision_whatever_happens_meanwhile() {
+    let outcomes = |mix: PodMix, looks_ahead: bool| {
+        let cluster = SyntheticCluster { nodes: 700, pods: 4000, mix, ..BACKLOG };
+        let (mut engine, mut rng) = (engine_of(cluster, |_, _| {}), Rng::with_seed(1));
+        let (queue, nodes): (_, Vec<_>) = (engine.pending(), engine.nodes().collect());
+        let mut outcomes = Vec::new();
+        for (position, pod) in queue.iter().enumerate() {
+            if looks_ahead {
+                engine.look_ahead(queue[position + 1..].iter().copied());
+            }
+            let node = nodes[rng.usize(..nodes.len())];
+            match (position % 1000, rng.u8(..20)) {
+                // Whole blocks are absent for a while, so no score is computed for them.
+                (300, _) => nodes[..200].iter().for_each(|node| drop(engine.remove_node(*node))),
+                (600, _) => nodes.iter().for_each(|node| engine.restore_node(*node)),
+                (_, 0) => engine.evict(queue[rng.usize(..=position)]),
+                (_, 1) => drop(engine.remove_node(node)),
+                (_, 2) => {
+                    let checkpoint = engine.checkpoint();
+                    engine.remove_node(node);
+                    engine.rollback(checkpoint);
+                }
+                _ => {}
+            }
+            outcomes.push(engine.schedule(*pod));
+        }
+        outcomes
+    };
+    for mix in [PodMix::Mixed, PodMix::Distinct] {
+        let (ahead, plain) = (outcomes(mix, true), outcomes(mix, false));
+        assert!(plain.iter().all(|outcome| matches!(outcome, Outcome::Placed { .. })));
+        assert_eq!(ahead.iter().zip(&plain).position(|(one, other)| one != other), None);
+    }
 }
 
 #[test]

@@ -8,8 +8,8 @@ use super::{Interner, Pod};
 #[derive(Debug, Clone, Default)]
 pub struct PodSamples {
     pub counts: BTreeMap<String, usize>,
-    /// By namespace, controller and revision.
-    pods: BTreeMap<[String; 4], Pod>,
+    /// By namespace, controller and revision, joined so that they compare at once.
+    pods: BTreeMap<String, Pod>,
     interner: Interner,
 }
 
@@ -18,7 +18,7 @@ impl PodSamples {
         let namespace = &pod.metadata.namespace;
         *self.counts.entry(namespace.clone()).or_default() += 1;
         if let Some(owner) = pod.metadata.controller().filter(|_| pod.workload().is_some()) {
-            let key = [namespace, &owner.kind, &owner.name, pod.revision()].map(str::to_owned);
+            let key = [namespace, &owner.kind, &owner.name, pod.revision()].join("\0");
             self.pods.entry(key).or_insert_with(|| {
                 let mut sample = pod.clone();
                 self.interner.pod(&mut sample);

@@ -6,6 +6,7 @@ use refit_engine::{Decision, NodeId, Outcome, PodId};
 use refit_model::plan::{Finding, Findings};
 use refit_model::scheduling::{DeletedPod, Fit, Origin, Placement};
 use refit_model::{Code, Kind, ObjectRef};
+use rustc_hash::FxHashMap;
 
 use super::autoscale::Autoscaling;
 use super::error::InputError;
@@ -267,19 +268,20 @@ impl<'a> Run<'a> {
     /// A pod that does not fit is tried again once others have been placed, as they may be what its
     /// affinity or spread was waiting for.
     fn schedule_queued(&mut self) {
-        let origins: BTreeMap<PodId, Origin> = self.queue.iter().copied().collect();
+        let origins: FxHashMap<PodId, Origin> = self.queue.iter().copied().collect();
         let mut order: Vec<PodId> = self.queue.drain(..).map(|(pod, _)| pod).collect();
         self.simulator.engine.sort_as_queued(&mut order);
         // A new node's own pods are there before it takes any other.
-        order.sort_by_key(|pod| origins[pod] != Origin::AddedNode);
+        order.sort_by_cached_key(|pod| origins[pod] != Origin::AddedNode);
 
-        let mut rows: BTreeMap<PodId, usize> =
+        let mut rows: FxHashMap<PodId, usize> =
             self.pods_by_row.iter().map(|(row, pod)| (*pod, *row)).collect();
         let mut queue: VecDeque<PodId> = order.into();
         let mut failures_in_a_row = 0;
         while failures_in_a_row < queue.len()
             && let Some(pod) = queue.pop_front()
         {
+            self.simulator.engine.look_ahead(queue.iter().copied());
             let origin = origins.get(&pod).copied().unwrap_or(Origin::Preempted);
             let (placement, victims) = self.place(pod, origin);
             failures_in_a_row =
@@ -298,7 +300,7 @@ impl<'a> Run<'a> {
                 None => self.placements.push(placement),
             }
         }
-        self.pods_by_row.extend(rows.into_iter().map(|(pod, row)| (row, pod)));
+        self.pods_by_row.append(&mut rows.into_iter().map(|(pod, row)| (row, pod)).collect());
     }
 
     fn place(&mut self, pod: PodId, origin: Origin) -> (Placement, Vec<PodId>) {
