@@ -3,10 +3,9 @@
 
 #![expect(clippy::print_stdout, reason = "the figures are the result")]
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
@@ -85,16 +84,10 @@ fn main() {
 }
 
 fn measure(command: &mut Command, output: &Path) -> (Value, Duration, Usage) {
-    let (started, mut usage) = (Instant::now(), Usage::default());
-    let file = File::create(output).expect("the output can be written");
-    let mut child = command.stdout(file).spawn().expect("it starts");
-    loop {
-        if let Some(status) = child.try_wait().expect("it can be waited for") {
-            assert!(status.success(), "{command:?}: {status}");
-            let text = std::fs::read_to_string(output).expect("the output can be read");
-            return (serde_json::from_str(&text).expect("it is JSON"), started.elapsed(), usage);
-        }
-        usage = Usage::of(child.id()).unwrap_or(usage);
-        thread::sleep(Duration::from_millis(10));
-    }
+    let started = Instant::now();
+    let usage = Usage::measure(command.stdout(File::create(output).expect("it can be written")));
+    let (time, text) = (started.elapsed(), fs::read(output).expect("it can be read"));
+    let advice: Value = serde_json::from_slice(&text).expect("it is JSON");
+    assert_eq!(advice["verdict"], "works");
+    (advice, time, usage)
 }

@@ -193,7 +193,7 @@ fn advised_bill(problem: &Problem, found: &Found) -> Result<Bill, NodesError> {
             Slot::New(zone) => &offer.new[zone].pods,
         };
         let placed = members.into_iter().map(|member| &problem.members[member].wanted);
-        let placed = placed.filter(|it| it.origin != Origin::Peak).map(|it| &it.pod);
+        let placed = placed.filter(|it| it.origin != Origin::Peak).map(|it| &*it.pod);
         bill.add_node(offer.allocatable_of(node.slot), offer.size.price, own.iter().chain(placed));
     }
     Ok(bill)

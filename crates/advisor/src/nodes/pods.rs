@@ -2,6 +2,7 @@
 //! those that a rollout adds.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use refit_model::objects::{Meta, Pod, PodSpec, Workload};
 use refit_model::plan::{Finding, Findings};
@@ -26,9 +27,15 @@ pub(super) enum Origin {
     Surge,
 }
 
-pub(super) struct WantedPod {
-    /// It names no node.
-    pub pod: Pod,
+/// Copying every pod of a large cluster would take a third more memory.
+pub(super) enum PodSource<'a> {
+    Seen(&'a Pod),
+    /// It has no status, and is on no node.
+    Made(Box<Pod>),
+}
+
+pub(super) struct WantedPod<'a> {
+    pub pod: PodSource<'a>,
     pub origin: Origin,
     /// Its place among the owners.
     pub owner: usize,
@@ -55,7 +62,45 @@ pub(super) fn bound_to(pod: &Pod, node: &str) -> Pod {
     Pod { metadata: Meta { name, ..pod.metadata.clone() }, spec, ..Pod::default() }
 }
 
-impl WantedPod {
+impl Deref for PodSource<'_> {
+    type Target = Pod;
+
+    fn deref(&self) -> &Pod {
+        match self {
+            Self::Seen(pod) => pod,
+            Self::Made(pod) => pod,
+        }
+    }
+}
+
+impl<'a> PodSource<'a> {
+    /// A pod that was shrunk in place comes back at its template's size, which `next` has.
+    fn of(pod: &'a Pod, next: Option<&PodSpec>) -> Self {
+        let [cpu, memory] = requests(&pod.spec);
+        let is_larger = |next: &&PodSpec| {
+            let [next_cpu, next_memory] = requests(next);
+            next_cpu >= cpu && next_memory >= memory && (next_cpu, next_memory) != (cpu, memory)
+        };
+        let Some(next) = next.filter(is_larger) else { return Self::Seen(pod) };
+        let mut grown = Self::Seen(pod).unbound();
+        grown.spec.containers = next.containers.clone();
+        grown.spec.init_containers = next.init_containers.clone();
+        Self::Made(grown.into())
+    }
+
+    /// A copy as it would be before it is scheduled.
+    pub(super) fn unbound(&self) -> Pod {
+        match self {
+            Self::Seen(Pod { metadata, spec, .. }) => {
+                let spec = PodSpec { node_name: String::new(), ..spec.clone() };
+                Pod { metadata: metadata.clone(), spec, ..Pod::default() }
+            }
+            Self::Made(pod) => Pod::clone(pod),
+        }
+    }
+}
+
+impl WantedPod<'_> {
     /// The node that it runs on now.
     pub(super) fn node(&self) -> Option<&str> {
         match &self.origin {
@@ -66,7 +111,7 @@ impl WantedPod {
 
     /// A further replica, which would get volumes of its own if this one has.
     pub(super) fn copy(&self, origin: Origin, number: usize) -> Self {
-        let mut pod = self.pod.clone();
+        let mut pod = self.pod.unbound();
         pod.metadata.name = format!("{}+{origin:?}-{number}", pod.name());
         pod.metadata.uid.clear();
         let has_own_claims = pod.metadata.controller().is_some_and(|it| it.is(Kind::StatefulSet));
@@ -74,7 +119,7 @@ impl WantedPod {
             volume.ephemeral.is_none()
                 && !(has_own_claims && volume.persistent_volume_claim.is_some())
         });
-        Self { pod, origin, ..*self }
+        Self { pod: PodSource::Made(pod.into()), origin, ..*self }
     }
 }
 
@@ -85,7 +130,7 @@ pub(super) fn gather<'a>(
     groups: &[NodeGroup],
     usage: Option<&Usage>,
     findings: &mut Findings,
-) -> (Vec<Owner<'a>>, Vec<WantedPod>) {
+) -> (Vec<Owner<'a>>, Vec<WantedPod<'a>>) {
     let group_of: BTreeMap<&str, usize> = (groups.iter().enumerate())
         .flat_map(|(index, group)| group.nodes.iter().map(move |it| (&*it.metadata.name, index)))
         .collect();
@@ -127,7 +172,7 @@ pub(super) fn gather<'a>(
             };
             let next = workload.is_some().then_some(&*next);
             wanted.push(WantedPod {
-                pod: unbound(pod, next),
+                pod: PodSource::of(pod, next),
                 origin,
                 owner,
                 home: home_of(pod).or(home),
@@ -135,7 +180,12 @@ pub(super) fn gather<'a>(
         }
         let template =
             workload.filter(|_| !had_pods && missing > 0).and_then(|it| maker.replica(it));
-        let template = template.map(|pod| WantedPod { pod, origin: Origin::Peak, owner, home });
+        let template = (template.map(|pod| PodSource::Made(pod.into()))).map(|pod| WantedPod {
+            pod,
+            origin: Origin::Peak,
+            owner,
+            home,
+        });
         let models = template.iter().chain(&wanted[first..]).cycle();
         let more: Vec<_> =
             (0..missing).zip(models).map(|(number, it)| it.copy(Origin::Peak, number)).collect();
@@ -154,21 +204,6 @@ pub(super) fn gather<'a>(
         findings.warnings.push(Finding::new(Code::PeakUnknown, cluster_ref(), message).fix(fix));
     }
     (owners, wanted)
-}
-
-/// A pod that was shrunk in place comes back at its template's size, which `next` has.
-fn unbound(pod: &Pod, next: Option<&PodSpec>) -> Pod {
-    let mut spec = PodSpec { node_name: String::new(), ..pod.spec.clone() };
-    let [cpu, memory] = requests(&spec);
-    let is_larger = |next: &&PodSpec| {
-        let [next_cpu, next_memory] = requests(next);
-        next_cpu >= cpu && next_memory >= memory && (next_cpu, next_memory) != (cpu, memory)
-    };
-    if let Some(next) = next.filter(is_larger) {
-        spec.containers = next.containers.clone();
-        spec.init_containers = next.init_containers.clone();
-    }
-    Pod { metadata: pod.metadata.clone(), spec, ..Pod::default() }
 }
 
 /// The most replicas that the owner needs, and whether that is only its autoscaler's limit.

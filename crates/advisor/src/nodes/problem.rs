@@ -30,10 +30,10 @@ pub(super) struct Problem<'a> {
     pub limits: Vec<CloudLimit>,
     pub owners: Vec<Owner<'a>>,
     /// The pods that any layout must place, and then those of the `rollouts`.
-    pub members: Vec<Member>,
+    pub members: Vec<Member<'a>>,
     pub rollouts: Vec<std::ops::Range<usize>>,
     /// The pods that cannot leave their nodes.
-    pub tied: Vec<Member>,
+    pub tied: Vec<Member<'a>>,
     /// The distinct sets of offers that pods can use.
     pub classes: Vec<BTreeSet<usize>>,
     /// The cluster with only the nodes that are left alone, and their pods.
@@ -43,8 +43,8 @@ pub(super) struct Problem<'a> {
     config: &'a Config,
 }
 
-pub(super) struct Member {
-    pub wanted: WantedPod,
+pub(super) struct Member<'a> {
+    pub wanted: WantedPod<'a>,
     pub id: PodId,
     pub class: usize,
     /// By the engine's resources.
@@ -134,11 +134,11 @@ impl<'a> Problem<'a> {
     fn classify(
         &mut self,
         maker: &PodMaker,
-        wanted: Vec<WantedPod>,
+        wanted: Vec<WantedPod<'a>>,
         findings: &mut Findings,
     ) -> Result<(), NodesError> {
         let wanted: Vec<(PodId, WantedPod)> = (wanted.into_iter())
-            .filter_map(|wanted| Some((self.table.insert(wanted.pod.clone())?, wanted)))
+            .filter_map(|wanted| Some((self.table.insert(wanted.pod.unbound())?, wanted)))
             .collect();
         let (snapshot, samples) = self.sample_nodes(maker);
         let mut engine = self.engine(&snapshot)?;
@@ -250,7 +250,7 @@ impl<'a> Problem<'a> {
         let mut load = HashMap::<&str, (bool, usize)>::new();
         for member in &self.tied {
             if let Some(node) = member.wanted.node() {
-                tied.entry(node).or_default().push(member.wanted.pod.clone());
+                tied.entry(node).or_default().push(member.wanted.pod.unbound());
             }
         }
         for Member { wanted, .. } in &self.members {
@@ -315,7 +315,7 @@ impl<'a> Problem<'a> {
             }
             let message = format!("it would stay pending if it were moved, as {WHY}");
             findings.warnings.push(self.finding(wanted, Code::Unschedulable, &message));
-            let mut pod = wanted.copy(Origin::Pending, 0).pod;
+            let mut pod = wanted.copy(Origin::Pending, 0).pod.unbound();
             pod.metadata.labels = <_>::default();
             pod.spec.topology_spread_constraints = <_>::default();
             pod.spec.affinity.pod_affinity = <_>::default();
@@ -351,7 +351,7 @@ impl<'a> Problem<'a> {
             for number in 0..surge {
                 let model = &self.members[model];
                 let wanted = model.wanted.copy(Origin::Surge, number);
-                let Some(id) = self.table.insert(wanted.pod.clone()) else { continue };
+                let Some(id) = self.table.insert(wanted.pod.unbound()) else { continue };
                 self.members.push(Member { wanted, id, needs: model.needs.clone(), ..*model });
             }
             self.rollouts.push(start..self.members.len());
