@@ -12,7 +12,7 @@ use refit_model::{Code, words};
 
 use super::budgets::PdbCounts;
 use super::index::SnapshotIndex;
-use super::simulation;
+use super::simulation::{self, Destinations};
 use super::workload_move::WorkloadMove;
 use crate::simulator::Simulator;
 
@@ -21,6 +21,8 @@ use crate::simulator::Simulator;
 pub(super) struct BudgetUse {
     /// The groups that must move after all others, in their order.
     last: Vec<usize>,
+    /// In that order.
+    destinations: Destinations,
     blockers: BTreeMap<usize, Finding>,
     unknowns: BTreeMap<usize, Finding>,
 }
@@ -34,7 +36,12 @@ impl BudgetUse {
         groups: &[WorkloadMove],
     ) -> Self {
         let budgets = users_by_budget(index, groups);
-        let shared = budgets.iter().filter(|(_, users)| users.len() > 1);
+        let needs_order = |budget, users: &[usize]| {
+            let (_, most_down) = pods_down(budget, users.iter().map(|it| &groups[*it]), false);
+            let PdbCounts { healthy, desired, .. } = PdbCounts::of(index, budget);
+            users.len() > 1 && !is_within(most_down, healthy - desired)
+        };
+        let shared = budgets.iter().filter(|(budget, users)| needs_order(budget, users));
         let sharers: BTreeSet<usize> = shared.flat_map(|(_, users)| users).copied().collect();
         let (mut last, mut order): (Vec<_>, Vec<_>) = (0..groups.len()).partition(|position| {
             sharers.contains(position) && groups[*position].has_pending_pods()
@@ -43,15 +50,21 @@ impl BudgetUse {
         last.sort_by_key(|position| groups[*position].members.last().map(|it| it.is_pending));
         order.extend(&last);
         // Another pod may need a waiting one to go first, as when they must not share a zone.
-        let is_ordered = last.is_empty() || simulation::holds_in(simulator, nodes, groups, &order);
+        let destinations = if last.is_empty() {
+            Some(Destinations::new())
+        } else {
+            simulation::destinations_in(simulator, nodes, groups, &order)
+        };
 
         let mut this = Self::default();
         for (budget, mut users) in budgets {
             users.sort_by_key(|position| last.iter().position(|it| it == position));
-            this.check(index, budget, groups, &users, is_ordered || users.len() == 1);
+            let is_ordered =
+                users.len() == 1 || (destinations.is_some() && needs_order(budget, &users));
+            this.check(index, budget, groups, &users, is_ordered);
         }
-        if is_ordered {
-            this.last = last;
+        if let Some(destinations) = destinations {
+            (this.last, this.destinations) = (last, destinations);
         }
         this
     }
@@ -68,13 +81,20 @@ impl BudgetUse {
             pods_down(budget, users.iter().map(|position| &groups[*position]), is_ordered);
         let (PdbCounts { healthy, desired, expected }, name) =
             (PdbCounts::of(index, budget), &budget.metadata.name);
-        let has = |count: usize, of: i64| usize::try_from(of - desired).is_ok_and(|it| it >= count);
-        let down =
-            format!("{} would be down until the drain ends", words::count(staying_down, "pod"));
+        let has = |count: usize, of: i64| is_within(count, of - desired);
+        let unready = unready_staying_down(budget, groups);
+        let down = format!(
+            "{} would be down until the drain ends",
+            words::count(staying_down + unready, "pod")
+        );
         let (findings, message, cure) = if has(most_down, healthy) {
             return;
-        } else if !has(most_down, expected) {
-            let rest = if has(staying_down, expected) { ", before another must stop" } else { "" };
+        } else if !has(most_down + unready, expected) {
+            let rest = if has(staying_down + unready, expected) {
+                ", before another must stop"
+            } else {
+                ""
+            };
             let message = format!(
                 "PodDisruptionBudget {name} needs {desired} of its {expected} pods, and {down}{rest}"
             );
@@ -114,6 +134,10 @@ impl BudgetUse {
         for (position, unknown) in self.unknowns {
             groups[position].findings.unknowns.push(unknown);
         }
+        for (position, nodes) in self.destinations {
+            let members = groups[position].members.iter_mut();
+            members.zip(nodes).for_each(|(member, node)| member.destination = node);
+        }
         let mut turns = BTreeMap::new();
         for (turn, position) in self.last.into_iter().enumerate() {
             groups[position].concurrency = Concurrency::Alone;
@@ -121,6 +145,18 @@ impl BudgetUse {
         }
         groups.sort_by_key(|group| turns.get(&group.owner).copied());
     }
+}
+
+fn is_within(count: usize, spare: i64) -> bool {
+    usize::try_from(spare).is_ok_and(|spare| count <= spare)
+}
+
+/// The budget's unready pods that cannot recover, because they too will wait or are removed.
+fn unready_staying_down(budget: &PodDisruptionBudget, groups: &[WorkloadMove]) -> usize {
+    let staying_down = groups.iter().flat_map(|group| {
+        group.members.iter().filter(|member| member.is_pending || group.method == Method::Remove)
+    });
+    staying_down.filter(|it| !it.pod.is_ready() && budget.covers(it.pod)).count()
 }
 
 /// Each budget, with the groups that stop a ready pod of it before there is another.

@@ -111,23 +111,35 @@ pub(super) fn cost_up_to(
     MoveSimulation { simulator, nodes, explains: false }.run(groups, order, *seed, limit).1
 }
 
-/// Whether the groups, which have their nodes, can move in the same way in this order. The
-/// simulator is left unchanged.
-pub(super) fn holds_in(
+/// For each group's position, the node of each member.
+pub(super) type Destinations = Vec<(usize, Vec<Option<NodeId>>)>;
+
+/// Where the groups, which have their nodes, go in another order. `None` unless they move in the
+/// same way however the scheduler breaks ties. The simulator is left unchanged.
+pub(super) fn destinations_in(
     simulator: &mut Simulator,
     nodes: &BTreeSet<String>,
     groups: &[WorkloadMove],
     order: &[usize],
-) -> bool {
-    let is_same = |(index, result): &(usize, GroupResult)| {
-        let group = &groups[*index];
-        let stuck = result.placements.iter().map(|it| matches!(it, Placement::Unschedulable(_)));
-        (result.method, result.concurrency) == (group.method, group.concurrency)
-            && stuck.eq(group.members.iter().map(|member| member.unschedulable.is_some()))
-    };
+) -> Option<Destinations> {
     let mut simulation = MoveSimulation { simulator, nodes, explains: false };
-    let mut seeds = [None].into_iter().chain((0..).map(Some)).take(ORDERS - 1);
-    seeds.any(|seed| simulation.run(groups, order, seed, Cost::MAX).0.iter().all(is_same))
+    let same_moves = |(index, result): (usize, GroupResult)| {
+        let group = &groups[index];
+        let nodes = result.placements.iter().map(|placement| match placement {
+            Placement::Scheduled(node, ..) | Placement::PrefersOldNode(node) => Some(*node),
+            _ => None,
+        });
+        let nodes: Vec<_> = nodes.collect();
+        let is_same = (result.method, result.concurrency) == (group.method, group.concurrency)
+            && (nodes.iter().zip(&group.members))
+                .all(|(node, member)| node.is_some() == member.destination.is_some());
+        is_same.then_some((index, nodes))
+    };
+    let mut with_seed = |seed| -> Option<Destinations> {
+        simulation.run(groups, order, seed, Cost::MAX).0.into_iter().map(same_moves).collect()
+    };
+    let first = with_seed(None)?;
+    (0..).take(ORDERS - 2).all(|seed| with_seed(Some(seed)).is_some()).then_some(first)
 }
 
 /// Sets each group's method, concurrency and destinations. The simulator is left unchanged.

@@ -183,6 +183,27 @@ fn pods_that_can_wait_only_if_another_recovers_cannot_be_told() {
 }
 
 #[test]
+fn an_unready_pod_that_will_wait_cannot_recover() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("tied", &pinned_to("old"), &["old", "old", "old", "new"]);
+    fixture.object("tied-abc-0")["status"]["conditions"] = json!([]);
+    share_budget(&mut fixture, &json!({"maxUnavailable": 2}));
+    let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
+    assert!(only(&plan.findings.blockers).contains("3 pods would be down until the drain ends"));
+}
+
+#[test]
+fn a_budget_with_room_for_all_changes_no_order() {
+    let mut fixture = with_nodes(&["old", "new"]);
+    fixture.add_deployment("tied", &pinned_to("old"), &["old", "new"]);
+    add_stopping_first(&mut fixture, "free", &asking("50m", json!({})), &["old", "new"]);
+    share_budget(&mut fixture, &json!({"maxUnavailable": 2}));
+    let plan = drain_with(&fixture, &["old"], &with_pending(PendingPods::Allowed));
+    assert_works(&plan);
+    assert!(groups(&plan).iter().all(|group| group.concurrency != Concurrency::Alone));
+}
+
+#[test]
 fn leaving_every_pod_pending_is_downtime_and_the_fix_names_both_flags() {
     let mut fixture = with_nodes(&["old", "new"]);
     fixture.add_deployment("web", &pinned_to("old"), &["old", "old"]);
