@@ -87,7 +87,7 @@ fn nothing_is_held_during_a_soak_and_a_pause_made_meanwhile_survives() {
     let app = App::new("Deployment", "web");
     here.deploy(&app);
     let containers = here.container_ids(&app);
-    let running = here.start(&format!("{} --soak 15s", resize(&app, LARGE)));
+    let running = here.start(&format!("{} --soak 30s", resize(&app, LARGE)));
     here.await_resizing(&app, LARGE);
     // It fails on a Deployment that is paused already.
     here.kubectl("rollout pause deployment/web", "");

@@ -81,10 +81,10 @@ fn a_terminal_shows_the_wait_garbles_no_line_and_words_a_rollback_as_one() {
 fn a_log_gets_a_line_during_a_long_wait_and_no_escape_codes() {
     let (here, app) = (namespace!(), App::new("Deployment", "web").replicas(1));
     here.deploy(&app);
-    let run = here.refit(&format!("resize deploy/web {} --soak 20s --yes", LARGE.flags()));
+    let run = here.refit(&format!("resize deploy/web {} --soak 30s --yes", LARGE.flags()));
     let log = run.exits(0).to_string();
     let is_reminder =
-        |line: &str| line.starts_with("  still waiting after") && line.contains("watch for 20s");
+        |line: &str| line.starts_with("  still waiting after") && line.contains("watch for 30s");
     assert!(log.lines().any(is_reminder), "{log}");
     assert!(!log.contains(['\x1b', '\r']), "{log}");
 }

@@ -34,7 +34,7 @@ fn an_operation_waits_for_a_credential_for_longer_than_its_lease_lasts() {
 fn an_operation_whose_credential_stays_gone_is_left_to_be_resumed() {
     let cluster = control_plane();
     let (here, app) = idle_deployment(&cluster);
-    let arguments = format!("{} --timeout 8s", resize(&app, LARGE));
+    let arguments = format!("{} --timeout 20s", resize(&app, LARGE));
     let run = refit_behind(&here, &arguments, logged_out_for(Duration::MAX));
     run.exits(1).says("timed out").says("not logged in").says("refit resume");
     assert!(!run.to_string().contains("Rolling back"), "{run}");

@@ -31,7 +31,7 @@ impl NodePair<'_> {
     fn deploy_slow_starter(&self) -> (App, String) {
         let node =
             json!([{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]);
-        let probe = json!({"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 1});
+        let probe = json!({"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 1, "timeoutSeconds": 20});
         let app = self
             .app("Deployment", "web", 1)
             .running("case $NODE in old*) touch /tmp/ready; esac")

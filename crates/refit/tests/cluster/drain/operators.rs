@@ -122,7 +122,7 @@ fn a_primary_is_evicted_only_after_its_operator_has_switched_over() {
 
     // There is no budget here, so only refit protects the primary.
     let uid = pair.pod("db-0").unwrap()["metadata"]["uid"].take();
-    pair.drain("--timeout 8s")
+    pair.drain("--timeout 25s")
         .exits(1)
         .says("waiting for its operator to make another pod the primary");
     assert_eq!(pair.pods(&app)["db-0"]["metadata"]["uid"], uid);

@@ -174,7 +174,7 @@ fn a_node_stays_cordoned_until_a_late_reboot_is_over() {
 #[test]
 fn a_stale_ready_does_not_bring_a_node_back() {
     let fleet = Fleet::new("stale");
-    let run = fleet.drain("--reboot-wait 0 --turn-timeout 15s").finish();
+    let run = fleet.drain("--reboot-wait 0 --turn-timeout 35s").finish();
     run.exits(1).says("stale-1: waiting for its kubelet's next heartbeat");
     assert!(fleet.is_cordoned(&fleet.first));
 

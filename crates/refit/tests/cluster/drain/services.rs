@@ -128,7 +128,7 @@ fn a_pod_returns_to_its_services_if_its_replacement_is_lost() {
     let cluster = drain_cluster!();
     let pair = cluster.pair();
     let (app, pod) = pair.serve("web");
-    let drain = pair.start(&format!("drain {} --yes --deregistration-delay 10s", pair.old));
+    let drain = pair.start(&format!("drain {} --yes --deregistration-delay 20s", pair.old));
     eventually("the pod to leave", TIMEOUT, || (!pair.is_in_service(&pod)).then_some(()));
     let replacement = pair.pods(&app).into_keys().next().unwrap();
     pair.cluster.api().delete(&pair.path("Pod", &replacement));

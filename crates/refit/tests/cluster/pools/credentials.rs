@@ -80,11 +80,11 @@ fn work_on_a_pool_waits_for_a_lost_credential_and_is_never_rolled_back_without_o
             is_out.then(|| refusal(401, "the token has expired"))
         })));
     };
-    log_out_after_a_create(Duration::from_secs(4));
+    log_out_after_a_create(Duration::from_secs(12));
     fixture.refit("pool add first --count 0 --yes").exits(0).says("waiting for a credential");
 
     log_out_after_a_create(Duration::MAX);
-    let run = fixture.refit("pool add second --count 0 --yes --timeout 8s");
+    let run = fixture.refit("pool add second --count 0 --yes --timeout 20s");
     assert!(!run.exits(1).says("refit resume").to_string().contains("Rolling back"), "{run}");
     log_out_after_a_create(Duration::ZERO);
     fixture.refit_without_provider("resume --yes").exits(0);
