@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use refit_model::Version;
 
@@ -13,7 +13,7 @@ use crate::pods::PodId;
 use crate::status::{CycleStatus, FitError};
 
 use crate::plugins::{self, CycleState, Filters};
-use crate::reason::Reason;
+use crate::reason::{NOT_NAMED, Reason};
 
 pub(crate) const NOT_HELPFUL: &str = "Preemption is not helpful for scheduling";
 const NO_NODES: &str = "no nodes available to schedule pods";
@@ -34,6 +34,16 @@ pub(crate) struct Histogram(BTreeMap<Cow<'static, str>, usize>);
 impl Histogram {
     pub(crate) fn add(&mut self, messages: impl IntoIterator<Item = Cow<'static, str>>) {
         messages.into_iter().for_each(|message| *self.0.entry(message).or_default() += 1);
+    }
+
+    /// For the nodes that a pod's affinity does not name, kube-scheduler lists every plugin that has
+    /// refused so far. That includes the one that refused the nominated node.
+    fn blame_unnamed_nodes_on(&mut self, plugin: Plugin) {
+        if let Some(count) = self.0.remove(NOT_NAMED) {
+            let own = Plugin::NodeAffinity.name();
+            let names = Vec::from_iter(BTreeSet::from([own, plugin.name()])).join(" ");
+            self.0.insert(NOT_NAMED.replace(own, &names).into(), count);
+        }
     }
 
     /// The entries are sorted as text, so 10 comes before 2.
@@ -93,6 +103,11 @@ impl Engine {
         for (_, rejection) in &rejections {
             histogram.add(rejection.messages.iter().cloned());
             plugins.insert(rejection.plugin);
+        }
+        let nominated = self.state.nominations.of(pod);
+        if let Some((_, tried_first)) = rejections.iter().find(|(node, _)| Some(*node) == nominated)
+        {
+            histogram.blame_unnamed_nodes_on(tried_first.plugin);
         }
         let mut failure = FitError::new(histogram.sentence(rejections.len()), plugins);
         failure.claim_to_deallocate = self.claim_to_deallocate(pod, &rejections);

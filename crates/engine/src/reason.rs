@@ -10,6 +10,8 @@ use refit_model::{Features, Resource, Version, words};
 use crate::pods::{HostPort, NodeConstraints};
 use crate::requests::{self, CPU, MEMORY, PODS, ResourceId};
 
+pub(crate) const NOT_NAMED: &str = "node(s) didn't satisfy plugin(s) [NodeAffinity]";
+
 #[derive(Clone)]
 pub(crate) enum Reason<'a> {
     Cordoned,
@@ -69,7 +71,7 @@ impl Reason<'_> {
     pub(crate) fn message(&self, features: Features) -> Cow<'static, str> {
         Cow::Borrowed(match self {
             Self::Cordoned => "node(s) were unschedulable",
-            Self::NotNamed => "node(s) didn't satisfy plugin(s) [NodeAffinity]",
+            Self::NotNamed => NOT_NAMED,
             Self::Taints { .. } => match self.untolerated().first() {
                 Some(Taint { key, value, .. }) if !features.is_at_least(Version::V1_34, 2) => {
                     return format!("node(s) had untolerated taint {{{key}: {value}}}").into();

@@ -144,6 +144,23 @@ fn a_nomination_holds_room_only_against_lesser_pods() {
 }
 
 #[test]
+fn the_filter_that_refuses_a_nominated_node_is_listed_for_the_nodes_that_are_not_named() {
+    let mut fixture = Fixture::empty();
+    fixture.add_node("a", json!({})).add_node("b", json!({}));
+    let only_a =
+        json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]});
+    let required =
+        json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only_a]}});
+    let spec = asking("99", json!({"affinity": {"nodeAffinity": required}}));
+    fixture.add(Kind::Pod, "big", json!({"spec": spec, "status": {"nominatedNodeName": "a"}}));
+    let message = apply(&fixture, &[]).placements[0].message.clone().unwrap();
+    assert!(
+        message.contains("1 node(s) didn't satisfy plugin(s) [NodeAffinity NodeResourcesFit]"),
+        "{message}"
+    );
+}
+
+#[test]
 fn claims_that_fit_alone_but_not_together_are_flagged() {
     let mut fixture = two_zones();
     fixture.add(Kind::CSIDriver, "disk", json!({"spec": {"storageCapacity": true}}));
