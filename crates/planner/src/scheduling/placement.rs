@@ -276,6 +276,7 @@ impl<'a> Run<'a> {
 
         let mut rows: FxHashMap<PodId, usize> =
             self.pods_by_row.iter().map(|(row, pod)| (*pod, *row)).collect();
+        self.placements.reserve(order.len());
         let mut queue: VecDeque<PodId> = order.into();
         let mut failures_in_a_row = 0;
         while failures_in_a_row < queue.len()
