@@ -1,19 +1,19 @@
 //! Pods' labels and the selectors of them, with their text interned, so that a match compares only
 //! addresses.
 
+use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
 use refit_model::objects::{Labels, Selector, SelectorOperator};
-use rustc_hash::FxHashSet;
 
 /// Interned text. Two from the same [`Symbols`] are equal if their text is.
 #[derive(Clone)]
 pub(crate) struct Symbol(Arc<str>);
 
 #[derive(Clone, Default)]
-pub(crate) struct Symbols(FxHashSet<Arc<str>>);
+pub(crate) struct Symbols(HashSet<Arc<str>>);
 
 /// A key and its value.
 pub(crate) type Label = (Symbol, Symbol);

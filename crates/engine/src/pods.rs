@@ -2,6 +2,7 @@
 //!
 //! The table needs no cluster, so pods can be put into it as they are read and dropped at once.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::mem::take;
 use std::sync::Arc;
@@ -28,14 +29,14 @@ pub struct PodTable {
     pub(crate) records: Vec<PodInfo>,
     pub(crate) shapes: IndexSet<Shape, FxBuildHasher>,
     pub(crate) metas: IndexSet<PodMeta, FxBuildHasher>,
-    pub(crate) request_sets: IndexSet<PodRequests, FxBuildHasher>,
-    pub(crate) tolerations: IndexSet<Vec<Toleration>, FxBuildHasher>,
-    pub(crate) node_constraints: IndexSet<NodeConstraints, FxBuildHasher>,
+    pub(crate) request_sets: IndexSet<PodRequests>,
+    pub(crate) tolerations: IndexSet<Vec<Toleration>>,
+    pub(crate) node_constraints: IndexSet<NodeConstraints>,
     pub(crate) symbols: Symbols,
     pub(crate) resource_names: ResourceNames,
     /// It is set once the release is known, which may be after the pods were read.
     pub(crate) footprint: Footprint,
-    by_name: FxHashMap<Arc<str>, PodId>,
+    by_name: HashMap<Arc<str>, PodId>,
     /// The slots of removed pods. Their key is empty until they are reused.
     vacant: Vec<PodId>,
 }
