@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use super::{IMAGE, NodeSpec};
 use crate::merge::merge;
 
+pub(super) const MAX_PODS: u32 = 200;
+
 pub(super) fn kubelet(node: &NodeSpec, address: Ipv4Addr, authority: &Path) -> Result<Value> {
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -17,7 +19,7 @@ pub(super) fn kubelet(node: &NodeSpec, address: Ipv4Addr, authority: &Path) -> R
         "address": address,
         "authentication": {"x509": {"clientCAFile": authority}},
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-        "maxPods": 200,
+        "maxPods": MAX_PODS,
         "kubeAPIQPS": 500,
         "kubeAPIBurst": 1000,
 

@@ -127,8 +127,8 @@ pub(crate) fn start_all(
 
 /// Creates the Node ahead of its kubelet, which refuses to set most labels under kubernetes.io.
 fn register(node: &NodeSpec, api: &Api) -> Result<()> {
-    let size =
-        json!({"cpu": format!("{}m", node.millicores), "memory": format!("{}Mi", node.mebibytes)});
+    let (cpu, memory) = (format!("{}m", node.millicores), format!("{}Mi", node.mebibytes));
+    let size = json!({"cpu": cpu, "memory": memory, "pods": config::MAX_PODS.to_string()});
     let object = json!({
         "metadata": {"name": node.name, "labels": node.labels, "annotations": node.annotations},
         "spec": {"taints": node.taints, "providerID": node.provider_id},
