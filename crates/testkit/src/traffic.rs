@@ -5,7 +5,7 @@
 //! that is paused, is not held against the server.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -35,6 +35,8 @@ pub struct TrafficReport {
     pub sent: usize,
     /// When the requests that failed were sent, by what happened.
     failures: BTreeMap<String, Vec<Duration>>,
+    /// The kernel's entries for connections that never finished, which show where each was sent.
+    unfinished: Vec<String>,
 }
 
 impl TrafficReport {
@@ -49,7 +51,11 @@ impl TrafficReport {
             format!("{} from {first:.1?} to {last:.1?}: {cause}", times.len())
         };
         let causes: Vec<_> = self.failures.iter().map(describe).collect();
-        assert!(causes.is_empty(), "of {} requests, these failed: {causes:#?}", self.sent);
+        let Self { sent, unfinished, .. } = self;
+        assert!(
+            causes.is_empty(),
+            "of {sent} requests, these failed: {causes:#?}\n{unfinished:#?}"
+        );
         assert!(self.sent >= at_least, "only {} requests were sent", self.sent);
     }
 }
@@ -157,7 +163,15 @@ async fn send_until(mut stopped: oneshot::Receiver<()>, address: SocketAddr) -> 
             report.failures.entry(error.to_string()).or_default().push(sent_at);
         }
     }
+    report.unfinished = unfinished_connections(address);
     report
+}
+
+fn unfinished_connections(address: SocketAddr) -> Vec<String> {
+    let table = fs::read_to_string("/proc/thread-self/net/nf_conntrack").unwrap_or_default();
+    let destination = format!(" dst={} ", address.ip());
+    let entries = table.lines().filter(|it| it.contains(&destination) && !it.contains("TIME_WAIT"));
+    entries.take(10).map(str::to_owned).collect()
 }
 
 /// Waits a second at a time, so that a pause of the sender uses up only one of them.
