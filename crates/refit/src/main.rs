@@ -18,10 +18,6 @@ mod write;
 
 use std::process::ExitCode;
 
-/// Reading and scheduling make many small allocations, and take a sixth less time with it.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let cli = cli::Cli::from_arguments();
