@@ -149,10 +149,10 @@ fn thousands_of_unschedulable_pods_do_not_delay_one_that_fits() {
     let hopeless = (0..HOPELESS).map(|index| pod(&format!("hopeless-{index}"), 5000 + index));
     fixture.store_all(&nodes.chain(hopeless).collect::<Vec<_>>());
 
-    // At 15 requests a second, their statuses alone take over two minutes.
+    // At 50 requests a second, their statuses alone take 40 s.
     let proxy = RecordingProxy::to(&fixture);
     let limited =
-        fixture.scheduler_at(proxy.kubeconfig(), json!({"clientConnection": {"qps": 15}}));
+        fixture.scheduler_at(proxy.kubeconfig(), json!({"clientConnection": {"qps": 50}}));
     limited.await_metric(UNSCHEDULABLE, HOPELESS.into());
     fixture.store(&pod("first", 100));
     let waiting = proxy.writes().len();
